@@ -1,0 +1,1 @@
+"""Elements, blocks, randomness, errors, and the contracts that every operator fulfils."""

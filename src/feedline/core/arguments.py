@@ -1,0 +1,30 @@
+"""Checks of the arguments that users pass, with messages that name them."""
+
+import operator
+from typing import Any
+
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+
+AUTOTUNE = -1
+
+
+def integer(name: str, value: Any, minimum: int | None = None) -> int:
+    """`value` as a Python integer of at least `minimum`."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise InvalidTypeError(f"{name} must be an integer, but is {value!r}.")
+    number = operator.index(value)
+    if minimum is not None and number < minimum:
+        raise InvalidArgumentError(f"{name} must be at least {minimum}, but is {number}.")
+    return number
+
+
+def tunable(name: str, value: Any, minimum: int = 1) -> int:
+    """As `integer`, but `None` and `AUTOTUNE` both give `AUTOTUNE`."""
+    if value is None or integer(name, value) == AUTOTUNE:
+        return AUTOTUNE
+    return integer(name, value, minimum)
+
+
+def require_callable(name: str, value: Any) -> None:
+    if not callable(value):
+        raise InvalidTypeError(f"{name} must be callable, but is a {type(value).__name__}.")

@@ -1,0 +1,197 @@
+"""Cursors: one pass through one node."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from typing import Any, Self
+
+from feedline.core.block import Block, Item, Rows
+from feedline.core.errors import CheckpointError, Failure
+
+State = Any
+"""A JSON value that helps a node to open at a position. `None` means the position says it all."""
+
+_MAX_ROWS = 1024
+
+
+class Cancelled(BaseException):
+    """Unwinds a thread whose work is no longer wanted."""
+
+
+class Cursor(ABC):
+    """A position in a node's output.
+
+    A subclass writes `_produce`, and `state` if it has an input. This class keeps what was
+    produced and not yet asked for, counts positions, and closes and cancels inputs.
+
+    A consumer uses either blocks (`pull`, `read`, `peek`, `skip`) or, from some point on, `items`.
+    """
+
+    def __init__(self, *inputs: Cursor, position: int, pure: bool):
+        self.position = position
+        """How many elements come before the next block. `items` does not move it."""
+        self.pure = pure
+        """Whether nobody could tell if this cursor and all upstream of it ran ahead."""
+        self._inputs = list(inputs)
+        self._pending: Block | None = None
+        self._taken = 0
+        self._closed = False
+        self._cancelled = False
+
+    @abstractmethod
+    def _produce(self, wanted: int) -> Block | None:
+        """The block that starts at `position`, or `None` at the end.
+
+        The consumer is sure to need `wanted` elements. Fewer will do. Only a pure cursor may
+        produce more, and none may wait for more than the first needs.
+        """
+
+    def state(self, position: int) -> State:
+        """What `Node.open` needs to start at `position`, which this cursor has reached before.
+
+        It may be called after `close`, and while another thread is pulling.
+        """
+        return None
+
+    def _skip(self, count: int) -> int:
+        """Pass over 1 to `count` elements, and say how many. None are left if that is 0."""
+        block = self._produce(count if not self.pure else 1)
+        if block is None:
+            return 0
+        self._pending, self._taken = block, 0
+        return self._skip_pending(count)
+
+    def _release(self) -> None:  # noqa: B027 (most cursors hold nothing)
+        """Free what this cursor holds, apart from its inputs."""
+
+    def peek(self, wanted: int = 1) -> int:
+        """Make a block ready, and say how many elements `pull` can now give. 0 is the end."""
+        if self._pending is None:
+            self._check_cancelled()
+            self._pending, self._taken = None if self._closed else self._produce(wanted), 0
+            if self._pending is None:
+                self.close()
+                return 0
+        return len(self._pending) - self._taken
+
+    def pull(self, count: int) -> Block | None:
+        """The next 1 to `count` elements, or `None` at the end."""
+        return self._hand_on(min(count, self.peek(count)))
+
+    def read(self, wanted: int = 1) -> Block | None:
+        """As `pull`, but a pure cursor gives all it has ready, even if that is more."""
+        return self._hand_on(self.peek(wanted))
+
+    def skip(self, count: int) -> int:
+        """Pass over `count` elements as cheaply as possible, and say how many there were."""
+        start = self.position
+        while (left := start + count - self.position) and not self._closed:
+            self._check_cancelled()
+            skipped = self._skip(left) if self._pending is None else self._skip_pending(left)
+            self.position += skipped
+            if not skipped:
+                self.close()
+        return self.position - start
+
+    def advance_to(self, position: int) -> Self:
+        """Go on from a landmark to the position at which this cursor was asked to open."""
+        try:
+            self.skip(position - self.position)
+            if self.position < position:
+                raise ended_early(position, self.position)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def items(self) -> Iterator[Item]:
+        """All further elements, for a consumer that wants them one at a time."""
+        while (block := self.read()) is not None:
+            yield from block.items()
+
+    def cancel(self) -> None:
+        """From any thread: make work in progress, here and upstream, raise `Cancelled` soon."""
+        self._cancelled = True
+        for cursor in tuple(self._inputs):
+            cursor.cancel()
+
+    def close(self) -> None:
+        """Release everything, upstream too. Safe to call twice."""
+        if not self._closed:
+            self._closed = True
+            self._pending = None
+            try:
+                self._release()
+            finally:
+                while self._inputs:
+                    self._inputs.pop().close()
+
+    def _adopt(self, cursor: Cursor) -> Cursor:
+        """Own an input that was opened along the way, and forget those that have ended."""
+        self._inputs = [*(other for other in self._inputs if not other._closed), cursor]
+        self._check_cancelled()
+        return cursor
+
+    def _check_cancelled(self) -> None:
+        if self._cancelled:
+            raise Cancelled
+
+    def _hand_on(self, count: int) -> Block | None:
+        self.position += count
+        return self._cut(count) if count else None
+
+    def _cut(self, count: int) -> Block:
+        block, start = self._pending, self._taken
+        assert block is not None
+        self._taken += count
+        if self._taken == len(block):
+            self._pending = None
+        return block if count == len(block) else block[start : start + count]
+
+    def _skip_pending(self, count: int) -> int:
+        block = self._cut(min(count, self.peek()))
+        for failure in block.failures():
+            failure.discard()
+        return len(block)
+
+
+class ElementCursor(Cursor):
+    """A cursor that works an element at a time, as user code with side effects requires.
+
+    A subclass writes the generator `_generate`. Such cursors in a row chain their generators, so
+    no block is made between them.
+    """
+
+    def __init__(self, *inputs: Cursor, position: int):
+        super().__init__(*inputs, position=position, pure=False)
+        self._stream = self._generate()
+
+    @abstractmethod
+    def _generate(self) -> Generator[Item]: ...
+
+    def items(self) -> Iterator[Item]:
+        return self._stream
+
+    def _produce(self, wanted: int) -> Block | None:
+        items = list(itertools.islice(self._stream, min(wanted, _MAX_ROWS)))
+        return Rows.of(items) if items else None
+
+    def _skip(self, count: int) -> int:
+        skipped = 0
+        for element, _ in itertools.islice(self._stream, count):
+            skipped += 1
+            if type(element) is Failure:
+                element.discard()
+        return skipped
+
+    def _release(self) -> None:
+        self._stream.close()
+
+
+def ended_early(expected: int, found: int) -> CheckpointError:
+    return CheckpointError(
+        f"The state was saved after {expected} elements of a stage that now ends after {found}. "
+        "The data or a function has changed since."
+    )

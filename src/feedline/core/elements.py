@@ -1,0 +1,163 @@
+"""Turning what users hand over into elements."""
+
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.core import nest
+from feedline.core.errors import InvalidArgumentError
+
+Element = Any
+Array = NDArray[Any]
+
+_NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+
+
+def to_element(value: Any) -> Element:
+    """`value` with NumPy numbers for Python's, arrays for lists, and arrays of its own."""
+    convert = _CONVERTERS.get(type(value))
+    if convert is not None:
+        return convert(value)
+    if nest.container_kind(value.__class__) is None:
+        return value
+    leaves, structure = nest.flatten(value)
+    return structure.build(map(to_element, leaves))
+
+
+def standard_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype that arrays of `dtype` have in a pipeline: objects for text, native byte order."""
+    if dtype.kind in "SUT":
+        return np.dtype(object)
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def object_array(items: Sequence[Any]) -> Array:
+    """A vector that holds each item as it is, even one that NumPy would look into."""
+    return np.fromiter(items, object, len(items))
+
+
+def list_to_array(items: Sequence[Any]) -> Array:
+    """The array that a list stands for."""
+    types = set(map(type, items))
+    if all(issubclass(cls, _NUMBERS) for cls in types):
+        array = np.array(items)
+        integers = all(issubclass(cls, int | np.integer) for cls in types)
+        if items and integers and array.dtype.kind in "fO":
+            raise _not_an_array(items, "no integer type holds all of its numbers")
+        return array
+    if types == {str} or types == {bytes}:
+        return object_array(items)
+
+    parts = [list_to_array(item) if type(item) is tuple else to_element(item) for item in items]
+    if any(part is None or nest.container_kind(part.__class__) for part in parts):
+        raise _not_an_array(items, "it holds None, dicts or records")
+    try:
+        return stack_leaves(parts)
+    except InvalidArgumentError as error:
+        raise _not_an_array(items, f"it holds {error}") from None
+
+
+def stack_leaves(leaves: Sequence[Any]) -> Array:
+    """Stack leaves along a new first axis, promoting dtypes as `np.stack` does.
+
+    The error's message is a phrase, such as "different shapes, (2,) and (3,)".
+    """
+    types = set(map(type, leaves))
+    if types == {np.ndarray}:
+        shapes = {leaf.shape for leaf in leaves}
+        if len(shapes) > 1:
+            raise _unequal("shapes", [leaf.shape for leaf in leaves])
+        # An empty list became a float array, whatever it would have held.
+        if leaves[0].size and len({_family(dtype) for dtype in {x.dtype for x in leaves}}) > 1:
+            raise _unequal("types", [_family(leaf.dtype) for leaf in leaves])
+        return np.array(leaves)
+    if np.ndarray in types:
+        raise _unequal("shapes", [x.shape if type(x) is np.ndarray else () for x in leaves])
+
+    families = {cls: _scalar_family(cls) for cls in types}
+    if len(set(families.values())) > 1:
+        raise _unequal("types", [families[type(leaf)] for leaf in leaves])
+    return np.array(leaves) if isinstance(leaves[0], np.generic) else object_array(leaves)
+
+
+def preview(element: Element) -> str:
+    """An element in a line or two, for an error message."""
+
+    def shorten(leaf: Any) -> _Verbatim:
+        if isinstance(leaf, np.ndarray):
+            return _Verbatim(f"{leaf.dtype}{list(leaf.shape)}")
+        return _Verbatim(leaf if isinstance(leaf, np.generic) else reprlib.repr(leaf))
+
+    # `repr_instance` cuts long text short, and survives a record whose `__repr__` raises.
+    printer = reprlib.Repr()
+    printer.maxother = 500
+    return printer.repr_instance(nest.map_leaves(shorten, element), 0)
+
+
+class _Verbatim(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _family(dtype: np.dtype[Any]) -> str:
+    names = {"O": "text or objects", "M": "dates", "m": "durations", "V": "records"}
+    return names.get(dtype.kind, "numbers")
+
+
+def _scalar_family(cls: type) -> str:
+    if issubclass(cls, np.generic):
+        return _family(np.dtype(cls))
+    return cls.__name__ if cls in (str, bytes, type(None)) else "objects"
+
+
+def _unequal(what: str, values: list[Any]) -> InvalidArgumentError:
+    index, other = next((i, value) for i, value in enumerate(values) if value != values[0])
+    return InvalidArgumentError(
+        f"different {what}: {values[0]} at index 0 and {other} at index {index}"
+    )
+
+
+def _not_an_array(items: Sequence[Any], reason: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"A list becomes one array, but {reprlib.repr(items)} can't: {reason}. "
+        "To keep several components apart, use a tuple."
+    )
+
+
+def _from_int(value: int) -> np.int64:
+    try:
+        return np.int64(value)
+    except OverflowError:
+        raise InvalidArgumentError(
+            f"Python integers become int64, which can't hold {value}. "
+            "Convert it to np.uint64, float or str."
+        ) from None
+
+
+def _from_array(array: Array) -> Any:
+    copy = np.array(array, dtype=standard_dtype(array.dtype), order="C")
+    return copy if copy.ndim else to_element(copy[()])
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+_CONVERTERS: dict[type, Callable[[Any], Any]] = {
+    **dict.fromkeys([str, bytes, *np.sctypeDict.values()], _unchanged),
+    bool: np.bool_,
+    int: _from_int,
+    float: np.float64,
+    complex: np.complex128,
+    np.str_: str,
+    np.bytes_: bytes,
+    np.void: np.void.copy,
+    np.ndarray: _from_array,
+    np.memmap: _from_array,
+    list: list_to_array,
+    tuple: lambda value: tuple(map(to_element, value)),
+    dict: lambda value: {key: to_element(item) for key, item in value.items()},
+}

@@ -1,0 +1,85 @@
+"""Errors and warnings, and the value that stands in for an element that failed."""
+
+import os
+import sys
+import warnings
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Error(Exception):
+    """The base of every error that feedline raises itself."""
+
+
+class InvalidArgumentError(Error, ValueError):
+    """An argument or an element is not what was declared or required."""
+
+
+class InvalidTypeError(InvalidArgumentError, TypeError):
+    """An `InvalidArgumentError` where Python or tf.data would raise a `TypeError`."""
+
+
+class DataLossError(Error):
+    """Stored data is damaged."""
+
+
+class NotFoundError(Error, FileNotFoundError):
+    """A file does not exist, or a pattern matches none."""
+
+
+class CheckpointError(Error):
+    """An iterator's state can't be taken, or does not belong to this pipeline."""
+
+
+class CheckpointWarning(UserWarning):
+    """A saved state leaves out something that the stream depends on."""
+
+
+class DataWarning(UserWarning):
+    """Data was dropped, or may not have been read as it was meant."""
+
+
+class LeakWarning(UserWarning):
+    """Datasets that look disjoint share elements."""
+
+
+class Failure:
+    """Holds a failed element's place in the stream, until it is delivered and so raised.
+
+    `truncates` marks a failure that cost more than one element: the rest of a file or of a
+    generator. No stage may discard one of those in silence.
+    """
+
+    __slots__ = ("error", "truncates")
+
+    def __init__(self, error: Exception, note: str | None = None, *, truncates: bool = False):
+        if isinstance(error, StopIteration):
+            # Raised from `__next__` it would end the user's loop as if the data had.
+            cause, error = error, RuntimeError("A pipeline's function raised StopIteration.")
+            error.__cause__ = cause
+        if note is not None:
+            error.add_note(note)
+        self.error = error
+        self.truncates = truncates
+
+    def discard(self) -> None:
+        """Note that this failure will never be delivered."""
+        if self.truncates:
+            warn(f"Data ended early, at an element that was passed over: {self.error!r}", DataWarning)
+
+
+def is_own_file(path: str) -> bool:
+    return path.startswith(_PACKAGE)
+
+
+def user_frame() -> tuple[str, int, int]:
+    """The file, line and stack depth of the nearest caller outside feedline."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back is not None and is_own_file(frame.f_code.co_filename):
+        frame, depth = frame.f_back, depth + 1
+    return frame.f_code.co_filename, frame.f_lineno, depth
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points at the user's line."""
+    warnings.warn(message, category, stacklevel=user_frame()[2])

@@ -1,0 +1,62 @@
+"""Counter-based random numbers: every draw is a hash of a key and a position.
+
+Saved states depend on these exact values, so they may never change. The mixing function is
+SplitMix64's (Steele, Lea and Flood, 2014), in 64-bit arithmetic that wraps around.
+"""
+
+import numpy as np
+
+from feedline.core.elements import Array
+
+_MASK = (1 << 64) - 1
+_GOLDEN = 0x9E3779B97F4A7C15
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+_LAST_SHIFT = 31
+_STRIP = 1 << 14  # Hashes worked on at once, so that they stay in the cache.
+
+
+def fold(*words: int) -> int:
+    """Hash integers to a 64-bit key. Their order and number matter."""
+    key = 0
+    for word in words:
+        key = ((key ^ (word & _MASK)) + _GOLDEN) & _MASK
+        for shift, factor in _ROUNDS:
+            key = (key ^ key >> shift) * factor & _MASK
+        key ^= key >> _LAST_SHIFT
+    return key
+
+
+def random_bits(key: int, start: int, stop: int, draw: int = 0) -> Array:
+    """64 random bits for each position from `start` to `stop`."""
+    bits = np.arange(start, stop, dtype=np.uint64)
+    offset = np.uint64(fold(key, draw))
+    for begin in range(0, len(bits), _STRIP):
+        strip = bits[begin : begin + _STRIP]
+        strip *= np.uint64(_GOLDEN)
+        strip += offset
+        for shift, factor in _ROUNDS:
+            strip ^= strip >> np.uint64(shift)
+            strip *= np.uint64(factor)
+        strip ^= strip >> np.uint64(_LAST_SHIFT)
+    return bits
+
+
+def random_below(limit: int, key: int, start: int, stop: int, draw: int = 0) -> Array:
+    """An integer from 0 to `limit` - 1 for each position from `start` to `stop`."""
+    bits = random_bits(key, start, stop, draw)
+    # The remainder, by way of the quotient, which NumPy computes several times faster.
+    bits -= bits // np.uint64(limit) * np.uint64(limit)
+    return bits.view(np.int64)
+
+
+def permutation(length: int, key: int, draw: int = 0) -> Array:
+    """The integers below `length`, ordered by their random bits."""
+    # Each index replaces the low bits of its own hash. That leaves no ties for sorting algorithms
+    # to break differently, and a plain sort is several times faster than an argsort.
+    index_mask = np.uint64((1 << length.bit_length()) - 1)
+    packed = random_bits(key, 0, length, draw)
+    packed &= ~index_mask
+    packed |= np.arange(length, dtype=np.uint64)
+    packed.sort()
+    packed &= index_mask
+    return packed.view(np.int64)

@@ -1,0 +1,164 @@
+"""Nodes: the immutable tree that a dataset describes."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+from feedline.core.block import Block
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, State
+from feedline.core.elements import Array
+from feedline.core.errors import user_frame
+from feedline.core.options import Options
+from feedline.core.seeds import Randomness
+from feedline.core.spec import Spec
+
+Gatherer = Callable[[Array], Iterator[Block]]
+"""Gives the elements at some indices, in that order."""
+
+
+class ExternalState(NamedTuple):
+    """State that a user's function keeps, and a saved iterator therefore lacks."""
+
+    reason: str
+    decides_order: bool
+
+
+def call_site() -> str:
+    file, line, _ = user_frame()
+    return f"{os.path.basename(file)}:{line}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Node(ABC):
+    """One stage of a pipeline."""
+
+    kind: ClassVar[str]
+    """The operator's name. Saved states hold it, so it never changes."""
+    shapes_stream: ClassVar[bool] = True
+    """False for a stage that passes every element on, and so is no part of a saved state."""
+
+    name: str | None = None
+    site: str = field(default_factory=call_site)
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return ()
+
+    def with_inputs(self, *inputs: Node) -> Self:
+        return self
+
+    @property
+    @abstractmethod
+    def spec(self) -> Spec:
+        """The elements' spec, or `UNKNOWN_SPEC`. Runs no user code for its effects."""
+
+    @property
+    @abstractmethod
+    def cardinality(self) -> int: ...
+
+    @abstractmethod
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        """A cursor at `position`, given what an earlier cursor's `state(position)` returned."""
+
+    @property
+    def pure(self) -> bool:
+        """Whether this node and all upstream of it may run ahead, twice or not at all."""
+        return all(node.pure for node in self.inputs)
+
+    @property
+    def random_access(self) -> bool:
+        """Whether `gatherer` works. The cursors of such a node have no state."""
+        return False
+
+    def gatherer(self, context: Context) -> Gatherer:
+        raise NotImplementedError
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that decide which elements come, and in what order, as JSON values."""
+        return {}
+
+    def random_source(self) -> Randomness | None:
+        return None
+
+    def external_state(self) -> ExternalState | None:
+        return None
+
+    def prepared(self, options: Options) -> Node:
+        """This node for one pass, having read what its functions capture. Inputs are prepared."""
+        return self
+
+    def remark(self) -> str:
+        """What `explain` says of how the node runs."""
+        return ""
+
+    def signature(self) -> str:
+        """The stage as saved states know it."""
+        arguments = ", ".join(f"{key}={value!r}" for key, value in self.arguments().items())
+        return f"{self.kind}({arguments})"
+
+    def title(self) -> str:
+        """The stage as plans and errors show it."""
+        return self.signature()
+
+    def __str__(self) -> str:
+        name = "" if self.name is None else f' "{self.name}"'
+        return f"{self.title()}{name} at {self.site}"
+
+    def walk(self) -> Iterator[Node]:
+        """Every node of the tree, each after its inputs."""
+        for node in self.inputs:
+            yield from node.walk()
+        yield self
+
+    def transform(self, rule: Callable[[Node], Node]) -> Node:
+        """A copy of the tree with `rule` applied to every node, each after its inputs."""
+        return rule(self.with_inputs(*(node.transform(rule) for node in self.inputs)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UnaryNode(Node):
+    """A node with one input, whose spec and cardinality it has unless it says otherwise."""
+
+    forwards_leaves: ClassVar[bool] = False
+    """Whether each leaf comes out where it went in, and is not looked at on the way."""
+
+    input: Node
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.input,)
+
+    def with_inputs(self, *inputs: Node) -> Self:
+        return dataclasses.replace(self, input=inputs[0])
+
+    @cached_property
+    def spec(self) -> Spec:
+        return self.input.spec
+
+    @property
+    def cardinality(self) -> int:
+        return self.input.cardinality
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VariadicNode(Node):
+    """A node with any number of inputs."""
+
+    parts: tuple[Node, ...]
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.parts
+
+    def with_inputs(self, *inputs: Node) -> Self:
+        return dataclasses.replace(self, parts=inputs)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"inputs": len(self.parts)}

@@ -1,0 +1,48 @@
+"""Settings that apply to a whole pipeline."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal
+
+from feedline.core.arguments import integer
+from feedline.core.errors import InvalidArgumentError
+
+_POLICIES = ("fail", "warn", "ignore")
+
+
+@dataclass(slots=True, kw_only=True)
+class Options:
+    """Settings for `Dataset.with_options`, given as keywords or assigned. `None` is unset.
+
+    >>> options = Options(debug=True)
+    >>> options.block_bytes = 1 << 16
+    """
+
+    deterministic: bool | None = None
+    """`False` allows elements out of order. No stage makes use of that freedom."""
+    optimize: bool | None = None
+    """`False` runs the stages in the order written. The stream is the same."""
+    debug: bool | None = None
+    """`True` calls every function per element on the consumer's thread, so a debugger stops."""
+    ram_budget: int | None = None
+    """The bytes that a self-tuning `prefetch` may hold. 256 MiB unless set."""
+    block_bytes: int | None = None
+    """The size of the blocks that stages work on. 1 MiB unless set."""
+    external_state: Literal["fail", "warn", "ignore"] | None = None
+    """What saving an iterator does about a function with state of its own."""
+
+    def merge(self, options: Options) -> Options:
+        """A copy of these options, overridden by all that `options` sets."""
+        values = dataclasses.asdict(options)
+        return dataclasses.replace(self, **{k: v for k, v in values.items() if v is not None})
+
+    def __post_init__(self) -> None:
+        for name in ("ram_budget", "block_bytes"):
+            if getattr(self, name) is not None:
+                integer(name, getattr(self, name), minimum=1)
+        if self.external_state not in (None, *_POLICIES):
+            raise InvalidArgumentError(
+                f"external_state must be one of {_POLICIES}, but is {self.external_state!r}."
+            )

@@ -1,0 +1,74 @@
+"""Where a node's seed comes from, and how it counts its epochs."""
+
+from __future__ import annotations
+
+import os
+import threading
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from feedline.core.arguments import integer
+from feedline.core.hashing import fold
+
+_SEED_BITS = 53  # What every JSON library reads back exactly.
+
+_lock = threading.Lock()
+_global_seed: int | None = None
+_built: Counter[str] = Counter()
+
+
+def set_seed(seed: int | None) -> None:
+    """Fix the seed of every stage that is built from now on without one. `None` undoes that.
+
+    Each kind of stage has its own sequence of seeds, so adding a `map` changes no `shuffle`.
+    """
+    global _global_seed
+    with _lock:
+        _global_seed = None if seed is None else integer("seed", seed)
+        _built.clear()
+
+
+class Draw(NamedTuple):
+    """What one node's randomness is, for one whole pass."""
+
+    seed: int
+    epoch: int
+
+
+@dataclass(eq=False)
+class Randomness:
+    """A node's seed and epoch counter. Rewritten copies of the node share this one object."""
+
+    seed: int
+    chosen: bool
+    """Whether the user chose the seed, so that other processes have the same one."""
+    next_epoch: int = 0
+
+    @classmethod
+    def create(cls, kind: str, seed: int | None) -> Randomness:
+        if seed is not None:
+            return cls(integer("seed", seed), chosen=True)
+        with _lock:
+            if _global_seed is None:
+                bits, chosen = int.from_bytes(os.urandom(8)), False
+            else:
+                bits, chosen = fold(_global_seed, zlib.crc32(kind.encode()), _built[kind]), True
+                _built[kind] += 1
+        return cls(bits >> (64 - _SEED_BITS), chosen)
+
+
+def start_epoch(sources: Iterable[Randomness]) -> dict[Randomness, Draw]:
+    """Give each source's next epoch to a new pass."""
+    with _lock:
+        draws = {source: Draw(source.seed, source.next_epoch) for source in sources}
+        for source in draws:
+            source.next_epoch += 1
+    return draws
+
+
+def fixed_epoch(sources: Iterable[Randomness], epoch: int) -> dict[Randomness, Draw]:
+    """The draws of a pass that leaves the counters alone."""
+    return {source: Draw(source.seed, epoch) for source in sources}

@@ -1,0 +1,76 @@
+"""Columns of text."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.elements import Array
+
+_TYPICAL_STRING_BYTES = 64
+
+
+class Text:
+    """An array of `str` or of `bytes`, with as much of NumPy's interface as blocks need.
+
+    `values` is flat. From a file it is an Arrow array (offsets and one buffer), so a string that
+    no Python code looks at never becomes an object. From Python it is an object array.
+    """
+
+    __slots__ = ("dtype", "shape", "values")
+
+    def __init__(self, values: Any, dtype: type, shape: tuple[int, ...] | None = None):
+        self.values = values
+        self.dtype = dtype
+        self.shape = (len(values),) if shape is None else shape
+
+    @classmethod
+    def of(cls, objects: Array, dtype: type) -> Text:
+        return cls(objects.reshape(-1), dtype, objects.shape)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Text]) -> Text:
+        shape = (sum(map(len, parts)), *parts[0].shape[1:])
+        if all(part.is_arrow for part in parts):
+            import pyarrow  # Already loaded, by whatever made these arrays.
+
+            return cls(pyarrow.concat_arrays([part.values for part in parts]), parts[0].dtype, shape)
+        return cls.of(np.concatenate([part.objects() for part in parts]), parts[0].dtype)
+
+    @property
+    def is_arrow(self) -> bool:
+        return not isinstance(self.values, np.ndarray)
+
+    @property
+    def nbytes(self) -> int:
+        if self.is_arrow:
+            return int(self.values.nbytes)
+        size = len(self.values)
+        return size * (_TYPICAL_STRING_BYTES + len(self.values[0])) if size else 0
+
+    def objects(self) -> Array:
+        """The strings as an object array, read-only if it is borrowed."""
+        flat: Array = self.values.to_numpy(zero_copy_only=False) if self.is_arrow else self.values
+        return flat.reshape(self.shape)
+
+    def reshape(self, shape: tuple[int, ...]) -> Text:
+        return Text(self.values, self.dtype, shape)
+
+    def take(self, indices: Array, axis: int = 0) -> Text:
+        if len(self.shape) == 1:
+            return Text(self.values.take(indices), self.dtype)
+        return Text.of(self.objects().take(indices, axis), self.dtype)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Text:
+        start, stop, step = rows.indices(len(self))
+        if step != 1:
+            return self.take(np.arange(start, stop, step))
+        width = math.prod(self.shape[1:])
+        values = self.values[start * width : stop * width]
+        return Text(values, self.dtype, (max(stop - start, 0), *self.shape[1:]))

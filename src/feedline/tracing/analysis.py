@@ -1,0 +1,121 @@
+"""Puts a user's function in one of three classes: pure, stateful or opaque."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.block import Columns
+from feedline.core.spec import UNKNOWN_SPEC, Signature, Spec, TensorSpec
+from feedline.tracing.bytecode import scan
+from feedline.tracing.evaluator import Evaluator
+from feedline.tracing.ir import UntraceableError
+from feedline.tracing.sandbox import Effect, Finding, Sandbox, captured_value, is_bound
+from feedline.tracing.trace import trace
+
+_MAX_LAYOUTS = 32
+_BOOLEAN = TensorSpec((), np.bool_)
+
+
+class Analysis:
+    """What is known of a function for one pass.
+
+    It is pure if it has an `evaluator`, and stateful or opaque if it has a `finding`. With
+    neither, it refers to nothing impure but its input is not known before it comes: each layout
+    of block is then traced when it is first seen.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        spec: Spec,
+        *,
+        signature: Signature | None = None,
+        predicate: bool = False,
+        forbidden_by: str | None = None,
+    ):
+        self._sandbox = Sandbox(function)
+        self._signature = signature
+        self._predicate = predicate
+        self._by_layout: dict[Hashable, Evaluator | Finding] = {}
+        self.finding = self._sandbox.finding
+        self.evaluator: Evaluator | None = None
+        self.regular = False
+        """Whether all elements have one layout, and all go through the evaluator."""
+
+        if forbidden_by is not None and not self.is_stateful:
+            self.finding = Finding(Effect.UNKNOWN, forbidden_by)
+        if self.finding is None and spec is not UNKNOWN_SPEC:
+            regular = all(leaf is None or leaf.is_complete for leaf in nest.flatten(spec)[0])
+            outcome = self._trace(spec, regular)
+            if isinstance(outcome, Finding):
+                self.finding = outcome
+            else:
+                self.evaluator, self.regular = outcome, regular
+
+    @property
+    def is_stateful(self) -> bool:
+        return self.finding is not None and self.finding.effect is not Effect.UNKNOWN
+
+    def outcome_for(self, block: Columns) -> Evaluator | Finding:
+        """The evaluator for a block, or why there is none."""
+        known = self.evaluator or self.finding or self._by_layout.get(layout := block.layout)
+        if known is None:
+            if len(self._by_layout) >= _MAX_LAYOUTS:
+                return Finding(Effect.UNKNOWN, "its input has too many different shapes")
+            known = self._by_layout[layout] = self._trace(block.element_spec, regular=False)
+        return known
+
+    def __str__(self) -> str:
+        if self.finding is not None:
+            return f"per element, {'stateful' if self.is_stateful else 'opaque'}: {self.finding.reason}"
+        return "vectorised" if self.evaluator else "vectorised if it traces on the elements that come"
+
+    def _trace(self, spec: Spec, regular: bool) -> Evaluator | Finding:
+        try:
+            program = trace(self._sandbox.function, spec, self._signature, regular=regular)
+        except UntraceableError as error:
+            writes = isinstance(error.__cause__, ValueError) and "read-only" in str(error)
+            effect = Effect.WRITES if writes else Effect.UNKNOWN
+            return self._sandbox.written() or Finding(effect, str(error))
+        if self._predicate and program.spec != _BOOLEAN:
+            return Finding(Effect.UNKNOWN, f"it returns {program.spec}, not one boolean")
+        return self._sandbox.written() or Evaluator(program)
+
+
+class Captures:
+    """The variables that a function had captured when its stage was built."""
+
+    def __init__(self, function: Callable[..., Any] | None = None):
+        self._function = function
+        self._values = self._read()
+
+    def rebound(self) -> list[str]:
+        """The names that have other values now. Only the first call finds any."""
+        before, now = self._values, self._read() if self._values else {}
+        self._values = {}
+        return [name for name, value in before.items() if not _same(value, now.get(name, value))]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Captures, ()  # Every value has a new identity after pickling.
+
+    def _read(self) -> dict[str, Any]:
+        if not isinstance(self._function, types.FunctionType):
+            return {}
+        references, obstacles = scan(self._function.__code__)
+        own = {obstacle.rebinds for obstacle in obstacles}
+        values = {
+            reference.name: captured_value(self._function, reference)
+            for reference in references
+            if reference.scope != "parameter" and reference.name not in own
+        }
+        return {name: value for name, value in values.items() if is_bound(value)}
+
+
+def _same(old: Any, new: Any) -> bool:
+    scalar = type(old) is type(new) and isinstance(old, int | float | str | bytes | np.number)
+    return old is new or (scalar and bool(old == new))

@@ -1,0 +1,152 @@
+"""Reads a function's bytecode for what it refers to, and for what a trace would not reproduce."""
+
+import dis
+import functools
+import itertools
+from collections.abc import Iterator
+from types import CodeType
+from typing import Literal, NamedTuple
+
+MUTATORS = frozenset(
+    {
+        *("append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"),
+        *("pop", "popleft", "popitem", "remove", "discard", "clear", "reverse", "sort", "rotate"),
+        *("fill", "put", "put_nowait"),
+    }
+)
+"""The methods by which containers change."""
+
+# Ways to an effect, or to a writable array, that pass by the read-only view of a captured one.
+_ESCAPES = frozenset({"at", "base", "ctypes", "dump", "resize", "setflags", "tofile"})
+
+_OBSTACLES = {
+    "IMPORT_NAME": "it imports a module",
+    "LOAD_BUILD_CLASS": "it defines a class",
+    "PUSH_EXC_INFO": "it uses try or with",
+    "STORE_ATTR": "it assigns to an attribute",
+    "DELETE_ATTR": "it deletes an attribute",
+    **dict.fromkeys(("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"), "it matches a pattern"),
+}
+_STORES = {"STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE_SUBSCR", "DELETE_ATTR"}
+_ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
+_FILLERS = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
+
+Scope = Literal["global", "free", "parameter"]
+
+
+class Reference(NamedTuple):
+    """A name, and the attributes that are looked up on it straight away, as in `np.random.rand`."""
+
+    scope: Scope
+    name: str
+    attributes: tuple[str, ...]
+    place: str
+    assigned_into: bool = False
+    """Whether it begins the target of an assignment, as in `counts[key] += 1`."""
+    mutated: bool = False
+    """Whether it begins a call of one of `MUTATORS`, as in `groups[key].append(x)`."""
+    called_bare: bool = False
+    """Whether it is called without arguments."""
+
+    def __str__(self) -> str:
+        return ".".join((self.name, *self.attributes))
+
+
+class Obstacle(NamedTuple):
+    reason: str
+    place: str
+    rebinds: str | None = None
+    """The variable outside the function that is assigned to, if that is the obstacle."""
+
+
+class Scan(NamedTuple):
+    references: tuple[Reference, ...]
+    obstacles: tuple[Obstacle, ...]
+
+
+def place_in(code: CodeType, line: int | None) -> str:
+    file = code.co_filename.replace("\\", "/").rpartition("/")[2]
+    return f"{file}:{line or code.co_firstlineno}"
+
+
+def scan(code: CodeType) -> Scan:
+    """Read `code`, and the code of the functions and comprehensions within it."""
+    return _cached_scan(code, code.co_filename)  # Code objects compare equal across files.
+
+
+@functools.lru_cache(maxsize=1024)
+def _cached_scan(code: CodeType, _: str) -> Scan:
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    scopes: dict[str, Scope] = dict.fromkeys(parameters, "parameter")
+    scopes.update(dict.fromkeys(code.co_freevars, "free"))
+    findings = list(_read(code, scopes))
+    return Scan(
+        tuple(finding for finding in findings if isinstance(finding, Reference)),
+        tuple(finding for finding in findings if isinstance(finding, Obstacle)),
+    )
+
+
+def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | Obstacle]:
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _FILLERS]
+    # An expression starts where its first name does, which ties `a[i].b = x` to `a`.
+    assigned = {_start(step) for step in steps if step.opname in _STORES} - {None}
+    mutated = {_start(s) for s in steps if _loads_attribute(s) and s.argval in MUTATORS}
+
+    for index, step in enumerate(steps):
+        place = place_in(code, step.positions.lineno if step.positions else None)
+        loaded = _loaded_names(step, code, scopes)
+        for scope, name in loaded[:-1]:
+            yield Reference(scope, name, (), place)
+        for scope, name in loaded[-1:]:
+            chain = list(itertools.takewhile(_loads_attribute, steps[index + 1 :]))
+            after = steps[index + 1 + len(chain)]
+            yield Reference(
+                scope,
+                name,
+                tuple(link.argval for link in chain),
+                place,
+                assigned_into=_start(step) in assigned,
+                mutated=_start(step) in mutated - {None},
+                called_bare=after.opname == "CALL" and after.arg == 0,
+            )
+
+        if step.opname in _OBSTACLES:
+            yield Obstacle(_OBSTACLES[step.opname], place)
+        elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") or (
+            step.opname in ("STORE_DEREF", "DELETE_DEREF") and scopes.get(step.argval) == "free"
+        ):
+            yield Obstacle(f"it assigns to {step.argval}", place, rebinds=step.argval)
+        elif step.opname == "IS_OP" and steps[index - 1].argrepr != "None":
+            yield Obstacle("it compares identities", place)
+        elif _loads_attribute(step) and (step.argval in _ESCAPES or step.argval[:2] == "__"):
+            yield Obstacle(f"it uses .{step.argval}", place)
+
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _read(inner, {n: scopes[n] for n in inner.co_freevars if n in scopes})
+
+
+def _loaded_names(
+    step: dis.Instruction, code: CodeType, scopes: dict[str, Scope]
+) -> list[tuple[Scope, str]]:
+    if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+        return [("global", step.argval)]
+    if step.opname == "LOAD_DEREF":
+        names = [step.argval]
+    elif "LOAD_FAST" in step.opname:
+        # From Python 3.13 one instruction may move two names, or load a closure's cell.
+        names = list(step.argval) if isinstance(step.argval, tuple) else [step.argval]
+        names = names[1:] if step.opname.startswith("STORE") else names
+        names = [name for name in names if name not in code.co_cellvars + code.co_freevars]
+    else:
+        return []
+    return [(scopes[name], name) for name in names if name in scopes]
+
+
+def _loads_attribute(step: dis.Instruction) -> bool:
+    return step.opname in _ATTRIBUTE_LOADS
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int] | None:
+    where = step.positions
+    return None if where is None or where.col_offset is None else (where.lineno, where.col_offset)

@@ -1,0 +1,267 @@
+"""Decides what a function may touch, and copies it so that it can touch nothing else.
+
+One walk over everything that the function refers to does both. The copy sees stand-ins: read-only
+views for arrays, copies for containers, and for modules and objects just the attributes that it
+names. So a write that the bytecode does not show, say through an alias, can't escape a trace.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import inspect
+import operator
+import os
+import types
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core.block import borrow
+from feedline.tracing import library
+from feedline.tracing.bytecode import Reference, scan
+from feedline.tracing.hidden_state import is_hidden_source, is_written
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_CONSTANTS = {
+    *(bool, int, float, complex, str, bytes, range, slice, type(None), type(...)),
+    *(set(np.sctypeDict.values()) - {np.void, np.object_}),
+}
+_MAX_CONTAINER = 10_000
+"""A larger container is looked into only as far as to see whether it holds just constants."""
+_MAX_DEPTH = 40
+_MISSING = object()
+
+
+class Effect(enum.IntEnum):
+    """What a function does beyond computing its result, from mild to grave."""
+
+    UNKNOWN = 0
+    WRITES = 1
+    DRAWS = 2
+
+
+class Finding(NamedTuple):
+    effect: Effect
+    reason: str
+
+
+class Sandbox:
+    """`function` is the copy. It may be called only if there is no `finding`."""
+
+    def __init__(self, function: Callable[..., Any]):
+        self.finding: Finding | None = None
+        """The first of the gravest."""
+        self._copies: dict[int, tuple[Any, Any]] = {}
+        self._watched: list[tuple[Any, list[Any], Reference]] = []
+        self._depth = 0
+        name = getattr(function, "__name__", type(function).__name__)
+        self.function = self._freeze(function, [Reference("global", name, (), "")], 0)
+
+    def written(self) -> Finding | None:
+        """The captured container that a call of the copy has changed, if any."""
+        for copy, before, reference in self._watched:
+            now = _contents(copy)
+            if len(now) != len(before) or not all(map(operator.is_, now, before)):
+                return Finding(Effect.WRITES, _at(f"it changes {reference}", reference.place))
+        return None
+
+    def _find(self, effect: Effect, reason: str, place: str) -> None:
+        if self.finding is None or effect > self.finding.effect:
+            self.finding = Finding(effect, _at(reason, place))
+
+    def _freeze(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
+        """The stand-in for `value`, which each of `uses` reaches after `depth` attributes."""
+        for use in uses:
+            if is_hidden_source(value, use, use.attributes[depth:]):
+                return self._find(Effect.DRAWS, f"it draws from {use}", use.place)
+            if is_written(value, use):
+                self._find(Effect.WRITES, f"it changes {use.name}", use.place)
+
+        if type(value) in _CONSTANTS or isinstance(value, np.dtype) or is_plain_record(value):
+            return value
+        if (allowed := library.stand_in(value)) is not None:
+            return allowed
+        if id(value) in self._copies:
+            return self._copies[id(value)][1]
+
+        self._depth += 1
+        try:
+            copy = self._copy(value, uses, depth) if self._depth < _MAX_DEPTH else _MISSING
+        finally:
+            self._depth -= 1
+        if copy is _MISSING:
+            use = min(uses, key=lambda use: len(use.attributes))
+            self._find(Effect.UNKNOWN, f"it uses {use}", use.place)
+        return copy
+
+    def _copy(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
+        kind = type(value)
+        # What a container holds is reached by no name of its own.
+        whole = [Reference("global", str(uses[0]), (), uses[0].place)]
+        inner = functools.partial(self._freeze, uses=whole, depth=0)
+
+        if kind in (np.ndarray, np.memmap):
+            return _MISSING if value.dtype.hasobject else borrow(value)
+        if kind in (list, set, dict, OrderedDict, tuple, frozenset) or (
+            isinstance(value, tuple) and is_plain_record(kind)
+        ):
+            return self._copy_container(value, inner, uses[0])
+        if kind is types.FunctionType:
+            return self._copy_function(value)
+        if kind is types.MethodType and isinstance(value.__func__, types.FunctionType):
+            return self._copy_function(value.__func__, value)
+        if kind is functools.partial:
+            function, arguments = inner(value.func), list(map(inner, value.args))
+            keywords = {name: inner(argument) for name, argument in value.keywords.items()}
+            return functools.partial(function, *arguments, **keywords) if callable(function) else None
+        if all(len(use.attributes) > depth for use in uses):
+            return self._copy_attributes(value, uses, depth)
+        call = _attribute(value, "__call__")
+        if isinstance(call, types.MethodType) and not isinstance(value, type):
+            return inner(call)
+        return _MISSING
+
+    def _copy_container(self, value: Any, freeze: Callable[[Any], Any], use: Reference) -> Any:
+        kind = type(value)
+        if set(map(type, _contents(value))) <= _CONSTANTS:
+            copy = value if isinstance(value, tuple | frozenset) else value.copy()
+        elif len(value) > _MAX_CONTAINER:
+            return _MISSING
+        elif isinstance(value, dict):
+            copy = kind((freeze(key), freeze(item)) for key, item in value.items())
+        elif isinstance(value, tuple):
+            copy = tuple.__new__(kind, map(freeze, value))
+        else:
+            copy = kind(map(freeze, value))
+        self._copies[id(value)] = (value, copy)
+        self._watched.append((copy, _contents(copy), use))
+        return copy
+
+    def _copy_attributes(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
+        groups = defaultdict(list)
+        for use in uses:
+            groups[use.attributes[depth]].append(use)
+        found = {n: self._freeze(_attribute(value, n), g, depth + 1) for n, g in groups.items()}
+        return types.SimpleNamespace(**found)
+
+    def _copy_function(self, function: Any, method: types.MethodType | None = None) -> Any:
+        code = function.__code__
+        if is_installed(code):
+            return _MISSING
+        key = function if method is None else method
+        for original, known in self._copies.values():
+            if type(original) is type(key) and original == key:
+                return known
+
+        # Made first and filled afterwards, since a function may refer to itself.
+        names: dict[str, Any] = {}
+        cells = {name: types.CellType() for name in code.co_freevars}
+        copy = types.FunctionType(code, names, function.__name__, None, tuple(cells.values()))
+        owner = types.SimpleNamespace()
+        result = copy if method is None else types.MethodType(copy, owner)
+        self._copies[id(key)] = (key, result)
+
+        references, obstacles = scan(code)
+        for obstacle in obstacles:
+            effect = Effect.WRITES if obstacle.rebinds else Effect.UNKNOWN
+            self._find(effect, obstacle.reason, obstacle.place)
+        uses = defaultdict(list)
+        for reference in references:
+            uses[reference.scope, reference.name].append(reference)
+
+        def freeze_parameter(name: str, value: Any) -> Any:
+            used = uses.get(("parameter", name))
+            return self._freeze(value, used, 0) if used else None
+
+        for (scope, name), used in uses.items():
+            if scope == "global":
+                names[name] = self._freeze(captured_value(function, used[0]), used, 0)
+            elif scope == "free":
+                cells[name].cell_contents = self._freeze(captured_value(function, used[0]), used, 0)
+        positional, defaults = code.co_varnames[: code.co_argcount], function.__defaults__ or ()
+        with_defaults = positional[len(positional) - len(defaults) :]
+        copy.__defaults__ = tuple(map(freeze_parameter, with_defaults, defaults))
+        keywords = function.__kwdefaults__ or {}
+        copy.__kwdefaults__ = {name: freeze_parameter(name, v) for name, v in keywords.items()}
+        if method is not None:
+            if not positional:
+                return _MISSING
+            vars(owner).update(self._copy_self(method, uses["parameter", positional[0]]))
+        return result
+
+    def _copy_self(self, method: types.MethodType, uses: Sequence[Reference]) -> dict[str, Any]:
+        """The attributes that a method reads of its own object."""
+        for use in uses:
+            if use.assigned_into:
+                self._find(Effect.WRITES, f"it changes {use}", use.place)
+            elif not use.attributes:
+                self._find(Effect.UNKNOWN, f"it hands {use} on", use.place)
+        named = [use for use in uses if use.attributes]
+        return vars(self._copy_attributes(method.__self__, named, 0))
+
+
+def captured_value(function: Any, reference: Reference) -> Any:
+    """What a global or free name of `function` is bound to now."""
+    if reference.scope == "global":
+        builtin = function.__builtins__.get(reference.name, _MISSING)
+        return function.__globals__.get(reference.name, builtin)
+    cell = function.__closure__[function.__code__.co_freevars.index(reference.name)]
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _MISSING
+
+
+def is_bound(value: Any) -> bool:
+    return value is not _MISSING
+
+
+def is_installed(code: types.CodeType) -> bool:
+    file = code.co_filename
+    in_packages = "site-packages" in file or "dist-packages" in file
+    return in_packages or file.startswith((_STANDARD_LIBRARY + os.sep, "<frozen "))
+
+
+def is_plain_record(cls: Any) -> bool:
+    """Whether `cls` is a named tuple or dataclass that holds no code of the user's."""
+    if not isinstance(cls, type):
+        return False
+    if dataclasses.is_dataclass(cls):
+        if any(f.default_factory is not dataclasses.MISSING for f in dataclasses.fields(cls)):
+            return False
+    elif not (issubclass(cls, tuple) and hasattr(cls, "_fields")):
+        return False
+    for base in cls.__mro__[:-1]:
+        for name, member in vars(base).items():
+            member = getattr(member, "__func__", member)
+            if isinstance(member, property | functools.cached_property):
+                return False
+            if isinstance(member, types.FunctionType) and not name.startswith("__annotate"):
+                code = member.__code__
+                generated = code.co_qualname.startswith(("__create_fn__", "<lambda>"))
+                if not (is_installed(code) or (generated and code.co_filename == "<string>")):
+                    return False
+    return True
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    """An attribute, if getting it runs none of the user's code."""
+    if isinstance(owner, types.ModuleType | type):
+        return getattr(owner, name, _MISSING)
+    found = inspect.getattr_static(owner, name, _MISSING)
+    safe = (types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod)
+    if isinstance(type(owner).__getattribute__, types.FunctionType):
+        return _MISSING
+    return getattr(owner, name, _MISSING) if isinstance(found, safe) else found
+
+
+def _contents(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _at(reason: str, place: str) -> str:
+    return f"{reason} ({place})" if place else reason

@@ -1,0 +1,99 @@
+"""Calls a function once, on tracers, to learn its program."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.elements import Element, to_element
+from feedline.core.errors import is_own_file
+from feedline.core.spec import Signature, Spec, TensorSpec, dtype_name, leaf_spec
+from feedline.tracing.bytecode import place_in
+from feedline.tracing.comparisons import MixedTextError
+from feedline.tracing.elementwise import CAST
+from feedline.tracing.ir import Form, Graph, Program, Type, UntraceableError, Value, spec_of_type
+from feedline.tracing.sandbox import is_installed, is_plain_record
+from feedline.tracing.tracer import Tracer, graph_of, operands_of
+
+
+def call(function: Callable[..., Any], element: Element) -> Any:
+    """Call a function on an element. A plain tuple is spread over its parameters."""
+    return function(*element) if type(element) is tuple else function(element)
+
+
+def trace(
+    function: Callable[..., Any], spec: Spec, signature: Signature | None, *, regular: bool
+) -> Program:
+    """The program of `function` for elements of `spec`, or an `UntraceableError`."""
+    leaves, structure = nest.flatten(spec)
+    for kind in structure.kinds():
+        if not (kind is tuple or issubclass(kind, dict) or is_plain_record(kind)):
+            raise UntraceableError(f"its element is a {kind.__name__}, which has methods")
+    inputs = tuple(None if leaf is None else Value(_input_type(leaf)) for leaf in leaves)
+
+    graph = Graph(regular=regular)
+    element = structure.build(None if value is None else Tracer(graph, value) for value in inputs)
+    try:
+        with np.errstate(all="ignore"):
+            result = call(function, element)
+            if signature is None:
+                results, structure = nest.flatten(result)
+            else:
+                results, structure = signature.structure.leaves_of(result), signature.structure
+            outputs = [_output(graph, leaf) for leaf in results]
+        if signature is not None:
+            outputs = [_conform(graph, *pair) for pair in zip(outputs, signature.leaves, strict=True)]
+        if graph.refusal is not None:
+            raise graph.refusal
+    except MixedTextError:
+        raise
+    except Exception as error:
+        raise UntraceableError(_reason(graph.refusal or error)) from error
+    specs = structure.build(map(_spec_of_output, outputs))
+    return Program(inputs, graph.steps, tuple(outputs), structure, specs)
+
+
+def _input_type(leaf: TensorSpec) -> Type:
+    if leaf.shape is None:
+        raise UntraceableError("the rank of its input is not known")
+    if leaf.is_object or (not leaf.is_text and leaf.dtype.kind == "V"):
+        raise UntraceableError("its element holds objects")
+    return Type.of(leaf.shape, leaf.dtype)
+
+
+def _output(graph: Graph, leaf: Any) -> Any:
+    if graph_of([leaf]) is not None:
+        if isinstance(leaf, list) and not all(isinstance(item, Tracer | int | float) for item in leaf):
+            raise UntraceableError("it returns a list of more than numbers and arrays")
+        return operands_of(graph, [leaf])[0]
+    constant = to_element(leaf)
+    spec = leaf_spec(constant)
+    if spec is not None and spec.is_object:
+        raise UntraceableError(f"it returns a {type(leaf).__name__}")
+    return constant
+
+
+def _conform(graph: Graph, output: Any, declared: TensorSpec | None) -> Any:
+    if not isinstance(output, Value):
+        return Signature(declared).conform(output)
+    if declared is None or not declared.admits(output.type.shape):
+        raise UntraceableError(f"it may not return the declared {declared}")
+    if dtype_name(declared.dtype) == dtype_name(output.type.dtype):
+        return output
+    return graph.emit(CAST, output, dtype=np.dtype(declared.dtype), form=Form.SCALAR, exact=True)
+
+
+def _spec_of_output(output: Any) -> TensorSpec | None:
+    return spec_of_type(output.type) if isinstance(output, Value) else leaf_spec(output)
+
+
+def _reason(error: Exception) -> str:
+    reason = str(error) if isinstance(error, UntraceableError) else f"tracing it raised {error!r}"
+    places = [
+        place_in(frame.f_code, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not (is_installed(frame.f_code) or is_own_file(frame.f_code.co_filename))
+    ]
+    return f"{reason} ({places[-1]})" if places else reason
