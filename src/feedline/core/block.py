@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import nest
-from feedline.core.elements import Array, Element, stack_leaves
+from feedline.core.elements import Array, Element, object_array, preview, stack_leaves, standard_dtype
 from feedline.core.errors import Failure, InvalidArgumentError
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.spec import TensorSpec, text_type
@@ -194,6 +194,51 @@ def to_column(array: Array) -> Array | Text:
     return Text.of(array, dtype)
 
 
+def repeated(constant: Any, rows: int) -> Column:
+    """A borrowed column that has one leaf in every row, and takes no more memory than that."""
+    if constant is None:
+        return None
+    if type(constant) in (str, bytes):
+        return Text(np.broadcast_to(object_array([constant]), rows), type(constant))
+    return to_column(np.broadcast_to(constant, (rows, *np.shape(constant))))
+
+
+def slices(leaves: Sequence[Any], structure: nest.Structure) -> Columns:
+    """The slices of arrays along their first axis. `settled` makes the result a proper block."""
+    lengths = {}
+    for leaf, path in zip(leaves, structure.paths(), strict=True):
+        if leaf is not None and not (isinstance(leaf, np.ndarray | Text) and leaf.shape):
+            raise InvalidArgumentError(
+                f"Expected {path} to have an axis to slice along, but got {preview(leaf)}."
+            )
+        if leaf is not None:
+            lengths[path] = len(leaf)
+    if len(set(lengths.values())) != 1:
+        found = ", ".join(f"{length} for {path}" for path, length in lengths.items())
+        raise InvalidArgumentError(
+            f"Expected components of one length along their first axis, but got {found or 'none'}."
+        )
+    return Columns(structure, leaves, next(iter(lengths.values())))
+
+
+def settled(block: Columns) -> Block:
+    """A block of arrays of any dtype, with text as `Text`, and as rows if it holds other objects."""
+
+    def settle(column: Array | Text) -> Column:
+        return column if isinstance(column, Text) else to_column(_standard_array(column))
+
+    try:
+        return block.map_columns(settle, len(block), block.origins)
+    except InvalidArgumentError:
+        standard = block.map_columns(_standard_array, len(block))
+        return Rows(list(standard.elements()), block.origins)
+
+
+def _standard_array(column: Array | Text) -> Array:
+    array = column.objects() if isinstance(column, Text) else column
+    return array.astype(standard_dtype(array.dtype), copy=False)
+
+
 def concatenate(blocks: Sequence[Block]) -> Block:
     """One block with the elements of all, as columns if they all are and agree."""
     if len(blocks) == 1:
@@ -217,7 +262,11 @@ def _join(parts: Sequence[Any]) -> Column:
 
 
 def _take(column: Array | Text, indices: Array) -> Array | Text:
-    if isinstance(column, Text) or column.flags.c_contiguous:
+    if isinstance(column, Text):
+        return column.take(indices)
+    if column.strides[0] == 0:
+        return np.broadcast_to(column[:1], (len(indices), *column.shape[1:]))
+    if column.flags.c_contiguous:
         return column.take(indices, 0)
     return column[indices]  # `take` would first copy the whole of a strided array.
 

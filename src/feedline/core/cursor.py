@@ -44,8 +44,8 @@ class Cursor(ABC):
     def _produce(self, wanted: int) -> Block | None:
         """The block that starts at `position`, or `None` at the end.
 
-        The consumer is sure to need `wanted` elements. Fewer will do. Only a pure cursor may
-        produce more, and none may wait for more than the first needs.
+        The consumer is sure to need `wanted` elements. Fewer will do. Only a pure cursor may do
+        work for more, and it does well to make its block a multiple of that number.
         """
 
     def state(self, position: int) -> State:
@@ -57,7 +57,7 @@ class Cursor(ABC):
 
     def _skip(self, count: int) -> int:
         """Pass over 1 to `count` elements, and say how many. None are left if that is 0."""
-        block = self._produce(count if not self.pure else 1)
+        block = self._produce(1 if self.pure else count)
         if block is None:
             return 0
         self._pending, self._taken = block, 0
@@ -155,6 +155,24 @@ class Cursor(ABC):
         for failure in block.failures():
             failure.discard()
         return len(block)
+
+
+class EmptyCursor(Cursor):
+    """Has no elements left."""
+
+    def _produce(self, wanted: int) -> None:
+        return None
+
+
+class RelayCursor(Cursor):
+    """Passes on its input's elements one for one, and so needs no state of its own."""
+
+    def __init__(self, source: Cursor):
+        super().__init__(source, position=source.position, pure=source.pure)
+        self._input = source
+
+    def state(self, position: int) -> State:
+        return self._input.state(position)
 
 
 class ElementCursor(Cursor):

@@ -84,9 +84,11 @@ def stack_leaves(leaves: Sequence[Any]) -> Array:
 
 
 def preview(element: Element) -> str:
-    """An element in a line or two, for an error message."""
+    """An element in a line or two, for an error message. An `Ellipsis` marks a leaf left out."""
 
     def shorten(leaf: Any) -> _Verbatim:
+        if leaf is ...:
+            return _Verbatim("...")
         if isinstance(leaf, np.ndarray):
             return _Verbatim(f"{leaf.dtype}{list(leaf.shape)}")
         return _Verbatim(leaf if isinstance(leaf, np.generic) else reprlib.repr(leaf))

@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Iterable
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -62,10 +63,22 @@ class Failure:
         self.error = error
         self.truncates = truncates
 
+    def describe(self) -> str:
+        notes = getattr(self.error, "__notes__", ())
+        return " ".join([f"{type(self.error).__name__}: {self.error}", *notes])
+
     def discard(self) -> None:
         """Note that this failure will never be delivered."""
         if self.truncates:
-            warn(f"Data ended early, at an element that was passed over: {self.error!r}", DataWarning)
+            warn(f"Data ended early, at an element that was passed over: {self.describe()}", DataWarning)
+
+
+def first_failure(elements: Iterable[object]) -> Failure | None:
+    """The failure that takes the place of whatever these elements would have formed together."""
+    failures = [element for element in elements if type(element) is Failure]
+    for failure in failures[1:]:
+        failure.discard()
+    return failures[0] if failures else None
 
 
 def is_own_file(path: str) -> bool:

@@ -101,6 +101,12 @@ class Structure(NamedTuple):
         """The leaves of a nest that must have this structure, in this structure's order."""
         return [column[0] for column in self.columns_of([nest])]
 
+    def children_of(self, nest: Any) -> list[Any]:
+        """What a container holds, if it is like this structure's outermost one."""
+        if self.kind is None or not self._fits([nest], exact=False):
+            raise InvalidArgumentError(f"Expected the structure {self}, but got {nest!r}.")
+        return [_getter(self.kind, key)(nest) for key in self.keys]
+
     def paths(self, root: str = "element") -> list[str]:
         """How Python would spell the way to each leaf, as in `element[0]['label']`."""
         if self.kind is None:
@@ -111,6 +117,12 @@ class Structure(NamedTuple):
             for key, child in zip(self.keys, self.children, strict=True)
             for path in child.paths(f"{root}[{key!r}]" if by_item else f"{root}.{key}")
         ]
+
+    def graft(self, subtrees: Iterator[Structure]) -> Structure:
+        """This structure with one of `subtrees` in the place of each leaf."""
+        if self.kind is None:
+            return next(subtrees)
+        return self._replace(children=tuple(child.graft(subtrees) for child in self.children))
 
     def kinds(self) -> set[type]:
         """Every container type in the nest."""

@@ -19,7 +19,7 @@ from feedline.core.options import Options
 from feedline.core.seeds import Randomness
 from feedline.core.spec import Spec
 
-Gatherer = Callable[[Array], Iterator[Block]]
+Gatherer = Callable[[Array], Block]
 """Gives the elements at some indices, in that order."""
 
 
@@ -28,6 +28,13 @@ class ExternalState(NamedTuple):
 
     reason: str
     decides_order: bool
+
+
+class RandomOrder(NamedTuple):
+    """How a stage leaves to chance which elements come when."""
+
+    seeded: bool
+    each_epoch: bool
 
 
 def call_site() -> str:
@@ -87,12 +94,19 @@ class Node(ABC):
     def random_source(self) -> Randomness | None:
         return None
 
+    def random_order(self) -> RandomOrder | None:
+        return None
+
     def external_state(self) -> ExternalState | None:
         return None
 
     def prepared(self, options: Options) -> Node:
         """This node for one pass, having read what its functions capture. Inputs are prepared."""
         return self
+
+    def reading(self, leaves: frozenset[int] | None) -> Node:
+        """This node, free to put anything of the right type in all but these leaves (`None`: all)."""
+        return self.with_inputs(*(node.reading(None) for node in self.inputs))
 
     def remark(self) -> str:
         """What `explain` says of how the node runs."""
@@ -111,11 +125,20 @@ class Node(ABC):
         name = "" if self.name is None else f' "{self.name}"'
         return f"{self.title()}{name} at {self.site}"
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Without the cached properties, which hold traced programs.
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     def walk(self) -> Iterator[Node]:
         """Every node of the tree, each after its inputs."""
         for node in self.inputs:
             yield from node.walk()
         yield self
+
+    def random_sources(self) -> list[Randomness]:
+        """The distinct sources of randomness in the tree, in the order of `walk`."""
+        sources = (node.random_source() for node in self.walk())
+        return list(dict.fromkeys(source for source in sources if source is not None))
 
     def transform(self, rule: Callable[[Node], Node]) -> Node:
         """A copy of the tree with `rule` applied to every node, each after its inputs."""
@@ -145,6 +168,9 @@ class UnaryNode(Node):
     @property
     def cardinality(self) -> int:
         return self.input.cardinality
+
+    def reading(self, leaves: frozenset[int] | None) -> Node:
+        return self.with_inputs(self.input.reading(leaves if self.forwards_leaves else None))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -81,6 +82,15 @@ def dtype_name(dtype: Any) -> str:
     return dtype.__name__ if isinstance(dtype, type) else str(dtype)
 
 
+def row_bytes(spec: Spec) -> int:
+    """The least that an element of a known spec takes in a block."""
+    return sum(
+        math.prod(size or 1 for size in leaf.shape or ()) * (64 if leaf.is_text else leaf.dtype.itemsize)
+        for leaf in nest.flatten(spec)[0]
+        if leaf is not None
+    )
+
+
 def map_specs(function: Any, spec: Spec) -> Spec:
     """Apply `function` to each `TensorSpec` of a spec that may be unknown."""
     if spec is UNKNOWN_SPEC:
@@ -150,10 +160,25 @@ class Signature:
             )
         self._paths = self.structure.paths()
 
+    @classmethod
+    def of_types(cls, types: Any, shapes: Any = None) -> Signature:
+        """From a nest of dtypes, and one of shapes with the same structure down to them."""
+        return cls(_specs_of_types(types, shapes))
+
     def conform(self, value: Any) -> Element:
         """`value` as an element of this signature, its numbers cast to the declared dtypes."""
         leaves = map(to_element, self.structure.leaves_of(value))
         return self.structure.build(map(_conform_leaf, leaves, self.leaves, self._paths))
+
+
+def _specs_of_types(types: Any, shapes: Any) -> Spec:
+    structure = nest.structure_of(types)
+    if structure.kind is None:
+        return TensorSpec(shapes, types)
+    # One level at a time, since a shape may be a tuple too.
+    parts = [None] * len(structure.keys) if shapes is None else structure.children_of(shapes)
+    level = structure._replace(children=(nest.LEAF,) * len(structure.keys))
+    return level.build(map(_specs_of_types, structure.children_of(types), parts))
 
 
 def _conform_leaf(leaf: Any, declared: TensorSpec | None, path: str) -> Any:

@@ -59,10 +59,10 @@ class Text:
     def reshape(self, shape: tuple[int, ...]) -> Text:
         return Text(self.values, self.dtype, shape)
 
-    def take(self, indices: Array, axis: int = 0) -> Text:
-        if len(self.shape) == 1:
+    def take(self, indices: Array) -> Text:
+        if self.is_arrow and len(self.shape) == 1:
             return Text(self.values.take(indices), self.dtype)
-        return Text.of(self.objects().take(indices, axis), self.dtype)
+        return Text.of(self.objects()[indices], self.dtype)
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -26,7 +26,7 @@ class Analysis:
 
     It is pure if it has an `evaluator`, and stateful or opaque if it has a `finding`. With
     neither, it refers to nothing impure but its input is not known before it comes: each layout
-    of block is then traced when it is first seen.
+    of block is then traced when it is first seen. Without `in_blocks`, elements may come singly.
     """
 
     def __init__(
@@ -36,6 +36,7 @@ class Analysis:
         *,
         signature: Signature | None = None,
         predicate: bool = False,
+        in_blocks: bool = True,
         forbidden_by: str | None = None,
     ):
         self._sandbox = Sandbox(function)
@@ -50,7 +51,8 @@ class Analysis:
         if forbidden_by is not None and not self.is_stateful:
             self.finding = Finding(Effect.UNKNOWN, forbidden_by)
         if self.finding is None and spec is not UNKNOWN_SPEC:
-            regular = all(leaf is None or leaf.is_complete for leaf in nest.flatten(spec)[0])
+            leaves = nest.flatten(spec)[0]
+            regular = in_blocks and all(leaf is None or leaf.is_complete for leaf in leaves)
             outcome = self._trace(spec, regular)
             if isinstance(outcome, Finding):
                 self.finding = outcome
@@ -63,11 +65,18 @@ class Analysis:
 
     def outcome_for(self, block: Columns) -> Evaluator | Finding:
         """The evaluator for a block, or why there is none."""
-        known = self.evaluator or self.finding or self._by_layout.get(layout := block.layout)
-        if known is None:
-            if len(self._by_layout) >= _MAX_LAYOUTS:
-                return Finding(Effect.UNKNOWN, "its input has too many different shapes")
-            known = self._by_layout[layout] = self._trace(block.element_spec, regular=False)
+        layout = block.layout
+        if (known := self.finding or self._by_layout.get(layout)) is not None:
+            return known
+        spec, full = block.element_spec, len(self._by_layout) >= _MAX_LAYOUTS
+        if self.evaluator is not None and _covers(self.evaluator.program.input_spec, spec):
+            known = self.evaluator
+        elif full:
+            known = Finding(Effect.UNKNOWN, "its input has too many different shapes")
+        else:
+            known = self._trace(spec, regular=False)
+        if not full:
+            self._by_layout[layout] = known
         return known
 
     def __str__(self) -> str:
@@ -84,7 +93,18 @@ class Analysis:
             return self._sandbox.written() or Finding(effect, str(error))
         if self._predicate and program.spec != _BOOLEAN:
             return Finding(Effect.UNKNOWN, f"it returns {program.spec}, not one boolean")
+        if self._predicate and program.changes_input:
+            return Finding(Effect.UNKNOWN, "it changes the element that it judges")
         return self._sandbox.written() or Evaluator(program)
+
+
+def _covers(general: Spec, exact: Spec) -> bool:
+    """Whether a program for `general` can run on `exact`, whose leaves it takes by position."""
+    (ours, structure), (theirs, other) = nest.flatten(general), nest.flatten(exact)
+    return structure == other and all(
+        a is b if a is None or b is None else a == TensorSpec(a.shape, b.dtype) and a.admits(b.shape)
+        for a, b in zip(ours, theirs, strict=True)
+    )
 
 
 class Captures:

@@ -2,9 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from feedline.core.block import Column, Columns, borrow, to_column
+from feedline.core.block import Column, Columns, borrow, repeated
 from feedline.core.text import Text
 from feedline.tracing.elementwise import can_write_into
 from feedline.tracing.ir import Kernel, Program, Value
@@ -40,7 +38,6 @@ class Evaluator:
         self._instructions = [self._compile(step, last_reader) for step in program.steps]
 
     def __call__(self, block: Columns) -> Columns:
-        """The results for a block. A column that was not read may be `None`."""
         registers = self._registers.copy()
         registers[: len(block.columns)] = block.columns
         for kernel, operands, result, reuses, frees in self._instructions:
@@ -55,7 +52,7 @@ class Evaluator:
         columns: list[Column] = []
         for output in self.program.outputs:
             if not isinstance(output, Value):
-                columns.append(_repeated(output, len(block)))
+                columns.append(repeated(output, len(block)))
                 continue
             column = registers[self._numbers[output]]
             # Two leaves may not share memory once user code has them.
@@ -92,13 +89,6 @@ class Evaluator:
             return self._numbers[operand]
         self._registers.append(operand)
         return len(self._registers) - 1
-
-
-def _repeated(constant: Any, rows: int) -> Column:
-    if constant is None:
-        return None
-    array = np.asarray(constant, object if type(constant) in (str, bytes) else None)
-    return to_column(np.broadcast_to(array, (rows, *array.shape)))
 
 
 def _borrowed(column: Any) -> Column:

@@ -102,8 +102,10 @@ def _lower_slice(result: Type, operand: Value, *, key: tuple[Any, ...], **_: Any
 
 def _infer_take(operand: Any, indices: Any, *, axis: int) -> Type:
     require_numbers([operand, indices])
-    if np.asarray(example_of(indices)).dtype.kind not in "iu":
-        raise UntraceableError("it indexes with values that are not integers")
+    dtype = np.asarray(example_of(indices)).dtype
+    # An unsigned index of 2**63 or more would wrap around to a valid one.
+    if dtype.kind not in "iu" or not np.can_cast(dtype, np.intp):
+        raise UntraceableError(f"it indexes with {dtype} values")
     shape = shape_of(operand)
     shape = (*shape[:axis], *shape_of(indices), *shape[axis + 1 :])
     return Type.of(shape, example_of(operand).dtype)
@@ -113,17 +115,14 @@ def _lower_take(result: Type, operand: Any, indices: Any, *, axis: int) -> Kerne
     before = (slice(None),) * axis
     if not isinstance(indices, Value):
         return lambda column, picks: column.take(picks, axis + 1)
-    # `astype` would wrap an index of 2**63 or more around to a valid one.
-    as_index = operator.methodcaller("astype", np.intp, casting="safe", copy=False)
-    as_index(np.empty(0, indices.type.dtype))
     if not isinstance(operand, Value):
-        return lambda table, picks: np.moveaxis(table[(*before, as_index(picks))], axis, 0)
+        return lambda table, picks: np.moveaxis(table[(*before, picks)], axis, 0)
 
     rank = indices.type.rank
 
     def take_per_row(column: Array, picks: Array) -> Array:
         rows = np.arange(len(column)).reshape(-1, *(1,) * rank)
-        taken = np.moveaxis(column, axis + 1, 1)[rows, as_index(picks)]
+        taken = np.moveaxis(column, axis + 1, 1)[rows, picks]
         return np.moveaxis(taken, range(1, 1 + rank), range(1 + axis, 1 + axis + rank))
 
     return take_per_row

@@ -92,6 +92,7 @@ class Value:
 class Program:
     """A traced function. A `None` among the inputs or outputs is a leaf that is `None`."""
 
+    input_spec: Spec
     inputs: tuple[Value | None, ...]
     steps: tuple[Value, ...]
     """In the order computed. A step whose result is unused stays, since it may raise."""
@@ -99,6 +100,7 @@ class Program:
     """`Value`s and constants."""
     structure: Structure
     spec: Spec
+    changes_input: bool
 
     def reads(self, wanted: frozenset[int] | None) -> frozenset[int]:
         """The input leaves needed to run and to give the `wanted` output leaves (`None`: all)."""

@@ -32,6 +32,7 @@ def trace(
         if not (kind is tuple or issubclass(kind, dict) or is_plain_record(kind)):
             raise UntraceableError(f"its element is a {kind.__name__}, which has methods")
     inputs = tuple(None if leaf is None else Value(_input_type(leaf)) for leaf in leaves)
+    given = structure
 
     graph = Graph(regular=regular)
     element = structure.build(None if value is None else Tracer(graph, value) for value in inputs)
@@ -52,7 +53,12 @@ def trace(
     except Exception as error:
         raise UntraceableError(_reason(graph.refusal or error)) from error
     specs = structure.build(map(_spec_of_output, outputs))
-    return Program(inputs, graph.steps, tuple(outputs), structure, specs)
+    after, after_structure = nest.flatten(element)
+    intact = after_structure == given and all(
+        (leaf._value if isinstance(leaf, Tracer) else leaf) is value
+        for leaf, value in zip(after, inputs, strict=True)
+    )
+    return Program(spec, inputs, graph.steps, tuple(outputs), structure, specs, not intact)
 
 
 def _input_type(leaf: TensorSpec) -> Type:

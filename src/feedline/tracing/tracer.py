@@ -23,7 +23,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
     for name in (
         *("sum", "prod", "mean", "std", "var", "min", "max", "any", "all"),
-        *("argmin", "argmax", "cumsum", "cumprod", "clip", "round", "copy"),
+        *("argmin", "argmax", "cumsum", "cumprod", "clip", "round"),
     )
 }
 _UFUNC_REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
@@ -67,13 +67,14 @@ class Tracer:
             return self
         return cast(self, dtype, self._value.type.form)
 
+    def copy(self) -> Tracer:
+        return self.astype(self.dtype)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in _METHODS:
             self._refuse(f"it uses .{name}")
-        if name == "copy":
-            return lambda: self.astype(self.dtype)
         self._numpy_example()
         return functools.partial(_METHODS[name], self)
 

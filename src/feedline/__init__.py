@@ -1,0 +1,59 @@
+"""tf.data without TensorFlow: pipelines written per element, that run at array speed."""
+
+from typing import TYPE_CHECKING, Any
+
+from feedline.core.arguments import AUTOTUNE
+from feedline.core.errors import (
+    CheckpointError,
+    CheckpointWarning,
+    DataLossError,
+    DataWarning,
+    Error,
+    InvalidArgumentError,
+    LeakWarning,
+    NotFoundError,
+)
+from feedline.core.options import Options
+from feedline.core.seeds import set_seed
+from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, TensorSpec
+from feedline.dataset import Dataset
+from feedline.iterator import Iterator
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AUTOTUNE",
+    "INFINITE_CARDINALITY",
+    "UNKNOWN_CARDINALITY",
+    "CheckpointError",
+    "CheckpointWarning",
+    "CsvDataset",
+    "DataLossError",
+    "DataWarning",
+    "Dataset",
+    "Error",
+    "InvalidArgumentError",
+    "Iterator",
+    "LeakWarning",
+    "NotFoundError",
+    "Options",
+    "TensorSpec",
+    "TextLineDataset",
+    "make_csv_dataset",
+    "set_seed",
+]
+
+if TYPE_CHECKING:
+    from feedline.readers import CsvDataset, TextLineDataset, make_csv_dataset
+else:
+
+    def __getattr__(name: str) -> Any:
+        # The readers bring in Arrow, which a pipeline over arrays should not wait for.
+        if name not in __all__:
+            raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+        from feedline import readers
+
+        return getattr(readers, name)
+
+    def __dir__() -> list[str]:
+        return __all__

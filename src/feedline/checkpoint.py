@@ -1,0 +1,97 @@
+"""The format in which an iterator's position is saved."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from feedline.core.cursor import State
+from feedline.core.errors import CheckpointError, CheckpointWarning, warn
+from feedline.core.node import Node
+from feedline.core.seeds import Draw, Randomness
+
+FORMAT = "feedline iterator"
+VERSION = 1
+
+
+class Checkpoint(NamedTuple):
+    position: int
+    hints: State
+    draws: Mapping[Randomness, Draw]
+    next_epochs: Mapping[Randomness, int]
+
+
+class Fingerprint:
+    """What a state has to agree with: the stages of a plan as written, and its seeds."""
+
+    def __init__(self, plan: Node):
+        self._stages = [node.signature() for node in plan.walk() if node.shapes_stream]
+        self._sources = plan.random_sources()
+
+    def encode(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        state = {
+            "format": FORMAT,
+            "version": VERSION,
+            "pipeline": list(self._stages),
+            "seeds": [[*checkpoint.draws[s], checkpoint.next_epochs[s]] for s in self._sources],
+            "position": checkpoint.position,
+            "hints": checkpoint.hints,
+        }
+        return {**state, "checksum": _checksum(state)}
+
+    def decode(self, state: Any) -> Checkpoint:
+        _verify(state)
+        for saved, ours in itertools.zip_longest(state["pipeline"], self._stages):
+            if saved != ours:
+                raise CheckpointError(
+                    "The state is from another pipeline, or from other files: "
+                    f"it has {saved or 'no further stage'} where this one has {ours or 'none'}."
+                )
+        if len(state["seeds"]) != len(self._sources):
+            raise CheckpointError(
+                "The state is from another pipeline: one of the two uses a dataset twice where "
+                "the other builds it twice, and so has more seeds."
+            )
+        seeds = dict(zip(self._sources, state["seeds"], strict=True))
+        return Checkpoint(
+            state["position"],
+            state["hints"],
+            {source: Draw(seed, epoch) for source, (seed, epoch, _) in seeds.items()},
+            {source: next_epoch for source, (_, _, next_epoch) in seeds.items()},
+        )
+
+
+def check_external_state(plan: Node, policy: str | None) -> None:
+    """Refuse to save, or warn, where a function has state that a checkpoint would lack."""
+    if policy == "ignore":
+        return
+    found = [(node, state) for node in plan.walk() if (state := node.external_state())]
+    for node, state in found:
+        if policy == "fail" or (policy is None and state.decides_order):
+            raise CheckpointError(
+                f"The iterator can't be resumed exactly: {node} has state of its own, as "
+                f"{state.reason}. To save it anyway, set Options(external_state='warn')."
+            )
+    if found:
+        causes = "; ".join(f"{node}, as {state.reason}" for node, state in found)
+        warn(f"The saved state leaves out the state of {causes}.", CheckpointWarning)
+
+
+def _verify(state: Any) -> None:
+    if not isinstance(state, Mapping) or state.get("format") != FORMAT:
+        raise CheckpointError(f"Expected what state_dict() returns, but got {state!r:.80}.")
+    if state.get("version") != VERSION:
+        raise CheckpointError(
+            f"The state has format version {state.get('version')}, and this feedline reads "
+            f"version {VERSION}. Upgrade feedline."
+        )
+    contents = {key: value for key, value in state.items() if key != "checksum"}
+    if state.get("checksum") != _checksum(contents):
+        raise CheckpointError("The state is damaged: its checksum does not match.")
+
+
+def _checksum(contents: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(contents, sort_keys=True, default=repr).encode())

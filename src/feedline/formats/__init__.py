@@ -1,0 +1,1 @@
+"""File formats: for each, its node and its cursor side by side."""

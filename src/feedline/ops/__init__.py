@@ -1,0 +1,1 @@
+"""The operators: for each, its node and its cursor side by side."""

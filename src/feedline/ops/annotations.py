@@ -1,0 +1,45 @@
+"""Stages that only say something about a pipeline: `with_options`, and a spec that was sampled."""
+
+from dataclasses import dataclass
+
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, State
+from feedline.core.node import Node, UnaryNode
+from feedline.core.options import Options
+from feedline.core.spec import Spec
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Annotation(UnaryNode):
+    shapes_stream = False
+    forwards_leaves = True
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return self.input.open(context, position, state)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WithOptions(Annotation):
+    kind = "with_options"
+
+    options: Options
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Described(Annotation):
+    kind = "described"
+
+    description: Spec
+
+    @property
+    def spec(self) -> Spec:
+        return self.description
+
+
+def options_of(plan: Node) -> Options:
+    """All the options in a plan. Of two that set the same thing, the later one holds."""
+    options = Options()
+    for node in plan.walk():
+        if isinstance(node, WithOptions):
+            options = options.merge(node.options)
+    return options

@@ -1,0 +1,143 @@
+"""The operators that run passes one after another: `repeat` and `concatenate`."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from feedline.core.block import Block, Item
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, EmptyCursor, State
+from feedline.core.landmarks import Landmarks
+from feedline.core.node import Node, UnaryNode, VariadicNode
+from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec, common_spec
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Chain(Node):
+    @abstractmethod
+    def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor: ...
+
+    @abstractmethod
+    def goes_on(self, index: int, length: int) -> bool:
+        """Whether another part follows the part `index`, which had `length` elements."""
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _ChainCursor(self, context, state).advance_to(position)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Repeat(Chain, UnaryNode):
+    kind = "repeat"
+    forwards_leaves = True
+
+    count: int
+    """Negative for ever."""
+
+    @property
+    def cardinality(self) -> int:
+        length = self.input.cardinality
+        if self.count == 0 or length == 0:
+            return 0
+        if self.count < 0:
+            return INFINITE_CARDINALITY
+        return length if length < 0 else length * self.count
+
+    def arguments(self) -> dict[str, Any]:
+        return {"count": self.count}
+
+    def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor:
+        if self.count == 0:
+            return EmptyCursor(position=0, pure=self.pure)
+        return self.input.open(context.within(index), position, state)
+
+    def goes_on(self, index: int, length: int) -> bool:
+        # Repeating nothing for ever would hang.
+        return length > 0 if self.count < 0 else index + 1 < self.count
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Concatenate(Chain, VariadicNode):
+    kind = "concatenate"
+
+    @cached_property
+    def spec(self) -> Spec:
+        return functools.reduce(common_spec, (part.spec for part in self.parts))
+
+    @property
+    def cardinality(self) -> int:
+        lengths = [part.cardinality for part in self.parts]
+        if INFINITE_CARDINALITY in lengths:
+            return INFINITE_CARDINALITY
+        return UNKNOWN_CARDINALITY if UNKNOWN_CARDINALITY in lengths else sum(lengths)
+
+    def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor:
+        return self.parts[index].open(context, position, state)
+
+    def goes_on(self, index: int, length: int) -> bool:
+        return index + 1 < len(self.parts)
+
+
+@dataclass
+class _Part:
+    index: int
+    start: int
+    cursor: Cursor
+    length: int | None = None
+    """Known once it has ended."""
+
+
+class _ChainCursor(Cursor):
+    def __init__(self, node: Chain, context: Context, state: State):
+        state = state or {"part": 0, "start": 0, "offset": 0, "input": None}
+        cursor = node.open_part(context, state["part"], state["offset"], state["input"])
+        super().__init__(cursor, position=state["start"] + state["offset"], pure=node.pure)
+        self._node = node
+        self._context = context
+        self._part = _Part(state["part"], state["start"], cursor)
+        self._landmarks = Landmarks(self._part.start, self._part)
+
+    def state(self, position: int) -> State:
+        start, part = self._landmarks.before(position)
+        offset = position - start if part.length is None else min(position - start, part.length)
+        hints = part.cursor.state(offset)
+        return {"part": part.index, "start": start, "offset": offset, "input": hints}
+
+    def items(self) -> Iterator[Item]:
+        if self.pure or self._pending is not None or self._closed:
+            yield from super().items()
+            return
+        position = self.position
+        while True:
+            for item in self._part.cursor.items():
+                position += 1
+                yield item
+            if not self._next_part(position):
+                return
+
+    def _produce(self, wanted: int) -> Block | None:
+        while (block := self._part.cursor.read(wanted)) is None:
+            if not self._next_part(self.position):
+                break
+        return block
+
+    def _skip(self, count: int) -> int:
+        while not (skipped := self._part.cursor.skip(count)):
+            if not self._next_part(self.position):
+                break
+        return skipped
+
+    def _next_part(self, position: int) -> bool:
+        ended = self._part
+        ended.length = position - ended.start
+        ended.cursor.close()
+        if not self._node.goes_on(ended.index, ended.length):
+            return False
+        cursor = self._adopt(self._node.open_part(self._context, ended.index + 1, 0, None))
+        self._part = _Part(ended.index + 1, position, cursor)
+        self._landmarks.add(position, self._part)
+        return True

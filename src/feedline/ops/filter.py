@@ -1,0 +1,93 @@
+"""`filter`."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.block import Block, Columns, Item
+from feedline.core.context import Context
+from feedline.core.cursor import Cancelled, Cursor, State
+from feedline.core.elements import Element, preview
+from feedline.core.errors import InvalidTypeError
+from feedline.core.node import Node
+from feedline.core.spec import UNKNOWN_CARDINALITY
+from feedline.ops.trail import Trail
+from feedline.ops.user_function import DROPPED, FunctionCursor, FunctionNode
+from feedline.tracing.analysis import Analysis
+
+
+def truth(result: Any) -> bool:
+    """A predicate's answer, which has to be one boolean."""
+    if type(result) is bool or type(result) is np.bool_:
+        return bool(result)
+    array = np.asarray(result) if hasattr(result, "__array__") else None
+    if array is not None and array.dtype == bool and array.ndim == 0:
+        return bool(array)
+    many = array is not None and array.ndim > 0
+    raise InvalidTypeError(
+        f"Expected the predicate to return one boolean, but got {preview(result)}. "
+        + ("Reduce it with .all() or .any()." if many else "Compare it, or pass it to bool().")
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Filter(FunctionNode):
+    kind = "filter"
+    decides_order = True
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    def analyse(self, forbidden_by: str | None = None) -> Analysis:
+        return Analysis(
+            self.function,
+            self.input.spec,
+            predicate=True,
+            in_blocks=self.input.pure,
+            forbidden_by=forbidden_by,
+        )
+
+    def outcome(self, element: Element, result: Any) -> Element:
+        return element if truth(result) else DROPPED
+
+    def outcomes(self, block: Columns, results: Columns) -> Block | None:
+        kept = np.flatnonzero(np.asarray(results.columns[0]))
+        if len(kept) == len(block):
+            return block
+        return block.take(kept) if len(kept) else None
+
+    def reading(self, leaves: frozenset[int] | None) -> Node:
+        evaluator = self.analysis.evaluator
+        read = None if evaluator is None or leaves is None else leaves | evaluator.program.reads(None)
+        return self.with_inputs(self.input.reading(read))
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _FilterCursor(self, context, Trail(self.input, context, state)).advance_to(position)
+
+
+class _FilterCursor(FunctionCursor):
+    def __init__(self, node: Filter, context: Context, trail: Trail):
+        super().__init__(node, context, trail.input, trail.start)
+        self._trail = trail
+
+    def state(self, position: int) -> State:
+        return self._trail.state(position)
+
+    def _generate(self) -> Generator[Item]:
+        call, mark, position = self._caller.on_element, self._trail.mark, self.position
+        for index, (element, origin) in enumerate(self._input.items(), self._input.position):
+            if self._cancelled:
+                raise Cancelled
+            outcome = call(element, origin, index)
+            if outcome is not DROPPED:
+                position += 1
+                mark(position, index + 1)
+                yield outcome, origin
+
+    def _at_boundary(self) -> None:
+        self._trail.mark(self.position, self._input.position)

@@ -1,0 +1,66 @@
+"""The stage that rewriting puts in, so that indices are shuffled and rows are moved only once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from feedline.core.block import Block, Columns
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, RelayCursor, State
+from feedline.core.node import Node, VariadicNode
+from feedline.core.spec import Spec, row_bytes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gather(VariadicNode):
+    """The elements of its first input, which has random access, at the indices of its second."""
+
+    kind = "gather"
+
+    @property
+    def source(self) -> Node:
+        return self.parts[0]
+
+    @property
+    def indices(self) -> Node:
+        return self.parts[1]
+
+    @property
+    def spec(self) -> Spec:
+        return self.source.spec
+
+    @property
+    def cardinality(self) -> int:
+        return self.indices.cardinality
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return max(row_bytes(node.spec) for node in self.source.walk())
+
+    def title(self) -> str:
+        return "gather(elements, indices)"
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _GatherCursor(self, context, self.indices.open(context, position, state))
+
+
+class _GatherCursor(RelayCursor):
+    def __init__(self, node: Gather, context: Context, indices: Cursor):
+        super().__init__(indices)
+        self._node = node
+        self._context = context
+        self._gather = node.source.gatherer(context)
+
+    def _produce(self, wanted: int) -> Block | None:
+        rows = self._context.block_rows(self._node.row_bytes, wanted)
+        indices = self._input.pull(min(rows, self._input.peek(wanted)))
+        if indices is None:
+            return None
+        assert isinstance(indices, Columns)
+        return self._gather(np.asarray(indices.columns[0]))
+
+    def _skip(self, count: int) -> int:
+        return self._input.skip(count)

@@ -1,0 +1,83 @@
+"""`ignore_errors`."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.block import Block
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, State
+from feedline.core.errors import DataWarning, Failure, warn
+from feedline.core.node import UnaryNode
+from feedline.core.spec import UNKNOWN_CARDINALITY
+from feedline.ops.trail import Trail
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IgnoreErrors(UnaryNode):
+    """It does not forward leaves: which elements exist must not depend on what is read later."""
+
+    kind = "ignore_errors"
+
+    log_warning: bool = False
+    max_errors: int | None = None
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    def arguments(self) -> dict[str, Any]:
+        return {} if self.max_errors is None else {"max_errors": self.max_errors}
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _IgnoringCursor(self, Trail(self.input, context, state)).advance_to(position)
+
+
+class _IgnoringCursor(Cursor):
+    def __init__(self, node: IgnoreErrors, trail: Trail):
+        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
+        self._node = node
+        self._trail = trail
+        self._input = trail.input
+        self._dropped = trail.input.position - trail.start
+        self._truncated = 0
+        self._first: str | None = None
+
+    def state(self, position: int) -> State:
+        return self._trail.state(position)
+
+    def _produce(self, wanted: int) -> Block | None:
+        while True:
+            self._trail.mark(self.position, self._input.position)
+            block = self._input.read(wanted)
+            if block is None or not block.failures():
+                return block
+            kept = [i for i, element in enumerate(block.elements()) if not self._drops(element)]
+            if kept:
+                return block.take(np.array(kept))
+
+    def _drops(self, element: Any) -> bool:
+        if type(element) is not Failure:
+            return False
+        if self._dropped == self._node.max_errors:
+            element.error.add_note(f"{self._node} has already dropped as many as it may.")
+            return False
+        self._dropped += 1
+        self._truncated += element.truncates
+        self._first = self._first or element.describe()
+        if self._node.log_warning:
+            logging.getLogger("feedline").warning("%s dropped: %s", self._node, element.describe())
+        return True
+
+    def _release(self) -> None:
+        if self._first is not None:
+            rest = f", {self._truncated} of them with the rest of a file or generator"
+            warn(
+                f"{self._node} dropped {self._dropped} failed element(s)"
+                f"{rest if self._truncated else ''}. The first: {self._first}",
+                DataWarning,
+            )

@@ -1,0 +1,165 @@
+"""Takes elements in turn from several datasets, each made from one element of the input."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core.block import Block, Rows, concatenate
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, EmptyCursor, State, ended_early
+from feedline.core.elements import Element
+from feedline.core.errors import Failure
+from feedline.core.landmarks import Landmarks
+from feedline.core.node import UnaryNode
+from feedline.core.spec import UNKNOWN_CARDINALITY
+
+AUTOTUNED_CYCLE = 16
+"""Fixed, since the order of elements depends on it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Interleaving(UnaryNode):
+    cycle_length: int
+    block_length: int
+
+    @abstractmethod
+    def open_inner(self, context: Context, element: Element, position: int, state: State) -> Cursor:
+        """A cursor on the dataset that `element` stands for."""
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    def arguments(self) -> dict[str, Any]:
+        return {"cycle_length": self.cycle_length, "block_length": self.block_length}
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _InterleaveCursor(self, context, state).advance_to(position)
+
+
+class _Slot(NamedTuple):
+    source: int
+    """The position in the input of the element that this dataset was made from."""
+    cursor: Cursor
+
+
+class _Snapshot(NamedTuple):
+    slots: list[tuple[_Slot, int] | None]
+    turn: int
+    taken: int
+    consumed: int
+
+
+class _FailedCursor(EmptyCursor):
+    """Stands for a dataset that could not be made, as the one failure that says why."""
+
+    def __init__(self, failure: Failure, position: int):
+        super().__init__(position=position, pure=True)
+        self._pending = None if position else Rows([failure])
+
+
+class _InterleaveCursor(Cursor):
+    """A slot whose dataset ends loses its turn, and is filled when the cycle comes back to it."""
+
+    def __init__(self, node: Interleaving, context: Context, state: State):
+        state = state or {"start": 0, "slots": [], "turn": 0, "taken": 0, "consumed": 0, "input": None}
+        sources = [slot["source"] for slot in state["slots"] if slot]
+        self._input = node.input.open(context, min([*sources, state["consumed"]]), state["input"])
+        super().__init__(self._input, position=state["start"], pure=node.pure)
+        self._node = node
+        self._context = context
+        self._turn: int = state["turn"]
+        self._taken: int = state["taken"]
+        """How many elements the slot whose turn it is has given in this turn."""
+        self._exhausted = False
+        self._slots: list[_Slot | None] = [None] * node.cycle_length
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(self.close)
+            self._reopen(state["slots"])
+            self._input.advance_to(state["consumed"])
+            on_error.pop_all()
+        self._landmarks = Landmarks(self.position, self._snapshot())
+
+    def state(self, position: int) -> State:
+        start, snapshot = self._landmarks.before(position)
+        slots = [entry and _slot_state(*entry) for entry in snapshot.slots]
+        oldest = min([*(entry[0].source for entry in snapshot.slots if entry), snapshot.consumed])
+        return {
+            "start": start,
+            "slots": slots,
+            "turn": snapshot.turn,
+            "taken": snapshot.taken,
+            "consumed": snapshot.consumed,
+            "input": self._input.state(oldest),
+        }
+
+    def _produce(self, wanted: int) -> Block | None:
+        self._landmarks.add(self.position, self._snapshot())
+        while not self._exhausted or any(self._slots):
+            self._check_cancelled()
+            if self._slots[self._turn] is None and not self._exhausted:
+                self._slots[self._turn] = self._open_next()
+            if (slot := self._slots[self._turn]) is not None:
+                if (block := self._whole_rounds(wanted) or self._rest_of_turn(slot, wanted)):
+                    return block
+                self._slots[self._turn] = None
+            self._end_turn()
+        return None
+
+    def _whole_rounds(self, wanted: int) -> Block | None:
+        """As many rounds as every open dataset has ready, if none can end or start in them."""
+        if self._node.cycle_length == 1:
+            return self._slots[0] and self._slots[0].cursor.read(wanted)
+        if not self.pure or self._taken or not (self._exhausted or all(self._slots)):
+            return None
+        in_turn = self._slots[self._turn :] + self._slots[: self._turn]
+        cursors, run = [slot.cursor for slot in in_turn if slot], self._node.block_length
+        rounds = min(cursor.peek() for cursor in cursors) // run
+        if not rounds:
+            return None
+        block = concatenate([part for cursor in cursors if (part := cursor.pull(rounds * run))])
+        order = np.arange(len(block)).reshape(len(cursors), rounds, run).swapaxes(0, 1)
+        return block.take(order.ravel())
+
+    def _rest_of_turn(self, slot: _Slot, wanted: int) -> Block | None:
+        left = self._node.block_length - self._taken
+        block = slot.cursor.pull(left if self.pure else min(left, wanted))
+        if block is not None:
+            self._taken += len(block)
+            if len(block) == left:
+                self._end_turn()
+        return block
+
+    def _end_turn(self) -> None:
+        self._turn, self._taken = (self._turn + 1) % len(self._slots), 0
+
+    def _open_next(self, position: int = 0, state: State = None) -> _Slot | None:
+        source = self._input.position
+        if (block := self._input.pull(1)) is None:
+            self._exhausted = True
+            return None
+        (element,) = block.elements()
+        if type(element) is Failure:
+            return _Slot(source, _FailedCursor(element, position))
+        cursor = self._node.open_inner(self._context.within(source), element, position, state)
+        return _Slot(source, self._adopt(cursor))
+
+    def _reopen(self, slots: list[State]) -> None:
+        for source, index in sorted((slot["source"], i) for i, slot in enumerate(slots) if slot):
+            self._input.advance_to(source)
+            self._slots[index] = self._open_next(slots[index]["position"], slots[index]["input"])
+            if self._exhausted:
+                raise ended_early(source + 1, source)
+
+    def _snapshot(self) -> _Snapshot:
+        slots = [slot and (slot, slot.cursor.position) for slot in self._slots]
+        return _Snapshot(slots, self._turn, self._taken, self._input.position)
+
+
+def _slot_state(slot: _Slot, position: int) -> State:
+    return {"source": slot.source, "position": position, "input": slot.cursor.state(position)}

@@ -1,0 +1,90 @@
+"""`map`."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from feedline.core.block import Block, Columns, Item, concatenate
+from feedline.core.context import Context
+from feedline.core.cursor import Cancelled, Cursor, State
+from feedline.core.elements import Element, to_element
+from feedline.core.errors import InvalidArgumentError
+from feedline.core.node import Gatherer, Node
+from feedline.core.spec import UNKNOWN_SPEC, Signature, Spec
+from feedline.ops.user_function import Caller, FunctionCursor, FunctionNode
+from feedline.tracing.analysis import Analysis
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Map(FunctionNode):
+    kind = "map"
+    decides_order = False
+
+    declared: Signature | None = None
+    vectorize: bool | None = None
+
+    def analyse(self, forbidden_by: str | None = None) -> Analysis:
+        analysis = Analysis(
+            self.function,
+            self.input.spec,
+            signature=self.declared,
+            in_blocks=self.input.pure,
+            forbidden_by="vectorize=False" if self.vectorize is False else forbidden_by,
+        )
+        if self.vectorize and forbidden_by is None and analysis.evaluator is None:
+            unknown = "its input's spec is not known, so declare an output_signature upstream"
+            reason = unknown if analysis.finding is None else analysis.finding.reason
+            raise InvalidArgumentError(f"{self} has vectorize=True, but {reason}.")
+        return analysis
+
+    def outcome(self, element: Element, result: Any) -> Element:
+        return to_element(result) if self.declared is None else self.declared.conform(result)
+
+    def outcomes(self, block: Columns, results: Columns) -> Block:
+        return results
+
+    @cached_property
+    def spec(self) -> Spec:
+        if self.declared is not None:
+            return self.declared.spec
+        evaluator = self.analysis.evaluator
+        return UNKNOWN_SPEC if evaluator is None else evaluator.program.spec
+
+    @property
+    def random_access(self) -> bool:
+        return self.pure and self.input.random_access
+
+    def gatherer(self, context: Context) -> Gatherer:
+        gather, caller = self.input.gatherer(context), Caller(self, context)
+        return lambda indices: concatenate(list(caller.on_block(gather(indices), indices)))
+
+    def reading(self, leaves: frozenset[int] | None) -> Node:
+        evaluator = self.analysis.evaluator
+        return self.with_inputs(self.input.reading(evaluator and evaluator.program.reads(leaves)))
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _MapCursor(self, context, self.input.open(context, position, state))
+
+
+class _MapCursor(FunctionCursor):
+    def __init__(self, node: Map, context: Context, source: Cursor):
+        super().__init__(node, context, source, source.position)
+        self._may_omit_calls = node.analysis.evaluator is not None
+
+    def state(self, position: int) -> State:
+        return self._input.state(position)
+
+    def _generate(self) -> Generator[Item]:
+        call = self._caller.on_element
+        for position, (element, origin) in enumerate(self._input.items(), self.position):
+            if self._cancelled:
+                raise Cancelled
+            yield call(element, origin, position), origin
+
+    def _skip(self, count: int) -> int:
+        if self._may_omit_calls and self._input.position == self.position:
+            return self._input.skip(count)
+        return super()._skip(count)

@@ -1,0 +1,27 @@
+"""`prefetch`."""
+
+from dataclasses import dataclass
+
+from feedline.core.arguments import AUTOTUNE
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, State
+from feedline.core.node import UnaryNode
+from feedline.runtime.prefetcher import Prefetcher
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prefetch(UnaryNode):
+    kind = "prefetch"
+    shapes_stream = False
+    forwards_leaves = True
+
+    depth: int
+
+    def title(self) -> str:
+        return f"prefetch({'AUTOTUNE' if self.depth == AUTOTUNE else self.depth})"
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        source = self.input.open(context, position, state)
+        if self.depth == 0:
+            return source
+        return Prefetcher(source, None if self.depth == AUTOTUNE else self.depth, context.ram_budget)

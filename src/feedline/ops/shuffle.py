@@ -1,0 +1,203 @@
+"""`shuffle`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.block import Block, Item
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, ElementCursor, State, ended_early
+from feedline.core.elements import Array
+from feedline.core.node import RandomOrder, UnaryNode
+from feedline.core.seeds import Randomness
+from feedline.ops.pool import Pool
+from feedline.ops.shuffle_order import WHOLE, ShuffleOrder
+
+_SLOTS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shuffle(UnaryNode):
+    kind = "shuffle"
+    forwards_leaves = True
+
+    size: int | None
+    """`None` for the whole input."""
+    randomness: Randomness
+    each_epoch: bool
+
+    def arguments(self) -> dict[str, Any]:
+        return {"buffer_size": self.size, "reshuffle_each_iteration": self.each_epoch}
+
+    def title(self) -> str:
+        return f"shuffle({self.size or ''})"
+
+    def random_source(self) -> Randomness:
+        return self.randomness
+
+    def random_order(self) -> RandomOrder:
+        return RandomOrder(self.randomness.chosen, self.each_epoch)
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        buffer = _Buffer(self, context, position, state or {})
+        try:
+            if buffer.input.pure:
+                return _BlockCursor(buffer, context, self.input.cardinality)
+            return _ElementCursor(buffer)
+        except BaseException:
+            buffer.input.close()
+            raise
+
+
+class _Buffer:
+    """What the buffer holds at any step, as positions of the input, and the way to get them back."""
+
+    def __init__(self, node: Shuffle, context: Context, position: int, state: State):
+        key = context.key(node.randomness, each_epoch=node.each_epoch)
+        self.order = ShuffleOrder(key, min(node.size or WHOLE, WHOLE))
+        self.start = position
+        self.length: int | None = state.get("length")
+        """The input's, once it has ended."""
+        self._input_has_state = not node.input.random_access
+        self.wanted, self._consumed = self._contents(position)
+        """The positions to start with: by slot or, if the input has ended, as they come out."""
+        self.input = node.input.open(context, self._oldest(position), state.get("input"))
+
+    def state(self, position: int) -> State:
+        state = {"length": self._length_at(position)}
+        if self._input_has_state:
+            state["input"] = self.input.state(self._oldest(position))
+        return {key: value for key, value in state.items() if value is not None} or None
+
+    def refill(self) -> Iterator[tuple[Array, Block]]:
+        """Replay the input, and give the wanted elements, each with its index in `wanted`."""
+        indices = np.argsort(self.wanted)
+        indices = indices[self.wanted[indices] < self._consumed]
+        positions, done = self.wanted[indices], 0
+        while done < len(positions):
+            start = int(positions[done])
+            self.input.advance_to(start)
+            block = self.input.pull(min(self._consumed - start, self.input.peek()))
+            if block is None:
+                raise ended_early(self._consumed, start)
+            stop = int(np.searchsorted(positions, start + len(block)))
+            yield indices[done:stop], block.take(positions[done:stop] - start)
+            done = stop
+        if self.length is None:
+            self.input.advance_to(self._consumed)
+        else:
+            self.input.close()
+
+    def _length_at(self, position: int) -> int | None:
+        """The input's length, if it had to be known to get to this position."""
+        length = self.length
+        return length if length is not None and position > self.order.steps_for(length) else None
+
+    def _contents(self, position: int) -> tuple[Array, int]:
+        if (length := self._length_at(position)) is not None:
+            return self.order.left_after(position, length), length
+        if position == 0:
+            return np.empty(0, np.int64), 0
+        return self.order.held_after(position), self.order.size - 1 + position
+
+    def _oldest(self, position: int) -> int:
+        held, consumed = (self.wanted, self._consumed) if position == self.start else self._contents(position)
+        return int(held.min(initial=consumed))
+
+
+class _BlockCursor(Cursor):
+    """Takes a block's worth of steps at once, on handles to the elements in a pool."""
+
+    def __init__(self, buffer: _Buffer, context: Context, cardinality: int):
+        super().__init__(buffer.input, position=buffer.start, pure=True)
+        self._buffer = buffer
+        self._context = context
+        size = buffer.order.size
+        self._pool = Pool(min(size, max(cardinality, 0)), limit=size)
+        self._row_bytes = 0
+        self._handles = np.zeros(len(buffer.wanted), np.int64)
+        """By slot, and once the input has ended, in the order that they come out."""
+        for indices, block in buffer.refill():
+            self._handles[indices] = self._add(block)
+
+    def state(self, position: int) -> State:
+        return self._buffer.state(position)
+
+    def _produce(self, wanted: int) -> Block | None:
+        buffer = self._buffer
+        if buffer.length is None:
+            if self.position == 0:
+                self._fill()
+            if (block := buffer.input.read(wanted)) is not None:
+                outgoing = buffer.order.exchange(self._handles, self._add(block), self.position)
+                self._pool.recycle(outgoing)
+                return self._pool.remove(outgoing)
+            held = self._handles[: buffer.input.position]
+            self._handles = buffer.order.drain(held, self.position)
+            buffer.length = buffer.input.position
+        rows = self._context.block_rows(self._row_bytes, wanted)
+        outgoing, self._handles = self._handles[:rows], self._handles[rows:]
+        return self._pool.remove(outgoing) if len(outgoing) else None
+
+    def _fill(self) -> None:
+        source, size = self._buffer.input, self._buffer.order.size
+        while (missing := size - 1 - source.position) and (ready := source.peek()):
+            block = source.pull(min(missing, ready))
+            assert block is not None
+            self._add(block)
+        self._handles = np.arange(source.position + 1)  # A new pool counts its handles from 0.
+
+    def _add(self, block: Block) -> Array:
+        self._row_bytes = block.nbytes // len(block)
+        return self._pool.add(block)
+
+    def _release(self) -> None:
+        # A `repeat` keeps closed cursors, to ask them for their state.
+        del self._pool, self._handles
+
+
+class _ElementCursor(ElementCursor):
+    """Takes one element for each that it gives, as an input with side effects requires."""
+
+    def __init__(self, buffer: _Buffer):
+        super().__init__(buffer.input, position=buffer.start)
+        self._buffer = buffer
+        self._held: list[Any] = [None] * len(buffer.wanted)
+        for indices, block in buffer.refill():
+            for index, item in zip(indices.tolist(), block.items(), strict=True):
+                self._held[index] = item
+
+    def state(self, position: int) -> State:
+        return self._buffer.state(position)
+
+    def _generate(self) -> Generator[Item]:
+        buffer, order, held = self._buffer, self._buffer.order, self._held
+        if buffer.length is None:
+            items, steps = buffer.input.items(), buffer.start
+            if steps == 0:
+                held += itertools.islice(items, order.size - 1)
+                held += [None] * (len(held) == order.size - 1)
+            vacant = order.vacancy(steps)
+            for item, slot in zip(items, self._slots(steps), strict=False):
+                held[vacant] = item
+                item, held[slot], vacant = held[slot], None, slot
+                steps += 1
+                yield item
+            held[:] = [held[slot] for slot in order.drain(np.arange(len(held)), steps).tolist()]
+            buffer.length = steps + len(held)
+        held.reverse()
+        while held:
+            yield held.pop()
+
+    def _slots(self, steps: int) -> Iterator[int]:
+        for start in itertools.count(steps, _SLOTS_AT_ONCE):
+            yield from self._buffer.order.slots(start, start + _SLOTS_AT_ONCE).tolist()
+
+    def _release(self) -> None:
+        super()._release()
+        self._held.clear()

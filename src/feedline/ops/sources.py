@@ -1,0 +1,185 @@
+"""The sources whose elements can be had by index: `range`, `from_tensor_slices`, `from_tensors`."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.block import Block, Columns, borrow, settled, slices
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, State
+from feedline.core.elements import Array, list_to_array, stack_leaves, standard_dtype, to_element
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.node import Gatherer, Node
+from feedline.core.spec import Spec, TensorSpec, declared_cast, map_specs, row_bytes, text_type
+from feedline.core.text import Text
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IndexedSource(Node):
+    @abstractmethod
+    def between(self, start: int, stop: int) -> Block:
+        """The elements from `start` up to `stop`."""
+
+    @property
+    def random_access(self) -> bool:
+        return True
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return row_bytes(self.spec)
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _IndexedCursor(self, context, position)
+
+
+class _IndexedCursor(Cursor):
+    def __init__(self, node: IndexedSource, context: Context, position: int):
+        super().__init__(position=position, pure=True)
+        self._node = node
+        self._context = context
+
+    def _produce(self, wanted: int) -> Block | None:
+        count = self._skip(self._context.block_rows(self._node.row_bytes, wanted))
+        return self._node.between(self.position, self.position + count) if count else None
+
+    def _skip(self, count: int) -> int:
+        return min(count, self._node.cardinality - self.position)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Range(IndexedSource):
+    kind = "range"
+
+    values: range
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def checked(cls, values: range, dtype: Any, name: str | None) -> Range:
+        dtype = np.dtype(dtype)
+        if dtype.kind not in "iuf":
+            raise InvalidTypeError(f"output_type must be an integer or float type, not {dtype}.")
+        to_element((values.start, values.stop, values.step))
+        if values:
+            declared_cast(np.array([values[0], values[-1]]), dtype)
+        return cls(values, dtype, name=name)
+
+    @cached_property
+    def spec(self) -> Spec:
+        return TensorSpec((), self.dtype)
+
+    @cached_property
+    def cardinality(self) -> int:
+        return max(0, -((self.values.start - self.values.stop) // self.values.step))
+
+    def arguments(self) -> dict[str, Any]:
+        return {"start": self.values.start, "stop": self.values.stop, "step": self.values.step}
+
+    def between(self, start: int, stop: int) -> Block:
+        return self._at(np.arange(start, stop))
+
+    def gatherer(self, context: Context) -> Gatherer:
+        return lambda indices: self._at(indices.copy())
+
+    def _at(self, indices: Array) -> Block:
+        if self.values.step != 1:
+            indices *= self.values.step
+        if self.values.start:
+            indices += self.values.start
+        return Columns(nest.LEAF, [indices.astype(self.dtype, copy=False)], len(indices))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Slices(IndexedSource):
+    kind = "from_tensor_slices"
+
+    structure: nest.Structure
+    arrays: tuple[Array | None, ...]
+    """The caller's own, of any dtype. They are converted a block at a time."""
+
+    @classmethod
+    def of(cls, tensors: Any, name: str | None = None) -> Slices:
+        leaves, structure = nest.flatten(tensors)
+        arrays = tuple(map(_as_array, leaves))
+        slices(arrays, structure)
+        return cls(structure, arrays, name=name)
+
+    @cached_property
+    def spec(self) -> Spec:
+        return map_specs(_native, self._table.element_spec)
+
+    @property
+    def cardinality(self) -> int:
+        return len(self._table)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"length": self.cardinality}
+
+    def between(self, start: int, stop: int) -> Block:
+        return self._finish(self._table[start:stop])
+
+    def gatherer(self, context: Context) -> Gatherer:
+        return lambda indices: self._finish(self._table.take(indices))
+
+    @cached_property
+    def _table(self) -> Columns:
+        return slices([None if a is None else _borrowed(a) for a in self.arrays], self.structure)
+
+    @cached_property
+    def _is_settled(self) -> bool:
+        arrays = (column for column in self._table.columns if isinstance(column, np.ndarray))
+        return all(array.dtype.isnative and array.dtype.kind not in "OSUT" for array in arrays)
+
+    def _finish(self, block: Columns) -> Block:
+        return block if self._is_settled else settled(block)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensors(Slices):
+    kind = "from_tensors"
+
+    @classmethod
+    def of(cls, tensors: Any, name: str | None = None) -> Tensors:
+        leaves, structure = nest.flatten(tensors)
+        arrays = tuple(
+            array[None] if isinstance(array, np.ndarray) else _single(array)
+            for array in map(_as_array, leaves)
+        )
+        return cls(structure, arrays, name=name)
+
+    def arguments(self) -> dict[str, Any]:
+        return {}
+
+    @cached_property
+    def _table(self) -> Columns:
+        return Columns(self.structure, [None if a is None else _borrowed(a) for a in self.arrays], 1)
+
+
+def _native(leaf: TensorSpec) -> TensorSpec:
+    return leaf if leaf.is_text else TensorSpec(leaf.shape, standard_dtype(leaf.dtype))
+
+
+def _single(leaf: Any) -> Array | None:
+    return None if leaf is None else stack_leaves([to_element(leaf)])
+
+
+def _as_array(leaf: Any) -> Any:
+    """A leaf as an array if it is any kind of one, without a copy where it allows."""
+    if isinstance(leaf, list | range):
+        return list_to_array(leaf)
+    if isinstance(leaf, np.ndarray) and hasattr(leaf, "mask"):
+        raise InvalidArgumentError(
+            "Expected a plain array, but got a masked one, whose mask would be lost. "
+            "Pass (array.data, array.mask), or array.filled()."
+        )
+    return np.asarray(leaf) if hasattr(leaf, "__array__") else leaf
+
+
+def _borrowed(array: Array) -> Array | Text:
+    text = text_type(array) if array.dtype == object else None
+    return borrow(array) if text is None else Text.of(borrow(array), text)

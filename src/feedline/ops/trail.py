@@ -1,0 +1,27 @@
+"""The saved state of a stage whose position says nothing of its input's."""
+
+from feedline.core.context import Context
+from feedline.core.cursor import State
+from feedline.core.landmarks import Landmarks
+from feedline.core.node import Node
+
+
+class Trail:
+    """Opens an input, and remembers pairs of positions at which the stage and it were level.
+
+    A restored cursor starts at `start`, and has to `advance_to` its position from there.
+    """
+
+    def __init__(self, node: Node, context: Context, state: State):
+        state = state or {"start": 0, "consumed": 0, "input": None}
+        self.start: int = state["start"]
+        self.input = node.open(context, state["consumed"], state["input"])
+        self._landmarks: Landmarks[int] = Landmarks(self.start, state["consumed"])
+
+    def mark(self, position: int, consumed: int) -> None:
+        """The first `consumed` elements of the input gave exactly `position` elements."""
+        self._landmarks.add(position, consumed)
+
+    def state(self, position: int) -> State:
+        start, consumed = self._landmarks.before(position)
+        return {"start": start, "consumed": consumed, "input": self.input.state(consumed)}

@@ -1,0 +1,202 @@
+"""What `map` and `filter` share: running a user's function on blocks, or else on each element."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+from feedline.core import nest
+from feedline.core.block import Block, Columns, Item, Rows, concatenate
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, ElementCursor
+from feedline.core.elements import Array, Element, preview
+from feedline.core.errors import Failure, warn
+from feedline.core.node import ExternalState, UnaryNode
+from feedline.core.options import Options
+from feedline.core.origins import NO_ORIGIN
+from feedline.core.seeds import Randomness
+from feedline.tracing.analysis import Analysis, Captures
+from feedline.tracing.evaluator import Evaluator
+
+DROPPED: Any = object()
+"""The outcome of an element that does not go on."""
+
+_MIN_BLOCK = 8  # For fewer elements, calling the function is faster than running its program.
+
+
+def name_of(function: Any) -> str:
+    function = getattr(function, "func", function)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FunctionNode(UnaryNode):
+    """A stage that calls a function on each element."""
+
+    decides_order: ClassVar[bool]
+
+    function: Callable[..., Any]
+    randomness: Randomness
+    captures: Captures
+    pass_analysis: Analysis | None = field(default=None, kw_only=True)
+    """Set for one pass, so that rewriting the plan traces nothing again."""
+
+    @abstractmethod
+    def analyse(self, forbidden_by: str | None = None) -> Analysis: ...
+
+    @abstractmethod
+    def outcome(self, element: Element, result: Any) -> Element:
+        """What goes on when the function returns `result` for `element`, or `DROPPED`."""
+
+    @abstractmethod
+    def outcomes(self, block: Columns, results: Columns) -> Block | None:
+        """As `outcome`, for a block."""
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        return self.pass_analysis or self.analyse()
+
+    @cached_property
+    def pure(self) -> bool:
+        return self.analysis.evaluator is not None and self.input.pure
+
+    def prepared(self, options: Options) -> Self:
+        analysis = self.analyse("debug=True" if options.debug else None)
+        return dataclasses.replace(self, pass_analysis=analysis)
+
+    def random_source(self) -> Randomness:
+        return self.randomness
+
+    def external_state(self) -> ExternalState | None:
+        finding = self.analysis.finding
+        if finding is None or not self.analysis.is_stateful:
+            return None
+        return ExternalState(finding.reason, self.decides_order)
+
+    def title(self) -> str:
+        return f"{self.kind}({name_of(self.function)})"
+
+    def remark(self) -> str:
+        return str(self.analysis)
+
+    def warn_if_rebound(self) -> None:
+        if names := self.captures.rebound():
+            warn(
+                f"{self} uses {', '.join(names)}, rebound since the stage was built. It will see "
+                f"the value as it is now. To keep the old one, bind it: {names[0]}={names[0]} "
+                "among the function's parameters."
+            )
+
+
+class Caller:
+    """Runs a node's function. An element for which that raises becomes a `Failure`."""
+
+    def __init__(self, node: FunctionNode, context: Context):
+        self._node = node
+        self._context = context
+        self._function = node.function
+        self._outcome = node.outcome
+        self.traces = node.analysis.evaluator is not None
+        """Whether the function has a program for elements like the last."""
+
+    def on_element(self, element: Element, origin: int, position: int) -> Element:
+        if type(element) is Failure:
+            return element
+        try:
+            function = self._function
+            result = function(*element) if type(element) is tuple else function(element)
+            return self._outcome(element, result)
+        except Exception as error:
+            where = "" if origin == NO_ORIGIN else f" ({self._context.origins.describe(origin)})"
+            shown = preview(self._as_read(element))
+            return Failure(error, f"In {self._node}, on element {position}{where}: {shown}")
+
+    def on_block(self, block: Block, positions: range | Array) -> Iterator[Block]:
+        """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
+        analysis, length = self._node.analysis, len(block)
+        worthwhile = analysis.regular or length >= _MIN_BLOCK
+        columns = block.as_columns() if worthwhile or not self.traces else None
+        evaluator = None if columns is None else analysis.outcome_for(columns)
+        if analysis.evaluator is None and (worthwhile or not self.traces):
+            self.traces = isinstance(evaluator, Evaluator)
+
+        if worthwhile and columns is not None and isinstance(evaluator, Evaluator):
+            # Well over a block of intermediate values would fall out of the cache.
+            if length <= 2 * self._context.block_rows(evaluator.row_bytes):
+                try:
+                    outcomes = self._node.outcomes(columns, evaluator(columns))
+                except Exception:
+                    pass
+                else:
+                    yield from () if outcomes is None else (outcomes,)
+                    return
+        elif not analysis.regular or columns is not None:
+            length = 1
+
+        if length == 1:
+            yield from self._on_each(block, positions)
+        else:
+            for half in (slice(length // 2), slice(length // 2, None)):
+                yield from self.on_block(block[half], positions[half])
+
+    def _on_each(self, block: Block, positions: range | Array) -> Iterator[Block]:
+        outcomes = [
+            (self.on_element(element, origin, position), origin)
+            for (element, origin), position in zip(block.items(), positions, strict=True)
+        ]
+        if kept := [item for item in outcomes if item[0] is not DROPPED]:
+            yield Rows.of(kept)
+
+    def _as_read(self, element: Element) -> Element:
+        """An element without the leaves that a program passes by, which may not have been parsed."""
+        evaluator = self._node.analysis.evaluator
+        leaves, structure = nest.flatten(element)
+        if evaluator is None or len(leaves) != len(evaluator.program.inputs):
+            return element
+        read = evaluator.program.reads(frozenset())
+        return structure.build(leaf if i in read else ... for i, leaf in enumerate(leaves))
+
+
+class FunctionCursor(ElementCursor):
+    """Works on blocks where the function allows. Otherwise `_generate` takes an element at a time."""
+
+    def __init__(self, node: FunctionNode, context: Context, source: Cursor, position: int):
+        super().__init__(source, position=position)
+        self.pure = node.pure
+        self._input = source
+        self._caller = Caller(node, context)
+        self._by_element = node.analysis.finding is not None
+        self._pieces: Iterator[Block] = iter(())
+
+    def items(self) -> Iterator[Item]:
+        return Cursor.items(self) if self.pure else super().items()
+
+    def _produce(self, wanted: int) -> Block | None:
+        if self._by_element:
+            return super()._produce(wanted)
+        while (piece := next(self._pieces, None)) is None:
+            self._at_boundary()
+            start = self._input.position
+            # Until a function has been traced, it may yet prove to have effects.
+            count = wanted if self._caller.traces else 1
+            block = self._input.read(wanted) if self.pure else self._input.pull(count)
+            if block is None:
+                return None
+            self._pieces = self._caller.on_block(block, range(start, start + len(block)))
+            if not self.pure and (pieces := list(self._pieces)):
+                return concatenate(pieces)
+        return piece
+
+    def _skip(self, count: int) -> int:
+        return super()._skip(count) if self._by_element else Cursor._skip(self, count)
+
+    def _at_boundary(self) -> None:
+        """Called when every outcome of the input so far has been handed on."""
+
+    def _release(self) -> None:
+        self._pieces = iter(())
+        super()._release()

@@ -1,0 +1,108 @@
+"""`zip`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from feedline.core.block import Block, Columns, Item, Rows
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, ElementCursor, State
+from feedline.core.errors import first_failure
+from feedline.core.nest import Structure
+from feedline.core.node import Gatherer, VariadicNode
+from feedline.core.origins import NO_ORIGIN
+from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Zip(VariadicNode):
+    kind = "zip"
+
+    structure: Structure
+
+    @cached_property
+    def spec(self) -> Spec:
+        specs = [part.spec for part in self.parts]
+        return UNKNOWN_SPEC if any(s is UNKNOWN_SPEC for s in specs) else self.structure.build(specs)
+
+    @property
+    def cardinality(self) -> int:
+        lengths = {part.cardinality for part in self.parts}
+        if UNKNOWN_CARDINALITY in lengths:
+            return UNKNOWN_CARDINALITY
+        return min(lengths - {INFINITE_CARDINALITY}, default=INFINITE_CARDINALITY)
+
+    @property
+    def random_access(self) -> bool:
+        return all(part.random_access for part in self.parts)
+
+    def gatherer(self, context: Context) -> Gatherer:
+        gatherers = [part.gatherer(context) for part in self.parts]
+        return lambda indices: self.join_blocks([gather(indices) for gather in gatherers])
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        states = state or [None] * len(self.parts)
+        with contextlib.ExitStack() as opened:
+            sources = [
+                opened.enter_context(contextlib.closing(part.open(context, position, hints)))
+                for part, hints in zip(self.parts, states, strict=True)
+            ]
+            opened.pop_all()
+        return (_BlockCursor if self.pure else _ElementCursor)(self, sources, position)
+
+    def join_items(self, items: Sequence[Item]) -> Item:
+        elements, origins = zip(*items, strict=True)
+        origin = next((origin for origin in origins if origin != NO_ORIGIN), NO_ORIGIN)
+        return first_failure(elements) or self.structure.build(elements), origin
+
+    def join_blocks(self, blocks: Sequence[Block]) -> Block:
+        tables = [block for block in blocks if isinstance(block, Columns)]
+        if len(tables) < len(blocks):
+            rows = zip(*(block.items() for block in blocks), strict=True)
+            return Rows.of(list(map(self.join_items, rows)))
+        return Columns(
+            self.structure.graft(table.structure for table in tables),
+            [column for table in tables for column in table.columns],
+            len(tables[0]),
+            next((table.origins for table in tables if table.origins is not None), None),
+        )
+
+
+def _state(sources: Sequence[Cursor], position: int) -> State:
+    states = [source.state(position) for source in sources]
+    return None if all(state is None for state in states) else states
+
+
+class _BlockCursor(Cursor):
+    def __init__(self, node: Zip, sources: Sequence[Cursor], position: int):
+        super().__init__(*sources, position=position, pure=True)
+        self._node = node
+        self._sources = sources
+
+    def state(self, position: int) -> State:
+        return _state(self._sources, position)
+
+    def _produce(self, wanted: int) -> Block | None:
+        if not all(source.peek(wanted) for source in self._sources):
+            return None
+        count = min(source.peek() for source in self._sources)
+        return self._node.join_blocks([b for s in self._sources if (b := s.pull(count))])
+
+
+class _ElementCursor(ElementCursor):
+    """Takes from each input in turn, and from none after one that has ended."""
+
+    def __init__(self, node: Zip, sources: Sequence[Cursor], position: int):
+        super().__init__(*sources, position=position)
+        self._node = node
+        self._sources = sources
+
+    def state(self, position: int) -> State:
+        return _state(self._sources, position)
+
+    def _generate(self) -> Generator[Item]:
+        rows = zip(*(source.items() for source in self._sources), strict=False)
+        yield from map(self._node.join_items, rows)

@@ -1,0 +1,59 @@
+"""The rules, each from a plan to a plan that gives the same stream, and their order."""
+
+import numpy as np
+
+from feedline.core.node import Node
+from feedline.core.options import Options
+from feedline.ops.annotations import Annotation
+from feedline.ops.gather import Gather
+from feedline.ops.prefetch import Prefetch
+from feedline.ops.progress import Progress
+from feedline.ops.selection import Selection, Shard
+from feedline.ops.shuffle import Shuffle
+from feedline.ops.sources import Range
+
+
+def prepare(plan: Node, options: Options) -> Node:
+    """The plan as written, with its functions analysed for one pass."""
+    return plan.transform(lambda node: node.prepared(options))
+
+
+def rewrite(plan: Node, options: Options) -> Node:
+    """The plan that runs for a prepared one."""
+    plan = drop_annotations(plan)
+    if options.debug:
+        return drop_threads(plan)
+    # Not an optimisation alone: it decides that a bad cell which nothing reads is no error.
+    plan = prune_columns(plan)
+    return plan if options.optimize is False else gather_late(plan)
+
+
+def drop_annotations(plan: Node) -> Node:
+    return plan.transform(lambda node: node.input if isinstance(node, Annotation) else node)
+
+
+def drop_threads(plan: Node) -> Node:
+    return plan.transform(lambda node: node.input if isinstance(node, Prefetch) else node)
+
+
+def drop_progress(plan: Node) -> Node:
+    return plan.transform(lambda node: node.input if isinstance(node, Progress) else node)
+
+
+def prune_columns(plan: Node) -> Node:
+    """Tell each reader which of its columns the traced functions downstream look at."""
+    return plan.reading(None)
+
+
+def gather_late(plan: Node) -> Node:
+    """Shuffle and select indices instead of elements, and gather the elements afterwards."""
+    if isinstance(plan, Shuffle | Shard) and plan.input.random_access:
+        if isinstance(plan.input, Range):
+            return plan
+        indices = Range(range(plan.input.cardinality), np.dtype(np.int64), site=plan.site)
+        return Gather((plan.input, plan.with_inputs(indices)), site=plan.site)
+
+    plan = plan.with_inputs(*map(gather_late, plan.inputs))
+    if isinstance(plan, Shuffle | Selection) and isinstance(gather := plan.input, Gather):
+        return gather.with_inputs(gather.source, plan.with_inputs(gather.indices))
+    return plan

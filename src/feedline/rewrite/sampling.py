@@ -1,0 +1,48 @@
+"""feedline's own looks at a dataset, which advance no epoch, start no thread and show no bar."""
+
+import contextlib
+import itertools
+
+from feedline.core.context import Context
+from feedline.core.elements import Element
+from feedline.core.errors import Failure, InvalidArgumentError
+from feedline.core.node import Node
+from feedline.core.options import Options
+from feedline.core.seeds import fixed_epoch
+from feedline.core.spec import UNKNOWN_SPEC, Spec, spec_from_sample
+from feedline.ops.annotations import Described
+from feedline.rewrite.rules import drop_progress, drop_threads, gather_late
+
+_MAX_FAILURES = 100
+
+
+def sample(plan: Node, count: int) -> list[Element]:
+    """Up to `count` of the first elements that don't fail. If all do, the first error is raised."""
+    plan = gather_late(drop_progress(drop_threads(plan)))
+    failures: list[Failure] = []
+    elements: list[Element] = []
+    context = Context(Options(), fixed_epoch(plan.random_sources(), 0))
+    with contextlib.closing(plan.open(context)) as cursor:
+        for element, _ in itertools.islice(cursor.items(), count + _MAX_FAILURES):
+            (failures if type(element) is Failure else elements).append(element)
+            if len(elements) == count:
+                break
+    if failures and not elements:
+        raise failures[0].error
+    return elements
+
+
+def sampled_spec(plan: Node) -> Spec:
+    """The spec of a plan, from one element of each stage that can't be described otherwise."""
+
+    def describe(node: Node) -> Node:
+        if node.spec is not UNKNOWN_SPEC:
+            return node
+        for element in sample(node, 1):
+            return Described(node, spec_from_sample(element))
+        raise InvalidArgumentError(
+            f"The spec of {node} comes from one of its elements, but it has none. "
+            "Declare an output_signature."
+        )
+
+    return plan.spec if plan.spec is not UNKNOWN_SPEC else plan.transform(describe).spec

@@ -1,0 +1,1 @@
+"""Threads and queues. This layer knows cursors and blocks, and no operator."""

@@ -1,0 +1,116 @@
+"""Runs a cursor ahead of its consumer, on a thread of its own."""
+
+import contextvars
+import threading
+from collections import deque
+
+from feedline.core.block import Block
+from feedline.core.cursor import Cancelled, Cursor, State
+
+_PATIENCE = 2.0
+"""The seconds that closing waits for user code, which can't be interrupted, to return."""
+_MIN_BLOCKS = 2
+
+
+class Prefetcher(Cursor):
+    """Keeps `depth` elements ready or, if that is `None`, as many as prove useful within `budget`.
+
+    Once the thread has started it alone pulls from the input, and it closes the input too: a
+    generator can't be closed from outside while it runs.
+    """
+
+    def __init__(self, source: Cursor, depth: int | None, budget: int):
+        super().__init__(position=source.position, pure=source.pure)
+        self._input = source
+        self._depth = depth
+        self._budget = budget
+        self._thread: threading.Thread | None = None
+
+        self._changed = threading.Condition()
+        self._queue: deque[tuple[Block, int]] = deque()
+        self._elements = self._bytes = 0
+        self._max_blocks = _MIN_BLOCKS
+        self._was_full = False
+        self._finished = False
+        self._error: BaseException | None = None
+
+    def state(self, position: int) -> State:
+        return self._input.state(position)
+
+    def cancel(self) -> None:
+        with self._changed:
+            super().cancel()
+            self._changed.notify_all()
+        self._input.cancel()
+
+    def _produce(self, wanted: int) -> Block | None:
+        if self._thread is None:
+            # The consumer's context holds NumPy's error settings, among others.
+            run = contextvars.copy_context().run
+            thread = threading.Thread(None, run, "feedline-prefetch", [self._fill], daemon=True)
+            thread.start()
+            self._thread = thread
+
+        with self._changed:
+            if self._was_full and not self._queue:
+                # Each side has waited for the other, so a deeper queue would have helped.
+                self._max_blocks *= 2
+                self._was_full = False
+            self._changed.wait_for(lambda: self._queue or self._finished or self._cancelled)
+            self._check_cancelled()
+            if not self._queue:
+                self._raise_error()
+                return None
+            block, size = self._queue.popleft()
+            self._elements -= len(block)
+            self._bytes -= size
+            self._changed.notify_all()
+            return block
+
+    def _release(self) -> None:
+        self.cancel()
+        if self._thread is None:
+            self._input.close()
+        elif self._thread is not threading.current_thread():  # The collector runs on any thread.
+            self._thread.join(_PATIENCE)
+        self._queue.clear()
+
+    def _fill(self) -> None:
+        try:
+            try:
+                while self._wait_for_room() and (block := self._input.read()) is not None:
+                    self._put(block, block.nbytes)
+            finally:
+                self._input.close()
+        except Cancelled:
+            pass
+        except BaseException as error:
+            self._error = error
+        with self._changed:
+            self._finished = True
+            self._changed.notify_all()
+
+    def _put(self, block: Block, size: int) -> None:
+        with self._changed:
+            self._check_cancelled()
+            self._queue.append((block, size))
+            self._elements += len(block)
+            self._bytes += size
+            self._changed.notify_all()
+
+    def _wait_for_room(self) -> bool:
+        with self._changed:
+            while self._is_full() and not self._cancelled:
+                self._was_full = True
+                self._changed.wait()
+            return not self._cancelled
+
+    def _is_full(self) -> bool:
+        if self._depth is not None:
+            return self._elements >= self._depth
+        return len(self._queue) >= self._max_blocks or self._bytes >= self._budget
+
+    def _raise_error(self) -> None:
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
