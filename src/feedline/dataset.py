@@ -101,13 +101,18 @@ class Dataset:
                 f"generator must be a function that starts a new pass, but is a "
                 f"{type(generator).__name__}. Pass the generator function without calling it."
             )
+        declared: Signature | None
         if output_types is not None and output_signature is None:
             declared = Signature.of_types(output_types, output_shapes)
         elif output_types is None and output_shapes is None:
             declared = None if output_signature is None else Signature(output_signature)
         else:
-            raise InvalidTypeError("Pass output_signature alone, or output_types and output_shapes.")
-        return Dataset(FromGenerator(generator, tuple(() if args is None else args), declared, name=name))
+            raise InvalidTypeError(
+                "Pass output_signature alone, or output_types and output_shapes."
+            )
+        return Dataset(
+            FromGenerator(generator, tuple(() if args is None else args), declared, name=name)
+        )
 
     @staticmethod
     def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import collections.abc
 import threading
 import weakref
@@ -22,18 +23,19 @@ from feedline.rewrite.rules import prepare, rewrite
 
 
 class _Run:
-    """The open cursors of an iterator. They hold no reference to it, so dropping it closes them."""
+    """The open cursors of an iterator."""
 
     def __init__(self, plan: Node, context: Context, position: int = 0, hints: State = None):
         self.plan = plan
         self.context = context
         self.position = position
         """How many elements have been delivered."""
+        self.closing = False
         self.cursor = plan.open(context, position, hints)
         self.items = self.cursor.items()
 
     def interrupt(self) -> None:
-        """Release cursors that an exception has passed through. They open again if asked for more."""
+        """Release cursors that an exception has passed through. They reopen if need be."""
         self.items = self._resume()
         self.cursor.close()
 
@@ -71,7 +73,8 @@ class Iterator:
         draws = start_epoch(sources) if epoch is None else fixed_epoch(sources, epoch)
         self._lock = threading.RLock()
         self._checked_external_state = False
-        self._own(_Run(rewritten, Context(self._options, draws)))
+        self._run = _Run(rewritten, Context(self._options, draws))
+        _open_iterators.add(self)
 
     def __iter__(self) -> Self:
         return self
@@ -79,18 +82,20 @@ class Iterator:
     def __next__(self) -> Any:
         with self._lock:
             run = self._run
+            del self  # A traceback keeps this frame, and must not keep a loop's threads running.
             try:
                 element, _ = next(run.items)
-            except (StopIteration, Cancelled):
+            except StopIteration:
                 run.close()
-                raise StopIteration from None
-            except BaseException:
+                raise
+            except BaseException as error:
+                if isinstance(error, Cancelled) and run.closing:
+                    raise StopIteration from None
                 run.interrupt()
                 raise
             run.position += 1
         if type(element) is Failure:
-            del self  # Or the traceback would keep a loop's iterator, and its threads, alive.
-            raise element.error
+            raise element.deliver()
         return element
 
     def state_dict(self) -> dict[str, Any]:
@@ -98,7 +103,9 @@ class Iterator:
         if not self._checked_external_state:
             check_external_state(self._plan, self._options.external_state)
             self._checked_external_state = True
-        run = self._run  # Without the lock, so that a signal handler or another thread need not wait.
+        run = (
+            self._run
+        )  # Without the lock, so that a signal handler or another thread need not wait.
         position, draws = run.position, run.context.draws
         next_epochs = {source: source.next_epoch for source in draws}
         hints = run.cursor.state(position)
@@ -112,23 +119,29 @@ class Iterator:
         saved = self._fingerprint.decode(state)
         with self._lock:
             context = Context(self._options, saved.draws)
-            run, release = _Run(self._run.plan, context, saved.position, saved.hints), self._release
-            self._own(run)
+            old, self._run = self._run, _Run(self._run.plan, context, saved.position, saved.hints)
             for source, draw in saved.draws.items():
                 source.seed, source.next_epoch = draw.seed, saved.next_epochs[source]
-            release()
+            old.close()
 
     def close(self) -> None:
         """Stop threads, and close files and generators. The state can still be saved."""
+        self._run.closing = True
         self._run.cursor.cancel()
         with self._lock:
-            self._release()
+            self._run.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __del__(self) -> None:
+        # Not by `weakref.finalize`, which would keep the cursors alive. A failure that they hold
+        # may lead back here, through its traceback.
+        if hasattr(self, "_run"):
+            self._run.close()
 
     def __reduce__(self) -> Any:
         raise TypeError("An iterator can't be pickled. Pickle its dataset and its state_dict().")
@@ -137,6 +150,17 @@ class Iterator:
     def _fingerprint(self) -> Fingerprint:
         return Fingerprint(self._plan)
 
-    def _own(self, run: _Run) -> None:
-        self._run = run
-        self._release = weakref.finalize(self, run.close)
+
+_open_iterators: weakref.WeakSet[Iterator] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Stop the threads while they can still run. Later in the exit, Python freezes them."""
+    for iterator in list(_open_iterators):
+        iterator._run.closing = True
+        iterator._run.cursor.cancel()
+        # A daemon thread of the user's may be inside `next`, and hold the lock for good.
+        if iterator._lock.acquire(timeout=1):
+            iterator._run.close()
+            iterator._lock.release()

@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from feedline.core import nest
-from feedline.core.elements import Array, Element, object_array, preview, stack_leaves, standard_dtype
+from feedline.core.elements import (
+    Array,
+    Element,
+    object_array,
+    preview,
+    stack_leaves,
+    standard_dtype,
+)
 from feedline.core.errors import Failure, InvalidArgumentError
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.spec import TensorSpec, text_type
@@ -222,7 +229,7 @@ def slices(leaves: Sequence[Any], structure: nest.Structure) -> Columns:
 
 
 def settled(block: Columns) -> Block:
-    """A block of arrays of any dtype, with text as `Text`, and as rows if it holds other objects."""
+    """Arrays of any dtype as a proper block: text as `Text`, and rows if there are objects."""
 
     def settle(column: Array | Text) -> Column:
         return column if isinstance(column, Text) else to_column(_standard_array(column))

@@ -68,12 +68,12 @@ class Cursor(ABC):
 
     def peek(self, wanted: int = 1) -> int:
         """Make a block ready, and say how many elements `pull` can now give. 0 is the end."""
-        if self._pending is None:
+        if self._pending is None and not self._closed:
             self._check_cancelled()
-            self._pending, self._taken = None if self._closed else self._produce(wanted), 0
-            if self._pending is None:
-                self.close()
-                return 0
+            self._pending, self._taken = self._produce(wanted), 0
+        if self._pending is None:
+            self.close()
+            return 0
         return len(self._pending) - self._taken
 
     def pull(self, count: int) -> Block | None:

@@ -63,6 +63,12 @@ class Failure:
         self.error = error
         self.truncates = truncates
 
+    def deliver(self) -> Exception:
+        """Give up the error, whose traceback is about to hold the user's frames."""
+        error = self.error
+        del self.error
+        return error
+
     def describe(self) -> str:
         notes = getattr(self.error, "__notes__", ())
         return " ".join([f"{type(self.error).__name__}: {self.error}", *notes])
@@ -70,7 +76,10 @@ class Failure:
     def discard(self) -> None:
         """Note that this failure will never be delivered."""
         if self.truncates:
-            warn(f"Data ended early, at an element that was passed over: {self.describe()}", DataWarning)
+            warn(
+                f"Data ended early, at an element that was passed over: {self.describe()}",
+                DataWarning,
+            )
 
 
 def first_failure(elements: Iterable[object]) -> Failure | None:

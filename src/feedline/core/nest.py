@@ -16,14 +16,16 @@ from typing import Any, NamedTuple
 from feedline.core.errors import InvalidArgumentError
 
 
-@functools.lru_cache(maxsize=1024)
-def container_kind(cls: type) -> type | None:
+def _container_kind(cls: type) -> type | None:
     """The type that a container of class `cls` is rebuilt as, or `None` for a leaf."""
     if issubclass(cls, tuple):
         return cls if cls is tuple or hasattr(cls, "_fields") else None
     if issubclass(cls, Mapping):
         return OrderedDict if cls is OrderedDict else dict
     return cls if dataclasses.is_dataclass(cls) else None
+
+
+container_kind: Callable[[type], type | None] = functools.lru_cache(1024)(_container_kind)
 
 
 def _is_mapping(kind: type | None) -> bool:

@@ -105,7 +105,7 @@ class Node(ABC):
         return self
 
     def reading(self, leaves: frozenset[int] | None) -> Node:
-        """This node, free to put anything of the right type in all but these leaves (`None`: all)."""
+        """This node, told that only these leaves of its elements are read (`None`: all)."""
         return self.with_inputs(*(node.reading(None) for node in self.inputs))
 
     def remark(self) -> str:

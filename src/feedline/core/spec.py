@@ -85,7 +85,8 @@ def dtype_name(dtype: Any) -> str:
 def row_bytes(spec: Spec) -> int:
     """The least that an element of a known spec takes in a block."""
     return sum(
-        math.prod(size or 1 for size in leaf.shape or ()) * (64 if leaf.is_text else leaf.dtype.itemsize)
+        math.prod(size or 1 for size in leaf.shape or ())
+        * (64 if leaf.is_text else leaf.dtype.itemsize)
         for leaf in nest.flatten(spec)[0]
         if leaf is not None
     )
@@ -119,7 +120,9 @@ def spec_of(element: Element) -> Spec:
 
 def spec_from_sample(element: Element) -> Spec:
     """What one element suggests of the others: structure, dtypes and ranks, but no sizes."""
-    return map_specs(lambda leaf: TensorSpec([None] * len(leaf.shape), leaf.dtype), spec_of(element))
+    return map_specs(
+        lambda leaf: TensorSpec([None] * len(leaf.shape), leaf.dtype), spec_of(element)
+    )
 
 
 def common_spec(first: Spec, second: Spec) -> Spec:

@@ -37,7 +37,9 @@ class Text:
         if all(part.is_arrow for part in parts):
             import pyarrow  # Already loaded, by whatever made these arrays.
 
-            return cls(pyarrow.concat_arrays([part.values for part in parts]), parts[0].dtype, shape)
+            return cls(
+                pyarrow.concat_arrays([part.values for part in parts]), parts[0].dtype, shape
+            )
         return cls.of(np.concatenate([part.objects() for part in parts]), parts[0].dtype)
 
     @property

@@ -117,7 +117,7 @@ class _BatchCursor(Cursor):
         if len(block) < size and self._node.drop_remainder:
             # An error in the remainder is raised all the same: it may be why the data ended.
             failure = first_failure(block.failures())
-            return failure and Rows([failure])
+            return None if failure is None else Rows([failure])
         if isinstance(block, Columns):
             count = count or 1
             shape = (count, len(block) // count)

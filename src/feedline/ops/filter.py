@@ -63,7 +63,9 @@ class Filter(FunctionNode):
 
     def reading(self, leaves: frozenset[int] | None) -> Node:
         evaluator = self.analysis.evaluator
-        read = None if evaluator is None or leaves is None else leaves | evaluator.program.reads(None)
+        read = (
+            None if evaluator is None or leaves is None else leaves | evaluator.program.reads(None)
+        )
         return self.with_inputs(self.input.reading(read))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:

@@ -67,14 +67,21 @@ class _InterleaveCursor(Cursor):
     """A slot whose dataset ends loses its turn, and is filled when the cycle comes back to it."""
 
     def __init__(self, node: Interleaving, context: Context, state: State):
-        state = state or {"start": 0, "slots": [], "turn": 0, "taken": 0, "consumed": 0, "input": None}
+        state = state or {
+            "start": 0,
+            "slots": [],
+            "turn": 0,
+            "taken": 0,
+            "consumed": 0,
+            "input": None,
+        }
         sources = [slot["source"] for slot in state["slots"] if slot]
         self._input = node.input.open(context, min([*sources, state["consumed"]]), state["input"])
         super().__init__(self._input, position=state["start"], pure=node.pure)
         self._node = node
         self._context = context
         self._turn: int = state["turn"]
-        self._taken: int = state["taken"]
+        self._given: int = state["taken"]
         """How many elements the slot whose turn it is has given in this turn."""
         self._exhausted = False
         self._slots: list[_Slot | None] = [None] * node.cycle_length
@@ -105,7 +112,7 @@ class _InterleaveCursor(Cursor):
             if self._slots[self._turn] is None and not self._exhausted:
                 self._slots[self._turn] = self._open_next()
             if (slot := self._slots[self._turn]) is not None:
-                if (block := self._whole_rounds(wanted) or self._rest_of_turn(slot, wanted)):
+                if block := self._whole_rounds(wanted) or self._rest_of_turn(slot, wanted):
                     return block
                 self._slots[self._turn] = None
             self._end_turn()
@@ -115,7 +122,7 @@ class _InterleaveCursor(Cursor):
         """As many rounds as every open dataset has ready, if none can end or start in them."""
         if self._node.cycle_length == 1:
             return self._slots[0] and self._slots[0].cursor.read(wanted)
-        if not self.pure or self._taken or not (self._exhausted or all(self._slots)):
+        if not self.pure or self._given or not (self._exhausted or all(self._slots)):
             return None
         in_turn = self._slots[self._turn :] + self._slots[: self._turn]
         cursors, run = [slot.cursor for slot in in_turn if slot], self._node.block_length
@@ -127,16 +134,16 @@ class _InterleaveCursor(Cursor):
         return block.take(order.ravel())
 
     def _rest_of_turn(self, slot: _Slot, wanted: int) -> Block | None:
-        left = self._node.block_length - self._taken
+        left = self._node.block_length - self._given
         block = slot.cursor.pull(left if self.pure else min(left, wanted))
         if block is not None:
-            self._taken += len(block)
+            self._given += len(block)
             if len(block) == left:
                 self._end_turn()
         return block
 
     def _end_turn(self) -> None:
-        self._turn, self._taken = (self._turn + 1) % len(self._slots), 0
+        self._turn, self._given = (self._turn + 1) % len(self._slots), 0
 
     def _open_next(self, position: int = 0, state: State = None) -> _Slot | None:
         source = self._input.position
@@ -158,7 +165,7 @@ class _InterleaveCursor(Cursor):
 
     def _snapshot(self) -> _Snapshot:
         slots = [slot and (slot, slot.cursor.position) for slot in self._slots]
-        return _Snapshot(slots, self._turn, self._taken, self._input.position)
+        return _Snapshot(slots, self._turn, self._given, self._input.position)
 
 
 def _slot_state(slot: _Slot, position: int) -> State:

@@ -63,7 +63,8 @@ class Map(FunctionNode):
 
     def reading(self, leaves: frozenset[int] | None) -> Node:
         evaluator = self.analysis.evaluator
-        return self.with_inputs(self.input.reading(evaluator and evaluator.program.reads(leaves)))
+        read = None if evaluator is None else evaluator.program.reads(leaves)
+        return self.with_inputs(self.input.reading(read))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _MapCursor(self, context, self.input.open(context, position, state))

@@ -53,7 +53,7 @@ class Pool:
 
     def remove(self, handles: Array) -> Block:
         """The elements with these handles."""
-        odd = self._arrays[_IS_ODD][handles] if _IS_ODD in self._arrays else np.False_
+        odd = self._arrays[_IS_ODD][handles] if _IS_ODD in self._arrays else np.zeros(0, bool)
         block = self._mixed(handles, odd) if odd.any() else self._regular(handles)
         if _ORIGINS in self._arrays:
             block.origins = self._arrays[_ORIGINS][handles] + NO_ORIGIN

@@ -24,4 +24,6 @@ class Prefetch(UnaryNode):
         source = self.input.open(context, position, state)
         if self.depth == 0:
             return source
-        return Prefetcher(source, None if self.depth == AUTOTUNE else self.depth, context.ram_budget)
+        return Prefetcher(
+            source, None if self.depth == AUTOTUNE else self.depth, context.ram_budget
+        )

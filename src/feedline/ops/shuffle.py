@@ -55,7 +55,7 @@ class Shuffle(UnaryNode):
 
 
 class _Buffer:
-    """What the buffer holds at any step, as positions of the input, and the way to get them back."""
+    """What the buffer holds at any step, as positions of the input, and how to get them back."""
 
     def __init__(self, node: Shuffle, context: Context, position: int, state: State):
         key = context.key(node.randomness, each_epoch=node.each_epoch)
@@ -88,10 +88,7 @@ class _Buffer:
             stop = int(np.searchsorted(positions, start + len(block)))
             yield indices[done:stop], block.take(positions[done:stop] - start)
             done = stop
-        if self.length is None:
-            self.input.advance_to(self._consumed)
-        else:
-            self.input.close()
+        self.input.advance_to(self._consumed)
 
     def _length_at(self, position: int) -> int | None:
         """The input's length, if it had to be known to get to this position."""
@@ -106,7 +103,9 @@ class _Buffer:
         return self.order.held_after(position), self.order.size - 1 + position
 
     def _oldest(self, position: int) -> int:
-        held, consumed = (self.wanted, self._consumed) if position == self.start else self._contents(position)
+        held, consumed = (
+            (self.wanted, self._consumed) if position == self.start else self._contents(position)
+        )
         return int(held.min(initial=consumed))
 
 

@@ -46,7 +46,7 @@ class ShuffleOrder:
         visits, visited = packed & ((1 << bits) - 1), packed >> bits
         again = visited[1:] == visited[:-1]
 
-        outgoing = held[slots]
+        outgoing: Array = held[slots]
         outgoing[visits[1:][again]] = incoming[visits[:-1][again]]
         last = visits[np.append(~again, True) & (visits < count)]
         held[slots[last]] = incoming[last]

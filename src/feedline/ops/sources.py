@@ -157,7 +157,9 @@ class Tensors(Slices):
 
     @cached_property
     def _table(self) -> Columns:
-        return Columns(self.structure, [None if a is None else _borrowed(a) for a in self.arrays], 1)
+        return Columns(
+            self.structure, [None if a is None else _borrowed(a) for a in self.arrays], 1
+        )
 
 
 def _native(leaf: TensorSpec) -> TensorSpec:

@@ -152,7 +152,7 @@ class Caller:
             yield Rows.of(kept)
 
     def _as_read(self, element: Element) -> Element:
-        """An element without the leaves that a program passes by, which may not have been parsed."""
+        """An element without the leaves that a program passes by, which may be unparsed."""
         evaluator = self._node.analysis.evaluator
         leaves, structure = nest.flatten(element)
         if evaluator is None or len(leaves) != len(evaluator.program.inputs):
@@ -162,7 +162,7 @@ class Caller:
 
 
 class FunctionCursor(ElementCursor):
-    """Works on blocks where the function allows. Otherwise `_generate` takes an element at a time."""
+    """Works on blocks where the function allows, and otherwise through `_generate`."""
 
     def __init__(self, node: FunctionNode, context: Context, source: Cursor, position: int):
         super().__init__(source, position=position)

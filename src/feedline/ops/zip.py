@@ -26,7 +26,9 @@ class Zip(VariadicNode):
     @cached_property
     def spec(self) -> Spec:
         specs = [part.spec for part in self.parts]
-        return UNKNOWN_SPEC if any(s is UNKNOWN_SPEC for s in specs) else self.structure.build(specs)
+        return (
+            UNKNOWN_SPEC if any(s is UNKNOWN_SPEC for s in specs) else self.structure.build(specs)
+        )
 
     @property
     def cardinality(self) -> int:

@@ -35,14 +35,23 @@ def sample(plan: Node, count: int) -> list[Element]:
 def sampled_spec(plan: Node) -> Spec:
     """The spec of a plan, from one element of each stage that can't be described otherwise."""
 
+    errors: list[Exception] = []
+
     def describe(node: Node) -> Node:
-        if node.spec is not UNKNOWN_SPEC:
+        try:
+            found = sample(node, 1) if node.spec is UNKNOWN_SPEC else []
+        except Exception as error:
+            # A stage downstream may have elements from elsewhere.
+            errors.append(error)
             return node
-        for element in sample(node, 1):
-            return Described(node, spec_from_sample(element))
+        return Described(node, spec_from_sample(found[0])) if found else node
+
+    spec = plan.spec if plan.spec is not UNKNOWN_SPEC else plan.transform(describe).spec
+    if spec is UNKNOWN_SPEC and errors:
+        raise errors[0]
+    if spec is UNKNOWN_SPEC:
         raise InvalidArgumentError(
-            f"The spec of {node} comes from one of its elements, but it has none. "
+            f"The spec of {plan} has to come from one of its elements, but it has none. "
             "Declare an output_signature."
         )
-
-    return plan.spec if plan.spec is not UNKNOWN_SPEC else plan.transform(describe).spec
+    return spec

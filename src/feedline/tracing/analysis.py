@@ -81,8 +81,11 @@ class Analysis:
 
     def __str__(self) -> str:
         if self.finding is not None:
-            return f"per element, {'stateful' if self.is_stateful else 'opaque'}: {self.finding.reason}"
-        return "vectorised" if self.evaluator else "vectorised if it traces on the elements that come"
+            kind = "stateful" if self.is_stateful else "opaque"
+            return f"per element, {kind}: {self.finding.reason}"
+        return (
+            "vectorised" if self.evaluator else "vectorised if it traces on the elements that come"
+        )
 
     def _trace(self, spec: Spec, regular: bool) -> Evaluator | Finding:
         try:
@@ -102,7 +105,9 @@ def _covers(general: Spec, exact: Spec) -> bool:
     """Whether a program for `general` can run on `exact`, whose leaves it takes by position."""
     (ours, structure), (theirs, other) = nest.flatten(general), nest.flatten(exact)
     return structure == other and all(
-        a is b if a is None or b is None else a == TensorSpec(a.shape, b.dtype) and a.admits(b.shape)
+        a is b
+        if a is None or b is None
+        else a == TensorSpec(a.shape, b.dtype) and a.admits(b.shape)
         for a, b in zip(ours, theirs, strict=True)
     )
 

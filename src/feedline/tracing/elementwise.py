@@ -155,7 +155,10 @@ def _lower_cast(result: Type, operand: Value, *, exact: bool = False, **_: Any) 
     def to_integers(column: Array) -> Array:
         # What a float outside the integer's range becomes depends on the loop that casts it.
         limits = np.iinfo(result.dtype)
-        if column.size and not limits.min <= float(column.min()) <= float(column.max()) <= limits.max:
+        if (
+            column.size
+            and not limits.min <= float(column.min()) <= float(column.max()) <= limits.max
+        ):
             raise OverflowError
         return column.astype(result.dtype)
 

@@ -93,5 +93,7 @@ class Evaluator:
 
 def _borrowed(column: Any) -> Column:
     if isinstance(column, Text):
-        return column if column.is_arrow else Text(borrow(column.values), column.dtype, column.shape)
+        return (
+            column if column.is_arrow else Text(borrow(column.values), column.dtype, column.shape)
+        )
     return None if column is None else borrow(column)

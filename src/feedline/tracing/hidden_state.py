@@ -30,7 +30,7 @@ _SOURCES = {
 
 def is_hidden_source(value: Any, reference: Reference, attributes: tuple[str, ...]) -> bool:
     """Whether using `value`, by way of `attributes`, gives something else each time."""
-    if isinstance(value, type) or callable(value) and _is_routine(value):
+    if isinstance(value, type) or (callable(value) and _is_routine(value)):
         name = _short_name(value)
         if name in _SOURCES or (name in _SEEDED_BY_THE_SYSTEM and reference.called_bare):
             return True
@@ -44,7 +44,9 @@ def is_hidden_source(value: Any, reference: Reference, attributes: tuple[str, ..
     names = set(map(_short_name, type(value).__mro__))
     method = attributes[0] if attributes else ""
     if isinstance(value, io.IOBase):  # Writing a log is no more state than `print` is.
-        return method.startswith("read") or (not method and not value.closed and not value.writable())
+        return method.startswith("read") or (
+            not method and not value.closed and not value.writable()
+        )
     if names & _QUEUES:
         return method.startswith("get")
     return bool(names & _GENERATORS) or isinstance(value, Iterator)

@@ -140,7 +140,7 @@ def _identity(part: Any) -> Hashable:
     if isinstance(part, tuple):
         return tuple(map(_identity, part))
     if isinstance(part, np.ndarray | np.generic):
-        return type(part), part.dtype, part.shape, part.tobytes()
+        return type(part).__name__, part.dtype.str, part.shape, part.tobytes()
     return repr(part) if isinstance(part, int | float | complex | slice) else part
 
 

@@ -60,17 +60,18 @@ def _with_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return rule
 
 
-FUNCTION_RULES.update(
-    {
-        np.stack: functools.partial(_join, indexing.STACK),
-        np.concatenate: functools.partial(_join, indexing.CONCATENATE),
-        np.where: _where,
-        np.clip: _clip,
-        np.round: lambda a, decimals=0: _with_options(np.round)(a, decimals),
-        np.nan_to_num: lambda x, **options: _with_options(np.nan_to_num)(x, **options),
-        **{function: functools.partial(reduction, function) for function in reductions.REDUCTIONS},
-    }
-)
+_RULES: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.stack: functools.partial(_join, indexing.STACK),
+    np.concatenate: functools.partial(_join, indexing.CONCATENATE),
+    np.where: _where,
+    np.clip: _clip,
+    np.round: lambda a, decimals=0: _with_options(np.round)(a, decimals),
+    np.nan_to_num: lambda x, **options: _with_options(np.nan_to_num)(x, **options),
+    **{function: functools.partial(reduction, function) for function in reductions.REDUCTIONS},
+}
+
+
+FUNCTION_RULES.update(_RULES)
 
 
 def _converted(values: Any, dtype: Any, form: Form) -> Tracer:

@@ -117,7 +117,9 @@ class Sandbox:
         if kind is functools.partial:
             function, arguments = inner(value.func), list(map(inner, value.args))
             keywords = {name: inner(argument) for name, argument in value.keywords.items()}
-            return functools.partial(function, *arguments, **keywords) if callable(function) else None
+            return (
+                functools.partial(function, *arguments, **keywords) if callable(function) else None
+            )
         if all(len(use.attributes) > depth for use in uses):
             return self._copy_attributes(value, uses, depth)
         call = _attribute(value, "__call__")
@@ -201,7 +203,7 @@ class Sandbox:
             elif not use.attributes:
                 self._find(Effect.UNKNOWN, f"it hands {use} on", use.place)
         named = [use for use in uses if use.attributes]
-        return vars(self._copy_attributes(method.__self__, named, 0))
+        return dict(vars(self._copy_attributes(method.__self__, named, 0)))
 
 
 def captured_value(function: Any, reference: Reference) -> Any:

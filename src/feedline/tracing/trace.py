@@ -45,7 +45,9 @@ def trace(
                 results, structure = signature.structure.leaves_of(result), signature.structure
             outputs = [_output(graph, leaf) for leaf in results]
         if signature is not None:
-            outputs = [_conform(graph, *pair) for pair in zip(outputs, signature.leaves, strict=True)]
+            outputs = [
+                _conform(graph, *pair) for pair in zip(outputs, signature.leaves, strict=True)
+            ]
         if graph.refusal is not None:
             raise graph.refusal
     except MixedTextError:
@@ -71,7 +73,9 @@ def _input_type(leaf: TensorSpec) -> Type:
 
 def _output(graph: Graph, leaf: Any) -> Any:
     if graph_of([leaf]) is not None:
-        if isinstance(leaf, list) and not all(isinstance(item, Tracer | int | float) for item in leaf):
+        if isinstance(leaf, list) and not all(
+            isinstance(item, Tracer | int | float) for item in leaf
+        ):
             raise UntraceableError("it returns a list of more than numbers and arrays")
         return operands_of(graph, [leaf])[0]
     constant = to_element(leaf)

@@ -213,14 +213,25 @@ def _refusal(reason: str) -> Callable[..., NoReturn]:
 
 def _define_operators() -> None:
     arithmetic = {
-        **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.true_divide},
-        **{"floordiv": np.floor_divide, "mod": np.remainder, "pow": operator.pow},
-        **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
-        **{"lshift": np.left_shift, "rshift": np.right_shift},
+        "add": np.add,
+        "sub": np.subtract,
+        "mul": np.multiply,
+        "truediv": np.true_divide,
+        "floordiv": np.floor_divide,
+        "mod": np.remainder,
+        "pow": operator.pow,
+        "and": np.bitwise_and,
+        "or": np.bitwise_or,
+        "xor": np.bitwise_xor,
+        "lshift": np.left_shift,
+        "rshift": np.right_shift,
     }
     others = {
         **dict(zip(("eq", "ne", "lt", "le", "gt", "ge"), COMPARISONS, strict=True)),
-        **{"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert},
+        "neg": np.negative,
+        "pos": np.positive,
+        "abs": np.absolute,
+        "invert": np.invert,
     }
     refusals = {
         "it branches on a value (if, and, or, not, in, min, max)": ["bool", "contains"],
@@ -231,7 +242,10 @@ def _define_operators() -> None:
         "it multiplies matrices": ["matmul", "rmatmul"],
         "it hands a value to NumPy in a way that has no rule": ["array"],
     }
-    methods = {"divmod": _operator(divmod, np.divmod), "rdivmod": _operator(divmod, np.divmod, True)}
+    methods = {
+        "divmod": _operator(divmod, np.divmod),
+        "rdivmod": _operator(divmod, np.divmod, True),
+    }
     for name, function in (arithmetic | others).items():
         spelling = getattr(operator, f"__{name}__")
         methods[name] = _operator(spelling, function)

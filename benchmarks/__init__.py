@@ -1,0 +1,1 @@
+"""feedline beside its peers. Run `python -m benchmarks --help`."""

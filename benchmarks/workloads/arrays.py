@@ -1,0 +1,124 @@
+"""Peers are imported where they are used, so that each process loads only its own."""
+
+import numpy as np
+
+from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload
+
+BATCH = 256
+
+
+def load(rows):
+    random = np.random.default_rng(0)
+    return random.standard_normal((rows, 32), np.float32), random.integers(10, size=rows)
+
+
+def collect(batches):
+    """A pass as two arrays, having checked that every batch but the last is full."""
+    features, labels = zip(*((np.asarray(x), np.asarray(y)) for x, y in batches), strict=True)
+    assert {len(x) for x in features[:-1]} == {BATCH}
+    return np.concatenate(features), np.concatenate(labels)
+
+
+def check(batches, x, y):
+    features, labels = collect(batches)
+    assert np.mean(features[:, 0] == x[:, 0]) < 0.01, "not shuffled"
+    ours, theirs = np.lexsort(features.T[:2]), np.lexsort(x.T[:2])
+    assert np.array_equal(features[ours], x[theirs])
+    assert np.array_equal(labels[ours], y[theirs])
+
+
+WORKLOAD = Workload(
+    "A million rows of 32 floats and a label: full shuffle, batch 256.",
+    1_000_000,
+    load,
+    check,
+    {BEST_PEER: 8, BY_HAND: 0.8},
+)
+
+
+@WORKLOAD.contender(FEEDLINE)
+def feedline(x, y):
+    import feedline as fl
+
+    return fl.Dataset.from_tensor_slices((x, y)).shuffle(len(x)).batch(BATCH).__iter__
+
+
+@WORKLOAD.contender(BY_HAND)
+def by_hand(x, y):
+    random = np.random.default_rng(0)
+
+    def start():
+        order = random.permutation(len(x))
+        for begin in range(0, len(x), 32 * BATCH):
+            rows = order[begin : begin + 32 * BATCH]
+            features, labels = x.take(rows, 0), y.take(rows)
+            for i in range(0, len(rows), BATCH):
+                yield features[i : i + BATCH], labels[i : i + BATCH]
+
+    return start
+
+
+@WORKLOAD.contender("tf.data, plain")
+def tf_plain(x, y):
+    import tensorflow as tf
+
+    return tf.data.Dataset.from_tensor_slices((x, y)).shuffle(len(x)).batch(BATCH).__iter__
+
+
+@WORKLOAD.contender("tf.data, tuned")
+def tf_tuned(x, y):
+    """Shuffles indices, batches them and gathers."""
+    import tensorflow as tf
+
+    x, y = tf.constant(x), tf.constant(y)
+    indices = tf.data.Dataset.range(len(x)).shuffle(len(x)).batch(BATCH)
+    batches = indices.map(lambda i: (tf.gather(x, i), tf.gather(y, i)), tf.data.AUTOTUNE)
+    return batches.prefetch(tf.data.AUTOTUNE).__iter__
+
+
+@WORKLOAD.contender("tf.data, over a permutation")
+def tf_permuted(x, y):
+    """Leaves the shuffle out of the pipeline: one permutation per pass, cut into batches."""
+    import tensorflow as tf
+
+    x, y = tf.constant(x), tf.constant(y)
+    orders = tf.data.Dataset.range(1).map(lambda _: tf.random.shuffle(tf.range(len(x))))
+    batches = orders.rebatch(BATCH).map(lambda i: (tf.gather(x, i), tf.gather(y, i)))
+    return batches.prefetch(tf.data.AUTOTUNE).__iter__
+
+
+@WORKLOAD.contender("DataLoader, plain", share=0.2)
+def torch_plain(x, y):
+    import torch
+    from torch.utils.data import DataLoader, TensorDataset
+
+    rows = TensorDataset(torch.from_numpy(x), torch.from_numpy(y))
+    return DataLoader(rows, BATCH, shuffle=True).__iter__
+
+
+@WORKLOAD.contender("DataLoader, tuned")
+def torch_tuned(x, y):
+    """Fetches a batch of indices at a time."""
+    import torch
+    from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
+
+    rows = TensorDataset(torch.from_numpy(x), torch.from_numpy(y))
+    sampler = BatchSampler(RandomSampler(rows), BATCH, drop_last=False)
+    return DataLoader(rows, batch_size=None, sampler=sampler).__iter__
+
+
+@WORKLOAD.contender("Grain", share=0.1)
+def grain_plain(x, y):
+    import grain
+
+    rows = grain.MapDataset.source(list(zip(x, y, strict=True))).shuffle(seed=0).batch(BATCH)
+    return rows.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)).__iter__
+
+
+@WORKLOAD.contender("torchdata")
+def torchdata_tuned(x, y):
+    from torch.utils.data import RandomSampler
+    from torchdata import nodes
+
+    indices = nodes.Batcher(nodes.SamplerWrapper(RandomSampler(x)), BATCH, drop_last=False)
+    return nodes.Loader(nodes.Mapper(indices, lambda i: (x.take(i, 0), y.take(i)))).__iter__

@@ -1,0 +1,130 @@
+"""The top of a CSV file: its delimiter, its header, and where its data starts."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Generator
+from dataclasses import dataclass
+
+import numpy as np
+
+from feedline.core.errors import Error
+from feedline.formats.records import Place, Records, read_records, split_cells
+from feedline.formats.streams import Storage
+from feedline.formats.text_lines import undecodable
+
+_DELIMITERS = ",;\t|"
+_HEAD_RECORDS = 30
+_HEAD_BYTES = 1 << 14
+_MAX_TITLE_LINES = 10
+_NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: bytes
+    header: list[str] | None
+    first_row: list[str] | None
+    start: Place | None
+    """Where the header is, or else the first row. An empty file has neither."""
+    padded: bool = False
+    """Whether spaces follow the delimiters of the header, and so are no part of any cell."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How the user says that the files are written."""
+
+    storage: Storage
+    delimiter: bytes | None
+    """`None` to recognise it in each file."""
+    quoted: bool
+    header: bool
+    skip: int
+    keeps_empty_rows: bool
+    """Whether a row of delimiters alone is an element, of defaults. Otherwise it is passed over."""
+
+    def rows(self, path: str, delimiter: bytes, place: Place, size: int) -> Generator[Records]:
+        """The records that are not blank."""
+        quoting = delimiter if self.quoted else None
+        filler = b" \t".replace(delimiter, b"") + (b"" if self.keeps_empty_rows else delimiter)
+        may_be_blank = np.zeros(256, bool)
+        may_be_blank[list(filler + b"\r\n")] = True
+        for records in read_records(path, self.storage, place, size, quoting):
+            view = np.frombuffer(records.data, np.uint8)
+            suspects = np.flatnonzero(may_be_blank[view[records.starts]])
+            blank = [not record.strip(filler) for record in records[suspects]]
+            yield (
+                records[np.delete(np.arange(len(records)), suspects[blank])]
+                if any(blank)
+                else records
+            )
+
+    def rows_after_first(self, path: str, layout: Layout, size: int) -> Generator[Records]:
+        """The records below the header or, if there is none, below the first row."""
+        if layout.start is not None:
+            for records in self.rows(path, layout.delimiter, layout.start, size):
+                if rest := records[int(records.lines[:1].tolist() == [layout.start.line]) :]:
+                    yield rest
+
+    def inspect(self, path: str) -> Layout:
+        lines = _head(read_records(path, self.storage, Place(), _HEAD_BYTES), self.skip)
+        delimiter = self.delimiter or _sniff([line for _, line in lines if line.strip()])
+        if not lines:
+            return Layout(delimiter, None, None, None)
+        head = _head(self.rows(path, delimiter, lines[0][0], _HEAD_BYTES), 0)
+        places = [place for place, _ in head]
+        rows = [split_cells(record, delimiter, quoted=self.quoted) for _, record in head]
+        if not self.header or not rows:
+            return Layout(delimiter, None, rows[0] if rows else None, places[0] if rows else None)
+
+        at = _title_rows(rows)
+        if re.search("[\0\ud800-\udfff]", "".join(rows[at])):
+            raise undecodable(path, places[at].line, self.storage)
+        names = [name.strip() for name in rows[at]]
+        padded = len(names) > 1 and head[at][1].count(delimiter + b" ") == len(names) - 1
+        return Layout(delimiter, names, next(iter(rows[at + 1 :]), None), places[at], padded)
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def _head(chunks: Generator[Records], skip: int) -> list[tuple[Place, bytes]]:
+    """Some records after the first `skip`. Damage further on is met in its turn."""
+    each = ((chunk.place(i), record) for chunk in chunks for i, record in enumerate(chunk))
+    head = []
+    with contextlib.closing(chunks):
+        try:
+            for entry in itertools.islice(each, skip, skip + _HEAD_RECORDS):
+                head.append(entry)
+        except Error:
+            if not head:
+                raise
+    return head
+
+
+def _sniff(lines: list[bytes]) -> bytes:
+    """The delimiter, by the standard library's sniffer, from below any title."""
+    texts = [line.decode(errors="replace") for line in lines]
+    for start in range(min(len(texts), _MAX_TITLE_LINES)):
+        with contextlib.suppress(csv.Error):
+            sample = "\n".join(texts[start:])[:_HEAD_BYTES]
+            delimiter = csv.Sniffer().sniff(sample, _DELIMITERS).delimiter
+            if delimiter in _DELIMITERS and delimiter in texts[start]:
+                return delimiter.encode()
+    return b","
+
+
+def _title_rows(rows: list[list[str]]) -> int:
+    """How many rows come before the header: mostly empty ones, above a full one without numbers."""
+    width = collections.Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    for index, row in enumerate(rows[: _MAX_TITLE_LINES + 1]):
+        filled = sum(bool(cell.strip()) for cell in row)
+        if filled > width // 2 or (len(row) == width and not row[0].strip()):
+            return index if len(row) == width and not any(map(is_number, row)) else 0
+    return 0

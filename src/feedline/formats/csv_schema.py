@@ -1,0 +1,254 @@
+"""A CSV dataset's columns: their names, which are selected, and their types."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.core import nest
+from feedline.core.arguments import integer
+from feedline.core.errors import DataWarning, Error, InvalidArgumentError, warn
+from feedline.core.spec import Spec, TensorSpec
+from feedline.formats.csv_cells import CellType, strings
+from feedline.formats.csv_inference import TypeGuess
+from feedline.formats.csv_layout import Dialect, Layout, is_number
+from feedline.formats.csv_tokens import tokenize
+
+INFERENCE_BYTES = 64 << 20
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of the columns."""
+
+    names: tuple[str, ...] | None = None
+    select: tuple[str | int, ...] | None = None
+    exclude: tuple[str | int, ...] = ()
+    types: Mapping[str | int, CellType] | tuple[CellType, ...] = ()
+    """Of some columns by name, or of all selected ones in order."""
+    label: str | None = None
+    as_tuple: bool = False
+    narrow: bool = False
+    """Whether inferred types are tf.data's."""
+    decimal: str | None = None
+    na_value: str = ""
+    header_assumed: bool = False
+    """Whether the user left it unsaid that there is a header."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    names: tuple[str, ...]
+    """Of all the columns, in the order of the first file."""
+    header: list[str] | None
+    """As the first file has it."""
+    columns: tuple[int, ...]
+    """Which column each leaf comes from."""
+    types: tuple[CellType, ...]
+    structure: nest.Structure
+    request: Request
+
+    @property
+    def spec(self) -> Spec:
+        return self.structure.build(TensorSpec((), kind.dtype) for kind in self.types)
+
+    def locate(self, path: str, layout: Layout) -> tuple[int, list[int]]:
+        """How many columns a file has, and where in it each leaf's is."""
+        header, ours = layout.header, self.header
+        if header is None or ours is None or header == ours:
+            return len(self.names), list(self.columns)
+        theirs = _named(header)
+        reordered = sorted(map(str.casefold, header)) == sorted(map(str.casefold, ours))
+        if not reordered and (self.request.names or self.request.as_tuple):
+            return len(self.names), list(self.columns)
+        if not reordered and self.request.select is None:
+            raise InvalidArgumentError(
+                f"Expected {path} to have the first file's columns, {ours}, but it has {header}. "
+                "Select those that all files have."
+            )
+        return len(header), [find_column(_named(ours)[i], theirs, path) for i in self.columns]
+
+    def looks_like_header(self, row: Sequence[str]) -> bool:
+        """Whether a row repeats the names, or has words wherever other values belong."""
+        if [cell.strip().casefold() for cell in row] == [name.casefold() for name in self.names]:
+            return True
+        pairs = zip(self.columns, self.types, strict=True)
+        typed = [(row[i], kind) for i, kind in pairs if kind.dtype is not str and i < len(row)]
+        return bool(typed) and all(_is_word(*pair, self.request.na_value) for pair in typed)
+
+
+def infer_schema(paths: Iterable[str], dialect: Dialect, request: Request) -> Schema:
+    """The schema, with undeclared types taken from the first `INFERENCE_BYTES` of data."""
+    paths = list(paths)
+    path, layout = _first_layout(paths, dialect, request)
+    names = _names(path, layout, request)
+    columns = _selected(path, names, request)
+    declared = _declared(path, names, columns, request)
+    columns, structure = _arranged(path, names, columns, request)
+
+    guesses = {
+        column: TypeGuess(request.decimal, request.na_value, narrow=request.narrow)
+        for column in columns
+        if column not in declared
+    }
+    schema = Schema(tuple(names), layout.header, tuple(columns), (), structure, request)
+
+    def typed(*, warns: bool) -> Schema:
+        found = {
+            i: g.result(names[i] if warns else None, layout.delimiter) for i, g in guesses.items()
+        }
+        return dataclasses.replace(schema, types=tuple((declared | found)[i] for i in columns))
+
+    # A first row may be a header, which would make every column text. So it is judged last.
+    first_rows = _sample(paths, dialect, schema, guesses) if guesses else []
+    without_them = typed(warns=False)
+    for row in first_rows:
+        if len(row) == len(names) and not without_them.looks_like_header(row):
+            for column, guess in guesses.items():
+                guess.update(strings([row[column].encode(errors="replace").decode()]))
+    return typed(warns=True)
+
+
+def find_column(key: str | int, names: Sequence[str], path: str) -> int:
+    """A column by index or by name. Letter case matters only where two names differ by it."""
+    if isinstance(key, str):
+        alike = [i for i, name in enumerate(names) if name.casefold() == key.strip().casefold()]
+        matches = [i for i in alike if names[i] == key] or alike
+    else:
+        matches = [index] if (index := integer("A column's index", key, 0)) < len(names) else []
+    if len(matches) != 1:
+        problem = "several columns" if matches else "no column"
+        raise InvalidArgumentError(f"{path} has {problem} {key!r}. Its columns are {list(names)}.")
+    return matches[0]
+
+
+def _first_layout(paths: Sequence[str], dialect: Dialect, request: Request) -> tuple[str, Layout]:
+    """Of the first file that can be read and is not empty, unless the request says enough."""
+    nothing, problem = Layout(b",", None, None, None), None
+    positional = request.as_tuple and request.select is None and not request.exclude
+    for path in paths:
+        try:
+            layout = dialect.inspect(path)
+        except (Error, OSError) as error:
+            problem = problem or error
+        else:
+            if layout.start is not None:
+                return path, layout
+    if request.names or positional:
+        return "The file", nothing
+    raise problem or InvalidArgumentError(
+        f"Expected columns, but {' and '.join(paths[:3]) or 'the list of files'} is empty."
+    )
+
+
+def _named(header: Sequence[str]) -> list[str]:
+    return [name or f"column_{index}" for index, name in enumerate(header)]
+
+
+def _names(path: str, layout: Layout, request: Request) -> list[str]:
+    if request.names is not None:
+        return list(request.names)
+    if (
+        request.as_tuple
+        and request.select is None
+        and len(layout.header or ()) != len(request.types) + len(request.exclude)
+    ):
+        return _named([""] * (len(request.types) + len(request.exclude)))
+    if layout.header is None:
+        return _named([""] * len(layout.first_row or ()))
+    if request.header_assumed and 2 * sum(map(is_number, layout.header)) > len(layout.header):
+        warn(
+            f"{path}: the first row, {layout.header[:5]}, is taken for the header but looks like "
+            "data. Pass header=False if it is, or header=True if it is not.",
+            DataWarning,
+        )
+    return _named(layout.header)
+
+
+def _selected(path: str, names: list[str], request: Request) -> list[int]:
+    """The selected columns, in the file's order. Each takes the spelling that it was asked by."""
+    keys = range(len(names)) if request.select is None else request.select
+    found = {find_column(key, names, path): key for key in keys}
+    for column, key in found.items():
+        names[column] = key if isinstance(key, str) else names[column]
+    columns = sorted(found.keys() - {find_column(key, names, path) for key in request.exclude})
+    if not columns:
+        raise InvalidArgumentError("Expected at least one column to be selected, but none is.")
+    return columns
+
+
+def _declared(
+    path: str, names: Sequence[str], columns: Sequence[int], request: Request
+) -> dict[int, CellType]:
+    pairs: Iterable[tuple[int, CellType]]
+    if isinstance(request.types, Mapping):
+        pairs = ((find_column(key, names, path), kind) for key, kind in request.types.items())
+    elif len(request.types) in (0, len(columns)):
+        pairs = zip(columns, request.types, strict=False)
+    else:
+        raise InvalidArgumentError(
+            f"Expected a type or default for each of the {len(columns)} columns "
+            f"{[names[i] for i in columns]}, but got {len(request.types)}."
+        )
+    return {i: dataclasses.replace(kind, decimal=request.decimal or ".") for i, kind in pairs}
+
+
+def _arranged(
+    path: str, names: Sequence[str], columns: list[int], request: Request
+) -> tuple[list[int], nest.Structure]:
+    """The columns in the order of the element's leaves, and the element's structure."""
+    if request.as_tuple:
+        return columns, nest.structure_of(tuple(columns))
+    for name, count in collections.Counter(names[i] for i in columns).items():
+        if count > 1:
+            raise InvalidArgumentError(
+                f"{path} has {count} columns named {name!r}. Give each a name of its own with "
+                "column_names and header=True, or select one by its index."
+            )
+    element: Any = {names[i]: i for i in columns}
+    if request.label is not None:
+        label = list(element)[find_column(request.label, list(element), f"The selection of {path}")]
+        element = (element, element.pop(label))
+    return nest.flatten(element)
+
+
+def _sample(
+    paths: Sequence[str], dialect: Dialect, schema: Schema, guesses: Mapping[int, TypeGuess]
+) -> list[list[str]]:
+    """Show the guesses the first of the data, and return the first rows of files with no header."""
+    first_rows, budget = [], INFERENCE_BYTES
+    for path in paths:
+        # What is wrong with a file is reported when reading gets there.
+        with contextlib.suppress(Error, OSError):
+            layout = dialect.inspect(path)
+            if layout.start is None:
+                continue
+            if layout.header is None and layout.first_row is not None:
+                first_rows.append(layout.first_row)
+            width, places = schema.locate(path, layout)
+            wanted = {
+                place: guesses[i]
+                for i, place in zip(schema.columns, places, strict=True)
+                if i in guesses
+            }
+            for rows in dialect.rows_after_first(path, layout, _CHUNK_BYTES):
+                cells = tokenize(rows, dialect, layout, width, list(wanted), lenient=True)
+                for guess, column in zip(wanted.values(), cells, strict=True):
+                    guess.update(column)
+                budget -= len(rows.data)
+                if budget <= 0:
+                    return first_rows
+    return first_rows
+
+
+def _is_word(cell: str, kind: CellType, na_value: str) -> bool:
+    try:
+        dataclasses.replace(kind, default=0).convert(strings([cell]), na_value)
+    except ValueError:
+        return any(map(str.isalpha, cell)) and not cell.lstrip()[:1].isdigit()
+    return False

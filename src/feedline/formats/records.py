@@ -1,0 +1,167 @@
+"""Cuts text into records: lines, or rows whose quoted cells may hold line breaks."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import itertools
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.core.elements import Array
+from feedline.core.errors import DataLossError, Error
+from feedline.formats.streams import Storage
+
+MAX_RECORD_BYTES = 64 << 20
+"""Unless a larger `buffer_size` is given. Without a limit, a stray quote would fill the memory."""
+
+_LF, _CR, _QUOTE = b'\n\r"'
+
+
+class Place(NamedTuple):
+    """Where a record starts."""
+
+    offset: int = 0
+    line: int = 1
+
+
+@dataclass(frozen=True)
+class Records:
+    """Whole records within some bytes, each with its line break if it has one."""
+
+    data: bytes
+    offset: int
+    """Where `data` starts in the file."""
+    starts: Array
+    stops: Array
+    lines: Array
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: slice | Array) -> Records:
+        return Records(
+            self.data, self.offset, self.starts[rows], self.stops[rows], self.lines[rows]
+        )
+
+    def __iter__(self) -> Iterator[bytes]:
+        """Each record without its line break."""
+        for start, stop in zip(self.starts.tolist(), self.stops.tolist(), strict=True):
+            yield self.data[start:stop].removesuffix(b"\n").removesuffix(b"\r")
+
+    def place(self, index: int = 0) -> Place:
+        return Place(self.offset + int(self.starts[index]), int(self.lines[index]))
+
+    def joined(self) -> bytes:
+        gaps = np.flatnonzero(self.starts[1:] != self.stops[:-1])
+        runs = zip(
+            self.starts[np.append(0, gaps + 1)], self.stops[np.append(gaps, -1)], strict=True
+        )
+        return b"".join(self.data[start:stop] for start, stop in runs)
+
+
+def read_records(
+    path: str, storage: Storage, place: Place, size: int, delimiter: bytes | None = None
+) -> Generator[Records]:
+    """The records from `place` on, about `size` bytes at a time.
+
+    LF, CRLF and CR each end a line. With a `delimiter`, they end no record inside a quoted cell.
+    If the file proves damaged, all whole records before the damage come first.
+    """
+    (offset, line), data, ended = place, b"", False
+    limit = max(size, MAX_RECORD_BYTES)
+    with contextlib.closing(storage.read(path, offset, size)) as pieces:
+        while not ended:
+            data, ended, damage = _extended(data, pieces, min(max(size, 2 * len(data)), limit + 2))
+            if offset == 0 and storage.encoding and data.startswith(codecs.BOM_UTF8):
+                data, offset = data.removeprefix(codecs.BOM_UTF8), len(codecs.BOM_UTF8)
+
+            breaks = _line_ends(data, final=ended or damage is not None)
+            quotes = quote_bounds(data, delimiter)
+            # A break ends a record if an even number of quotes come before it.
+            ending = np.flatnonzero(np.searchsorted(quotes, breaks) % 2 == 0)
+            stops, lines = np.append(0, breaks[ending]), line + np.append(0, ending + 1)
+            if ended and stops[-1] < len(data) and len(quotes) % 2 == 0:
+                stops, lines = np.append(stops, len(data)), np.append(lines, lines[-1])
+            if len(stops) > 1:
+                yield Records(data, offset, stops[:-1], stops[1:], lines[:-1])
+            data, offset, line = data[stops[-1] :], offset + int(stops[-1]), int(lines[-1])
+
+            if damage is not None:
+                damage.add_note(f"Lines from {line} on are lost.")
+                raise damage
+            if (ended and data) or len(data) > limit:
+                raise _unfinished(f"{path}, line {line}", len(quotes) % 2 == 1, ended, limit)
+
+
+def quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
+    """The positions of the quotes that open and close cells, in order."""
+    if delimiter is None or b'"' not in data:
+        return np.empty(0, np.int64)
+    view = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(view == _QUOTE)
+    openings = quotes[::2]
+    # A doubled quote closes its cell and opens it again, which comes to the same.
+    if np.isin(view[openings[openings > 0] - 1], (delimiter[0], _LF, _CR, _QUOTE)).all():
+        return quotes
+
+    # Some quote is in the middle of a cell, as in `5" disk`, where it is just a character.
+    bounds = []
+    quoted_cell = rb'(?<![^\r\n%s])"(?:[^"]++|"")*+(")?' % re.escape(delimiter)
+    for match in re.finditer(quoted_cell, data):
+        bounds += [match.start(), match.start(1)] if match[1] else [match.start()]
+    return np.array(bounds, np.int64)
+
+
+def split_cells(record: bytes, delimiter: bytes, *, quoted: bool) -> list[str]:
+    """One record's cells, to look at a header or to describe an error."""
+    cuts = np.flatnonzero(np.frombuffer(record, np.uint8) == delimiter[0])
+    cuts = cuts[np.searchsorted(quote_bounds(record, delimiter if quoted else None), cuts) % 2 == 0]
+    cells = (record[a + 1 : b] for a, b in itertools.pairwise([-1, *cuts.tolist(), len(record)]))
+    texts = [cell.decode(errors="surrogateescape") for cell in cells]
+    return [_unquoted(text) for text in texts] if quoted else texts
+
+
+def _unquoted(cell: str) -> str:
+    match = re.fullmatch(r' *"(.*)" *', cell, re.DOTALL)
+    return cell if match is None else match[1].replace('""', '"')
+
+
+def _extended(data: bytes, pieces: Iterator[bytes], size: int) -> tuple[bytes, bool, Error | None]:
+    """`data` made up to `size`, whether the file ended first, and what went wrong if anything."""
+    parts, length, damage = [data], len(data), None
+    try:
+        for piece in pieces:
+            parts.append(piece)
+            length += len(piece)
+            if length >= size:
+                break
+    except Error as error:
+        damage = error
+    return b"".join(filter(None, parts)), length < size and damage is None, damage
+
+
+def _line_ends(data: bytes, *, final: bool) -> Array:
+    """The position after each line break. Unless `final`, a last CR may yet be half of a CRLF."""
+    view = np.frombuffer(data, np.uint8)
+    ends = view == _LF
+    if b"\r" in data:
+        alone = view == _CR
+        alone[:-1] &= ~ends[1:]
+        alone[-1] &= final
+        ends |= alone
+    return np.flatnonzero(ends) + 1
+
+
+def _unfinished(where: str, in_quotes: bool, ended: bool, limit: int) -> DataLossError:
+    quotes = " If quotes in this file are ordinary characters, pass use_quote_delim=False."
+    if ended:
+        return DataLossError(f"{where}: a quoted cell starts here and is never closed.{quotes}")
+    return DataLossError(
+        f"{where}: the record is longer than the limit of {limit} bytes. "
+        f"A larger buffer_size raises the limit.{quotes if in_quotes else ''}"
+    )

@@ -1,0 +1,54 @@
+import gc
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import feedline as fl
+from tests.helpers import our_threads
+
+# The same examples on every run. `--hypothesis-profile=long` searches further.
+hypothesis.settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=300,
+    database=None,
+    report_multiple_bugs=False,
+    phases=[phase for phase in hypothesis.Phase if phase.name != "explain"],
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.register_profile(
+    "long", hypothesis.settings.get_profile("quick"), derandomize=False, max_examples=5_000
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _leaves_nothing_behind():
+    yield
+    fl.set_seed(None)
+    if our_threads():
+        gc.collect()  # For an iterator in a reference cycle, as a traceback may put it.
+    assert not our_threads()
+
+
+@pytest.fixture
+def public_data():
+    """The folder of test files that others wrote, which is kept beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public test files are not beside this checkout")
+    return folder
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes text or bytes to a file, exactly as given, and returns its path."""
+
+    def write(content, name="data.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write

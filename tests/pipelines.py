@@ -1,0 +1,130 @@
+"""Hypothesis strategies for pipelines, as Python source that builds them.
+
+The source refers to `D`, which is `fl.Dataset` or the reference, and to what `build` provides.
+So a failing example can be pasted into a test.
+"""
+
+import numpy as np
+from hypothesis import strategies as st
+
+import feedline as fl
+
+TABLE = np.arange(10, 16)
+SCALAR = fl.TensorSpec((), np.int64)
+
+
+def fails_sometimes(x):
+    return TABLE[x % 7] + x
+
+
+def to_record(x):
+    return {"id": x, "pair": np.stack([x, x * 2]) / 2, "tag": "row"}
+
+
+def from_record(row):
+    return row["id"] + (row["pair"][1] > 3) * (row["tag"] == "row")
+
+
+def build(source, dataset_class, log):
+    """The pipeline, whose functions with side effects append to `log`."""
+
+    def counting(stop):
+        def generate():
+            for value in range(stop):
+                log.append(("yield", value))
+                yield value
+            log.append(("end", stop))
+
+        return generate
+
+    def logged(x):
+        log.append(("map", int(x)))
+        return 1 // int(x % 9 != 8) + int(x)
+
+    def logged_test(x):
+        log.append(("test", int(x)))
+        return int(x) % 3 != 1
+
+    names = {"D": dataset_class, "counting": counting, "logged": logged, "logged_test": logged_test}
+    return eval(source, globals() | names)
+
+
+def formatted(template, *parts):
+    return st.builds(template.format, *parts)
+
+
+def chained(*parts):
+    return st.tuples(*parts).map("".join)
+
+
+def texts(*options):
+    return st.sampled_from(options)
+
+
+lengths = st.integers(0, 40)
+sizes = st.integers(1, 12)
+counts = st.integers(-1, 25)
+
+sources = st.one_of(
+    formatted("D.range({})", lengths),
+    formatted("D.range({}, -9, {})", lengths, st.integers(-3, -1)),
+    formatted("D.from_tensor_slices(np.arange({})[::-1] * 3)", lengths),
+    formatted("D.from_tensors({})", lengths),
+    formatted("D.from_generator(counting({}))", lengths),
+    formatted("D.from_generator(counting({}), output_signature=SCALAR)", lengths),
+)
+
+on_any_elements = st.one_of(
+    formatted(".shuffle({}, {}, {})", st.integers(1, 45), st.integers(0, 3), st.booleans()),
+    formatted(".shuffle({}, 0)", sizes),
+    formatted(".take({})", counts),
+    formatted(".skip({})", counts),
+    formatted(".repeat({})", st.integers(0, 3)),
+    formatted(".repeat().take({})", st.integers(0, 60)),
+    st.integers(1, 4).flatmap(lambda n: formatted(f".shard({n}, {{}})", st.integers(0, n - 1))),
+    formatted(".prefetch({})", st.integers(-1, 3)),
+    texts(".ignore_errors()"),
+)
+some_on_any = st.lists(on_any_elements, max_size=2).map("".join)
+batches = formatted(".batch({}, {})", sizes, st.booleans())
+
+on_integers = st.one_of(
+    on_any_elements,
+    texts(
+        ".map(lambda x: x * 3 % 50)",
+        ".map(fails_sometimes)",
+        ".map(fails_sometimes, vectorize=False)",
+        ".map(logged)",
+        ".map(logged, output_signature=SCALAR)",
+        ".filter(lambda x: x % 4 != 0)",
+        ".filter(lambda x: x > 30)",
+        ".filter(lambda x: fails_sometimes(x) % 2 == 0)",
+        ".filter(logged_test)",
+    ),
+    chained(batches, some_on_any, texts(".unbatch()", ".map(lambda x: x.sum())")),
+    chained(texts(".map(to_record)"), some_on_any, texts(".map(from_record)")),
+    chained(texts(".map(to_record)"), batches, some_on_any, texts(".unbatch().map(from_record)")),
+)
+some_on_integers = st.lists(on_integers, max_size=3).map("".join)
+
+
+def joined(parts):
+    pairs = chained(formatted("D.zip({}, {})", parts, parts), some_on_any)
+    return st.one_of(
+        chained(pairs, texts(".map(lambda a, b: a * 2 + b)"), some_on_integers),
+        chained(formatted("{}.concatenate({})", parts, parts), some_on_integers),
+    )
+
+
+integer_pipelines = st.recursive(chained(sources, some_on_integers), joined, max_leaves=3)
+pipelines = chained(
+    integer_pipelines,
+    st.one_of(texts("", ".map(to_record)"), batches, chained(texts(".map(to_record)"), batches)),
+)
+options = st.builds(
+    fl.Options,
+    optimize=st.booleans(),
+    debug=texts(False, False, False, True),
+    block_bytes=texts(1, 24, 100, 1 << 20),
+    external_state=st.just("ignore"),
+)
