@@ -1,28 +1,43 @@
 """Runs each contender in a process of its own, and prints rates and ratios as Markdown."""
 
 import argparse
+import contextlib
 import importlib
-import json
 import os
 import pkgutil
 import platform
 import subprocess
 import sys
+import tempfile
 from importlib import metadata
 
 from benchmarks import startup, workloads
 from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE
 
 NAMES = [*(module.name for module in pkgutil.iter_modules(workloads.__path__)), "startup"]
+ROUNDS = 3
 PACKAGES = ("numpy", "pyarrow", "tensorflow-cpu", "torch", "torchdata", "grain")
 
 
-def run_contender(workload, contender):
-    command = [sys.executable, "-m", "benchmarks.measure", workload, contender]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{contender} failed on {workload}:\n{done.stderr}")
-    return json.loads(done.stdout.splitlines()[-1])
+class Runner:
+    """A contender's process, which does nothing between runs."""
+
+    def __init__(self, workload, contender, stack):
+        self._log = stack.enter_context(tempfile.TemporaryFile("w+"))
+        command = [sys.executable, "-m", "benchmarks.measure", workload, contender]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
+        self._process = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
+        self.cold_rate = self._read()
+
+    def run(self):
+        print(file=self._process.stdin, flush=True)
+        return self._read()
+
+    def _read(self):
+        if not (line := self._process.stdout.readline()):
+            self._log.seek(0)
+            sys.exit(f"{self._process.args[-1]} failed:\n{self._log.read()}")
+        return float(line)
 
 
 def verdict(met):
@@ -34,15 +49,17 @@ def race(name, only):
     print(f"\n### {name}\n\n{workload.description}\n")
     print("| contender | rows | rows/s | first pass, rows/s | feedline's ratio |")
     print("| --- | ---: | ---: | ---: | ---: |")
-    rates = {}
-    for contender in workload.contenders:
-        if only and contender != FEEDLINE and not any(part in contender for part in only):
-            continue
-        result = run_contender(name, contender)
-        rates[contender] = result["rate"]
-        figures = [f"{round(result[key], -3):,.0f}" for key in ("rate", "cold_rate")]
-        ratio = f"{rates[FEEDLINE] / result['rate']:.2f}x"
-        print("", contender, f"{result['rows']:,}", *figures, ratio, "", sep=" | ", flush=True)
+    chosen = [c for c in workload.contenders if c == FEEDLINE or any(part in c for part in only)]
+    with contextlib.ExitStack() as stack:
+        runners = {contender: Runner(name, contender, stack) for contender in chosen}
+        # In turns, so that a slow spell of the machine falls on all alike.
+        rounds = [{c: runner.run() for c, runner in runners.items()} for _ in range(ROUNDS)]
+    rates = {contender: max(each[contender] for each in rounds) for contender in chosen}
+    for contender, rate in rates.items():
+        rows = workload.contenders[contender].rows(workload)
+        figures = [rows, round(rate, -3), round(runners[contender].cold_rate, -3)]
+        cells = [contender, *(f"{x:,.0f}" for x in figures), f"{rates[FEEDLINE] / rate:.2f}x"]
+        print(f"| {' | '.join(cells)} |")
 
     peers = [rate for contender, rate in rates.items() if contender not in (FEEDLINE, BY_HAND)]
     rates[BEST_PEER] = max(peers, default=None)
@@ -68,7 +85,9 @@ def race_startup():
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="name", help=f"of {NAMES}; all if none")
-    parser.add_argument("--only", nargs="+", help="parts of the names of the rivals to run")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="parts of the names of the rivals to run"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"there is no workload {unknown.pop()}")

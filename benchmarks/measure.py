@@ -1,11 +1,13 @@
-"""Times one contender on one workload, in this process, and prints the result as JSON."""
+"""One contender on one workload, in a process of its own.
+
+It prints a rate for its first pass, checks its second, and then a rate for each line that it reads.
+"""
 
 import importlib
-import json
 import sys
 import time
 
-TIMED_PASSES = 3
+MIN_SECONDS = 1
 
 
 def seconds(start_pass):
@@ -15,16 +17,20 @@ def seconds(start_pass):
     return time.perf_counter() - start
 
 
-def measure(workload, contender):
-    rows = round(workload.rows * contender.share)
+def serve(workload, contender):
+    rows = contender.rows(workload)
     data = workload.load(rows)
     start_pass = contender.build(*data)
     cold = seconds(start_pass)
     workload.check(start_pass(), *data)
-    best = min(seconds(start_pass) for _ in range(TIMED_PASSES))
-    return {"rows": rows, "rate": rows / best, "cold_rate": rows / cold}
+    print(rows / cold, flush=True)
+    for _ in sys.stdin:
+        times = []
+        while sum(times) < MIN_SECONDS:
+            times.append(seconds(start_pass))
+        print(rows * len(times) / sum(times), flush=True)
 
 
 if __name__ == "__main__":
     workload = importlib.import_module(f"benchmarks.workloads.{sys.argv[1]}").WORKLOAD
-    print(json.dumps(measure(workload, workload.contenders[sys.argv[2]])))
+    serve(workload, workload.contenders[sys.argv[2]])

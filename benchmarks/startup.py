@@ -33,7 +33,7 @@ os._exit(0)
 
 
 def measure(program):
-    """The least seconds and megabytes over several runs, of which the first warms the disk cache."""
+    """The least seconds and megabytes over several runs, after one to warm the disk cache."""
     runs = []
     for _ in range(1 + RUNS):
         start = time.perf_counter()

@@ -15,6 +15,9 @@ class Contender:
     share: float
     """How much of the data it gets. The slowest get less, so that a run ends in minutes."""
 
+    def rows(self, workload):
+        return round(workload.rows * self.share)
+
 
 @dataclass
 class Workload:

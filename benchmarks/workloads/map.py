@@ -89,14 +89,3 @@ def grain_plain(x, y):
     rows = rows.filter(lambda row: keep(*row)).map(lambda row: standardise(*row))
     options = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
     return rows.to_iter_dataset(options).batch(BATCH).__iter__
-
-
-@WORKLOAD.contender("torchdata", share=0.05)
-def torchdata_plain(x, y):
-    from torchdata import nodes
-
-    rows = nodes.IterableWrapper(list(zip(x, y, strict=True)))
-    rows = nodes.Mapper(nodes.Filter(rows, lambda row: keep(*row)), lambda row: standardise(*row))
-    batches = nodes.Batcher(rows, BATCH, drop_last=False)
-    stacked = nodes.Mapper(batches, lambda batch: tuple(map(np.array, zip(*batch, strict=True))))
-    return nodes.Loader(stacked).__iter__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 from abc import ABC, abstractmethod
@@ -95,8 +96,9 @@ class Columns(Block):
         return self._length
 
     def __getitem__(self, rows: slice) -> Columns:
+        columns = [None if column is None else column[rows] for column in self.columns]
         length = len(range(self._length)[rows])
-        return self.map_columns(lambda column: column[rows], length, self._origins_at(rows))
+        return Columns(self.structure, columns, length, self._origins_at(rows))
 
     def take(self, indices: Array) -> Columns:
         origins = self._origins_at(indices)
@@ -121,7 +123,7 @@ class Columns(Block):
     @property
     def layout(self) -> tuple[Any, ...]:
         """Equal for two blocks whose columns can be joined."""
-        leaves = (c if c is None else (type(c), c.dtype, c.shape[1:]) for c in self.columns)
+        leaves = [c if c is None else (type(c), c.dtype, c.shape[1:]) for c in self.columns]
         return (self.structure, *leaves)
 
     @property
@@ -137,6 +139,20 @@ class Columns(Block):
         if array.ndim == 1 and array.dtype.kind != "V":
             return array  # Scalars can't be changed.
         return array if flags.writeable and flags.c_contiguous else np.array(array, order="C")
+
+
+class Selected(Columns):
+    """A fresh copy of some rows of a block that nothing else holds.
+
+    It can be made again, so a computation that may fail halfway can still work in place on it.
+    """
+
+    __slots__ = ("again",)
+
+    def __init__(self, block: Columns, indices: Array):
+        copy = block.take(indices)
+        super().__init__(copy.structure, copy.columns, len(indices), copy.origins)
+        self.again = functools.partial(block.take, indices)
 
 
 class Rows(Block):

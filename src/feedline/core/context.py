@@ -22,7 +22,7 @@ class Context:
 
     @property
     def block_bytes(self) -> int:
-        return self.options.block_bytes or 1 << 20
+        return self.options.block_bytes or 2 << 20
 
     @property
     def ram_budget(self) -> int:

@@ -108,8 +108,7 @@ class Cursor(ABC):
 
     def items(self) -> Iterator[Item]:
         """All further elements, for a consumer that wants them one at a time."""
-        while (block := self.read()) is not None:
-            yield from block.items()
+        return itertools.chain.from_iterable(block.items() for block in iter(self.read, None))
 
     def cancel(self) -> None:
         """From any thread: make work in progress, here and upstream, raise `Cancelled` soon."""

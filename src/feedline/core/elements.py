@@ -13,6 +13,9 @@ from feedline.core.errors import InvalidArgumentError
 Element = Any
 Array = NDArray[Any]
 
+# Arithmetic on these makes a NumPy number several times faster than its constructor does.
+_INTEGER_ZERO, _FLOAT_ONE = np.int64(0), np.float64(1)
+
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 
 
@@ -131,7 +134,7 @@ def _not_an_array(items: Sequence[Any], reason: str) -> InvalidArgumentError:
 
 def _from_int(value: int) -> np.int64:
     try:
-        return np.int64(value)
+        return _INTEGER_ZERO + value
     except OverflowError:
         raise InvalidArgumentError(
             f"Python integers become int64, which can't hold {value}. "
@@ -150,9 +153,9 @@ def _unchanged(value: Any) -> Any:
 
 _CONVERTERS: dict[type, Callable[[Any], Any]] = {
     **dict.fromkeys([str, bytes, *np.sctypeDict.values()], _unchanged),
-    bool: np.bool_,
+    bool: (np.False_, np.True_).__getitem__,
     int: _from_int,
-    float: np.float64,
+    float: _FLOAT_ONE.__mul__,
     complex: np.complex128,
     np.str_: str,
     np.bytes_: bytes,

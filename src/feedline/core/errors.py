@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_USERS = ("feedline", "functools")  # The second calls our cached properties.
 
 
 class Error(Exception):
@@ -97,7 +98,7 @@ def is_own_file(path: str) -> bool:
 def user_frame() -> tuple[str, int, int]:
     """The file, line and stack depth of the nearest caller outside feedline."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_back is not None and is_own_file(frame.f_code.co_filename):
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_USERS:
         frame, depth = frame.f_back, depth + 1
     return frame.f_code.co_filename, frame.f_lineno, depth
 

@@ -13,6 +13,7 @@ _GOLDEN = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _LAST_SHIFT = 31
 _STRIP = 1 << 14  # Hashes worked on at once, so that they stay in the cache.
+_STRIDES = np.arange(_STRIP, dtype=np.uint64) * np.uint64(_GOLDEN)
 
 
 def fold(*words: int) -> int:
@@ -28,12 +29,11 @@ def fold(*words: int) -> int:
 
 def random_bits(key: int, start: int, stop: int, draw: int = 0) -> Array:
     """64 random bits for each position from `start` to `stop`."""
-    bits = np.arange(start, stop, dtype=np.uint64)
-    offset = np.uint64(fold(key, draw))
+    bits = np.empty(stop - start, np.uint64)
     for begin in range(0, len(bits), _STRIP):
         strip = bits[begin : begin + _STRIP]
-        strip *= np.uint64(_GOLDEN)
-        strip += offset
+        first = (fold(key, draw) + (start + begin) * _GOLDEN) & _MASK
+        np.add(_STRIDES[: len(strip)], np.uint64(first), out=strip)
         for shift, factor in _ROUNDS:
             strip ^= strip >> np.uint64(shift)
             strip *= np.uint64(factor)
@@ -54,9 +54,11 @@ def permutation(length: int, key: int, draw: int = 0) -> Array:
     # Each index replaces the low bits of its own hash. That leaves no ties for sorting algorithms
     # to break differently, and a plain sort is several times faster than an argsort.
     index_mask = np.uint64((1 << length.bit_length()) - 1)
-    packed = random_bits(key, 0, length, draw)
-    packed &= ~index_mask
-    packed |= np.arange(length, dtype=np.uint64)
+    packed = np.empty(length, np.uint64)
+    for start in range(0, length, _STRIP):
+        stop = min(start + _STRIP, length)
+        bits = random_bits(key, start, stop, draw) & ~index_mask
+        np.bitwise_or(bits, np.arange(start, stop, dtype=np.uint64), out=packed[start:stop])
     packed.sort()
     packed &= index_mask
     return packed.view(np.int64)

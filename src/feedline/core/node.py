@@ -50,6 +50,7 @@ class Node(ABC):
     """The operator's name. Saved states hold it, so it never changes."""
     shapes_stream: ClassVar[bool] = True
     """False for a stage that passes every element on, and so is no part of a saved state."""
+    reads_files: ClassVar[bool] = False
 
     name: str | None = None
     site: str = field(default_factory=call_site)

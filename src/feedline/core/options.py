@@ -29,7 +29,7 @@ class Options:
     ram_budget: int | None = None
     """The bytes that a self-tuning `prefetch` may hold. 256 MiB unless set."""
     block_bytes: int | None = None
-    """The size of the blocks that stages work on. 1 MiB unless set."""
+    """The size of the blocks that stages work on. 2 MiB unless set."""
     external_state: Literal["fail", "warn", "ignore"] | None = None
     """What saving an iterator does about a function with state of its own."""
 

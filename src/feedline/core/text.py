@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from feedline.core.elements import Array
 
 _TYPICAL_STRING_BYTES = 64
+_PROBE = 512
 
 
 class Text:
@@ -55,7 +56,7 @@ class Text:
 
     def objects(self) -> Array:
         """The strings as an object array, read-only if it is borrowed."""
-        flat: Array = self.values.to_numpy(zero_copy_only=False) if self.is_arrow else self.values
+        flat: Array = convert_distinct(_to_objects, self.values) if self.is_arrow else self.values
         return flat.reshape(self.shape)
 
     def reshape(self, shape: tuple[int, ...]) -> Text:
@@ -76,3 +77,17 @@ class Text:
         width = math.prod(self.shape[1:])
         values = self.values[start * width : stop * width]
         return Text(values, self.dtype, (max(stop - start, 0), *self.shape[1:]))
+
+
+def convert_distinct(convert: Callable[[Any], Array], strings: Any) -> Array:
+    """`convert(strings)` for an Arrow array. If they repeat a lot, each is converted only once."""
+    if len(strings) < 4 * _PROBE or 2 * len(strings[:_PROBE].unique()) > _PROBE:
+        return convert(strings)
+    encoded = strings.dictionary_encode()
+    values: Array = convert(encoded.dictionary).take(encoded.indices.to_numpy())
+    return values
+
+
+def _to_objects(strings: Any) -> Array:
+    objects: Array = strings.to_numpy(zero_copy_only=False)
+    return objects

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from feedline.core.elements import Array, standard_dtype
 from feedline.core.errors import InvalidTypeError
 from feedline.core.spec import TensorSpec, declared_cast
-from feedline.core.text import Text
+from feedline.core.text import Text, convert_distinct
 
 Cells = Any
 """An Arrow array of strings."""
@@ -68,6 +68,11 @@ class CellType:
         """A column, or a `ValueError`."""
         if self.dtype is str:
             return Text(self._filled_text(cells, na_value), str)
+        if self.default is REQUIRED and self.dtype.kind in "iu":
+            return self._filled(cells, na_value)  # As fast as finding the distinct ones.
+        return convert_distinct(lambda distinct: self._filled(distinct, na_value), cells)
+
+    def _filled(self, cells: Cells, na_value: str) -> Array:
         if not na_value:
             try:
                 self.parse(cells[:1])  # A cast takes far longer to fail on many cells.

@@ -94,6 +94,8 @@ class Parser(ABC):
 class Reader(Interleaving):
     """Reads the files whose names its input gives."""
 
+    reads_files = True
+
     buffer_size: int | None
 
     @abstractmethod

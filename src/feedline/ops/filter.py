@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from feedline.core.block import Block, Columns, Item
+from feedline.core.block import Block, Columns, Item, Selected
 from feedline.core.context import Context
 from feedline.core.cursor import Cancelled, Cursor, State
 from feedline.core.elements import Element, preview
@@ -16,7 +16,7 @@ from feedline.core.errors import InvalidTypeError
 from feedline.core.node import Node
 from feedline.core.spec import UNKNOWN_CARDINALITY
 from feedline.ops.trail import Trail
-from feedline.ops.user_function import DROPPED, FunctionCursor, FunctionNode
+from feedline.ops.user_function import DROPPED, KEPT, FunctionCursor, FunctionNode
 from feedline.tracing.analysis import Analysis
 
 
@@ -37,7 +37,7 @@ def truth(result: Any) -> bool:
 @dataclass(frozen=True, eq=False, repr=False)
 class Filter(FunctionNode):
     kind = "filter"
-    decides_order = True
+    replaces_elements = False
 
     @property
     def cardinality(self) -> int:
@@ -52,14 +52,15 @@ class Filter(FunctionNode):
             forbidden_by=forbidden_by,
         )
 
-    def outcome(self, element: Element, result: Any) -> Element:
-        return element if truth(result) else DROPPED
+    @property
+    def conversion(self) -> Callable[[Any], Element]:
+        return lambda result: KEPT if truth(result) else DROPPED
 
     def outcomes(self, block: Columns, results: Columns) -> Block | None:
-        kept = np.flatnonzero(np.asarray(results.columns[0]))
+        (kept,) = np.asarray(results.columns[0]).nonzero()
         if len(kept) == len(block):
             return block
-        return block.take(kept) if len(kept) else None
+        return Selected(block, kept) if len(kept) else None
 
     def reading(self, leaves: frozenset[int] | None) -> Node:
         evaluator = self.analysis.evaluator

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,7 @@ from feedline.tracing.analysis import Analysis
 @dataclass(frozen=True, eq=False, repr=False)
 class Map(FunctionNode):
     kind = "map"
-    decides_order = False
+    replaces_elements = True
 
     declared: Signature | None = None
     vectorize: bool | None = None
@@ -40,8 +40,9 @@ class Map(FunctionNode):
             raise InvalidArgumentError(f"{self} has vectorize=True, but {reason}.")
         return analysis
 
-    def outcome(self, element: Element, result: Any) -> Element:
-        return to_element(result) if self.declared is None else self.declared.conform(result)
+    @property
+    def conversion(self) -> Callable[[Any], Element]:
+        return to_element if self.declared is None else self.declared.conform
 
     def outcomes(self, block: Columns, results: Columns) -> Block:
         return results

@@ -61,7 +61,7 @@ class Pool:
 
     def recycle(self, handles: Array) -> None:
         """Let new elements take the places of some that were removed."""
-        self._free = np.concatenate([self._free, handles])
+        self._free = np.concatenate([self._free, np.sort(handles)])  # To be written in order.
 
     def _regular(self, handles: Array) -> Columns:
         assert self._layout is not None

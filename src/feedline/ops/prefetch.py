@@ -27,3 +27,11 @@ class Prefetch(UnaryNode):
         return Prefetcher(
             source, None if self.depth == AUTOTUNE else self.depth, context.ram_budget
         )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ReadAhead(Prefetch):
+    """Put in by rewriting."""
+
+    def title(self) -> str:
+        return "read_ahead()"

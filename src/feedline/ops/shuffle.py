@@ -13,10 +13,11 @@ from feedline.core.block import Block, Item
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, ElementCursor, State, ended_early
 from feedline.core.elements import Array
-from feedline.core.node import RandomOrder, UnaryNode
+from feedline.core.node import Node, RandomOrder, UnaryNode
 from feedline.core.seeds import Randomness
 from feedline.ops.pool import Pool
 from feedline.ops.shuffle_order import WHOLE, ShuffleOrder
+from feedline.ops.sources import Range
 
 _SLOTS_AT_ONCE = 1024
 
@@ -44,7 +45,11 @@ class Shuffle(UnaryNode):
         return RandomOrder(self.randomness.chosen, self.each_epoch)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        buffer = _Buffer(self, context, position, state or {})
+        key = context.key(self.randomness, each_epoch=self.each_epoch)
+        order = ShuffleOrder(key, min(self.size or WHOLE, WHOLE))
+        if isinstance(self.input, Range):
+            return _RangeCursor(self.input, order, context, position)
+        buffer = _Buffer(self.input, order, context, position, state or {})
         try:
             if buffer.input.pure:
                 return _BlockCursor(buffer, context, self.input.cardinality)
@@ -57,19 +62,20 @@ class Shuffle(UnaryNode):
 class _Buffer:
     """What the buffer holds at any step, as positions of the input, and how to get them back."""
 
-    def __init__(self, node: Shuffle, context: Context, position: int, state: State):
-        key = context.key(node.randomness, each_epoch=node.each_epoch)
-        self.order = ShuffleOrder(key, min(node.size or WHOLE, WHOLE))
+    def __init__(
+        self, source: Node, order: ShuffleOrder, context: Context, position: int, state: State
+    ):
+        self.order = order
         self.start = position
         self.length: int | None = state.get("length")
         """The input's, once it has ended."""
-        self._input_has_state = not node.input.random_access
+        self._input_has_state = not source.random_access
         self.wanted, self._consumed = self._contents(position)
         """The positions to start with: by slot or, if the input has ended, as they come out."""
-        self.input = node.input.open(context, self._oldest(position), state.get("input"))
+        self.input = source.open(context, self._oldest(position), state.get("input"))
 
     def state(self, position: int) -> State:
-        state = {"length": self._length_at(position)}
+        state = {"length": self.order.length_needed(position, self.length)}
         if self._input_has_state:
             state["input"] = self.input.state(self._oldest(position))
         return {key: value for key, value in state.items() if value is not None} or None
@@ -90,13 +96,8 @@ class _Buffer:
             done = stop
         self.input.advance_to(self._consumed)
 
-    def _length_at(self, position: int) -> int | None:
-        """The input's length, if it had to be known to get to this position."""
-        length = self.length
-        return length if length is not None and position > self.order.steps_for(length) else None
-
     def _contents(self, position: int) -> tuple[Array, int]:
-        if (length := self._length_at(position)) is not None:
+        if (length := self.order.length_needed(position, self.length)) is not None:
             return self.order.left_after(position, length), length
         if position == 0:
             return np.empty(0, np.int64), 0
@@ -107,6 +108,44 @@ class _Buffer:
             (self.wanted, self._consumed) if position == self.start else self._contents(position)
         )
         return int(held.min(initial=consumed))
+
+
+class _RangeCursor(Cursor):
+    """Shuffles positions and stores nothing else, since a position is as good as its number."""
+
+    def __init__(self, source: Range, order: ShuffleOrder, context: Context, position: int):
+        super().__init__(position=position, pure=True)
+        self._order = order
+        self._context = context
+        self._length = source.cardinality
+        self._numbers_at = source.gatherer(context)
+        self._held: Array | None = None
+        self._left: Array | None = None
+
+    def state(self, position: int) -> State:
+        length = self._order.length_needed(position, self._length)
+        return None if length is None else {"length": length}
+
+    def _produce(self, wanted: int) -> Block | None:
+        order, start = self._order, self.position
+        stop, steps = start + self._context.block_rows(8, wanted), order.steps_for(self._length)
+        if start < steps:
+            if self._held is None:
+                self._held = order.held_after(start)
+            return self._numbers_at(order.emitted(self._held, start, min(stop, steps)))
+        if self._left is None:
+            self._held, self._left = None, order.left_after(steps, self._length)
+        positions = self._left[start - steps : stop - steps]
+        return self._numbers_at(positions) if len(positions) else None
+
+    def _skip(self, count: int) -> int:
+        if count < self._order.size:
+            return super()._skip(count)
+        self._held = None  # Working the buffer out anew takes about as long as so many steps.
+        return min(count, self._length - self.position)
+
+    def _release(self) -> None:
+        self._held = self._left = None
 
 
 class _BlockCursor(Cursor):

@@ -36,6 +36,10 @@ class ShuffleOrder:
         """How many steps an input of this length lasts."""
         return max(0, length - self.size + 1)
 
+    def length_needed(self, position: int, length: int | None) -> int | None:
+        """The input's length, if a buffer has to know it to get to this position."""
+        return length if length is not None and position > self.steps_for(length) else None
+
     def exchange(self, held: Array, incoming: Array, steps: int) -> Array:
         """Take one more step for each of `incoming`, changing `held`, and return what comes out."""
         count = len(incoming)
@@ -52,6 +56,10 @@ class ShuffleOrder:
         held[slots[last]] = incoming[last]
         return outgoing[1:]
 
+    def emitted(self, held: Array, start: int, stop: int) -> Array:
+        """As `exchange`, where what is held is the positions themselves."""
+        return self.exchange(held, np.arange(start, stop) + (self.size - 1), start)
+
     def drain(self, held: Array, steps: int) -> Array:
         """What the slots still hold when the input has ended, in the order that it comes out."""
         left = np.delete(held, self.vacancy(steps)) if len(held) == self.size else held
@@ -59,6 +67,8 @@ class ShuffleOrder:
 
     def held_after(self, steps: int) -> Array:
         """The position of each slot's element. The vacant slot has that of the next to come."""
+        if not steps:
+            return np.arange(self.size)
         held = np.full(self.size, -1)
         stop, stride = steps, max(2 * self.size, 1024)
         # Walk back until every slot has been seen: about B ln B steps.
@@ -71,5 +81,10 @@ class ShuffleOrder:
     def left_after(self, position: int, length: int) -> Array:
         """The positions still to come, in order, once an input of `length` has been used up."""
         steps = self.steps_for(length)
-        held = self.held_after(steps) if steps else np.arange(length)
-        return self.drain(held, steps)[position - steps :]
+        if steps > 1:
+            return self.drain(self.held_after(steps), steps)[position - steps :]
+        # No element has moved, so each slot holds the position that is its own number.
+        left = permutation(length - steps, self.key, _DRAIN_DRAW)
+        if steps:
+            left += left >= self.vacancy(steps)
+        return left[position - steps :]

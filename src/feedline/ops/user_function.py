@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from feedline.core import nest
-from feedline.core.block import Block, Columns, Item, Rows, concatenate
+from feedline.core.block import Block, Columns, Item, Rows, Selected, concatenate
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, ElementCursor
 from feedline.core.elements import Array, Element, preview
@@ -22,8 +22,7 @@ from feedline.core.seeds import Randomness
 from feedline.tracing.analysis import Analysis, Captures
 from feedline.tracing.evaluator import Evaluator
 
-DROPPED: Any = object()
-"""The outcome of an element that does not go on."""
+KEPT, DROPPED = object(), object()
 
 _MIN_BLOCK = 8  # For fewer elements, calling the function is faster than running its program.
 
@@ -37,7 +36,8 @@ def name_of(function: Any) -> str:
 class FunctionNode(UnaryNode):
     """A stage that calls a function on each element."""
 
-    decides_order: ClassVar[bool]
+    replaces_elements: ClassVar[bool]
+    """Whether the function's result goes on. If not, it decides which elements do."""
 
     function: Callable[..., Any]
     randomness: Randomness
@@ -48,13 +48,14 @@ class FunctionNode(UnaryNode):
     @abstractmethod
     def analyse(self, forbidden_by: str | None = None) -> Analysis: ...
 
+    @property
     @abstractmethod
-    def outcome(self, element: Element, result: Any) -> Element:
-        """What goes on when the function returns `result` for `element`, or `DROPPED`."""
+    def conversion(self) -> Callable[[Any], Element]:
+        """Makes the function's result into what goes on: an element, `KEPT` or `DROPPED`."""
 
     @abstractmethod
     def outcomes(self, block: Columns, results: Columns) -> Block | None:
-        """As `outcome`, for a block."""
+        """What goes on when the function's program gives `results` for `block`."""
 
     @cached_property
     def analysis(self) -> Analysis:
@@ -75,7 +76,7 @@ class FunctionNode(UnaryNode):
         finding = self.analysis.finding
         if finding is None or not self.analysis.is_stateful:
             return None
-        return ExternalState(finding.reason, self.decides_order)
+        return ExternalState(finding.reason, decides_order=not self.replaces_elements)
 
     def title(self) -> str:
         return f"{self.kind}({name_of(self.function)})"
@@ -99,7 +100,8 @@ class Caller:
         self._node = node
         self._context = context
         self._function = node.function
-        self._outcome = node.outcome
+        self._analysis = node.analysis
+        self._convert = node.conversion
         self.traces = node.analysis.evaluator is not None
         """Whether the function has a program for elements like the last."""
 
@@ -109,7 +111,8 @@ class Caller:
         try:
             function = self._function
             result = function(*element) if type(element) is tuple else function(element)
-            return self._outcome(element, result)
+            outcome = self._convert(result)
+            return element if outcome is KEPT else outcome
         except Exception as error:
             where = "" if origin == NO_ORIGIN else f" ({self._context.origins.describe(origin)})"
             shown = preview(self._as_read(element))
@@ -117,31 +120,36 @@ class Caller:
 
     def on_block(self, block: Block, positions: range | Array) -> Iterator[Block]:
         """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
-        analysis, length = self._node.analysis, len(block)
-        worthwhile = analysis.regular or length >= _MIN_BLOCK
-        columns = block.as_columns() if worthwhile or not self.traces else None
-        evaluator = None if columns is None else analysis.outcome_for(columns)
-        if analysis.evaluator is None and (worthwhile or not self.traces):
-            self.traces = isinstance(evaluator, Evaluator)
-
-        if worthwhile and columns is not None and isinstance(evaluator, Evaluator):
-            # Well over a block of intermediate values would fall out of the cache.
-            if length <= 2 * self._context.block_rows(evaluator.row_bytes):
-                try:
-                    outcomes = self._node.outcomes(columns, evaluator(columns))
-                except Exception:
-                    pass
-                else:
-                    yield from () if outcomes is None else (outcomes,)
-                    return
-        elif not analysis.regular or columns is not None:
-            length = 1
-
-        if length == 1:
-            yield from self._on_each(block, positions)
-        else:
+        length = len(block)
+        columns, evaluator = self._plan(block)
+        # Well over a block of intermediate values would fall out of the cache.
+        if columns and evaluator and length <= 2 * self._context.block_rows(evaluator.row_bytes):
+            in_place = self._node.replaces_elements and isinstance(block, Selected)
+            try:
+                outcomes = self._node.outcomes(columns, evaluator(columns, in_place=in_place))
+            except Exception:
+                block = block.again() if isinstance(block, Selected) else block
+            else:
+                yield from () if outcomes is None else (outcomes,)
+                return
+        # Of regular elements, only failures keep a block from being columns.
+        if length > 1 and (evaluator or (columns is None and self._analysis.regular)):
             for half in (slice(length // 2), slice(length // 2, None)):
                 yield from self.on_block(block[half], positions[half])
+        else:
+            yield from self._on_each(block, positions)
+
+    def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
+        """A block as columns, and the program to run on them, as far as either is worthwhile."""
+        analysis = self._analysis
+        worthwhile = analysis.regular or len(block) >= _MIN_BLOCK
+        if self.traces and not worthwhile:
+            return None, None
+        columns = block.as_columns()
+        outcome = None if columns is None else analysis.outcome_for(columns)
+        evaluator = outcome if isinstance(outcome, Evaluator) else None
+        self.traces = analysis.evaluator is not None or evaluator is not None
+        return columns, evaluator if worthwhile else None
 
     def _on_each(self, block: Block, positions: range | Array) -> Iterator[Block]:
         outcomes = [
@@ -153,7 +161,7 @@ class Caller:
 
     def _as_read(self, element: Element) -> Element:
         """An element without the leaves that a program passes by, which may be unparsed."""
-        evaluator = self._node.analysis.evaluator
+        evaluator = self._analysis.evaluator
         leaves, structure = nest.flatten(element)
         if evaluator is None or len(leaves) != len(evaluator.program.inputs):
             return element

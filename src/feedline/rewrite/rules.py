@@ -6,7 +6,7 @@ from feedline.core.node import Node
 from feedline.core.options import Options
 from feedline.ops.annotations import Annotation
 from feedline.ops.gather import Gather
-from feedline.ops.prefetch import Prefetch
+from feedline.ops.prefetch import Prefetch, ReadAhead
 from feedline.ops.progress import Progress
 from feedline.ops.selection import Selection, Shard
 from feedline.ops.shuffle import Shuffle
@@ -25,7 +25,7 @@ def rewrite(plan: Node, options: Options) -> Node:
         return drop_threads(plan)
     # Not an optimisation alone: it decides that a bad cell which nothing reads is no error.
     plan = prune_columns(plan)
-    return plan if options.optimize is False else gather_late(plan)
+    return plan if options.optimize is False else read_ahead(gather_late(plan))
 
 
 def drop_annotations(plan: Node) -> Node:
@@ -43,6 +43,15 @@ def drop_progress(plan: Node) -> Node:
 def prune_columns(plan: Node) -> Node:
     """Tell each reader which of its columns the traced functions downstream look at."""
     return plan.reading(None)
+
+
+def read_ahead(plan: Node) -> Node:
+    """Parse the next block of a file while the last is worked on. Parsers release the GIL."""
+
+    def rule(node: Node) -> Node:
+        return ReadAhead(node, 1, site=node.site) if node.reads_files and node.pure else node
+
+    return plan.transform(rule)
 
 
 def gather_late(plan: Node) -> Node:

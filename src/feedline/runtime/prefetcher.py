@@ -67,6 +67,9 @@ class Prefetcher(Cursor):
             self._changed.notify_all()
             return block
 
+    def _skip(self, count: int) -> int:
+        return self._input.skip(count) if self._thread is None else super()._skip(count)
+
     def _release(self) -> None:
         self.cancel()
         if self._thread is None:

@@ -81,6 +81,9 @@ def _lower(
         function = _scalar_power
     adapters = [_adapter(operand, operands, result.rank) for operand in operands]
 
+    if output is None and not any(adapters):
+        return function
+
     def kernel(*arguments: Any, **keywords: Any) -> Any:
         aligned = [x if f is None else f(x) for f, x in zip(adapters, arguments, strict=True)]
         return function(*aligned, **keywords) if output is None else function(*aligned)[output]

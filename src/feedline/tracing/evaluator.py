@@ -37,12 +37,14 @@ class Evaluator:
         }
         self._instructions = [self._compile(step, last_reader) for step in program.steps]
 
-    def __call__(self, block: Columns) -> Columns:
+    def __call__(self, block: Columns, *, in_place: bool = False) -> Columns:
+        """The results for a block, which is left alone unless `in_place`."""
         registers = self._registers.copy()
+        first_spare = 0 if in_place else len(block.columns)
         registers[: len(block.columns)] = block.columns
         for kernel, operands, result, reuses, frees in self._instructions:
             arguments = [registers[number] for number in operands]
-            if reuses is None:
+            if reuses is None or reuses < first_spare or not registers[reuses].flags.writeable:
                 registers[result] = kernel(*arguments)
             else:
                 registers[result] = kernel(*arguments, out=registers[reuses])
@@ -75,10 +77,10 @@ class Evaluator:
         )
 
     def _is_scratch(self, value: Value, result: Value) -> bool:
-        """Whether `value` is a fresh array of the result's type, of which no view was made."""
+        """Whether `value` is an array of the result's type, of which no view was made."""
         readers = [s for s in self.program.steps if any(x is value for x in s.operands)]
         return (
-            can_write_into(value)
+            (value.primitive is None or can_write_into(value))
             and value.type == result.type
             and None not in value.type.shape
             and all(can_write_into(s) or s.primitive is ROW_SUM for s in readers)
