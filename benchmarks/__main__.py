@@ -23,7 +23,7 @@ class Runner:
     """A contender's process, which does nothing between runs."""
 
     def __init__(self, workload, contender, stack):
-        self._log = stack.enter_context(tempfile.TemporaryFile("w+"))
+        self._log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         command = [sys.executable, "-m", "benchmarks.measure", workload, contender]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
         self._process = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
@@ -61,7 +61,7 @@ def race(name, only):
         cells = [contender, *(f"{x:,.0f}" for x in figures), f"{rates[FEEDLINE] / rate:.2f}x"]
         print(f"| {' | '.join(cells)} |")
 
-    peers = [rate for contender, rate in rates.items() if contender not in (FEEDLINE, BY_HAND)]
+    peers = [rate for name, rate in rates.items() if not name.startswith((FEEDLINE, BY_HAND))]
     rates[BEST_PEER] = max(peers, default=None)
     print()
     for rival, target in workload.targets.items():

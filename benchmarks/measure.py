@@ -1,6 +1,6 @@
 """One contender on one workload, in a process of its own.
 
-It prints a rate for its first pass, checks its second, and then a rate for each line that it reads.
+It prints the rate of its first pass, checks its second, and does a run for each line it reads.
 """
 
 import importlib

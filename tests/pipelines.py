@@ -125,6 +125,7 @@ options = st.builds(
     fl.Options,
     optimize=st.booleans(),
     debug=texts(False, False, False, True),
+    max_threads=texts(1, 3),
     block_bytes=texts(1, 24, 100, 1 << 20),
     external_state=st.just("ignore"),
 )

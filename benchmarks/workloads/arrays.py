@@ -1,5 +1,9 @@
 """Peers are imported where they are used, so that each process loads only its own."""
 
+import collections
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload
@@ -43,19 +47,37 @@ def feedline(x, y):
     return fl.Dataset.from_tensor_slices((x, y)).shuffle(len(x)).batch(BATCH).__iter__
 
 
+def batches_of(blocks):
+    for features, labels in blocks:
+        for i in range(0, len(labels), BATCH):
+            yield features[i : i + BATCH], labels[i : i + BATCH]
+
+
+def threaded_map(function, jobs):
+    """As `map`, a few jobs ahead, on all cores."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        running = collections.deque()
+        for job in jobs:
+            running.append(pool.submit(function, job))
+            if len(running) > os.cpu_count():
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
 @WORKLOAD.contender(BY_HAND)
-def by_hand(x, y):
+def by_hand(x, y, apply=map, block=32 * BATCH):
     random = np.random.default_rng(0)
 
     def start():
-        order = random.permutation(len(x))
-        for begin in range(0, len(x), 32 * BATCH):
-            rows = order[begin : begin + 32 * BATCH]
-            features, labels = x.take(rows, 0), y.take(rows)
-            for i in range(0, len(rows), BATCH):
-                yield features[i : i + BATCH], labels[i : i + BATCH]
+        blocks = np.split(random.permutation(len(x)), range(block, len(x), block))
+        return batches_of(apply(lambda rows: (x.take(rows, 0), y.take(rows)), blocks))
 
     return start
+
+
+@WORKLOAD.contender(f"{BY_HAND}, on threads")
+def by_hand_on_threads(x, y):
+    return by_hand(x, y, threaded_map, 64 * BATCH)
 
 
 @WORKLOAD.contender("tf.data, plain")

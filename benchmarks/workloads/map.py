@@ -1,7 +1,7 @@
 import numpy as np
 
 from benchmarks.workload import BY_HAND, FEEDLINE, Workload
-from benchmarks.workloads.arrays import BATCH, collect, load
+from benchmarks.workloads.arrays import BATCH, batches_of, collect, load, threaded_map
 
 
 def check(batches, x, y):
@@ -39,20 +39,25 @@ def feedline(x, y):
 
 
 @WORKLOAD.contender(BY_HAND)
-def by_hand(x, y):
+def by_hand(x, y, apply=map, block=16 * BATCH):
     """In place, on blocks that fit the cache, with `einsum` for the short sums."""
+
+    def process(rows):
+        features = x.take(rows, 0)
+        features -= (np.einsum("ij->i", features) / 32)[:, None]
+        features /= np.sqrt(np.einsum("ij,ij->i", features, features) / 32)[:, None]
+        return features, y.take(rows)
 
     def start():
         kept = np.flatnonzero(y != 0)
-        for begin in range(0, len(kept), 16 * BATCH):
-            rows = kept[begin : begin + 16 * BATCH]
-            features, labels = x.take(rows, 0), y.take(rows)
-            features -= (np.einsum("ij->i", features) / 32)[:, None]
-            features /= np.sqrt(np.einsum("ij,ij->i", features, features) / 32)[:, None]
-            for i in range(0, len(rows), BATCH):
-                yield features[i : i + BATCH], labels[i : i + BATCH]
+        return batches_of(apply(process, np.split(kept, range(block, len(kept), block))))
 
     return start
+
+
+@WORKLOAD.contender(f"{BY_HAND}, on threads")
+def by_hand_on_threads(x, y):
+    return by_hand(x, y, threaded_map, 64 * BATCH)
 
 
 @WORKLOAD.contender("tf.data, plain", share=0.05)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -28,9 +29,20 @@ class Context:
     def ram_budget(self) -> int:
         return self.options.ram_budget or 256 << 20
 
-    def block_rows(self, row_bytes: int, multiple: int = 1) -> int:
-        """How many rows make a block: as many as fit, in whole multiples, and at least one."""
-        return max(1, self.block_bytes // max(row_bytes, 8) // multiple) * multiple
+    @property
+    def max_threads(self) -> int:
+        if self.options.debug or self.options.optimize is False:
+            return 1
+        if self.options.max_threads is not None:
+            return self.options.max_threads
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+
+    def block_rows(self, row_bytes: int, multiple: int = 1, start: int = 0) -> int:
+        """How many rows make a block from `start`: as many as fit, ending on a whole multiple."""
+        multiples = max(1, self.block_bytes // max(row_bytes, 8) // multiple)
+        return multiples * multiple - start % multiple
 
     def within(self, index: int) -> Context:
         """The context of one of several passes that a stage makes over its input."""

@@ -49,16 +49,20 @@ def random_below(limit: int, key: int, start: int, stop: int, draw: int = 0) -> 
     return bits.view(np.int64)
 
 
-def permutation(length: int, key: int, draw: int = 0) -> Array:
-    """The integers below `length`, ordered by their random bits."""
+def permutation(length: int, key: int, draw: int = 0, gap: int | None = None) -> Array:
+    """The integers below `length`, ordered by their random bits, with 1 added from `gap` on."""
     # Each index replaces the low bits of its own hash. That leaves no ties for sorting algorithms
     # to break differently, and a plain sort is several times faster than an argsort.
     index_mask = np.uint64((1 << length.bit_length()) - 1)
     packed = np.empty(length, np.uint64)
     for start in range(0, length, _STRIP):
         stop = min(start + _STRIP, length)
-        bits = random_bits(key, start, stop, draw) & ~index_mask
-        np.bitwise_or(bits, np.arange(start, stop, dtype=np.uint64), out=packed[start:stop])
+        indices = np.arange(start, stop, dtype=np.uint64)
+        if gap is not None:
+            indices[max(0, gap - start) :] += np.uint64(1)
+        bits = random_bits(key, start, stop, draw)
+        bits &= ~index_mask
+        np.bitwise_or(bits, indices, out=packed[start:stop])
     packed.sort()
     packed &= index_mask
     return packed.view(np.int64)

@@ -23,9 +23,11 @@ class Options:
     deterministic: bool | None = None
     """`False` allows elements out of order. No stage makes use of that freedom."""
     optimize: bool | None = None
-    """`False` runs the stages in the order written. The stream is the same."""
+    """`False` runs the stages in the order written, and starts no thread unasked."""
     debug: bool | None = None
     """`True` calls every function per element on the consumer's thread, so a debugger stops."""
+    max_threads: int | None = None
+    """The most that a stage starts unasked. The cores that the process may use, unless set."""
     ram_budget: int | None = None
     """The bytes that a self-tuning `prefetch` may hold. 256 MiB unless set."""
     block_bytes: int | None = None
@@ -39,7 +41,7 @@ class Options:
         return dataclasses.replace(self, **{k: v for k, v in values.items() if v is not None})
 
     def __post_init__(self) -> None:
-        for name in ("ram_budget", "block_bytes"):
+        for name in ("max_threads", "ram_budget", "block_bytes"):
             if getattr(self, name) is not None:
                 integer(name, getattr(self, name), minimum=1)
         if self.external_state not in (None, *_POLICIES):

@@ -129,8 +129,12 @@ class _BatchCursor(Cursor):
 
     def _collect(self) -> Block | None:
         """One batch's elements, from as many blocks as it takes."""
-        parts, missing = [], self._node.size
-        while missing and (part := self._input.pull(missing)) is not None:
+        parts, size = [], self._node.size
+        missing = size
+        # Asking a pure input for a whole batch makes its next block end where a batch does.
+        while missing and self._input.peek(size if self.pure else missing):
+            part = self._input.pull(missing)
+            assert part is not None
             parts.append(part)
             missing -= len(part)
         return concatenate(parts) if parts else None

@@ -92,5 +92,5 @@ class _FilterCursor(FunctionCursor):
                 mark(position, index + 1)
                 yield outcome, origin
 
-    def _at_boundary(self) -> None:
-        self._trail.mark(self.position, self._input.position)
+    def _at_boundary(self, consumed: int) -> None:
+        self._trail.mark(self.position, consumed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, RelayCursor, State
 from feedline.core.node import Node, VariadicNode
 from feedline.core.spec import Spec, row_bytes
+from feedline.runtime.workers import Task, Workers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,14 +55,24 @@ class _GatherCursor(RelayCursor):
         self._node = node
         self._context = context
         self._gather = node.source.gatherer(context)
+        self._workers: Workers[Block] = Workers(context)
 
     def _produce(self, wanted: int) -> Block | None:
-        rows = self._context.block_rows(self._node.row_bytes, wanted)
+        return self._workers.next_result(lambda: self._next_task(wanted))
+
+    def _next_task(self, wanted: int) -> Task[Block] | None:
+        rows = self._context.block_rows(self._node.row_bytes, wanted, self._input.position)
         indices = self._input.pull(min(rows, self._input.peek(wanted)))
         if indices is None:
             return None
         assert isinstance(indices, Columns)
-        return self._gather(np.asarray(indices.columns[0]))
+        gather = functools.partial(self._gather, np.asarray(indices.columns[0]))
+        return Task(gather, len(indices) * self._node.row_bytes)
 
     def _skip(self, count: int) -> int:
-        return self._input.skip(count)
+        if self._input.position == self.position:
+            return self._input.skip(count)
+        return super()._skip(count)
+
+    def _release(self) -> None:
+        self._workers.close()

@@ -128,7 +128,10 @@ class _RangeCursor(Cursor):
 
     def _produce(self, wanted: int) -> Block | None:
         order, start = self._order, self.position
-        stop, steps = start + self._context.block_rows(8, wanted), order.steps_for(self._length)
+        stop, steps = (
+            start + self._context.block_rows(8, wanted, start),
+            order.steps_for(self._length),
+        )
         if start < steps:
             if self._held is None:
                 self._held = order.held_after(start)
@@ -178,7 +181,7 @@ class _BlockCursor(Cursor):
             held = self._handles[: buffer.input.position]
             self._handles = buffer.order.drain(held, self.position)
             buffer.length = buffer.input.position
-        rows = self._context.block_rows(self._row_bytes, wanted)
+        rows = self._context.block_rows(self._row_bytes, wanted, self.position)
         outgoing, self._handles = self._handles[:rows], self._handles[rows:]
         return self._pool.remove(outgoing) if len(outgoing) else None
 

@@ -84,7 +84,5 @@ class ShuffleOrder:
         if steps > 1:
             return self.drain(self.held_after(steps), steps)[position - steps :]
         # No element has moved, so each slot holds the position that is its own number.
-        left = permutation(length - steps, self.key, _DRAIN_DRAW)
-        if steps:
-            left += left >= self.vacancy(steps)
-        return left[position - steps :]
+        gap = self.vacancy(steps) if steps else None
+        return permutation(length - steps, self.key, _DRAIN_DRAW, gap)[position - steps :]

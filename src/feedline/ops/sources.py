@@ -45,7 +45,7 @@ class _IndexedCursor(Cursor):
         self._context = context
 
     def _produce(self, wanted: int) -> Block | None:
-        count = self._skip(self._context.block_rows(self._node.row_bytes, wanted))
+        count = self._skip(self._context.block_rows(self._node.row_bytes, wanted, self.position))
         return self._node.between(self.position, self.position + count) if count else None
 
     def _skip(self, count: int) -> int:
@@ -84,13 +84,14 @@ class Range(IndexedSource):
         return self._at(np.arange(start, stop))
 
     def gatherer(self, context: Context) -> Gatherer:
-        return lambda indices: self._at(indices.copy())
+        # The indices may be another gatherer's too, so they can't go out as elements.
+        return lambda indices: self._at(borrow(indices))
 
     def _at(self, indices: Array) -> Block:
         if self.values.step != 1:
-            indices *= self.values.step
+            indices = indices * self.values.step
         if self.values.start:
-            indices += self.values.start
+            indices = indices + self.values.start
         return Columns(nest.LEAF, [indices.astype(self.dtype, copy=False)], len(indices))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -19,11 +20,13 @@ from feedline.core.node import ExternalState, UnaryNode
 from feedline.core.options import Options
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.seeds import Randomness
+from feedline.runtime.workers import Task, Workers
 from feedline.tracing.analysis import Analysis, Captures
 from feedline.tracing.evaluator import Evaluator
 
 KEPT, DROPPED = object(), object()
 
+_EAGER_PIECES = 4
 _MIN_BLOCK = 8  # For fewer elements, calling the function is faster than running its program.
 
 
@@ -178,7 +181,10 @@ class FunctionCursor(ElementCursor):
         self._input = source
         self._caller = Caller(node, context)
         self._by_element = node.analysis.finding is not None
+        self._workers: Workers[tuple[int, Iterator[Block]]] = Workers(context)
         self._pieces: Iterator[Block] = iter(())
+        self._consumed = source.position
+        """How much of the input the pieces so far have come from."""
 
     def items(self) -> Iterator[Item]:
         return Cursor.items(self) if self.pure else super().items()
@@ -187,24 +193,36 @@ class FunctionCursor(ElementCursor):
         if self._by_element:
             return super()._produce(wanted)
         while (piece := next(self._pieces, None)) is None:
-            self._at_boundary()
-            start = self._input.position
-            # Until a function has been traced, it may yet prove to have effects.
-            count = wanted if self._caller.traces else 1
-            block = self._input.read(wanted) if self.pure else self._input.pull(count)
-            if block is None:
+            self._at_boundary(self._consumed)
+            if (result := self._workers.next_result(lambda: self._next_task(wanted))) is None:
                 return None
-            self._pieces = self._caller.on_block(block, range(start, start + len(block)))
-            if not self.pure and (pieces := list(self._pieces)):
-                return concatenate(pieces)
+            self._consumed, self._pieces = result
         return piece
+
+    def _next_task(self, wanted: int) -> Task[tuple[int, Iterator[Block]]] | None:
+        # Until a function has been traced, it may yet prove to have effects.
+        count, start = wanted if self._caller.traces else 1, self._input.position
+        block = self._input.read(wanted) if self.pure else self._input.pull(count)
+        if block is None:
+            return None
+        stop = self._input.position
+        pieces = self._caller.on_block(block, range(start, stop))
+
+        def run() -> tuple[int, Iterator[Block]]:
+            # Where elements fail there are many pieces, and a pure stage makes them as needed.
+            ready = list(itertools.islice(pieces, _EAGER_PIECES if self.pure else None))
+            joined = ready if self.pure or not ready else [concatenate(ready)]
+            return stop, itertools.chain(joined, pieces)
+
+        return Task(run, block.nbytes if self.pure else 0)
 
     def _skip(self, count: int) -> int:
         return super()._skip(count) if self._by_element else Cursor._skip(self, count)
 
-    def _at_boundary(self) -> None:
-        """Called when every outcome of the input so far has been handed on."""
+    def _at_boundary(self, consumed: int) -> None:
+        """Called when the outcomes of so many of the input's elements have all been handed on."""
 
     def _release(self) -> None:
         self._pieces = iter(())
+        self._workers.close()
         super()._release()

@@ -25,7 +25,10 @@ def rewrite(plan: Node, options: Options) -> Node:
         return drop_threads(plan)
     # Not an optimisation alone: it decides that a bad cell which nothing reads is no error.
     plan = prune_columns(plan)
-    return plan if options.optimize is False else read_ahead(gather_late(plan))
+    if options.optimize is False:
+        return plan
+    plan = gather_late(plan)
+    return plan if options.max_threads == 1 else read_ahead(plan)
 
 
 def drop_annotations(plan: Node) -> Node:

@@ -21,7 +21,7 @@ def sample(plan: Node, count: int) -> list[Element]:
     plan = gather_late(drop_progress(drop_threads(plan)))
     failures: list[Failure] = []
     elements: list[Element] = []
-    context = Context(Options(), fixed_epoch(plan.random_sources(), 0))
+    context = Context(Options(max_threads=1), fixed_epoch(plan.random_sources(), 0))
     with contextlib.closing(plan.open(context)) as cursor:
         for element, _ in itertools.islice(cursor.items(), count + _MAX_FAILURES):
             (failures if type(element) is Failure else elements).append(element)
