@@ -179,7 +179,7 @@ class Dataset:
         machine and in every release.
 
         >>> next(iter(Dataset.range(8).shuffle(seed=1).batch(8)))
-        array([0, 1, 2, 3, 4, 5, 6, 7])
+        array([4, 3, 7, 5, 2, 1, 0, 6])
         """
         length = self._node.cardinality
         if buffer_size is not None and integer("buffer_size", buffer_size) != UNKNOWN_CARDINALITY:

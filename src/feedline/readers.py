@@ -61,7 +61,7 @@ class CsvDataset(Dataset):
         select_cols, exclude_cols: Names or indices. Columns keep the file's order.
         column_types: Dtypes or date formats, in a list or by name. Others are inferred.
         skip: The number of lines to pass over at the top of each file.
-        decimal: The decimal mark. Inferred for each column, unless given.
+        decimal: The decimal mark; the other may set thousands apart. Inferred unless given.
     """
 
     def __init__(

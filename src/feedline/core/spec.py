@@ -66,16 +66,15 @@ class TensorSpec:
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, TensorSpec) and self._key() == other._key()
+        if not isinstance(other, TensorSpec):
+            return False
+        return (self.shape, self.dtype) == (other.shape, other.dtype)
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash((self.shape, self.dtype))
 
     def __repr__(self) -> str:
         return f"TensorSpec(shape={self.shape}, dtype={dtype_name(self.dtype)})"
-
-    def _key(self) -> tuple[Shape | None, str]:
-        return self.shape, dtype_name(self.dtype)
 
 
 def dtype_name(dtype: Any) -> str:
@@ -129,6 +128,8 @@ def common_spec(first: Spec, second: Spec) -> Spec:
     """The most exact spec that covers both. Structures and dtypes must agree."""
     if first is UNKNOWN_SPEC or second is UNKNOWN_SPEC:
         return UNKNOWN_SPEC
+    if first == second:
+        return first
     mismatch = InvalidTypeError(
         f"Expected elements of the same structure and dtypes, but got {first} and {second}."
     )

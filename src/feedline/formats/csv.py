@@ -14,6 +14,7 @@ import numpy as np
 from feedline.core.block import Column, Columns, repeated
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.node import Node
+from feedline.core.options import Options
 from feedline.core.spec import UNKNOWN_SPEC, Spec
 from feedline.formats.csv_cells import Cells, MissingCellError
 from feedline.formats.csv_layout import Dialect, is_number
@@ -54,6 +55,10 @@ class Csv(Reader):
     def arguments(self) -> dict[str, Any]:
         dialect = self.table.dialect
         return super().arguments() | {"header": dialect.header, "skip": dialect.skip}
+
+    def prepared(self, options: Options) -> Node:
+        self.spec  # noqa: B018 (so that inference raises and warns here, and not as an element)
+        return self
 
     def reading(self, leaves: frozenset[int] | None) -> Node:
         return dataclasses.replace(self, input=self.input.reading(None), leaves=leaves)

@@ -34,6 +34,8 @@ class CellType:
     """A NumPy dtype, or `str`."""
     default: Any = REQUIRED
     decimal: str = "."
+    grouped: bool = False
+    """Whether thousands may be set apart, by spaces or by the mark that is not `decimal`."""
     date_format: str | None = None
     """For `strptime`. Without one, dates are ISO 8601."""
 
@@ -82,7 +84,7 @@ class CellType:
 
         cells = pc.utf8_trim_whitespace(cells)
         present = is_present(cells, na_value)
-        values = self.parse(without_plus(cells.filter(present)))
+        values = self.parse(with_plain_signs(cells.filter(present)))
         if len(values) == len(cells):
             return values
         if self.default is REQUIRED:
@@ -97,6 +99,8 @@ class CellType:
             return self._parse_dates(cells, self.date_format)
         if self.dtype.kind == "M":
             return self._parse_iso_dates(cells)
+        if self.grouped and self.dtype.kind != "b":
+            cells = _ungrouped(cells, self.decimal)
         if self.dtype.kind != "f":
             return _cast(cells, pyarrow.from_numpy_dtype(self.dtype))
         if self.decimal != ".":
@@ -150,9 +154,21 @@ def is_present(cells: Cells, na_value: str) -> Any:
     return pc.invert(pc.is_in(cells, strings([*MISSING, na_value])))
 
 
-def without_plus(cells: Cells) -> Cells:
-    signed = pc.any(pc.starts_with(cells, "+")).as_py()
-    return pc.replace_substring_regex(cells, r"^\+(\d)", r"\1") if signed else cells
+def with_plain_signs(cells: Cells) -> Cells:
+    """Without plus signs, and with hyphens for typographic minus signs."""
+    if pc.any(pc.match_substring_regex(cells, r"^[+\x{2212}]")).as_py():
+        cells = pc.replace_substring_regex(cells, r"^\+(\d)", r"\1")
+        return pc.replace_substring_regex(cells, r"^\x{2212}", "-")
+    return cells
+
+
+def _ungrouped(cells: Cells, decimal: str) -> Cells:
+    separator = r"[%s '\x{a0}\x{202f}]" % ("," if decimal == "." else ".")
+    pattern = rf"^-?[1-9]\d?\d?({separator}\d\d\d)+([{decimal}]\d*)?$"
+    grouped = pc.match_substring_regex(cells, pattern)
+    if not grouped.true_count:
+        return cells
+    return pc.if_else(grouped, pc.replace_substring_regex(cells, separator, ""), cells)
 
 
 def _cast(cells: Cells, kind: Any) -> Array:

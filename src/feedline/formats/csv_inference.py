@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow.compute as pc
 
 from feedline.core.errors import DataWarning, warn
-from feedline.formats.csv_cells import REQUIRED, Cells, CellType, is_present, without_plus
+from feedline.formats.csv_cells import REQUIRED, Cells, CellType, is_present, with_plain_signs
 
 _TEXT = CellType.declared(str)
 _DAYS = (
@@ -22,7 +23,8 @@ _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _ID = r"^-?(0\d+|0[xX].*)$"
 _LONG = r"^-?\d{16,}$"
 _FRACTION = r"[.,eE]"
-_NOT_THOUSANDS = r"^-?(0|\d{4,})?,|,(\d{0,2}|\d{4,}|.*\D.*)$"
+_NUMBER = r"^\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*$"
+_MAX_INTRUDERS = 3
 _BOOLEAN = r"(?i)^(true|false)$"
 _DATE_LIKE = r"^\w+[-/. ]\w+[-/., ]+\d"
 
@@ -40,25 +42,39 @@ class TypeGuess:
         self._narrow = narrow
         self._candidates: list[CellType] | None = None
         """Of one family, which the first values decide."""
-        self._has_gaps = self._has_long = self._has_fractions = self._comma_is_decimal = False
+        self._intruder: str | None = None
+        """A cell that alone, or nearly, keeps the column from being numbers."""
+        self._has_gaps = self._has_long = self._has_fractions = False
+
+    @property
+    def is_empty(self) -> bool:
+        return self._candidates is None
+
+    @property
+    def _is_numeric(self) -> bool:
+        return any(kind.dtype.kind in "if" for kind in self._candidates or ())
 
     def update(self, cells: Cells) -> None:
         if self._candidates == []:
             return
         values = pc.utf8_trim_whitespace(cells.unique())
-        present = without_plus(values.filter(is_present(values, self._na_value)))
+        present = with_plain_signs(values.filter(is_present(values, self._na_value)))
         self._has_gaps |= len(present) < len(values)
         if not len(present):
             return
+        was_numeric = self._is_numeric
         for family in [self._candidates] if self._candidates else self._families(present):
-            self._candidates = [kind for kind in family if _holds(kind, present)]
+            # What plain integers hold, every later kind of number does.
+            integers = family[0].dtype.kind == "i" and not family[0].grouped
+            whole = integers and _holds(family[0], present)
+            self._candidates = [kind for kind in family if whole or _holds(kind, present)]
             if self._candidates:
                 break
-        if self._candidates and self._candidates[0].dtype.kind in "if":
+        if not self._candidates:
+            self._intruder = _intruder(cells, present, among_numbers=was_numeric)
+        elif self._is_numeric:
             self._has_fractions = self._has_fractions or _any(present, _FRACTION)
             self._has_long |= not self._has_fractions and _any(present, _LONG)
-            if self._candidates[0].decimal == ",":
-                self._comma_is_decimal |= _any(present, _NOT_THOUSANDS)
             if _any(present, _ID):
                 self._candidates = []
 
@@ -67,14 +83,22 @@ class TypeGuess:
         if self._candidates is None:
             return _TEXT if self._narrow else CellType.declared(np.float64)
         fitting = [k for k in self._candidates if k.default is not REQUIRED or not self._has_gaps]
+        if self._intruder is not None:
+            remedy = f"na_value={self._intruder!r} if that marks a gap, or else the column's type"
+            return _undecided(name, f"it has {self._intruder!r} among its numbers", remedy)
         if not fitting:
             return _TEXT
         best = fitting[0]
         if best.dtype.kind == "f" and self._has_long and not self._has_fractions:
             return _TEXT
-        settled = self._decimal or self._comma_is_decimal or delimiter == b";"
-        if best.decimal == "," and best.dtype.kind == "f" and not settled:
-            return _undecided(name, "its commas may mark decimals or thousands", "decimal=','")
+        # Semicolons are used where commas mark decimals. The other mark has to prove itself.
+        usual = "," if delimiter == b";" else "."
+        rivals = [kind for kind in fitting if kind.decimal == usual]
+        if best.dtype.kind == "f" and best.decimal != usual and rivals and not best.grouped:
+            if not rivals[0].grouped:
+                return rivals[0]
+            doubt = f"{best.decimal!r} in it may mark decimals or thousands"
+            return _undecided(name, doubt, "decimal='.' or decimal=',', whichever marks decimals")
         if len(fitting) > 1 and "%m" in (best.date_format or ""):
             formats = " or ".join(repr(kind.date_format) for kind in fitting)
             remedy = f"the right one, as in column_types={{{name!r}: {best.date_format!r}}}"
@@ -83,10 +107,10 @@ class TypeGuess:
 
     def _families(self, values: Cells) -> Iterator[list[CellType]]:
         sizes, marks = ("48" if self._narrow else "8"), self._decimal or ".,"
-        gaps = (0, 0) if self._narrow else (REQUIRED, np.nan)
+        gaps = {"i": 0, "f": 0} if self._narrow else {"i": REQUIRED, "f": np.nan}
         yield [
-            *(CellType(np.dtype(f"i{size}"), gaps[0]) for size in sizes),
-            *(CellType(np.dtype(f"f{size}"), gaps[1], mark) for mark in marks for size in sizes),
+            CellType(np.dtype(kind + size), gaps[kind], mark, grouped)
+            for grouped, kind, mark, size in itertools.product((False, True), "if", marks, sizes)
         ]
         if not self._narrow:
             yield [CellType.declared(bool)]
@@ -104,6 +128,14 @@ def _holds(kind: CellType, values: Cells) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _intruder(cells: Cells, distinct: Cells, *, among_numbers: bool) -> str | None:
+    words = distinct.filter(pc.invert(pc.match_substring_regex(distinct, _NUMBER)))
+    if not 0 < len(words) <= _MAX_INTRUDERS:
+        return None
+    mostly_numbers = 2 * pc.match_substring_regex(cells, _NUMBER).true_count > len(cells)
+    return f"{words[0].as_py():.40}" if among_numbers or mostly_numbers else None
 
 
 def _any(values: Cells, pattern: str) -> bool:

@@ -71,7 +71,8 @@ class Schema:
                 f"Expected {path} to have the first file's columns, {ours}, but it has {header}. "
                 "Select those that all files have."
             )
-        return len(header), [find_column(_named(ours)[i], theirs, path) for i in self.columns]
+        names = _named(ours)
+        return len(header), [find_column(names[i], theirs, path) for i in self.columns]
 
     def looks_like_header(self, row: Sequence[str]) -> bool:
         """Whether a row repeats the names, or has words wherever other values belong."""
@@ -89,29 +90,33 @@ def infer_schema(paths: Iterable[str], dialect: Dialect, request: Request) -> Sc
     names = _names(path, layout, request)
     columns = _selected(path, names, request)
     declared = _declared(path, names, columns, request)
-    columns, structure = _arranged(path, names, columns, request)
-
     guesses = {
         column: TypeGuess(request.decimal, request.na_value, narrow=request.narrow)
         for column in columns
         if column not in declared
     }
-    schema = Schema(tuple(names), layout.header, tuple(columns), (), structure, request)
 
-    def typed(*, warns: bool) -> Schema:
-        found = {
-            i: g.result(names[i] if warns else None, layout.delimiter) for i, g in guesses.items()
-        }
-        return dataclasses.replace(schema, types=tuple((declared | found)[i] for i in columns))
+    def typed(columns: list[int], *, warns: bool) -> Schema:
+        ordered, structure = _arranged(path, names, columns, request)
+        types = [
+            declared.get(i) or guesses[i].result(names[i] if warns else None, layout.delimiter)
+            for i in ordered
+        ]
+        return Schema(tuple(names), layout.header, tuple(ordered), tuple(types), structure, request)
 
     # A first row may be a header, which would make every column text. So it is judged last.
-    first_rows = _sample(paths, dialect, schema, guesses) if guesses else []
-    without_them = typed(warns=False)
+    first_rows, complete = _sample(paths, dialect, typed(columns, warns=False), guesses)
+    without_them = typed(columns, warns=False)
     for row in first_rows:
         if len(row) == len(names) and not without_them.looks_like_header(row):
             for column, guess in guesses.items():
                 guess.update(strings([row[column].encode(errors="replace").decode()]))
-    return typed(warns=True)
+
+    # Delimiters at the ends of lines make columns with no name and nothing in them.
+    if complete and layout.header and request.names is None and request.select is None:
+        empty = {i for i, guess in guesses.items() if guess.is_empty and not layout.header[i]}
+        columns = [i for i in columns if i not in empty] or columns
+    return typed(columns, warns=True)
 
 
 def find_column(key: str | int, names: Sequence[str], path: str) -> int:
@@ -195,7 +200,11 @@ def _declared(
             f"Expected a type or default for each of the {len(columns)} columns "
             f"{[names[i] for i in columns]}, but got {len(request.types)}."
         )
-    return {i: dataclasses.replace(kind, decimal=request.decimal or ".") for i, kind in pairs}
+    if request.decimal is None:
+        return dict(pairs)
+    return {
+        i: dataclasses.replace(kind, decimal=request.decimal, grouped=True) for i, kind in pairs
+    }
 
 
 def _arranged(
@@ -219,10 +228,10 @@ def _arranged(
 
 def _sample(
     paths: Sequence[str], dialect: Dialect, schema: Schema, guesses: Mapping[int, TypeGuess]
-) -> list[list[str]]:
-    """Show the guesses the first of the data, and return the first rows of files with no header."""
+) -> tuple[list[list[str]], bool]:
+    """Show the guesses the data. Return the first rows that are no headers, and if that was all."""
     first_rows, budget = [], INFERENCE_BYTES
-    for path in paths:
+    for path in paths if guesses else ():
         # What is wrong with a file is reported when reading gets there.
         with contextlib.suppress(Error, OSError):
             layout = dialect.inspect(path)
@@ -242,8 +251,8 @@ def _sample(
                     guess.update(column)
                 budget -= len(rows.data)
                 if budget <= 0:
-                    return first_rows
-    return first_rows
+                    return first_rows, False
+    return first_rows, True
 
 
 def _is_word(cell: str, kind: CellType, na_value: str) -> bool:

@@ -11,6 +11,7 @@ from feedline.core.elements import Array, object_array
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.text import Text
 
+_GENEROUS_BYTES = 256 << 20
 _ORIGINS, _ODD, _IS_ODD = "origins", "odd", "is odd"
 
 
@@ -22,8 +23,9 @@ class Pool:
     """
 
     def __init__(self, expected: int, limit: int):
-        """Room is made for `expected` elements at first, and beyond `limit` only as needed."""
-        self._capacity = expected
+        """It will hold `expected` elements or more, and at most `limit` and a block."""
+        self._capacity = 0
+        self._expected = expected
         self._limit = limit
         self._used = 0
         self._free = np.empty(0, np.int64)
@@ -33,7 +35,7 @@ class Pool:
 
     def add(self, block: Block) -> Array:
         """Store a block's elements, and return their handles."""
-        handles, rows = self._allocate(len(block))
+        handles, rows = self._allocate(len(block), block.nbytes // len(block))
         if block.origins is not None or _ORIGINS in self._arrays:
             # Shifted, so that the zeros of a new array mean no origin.
             origins = NO_ORIGIN if block.origins is None else block.origins
@@ -81,12 +83,15 @@ class Pool:
         parts.append(self._regular(handles[~odd]))
         return concatenate(parts).take(np.argsort(np.argsort(~odd, kind="stable")))
 
-    def _allocate(self, count: int) -> tuple[Array, Array | slice]:
+    def _allocate(self, count: int, row_bytes: int) -> tuple[Array, Array | slice]:
         """New handles, and the fastest index that names their rows."""
         reused, self._free = self._free[:count], self._free[count:]
         start, self._used = self._used, self._used + count - len(reused)
         if self._used > self._capacity:
-            self._capacity = max(self._used, min(2 * self._capacity, self._limit))
+            # Generous, since memory costs nothing until it is written, and growing copies it all.
+            generous = min(64 * self._used, _GENEROUS_BYTES // max(row_bytes, 1))
+            wanted = max(2 * self._capacity, generous, self._expected + 2 * count)
+            self._capacity = max(self._used, min(wanted, self._limit + 2 * count))
             for key in list(self._arrays):
                 old = self._arrays.pop(key)
                 self._array(key, old.dtype, old.shape[1:])[:start] = old[:start]

@@ -139,6 +139,8 @@ def _identity(part: Any) -> Hashable:
     """A key that tells apart what `==` does not, such as 1 from 1.0 and 0.0 from -0.0."""
     if isinstance(part, tuple):
         return tuple(map(_identity, part))
+    if isinstance(part, np.ndarray) and not part.flags.writeable:  # Captured, and perhaps huge.
+        return part.ctypes.data, part.dtype.str, part.shape, part.strides
     if isinstance(part, np.ndarray | np.generic):
         return type(part).__name__, part.dtype.str, part.shape, part.tobytes()
     return repr(part) if isinstance(part, int | float | complex | slice) else part

@@ -24,6 +24,7 @@ from feedline.core.block import borrow
 from feedline.tracing import library
 from feedline.tracing.bytecode import Reference, scan
 from feedline.tracing.hidden_state import is_hidden_source, is_written
+from feedline.tracing.tracer import CapturedArray
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _CONSTANTS = {
@@ -105,7 +106,7 @@ class Sandbox:
         inner = functools.partial(self._freeze, uses=whole, depth=0)
 
         if kind in (np.ndarray, np.memmap):
-            return _MISSING if value.dtype.hasobject else borrow(value)
+            return _MISSING if value.dtype.hasobject else borrow(value).view(CapturedArray)
         if kind in (list, set, dict, OrderedDict, tuple, frozenset) or (
             isinstance(value, tuple) and is_plain_record(kind)
         ):
@@ -120,12 +121,18 @@ class Sandbox:
             return (
                 functools.partial(function, *arguments, **keywords) if callable(function) else None
             )
-        if all(len(use.attributes) > depth for use in uses):
-            return self._copy_attributes(value, uses, depth)
+        named = [use for use in uses if len(use.attributes) > depth]
+        attributes = self._copy_attributes(value, named, depth)
+        if len(named) == len(uses):
+            return attributes
         call = _attribute(value, "__call__")
-        if isinstance(call, types.MethodType) and not isinstance(value, type):
-            return inner(call)
-        return _MISSING
+        if not isinstance(call, types.MethodType) or isinstance(value, type):
+            return _MISSING
+        if not callable(call := inner(call)):
+            return None
+        copy = functools.partial(call)
+        vars(copy).update(vars(attributes))
+        return copy
 
     def _copy_container(self, value: Any, freeze: Callable[[Any], Any], use: Reference) -> Any:
         kind = type(value)

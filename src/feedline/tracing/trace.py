@@ -15,7 +15,7 @@ from feedline.tracing.comparisons import MixedTextError
 from feedline.tracing.elementwise import CAST
 from feedline.tracing.ir import Form, Graph, Program, Type, UntraceableError, Value, spec_of_type
 from feedline.tracing.sandbox import is_installed, is_plain_record
-from feedline.tracing.tracer import Tracer, graph_of, operands_of
+from feedline.tracing.tracer import CapturedArray, Tracer, graph_of, operands_of
 
 
 def call(function: Callable[..., Any], element: Element) -> Any:
@@ -78,11 +78,17 @@ def _output(graph: Graph, leaf: Any) -> Any:
         ):
             raise UntraceableError("it returns a list of more than numbers and arrays")
         return operands_of(graph, [leaf])[0]
-    constant = to_element(leaf)
+    constant = to_element(_plain(leaf))
     spec = leaf_spec(constant)
     if spec is not None and spec.is_object:
         raise UntraceableError(f"it returns a {type(leaf).__name__}")
     return constant
+
+
+def _plain(constant: Any) -> Any:
+    if type(constant) is list:
+        return list(map(_plain, constant))
+    return np.asarray(constant) if isinstance(constant, CapturedArray) else constant
 
 
 def _conform(graph: Graph, output: Any, declared: TensorSpec | None) -> Any:

@@ -127,6 +127,22 @@ class Tracer:
         return size
 
 
+class CapturedArray(np.ndarray[Any, Any]):
+    """An array from outside the function, which a tracer may index."""
+
+    def __getitem__(self, key: Any) -> Any:
+        items = key if type(key) is tuple else (key,)
+        if (graph := graph_of(items)) is None:
+            return super().__getitem__(key)
+        (table,) = operands_of(graph, [self])
+        result = Tracer(graph, indexing.index(graph, table, operands_of(graph, items)))
+        result._aliased = True  # A row of it would be a view, through which it could be changed.
+        return result
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(CapturedArray)
+
+
 def graph_of(operands: Sequence[Any]) -> Graph | None:
     """The graph of the first tracer among the operands, or in lists of them."""
     for operand in operands:
@@ -145,6 +161,8 @@ def operands_of(graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
             return argument._value
         if type(argument) in (list, tuple) and graph_of(argument):
             return graph.emit(indexing.STACK, *operands_of(graph, argument), axis=0)
+        if isinstance(argument, CapturedArray) and not argument.flags.writeable:
+            return argument.view(np.ndarray)
         # A copy, since the function may go on to change an array that it made.
         return np.array(argument) if isinstance(argument, list | tuple | np.ndarray) else argument
 

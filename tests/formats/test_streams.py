@@ -1,0 +1,78 @@
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+
+import pyarrow
+import pytest
+
+import feedline as fl
+from tests.helpers import assert_resumes, outcomes, plain
+
+LINES = [f"line {number * 7919 % 10007}" for number in range(20_000)]
+TEXT = "\n".join(LINES).encode()
+
+
+def zipped(data, names=("folder/", "folder/rows.txt", "__MACOSX/._rows.txt")):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, b"" if name.endswith("/") else data)
+    return buffer.getvalue()
+
+
+CODECS = {
+    "GZIP": gzip.compress,
+    "ZLIB": zlib.compress,
+    "BZIP2": bz2.compress,
+    "XZ": lzma.compress,
+    "ZIP": zipped,
+    "ZSTD": lambda data: pyarrow.compress(data, "zstd", asbytes=True),
+    "LZ4": lambda data: pyarrow.compress(data, "lz4", asbytes=True),
+}
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_compression_is_recognised_whatever_the_name(codec, write):
+    path = write(CODECS[codec](TEXT), "plain.txt")
+    assert plain(fl.TextLineDataset(path)) == plain(fl.TextLineDataset(path, codec)) == LINES
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_a_file_that_was_cut_gives_whole_lines_and_then_an_error(codec, write):
+    data = CODECS[codec](TEXT)
+    *lines, error = outcomes(fl.TextLineDataset(write(data[: len(data) * 3 // 4])))
+    assert lines == LINES[: len(lines)]
+    assert isinstance(error, fl.DataLossError)
+    assert "data.csv" in str(error)
+    if codec == "GZIP":
+        assert len(lines) > 10_000
+
+
+def test_all_members_of_a_gzip_file_are_read(write):
+    assert plain(fl.TextLineDataset(write(gzip.compress(b"a\n") * 2))) == ["a", "a"]
+
+
+def test_a_zip_file_must_hold_one_file(write):
+    with pytest.raises(ValueError, match="holds 2"):
+        list(fl.TextLineDataset(write(zipped(b"", ["a", "b"]))))
+
+
+def test_text_that_starts_like_a_magic_number_is_text(write):
+    assert plain(fl.TextLineDataset(write("BZh9 and PK"))) == ["BZh9 and PK"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_every_kind_of_stream_resumes(encoding, compress, write):
+    path = write(compress("é\r\nb\n\nüü\rlast".encode(encoding)))
+    assert plain(fl.TextLineDataset(path, encoding=encoding)) == ["é", "b", "", "üü", "last"]
+    assert_resumes(lambda: fl.TextLineDataset(path, buffer_size=3, encoding=encoding))
+
+
+@pytest.mark.parametrize("option", [{"compression_type": "RAR"}, {"encoding": "klingon"}])
+def test_unknown_options_are_refused(option, write):
+    with pytest.raises(fl.InvalidArgumentError, match=next(iter(option.values()))):
+        fl.TextLineDataset(write(""), **option)
