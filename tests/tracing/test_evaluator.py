@@ -112,7 +112,7 @@ def test_rounding_does_not_depend_on_the_block_size():
         lambda row: (row["city"] < "M") & (row["n"] > 1),
         lambda row: row["city"] != row["other"],
         lambda row: (row["city"] == "Oslo") + (row["other"] == "Oslo"),
-        lambda row: ~(row["city"] == "Oslo") * row["n"],
+        lambda row: -(row["city"] == "Oslo") * row["n"],
         lambda row: {**row, "n": row["n"] * (row["city"] >= "")},
     ],
 )

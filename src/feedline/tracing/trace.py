@@ -54,6 +54,10 @@ def trace(
         raise
     except Exception as error:
         raise UntraceableError(_reason(graph.refusal or error)) from error
+    finally:
+        # Its traceback leads back here. That cycle would keep every caller's frame alive, and
+        # with them an iterator that should close when it is dropped.
+        graph.refusal = None
     specs = structure.build(map(_spec_of_output, outputs))
     after, after_structure = nest.flatten(element)
     intact = after_structure == given and all(
