@@ -80,20 +80,23 @@ class Iterator:
         return self
 
     def __next__(self) -> Any:
-        with self._lock:
-            run = self._run
-            del self  # A traceback keeps this frame, and must not keep a loop's threads running.
-            try:
-                element, _ = next(run.items)
-            except StopIteration:
-                run.close()
-                raise
-            except BaseException as error:
-                if isinstance(error, Cancelled) and run.closing:
-                    raise StopIteration from None
-                run.interrupt()
-                raise
+        lock = self._lock
+        lock.acquire()  # `with` would add a third to the cost of an element.
+        run = self._run
+        del self  # A traceback keeps this frame, and must not keep a loop's threads running.
+        try:
+            element, _ = next(run.items)
             run.position += 1
+        except StopIteration:
+            run.close()
+            raise
+        except BaseException as error:
+            if isinstance(error, Cancelled) and run.closing:
+                raise StopIteration from None
+            run.interrupt()
+            raise
+        finally:
+            lock.release()
         if type(element) is Failure:
             raise element.deliver()
         return element

@@ -183,28 +183,34 @@ class ElementCursor(Cursor):
 
     def __init__(self, *inputs: Cursor, position: int):
         super().__init__(*inputs, position=position, pure=False)
-        self._stream = self._generate()
+        self._stream: Generator[Item] | None = None
 
     @abstractmethod
     def _generate(self) -> Generator[Item]: ...
 
     def items(self) -> Iterator[Item]:
-        return self._stream
+        return self._started()
+
+    def _started(self) -> Iterator[Item]:
+        if self._stream is None and not self._closed:
+            self._stream = self._generate()
+        return self._stream or iter(())
 
     def _produce(self, wanted: int) -> Block | None:
-        items = list(itertools.islice(self._stream, min(wanted, _MAX_ROWS)))
+        items = list(itertools.islice(self._started(), min(wanted, _MAX_ROWS)))
         return Rows.of(items) if items else None
 
     def _skip(self, count: int) -> int:
         skipped = 0
-        for element, _ in itertools.islice(self._stream, count):
+        for element, _ in itertools.islice(self._started(), count):
             skipped += 1
             if type(element) is Failure:
                 element.discard()
         return skipped
 
     def _release(self) -> None:
-        self._stream.close()
+        if self._stream is not None:
+            self._stream.close()
 
 
 def ended_early(expected: int, found: int) -> CheckpointError:

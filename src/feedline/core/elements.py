@@ -21,9 +21,10 @@ _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 
 def to_element(value: Any) -> Element:
     """`value` with NumPy numbers for Python's, arrays for lists, and arrays of its own."""
-    convert = _CONVERTERS.get(type(value))
-    if convert is not None:
-        return convert(value)
+    return _CONVERTERS.get(type(value), _from_other)(value)
+
+
+def _from_other(value: Any) -> Element:
     if nest.container_kind(value.__class__) is None:
         return value
     leaves, structure = nest.flatten(value)

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.core.block import Block, Columns, Item, Selected
 from feedline.core.context import Context
-from feedline.core.cursor import Cancelled, Cursor, State
+from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element, preview
 from feedline.core.errors import InvalidTypeError
 from feedline.core.node import Node
@@ -82,15 +82,12 @@ class _FilterCursor(FunctionCursor):
         return self._trail.state(position)
 
     def _generate(self) -> Generator[Item]:
-        call, mark, position = self._caller.on_element, self._trail.mark, self.position
-        for index, (element, origin) in enumerate(self._input.items(), self._input.position):
-            if self._cancelled:
-                raise Cancelled
-            outcome = call(element, origin, index)
-            if outcome is not DROPPED:
+        position, before = self.position, self._input.position
+        for consumed, item in enumerate(self._outcomes(), before + 1):
+            if item[0] is not DROPPED:
                 position += 1
-                mark(position, index + 1)
-                yield outcome, origin
+                self._trail.mark(position, consumed)
+                yield item
 
     def _at_boundary(self, consumed: int) -> None:
         self._trail.mark(self.position, consumed)

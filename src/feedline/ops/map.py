@@ -9,7 +9,7 @@ from typing import Any
 
 from feedline.core.block import Block, Columns, Item, concatenate
 from feedline.core.context import Context
-from feedline.core.cursor import Cancelled, Cursor, State
+from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element, to_element
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.node import Gatherer, Node
@@ -80,11 +80,7 @@ class _MapCursor(FunctionCursor):
         return self._input.state(position)
 
     def _generate(self) -> Generator[Item]:
-        call = self._caller.on_element
-        for position, (element, origin) in enumerate(self._input.items(), self.position):
-            if self._cancelled:
-                raise Cancelled
-            yield call(element, origin, position), origin
+        return self._outcomes()
 
     def _skip(self, count: int) -> int:
         if self._may_omit_calls and self._input.position == self.position:

@@ -132,6 +132,8 @@ class _RangeCursor(Cursor):
             start + self._context.block_rows(8, wanted, start),
             order.steps_for(self._length),
         )
+        if (start, steps) == (0, 1):
+            return self._numbers_at(order.slots(0, 1))  # Each slot still holds its own number.
         if start < steps:
             if self._held is None:
                 self._held = order.held_after(start)

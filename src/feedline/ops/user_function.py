@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 from feedline.core import nest
 from feedline.core.block import Block, Columns, Item, Rows, Selected, concatenate
 from feedline.core.context import Context
-from feedline.core.cursor import Cursor, ElementCursor
+from feedline.core.cursor import Cancelled, Cursor, ElementCursor
 from feedline.core.elements import Array, Element, preview
 from feedline.core.errors import Failure, warn
 from feedline.core.node import ExternalState, UnaryNode
@@ -102,24 +102,26 @@ class Caller:
     def __init__(self, node: FunctionNode, context: Context):
         self._node = node
         self._context = context
-        self._function = node.function
         self._analysis = node.analysis
-        self._convert = node.conversion
+        self.cancelled = False
         self.traces = node.analysis.evaluator is not None
         """Whether the function has a program for elements like the last."""
 
-    def on_element(self, element: Element, origin: int, position: int) -> Element:
-        if type(element) is Failure:
-            return element
-        try:
-            function = self._function
-            result = function(*element) if type(element) is tuple else function(element)
-            outcome = self._convert(result)
-            return element if outcome is KEPT else outcome
-        except Exception as error:
-            where = "" if origin == NO_ORIGIN else f" ({self._context.origins.describe(origin)})"
-            shown = preview(self._as_read(element))
-            return Failure(error, f"In {self._node}, on element {position}{where}: {shown}")
+    def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
+        """The outcome for each element, as it is asked for. It may be `DROPPED`."""
+        function, convert = self._node.function, self._node.conversion
+        for (element, origin), position in zip(items, positions, strict=False):
+            if self.cancelled:
+                raise Cancelled
+            kind = type(element)
+            try:
+                if kind is Failure:
+                    outcome = element
+                else:
+                    outcome = convert(function(*element) if kind is tuple else function(element))
+            except Exception as error:
+                outcome = Failure(error, self._note(element, origin, position))
+            yield element if outcome is KEPT else outcome, origin
 
     def on_block(self, block: Block, positions: range | Array) -> Iterator[Block]:
         """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
@@ -139,8 +141,8 @@ class Caller:
         if length > 1 and (evaluator or (columns is None and self._analysis.regular)):
             for half in (slice(length // 2), slice(length // 2, None)):
                 yield from self.on_block(block[half], positions[half])
-        else:
-            yield from self._on_each(block, positions)
+        elif kept := [x for x in self.on_items(block.items(), positions) if x[0] is not DROPPED]:
+            yield Rows.of(kept)
 
     def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
         """A block as columns, and the program to run on them, as far as either is worthwhile."""
@@ -154,13 +156,9 @@ class Caller:
         self.traces = analysis.evaluator is not None or evaluator is not None
         return columns, evaluator if worthwhile else None
 
-    def _on_each(self, block: Block, positions: range | Array) -> Iterator[Block]:
-        outcomes = [
-            (self.on_element(element, origin, position), origin)
-            for (element, origin), position in zip(block.items(), positions, strict=True)
-        ]
-        if kept := [item for item in outcomes if item[0] is not DROPPED]:
-            yield Rows.of(kept)
+    def _note(self, element: Element, origin: int, position: int) -> str:
+        where = "" if origin == NO_ORIGIN else f" ({self._context.origins.describe(origin)})"
+        return f"In {self._node}, on element {position}{where}: {preview(self._as_read(element))}"
 
     def _as_read(self, element: Element) -> Element:
         """An element without the leaves that a program passes by, which may be unparsed."""
@@ -188,6 +186,13 @@ class FunctionCursor(ElementCursor):
 
     def items(self) -> Iterator[Item]:
         return Cursor.items(self) if self.pure else super().items()
+
+    def cancel(self) -> None:
+        self._caller.cancelled = True
+        super().cancel()
+
+    def _outcomes(self) -> Generator[Item]:
+        return self._caller.on_items(self._input.items(), itertools.count(self._input.position))
 
     def _produce(self, wanted: int) -> Block | None:
         if self._by_element:
