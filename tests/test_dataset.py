@@ -42,6 +42,7 @@ def test_zip_takes_any_nest():
         (lambda: NUMBERS.shard(2, 2), "index must be below num_shards"),
         (lambda: NUMBERS.shard(0, 0), "num_shards must be at least 1"),
         (lambda: NUMBERS.map(3), "must be callable"),
+        (lambda: NUMBERS.skip(10**30), "must fit in 64 bits"),
         (lambda: NUMBERS.take(1.5), "must be an integer"),
         (lambda: NUMBERS.prefetch(-2), "at least 0"),
         (lambda: NUMBERS.apply(lambda dataset: None), "expected a Dataset"),

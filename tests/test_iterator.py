@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -53,3 +56,17 @@ def test_it_can_be_saved_while_another_thread_waits_in_it():
     assert iterator.state_dict()["position"] == 0
     release.set()
     consumer.join()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_after_a_fork_each_process_gets_the_rest(write):
+    script = """
+import os, sys, feedline as fl
+lines = iter(fl.TextLineDataset(sys.argv[1], buffer_size=64).prefetch(2))
+next(lines)
+if os.fork():
+    os.wait()
+print(sum(map(int, lines)))
+"""
+    command = [sys.executable, "-W", "ignore", "-c", script, write("1\n" * 20_001)]
+    assert subprocess.check_output(command, timeout=60).split() == [b"20000"] * 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import collections.abc
+import os
 import threading
 import weakref
 from collections.abc import Mapping
@@ -39,7 +40,20 @@ class _Run:
         self.items = self._resume()
         self.cursor.close()
 
+    def leave_to_parent(self) -> None:
+        """After a fork, when the threads are gone and open files share their offsets."""
+        if not self.closing:
+            self.items = self._resume()
+            self.cursor.abandon()
+
+    def cancel(self) -> None:
+        """From any thread: make a `next` that is under way end soon."""
+        self.closing = True
+        if not self.cursor.closed:
+            self.cursor.cancel()
+
     def close(self) -> None:
+        self.closing = True
         self.items = iter(())
         self.cursor.close()
 
@@ -129,8 +143,7 @@ class Iterator:
 
     def close(self) -> None:
         """Stop threads, and close files and generators. The state can still be saved."""
-        self._run.closing = True
-        self._run.cursor.cancel()
+        self._run.cancel()
         with self._lock:
             self._run.close()
 
@@ -161,9 +174,18 @@ _open_iterators: weakref.WeakSet[Iterator] = weakref.WeakSet()
 def _close_all() -> None:
     """Stop the threads while they can still run. Later in the exit, Python freezes them."""
     for iterator in list(_open_iterators):
-        iterator._run.closing = True
-        iterator._run.cursor.cancel()
+        iterator._run.cancel()
         # A daemon thread of the user's may be inside `next`, and hold the lock for good.
         if iterator._lock.acquire(timeout=1):
             iterator._run.close()
             iterator._lock.release()
+
+
+def _reopen_all() -> None:
+    for iterator in _open_iterators:
+        iterator._lock = threading.RLock()
+        iterator._run.leave_to_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reopen_all)

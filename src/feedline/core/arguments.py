@@ -3,6 +3,8 @@
 import operator
 from typing import Any
 
+import numpy as np
+
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 
 AUTOTUNE = -1
@@ -13,9 +15,18 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise InvalidTypeError(f"{name} must be an integer, but is {value!r}.")
     number = operator.index(value)
+    if not -(2**63) <= number < 2**63:
+        raise InvalidArgumentError(f"{name} must fit in 64 bits, but is {number}.")
     if minimum is not None and number < minimum:
         raise InvalidArgumentError(f"{name} must be at least {minimum}, but is {number}.")
     return number
+
+
+def seed_of(value: Any) -> int:
+    """A seed, of which 64 bits count. It may have more, as NumPy's and hashes do."""
+    if type(value) is int or isinstance(value, np.unsignedinteger):
+        return int(value)
+    return integer("seed", value)
 
 
 def tunable(name: str, value: Any, minimum: int = 1) -> int:

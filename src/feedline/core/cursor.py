@@ -66,6 +66,10 @@ class Cursor(ABC):
     def _release(self) -> None:  # noqa: B027 (most cursors hold nothing)
         """Free what this cursor holds, apart from its inputs."""
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     def peek(self, wanted: int = 1) -> int:
         """Make a block ready, and say how many elements `pull` can now give. 0 is the end."""
         if self._pending is None and not self._closed:
@@ -127,9 +131,13 @@ class Cursor(ABC):
                 while self._inputs:
                     self._inputs.pop().close()
 
+    def abandon(self) -> None:
+        """Count as closed without releasing anything, since that is another process's to do."""
+        self._closed = True
+
     def _adopt(self, cursor: Cursor) -> Cursor:
         """Own an input that was opened along the way, and forget those that have ended."""
-        self._inputs = [*(other for other in self._inputs if not other._closed), cursor]
+        self._inputs = [*(other for other in self._inputs if not other.closed), cursor]
         self._check_cancelled()
         return cursor
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from feedline.core.arguments import integer
+from feedline.core.arguments import seed_of
 from feedline.core.hashing import fold
 
 _SEED_BITS = 53  # What every JSON library reads back exactly.
@@ -27,7 +27,7 @@ def set_seed(seed: int | None) -> None:
     """
     global _global_seed
     with _lock:
-        _global_seed = None if seed is None else integer("seed", seed)
+        _global_seed = None if seed is None else seed_of(seed)
         _built.clear()
 
 
@@ -50,7 +50,7 @@ class Randomness:
     @classmethod
     def create(cls, kind: str, seed: int | None) -> Randomness:
         if seed is not None:
-            return cls(integer("seed", seed), chosen=True)
+            return cls(seed_of(seed), chosen=True)
         with _lock:
             if _global_seed is None:
                 bits, chosen = int.from_bytes(os.urandom(8)), False
