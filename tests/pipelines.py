@@ -70,6 +70,7 @@ sources = st.one_of(
     formatted("D.range({}, -9, {})", lengths, st.integers(-3, -1)),
     formatted("D.from_tensor_slices(np.arange({})[::-1] * 3)", lengths),
     formatted("D.from_tensors({})", lengths),
+    formatted("D.counter(3, {}).take({})", st.integers(-2, 2), lengths),
     formatted("D.from_generator(counting({}))", lengths),
     formatted("D.from_generator(counting({}), output_signature=SCALAR)", lengths),
 )
@@ -88,6 +89,13 @@ on_any_elements = st.one_of(
 some_on_any = st.lists(on_any_elements, max_size=2).map("".join)
 batches = formatted(".batch({}, {})", sizes, st.booleans())
 
+inner_pipelines = texts(
+    "D.range(x % 4)",
+    "D.range(x, x + x % 5).shuffle(3, 1)",
+    "D.range(x, x + 2).map(fails_sometimes)",
+    "D.from_generator(counting(int(x) % 3))",
+)
+
 on_integers = st.one_of(
     on_any_elements,
     texts(
@@ -100,6 +108,16 @@ on_integers = st.one_of(
         ".filter(lambda x: x > 30)",
         ".filter(lambda x: fails_sometimes(x) % 2 == 0)",
         ".filter(logged_test)",
+        ".take_while(lambda x: x != 17)",
+        ".take_while(lambda x: fails_sometimes(x) < 40)",
+        ".take_while(logged_test)",
+        ".enumerate(2).map(lambda index, x: index + x)",
+        ".scan(0, lambda total, x: ((total + x) % 50, total))",
+        ".scan((0, 'a'), lambda state, x: ((fails_sometimes(state[0] + x) % 30, 'b'), state[0]))",
+    ),
+    formatted(".flat_map(lambda x: {})", inner_pipelines),
+    formatted(
+        ".interleave(lambda x: {}, {}, {})", inner_pipelines, st.integers(1, 5), st.integers(1, 3)
     ),
     chained(batches, some_on_any, texts(".unbatch()", ".map(lambda x: x.sum())")),
     chained(texts(".map(to_record)"), some_on_any, texts(".map(from_record)")),

@@ -70,6 +70,10 @@ class Reference:
         return Reference(lambda epoch: map(np.int64, builtins.range(*bounds)))
 
     @staticmethod
+    def counter(start, step):
+        return Reference(lambda epoch: map(np.int64, itertools.count(start, step)))
+
+    @staticmethod
     def from_tensors(value):
         return Reference(lambda epoch: iter([converted(value)]))
 
@@ -161,6 +165,51 @@ class Reference:
     @operator
     def ignore_errors(self, epoch):
         yield from itertools.filterfalse(failed, self.start(epoch))
+
+    @operator
+    def take_while(self, epoch, predicate):
+        for element in self.start(epoch):
+            if not failed(answer := called(predicate, element)) and not answer:
+                return
+            yield answer if failed(answer) else element
+
+    @operator
+    def enumerate(self, epoch, start=0):
+        for index, element in enumerate(self.start(epoch), start):
+            yield combined((np.int64(index), element), tuple)
+
+    @operator
+    def scan(self, epoch, state, function):
+        state = converted(state)
+        for element in self.start(epoch):
+            result = element if failed(element) else called(function, (state, element))
+            state, element = (state, result) if failed(result) else result
+            yield element
+
+    def flat_map(self, function):
+        return self.interleave(function, 1, 1)
+
+    @operator
+    def interleave(self, epoch, function, cycle_length, block_length):
+        def opened():
+            for index, element in enumerate(self.start(epoch)):
+                yield (
+                    iter([element]) if failed(element) else function(element).start((*epoch, index))
+                )
+
+        waiting, slots, exhausted = opened(), [None] * cycle_length, False
+        for turn in itertools.cycle(range(cycle_length)):
+            if slots[turn] is None and not exhausted:
+                slots[turn] = next(waiting, None)
+                exhausted = slots[turn] is None
+            if exhausted and not any(slots):
+                return
+            given = 0
+            for element in itertools.islice(slots[turn] or (), block_length):
+                given += 1
+                yield element
+            if given < block_length:
+                slots[turn] = None
 
     @operator
     def prefetch(self, epoch, size):

@@ -105,3 +105,23 @@ def test_a_pipeline_over_arrays_imports_only_numpy():
 
 def test_every_public_name_exists():
     assert all(getattr(fl, name) is not None for name in dir(fl))
+
+
+def test_count_reads_if_it_must():
+    assert (NUMBERS.count(), UNKNOWN.count()) == (5, 4)
+    with pytest.raises(ValueError, match="infinite"):
+        NUMBERS.repeat().count()
+
+
+@pytest.mark.parametrize(("length", "found"), [(0, "none"), (2, "more")])
+def test_get_single_element_wants_exactly_one(length, found):
+    with pytest.raises(ValueError, match=found):
+        NUMBERS.take(length).get_single_element()
+
+
+def test_output_types_and_shapes_describe_an_iterator():
+    pairs = NUMBERS.batch(2).enumerate()
+    assert (pairs.output_types, pairs.output_shapes) == ((np.int64, np.int64), ((), (None,)))
+    assert fl.Iterator.from_structure(pairs.output_types, pairs.output_shapes).make_initializer(
+        pairs
+    )

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from feedline import experimental
 from feedline.core.arguments import AUTOTUNE
 from feedline.core.errors import (
     CheckpointError,
@@ -9,20 +10,25 @@ from feedline.core.errors import (
     DataLossError,
     DataWarning,
     Error,
+    FailedPreconditionError,
     InvalidArgumentError,
     LeakWarning,
     NotFoundError,
+    OutOfRangeError,
 )
 from feedline.core.options import Options
 from feedline.core.seeds import set_seed
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, TensorSpec
 from feedline.dataset import Dataset
-from feedline.iterator import Iterator
+from feedline.iteration.drivers import BREAK, for_each_batch, map_reduce, until_out_of_range
+from feedline.iteration.iterator import Iterator
+from feedline.iteration.optional import Optional
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AUTOTUNE",
+    "BREAK",
     "INFINITE_CARDINALITY",
     "UNKNOWN_CARDINALITY",
     "CheckpointError",
@@ -32,15 +38,22 @@ __all__ = [
     "DataWarning",
     "Dataset",
     "Error",
+    "FailedPreconditionError",
     "InvalidArgumentError",
     "Iterator",
     "LeakWarning",
     "NotFoundError",
+    "Optional",
     "Options",
+    "OutOfRangeError",
     "TensorSpec",
     "TextLineDataset",
+    "experimental",
+    "for_each_batch",
     "make_csv_dataset",
+    "map_reduce",
     "set_seed",
+    "until_out_of_range",
 ]
 
 if TYPE_CHECKING:

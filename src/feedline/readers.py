@@ -13,9 +13,10 @@ from typing import Any
 
 from feedline.core.arguments import AUTOTUNE, integer, tunable
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.handle import node_of
 from feedline.core.node import Node
 from feedline.core.spec import UNKNOWN_CARDINALITY
-from feedline.dataset import Dataset, node_of
+from feedline.dataset import Dataset
 from feedline.formats.csv import Csv, Table
 from feedline.formats.csv_cells import CellType
 from feedline.formats.csv_layout import Dialect

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from feedline.core.hashing import fold
 from feedline.core.options import Options
@@ -17,9 +18,11 @@ from feedline.core.seeds import Draw, Randomness
 class Context:
     options: Options
     draws: Mapping[Randomness, Draw]
+    plan_inner: Callable[[Any, Options], Any]
+    """Makes the node that runs of one that `flat_map` built. It lies in a layer above."""
     origins: Origins = field(default_factory=Origins)
     path: tuple[int, ...] = ()
-    """The index of each enclosing `repeat`, outermost first."""
+    """The index of each enclosing `repeat` or outer element, outermost first."""
 
     @property
     def block_bytes(self) -> int:
@@ -47,6 +50,20 @@ class Context:
     def within(self, index: int) -> Context:
         """The context of one of several passes that a stage makes over its input."""
         return dataclasses.replace(self, path=(*self.path, index))
+
+    def nested(self, outer: Randomness, sources: Sequence[Randomness]) -> Context:
+        """The context of a dataset that a stage's function made. Its stages count no epochs.
+
+        They run in the stage's epoch and, unless given a seed, on one derived from the stage's.
+        """
+        if not sources:
+            return self
+        seed, epoch = self.draws[outer]
+        draws = {
+            source: Draw(source.seed if source.given else fold(seed, ordinal), epoch)
+            for ordinal, source in enumerate(sources)
+        }
+        return dataclasses.replace(self, draws=draws)
 
     def key(self, randomness: Randomness, *, each_epoch: bool = True) -> int:
         """The key of a node's random numbers in this pass."""

@@ -29,6 +29,14 @@ class NotFoundError(Error, FileNotFoundError):
     """A file does not exist, or a pattern matches none."""
 
 
+class OutOfRangeError(Error):
+    """`get_next` was called at the end."""
+
+
+class FailedPreconditionError(Error):
+    """An iterator has not been started, or a dataset's length is not what was asserted."""
+
+
 class CheckpointError(Error):
     """An iterator's state can't be taken, or does not belong to this pipeline."""
 

@@ -120,6 +120,10 @@ class Structure(NamedTuple):
             for path in child.paths(f"{root}[{key!r}]" if by_item else f"{root}.{key}")
         ]
 
+    def outermost(self) -> Structure:
+        """This structure with a leaf in the place of each child."""
+        return self._replace(children=(LEAF,) * len(self.children))
+
     def graft(self, subtrees: Iterator[Structure]) -> Structure:
         """This structure with one of `subtrees` in the place of each leaf."""
         if self.kind is None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import os
 import threading
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ _SEED_BITS = 53  # What every JSON library reads back exactly.
 _lock = threading.Lock()
 _global_seed: int | None = None
 _built: Counter[str] = Counter()
+_within_a_pass = contextvars.ContextVar("within_a_pass", default=False)
 
 
 def set_seed(seed: int | None) -> None:
@@ -29,6 +32,16 @@ def set_seed(seed: int | None) -> None:
     with _lock:
         _global_seed = None if seed is None else seed_of(seed)
         _built.clear()
+
+
+@contextlib.contextmanager
+def building_within_a_pass() -> Iterator[None]:
+    """Stages built here use up none of `set_seed`'s sequence, however often that happens."""
+    token = _within_a_pass.set(True)
+    try:
+        yield
+    finally:
+        _within_a_pass.reset(token)
 
 
 class Draw(NamedTuple):
@@ -45,12 +58,16 @@ class Randomness:
     seed: int
     chosen: bool
     """Whether the user chose the seed, so that other processes have the same one."""
+    given: bool = False
+    """Whether it was passed to this very stage."""
     next_epoch: int = 0
 
     @classmethod
     def create(cls, kind: str, seed: int | None) -> Randomness:
         if seed is not None:
-            return cls(seed_of(seed), chosen=True)
+            return cls(seed_of(seed), chosen=True, given=True)
+        if _within_a_pass.get():
+            return cls(0, chosen=True)  # The outer stage's seed stands in for it.
         with _lock:
             if _global_seed is None:
                 bits, chosen = int.from_bytes(os.urandom(8)), False

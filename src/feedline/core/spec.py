@@ -152,6 +152,24 @@ def common_spec(first: Spec, second: Spec) -> Spec:
     return structure.build(map(cover, leaves, others))
 
 
+def are_compatible(first: Spec, second: Spec) -> bool:
+    """Whether one element could have both specs."""
+    leaves, structure = nest.flatten(first)
+    try:
+        common_spec(first, second)
+    except InvalidTypeError:
+        return False
+    shapes = [
+        (a.shape, b.shape) for a, b in zip(leaves, structure.leaves_of(second), strict=True) if a
+    ]
+    return all(
+        len(ours) == len(theirs)
+        and all(None in (a, b) or a == b for a, b in zip(ours, theirs, strict=True))
+        for ours, theirs in shapes
+        if ours is not None and theirs is not None
+    )
+
+
 class Signature:
     """A spec that a user declared, to which elements are held."""
 
@@ -181,8 +199,7 @@ def _specs_of_types(types: Any, shapes: Any) -> Spec:
         return TensorSpec(shapes, types)
     # One level at a time, since a shape may be a tuple too.
     parts = [None] * len(structure.keys) if shapes is None else structure.children_of(shapes)
-    level = structure._replace(children=(nest.LEAF,) * len(structure.keys))
-    return level.build(map(_specs_of_types, structure.children_of(types), parts))
+    return structure.outermost().build(map(_specs_of_types, structure.children_of(types), parts))
 
 
 def _conform_leaf(leaf: Any, declared: TensorSpec | None, path: str) -> Any:

@@ -35,8 +35,9 @@ def truth(result: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Filter(FunctionNode):
-    kind = "filter"
+class Predicated(FunctionNode):
+    """A stage whose function decides which elements go on."""
+
     replaces_elements = False
 
     @property
@@ -52,6 +53,18 @@ class Filter(FunctionNode):
             forbidden_by=forbidden_by,
         )
 
+    def reading(self, leaves: frozenset[int] | None) -> Node:
+        evaluator = self.analysis.evaluator
+        read = (
+            None if evaluator is None or leaves is None else leaves | evaluator.program.reads(None)
+        )
+        return self.with_inputs(self.input.reading(read))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Filter(Predicated):
+    kind = "filter"
+
     @property
     def conversion(self) -> Callable[[Any], Element]:
         return lambda result: KEPT if truth(result) else DROPPED
@@ -61,13 +74,6 @@ class Filter(FunctionNode):
         if len(kept) == len(block):
             return block
         return Selected(block, kept) if len(kept) else None
-
-    def reading(self, leaves: frozenset[int] | None) -> Node:
-        evaluator = self.analysis.evaluator
-        read = (
-            None if evaluator is None or leaves is None else leaves | evaluator.program.reads(None)
-        )
-        return self.with_inputs(self.input.reading(read))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _FilterCursor(self, context, Trail(self.input, context, state)).advance_to(position)

@@ -15,8 +15,8 @@ from feedline.core.errors import DataWarning, Failure, warn
 from feedline.core.node import ExternalState, Node
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Signature, Spec
-from feedline.ops.user_function import name_of
-from feedline.tracing.sandbox import Effect, Sandbox
+from feedline.ops.user_function import name_of, state_of
+from feedline.tracing.sandbox import Effect
 
 
 @dataclass
@@ -51,10 +51,7 @@ class FromGenerator(Node):
         return f"from_generator({name_of(self.factory)})"
 
     def external_state(self) -> ExternalState | None:
-        finding = Sandbox(self.factory).finding
-        if finding is None or finding.effect is Effect.UNKNOWN:
-            return None
-        return ExternalState(finding.reason, decides_order=finding.effect is Effect.DRAWS)
+        return state_of(self.factory, Effect.DRAWS)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _GeneratorCursor(self).advance_to(position)

@@ -55,7 +55,7 @@ class _Snapshot(NamedTuple):
     consumed: int
 
 
-class _FailedCursor(EmptyCursor):
+class FailedCursor(EmptyCursor):
     """Stands for a dataset that could not be made, as the one failure that says why."""
 
     def __init__(self, failure: Failure, position: int):
@@ -122,10 +122,12 @@ class _InterleaveCursor(Cursor):
         """As many rounds as every open dataset has ready, if none can end or start in them."""
         if self._node.cycle_length == 1:
             return self._slots[0] and self._slots[0].cursor.read(wanted)
-        if not self.pure or self._given or not (self._exhausted or all(self._slots)):
+        if self._given or not (self._exhausted or all(self._slots)):
             return None
         in_turn = self._slots[self._turn :] + self._slots[: self._turn]
         cursors, run = [slot.cursor for slot in in_turn if slot], self._node.block_length
+        if not all(cursor.pure for cursor in cursors):
+            return None
         rounds = min(cursor.peek() for cursor in cursors) // run
         if not rounds:
             return None
@@ -135,7 +137,7 @@ class _InterleaveCursor(Cursor):
 
     def _rest_of_turn(self, slot: _Slot, wanted: int) -> Block | None:
         left = self._node.block_length - self._given
-        block = slot.cursor.pull(left if self.pure else min(left, wanted))
+        block = slot.cursor.pull(left if slot.cursor.pure else min(left, wanted))
         if block is not None:
             self._given += len(block)
             if len(block) == left:
@@ -152,7 +154,7 @@ class _InterleaveCursor(Cursor):
             return None
         (element,) = block.elements()
         if type(element) is Failure:
-            return _Slot(source, _FailedCursor(element, position))
+            return _Slot(source, FailedCursor(element, position))
         cursor = self._node.open_inner(self._context.within(source), element, position, state)
         return _Slot(source, self._adopt(cursor))
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 from feedline.core import nest
 from feedline.core.block import Block, Columns, Item, Rows, Selected, concatenate
+from feedline.core.components import spread_type
 from feedline.core.context import Context
 from feedline.core.cursor import Cancelled, Cursor, ElementCursor
 from feedline.core.elements import Array, Element, preview
@@ -23,6 +24,7 @@ from feedline.core.seeds import Randomness
 from feedline.runtime.workers import Task, Workers
 from feedline.tracing.analysis import Analysis, Captures
 from feedline.tracing.evaluator import Evaluator
+from feedline.tracing.sandbox import Effect, Sandbox
 
 KEPT, DROPPED = object(), object()
 
@@ -33,6 +35,16 @@ _MIN_BLOCK = 8  # For fewer elements, calling the function is faster than runnin
 def name_of(function: Any) -> str:
     function = getattr(function, "func", function)
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def state_of(function: Callable[..., Any], decides_order: Effect | None) -> ExternalState | None:
+    """The state of a function that is never traced. From the effect given on, it decides order."""
+    finding = Sandbox(function).finding
+    if finding is None or finding.effect is Effect.UNKNOWN:
+        return None
+    return ExternalState(
+        finding.reason, decides_order is not None and finding.effect >= decides_order
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,6 +122,7 @@ class Caller:
     def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
         """The outcome for each element, as it is asked for. It may be `DROPPED`."""
         function, convert = self._node.function, self._node.conversion
+        spread = spread_type(function)
         for (element, origin), position in zip(items, positions, strict=False):
             if self.cancelled:
                 raise Cancelled
@@ -118,7 +131,7 @@ class Caller:
                 if kind is Failure:
                     outcome = element
                 else:
-                    outcome = convert(function(*element) if kind is tuple else function(element))
+                    outcome = convert(function(*element) if kind is spread else function(element))
             except Exception as error:
                 outcome = Failure(error, self._note(element, origin, position))
             yield element if outcome is KEPT else outcome, origin

@@ -31,6 +31,14 @@ def rewrite(plan: Node, options: Options) -> Node:
     return plan if options.max_threads == 1 else read_ahead(plan)
 
 
+def plan_inner(plan: Node, options: Options) -> Node:
+    """The plan that runs for a dataset that `flat_map` or `interleave` made."""
+    if not plan.inputs:
+        return plan
+    # With many open at once, a thread for each would cost more than it gains.
+    return rewrite(prepare(plan, options), options.merge(Options(max_threads=1)))
+
+
 def drop_annotations(plan: Node) -> Node:
     return plan.transform(lambda node: node.input if isinstance(node, Annotation) else node)
 

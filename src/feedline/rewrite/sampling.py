@@ -11,7 +11,7 @@ from feedline.core.options import Options
 from feedline.core.seeds import fixed_epoch
 from feedline.core.spec import UNKNOWN_SPEC, Spec, spec_from_sample
 from feedline.ops.annotations import Described
-from feedline.rewrite.rules import drop_progress, drop_threads, gather_late
+from feedline.rewrite.rules import drop_progress, drop_threads, gather_late, plan_inner
 
 _MAX_FAILURES = 100
 
@@ -21,7 +21,7 @@ def sample(plan: Node, count: int) -> list[Element]:
     plan = gather_late(drop_progress(drop_threads(plan)))
     failures: list[Failure] = []
     elements: list[Element] = []
-    context = Context(Options(max_threads=1), fixed_epoch(plan.random_sources(), 0))
+    context = Context(Options(max_threads=1), fixed_epoch(plan.random_sources(), 0), plan_inner)
     with contextlib.closing(plan.open(context)) as cursor:
         for element, _ in itertools.islice(cursor.items(), count + _MAX_FAILURES):
             (failures if type(element) is Failure else elements).append(element)

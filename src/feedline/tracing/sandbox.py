@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core.block import borrow
+from feedline.core.components import OnComponents
 from feedline.tracing import library
 from feedline.tracing.bytecode import Reference, scan
 from feedline.tracing.hidden_state import is_hidden_source, is_written
@@ -115,6 +116,8 @@ class Sandbox:
             return self._copy_function(value)
         if kind is types.MethodType and isinstance(value.__func__, types.FunctionType):
             return self._copy_function(value.__func__, value)
+        if kind is OnComponents:
+            return OnComponents(inner(value.func), value.key)
         if kind is functools.partial:
             function, arguments = inner(value.func), list(map(inner, value.args))
             keywords = {name: inner(argument) for name, argument in value.keywords.items()}

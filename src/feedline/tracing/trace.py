@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from feedline.core import nest
-from feedline.core.elements import Element, to_element
+from feedline.core.components import call
+from feedline.core.elements import to_element
 from feedline.core.errors import is_own_file
 from feedline.core.spec import Signature, Spec, TensorSpec, dtype_name, leaf_spec
 from feedline.tracing.bytecode import place_in
@@ -16,11 +17,6 @@ from feedline.tracing.elementwise import CAST
 from feedline.tracing.ir import Form, Graph, Program, Type, UntraceableError, Value, spec_of_type
 from feedline.tracing.sandbox import is_installed, is_plain_record
 from feedline.tracing.tracer import CapturedArray, Tracer, graph_of, operands_of
-
-
-def call(function: Callable[..., Any], element: Element) -> Any:
-    """Call a function on an element. A plain tuple is spread over its parameters."""
-    return function(*element) if type(element) is tuple else function(element)
 
 
 def trace(

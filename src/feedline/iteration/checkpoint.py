@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
+import os
+import threading
 import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from feedline.core.cursor import State
-from feedline.core.errors import CheckpointError, CheckpointWarning, warn
+from feedline.core.errors import CheckpointError, CheckpointWarning, NotFoundError, warn
 from feedline.core.node import Node
 from feedline.core.seeds import Draw, Randomness
 
@@ -78,6 +81,30 @@ def check_external_state(plan: Node, policy: str | None) -> None:
     if found:
         causes = "; ".join(f"{node}, as {state.reason}" for node, state in found)
         warn(f"The saved state leaves out the state of {causes}.", CheckpointWarning)
+
+
+def write_state(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+    """Replace a file with a state, so that a crash leaves the old one or the new."""
+    temporary = f"{os.fspath(path)}.{os.getpid()}.{threading.get_ident()}.tmp"
+    try:
+        with open(temporary, "w", encoding="utf-8") as file:
+            json.dump(state, file)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(temporary)
+
+
+def read_state(path: str | os.PathLike[str]) -> Any:
+    try:
+        with open(path, encoding="utf-8") as file:
+            return json.load(file)
+    except FileNotFoundError:
+        raise NotFoundError(f"There is no saved state at {os.fspath(path)}.") from None
+    except ValueError as error:
+        raise CheckpointError(f"{os.fspath(path)} is damaged, or no state: {error}") from None
 
 
 def _verify(state: Any) -> None:

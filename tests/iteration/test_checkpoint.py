@@ -12,7 +12,7 @@ import pytest
 import feedline as fl
 from tests.helpers import plain, saved
 
-GOLDEN = Path(__file__).parent / "golden"
+GOLDEN = Path(__file__).parents[1] / "golden"
 
 
 def training_data():

@@ -1,0 +1,48 @@
+"""Calling a function on an element, or on its components."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.core import nest
+from feedline.core.elements import Element
+from feedline.core.errors import InvalidArgumentError
+
+ALL: Any = ...
+
+
+@dataclass(frozen=True)
+class OnComponents:
+    """Maps one of an element's outermost components, or `ALL`. It takes the element whole."""
+
+    func: Callable[..., Any]
+    key: Any
+    """A name, or a position. An element that is no nest is its own component 0."""
+
+    def __call__(self, element: Element) -> Element:
+        structure = nest.structure_of(element)
+        is_leaf = structure.kind is None
+        parts = [element] if is_leaf else structure.children_of(element)
+        for index in range(len(parts)) if self.key is ALL else [self._find(structure.keys, parts)]:
+            parts[index] = call(self.func, parts[index])
+        return parts[0] if is_leaf else structure.outermost().build(parts)
+
+    def _find(self, keys: tuple[Any, ...], parts: list[Any]) -> int:
+        if self.key in keys:
+            return keys.index(self.key)
+        if isinstance(self.key, int) and -len(parts) <= self.key < len(parts):
+            return self.key
+        raise InvalidArgumentError(
+            f"The element has no component {self.key!r}. Its components are {list(keys or [0])}."
+        )
+
+
+def spread_type(function: Callable[..., Any]) -> type | None:
+    """The type of the elements that are spread over this function's parameters."""
+    return None if type(function) is OnComponents else tuple
+
+
+def call(function: Callable[..., Any], element: Element) -> Any:
+    """Call a function on an element. A plain tuple is spread over its parameters."""
+    spread = type(element) is spread_type(function)
+    return function(*element) if spread else function(element)

@@ -1,0 +1,34 @@
+"""How the layers below `Dataset` recognise and make one, without importing it."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from feedline.core.errors import InvalidTypeError
+from feedline.core.node import Node
+
+
+class Handle:
+    """The base of `Dataset`."""
+
+    _dataset_class: ClassVar[type[Handle]]
+    """Set where `Dataset` is defined."""
+
+    def __init__(self, node: Node):
+        self._node = node
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_node": self._node}
+
+
+def as_dataset(node: Node) -> Any:
+    return Handle._dataset_class(node)
+
+
+def node_of(method: str, dataset: Any) -> Node:
+    if not isinstance(dataset, Handle):
+        hint = " Use a tuple, since a list is one leaf." if isinstance(dataset, list) else ""
+        raise InvalidTypeError(
+            f"{method} expected a Dataset, but got a {type(dataset).__name__}.{hint}"
+        )
+    return dataset._node

@@ -1,0 +1,45 @@
+"""Elements as JSON values, exactly, for the few states that positions can't give."""
+
+import base64
+from typing import Any
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.elements import Element, object_array, to_element
+from feedline.core.errors import CheckpointError, InvalidArgumentError
+
+
+def to_json(element: Element, like: Element, what: str) -> list[Any]:
+    """The leaves of an element, which has to have the structure of `like`."""
+    try:
+        return list(map(_encode, nest.structure_of(like).leaves_of(element)))
+    except InvalidArgumentError as error:
+        raise CheckpointError(f"The iterator can't be saved with {what}. {error}") from None
+
+
+def from_json(leaves: list[Any], like: Element) -> Element:
+    return nest.structure_of(like).build(map(_decode, leaves))
+
+
+def _encode(leaf: Any) -> Any:
+    if leaf is None or type(leaf) is str:
+        return leaf
+    if type(leaf) is bytes:
+        return {"bytes": base64.b64encode(leaf).decode()}
+    if not isinstance(leaf, np.ndarray | np.generic) or leaf.dtype.kind == "V":
+        raise InvalidArgumentError(f"Expected numbers, dates and text, but got {leaf!r:.80}.")
+    if leaf.dtype == object:
+        return {"shape": list(leaf.shape), "items": list(map(_encode, leaf.flat))}
+    return {"shape": list(leaf.shape), "dtype": leaf.dtype.str, **_encode(leaf.tobytes())}
+
+
+def _decode(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "items" in value:
+        return object_array(list(map(_decode, value["items"]))).reshape(value["shape"])
+    data = base64.b64decode(value["bytes"])
+    if "dtype" not in value:
+        return data
+    return to_element(np.frombuffer(data, value["dtype"]).reshape(value["shape"]))

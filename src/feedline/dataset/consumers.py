@@ -1,0 +1,140 @@
+"""The methods that run a dataset, or tell of it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from feedline.core import nest
+from feedline.core.arguments import integer, require_callable
+from feedline.core.elements import preview, to_element
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.handle import Handle
+from feedline.core.options import Options
+from feedline.core.spec import (
+    INFINITE_CARDINALITY,
+    UNKNOWN_SPEC,
+    Spec,
+    map_specs,
+)
+from feedline.dataset.base import why_no_length
+from feedline.iteration.iterator import DatasetIterator, Iterator
+from feedline.ops.annotations import options_of
+from feedline.rewrite.explain import explain
+from feedline.rewrite.rules import prepare, rewrite
+from feedline.rewrite.sampling import sampled_spec
+
+if TYPE_CHECKING:
+    pass
+
+
+class Consumers(Handle):
+    def __iter__(self) -> Iterator:
+        return self.iterator()
+
+    def iterator(self, *, epoch: int | None = None) -> Iterator:
+        """As `iter`. With an `epoch`, it gives that epoch's order and advances no counter."""
+        number = None if epoch is None else integer("epoch", epoch, 0)
+        return DatasetIterator(self._node).start(self._node, number)
+
+    def make_one_shot_iterator(self) -> Iterator:
+        """The same as `iter`."""
+        return self.iterator()
+
+    def make_initializable_iterator(self, shared_name: str | None = None) -> Iterator:
+        """An iterator that starts, each time on a new epoch, when its `initializer` is called."""
+        return DatasetIterator(self._node)
+
+    def as_numpy_iterator(self) -> Iterator:
+        """The same as `iter`: elements are NumPy's already."""
+        return self.iterator()
+
+    def reduce(
+        self, initial_state: Any, reduce_func: Callable[[Any, Any], Any], name: str | None = None
+    ) -> Any:
+        """Fold the elements into a state, by `state = reduce_func(state, element)`.
+
+        >>> Dataset.range(5).reduce(0, lambda total, x: total + x)
+        np.int64(10)
+        """
+        require_callable("reduce_func", reduce_func)
+        # A list stays one, to collect in. Arrays are copied, so that `+=` spares the caller's.
+        state = nest.map_leaves(lambda x: x if type(x) is list else to_element(x), initial_state)
+        with self.iterator() as elements:
+            for position, element in enumerate(elements):
+                try:
+                    state = reduce_func(state, element)
+                except Exception as error:
+                    label = "" if name is None else f' "{name}"'
+                    error.add_note(f"In reduce{label}, on element {position}: {preview(element)}")
+                    raise
+        return state
+
+    def get_single_element(self, name: str | None = None) -> Any:
+        """The dataset's element. It is an error if it has none, or more."""
+        with self.iterator() as iterator:
+            if not (found := list(itertools.islice(iterator, 1))) or iterator.has_next():
+                raise InvalidArgumentError(
+                    f"Expected exactly one element, but got {'more' if found else 'none'}."
+                )
+        return found[0]
+
+    def count(self) -> int:
+        """The length, by reading the dataset if it is not known. It advances no epoch."""
+        if (length := self._node.cardinality) == INFINITE_CARDINALITY:
+            raise InvalidArgumentError(
+                f"The dataset can't be counted, since {why_no_length(self._node)}."
+            )
+        if length >= 0:
+            return length
+        with self.iterator(epoch=0) as elements:
+            return sum(1 for _ in elements)
+
+    def cardinality(self) -> int:
+        """The number of elements, `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""
+        return self._node.cardinality
+
+    def __len__(self) -> int:
+        if (length := self._node.cardinality) < 0:
+            raise InvalidTypeError(f"The dataset has no len, since {why_no_length(self._node)}.")
+        return length
+
+    def __bool__(self) -> bool:
+        return True
+
+    @cached_property
+    def element_spec(self) -> Spec:
+        """A `TensorSpec` for each leaf.
+
+        After a generator or a function that can't be traced, and unless they declare a signature,
+        this runs them for one element, and leaves all sizes unknown.
+        """
+        return sampled_spec(self._node)
+
+    @property
+    def output_types(self) -> Any:
+        """The dtypes of `element_spec`."""
+        return map_specs(lambda leaf: leaf.dtype, self.element_spec)
+
+    @property
+    def output_shapes(self) -> Any:
+        """The shapes of `element_spec`."""
+        return map_specs(lambda leaf: leaf.shape, self.element_spec)
+
+    def options(self) -> Options:
+        """A copy of the options that hold for this pipeline."""
+        return options_of(self._node)
+
+    def explain(self) -> str:
+        """The plan that will run, and for each function "vectorised" or why not."""
+        options = self.options()
+        return explain(rewrite(prepare(self._node, options), options))
+
+    def __repr__(self) -> str:
+        try:
+            spec = self._node.spec
+        except Exception:
+            spec = UNKNOWN_SPEC  # Iterating will raise it. Printing, as in a debugger, must not.
+        return f"<Dataset {self._node.title()}{'' if spec is UNKNOWN_SPEC else f' of {spec}'}>"

@@ -1,0 +1,117 @@
+"""The static methods that start a pipeline."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.arguments import integer
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.handle import Handle, node_of
+from feedline.core.seeds import Randomness
+from feedline.core.spec import (
+    Signature,
+    Spec,
+)
+from feedline.dataset.base import wrap
+from feedline.ops.endless import Counter, Random
+from feedline.ops.generator import FromGenerator
+from feedline.ops.sources import Range, Slices, Tensors
+from feedline.ops.zip import Zip
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+class Sources(Handle):
+    @staticmethod
+    def range(*args: int, output_type: Any = np.int64, name: str | None = None) -> Dataset:
+        """The numbers of Python's `range`, given `stop`, or `start, stop` and perhaps `step`."""
+        bounds = [integer("A bound of range", bound) for bound in args]
+        if not 1 <= len(bounds) <= 3 or bounds[2:] == [0]:
+            raise InvalidArgumentError(
+                f"Expected a stop, or a start, a stop and a step other than 0, but got {args}."
+            )
+        return wrap(Range.checked(builtins.range(*bounds), output_type, name))
+
+    @staticmethod
+    def from_tensors(tensors: Any, name: str | None = None) -> Dataset:
+        """A dataset whose only element is `tensors`."""
+        return wrap(Tensors.of(tensors, name))
+
+    @staticmethod
+    def from_tensor_slices(tensors: Any, name: str | None = None) -> Dataset:
+        """The slices of an array, or of a nest of arrays, along the first axis. Nothing is copied.
+
+        >>> list(Dataset.from_tensor_slices({"x": [[1, 2], [3, 4]], "y": ["a", "b"]}))
+        [{'x': array([1, 2]), 'y': 'a'}, {'x': array([3, 4]), 'y': 'b'}]
+        """
+        return wrap(Slices.of(tensors, name))
+
+    @staticmethod
+    def from_generator(
+        generator: Callable[..., Iterable[Any]],
+        output_types: Any = None,
+        output_shapes: Any = None,
+        args: Sequence[Any] | None = None,
+        output_signature: Spec = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """What `generator(*args)` yields. It is called once per pass, and never runs ahead.
+
+        With a signature, or types and shapes, each element is checked against it and cast to it.
+        """
+        if not callable(generator):
+            raise InvalidTypeError(
+                f"generator must be a function that starts a new pass, but is a "
+                f"{type(generator).__name__}. Pass the generator function without calling it."
+            )
+        declared: Signature | None
+        if output_types is not None and output_signature is None:
+            declared = Signature.of_types(output_types, output_shapes)
+        elif output_types is None and output_shapes is None:
+            declared = None if output_signature is None else Signature(output_signature)
+        else:
+            raise InvalidTypeError(
+                "Pass output_signature alone, or output_types and output_shapes."
+            )
+        return wrap(
+            FromGenerator(generator, tuple(() if args is None else args), declared, name=name)
+        )
+
+    @staticmethod
+    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset:
+        """Datasets side by side, in the structure given, until one of them ends.
+
+        >>> next(iter(Dataset.zip({"a": Dataset.range(3), "b": Dataset.range(5, 9)})))
+        {'a': np.int64(0), 'b': np.int64(5)}
+        """
+        if bool(args) == (datasets is not None):
+            raise InvalidTypeError("Pass the datasets either by position or as datasets=.")
+        leaves, structure = nest.flatten(args[0] if len(args) == 1 else args or datasets)
+        if not leaves:
+            raise InvalidArgumentError("Expected at least one dataset to zip, but got none.")
+        return wrap(Zip(tuple(node_of("zip", leaf) for leaf in leaves), structure, name=name))
+
+    @staticmethod
+    def counter(
+        start: int = 0, step: int = 1, dtype: Any = np.int64, name: str | None = None
+    ) -> Dataset:
+        """Counts for ever. The numbers wrap around at the limits of `dtype`."""
+        start, step = integer("start", start), integer("step", step)
+        first = Range.checked(builtins.range(start, start + 1), dtype, name)
+        return wrap(Counter(first.dtype, start, step, name=name))
+
+    @staticmethod
+    def random(
+        seed: int | None = None,
+        rerandomize_each_iteration: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Random integers below 2**32, for ever: the same in each pass, unless told otherwise."""
+        randomness, each_epoch = Randomness.create("random", seed), bool(rerandomize_each_iteration)
+        return wrap(Random(np.dtype(np.int64), randomness, each_epoch, name=name))

@@ -1,0 +1,157 @@
+"""The methods that add a stage which calls no function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.arguments import AUTOTUNE, integer, tunable
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.handle import Handle, node_of
+from feedline.core.options import Options
+from feedline.core.seeds import Randomness
+from feedline.core.spec import (
+    INFINITE_CARDINALITY,
+    UNKNOWN_CARDINALITY,
+)
+from feedline.dataset.base import why_no_length, wrap
+from feedline.ops import leaks
+from feedline.ops.annotations import WithOptions
+from feedline.ops.assert_cardinality import AssertCardinality
+from feedline.ops.batch import Batch, Unbatch
+from feedline.ops.chain import Concatenate, Repeat
+from feedline.ops.endless import Counter
+from feedline.ops.ignore_errors import IgnoreErrors
+from feedline.ops.prefetch import Prefetch
+from feedline.ops.progress import Progress
+from feedline.ops.selection import Shard, Skip, Take
+from feedline.ops.shuffle import Shuffle
+from feedline.ops.zip import Zip
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+class Transformations(Handle):
+    def shuffle(
+        self,
+        buffer_size: int | None = None,
+        seed: int | None = None,
+        reshuffle_each_iteration: bool | None = True,
+        name: str | None = None,
+    ) -> Dataset:
+        """Draw each element at random from a buffer of the next `buffer_size`.
+
+        Without a size the buffer takes the whole dataset, whose length must be known;
+        `UNKNOWN_CARDINALITY` takes it whatever its length. A seed gives the same orders on every
+        machine and in every release.
+
+        >>> next(iter(Dataset.range(8).shuffle(seed=1).batch(8)))
+        array([4, 3, 7, 5, 2, 1, 0, 6])
+        """
+        length = self._node.cardinality
+        if buffer_size is not None and integer("buffer_size", buffer_size) != UNKNOWN_CARDINALITY:
+            size = integer("buffer_size", buffer_size, minimum=1)
+        elif length == INFINITE_CARDINALITY or (buffer_size is None and length < 0):
+            raise InvalidArgumentError(
+                f"shuffle needs a buffer_size here, since {why_no_length(self._node)}."
+            )
+        else:
+            size = None
+        each_epoch = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
+        randomness = Randomness.create("shuffle", seed)
+        return wrap(Shuffle(self._node, size, randomness, each_epoch, name=name))
+
+    def batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Stack consecutive elements, leaf by leaf. The last batch may be short, unless dropped."""
+        size = integer("batch_size", batch_size, minimum=1)
+        tunable("num_parallel_calls", num_parallel_calls)
+        return wrap(Batch(self._node, size, bool(drop_remainder), name=name))
+
+    def unbatch(self, name: str | None = None) -> Dataset:
+        """Split each element along the first axis of its leaves."""
+        return wrap(Unbatch(self._node, name=name))
+
+    def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
+        """The dataset `count` times over, or for ever. Each time is a new epoch for a shuffle."""
+        times = -1 if count is None else max(-1, integer("count", count))
+        return wrap(Repeat(self._node, times, name=name))
+
+    def take(self, count: int, name: str | None = None) -> Dataset:
+        """At most the first `count` elements. -1 takes all."""
+        node = Take(self._node, max(-1, integer("count", count)), name=name)
+        leaks.check_cut(node)
+        return wrap(node)
+
+    def skip(self, count: int, name: str | None = None) -> Dataset:
+        """All but the first `count` elements. -1 skips all."""
+        node = Skip(self._node, max(-1, integer("count", count)), name=name)
+        leaks.check_cut(node)
+        return wrap(node)
+
+    def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
+        """Every `num_shards`th element, starting with the one at `index`."""
+        shards, first = integer("num_shards", num_shards, 1), integer("index", index, 0)
+        if first >= shards:
+            raise InvalidArgumentError(f"index must be below num_shards, {shards}, but is {first}.")
+        node = Shard(self._node, shards, first, name=name)
+        leaks.check_shard(node)
+        return wrap(node)
+
+    def concatenate(self, dataset: Dataset, name: str | None = None) -> Dataset:
+        """This dataset, then another of the same structure and dtypes."""
+        ours = self._node
+        parts = ours.parts if isinstance(ours, Concatenate) and ours.name is None else (ours,)
+        node = Concatenate((*parts, node_of("concatenate", dataset)), name=name)
+        node.spec  # noqa: B018 (raises if the two don't fit)
+        return wrap(node)
+
+    def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
+        """Pairs of a count from `start` and an element."""
+        counter = Counter(np.dtype(np.int64), integer("start", start), 1)
+        return wrap(Zip((counter, self._node), nest.structure_of((0, 0)), name=name))
+
+    def assert_cardinality(self, expected_cardinality: int, name: str | None = None) -> Dataset:
+        """Declare the length. A pass that proves it wrong ends with a `FailedPreconditionError`."""
+        expected = integer("expected_cardinality", expected_cardinality, INFINITE_CARDINALITY)
+        return wrap(AssertCardinality(self._node, expected, name=name))
+
+    def ignore_errors(
+        self, log_warning: bool = False, name: str | None = None, *, max_errors: int | None = None
+    ) -> Dataset:
+        """Drop the elements that failed, and end with one `DataWarning` that counts them.
+
+        `log_warning` logs each. Those beyond `max_errors` are raised.
+        """
+        limit = None if max_errors is None else integer("max_errors", max_errors, 0)
+        return wrap(IgnoreErrors(self._node, bool(log_warning), limit, name=name))
+
+    def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
+        """Prepare elements on another thread, `buffer_size` ahead or as many as prove useful."""
+        return wrap(Prefetch(self._node, tunable("buffer_size", buffer_size, 0), name=name))
+
+    def progress(self, name: str | None = None) -> Dataset:
+        """Show a progress bar for each pass, labelled `name`."""
+        return wrap(Progress(self._node, name=name))
+
+    def with_options(self, options: Options, name: str | None = None) -> Dataset:
+        """Set options for the whole pipeline. Of two that set the same thing, the later holds."""
+        if not isinstance(options, Options):
+            raise InvalidTypeError(f"Expected fl.Options, but got a {type(options).__name__}.")
+        return wrap(WithOptions(self._node, Options().merge(options), name=name))
+
+    def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
+        """`transformation_func(self)`, for chaining."""
+        result = transformation_func(wrap(self._node))
+        node_of("apply", result)
+        return result

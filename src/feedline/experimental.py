@@ -1,0 +1,54 @@
+"""`tf.data.experimental`'s spellings. Those that transform return a function for `apply`."""
+
+from collections.abc import Callable
+from operator import methodcaller
+from typing import Any
+
+from feedline.core.arguments import AUTOTUNE
+from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
+from feedline.dataset import Dataset
+
+__all__ = [
+    "AUTOTUNE",
+    "INFINITE_CARDINALITY",
+    "UNKNOWN_CARDINALITY",
+    "Counter",
+    "assert_cardinality",
+    "cardinality",
+    "enumerate_dataset",
+    "get_single_element",
+    "ignore_errors",
+    "scan",
+    "take_while",
+    "unbatch",
+]
+
+Transformation = Callable[[Dataset], Dataset]
+
+Counter = Dataset.counter
+cardinality = Dataset.cardinality
+get_single_element = Dataset.get_single_element
+
+
+def assert_cardinality(expected_cardinality: int) -> Transformation:
+    return methodcaller("assert_cardinality", expected_cardinality)
+
+
+def enumerate_dataset(start: int = 0) -> Transformation:
+    return methodcaller("enumerate", start)
+
+
+def ignore_errors(log_warning: bool = False) -> Transformation:
+    return methodcaller("ignore_errors", log_warning)
+
+
+def scan(initial_state: Any, scan_func: Callable[[Any, Any], Any]) -> Transformation:
+    return methodcaller("scan", initial_state, scan_func)
+
+
+def take_while(predicate: Callable[..., Any]) -> Transformation:
+    return methodcaller("take_while", predicate)
+
+
+def unbatch() -> Transformation:
+    return methodcaller("unbatch")

@@ -1,0 +1,1 @@
+"""Passes over datasets: iterators, their saved states, and loops that drive them."""

@@ -1,0 +1,289 @@
+"""Iterators."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from feedline.core.arguments import require_callable
+from feedline.core.components import ALL, OnComponents, call
+from feedline.core.elements import to_element
+from feedline.core.errors import (
+    FailedPreconditionError,
+    Failure,
+    InvalidArgumentError,
+    OutOfRangeError,
+)
+from feedline.core.handle import node_of
+from feedline.core.node import Node
+from feedline.core.spec import Signature, Spec, are_compatible
+from feedline.iteration.checkpoint import read_state, write_state
+from feedline.iteration.optional import Optional
+from feedline.iteration.run import Plan, Run
+from feedline.rewrite.sampling import sampled_spec
+
+Initializer = Callable[[], None]
+
+
+class Iterator(ABC):
+    """Gives a dataset's elements. Get one from `iter(dataset)`. Threads may share it.
+
+    An element that failed is raised when its turn comes, and the iterator can go on after it.
+
+    >>> import feedline as fl
+    >>> dataset = fl.Dataset.range(6).shuffle(6)
+    >>> first = iter(dataset)
+    >>> seen = [next(first), next(first)]
+    >>> second = iter(dataset)
+    >>> second.load_state_dict(first.state_dict())
+    >>> list(second) == list(first)
+    True
+    """
+
+    @staticmethod
+    def from_structure(output_types: Any, output_shapes: Any = None) -> Iterator:
+        """An iterator that `make_initializer` can start on any dataset of such elements."""
+        return DatasetIterator(None, Signature.of_types(output_types, output_shapes).spec)
+
+    @abstractmethod
+    def __next__(self) -> Any: ...
+
+    @abstractmethod
+    def has_next(self) -> bool:
+        """Whether an element, or an error in its place, is still to come. It consumes nothing."""
+
+    @property
+    @abstractmethod
+    def initializer(self) -> Initializer:
+        """Call this to start the iterator on the next epoch of its own dataset."""
+
+    @abstractmethod
+    def make_initializer(self, dataset: Any, name: str | None = None) -> Initializer:
+        """Call the result to start the iterator on `dataset`, whose spec has to fit."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last element delivered, as a small dict of JSON values."""
+
+    @abstractmethod
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved state. The dataset's later epochs follow on from it too.
+
+        A state that does not belong is a `CheckpointError`, and leaves the iterator as it was.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop threads, and close files and generators. The state can still be saved."""
+
+    def __iter__(self) -> Self:
+        return self
+
+    def get_next(self, name: str | None = None) -> Any:
+        """As `next`, but the end is an `OutOfRangeError`."""
+        try:
+            return next(self)
+        except StopIteration:
+            raise OutOfRangeError("The iterator has no more elements.") from None
+
+    def get_next_as_optional(self) -> Optional:
+        """The next element, or at the end an `Optional` that has no value."""
+        try:
+            return Optional((next(self),))
+        except StopIteration:
+            return Optional(())
+
+    def map(self, map_func: Callable[..., Any]) -> Iterator:
+        """A view that applies a function to each element, and shares position and initializer."""
+        require_callable("map_func", map_func)
+        return _View(self, map_func)
+
+    def map_one_component(self, index_or_key: Any, map_func: Callable[..., Any]) -> Iterator:
+        require_callable("map_func", map_func)
+        return _View(self, OnComponents(map_func, index_or_key))
+
+    def map_all_components(self, map_func: Callable[..., Any]) -> Iterator:
+        return self.map_one_component(ALL, map_func)
+
+    def save(self, path: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+        """Return the state and, given a path, write it there: whole or not at all."""
+        state = self.state_dict()
+        if path is not None:
+            write_state(state, path)
+        return state
+
+    def restore(self, path: str | os.PathLike[str] | Mapping[str, Any]) -> None:
+        """Go on from what `save` wrote or returned."""
+        self.load_state_dict(read_state(path) if isinstance(path, str | os.PathLike) else path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("An iterator can't be pickled. Pickle its dataset and its state_dict().")
+
+
+class DatasetIterator(Iterator):
+    """Not started until `start` or an initializer is called."""
+
+    def __init__(self, node: Node | None, spec: Spec = None):
+        self._node = node
+        self._spec = spec
+        self._lock = threading.RLock()
+        self._run: Run | None = None
+        _iterators.add(self)
+
+    def start(self, node: Node, epoch: int | None = None) -> Self:
+        self._replace(Plan(node).start(epoch))
+        return self
+
+    def __next__(self) -> Any:
+        lock = self._lock
+        lock.acquire()  # `with` would add a third to the cost of an element.
+        run = self._run
+        del self  # A traceback keeps this frame, and must not keep a loop's threads running.
+        if run is None:
+            lock.release()
+            raise _not_started()
+        try:
+            element, _ = next(run.items)
+            run.position += 1
+        except BaseException as error:
+            if run.unwind(error):
+                raise StopIteration from None
+            raise
+        finally:
+            lock.release()
+        if type(element) is Failure:
+            raise element.deliver()
+        return element
+
+    def has_next(self) -> bool:
+        with self._lock:
+            return self._started().peek()
+
+    @property
+    def initializer(self) -> Initializer:
+        if self._node is None:
+            raise InvalidArgumentError(
+                "An iterator from from_structure has no dataset of its own. "
+                "Use make_initializer(dataset)."
+            )
+        return functools.partial(self._initialize, self._node)
+
+    def make_initializer(self, dataset: Any, name: str | None = None) -> Initializer:
+        node = node_of("make_initializer", dataset)
+        if self._spec is None and self._node is not None:
+            self._spec = sampled_spec(self._node)
+        if not are_compatible(self._spec, found := sampled_spec(node)):
+            raise InvalidArgumentError(
+                f"Expected a dataset that fits the iterator's {self._spec}, but it has {found}."
+            )
+        return functools.partial(self._initialize, node)
+
+    def state_dict(self) -> dict[str, Any]:
+        run = self._started()  # Without the lock, so that a signal handler need not wait.
+        return run.plan.save(run)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        plan = Plan(self._node) if self._run is None and self._node else self._started().plan
+        self._replace(plan.restore(state))
+
+    def close(self) -> None:
+        if (run := self._run) is not None:
+            run.cancel()
+            with self._lock:
+                run.close()
+
+    def __del__(self) -> None:
+        # Not by `weakref.finalize`, which would keep the cursors alive. A failure that they hold
+        # may lead back here, through its traceback.
+        if self._run is not None:
+            self._run.close()
+
+    def _initialize(self, node: Node) -> None:
+        self.start(node)
+
+    def _replace(self, run: Run) -> None:
+        with self._lock:
+            old, self._run = self._run, run
+            if old is not None:
+                old.close()
+
+    def _started(self) -> Run:
+        if self._run is None:
+            raise _not_started()
+        return self._run
+
+
+class _View(Iterator):
+    def __init__(self, source: Iterator, function: Callable[..., Any]):
+        self._source = source
+        self._function = function
+
+    def __next__(self) -> Any:
+        element = next(self._source)
+        try:
+            return to_element(call(self._function, element))
+        except Exception as error:
+            raise Failure(error, "In a map of an iterator.").deliver()  # noqa: B904 (it is `error`)
+
+    def has_next(self) -> bool:
+        return self._source.has_next()
+
+    @property
+    def initializer(self) -> Initializer:
+        return self._source.initializer
+
+    def make_initializer(self, dataset: Any, name: str | None = None) -> Initializer:
+        return self._source.make_initializer(dataset, name)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._source.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._source.load_state_dict(state)
+
+    def close(self) -> None:
+        self._source.close()
+
+
+def _not_started() -> FailedPreconditionError:
+    return FailedPreconditionError(
+        "The iterator has not been started. Call its initializer, or one from make_initializer."
+    )
+
+
+_iterators: weakref.WeakSet[DatasetIterator] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Stop the threads while they can still run. Later in the exit, Python freezes them."""
+    for iterator in list(_iterators):
+        if (run := iterator._run) is not None:
+            run.cancel()
+            # A daemon thread of the user's may be inside `next`, and hold the lock for good.
+            if iterator._lock.acquire(timeout=1):
+                run.close()
+                iterator._lock.release()
+
+
+def _reopen_all() -> None:
+    for iterator in _iterators:
+        iterator._lock = threading.RLock()
+        if iterator._run is not None:
+            iterator._run.leave_to_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reopen_all)

@@ -1,0 +1,26 @@
+"""An element that may be absent."""
+
+from typing import Any
+
+from feedline.core.errors import InvalidArgumentError
+
+
+class Optional:
+    """What `Iterator.get_next_as_optional` returns."""
+
+    def __init__(self, values: tuple[Any, ...]):
+        self._values = values
+
+    def has_value(self, name: str | None = None) -> bool:
+        return bool(self._values)
+
+    def get_value(self, name: str | None = None) -> Any:
+        if not self._values:
+            raise InvalidArgumentError("The Optional has no value. Ask has_value() first.")
+        return self._values[0]
+
+    def __bool__(self) -> bool:
+        return self.has_value()
+
+    def __repr__(self) -> str:
+        return f"Optional({', '.join(map(repr, self._values))})"
