@@ -1,12 +1,16 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/flights.py
 
 test: .venv/dev.installed
 	.venv/bin/python -m pytest
+
+# Also the tests that compare with TensorFlow.
+test-all: test .venv/heavy.installed
+	.venv/bin/python -m pytest -m heavy
 
 lint: .venv/dev.installed
 	.venv/bin/ruff check .

@@ -70,6 +70,9 @@ sources = st.one_of(
     formatted("D.range({}, -9, {})", lengths, st.integers(-3, -1)),
     formatted("D.from_tensor_slices(np.arange({})[::-1] * 3)", lengths),
     formatted("D.from_tensors({})", lengths),
+    formatted("D.from_sequence(range({}))", lengths),
+    formatted("D.range({}).map(fails_sometimes).skip(1).global_shuffle(2)", lengths),
+    formatted("D.from_sequence(range({})).global_shuffle(0)", lengths),
     formatted("D.counter(3, {}).take({})", st.integers(-2, 2), lengths),
     formatted("D.from_generator(counting({}))", lengths),
     formatted("D.from_generator(counting({}), output_signature=SCALAR)", lengths),
@@ -84,7 +87,7 @@ on_any_elements = st.one_of(
     formatted(".repeat().take({})", st.integers(0, 60)),
     st.integers(1, 4).flatmap(lambda n: formatted(f".shard({n}, {{}})", st.integers(0, n - 1))),
     formatted(".prefetch({})", st.integers(-1, 3)),
-    texts(".ignore_errors()"),
+    texts(".ignore_errors()", ".cache()"),
 )
 some_on_any = st.lists(on_any_elements, max_size=2).map("".join)
 batches = formatted(".batch({}, {})", sizes, st.booleans())
@@ -111,6 +114,9 @@ on_integers = st.one_of(
         ".take_while(lambda x: x != 17)",
         ".take_while(lambda x: fails_sometimes(x) < 40)",
         ".take_while(logged_test)",
+        ".map(lambda x: x % 11).unique()",
+        ".random_map(lambda x, rng: x + rng.integers(5), 3)",
+        ".batch(3).padded_batch(2, [4]).unbatch().unbatch()",
         ".enumerate(2).map(lambda index, x: index + x)",
         ".scan(0, lambda total, x: ((total + x) % 50, total))",
         ".scan((0, 'a'), lambda state, x: ((fails_sometimes(state[0] + x) % 30, 'b'), state[0]))",

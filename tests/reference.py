@@ -82,6 +82,10 @@ class Reference:
         return Reference(lambda epoch: iter(sliced(arrays)))
 
     @staticmethod
+    def from_sequence(sequence):
+        return Reference(lambda epoch: map(converted, sequence))
+
+    @staticmethod
     def from_generator(generator, output_signature=None):
         return Reference(lambda epoch: map(converted, generator()))
 
@@ -210,6 +214,44 @@ class Reference:
                 yield element
             if given < block_length:
                 slots[turn] = None
+
+    @operator
+    def unique(self, epoch):
+        seen = set()
+        for element in self.start(epoch):
+            if failed(element) or element not in seen:
+                seen.add(element)
+                yield element
+
+    def cache(self):
+        contents = []
+
+        def start(epoch):
+            if contents:
+                yield from contents[0]
+                return
+            elements = []
+            for element in self.start((0,)):
+                elements.append(element)
+                yield element
+            if not any(map(failed, elements)):
+                contents.append(elements)
+
+        return Reference(start)
+
+    @operator
+    def random_map(self, epoch, function, seed):
+        for position, element in enumerate(self.start(epoch)):
+            rng = np.random.Generator(np.random.Philox(key=fold(fold(seed, *epoch), position)))
+            yield element if failed(element) else called(function, (element, rng))
+
+    @operator
+    def global_shuffle(self, epoch, seed):
+        elements = list(self.start(epoch))
+        yield from (elements[index] for index in permutation(len(elements), fold(seed, *epoch)))
+
+    def padded_batch(self, size, padded_shapes):
+        return self.map(lambda x: np.pad(x, (0, padded_shapes[0] - len(x)))).batch(size)
 
     @operator
     def prefetch(self, epoch, size):

@@ -23,6 +23,7 @@ from feedline.dataset import Dataset
 from feedline.iteration.drivers import BREAK, for_each_batch, map_reduce, until_out_of_range
 from feedline.iteration.iterator import Iterator
 from feedline.iteration.optional import Optional
+from feedline.training.input_functions import exclude, input_fn, numpy_input_fn
 
 __version__ = "0.1.0"
 
@@ -48,10 +49,13 @@ __all__ = [
     "OutOfRangeError",
     "TensorSpec",
     "TextLineDataset",
+    "exclude",
     "experimental",
     "for_each_batch",
+    "input_fn",
     "make_csv_dataset",
     "map_reduce",
+    "numpy_input_fn",
     "set_seed",
     "until_out_of_range",
 ]

@@ -21,6 +21,7 @@ __all__ = [
     "scan",
     "take_while",
     "unbatch",
+    "unique",
 ]
 
 Transformation = Callable[[Dataset], Dataset]
@@ -52,3 +53,7 @@ def take_while(predicate: Callable[..., Any]) -> Transformation:
 
 def unbatch() -> Transformation:
     return methodcaller("unbatch")
+
+
+def unique() -> Transformation:
+    return methodcaller("unique")

@@ -217,6 +217,12 @@ def to_column(array: Array) -> Array | Text:
     return Text.of(array, dtype)
 
 
+def borrow_column(column: Column) -> Column:
+    if isinstance(column, Text):
+        return column.borrowed()
+    return None if column is None else borrow(column)
+
+
 def repeated(constant: Any, rows: int) -> Column:
     """A borrowed column that has one leaf in every row, and takes no more memory than that."""
     if constant is None:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from feedline.core.hashing import fold
 from feedline.core.options import Options
-from feedline.core.origins import Origins
 from feedline.core.seeds import Draw, Randomness
 
 
@@ -20,7 +19,6 @@ class Context:
     draws: Mapping[Randomness, Draw]
     plan_inner: Callable[[Any, Options], Any]
     """Makes the node that runs of one that `flat_map` built. It lies in a layer above."""
-    origins: Origins = field(default_factory=Origins)
     path: tuple[int, ...] = ()
     """The index of each enclosing `repeat` or outer element, outermost first."""
 

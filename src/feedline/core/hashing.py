@@ -12,6 +12,8 @@ _MASK = (1 << 64) - 1
 _GOLDEN = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _LAST_SHIFT = 31
+_MAX_TABLE = 1 << 16
+_FEISTEL_ROUNDS = 6
 _STRIP = 1 << 14  # Hashes worked on at once, so that they stay in the cache.
 _STRIDES = np.arange(_STRIP, dtype=np.uint64) * np.uint64(_GOLDEN)
 
@@ -34,11 +36,15 @@ def random_bits(key: int, start: int, stop: int, draw: int = 0) -> Array:
         strip = bits[begin : begin + _STRIP]
         first = (fold(key, draw) + (start + begin) * _GOLDEN) & _MASK
         np.add(_STRIDES[: len(strip)], np.uint64(first), out=strip)
-        for shift, factor in _ROUNDS:
-            strip ^= strip >> np.uint64(shift)
-            strip *= np.uint64(factor)
-        strip ^= strip >> np.uint64(_LAST_SHIFT)
+        _mix(strip)
     return bits
+
+
+def _mix(bits: Array) -> None:
+    for shift, factor in _ROUNDS:
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(_LAST_SHIFT)
 
 
 def random_below(limit: int, key: int, start: int, stop: int, draw: int = 0) -> Array:
@@ -66,3 +72,38 @@ def permutation(length: int, key: int, draw: int = 0, gap: int | None = None) ->
     packed.sort()
     packed &= index_mask
     return packed.view(np.int64)
+
+
+class Bijection:
+    """A random permutation of the integers below `length`, that can be evaluated at any of them.
+
+    A long one is a Feistel network, applied again to what falls outside, and takes no memory. A
+    network on few bits is far from uniform, so a short one is a table.
+    """
+
+    def __init__(self, length: int, key: int):
+        self._length = length
+        self._table = permutation(length, key) if length <= _MAX_TABLE else None
+        self._keys = [np.uint64(fold(key, index)) for index in range(_FEISTEL_ROUNDS)]
+
+    def __call__(self, indices: Array) -> Array:
+        if self._table is not None:
+            return self._table.take(indices)
+        values = self._encrypt(indices.astype(np.uint64))
+        outside = np.flatnonzero(values >= self._length)
+        while len(outside):
+            values[outside] = self._encrypt(values[outside])
+            outside = outside[values[outside] >= self._length]
+        return values.view(np.int64)
+
+    def _encrypt(self, values: Array) -> Array:
+        bits = (self._length - 1).bit_length()
+        low, high = bits // 2, bits - bits // 2
+        for key in self._keys:
+            right = values & np.uint64((1 << low) - 1)
+            noise = right + key
+            _mix(noise)
+            left = values >> np.uint64(low) ^ noise >> np.uint64(64 - high)
+            values = right << np.uint64(high) | left
+            low, high = high, low
+        return values

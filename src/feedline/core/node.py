@@ -51,6 +51,8 @@ class Node(ABC):
     shapes_stream: ClassVar[bool] = True
     """False for a stage that passes every element on, and so is no part of a saved state."""
     reads_files: ClassVar[bool] = False
+    fixes_epoch: ClassVar[bool] = False
+    """Whether everything upstream always runs its first epoch."""
 
     name: str | None = None
     site: str = field(default_factory=call_site)
@@ -135,6 +137,13 @@ class Node(ABC):
         for node in self.inputs:
             yield from node.walk()
         yield self
+
+    def reshuffler(self) -> Node | None:
+        """A stage that gives this one's elements a new order in each pass, if there is one."""
+        if (order := self.random_order()) is not None and order.each_epoch:
+            return self
+        upstream = () if self.fixes_epoch else self.inputs
+        return next(filter(None, (node.reshuffler() for node in upstream)), None)
 
     def random_sources(self) -> list[Randomness]:
         """The distinct sources of randomness in the tree, in the order of `walk`."""

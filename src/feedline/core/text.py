@@ -59,6 +59,14 @@ class Text:
         flat: Array = convert_distinct(_to_objects, self.values) if self.is_arrow else self.values
         return flat.reshape(self.shape)
 
+    def borrowed(self) -> Text:
+        """The same strings, marked as not ours to hand out."""
+        if self.is_arrow:
+            return self
+        view = self.values.view()
+        view.flags.writeable = False
+        return Text(view, self.dtype, self.shape)
+
     def reshape(self, shape: tuple[int, ...]) -> Text:
         return Text(self.values, self.dtype, shape)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
+from feedline.core.errors import InvalidTypeError
 from feedline.core.handle import as_dataset
 from feedline.core.node import Node
 from feedline.core.spec import INFINITE_CARDINALITY
@@ -24,3 +25,13 @@ def why_no_length(node: Node) -> str:
     if length == INFINITE_CARDINALITY:
         return f"{node} makes it infinite"
     return f"its length after {node} is unknown until it has been read"
+
+
+def require_random_access(method: str, node: Node) -> None:
+    if not node.random_access:
+        while source := next((n for n in node.inputs if not n.random_access), None):
+            node = source
+        raise InvalidTypeError(
+            f"{method} needs random access, which {node} prevents. Arrays, sequences, and maps "
+            "of them have it."
+        )

@@ -11,6 +11,7 @@ from feedline.core import nest
 from feedline.core.arguments import integer, require_callable
 from feedline.core.elements import preview, to_element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.frames import frame_of
 from feedline.core.handle import Handle
 from feedline.core.options import Options
 from feedline.core.spec import (
@@ -19,12 +20,12 @@ from feedline.core.spec import (
     Spec,
     map_specs,
 )
-from feedline.dataset.base import why_no_length
+from feedline.dataset.base import require_random_access, why_no_length
 from feedline.iteration.iterator import DatasetIterator, Iterator
 from feedline.ops.annotations import options_of
 from feedline.rewrite.explain import explain
 from feedline.rewrite.rules import prepare, rewrite
-from feedline.rewrite.sampling import sampled_spec
+from feedline.rewrite.sampling import element_at, sampled_spec
 
 if TYPE_CHECKING:
     pass
@@ -80,6 +81,20 @@ class Consumers(Handle):
                     f"Expected exactly one element, but got {'more' if found else 'none'}."
                 )
         return found[0]
+
+    def __getitem__(self, index: int) -> Any:
+        """The element at an index, as the first epoch has it. It needs random access."""
+        require_random_access("Indexing", self._node)
+        length, number = self._node.cardinality, integer("An index", index)
+        if not -length <= number < length:
+            raise IndexError(f"The index {number} is outside a dataset of {length} elements.")
+        return element_at(prepare(self._node, self.options()), number % length)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each element, and a column for each leaf."""
+        if self._node.cardinality == INFINITE_CARDINALITY:
+            raise InvalidArgumentError(f"No table holds it, since {why_no_length(self._node)}.")
+        return frame_of(list(self.iterator()))
 
     def count(self) -> int:
         """The length, by reading the dataset if it is not known. It advances no epoch."""

@@ -19,6 +19,7 @@ from feedline.ops.filter import Filter
 from feedline.ops.flat_map import FlatMap, Interleave
 from feedline.ops.interleave import AUTOTUNED_CYCLE
 from feedline.ops.map import Map
+from feedline.ops.random_map import RandomMap
 from feedline.ops.scan import Scan
 from feedline.ops.take_while import TakeWhile
 from feedline.tracing.analysis import Captures
@@ -130,3 +131,20 @@ class FunctionStages(Handle):
             Randomness.create("interleave", None),
         )
         return wrap(Interleave(self._node, cycle, run, map_func, randomness, name=name))
+
+    def random_map(
+        self,
+        map_func: Callable[..., Any],
+        seed: int | None = None,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+        *,
+        output_signature: Spec = None,
+    ) -> Dataset:
+        """As `map`, with a last argument: a `np.random.Generator` of the element's own."""
+        require_callable("map_func", map_func)
+        tunable("num_parallel_calls", num_parallel_calls)
+        declared = None if output_signature is None else Signature(output_signature)
+        randomness, captures = Randomness.create("random_map", seed), Captures(map_func)
+        return wrap(RandomMap(self._node, map_func, randomness, captures, declared, name=name))

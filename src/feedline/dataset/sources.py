@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from feedline.core import nest
 from feedline.core.arguments import integer
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.frames import arrays_of
 from feedline.core.handle import Handle, node_of
 from feedline.core.seeds import Randomness
 from feedline.core.spec import (
@@ -20,6 +21,7 @@ from feedline.core.spec import (
 from feedline.dataset.base import wrap
 from feedline.ops.endless import Counter, Random
 from feedline.ops.generator import FromGenerator
+from feedline.ops.sequence import FromSequence
 from feedline.ops.sources import Range, Slices, Tensors
 from feedline.ops.zip import Zip
 
@@ -115,3 +117,22 @@ class Sources(Handle):
         """Random integers below 2**32, for ever: the same in each pass, unless told otherwise."""
         randomness, each_epoch = Randomness.create("random", seed), bool(rerandomize_each_iteration)
         return wrap(Random(np.dtype(np.int64), randomness, each_epoch, name=name))
+
+    @staticmethod
+    def from_sequence(sequence: Any, name: str | None = None) -> Dataset:
+        """The items of anything with `len` and indexing, such as a list or a PyTorch dataset."""
+        indexable = hasattr(sequence, "__len__") and hasattr(sequence, "__getitem__")
+        if not indexable or isinstance(sequence, Mapping) or hasattr(sequence, "iloc"):
+            raise InvalidTypeError(
+                f"Expected something that is indexed by position, but got a "
+                f"{type(sequence).__name__}. See from_generator and from_pandas."
+            )
+        return wrap(FromSequence(sequence, len(sequence), name=name))
+
+    @staticmethod
+    def from_pandas(frame: Any, name: str | None = None) -> Dataset:
+        """A DataFrame's rows as dicts, without the index, or a Series' values.
+
+        Gaps are NaN in numbers, NaT in dates and `""` in text. Dates with a zone are in UTC.
+        """
+        return wrap(Slices.of(arrays_of(frame), name))

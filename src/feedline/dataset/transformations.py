@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from feedline.core import nest
-from feedline.core.arguments import AUTOTUNE, integer, tunable
+from feedline.core.arguments import AUTOTUNE, integer, seed_of, tunable
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import Handle, node_of
 from feedline.core.options import Options
@@ -17,18 +18,23 @@ from feedline.core.spec import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
 )
-from feedline.dataset.base import why_no_length, wrap
+from feedline.dataset.base import require_random_access, why_no_length, wrap
 from feedline.ops import leaks
 from feedline.ops.annotations import WithOptions
 from feedline.ops.assert_cardinality import AssertCardinality
 from feedline.ops.batch import Batch, Unbatch
+from feedline.ops.cache import Cache
 from feedline.ops.chain import Concatenate, Repeat
 from feedline.ops.endless import Counter
+from feedline.ops.global_shuffle import GlobalShuffle, Permutation
 from feedline.ops.ignore_errors import IgnoreErrors
+from feedline.ops.padded_batch import PaddedBatch
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.progress import Progress
 from feedline.ops.selection import Shard, Skip, Take
 from feedline.ops.shuffle import Shuffle
+from feedline.ops.split import Part, split_node
+from feedline.ops.unique import Unique
 from feedline.ops.zip import Zip
 
 if TYPE_CHECKING:
@@ -65,6 +71,50 @@ class Transformations(Handle):
         randomness = Randomness.create("shuffle", seed)
         return wrap(Shuffle(self._node, size, randomness, each_epoch, name=name))
 
+    def global_shuffle(
+        self,
+        seed: int | None = None,
+        reshuffle_each_iteration: bool = True,
+        name: str | None = None,
+    ) -> Dataset:
+        """A permutation of the whole dataset, with no buffer. It needs random access."""
+        require_random_access("global_shuffle", self._node)
+        randomness = Randomness.create("global_shuffle", seed)
+        order = Permutation(self._node.cardinality, randomness, bool(reshuffle_each_iteration))
+        return wrap(GlobalShuffle((self._node, order), name=name))
+
+    def split(
+        self, fractions: Sequence[float], seed: int = 0, name: str | None = None
+    ) -> tuple[Dataset, ...]:
+        """Random parts that are disjoint, complete, in order, and the same in every epoch.
+
+        Their sizes are exact where the length is known.
+
+        >>> train, test = Dataset.range(50).split([0.8, 0.2])
+        >>> len(train), len(test)
+        (40, 10)
+        """
+        if (
+            np.ndim(fractions) != 1
+            or min(fractions, default=-1) < 0
+            or not np.isclose(sum(fractions), 1)
+        ):
+            raise InvalidArgumentError(f"Expected fractions that add up to 1, but got {fractions}.")
+        if (culprit := self._node.reshuffler()) is not None:
+            raise InvalidArgumentError(
+                f"The parts would change with every epoch, since {culprit} reshuffles. Split first."
+            )
+        bounds = [
+            0.0,
+            *(min(float(total), 1.0) for total in itertools.accumulate(fractions[:-1])),
+            1.0,
+        ]
+        parts = (
+            Part(low, high, seed_of(seed), self._node.cardinality)
+            for low, high in itertools.pairwise(bounds)
+        )
+        return tuple(wrap(split_node(self._node, part, name)) for part in parts)
+
     def batch(
         self,
         batch_size: int,
@@ -77,6 +127,30 @@ class Transformations(Handle):
         size = integer("batch_size", batch_size, minimum=1)
         tunable("num_parallel_calls", num_parallel_calls)
         return wrap(Batch(self._node, size, bool(drop_remainder), name=name))
+
+    def padded_batch(
+        self,
+        batch_size: int,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """As `batch`, with each leaf padded at its ends to a given shape or to the batch's largest.
+
+        Shapes and values are nests like the element, or one for all. A size of `None` or -1 is
+        the largest in the batch. Padding is 0 or empty text unless given, and dtypes are kept.
+
+        >>> rows = Dataset.from_sequence([[1], [2, 3]])
+        >>> next(iter(rows.padded_batch(2, padding_values=-1)))
+        array([[ 1, -1],
+               [ 2,  3]])
+        """
+        size = integer("batch_size", batch_size, minimum=1)
+        node = PaddedBatch(
+            self._node, size, bool(drop_remainder), padded_shapes, padding_values, name=name
+        )
+        return wrap(node)
 
     def unbatch(self, name: str | None = None) -> Dataset:
         """Split each element along the first axis of its leaves."""
@@ -135,6 +209,19 @@ class Transformations(Handle):
         """
         limit = None if max_errors is None else integer("max_errors", max_errors, 0)
         return wrap(IgnoreErrors(self._node, bool(log_warning), limit, name=name))
+
+    def unique(self, name: str | None = None) -> Dataset:
+        """The first of each value, among integers or strings. A saved state holds all so far."""
+        return wrap(Unique(self._node, name=name))
+
+    def cache(self, filename: str = "", name: str | None = None) -> Dataset:
+        """Keep the elements in memory, once a pass has reached the end with no error.
+
+        Everything upstream runs its first epoch, so shuffle and augment after it.
+        """
+        if filename:
+            raise InvalidArgumentError("cache keeps its elements in memory only: pass no filename.")
+        return wrap(Cache(self._node, name=name))
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
         """Prepare elements on another thread, `buffer_size` ahead or as many as prove useful."""

@@ -23,6 +23,7 @@ from feedline.core.errors import (
     NotFoundError,
 )
 from feedline.core.landmarks import Landmarks
+from feedline.core.origins import origin_of_file
 from feedline.formats.records import Place, Records
 from feedline.ops.interleave import Interleaving
 from feedline.ops.sources import Slices
@@ -145,7 +146,7 @@ class _FileCursor(Cursor):
     ) -> Generator[Records | Failure]:
         try:
             path = as_path(name)
-            self._parser, self._origin = node.parser(path), context.origins.of_file(path)
+            self._parser, self._origin = node.parser(path), origin_of_file(path)
             for records in self._parser.records(place, node.buffer_size or context.block_bytes):
                 if len(records):
                     self._landmarks.add(self.position, records.place())

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
-from feedline.core.node import Node, UnaryNode
+from feedline.core.node import Gatherer, Node, UnaryNode
 from feedline.core.options import Options
 from feedline.core.spec import Spec
 
@@ -13,6 +13,13 @@ from feedline.core.spec import Spec
 class Annotation(UnaryNode):
     shapes_stream = False
     forwards_leaves = True
+
+    @property
+    def random_access(self) -> bool:
+        return self.input.random_access
+
+    def gatherer(self, context: Context) -> Gatherer:
+        return self.input.gatherer(context)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return self.input.open(context, position, state)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,6 +64,10 @@ class Batch(UnaryNode):
             return _EndedCursor(position=position, pure=self.pure)
         return _BatchCursor(self, self.input.open(context, position * self.size, state), position)
 
+    def widen(self, block: Columns) -> Columns:
+        """Regular elements as they are to be in a batch."""
+        return block
+
     def stack(self, elements: Sequence[Element]) -> Block:
         """A block of one batch. Each leaf is written straight into its array."""
         structure = nest.structure_of(elements[0])
@@ -119,9 +124,11 @@ class _BatchCursor(Cursor):
             failure = first_failure(block.failures())
             return None if failure is None else Rows([failure])
         if isinstance(block, Columns):
-            count = count or 1
-            shape = (count, len(block) // count)
-            return block.map_columns(lambda column: column.reshape(shape + column.shape[1:]), count)
+            shape = (count := count or 1, len(block) // count)
+            # Otherwise each batch fails on its own, below.
+            with contextlib.suppress(InvalidArgumentError):
+                wide = self._node.widen(block)
+                return wide.map_columns(lambda c: c.reshape(shape + c.shape[1:]), count)
         rows = list(block.elements())
         return concatenate(
             [self._stack(rows[i : i + size], start + i) for i in range(0, len(rows), size)]
@@ -168,11 +175,11 @@ class Unbatch(UnaryNode):
     @property
     def cardinality(self) -> int:
         length = self.input.cardinality
-        if length in (0, INFINITE_CARDINALITY):
+        if length == INFINITE_CARDINALITY:
             return length
         leaves = [] if self.input.spec is UNKNOWN_SPEC else nest.flatten(self.input.spec)[0]
         sizes = {leaf.shape[0] for leaf in leaves if leaf is not None and leaf.shape} - {None}
-        return length * sizes.pop() if length > 0 and len(sizes) == 1 else UNKNOWN_CARDINALITY
+        return length * sizes.pop() if length >= 0 and len(sizes) == 1 else UNKNOWN_CARDINALITY
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _UnbatchCursor(self, Trail(self.input, context, state)).advance_to(position)

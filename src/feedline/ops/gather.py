@@ -1,4 +1,4 @@
-"""The stage that rewriting puts in, so that indices are shuffled and rows are moved only once."""
+"""Fetches elements by index, so that only indices need be shuffled and rows are moved once."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import numpy as np
 from feedline.core.block import Block, Columns
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, RelayCursor, State
-from feedline.core.node import Node, VariadicNode
+from feedline.core.elements import Array
+from feedline.core.node import Gatherer, Node, VariadicNode
 from feedline.core.spec import Spec, row_bytes
 from feedline.runtime.workers import Task, Workers
 
@@ -42,6 +43,14 @@ class Gather(VariadicNode):
     def row_bytes(self) -> int:
         return max(row_bytes(node.spec) for node in self.source.walk())
 
+    @property
+    def random_access(self) -> bool:
+        return self.indices.random_access
+
+    def gatherer(self, context: Context) -> Gatherer:
+        elements, indices = self.source.gatherer(context), self.indices.gatherer(context)
+        return lambda positions: elements(_as_indices(indices(positions)))
+
     def title(self) -> str:
         return "gather(elements, indices)"
 
@@ -52,6 +61,7 @@ class Gather(VariadicNode):
 class _GatherCursor(RelayCursor):
     def __init__(self, node: Gather, context: Context, indices: Cursor):
         super().__init__(indices)
+        self.pure = node.pure
         self._node = node
         self._context = context
         self._gather = node.source.gatherer(context)
@@ -61,13 +71,13 @@ class _GatherCursor(RelayCursor):
         return self._workers.next_result(lambda: self._next_task(wanted))
 
     def _next_task(self, wanted: int) -> Task[Block] | None:
-        rows = self._context.block_rows(self._node.row_bytes, wanted, self._input.position)
+        # One at a time, if functions with effects are to be called in the order written.
+        size = self._node.row_bytes if self.pure else 0
+        rows = self._context.block_rows(size, wanted, self._input.position) if self.pure else 1
         indices = self._input.pull(min(rows, self._input.peek(wanted)))
         if indices is None:
             return None
-        assert isinstance(indices, Columns)
-        gather = functools.partial(self._gather, np.asarray(indices.columns[0]))
-        return Task(gather, len(indices) * self._node.row_bytes)
+        return Task(functools.partial(self._gather, _as_indices(indices)), len(indices) * size)
 
     def _skip(self, count: int) -> int:
         if self._input.position == self.position:
@@ -76,3 +86,8 @@ class _GatherCursor(RelayCursor):
 
     def _release(self) -> None:
         self._workers.close()
+
+
+def _as_indices(block: Block) -> Array:
+    assert isinstance(block, Columns)
+    return np.asarray(block.columns[0])

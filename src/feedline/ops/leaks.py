@@ -11,15 +11,14 @@ _cuts: weakref.WeakKeyDictionary[Node, set[str]] = weakref.WeakKeyDictionary()
 
 def check_cut(cut: Take | Skip) -> None:
     """Warn when both `take` and `skip` have been applied to one dataset that reshuffles."""
-    orders = ((node, node.random_order()) for node in cut.input.walk())
-    culprit = next((node for node, order in orders if order and order.each_epoch), None)
+    culprit = cut.input.reshuffler()
     if culprit is None or cut.count <= 0:
         return
     kinds = _cuts.setdefault(cut.input, set())
     if kinds and cut.kind not in kinds:
         warn(
             f"take and skip of this dataset overlap, since {culprit} gives each pass a new order. "
-            "Split before shuffling, or pass it reshuffle_each_iteration=False.",
+            "Use split, before shuffling.",
             LeakWarning,
         )
     kinds.add(cut.kind)

@@ -56,7 +56,7 @@ class Map(FunctionNode):
 
     @property
     def random_access(self) -> bool:
-        return self.pure and self.input.random_access
+        return self.input.random_access
 
     def gatherer(self, context: Context) -> Gatherer:
         gather, caller = self.input.gatherer(context), Caller(self, context)

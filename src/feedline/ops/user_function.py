@@ -19,7 +19,7 @@ from feedline.core.elements import Array, Element, preview
 from feedline.core.errors import Failure, warn
 from feedline.core.node import ExternalState, UnaryNode
 from feedline.core.options import Options
-from feedline.core.origins import NO_ORIGIN
+from feedline.core.origins import NO_ORIGIN, describe_origin
 from feedline.core.seeds import Randomness
 from feedline.runtime.workers import Task, Workers
 from feedline.tracing.analysis import Analysis, Captures
@@ -72,6 +72,10 @@ class FunctionNode(UnaryNode):
     def outcomes(self, block: Columns, results: Columns) -> Block | None:
         """What goes on when the function's program gives `results` for `block`."""
 
+    def by_position(self, context: Context) -> Callable[[Element, int], Any] | None:
+        """How to call the function, if that depends on the element's position."""
+        return None
+
     @cached_property
     def analysis(self) -> Analysis:
         return self.pass_analysis or self.analyse()
@@ -122,7 +126,7 @@ class Caller:
     def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
         """The outcome for each element, as it is asked for. It may be `DROPPED`."""
         function, convert = self._node.function, self._node.conversion
-        spread = spread_type(function)
+        spread, by_position = spread_type(function), self._node.by_position(self._context)
         for (element, origin), position in zip(items, positions, strict=False):
             if self.cancelled:
                 raise Cancelled
@@ -130,6 +134,8 @@ class Caller:
             try:
                 if kind is Failure:
                     outcome = element
+                elif by_position:
+                    outcome = convert(by_position(element, position))
                 else:
                     outcome = convert(function(*element) if kind is spread else function(element))
             except Exception as error:
@@ -170,7 +176,7 @@ class Caller:
         return columns, evaluator if worthwhile else None
 
     def _note(self, element: Element, origin: int, position: int) -> str:
-        where = "" if origin == NO_ORIGIN else f" ({self._context.origins.describe(origin)})"
+        where = "" if origin == NO_ORIGIN else f" ({describe_origin(origin)})"
         return f"In {self._node}, on element {position}{where}: {preview(self._as_read(element))}"
 
     def _as_read(self, element: Element) -> Element:

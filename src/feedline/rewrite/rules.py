@@ -67,13 +67,17 @@ def read_ahead(plan: Node) -> Node:
 
 def gather_late(plan: Node) -> Node:
     """Shuffle and select indices instead of elements, and gather the elements afterwards."""
-    if isinstance(plan, Shuffle | Shard) and plan.input.random_access:
+    if isinstance(plan, Shuffle | Shard) and plan.input.random_access and plan.pure:
         if isinstance(plan.input, Range):
             return plan
         indices = Range(range(plan.input.cardinality), np.dtype(np.int64), site=plan.site)
         return Gather((plan.input, plan.with_inputs(indices)), site=plan.site)
 
     plan = plan.with_inputs(*map(gather_late, plan.inputs))
-    if isinstance(plan, Shuffle | Selection) and isinstance(gather := plan.input, Gather):
+    if (
+        isinstance(plan, Shuffle | Selection)
+        and isinstance(gather := plan.input, Gather)
+        and gather.pure
+    ):
         return gather.with_inputs(gather.source, plan.with_inputs(gather.indices))
     return plan

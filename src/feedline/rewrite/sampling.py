@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 
+import numpy as np
+
 from feedline.core.context import Context
 from feedline.core.elements import Element
 from feedline.core.errors import Failure, InvalidArgumentError
@@ -30,6 +32,15 @@ def sample(plan: Node, count: int) -> list[Element]:
     if failures and not elements:
         raise failures[0].error
     return elements
+
+
+def element_at(plan: Node, index: int) -> Element:
+    """One element of a plan with random access, as its first epoch has it."""
+    context = Context(Options(max_threads=1), fixed_epoch(plan.random_sources(), 0), plan_inner)
+    (element,) = plan.gatherer(context)(np.array([index])).elements()
+    if type(element) is Failure:
+        raise element.deliver()
+    return element
 
 
 def sampled_spec(plan: Node) -> Spec:

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from feedline.core.block import Column, Columns, borrow, repeated
-from feedline.core.text import Text
+from feedline.core.block import Column, Columns, borrow_column, repeated
 from feedline.tracing.elementwise import can_write_into
 from feedline.tracing.ir import Kernel, Program, Value
 from feedline.tracing.reductions import ROW_SUM
@@ -60,7 +59,7 @@ class Evaluator:
             # Two leaves may not share memory once user code has them.
             is_view = output.primitive is not None and getattr(column, "base", None) is not None
             shared = is_view or any(column is other for other in columns)
-            columns.append(_borrowed(column) if shared else column)
+            columns.append(borrow_column(column) if shared else column)
         return Columns(self.program.structure, columns, len(block), block.origins)
 
     def _compile(self, step: Value, last_reader: dict[Value, Value]) -> _Instruction:
@@ -91,11 +90,3 @@ class Evaluator:
             return self._numbers[operand]
         self._registers.append(operand)
         return len(self._registers) - 1
-
-
-def _borrowed(column: Any) -> Column:
-    if isinstance(column, Text):
-        return (
-            column if column.is_arrow else Text(borrow(column.values), column.dtype, column.shape)
-        )
-    return None if column is None else borrow(column)

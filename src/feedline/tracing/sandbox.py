@@ -22,6 +22,7 @@ import numpy as np
 
 from feedline.core.block import borrow
 from feedline.core.components import OnComponents
+from feedline.core.errors import is_own_file
 from feedline.tracing import library
 from feedline.tracing.bytecode import Reference, scan
 from feedline.tracing.hidden_state import is_hidden_source, is_written
@@ -162,7 +163,7 @@ class Sandbox:
 
     def _copy_function(self, function: Any, method: types.MethodType | None = None) -> Any:
         code = function.__code__
-        if is_installed(code):
+        if is_installed(code) and not is_own_file(code.co_filename):
             return _MISSING
         key = function if method is None else method
         for original, known in self._copies.values():

@@ -1,0 +1,33 @@
+"""`random_map`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.context import Context
+from feedline.core.elements import Element
+from feedline.core.hashing import fold
+from feedline.ops.map import Map
+from feedline.tracing.analysis import Analysis
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RandomMap(Map):
+    kind = "random_map"
+
+    def analyse(self, forbidden_by: str | None = None) -> Analysis:
+        return super().analyse("it is given a generator")
+
+    def by_position(self, context: Context) -> Callable[[Element, int], Any]:
+        return functools.partial(self._call, context.key(self.randomness))
+
+    def _call(self, key: int, element: Element, position: int) -> Any:
+        # Philox is a fixed function of its key and counter, whatever the version of NumPy.
+        bits = np.random.Philox(key=fold(key, int(position)))
+        arguments = element if type(element) is tuple else (element,)
+        return self.function(*arguments, np.random.Generator(bits))

@@ -1,0 +1,72 @@
+"""`from_sequence`."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.core.block import Item, Rows
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, ElementCursor, State
+from feedline.core.elements import Element, to_element
+from feedline.core.errors import Failure
+from feedline.core.node import Gatherer, Node
+from feedline.core.origins import NO_ORIGIN
+from feedline.core.spec import UNKNOWN_SPEC, Spec
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FromSequence(Node):
+    """Indexing may run any code, so an item is fetched only when it is needed."""
+
+    kind = "from_sequence"
+
+    sequence: Any
+    length: int
+
+    @property
+    def spec(self) -> Spec:
+        return UNKNOWN_SPEC
+
+    @property
+    def cardinality(self) -> int:
+        return self.length
+
+    @property
+    def pure(self) -> bool:
+        return False
+
+    @property
+    def random_access(self) -> bool:
+        return True
+
+    def arguments(self) -> dict[str, Any]:
+        return {"length": self.length}
+
+    def fetch(self, index: int) -> Element:
+        try:
+            return to_element(self.sequence[index])
+        except Exception as error:
+            return Failure(error, f"In {self}, on element {index}.")
+
+    def gatherer(self, context: Context) -> Gatherer:
+        return lambda indices: Rows(list(map(self.fetch, indices.tolist())))
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _SequenceCursor(self, position)
+
+
+class _SequenceCursor(ElementCursor):
+    def __init__(self, node: FromSequence, position: int):
+        super().__init__(position=position)
+        self._node = node
+
+    def _generate(self) -> Generator[Item]:
+        for index in range(self.position, self._node.length):
+            self._check_cancelled()
+            yield self._node.fetch(index), NO_ORIGIN
+
+    def _skip(self, count: int) -> int:
+        self._stream = None  # It starts again from the new position.
+        return min(count, self._node.length - self.position)

@@ -1,0 +1,22 @@
+import feedline as fl
+from tests.helpers import assert_resumes, plain
+
+
+def noisy(seed=None):
+    return fl.Dataset.range(20).enumerate().random_map(lambda i, x, rng: x + rng.random(), seed)
+
+
+def test_noise_differs_by_element_and_epoch_and_repeats_with_the_seed():
+    dataset = noisy(0)
+    epochs = plain(dataset) + plain(dataset.repeat(2))
+    assert len({value % 1 for value in epochs}) == 60
+    assert plain(noisy(0)) == epochs[:20]
+
+
+def test_it_resumes_without_a_seed_or_a_warning():
+    assert_resumes(noisy)
+
+
+def test_an_elements_noise_does_not_depend_on_when_it_is_fetched():
+    dataset = fl.Dataset.range(9).random_map(lambda x, rng: rng.random(), seed=1)
+    assert sorted(dataset.global_shuffle().iterator(epoch=0)) == sorted(dataset)
