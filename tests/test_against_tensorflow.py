@@ -21,7 +21,7 @@ sources = st.one_of(
 )
 batches = formatted(".batch({}, {})", st.integers(0, 5), st.booleans())
 stages = st.one_of(
-    formatted(".take({})", odd),
+    formatted(".take({})", st.integers(-1, 9)),  # tf.data gives take(-2) a cardinality of -2.
     formatted(".skip({})", odd),
     formatted(".repeat({})", st.integers(0, 3)),
     formatted(".repeat({}).take({})", st.integers(-2, -1), st.integers(0, 12)),
@@ -32,9 +32,6 @@ stages = st.one_of(
     formatted(".flat_map(lambda x: D.range(x % {}))", st.integers(1, 4)),
     formatted(
         ".interleave(lambda x: D.range(x % 5), {}, {})", st.integers(0, 12), st.integers(0, 3)
-    ),
-    formatted(".apply(experimental.assert_cardinality({}))", st.integers(0, 3)).map(
-        lambda s: s + ".cache()"
     ),
     texts(
         ".map(lambda x: x * 3 - 1)",
@@ -49,6 +46,8 @@ simple = chained(sources, st.lists(stages, max_size=3).map("".join))
 pipelines = chained(
     st.one_of(
         simple,
+        # Last, since feedline raises no error in an element that is passed over.
+        formatted("{}.apply(experimental.assert_cardinality({}))", simple, st.integers(0, 4)),
         formatted("{}.concatenate({})", simple, simple),
         formatted("D.zip({}, {})", simple, simple),
         formatted("D.zip({{'a': {}, 'b': ({},)}})", simple, simple),
