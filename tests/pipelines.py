@@ -121,6 +121,7 @@ on_integers = st.one_of(
         ".scan(0, lambda total, x: ((total + x) % 50, total))",
         ".scan((0, 'a'), lambda state, x: ((fails_sometimes(state[0] + x) % 30, 'b'), state[0]))",
     ),
+    formatted(".sliding_window({}, {}, {}).unbatch()", *[st.integers(1, 4)] * 3),
     formatted(".flat_map(lambda x: {})", inner_pipelines),
     formatted(
         ".interleave(lambda x: {}, {}, {})", inner_pipelines, st.integers(1, 5), st.integers(1, 3)
@@ -132,10 +133,14 @@ on_integers = st.one_of(
 some_on_integers = st.lists(on_integers, max_size=3).map("".join)
 
 
+choices = formatted("D.range({}).map(lambda x: x * x % 3)", lengths)
+
+
 def joined(parts):
     pairs = chained(formatted("D.zip({}, {})", parts, parts), some_on_any)
     return st.one_of(
         chained(pairs, texts(".map(lambda a, b: a * 2 + b)"), some_on_integers),
+        formatted("D.choose_from_datasets([{}, {}], {}, {})", parts, parts, choices, st.booleans()),
         chained(formatted("{}.concatenate({})", parts, parts), some_on_integers),
     )
 

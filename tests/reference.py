@@ -97,6 +97,26 @@ class Reference:
 
         return Reference(start)
 
+    @staticmethod
+    def choose_from_datasets(parts, choices, stop_on_empty):
+        def start(epoch):
+            streams, ended = [part.start(epoch) for part in parts], set()
+            for choice in choices.start(epoch):
+                if (element := next(streams[choice], None)) is not None:
+                    yield element
+                elif stop_on_empty or len(ended := ended | {choice}) == len(parts):
+                    return
+
+        return Reference(start)
+
+    @operator
+    def sliding_window(self, epoch, size, shift, stride):
+        seen, span = [], (size - 1) * stride + 1
+        for element in self.start(epoch):
+            seen.append(element)
+            if len(seen) >= span and (len(seen) - span) % shift == 0:
+                yield combined(seen[-span::stride], stacked)
+
     @operator
     def map(self, epoch, function, **options):
         for element in self.start(epoch):

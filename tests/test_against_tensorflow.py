@@ -50,6 +50,12 @@ pipelines = chained(
         formatted("{}.apply(experimental.assert_cardinality({}))", simple, st.integers(0, 4)),
         formatted("{}.concatenate({})", simple, simple),
         formatted("D.zip({}, {})", simple, simple),
+        formatted(
+            "D.choose_from_datasets([{}, {}], D.range(2).repeat(6), {})",
+            simple,
+            simple,
+            st.booleans(),
+        ),
         formatted("D.zip({{'a': {}, 'b': ({},)}})", simple, simple),
     ),
     st.one_of(

@@ -1,6 +1,6 @@
 """`tf.data.experimental`'s spellings. Those that transform return a function for `apply`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import methodcaller
 from typing import Any
 
@@ -15,9 +15,11 @@ __all__ = [
     "Counter",
     "assert_cardinality",
     "cardinality",
+    "choose_from_datasets",
     "enumerate_dataset",
     "get_single_element",
     "ignore_errors",
+    "sample_from_datasets",
     "scan",
     "take_while",
     "unbatch",
@@ -29,10 +31,17 @@ Transformation = Callable[[Dataset], Dataset]
 Counter = Dataset.counter
 cardinality = Dataset.cardinality
 get_single_element = Dataset.get_single_element
+sample_from_datasets = Dataset.sample_from_datasets
 
 
 def assert_cardinality(expected_cardinality: int) -> Transformation:
     return methodcaller("assert_cardinality", expected_cardinality)
+
+
+def choose_from_datasets(
+    datasets: Sequence[Dataset], choice_dataset: Dataset, stop_on_empty_dataset: bool = False
+) -> Dataset:
+    return Dataset.choose_from_datasets(datasets, choice_dataset, stop_on_empty_dataset)
 
 
 def enumerate_dataset(start: int = 0) -> Transformation:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,15 @@ from feedline.core.arguments import integer
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.frames import arrays_of
 from feedline.core.handle import Handle, node_of
+from feedline.core.node import Node
 from feedline.core.seeds import Randomness
 from feedline.core.spec import (
     Signature,
     Spec,
+    TensorSpec,
 )
 from feedline.dataset.base import wrap
+from feedline.ops.choose import Choose, draw_by, drawing_by
 from feedline.ops.endless import Counter, Random
 from feedline.ops.generator import FromGenerator
 from feedline.ops.sequence import FromSequence
@@ -136,3 +140,59 @@ class Sources(Handle):
         Gaps are NaN in numbers, NaT in dates and `""` in text. Dates with a zone are in UTC.
         """
         return wrap(Slices.of(arrays_of(frame), name))
+
+    @staticmethod
+    def choose_from_datasets(
+        datasets: Sequence[Dataset],
+        choice_dataset: Dataset,
+        stop_on_empty_dataset: bool = True,
+        name: str | None = None,
+    ) -> Dataset:
+        """For each index in `choice_dataset`, the next element of the dataset with that index.
+
+        Choosing one that has run out ends it or, without `stop_on_empty_dataset`, is passed over.
+        """
+        parts = node_of("choose_from_datasets", choice_dataset), *_nodes_to_mix(datasets)
+        node = Choose(parts, bool(stop_on_empty_dataset), name=name)
+        node.spec  # noqa: B018 (raises if they don't fit)
+        return wrap(node)
+
+    @staticmethod
+    def sample_from_datasets(
+        datasets: Sequence[Dataset],
+        weights: Sequence[float] | Dataset | None = None,
+        seed: int | None = None,
+        stop_on_empty_dataset: bool = False,
+        rerandomize_each_iteration: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Each element from a dataset drawn by `weights`: a list, or a dataset of lists.
+
+        With a seed, every pass makes the same draws unless `rerandomize_each_iteration`.
+        """
+        parts, odds = _nodes_to_mix(datasets), None
+        each_epoch = (
+            seed is None if rerandomize_each_iteration is None else rerandomize_each_iteration
+        )
+        numbers = Sources.random(seed, each_epoch)
+        if isinstance(weights, Handle):
+            spec = TensorSpec([len(parts)], np.float64)
+            checked = wrap(weights._node).map(np.asarray, output_signature=spec)
+            choices = Sources.zip(checked, numbers).map(draw_by)
+        else:
+            given = np.ones(len(parts)) if weights is None else np.asarray(weights, float)
+            if given.shape != (len(parts),) or not (given.min() >= 0 and 0 < given.sum() < np.inf):
+                raise InvalidArgumentError(
+                    f"Expected {len(parts)} weights of 0 or more, not all 0, but got {weights}."
+                )
+            parts, given = list(itertools.compress(parts, given)), given[given > 0]
+            choices, odds = numbers.map(drawing_by(given)), tuple(given.tolist())
+        node = Choose((choices._node, *parts), bool(stop_on_empty_dataset), odds, name=name)
+        node.spec  # noqa: B018 (raises if they don't fit)
+        return wrap(node)
+
+
+def _nodes_to_mix(datasets: Sequence[Dataset]) -> list[Node]:
+    if not isinstance(datasets, Sequence) or not datasets:
+        raise InvalidArgumentError(f"Expected a list of datasets to mix, but got {datasets!r}.")
+    return [node_of("Mixing", dataset) for dataset in datasets]

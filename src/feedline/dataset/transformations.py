@@ -33,6 +33,7 @@ from feedline.ops.prefetch import Prefetch
 from feedline.ops.progress import Progress
 from feedline.ops.selection import Shard, Skip, Take
 from feedline.ops.shuffle import Shuffle
+from feedline.ops.sliding_window import SlidingWindow
 from feedline.ops.split import Part, split_node
 from feedline.ops.unique import Unique
 from feedline.ops.zip import Zip
@@ -151,6 +152,17 @@ class Transformations(Handle):
             self._node, size, bool(drop_remainder), padded_shapes, padding_values, name=name
         )
         return wrap(node)
+
+    def sliding_window(
+        self, size: int, shift: int = 1, stride: int = 1, name: str | None = None
+    ) -> Dataset:
+        """Full windows as arrays: `size` elements that are `stride` apart, from every `shift`th.
+
+        >>> list(Dataset.range(6).sliding_window(3, shift=2))
+        [array([0, 1, 2]), array([2, 3, 4])]
+        """
+        steps = integer("shift", shift, 1), integer("stride", stride, 1)
+        return wrap(SlidingWindow(self._node, integer("size", size, 1), True, *steps, name=name))
 
     def unbatch(self, name: str | None = None) -> Dataset:
         """Split each element along the first axis of its leaves."""
