@@ -97,7 +97,7 @@ class FunctionStages(Handle):
         """
         require_callable("scan_func", scan_func)
         randomness = Randomness.create("scan", None)
-        return wrap(Scan(self._node, to_element(initial_state), scan_func, randomness, name=name))
+        return wrap(Scan(self._node, scan_func, randomness, to_element(initial_state), name=name))
 
     def flat_map(self, map_func: Callable[..., Dataset], name: str | None = None) -> Dataset:
         """The elements of the dataset that a function makes of each element, one after another."""

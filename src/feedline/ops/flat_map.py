@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from feedline.core.components import call
 from feedline.core.context import Context
@@ -13,33 +11,15 @@ from feedline.core.elements import Element, preview
 from feedline.core.errors import Failure
 from feedline.core.handle import node_of
 from feedline.core.node import ExternalState, Node
-from feedline.core.seeds import Randomness, building_within_a_pass
-from feedline.core.spec import UNKNOWN_SPEC, Spec
+from feedline.core.seeds import building_within_a_pass
 from feedline.ops.interleave import FailedCursor, Interleaving
-from feedline.ops.user_function import name_of, state_of
+from feedline.ops.user_function import UntracedNode, state_of
 from feedline.tracing.sandbox import Effect
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Interleave(Interleaving):
+class Interleave(UntracedNode, Interleaving):
     kind = "interleave"
-
-    function: Callable[..., Any]
-    randomness: Randomness
-
-    @property
-    def spec(self) -> Spec:
-        return UNKNOWN_SPEC
-
-    @property
-    def pure(self) -> bool:
-        return False
-
-    def title(self) -> str:
-        return f"{self.kind}({name_of(self.function)})"
-
-    def random_source(self) -> Randomness:
-        return self.randomness
 
     def external_state(self) -> ExternalState | None:
         return state_of(self.function, Effect.WRITES)

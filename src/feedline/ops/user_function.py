@@ -21,6 +21,7 @@ from feedline.core.node import ExternalState, UnaryNode
 from feedline.core.options import Options
 from feedline.core.origins import NO_ORIGIN, describe_origin
 from feedline.core.seeds import Randomness
+from feedline.core.spec import UNKNOWN_SPEC, Spec
 from feedline.runtime.workers import Task, Workers
 from feedline.tracing.analysis import Analysis, Captures
 from feedline.tracing.evaluator import Evaluator
@@ -45,6 +46,28 @@ def state_of(function: Callable[..., Any], decides_order: Effect | None) -> Exte
     return ExternalState(
         finding.reason, decides_order is not None and finding.effect >= decides_order
     )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UntracedNode(UnaryNode):
+    """A stage whose function is always called per element."""
+
+    function: Callable[..., Any]
+    randomness: Randomness
+
+    @property
+    def spec(self) -> Spec:
+        return UNKNOWN_SPEC
+
+    @property
+    def pure(self) -> bool:
+        return False
+
+    def title(self) -> str:
+        return f"{self.kind}({name_of(self.function)})"
+
+    def random_source(self) -> Randomness:
+        return self.randomness
 
 
 @dataclass(frozen=True, eq=False, repr=False)
