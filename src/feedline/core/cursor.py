@@ -165,7 +165,14 @@ class Cursor(ABC):
 
 
 class EmptyCursor(Cursor):
-    """Has no elements left."""
+    """Has no elements left. Opened from a state that says so, it gives that state back."""
+
+    def __init__(self, *, position: int, pure: bool, state: State = None):
+        super().__init__(position=position, pure=pure)
+        self._state = state
+
+    def state(self, position: int) -> State:
+        return self._state
 
     def _produce(self, wanted: int) -> None:
         return None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -198,3 +199,13 @@ class VariadicNode(Node):
 
     def arguments(self) -> dict[str, Any]:
         return {"inputs": len(self.parts)}
+
+    def open_parts(self, context: Context, places: Iterable[tuple[int, State]]) -> list[Cursor]:
+        """Open each input at its position and state. If one fails, the others are closed."""
+        with contextlib.ExitStack() as opened:
+            cursors = [
+                opened.enter_context(contextlib.closing(part.open(context, *place)))
+                for part, place in zip(self.parts, places, strict=True)
+            ]
+            opened.pop_all()
+        return cursors

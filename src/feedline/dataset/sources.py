@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,7 @@ from feedline.core.spec import (
     TensorSpec,
 )
 from feedline.dataset.base import wrap
-from feedline.ops.choose import Choose, draw_by, drawing_by
+from feedline.ops.choose import Choose, draw_by
 from feedline.ops.endless import Counter, Random
 from feedline.ops.generator import FromGenerator
 from feedline.ops.sequence import FromSequence
@@ -186,7 +187,7 @@ class Sources(Handle):
                     f"Expected {len(parts)} weights of 0 or more, not all 0, but got {weights}."
                 )
             parts, given = list(itertools.compress(parts, given)), given[given > 0]
-            choices, odds = numbers.map(drawing_by(given)), tuple(given.tolist())
+            choices, odds = numbers.map(functools.partial(draw_by, given)), tuple(given.tolist())
         node = Choose((choices._node, *parts), bool(stop_on_empty_dataset), odds, name=name)
         node.spec  # noqa: B018 (raises if they don't fit)
         return wrap(node)

@@ -32,13 +32,8 @@ class AssertCardinality(UnaryNode):
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         if state == _BROKEN:
-            return _BrokenCursor(position=position, pure=self.pure)
+            return EmptyCursor(position=position, pure=self.pure, state=state)
         return _CountingCursor(self, self.input.open(context, position, state))
-
-
-class _BrokenCursor(EmptyCursor):
-    def state(self, position: int) -> State:
-        return _BROKEN
 
 
 class _CountingCursor(RelayCursor):

@@ -61,7 +61,7 @@ class Batch(UnaryNode):
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         if state == _ENDED:
-            return _EndedCursor(position=position, pure=self.pure)
+            return EmptyCursor(position=position, pure=self.pure, state=state)
         return _BatchCursor(self, self.input.open(context, position * self.size, state), position)
 
     def widen(self, block: Columns) -> Columns:
@@ -96,11 +96,6 @@ class Batch(UnaryNode):
         leaves, structure = nest.flatten(self.input.spec)
         pairs = zip(leaves, structure.paths(), strict=True)
         return {path for leaf, path in pairs if leaf == TensorSpec((), object)}
-
-
-class _EndedCursor(EmptyCursor):
-    def state(self, position: int) -> State:
-        return _ENDED
 
 
 class _BatchCursor(Cursor):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,16 +23,8 @@ from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec, 
 _CHOICES_AT_ONCE = 8192
 
 
-def drawing_by(weights: Array) -> Callable[[Any], Any]:
-    """Makes an index, with these odds, of a random integer below 2**32."""
-
-    def draw(number: Any) -> Any:
-        return draw_by(weights, number)
-
-    return draw
-
-
 def draw_by(weights: Any, number: Any) -> Any:
+    """An index, with these odds, made of a random integer below 2**32."""
     totals = np.cumsum(weights * np.float64(1))
     return (totals[:-1] / totals[-1] <= number / 2**32).sum()
 
@@ -69,12 +60,7 @@ class Choose(VariadicNode):
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         state = state or {"start": 0, "inputs": [[0, None]] * len(self.parts)}
-        with contextlib.ExitStack() as opened:
-            cursors = [
-                opened.enter_context(contextlib.closing(part.open(context, *place)))
-                for part, place in zip(self.parts, state["inputs"], strict=True)
-            ]
-            opened.pop_all()
+        cursors = self.open_parts(context, state["inputs"])
         return _ChooseCursor(self, cursors, state["start"]).advance_to(position)
 
 

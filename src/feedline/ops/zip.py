@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,12 +46,7 @@ class Zip(VariadicNode):
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         states = state or [None] * len(self.parts)
-        with contextlib.ExitStack() as opened:
-            sources = [
-                opened.enter_context(contextlib.closing(part.open(context, position, hints)))
-                for part, hints in zip(self.parts, states, strict=True)
-            ]
-            opened.pop_all()
+        sources = self.open_parts(context, ((position, hints) for hints in states))
         return (_BlockCursor if self.pure else _ElementCursor)(self, sources, position)
 
     def join_items(self, items: Sequence[Item]) -> Item:

@@ -23,8 +23,7 @@ def sample(plan: Node, count: int) -> list[Element]:
     plan = gather_late(drop_progress(drop_threads(plan)))
     failures: list[Failure] = []
     elements: list[Element] = []
-    context = Context(Options(max_threads=1), fixed_epoch(plan.random_sources(), 0), plan_inner)
-    with contextlib.closing(plan.open(context)) as cursor:
+    with contextlib.closing(plan.open(_first_epoch(plan))) as cursor:
         for element, _ in itertools.islice(cursor.items(), count + _MAX_FAILURES):
             (failures if type(element) is Failure else elements).append(element)
             if len(elements) == count:
@@ -36,8 +35,7 @@ def sample(plan: Node, count: int) -> list[Element]:
 
 def element_at(plan: Node, index: int) -> Element:
     """One element of a plan with random access, as its first epoch has it."""
-    context = Context(Options(max_threads=1), fixed_epoch(plan.random_sources(), 0), plan_inner)
-    (element,) = plan.gatherer(context)(np.array([index])).elements()
+    (element,) = plan.gatherer(_first_epoch(plan))(np.array([index])).elements()
     if type(element) is Failure:
         raise element.deliver()
     return element
@@ -66,3 +64,7 @@ def sampled_spec(plan: Node) -> Spec:
             "Declare an output_signature."
         )
     return spec
+
+
+def _first_epoch(plan: Node) -> Context:
+    return Context(Options(max_threads=1), fixed_epoch(plan.random_sources(), 0), plan_inner)
