@@ -87,7 +87,7 @@ on_any_elements = st.one_of(
     formatted(".repeat().take({})", st.integers(0, 60)),
     st.integers(1, 4).flatmap(lambda n: formatted(f".shard({n}, {{}})", st.integers(0, n - 1))),
     formatted(".prefetch({})", st.integers(-1, 3)),
-    texts(".ignore_errors()", ".cache()"),
+    texts(".ignore_errors()", ".cache()", ".progress()"),
 )
 some_on_any = st.lists(on_any_elements, max_size=2).map("".join)
 batches = formatted(".batch({}, {})", sizes, st.booleans())

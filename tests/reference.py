@@ -273,6 +273,9 @@ class Reference:
     def padded_batch(self, size, padded_shapes):
         return self.map(lambda x: np.pad(x, (0, padded_shapes[0] - len(x)))).batch(size)
 
+    def progress(self):
+        return self
+
     @operator
     def prefetch(self, epoch, size):
         yield from self.start(epoch)
