@@ -17,6 +17,13 @@ def seconds(start_pass):
     return time.perf_counter() - start
 
 
+def rate(start_pass, rows):
+    times = []
+    while sum(times) < MIN_SECONDS:
+        times.append(seconds(start_pass))
+    return rows * len(times) / sum(times)
+
+
 def serve(workload, contender):
     rows = contender.rows(workload)
     data = workload.load(rows)
@@ -25,10 +32,7 @@ def serve(workload, contender):
     workload.check(start_pass(), *data)
     print(rows / cold, flush=True)
     for _ in sys.stdin:
-        times = []
-        while sum(times) < MIN_SECONDS:
-            times.append(seconds(start_pass))
-        print(rows * len(times) / sum(times), flush=True)
+        print(rate(start_pass, rows), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import threading
 
 import numpy as np
 
+import feedline as fl
+
 
 def exact(element):
     """A value that is equal for two elements only if structure, types and contents all are."""
@@ -17,6 +19,8 @@ def exact(element):
         return (type(element).__name__, [exact(value) for value in element])
     if dataclasses.is_dataclass(element):
         return (type(element).__name__, exact(vars(element)))
+    if isinstance(element, fl.Ragged | fl.Sparse):
+        return (type(element).__name__, [exact(getattr(element, n)) for n in element.__slots__])
     if isinstance(element, np.ndarray | np.generic):
         return (type(element).__name__, str(element.dtype), element.shape, repr(element.tolist()))
     return (type(element).__name__, element)
@@ -24,13 +28,15 @@ def exact(element):
 
 def outcomes(elements):
     """Each element of an iterable, or the exception that was raised in its place."""
-    iterator = iter(elements)
+    iterator, errors = iter(elements), 0
     while True:
         try:
             yield next(iterator)
         except StopIteration:
             return
         except Exception as error:
+            if (errors := errors + 1) > 1000:  # A fault in a cursor comes again and again.
+                raise
             yield error
 
 

@@ -25,6 +25,22 @@ def from_record(row):
     return row["id"] + (row["pair"][1] > 3) * (row["tag"] == "row")
 
 
+TOTAL = fl.experimental.Reducer(
+    lambda key: key, lambda total, x: total + x, lambda total: total % 50
+)
+
+
+def ragged_rows(count):
+    lengths = np.arange(count) * 7 % 5
+    return fl.Ragged(np.arange(lengths.sum()), np.cumsum([0, *lengths]))
+
+
+def second_part(dataset, length):
+    if isinstance(dataset, fl.Dataset):
+        return dataset.split([0.3, 0.7], 1)[1]
+    return dataset.part(0.3, 1, 1, length)
+
+
 def build(source, dataset_class, log):
     """The pipeline, whose functions with side effects append to `log`."""
 
@@ -75,6 +91,9 @@ sources = st.one_of(
     formatted("D.from_sequence(range({})).global_shuffle(0)", lengths),
     formatted("D.counter(3, {}).take({})", st.integers(-2, 2), lengths),
     formatted("D.from_generator(counting({}))", lengths),
+    formatted("second_part(D.range({0}).map(fails_sometimes), {0})", lengths),
+    formatted("second_part(D.from_generator(counting({})), None)", lengths),
+    formatted("D.range({}).filter(lambda x: x >= 0).assert_cardinality({}).skip(0)", sizes, sizes),
     formatted("D.from_generator(counting({}), output_signature=SCALAR)", lengths),
 )
 
@@ -97,7 +116,41 @@ inner_pipelines = texts(
     "D.range(x, x + x % 5).shuffle(3, 1)",
     "D.range(x, x + 2).map(fails_sometimes)",
     "D.from_generator(counting(int(x) % 3))",
+    "D.range(fails_sometimes(x) % 6, 0, -2).repeat(x % 3)",
+    "D.from_tensors(x).repeat().take(x % 7).skip(x % 2)",
+    "D.from_tensor_slices([x, x + 1, 5]).batch(2).unbatch()",
+    "D.range(x % 9).batch(2).map(lambda pair: pair.sum())",
 )
+keys = texts("lambda x: x % 3", "lambda x: fails_sometimes(x) % 3", "lambda x: logged(x) % 3")
+small = st.integers(1, 4)
+
+# Stages from integers to vectors of varying length, and from those back to integers.
+to_sequences = st.one_of(
+    texts(".map(lambda x: np.arange(int(x) % 6))", ".flat_map(lambda x: D.range(x % 9).batch(4))"),
+    formatted(".batch({})", small),
+    formatted(
+        ".window({}, {}, {}, {}).flat_map(lambda w: w.batch(3))", small, small, small, st.booleans()
+    ),
+    formatted(".group_by_window({}, lambda key, w: w.batch(3), {})", keys, sizes),
+    formatted(".group_by_window({}, lambda key, w: w.batch(4), None, lambda key: key + 1)", keys),
+)
+packs = formatted(
+    ".pack({}, {!r}, open_rows={})", st.integers(2, 9), texts("first_fit", "concat"), small
+)
+from_sequences = st.one_of(
+    texts(".unbatch()", ".flat_map(D.from_tensor_slices)"),
+    formatted(".interleave(D.from_tensor_slices, {}, {})", small, small),
+    formatted(".rebatch({}, {}).unbatch()", texts(3, [1, 4, 2]), st.booleans()),
+    formatted(".ragged_batch({}){}.unbatch().unbatch()", small, some_on_any),
+    formatted(".padded_batch({}).unbatch().unbatch()", small),
+    chained(packs, texts(".map(lambda row: row['tokens'] + row['positions']).unbatch()")),
+    formatted(
+        ".bucket_by_sequence_length({}, [2, 4], [3, 1, 2], drop_remainder={}).unbatch().unbatch()",
+        texts("len", "lambda x: logged(len(x))"),
+        st.booleans(),
+    ),
+)
+sequence_sources = formatted("D.from_tensor_slices(ragged_rows({})){}", lengths, some_on_any)
 
 on_integers = st.one_of(
     on_any_elements,
@@ -127,6 +180,20 @@ on_integers = st.one_of(
         ".interleave(lambda x: {}, {}, {})", inner_pipelines, st.integers(1, 5), st.integers(1, 3)
     ),
     chained(batches, some_on_any, texts(".unbatch()", ".map(lambda x: x.sum())")),
+    chained(to_sequences, some_on_any, from_sequences),
+    formatted(
+        ".window({}, {}, 1, False){}.interleave(lambda w: w, {}, 2)",
+        small,
+        small,
+        some_on_any,
+        small,
+    ),
+    formatted(".group_by_reducer({}, TOTAL)", keys),
+    formatted(
+        ".rejection_resample({}, [1, 2, 3], {}, 1).map(lambda label, x: label + x)",
+        keys,
+        texts(None, [0.5, 0.25, 0.25]),
+    ),
     chained(texts(".map(to_record)"), some_on_any, texts(".map(from_record)")),
     chained(texts(".map(to_record)"), batches, some_on_any, texts(".unbatch().map(from_record)")),
 )
@@ -141,14 +208,24 @@ def joined(parts):
     return st.one_of(
         chained(pairs, texts(".map(lambda a, b: a * 2 + b)"), some_on_integers),
         formatted("D.choose_from_datasets([{}, {}], {}, {})", parts, parts, choices, st.booleans()),
+        formatted("D.sample_from_datasets([{}, {}], [1, 3], 2, {})", parts, parts, st.booleans()),
         chained(formatted("{}.concatenate({})", parts, parts), some_on_integers),
     )
 
 
-integer_pipelines = st.recursive(chained(sources, some_on_integers), joined, max_leaves=3)
-pipelines = chained(
-    integer_pipelines,
-    st.one_of(texts("", ".map(to_record)"), batches, chained(texts(".map(to_record)"), batches)),
+integer_sources = st.one_of(sources, sources, sources, chained(sequence_sources, from_sequences))
+integer_pipelines = st.recursive(chained(integer_sources, some_on_integers), joined, max_leaves=3)
+on_sequences = st.one_of(
+    texts("", ".ragged_batch(3)", ".padded_batch(3)", ".sparse_batch(3, [None])"), packs
+)
+endings = st.one_of(
+    texts("", ".map(to_record)"),
+    batches,
+    chained(texts(".map(to_record)"), batches),
+    chained(to_sequences, on_sequences),
+)
+pipelines = st.one_of(
+    *[chained(integer_pipelines, endings)] * 4, chained(sequence_sources, on_sequences)
 )
 options = st.builds(
     fl.Options,

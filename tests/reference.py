@@ -5,11 +5,15 @@ of each enclosing `repeat`.
 """
 
 import builtins
+import collections
+import functools
 import itertools
 
 import numpy as np
 
+import feedline as fl
 from feedline.core.hashing import fold, permutation, random_below
+from feedline.ops.rejection_resample import stretch_end
 
 
 def failed(element):
@@ -21,7 +25,9 @@ def converted(value):
         return tuple(map(converted, value))
     if isinstance(value, dict):
         return {key: converted(item) for key, item in value.items()}
-    return value if isinstance(value, str | bytes) else np.array(value)[()]
+    if isinstance(value, fl.Ragged):
+        return fl.Ragged(converted(value.values), value.row_splits.copy())
+    return value if isinstance(value, str | bytes | Reference) else np.array(value)[()]
 
 
 def called(function, element):
@@ -44,6 +50,37 @@ def stacked(elements):
     if isinstance(first, dict):
         return {key: stacked([element[key] for element in elements]) for key in first}
     return np.array(elements, object) if isinstance(first, str | bytes) else np.stack(elements)
+
+
+def as_ragged(rows):
+    filled = [row for row in rows if len(row)] or rows
+    return fl.Ragged(np.concatenate(filled), np.cumsum([0, *map(len, rows)]))
+
+
+def as_padded(rows, width=None):
+    width = width or max(map(len, rows))
+    return np.stack([np.pad(row, (0, width - len(row))) for row in rows])
+
+
+def as_sparse(rows):
+    indices = [(i, j) for i, row in enumerate(rows) for j in range(len(row))]
+    return fl.Sparse(indices, np.concatenate(rows), (len(rows), max(map(len, rows))))
+
+
+def as_packed(sequences, length):
+    row = {
+        "tokens": np.concatenate(sequences),
+        "segment_ids": np.repeat(np.arange(len(sequences)) + 1, list(map(len, sequences))),
+        "positions": np.concatenate([np.arange(len(sequence)) for sequence in sequences]),
+    }
+    types = {"tokens": row["tokens"].dtype}
+    return {
+        k: np.pad(v, (0, length - len(v))).astype(types.get(k, np.int32)) for k, v in row.items()
+    }
+
+
+def listed(elements):
+    return Reference(lambda epoch: map(converted, elements))
 
 
 def sliced(batch):
@@ -109,6 +146,122 @@ class Reference:
 
         return Reference(start)
 
+    @staticmethod
+    def sample_from_datasets(parts, weights, seed, stop_on_empty):
+        def choices(epoch):
+            for position in itertools.count():
+                (lot,) = random_below(2**32, fold(seed, 0), position, position + 1)
+                yield np.searchsorted(np.cumsum(weights) / sum(weights), lot / 2**32, "right")
+
+        return Reference.choose_from_datasets(parts, Reference(choices), stop_on_empty)
+
+    @operator
+    def window(self, epoch, size, shift, stride, drop_remainder):
+        seen, span, start = [], (size - 1) * stride + 1, 0
+        for element in self.start(epoch):
+            seen.append(element)
+            if len(seen) == start + span:
+                yield combined(seen[start::stride], listed)
+                start += shift
+        for first in () if drop_remainder else range(start, len(seen), shift):
+            yield combined(seen[first::stride], listed)
+
+    @operator
+    def groups(self, epoch, key_of, size_of, drop_remainder=False):
+        windows = collections.defaultdict(list)
+        for element in self.start(epoch):
+            if failed(key := called(key_of, element)):
+                yield key
+                continue
+            windows[key].append(element)
+            if len(windows[key]) == size_of(key):
+                yield key, listed(windows.pop(key))
+        if not drop_remainder:
+            yield from ((key, listed(windows[key])) for key in sorted(windows))
+
+    def group_by_window(self, key_func, reduce_func, window_size=None, window_size_func=None):
+        groups = self.groups(key_func, window_size_func or (lambda key: window_size))
+        return groups.flat_map(lambda pair: reduce_func(*pair))
+
+    def bucket_by_sequence_length(self, length_of, boundaries, sizes, drop_remainder):
+        def bucket_of(element):
+            return np.searchsorted(boundaries, length_of(element), "right")
+
+        groups = self.groups(bucket_of, sizes.__getitem__, drop_remainder)
+        return groups.map(lambda _, window: as_padded(list(window.start(()))))
+
+    @operator
+    def group_by_reducer(self, epoch, key_func, reducer):
+        states = {}
+        for element in self.start(epoch):
+            if failed(key := called(key_func, element)):
+                yield key
+                continue
+            if key not in states:
+                states[key] = converted(reducer.init_func(key))
+            states[key] = reducer.reduce_func(states[key], element)
+        yield from (called(reducer.finalize_func, states[key]) for key in sorted(states))
+
+    @operator
+    def rejection_resample(self, epoch, class_func, target, initial, seed):
+        counts, stop = np.full(len(target), 10), 0
+        for position, element in enumerate(self.start(epoch)):
+            if position == stop:
+                wanting, stop = np.divide(target, initial or counts), stretch_end(position)
+            if failed(label := called(class_func, element)):
+                yield label
+                continue
+            counts[label] += 1
+            (lot,) = random_below(2**32, fold(seed, *epoch), position, position + 1)
+            if lot < wanting[label] / wanting.max() * 2**32:
+                yield label, element
+
+    @operator
+    def pack(self, epoch, length, strategy, open_rows):
+        rows = [[] for _ in range(open_rows if strategy == "first_fit" else 1)]
+
+        def room(row):
+            return length - sum(map(len, row))
+
+        def flush():
+            yield from (as_packed(row, length) for row in rows if row)
+            rows[:] = [[] for _ in rows]
+
+        for sequence in self.start(epoch):
+            if failed(sequence):
+                yield sequence
+            elif strategy == "concat":
+                while len(sequence):
+                    rows[0].append(sequence[: room(rows[0])])
+                    sequence = sequence[len(rows[0][-1]) :]
+                    yield from () if room(rows[0]) else flush()
+            elif len(sequence) > length:
+                yield fl.InvalidArgumentError()
+            elif len(sequence):
+                yield from flush() if max(map(room, rows)) < len(sequence) else ()
+                next(row for row in rows if room(row) >= len(sequence)).append(sequence)
+        yield from flush()
+
+    @operator
+    def assert_cardinality(self, epoch, expected):
+        found = 0
+        for element in self.start(epoch):
+            if (found := found + 1) > expected:
+                break
+            yield element
+        if found != expected:
+            yield fl.FailedPreconditionError()
+
+    @operator
+    def part(self, epoch, low, high, seed, length):
+        """`split` where the length is not known, and where it is."""
+        lots = None if length is None else permutation(length, fold(seed))
+        total = 2**32 if length is None else length
+        for at, element in enumerate(self.start(epoch)):
+            lot = random_below(total, fold(seed), at, at + 1)[0] if lots is None else lots[at]
+            if round(low * total) <= lot < round(high * total):
+                yield element
+
     @operator
     def sliding_window(self, epoch, size, shift, stride):
         seen, span = [], (size - 1) * stride + 1
@@ -144,13 +297,30 @@ class Reference:
         yield from (left[index] for index in permutation(len(left), key, draw=1))
 
     @operator
-    def batch(self, epoch, size, drop_remainder=False):
+    def batches(self, epoch, sizes, drop_remainder, combine):
         elements = self.start(epoch)
-        while batch := list(itertools.islice(elements, size)):
+        for size in itertools.cycle(sizes):
+            if not (batch := list(itertools.islice(elements, size))):
+                return
             if len(batch) == size or not drop_remainder or any(map(failed, batch)):
-                yield combined(batch, stacked)
+                yield combined(batch, combine)
             if len(batch) < size:
                 return
+
+    def batch(self, size, drop_remainder=False):
+        return self.batches([size], drop_remainder, stacked)
+
+    def rebatch(self, sizes, drop_remainder):
+        return self.unbatch().batches(np.ravel(sizes), drop_remainder, stacked)
+
+    def ragged_batch(self, size):
+        return self.batches([size], False, as_ragged)
+
+    def sparse_batch(self, size, row_shape):
+        return self.batches([size], False, as_sparse)
+
+    def padded_batch(self, size, padded_shapes=(None,)):
+        return self.batches([size], False, functools.partial(as_padded, width=padded_shapes[0]))
 
     @operator
     def unbatch(self, epoch):
@@ -217,9 +387,11 @@ class Reference:
     def interleave(self, epoch, function, cycle_length, block_length):
         def opened():
             for index, element in enumerate(self.start(epoch)):
-                yield (
-                    iter([element]) if failed(element) else function(element).start((*epoch, index))
-                )
+                try:
+                    inner = listed([]) if failed(element) else function(element)
+                except Exception as error:
+                    element = error
+                yield iter([element]) if failed(element) else inner.start((*epoch, index))
 
         waiting, slots, exhausted = opened(), [None] * cycle_length, False
         for turn in itertools.cycle(range(cycle_length)):
@@ -269,9 +441,6 @@ class Reference:
     def global_shuffle(self, epoch, seed):
         elements = list(self.start(epoch))
         yield from (elements[index] for index in permutation(len(elements), fold(seed, *epoch)))
-
-    def padded_batch(self, size, padded_shapes):
-        return self.map(lambda x: np.pad(x, (0, padded_shapes[0] - len(x)))).batch(size)
 
     def progress(self):
         return self

@@ -17,12 +17,21 @@ from feedline.core.errors import (
     OutOfRangeError,
 )
 from feedline.core.options import Options
+from feedline.core.ragged import Ragged
 from feedline.core.seeds import set_seed
-from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, TensorSpec
+from feedline.core.sparse import Sparse
+from feedline.core.spec import (
+    INFINITE_CARDINALITY,
+    UNKNOWN_CARDINALITY,
+    DatasetSpec,
+    SparseSpec,
+    TensorSpec,
+)
 from feedline.dataset import Dataset
 from feedline.iteration.drivers import BREAK, for_each_batch, map_reduce, until_out_of_range
 from feedline.iteration.iterator import Iterator
 from feedline.iteration.optional import Optional
+from feedline.training.fitting import fit
 from feedline.training.input_functions import exclude, input_fn, numpy_input_fn
 
 __version__ = "0.1.0"
@@ -38,6 +47,7 @@ __all__ = [
     "DataLossError",
     "DataWarning",
     "Dataset",
+    "DatasetSpec",
     "Error",
     "FailedPreconditionError",
     "InvalidArgumentError",
@@ -47,10 +57,14 @@ __all__ = [
     "Optional",
     "Options",
     "OutOfRangeError",
+    "Ragged",
+    "Sparse",
+    "SparseSpec",
     "TensorSpec",
     "TextLineDataset",
     "exclude",
     "experimental",
+    "fit",
     "for_each_batch",
     "input_fn",
     "make_csv_dataset",

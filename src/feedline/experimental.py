@@ -2,40 +2,82 @@
 
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from feedline.core.arguments import AUTOTUNE
-from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
+from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec
 from feedline.dataset import Dataset
+from feedline.iteration.iterator import Iterator
+from feedline.iteration.optional import Optional
+from feedline.ops.group_by_reducer import Reducer
 
 __all__ = [
     "AUTOTUNE",
     "INFINITE_CARDINALITY",
     "UNKNOWN_CARDINALITY",
     "Counter",
+    "Optional",
+    "RandomDataset",
+    "Reducer",
     "assert_cardinality",
+    "at",
+    "bucket_by_sequence_length",
     "cardinality",
     "choose_from_datasets",
+    "dense_to_ragged_batch",
+    "dense_to_sparse_batch",
     "enumerate_dataset",
+    "from_list",
+    "get_next_as_optional",
     "get_single_element",
+    "get_structure",
+    "group_by_reducer",
+    "group_by_window",
     "ignore_errors",
+    "map_and_batch",
+    "rejection_resample",
     "sample_from_datasets",
     "scan",
+    "shuffle_and_repeat",
     "take_while",
     "unbatch",
     "unique",
 ]
 
 Transformation = Callable[[Dataset], Dataset]
+P = ParamSpec("P")
 
 Counter = Dataset.counter
+RandomDataset = Dataset.random
+at = Dataset.__getitem__
 cardinality = Dataset.cardinality
+from_list = Dataset.from_sequence
+get_next_as_optional = Iterator.get_next_as_optional
 get_single_element = Dataset.get_single_element
 sample_from_datasets = Dataset.sample_from_datasets
 
 
-def assert_cardinality(expected_cardinality: int) -> Transformation:
-    return methodcaller("assert_cardinality", expected_cardinality)
+def _for_apply(method: Callable[Concatenate[Any, P], Dataset]) -> Callable[P, Transformation]:
+    def transformation(*arguments: P.args, **keywords: P.kwargs) -> Transformation:
+        return methodcaller(method.__name__, *arguments, **keywords)
+
+    transformation.__doc__ = f"`Dataset.{method.__name__}`, as a function for `apply`."
+    return transformation
+
+
+assert_cardinality = _for_apply(Dataset.assert_cardinality)
+bucket_by_sequence_length = _for_apply(Dataset.bucket_by_sequence_length)
+dense_to_ragged_batch = _for_apply(Dataset.ragged_batch)
+dense_to_sparse_batch = _for_apply(Dataset.sparse_batch)
+enumerate_dataset = _for_apply(Dataset.enumerate)
+group_by_reducer = _for_apply(Dataset.group_by_reducer)
+group_by_window = _for_apply(Dataset.group_by_window)
+ignore_errors = _for_apply(Dataset.ignore_errors)
+rejection_resample = _for_apply(Dataset.rejection_resample)
+scan = _for_apply(Dataset.scan)
+take_while = _for_apply(Dataset.take_while)
+unbatch = _for_apply(Dataset.unbatch)
+unique = _for_apply(Dataset.unique)
 
 
 def choose_from_datasets(
@@ -44,25 +86,21 @@ def choose_from_datasets(
     return Dataset.choose_from_datasets(datasets, choice_dataset, stop_on_empty_dataset)
 
 
-def enumerate_dataset(start: int = 0) -> Transformation:
-    return methodcaller("enumerate", start)
+def get_structure(dataset: Dataset) -> Spec:
+    return dataset.element_spec
 
 
-def ignore_errors(log_warning: bool = False) -> Transformation:
-    return methodcaller("ignore_errors", log_warning)
+def map_and_batch(
+    map_func: Callable[..., Any],
+    batch_size: int,
+    num_parallel_batches: int | None = None,
+    drop_remainder: bool = False,
+    num_parallel_calls: int | None = None,
+) -> Transformation:
+    return lambda data: data.map(map_func, num_parallel_calls).batch(batch_size, drop_remainder)
 
 
-def scan(initial_state: Any, scan_func: Callable[[Any, Any], Any]) -> Transformation:
-    return methodcaller("scan", initial_state, scan_func)
-
-
-def take_while(predicate: Callable[..., Any]) -> Transformation:
-    return methodcaller("take_while", predicate)
-
-
-def unbatch() -> Transformation:
-    return methodcaller("unbatch")
-
-
-def unique() -> Transformation:
-    return methodcaller("unique")
+def shuffle_and_repeat(
+    buffer_size: int, count: int | None = None, seed: int | None = None
+) -> Transformation:
+    return lambda data: data.shuffle(buffer_size, seed).repeat(count)

@@ -74,8 +74,8 @@ def test_names_code_prefetch_and_options_are_no_part_of_a_state():
         (lambda state: saved(iter(fl.Dataset.range(9))), "no further stage"),
         (lambda state: {**state, "position": 3}, "damaged"),
         (lambda state: {**state, "version": 2}, "version 2"),
-        (lambda state: {"epoch": 1}, "Expected what state_dict"),
-        (lambda state: None, "Expected what state_dict"),
+        (lambda state: {"epoch": 1}, "Expected the state of"),
+        (lambda state: None, "Expected the state of"),
     ],
 )
 def test_a_state_that_does_not_belong_is_refused_and_changes_nothing(change, reason):

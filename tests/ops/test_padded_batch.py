@@ -31,7 +31,7 @@ def test_regular_elements_are_padded_too_and_the_spec_says_so():
 
 def test_an_element_too_long_for_its_shape_fails_its_batch_and_is_never_cut():
     error, batch = outcomes(fl.Dataset.from_sequence([[1, 2, 3], [4]]).padded_batch(1, [2]))
-    assert "padded shape (2,), but it needs (3,)" in str(error)
+    assert "shape (2,), but it needs (3,)" in str(error)
     assert plain(batch) == [[4, 0]]
 
 

@@ -36,6 +36,16 @@ def tunable(name: str, value: Any, minimum: int = 1) -> int:
     return integer(name, value, minimum)
 
 
+def weights_of(name: str, values: Any, count: int) -> tuple[float, ...]:
+    """`count` shares of a whole, which need not add up to 1."""
+    weights = np.asarray(values, float)
+    if weights.shape != (count,) or not (0 < weights.sum() < np.inf and weights.min() >= 0):
+        raise InvalidArgumentError(
+            f"Expected {count} weights of 0 or more, not all 0, but {name} is {values}."
+        )
+    return tuple(weights.tolist())
+
+
 def require_callable(name: str, value: Any) -> None:
     if not callable(value):
         raise InvalidTypeError(f"{name} must be callable, but is a {type(value).__name__}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
+from feedline.core import column, nest
+from feedline.core.column import Column, Packed
 from feedline.core.elements import (
     Array,
     Element,
@@ -19,13 +21,16 @@ from feedline.core.elements import (
     preview,
     stack_leaves,
     standard_dtype,
+    to_element,
 )
 from feedline.core.errors import Failure, InvalidArgumentError
 from feedline.core.origins import NO_ORIGIN
-from feedline.core.spec import TensorSpec, text_type
+from feedline.core.ragged import Ragged
+from feedline.core.ragged_column import RaggedColumn
+from feedline.core.sparse import Sparse
+from feedline.core.spec import text_type
 from feedline.core.text import Text
 
-Column = Array | Text | None
 Item = tuple[Element, int]
 """An element, or the `Failure` in its place, and its origin."""
 
@@ -52,6 +57,10 @@ class Block(ABC):
         """Each element, safe to hand to user code, or the `Failure` in its place."""
 
     @abstractmethod
+    def lent(self) -> Block:
+        """The same elements, in a form through which nobody can change these."""
+
+    @abstractmethod
     def as_columns(self) -> Columns | None:
         """The same elements as columns, if they are regular enough."""
 
@@ -74,8 +83,7 @@ class Block(ABC):
 class Columns(Block):
     """Elements of one structure, dtype and shape, as one array per leaf with a leading axis.
 
-    A read-only array is borrowed: from the user, from Arrow or from another column. It is copied
-    when it is about to reach user code, and no sooner. A `None` leaf has a `None` column.
+    A `None` leaf has a `None` column.
     """
 
     __slots__ = ("_length", "columns", "structure")
@@ -83,7 +91,7 @@ class Columns(Block):
     def __init__(
         self,
         structure: nest.Structure,
-        columns: Sequence[Column],
+        columns: Sequence[Column | None],
         length: int,
         origins: Array | None = None,
     ):
@@ -92,53 +100,68 @@ class Columns(Block):
         self._length = length
         self.origins = origins
 
+    @classmethod
+    def side_by_side(cls, structure: nest.Structure, blocks: Sequence[Columns]) -> Columns:
+        """Elements that have those of a block in the place of each of the structure's leaves."""
+        return cls(
+            structure.graft(block.structure for block in blocks),
+            [source for block in blocks for source in block.columns],
+            len(blocks[0]),
+            next((block.origins for block in blocks if block.origins is not None), None),
+        )
+
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, rows: slice) -> Columns:
-        columns = [None if column is None else column[rows] for column in self.columns]
         length = len(range(self._length)[rows])
-        return Columns(self.structure, columns, length, self._origins_at(rows))
+        return self.map_columns(operator.itemgetter(rows), length, self._origins_at(rows))
 
     def take(self, indices: Array) -> Columns:
         origins = self._origins_at(indices)
-        return self.map_columns(lambda column: _take(column, indices), len(indices), origins)
+        return self.map_columns(lambda c: column.take(c, indices), len(indices), origins)
 
     def map_columns(
         self, function: Callable[[Any], Column], length: int, origins: Array | None = None
     ) -> Columns:
-        columns = [None if column is None else function(column) for column in self.columns]
+        columns = [None if c is None else function(c) for c in self.columns]
         return Columns(self.structure, columns, length, origins)
 
     def elements(self) -> Iterator[Element]:
-        return self.structure.build_each(map(self._leaves, self.columns), self._length)
+        length = self._length
+        leaves = (
+            itertools.repeat(None, length) if c is None else column.leaves(c) for c in self.columns
+        )
+        return self.structure.build_each(leaves, length)
+
+    def ungrouped(self) -> tuple[Columns, Array]:
+        """The slices of all the elements along their first axis, and how many each has."""
+        parts = {i: column.ungrouped(c) for i, c in enumerate(self.columns) if c is not None}
+        counts = [np.broadcast_to(count, self._length) for _, count in parts.values()]
+        if not counts or any(not np.array_equal(counts[0], other) for other in counts[1:]):
+            raise InvalidArgumentError("The components differ in length.")
+        columns = [parts[i][0] if i in parts else None for i in range(len(self.columns))]
+        origins = None if self.origins is None else np.repeat(self.origins, counts[0])
+        return Columns(self.structure, columns, int(counts[0].sum()), origins), counts[0]
+
+    def lent(self) -> Columns:
+        return self.map_columns(column.borrowed, self._length, self.origins)
 
     def as_columns(self) -> Columns:
         return self
 
     @property
     def nbytes(self) -> int:
-        return sum(column.nbytes for column in self.columns if column is not None)
+        return sum(c.nbytes for c in self.columns if c is not None)
 
     @property
     def layout(self) -> tuple[Any, ...]:
         """Equal for two blocks whose columns can be joined."""
-        leaves = [c if c is None else (type(c), c.dtype, c.shape[1:]) for c in self.columns]
-        return (self.structure, *leaves)
+        return (self.structure, *(c if c is None else column.layout(c) for c in self.columns))
 
     @property
     def element_spec(self) -> Any:
-        specs = (c if c is None else TensorSpec(c.shape[1:], c.dtype) for c in self.columns)
-        return self.structure.build(specs)
-
-    def _leaves(self, column: Column) -> Iterable[Any]:
-        if column is None:
-            return itertools.repeat(None, self._length)
-        array = column.objects() if isinstance(column, Text) else column
-        flags = array.flags
-        if array.ndim == 1 and array.dtype.kind != "V":
-            return array  # Scalars can't be changed.
-        return array if flags.writeable and flags.c_contiguous else np.array(array, order="C")
+        return self.structure.build(c if c is None else column.spec(c) for c in self.columns)
 
 
 class Selected(Columns):
@@ -182,6 +205,9 @@ class Rows(Block):
     def elements(self) -> list[Element]:
         return self.rows
 
+    def lent(self) -> Rows:
+        return Rows(list(map(to_element, self.rows)), self.origins)
+
     def failures(self) -> list[Failure]:
         return [row for row in self.rows if type(row) is Failure]
 
@@ -196,15 +222,11 @@ class Rows(Block):
     @property
     def nbytes(self) -> int:
         leaves = nest.flatten(self.rows[0])[0]
-        sizes = (x.nbytes if isinstance(x, np.ndarray) else sys.getsizeof(x) for x in leaves)
+        sizes = (
+            x.nbytes if isinstance(x, np.ndarray | Ragged | Sparse) else sys.getsizeof(x)
+            for x in leaves
+        )
         return len(self.rows) * sum(sizes)
-
-
-def borrow(array: Array) -> Array:
-    """A read-only view, which marks a column as not ours to hand out."""
-    view = array.view(np.ndarray)
-    view.flags.writeable = False
-    return view
 
 
 def to_column(array: Array) -> Array | Text:
@@ -217,13 +239,7 @@ def to_column(array: Array) -> Array | Text:
     return Text.of(array, dtype)
 
 
-def borrow_column(column: Column) -> Column:
-    if isinstance(column, Text):
-        return column.borrowed()
-    return None if column is None else borrow(column)
-
-
-def repeated(constant: Any, rows: int) -> Column:
+def repeated(constant: Any, rows: int) -> Column | None:
     """A borrowed column that has one leaf in every row, and takes no more memory than that."""
     if constant is None:
         return None
@@ -234,9 +250,11 @@ def repeated(constant: Any, rows: int) -> Column:
 
 def slices(leaves: Sequence[Any], structure: nest.Structure) -> Columns:
     """The slices of arrays along their first axis. `settled` makes the result a proper block."""
-    lengths = {}
+    lengths, leaves = {}, list(map(sliceable, leaves))
     for leaf, path in zip(leaves, structure.paths(), strict=True):
-        if leaf is not None and not (isinstance(leaf, np.ndarray | Text) and leaf.shape):
+        if leaf is not None and not (
+            isinstance(leaf, Packed) or (isinstance(leaf, np.ndarray) and leaf.ndim)
+        ):
             raise InvalidArgumentError(
                 f"Expected {path} to have an axis to slice along, but got {preview(leaf)}."
             )
@@ -250,21 +268,32 @@ def slices(leaves: Sequence[Any], structure: nest.Structure) -> Columns:
     return Columns(structure, leaves, next(iter(lengths.values())))
 
 
+def sliceable(leaf: Any) -> Any:
+    """A leaf as the column of its own slices, if it has an axis."""
+    return RaggedColumn(sliceable(leaf.values), leaf.row_splits) if type(leaf) is Ragged else leaf
+
+
 def settled(block: Columns) -> Block:
     """Arrays of any dtype as a proper block: text as `Text`, and rows if there are objects."""
-
-    def settle(column: Array | Text) -> Column:
-        return column if isinstance(column, Text) else to_column(_standard_array(column))
-
     try:
-        return block.map_columns(settle, len(block), block.origins)
+        return block.map_columns(functools.partial(map_arrays, _settle), len(block), block.origins)
     except InvalidArgumentError:
-        standard = block.map_columns(_standard_array, len(block))
+        standard = block.map_columns(functools.partial(map_arrays, _standard), len(block))
         return Rows(list(standard.elements()), block.origins)
 
 
-def _standard_array(column: Array | Text) -> Array:
-    array = column.objects() if isinstance(column, Text) else column
+def map_arrays(function: Callable[[Array], Column], source: Column) -> Column:
+    """Apply a function to the plain array that a column is, or that holds its ragged values."""
+    if isinstance(source, RaggedColumn):
+        return RaggedColumn(map_arrays(function, source.values), source.splits, source.size)
+    return source if isinstance(source, Packed) else function(source)
+
+
+def _settle(array: Array) -> Column:
+    return to_column(_standard(array))
+
+
+def _standard(array: Array) -> Array:
     return array.astype(standard_dtype(array.dtype), copy=False)
 
 
@@ -280,27 +309,12 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     tables = [block for block in blocks if isinstance(block, Columns)]
     if len(tables) < len(blocks) or any(table.layout != tables[0].layout for table in tables[1:]):
         return Rows([element for block in blocks for element in block.elements()], origins)
-    columns = list(map(_join, zip(*(table.columns for table in tables), strict=True)))
+    groups = zip(*(table.columns for table in tables), strict=True)
+    columns = [None if parts[0] is None else column.join(parts) for parts in groups]
     return Columns(tables[0].structure, columns, sum(map(len, blocks)), origins)
 
 
-def _join(parts: Sequence[Any]) -> Column:
-    if parts[0] is None:
-        return None
-    return Text.concatenate(parts) if isinstance(parts[0], Text) else np.concatenate(parts)
-
-
-def _take(column: Array | Text, indices: Array) -> Array | Text:
-    if isinstance(column, Text):
-        return column.take(indices)
-    if column.strides[0] == 0:
-        return np.broadcast_to(column[:1], (len(indices), *column.shape[1:]))
-    if column.flags.c_contiguous:
-        return column.take(indices, 0)
-    return column[indices]  # `take` would first copy the whole of a strided array.
-
-
-def _uniform_column(leaves: Sequence[Any]) -> Column:
+def _uniform_column(leaves: Sequence[Any]) -> Column | None:
     """The column of leaves that have one type, dtype and shape."""
     first = leaves[0]
     uniform = len(set(map(type, leaves))) == 1

@@ -1,5 +1,6 @@
 """Calling a function on an element, or on its components."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +13,22 @@ ALL: Any = ...
 
 
 @dataclass(frozen=True)
-class OnComponents:
-    """Maps one of an element's outermost components, or `ALL`. It takes the element whole."""
+class Wrapper(ABC):
+    """One of feedline's functions around one of the user's. It takes the element whole.
+
+    It is traced if the user's is. Its other fields have to be constants.
+    """
 
     func: Callable[..., Any]
+
+    @abstractmethod
+    def __call__(self, element: Element) -> Any: ...
+
+
+@dataclass(frozen=True)
+class OnComponents(Wrapper):
+    """Maps one of an element's outermost components, or `ALL`."""
+
     key: Any
     """A name, or a position. An element that is no nest is its own component 0."""
 
@@ -39,7 +52,7 @@ class OnComponents:
 
 def spread_type(function: Callable[..., Any]) -> type | None:
     """The type of the elements that are spread over this function's parameters."""
-    return None if type(function) is OnComponents else tuple
+    return None if isinstance(function, Wrapper) else tuple
 
 
 def call(function: Callable[..., Any], element: Element) -> Any:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from typing import Any, Self
 
-from feedline.core.block import Block, Item, Rows
+from feedline.core.block import Block, Item, Rows, concatenate
 from feedline.core.errors import CheckpointError, Failure
 
 State = Any
@@ -87,6 +87,16 @@ class Cursor(ABC):
     def read(self, wanted: int = 1) -> Block | None:
         """As `pull`, but a pure cursor gives all it has ready, even if that is more."""
         return self._hand_on(self.peek(wanted))
+
+    def collect(self, count: int) -> Block | None:
+        """The next `count` elements, from as many blocks as it takes. Fewer only at the end."""
+        parts, missing = [], count
+        # Asking a pure cursor for them all makes its next block end where such a run does.
+        while missing and self.peek(count if self.pure else missing):
+            parts.append(self._cut(min(missing, self.peek())))
+            self.position += len(parts[-1])
+            missing -= len(parts[-1])
+        return concatenate(parts) if parts else None
 
     def skip(self, count: int) -> int:
         """Pass over `count` elements as cheaply as possible, and say how many there were."""

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from feedline.core import nest
 from feedline.core.errors import InvalidArgumentError
+from feedline.core.ragged import Ragged
+from feedline.core.sparse import Sparse
 
 Element = Any
 Array = NDArray[Any]
@@ -93,7 +95,7 @@ def preview(element: Element) -> str:
     def shorten(leaf: Any) -> _Verbatim:
         if leaf is ...:
             return _Verbatim("...")
-        if isinstance(leaf, np.ndarray):
+        if isinstance(leaf, np.ndarray | Ragged | Sparse):
             return _Verbatim(f"{leaf.dtype}{list(leaf.shape)}")
         return _Verbatim(leaf if isinstance(leaf, np.generic) else reprlib.repr(leaf))
 
@@ -117,6 +119,11 @@ def _scalar_family(cls: type) -> str:
     if issubclass(cls, np.generic):
         return _family(np.dtype(cls))
     return cls.__name__ if cls in (str, bytes, type(None)) else "objects"
+
+
+def require_alike(what: str, values: list[Any]) -> None:
+    if len(set(values)) > 1:
+        raise _unequal(what, values)
 
 
 def _unequal(what: str, values: list[Any]) -> InvalidArgumentError:
@@ -163,6 +170,8 @@ _CONVERTERS: dict[type, Callable[[Any], Any]] = {
     np.void: np.void.copy,
     np.ndarray: _from_array,
     np.memmap: _from_array,
+    Ragged: lambda value: Ragged.unchecked(to_element(value.values), value.row_splits.copy()),
+    Sparse: lambda value: Sparse(*to_element((value.indices, value.values, value.dense_shape))),
     list: list_to_array,
     tuple: lambda value: tuple(map(to_element, value)),
     dict: lambda value: {key: to_element(item) for key, item in value.items()},

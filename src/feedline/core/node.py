@@ -55,8 +55,9 @@ class Node(ABC):
     fixes_epoch: ClassVar[bool] = False
     """Whether everything upstream always runs its first epoch."""
 
-    name: str | None = None
-    site: str = field(default_factory=call_site)
+    # A field with `compare=False` has no bearing on the elements, and is no part of a fingerprint.
+    name: str | None = field(default=None, compare=False)
+    site: str = field(default_factory=call_site, compare=False)
 
     @property
     def inputs(self) -> tuple[Node, ...]:

@@ -10,8 +10,10 @@ import numpy as np
 
 from feedline.core import nest
 from feedline.core.arguments import integer
-from feedline.core.elements import Array, Element, to_element
+from feedline.core.elements import Array, Element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.ragged import Ragged
+from feedline.core.sparse import Sparse
 
 INFINITE_CARDINALITY = -1
 UNKNOWN_CARDINALITY = -2
@@ -27,16 +29,22 @@ UNKNOWN_SPEC: Any = ...
 class TensorSpec:
     """The shape and dtype of one leaf. `None` is a size, or a whole shape, that is not known.
 
-    The dtype is one of NumPy's, or the type `str` or `bytes`.
+    The dtype is one of NumPy's, or the type `str` or `bytes`. `ragged_rank=0` marks an array of
+    varying length, which `batch` makes into a `Ragged`. From 1 on, the leaf is a `Ragged`.
 
     >>> TensorSpec([None, 3], "float32")
     TensorSpec(shape=(None, 3), dtype=float32)
     """
 
-    __slots__ = ("dtype", "name", "shape")
+    __slots__ = ("dtype", "name", "ragged_rank", "shape")
 
     def __init__(
-        self, shape: Iterable[int | None] | None, dtype: Any = np.float32, name: str | None = None
+        self,
+        shape: Iterable[int | None] | None,
+        dtype: Any = np.float32,
+        name: str | None = None,
+        *,
+        ragged_rank: int | None = None,
     ):
         self.shape: Shape | None = None
         if shape is not None:
@@ -44,6 +52,11 @@ class TensorSpec:
         dtype = np.dtype(dtype)
         self.dtype: Any = {"U": str, "T": str, "S": bytes}.get(dtype.kind, dtype)
         self.name = name
+        self.ragged_rank = None if ragged_rank is None else integer("ragged_rank", ragged_rank, 0)
+        if ragged_rank is not None and self.shape is not None and len(self.shape) <= ragged_rank:
+            raise InvalidArgumentError(
+                f"ragged_rank must be below the number of axes, but is {ragged_rank} for {shape}."
+            )
 
     @property
     def is_text(self) -> bool:
@@ -65,16 +78,68 @@ class TensorSpec:
             and all(ours in (None, theirs) for ours, theirs in zip(self.shape, shape, strict=True))
         )
 
+    def with_shape(self, shape: Iterable[int | None] | None) -> TensorSpec:
+        return TensorSpec(shape, self.dtype, ragged_rank=self.ragged_rank)
+
+    def batched(self, size: int | None) -> TensorSpec:
+        rank = None if self.ragged_rank is None else self.ragged_rank + 1
+        shape = None if self.shape is None else (size, *self.shape)
+        return TensorSpec(shape, self.dtype, ragged_rank=rank)
+
+    def unbatched(self) -> TensorSpec:
+        rank = self.ragged_rank - 1 if self.ragged_rank else None
+        return TensorSpec(self.shape and self.shape[1:], self.dtype, ragged_rank=rank)
+
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, TensorSpec):
+        if not isinstance(other, TensorSpec) or type(other) is not type(self):
             return False
-        return (self.shape, self.dtype) == (other.shape, other.dtype)
+        ours, theirs = ((x.shape, x.dtype, x.ragged_rank) for x in (self, other))
+        return ours == theirs
 
     def __hash__(self) -> int:
         return hash((self.shape, self.dtype))
 
     def __repr__(self) -> str:
-        return f"TensorSpec(shape={self.shape}, dtype={dtype_name(self.dtype)})"
+        mark = "" if self.ragged_rank is None else f", ragged_rank={self.ragged_rank}"
+        return f"{type(self).__name__}(shape={self.shape}, dtype={dtype_name(self.dtype)}{mark})"
+
+
+class SparseSpec(TensorSpec):
+    """Describes a `Sparse`. To other stages that is an object."""
+
+    __slots__ = ()
+
+    @property
+    def is_object(self) -> bool:
+        return True
+
+    def with_shape(self, shape: Iterable[int | None] | None) -> TensorSpec:
+        return SparseSpec(shape, self.dtype)
+
+    def batched(self, size: int | None) -> TensorSpec:
+        return TensorSpec([size], object)
+
+
+class DatasetSpec(TensorSpec):
+    """Describes a leaf that is a dataset, as `window` makes. To other stages that is an object."""
+
+    __slots__ = ("element_spec",)
+
+    def __init__(self, element_spec: Spec):
+        super().__init__((), object)
+        self.element_spec = element_spec
+
+    def with_shape(self, shape: Iterable[int | None] | None) -> TensorSpec:
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DatasetSpec) and self.element_spec == other.element_spec
+
+    def __hash__(self) -> int:
+        return hash(DatasetSpec)
+
+    def __repr__(self) -> str:
+        return f"DatasetSpec({'...' if self.element_spec is UNKNOWN_SPEC else self.element_spec})"
 
 
 def dtype_name(dtype: Any) -> str:
@@ -110,6 +175,12 @@ def leaf_spec(leaf: Any) -> TensorSpec | None:
     if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
         text = text_type(np.asarray(leaf)) if leaf.dtype == object else None
         return TensorSpec(leaf.shape, text or leaf.dtype)
+    if isinstance(leaf, Ragged):
+        dtype = text_type(leaf.flat_values) if leaf.dtype == object else None
+        return TensorSpec(leaf.shape, dtype or leaf.dtype, ragged_rank=leaf.ragged_rank)
+    if isinstance(leaf, Sparse):
+        dtype = text_type(leaf.values) if leaf.dtype == object else None
+        return SparseSpec(leaf.shape, dtype or leaf.dtype)
     return TensorSpec((), type(leaf) if type(leaf) in (str, bytes) else object)
 
 
@@ -119,9 +190,7 @@ def spec_of(element: Element) -> Spec:
 
 def spec_from_sample(element: Element) -> Spec:
     """What one element suggests of the others: structure, dtypes and ranks, but no sizes."""
-    return map_specs(
-        lambda leaf: TensorSpec([None] * len(leaf.shape), leaf.dtype), spec_of(element)
-    )
+    return map_specs(lambda leaf: leaf.with_shape([None] * len(leaf.shape)), spec_of(element))
 
 
 def common_spec(first: Spec, second: Spec) -> Spec:
@@ -144,10 +213,15 @@ def common_spec(first: Spec, second: Spec) -> Spec:
             return None
         if ours is None or theirs is None or dtype_name(ours.dtype) != dtype_name(theirs.dtype):
             raise mismatch
+        if (ours.ragged_rank or 0) != (theirs.ragged_rank or 0):
+            raise mismatch
+        if isinstance(ours, DatasetSpec) and isinstance(theirs, DatasetSpec):
+            return DatasetSpec(common_spec(ours.element_spec, theirs.element_spec))
         if ours.shape is None or theirs.shape is None or len(ours.shape) != len(theirs.shape):
-            return TensorSpec(None, ours.dtype)
+            return TensorSpec(None, ours.dtype, ragged_rank=ours.ragged_rank or None)
         sizes = zip(ours.shape, theirs.shape, strict=True)
-        return TensorSpec([a if a == b else None for a, b in sizes], ours.dtype)
+        wider = ours if ours.ragged_rank is not None or type(theirs) is not TensorSpec else theirs
+        return wider.with_shape([a if a == b else None for a, b in sizes])
 
     return structure.build(map(cover, leaves, others))
 
@@ -168,64 +242,3 @@ def are_compatible(first: Spec, second: Spec) -> bool:
         for ours, theirs in shapes
         if ours is not None and theirs is not None
     )
-
-
-class Signature:
-    """A spec that a user declared, to which elements are held."""
-
-    def __init__(self, spec: Spec):
-        self.spec = spec
-        self.leaves, self.structure = nest.flatten(spec)
-        if not all(leaf is None or isinstance(leaf, TensorSpec) for leaf in self.leaves):
-            raise InvalidTypeError(
-                f"output_signature must be a TensorSpec, or a tuple or dict of them, not {spec!r}."
-            )
-        self._paths = self.structure.paths()
-
-    @classmethod
-    def of_types(cls, types: Any, shapes: Any = None) -> Signature:
-        """From a nest of dtypes, and one of shapes with the same structure down to them."""
-        return cls(_specs_of_types(types, shapes))
-
-    def conform(self, value: Any) -> Element:
-        """`value` as an element of this signature, its numbers cast to the declared dtypes."""
-        leaves = map(to_element, self.structure.leaves_of(value))
-        return self.structure.build(map(_conform_leaf, leaves, self.leaves, self._paths))
-
-
-def _specs_of_types(types: Any, shapes: Any) -> Spec:
-    structure = nest.structure_of(types)
-    if structure.kind is None:
-        return TensorSpec(shapes, types)
-    # One level at a time, since a shape may be a tuple too.
-    parts = [None] * len(structure.keys) if shapes is None else structure.children_of(shapes)
-    return structure.outermost().build(map(_specs_of_types, structure.children_of(types), parts))
-
-
-def _conform_leaf(leaf: Any, declared: TensorSpec | None, path: str) -> Any:
-    found = leaf_spec(leaf)
-    if found == declared:
-        return leaf
-    if found is not None and declared is not None and declared.admits(found.shape or ()):
-        if declared.is_object or dtype_name(found.dtype) == dtype_name(declared.dtype):
-            return leaf
-        if 0 in (found.shape or ()):
-            return leaf.astype(object if declared.is_text else declared.dtype)
-        if not (found.is_text or found.is_object or declared.is_text):
-            return declared_cast(leaf, declared.dtype)
-    raise InvalidArgumentError(f"Expected {path} to be {declared}, as declared, but got {found}.")
-
-
-def declared_cast(values: Array, dtype: np.dtype[Any]) -> Array:
-    """Cast to a declared dtype. Floats may be rounded; nothing else may change."""
-    kinds = values.dtype.kind + dtype.kind
-    if ("c" not in kinds[0] or kinds == "cc") and (kinds[0] in "mM") == (kinds[1] in "mM"):
-        with np.errstate(all="ignore"):
-            cast = values.astype(dtype)
-        if dtype.kind in "fc":
-            intact = np.array_equal(np.isfinite(cast), np.isfinite(values))
-        else:
-            intact = np.array_equal(cast, values, equal_nan=True)
-        if intact:
-            return cast
-    raise InvalidArgumentError(f"Expected values that {dtype} can hold, but got {values!r}.")

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from feedline.core import column
+from feedline.core.column import Packed
 from feedline.core.elements import Array
+from feedline.core.errors import InvalidArgumentError
+from feedline.core.spec import TensorSpec
 
 _TYPICAL_STRING_BYTES = 64
 _PROBE = 512
 
 
-class Text:
-    """An array of `str` or of `bytes`, with as much of NumPy's interface as blocks need.
+class Text(Packed):
+    """An array of `str` or of `bytes`.
 
     `values` is flat. From a file it is an Arrow array (offsets and one buffer), so a string that
     no Python code looks at never becomes an object. From Python it is an object array.
@@ -44,6 +48,14 @@ class Text:
         return cls.of(np.concatenate([part.objects() for part in parts]), parts[0].dtype)
 
     @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(self.shape[1:], self.dtype)
+
+    @property
+    def layout(self) -> Hashable:
+        return Text, self.dtype, self.shape[1:]
+
+    @property
     def is_arrow(self) -> bool:
         return not isinstance(self.values, np.ndarray)
 
@@ -60,15 +72,22 @@ class Text:
         return flat.reshape(self.shape)
 
     def borrowed(self) -> Text:
-        """The same strings, marked as not ours to hand out."""
-        if self.is_arrow:
-            return self
-        view = self.values.view()
-        view.flags.writeable = False
-        return Text(view, self.dtype, self.shape)
+        return self if self.is_arrow else Text(column.borrow(self.values), self.dtype, self.shape)
 
-    def reshape(self, shape: tuple[int, ...]) -> Text:
-        return Text(self.values, self.dtype, shape)
+    def stacked(self) -> Any:
+        return column.stacked(self.objects())
+
+    def leaves(self) -> Iterable[Any]:
+        return column.leaves(self.objects())
+
+    def grouped(self, count: int, size: int) -> Text:
+        return Text(self.values, self.dtype, (count, size, *self.shape[1:]))
+
+    def ungrouped(self) -> tuple[Text, int]:
+        if len(self.shape) < 2:
+            raise InvalidArgumentError("A string has no axis.")
+        count, size, *rest = self.shape
+        return Text(self.values, self.dtype, (count * size, *rest)), size
 
     def take(self, indices: Array) -> Text:
         if self.is_arrow and len(self.shape) == 1:

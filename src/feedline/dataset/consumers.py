@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import html
 import itertools
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from feedline.core import nest
 from feedline.core.arguments import integer, require_callable
@@ -23,12 +26,10 @@ from feedline.core.spec import (
 from feedline.dataset.base import require_random_access, why_no_length
 from feedline.iteration.iterator import DatasetIterator, Iterator
 from feedline.ops.annotations import options_of
-from feedline.rewrite.explain import explain
+from feedline.rewrite.explain import as_html, explain
+from feedline.rewrite.identity import digest
 from feedline.rewrite.rules import prepare, rewrite
 from feedline.rewrite.sampling import element_at, sampled_spec
-
-if TYPE_CHECKING:
-    pass
 
 
 class Consumers(Handle):
@@ -142,6 +143,13 @@ class Consumers(Handle):
         """A copy of the options that hold for this pipeline."""
         return options_of(self._node)
 
+    def fingerprint(self) -> np.uint64:
+        """A hash of the stages, their data and seeds, and the code and values that they use.
+
+        It is the same in every process that has the same Python and packages.
+        """
+        return np.uint64(int.from_bytes(digest(self._node)[:8]))
+
     def explain(self) -> str:
         """The plan that will run, and for each function "vectorised" or why not."""
         options = self.options()
@@ -153,3 +161,10 @@ class Consumers(Handle):
         except Exception:
             spec = UNKNOWN_SPEC  # Iterating will raise it. Printing, as in a debugger, must not.
         return f"<Dataset {self._node.title()}{'' if spec is UNKNOWN_SPEC else f' of {spec}'}>"
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows a dataset. Like `repr`, it reads no element and never raises."""
+        try:
+            return as_html(self._node, self.explain())
+        except Exception as error:
+            return f"<pre>{html.escape(f'{self!r} fails with {error!r}')}</pre>"

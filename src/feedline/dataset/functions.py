@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from feedline.core.arguments import AUTOTUNE, integer, require_callable, tunable
+from feedline.core.arguments import AUTOTUNE, integer, require_callable, tunable, weights_of
 from feedline.core.components import ALL, OnComponents
 from feedline.core.elements import to_element
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import Handle
 from feedline.core.seeds import Randomness
-from feedline.core.spec import (
-    Signature,
-    Spec,
-)
+from feedline.core.signature import Signature
+from feedline.core.spec import Spec
 from feedline.dataset.base import wrap
 from feedline.ops.filter import Filter
 from feedline.ops.flat_map import FlatMap, Interleave
+from feedline.ops.group_by_reducer import GroupByReducer, Reducer
+from feedline.ops.groups import Groups
 from feedline.ops.interleave import AUTOTUNED_CYCLE
+from feedline.ops.keyed import Keyed
 from feedline.ops.map import Map
 from feedline.ops.random_map import RandomMap
+from feedline.ops.rejection_resample import RejectionResample
 from feedline.ops.scan import Scan
 from feedline.ops.take_while import TakeWhile
 from feedline.tracing.analysis import Captures
@@ -102,8 +105,7 @@ class FunctionStages(Handle):
     def flat_map(self, map_func: Callable[..., Dataset], name: str | None = None) -> Dataset:
         """The elements of the dataset that a function makes of each element, one after another."""
         require_callable("map_func", map_func)
-        randomness = Randomness.create("interleave", None)
-        return wrap(FlatMap(self._node, 1, 1, map_func, randomness, name=name))
+        return wrap(FlatMap.of(self._node, map_func, name=name))
 
     def interleave(
         self,
@@ -126,11 +128,8 @@ class FunctionStages(Handle):
         tunable("num_parallel_calls", num_parallel_calls)
         cycle = tunable("cycle_length", cycle_length)
         run = 1 if block_length is None else integer("block_length", block_length, 1)
-        cycle, randomness = (
-            AUTOTUNED_CYCLE if cycle == AUTOTUNE else cycle,
-            Randomness.create("interleave", None),
-        )
-        return wrap(Interleave(self._node, cycle, run, map_func, randomness, name=name))
+        cycle = AUTOTUNED_CYCLE if cycle == AUTOTUNE else cycle
+        return wrap(Interleave.of(self._node, map_func, cycle, run, name=name))
 
     def random_map(
         self,
@@ -148,3 +147,65 @@ class FunctionStages(Handle):
         declared = None if output_signature is None else Signature(output_signature)
         randomness, captures = Randomness.create("random_map", seed), Captures(map_func)
         return wrap(RandomMap(self._node, map_func, randomness, captures, declared, name=name))
+
+    def group_by_window(
+        self,
+        key_func: Callable[..., Any],
+        reduce_func: Callable[[Any, Dataset], Dataset],
+        window_size: int | None = None,
+        window_size_func: Callable[[Any], Any] | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """The elements of `reduce_func(key, window)`, for windows of elements that share a key.
+
+        Keys are integers or strings. Windows that are not full come last, in their keys' order.
+
+        >>> list(Dataset.range(5).group_by_window(lambda x: x % 2, lambda _, w: w.batch(2), 2))
+        [array([0, 2]), array([1, 3]), array([4])]
+        """
+        require_callable("key_func", key_func)
+        require_callable("reduce_func", reduce_func)
+        if (window_size is None) == (window_size_func is None):
+            raise InvalidArgumentError("Pass either window_size or window_size_func.")
+        if window_size_func is not None:
+            require_callable("window_size_func", window_size_func)
+        sizes = window_size_func or integer("window_size", window_size, 1)
+        groups = Groups(Keyed.of(self._node, key_func), sizes, name=name)
+        return wrap(FlatMap.of(groups, reduce_func, name=name))
+
+    def group_by_reducer(
+        self, key_func: Callable[..., Any], reducer: Reducer, name: str | None = None
+    ) -> Dataset:
+        """One element for each key, in the keys' order, once the whole input has been folded.
+
+        >>> from feedline.experimental import Reducer
+        >>> total = Reducer(lambda key: 0, lambda state, x: state + x, lambda state: state)
+        >>> next(iter(Dataset.range(5).group_by_reducer(lambda x: x % 2, total).batch(2)))
+        array([6, 4])
+        """
+        require_callable("key_func", key_func)
+        if not isinstance(reducer, Reducer):
+            raise InvalidTypeError(f"Expected an fl.experimental.Reducer, but got {reducer!r}.")
+        return wrap(GroupByReducer(Keyed.of(self._node, key_func), reducer, name=name))
+
+    def rejection_resample(
+        self,
+        class_func: Callable[..., Any],
+        target_dist: Sequence[float],
+        initial_dist: Sequence[float] | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Pairs `(class, element)`, with elements dropped at random to give the target's shares.
+
+        Without `initial_dist`, the input's shares are estimated as it goes. No element comes twice.
+        """
+        require_callable("class_func", class_func)
+        target = weights_of("target_dist", target_dist, len(target_dist))
+        initial = None
+        if initial_dist is not None:
+            initial = weights_of("initial_dist", initial_dist, len(target))
+            if any(wanted and not found for wanted, found in zip(target, initial, strict=True)):
+                raise InvalidArgumentError("target_dist asks for a class that initial_dist lacks.")
+        keyed, randomness = Keyed.of(self._node, class_func), Randomness.create("resample", seed)
+        return wrap(RejectionResample(keyed, target, initial, randomness, name=name))

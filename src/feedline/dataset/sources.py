@@ -11,17 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from feedline.core import nest
-from feedline.core.arguments import integer
+from feedline.core.arguments import integer, weights_of
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.frames import arrays_of
 from feedline.core.handle import Handle, node_of
 from feedline.core.node import Node
 from feedline.core.seeds import Randomness
-from feedline.core.spec import (
-    Signature,
-    Spec,
-    TensorSpec,
-)
+from feedline.core.signature import Signature
+from feedline.core.spec import Spec, TensorSpec
 from feedline.dataset.base import wrap
 from feedline.ops.choose import Choose, draw_by
 from feedline.ops.endless import Counter, Random
@@ -29,6 +26,7 @@ from feedline.ops.generator import FromGenerator
 from feedline.ops.sequence import FromSequence
 from feedline.ops.sources import Range, Slices, Tensors
 from feedline.ops.zip import Zip
+from feedline.tracing import inner, library
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -143,6 +141,16 @@ class Sources(Handle):
         return wrap(Slices.of(arrays_of(frame), name))
 
     @staticmethod
+    def from_arrow(table: Any, name: str | None = None) -> Dataset:
+        """The rows of an Arrow table as dicts, or an array's values. Polars' and DuckDB's work too.
+
+        Lists become arrays and structs become dicts. Gaps are filled as by `from_pandas`.
+        """
+        from feedline.formats.arrow_table import ArrowTable  # Arrow is slow to import.
+
+        return wrap(ArrowTable.of(table, name))
+
+    @staticmethod
     def choose_from_datasets(
         datasets: Sequence[Dataset],
         choice_dataset: Dataset,
@@ -181,11 +189,8 @@ class Sources(Handle):
             checked = wrap(weights._node).map(np.asarray, output_signature=spec)
             choices = Sources.zip(checked, numbers).map(draw_by)
         else:
-            given = np.ones(len(parts)) if weights is None else np.asarray(weights, float)
-            if given.shape != (len(parts),) or not (given.min() >= 0 and 0 < given.sum() < np.inf):
-                raise InvalidArgumentError(
-                    f"Expected {len(parts)} weights of 0 or more, not all 0, but got {weights}."
-                )
+            shares = [1] * len(parts) if weights is None else weights
+            given = np.array(weights_of("weights", shares, len(parts)))
             parts, given = list(itertools.compress(parts, given)), given[given > 0]
             choices, odds = numbers.map(functools.partial(draw_by, given)), tuple(given.tolist())
         node = Choose((choices._node, *parts), bool(stop_on_empty_dataset), odds, name=name)
@@ -197,3 +202,7 @@ def _nodes_to_mix(datasets: Sequence[Dataset]) -> list[Node]:
     if not isinstance(datasets, Sequence) or not datasets:
         raise InvalidArgumentError(f"Expected a list of datasets to mix, but got {datasets!r}.")
     return [node_of("Mixing", dataset) for dataset in datasets]
+
+
+for _name, _traced in inner.SOURCES.items():
+    library.allow(getattr(Sources, _name), _traced)

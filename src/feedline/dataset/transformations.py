@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,18 +22,15 @@ from feedline.dataset.base import require_random_access, why_no_length, wrap
 from feedline.ops import leaks
 from feedline.ops.annotations import WithOptions
 from feedline.ops.assert_cardinality import AssertCardinality
-from feedline.ops.batch import Batch, Unbatch
 from feedline.ops.cache import Cache
 from feedline.ops.chain import Concatenate, Repeat
 from feedline.ops.endless import Counter
 from feedline.ops.global_shuffle import GlobalShuffle, Permutation
 from feedline.ops.ignore_errors import IgnoreErrors
-from feedline.ops.padded_batch import PaddedBatch
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.progress import Progress
 from feedline.ops.selection import Shard, Skip, Take
 from feedline.ops.shuffle import Shuffle
-from feedline.ops.sliding_window import SlidingWindow
 from feedline.ops.split import Part, split_node
 from feedline.ops.unique import Unique
 from feedline.ops.zip import Zip
@@ -115,58 +112,6 @@ class Transformations(Handle):
             for low, high in itertools.pairwise(bounds)
         )
         return tuple(wrap(split_node(self._node, part, name)) for part in parts)
-
-    def batch(
-        self,
-        batch_size: int,
-        drop_remainder: bool = False,
-        num_parallel_calls: int | None = None,
-        deterministic: bool | None = None,
-        name: str | None = None,
-    ) -> Dataset:
-        """Stack consecutive elements, leaf by leaf. The last batch may be short, unless dropped."""
-        size = integer("batch_size", batch_size, minimum=1)
-        tunable("num_parallel_calls", num_parallel_calls)
-        return wrap(Batch(self._node, size, bool(drop_remainder), name=name))
-
-    def padded_batch(
-        self,
-        batch_size: int,
-        padded_shapes: Any = None,
-        padding_values: Any = None,
-        drop_remainder: bool = False,
-        name: str | None = None,
-    ) -> Dataset:
-        """As `batch`, with each leaf padded at its ends to a given shape or to the batch's largest.
-
-        Shapes and values are nests like the element, or one for all. A size of `None` or -1 is
-        the largest in the batch. Padding is 0 or empty text unless given, and dtypes are kept.
-
-        >>> rows = Dataset.from_sequence([[1], [2, 3]])
-        >>> next(iter(rows.padded_batch(2, padding_values=-1)))
-        array([[ 1, -1],
-               [ 2,  3]])
-        """
-        size = integer("batch_size", batch_size, minimum=1)
-        node = PaddedBatch(
-            self._node, size, bool(drop_remainder), padded_shapes, padding_values, name=name
-        )
-        return wrap(node)
-
-    def sliding_window(
-        self, size: int, shift: int = 1, stride: int = 1, name: str | None = None
-    ) -> Dataset:
-        """Full windows as arrays: `size` elements that are `stride` apart, from every `shift`th.
-
-        >>> list(Dataset.range(6).sliding_window(3, shift=2))
-        [array([0, 1, 2]), array([2, 3, 4])]
-        """
-        steps = integer("shift", shift, 1), integer("stride", stride, 1)
-        return wrap(SlidingWindow(self._node, integer("size", size, 1), True, *steps, name=name))
-
-    def unbatch(self, name: str | None = None) -> Dataset:
-        """Split each element along the first axis of its leaves."""
-        return wrap(Unbatch(self._node, name=name))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """The dataset `count` times over, or for ever. Each time is a new epoch for a shuffle."""

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.block import Column, Columns, repeated
+from feedline.core.block import Columns, repeated
+from feedline.core.column import Column
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.node import Node
 from feedline.core.options import Options
@@ -107,7 +108,7 @@ class _RowParser(Parser):
             raise InvalidArgumentError(f"{self._where(records)}: {_HEADER_HINT}")
         return Columns(self._schema.structure, columns, len(records))
 
-    def _column(self, records: Records, leaf: int, cells: Cells | None) -> Column:
+    def _column(self, records: Records, leaf: int, cells: Cells | None) -> Column | None:
         kind = self._schema.types[leaf]
         if cells is None:
             return repeated("" if kind.dtype is str else np.zeros((), kind.dtype), len(records))

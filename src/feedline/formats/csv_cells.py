@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from feedline.core.elements import Array, standard_dtype
 from feedline.core.errors import InvalidTypeError
-from feedline.core.spec import TensorSpec, declared_cast
+from feedline.core.signature import declared_cast
+from feedline.core.spec import TensorSpec
 from feedline.core.text import Text, convert_distinct
 
 Cells = Any

@@ -43,10 +43,10 @@ class Fingerprint:
             "position": checkpoint.position,
             "hints": checkpoint.hints,
         }
-        return {**state, "checksum": _checksum(state)}
+        return sealed(state)
 
     def decode(self, state: Any) -> Checkpoint:
-        _verify(state)
+        verify(state, FORMAT, VERSION)
         for saved, ours in itertools.zip_longest(state["pipeline"], self._stages):
             if saved != ours:
                 raise CheckpointError(
@@ -107,13 +107,18 @@ def read_state(path: str | os.PathLike[str]) -> Any:
         raise CheckpointError(f"{os.fspath(path)} is damaged, or no state: {error}") from None
 
 
-def _verify(state: Any) -> None:
-    if not isinstance(state, Mapping) or state.get("format") != FORMAT:
-        raise CheckpointError(f"Expected what state_dict() returns, but got {state!r:.80}.")
-    if state.get("version") != VERSION:
+def sealed(state: dict[str, Any]) -> dict[str, Any]:
+    return {**state, "checksum": _checksum(state)}
+
+
+def verify(state: Any, name: str, version: int) -> None:
+    """Refuse a state that is of another format or version, or not as it was `sealed`."""
+    if not isinstance(state, Mapping) or state.get("format") != name:
+        raise CheckpointError(f"Expected the state of a {name}, but got {state!r:.80}.")
+    if state.get("version") != version:
         raise CheckpointError(
             f"The state has format version {state.get('version')}, and this feedline reads "
-            f"version {VERSION}. Upgrade feedline."
+            f"version {version}. Upgrade feedline."
         )
     contents = {key: value for key, value in state.items() if key != "checksum"}
     if state.get("checksum") != _checksum(contents):

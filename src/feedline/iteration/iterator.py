@@ -22,7 +22,8 @@ from feedline.core.errors import (
 )
 from feedline.core.handle import node_of
 from feedline.core.node import Node
-from feedline.core.spec import Signature, Spec, are_compatible
+from feedline.core.signature import Signature
+from feedline.core.spec import Spec, are_compatible
 from feedline.iteration.checkpoint import read_state, write_state
 from feedline.iteration.optional import Optional
 from feedline.iteration.run import Plan, Run

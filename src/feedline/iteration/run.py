@@ -14,7 +14,7 @@ from feedline.core.node import Node
 from feedline.core.seeds import Draw, Randomness, fixed_epoch, start_epoch
 from feedline.iteration.checkpoint import Checkpoint, Fingerprint, check_external_state
 from feedline.ops.annotations import options_of
-from feedline.ops.user_function import FunctionNode
+from feedline.ops.user_function import AnalysedNode
 from feedline.rewrite.rules import plan_inner, prepare, rewrite
 
 
@@ -25,7 +25,7 @@ class Plan:
         self._options = options_of(node)
         self._written = prepare(node, self._options)
         for stage in self._written.walk():
-            if isinstance(stage, FunctionNode):
+            if isinstance(stage, AnalysedNode):
                 stage.warn_if_rebound()
         self.rewritten = rewrite(self._written, self._options)
         self._checked_external_state = False

@@ -1,4 +1,4 @@
-"""`batch` and `unbatch`."""
+"""`batch`, and the base of every stage that makes batches."""
 
 from __future__ import annotations
 
@@ -10,25 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.block import Block, Columns, Rows, concatenate, settled, slices
+from feedline.core import column, nest
+from feedline.core.block import Block, Columns, Rows, concatenate, settled, sliceable
+from feedline.core.column import Column
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, EmptyCursor, State
-from feedline.core.elements import Array, Element, object_array, stack_leaves
+from feedline.core.elements import Element, object_array, preview, require_alike, stack_leaves
 from feedline.core.errors import Failure, InvalidArgumentError, first_failure
 from feedline.core.node import UnaryNode
-from feedline.core.origins import NO_ORIGIN
-from feedline.core.spec import (
-    INFINITE_CARDINALITY,
-    UNKNOWN_CARDINALITY,
-    UNKNOWN_SPEC,
-    Spec,
-    TensorSpec,
-    map_specs,
-)
-from feedline.ops.trail import Trail
+from feedline.core.ragged import Ragged, splits_of
+from feedline.core.ragged_column import RaggedColumn
+from feedline.core.spec import UNKNOWN_SPEC, Spec, TensorSpec, map_specs
 
-_ENDED = "ended"
+ENDED = "ended"
 """The state after a last batch that was short, and so has no position in the input."""
 
 
@@ -42,12 +36,11 @@ class Batch(UnaryNode):
 
     @cached_property
     def spec(self) -> Spec:
-        size = self.size if self.drop_remainder else None
+        return map_specs(lambda leaf: leaf.batched(self.known_size), self.input.spec)
 
-        def batched(leaf: TensorSpec) -> TensorSpec:
-            return TensorSpec(None if leaf.shape is None else (size, *leaf.shape), leaf.dtype)
-
-        return map_specs(batched, self.input.spec)
+    @property
+    def known_size(self) -> int | None:
+        return self.size if self.drop_remainder else None
 
     @property
     def cardinality(self) -> int:
@@ -60,42 +53,103 @@ class Batch(UnaryNode):
         return {"batch_size": self.size, "drop_remainder": self.drop_remainder}
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        if state == _ENDED:
+        if state == ENDED:
             return EmptyCursor(position=position, pure=self.pure, state=state)
         return _BatchCursor(self, self.input.open(context, position * self.size, state), position)
 
-    def widen(self, block: Columns) -> Columns:
-        """Regular elements as they are to be in a batch."""
-        return block
+    def assemble(self, block: Block, size: int, first: int) -> Block:
+        """A block's elements, `size` to a batch. `first` is the first batch's position."""
+        count = len(block) // size
+        if isinstance(block, Columns):
+            with contextlib.suppress(InvalidArgumentError):
+                return self.stack_columns(block, count, size)
+        if count > 1:
+            parts = (block[index * size : (index + 1) * size] for index in range(count))
+            return concatenate([self.assemble(p, size, i) for i, p in enumerate(parts, first)])
+        elements = list(block.elements())
+        if (failure := first_failure(elements)) is not None:
+            return Rows([failure])
+        try:
+            return self.stack_elements(elements)
+        except Exception as error:
+            return Rows([Failure(error, f"In {self}, on {self.describe_batch(first, size)}.")])
 
-    def stack(self, elements: Sequence[Element]) -> Block:
+    def describe_batch(self, position: int, size: int) -> str:
+        return f"elements {position * self.size} to {position * self.size + size - 1}"
+
+    def stack_columns(self, block: Columns, count: int, size: int) -> Block:
+        """`count` batches. After an `InvalidArgumentError` they are tried singly, then as rows."""
+
+        def stack(source: Column | None, path: str) -> Column | None:
+            if source is None:
+                return None
+            found = column.spec(source)
+            if (rank := self.ragged_rank(path, found)) is not None:
+                source = RaggedColumn.of(source, rank)
+            elif found.ragged_rank is not None:
+                raise InvalidArgumentError("Leaves that are not marked must have one shape.")
+            return column.grouped(source, count, size)
+
+        columns = list(map(stack, block.columns, block.structure.paths()))
+        return Columns(block.structure, columns, count)
+
+    def stack_elements(self, elements: Sequence[Element]) -> Block:
         """A block of one batch. Each leaf is written straight into its array."""
         structure = nest.structure_of(elements[0])
-        columns = zip(structure.columns_of(elements), structure.paths(), strict=True)
-        arrays = [self._stack_leaves(leaves, path) for leaves, path in columns]
-        return settled(Columns(structure, [a if a is None else a[None] for a in arrays], 1))
+        columns = map(self.stack_leaves, structure.columns_of(elements), structure.paths())
+        return one_batch(structure, list(columns), len(elements))
 
-    def _stack_leaves(self, leaves: Sequence[Any], path: str) -> Array | None:
-        if path in self._object_paths:
-            return object_array(leaves)
-        if leaves[0] is None and all(leaf is None for leaf in leaves):
+    def stack_leaves(self, leaves: Sequence[Any], path: str) -> Column | None:
+        known, first = self._input_specs.get(path), leaves[0]
+        if known is not None and known.is_object and known.batched(None).shape == (None,):
+            return object_array(leaves)  # Objects need not resemble each other.
+        if first is None and all(leaf is None for leaf in leaves):
             return None
+        rank = None
+        if isinstance(first, np.ndarray | Ragged):
+            own = first.ragged_rank if isinstance(first, Ragged) else None
+            rank = self.ragged_rank(path, TensorSpec(first.shape, ragged_rank=own))
         try:
-            return stack_leaves(leaves)
+            return stack_leaves(leaves) if rank is None else _stack_ragged(leaves, rank)
         except InvalidArgumentError as error:
-            hint = " To pad them to one shape, use padded_batch." if "shapes" in str(error) else ""
+            hint = " Use padded_batch or ragged_batch." if "shapes" in str(error) else ""
             raise InvalidArgumentError(
                 f"Expected {path} to be alike throughout the batch, but got {error}.{hint}"
             ) from None
 
+    def ragged_rank(self, path: str, found: TensorSpec) -> int | None:
+        """How ragged to take a leaf for, if its batch is to be a `Ragged`.
+
+        An array is marked by the input's spec alone, so that how it was stored decides nothing.
+        """
+        known = self._input_specs.get(path)
+        return found.ragged_rank or (None if known is None else known.ragged_rank)
+
     @cached_property
-    def _object_paths(self) -> set[str]:
-        """The leaves that are known to be objects, which need not resemble each other."""
+    def _input_specs(self) -> dict[str, TensorSpec | None]:
         if self.input.spec is UNKNOWN_SPEC:
-            return set()
+            return {}
         leaves, structure = nest.flatten(self.input.spec)
-        pairs = zip(leaves, structure.paths(), strict=True)
-        return {path for leaf, path in pairs if leaf == TensorSpec((), object)}
+        return dict(zip(structure.paths(), leaves, strict=True))
+
+
+def one_batch(structure: nest.Structure, columns: Sequence[Column | None], size: int) -> Block:
+    return settled(
+        Columns(structure, columns, size).map_columns(lambda c: column.grouped(c, 1, size), 1)
+    )
+
+
+def _stack_ragged(leaves: Sequence[Any], rank: int) -> RaggedColumn:
+    for leaf in leaves:
+        if not isinstance(leaf, np.ndarray | Ragged):
+            raise InvalidArgumentError(f"{preview(leaf)} among arrays")
+    # An empty list became a float array, whatever it would have held.
+    filled = [leaf for leaf in leaves if len(leaf)] or leaves[:1]
+    require_alike("shapes beyond their ragged axes", [x.shape[rank + 1 :] for x in filled])
+    require_alike("ranks", [len(leaf.shape) for leaf in filled])
+    stack_leaves([np.zeros(1, dtype) for dtype in {leaf.dtype for leaf in filled}])
+    parts = [RaggedColumn.of(sliceable(leaf), rank - 1) for leaf in filled] if rank else filled
+    return RaggedColumn(column.join(parts), splits_of(list(map(len, leaves))))
 
 
 class _BatchCursor(Cursor):
@@ -106,119 +160,20 @@ class _BatchCursor(Cursor):
 
     def state(self, position: int) -> State:
         consumed = position * self._node.size
-        return _ENDED if consumed > self._input.position else self._input.state(consumed)
+        return ENDED if consumed > self._input.position else self._input.state(consumed)
 
     def _produce(self, wanted: int) -> Block | None:
-        size, start = self._node.size, self._input.position
+        size = self._node.size
         count = self._input.peek(size if self.pure else size * wanted) // size
-        block = self._input.pull(count * size) if count else self._collect()
+        block = self._input.pull(count * size) if count else self._input.collect(size)
         if block is None:
             return None
         if len(block) < size and self._node.drop_remainder:
-            # An error in the remainder is raised all the same: it may be why the data ended.
-            failure = first_failure(block.failures())
-            return None if failure is None else Rows([failure])
-        if isinstance(block, Columns):
-            shape = (count := count or 1, len(block) // count)
-            # Otherwise each batch fails on its own, below.
-            with contextlib.suppress(InvalidArgumentError):
-                wide = self._node.widen(block)
-                return wide.map_columns(lambda c: c.reshape(shape + c.shape[1:]), count)
-        rows = list(block.elements())
-        return concatenate(
-            [self._stack(rows[i : i + size], start + i) for i in range(0, len(rows), size)]
-        )
-
-    def _collect(self) -> Block | None:
-        """One batch's elements, from as many blocks as it takes."""
-        parts, size = [], self._node.size
-        missing = size
-        # Asking a pure input for a whole batch makes its next block end where a batch does.
-        while missing and self._input.peek(size if self.pure else missing):
-            part = self._input.pull(missing)
-            assert part is not None
-            parts.append(part)
-            missing -= len(part)
-        return concatenate(parts) if parts else None
-
-    def _stack(self, elements: Sequence[Element], start: int) -> Block:
-        if (failure := first_failure(elements)) is not None:
-            return Rows([failure])
-        try:
-            return self._node.stack(elements)
-        except Exception as error:
-            note = f"In {self._node}, on elements {start} to {start + len(elements) - 1}."
-            return Rows([Failure(error, note)])
+            return dropped_remainder(block)
+        return self._node.assemble(block, min(size, len(block)), self.position)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Unbatch(UnaryNode):
-    kind = "unbatch"
-    forwards_leaves = True
-
-    @cached_property
-    def spec(self) -> Spec:
-        def unbatched(leaf: TensorSpec) -> TensorSpec:
-            if leaf.shape == ():
-                raise InvalidArgumentError(
-                    f"{self} expected a batch axis on every component, but got {self.input.spec}."
-                )
-            return TensorSpec(leaf.shape and leaf.shape[1:], leaf.dtype)
-
-        return map_specs(unbatched, self.input.spec)
-
-    @property
-    def cardinality(self) -> int:
-        length = self.input.cardinality
-        if length == INFINITE_CARDINALITY:
-            return length
-        leaves = [] if self.input.spec is UNKNOWN_SPEC else nest.flatten(self.input.spec)[0]
-        sizes = {leaf.shape[0] for leaf in leaves if leaf is not None and leaf.shape} - {None}
-        return length * sizes.pop() if length >= 0 and len(sizes) == 1 else UNKNOWN_CARDINALITY
-
-    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _UnbatchCursor(self, Trail(self.input, context, state)).advance_to(position)
-
-
-class _UnbatchCursor(Cursor):
-    def __init__(self, node: Unbatch, trail: Trail):
-        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
-        self._node = node
-        self._trail = trail
-        self._input = trail.input
-
-    def state(self, position: int) -> State:
-        return self._trail.state(position)
-
-    def _produce(self, wanted: int) -> Block | None:
-        while True:
-            start = self._input.position
-            self._trail.mark(self.position, start)
-            if (block := self._input.read()) is None:
-                return None
-            if isinstance(block, Columns) and (size := _batch_size(block)):
-                return _merge_axes(block, size)
-            pieces = [self._split(*item, i) for i, item in enumerate(block.items(), start)]
-            if pieces := [piece for piece in pieces if len(piece)]:
-                return concatenate(pieces)
-
-    def _split(self, batch: Element, origin: int, position: int) -> Block:
-        if type(batch) is Failure:
-            return Rows([batch])
-        try:
-            block = slices(*nest.flatten(batch))
-        except InvalidArgumentError as error:
-            return Rows([Failure(error, f"In {self._node}, on element {position}.")])
-        block.origins = None if origin == NO_ORIGIN else np.full(len(block), origin)
-        return settled(block)
-
-
-def _batch_size(block: Columns) -> int | None:
-    sizes = {column.shape[1:2] for column in block.columns if column is not None}
-    return next(iter(sizes.pop()), None) if len(sizes) == 1 else None
-
-
-def _merge_axes(block: Columns, size: int) -> Columns:
-    length = len(block) * size
-    origins = None if block.origins is None else np.repeat(block.origins, size)
-    return block.map_columns(lambda c: c.reshape((length, *c.shape[2:])), length, origins)
+def dropped_remainder(block: Block) -> Block | None:
+    """An error in the remainder is raised all the same: it may be why the data ended."""
+    failure = first_failure(block.failures())
+    return None if failure is None else Rows([failure])

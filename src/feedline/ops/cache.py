@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedline.core.block import Block, Columns, Rows, borrow_column, concatenate
+from feedline.core.block import Block, Rows, concatenate
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
-from feedline.core.elements import to_element
 from feedline.core.node import UnaryNode
 from feedline.core.seeds import Draw
 
@@ -36,7 +35,7 @@ class Cache(UnaryNode):
     kind = "cache"
     fixes_epoch = True
 
-    store: _Store = field(default_factory=_Store)
+    store: _Store = field(default_factory=_Store, compare=False)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         draws = {s: Draw(context.draws[s].seed, 0) for s in self.input.random_sources()}
@@ -65,7 +64,7 @@ class _FillCursor(Cursor):
             self._store.contents = self._seeds, list(_merged(self._blocks))
             return None
         self._blocks.append(block)
-        return _lent(block)
+        return block.lent()
 
     def _release(self) -> None:
         self._blocks = None
@@ -78,14 +77,7 @@ class _ReplayCursor(Cursor):
 
     def _produce(self, wanted: int) -> Block | None:
         block = next(self._blocks, None)
-        return None if block is None else _lent(block)
-
-
-def _lent(block: Block) -> Block:
-    """A block's elements, in a form through which nobody can change it."""
-    if not isinstance(block, Columns):
-        return Rows(list(map(to_element, block.elements())), block.origins)
-    return block.map_columns(borrow_column, len(block), block.origins)
+        return None if block is None else block.lent()
 
 
 def _merged(blocks: list[Block]) -> Iterator[Block]:

@@ -9,12 +9,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from feedline.core.block import Block, Item
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, EmptyCursor, State
 from feedline.core.landmarks import Landmarks
 from feedline.core.node import Node, UnaryNode, VariadicNode
-from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec, common_spec
+from feedline.core.spec import (
+    INFINITE_CARDINALITY,
+    UNKNOWN_CARDINALITY,
+    Spec,
+    common_spec,
+    row_bytes,
+)
+
+_MIN_TILES = 16
+_FIRST_BLOCK = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +61,14 @@ class Repeat(Chain, UnaryNode):
     def arguments(self) -> dict[str, Any]:
         return {"count": self.count}
 
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        source = self.input
+        if source.random_access and source.pure and source.reshuffler() is None:
+            size = max(row_bytes(node.spec) for node in source.walk())
+            if 0 < source.cardinality <= context.block_rows(size) // _MIN_TILES:
+                return _TiledCursor(self, context, position, size)
+        return super().open(context, position, state)
+
     def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor:
         if self.count == 0:
             return EmptyCursor(position=0, pure=self.pure)
@@ -80,6 +99,33 @@ class Concatenate(Chain, VariadicNode):
 
     def goes_on(self, index: int, length: int) -> bool:
         return index + 1 < len(self.parts)
+
+
+class _TiledCursor(Cursor):
+    """Gathers many short epochs at once, where all of them are alike."""
+
+    def __init__(self, node: Repeat, context: Context, position: int, row_bytes: int):
+        super().__init__(position=position, pure=True)
+        self._node = node
+        self._context = context
+        self._row_bytes = row_bytes
+        self._gather = node.input.gatherer(context)
+        self._length = node.input.cardinality
+
+    def state(self, position: int) -> State:
+        part = max(0, position - 1) // self._length
+        start = part * self._length
+        return {"part": part, "start": start, "offset": position - start, "input": None}
+
+    def _produce(self, wanted: int) -> Block | None:
+        # Blocks grow as the pass goes on, since many consumers take only a few.
+        rows = self._context.block_rows(self._row_bytes, wanted, self.position)
+        count = self._skip(min(rows, max(wanted, self.position, _FIRST_BLOCK)))
+        return self._gather((np.arange(count) + self.position) % self._length) if count else None
+
+    def _skip(self, count: int) -> int:
+        total = self._node.cardinality
+        return count if total < 0 else min(count, total - self.position)
 
 
 @dataclass

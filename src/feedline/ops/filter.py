@@ -17,7 +17,7 @@ from feedline.core.node import Node
 from feedline.core.spec import UNKNOWN_CARDINALITY
 from feedline.ops.trail import Trail
 from feedline.ops.user_function import DROPPED, KEPT, FunctionCursor, FunctionNode
-from feedline.tracing.analysis import Analysis
+from feedline.tracing.analysis import Analysis, Result
 
 
 def truth(result: Any) -> bool:
@@ -39,18 +39,18 @@ class Predicated(FunctionNode):
     """A stage whose function decides which elements go on."""
 
     replaces_elements = False
+    decides_order = True
 
     @property
     def cardinality(self) -> int:
         return UNKNOWN_CARDINALITY
 
-    def analyse(self, forbidden_by: str | None = None) -> Analysis:
+    def analyse(self) -> Analysis:
         return Analysis(
             self.function,
             self.input.spec,
-            predicate=True,
+            result=Result.BOOLEAN,
             in_blocks=self.input.pure,
-            forbidden_by=forbidden_by,
         )
 
     def reading(self, leaves: frozenset[int] | None) -> Node:

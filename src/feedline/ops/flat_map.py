@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Self
 
 from feedline.core.components import call
 from feedline.core.context import Context
@@ -10,29 +12,62 @@ from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element, preview
 from feedline.core.errors import Failure
 from feedline.core.handle import node_of
-from feedline.core.node import ExternalState, Node
-from feedline.core.seeds import building_within_a_pass
+from feedline.core.node import Node
+from feedline.core.seeds import Randomness, building_within_a_pass
+from feedline.core.spec import Spec
 from feedline.ops.interleave import FailedCursor, Interleaving
-from feedline.ops.user_function import UntracedNode, state_of
-from feedline.tracing.sandbox import Effect
+from feedline.ops.scheduled import MAX_BLOCK_LENGTH, ScheduledCursor
+from feedline.ops.user_function import AnalysedNode
+from feedline.tracing.analysis import Analysis, Captures, Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Interleave(UntracedNode, Interleaving):
+class Interleave(AnalysedNode, Interleaving):
     kind = "interleave"
+    decides_order = True
 
-    def external_state(self) -> ExternalState | None:
-        return state_of(self.function, Effect.WRITES)
+    @classmethod
+    def of(
+        cls,
+        source: Node,
+        function: Callable[..., Any],
+        cycle_length: int = 1,
+        block_length: int = 1,
+        name: str | None = None,
+    ) -> Self:
+        own = function, Randomness.create("interleave", None), Captures(function)
+        return cls(source, cycle_length, block_length, *own, name=name)
+
+    def analyse(self) -> Analysis:
+        analysis = Analysis(self.function, self.input.spec, result=Result.DATASET, in_blocks=False)
+        if not (self.input.pure or analysis.finding):
+            analysis.forbid("its input comes one element at a time")
+        return analysis
+
+    @property
+    def spec(self) -> Spec:
+        return self.analysis.spec
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        if self.pure and self.block_length <= MAX_BLOCK_LENGTH:
+            cursor = ScheduledCursor(self, self.analysis, self._inner, context, state)
+            return cursor.advance_to(position)
+        return super().open(context, position, state)
 
     def open_inner(self, context: Context, element: Element, position: int, state: State) -> Cursor:
+        if isinstance(inner := self._inner(context, element), Failure):
+            return FailedCursor(inner, position)
+        plan, context = inner
+        return plan.open(context, position, state)
+
+    def _inner(self, context: Context, element: Element) -> tuple[Node, Context] | Failure:
         try:
             with building_within_a_pass():
                 inner = node_of(f"The function of {self.kind}", call(self.function, element))
             plan: Node = context.plan_inner(inner, context.options)
         except Exception as error:
-            note = f"In {self}, on element {context.path[-1]}: {preview(element)}"
-            return FailedCursor(Failure(error, note), position)
-        return plan.open(context.nested(self.randomness, inner.random_sources()), position, state)
+            return Failure(error, f"In {self}, on element {context.path[-1]}: {preview(element)}")
+        return plan, context.nested(self.randomness, inner.random_sources())
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from feedline.core.block import Block, Columns
+from feedline.core.block import Block, Columns, concatenate
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, RelayCursor, State
 from feedline.core.elements import Array
@@ -86,6 +87,18 @@ class _GatherCursor(RelayCursor):
 
     def _release(self) -> None:
         self._workers.close()
+
+
+def gather_from_parts(splits: Array, take: Callable[[int, Array], Block], indices: Array) -> Block:
+    """Gather from parts that start at `splits`, by one call of `take` for each that is needed."""
+    if len(splits) == 2:
+        return take(0, indices)
+    order = np.argsort(indices)
+    ordered = indices[order]
+    cuts = np.searchsorted(ordered, splits)
+    parts = np.flatnonzero(cuts[1:] > cuts[:-1]).tolist()
+    blocks = [take(part, ordered[cuts[part] : cuts[part + 1]] - splits[part]) for part in parts]
+    return concatenate(blocks).take(np.argsort(order))
 
 
 def _as_indices(block: Block) -> Array:

@@ -14,7 +14,8 @@ from feedline.core.elements import to_element
 from feedline.core.errors import DataWarning, Failure, warn
 from feedline.core.node import ExternalState, Node
 from feedline.core.origins import NO_ORIGIN
-from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Signature, Spec
+from feedline.core.signature import Signature
+from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
 from feedline.ops.user_function import name_of, state_of
 from feedline.tracing.sandbox import Effect
 
@@ -33,7 +34,7 @@ class FromGenerator(Node):
     factory: Callable[..., Iterable[Any]]
     factory_arguments: tuple[Any, ...]
     declared: Signature | None
-    history: _History = field(default_factory=_History)
+    history: _History = field(default_factory=_History, compare=False)
 
     @property
     def spec(self) -> Spec:

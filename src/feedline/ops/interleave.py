@@ -21,6 +21,9 @@ from feedline.core.spec import UNKNOWN_CARDINALITY
 AUTOTUNED_CYCLE = 16
 """Fixed, since the order of elements depends on it."""
 
+START: State = {"start": 0, "slots": [], "turn": 0, "taken": 0, "consumed": 0, "input": None}
+"""A slot has its `source` and `position`. Without an `input` too, it is read from its start."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Interleaving(UnaryNode):
@@ -67,14 +70,7 @@ class _InterleaveCursor(Cursor):
     """A slot whose dataset ends loses its turn, and is filled when the cycle comes back to it."""
 
     def __init__(self, node: Interleaving, context: Context, state: State):
-        state = state or {
-            "start": 0,
-            "slots": [],
-            "turn": 0,
-            "taken": 0,
-            "consumed": 0,
-            "input": None,
-        }
+        state = state or START
         sources = [slot["source"] for slot in state["slots"] if slot]
         self._input = node.input.open(context, min([*sources, state["consumed"]]), state["input"])
         super().__init__(self._input, position=state["start"], pure=node.pure)
@@ -161,9 +157,12 @@ class _InterleaveCursor(Cursor):
     def _reopen(self, slots: list[State]) -> None:
         for source, index in sorted((slot["source"], i) for i, slot in enumerate(slots) if slot):
             self._input.advance_to(source)
-            self._slots[index] = self._open_next(slots[index]["position"], slots[index]["input"])
-            if self._exhausted:
+            saved = slots[index]
+            slot = self._open_next(*(saved["position"], saved["input"]) if "input" in saved else ())
+            if slot is None:
                 raise ended_early(source + 1, source)
+            self._slots[index] = slot
+            slot.cursor.advance_to(saved["position"])
 
     def _snapshot(self) -> _Snapshot:
         slots = [slot and (slot, slot.cursor.position) for slot in self._slots]

@@ -13,7 +13,8 @@ from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element, to_element
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.node import Gatherer, Node
-from feedline.core.spec import UNKNOWN_SPEC, Signature, Spec
+from feedline.core.signature import Signature
+from feedline.core.spec import Spec
 from feedline.ops.user_function import Caller, FunctionCursor, FunctionNode
 from feedline.tracing.analysis import Analysis
 
@@ -22,19 +23,24 @@ from feedline.tracing.analysis import Analysis
 class Map(FunctionNode):
     kind = "map"
     replaces_elements = True
+    decides_order = False
 
     declared: Signature | None = None
     vectorize: bool | None = None
 
-    def analyse(self, forbidden_by: str | None = None) -> Analysis:
+    @property
+    def untraced_because(self) -> str | None:
+        return "vectorize=False" if self.vectorize is False else None
+
+    def analyse(self) -> Analysis:
         analysis = Analysis(
             self.function,
             self.input.spec,
             signature=self.declared,
             in_blocks=self.input.pure,
-            forbidden_by="vectorize=False" if self.vectorize is False else forbidden_by,
+            forbidden_by=self.untraced_because,
         )
-        if self.vectorize and forbidden_by is None and analysis.evaluator is None:
+        if self.vectorize and analysis.evaluator is None:
             unknown = "its input's spec is not known, so declare an output_signature upstream"
             reason = unknown if analysis.finding is None else analysis.finding.reason
             raise InvalidArgumentError(f"{self} has vectorize=True, but {reason}.")
@@ -49,10 +55,7 @@ class Map(FunctionNode):
 
     @cached_property
     def spec(self) -> Spec:
-        if self.declared is not None:
-            return self.declared.spec
-        evaluator = self.analysis.evaluator
-        return UNKNOWN_SPEC if evaluator is None else evaluator.program.spec
+        return self.analysis.spec if self.declared is None else self.declared.spec
 
     @property
     def random_access(self) -> bool:

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
+from feedline.core import column, nest
 from feedline.core.arguments import integer
-from feedline.core.block import Block, Columns, settled
+from feedline.core.block import Block, Columns
+from feedline.core.column import Column
 from feedline.core.elements import Array, Element, stack_leaves
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.spec import (
-    UNKNOWN_SPEC,
-    Shape,
-    Spec,
-    TensorSpec,
-    declared_cast,
-    text_type,
-)
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.ragged import Ragged
+from feedline.core.signature import declared_cast
+from feedline.core.spec import UNKNOWN_SPEC, Shape, Spec, TensorSpec, text_type
 from feedline.core.text import Text
-from feedline.ops.batch import Batch
+from feedline.ops.batch import Batch, one_batch
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,106 +29,133 @@ class PaddedBatch(Batch):
 
     shapes: Any
     values: Any
+    open_size: int | None = None
+    """What to pad to along an axis that has no size. Otherwise the largest in the batch."""
 
     @cached_property
     def spec(self) -> Spec:
         if self.input.spec is UNKNOWN_SPEC:
             return UNKNOWN_SPEC
         leaves, structure = nest.flatten(self.input.spec)
-        size = self.size if self.drop_remainder else None
 
-        def padded(leaf: TensorSpec | None, target: Shape | None, path: str) -> TensorSpec | None:
-            if leaf is None:
+        def padded(leaf: TensorSpec | None, target: Any, path: str) -> TensorSpec | None:
+            if leaf is None or (leaf.is_object and leaf.batched(None).shape == (None,)):
+                return leaf and leaf.batched(self.known_size)
+            shape = leaf.shape if target is None else as_shape(target)
+            if shape is not None and leaf.shape is not None:
+                padded_shape([n or 0 for n in leaf.shape], shape, path)
+                shape = tuple(a if b is None else b for a, b in zip(leaf.shape, shape, strict=True))
+            return TensorSpec(shape, leaf.dtype).batched(self.known_size)
+
+        targets = _per_leaf(structure, self.shapes)
+        return structure.build(map(padded, leaves, targets, structure.paths()))
+
+    def stack_columns(self, block: Columns, count: int, size: int) -> Block:
+        def pad(source: Column | None, target: Any, value: Any, path: str) -> Column | None:
+            if source is None:
                 return None
-            shape = leaf.shape if target is None else target
-            if target is not None and leaf.shape is not None:
-                known = _padded_shape([n or 0 for n in leaf.shape], target, path)
-                sizes = zip(known, leaf.shape, target, strict=True)
-                shape = tuple(
-                    None if ours is None and asked is None else n for n, ours, asked in sizes
-                )
-            return TensorSpec(None if shape is None else (size, *shape), leaf.dtype)
+            spec = column.spec(source)
+            shape = spec.shape or ()
+            target = self._target(target, path, len(shape))
+            varies = spec.ragged_rank == 0
+            if spec.ragged_rank or (varies and count > 1 and (target or [None])[0] is None):
+                raise InvalidArgumentError("Each batch has its own width.")
+            if varies or padded_shape(shape, target, path) != shape:
+                source = _padded(column.stacked(source), spec, target, value, path)
+            return column.grouped(source, count, size)
 
-        return structure.build(map(padded, leaves, self._targets(structure), structure.paths()))
+        columns = map(pad, block.columns, *self._settings(block.structure))
+        return Columns(block.structure, list(columns), count)
 
-    def stack(self, elements: Sequence[Element]) -> Block:
+    def stack_elements(self, elements: Sequence[Element]) -> Block:
         structure = nest.structure_of(elements[0])
-        settings = self._targets(structure), _per_leaf(structure, self.values), structure.paths()
-        arrays = map(self._pad_leaves, structure.columns_of(elements), *settings)
-        return settled(Columns(structure, [a if a is None else a[None] for a in arrays], 1))
+        columns = map(self._pad_leaves, structure.columns_of(elements), *self._settings(structure))
+        return one_batch(structure, list(columns), len(elements))
 
-    def widen(self, block: Columns) -> Columns:
-        structure = block.structure
-        settings = self._targets(structure), _per_leaf(structure, self.values), structure.paths()
-        columns = list(map(_pad_column, block.columns, *settings))
-        return Columns(structure, columns, len(block))
+    def _settings(self, structure: nest.Structure) -> tuple[list[Any], list[Any], list[str]]:
+        shapes, values = _per_leaf(structure, self.shapes), _per_leaf(structure, self.values)
+        return shapes, values, structure.paths()
 
-    def _targets(self, structure: nest.Structure) -> list[Shape | None]:
-        return [None if s is None else _as_shape(s) for s in _per_leaf(structure, self.shapes)]
+    def _target(self, given: Any, path: str, rank: int) -> Shape | None:
+        target = None if given is None else as_shape(given)
+        if self.open_size is None:
+            return target
+        if target is None and (known := self._input_specs.get(path)) and known.shape is not None:
+            target = known.shape
+        if target is None:  # With nothing known, the first axis is taken for the one that varies.
+            return (self.open_size, *[None] * (rank - 1)) if rank else ()
+        return tuple(self.open_size if size is None else size for size in target)
 
-    def _pad_leaves(
-        self, leaves: Sequence[Any], target: Shape | None, value: Any, path: str
-    ) -> Array | None:
+    def _pad_leaves(self, leaves: Sequence[Any], given: Any, value: Any, path: str) -> Any:
+        if any(isinstance(leaf, Ragged) for leaf in leaves):
+            raise InvalidTypeError(f"Expected {path} to be an array, but got a Ragged.")
         if not any(type(leaf) is np.ndarray for leaf in leaves):
-            _padded_shape((), target, path)
-            return self._stack_leaves(leaves, path)
+            padded_shape((), self._target(given, path, 0), path)
+            return self.stack_leaves(leaves, path)
         if len(ranks := {np.ndim(leaf) for leaf in leaves}) > 1:
             raise InvalidArgumentError(
                 f"Expected {path} to have one rank, but got {sorted(ranks)}."
             )
         largest = np.max([leaf.shape for leaf in leaves], axis=0).tolist()
+        shape = padded_shape(largest, self._target(given, path, len(largest)), path)
         # An empty list became a float array, whatever it would have held.
         filled = [leaf for leaf in leaves if leaf.size] or leaves
-        kinds = {leaf.dtype: leaf.reshape(-1)[:1] for leaf in filled}
-        example = stack_leaves(list(kinds.values()))
-        batch = _blank((len(leaves), *_padded_shape(largest, target, path)), example, value)
+        example = stack_leaves(list({x.dtype: x.reshape(-1)[:1] for x in filled}.values()))
+        known = self._input_specs.get(path)
+        text = known.dtype if known and known.is_text else text_type(example) or str
+        batch = _blank(
+            (len(leaves), *shape), text if example.dtype == object else example.dtype, value
+        )
         for row, leaf in zip(batch, leaves, strict=True):
             row[tuple(map(slice, leaf.shape))] = leaf
         return batch
 
 
-def _pad_column(column: Array | Text | None, target: Shape | None, value: Any, path: str) -> Any:
-    if (
-        column is None
-        or (shape := _padded_shape(column.shape[1:], target, path)) == column.shape[1:]
-    ):
-        return column
-    array = column.objects() if isinstance(column, Text) else column
-    padded = _blank((len(array), *shape), array[:1], value)
-    padded[tuple(map(slice, array.shape))] = array
-    return Text.of(padded, column.dtype) if isinstance(column, Text) else padded
+def _padded(
+    batch: Array | Ragged, spec: TensorSpec, target: Shape | None, value: Any, path: str
+) -> Column:
+    """Leaves that have one shape, or differ in their first axis alone, padded to another."""
+    shape: Any = batch.shape[1:]
+    lengths = batch.row_lengths() if isinstance(batch, Ragged) else None
+    if lengths is not None:
+        shape = (int(lengths.max()), *shape[1:])
+    padded = _blank((len(batch), *padded_shape(shape, target, path)), spec.dtype, value)
+    corner = padded[:, *map(slice, shape)]
+    if isinstance(batch, Ragged):
+        corner[np.arange(shape[0]) < batch.row_lengths()[:, None]] = batch.values
+    else:
+        corner[...] = batch
+    return Text.of(padded, spec.dtype) if spec.is_text else padded
 
 
-def _blank(shape: tuple[int, ...], example: Array, value: Any) -> Array:
-    """An array of padding, of the example's dtype."""
-    if example.dtype == object:
-        return np.full(
-            shape, np.array((text_type(example) or str)() if value is None else value, object)
-        )
+def _blank(shape: tuple[int, ...], dtype: Any, value: Any) -> Array:
+    """An array of padding."""
+    if dtype is str or dtype is bytes:
+        return np.full(shape, np.array(dtype() if value is None else value, object))
     if value is None:
-        return np.zeros(shape, example.dtype)
+        return np.zeros(shape, dtype)
     if np.ndim(value) or isinstance(value, str | bytes):
-        raise InvalidArgumentError(
-            f"Expected a padding value of {example.dtype}, but got {value!r}."
-        )
-    return np.full(shape, declared_cast(np.asarray(value), example.dtype))
+        raise InvalidArgumentError(f"Expected a padding value of {dtype}, but got {value!r}.")
+    return np.full(shape, declared_cast(np.asarray(value), dtype))
 
 
-def _padded_shape(shape: Sequence[int], target: Shape | None, path: str) -> tuple[int, ...]:
+def padded_shape(shape: Iterable[Any], target: Shape | None, path: str) -> tuple[int, ...]:
+    """`target`, with the sizes of `shape` where it has none."""
+    shape = tuple(shape)
     if target is None:
-        return tuple(shape)
+        return shape
     if len(shape) != len(target) or any(
         b is not None and a > b for a, b in zip(shape, target, strict=True)
     ):
         raise InvalidArgumentError(
-            f"Expected {path} to fit in the padded shape {target}, but it needs {tuple(shape)}."
+            f"Expected {path} to fit in the shape {target}, but it needs {shape}."
         )
     return tuple(a if b is None else b for a, b in zip(shape, target, strict=True))
 
 
-def _as_shape(sizes: Any) -> Shape:
+def as_shape(sizes: Any) -> Shape:
     sizes = sizes if np.iterable(sizes) else [sizes]
-    return tuple(None if n is None or n == -1 else integer("A padded size", n, 0) for n in sizes)
+    return tuple(None if n is None or n == -1 else integer("A size", n, 0) for n in sizes)
 
 
 def _per_leaf(structure: nest.Structure, setting: Any) -> list[Any]:

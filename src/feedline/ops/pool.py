@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.block import Block, Column, Columns, Rows, concatenate
+from feedline.core.block import Block, Columns, Rows, concatenate
+from feedline.core.column import Column
 from feedline.core.elements import Array, object_array
 from feedline.core.origins import NO_ORIGIN
+from feedline.core.ragged import ranges, splits_of
+from feedline.core.ragged_column import RaggedColumn
 from feedline.core.text import Text
 
 _GENEROUS_BYTES = 256 << 20
@@ -30,6 +33,9 @@ class Pool:
         self._used = 0
         self._free = np.empty(0, np.int64)
         self._layout: tuple[Any, ...] | None = None
+        self._template: Columns | None = None
+        self._heaps: dict[int, tuple[Array, int]] = {}
+        """For each ragged column, its values and how much of that array has been written."""
         self._arrays: dict[int | str, Array] = {}
         """One per column, by its number, and those of the others that have been needed."""
 
@@ -41,12 +47,14 @@ class Pool:
             origins = NO_ORIGIN if block.origins is None else block.origins
             self._array(_ORIGINS, np.int64)[rows] = np.subtract(origins, NO_ORIGIN)
 
-        if isinstance(block, Columns) and self._layout is None:
-            self._layout = block.layout
+        if self._template is None and isinstance(block, Columns) and _can_hold(block):
+            self._template, self._layout = block.take(handles[:0]), block.layout
         if isinstance(block, Columns) and block.layout == self._layout:
-            for number, column in enumerate(block.columns):
-                if column is not None:
-                    values = column.objects() if isinstance(column, Text) else column
+            for number, source in enumerate(block.columns):
+                if isinstance(source, RaggedColumn):
+                    self._add_ragged(number, source, rows)
+                elif source is not None:
+                    values = _as_array(source)
                     self._array(number, values.dtype, values.shape[1:])[rows] = values
         else:
             self._array(_ODD, object)[rows] = object_array(list(block.elements()))
@@ -65,14 +73,34 @@ class Pool:
         """Let new elements take the places of some that were removed."""
         self._free = np.concatenate([self._free, np.sort(handles)])  # To be written in order.
 
+    def _add_ragged(self, number: int, source: RaggedColumn, rows: Array | slice) -> None:
+        """A row holds where in the column's heap its values start, and how many they are."""
+        spans, values = self._array(number, np.int64, (2,)), _as_array(source.values)
+        heap, used = self._heaps.get(number, (values[:0].copy(), 0))
+        if used + len(values) > len(heap):
+            # The values still held move to the front of a new heap, with as much room again.
+            held = spans[: self._used]
+            kept = heap[ranges(held[:, 0], held[:, 1])]
+            held[:, 0], used = splits_of(held[:, 1])[:-1], len(kept)
+            heap = np.zeros((2 * (used + len(values)), *heap.shape[1:]), heap.dtype)
+            heap[:used] = kept
+        heap[used : used + len(values)] = values
+        spans[rows] = np.stack([source.splits[:-1] + np.int64(used), source.lengths], 1)
+        self._heaps[number] = heap, used + len(values)
+
     def _regular(self, handles: Array) -> Columns:
-        assert self._layout is not None
-        structure, *leaves = self._layout
-        columns: list[Column] = []
-        for number, leaf in enumerate(leaves):
-            values = leaf and self._arrays[number].take(handles, 0)
-            columns.append(Text.of(values, leaf[1]) if leaf and leaf[0] is Text else values)
-        return Columns(structure, columns, len(handles))
+        assert self._template is not None
+        columns: list[Column | None] = []
+        for number, like in enumerate(self._template.columns):
+            values = None if like is None else self._arrays[number].take(handles, 0)
+            if values is not None and isinstance(like, RaggedColumn):
+                self._arrays[number][handles] = 0
+                flat = self._heaps[number][0].take(ranges(values[:, 0], values[:, 1]), 0)
+                splits = splits_of(values[:, 1]).astype(like.splits.dtype)
+                columns.append(RaggedColumn(_like(like.values, flat), splits, like.size))
+            else:
+                columns.append(None if values is None else _like(like, values))
+        return Columns(self._template.structure, columns, len(handles))
 
     def _mixed(self, handles: Array, odd: Array) -> Block:
         parts: list[Block] = [Rows(self._arrays[_ODD][handles[odd]].tolist())]
@@ -102,3 +130,17 @@ class Pool:
         if key not in self._arrays:
             self._arrays[key] = np.zeros((self._capacity, *shape), dtype)
         return self._arrays[key]
+
+
+def _can_hold(block: Columns) -> bool:
+    flat = (c.values if isinstance(c, RaggedColumn) else c for c in block.columns)
+    return all(c is None or isinstance(c, np.ndarray | Text) for c in flat)
+
+
+def _as_array(source: Any) -> Array:
+    array: Array = source.objects() if isinstance(source, Text) else source
+    return array
+
+
+def _like(template: Column | None, values: Array) -> Column:
+    return Text.of(values, template.dtype) if isinstance(template, Text) else values

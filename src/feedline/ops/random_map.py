@@ -13,15 +13,15 @@ from feedline.core.context import Context
 from feedline.core.elements import Element
 from feedline.core.hashing import fold
 from feedline.ops.map import Map
-from feedline.tracing.analysis import Analysis
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RandomMap(Map):
     kind = "random_map"
 
-    def analyse(self, forbidden_by: str | None = None) -> Analysis:
-        return super().analyse("it is given a generator")
+    @property
+    def untraced_because(self) -> str:
+        return "it is given a generator"
 
     def by_position(self, context: Context) -> Callable[[Element, int], Any]:
         return functools.partial(self._call, context.key(self.randomness))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,16 +13,34 @@ from feedline.core.cursor import Cursor, ElementCursor, State
 from feedline.core.elements import Element, preview, to_element
 from feedline.core.errors import Failure, InvalidTypeError
 from feedline.core.landmarks import Landmarks
-from feedline.core.node import ExternalState
+from feedline.core.node import ExternalState, UnaryNode
+from feedline.core.seeds import Randomness
+from feedline.core.spec import UNKNOWN_SPEC, Spec
 from feedline.core.stored import from_json, to_json
-from feedline.ops.user_function import UntracedNode, state_of
+from feedline.ops.user_function import name_of, state_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scan(UntracedNode):
+class Scan(UnaryNode):
     kind = "scan"
 
+    function: Callable[[Any, Any], Any]
+    randomness: Randomness
     initial: Element
+
+    @property
+    def spec(self) -> Spec:
+        return UNKNOWN_SPEC
+
+    @property
+    def pure(self) -> bool:
+        return False
+
+    def title(self) -> str:
+        return f"scan({name_of(self.function)})"
+
+    def random_source(self) -> Randomness:
+        return self.randomness
 
     def external_state(self) -> ExternalState | None:
         return state_of(self.function, None)

@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from feedline.core import nest
-from feedline.core.block import Block, Columns, borrow, settled, slices
+from feedline.core.block import Block, Columns, map_arrays, settled, slices
+from feedline.core.column import Column, borrow, borrowed
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Array, list_to_array, stack_leaves, standard_dtype, to_element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.node import Gatherer, Node
-from feedline.core.spec import Spec, TensorSpec, declared_cast, map_specs, row_bytes, text_type
+from feedline.core.ragged import Ragged
+from feedline.core.signature import declared_cast
+from feedline.core.spec import Spec, TensorSpec, map_specs, row_bytes, text_type
 from feedline.core.text import Text
 
 
@@ -100,7 +103,7 @@ class Slices(IndexedSource):
     kind = "from_tensor_slices"
 
     structure: nest.Structure
-    arrays: tuple[Array | None, ...]
+    arrays: tuple[Array | Ragged | None, ...]
     """The caller's own, of any dtype. They are converted a block at a time."""
 
     @classmethod
@@ -114,9 +117,9 @@ class Slices(IndexedSource):
     def spec(self) -> Spec:
         return map_specs(_native, self._table.element_spec)
 
-    @property
+    @cached_property
     def cardinality(self) -> int:
-        return len(self._table)
+        return next(len(array) for array in self.arrays if array is not None)
 
     def arguments(self) -> dict[str, Any]:
         return {"length": self.cardinality}
@@ -129,12 +132,13 @@ class Slices(IndexedSource):
 
     @cached_property
     def _table(self) -> Columns:
-        return slices([None if a is None else _borrowed(a) for a in self.arrays], self.structure)
+        return slices(self.arrays, self.structure).map_columns(_borrowed, self.cardinality)
 
     @cached_property
     def _is_settled(self) -> bool:
-        arrays = (column for column in self._table.columns if isinstance(column, np.ndarray))
-        return all(array.dtype.isnative and array.dtype.kind not in "OSUT" for array in arrays)
+        pairs = zip(self.arrays, self._table.columns, strict=True)
+        dtypes = (a.dtype for a, c in pairs if a is not None and not isinstance(c, Text))
+        return all(dtype.isnative and dtype.kind not in "OSUT" for dtype in dtypes)
 
     def _finish(self, block: Columns) -> Block:
         return block if self._is_settled else settled(block)
@@ -147,27 +151,32 @@ class Tensors(Slices):
     @classmethod
     def of(cls, tensors: Any, name: str | None = None) -> Tensors:
         leaves, structure = nest.flatten(tensors)
-        arrays = tuple(
-            array[None] if isinstance(array, np.ndarray) else _single(array)
-            for array in map(_as_array, leaves)
-        )
-        return cls(structure, arrays, name=name)
+        return cls(structure, tuple(map(_single, map(_as_array, leaves))), name=name)
+
+    @property
+    def cardinality(self) -> int:
+        return 1
 
     def arguments(self) -> dict[str, Any]:
         return {}
 
     @cached_property
     def _table(self) -> Columns:
-        return Columns(
-            self.structure, [None if a is None else _borrowed(a) for a in self.arrays], 1
-        )
+        if all(array is None for array in self.arrays):
+            return Columns(self.structure, [None] * len(self.arrays), 1)
+        return super()._table
 
 
 def _native(leaf: TensorSpec) -> TensorSpec:
-    return leaf if leaf.is_text else TensorSpec(leaf.shape, standard_dtype(leaf.dtype))
+    dtype = leaf.dtype if leaf.is_text else standard_dtype(leaf.dtype)
+    return TensorSpec(leaf.shape, dtype, ragged_rank=leaf.ragged_rank)
 
 
-def _single(leaf: Any) -> Array | None:
+def _single(leaf: Any) -> Array | Ragged | None:
+    if isinstance(leaf, Ragged):
+        return Ragged(leaf, [0, len(leaf)])
+    if isinstance(leaf, np.ndarray):
+        return leaf[None]
     return None if leaf is None else stack_leaves([to_element(leaf)])
 
 
@@ -183,6 +192,9 @@ def _as_array(leaf: Any) -> Any:
     return np.asarray(leaf) if hasattr(leaf, "__array__") else leaf
 
 
-def _borrowed(array: Array) -> Array | Text:
-    text = text_type(array) if array.dtype == object else None
-    return borrow(array) if text is None else Text.of(borrow(array), text)
+def _borrowed(source: Column) -> Column:
+    def as_text(array: Array) -> Column:
+        text = text_type(array) if array.dtype == object else None
+        return array if text is None else Text.of(array, text)
+
+    return map_arrays(as_text, borrowed(source))

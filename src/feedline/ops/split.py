@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from feedline.core import nest
-from feedline.core.block import Block, Columns, borrow
+from feedline.core.block import Block, Columns
+from feedline.core.column import borrow
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Array

@@ -15,13 +15,16 @@ class Trail:
     def __init__(self, node: Node, context: Context, state: State):
         state = state or {"start": 0, "consumed": 0, "input": None}
         self.start: int = state["start"]
+        self.carried: State = state.get("carried")
+        """Whatever else the stage had marked at `start`."""
         self.input = node.open(context, state["consumed"], state["input"])
-        self._landmarks: Landmarks[int] = Landmarks(self.start, state["consumed"])
+        self._landmarks = Landmarks(self.start, (state["consumed"], self.carried))
 
-    def mark(self, position: int, consumed: int) -> None:
+    def mark(self, position: int, consumed: int, carried: State = None) -> None:
         """The first `consumed` elements of the input gave exactly `position` elements."""
-        self._landmarks.add(position, consumed)
+        self._landmarks.add(position, (consumed, carried))
 
     def state(self, position: int) -> State:
-        start, consumed = self._landmarks.before(position)
-        return {"start": start, "consumed": consumed, "input": self.input.state(consumed)}
+        start, (consumed, carried) = self._landmarks.before(position)
+        state = {"start": start, "consumed": consumed, "input": self.input.state(consumed)}
+        return state if carried is None else {**state, "carried": carried}

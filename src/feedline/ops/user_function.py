@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -12,7 +13,7 @@ from typing import Any, ClassVar, Self
 
 from feedline.core import nest
 from feedline.core.block import Block, Columns, Item, Rows, Selected, concatenate
-from feedline.core.components import spread_type
+from feedline.core.components import Wrapper, spread_type
 from feedline.core.context import Context
 from feedline.core.cursor import Cancelled, Cursor, ElementCursor
 from feedline.core.elements import Array, Element, preview
@@ -21,9 +22,8 @@ from feedline.core.node import ExternalState, UnaryNode
 from feedline.core.options import Options
 from feedline.core.origins import NO_ORIGIN, describe_origin
 from feedline.core.seeds import Randomness
-from feedline.core.spec import UNKNOWN_SPEC, Spec
 from feedline.runtime.workers import Task, Workers
-from feedline.tracing.analysis import Analysis, Captures
+from feedline.tracing.analysis import Analysis, Captures, analysis_for_a_pass
 from feedline.tracing.evaluator import Evaluator
 from feedline.tracing.sandbox import Effect, Sandbox
 
@@ -34,7 +34,8 @@ _MIN_BLOCK = 8  # For fewer elements, calling the function is faster than runnin
 
 
 def name_of(function: Any) -> str:
-    function = getattr(function, "func", function)
+    while isinstance(function, Wrapper | functools.partial):
+        function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
 
 
@@ -49,55 +50,20 @@ def state_of(function: Callable[..., Any], decides_order: Effect | None) -> Exte
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class UntracedNode(UnaryNode):
-    """A stage whose function is always called per element."""
+class AnalysedNode(UnaryNode):
+    """A stage that calls a function on each element, or runs its program on blocks."""
+
+    decides_order: ClassVar[bool]
+    """Whether the function decides which elements there are."""
 
     function: Callable[..., Any]
     randomness: Randomness
-
-    @property
-    def spec(self) -> Spec:
-        return UNKNOWN_SPEC
-
-    @property
-    def pure(self) -> bool:
-        return False
-
-    def title(self) -> str:
-        return f"{self.kind}({name_of(self.function)})"
-
-    def random_source(self) -> Randomness:
-        return self.randomness
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class FunctionNode(UnaryNode):
-    """A stage that calls a function on each element."""
-
-    replaces_elements: ClassVar[bool]
-    """Whether the function's result goes on. If not, it decides which elements do."""
-
-    function: Callable[..., Any]
-    randomness: Randomness
-    captures: Captures
-    pass_analysis: Analysis | None = field(default=None, kw_only=True)
+    captures: Captures = field(compare=False)
+    pass_analysis: Analysis | None = field(default=None, kw_only=True, compare=False)
     """Set for one pass, so that rewriting the plan traces nothing again."""
 
     @abstractmethod
-    def analyse(self, forbidden_by: str | None = None) -> Analysis: ...
-
-    @property
-    @abstractmethod
-    def conversion(self) -> Callable[[Any], Element]:
-        """Makes the function's result into what goes on: an element, `KEPT` or `DROPPED`."""
-
-    @abstractmethod
-    def outcomes(self, block: Columns, results: Columns) -> Block | None:
-        """What goes on when the function's program gives `results` for `block`."""
-
-    def by_position(self, context: Context) -> Callable[[Element, int], Any] | None:
-        """How to call the function, if that depends on the element's position."""
-        return None
+    def analyse(self) -> Analysis: ...
 
     @cached_property
     def analysis(self) -> Analysis:
@@ -108,8 +74,7 @@ class FunctionNode(UnaryNode):
         return self.analysis.evaluator is not None and self.input.pure
 
     def prepared(self, options: Options) -> Self:
-        analysis = self.analyse("debug=True" if options.debug else None)
-        return dataclasses.replace(self, pass_analysis=analysis)
+        return dataclasses.replace(self, pass_analysis=analysis_for_a_pass(self.analyse, options))
 
     def random_source(self) -> Randomness:
         return self.randomness
@@ -118,7 +83,7 @@ class FunctionNode(UnaryNode):
         finding = self.analysis.finding
         if finding is None or not self.analysis.is_stateful:
             return None
-        return ExternalState(finding.reason, decides_order=not self.replaces_elements)
+        return ExternalState(finding.reason, self.decides_order)
 
     def title(self) -> str:
         return f"{self.kind}({name_of(self.function)})"
@@ -133,6 +98,27 @@ class FunctionNode(UnaryNode):
                 f"the value as it is now. To keep the old one, bind it: {names[0]}={names[0]} "
                 "among the function's parameters."
             )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FunctionNode(AnalysedNode):
+    """A stage that has an outcome for each element."""
+
+    replaces_elements: ClassVar[bool]
+    """Whether the function's result goes on. If not, the element may."""
+
+    @property
+    @abstractmethod
+    def conversion(self) -> Callable[[Any], Element]:
+        """Makes the function's result into what goes on: an element, `KEPT` or `DROPPED`."""
+
+    @abstractmethod
+    def outcomes(self, block: Columns, results: Columns) -> Block | None:
+        """What goes on when the function's program gives `results` for `block`."""
+
+    def by_position(self, context: Context) -> Callable[[Element, int], Any] | None:
+        """How to call the function, if that depends on the element's position."""
+        return None
 
 
 class Caller:

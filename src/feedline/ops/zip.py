@@ -59,12 +59,7 @@ class Zip(VariadicNode):
         if len(tables) < len(blocks):
             rows = zip(*(block.items() for block in blocks), strict=True)
             return Rows.of(list(map(self.join_items, rows)))
-        return Columns(
-            self.structure.graft(table.structure for table in tables),
-            [column for table in tables for column in table.columns],
-            len(tables[0]),
-            next((table.origins for table in tables if table.origins is not None), None),
-        )
+        return Columns.side_by_side(self.structure, tables)
 
 
 def _state(sources: Sequence[Cursor], position: int) -> State:

@@ -1,8 +1,11 @@
-"""Plans as text."""
+"""Plans as text, and as HTML."""
 
 from collections.abc import Iterator
+from html import escape
 
+from feedline.core import nest
 from feedline.core.node import Node
+from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, UNKNOWN_SPEC
 
 
 def explain(plan: Node) -> str:
@@ -11,6 +14,20 @@ def explain(plan: Node) -> str:
     widths = [max(len(row[column]) for row in rows) for column in range(2)]
     lines = (f"{stage:{widths[0]}}  {site:{widths[1]}}  {remark}" for stage, site, remark in rows)
     return "\n".join(line.rstrip() for line in lines)
+
+
+def as_html(node: Node, plan: str) -> str:
+    """A dataset's length, the spec of each of its leaves, and its plan."""
+    words = {INFINITE_CARDINALITY: "endless", UNKNOWN_CARDINALITY: "length unknown"}
+    length = words.get(node.cardinality, f"{node.cardinality:,} elements")
+    leaves, structure = nest.flatten(node.spec)
+    cells = (
+        (path, "known from its first element" if leaf is UNKNOWN_SPEC else repr(leaf))
+        for path, leaf in zip(structure.paths(), leaves, strict=True)
+    )
+    cell = '<td style="text-align: left"><code>{}</code></td>'.format
+    rows = "".join(f"<tr>{cell(escape(path))}{cell(escape(spec))}</tr>" for path, spec in cells)
+    return f"<div><b>Dataset</b>, {length}<table>{rows}</table><pre>{escape(plan)}</pre></div>"
 
 
 def _rows(node: Node) -> Iterator[tuple[str, str, str]]:

@@ -2,25 +2,34 @@
 
 import contextlib
 import itertools
+from typing import Any
 
 import numpy as np
 
+from feedline.core import nest
 from feedline.core.context import Context
 from feedline.core.elements import Element
 from feedline.core.errors import Failure, InvalidArgumentError
+from feedline.core.handle import Handle, node_of
 from feedline.core.node import Node
 from feedline.core.options import Options
 from feedline.core.seeds import fixed_epoch
-from feedline.core.spec import UNKNOWN_SPEC, Spec, spec_from_sample
+from feedline.core.spec import UNKNOWN_SPEC, DatasetSpec, Spec, spec_from_sample
 from feedline.ops.annotations import Described
-from feedline.rewrite.rules import drop_progress, drop_threads, gather_late, plan_inner
+from feedline.rewrite.rules import (
+    drop_annotations,
+    drop_progress,
+    drop_threads,
+    gather_late,
+    plan_inner,
+)
 
 _MAX_FAILURES = 100
 
 
 def sample(plan: Node, count: int) -> list[Element]:
     """Up to `count` of the first elements that don't fail. If all do, the first error is raised."""
-    plan = gather_late(drop_progress(drop_threads(plan)))
+    plan = gather_late(drop_progress(drop_threads(drop_annotations(plan))))
     failures: list[Failure] = []
     elements: list[Element] = []
     with contextlib.closing(plan.open(_first_epoch(plan))) as cursor:
@@ -53,7 +62,7 @@ def sampled_spec(plan: Node) -> Spec:
             # A stage downstream may have elements from elsewhere.
             errors.append(error)
             return node
-        return Described(node, spec_from_sample(found[0])) if found else node
+        return Described(node, nest.map_leaves(_spec_of_leaf, found[0])) if found else node
 
     spec = plan.spec if plan.spec is not UNKNOWN_SPEC else plan.transform(describe).spec
     if spec is UNKNOWN_SPEC and errors:
@@ -64,6 +73,12 @@ def sampled_spec(plan: Node) -> Spec:
             "Declare an output_signature."
         )
     return spec
+
+
+def _spec_of_leaf(leaf: Any) -> Spec:
+    if isinstance(leaf, Handle):
+        return DatasetSpec(sampled_spec(node_of("A leaf", leaf)))
+    return spec_from_sample(leaf)
 
 
 def _first_epoch(plan: Node) -> Context:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import enum
+import sys
 import types
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -10,15 +12,26 @@ import numpy as np
 
 from feedline.core import nest
 from feedline.core.block import Columns
-from feedline.core.spec import UNKNOWN_SPEC, Signature, Spec, TensorSpec
+from feedline.core.options import Options
+from feedline.core.signature import Signature
+from feedline.core.spec import UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.tracing.bytecode import scan
 from feedline.tracing.evaluator import Evaluator
-from feedline.tracing.ir import UntraceableError
+from feedline.tracing.inner import Inner
+from feedline.tracing.ir import Program, UntraceableError
 from feedline.tracing.sandbox import Effect, Finding, Sandbox, captured_value, is_bound
 from feedline.tracing.trace import trace
 
 _MAX_LAYOUTS = 32
 _BOOLEAN = TensorSpec((), np.bool_)
+
+
+class Result(enum.Enum):
+    """What a function has to return."""
+
+    ELEMENT = enum.auto()
+    BOOLEAN = enum.auto()
+    DATASET = enum.auto()
 
 
 class Analysis:
@@ -35,21 +48,23 @@ class Analysis:
         spec: Spec,
         *,
         signature: Signature | None = None,
-        predicate: bool = False,
+        result: Result = Result.ELEMENT,
         in_blocks: bool = True,
         forbidden_by: str | None = None,
     ):
         self._sandbox = Sandbox(function)
         self._signature = signature
-        self._predicate = predicate
+        self._result = result
         self._by_layout: dict[Hashable, Evaluator | Finding] = {}
         self.finding = self._sandbox.finding
         self.evaluator: Evaluator | None = None
         self.regular = False
         """Whether all elements have one layout, and all go through the evaluator."""
+        self.spec: Spec = UNKNOWN_SPEC
+        """That of the function's results."""
 
-        if forbidden_by is not None and not self.is_stateful:
-            self.finding = Finding(Effect.UNKNOWN, forbidden_by)
+        if forbidden_by is not None:
+            self.forbid(forbidden_by)
         if self.finding is None and spec is not UNKNOWN_SPEC:
             leaves = nest.flatten(spec)[0]
             regular = in_blocks and all(leaf is None or leaf.is_complete for leaf in leaves)
@@ -57,7 +72,15 @@ class Analysis:
             if isinstance(outcome, Finding):
                 self.finding = outcome
             else:
-                self.evaluator, self.regular = outcome, regular
+                self.evaluator, self.regular, self.spec = outcome, regular, outcome.program.spec
+                if result is Result.DATASET:
+                    self.spec = self.spec.spec()
+
+    def forbid(self, reason: str) -> None:
+        """Have the function called per element, whatever is known of it."""
+        if not self.is_stateful:
+            self.finding = Finding(Effect.UNKNOWN, reason)
+            self.evaluator, self.regular = None, False
 
     @property
     def is_stateful(self) -> bool:
@@ -90,15 +113,38 @@ class Analysis:
     def _trace(self, spec: Spec, regular: bool) -> Evaluator | Finding:
         try:
             program = trace(self._sandbox.function, spec, self._signature, regular=regular)
+            self._check_result(program)
         except UntraceableError as error:
             writes = isinstance(error.__cause__, ValueError) and "read-only" in str(error)
             effect = Effect.WRITES if writes else Effect.UNKNOWN
             return self._sandbox.written() or Finding(effect, str(error))
-        if self._predicate and program.spec != _BOOLEAN:
-            return Finding(Effect.UNKNOWN, f"it returns {program.spec}, not one boolean")
-        if self._predicate and program.changes_input:
-            return Finding(Effect.UNKNOWN, "it changes the element that it judges")
         return self._sandbox.written() or Evaluator(program)
+
+    def _check_result(self, program: Program) -> None:
+        if self._result is Result.DATASET:
+            if not isinstance(program.spec, Inner):
+                raise UntraceableError("it returns no dataset")
+            program.spec.spec()
+        elif any(issubclass(kind, Inner) for kind in program.structure.kinds()):
+            raise UntraceableError("it returns a dataset")
+        if self._result is Result.BOOLEAN and program.spec != _BOOLEAN:
+            raise UntraceableError(f"it returns {program.spec}, not one boolean")
+        if self._result is Result.BOOLEAN and program.changes_input:
+            raise UntraceableError("it changes the element that it judges")
+
+
+def analysis_for_a_pass(analyse: Callable[[], Analysis], options: Options) -> Analysis:
+    if not options.debug:
+        return analyse()
+    # Traced all the same, since specs decide how leaves are batched, but unseen by a debugger.
+    debugger = sys.gettrace()
+    sys.settrace(None)
+    try:
+        analysis = analyse()
+    finally:
+        sys.settrace(debugger)
+    analysis.forbid("debug=True")
+    return analysis
 
 
 def _covers(general: Spec, exact: Spec) -> bool:
@@ -107,7 +153,7 @@ def _covers(general: Spec, exact: Spec) -> bool:
     return structure == other and all(
         a is b
         if a is None or b is None
-        else a == TensorSpec(a.shape, b.dtype) and a.admits(b.shape)
+        else a.with_shape(None) == b.with_shape(None) and a.admits(b.shape)
         for a, b in zip(ours, theirs, strict=True)
     )
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from feedline.core.elements import Array
-from feedline.core.spec import Shape, declared_cast
+from feedline.core.signature import declared_cast
+from feedline.core.spec import Shape
 from feedline.tracing.ir import (
     Form,
     Kernel,

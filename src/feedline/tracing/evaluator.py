@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from feedline.core.block import Column, Columns, borrow_column, repeated
+from feedline.core.block import Columns, repeated
+from feedline.core.column import Column, borrowed
 from feedline.tracing.elementwise import can_write_into
 from feedline.tracing.ir import Kernel, Program, Value
 from feedline.tracing.reductions import ROW_SUM
@@ -50,7 +51,7 @@ class Evaluator:
             for number in frees:
                 registers[number] = None
 
-        columns: list[Column] = []
+        columns: list[Column | None] = []
         for output in self.program.outputs:
             if not isinstance(output, Value):
                 columns.append(repeated(output, len(block)))
@@ -59,7 +60,7 @@ class Evaluator:
             # Two leaves may not share memory once user code has them.
             is_view = output.primitive is not None and getattr(column, "base", None) is not None
             shared = is_view or any(column is other for other in columns)
-            columns.append(borrow_column(column) if shared else column)
+            columns.append(borrowed(column) if shared else column)
         return Columns(self.program.structure, columns, len(block), block.origins)
 
     def _compile(self, step: Value, last_reader: dict[Value, Value]) -> _Instruction:

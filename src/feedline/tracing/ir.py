@@ -37,6 +37,7 @@ class Type(NamedTuple):
     shape: Shape
     dtype: Any
     form: Form
+    ragged_rank: int | None = None
 
     @classmethod
     def of(cls, shape: Sequence[int | None], dtype: Any) -> Type:
@@ -126,6 +127,8 @@ class Graph:
         return tuple(self._steps.values())
 
     def emit(self, primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
+        if any(isinstance(x, Value) and x.type.ragged_rank is not None for x in operands):
+            raise UntraceableError("it computes with an array of varying length")
         # How an operation was spelt decides its type, but not its value.
         meaning = tuple(item for item in parameters.items() if item[0] != "spelling")
         result = primitive.infer(*operands, **parameters)
@@ -155,7 +158,7 @@ def example_of(operand: Any) -> Any:
 
 
 def spec_of_type(value_type: Type) -> TensorSpec:
-    return TensorSpec(value_type.shape, value_type.dtype)
+    return TensorSpec(value_type.shape, value_type.dtype, ragged_rank=value_type.ragged_rank)
 
 
 def require_numbers(operands: Sequence[Any]) -> None:

@@ -142,6 +142,11 @@ _STAND_INS: dict[int, Any] = {
 }
 
 
+def allow(function: Callable[..., Any], traced: Callable[..., Any]) -> None:
+    """Let pure functions use one of feedline's. A trace calls `traced` in its place."""
+    _STAND_INS[id(function)] = traced
+
+
 def stand_in(value: Any) -> Any | None:
     """What a traced function calls in place of `value`, or `None` if that is not allowed.
 

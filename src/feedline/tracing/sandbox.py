@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.block import borrow
-from feedline.core.components import OnComponents
+from feedline.core.column import borrow
+from feedline.core.components import Wrapper
 from feedline.core.errors import is_own_file
 from feedline.tracing import library
 from feedline.tracing.bytecode import Reference, scan
@@ -117,8 +117,8 @@ class Sandbox:
             return self._copy_function(value)
         if kind is types.MethodType and isinstance(value.__func__, types.FunctionType):
             return self._copy_function(value.__func__, value)
-        if kind is OnComponents:
-            return OnComponents(inner(value.func), value.key)
+        if isinstance(value, Wrapper):
+            return dataclasses.replace(value, func=inner(value.func))
         if kind is functools.partial:
             function, arguments = inner(value.func), list(map(inner, value.args))
             keywords = {name: inner(argument) for name, argument in value.keywords.items()}
@@ -233,8 +233,8 @@ def is_bound(value: Any) -> bool:
     return value is not _MISSING
 
 
-def is_installed(code: types.CodeType) -> bool:
-    file = code.co_filename
+def is_installed(source: types.CodeType | str) -> bool:
+    file = source if isinstance(source, str) else source.co_filename
     in_packages = "site-packages" in file or "dist-packages" in file
     return in_packages or file.startswith((_STANDARD_LIBRARY + os.sep, "<frozen "))
 

@@ -219,7 +219,14 @@ def _stacker(
 
 
 def _found_classes(batches: Dataset, response: str) -> list[Any]:
+    return distinct_values(batches.map(lambda row: row[response]), repr(response))
+
+
+def distinct_values(batches: Dataset, what: str) -> list[Any]:
+    """Sorted, from a pass that advances no epoch."""
     if batches.cardinality() == INFINITE_CARDINALITY:
-        raise InvalidArgumentError(f"The dataset is infinite, so pass the classes of {response!r}.")
-    with batches.map(lambda row: row[response]).iterator(epoch=0) as responses:
-        return sorted({value for batch in responses for value in batch.ravel().tolist()})
+        raise InvalidArgumentError(
+            f"The dataset is infinite, so give input_fn the classes of {what}."
+        )
+    with batches.iterator(epoch=0) as responses:
+        return sorted({value for batch in responses for value in np.ravel(batch).tolist()})

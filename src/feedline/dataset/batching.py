@@ -1,0 +1,195 @@
+"""The methods that put elements together, and take them apart."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline.core.arguments import integer, require_callable, tunable
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.handle import Handle
+from feedline.dataset.base import wrap
+from feedline.ops.batch import Batch
+from feedline.ops.buckets import BucketOf, Buckets, Padding
+from feedline.ops.groups import Groups
+from feedline.ops.keyed import Keyed
+from feedline.ops.pack import STRATEGIES, Pack
+from feedline.ops.padded_batch import PaddedBatch, as_shape
+from feedline.ops.ragged_batch import RaggedBatch
+from feedline.ops.rebatch import Rebatch
+from feedline.ops.sparse_batch import SparseBatch
+from feedline.ops.unbatch import Unbatch
+from feedline.ops.window import SlidingWindow, Window
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+class Batching(Handle):
+    def batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Stack consecutive elements, leaf by leaf. The last batch may be short, unless dropped."""
+        size = integer("batch_size", batch_size, minimum=1)
+        tunable("num_parallel_calls", num_parallel_calls)
+        return wrap(Batch(self._node, size, bool(drop_remainder), name=name))
+
+    def padded_batch(
+        self,
+        batch_size: int,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """As `batch`, with each leaf padded at its ends to a given shape or to the batch's largest.
+
+        Shapes and values are nests like the element, or one for all. A size of `None` or -1 is
+        the largest in the batch. Padding is 0 or empty text unless given, and dtypes are kept.
+
+        >>> rows = Dataset.from_sequence([[1], [2, 3]])
+        >>> next(iter(rows.padded_batch(2, padding_values=-1)))
+        array([[ 1, -1],
+               [ 2,  3]])
+        """
+        size = integer("batch_size", batch_size, minimum=1)
+        node = PaddedBatch(
+            self._node, size, bool(drop_remainder), padded_shapes, padding_values, name=name
+        )
+        return wrap(node)
+
+    def ragged_batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        row_splits_dtype: Any = np.int64,
+        name: str | None = None,
+    ) -> Dataset:
+        """As `batch`, with a `Ragged` for each leaf that has an axis whose size the spec lacks.
+
+        >>> rows = Dataset.from_sequence([[1], [2, 3]])
+        >>> next(iter(rows.ragged_batch(2))).to_list()
+        [[1], [2, 3]]
+        """
+        size, dtype = integer("batch_size", batch_size, minimum=1), np.dtype(row_splits_dtype)
+        if dtype not in (np.int32, np.int64):
+            raise InvalidTypeError(f"row_splits_dtype must be int32 or int64, but is {dtype}.")
+        return wrap(RaggedBatch(self._node, size, bool(drop_remainder), dtype, name=name))
+
+    def sparse_batch(self, batch_size: int, row_shape: Any, name: str | None = None) -> Dataset:
+        """Batch single arrays as a `Sparse`, each in the corner of a row of `row_shape`.
+
+        A size of `None` or -1 is the largest in the batch.
+        """
+        size = integer("batch_size", batch_size, minimum=1)
+        return wrap(SparseBatch(self._node, size, False, as_shape(row_shape), name=name))
+
+    def rebatch(
+        self, batch_size: int | Sequence[int], drop_remainder: bool = False, name: str | None = None
+    ) -> Dataset:
+        """As `unbatch` and then `batch`. Several sizes are taken in turn."""
+        given: Any = batch_size if np.iterable(batch_size) else [batch_size]
+        sizes = tuple(integer("batch_size", size, minimum=0) for size in given)
+        if not sum(sizes):
+            raise InvalidArgumentError(f"Expected a batch_size above 0, but got {batch_size}.")
+        rows = Unbatch(self._node)
+        return wrap(Rebatch(rows, sum(sizes), bool(drop_remainder), sizes, name=name))
+
+    def bucket_by_sequence_length(
+        self,
+        element_length_func: Callable[..., Any],
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        pad_to_bucket_boundary: bool = False,
+        no_padding: bool = False,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """Padded batches of elements of like length. A boundary is the first length of a bucket.
+
+        `pad_to_bucket_boundary` pads to the longest length that the bucket allows.
+
+        >>> rows = Dataset.from_sequence([[1], [2, 3, 4], [5, 6], [7, 8, 9]])
+        >>> [batch.tolist() for batch in rows.bucket_by_sequence_length(len, [3], [2, 2])]
+        [[[1, 0], [5, 6]], [[2, 3, 4], [7, 8, 9]]]
+        """
+        require_callable("element_length_func", element_length_func)
+        boundaries = tuple(integer("A boundary", boundary) for boundary in bucket_boundaries)
+        sizes = tuple(integer("A batch size", size, 1) for size in bucket_batch_sizes)
+        if len(sizes) != len(boundaries) + 1:
+            raise InvalidArgumentError(
+                f"Expected {len(boundaries) + 1} batch sizes, one more than there are boundaries, "
+                f"but got {len(sizes)}."
+            )
+        if any(low > high for low, high in itertools.pairwise(boundaries)):
+            raise InvalidArgumentError(f"Expected boundaries that rise, but got {boundaries}.")
+        keyed = Keyed.of(self._node, BucketOf(element_length_func, boundaries))
+        padding = Padding(padded_shapes, padding_values, bool(pad_to_bucket_boundary))
+        groups = Groups(keyed, sizes, bool(drop_remainder))
+        return wrap(Buckets(groups, boundaries, None if no_padding else padding, name=name))
+
+    def pack(
+        self,
+        length: int,
+        strategy: str = "first_fit",
+        name: str | None = None,
+        *,
+        open_rows: int = 128,
+    ) -> Dataset:
+        """Pack sequences into rows of one length, as dicts with `segment_ids` and `positions`.
+
+        A dict of sequences keeps its keys, and anything else goes under "tokens". Segments count
+        from 1, and padding is 0. "first_fit" puts each sequence whole in the first of `open_rows`
+        that has room, and gives them all out when none has. "concat" cuts sequences to fill rows.
+
+        >>> rows = Dataset.from_sequence([[7, 8], [1, 2, 3], [9]]).pack(4)
+        >>> next(iter(rows))  # doctest: +NORMALIZE_WHITESPACE
+        {'tokens': array([7, 8, 9, 0]), 'segment_ids': array([1, 1, 2, 0], dtype=int32),
+         'positions': array([0, 1, 0, 0], dtype=int32)}
+        """
+        if strategy not in STRATEGIES:
+            raise InvalidArgumentError(f"strategy must be one of {STRATEGIES}, not {strategy!r}.")
+        sizes = integer("length", length, 1), integer("open_rows", open_rows, 1)
+        return wrap(Pack(self._node, strategy, *sizes, name=name))
+
+    def window(
+        self,
+        size: int,
+        shift: int | None = None,
+        stride: int = 1,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """Windows as datasets, one for each leaf. They start `shift` apart, or else `size`.
+
+        >>> list(Dataset.range(5).window(3).flat_map(lambda window: window.batch(3)))
+        [array([0, 1, 2]), array([3, 4])]
+        """
+        size = integer("size", size, 1)
+        steps = size if shift is None else integer("shift", shift, 1), integer("stride", stride, 1)
+        return wrap(Window(self._node, size, *steps, bool(drop_remainder), name=name))
+
+    def sliding_window(
+        self, size: int, shift: int = 1, stride: int = 1, name: str | None = None
+    ) -> Dataset:
+        """Full windows as arrays: `size` elements that are `stride` apart, from every `shift`th.
+
+        >>> list(Dataset.range(6).sliding_window(3, shift=2))
+        [array([0, 1, 2]), array([2, 3, 4])]
+        """
+        steps = integer("shift", shift, 1), integer("stride", stride, 1)
+        return wrap(SlidingWindow(self._node, integer("size", size, 1), *steps, True, name=name))
+
+    def unbatch(self, name: str | None = None) -> Dataset:
+        """Split each element along the first axis of its leaves."""
+        return wrap(Unbatch(self._node, name=name))

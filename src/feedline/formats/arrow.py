@@ -1,0 +1,178 @@
+"""Arrow's types and arrays as specs and columns.
+
+Structs become dicts, lists become arrays, and a list of structs becomes a dict of lists. A gap is
+NaN in numbers, NaT in dates, and empty in text and lists. Integers with gaps become floats.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow
+import pyarrow.compute as pc
+from pyarrow import types
+
+from feedline.core import column, nest
+from feedline.core.block import Columns
+from feedline.core.column import Column
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.ragged import splits_of
+from feedline.core.ragged_column import RaggedColumn
+from feedline.core.spec import Spec, TensorSpec, map_specs
+from feedline.core.text import Text
+
+Path = tuple[str, ...]
+"""The names of the fields that lead to a leaf."""
+
+_TEXT = (types.is_string, types.is_large_string, types.is_string_view)
+_BYTES = (types.is_binary, types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary)
+_LISTS = (types.is_list, types.is_large_list, types.is_list_view, types.is_large_list_view)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """How the arrays of one Arrow type become elements."""
+
+    kind: Any
+    gappy: Set[Path]
+    """The leaves that have gaps anywhere in the data, so that a dtype never changes midway."""
+
+    @property
+    def spec(self) -> Spec:
+        return self._spec(self.kind, ())
+
+    def block(self, array: Any) -> Columns:
+        columns, structure = nest.flatten(self._columns(array, ()))
+        return Columns(structure, columns, len(array))
+
+    def _spec(self, kind: Any, path: Path) -> Spec:
+        kind, shape = _plain_type(kind)
+        if types.is_struct(kind):
+            names = [field.name for field in kind]
+            if repeats := [name for name in names if names.count(name) > 1]:
+                raise InvalidArgumentError(f"There are several columns named {repeats[0]!r}.")
+            return {field.name: self._spec(field.type, (*path, field.name)) for field in kind}
+        if not _is_list(kind):
+            return TensorSpec((), self._dtype(kind, path))
+
+        def listed(item: TensorSpec) -> TensorSpec:
+            inner = None if item.ragged_rank is None else item.ragged_rank + 1
+            rank = inner if shape else inner or 0
+            return TensorSpec(
+                (*(shape or [None]), *(item.shape or ())), item.dtype, ragged_rank=rank
+            )
+
+        return map_specs(listed, self._spec(kind.value_type, path))
+
+    def _dtype(self, kind: Any, path: Path) -> Any:
+        if any(test(kind) for test in _TEXT):
+            return str
+        if any(test(kind) for test in _BYTES):
+            return bytes
+        if types.is_integer(kind) or types.is_boolean(kind):
+            return np.float64 if path in self.gappy else kind.to_pandas_dtype()
+        if types.is_floating(kind):
+            return kind.to_pandas_dtype()
+        if types.is_null(kind) or types.is_decimal(kind):
+            return np.float64
+        if types.is_date(kind):
+            return "M8[D]"
+        if types.is_timestamp(kind) or types.is_duration(kind) or types.is_time(kind):
+            return f"{'M' if types.is_timestamp(kind) else 'm'}8[{kind.unit}]"
+        raise InvalidTypeError(f"The column {'.'.join(path)!r} holds {kind}, which no array can.")
+
+    def _columns(self, array: Any, path: Path) -> Any:
+        shape, array = _plain_type(array.type)[1], _plain_array(array)
+        if types.is_struct(array.type):
+            pairs = zip(array.type, array.flatten(), strict=True)
+            return {field.name: self._columns(x, (*path, field.name)) for field, x in pairs}
+        if not _is_list(array.type):
+            return self._leaves(array, path)
+
+        def fixed(items: Column) -> Column:
+            for axis in reversed(range(len(shape))):
+                items = column.grouped(items, len(array) * int(np.prod(shape[:axis])), shape[axis])
+            return items
+
+        items = self._columns(_items(array), path)
+        if shape:
+            return nest.map_leaves(fixed, items)
+        splits = splits_of(pc.list_value_length(array).fill_null(0).to_numpy())
+        return nest.map_leaves(lambda values: RaggedColumn(values, splits), items)
+
+    def _leaves(self, array: Any, path: Path) -> Column:
+        dtype, kind = self._dtype(array.type, path), array.type
+        if dtype is str or dtype is bytes:
+            large = array.cast(pyarrow.large_string() if dtype is str else pyarrow.large_binary())
+            return Text(large.fill_null(dtype()) if large.null_count else large, dtype)
+        if array.null_count and np.dtype(dtype).kind in "iub":
+            raise InvalidArgumentError(f"The column {'.'.join(path)!r} has an unexpected gap.")
+        if types.is_time(kind):
+            ticks = array.view(pyarrow.int32() if kind.bit_width == 32 else pyarrow.int64())
+            array = ticks.cast(pyarrow.int64()).cast(pyarrow.duration(kind.unit))
+        elif types.is_decimal(kind):  # By way of text, which alone gives the nearest float.
+            array = array.cast(pyarrow.string()).cast(pyarrow.float64())
+        elif dtype is np.float64:
+            try:
+                array = array.cast(pyarrow.float64())
+            except pyarrow.ArrowInvalid:
+                raise InvalidArgumentError(
+                    f"The column {'.'.join(path)!r} has gaps, and so becomes floats, but also "
+                    "integers that a float would round. Fill the gaps, or leave the column out."
+                ) from None
+        values: Column = array.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
+        return values
+
+
+def gappy_leaves(array: Any, path: Path = ()) -> Iterator[Path]:
+    """The leaves of an array that have gaps."""
+    array = _plain_array(array)
+    if types.is_struct(array.type):
+        for field, child in zip(array.type, array.flatten(), strict=True):
+            yield from gappy_leaves(child, (*path, field.name))
+    elif _is_list(array.type):
+        yield from gappy_leaves(_items(array), path)
+    elif array.null_count:
+        yield path
+
+
+def _is_list(kind: Any) -> bool:
+    return types.is_fixed_size_list(kind) or any(test(kind) for test in _LISTS)
+
+
+def _items(array: Any) -> Any:
+    """A list array's items. A missing list of a fixed size has that many gaps."""
+    if not types.is_fixed_size_list(array.type):
+        return array.flatten()
+    size = array.type.list_size
+    items = array.values.slice(array.offset * size, len(array) * size)
+    if not array.null_count:
+        return items
+    missing = np.repeat(array.is_null().to_numpy(zero_copy_only=False), size)
+    return items.take(pyarrow.array(np.arange(len(items)), mask=missing))
+
+
+def _plain_type(kind: Any) -> tuple[Any, tuple[int, ...]]:
+    """A type without its encoding, and the shape of its lists if that is fixed."""
+    if isinstance(kind, pyarrow.FixedShapeTensorType) and not kind.permutation:
+        return kind.storage_type, tuple(kind.shape)
+    if isinstance(kind, pyarrow.BaseExtensionType):
+        return _plain_type(kind.storage_type)
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
+        return _plain_type(kind.value_type)
+    if types.is_map(kind):
+        return pyarrow.list_(pyarrow.struct([kind.key_field, kind.item_field])), ()
+    return kind, (kind.list_size,) if types.is_fixed_size_list(kind) else ()
+
+
+def _plain_array(array: Any) -> Any:
+    if isinstance(array, pyarrow.ExtensionArray):
+        return _plain_array(array.storage)
+    if types.is_dictionary(array.type):
+        return _plain_array(array.dictionary_decode())
+    if types.is_run_end_encoded(array.type):
+        return _plain_array(pc.run_end_decode(array))
+    return array.cast(_plain_type(array.type)[0]) if types.is_map(array.type) else array

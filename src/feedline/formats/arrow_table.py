@@ -1,0 +1,77 @@
+"""`from_arrow`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow
+
+from feedline.core.block import Block, concatenate
+from feedline.core.context import Context
+from feedline.core.elements import Array
+from feedline.core.errors import InvalidTypeError
+from feedline.core.node import Gatherer
+from feedline.core.ragged import splits_of
+from feedline.core.spec import Spec
+from feedline.formats.arrow import Conversion, gappy_leaves
+from feedline.ops.gather import gather_from_parts
+from feedline.ops.sources import IndexedSource
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ArrowTable(IndexedSource):
+    kind = "from_arrow"
+
+    chunks: tuple[Any, ...]
+    """The caller's own arrays. They are converted a block at a time."""
+    conversion: Conversion
+
+    @classmethod
+    def of(cls, data: Any, name: str | None) -> ArrowTable:
+        if hasattr(data, "__arrow_c_stream__"):
+            chunked = pyarrow.chunked_array(data)
+        elif hasattr(data, "__arrow_c_array__"):
+            chunked = pyarrow.chunked_array([pyarrow.array(data)])
+        else:
+            raise InvalidTypeError(
+                f"Expected a table or array that Arrow reads, but got a {type(data).__name__}."
+            )
+        chunks = tuple(chunk for chunk in chunked.chunks if len(chunk))
+        gappy = frozenset(path for chunk in chunks for path in gappy_leaves(chunk))
+        node = cls(chunks, Conversion(chunked.type, gappy), name=name)
+        node.spec  # noqa: B018 (raises for a type that no array can hold)
+        return node
+
+    @cached_property
+    def spec(self) -> Spec:
+        return self.conversion.spec
+
+    @property
+    def cardinality(self) -> int:
+        return int(self._splits[-1])
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return sum(chunk.nbytes for chunk in self.chunks) // max(self.cardinality, 1)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"length": self.cardinality}
+
+    def between(self, start: int, stop: int) -> Block:
+        first, last = np.searchsorted(self._splits, [start, stop - 1], side="right") - 1
+        pairs = zip(self.chunks[first : last + 1], self._splits[first:].tolist(), strict=False)
+        parts = (chunk[max(0, start - offset) : stop - offset] for chunk, offset in pairs)
+        return concatenate(list(map(self.conversion.block, parts)))
+
+    def gatherer(self, context: Context) -> Gatherer:
+        def take(chunk: int, indices: Array) -> Block:
+            return self.conversion.block(self.chunks[chunk].take(indices))
+
+        return lambda indices: gather_from_parts(self._splits, take, indices)
+
+    @cached_property
+    def _splits(self) -> Array:
+        return splits_of(list(map(len, self.chunks)))

@@ -1,0 +1,138 @@
+"""`bucket_by_sequence_length`: makes a batch of each window of elements of like length."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.core.block import Block, Columns, Rows, concatenate
+from feedline.core.components import Wrapper, call
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, RelayCursor, State
+from feedline.core.elements import Element
+from feedline.core.errors import Failure, InvalidArgumentError
+from feedline.core.handle import node_of
+from feedline.core.node import UnaryNode
+from feedline.core.spec import Spec
+from feedline.ops.annotations import Described
+from feedline.ops.batch import Batch
+from feedline.ops.groups import Groups
+from feedline.ops.held import Held, Windows
+from feedline.ops.keyed import element_spec
+from feedline.ops.padded_batch import PaddedBatch
+
+
+@dataclass(frozen=True)
+class BucketOf(Wrapper):
+    """The number of the bucket that an element's length puts it in."""
+
+    boundaries: tuple[int, ...]
+
+    def __call__(self, element: Element) -> Any:
+        length = call(self.func, element)
+        if getattr(length, "ndim", 0):
+            raise InvalidArgumentError("Expected the element's length to be one number.")
+        return sum((length >= boundary for boundary in self.boundaries), np.int64(0))
+
+
+@dataclass(frozen=True)
+class Padding:
+    shapes: Any
+    values: Any
+    to_boundary: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Buckets(UnaryNode):
+    """Its input is the `Groups` of its buckets."""
+
+    kind = "bucket_by_sequence_length"
+
+    boundaries: tuple[int, ...]
+    padding: Padding | None
+
+    @cached_property
+    def spec(self) -> Spec:
+        return self._batch.spec
+
+    def arguments(self) -> dict[str, Any]:
+        return {"bucket_boundaries": list(self.boundaries)}
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _BucketCursor(self, self.input.open(context, position, state))
+
+    def batch(self, bucket: int, window: Block, position: int) -> Block:
+        batch = self._batch
+        if isinstance(batch, _Padded) and self.padding and self.padding.to_boundary:
+            if bucket == len(self.boundaries):
+                problem = (
+                    "With pad_to_bucket_boundary, lengths must be below the last boundary, "
+                    f"{self.boundaries[-1] if self.boundaries else 'and there is none'}."
+                )
+                return Rows([Failure(InvalidArgumentError(problem), f"In {self}.")])
+            batch = self._to_boundaries[bucket]
+        return batch.assemble(window, len(window), position)
+
+    @cached_property
+    def _batch(self) -> Batch:
+        groups = next(node for node in reversed(list(self.walk())) if isinstance(node, Groups))
+        assert isinstance(groups.sizes, tuple)
+        fixed = groups.drop_remainder and len(set(groups.sizes)) == 1
+        arguments = Described(groups, element_spec(groups.input)), groups.sizes[0], fixed
+        if self.padding is None:
+            return _Unpadded(*arguments, name=self.name, site=self.site)
+        settings = self.padding.shapes, self.padding.values
+        return _Padded(*arguments, *settings, name=self.name, site=self.site)
+
+    @cached_property
+    def _to_boundaries(self) -> list[Batch]:
+        assert isinstance(self._batch, _Padded)
+        return [dataclasses.replace(self._batch, open_size=n - 1) for n in self.boundaries]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Unpadded(Batch):
+    def title(self) -> str:
+        return f"{Buckets.kind}()"
+
+    def describe_batch(self, position: int, size: int) -> str:
+        return f"batch {position}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Padded(_Unpadded, PaddedBatch):
+    pass
+
+
+class _BucketCursor(RelayCursor):
+    def __init__(self, node: Buckets, source: Cursor):
+        super().__init__(source)
+        self._node = node
+
+    def _produce(self, wanted: int) -> Block | None:
+        if (block := self._input.read(wanted)) is None:
+            return None
+        if isinstance(block, Columns):
+            buckets, windows = block.columns
+            assert isinstance(windows, Windows)
+            pairs = zip(np.asarray(buckets).tolist(), windows.blocks(), strict=True)
+            return concatenate(
+                [self._node.batch(*p, i) for i, p in enumerate(pairs, self.position)]
+            )
+        return concatenate(
+            [self._batch(x, i) for i, x in enumerate(block.elements(), self.position)]
+        )
+
+    def _batch(self, pair: Element, position: int) -> Block:
+        if type(pair) is Failure:
+            return Rows([pair])
+        held = node_of("A bucket", pair[1])
+        assert isinstance(held, Held)
+        return self._node.batch(int(pair[0]), held.block, position)
+
+    def _skip(self, count: int) -> int:
+        return self._input.skip(count)
