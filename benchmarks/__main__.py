@@ -11,29 +11,32 @@ import sys
 import tempfile
 from importlib import metadata
 
-from benchmarks import startup, workloads
+from benchmarks import operators, startup, workloads
 from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE
 
-NAMES = [*(module.name for module in pkgutil.iter_modules(workloads.__path__)), "startup"]
+NAMES = [
+    *(module.name for module in pkgutil.iter_modules(workloads.__path__)),
+    "operators",
+    "startup",
+]
 ROUNDS = 3
 PACKAGES = ("numpy", "pyarrow", "tensorflow-cpu", "torch", "torchdata", "grain")
 
 
 class Runner:
-    """A contender's process, which does nothing between runs."""
+    """A process that does nothing until it is asked for a figure."""
 
-    def __init__(self, workload, contender, stack):
+    def __init__(self, stack, module, *arguments):
         self._log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
-        command = [sys.executable, "-m", "benchmarks.measure", workload, contender]
+        command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
         self._process = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
-        self.cold_rate = self._read()
 
-    def run(self):
-        print(file=self._process.stdin, flush=True)
-        return self._read()
+    def run(self, request=""):
+        print(request, file=self._process.stdin, flush=True)
+        return self.read()
 
-    def _read(self):
+    def read(self):
         if not (line := self._process.stdout.readline()):
             self._log.seek(0)
             sys.exit(f"{self._process.args[-1]} failed:\n{self._log.read()}")
@@ -51,13 +54,16 @@ def race(name, only):
     print("| --- | ---: | ---: | ---: | ---: |")
     chosen = [c for c in workload.contenders if c == FEEDLINE or any(part in c for part in only)]
     with contextlib.ExitStack() as stack:
-        runners = {contender: Runner(name, contender, stack) for contender in chosen}
+        runners, cold = {}, {}
+        for contender in chosen:
+            runners[contender] = Runner(stack, "measure", name, contender)
+            cold[contender] = runners[contender].read()
         # In turns, so that a slow spell of the machine falls on all alike.
         rounds = [{c: runner.run() for c, runner in runners.items()} for _ in range(ROUNDS)]
     rates = {contender: max(each[contender] for each in rounds) for contender in chosen}
     for contender, rate in rates.items():
         rows = workload.contenders[contender].rows(workload)
-        figures = [rows, round(rate, -3), round(runners[contender].cold_rate, -3)]
+        figures = [rows, round(rate, -3), round(cold[contender], -3)]
         cells = [contender, *(f"{x:,.0f}" for x in figures), f"{rates[FEEDLINE] / rate:.2f}x"]
         print(f"| {' | '.join(cells)} |")
 
@@ -68,6 +74,29 @@ def race(name, only):
         if rates.get(rival):
             ratio = rates[FEEDLINE] / rates[rival]
             print(f"- {ratio:.2f}x {rival}; target {target}x: {verdict(ratio >= target)}")
+
+
+def race_operators():
+    print(f"\n### operators\n\n{operators.__doc__.splitlines()[0]}\n")
+    print("| operator | feedline, rows/s | tf.data, rows/s | ratio |\n| --- | ---: | ---: | ---: |")
+    ratios = {}
+    with contextlib.ExitStack() as stack:
+        runners = [Runner(stack, "operators", library) for library in (FEEDLINE, "tf.data")]
+        for name in operators.OPERATORS:
+            if len({runner.run(name) for runner in runners}) > 1:
+                sys.exit(f"The two libraries give different numbers for {name}.")
+            rounds = [[runner.run() for runner in runners] for _ in range(ROUNDS)]
+            ours, theirs = map(max, zip(*rounds, strict=True))
+            ratios[name] = ours / theirs
+            cells = [
+                name,
+                *(f"{round(x, -3):,.0f}" for x in (ours, theirs)),
+                f"{ratios[name]:.1f}x",
+            ]
+            print(f"| {' | '.join(cells)} |", flush=True)
+    least = min(ratios, key=ratios.get)
+    target = f"target {operators.TARGET}x: {verdict(ratios[least] >= operators.TARGET)}"
+    print(f"\n- {ratios[least]:.1f}x tf.data at the least, for {least}; {target}")
 
 
 def race_startup():
@@ -95,7 +124,8 @@ def main():
     versions = ", ".join(f"{package} {metadata.version(package)}" for package in PACKAGES)
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}")
     for name in arguments.names or NAMES:
-        race_startup() if name == "startup" else race(name, arguments.only)
+        special = {"operators": race_operators, "startup": race_startup}.get(name)
+        special() if special else race(name, arguments.only)
 
 
 if __name__ == "__main__":

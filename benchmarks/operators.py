@@ -8,9 +8,10 @@ import zlib
 
 import numpy as np
 
-from benchmarks.measure import rate, seconds
+from benchmarks.measure import rate
 
 ROWS = 200_000
+FEW_ROWS = 20_000  # Where tf.data takes many seconds a pass. Both libraries get the same.
 TARGET = 3
 
 # `D` is the library's `Dataset`, `x` is `D.range(n)`, and `E` its `experimental` module.
@@ -20,7 +21,7 @@ OPERATORS = {
     "random": "D.random(0).take(n)",
     "from_tensors": "D.from_tensors(np.int64(1)).repeat(n)",
     "from_tensor_slices": "D.from_tensor_slices(np.arange(n))",
-    "from_generator": "D.from_generator(lambda: range(n // 20), output_types=np.int64)",
+    "from_generator": "D.from_generator(lambda: range(n), output_types=np.int64)",
     "zip": "D.zip(x, x)",
     "sample_from_datasets": "D.sample_from_datasets([x, x], [0.25, 0.75], seed=0)",
     "choose_from_datasets": "D.choose_from_datasets([x, x], D.range(2).repeat(n))",
@@ -60,10 +61,28 @@ OPERATORS = {
     "prefetch": "x.prefetch(E.AUTOTUNE)",
 }
 BATCHING = ("rebatch", "padded_batch", "ragged_batch", "sparse_batch", "bucket", "group_by_window")
+SLOW = (
+    "counter",
+    "from_generator",
+    "sample",
+    "map",
+    "filter",
+    "bucket",
+    "window, ",
+    "group",
+    "rejection",
+    "scan",
+    "take_while",
+)
 RANDOM = ("random", "sample_from_datasets", "shuffle", "rejection_resample")
 
 
+def rows_for(operator):
+    return FEW_ROWS if operator.startswith(SLOW) else ROWS
+
+
 def build(operator, library):
+    rows = rows_for(operator)
     if library == "feedline":
         import feedline as data
 
@@ -72,8 +91,8 @@ def build(operator, library):
         import tensorflow as tf
 
         data, int32 = tf.data, lambda value: tf.cast(value, tf.int32)
-    names = {"D": data.Dataset, "E": data.experimental, "np": np, "n": ROWS, "int32": int32}
-    dataset = eval(OPERATORS[operator], names | {"x": data.Dataset.range(ROWS)})
+    names = {"D": data.Dataset, "E": data.experimental, "np": np, "n": rows, "int32": int32}
+    dataset = eval(OPERATORS[operator], names | {"x": data.Dataset.range(rows)})
     return dataset if operator.startswith(BATCHING) else dataset.batch(256)
 
 
@@ -91,11 +110,11 @@ def serve(library):
     """Reads an operator's name, and then an empty line for each run."""
     for line in sys.stdin:
         if operator := line.strip():
-            dataset = build(operator, library)
-            seconds(dataset.__iter__)
-            print(0 if operator in RANDOM else digest(dataset), flush=True)
+            dataset, rows = build(operator, library), rows_for(operator)
+            checksum = digest(dataset)  # This pass is the warm-up too.
+            print(0 if operator in RANDOM else checksum, flush=True)
         else:
-            print(rate(dataset.__iter__, ROWS), flush=True)
+            print(rate(dataset.__iter__, rows), flush=True)
 
 
 if __name__ == "__main__":

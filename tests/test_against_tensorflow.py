@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
-from tests.helpers import plain
 from tests.pipelines import chained, formatted, texts
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore")]
@@ -20,6 +19,30 @@ sources = st.one_of(
     formatted("D.counter({}, {}).take({})", odd, odd, st.integers(0, 9)),
 )
 batches = formatted(".batch({}, {})", st.integers(0, 5), st.booleans())
+small = st.integers(0, 4)
+sizes_in_turn = st.one_of(st.integers(1, 4), texts([2, 0, 1], [0, 3], [1, 4]))
+keys = texts("lambda x: x % 3", "lambda x: -(x // 4)")
+sequences = st.one_of(
+    formatted(".batch(3).rebatch({}, {})", sizes_in_turn, st.booleans()),
+    formatted(
+        ".window({}, {}, {}, {}).flat_map(lambda w: w.batch(3))", odd, small, small, st.booleans()
+    ),
+    formatted(".group_by_window({}, lambda key, w: w.batch(2), {})", keys, st.integers(1, 4)),
+    formatted(
+        ".group_by_window({}, lambda key, w: w.batch(9), None, lambda key: key % 2 + 1)", keys
+    ),
+)
+on_sequences = st.one_of(
+    texts(""),
+    formatted(".padded_batch({}, {})", small, texts(None, [2], [5])),
+    formatted(".ragged_batch({}, {})", small, st.booleans()),
+    formatted(".sparse_batch({}, {})", small, texts([2], [5], [5, 1])),
+    formatted(
+        ".bucket_by_sequence_length(length, {}, [2, 1, 3], None, None, False, False, {})",
+        texts([1, 3], [2, 2], [2]),
+        st.booleans(),
+    ),
+)
 stages = st.one_of(
     formatted(".take({})", st.integers(-1, 9)),  # tf.data gives take(-2) a cardinality of -2.
     formatted(".skip({})", odd),
@@ -41,9 +64,11 @@ stages = st.one_of(
         ".cache()",
     ),
     chained(batches, texts(".unbatch()")),
+    formatted(".batch(3).rebatch({}, {}).unbatch()", sizes_in_turn, st.booleans()),
+    formatted(".group_by_reducer({}, total)", keys).map(lambda call: f".apply(experimental{call})"),
 )
 simple = chained(sources, st.lists(stages, max_size=3).map("".join))
-pipelines = chained(
+nested = chained(
     st.one_of(
         simple,
         # Last, since feedline raises no error in an element that is passed over.
@@ -63,6 +88,12 @@ pipelines = chained(
     ),
 )
 
+pipelines = st.one_of(
+    nested,
+    chained(simple, sequences, on_sequences),
+    formatted("{}.window({}, {}, {}, {})", simple, odd, small, small, st.booleans()),
+)
+
 
 @pytest.fixture(scope="module")
 def tf():
@@ -71,15 +102,33 @@ def tf():
     return tensorflow
 
 
-def meaning(source, module):
+def contents(element):
+    """An element of either library in Python's own types."""
+    if isinstance(element, dict):
+        return {key: contents(value) for key, value in element.items()}
+    if isinstance(element, tuple):
+        return tuple(map(contents, element))
+    if hasattr(element, "dense_shape"):
+        return "sparse", contents((element.indices, element.values, element.dense_shape))
+    if hasattr(element, "row_splits"):
+        return "ragged", element.to_list()
+    if hasattr(element, "element_spec"):
+        return list(map(contents, element))
+    return np.asarray(element).tolist()
+
+
+def meaning(source, module, length):
     """The cardinality and the elements, or `None` if it is an error."""
+    total = module.experimental.Reducer(lambda key: key, lambda a, b: a + b, lambda total: total)
+    names = {"D": module.Dataset, "experimental": module.experimental, "np": np}
     try:
-        dataset = eval(source, {"D": module.Dataset, "experimental": module.experimental, "np": np})
-        return int(dataset.cardinality()), plain(dataset.as_numpy_iterator())
+        dataset = eval(source, names | {"total": total, "length": length})
+        return int(dataset.cardinality()), contents(dataset)
     except Exception:
         return None
 
 
 @given(source=pipelines)
+@settings(max_examples=max(1000, settings().max_examples))
 def test_values_structure_cardinality_and_errors_agree(tf, source):
-    assert meaning(source, fl) == meaning(source, tf.data)
+    assert meaning(source, fl, len) == meaning(source, tf.data, tf.size)

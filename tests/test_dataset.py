@@ -125,3 +125,26 @@ def test_output_types_and_shapes_describe_an_iterator():
     assert fl.Iterator.from_structure(pairs.output_types, pairs.output_shapes).make_initializer(
         pairs
     )
+
+
+def test_a_notebook_shows_spec_and_plan_and_keeps_names_as_text():
+    page = (
+        fl.Dataset.from_tensor_slices({"<b>": [1]}).map(lambda row: row, name="<i>")._repr_html_()
+    )
+    assert all(part in page for part in ("&lt;b&gt;", "&lt;i&gt;", "int64", "vectorised"))
+    assert "<i>" not in page
+
+
+def test_showing_a_dataset_runs_no_function_and_raises_nothing():
+    calls = []
+    assert "first element" in fl.Dataset.range(3).map(calls.append)._repr_html_()
+    assert "batch axis" in fl.Dataset.range(3).unbatch()._repr_html_()
+    assert calls == []
+
+
+@pytest.mark.parametrize("nest", [lambda x: (x, x), lambda x: {"a": x, "b": x}])
+def test_shuffled_batches_zipped_with_themselves_are_equal(nest):
+    batches = fl.Dataset.range(1, 100).shuffle(100).batch(25)
+    pairs = [tuple(x.values()) if isinstance(x, dict) else x for x in fl.Dataset.zip(nest(batches))]
+    assert [len(a) for a, _ in pairs] == [25, 25, 25, 24]
+    assert all(np.array_equal(a, b) for a, b in pairs)

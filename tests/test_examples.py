@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from examples import flights
+from examples import flights, iris
 
 
 def test_the_demo_is_vectorised_and_beats_the_majority_class(capsys, monkeypatch):
@@ -21,3 +21,17 @@ def test_the_readmes_pipeline_runs_vectorised(capsys, monkeypatch):
     exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
     assert capsys.readouterr().out.count("vectorised") == 2
     assert names["x"].shape == (len(names["late"]), 2)
+
+
+def accuracies(printed):
+    return list(map(float, re.findall(r"([\d.]+)% of", printed)))
+
+
+def test_both_iris_models_get_nine_in_ten_held_out_flowers(capsys):
+    iris.main()
+    assert [accuracy > 90 for accuracy in accuracies(capsys.readouterr().out)] == [True, True]
+
+
+def test_they_do_from_a_csv_file_too(capsys, public_data):
+    iris.main(public_data / "csv" / "rstudio-tfdatasets" / "iris.csv")
+    assert [accuracy > 90 for accuracy in accuracies(capsys.readouterr().out)] == [True, True]

@@ -49,6 +49,9 @@ class Conversion:
         return Columns(structure, columns, len(array))
 
     def _spec(self, kind: Any, path: Path) -> Spec:
+        order = getattr(kind, "permutation", None) or []
+        if order != sorted(order):
+            raise InvalidTypeError(f"The column {'.'.join(path)!r} has its axes out of order.")
         kind, shape = _plain_type(kind)
         if types.is_struct(kind):
             names = [field.name for field in kind]
@@ -157,7 +160,7 @@ def _items(array: Any) -> Any:
 
 def _plain_type(kind: Any) -> tuple[Any, tuple[int, ...]]:
     """A type without its encoding, and the shape of its lists if that is fixed."""
-    if isinstance(kind, pyarrow.FixedShapeTensorType) and not kind.permutation:
+    if isinstance(kind, pyarrow.FixedShapeTensorType):
         return kind.storage_type, tuple(kind.shape)
     if isinstance(kind, pyarrow.BaseExtensionType):
         return _plain_type(kind.storage_type)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -68,9 +69,17 @@ class ArrowTable(IndexedSource):
 
     def gatherer(self, context: Context) -> Gatherer:
         def take(chunk: int, indices: Array) -> Block:
-            return self.conversion.block(self.chunks[chunk].take(indices))
+            try:
+                return self.conversion.block(self.chunks[chunk].take(indices))
+            except pyarrow.ArrowNotImplementedError:  # As for the string views that Polars gives.
+                return self._converted(chunk).take(indices)
 
         return lambda indices: gather_from_parts(self._splits, take, indices)
+
+    @cached_property
+    def _converted(self) -> Callable[[int], Block]:
+        chunks, conversion = self.chunks, self.conversion
+        return cache(lambda index: conversion.block(chunks[index]).lent())
 
     @cached_property
     def _splits(self) -> Array:

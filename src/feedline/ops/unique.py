@@ -62,13 +62,15 @@ class _UniqueCursor(Cursor):
         if isinstance(column, Text):
             values = column.objects().tolist()
             firsts = dict(zip(reversed(values), reversed(range(len(values))), strict=True))
+            column, indices = column.objects(), np.fromiter(firsts.values(), np.int64)
         else:
-            distinct, indices = np.unique(column, return_index=True)
-            firsts = dict(zip(distinct.tolist(), indices.tolist(), strict=True))
-        new = sorted(firsts.keys() - self._seen, key=firsts.__getitem__)
+            indices = np.unique(column, return_index=True)[1]
+        indices.sort()
+        seen = np.fromiter(map(self._seen.__contains__, column[indices].tolist()), bool)
+        new = column[indices[~seen]].tolist()
         self._seen.update(new)
         self._given += new
-        return block.take(np.fromiter(map(firsts.__getitem__, new), np.int64, len(new)))
+        return block.take(indices[~seen])
 
     def _new_of_rows(self, block: Block, start: int) -> Block:
         kept = []

@@ -37,6 +37,8 @@ class _Hasher:
         self._sources: list[Randomness] = []
 
     def add(self, value: Any) -> None:
+        while isinstance(value, Node) and not value.shapes_stream:
+            value = value.inputs[0]
         if isinstance(value, _ATOMS) and type(value).__module__.startswith(("builtins", "numpy")):
             self._write(repr(value).encode(errors="backslashreplace"))
         elif isinstance(value, bytes | bytearray | memoryview):
@@ -75,10 +77,7 @@ class _Hasher:
         return _of_code(value) or _of_object(value)
 
     def _of_node(self, node: Node) -> list[Any]:
-        if not node.shapes_stream:
-            return self._of_node(node.inputs[0])
         self._write(node.kind.encode())
-        self._open[-1] = node
         fields = (field.name for field in dataclasses.fields(node) if field.compare)
         return [getattr(node, name) for name in fields]
 
