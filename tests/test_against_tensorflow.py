@@ -112,7 +112,7 @@ def contents(element):
         return "sparse", contents((element.indices, element.values, element.dense_shape))
     if hasattr(element, "row_splits"):
         return "ragged", element.to_list()
-    if hasattr(element, "element_spec"):
+    if hasattr(element, "cardinality"):
         return list(map(contents, element))
     return np.asarray(element).tolist()
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 
 import pytest
 from hypothesis import given
@@ -60,7 +61,10 @@ def test_restoring_again_and_again_under_other_options_changes_nothing(source, f
 def test_cardinality_and_spec_claim_nothing_false(source):
     elements = list(build(source, Reference, []).start((0,)))
     dataset = build(source, fl.Dataset, [])
-    if not any(map(failed, elements)) and "repeat()" not in source:
+    # A length that is falsely asserted is the user's claim, and its error may be skipped.
+    if not any(map(failed, elements)) and not re.search(
+        r"repeat\(\)|assert_card.*(skip|shard|take|zip)", source
+    ):
         assert dataset.cardinality() in (len(elements), fl.UNKNOWN_CARDINALITY)
     for element in itertools.filterfalse(failed, elements):
         specs, structure = nest.flatten(dataset.element_spec)
