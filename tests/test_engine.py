@@ -62,9 +62,8 @@ def test_cardinality_and_spec_claim_nothing_false(source):
     elements = list(build(source, Reference, []).start((0,)))
     dataset = build(source, fl.Dataset, [])
     # A length that is falsely asserted is the user's claim, and its error may be skipped.
-    if not any(map(failed, elements)) and not re.search(
-        r"repeat\(\)|assert_card.*(skip|shard|take|zip)", source
-    ):
+    unchecked = re.search(r"repeat\(\)|assert_card.*(skip|shard|take|zip)", source)
+    if not unchecked and not any(map(failed, elements)):
         assert dataset.cardinality() in (len(elements), fl.UNKNOWN_CARDINALITY)
     for element in itertools.filterfalse(failed, elements):
         specs, structure = nest.flatten(dataset.element_spec)

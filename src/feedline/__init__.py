@@ -1,5 +1,6 @@
 """tf.data without TensorFlow: pipelines written per element, that run at array speed."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from feedline import experimental
@@ -50,23 +51,31 @@ __all__ = [
     "DatasetSpec",
     "Error",
     "FailedPreconditionError",
+    "FixedLengthRecordDataset",
     "InvalidArgumentError",
     "Iterator",
+    "JsonLinesDataset",
     "LeakWarning",
     "NotFoundError",
     "Optional",
     "Options",
     "OutOfRangeError",
+    "ParquetDataset",
     "Ragged",
     "Sparse",
     "SparseSpec",
+    "SqlDataset",
+    "TFRecordDataset",
     "TensorSpec",
     "TextLineDataset",
+    "WebDataset",
     "exclude",
     "experimental",
     "fit",
     "for_each_batch",
     "input_fn",
+    "io",
+    "make_batched_features_dataset",
     "make_csv_dataset",
     "map_reduce",
     "numpy_input_fn",
@@ -74,17 +83,28 @@ __all__ = [
     "until_out_of_range",
 ]
 
+# These bring in Arrow or Numba, which a pipeline over arrays should not wait for.
+_READERS = {
+    **dict.fromkeys(["CsvDataset", "TextLineDataset", "make_csv_dataset"], "text"),
+    **dict.fromkeys(["FixedLengthRecordDataset", "WebDataset"], "binary"),
+    **dict.fromkeys(["JsonLinesDataset", "ParquetDataset", "SqlDataset"], "tables"),
+    **dict.fromkeys(["TFRecordDataset", "make_batched_features_dataset"], "tf_record"),
+}
+
 if TYPE_CHECKING:
-    from feedline.readers import CsvDataset, TextLineDataset, make_csv_dataset
+    from feedline import io
+    from feedline.readers.binary import FixedLengthRecordDataset, WebDataset
+    from feedline.readers.tables import JsonLinesDataset, ParquetDataset, SqlDataset
+    from feedline.readers.text import CsvDataset, TextLineDataset, make_csv_dataset
+    from feedline.readers.tf_record import TFRecordDataset, make_batched_features_dataset
 else:
 
     def __getattr__(name: str) -> Any:
-        # The readers bring in Arrow, which a pipeline over arrays should not wait for.
-        if name not in __all__:
-            raise AttributeError(f"module 'feedline' has no attribute {name!r}")
-        from feedline import readers
-
-        return getattr(readers, name)
+        if name in _READERS:
+            return getattr(importlib.import_module(f"feedline.readers.{_READERS[name]}"), name)
+        if name == "io":
+            return importlib.import_module("feedline.io")
+        raise AttributeError(f"module 'feedline' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return __all__

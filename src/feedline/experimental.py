@@ -1,8 +1,10 @@
 """`tf.data.experimental`'s spellings. Those that transform return a function for `apply`."""
 
+import functools
+import importlib
 from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from feedline.core.arguments import AUTOTUNE
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec
@@ -16,9 +18,12 @@ __all__ = [
     "INFINITE_CARDINALITY",
     "UNKNOWN_CARDINALITY",
     "Counter",
+    "CsvDataset",
     "Optional",
     "RandomDataset",
     "Reducer",
+    "SqlDataset",
+    "TFRecordWriter",
     "assert_cardinality",
     "at",
     "bucket_by_sequence_length",
@@ -34,11 +39,17 @@ __all__ = [
     "group_by_reducer",
     "group_by_window",
     "ignore_errors",
+    "load",
+    "make_batched_features_dataset",
+    "make_csv_dataset",
     "map_and_batch",
+    "parse_example_dataset",
     "rejection_resample",
     "sample_from_datasets",
+    "save",
     "scan",
     "shuffle_and_repeat",
+    "snapshot",
     "take_while",
     "unbatch",
     "unique",
@@ -54,6 +65,8 @@ cardinality = Dataset.cardinality
 from_list = Dataset.from_sequence
 get_next_as_optional = Iterator.get_next_as_optional
 get_single_element = Dataset.get_single_element
+load = Dataset.load
+save = Dataset.save
 sample_from_datasets = Dataset.sample_from_datasets
 
 
@@ -75,6 +88,7 @@ group_by_window = _for_apply(Dataset.group_by_window)
 ignore_errors = _for_apply(Dataset.ignore_errors)
 rejection_resample = _for_apply(Dataset.rejection_resample)
 scan = _for_apply(Dataset.scan)
+snapshot = _for_apply(Dataset.snapshot)
 take_while = _for_apply(Dataset.take_while)
 unbatch = _for_apply(Dataset.unbatch)
 unique = _for_apply(Dataset.unique)
@@ -104,3 +118,37 @@ def shuffle_and_repeat(
     buffer_size: int, count: int | None = None, seed: int | None = None
 ) -> Transformation:
     return lambda data: data.shuffle(buffer_size, seed).repeat(count)
+
+
+def parse_example_dataset(
+    features: Any, num_parallel_calls: int | None = 1, deterministic: bool | None = None
+) -> Transformation:
+    from feedline.io import parse_example
+
+    return lambda data: data.map(functools.partial(parse_example, features=features))
+
+
+class TFRecordWriter:
+    """Writes a dataset of `bytes` to a TFRecord file."""
+
+    def __init__(self, filename: Any, compression_type: str | None = None):
+        self._arguments = filename, compression_type
+
+    def write(self, dataset: Dataset) -> None:
+        from feedline import io
+
+        with dataset.iterator() as records, io.TFRecordWriter(*self._arguments) as writer:
+            for record in records:
+                writer.write(record)
+
+
+if TYPE_CHECKING:
+    from feedline.readers.tables import SqlDataset
+    from feedline.readers.text import CsvDataset, make_csv_dataset
+    from feedline.readers.tf_record import make_batched_features_dataset
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'feedline.experimental' has no attribute {name!r}")
+        return getattr(importlib.import_module("feedline"), name)  # A reader, loaded on demand.

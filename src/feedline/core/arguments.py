@@ -1,6 +1,7 @@
 """Checks of the arguments that users pass, with messages that name them."""
 
 import operator
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -49,3 +50,9 @@ def weights_of(name: str, values: Any, count: int) -> tuple[float, ...]:
 def require_callable(name: str, value: Any) -> None:
     if not callable(value):
         raise InvalidTypeError(f"{name} must be callable, but is a {type(value).__name__}.")
+
+
+def listed(name: str, values: Iterable[Any] | None) -> tuple[Any, ...] | None:
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable | None):
+        raise InvalidTypeError(f"{name} must be a list, but is {values!r}.")
+    return None if values is None else tuple(values)

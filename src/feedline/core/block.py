@@ -28,7 +28,7 @@ from feedline.core.origins import NO_ORIGIN
 from feedline.core.ragged import Ragged
 from feedline.core.ragged_column import RaggedColumn
 from feedline.core.sparse import Sparse
-from feedline.core.spec import text_type
+from feedline.core.spec import TensorSpec, text_type
 from feedline.core.text import Text
 
 Item = tuple[Element, int]
@@ -248,6 +248,17 @@ def repeated(constant: Any, rows: int) -> Column | None:
     return to_column(np.broadcast_to(constant, (rows, *np.shape(constant))))
 
 
+def zeros(spec: TensorSpec, rows: int) -> Column:
+    """A column in the place of one that nothing reads. Leaves of varying length are empty."""
+    shape = spec.shape or ()
+    if spec.ragged_rank is not None:
+        inner = zeros(spec.unbatched(), rows * (shape[0] or 0))
+        return RaggedColumn(inner, np.arange(rows + 1) * (shape[0] or 0), shape[0])
+    zero = object_array([spec.dtype()]).reshape(()) if spec.is_text else np.zeros((), spec.dtype)
+    array = np.broadcast_to(zero, (rows, *(size or 0 for size in shape)))
+    return Text.of(array, spec.dtype) if spec.is_text else array
+
+
 def slices(leaves: Sequence[Any], structure: nest.Structure) -> Columns:
     """The slices of arrays along their first axis. `settled` makes the result a proper block."""
     lengths, leaves = {}, list(map(sliceable, leaves))
@@ -312,6 +323,14 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     groups = zip(*(table.columns for table in tables), strict=True)
     columns = [None if parts[0] is None else column.join(parts) for parts in groups]
     return Columns(tables[0].structure, columns, sum(map(len, blocks)), origins)
+
+
+def raising(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The blocks before the first that has a failure, which is raised."""
+    for block in blocks:
+        for failure in block.failures():
+            raise failure.deliver()
+        yield block
 
 
 def _uniform_column(leaves: Sequence[Any]) -> Column | None:

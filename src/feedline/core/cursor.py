@@ -63,6 +63,10 @@ class Cursor(ABC):
         self._pending, self._taken = block, 0
         return self._skip_pending(count)
 
+    def assured(self) -> int:
+        """How many elements are sure to follow, as far as that is known without reading them."""
+        return 0
+
     def _release(self) -> None:  # noqa: B027 (most cursors hold nothing)
         """Free what this cursor holds, apart from its inputs."""
 

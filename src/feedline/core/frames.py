@@ -32,18 +32,12 @@ def frame_of(elements: list[Element]) -> Any:
         return pandas.DataFrame()
     structure = nest.structure_of(elements[0])
     names = [
-        keys[0] if len(keys) == 1 else ".".join(map(str, keys or [0])) for keys in _keys(structure)
+        keys[0] if len(keys) == 1 else ".".join(map(str, keys or [0]))
+        for keys in structure.routes()
     ]
     return pandas.DataFrame(
         dict(zip(names, map(list, structure.columns_of(elements)), strict=True))
     )
-
-
-def _keys(structure: nest.Structure) -> list[tuple[Any, ...]]:
-    if structure.kind is None:
-        return [()]
-    pairs = zip(structure.keys, structure.children, strict=True)
-    return [(key, *rest) for key, child in pairs for rest in _keys(child)]
 
 
 def _array_of(column: Any, pandas: Any) -> Array:

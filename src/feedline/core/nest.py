@@ -120,6 +120,13 @@ class Structure(NamedTuple):
             for path in child.paths(f"{root}[{key!r}]" if by_item else f"{root}.{key}")
         ]
 
+    def routes(self) -> list[tuple[Any, ...]]:
+        """The keys that lead to each leaf."""
+        if self.kind is None:
+            return [()]
+        pairs = zip(self.keys, self.children, strict=True)
+        return [(key, *rest) for key, child in pairs for rest in child.routes()]
+
     def outermost(self) -> Structure:
         """This structure with a leaf in the place of each child."""
         return self._replace(children=(LEAF,) * len(self.children))

@@ -18,7 +18,7 @@ from feedline.core.elements import Array
 from feedline.core.errors import user_frame
 from feedline.core.options import Options
 from feedline.core.seeds import Randomness
-from feedline.core.spec import Spec
+from feedline.core.spec import UNKNOWN_SPEC, Spec, row_bytes
 
 Gatherer = Callable[[Array], Block]
 """Gives the elements at some indices, in that order."""
@@ -51,7 +51,6 @@ class Node(ABC):
     """The operator's name. Saved states hold it, so it never changes."""
     shapes_stream: ClassVar[bool] = True
     """False for a stage that passes every element on, and so is no part of a saved state."""
-    reads_files: ClassVar[bool] = False
     fixes_epoch: ClassVar[bool] = False
     """Whether everything upstream always runs its first epoch."""
 
@@ -91,6 +90,29 @@ class Node(ABC):
 
     def gatherer(self, context: Context) -> Gatherer:
         raise NotImplementedError
+
+    def indexed(self) -> Node:
+        """This node with random access, if it can have that by means of an index."""
+        return self
+
+    def seeking(self) -> Node:
+        """This node, told that it is worth building an index to skip by."""
+        return self
+
+    @property
+    def row_bytes(self) -> int:
+        """About what an element takes in a block, as far as that is known."""
+        return 0 if self.spec is UNKNOWN_SPEC else row_bytes(self.spec)
+
+    @property
+    def reads_files(self) -> bool:
+        """Whether it streams from files, and so gains from a thread of its own."""
+        return False
+
+    @property
+    def has_hidden_input(self) -> bool:
+        """Whether it reads data that may change with no trace in any file."""
+        return False
 
     def arguments(self) -> dict[str, Any]:
         """The arguments that decide which elements come, and in what order, as JSON values."""

@@ -8,20 +8,21 @@ import threading
 NO_ORIGIN = -1
 _LINE_BITS = 40
 
-_numbers: dict[str, int] = {}
-_paths: list[str] = []
+_numbers: dict[tuple[str, str], int] = {}
+_files: list[tuple[str, str]] = []
 _lock = threading.Lock()
 
 
-def origin_of_file(path: str) -> int:
-    """The number to add to a line of `path` to get its origin."""
+def origin_of_file(path: str, unit: str) -> int:
+    """The number to add to a line of `path`, or whatever its `unit` is, to get its origin."""
     with _lock:
-        if path not in _numbers:
-            _numbers[path] = len(_paths)
-            _paths.append(path)
-        return _numbers[path] << _LINE_BITS
+        if (path, unit) not in _numbers:
+            _numbers[path, unit] = len(_files)
+            _files.append((path, unit))
+        return _numbers[path, unit] << _LINE_BITS
 
 
 def describe_origin(origin: int) -> str:
     number, line = divmod(origin, 1 << _LINE_BITS)
-    return f"{_paths[number]}, line {line}"
+    path, unit = _files[number]
+    return f"{path}, {unit} {line}"

@@ -1,6 +1,9 @@
 """Elements as JSON values, exactly, for the few states that positions can't give."""
 
 import base64
+import json
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -48,3 +51,9 @@ def decode_leaf(value: Any) -> Any:
     if "dtype" not in value:
         return data
     return np.frombuffer(data, value["dtype"]).reshape(value["shape"]).copy()[()]
+
+
+def checksum_of(document: Mapping[str, Any]) -> int:
+    """Of a JSON object, leaving out the `checksum` that it may have."""
+    contents = {key: value for key, value in document.items() if key != "checksum"}
+    return zlib.crc32(json.dumps(contents, sort_keys=True, default=repr).encode())

@@ -8,6 +8,7 @@ from feedline.core.errors import InvalidTypeError
 from feedline.core.handle import as_dataset
 from feedline.core.node import Node
 from feedline.core.spec import INFINITE_CARDINALITY
+from feedline.rewrite.rules import with_indexes
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -27,11 +28,15 @@ def why_no_length(node: Node) -> str:
     return f"its length after {node} is unknown until it has been read"
 
 
-def require_random_access(method: str, node: Node) -> None:
-    if not node.random_access:
+def with_random_access(method: str, plan: Node) -> Node:
+    plan = node = with_indexes(plan)
+    if not plan.random_access:
         while source := next((n for n in node.inputs if not n.random_access), None):
+            if node.reads_files:
+                break
             node = source
         raise InvalidTypeError(
-            f"{method} needs random access, which {node} prevents. Arrays, sequences, and maps "
-            "of them have it."
+            f"{method} needs random access, which {node} prevents. Arrays, sequences, uncompressed "
+            "record files, Parquet, saved datasets and maps of them have it."
         )
+    return plan

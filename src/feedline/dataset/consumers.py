@@ -16,6 +16,7 @@ from feedline.core.elements import preview, to_element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.frames import frame_of
 from feedline.core.handle import Handle
+from feedline.core.node import Node
 from feedline.core.options import Options
 from feedline.core.spec import (
     INFINITE_CARDINALITY,
@@ -23,12 +24,12 @@ from feedline.core.spec import (
     Spec,
     map_specs,
 )
-from feedline.dataset.base import require_random_access, why_no_length
+from feedline.dataset.base import why_no_length, with_random_access
 from feedline.iteration.iterator import DatasetIterator, Iterator
 from feedline.ops.annotations import options_of
 from feedline.rewrite.explain import as_html, explain
-from feedline.rewrite.identity import digest
-from feedline.rewrite.rules import prepare, rewrite
+from feedline.rewrite.identity import Identity
+from feedline.rewrite.rules import prepare, rewrite, with_indexes
 from feedline.rewrite.sampling import element_at, sampled_spec
 
 
@@ -85,11 +86,14 @@ class Consumers(Handle):
 
     def __getitem__(self, index: int) -> Any:
         """The element at an index, as the first epoch has it. It needs random access."""
-        require_random_access("Indexing", self._node)
-        length, number = self._node.cardinality, integer("An index", index)
+        length, number = self._indexed.cardinality, integer("An index", index)
         if not -length <= number < length:
             raise IndexError(f"The index {number} is outside a dataset of {length} elements.")
-        return element_at(prepare(self._node, self.options()), number % length)
+        return element_at(prepare(self._indexed, self.options()), number % length)
+
+    @cached_property
+    def _indexed(self) -> Node:
+        return with_random_access("Indexing", self._node)
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each element, and a column for each leaf."""
@@ -98,12 +102,12 @@ class Consumers(Handle):
         return frame_of(list(self.iterator()))
 
     def count(self) -> int:
-        """The length, by reading the dataset if it is not known. It advances no epoch."""
+        """The length, from the files' indexes or by reading if need be. It advances no epoch."""
         if (length := self._node.cardinality) == INFINITE_CARDINALITY:
             raise InvalidArgumentError(
                 f"The dataset can't be counted, since {why_no_length(self._node)}."
             )
-        if length >= 0:
+        if length >= 0 or (length := with_indexes(self._node).cardinality) >= 0:
             return length
         with self.iterator(epoch=0) as elements:
             return sum(1 for _ in elements)
@@ -148,7 +152,7 @@ class Consumers(Handle):
 
         It is the same in every process that has the same Python and packages.
         """
-        return np.uint64(int.from_bytes(digest(self._node)[:8]))
+        return np.uint64(int.from_bytes(Identity.of(self._node).digest[:8]))
 
     def explain(self) -> str:
         """The plan that will run, and for each function "vectorised" or why not."""

@@ -20,6 +20,8 @@ from feedline.core.seeds import Randomness
 from feedline.core.signature import Signature
 from feedline.core.spec import Spec, TensorSpec
 from feedline.dataset.base import wrap
+from feedline.formats.files import FileList
+from feedline.formats.locations import find_files
 from feedline.ops.choose import Choose, draw_by
 from feedline.ops.endless import Counter, Random
 from feedline.ops.generator import FromGenerator
@@ -149,6 +151,20 @@ class Sources(Handle):
         from feedline.formats.arrow_table import ArrowTable  # Arrow is slow to import.
 
         return wrap(ArrowTable.of(table, name))
+
+    @staticmethod
+    def list_files(
+        file_pattern: Any,
+        shuffle: bool | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """The paths or URLs that match one pattern or several, as `str`.
+
+        They are found now, and come in a new order each pass unless `shuffle=False` sorts them.
+        """
+        names = wrap(FileList.of_files(find_files(file_pattern, folders=True), name))
+        return names.shuffle(seed=seed) if shuffle is None or shuffle else names
 
     @staticmethod
     def choose_from_datasets(

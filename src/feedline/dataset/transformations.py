@@ -18,11 +18,10 @@ from feedline.core.spec import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
 )
-from feedline.dataset.base import require_random_access, why_no_length, wrap
+from feedline.dataset.base import why_no_length, with_random_access, wrap
 from feedline.ops import leaks
 from feedline.ops.annotations import WithOptions
 from feedline.ops.assert_cardinality import AssertCardinality
-from feedline.ops.cache import Cache
 from feedline.ops.chain import Concatenate, Repeat
 from feedline.ops.endless import Counter
 from feedline.ops.global_shuffle import GlobalShuffle, Permutation
@@ -76,10 +75,10 @@ class Transformations(Handle):
         name: str | None = None,
     ) -> Dataset:
         """A permutation of the whole dataset, with no buffer. It needs random access."""
-        require_random_access("global_shuffle", self._node)
+        source = with_random_access("global_shuffle", self._node)
         randomness = Randomness.create("global_shuffle", seed)
-        order = Permutation(self._node.cardinality, randomness, bool(reshuffle_each_iteration))
-        return wrap(GlobalShuffle((self._node, order), name=name))
+        order = Permutation(source.cardinality, randomness, bool(reshuffle_each_iteration))
+        return wrap(GlobalShuffle((source, order), name=name))
 
     def split(
         self, fractions: Sequence[float], seed: int = 0, name: str | None = None
@@ -170,15 +169,6 @@ class Transformations(Handle):
     def unique(self, name: str | None = None) -> Dataset:
         """The first of each value, among integers or strings. A saved state holds all so far."""
         return wrap(Unique(self._node, name=name))
-
-    def cache(self, filename: str = "", name: str | None = None) -> Dataset:
-        """Keep the elements in memory, once a pass has reached the end with no error.
-
-        Everything upstream runs its first epoch, so shuffle and augment after it.
-        """
-        if filename:
-            raise InvalidArgumentError("cache keeps its elements in memory only: pass no filename.")
-        return wrap(Cache(self._node, name=name))
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
         """Prepare elements on another thread, `buffer_size` ahead or as many as prove useful."""

@@ -45,7 +45,7 @@ class Conversion:
         return self._spec(self.kind, ())
 
     def block(self, array: Any) -> Columns:
-        columns, structure = nest.flatten(self._columns(array, ()))
+        columns, structure = nest.flatten(self.columns(array))
         return Columns(structure, columns, len(array))
 
     def _spec(self, kind: Any, path: Path) -> Spec:
@@ -58,7 +58,7 @@ class Conversion:
             if repeats := [name for name in names if names.count(name) > 1]:
                 raise InvalidArgumentError(f"There are several columns named {repeats[0]!r}.")
             return {field.name: self._spec(field.type, (*path, field.name)) for field in kind}
-        if not _is_list(kind):
+        if not is_list(kind):
             return TensorSpec((), self._dtype(kind, path))
 
         def listed(item: TensorSpec) -> TensorSpec:
@@ -87,12 +87,13 @@ class Conversion:
             return f"{'M' if types.is_timestamp(kind) else 'm'}8[{kind.unit}]"
         raise InvalidTypeError(f"The column {'.'.join(path)!r} holds {kind}, which no array can.")
 
-    def _columns(self, array: Any, path: Path) -> Any:
-        shape, array = _plain_type(array.type)[1], _plain_array(array)
+    def columns(self, array: Any, path: Path = ()) -> Any:
+        """A nest with a column for each leaf."""
+        shape, array = _plain_type(array.type)[1], plain_array(array)
         if types.is_struct(array.type):
             pairs = zip(array.type, array.flatten(), strict=True)
-            return {field.name: self._columns(x, (*path, field.name)) for field, x in pairs}
-        if not _is_list(array.type):
+            return {field.name: self.columns(x, (*path, field.name)) for field, x in pairs}
+        if not is_list(array.type):
             return self._leaves(array, path)
 
         def fixed(items: Column) -> Column:
@@ -100,7 +101,7 @@ class Conversion:
                 items = column.grouped(items, len(array) * int(np.prod(shape[:axis])), shape[axis])
             return items
 
-        items = self._columns(_items(array), path)
+        items = self.columns(_items(array), path)
         if shape:
             return nest.map_leaves(fixed, items)
         splits = splits_of(pc.list_value_length(array).fill_null(0).to_numpy())
@@ -112,7 +113,10 @@ class Conversion:
             large = array.cast(pyarrow.large_string() if dtype is str else pyarrow.large_binary())
             return Text(large.fill_null(dtype()) if large.null_count else large, dtype)
         if array.null_count and np.dtype(dtype).kind in "iub":
-            raise InvalidArgumentError(f"The column {'.'.join(path)!r} has an unexpected gap.")
+            raise InvalidArgumentError(
+                f"The column {'.'.join(path)!r} has a gap, which {np.dtype(dtype)} can't hold. "
+                f"To read it as NaN, pass column_types={{{'.'.join(path)!r}: float}}."
+            )
         if types.is_time(kind):
             ticks = array.view(pyarrow.int32() if kind.bit_width == 32 else pyarrow.int64())
             array = ticks.cast(pyarrow.int64()).cast(pyarrow.duration(kind.unit))
@@ -130,19 +134,23 @@ class Conversion:
         return values
 
 
-def gappy_leaves(array: Any, path: Path = ()) -> Iterator[Path]:
-    """The leaves of an array that have gaps."""
-    array = _plain_array(array)
+def gappy_leaves(array: Any) -> Iterator[Path]:
+    return (path for path, values in leaf_arrays(array) if values.null_count)
+
+
+def leaf_arrays(array: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """All the values of each leaf."""
+    array = plain_array(array)
     if types.is_struct(array.type):
         for field, child in zip(array.type, array.flatten(), strict=True):
-            yield from gappy_leaves(child, (*path, field.name))
-    elif _is_list(array.type):
-        yield from gappy_leaves(_items(array), path)
-    elif array.null_count:
-        yield path
+            yield from leaf_arrays(child, (*path, field.name))
+    elif is_list(array.type):
+        yield from leaf_arrays(_items(array), path)
+    else:
+        yield path, array
 
 
-def _is_list(kind: Any) -> bool:
+def is_list(kind: Any) -> bool:
     return types.is_fixed_size_list(kind) or any(test(kind) for test in _LISTS)
 
 
@@ -171,11 +179,11 @@ def _plain_type(kind: Any) -> tuple[Any, tuple[int, ...]]:
     return kind, (kind.list_size,) if types.is_fixed_size_list(kind) else ()
 
 
-def _plain_array(array: Any) -> Any:
+def plain_array(array: Any) -> Any:
     if isinstance(array, pyarrow.ExtensionArray):
-        return _plain_array(array.storage)
+        return plain_array(array.storage)
     if types.is_dictionary(array.type):
-        return _plain_array(array.dictionary_decode())
+        return plain_array(array.dictionary_decode())
     if types.is_run_end_encoded(array.type):
-        return _plain_array(pc.run_end_decode(array))
+        return plain_array(pc.run_end_decode(array))
     return array.cast(_plain_type(array.type)[0]) if types.is_map(array.type) else array

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 import pyarrow
 import pyarrow.compute as pc
 
+from feedline.core.arguments import listed
 from feedline.core.elements import Array, standard_dtype
-from feedline.core.errors import InvalidTypeError
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.signature import declared_cast
 from feedline.core.spec import TensorSpec
 from feedline.core.text import Text, convert_distinct
@@ -145,6 +147,12 @@ class CellType:
         ]
         column: Array = np.array(naive, self.dtype)[encoded.indices.to_numpy()]
         return column
+
+
+def default_types(name: str, entries: Sequence[Any] | None) -> tuple[CellType, ...]:
+    if (given := listed(name, entries)) == ():
+        raise InvalidArgumentError(f"{name} must have an entry for each column, but is empty.")
+    return tuple(map(CellType.of_default, given or ()))
 
 
 def strings(values: list[str]) -> Cells:

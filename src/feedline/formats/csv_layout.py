@@ -10,10 +10,10 @@ import re
 from collections.abc import Generator
 from dataclasses import dataclass
 
-import numpy as np
-
-from feedline.core.errors import Error
-from feedline.formats.records import Place, Records, read_records, split_cells
+from feedline.core.errors import Error, InvalidArgumentError
+from feedline.formats.locations import File
+from feedline.formats.parser import Place
+from feedline.formats.records import Records, read_records, split_cells
 from feedline.formats.streams import Storage
 from feedline.formats.text_lines import undecodable
 
@@ -48,35 +48,26 @@ class Dialect:
     keeps_empty_rows: bool
     """Whether a row of delimiters alone is an element, of defaults. Otherwise it is passed over."""
 
-    def rows(self, path: str, delimiter: bytes, place: Place, size: int) -> Generator[Records]:
+    def rows(self, file: File, delimiter: bytes, place: Place, size: int) -> Generator[Records]:
         """The records that are not blank."""
         quoting = delimiter if self.quoted else None
         filler = b" \t".replace(delimiter, b"") + (b"" if self.keeps_empty_rows else delimiter)
-        may_be_blank = np.zeros(256, bool)
-        may_be_blank[list(filler + b"\r\n")] = True
-        for records in read_records(path, self.storage, place, size, quoting):
-            view = np.frombuffer(records.data, np.uint8)
-            suspects = np.flatnonzero(may_be_blank[view[records.starts]])
-            blank = [not record.strip(filler) for record in records[suspects]]
-            yield (
-                records[np.delete(np.arange(len(records)), suspects[blank])]
-                if any(blank)
-                else records
-            )
+        for records in read_records(file, self.storage, place, size, quoting):
+            yield records.without_blanks(filler)
 
-    def rows_after_first(self, path: str, layout: Layout, size: int) -> Generator[Records]:
+    def rows_after_first(self, file: File, layout: Layout, size: int) -> Generator[Records]:
         """The records below the header or, if there is none, below the first row."""
         if layout.start is not None:
-            for records in self.rows(path, layout.delimiter, layout.start, size):
+            for records in self.rows(file, layout.delimiter, layout.start, size):
                 if rest := records[int(records.lines[:1].tolist() == [layout.start.line]) :]:
                     yield rest
 
-    def inspect(self, path: str) -> Layout:
-        lines = _head(read_records(path, self.storage, Place(), _HEAD_BYTES), self.skip)
+    def inspect(self, file: File) -> Layout:
+        lines = _head(read_records(file, self.storage, Place(), _HEAD_BYTES), self.skip)
         delimiter = self.delimiter or _sniff([line for _, line in lines if line.strip()])
         if not lines:
             return Layout(delimiter, None, None, None)
-        head = _head(self.rows(path, delimiter, lines[0][0], _HEAD_BYTES), 0)
+        head = _head(self.rows(file, delimiter, lines[0][0], _HEAD_BYTES), 0)
         places = [place for place, _ in head]
         rows = [split_cells(record, delimiter, quoted=self.quoted) for _, record in head]
         if not self.header or not rows:
@@ -84,10 +75,24 @@ class Dialect:
 
         at = _title_rows(rows)
         if re.search("[\0\ud800-\udfff]", "".join(rows[at])):
-            raise undecodable(path, places[at].line, self.storage)
+            if head[0][1][257:262] == b"ustar":
+                raise InvalidArgumentError(
+                    f"{file} is a tar archive. Unpack it, and read its files."
+                )
+            raise undecodable(file, places[at].line, self.storage)
         names = [name.strip() for name in rows[at]]
         padded = len(names) > 1 and head[at][1].count(delimiter + b" ") == len(names) - 1
         return Layout(delimiter, names, next(iter(rows[at + 1 :]), None), places[at], padded)
+
+
+def checked_delimiter(field_delim: str | None) -> bytes | None:
+    if field_delim is None:
+        return None
+    if not isinstance(field_delim, str) or len(field_delim.encode()) != 1 or field_delim in '"\r\n':
+        raise InvalidArgumentError(
+            f"field_delim must be one ASCII character other than a quote, but is {field_delim!r}."
+        )
+    return field_delim.encode()
 
 
 def is_number(cell: str) -> bool:

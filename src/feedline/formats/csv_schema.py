@@ -17,8 +17,9 @@ from feedline.formats.csv_cells import CellType, strings
 from feedline.formats.csv_inference import TypeGuess
 from feedline.formats.csv_layout import Dialect, Layout, is_number
 from feedline.formats.csv_tokens import tokenize
+from feedline.formats.inference import INFERENCE_BYTES
+from feedline.formats.locations import File
 
-INFERENCE_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 20
 
 
@@ -57,7 +58,7 @@ class Schema:
     def spec(self) -> Spec:
         return self.structure.build(TensorSpec((), kind.dtype) for kind in self.types)
 
-    def locate(self, path: str, layout: Layout) -> tuple[int, list[int]]:
+    def locate(self, file: File, layout: Layout) -> tuple[int, list[int]]:
         """How many columns a file has, and where in it each leaf's is."""
         header, ours = layout.header, self.header
         if header is None or ours is None or header == ours:
@@ -68,11 +69,11 @@ class Schema:
             return len(self.names), list(self.columns)
         if not reordered and self.request.select is None:
             raise InvalidArgumentError(
-                f"Expected {path} to have the first file's columns, {ours}, but it has {header}. "
+                f"Expected {file} to have the first file's columns, {ours}, but it has {header}. "
                 "Select those that all files have."
             )
         names = _named(ours)
-        return len(header), [find_column(names[i], theirs, path) for i in self.columns]
+        return len(header), [find_column(names[i], theirs, file) for i in self.columns]
 
     def looks_like_header(self, row: Sequence[str]) -> bool:
         """Whether a row repeats the names, or has words wherever other values belong."""
@@ -80,16 +81,16 @@ class Schema:
             return True
         pairs = zip(self.columns, self.types, strict=True)
         typed = [(row[i], kind) for i, kind in pairs if kind.dtype is not str and i < len(row)]
-        return bool(typed) and all(_is_word(*pair, self.request.na_value) for pair in typed)
+        return bool(typed) and all(is_word(*pair, self.request.na_value) for pair in typed)
 
 
-def infer_schema(paths: Iterable[str], dialect: Dialect, request: Request) -> Schema:
+def infer_schema(files: Iterable[File], dialect: Dialect, request: Request) -> Schema:
     """The schema, with undeclared types taken from the first `INFERENCE_BYTES` of data."""
-    paths = list(paths)
-    path, layout = _first_layout(paths, dialect, request)
-    names = _names(path, layout, request)
-    columns = _selected(path, names, request)
-    declared = _declared(path, names, columns, request)
+    files = list(files)
+    file, layout = _first_layout(files, dialect, request)
+    names = _names(file, layout, request)
+    columns = _selected(file, names, request)
+    declared = _declared(file, names, columns, request)
     guesses = {
         column: TypeGuess(request.decimal, request.na_value, narrow=request.narrow)
         for column in columns
@@ -97,7 +98,7 @@ def infer_schema(paths: Iterable[str], dialect: Dialect, request: Request) -> Sc
     }
 
     def typed(columns: list[int], *, warns: bool) -> Schema:
-        ordered, structure = _arranged(path, names, columns, request)
+        ordered, structure = _arranged(file, names, columns, request)
         types = [
             declared.get(i) or guesses[i].result(names[i] if warns else None, layout.delimiter)
             for i in ordered
@@ -105,7 +106,7 @@ def infer_schema(paths: Iterable[str], dialect: Dialect, request: Request) -> Sc
         return Schema(tuple(names), layout.header, tuple(ordered), tuple(types), structure, request)
 
     # A first row may be a header, which would make every column text. So it is judged last.
-    first_rows, complete = _sample(paths, dialect, typed(columns, warns=False), guesses)
+    first_rows, complete = _sample(files, dialect, typed(columns, warns=False), guesses)
     without_them = typed(columns, warns=False)
     for row in first_rows:
         if len(row) == len(names) and not without_them.looks_like_header(row):
@@ -119,7 +120,7 @@ def infer_schema(paths: Iterable[str], dialect: Dialect, request: Request) -> Sc
     return typed(columns, warns=True)
 
 
-def find_column(key: str | int, names: Sequence[str], path: str) -> int:
+def find_column(key: str | int, names: Sequence[str], file: File | str) -> int:
     """A column by index or by name. Letter case matters only where two names differ by it."""
     if isinstance(key, str):
         alike = [i for i, name in enumerate(names) if name.casefold() == key.strip().casefold()]
@@ -128,34 +129,33 @@ def find_column(key: str | int, names: Sequence[str], path: str) -> int:
         matches = [index] if (index := integer("A column's index", key, 0)) < len(names) else []
     if len(matches) != 1:
         problem = "several columns" if matches else "no column"
-        raise InvalidArgumentError(f"{path} has {problem} {key!r}. Its columns are {list(names)}.")
+        raise InvalidArgumentError(f"{file} has {problem} {key!r}. Its columns are {list(names)}.")
     return matches[0]
 
 
-def _first_layout(paths: Sequence[str], dialect: Dialect, request: Request) -> tuple[str, Layout]:
+def _first_layout(files: Sequence[File], dialect: Dialect, request: Request) -> tuple[File, Layout]:
     """Of the first file that can be read and is not empty, unless the request says enough."""
     nothing, problem = Layout(b",", None, None, None), None
     positional = request.as_tuple and request.select is None and not request.exclude
-    for path in paths:
+    for file in files:
         try:
-            layout = dialect.inspect(path)
+            layout = dialect.inspect(file)
         except (Error, OSError) as error:
             problem = problem or error
         else:
             if layout.start is not None:
-                return path, layout
+                return file, layout
     if request.names or positional:
-        return "The file", nothing
-    raise problem or InvalidArgumentError(
-        f"Expected columns, but {' and '.join(paths[:3]) or 'the list of files'} is empty."
-    )
+        return File("The file"), nothing
+    named = " and ".join(map(str, files[:3])) or "the list of files"
+    raise problem or InvalidArgumentError(f"Expected columns, but {named} is empty.")
 
 
 def _named(header: Sequence[str]) -> list[str]:
     return [name or f"column_{index}" for index, name in enumerate(header)]
 
 
-def _names(path: str, layout: Layout, request: Request) -> list[str]:
+def _names(file: File, layout: Layout, request: Request) -> list[str]:
     if request.names is not None:
         return list(request.names)
     if (
@@ -168,31 +168,31 @@ def _names(path: str, layout: Layout, request: Request) -> list[str]:
         return _named([""] * len(layout.first_row or ()))
     if request.header_assumed and 2 * sum(map(is_number, layout.header)) > len(layout.header):
         warn(
-            f"{path}: the first row, {layout.header[:5]}, is taken for the header but looks like "
+            f"{file}: the first row, {layout.header[:5]}, is taken for the header but looks like "
             "data. Pass header=False if it is, or header=True if it is not.",
             DataWarning,
         )
     return _named(layout.header)
 
 
-def _selected(path: str, names: list[str], request: Request) -> list[int]:
+def _selected(file: File, names: list[str], request: Request) -> list[int]:
     """The selected columns, in the file's order. Each takes the spelling that it was asked by."""
     keys = range(len(names)) if request.select is None else request.select
-    found = {find_column(key, names, path): key for key in keys}
+    found = {find_column(key, names, file): key for key in keys}
     for column, key in found.items():
         names[column] = key if isinstance(key, str) else names[column]
-    columns = sorted(found.keys() - {find_column(key, names, path) for key in request.exclude})
+    columns = sorted(found.keys() - {find_column(key, names, file) for key in request.exclude})
     if not columns:
         raise InvalidArgumentError("Expected at least one column to be selected, but none is.")
     return columns
 
 
 def _declared(
-    path: str, names: Sequence[str], columns: Sequence[int], request: Request
+    file: File, names: Sequence[str], columns: Sequence[int], request: Request
 ) -> dict[int, CellType]:
     pairs: Iterable[tuple[int, CellType]]
     if isinstance(request.types, Mapping):
-        pairs = ((find_column(key, names, path), kind) for key, kind in request.types.items())
+        pairs = ((find_column(key, names, file), kind) for key, kind in request.types.items())
     elif len(request.types) in (0, len(columns)):
         pairs = zip(columns, request.types, strict=False)
     else:
@@ -208,7 +208,7 @@ def _declared(
 
 
 def _arranged(
-    path: str, names: Sequence[str], columns: list[int], request: Request
+    file: File, names: Sequence[str], columns: list[int], request: Request
 ) -> tuple[list[int], nest.Structure]:
     """The columns in the order of the element's leaves, and the element's structure."""
     if request.as_tuple:
@@ -216,36 +216,36 @@ def _arranged(
     for name, count in collections.Counter(names[i] for i in columns).items():
         if count > 1:
             raise InvalidArgumentError(
-                f"{path} has {count} columns named {name!r}. Give each a name of its own with "
+                f"{file} has {count} columns named {name!r}. Give each a name of its own with "
                 "column_names and header=True, or select one by its index."
             )
     element: Any = {names[i]: i for i in columns}
     if request.label is not None:
-        label = list(element)[find_column(request.label, list(element), f"The selection of {path}")]
+        label = list(element)[find_column(request.label, list(element), f"The selection of {file}")]
         element = (element, element.pop(label))
     return nest.flatten(element)
 
 
 def _sample(
-    paths: Sequence[str], dialect: Dialect, schema: Schema, guesses: Mapping[int, TypeGuess]
+    files: Sequence[File], dialect: Dialect, schema: Schema, guesses: Mapping[int, TypeGuess]
 ) -> tuple[list[list[str]], bool]:
     """Show the guesses the data. Return the first rows that are no headers, and if that was all."""
     first_rows, budget = [], INFERENCE_BYTES
-    for path in paths if guesses else ():
+    for file in files if guesses else ():
         # What is wrong with a file is reported when reading gets there.
         with contextlib.suppress(Error, OSError):
-            layout = dialect.inspect(path)
+            layout = dialect.inspect(file)
             if layout.start is None:
                 continue
             if layout.header is None and layout.first_row is not None:
                 first_rows.append(layout.first_row)
-            width, places = schema.locate(path, layout)
+            width, places = schema.locate(file, layout)
             wanted = {
                 place: guesses[i]
                 for i, place in zip(schema.columns, places, strict=True)
                 if i in guesses
             }
-            for rows in dialect.rows_after_first(path, layout, _CHUNK_BYTES):
+            for rows in dialect.rows_after_first(file, layout, _CHUNK_BYTES):
                 cells = tokenize(rows, dialect, layout, width, list(wanted), lenient=True)
                 for guess, column in zip(wanted.values(), cells, strict=True):
                     guess.update(column)
@@ -255,7 +255,7 @@ def _sample(
     return first_rows, True
 
 
-def _is_word(cell: str, kind: CellType, na_value: str) -> bool:
+def is_word(cell: str, kind: CellType, na_value: str) -> bool:
     try:
         dataclasses.replace(kind, default=0).convert(strings([cell]), na_value)
     except ValueError:

@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 import codecs
-import contextlib
 import itertools
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from feedline.core.elements import Array
-from feedline.core.errors import DataLossError, Error
-from feedline.formats.streams import Storage
+from feedline.core.errors import DataLossError
+from feedline.core.ragged import splits_of
+from feedline.formats.locations import File
+from feedline.formats.parser import Place
+from feedline.formats.streams import Storage, Stream
+from feedline.formats.strings import from_buffers
 
 MAX_RECORD_BYTES = 64 << 20
 """Unless a larger `buffer_size` is given. Without a limit, a stray quote would fill the memory."""
 
 _LF, _CR, _QUOTE = b'\n\r"'
-
-
-class Place(NamedTuple):
-    """Where a record starts."""
-
-    offset: int = 0
-    line: int = 1
 
 
 @dataclass(frozen=True)
@@ -63,9 +59,21 @@ class Records:
         )
         return b"".join(self.data[start:stop] for start, stop in runs)
 
+    def as_arrow(self) -> Any:
+        """Each record with its line break, as an Arrow array of bytes."""
+        return from_buffers(self.joined(), splits_of(self.stops - self.starts), bytes)
+
+    def without_blanks(self, filler: bytes) -> Records:
+        """The records that have something other than these bytes."""
+        may_be_blank = np.zeros(256, bool)
+        may_be_blank[list(filler + b"\r\n")] = True
+        suspects = np.flatnonzero(may_be_blank[np.frombuffer(self.data, np.uint8)[self.starts]])
+        blank = [not record.strip(filler) for record in self[suspects]]
+        return self[np.delete(np.arange(len(self)), suspects[blank])] if any(blank) else self
+
 
 def read_records(
-    path: str, storage: Storage, place: Place, size: int, delimiter: bytes | None = None
+    file: File, storage: Storage, place: Place, size: int, delimiter: bytes | None = None
 ) -> Generator[Records]:
     """The records from `place` on, about `size` bytes at a time.
 
@@ -74,9 +82,11 @@ def read_records(
     """
     (offset, line), data, ended = place, b"", False
     limit = max(size, MAX_RECORD_BYTES)
-    with contextlib.closing(storage.read(path, offset, size)) as pieces:
+    with Stream(file, storage, offset) as stream:
         while not ended:
-            data, ended, damage = _extended(data, pieces, min(max(size, 2 * len(data)), limit + 2))
+            wanted = min(max(size, 2 * len(data), len(codecs.BOM_UTF8)), limit + 2)
+            data, damage = data + stream.read(wanted - len(data)), stream.damage
+            ended = len(data) < wanted and damage is None
             if offset == 0 and storage.encoding and data.startswith(codecs.BOM_UTF8):
                 data, offset = data.removeprefix(codecs.BOM_UTF8), len(codecs.BOM_UTF8)
 
@@ -95,7 +105,7 @@ def read_records(
                 damage.add_note(f"Lines from {line} on are lost.")
                 raise damage
             if (ended and data) or len(data) > limit:
-                raise _unfinished(f"{path}, line {line}", len(quotes) % 2 == 1, ended, limit)
+                raise _unfinished(f"{file}, line {line}", len(quotes) % 2 == 1, ended, limit)
 
 
 def quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
@@ -117,6 +127,13 @@ def quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
     return np.array(bounds, np.int64)
 
 
+def record_ends(data: bytes, delimiter: bytes | None) -> Array:
+    """The position after each line break that is not in a quoted cell."""
+    breaks = _line_ends(data, final=True)
+    ends: Array = breaks[np.searchsorted(quote_bounds(data, delimiter), breaks) % 2 == 0]
+    return ends
+
+
 def split_cells(record: bytes, delimiter: bytes, *, quoted: bool) -> list[str]:
     """One record's cells, to look at a header or to describe an error."""
     cuts = np.flatnonzero(np.frombuffer(record, np.uint8) == delimiter[0])
@@ -129,20 +146,6 @@ def split_cells(record: bytes, delimiter: bytes, *, quoted: bool) -> list[str]:
 def _unquoted(cell: str) -> str:
     match = re.fullmatch(r' *"(.*)" *', cell, re.DOTALL)
     return cell if match is None else match[1].replace('""', '"')
-
-
-def _extended(data: bytes, pieces: Iterator[bytes], size: int) -> tuple[bytes, bool, Error | None]:
-    """`data` made up to `size`, whether the file ended first, and what went wrong if anything."""
-    parts, length, damage = [data], len(data), None
-    try:
-        for piece in pieces:
-            parts.append(piece)
-            length += len(piece)
-            if length >= size:
-                break
-    except Error as error:
-        damage = error
-    return b"".join(filter(None, parts)), length < size and damage is None, damage
 
 
 def _line_ends(data: bytes, *, final: bool) -> Array:

@@ -7,18 +7,19 @@ import codecs
 import contextlib
 import functools
 import gzip
-import io
 import lzma
+import os
 import re
 import zipfile
 import zlib
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow
 
-from feedline.core.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
+from feedline.core.errors import DataLossError, Error, InvalidArgumentError
+from feedline.formats.locations import File
 
 _MAGIC = {
     "GZIP": rb"\x1f\x8b",
@@ -31,6 +32,12 @@ _MAGIC = {
 }
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, UnicodeError)
 _COMPRESSED_READ = 1 << 16  # What a failed read had decompressed is lost, so reads are small.
+_MAX_READ = 1 << 24  # Python allocates what a read asks for, however little there is.
+
+
+def by_magic(start: bytes) -> str:
+    """The compression that a file's first bytes suggest, or `""`."""
+    return next((name for name, magic in _MAGIC.items() if re.match(magic, start)), "")
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class Storage:
     """`None` to recognise it, and `""` for none."""
     encoding: str | None = None
     """`None` for bytes that are not text."""
+    recognise: Callable[[bytes], str] = by_magic
 
     @classmethod
     def checked(cls, compression_type: str | None, encoding: str | None = None) -> Storage:
@@ -56,51 +64,113 @@ class Storage:
             raise InvalidArgumentError(f"Python knows no encoding {encoding!r}.") from None
         return cls(None if compression == "AUTO" else compression, encoding)
 
-    def read(self, path: str, offset: int, size: int) -> Generator[bytes]:
-        """The bytes from `offset` on, in pieces of about `size` at most."""
+
+class Stream:
+    """Reads forward from an offset. A read comes short at the end, or else `damage` says why."""
+
+    def __init__(self, file: File, storage: Storage, offset: int = 0):
+        self.file = file
+        self.position = 0
+        self.damage: Error | None = None
+        self.length: int | None = None
+        """Known if the bytes are the file's own, so that one can seek in them."""
+        self._rest = b""
         with contextlib.ExitStack() as stack:
+            raw = stack.enter_context(file.open())
             try:
-                file = stack.enter_context(open(path, "rb"))
-            except FileNotFoundError:
-                raise NotFoundError(f"The file {path} does not exist.") from None
-            try:
-                compression = _recognise(file) if self.compression is None else self.compression
-                transcoded = self.encoding not in (None, "utf-8")
-                if compression:
-                    stream = stack.enter_context(_decompressing(file, compression))
-                    read = functools.partial(stream.read1, min(size, _COMPRESSED_READ))
-                else:
-                    read = functools.partial(file.read1, size)
-                    if offset and not transcoded:
-                        offset -= file.seek(offset)
-                pieces: Iterator[bytes] = iter(read, b"")
-                if self.encoding is not None and transcoded:
-                    pieces = _transcoding(pieces, self.encoding)
-                yield from _dropping(pieces, offset)
+                self._next = self._start(raw, storage, offset, stack)
             except _DAMAGE as error:
-                if isinstance(error, Error):
-                    raise
-                raise DataLossError(f"{path} can't be read to its end: {error}") from error
+                raise self._as_damage(error) from None
+            self._opened = stack.pop_all()
+        self.seek(offset)
+
+    def read(self, size: int) -> bytes:
+        parts, missing = [], 0 if self.damage else size
+        try:
+            while missing > 0 and (piece := self._rest or self._next(min(missing, _MAX_READ))):
+                parts.append(piece[:missing])
+                self._rest, missing = piece[missing:], missing - len(piece)
+        except _DAMAGE as error:
+            self.damage = self._as_damage(error)
+        data = b"".join(parts)
+        self.position += len(data)
+        return data
+
+    def tell(self) -> int:
+        return self.position
+
+    def seek(self, position: int) -> None:
+        while self.position < position and self.read(min(position - self.position, 1 << 20)):
+            pass
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    def _start(
+        self, raw: Any, storage: Storage, offset: int, stack: contextlib.ExitStack
+    ) -> Callable[[int], bytes]:
+        compression = storage.compression
+        if compression is None:
+            compression = storage.recognise(raw.peek(16))
+        encoding = None if storage.encoding == "utf-8" else storage.encoding
+        if not (compression or encoding) and raw.seekable():
+            self.length = (
+                raw.seek(0, os.SEEK_END) if self.file.is_remote else self.file.stamp().size
+            )
+            self.position = raw.seek(offset)
+        read: Callable[[int], bytes] = raw.read
+        if compression:
+            stream = stack.enter_context(_decompressing(raw, compression))
+            read = lambda _: stream.read1(_COMPRESSED_READ)  # noqa: E731
+        if encoding is None:
+            return read
+        pieces = _transcoding(iter(functools.partial(read, _COMPRESSED_READ), b""), encoding)
+        return lambda _: next(pieces, b"")
+
+    def _as_damage(self, error: Exception) -> Error:
+        if isinstance(error, Error):
+            return error
+        return DataLossError(f"{self.file} can't be read to its end: {error}")
 
 
-def _recognise(file: io.BufferedReader) -> str:
-    start = file.peek(16)
-    return next((name for name, magic in _MAGIC.items() if re.match(magic, start)), "")
+class _Inflating:
+    """A zlib stream. Python has no file class for one, and Arrow's loses what it has read."""
+
+    def __init__(self, raw: BinaryIO):
+        self._raw = raw
+        self._inflater = zlib.decompressobj()
+
+    def read1(self, size: int) -> bytes:
+        while True:
+            ended = self._inflater.eof
+            rest = self._inflater.unused_data if ended else self._inflater.unconsumed_tail
+            data = rest or self._raw.read(size)
+            if ended and not data:
+                return b""
+            if ended:  # Files that were joined end to end.
+                self._inflater = zlib.decompressobj()
+            if piece := self._inflater.decompress(data, size):
+                return piece
+            if not data:
+                raise EOFError("it ends before its compressed stream does")
 
 
-def _decompressing(file: io.BufferedReader, compression: str) -> Any:
+def _decompressing(raw: BinaryIO, compression: str) -> Any:
     match compression:
         case "GZIP":
-            return gzip.open(file)
+            return gzip.open(raw)
+        case "ZLIB":
+            return contextlib.nullcontext(_Inflating(raw))
         case "BZIP2":
-            return bz2.open(file)
+            return bz2.open(raw)
         case "XZ":
-            return lzma.open(file)
+            return lzma.open(raw)
         case "ZIP":
-            return _only_member(zipfile.ZipFile(file))
-    # Arrow's gzip codec reads zlib streams too.
-    codec = "gzip" if compression == "ZLIB" else compression.lower()
-    return pyarrow.CompressedInputStream(file, codec)
+            return _only_member(zipfile.ZipFile(raw))
+    return pyarrow.CompressedInputStream(raw, compression.lower())
 
 
 def _only_member(archive: zipfile.ZipFile) -> Any:
@@ -117,10 +187,3 @@ def _transcoding(pieces: Iterable[bytes], encoding: str) -> Iterator[bytes]:
     # A byte that the encoding lacks becomes invalid UTF-8, and so fails its own line alone.
     for text in codecs.iterdecode(pieces, encoding, "surrogateescape"):
         yield text.encode("utf-8", "surrogatepass")
-
-
-def _dropping(pieces: Iterable[bytes], count: int) -> Iterator[bytes]:
-    for piece in pieces:
-        if count < len(piece):
-            yield piece[count:]
-        count = max(0, count - len(piece))

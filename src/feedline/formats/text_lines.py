@@ -6,16 +6,18 @@ from collections.abc import Generator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow
 
 from feedline.core import nest
 from feedline.core.block import Columns
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.spec import Spec, TensorSpec
 from feedline.core.text import Text
-from feedline.formats.files import Parser, Reader
-from feedline.formats.records import Place, Records, read_records
+from feedline.formats.locations import File
+from feedline.formats.parser import Parser, Place
+from feedline.formats.reader import Reader
+from feedline.formats.records import Records, read_records
 from feedline.formats.streams import Storage
+from feedline.formats.strings import from_buffers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,17 +30,17 @@ class TextLines(Reader):
     def spec(self) -> Spec:
         return TensorSpec((), bytes if self.storage.encoding is None else str)
 
-    def parser(self, path: str) -> Parser:
-        return _LineParser(path, self.storage)
+    def parser(self, file: File) -> Parser[Records]:
+        return _LineParser(file, self.storage)
 
 
-@dataclass(frozen=True)
-class _LineParser(Parser):
-    path: str
-    storage: Storage
+class _LineParser(Parser[Records]):
+    def __init__(self, file: File, storage: Storage):
+        super().__init__(file)
+        self.storage = storage
 
     def records(self, place: Place | None, size: int) -> Generator[Records]:
-        return read_records(self.path, self.storage, place or Place(), size)
+        return read_records(self.file, self.storage, place or Place(), size)
 
     def parse(self, records: Records) -> Columns:
         view = np.frombuffer(records.data, np.uint8)
@@ -48,19 +50,16 @@ class _LineParser(Parser):
         offsets = np.append(0, lengths.cumsum())
         text = records.joined().replace(b"\n", b"").replace(b"\r", b"")
 
-        is_text = self.storage.encoding is not None
-        kind = pyarrow.large_string() if is_text else pyarrow.large_binary()
-        buffers = [None, pyarrow.py_buffer(offsets), pyarrow.py_buffer(text)]
-        lines = pyarrow.Array.from_buffers(kind, len(records), buffers)
+        dtype = bytes if self.storage.encoding is None else str
         try:
-            lines.validate(full=True)
-        except pyarrow.ArrowInvalid:
-            raise undecodable(self.path, int(records.lines[0]), self.storage) from None
-        return Columns(nest.LEAF, [Text(lines, str if is_text else bytes)], len(records))
+            lines = from_buffers(text, offsets, dtype)
+        except ValueError:
+            raise undecodable(self.file, int(records.lines[0]), self.storage) from None
+        return Columns(nest.LEAF, [Text(lines, dtype)], len(records))
 
 
-def undecodable(path: str, line: int, storage: Storage) -> InvalidArgumentError:
+def undecodable(file: File, line: int, storage: Storage) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"{path}, line {line}: the text is not valid {storage.encoding}. "
+        f"{file}, line {line}: the text is not valid {storage.encoding}. "
         "Pass the file's encoding, such as encoding='cp1252' or encoding='utf-16'."
     )

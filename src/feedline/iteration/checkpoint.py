@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import json
 import os
-import threading
-import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from feedline.core.atomic import replacing
 from feedline.core.cursor import State
 from feedline.core.errors import CheckpointError, CheckpointWarning, NotFoundError, warn
 from feedline.core.node import Node
 from feedline.core.seeds import Draw, Randomness
+from feedline.core.stored import checksum_of
 
 FORMAT = "feedline iterator"
 VERSION = 1
@@ -85,16 +84,8 @@ def check_external_state(plan: Node, policy: str | None) -> None:
 
 def write_state(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     """Replace a file with a state, so that a crash leaves the old one or the new."""
-    temporary = f"{os.fspath(path)}.{os.getpid()}.{threading.get_ident()}.tmp"
-    try:
-        with open(temporary, "w", encoding="utf-8") as file:
-            json.dump(state, file)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(temporary)
+    with replacing(path) as file:
+        file.write(json.dumps(state).encode())
 
 
 def read_state(path: str | os.PathLike[str]) -> Any:
@@ -108,7 +99,7 @@ def read_state(path: str | os.PathLike[str]) -> Any:
 
 
 def sealed(state: dict[str, Any]) -> dict[str, Any]:
-    return {**state, "checksum": _checksum(state)}
+    return {**state, "checksum": checksum_of(state)}
 
 
 def verify(state: Any, name: str, version: int) -> None:
@@ -120,10 +111,5 @@ def verify(state: Any, name: str, version: int) -> None:
             f"The state has format version {state.get('version')}, and this feedline reads "
             f"version {version}. Upgrade feedline."
         )
-    contents = {key: value for key, value in state.items() if key != "checksum"}
-    if state.get("checksum") != _checksum(contents):
+    if state.get("checksum") != checksum_of(state):
         raise CheckpointError("The state is damaged: its checksum does not match.")
-
-
-def _checksum(contents: Mapping[str, Any]) -> int:
-    return zlib.crc32(json.dumps(contents, sort_keys=True, default=repr).encode())

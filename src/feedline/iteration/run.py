@@ -23,21 +23,21 @@ class Plan:
 
     def __init__(self, node: Node):
         self._options = options_of(node)
-        self._written = prepare(node, self._options)
-        for stage in self._written.walk():
+        self.written = prepare(node, self._options)
+        for stage in self.written.walk():
             if isinstance(stage, AnalysedNode):
                 stage.warn_if_rebound()
-        self.rewritten = rewrite(self._written, self._options)
+        self.rewritten = rewrite(self.written, self._options)
         self._checked_external_state = False
 
     def start(self, epoch: int | None = None) -> Run:
-        sources = self._written.random_sources()
+        sources = self.written.random_sources()
         draws = start_epoch(sources) if epoch is None else fixed_epoch(sources, epoch)
         return Run(self, self._context(draws))
 
     def save(self, run: Run) -> dict[str, Any]:
         if not self._checked_external_state:
-            check_external_state(self._written, self._options.external_state)
+            check_external_state(self.written, self._options.external_state)
             self._checked_external_state = True
         position, draws = run.position, run.context.draws
         next_epochs = {source: source.next_epoch for source in draws}
@@ -56,7 +56,7 @@ class Plan:
 
     @cached_property
     def _fingerprint(self) -> Fingerprint:
-        return Fingerprint(self._written)
+        return Fingerprint(self.written)
 
 
 class Run:

@@ -21,7 +21,6 @@ from feedline.core.spec import (
     UNKNOWN_CARDINALITY,
     Spec,
     common_spec,
-    row_bytes,
 )
 
 _MIN_TILES = 16
@@ -64,7 +63,7 @@ class Repeat(Chain, UnaryNode):
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         source = self.input
         if source.random_access and source.pure and source.reshuffler() is None:
-            size = max(row_bytes(node.spec) for node in source.walk())
+            size = max(node.row_bytes for node in source.walk())
             if 0 < source.cardinality <= context.block_rows(size) // _MIN_TILES:
                 return _TiledCursor(self, context, position, size)
         return super().open(context, position, state)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from feedline.core.components import call
@@ -17,6 +18,7 @@ from feedline.core.seeds import Randomness, building_within_a_pass
 from feedline.core.spec import Spec
 from feedline.ops.interleave import FailedCursor, Interleaving
 from feedline.ops.scheduled import MAX_BLOCK_LENGTH, ScheduledCursor
+from feedline.ops.templates import template_of
 from feedline.ops.user_function import AnalysedNode
 from feedline.tracing.analysis import Analysis, Captures, Result
 
@@ -42,14 +44,29 @@ class Interleave(AnalysedNode, Interleaving):
         analysis = Analysis(self.function, self.input.spec, result=Result.DATASET, in_blocks=False)
         if not (self.input.pure or analysis.finding):
             analysis.forbid("its input comes one element at a time")
+        if analysis.reads_files and (template := template_of(self.function, self.input.spec)):
+            analysis.spec, analysis.reads_files = template.spec, template.pure
+        else:
+            analysis.reads_files = False
         return analysis
+
+    @cached_property
+    def pure(self) -> bool:
+        return (self.analysis.evaluator is not None or self.reads_files) and self.input.pure
+
+    @property
+    def reads_files(self) -> bool:
+        return self.analysis.reads_files
+
+    def remark(self) -> str:
+        return "reads files in blocks" if self.reads_files else super().remark()
 
     @property
     def spec(self) -> Spec:
         return self.analysis.spec
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        if self.pure and self.block_length <= MAX_BLOCK_LENGTH:
+        if self.pure and not self.reads_files and self.block_length <= MAX_BLOCK_LENGTH:
             cursor = ScheduledCursor(self, self.analysis, self._inner, context, state)
             return cursor.advance_to(position)
         return super().open(context, position, state)

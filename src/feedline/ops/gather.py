@@ -14,7 +14,7 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, RelayCursor, State
 from feedline.core.elements import Array
 from feedline.core.node import Gatherer, Node, VariadicNode
-from feedline.core.spec import Spec, row_bytes
+from feedline.core.spec import Spec
 from feedline.runtime.workers import Task, Workers
 
 
@@ -42,7 +42,7 @@ class Gather(VariadicNode):
 
     @cached_property
     def row_bytes(self) -> int:
-        return max(row_bytes(node.spec) for node in self.source.walk())
+        return max(node.row_bytes for node in self.source.walk())
 
     @property
     def random_access(self) -> bool:
@@ -89,9 +89,14 @@ class _GatherCursor(RelayCursor):
         self._workers.close()
 
 
-def gather_from_parts(splits: Array, take: Callable[[int, Array], Block], indices: Array) -> Block:
-    """Gather from parts that start at `splits`, by one call of `take` for each that is needed."""
-    if len(splits) == 2:
+def gather_from_parts(
+    splits: Array, take: Callable[[int, Array], Block], indices: Array, *, in_order: bool = False
+) -> Block:
+    """Gather from parts that start at `splits`, by one call of `take` for each that is needed.
+
+    With `in_order`, `take` needs indices that rise.
+    """
+    if len(splits) == 2 and not in_order:
         return take(0, indices)
     order = np.argsort(indices)
     ordered = indices[order]

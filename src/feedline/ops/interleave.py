@@ -114,15 +114,37 @@ class _InterleaveCursor(Cursor):
             self._end_turn()
         return None
 
+    def _skip(self, count: int) -> int:
+        """By the datasets' own skipping, where no more than one can end on the way."""
+        self._landmarks.add(self.position, self._snapshot())
+        if self._node.cycle_length == 1:
+            while slot := self._slots[0] or (None if self._exhausted else self._open_next()):
+                self._slots[0] = slot
+                if skipped := slot.cursor.skip(count):
+                    return skipped
+                self._slots[0] = None
+            return 0
+        cursors, run = self._in_turn(), self._node.block_length
+        if cursors and (rounds := count // len(cursors) // run):
+            each = min(rounds, *(cursor.assured() // run for cursor in cursors)) * run
+            if each > 0:
+                return sum(cursor.skip(each) for cursor in cursors)
+        return super()._skip(count)
+
+    def _in_turn(self) -> list[Cursor]:
+        """The open datasets, if whole rounds can start here and none can be opened in them."""
+        if self._given or not (self._exhausted or all(self._slots)):
+            return []
+        return [
+            slot.cursor for slot in self._slots[self._turn :] + self._slots[: self._turn] if slot
+        ]
+
     def _whole_rounds(self, wanted: int) -> Block | None:
         """As many rounds as every open dataset has ready, if none can end or start in them."""
         if self._node.cycle_length == 1:
             return self._slots[0] and self._slots[0].cursor.read(wanted)
-        if self._given or not (self._exhausted or all(self._slots)):
-            return None
-        in_turn = self._slots[self._turn :] + self._slots[: self._turn]
-        cursors, run = [slot.cursor for slot in in_turn if slot], self._node.block_length
-        if not all(cursor.pure for cursor in cursors):
+        cursors, run = self._in_turn(), self._node.block_length
+        if not cursors or not all(cursor.pure for cursor in cursors):
             return None
         rounds = min(cursor.peek() for cursor in cursors) // run
         if not rounds:

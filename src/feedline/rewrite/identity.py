@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
+import pathlib
 import sys
 import types
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,18 +21,26 @@ from feedline.tracing.sandbox import captured_value, is_bound, is_installed
 
 _ATOMS = (bool, int, float, complex, str, type(None), type(...), range, slice, np.dtype)
 _STRIP_BYTES = 1 << 24
+_MAX_PATH = 4096
 
 
-def digest(plan: Node, *extras: Any) -> bytes:
+class Identity(NamedTuple):
+    digest: bytes
     """Equal for two pipelines, in any process, only if they give the same elements."""
-    hasher = _Hasher()
-    hasher.add((plan, *extras))
-    return hasher.hash.digest()
+    strings: set[str]
+    """The strings and paths in it that are short enough to name files."""
+
+    @classmethod
+    def of(cls, plan: Node) -> Identity:
+        hasher = _Hasher()
+        hasher.add(plan)
+        return cls(hasher.hash.digest(), hasher.strings)
 
 
 class _Hasher:
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
+        self.strings: set[str] = set()
         self._open: list[Any] = []
         """The objects that the one at hand is a part of, since it may refer back to them."""
         self._sources: list[Randomness] = []
@@ -39,6 +48,8 @@ class _Hasher:
     def add(self, value: Any) -> None:
         while isinstance(value, Node) and not value.shapes_stream:
             value = value.inputs[0]
+        if isinstance(value, str | pathlib.PurePath) and len(text := str(value)) < _MAX_PATH:
+            self.strings.add(text)
         if isinstance(value, _ATOMS) and type(value).__module__.startswith(("builtins", "numpy")):
             self._write(repr(value).encode(errors="backslashreplace"))
         elif isinstance(value, bytes | bytearray | memoryview):
@@ -59,8 +70,9 @@ class _Hasher:
             self.hash.update(piece)
 
     def _parts(self, value: Any) -> list[Any]:
-        if isinstance(value, Node):
-            return self._of_node(value)
+        if dataclasses.is_dataclass(value) and _is_described_by_fields(value):
+            fields = (field.name for field in dataclasses.fields(value) if field.compare)
+            return [getattr(value, name) for name in fields]
         if isinstance(value, Handle):
             return [node_of("A fingerprint", value)]
         if isinstance(value, Randomness):
@@ -76,18 +88,20 @@ class _Hasher:
             return sorted(map(_digest_of, value))
         return _of_code(value) or _of_object(value)
 
-    def _of_node(self, node: Node) -> list[Any]:
-        self._write(node.kind.encode())
-        fields = (field.name for field in dataclasses.fields(node) if field.compare)
-        return [getattr(node, name) for name in fields]
-
     def _of_array(self, array: Any) -> list[Any]:
         if array.dtype.hasobject or array.dtype.kind == "T":
             return [array.shape, array.ravel().tolist()]
+        if array.dtype.kind == "U":
+            self.strings.update(array.ravel().tolist())
         rows = max(1, _STRIP_BYTES * len(array) // max(array.nbytes, 1)) if array.ndim else 1
         for start in range(0, len(array) if array.ndim else 1, rows):
             self._write(np.atleast_1d(array)[start : start + rows].tobytes())
         return [array.dtype, array.shape]
+
+
+def _is_described_by_fields(value: Any) -> bool:
+    """feedline's own records are, whatever they have cached since."""
+    return type(value).__module__.startswith("feedline.") and not isinstance(value, Randomness)
 
 
 def _digest_of(value: Any) -> bytes:
@@ -129,6 +143,8 @@ def _captured(function: Any, *scopes: str) -> dict[str, Any]:
     for reference in scan(function.__code__).references:
         if reference.scope in (scopes or ("free", "global")):
             value, name = captured_value(function, reference), reference.name
+            if type(value) is list and reference.attributes == ("append",):
+                continue  # A log, as far as this use goes: what it holds decides nothing.
             for attribute in reference.attributes:
                 if not isinstance(value, types.ModuleType):
                     break

@@ -8,14 +8,21 @@ from feedline.ops.annotations import Annotation
 from feedline.ops.gather import Gather
 from feedline.ops.prefetch import Prefetch, ReadAhead
 from feedline.ops.progress import Progress
-from feedline.ops.selection import Selection, Shard
+from feedline.ops.selection import Selection, Shard, Skip
 from feedline.ops.shuffle import Shuffle
 from feedline.ops.sources import Range
+
+_MIN_INDEXED_SKIP = 1000
 
 
 def prepare(plan: Node, options: Options) -> Node:
     """The plan as written, with its functions analysed for one pass."""
     return plan.transform(lambda node: node.prepared(options))
+
+
+def with_indexes(plan: Node) -> Node:
+    """The plan, with random access to those of its files that allow it."""
+    return plan.transform(lambda node: node.indexed())
 
 
 def rewrite(plan: Node, options: Options) -> Node:
@@ -27,7 +34,7 @@ def rewrite(plan: Node, options: Options) -> Node:
     plan = prune_columns(plan)
     if options.optimize is False:
         return plan
-    plan = gather_late(plan)
+    plan = seek_to_skip(gather_late(plan))
     return plan if options.max_threads == 1 else read_ahead(plan)
 
 
@@ -54,6 +61,17 @@ def drop_progress(plan: Node) -> Node:
 def prune_columns(plan: Node) -> Node:
     """Tell each reader which of its columns the traced functions downstream look at."""
     return plan.reading(None)
+
+
+def seek_to_skip(plan: Node) -> Node:
+    """Have readers index their files where a `skip` passes over many of their records."""
+
+    def rule(node: Node) -> Node:
+        if isinstance(node, Skip) and node.count >= _MIN_INDEXED_SKIP:
+            return node.with_inputs(node.input.transform(lambda stage: stage.seeking()))
+        return node
+
+    return plan.transform(rule)
 
 
 def read_ahead(plan: Node) -> Node:

@@ -17,7 +17,7 @@ from feedline.core.signature import Signature
 from feedline.core.spec import UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.tracing.bytecode import scan
 from feedline.tracing.evaluator import Evaluator
-from feedline.tracing.inner import Inner
+from feedline.tracing.inner import Inner, ReadsFilesError
 from feedline.tracing.ir import Program, UntraceableError
 from feedline.tracing.sandbox import Effect, Finding, Sandbox, captured_value, is_bound
 from feedline.tracing.trace import trace
@@ -60,6 +60,8 @@ class Analysis:
         self.evaluator: Evaluator | None = None
         self.regular = False
         """Whether all elements have one layout, and all go through the evaluator."""
+        self.reads_files = False
+        """Whether all that keeps it from being pure is that its dataset is a reader's."""
         self.spec: Spec = UNKNOWN_SPEC
         """That of the function's results."""
 
@@ -80,7 +82,7 @@ class Analysis:
         """Have the function called per element, whatever is known of it."""
         if not self.is_stateful:
             self.finding = Finding(Effect.UNKNOWN, reason)
-            self.evaluator, self.regular = None, False
+            self.evaluator, self.regular, self.reads_files = None, False, False
 
     @property
     def is_stateful(self) -> bool:
@@ -115,6 +117,7 @@ class Analysis:
             program = trace(self._sandbox.function, spec, self._signature, regular=regular)
             self._check_result(program)
         except UntraceableError as error:
+            self.reads_files = isinstance(error, ReadsFilesError) and not self._sandbox.written()
             writes = isinstance(error.__cause__, ValueError) and "read-only" in str(error)
             effect = Effect.WRITES if writes else Effect.UNKNOWN
             return self._sandbox.written() or Finding(effect, str(error))

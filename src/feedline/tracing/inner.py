@@ -115,6 +115,36 @@ class Given(Inner):
         return block.take(self.windows.starts[rows] + indices * self.windows.stride)
 
 
+class ReadsFilesError(UntraceableError):
+    """The function's dataset is a reader's, and the same but for its files for every element."""
+
+
+@dataclass
+class _Reader(Inner):
+    """Stands for a reader, and for whatever is built on it."""
+
+    def spec(self) -> Spec:
+        raise ReadsFilesError("it reads files")
+
+    def lengths(self, count: int) -> Array:
+        raise NotImplementedError
+
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        return super().__getattr__(name) if name.startswith("_") else reader
+
+    def batch(self, *arguments: Any, **keywords: Any) -> Inner:
+        return self
+
+    repeat = take = skip = batch
+
+
+def reader(*arguments: Any, **keywords: Any) -> Inner:
+    return _Reader()
+
+
 @dataclass
 class _Range(Inner):
     start: Any

@@ -38,6 +38,9 @@ class Type(NamedTuple):
     dtype: Any
     form: Form
     ragged_rank: int | None = None
+    """Set if its column is ragged."""
+    marked: bool = True
+    """Whether its spec says so too, and `batch` therefore makes a `Ragged` of it."""
 
     @classmethod
     def of(cls, shape: Sequence[int | None], dtype: Any) -> Type:
@@ -76,6 +79,7 @@ class Primitive:
     """Takes the operands and the parameters."""
     lower: Callable[..., Kernel]
     """Takes the result's type, then the operands and the parameters."""
+    takes_ragged: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +131,8 @@ class Graph:
         return tuple(self._steps.values())
 
     def emit(self, primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
-        if any(isinstance(x, Value) and x.type.ragged_rank is not None for x in operands):
+        ragged = any(isinstance(x, Value) and x.type.ragged_rank is not None for x in operands)
+        if ragged and not primitive.takes_ragged:
             raise UntraceableError("it computes with an array of varying length")
         # How an operation was spelt decides its type, but not its value.
         meaning = tuple(item for item in parameters.items() if item[0] != "spelling")
@@ -158,7 +163,8 @@ def example_of(operand: Any) -> Any:
 
 
 def spec_of_type(value_type: Type) -> TensorSpec:
-    return TensorSpec(value_type.shape, value_type.dtype, ragged_rank=value_type.ragged_rank)
+    rank = value_type.ragged_rank if value_type.marked else None
+    return TensorSpec(value_type.shape, value_type.dtype, ragged_rank=rank)
 
 
 def require_numbers(operands: Sequence[Any]) -> None:

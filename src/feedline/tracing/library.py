@@ -140,11 +140,18 @@ _STAND_INS: dict[int, Any] = {
     id(np.array): _array,
     id(np.asarray): _asarray,
 }
+_CONSTANT_CLASSES: set[type] = {operator.itemgetter}
 
 
 def allow(function: Callable[..., Any], traced: Callable[..., Any]) -> None:
     """Let pure functions use one of feedline's. A trace calls `traced` in its place."""
     _STAND_INS[id(function)] = traced
+
+
+def allow_constants(cls: type) -> None:
+    """Let pure functions make and use instances of a class of feedline's, which never change."""
+    allow(cls, cls)
+    _CONSTANT_CLASSES.add(cls)
 
 
 def stand_in(value: Any) -> Any | None:
@@ -157,4 +164,4 @@ def stand_in(value: Any) -> Any | None:
         return None if calls_python else value
     if isinstance(value, type) and issubclass(value, Exception) and value.__module__ == "builtins":
         return value
-    return value if type(value) is operator.itemgetter else _STAND_INS.get(id(value))
+    return value if type(value) in _CONSTANT_CLASSES else _STAND_INS.get(id(value))

@@ -1,0 +1,177 @@
+"""The commands, and their options."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import reprlib
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import click
+import numpy as np
+
+from feedline import __version__
+from feedline.cli.sources import FORMATS, Source, blocks_of, progress_bar
+from feedline.core import nest
+from feedline.core.block import raising
+from feedline.core.errors import Error
+from feedline.core.ragged import Ragged
+from feedline.core.spec import dtype_name
+
+_MAX_REPORTED = 20
+_MAX_ITEMS = 6
+_PRINTER = reprlib.Repr()
+_PRINTER.maxstring = _PRINTER.maxother = 60
+_TYPES = {"int": int, "float": float, "bool": bool, "str": str, "bytes": bytes}
+
+
+def _names(context: Any, parameter: Any, value: str | None) -> list[str] | None:
+    return None if value is None else [name.strip() for name in value.split(",")]
+
+
+def _types(context: Any, parameter: Any, values: tuple[str, ...]) -> dict[str, Any] | None:
+    if not all("=" in value for value in values):
+        raise click.BadParameter("expected NAME=TYPE")
+    pairs = (value.rsplit("=", 1) for value in values)
+    return {name: _TYPES.get(kind, kind) for name, kind in pairs} or None
+
+
+def _delimiter(context: Any, parameter: Any, value: str | None) -> str | None:
+    return "\t" if value in ("tab", r"\t") else value
+
+
+_READING = [
+    click.option("--format", "kind", type=click.Choice(FORMATS), help="Recognised unless given."),
+    click.option("--columns", callback=_names, metavar="A,B", help="Read only these."),
+    click.option(
+        "--column-types",
+        callback=_types,
+        multiple=True,
+        metavar="NAME=TYPE",
+        help="Such as id=str or day=%d/%m/%Y. May be repeated.",
+    ),
+    click.option("--encoding", help="Of text. UTF-8 unless given."),
+    click.option("--field-delim", callback=_delimiter, help="CSV: one character, or 'tab'."),
+    click.option("--header/--no-header", default=None, help="CSV: whether a row holds names."),
+    click.option("--column-names", callback=_names, metavar="A,B", help="CSV: of all columns."),
+    click.option("--skip", type=int, help="CSV: lines to pass over at the top."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="CSV: the decimal mark."),
+    click.option("--na-value", help="CSV: a further spelling of a gap."),
+]
+
+
+def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command a `Source` of its files, and make each of its errors one line."""
+
+    @functools.wraps(command)
+    def run(files: tuple[str, ...], kind: str | None, **options: Any) -> None:
+        own = {name: options.pop(name) for name in ("rows", "output", "to") if name in options}
+        with warnings.catch_warnings():
+            warnings.simplefilter("default")
+            warnings.showwarning = _show_warning
+            try:
+                command(Source(files, kind, options), **own)
+            except BrokenPipeError:
+                raise  # As when piped to `head`. Click ends quietly.
+            except (Error, OSError) as error:
+                raise click.ClickException(_one_line(error)) from None
+
+    for option in reversed(_READING):
+        run = option(run)
+    return click.argument("files", nargs=-1, required=True)(run)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="feedline")
+def main() -> None:
+    """Look at, check and convert data files. FILES are paths, patterns or URLs."""
+
+
+@main.command()
+@_reads_files
+@click.option("-n", "--rows", type=click.IntRange(0), default=5, show_default=True)
+def peek(source: Source, rows: int) -> None:
+    """Show the inferred schema and the first rows."""
+    dataset = source.parsed()
+    specs, structure = nest.flatten(dataset.element_spec)
+    paths = [".".join(map(str, route)) or "record" for route in structure.routes()]
+    width = max(map(len, paths), default=0)
+    click.echo(f"{source.kind}, {len(source.files)} file(s)")
+    for path, spec in zip(paths, specs, strict=True):
+        shape = str(list(spec.shape)).replace("None", "?") if spec and spec.shape else ""
+        kind = "None" if spec is None else dtype_name(spec.dtype) + shape
+        click.echo(f"  {path:{width}}  {kind}")
+    with dataset.iterator() as elements:
+        for element in itertools.islice(elements, rows):
+            click.echo(nest.map_leaves(_Brief, element))
+
+
+@main.command()
+@_reads_files
+def count(source: Source) -> None:
+    """Print the number of records."""
+    records = source.records()
+    if source.kind in ("parquet", "saved"):
+        click.echo(records.count())
+        return
+    with progress_bar("Counting") as bar:
+        total = sum(map(len, raising(blocks_of(records, bar))))
+    click.echo(total)
+
+
+@main.command()
+@_reads_files
+def verify(source: Source) -> None:
+    """Read everything, and list each record that is damaged or does not fit."""
+    good = bad = 0
+    with progress_bar("Verifying") as bar:
+        for block in blocks_of(source.records(), bar):
+            failures = block.failures()
+            for failure in failures[: max(0, _MAX_REPORTED - bad)]:
+                with bar.external_write_mode():
+                    click.echo(_one_line(failure.error), err=True)
+            good, bad = good + len(block) - len(failures), bad + len(failures)
+    if bad:
+        raise click.ClickException(f"{bad:,} problem(s), and {good:,} good records.")
+    click.echo(f"OK: {good:,} records in {len(source.files)} file(s).")
+
+
+@main.command()
+@_reads_files
+@click.argument("output")
+@click.option("--to", type=click.Choice(FORMATS[:4]), help="By OUTPUT's extension unless given.")
+def convert(source: Source, output: str, to: str | None) -> None:
+    """Convert among CSV, JSON Lines, Parquet and TFRecord.
+
+    OUTPUT is replaced only once it is complete. It is compressed if its name ends in .gz.
+    """
+    from feedline.cli import tables, writers  # The other commands should not wait for them.
+
+    with progress_bar("Converting") as bar:
+        total = writers.write(output, to, functools.partial(tables.read, source, bar))
+    click.echo(f"Wrote {total:,} records to {output}.")
+
+
+class _Brief:
+    """Shows a leaf in a few dozen characters."""
+
+    def __init__(self, leaf: Any):
+        self._leaf = leaf
+
+    def __repr__(self) -> str:
+        if not isinstance(self._leaf, np.ndarray | np.generic | Ragged):
+            return _PRINTER.repr(self._leaf)
+        if isinstance(self._leaf, np.generic):
+            return str(self._leaf)
+        items = [_Brief(item) for item in itertools.islice(self._leaf, _MAX_ITEMS)]
+        return str(items) if len(self._leaf) <= _MAX_ITEMS else f"{str(items)[:-1]}, ...]"
+
+
+def _one_line(message: object) -> str:
+    return " ".join(str(message).splitlines())
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {_one_line(message)}", err=True)

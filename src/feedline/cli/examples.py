@@ -1,0 +1,41 @@
+"""TFRecord files as a command sees them: parsed by the features that they prove to have."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from feedline.core.errors import InvalidArgumentError
+from feedline.dataset import Dataset
+from feedline.formats.inference import INFERENCE_BYTES
+from feedline.formats.streams import Storage
+from feedline.functions.feature_inference import Survey, survey
+from feedline.functions.parsing import parse_single_sequence_example
+
+if TYPE_CHECKING:
+    from feedline.cli.sources import Source
+
+
+def survey_of(source: Source, budget: float = INFERENCE_BYTES) -> Survey:
+    found = survey(source.files, Storage(), budget)
+    names = [*found.context, *found.lists]
+    if not names:
+        raise InvalidArgumentError(f"No record of {source.files[0]} has a feature.")
+    for name in found.context.keys() & found.lists.keys():
+        raise InvalidArgumentError(f"{name!r} is both a feature and a feature list.")
+    for name in (columns := source.options.get("columns", names)):
+        if name not in names:
+            raise InvalidArgumentError(f"No record has the feature {name!r}. They have {names}.")
+    found.context = {name: seen for name, seen in found.context.items() if name in columns}
+    found.lists = {name: seen for name, seen in found.lists.items() if name in columns}
+    return found
+
+
+def parse(source: Source, found: Survey) -> Dataset:
+    features = found.features(text=True), found.feature_lists(text=True)
+    return source.records().map(functools.partial(_parse, *features))
+
+
+def _parse(features: Any, feature_lists: Any, record: bytes) -> dict[str, Any]:
+    context, lists = parse_single_sequence_example(record, features, feature_lists)
+    return {**context, **lists}

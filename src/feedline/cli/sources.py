@@ -1,0 +1,123 @@
+"""The files that a command is given: which format they have, and their dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+import feedline
+from feedline.core.block import Block
+from feedline.core.errors import InvalidArgumentError, warn
+from feedline.core.handle import node_of
+from feedline.dataset import Dataset
+from feedline.formats.locations import File, find_files
+from feedline.formats.streams import Storage, Stream
+from feedline.iteration.run import Plan
+
+_READERS = {
+    "csv": "CsvDataset",
+    "jsonl": "JsonLinesDataset",
+    "parquet": "ParquetDataset",
+    "tfrecord": "TFRecordDataset",
+    "webdataset": "WebDataset",
+    "text": "TextLineDataset",
+}
+FORMATS = [*_READERS, "saved"]
+
+_EXTENSIONS = {
+    "csv": "csv|tsv",
+    "jsonl": "jsonl|ndjson|json",
+    "parquet": "parquet|pq",
+    "tfrecord": "tfrecords?|tfrec|records?",
+    "webdataset": "tar|tgz",
+}
+_STARTS = {
+    "parquet": rb"PAR1",
+    "webdataset": rb"(?s).{257}ustar",
+    "jsonl": rb"(\xef\xbb\xbf)?\s*\{",
+}
+
+
+def format_by_name(name: str) -> str | None:
+    for kind, extensions in _EXTENSIONS.items():
+        if re.search(rf"(?i)\.({extensions})(-\d+-of-\d+)?(\.(gz|bz2|xz|zst|lz4|zip|zz))?$", name):
+            return kind
+    return None
+
+
+class Source:
+    def __init__(self, names: Sequence[str], kind: str | None, options: dict[str, Any]):
+        self.options = {key: value for key, value in options.items() if value is not None}
+        saved = len(names) == 1 and os.path.exists(os.path.join(names[0], "feedline.json"))
+        self.files = find_files(names, folders=saved or kind == "saved")
+        self.kind = kind or ("saved" if saved else _format_of(self.files[0]))
+
+    def records(self) -> Dataset:
+        """What the format's own reader gives."""
+        options = dict(self.options)
+        if self.kind == "saved":
+            read = functools.partial(_load, self.files)
+        else:
+            read = functools.partial(getattr(feedline, _READERS[self.kind]), self._names)
+        if self.kind in ("csv", "tfrecord") and (columns := options.pop("columns", None)):
+            options |= {"select_cols": columns} if self.kind == "csv" else {}
+        for option in sorted(options.keys() - inspect.signature(read).parameters.keys()):
+            raise InvalidArgumentError(
+                f"--{option.replace('_', '-')} is not for {self.kind} files."
+            )
+        return read(**options)
+
+    def parsed(self) -> Dataset:
+        """As `records`, but TFRecords are parsed if they hold tf.Examples."""
+        if self.kind != "tfrecord":
+            return self.records()
+        from feedline.cli.examples import parse, survey_of  # It brings in Numba.
+
+        try:
+            found = survey_of(self)
+        except InvalidArgumentError as error:
+            warn(f"The records are shown as bytes. {error}")
+            return self.records()
+        return parse(self, found)
+
+    @property
+    def _names(self) -> list[str]:
+        return [file.name for file in self.files]
+
+
+def progress_bar(label: str) -> tqdm[Any]:
+    """Shown on a terminal only."""
+    return tqdm(desc=label, unit=" records", unit_scale=True, disable=None, leave=False)
+
+
+def blocks_of(dataset: Dataset, bar: tqdm[Any]) -> Iterator[Block]:
+    with contextlib.closing(Plan(node_of("A command", dataset)).start()) as run:
+        for block in iter(run.cursor.read, None):
+            bar.update(len(block))
+            yield block
+
+
+def _load(folders: list[File]) -> Dataset:
+    return functools.reduce(Dataset.concatenate, (Dataset.load(x.name) for x in folders))
+
+
+def _format_of(file: File) -> str:
+    if kind := format_by_name(file.base_name):
+        return kind
+    with Stream(file, Storage()) as stream:
+        start = stream.read(512)
+    if kind := next((kind for kind, mark in _STARTS.items() if re.match(mark, start)), None):
+        return kind
+    # A record's length ends in zeros, as no text has them. Its checksum is the reader's business.
+    if start[5:8] == bytes(3) or (stream.damage and not start):
+        return "tfrecord"
+    lines = start.splitlines()[:2]
+    has_cells = lines and any(all(mark in line for line in lines) for mark in (b",", b";", b"\t"))
+    return "csv" if has_cells else "text"

@@ -1,0 +1,94 @@
+"""Files as Arrow batches of one schema, in which a gap is a null."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow
+import pyarrow.compute as pc
+
+from feedline.cli.sources import Source, blocks_of
+from feedline.core.block import Columns, raising, zeros
+from feedline.core.errors import InvalidArgumentError
+from feedline.core.handle import node_of
+from feedline.core.ragged_column import RaggedColumn
+from feedline.core.text import Text
+from feedline.dataset import Dataset
+from feedline.formats.arrow_files import ArrowParser, ArrowReader
+from feedline.formats.strings import to_arrow
+
+_CHUNK_BYTES = 4 << 20
+
+
+def read(source: Source, bar: Any) -> Iterator[Any]:
+    """The first batch may be empty, so that there is always one to take the schema from."""
+    if source.kind in ("parquet", "jsonl"):
+        return _as_stored(source, bar)
+    if source.kind == "csv":
+        return _of_columns(source.records(), bar, nan_is_gap=True)
+    if source.kind != "tfrecord":
+        raise InvalidArgumentError(
+            f"convert reads CSV, JSON Lines, Parquet and TFRecord, but {source.files[0]} looks "
+            f"like {source.kind}. If it is one of those, pass --format."
+        )
+    from feedline.cli.examples import parse, survey_of  # It brings in Numba.
+
+    found = survey_of(source, math.inf)  # A feature that only the last record has must not be lost.
+    optional = [name for name, seen in found.context.items() if seen.counts == {0, 1}]
+    return (_unlisted(batch, optional) for batch in _of_columns(parse(source, found), bar))
+
+
+def _as_stored(source: Source, bar: Any) -> Iterator[Any]:
+    """Without a round trip through elements, which would make floats of integers with gaps."""
+    reader = node_of("convert", source.records())
+    assert isinstance(reader, ArrowReader)
+    yield pyarrow.RecordBatch.from_pylist([], pyarrow.schema(reader.schema.found.kind))
+    for parser in map(reader.parser, source.files):
+        assert isinstance(parser, ArrowParser)
+        with contextlib.closing(parser.records(None, _CHUNK_BYTES)) as chunks:
+            for records in filter(None, chunks):
+                bar.update(len(records))
+                yield _table(parser, records)
+
+
+def _table(parser: ArrowParser[Any], records: Any) -> Any:
+    try:
+        return parser.table(records)
+    except InvalidArgumentError:
+        if len(records) > 1:  # Only the error of a single record says where it is.
+            _table(parser, records[: len(records) // 2])
+            _table(parser, records[len(records) // 2 :])
+        raise
+
+
+def _of_columns(dataset: Dataset, bar: Any, *, nan_is_gap: bool = False) -> Iterator[Any]:
+    spec = dataset.element_spec
+    empty = [_array(zeros(leaf, 0), False) for leaf in spec.values()]
+    yield pyarrow.record_batch(empty, list(spec))
+    for block in raising(blocks_of(dataset, bar)):
+        assert isinstance(block, Columns)
+        yield pyarrow.record_batch([_array(c, nan_is_gap) for c in block.columns], list(spec))
+
+
+def _array(source: Any, nan_is_gap: bool) -> Any:
+    if isinstance(source, Text) and len(source.shape) == 1:
+        return to_arrow(source)
+    if isinstance(source, np.ndarray) and source.ndim == 1:
+        return pyarrow.array(source, from_pandas=nan_is_gap)
+    rows = RaggedColumn.of(source, 0)
+    return pyarrow.LargeListArray.from_arrays(rows.splits, _array(rows.values, nan_is_gap))
+
+
+def _unlisted(batch: Any, names: list[str]) -> Any:
+    """With a value or a null in the place of each list that has at most one."""
+    for name in names:
+        lists = batch.column(name)
+        firsts = pc.if_else(pc.equal(lists.value_lengths(), 1), lists.offsets[:-1], None)
+        batch = batch.set_column(
+            batch.schema.get_field_index(name), name, lists.values.take(firsts)
+        )
+    return batch

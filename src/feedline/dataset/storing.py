@@ -1,0 +1,112 @@
+"""The methods that keep elements, in memory or on disk. Those for disk bring in Arrow."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from feedline.core.arguments import require_callable
+from feedline.core.errors import InvalidArgumentError
+from feedline.core.handle import Handle, node_of
+from feedline.core.signature import Signature
+from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, Spec, are_compatible
+from feedline.dataset.base import why_no_length, wrap
+from feedline.iteration.run import Plan
+from feedline.ops.cache import Cache
+from feedline.ops.keyed import Keyed
+from feedline.ops.sequence import FromSequence
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+class Storing(Handle):
+    def cache(self, filename: Any = "", name: str | None = None) -> Dataset:
+        """Keep the elements, once a pass has reached the end with no error.
+
+        They stay in memory or, given a `filename`, in that folder until it is removed, whatever
+        changes upstream. Everything upstream runs its first epoch, so shuffle and augment after it.
+        """
+        if filename in ("", b"", None):
+            return wrap(Cache(self._node, name=name))
+        from feedline.storage import folder, kept
+
+        return wrap(kept.FileCache(self._node, folder.folder_of(filename), name=name))
+
+    def snapshot(
+        self,
+        path: Any,
+        compression: str | None = "AUTO",
+        reader_func: None = None,
+        shard_func: Callable[..., Any] | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """As `cache` with a filename, but made anew when code, captured values or files change.
+
+        Elements always come in their order, so `shard_func` has no effect.
+        """
+        from feedline.storage import folder, kept, saved
+
+        if reader_func is not None:
+            raise InvalidArgumentError(
+                "snapshot takes no reader_func, which would give the pass that reads another order "
+                "than the one that writes. Shuffle after it, or use save and load."
+            )
+        codec = saved.codec_of(compression)
+        node = kept.Snapshot(self._node, folder.folder_of(path), codec, name=name)
+        node.identify()  # Raises where changes could not be told.
+        return wrap(node)
+
+    def save(
+        self,
+        path: Any,
+        compression: str | None = None,
+        shard_func: Callable[..., Any] | None = None,
+        checkpoint_args: None = None,
+    ) -> None:
+        """Write the elements to a folder. What it held stays until they are all there.
+
+        `shard_func` gives each element the number of a shard, for `load`'s `reader_func`.
+
+        >>> Dataset.range(5).save(folder / "numbers")
+        >>> Dataset.load(folder / "numbers")[3]
+        np.int64(3)
+        """
+        from feedline.storage import folder, saved
+
+        if checkpoint_args is not None:
+            raise InvalidArgumentError("save takes no checkpoint_args: it writes all or nothing.")
+        if self._node.cardinality == INFINITE_CARDINALITY:
+            raise InvalidArgumentError(f"It can't be saved, since {why_no_length(self._node)}.")
+        target, codec, node = folder.folder_of(path), saved.codec_of(compression), self._node
+        if shard_func is not None:
+            require_callable("shard_func", shard_func)
+            node = Keyed.of(node, shard_func)
+        with contextlib.closing((plan := Plan(node)).start()) as run:
+            spec = plan.written.spec if shard_func is None else plan.written.inputs[0].spec
+            saved.save(iter(run.cursor.read, None), spec, target, codec, shard_func is not None)
+
+    @staticmethod
+    def load(
+        path: Any,
+        element_spec: Spec = None,
+        compression: str | None = None,
+        reader_func: Callable[[Dataset], Dataset] | None = None,
+        wait: bool = False,
+    ) -> Dataset:
+        """What `save` or `cache` wrote, memory-mapped and with random access.
+
+        The folder says what its spec and compression are; an `element_spec` is checked against it.
+        `reader_func` gets a dataset of the shards. With `wait`, the folder need not be there yet.
+        """
+        from feedline.storage import folder, saved
+
+        node = saved.load(folder.folder_of(path), wait=bool(wait))
+        checked = element_spec is not None and node.spec is not UNKNOWN_SPEC
+        if checked and not are_compatible(Signature(element_spec).spec, node.spec):
+            raise InvalidArgumentError(f"Expected {element_spec}, but {path} holds {node.spec}.")
+        if reader_func is None:
+            return wrap(node)
+        shards = list(map(wrap, node.shards()))
+        return wrap(node_of("reader_func", reader_func(wrap(FromSequence(shards, len(shards))))))

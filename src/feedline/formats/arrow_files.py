@@ -1,0 +1,118 @@
+"""What Parquet and JSON Lines share: records become an Arrow batch, and that becomes elements."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow
+from pyarrow import types
+
+from feedline.core import nest
+from feedline.core.block import Columns, zeros
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.spec import Spec, TensorSpec
+from feedline.formats.arrow import Conversion, Path
+from feedline.formats.inference import Inferring, InferringReader
+from feedline.formats.locations import File
+from feedline.formats.parser import C, Parser
+
+
+@dataclass
+class ArrowSchema(Inferring[Conversion]):
+    selected: tuple[str, ...] | None
+    declared: Mapping[str, Any]
+    """Arrow types of leaves, by their dotted paths."""
+
+    def chosen(self, kind: Any, file: File) -> Any:
+        """A struct type with the selected fields of another, and the declared types."""
+        names = [field.name for field in kind]
+        for name in self.selected or ():
+            if name not in names:
+                raise InvalidArgumentError(
+                    f"{file} has no column {name!r}. Its columns are {names}."
+                )
+        if self.selected is not None:
+            kind = pyarrow.struct([kind[name] for name in self.selected])
+        unused = dict(self.declared)
+        kind = _retyped(kind, (), unused)
+        for name in unused:
+            raise InvalidArgumentError(
+                f"column_types has {name!r}, but the columns read are {[f.name for f in kind]}. "
+                "A struct's field is written as 'column.field'."
+            )
+        return kind
+
+
+def declared_types(column_types: Mapping[str, Any] | None) -> dict[str, Any]:
+    def arrow_type(declaration: Any) -> Any:
+        try:
+            dtype = TensorSpec((), declaration).dtype
+            return pyarrow.from_numpy_dtype(np.dtype(dtype))
+        except (TypeError, pyarrow.ArrowException):
+            raise InvalidTypeError(f"No column can have the type {declaration!r}.") from None
+
+    if not isinstance(column_types, Mapping | None):
+        raise InvalidTypeError(f"column_types must be a dict, but is {column_types!r}.")
+    return {name: arrow_type(kind) for name, kind in (column_types or {}).items()}
+
+
+def _retyped(kind: Any, path: Path, declared: dict[str, Any]) -> Any:
+    if types.is_struct(kind):
+        fields = (f.with_type(_retyped(f.type, (*path, f.name), declared)) for f in kind)
+        return pyarrow.struct(fields)
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        items = _retyped(kind.value_type, path, declared)
+        size = getattr(kind, "list_size", -1)
+        return kind if items == kind.value_type else pyarrow.list_(items, size)
+    return declared.pop(".".join(path), kind)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ArrowReader(InferringReader):
+    schema: ArrowSchema
+
+    def known_spec(self) -> Spec:
+        return self.schema.found.spec
+
+    @property
+    def read(self) -> list[str]:
+        """The columns that have a leaf which is read. One is, so that rows can be counted."""
+        spec = self.known_spec()
+        owners = [name for name, part in spec.items() for _ in nest.flatten(part)[0]]
+        if self.leaves is None:
+            return list(spec)
+        return list(dict.fromkeys(owners[leaf] for leaf in sorted(self.leaves))) or list(spec)[:1]
+
+    def remark(self) -> str:
+        if self.leaves is None:
+            return ""
+        return f"reads {len(self.read)} of {len(self.known_spec())} columns"
+
+
+class ArrowParser(Parser[C]):
+    def __init__(self, file: File, schema: ArrowSchema, names: Sequence[str]):
+        super().__init__(file)
+        self._conversion, self._spec = schema.found, schema.found.spec
+        self.columns = pyarrow.schema([self._conversion.kind[name] for name in names])
+        """Those that are read."""
+
+    @abstractmethod
+    def table(self, records: C) -> Any:
+        """The records as a batch of `columns`, with their gaps as they are."""
+
+    def parse(self, records: C) -> Columns:
+        table, rows = self.table(records), len(records)
+        try:
+            read = self._conversion.columns(table.to_struct_array())
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{self.where(records.place())}: {error}") from None
+        element = {
+            name: read[name] if name in read else nest.map_leaves(lambda x: zeros(x, rows), spec)
+            for name, spec in self._spec.items()
+        }
+        columns, structure = nest.flatten(element)
+        return Columns(structure, columns, rows)

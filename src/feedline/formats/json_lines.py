@@ -1,0 +1,257 @@
+"""JSON Lines: an object on each line."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import re
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow
+import pyarrow.compute as pc
+import pyarrow.json
+from pyarrow import types
+
+from feedline.core.errors import Error, InvalidArgumentError
+from feedline.formats.arrow import Conversion, Path, gappy_leaves, leaf_arrays
+from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
+from feedline.formats.inference import INFERENCE_BYTES
+from feedline.formats.locations import File
+from feedline.formats.parser import Parser, Place
+from feedline.formats.records import Records, read_records
+from feedline.formats.streams import Storage
+from feedline.formats.strings import owned_by_arrow
+from feedline.formats.text_lines import undecodable
+
+_CHUNK_BYTES = 1 << 20
+_MAX_FAILURES = 1000
+_WHITESPACE = b" \t"
+_MAX_EXACT = 2**53
+_MAX_DEPTH = 100
+
+
+@dataclass
+class JsonSchema(ArrowSchema):
+    """Each key that the first 64 MB have, with the first type that its values have there."""
+
+    storage: Storage
+
+    def infer(self, files: list[File]) -> Conversion:
+        problems: list[Exception] = []
+        samples = list(self._samples(files, problems))
+        if not samples:
+            raise next(iter(problems), InvalidArgumentError(f"{files[0]} is empty."))
+        seen = functools.reduce(_merged, (batch.type for _, batch in samples), pyarrow.null())
+        later = [name for name in self.declared if "." not in name and not _has(seen, name)]
+        seen = pyarrow.struct([*seen, *((name, pyarrow.null()) for name in later)])
+        kind = _without_nulls(self.chosen(seen, files[0]))
+
+        gappy: set[Path] = set()
+        for lines, batch in samples:
+            with contextlib.suppress(ValueError):
+                if batch.type != kind:
+                    batch = _decode(lines, pyarrow.schema(kind), "ignore").to_struct_array()
+                gappy.update(gappy_leaves(batch))
+        return Conversion(kind, frozenset(gappy))
+
+    def _samples(self, files: list[File], problems: list[Exception]) -> Iterator[tuple[Any, Any]]:
+        """Runs of lines that agree among themselves, and their objects. The rest fail later."""
+
+        def agreeing(file: File, lines: Records) -> Iterator[tuple[Records, Any]]:
+            try:
+                yield lines, _decode(lines, None, "infer").to_struct_array()
+            except ValueError as error:
+                if len(lines) == 1:
+                    problems.append(_explained(file, lines, self.storage, error))
+                elif len(problems) < _MAX_FAILURES:
+                    yield from agreeing(file, lines[: len(lines) // 2])
+                    yield from agreeing(file, lines[len(lines) // 2 :])
+
+        budget = INFERENCE_BYTES
+        for file in files:
+            try:
+                for lines in filter(None, _lines(file, self.storage, Place(), _CHUNK_BYTES)):
+                    for sample in agreeing(file, lines):
+                        budget -= max(int(sample[0].stops[-1] - sample[0].starts[0]), 1 << 12)
+                        yield sample
+                        if budget <= 0:
+                            return
+                    if len(problems) >= _MAX_FAILURES:
+                        return
+            except (Error, OSError) as error:
+                problems.append(error)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class JsonLines(ArrowReader):
+    kind = "json_lines"
+
+    schema: JsonSchema
+
+    def parser(self, file: File) -> Parser[Any]:
+        return _ObjectParser(file, self.schema, self.read)
+
+
+class _ObjectParser(ArrowParser[Records]):
+    def __init__(self, file: File, schema: JsonSchema, names: Sequence[str]):
+        super().__init__(file, schema, names)
+        self._schema = schema
+        reads_all = schema.selected is None and len(names) == schema.found.kind.num_fields
+        self._other_keys = "error" if reads_all else "ignore"
+
+    def records(self, place: Place | None, size: int) -> Generator[Records]:
+        return _lines(self.file, self._schema.storage, place or Place(), size)
+
+    def table(self, records: Records) -> Any:
+        try:
+            batch = _decode(records, self.columns, self._other_keys)
+        except ValueError as error:
+            raise _explained(
+                self.file, records, self._schema.storage, error, self.columns
+            ) from None
+        for path, values in leaf_arrays(batch.to_struct_array()):
+            name = ".".join(path)
+            if name not in self._schema.declared and _may_be_rounded(values):
+                self._require_exact(records, path)
+        return batch
+
+    def _require_exact(self, records: Records, path: Path) -> None:
+        """Arrow makes a float of a whole number that is too long, or that stands among floats."""
+        for line in records:
+            for value in _values_at(json.loads(line), path) if re.search(rb"\d{16}", line) else ():
+                if type(value) is int and abs(value) > _MAX_EXACT:
+                    raise InvalidArgumentError(
+                        f"{self.where(records.place())}: a float would round {value}. Pass "
+                        f"column_types={{{'.'.join(path)!r}: 'uint64'}}, or float to allow that."
+                    )
+
+
+def _lines(file: File, storage: Storage, place: Place, size: int) -> Generator[Records]:
+    with contextlib.closing(read_records(file, storage, place, size)) as chunks:
+        yield from (records.without_blanks(_WHITESPACE) for records in chunks)
+
+
+def _decode(lines: Records, schema: Any, other_keys: str) -> Any:
+    """A batch with a row for each line, or a `ValueError`."""
+    text = lines.joined()
+    if not _are_objects(lines):
+        raise ValueError
+    table = pyarrow.json.read_json(
+        owned_by_arrow(text),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 2),
+        pyarrow.json.ParseOptions(schema, unexpected_field_behavior=other_keys),
+    )
+    table.validate(full=True)
+    if len(table) != len(lines):
+        raise ValueError
+    return table.combine_chunks().to_batches()[0]
+
+
+def _are_objects(lines: Records) -> bool:
+    """Whether each line starts and ends as an object does, and is shallow enough for the stack."""
+    text = lines.as_arrow()
+    if not pc.all(pc.match_substring_regex(text, r"^[ \t]*\{")).as_py():
+        return False
+    if not pc.all(pc.ends_with(pc.ascii_rtrim_whitespace(text.view("large_string")), "}")).as_py():
+        return False
+    (long,) = (lines.stops - lines.starts > 20 * _MAX_DEPTH).nonzero()
+    return all(map(_is_shallow, lines[long]))
+
+
+def _is_shallow(line: bytes) -> bool:
+    if line.count(b"[") + line.count(b"{") <= _MAX_DEPTH:
+        return True
+    brackets = re.sub(rb'"(?:[^"\\]++|\\.)*+"|[^][{}"]+', b"", line)
+    for _ in range(_MAX_DEPTH):
+        brackets = brackets.replace(b"[]", b"").replace(b"{}", b"")
+    return brackets.count(b"[") + brackets.count(b"{") <= _MAX_DEPTH
+
+
+def _explained(
+    file: File, lines: Records, storage: Storage, error: Exception, schema: Any = ()
+) -> InvalidArgumentError:
+    """Why the first of these lines can't be read."""
+    line, number = next(iter(lines)), int(lines.lines[0])
+    where = f"{file}, line {number}"
+    try:
+        value = json.loads(text := line.decode())
+        text.encode()
+    except UnicodeError:
+        return undecodable(file, number, storage)
+    except (ValueError, RecursionError) as problem:
+        if b"\0" in line:
+            return undecodable(file, number, storage)
+        return InvalidArgumentError(
+            f"{where}: expected one JSON object on each line, but got {text!r:.60} ({problem})."
+        )
+    if not isinstance(value, dict) or not str(error):
+        return InvalidArgumentError(
+            f"{where}: expected a JSON object at most {_MAX_DEPTH} levels deep, but got {text:.60}."
+        )
+    if "unexpected field" in str(error):
+        key = next(_unknown_keys(value, pyarrow.struct(schema), ()), "")
+        return InvalidArgumentError(
+            f"{where}: the key {key!r} is not in the first 64 MB. Give its type, as in "
+            f"column_types={{{key!r}: float}}, or name the columns= to read."
+        )
+    reason = re.sub(r"^JSON parse error: | in row \d+", "", str(error))
+    return InvalidArgumentError(
+        f"{where}: {reason}. A column has one type: declare it in column_types, leave it out of "
+        "columns=, or pass over such lines with ignore_errors()."
+    )
+
+
+def _merged(ours: Any, theirs: Any) -> Any:
+    """A type for the values of both, or else the first. Text that looks like a date stays text."""
+    if types.is_timestamp(theirs):
+        theirs = pyarrow.string()
+    if types.is_struct(theirs) and (types.is_struct(ours) or types.is_null(ours)):
+        fields = {field.name: field.type for field in (ours if types.is_struct(ours) else ())}
+        for field in theirs:
+            fields[field.name] = _merged(fields.get(field.name, pyarrow.null()), field.type)
+        return pyarrow.struct(fields)
+    if types.is_list(theirs) and (types.is_list(ours) or types.is_null(ours)):
+        return pyarrow.list_(_merged(getattr(ours, "value_type", ours), theirs.value_type))
+    widens = types.is_null(ours) or (types.is_integer(ours) and types.is_floating(theirs))
+    return theirs if widens else ours
+
+
+def _without_nulls(kind: Any) -> Any:
+    if types.is_struct(kind):
+        return pyarrow.struct([(field.name, _without_nulls(field.type)) for field in kind])
+    if types.is_list(kind):
+        return pyarrow.list_(_without_nulls(kind.value_type))
+    return pyarrow.float64() if types.is_null(kind) else kind
+
+
+def _has(kind: Any, name: str) -> bool:
+    return bool(kind.get_field_index(name) >= 0)
+
+
+def _may_be_rounded(values: Any) -> bool:
+    return types.is_floating(values.type) and (pc.max(pc.abs(values)).as_py() or 0) >= _MAX_EXACT
+
+
+def _values_at(value: Any, path: Path) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _values_at(item, path)
+    elif not path:
+        yield value
+    elif isinstance(value, dict):
+        yield from _values_at(value.get(path[0]), path[1:])
+
+
+def _unknown_keys(value: Any, kind: Any, path: Path) -> Iterator[str]:
+    if isinstance(value, list) and types.is_list(kind):
+        for item in value:
+            yield from _unknown_keys(item, kind.value_type, path)
+    elif isinstance(value, dict) and types.is_struct(kind):
+        for key, item in value.items():
+            if _has(kind, key):
+                yield from _unknown_keys(item, kind[key].type, (*path, key))
+            else:
+                yield ".".join((*path, key))

@@ -1,0 +1,150 @@
+"""Files by path or by URL: finding them, opening them, and telling when they have changed."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import glob
+import hashlib
+import os
+import re
+import urllib.parse
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple
+
+from feedline.core.elements import Array
+from feedline.core.errors import (
+    DataLossError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    NotFoundError,
+)
+from feedline.formats import remote
+
+_NUMBERED = re.compile(r"\{(\d+)\.\.(\d+)\}")
+
+observers: contextvars.ContextVar[tuple[Callable[[File, bool], None], ...]] = (
+    contextvars.ContextVar("observers", default=())
+)
+"""Told of each file that is opened or looked for, and whether it is to be written."""
+
+
+class Stamp(NamedTuple):
+    size: int
+    version: str
+    """Differs once the file has been written to."""
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+
+    @classmethod
+    def of(cls, name: Any) -> File:
+        if not isinstance(name, str | bytes | os.PathLike):
+            raise InvalidTypeError(f"Expected the name of a file, but got {name!r:.80}.")
+        name = os.fsdecode(name)
+        if name.startswith("file://"):
+            from urllib.request import url2pathname  # It brings in an HTTP client.
+
+            return cls(url2pathname(urllib.parse.urlsplit(name).path))
+        return cls(os.path.expanduser(name))
+
+    @property
+    def is_remote(self) -> bool:
+        return remote.is_url(self.name)
+
+    @property
+    def base_name(self) -> str:
+        return os.path.basename(str(self))
+
+    def absolute(self) -> File:
+        return self if self.is_remote else File(os.path.abspath(self.name))
+
+    def open(self) -> BinaryIO:
+        self.note()
+        with self._found():
+            return remote.open_url(self.name) if self.is_remote else open(self.name, "rb")
+
+    def read_ranges(self, starts: Array, stops: Array) -> bytes:
+        """Several runs of bytes, end to end."""
+        with self.open() as file:
+            parts = []
+            for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+                file.seek(start)
+                parts.append(file.read(stop - start))
+        if len(data := b"".join(parts)) < (stops - starts).sum():
+            raise DataLossError(f"{self} has become shorter since it was indexed.")
+        return data
+
+    def create(self) -> BinaryIO:
+        return remote.create_url(self.name) if self.is_remote else open(self.name, "wb")
+
+    def stamp(self) -> Stamp:
+        with self._found():
+            if self.is_remote:
+                return Stamp(*remote.describe(self.name))
+            status = os.stat(self.name)
+        return Stamp(status.st_size, f"{status.st_mtime_ns} {status.st_ino}")
+
+    def matches(self) -> list[File]:
+        """What the name matches as a pattern, sorted. A name that exists is no pattern."""
+        if not self.is_remote and os.path.exists(self.name):
+            return [self]
+        if numbered := _NUMBERED.search(self.name):
+            return self._numbered(numbered)
+        if self.is_remote:
+            return list(map(File, remote.matches(self.name)))
+        return list(map(File, sorted(glob.glob(self.name, recursive=True))))
+
+    def note(self, *, writes: bool = False) -> None:
+        for observe in observers.get():
+            observe(self, writes)
+
+    def __str__(self) -> str:
+        return remote.without_secrets(self.name) if self.is_remote else self.name
+
+    def _numbered(self, numbered: re.Match[str]) -> list[File]:
+        """The files of a name such as `shard-{00..15}.tar`. Each has to be there."""
+        (first, last), (start, stop) = numbered.groups(), numbered.span()
+        numbers = (str(n).zfill(len(first)) for n in range(int(first), int(last) + 1))
+        names = (self.name[:start] + number + self.name[stop:] for number in numbers)
+        return find_files(names, folders=True)
+
+    @contextlib.contextmanager
+    def _found(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise NotFoundError(f"The file {self} does not exist.") from None
+
+
+def find_files(filenames: Any, *, folders: bool = False) -> list[File]:
+    """The files that paths, URLs or patterns name. Each has to name one at least."""
+    single = isinstance(filenames, str | bytes) or not isinstance(filenames, Iterable)
+    found: list[File] = []
+    for pattern in map(File.of, [filenames] if single else filenames):
+        if not folders and os.path.isdir(pattern.name):
+            example = os.path.join(pattern.name, "*")
+            raise InvalidArgumentError(
+                f"{pattern} is a folder. Pass a pattern, such as {example!r}."
+            )
+        pattern.note()
+        if not (files := [f for f in pattern.matches() if folders or not os.path.isdir(f.name)]):
+            within = "" if pattern == pattern.absolute() else f" in {os.getcwd()}"
+            raise NotFoundError(f"No file is named, or matches, {str(pattern)!r}{within}.")
+        found += files
+    if not found:
+        raise InvalidArgumentError("Expected at least one file, but got none.")
+    return found
+
+
+def version_of(pattern: File) -> str:
+    """Differs once a file that the name matches has come, gone or changed."""
+    try:
+        listing = [(file.base_name, *file.stamp()) for file in pattern.matches()]
+    except NotFoundError:
+        listing = []
+    # An empty file counts as none, since SQLite's readers leave an empty log behind.
+    return hashlib.sha256(ascii([entry for entry in listing if entry[1]]).encode()).hexdigest()[:16]

@@ -1,0 +1,141 @@
+"""What a file format has to provide: cutting a file into records, and making elements of them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+
+from feedline.core.block import Block, Columns, Rows
+from feedline.core.elements import Array
+from feedline.core.errors import DataLossError, Error, Failure, InvalidArgumentError
+from feedline.core.origins import origin_of_file
+from feedline.core.shelf import Shelf
+from feedline.formats.locations import File
+
+MAX_RECORD_BYTES = 1 << 30
+"""For formats that state their records' lengths, unless the user gives another."""
+
+
+class Place(NamedTuple):
+    """Where a record starts. Lines count from 1, and other formats' records from 0."""
+
+    offset: int = 0
+    line: int = 1
+
+
+class Cut(Protocol):
+    """Some records that have been found, and not yet parsed."""
+
+    @property
+    def lines(self) -> Array: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice) -> Self: ...
+
+    def place(self) -> Place:
+        """That of the first."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A `Cut` of anything that can be sliced."""
+
+    items: Any
+    offsets: Array
+    lines: Array
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, rows: slice) -> Chunk:
+        return Chunk(self.items[rows], self.offsets[rows], self.lines[rows])
+
+    def place(self) -> Place:
+        return Place(int(self.offsets[0]), int(self.lines[0]))
+
+
+C = TypeVar("C", bound=Cut)
+
+
+@dataclass(frozen=True)
+class Index(ABC):
+    """Reaches any of a file's records without reading the others."""
+
+    count: int
+    nbytes: int
+    """What the records take, all together."""
+    damage: Error | None
+    """Why no further record can be reached, unless the file ends there."""
+
+    @abstractmethod
+    def place(self, number: int) -> Place:
+        """Where a record starts. Given `count`, it is where the last one ends."""
+
+    @abstractmethod
+    def take(self, numbers: Array, shelf: Shelf) -> Chunk:
+        """The records with these numbers, which rise."""
+
+
+class Parser(ABC, Generic[C]):
+    """Reads one file."""
+
+    unit: ClassVar[str] = "line"
+    """What messages call a record."""
+
+    def __init__(self, file: File):
+        self.file = file
+
+    @abstractmethod
+    def records(self, place: Place | None, size: int) -> Generator[C]:
+        """A record for each element, from `place` or else the first, about `size` bytes at a time.
+
+        If the file proves damaged, all whole records before the damage come first.
+        """
+
+    @abstractmethod
+    def parse(self, records: C) -> Columns:
+        """The elements. An error in the data need only make sense for a single record."""
+
+    @property
+    def has_index(self) -> bool:
+        return False
+
+    def index(self) -> Index:
+        raise NotImplementedError
+
+    def blocks(self, records: C, note: str) -> Iterator[Block]:
+        """The elements, in pieces. Halving isolates the records that are bad."""
+        block: Block | None
+        try:
+            block = self.parse(records)
+        except (InvalidArgumentError, DataLossError) as error:
+            block = Rows([Failure(error, note)]) if len(records) == 1 else None
+        if block is None:
+            yield from self.blocks(records[: len(records) // 2], note)
+            yield from self.blocks(records[len(records) // 2 :], note)
+        else:
+            block.origins = records.lines + self._origin
+            yield block
+
+    def where(self, place: Place) -> str:
+        offset = f" at offset {place.offset}" if self.unit == "record" else ""
+        return f"{self.file}, {self.unit} {place.line}{offset}"
+
+    def cut_short(self, place: Place, damage: Error | None, problem: str) -> Error:
+        """The error for a record that is not all there, with the stream's own if it has one."""
+        return DataLossError(f"{self.where(place)}: {damage or problem}")
+
+    @cached_property
+    def _origin(self) -> int:
+        return origin_of_file(str(self.file), self.unit)
+
+
+def too_long(where: str, length: int, limit: int) -> Error:
+    return DataLossError(
+        f"{where}: its length of {length} bytes is past the limit of {limit}. "
+        "If that is right, pass a larger max_record_bytes."
+    )

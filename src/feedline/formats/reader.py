@@ -1,0 +1,158 @@
+"""What every reader shares: taking turns among files, and a place in each."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from feedline.core.block import Block, Rows
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, State
+from feedline.core.elements import Element
+from feedline.core.errors import Error, Failure
+from feedline.core.landmarks import Landmarks
+from feedline.core.node import Gatherer, Node
+from feedline.core.spec import UNKNOWN_CARDINALITY
+from feedline.formats.catalogue import Catalogue
+from feedline.formats.locations import File
+from feedline.formats.parser import Cut, Index, Parser, Place
+from feedline.ops.interleave import Interleaving
+from feedline.ops.shuffle import Shuffle
+from feedline.ops.sources import Slices
+
+_MIN_SEEK = 256
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reader(Interleaving):
+    """Reads the files whose names its input gives."""
+
+    buffer_size: int | None = field(compare=False)
+    seeks: bool = field(default=False, kw_only=True, compare=False)
+    """Whether to skip by an index, even if that has to be built first."""
+    catalogue: Catalogue | None = field(default=None, kw_only=True, compare=False)
+    """Set where random access has been asked for."""
+
+    @abstractmethod
+    def parser(self, file: File) -> Parser[Any]: ...
+
+    @property
+    def reads_files(self) -> bool:
+        return self.catalogue is None
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY if self.catalogue is None else self.catalogue.count
+
+    @property
+    def random_access(self) -> bool:
+        return self.catalogue is not None
+
+    @property
+    def row_bytes(self) -> int:
+        return super().row_bytes if self.catalogue is None else self.catalogue.row_bytes
+
+    def indexed(self) -> Node:
+        names = self.input.input if isinstance(self.input, Shuffle) else self.input
+        if self.catalogue is None and isinstance(names, Slices):
+            with contextlib.suppress(Error, OSError):  # Reading will report it, in its turn.
+                files = names.between(0, names.cardinality).elements()
+                parsers = [self.parser(File.of(name)) for name in files]
+                if all(parser.has_index for parser in parsers):
+                    return dataclasses.replace(self, catalogue=Catalogue(parsers))
+        return self
+
+    def seeking(self) -> Node:
+        return dataclasses.replace(self, seeks=True)
+
+    def gatherer(self, context: Context) -> Gatherer:
+        assert self.catalogue is not None
+        with contextlib.closing(self.input.open(context)) as names:
+            files = [File.of(name) for name, _ in names.items()]
+        return self.catalogue.gatherer(files, self.cycle_length, context.ram_budget, f"In {self}.")
+
+    def title(self) -> str:
+        return f"{self.kind}({'' if self.cycle_length == 1 else f'{self.cycle_length} at a time'})"
+
+    def open_inner(self, context: Context, element: Element, position: int, state: State) -> Cursor:
+        return _FileCursor(self, context, element, state).advance_to(position)
+
+
+class _FileCursor(Cursor):
+    def __init__(self, node: Reader, context: Context, name: Element, state: State):
+        super().__init__(position=0 if state is None else state["start"], pure=True)
+        self._node = node
+        self._name = name
+        self._size = node.buffer_size or context.block_bytes
+        place = None if state is None else Place(state["offset"], state["line"])
+        self._landmarks = Landmarks(self.position, place)
+        self._chunks = self._read(place)
+        self._pieces: Iterator[Block] = iter(())
+        self._parsed_until = self.position
+        self._unparsed: Cut | Failure | None = None
+
+    def state(self, position: int) -> State:
+        start, place = self._landmarks.before(position)
+        return None if place is None else {"start": start, **place._asdict()}
+
+    def assured(self) -> int:
+        return 0 if self._index is None else self._index.count - self.position
+
+    def _produce(self, wanted: int) -> Block | None:
+        if (block := next(self._pieces, None)) is not None:
+            return block
+        records, self._unparsed = self._unparsed or next(self._chunks, None), None
+        if records is None or isinstance(records, Failure):
+            return None if records is None else Rows([records])
+        self._pieces = self._parser.blocks(records, f"In {self._node}.")
+        self._parsed_until = self.position + len(records)
+        return next(self._pieces)
+
+    def _skip(self, count: int) -> int:
+        if self.position < self._parsed_until:
+            return super()._skip(count)
+        if self._unparsed is None and count >= _MIN_SEEK and self.assured() > 0:
+            return self._seek(min(count, self.assured()))
+        records = self._unparsed = self._unparsed or next(self._chunks, None)
+        if records is None or isinstance(records, Failure):
+            return super()._skip(count)
+        self._unparsed = records[count:] or None
+        return min(count, len(records))
+
+    def _seek(self, count: int) -> int:
+        assert self._index is not None
+        place = self._index.place(self.position + count)
+        self._landmarks.add(self.position + count, place)
+        self._chunks.close()
+        self._chunks = self._read(place)
+        return count
+
+    def _read(self, place: Place | None) -> Generator[Cut | Failure]:
+        try:
+            with contextlib.closing(self._parser.records(place, self._size)) as chunks:
+                for records in filter(None, chunks):
+                    self._landmarks.add(self.position, records.place())
+                    yield records
+        except (Error, OSError) as error:
+            yield Failure(error, f"In {self._node}.", truncates=True)
+
+    @cached_property
+    def _parser(self) -> Parser[Any]:
+        return self._node.parser(File.of(self._name))
+
+    @cached_property
+    def _index(self) -> Index | None:
+        with contextlib.suppress(Error, OSError):  # Reading will report it, in its turn.
+            if self._node.seeks and self._parser.has_index:
+                return self._parser.index()
+        return None
+
+    def _release(self) -> None:
+        # Stages downstream keep closed cursors, to ask them for their state.
+        self._pieces, self._unparsed, self._index = iter(()), None, None
+        self._chunks.close()

@@ -1,0 +1,155 @@
+"""TFRecord files."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.block import Columns
+from feedline.core.elements import Array
+from feedline.core.errors import DataLossError
+from feedline.core.shelf import Shelf
+from feedline.core.spec import Spec, TensorSpec
+from feedline.core.text import Text
+from feedline.formats import offsets
+from feedline.formats.locations import File
+from feedline.formats.parser import Chunk, Index, Parser, Place, too_long
+from feedline.formats.reader import Reader
+from feedline.formats.streams import Storage, Stream, by_magic
+from feedline.formats.strings import from_buffers
+from feedline.kernels.frames import HEADER, OVERHEAD, has_header, unframe
+
+_START = Place(0, 0)
+_INDEXING_BYTES = 1 << 21
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TFRecords(Reader):
+    kind = "tf_record"
+
+    storage: Storage
+    limit: int = field(compare=False)
+
+    @property
+    def spec(self) -> Spec:
+        return TensorSpec((), bytes)
+
+    def parser(self, file: File) -> Parser[Any]:
+        return FrameParser(file, self.storage, self.limit)
+
+
+def starts_with_frame(start: bytes) -> bool:
+    return has_header(np.frombuffer(start, np.uint8), 0)
+
+
+def _recognise(start: bytes) -> str:
+    """A first length may look like any magic number, so its checksum decides."""
+    if starts_with_frame(start):
+        return ""
+    # Text may start with "x^", and so zlib's low levels are recognised only here.
+    return "ZLIB" if re.match(rb"x\^", start) else by_magic(start)
+
+
+class FrameParser(Parser[Chunk]):
+    """A chunk's items are an Arrow array of payloads, with a null for each that is damaged."""
+
+    unit = "record"
+
+    def __init__(self, file: File, storage: Storage, limit: int):
+        super().__init__(file)
+        self._storage = dataclasses.replace(storage, recognise=_recognise)
+        self._limit = limit
+
+    def records(self, place: Place | None, size: int) -> Generator[Chunk]:
+        (offset, number), data, wanted = place or _START, b"", max(size, OVERHEAD)
+        with Stream(self.file, self._storage, offset) as stream:
+            while True:
+                data += stream.read(wanted - len(data))
+                ended = len(data) < wanted
+                payloads, starts = _unframed(data, self._limit)
+                count, used = len(payloads), int(starts[-1])
+                yield Chunk(payloads, offset + starts[:-1], number + np.arange(count))
+                data, offset, number = data[used:], offset + used, number + count
+                if ended and not (data or stream.damage):
+                    return
+                wanted = max(size, self._next_size(data, Place(offset, number), stream, ended))
+
+    def parse(self, records: Chunk) -> Columns:
+        if records.items.null_count:
+            raise DataLossError(f"{self.where(records.place())}: its data fails its checksum.")
+        return Columns(nest.LEAF, [Text(records.items, bytes)], len(records))
+
+    @property
+    def has_index(self) -> bool:
+        with Stream(self.file, self._storage) as stream:
+            return stream.length is not None
+
+    def index(self) -> Index:
+        stamp, damage = self.file.stamp(), None
+        if (starts := offsets.read(self.file, stamp)) is None:
+            parts = [np.zeros(1, np.int64)]
+            try:
+                for chunk in self.records(None, _INDEXING_BYTES):
+                    ends = np.frombuffer(chunk.items.buffers()[1], np.int64)[: len(chunk) + 1]
+                    parts.append(chunk.offsets + np.diff(ends) + OVERHEAD)
+            except DataLossError as error:
+                damage = error
+            starts = np.concatenate(parts)
+            if damage is None:
+                offsets.write(self.file, stamp, starts)
+        return _FrameIndex(len(starts) - 1, stamp.size, damage, self, starts)
+
+    def _next_size(self, data: bytes, place: Place, stream: Stream, ended: bool) -> int:
+        """The size of the frame that `data` is the start of, if that can be read."""
+        if len(data) < HEADER:
+            if ended:
+                raise self.cut_short(place, stream.damage, "the file ends within its length.")
+            return OVERHEAD
+        if not starts_with_frame(data):
+            doubt = "" if place.offset else " Is this a TFRecord file, with this compression_type?"
+            raise DataLossError(
+                f"{self.where(place)}: its length fails its checksum, so no further record can be "
+                f"found.{doubt}"
+            )
+        length = int.from_bytes(data[:8], "little")
+        if ended or place.offset + OVERHEAD + length > (stream.length or np.inf):
+            problem = f"its length is {length} bytes, and the file ends before it does."
+            raise self.cut_short(place, stream.damage, problem)
+        if length > self._limit:
+            raise too_long(self.where(place), length, self._limit)
+        return OVERHEAD + length
+
+
+def _unframed(data: bytes, limit: int) -> tuple[Any, Array]:
+    """The payloads of the whole frames that `data` starts with, and where the frames lie."""
+    most = len(data) // OVERHEAD
+    payloads, splits = np.empty(len(data), np.uint8), np.empty(most + 1, np.int64)
+    intact = np.empty(most, bool)
+    count = unframe(np.frombuffer(data, np.uint8), limit, payloads, splits, intact)
+    splits = splits[: count + 1].copy()
+    array = from_buffers(payloads, splits, bytes, present=intact[:count])
+    return array, splits + OVERHEAD * np.arange(count + 1)
+
+
+@dataclass(frozen=True)
+class _FrameIndex(Index):
+    parser: FrameParser
+    starts: Array
+
+    def place(self, number: int) -> Place:
+        return Place(int(self.starts[number]), number)
+
+    def take(self, numbers: Array, shelf: Shelf) -> Chunk:
+        starts, stops = self.starts[numbers], self.starts[numbers + 1]
+        data = self.parser.file.read_ranges(starts, stops)
+        payloads, found = _unframed(data, len(data))
+        if not np.array_equal(np.diff(found), stops - starts):
+            where = self.parser.where(self.place(int(numbers[0])))
+            raise DataLossError(f"{where}: the file has changed since it was indexed.")
+        return Chunk(payloads, starts, numbers)

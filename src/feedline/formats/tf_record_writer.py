@@ -1,0 +1,141 @@
+"""Writing TFRecord files."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+
+from feedline.core.elements import Array
+from feedline.core.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from feedline.core.ragged import splits_of
+from feedline.formats.locations import File
+from feedline.kernels.frames import OVERHEAD, frame
+
+_WINDOWS = {"": None, "ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS | 16}
+_BUFFER_BYTES = 1 << 20
+
+
+@dataclass
+class TFRecordOptions:
+    """How a `TFRecordWriter` compresses: `"GZIP"`, `"ZLIB"` or not at all."""
+
+    compression_type: str | None = None
+    compression_level: int | None = None
+
+
+class TFRecordWriter:
+    """Writes records to a path or URL. `options` is a compression type, or `TFRecordOptions`.
+
+    Records are buffered, so a full disk may be reported by a later `write`, or by `flush` or
+    `close`. After that, every call raises.
+
+    >>> with TFRecordWriter(folder / "a.tfrecord") as writer:
+    ...     writer.write(b"first")
+    """
+
+    def __init__(self, path: Any, options: str | TFRecordOptions | None = None):
+        file, framing = File.of(path), Framing(options)
+        self._sink = _Sink(file.create(), framing, str(file))
+        # A writer that is never closed still writes its last records.
+        self._finish = weakref.finalize(self, self._sink.close)
+
+    def write(self, record: bytes) -> None:
+        if not isinstance(record, bytes | bytearray | memoryview):
+            raise InvalidTypeError(
+                f"Expected a record as bytes, but got a {type(record).__name__}. "
+                "fl.io.serialize_example makes one of a dict."
+            )
+        self._sink.add(bytes(record))
+
+    def flush(self) -> None:
+        self._sink.flush()
+
+    def close(self) -> None:
+        self._finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        # An exception on its way out is the one to see, be it this writer's or another.
+        with contextlib.suppress(*() if kind is None else (OSError,)):
+            self.close()
+
+
+class Framing:
+    """Makes the bytes of a file from those of its records."""
+
+    def __init__(self, options: str | TFRecordOptions | None):
+        options = options if isinstance(options, TFRecordOptions) else TFRecordOptions(options)
+        if (compression := str(options.compression_type or "").upper()) not in _WINDOWS:
+            raise InvalidArgumentError(
+                f"TFRecords are compressed as 'GZIP', 'ZLIB' or '', not {compression!r}."
+            )
+        level = -1 if options.compression_level is None else options.compression_level
+        window = _WINDOWS[compression]
+        self._deflater = None if window is None else zlib.compressobj(level, wbits=window)
+
+    def encode(self, payloads: Array, splits: Array) -> Any:
+        data = np.empty(splits[-1] - splits[0] + OVERHEAD * (len(splits) - 1), np.uint8)
+        frame(payloads, splits, data)
+        return data.data if self._deflater is None else self._deflater.compress(data.data)
+
+    def flush(self, *, last: bool) -> bytes:
+        mode = zlib.Z_FINISH if last else zlib.Z_SYNC_FLUSH
+        return b"" if self._deflater is None else self._deflater.flush(mode)
+
+
+class _Sink:
+    def __init__(self, stream: BinaryIO, framing: Framing, name: str):
+        self._stream = stream
+        self._framing = framing
+        self._name = name
+        self._records: list[bytes] = []
+        self._size = 0
+        self._problem: Exception | None = None
+
+    def add(self, record: bytes) -> None:
+        if self._problem is not None:
+            raise self._problem
+        self._records.append(record)
+        self._size += len(record) + OVERHEAD
+        if self._size >= _BUFFER_BYTES:
+            with self._writing():
+                pass
+
+    def flush(self) -> None:
+        with self._writing():
+            self._stream.write(self._framing.flush(last=False))
+            self._stream.flush()
+
+    def close(self) -> None:
+        try:
+            with self._writing():
+                self._stream.write(self._framing.flush(last=True))
+                self._stream.close()
+        finally:
+            self._problem = self._problem or FailedPreconditionError("The writer is closed.")
+            with contextlib.suppress(OSError):
+                self._stream.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Write the records so far, and then whatever the block does."""
+        if self._problem is not None:
+            raise self._problem
+        records, self._records, self._size = self._records, [], 0
+        splits = splits_of(list(map(len, records)))
+        splits.flags.writeable = False
+        try:
+            self._stream.write(self._framing.encode(np.frombuffer(b"".join(records), "B"), splits))
+            yield
+        except OSError as error:
+            error.add_note(f"{self._name} is incomplete.")
+            self._problem = error
+            raise

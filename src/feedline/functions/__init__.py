@@ -1,0 +1,1 @@
+"""What users call inside `map`. Each works on plain values, and on whole blocks when traced."""

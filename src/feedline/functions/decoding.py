@@ -1,0 +1,212 @@
+"""Decoding CSV lines and raw bytes, and reading whole files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow
+import pyarrow.compute as pc
+
+from feedline.core import column
+from feedline.core.arguments import integer, listed
+from feedline.core.elements import standard_dtype
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.ragged import ranges
+from feedline.core.spec import TensorSpec
+from feedline.formats.csv_cells import CellType, MissingCellError, default_types, strings
+from feedline.formats.csv_layout import checked_delimiter
+from feedline.formats.csv_schema import is_word
+from feedline.formats.csv_tokens import split_columns
+from feedline.formats.locations import File
+from feedline.formats.records import record_ends, split_cells
+from feedline.formats.strings import arrow_type, to_arrow, to_buffers
+from feedline.functions.operation import Operation, require_text, shaped_like, traceable
+from feedline.tracing import library
+from feedline.tracing.ir import Type, UntraceableError
+
+
+@traceable
+def decode_csv(
+    records: Any,
+    record_defaults: Sequence[Any],
+    field_delim: str = ",",
+    use_quote_delim: bool = True,
+    na_value: str = "",
+    select_cols: Sequence[int] | None = None,
+    name: str | None = None,
+) -> tuple[Any, ...]:
+    """The cells of a line, or of an array of lines, as a tuple with an entry for each column.
+
+    `record_defaults` are as for `CsvDataset`.
+
+    >>> decode_csv('7,,"a, b"', [0, 1.5, ""])
+    (np.int32(7), np.float32(1.5), 'a, b')
+    """
+    types = default_types("record_defaults", record_defaults)
+    columns = tuple(integer("A column", i, 0) for i in listed("select_cols", select_cols) or ())
+    if select_cols is not None and (len(columns) != len(types) or sorted({*columns}) != [*columns]):
+        raise InvalidArgumentError(
+            f"Expected select_cols to rise, and to match the {len(types)} record_defaults, "
+            f"but got {select_cols}."
+        )
+    delimiter = checked_delimiter(field_delim) or b","
+    decode = _DecodeCsv(types, delimiter, bool(use_quote_delim), na_value, columns)
+    cells: tuple[Any, ...] = decode(records)
+    return cells
+
+
+@traceable
+def decode_raw(
+    input_bytes: Any,
+    out_type: Any,
+    little_endian: bool = True,
+    fixed_length: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """The numbers that some bytes hold. `fixed_length` first cuts them, or pads them with zeros.
+
+    >>> decode_raw(b"\\x01\\x00\\x02\\x00", np.uint16)
+    array([1, 2], dtype=uint16)
+    """
+    dtype = np.dtype(out_type)
+    if dtype.kind not in "biufc":
+        raise InvalidTypeError(f"out_type must be a type of numbers, not {dtype}.")
+    length = None if fixed_length is None else integer("fixed_length", fixed_length, 1)
+    return _DecodeRaw(dtype.newbyteorder("<" if little_endian else ">"), length)(input_bytes)
+
+
+def read_file(filename: Any, name: str | None = None) -> bytes:
+    """All the bytes at a path or URL."""
+    with File.of(filename).open() as file:
+        return file.read()
+
+
+def _untraced_read(*arguments: Any, **keywords: Any) -> None:
+    raise UntraceableError("it reads a file")
+
+
+library.allow(read_file, _untraced_read)
+
+
+@dataclass(frozen=True, eq=False)
+class _DecodeCsv(Operation):
+    kinds: tuple[CellType, ...]
+    delimiter: bytes
+    quoted: bool
+    na_value: str
+    selected: tuple[int, ...]
+    """Empty for all."""
+
+    def types(self, *specs: TensorSpec) -> Any:
+        shape = require_text("decode_csv", specs[0])
+        return tuple(Type.of(shape, kind.dtype) for kind in self.kinds)
+
+    def columns(self, *leaves: Any) -> Any:
+        require_text("decode_csv", column.spec(leaves[0]))
+        lines = to_arrow(leaves[0]).view(arrow_type(bytes))
+        try:
+            cells = self._cells(lines) if len(lines) else [strings([])] * len(self.kinds)
+            columns = [k.convert(x, self.na_value) for k, x in zip(self.kinds, cells, strict=True)]
+        except ValueError:
+            raise self._explained(lines) from None
+        return tuple(shaped_like(values, leaves[0]) for values in columns)
+
+    @property
+    def _places(self) -> Sequence[int]:
+        return self.selected or range(len(self.kinds))
+
+    def _cells(self, lines: Any) -> list[Any]:
+        # A first cell of our own keeps Arrow from passing over an empty line.
+        parts = (pyarrow.scalar(x, lines.type) for x in (b"x" + self.delimiter, b"\n", b""))
+        before, after, between = parts
+        data, splits = to_buffers(pc.binary_join_element_wise(before, lines, after, between))
+        text = data[: splits[-1]].tobytes()
+        width = len(self._row(lines[0].as_py())) if self.selected else len(self.kinds)
+        ends = record_ends(text, self.delimiter if self.quoted else None)
+        if self._places[-1] >= width or not np.array_equal(ends, splits[1:]):
+            raise ValueError
+        places = [place + 1 for place in self._places]
+        return split_columns(self.delimiter, self.quoted, width + 1, places, text)
+
+    def _row(self, line: bytes) -> list[str]:
+        return split_cells(line, self.delimiter, quoted=self.quoted)
+
+    def _explained(self, lines: Any) -> InvalidArgumentError:
+        """What is wrong with the first bad line."""
+        while len(lines) > 1:
+            half = len(lines) // 2
+            lines = lines[half:] if self._accepts(lines[:half]) else lines[:half]
+        row, count = self._row(line := lines[0].as_py()), self._places[-1] + 1
+        if len(row) < count or (len(row) > count and not self.selected):
+            return InvalidArgumentError(
+                f"Expected {count} cells, but got {len(row)}: {row!r:.200}."
+            )
+        try:
+            cells = self._cells(lines)
+        except ValueError:
+            return InvalidArgumentError(
+                f"Expected one line of UTF-8 with its quotes closed, but got {line!r:.200}."
+            )
+        typed = [(row[i], k) for i, k in zip(self._places, self.kinds, strict=True)]
+        words = [is_word(*pair, self.na_value) for pair in typed if pair[1].dtype is not str]
+        hint = "\nThis line looks like a header. Use skip(1) on each file's lines." * all(
+            words or [0]
+        )
+        for place, kind, cell in zip(self._places, self.kinds, cells, strict=True):
+            try:
+                kind.convert(cell, self.na_value)
+            except MissingCellError:
+                return InvalidArgumentError(f"Column {place} is missing, and has no default.")
+            except ValueError:
+                found = row[place]
+                break
+        return InvalidArgumentError(
+            f"Expected {kind} in column {place}, but got {found!r:.80}.{hint}"
+        )
+
+    def _accepts(self, lines: Any) -> bool:
+        try:
+            for kind, cells in zip(self.kinds, self._cells(lines), strict=True):
+                kind.convert(cells, self.na_value)
+        except ValueError:
+            return False
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class _DecodeRaw(Operation):
+    dtype: np.dtype[Any]
+    length: int | None
+
+    def types(self, *specs: TensorSpec) -> Any:
+        size = None if self.length is None else self._count(self.length)
+        return Type.of((*require_text("decode_raw", specs[0]), size), standard_dtype(self.dtype))
+
+    def columns(self, *leaves: Any) -> Any:
+        require_text("decode_raw", column.spec(leaves[0]))
+        data, splits = to_buffers(to_arrow(leaves[0]))
+        lengths = np.diff(splits)
+        length = self.length or int(lengths.max(initial=0))
+        if (lengths == length).all():
+            raw = data[splits[0] : splits[-1]]
+        elif self.length is None:
+            raise InvalidArgumentError(
+                f"Expected strings of one length, but got {lengths.min()} and {length} bytes. "
+                "Pass fixed_length."
+            )
+        else:
+            kept, raw = np.minimum(lengths, length), np.zeros(len(lengths) * length, np.uint8)
+            raw[ranges(np.arange(len(kept)) * length, kept)] = data[ranges(splits[:-1], kept)]
+        shape = (*leaves[0].shape, self._count(length))
+        numbers = raw != 0 if self.dtype.kind == "b" else raw.view(self.dtype)
+        return numbers.astype(standard_dtype(self.dtype)).reshape(shape)
+
+    def _count(self, length: int) -> int:
+        if length % self.dtype.itemsize:
+            raise InvalidArgumentError(
+                f"{length} bytes are no whole number of {standard_dtype(self.dtype)} values."
+            )
+        return length // self.dtype.itemsize

@@ -1,0 +1,35 @@
+"""Parsing, decoding and writing records. Inside `map`, the parsers run on whole blocks."""
+
+from feedline.formats.tf_record_writer import TFRecordOptions, TFRecordWriter
+from feedline.functions.decoding import decode_csv, decode_raw, read_file
+from feedline.functions.feature_inference import infer_features, infer_sequence_features
+from feedline.functions.features import (
+    FixedLenFeature,
+    FixedLenSequenceFeature,
+    RaggedFeature,
+    VarLenFeature,
+)
+from feedline.functions.parsing import (
+    parse_example,
+    parse_single_example,
+    parse_single_sequence_example,
+)
+from feedline.functions.serializing import serialize_example
+
+__all__ = [
+    "FixedLenFeature",
+    "FixedLenSequenceFeature",
+    "RaggedFeature",
+    "TFRecordOptions",
+    "TFRecordWriter",
+    "VarLenFeature",
+    "decode_csv",
+    "decode_raw",
+    "infer_features",
+    "infer_sequence_features",
+    "parse_example",
+    "parse_single_example",
+    "parse_single_sequence_example",
+    "read_file",
+    "serialize_example",
+]

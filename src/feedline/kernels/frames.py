@@ -1,0 +1,71 @@
+"""TFRecord's framing.
+
+A frame is a length of 8 bytes, that length's checksum, the payload, and the payload's checksum.
+Numbers are little-endian, and a checksum is CRC-32C, rotated and offset, in 4 bytes.
+"""
+
+from typing import Any
+
+from feedline.kernels.compiler import kernel
+from feedline.kernels.crc32c import crc32c
+from feedline.kernels.memory import byte_at, copy
+
+HEADER = 12
+OVERHEAD = 16
+
+
+@kernel
+def _checksum(data: Any, start: int, stop: int) -> int:
+    crc = crc32c(data, start, stop)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@kernel
+def _read_number(data: Any, at: int, size: int) -> int:
+    number = 0
+    for index in range(size):
+        number |= byte_at(data, at + index) << 8 * index
+    return number
+
+
+@kernel
+def _write_number(data: Any, at: int, size: int, number: int) -> int:
+    for index in range(size):
+        data[at + index] = (number >> 8 * index) & 0xFF
+    return at + size
+
+
+@kernel
+def has_header(data: Any, at: int) -> bool:
+    """Whether a length and its checksum start here."""
+    return at + HEADER <= len(data) and _read_number(data, at + 8, 4) == _checksum(data, at, at + 8)
+
+
+@kernel
+def unframe(data: Any, limit: int, payloads: Any, splits: Any, intact: Any) -> int:
+    """Unpack frames until one is incomplete, too long or has a bad header. Say how many.
+
+    `payloads` has to be as long as `data`, and the others have to have room for the most frames.
+    """
+    count = at = splits[0] = 0
+    while has_header(data, at):
+        length = _read_number(data, at, 8)
+        if not 0 <= length <= min(limit, len(data) - at - OVERHEAD):
+            break
+        start, stop = at + HEADER, at + HEADER + length
+        intact[count] = _read_number(data, stop, 4) == _checksum(data, start, stop)
+        splits[count + 1] = copy(data, start, stop, payloads, splits[count])
+        count, at = count + 1, stop + 4
+    return count
+
+
+@kernel
+def frame(payloads: Any, splits: Any, data: Any) -> None:
+    """Fill `data`, which is `OVERHEAD` longer for each payload."""
+    at = 0
+    for index in range(len(splits) - 1):
+        start, stop = splits[index], splits[index + 1]
+        at = _write_number(data, at, 8, stop - start)
+        at = _write_number(data, at, 4, _checksum(data, at - 8, at))
+        at = copy(payloads, start, stop, data, at)
+        at = _write_number(data, at, 4, _checksum(data, at - (stop - start), at))

@@ -1,0 +1,59 @@
+"""What a function's datasets are like, where it makes a reader of each file name that it is given.
+
+A trace has shown that the function has no effects and never looks at the name. So the dataset that
+it makes for any name has the spec of them all, and is pure if they are.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.core import nest
+from feedline.core.components import call
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, State
+from feedline.core.errors import FailedPreconditionError
+from feedline.core.handle import node_of
+from feedline.core.node import Node
+from feedline.core.seeds import building_within_a_pass
+from feedline.core.spec import UNKNOWN_CARDINALITY, Spec, TensorSpec
+
+NAME = TensorSpec((), str)
+
+describing = contextvars.ContextVar("describing", default=False)
+"""While it is set, readers take `AnyName` for their files."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnyName(Node):
+    kind = "any_name"
+
+    @property
+    def spec(self) -> Spec:
+        return NAME
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        raise FailedPreconditionError("A template is never read.")
+
+
+def template_of(function: Callable[..., Any], spec: Spec) -> Node | None:
+    if any(leaf != NAME for leaf in nest.flatten(spec)[0]):
+        return None
+    token = describing.set(True)
+    try:
+        # A function that raises does so again for each element, in its turn.
+        with contextlib.suppress(Exception), building_within_a_pass():
+            template = node_of("A function", call(function, nest.map_leaves(lambda _: "", spec)))
+            template.spec  # noqa: B018
+            return template
+        return None
+    finally:
+        describing.reset(token)

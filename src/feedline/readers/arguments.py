@@ -1,0 +1,67 @@
+"""The arguments that every reader takes."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeVar
+
+from feedline.core.arguments import AUTOTUNE, integer, tunable
+from feedline.core.handle import node_of
+from feedline.core.node import Node
+from feedline.core.spec import UNKNOWN_CARDINALITY
+from feedline.dataset import Dataset
+from feedline.formats.files import FileList
+from feedline.formats.locations import File, find_files
+from feedline.ops.interleave import AUTOTUNED_CYCLE
+from feedline.ops.templates import AnyName, describing
+from feedline.rewrite.sampling import sample
+from feedline.tracing import inner, library
+
+_MAX_SAMPLED_NAMES = 10_000
+
+D = TypeVar("D", bound=type[Dataset])
+
+
+class Files(NamedTuple):
+    """The first fields of a `Reader`."""
+
+    names: Node
+    cycle_length: int
+    block_length: int
+    buffer_size: int | None
+
+    @classmethod
+    def of(
+        cls, filenames: Any, num_parallel_reads: int | None, buffer_size: int | None = None
+    ) -> Files:
+        count = 1 if num_parallel_reads is None else num_parallel_reads
+        count, size = tunable("num_parallel_reads", count), tunable("buffer_size", buffer_size, 0)
+        cycle_length = AUTOTUNED_CYCLE if count == AUTOTUNE else count
+        return cls(_names(filenames), cycle_length, 1, size if size > 0 else None)
+
+    def sampled(self) -> list[File]:
+        """The files to infer types from. Sorted if they come from a dataset, which may shuffle."""
+        if isinstance(self.names, FileList):
+            return self.names.files
+        names = sample(self.names, _MAX_SAMPLED_NAMES if self.names.pure else 1)
+        return sorted(set(map(File.of, names)), key=lambda file: file.name)
+
+    def shuffled(self, seed: int | None) -> Dataset:
+        return Dataset(self.names).shuffle(UNKNOWN_CARDINALITY, seed)
+
+
+def reader(cls: D) -> D:
+    """Lets a function that only makes this dataset of a name run ahead, and on blocks."""
+    library.allow(cls, inner.reader)
+    return cls
+
+
+def record_limit(max_record_bytes: int) -> int:
+    return integer("max_record_bytes", max_record_bytes, 1)
+
+
+def _names(filenames: Any) -> Node:
+    if describing.get():
+        return AnyName()
+    if isinstance(filenames, Dataset):
+        return node_of("A reader", filenames)
+    return FileList.of_files([file.absolute() for file in find_files(filenames)])

@@ -1,0 +1,64 @@
+"""The datasets of fixed-length records and of tar shards."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from feedline.core.arguments import integer, listed
+from feedline.dataset import Dataset
+from feedline.formats.fixed_length import FixedLengthRecords, Sizes
+from feedline.formats.parser import MAX_RECORD_BYTES
+from feedline.formats.streams import Storage
+from feedline.formats.web_dataset import KEY, Extensions, Shards
+from feedline.readers.arguments import Files, reader, record_limit
+
+
+@reader
+class FixedLengthRecordDataset(Dataset):
+    """Records of `record_bytes` each, as `bytes`, from between each file's header and footer."""
+
+    def __init__(
+        self,
+        filenames: Any,
+        record_bytes: int,
+        header_bytes: int | None = None,
+        footer_bytes: int | None = None,
+        buffer_size: int | None = None,
+        compression_type: str | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+    ):
+        sizes = Sizes(
+            integer("record_bytes", record_bytes, 1),
+            integer("header_bytes", header_bytes or 0, 0),
+            integer("footer_bytes", footer_bytes or 0, 0),
+        )
+        files = Files.of(filenames, num_parallel_reads, buffer_size)
+        storage = Storage.checked(compression_type)
+        super().__init__(FixedLengthRecords(*files, storage, sizes, name=name, seeks=True))
+
+
+@reader
+class WebDataset(Dataset):
+    """The samples of tar shards: dicts of a `"__key__"`, and `bytes` for each extension.
+
+    A sample that lacks one of the extensions has `b""` for it. `columns` names those to give.
+    A member longer than `max_record_bytes` is an error.
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        compression_type: str | None = None,
+        buffer_size: int | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+        *,
+        columns: Iterable[str] | None = None,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+    ):
+        if (selected := listed("columns", columns)) is not None:
+            selected = tuple(dict.fromkeys(name.lower() for name in selected if name != KEY))
+        files = Files.of(filenames, num_parallel_reads, buffer_size)
+        storage, limit = Storage.checked(compression_type), record_limit(max_record_bytes)
+        extensions = Extensions(files.sampled, storage, limit, selected)
+        super().__init__(Shards(*files, extensions, name=name))

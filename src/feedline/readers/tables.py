@@ -1,0 +1,122 @@
+"""The datasets of Parquet rows, of JSON objects and of a query's rows."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.arguments import listed
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.spec import TensorSpec
+from feedline.dataset import Dataset
+from feedline.formats.arrow_files import declared_types
+from feedline.formats.json_lines import JsonLines, JsonSchema
+from feedline.formats.locations import File
+from feedline.formats.parquet import Parquet, ParquetSchema
+from feedline.formats.sql import Sql, SqliteFile
+from feedline.formats.streams import Storage
+from feedline.readers.arguments import Files, reader
+
+
+@reader
+class ParquetDataset(Dataset):
+    """The rows of Parquet files, as dicts. Lists become arrays, and structs become dicts.
+
+    Args:
+        compression_type: Has no effect: a Parquet file says how it is compressed.
+        columns: Those to give, in this order. Unless given, all that the first file has.
+        column_types: Dtypes by name, with `"a.b"` for a struct's field.
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        compression_type: str | None = None,
+        buffer_size: int | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+        *,
+        columns: Iterable[str] | None = None,
+        column_types: Mapping[str, Any] | None = None,
+    ):
+        files = Files.of(filenames, num_parallel_reads, buffer_size)
+        schema = ParquetSchema(files.sampled, _selected(columns), declared_types(column_types))
+        super().__init__(Parquet(*files, schema, name=name, seeks=True))
+
+
+@reader
+class JsonLinesDataset(Dataset):
+    """The objects of JSON Lines files, as dicts with the keys and types of the first 64 MB.
+
+    `columns` and `column_types` are as for `ParquetDataset`. A key that a line lacks is a gap.
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        compression_type: str | None = None,
+        buffer_size: int | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+        *,
+        columns: Iterable[str] | None = None,
+        column_types: Mapping[str, Any] | None = None,
+        encoding: str = "utf-8",
+    ):
+        files = Files.of(filenames, num_parallel_reads, buffer_size)
+        storage = Storage.checked(compression_type, encoding or "utf-8")
+        types = declared_types(column_types)
+        schema = JsonSchema(files.sampled, _selected(columns), types, storage)
+        super().__init__(JsonLines(*files, schema, name=name))
+
+
+class SqlDataset(Dataset):
+    """The rows of a query, in the structure of `output_types`: a dtype for each column.
+
+    `driver_name` is `"sqlite"`, with the database's path as `data_source_name`, or a function that
+    returns a DB-API connection. That is called for each pass, with `data_source_name` unless it is
+    `None`. Resuming runs the query again, so give it an ORDER BY.
+    """
+
+    def __init__(
+        self,
+        driver_name: str | Callable[..., Any],
+        data_source_name: Any,
+        query: str,
+        output_types: Any,
+        name: str | None = None,
+    ):
+        if not isinstance(query, str):
+            raise InvalidTypeError(f"query must be a str, but is {query!r}.")
+        types = tuple(output_types) if isinstance(output_types, list) else output_types
+        spec = nest.map_leaves(_column_spec, types)
+        super().__init__(Sql(_connector(driver_name, data_source_name), query, spec, name=name))
+
+
+def _selected(columns: Iterable[str] | None) -> tuple[str, ...] | None:
+    names = listed("columns", columns)
+    if names is not None and (not names or len(set(names)) < len(names)):
+        raise InvalidArgumentError(f"Expected some columns, each once, but got {list(names)}.")
+    return names
+
+
+def _column_spec(dtype: Any) -> TensorSpec:
+    spec = TensorSpec((), dtype)
+    if not spec.is_text and np.dtype(spec.dtype).kind not in "biufmM":
+        raise InvalidTypeError(f"A column holds numbers, dates, str or bytes, not {dtype!r}.")
+    return spec
+
+
+def _connector(driver: str | Callable[..., Any], source: Any) -> Callable[[], Any]:
+    if callable(driver):
+        return driver if source is None else functools.partial(driver, source)
+    if driver != "sqlite":
+        raise InvalidArgumentError(
+            f"driver_name must be 'sqlite' or a function that connects, but is {driver!r}."
+        )
+    (file := File.of(source)).stamp()
+    if file.is_remote:
+        raise InvalidArgumentError(f"SQLite reads local files only, not {file}.")
+    return SqliteFile(file.absolute())

@@ -1,0 +1,1 @@
+"""Datasets on disk: the one format of `save`, `cache` and `snapshot`."""

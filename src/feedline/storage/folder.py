@@ -1,0 +1,102 @@
+"""A saved dataset's folder, and how one version of it takes the place of another.
+
+The manifest names the subfolder that holds the data. Each writer fills a subfolder of its own, and
+commits by replacing the manifest. It holds a lock there meanwhile, which the system frees if it
+dies. So any other subfolder that can be locked is a leftover, and the next writer removes it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from feedline.core.atomic import replacing, sync_folder
+from feedline.core.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
+from feedline.core.stored import checksum_of
+from feedline.formats.locations import File
+
+FORMAT = "feedline dataset"
+VERSION = 1
+MANIFEST = "feedline.json"
+_GENERATION = re.compile(r"data-[0-9a-f]{32}")
+
+
+def folder_of(path: Any) -> Path:
+    if (file := File.of(path)).is_remote:
+        raise InvalidArgumentError(f"Datasets are stored in local folders, which {file} is not.")
+    if not file.name or os.path.isfile(file.name):
+        raise InvalidArgumentError(f"Expected the path of a folder, but {file.name!r} is none.")
+    return Path(file.absolute().name)
+
+
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        manifest = None
+    if isinstance(manifest, dict) and manifest.get("format") == FORMAT:
+        if manifest.get("version") != VERSION:
+            raise FailedPreconditionError(
+                f"{folder} has format version {manifest.get('version')}, and this feedline reads "
+                f"version {VERSION}. Upgrade feedline."
+            )
+        if manifest.get("checksum") == checksum_of(manifest):
+            return manifest
+    raise DataLossError(f"{folder / MANIFEST} is damaged.")
+
+
+class Generation:
+    """A new subfolder. Unless it is committed, `close` removes it."""
+
+    def __init__(self, folder: Path):
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        self._tidy()
+        while True:  # Until it is locked, another writer may take it for a leftover.
+            self.path = folder / f"data-{uuid.uuid4().hex}"
+            self.path.mkdir()
+            self._lock = _lock_of(self.path)
+            with contextlib.suppress(FileNotFoundError):
+                self._lock.acquire()
+                if os.path.exists(self._lock.lock_file):
+                    break
+                self._lock.release()
+
+    def commit(self, contents: dict[str, Any]) -> None:
+        manifest = {"format": FORMAT, "version": VERSION, "data": self.path.name, **contents}
+        sync_folder(self.path)
+        with replacing(self._folder / MANIFEST, os.fspath(self.path)) as file:
+            file.write(json.dumps({**manifest, "checksum": checksum_of(manifest)}).encode())
+
+    def close(self) -> None:
+        self._lock.release()
+        with contextlib.suppress(OSError):
+            os.remove(self._lock.lock_file)
+        self._tidy()
+
+    def _tidy(self) -> None:
+        for path in self._folder.glob("data-*"):
+            if _GENERATION.fullmatch(path.name) and not self._is_current(path):
+                with contextlib.suppress(OSError), _lock_of(path).acquire(blocking=False):
+                    if not self._is_current(path):  # Its writer may have committed just now.
+                        shutil.rmtree(path)
+
+    def _is_current(self, path: Path) -> bool:
+        try:
+            return (read_manifest(self._folder) or {}).get("data") == path.name
+        except (DataLossError, FailedPreconditionError):
+            return True  # What can't be told is kept, until a new manifest is in place.
+
+
+def _lock_of(generation: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(generation / "lock", thread_local=False)
