@@ -4,10 +4,20 @@ The source refers to `D`, which is `fl.Dataset` or the reference, and to what `b
 So a failing example can be pasted into a test.
 """
 
+import atexit
+import functools
+import shutil
+import tempfile
+import uuid
+from pathlib import Path
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from hypothesis import strategies as st
 
 import feedline as fl
+from tests.wire import example, frames, integers
 
 TABLE = np.arange(10, 16)
 SCALAR = fl.TensorSpec((), np.int64)
@@ -39,6 +49,59 @@ def second_part(dataset, length):
     if isinstance(dataset, fl.Dataset):
         return dataset.split([0.3, 0.7], 1)[1]
     return dataset.part(0.3, 1, 1, length)
+
+
+@functools.cache
+def scratch():
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    return folder
+
+
+def new_folder():
+    return Path(scratch(), uuid.uuid4().hex)
+
+
+@functools.cache
+def written(form, count):
+    """`range(count)`, in three files or as a saved dataset."""
+    (folder := new_folder()).mkdir()
+    if form == "saved":
+        fl.Dataset.range(count).save(folder)
+        return folder
+    for name, numbers in zip("abc", np.split(np.arange(count), [count // 3] * 2), strict=True):
+        if form == "parquet":
+            pq.write_table(pa.table({"n": numbers}), folder / name, row_group_size=4)
+        elif form == "json":
+            (folder / name).write_text("".join(f'{{"n": {n}}}\n' for n in numbers))
+        elif form == "raw":
+            numbers.tofile(folder / name)
+        else:
+            (folder / name).write_bytes(frames([example(n=integers(n)) for n in numbers.tolist()]))
+    return folder / "*"
+
+
+def parsed(record):
+    return fl.io.parse_single_example(record, {"n": fl.io.FixedLenFeature([], np.int64)})["n"]
+
+
+READERS = {
+    "saved": fl.Dataset.load,
+    "parquet": lambda path: fl.ParquetDataset(path).map(lambda row: row["n"]),
+    "json": lambda path: fl.JsonLinesDataset(path).map(lambda row: row["n"]),
+    "raw": lambda path: fl.FixedLengthRecordDataset(path, 8).map(
+        lambda record: fl.io.decode_raw(record, np.int64)[0]
+    ),
+    "examples": lambda path: fl.TFRecordDataset(path).map(parsed),
+    "listed": lambda path: (
+        fl.Dataset.list_files(path, shuffle=False).flat_map(fl.TFRecordDataset).map(parsed)
+    ),
+}
+
+
+def stored(dataset_class, form, count):
+    if dataset_class is fl.Dataset:
+        return READERS[form](written(form, count))
+    return dataset_class.range(count)
 
 
 def build(source, dataset_class, log):
@@ -86,6 +149,10 @@ sources = st.one_of(
     formatted("D.range({}, -9, {})", lengths, st.integers(-3, -1)),
     formatted("D.from_tensor_slices(np.arange({})[::-1] * 3)", lengths),
     formatted("D.from_tensors({})", lengths),
+    formatted("stored(D, {!r}, {})", texts(*READERS), st.integers(1, 40)),
+    formatted(
+        "stored(D, {!r}, {}).global_shuffle(1)", texts("saved", "parquet", "raw", "examples"), sizes
+    ),
     formatted("D.from_sequence(range({}))", lengths),
     formatted("D.range({}).map(fails_sometimes).skip(1).global_shuffle(2)", lengths),
     formatted("D.from_sequence(range({})).global_shuffle(0)", lengths),
@@ -138,7 +205,7 @@ packs = formatted(
     ".pack({}, {!r}, open_rows={})", st.integers(2, 9), texts("first_fit", "concat"), small
 )
 from_sequences = st.one_of(
-    texts(".unbatch()", ".flat_map(D.from_tensor_slices)"),
+    texts(".unbatch()", ".flat_map(D.from_tensor_slices)", ".cache(new_folder()).unbatch()"),
     formatted(".interleave(D.from_tensor_slices, {}, {})", small, small),
     formatted(".rebatch({}, {}).unbatch()", texts(3, [1, 4, 2]), st.booleans()),
     formatted(".ragged_batch({}){}.unbatch().unbatch()", small, some_on_any),
@@ -159,6 +226,8 @@ on_integers = st.one_of(
         ".map(fails_sometimes)",
         ".map(fails_sometimes, vectorize=False)",
         ".map(logged)",
+        ".cache(new_folder())",
+        ".snapshot(new_folder())",
         ".map(logged, output_signature=SCALAR)",
         ".filter(lambda x: x % 4 != 0)",
         ".filter(lambda x: x > 30)",

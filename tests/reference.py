@@ -415,7 +415,10 @@ class Reference:
                 seen.add(element)
                 yield element
 
-    def cache(self):
+    def snapshot(self, path):
+        return self.cache()
+
+    def cache(self, filename=""):
         contents = []
 
         def start(epoch):

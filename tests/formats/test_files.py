@@ -102,3 +102,20 @@ def test_no_file_stays_open_after_a_break(paths):
 def test_shakespeare_has_all_its_lines(public_data):
     (path,) = (public_data / "text").rglob("*.txt")
     assert plain(fl.TextLineDataset(path).batch(50_000)) == [path.read_text().splitlines()]
+
+
+def test_list_files_shuffles_each_pass_unless_told_not_to(paths, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = [path.name for path in paths]
+    assert plain(fl.Dataset.list_files("*.txt", shuffle=False)) == names
+    shuffled = fl.Dataset.list_files("*.txt", seed=1)
+    orders = {tuple(shuffled) for _ in range(5)}
+    assert (len(shuffled), len(orders) > 1, {*map(frozenset, orders)}) == (
+        4,
+        True,
+        {frozenset(names)},
+    )
+    with pytest.warns(fl.LeakWarning, match="no seed"):
+        fl.Dataset.list_files("*.txt").shard(2, 0)
+    with pytest.raises(fl.NotFoundError, match=r"\*\.png"):
+        fl.Dataset.list_files("*.png")

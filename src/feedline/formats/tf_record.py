@@ -118,7 +118,8 @@ class FrameParser(Parser[Chunk]):
                 f"found.{doubt}"
             )
         length = int.from_bytes(data[:8], "little")
-        if ended or place.offset + OVERHEAD + length > (stream.length or np.inf):
+        end = stream.position if ended else stream.length or np.inf
+        if place.offset + OVERHEAD + length > end:
             problem = f"its length is {length} bytes, and the file ends before it does."
             raise self.cut_short(place, stream.damage, problem)
         if length > self._limit:

@@ -14,7 +14,7 @@ import numpy as np
 from feedline.core import nest
 from feedline.core.block import Columns
 from feedline.core.elements import object_array
-from feedline.core.errors import Error, InvalidArgumentError
+from feedline.core.errors import DataWarning, Error, InvalidArgumentError, warn
 from feedline.core.spec import Spec, TensorSpec
 from feedline.core.text import Text
 from feedline.formats.inference import INFERENCE_BYTES, Inferring, InferringReader
@@ -38,24 +38,23 @@ class Extensions(Inferring[tuple[str, ...]]):
 
     def infer(self, files: list[File]) -> tuple[str, ...]:
         found: dict[str, None] = {}
-        for sample in self._first_samples(files):
-            found |= dict.fromkeys(extension for extension, _ in sample.members)
+        size = 0
+        with contextlib.closing(self._samples(files)) as samples:
+            for sample in samples:
+                found |= dict.fromkeys(extension for extension, _ in sample.members)
+                if (size := size + sample.size) >= INFERENCE_BYTES:
+                    break
         if missing := [name for name in self.selected or () if name not in found]:
-            raise InvalidArgumentError(
-                f"No sample has the extension {missing[0]!r}. They have {list(found)}."
-            )
+            problem = f"has the extension {missing[0]!r}. They have {list(found)}."
+            if size < INFERENCE_BYTES:
+                raise InvalidArgumentError(f"No sample {problem}")
+            warn(f"None of the samples in the first 64 MB {problem}", DataWarning)
         return tuple(found) if self.selected is None else self.selected
 
-    def _first_samples(self, files: list[File]) -> Iterator[_Sample]:
-        budget = INFERENCE_BYTES
+    def _samples(self, files: list[File]) -> Generator[_Sample]:
         for file in files:
-            parser = _ShardParser(file, self, tuple)
-            # What is wrong with a file is reported when reading gets there.
-            with contextlib.suppress(Error, OSError), contextlib.closing(parser.samples()) as each:
-                for sample in each:
-                    yield sample
-                    if (budget := budget - sample.size) <= 0:
-                        return
+            with contextlib.suppress(Error, OSError):  # Reading will report it, in its turn.
+                yield from _ShardParser(file, self, tuple).samples()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
