@@ -11,12 +11,13 @@ import sys
 import tempfile
 from importlib import metadata
 
-from benchmarks import operators, startup, workloads
+from benchmarks import memory, operators, startup, workloads
 from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE
 
 NAMES = [
     *(module.name for module in pkgutil.iter_modules(workloads.__path__)),
     "operators",
+    "memory",
     "startup",
 ]
 ROUNDS = 3
@@ -99,6 +100,21 @@ def race_operators():
     print(f"\n- {ratios[least]:.1f}x tf.data at the least, for {least}; {target}")
 
 
+def race_memory():
+    print(f"\n### memory\n\n{memory.__doc__}\n")
+    print("| file | MB | seconds | peak private MB |\n| --- | ---: | ---: | ---: |")
+    results = {name: list(memory.measure(name)) for name in memory.FORMATS}
+    for name, runs in results.items():
+        for size, seconds, peak in runs:
+            print(f"| {name} | {size:,.0f} | {seconds:.2f} | {peak:.0f} |")
+    print()
+    for name, (small, large) in results.items():
+        time, peak = large[1] / small[1], large[2] / small[2]
+        met = peak <= memory.MEMORY_TARGET and time <= memory.TIME_TARGET
+        targets = f"targets {memory.MEMORY_TARGET}x and {memory.TIME_TARGET}x: {verdict(met)}"
+        print(f"- {name}: {peak:.2f}x the memory and {time:.1f}x the time; {targets}")
+
+
 def race_startup():
     print(f"\n### startup\n\n{startup.__doc__}\n")
     print("| contender | seconds | peak MB |\n| --- | ---: | ---: |")
@@ -109,6 +125,9 @@ def race_startup():
     time, memory = (a / b for a, b in zip(results[FEEDLINE], results["Grain"], strict=True))
     ratios = f"{time:.2f}x Grain's time and {memory:.2f}x its memory"
     print(f"\n- {ratios}; target below 1x: {verdict(max(time, memory) < 1)}")
+
+
+SPECIAL = {"operators": race_operators, "memory": race_memory, "startup": race_startup}
 
 
 def main():
@@ -124,7 +143,7 @@ def main():
     versions = ", ".join(f"{package} {metadata.version(package)}" for package in PACKAGES)
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}")
     for name in arguments.names or NAMES:
-        special = {"operators": race_operators, "startup": race_startup}.get(name)
+        special = SPECIAL.get(name)
         special() if special else race(name, arguments.only)
 
 

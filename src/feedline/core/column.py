@@ -6,7 +6,7 @@ it is about to reach user code, and no sooner.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
@@ -17,8 +17,11 @@ from feedline.core.errors import InvalidArgumentError
 from feedline.core.spec import TensorSpec
 
 
-class Packed(ABC):
-    """A column that is no plain array. The functions below treat both alike."""
+class Packed:
+    """A column that is no plain array. The functions below treat both alike.
+
+    It is no `ABC`, for which `isinstance` takes five times as long.
+    """
 
     __slots__ = ()
 
@@ -34,7 +37,7 @@ class Packed(ABC):
 
     @property
     def layout(self) -> Hashable:
-        return type(self), self.spec
+        return type(self).__name__, self.spec
 
     @property
     @abstractmethod

@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from feedline.core.block import Block, Rows
 from feedline.core.context import Context
@@ -32,6 +32,7 @@ _MIN_SEEK = 256
 class Reader(Interleaving):
     """Reads the files whose names its input gives."""
 
+    blocks_per_read: ClassVar[int] = 1
     buffer_size: int | None = field(compare=False)
     seeks: bool = field(default=False, kw_only=True, compare=False)
     """Whether to skip by an index, even if that has to be built first."""
@@ -88,7 +89,7 @@ class _FileCursor(Cursor):
         super().__init__(position=0 if state is None else state["start"], pure=True)
         self._node = node
         self._name = name
-        self._size = node.buffer_size or context.block_bytes
+        self._size = node.buffer_size or node.blocks_per_read * context.block_bytes
         place = None if state is None else Place(state["offset"], state["line"])
         self._landmarks = Landmarks(self.position, place)
         self._chunks = self._read(place)

@@ -139,5 +139,11 @@ def _arrow_file_system(url: str, process: int) -> tuple[Any, str]:
     import pyarrow.fs
     from fsspec.implementations.arrow import ArrowFSWrapper
 
+    class Ranged(ArrowFSWrapper):  # type: ignore[misc]
+        def cat_file(self, path: str, start: int, end: int) -> Any:
+            """fsspec's own can't read a range that starts at 0."""
+            with self.fs.open_input_file(path) as file:
+                return file.read_at(end - start, start)
+
     files, root = pyarrow.fs.FileSystem.from_uri(url)
-    return ArrowFSWrapper(files), root
+    return Ranged(files), root

@@ -76,9 +76,9 @@ class Stream:
         """Known if the bytes are the file's own, so that one can seek in them."""
         self._rest = b""
         with contextlib.ExitStack() as stack:
-            raw = stack.enter_context(file.open())
+            self._raw: Any = stack.enter_context(file.open())
             try:
-                self._next = self._start(raw, storage, offset, stack)
+                self._next = self._start(self._raw, storage, offset, stack)
             except _DAMAGE as error:
                 raise self._as_damage(error) from None
             self._opened = stack.pop_all()
@@ -95,6 +95,19 @@ class Stream:
         data = b"".join(parts)
         self.position += len(data)
         return data
+
+    def read_into(self, target: memoryview) -> int:
+        """As `read`. The bytes of a plain local file are not copied on the way."""
+        if self.length is None or self.file.is_remote or self.damage:
+            data = self.read(len(target))
+            target[: len(data)] = data
+            return len(data)
+        try:
+            count: int = self._raw.readinto(target)
+        except OSError as error:
+            self.damage, count = self._as_damage(error), 0
+        self.position += count
+        return count
 
     def tell(self) -> int:
         return self.position

@@ -32,6 +32,7 @@ _INDEXING_BYTES = 1 << 21
 @dataclass(frozen=True, eq=False, repr=False)
 class TFRecords(Reader):
     kind = "tf_record"
+    blocks_per_read = 4  # Kernels go through a small one faster than threads can hand it on.
 
     storage: Storage
     limit: int = field(compare=False)
@@ -44,7 +45,7 @@ class TFRecords(Reader):
         return FrameParser(file, self.storage, self.limit)
 
 
-def starts_with_frame(start: bytes) -> bool:
+def starts_with_frame(start: bytes | memoryview) -> bool:
     return has_header(np.frombuffer(start, np.uint8), 0)
 
 
@@ -67,10 +68,14 @@ class FrameParser(Parser[Chunk]):
         self._limit = limit
 
     def records(self, place: Place | None, size: int) -> Generator[Chunk]:
-        (offset, number), data, wanted = place or _START, b"", max(size, OVERHEAD)
+        (offset, number), data, wanted = place or _START, memoryview(b""), max(size, OVERHEAD)
+        buffer = memoryview(b"")
         with Stream(self.file, self._storage, offset) as stream:
             while True:
-                data += stream.read(wanted - len(data))
+                if len(buffer) != wanted:
+                    buffer = np.empty(wanted, np.uint8).data
+                buffer[: len(data)] = data
+                data = buffer[: len(data) + stream.read_into(buffer[len(data) :])].toreadonly()
                 ended = len(data) < wanted
                 payloads, starts = _unframed(data, self._limit)
                 count, used = len(payloads), int(starts[-1])
@@ -105,7 +110,7 @@ class FrameParser(Parser[Chunk]):
                 offsets.write(self.file, stamp, starts)
         return _FrameIndex(len(starts) - 1, stamp.size, damage, self, starts)
 
-    def _next_size(self, data: bytes, place: Place, stream: Stream, ended: bool) -> int:
+    def _next_size(self, data: memoryview, place: Place, stream: Stream, ended: bool) -> int:
         """The size of the frame that `data` is the start of, if that can be read."""
         if len(data) < HEADER:
             if ended:
@@ -127,7 +132,7 @@ class FrameParser(Parser[Chunk]):
         return OVERHEAD + length
 
 
-def _unframed(data: bytes, limit: int) -> tuple[Any, Array]:
+def _unframed(data: bytes | memoryview, limit: int) -> tuple[Any, Array]:
     """The payloads of the whole frames that `data` starts with, and where the frames lie."""
     most = len(data) // OVERHEAD
     payloads, splits = np.empty(len(data), np.uint8), np.empty(most + 1, np.int64)

@@ -14,7 +14,7 @@ from feedline.core.ragged import splits_of
 from feedline.core.spec import dtype_name
 from feedline.core.text import Text
 from feedline.formats.strings import from_buffers, to_arrow, to_buffers
-from feedline.kernels import example
+from feedline.kernels import example, fixed_features
 from feedline.kernels.example import BYTES, FIRST, FLOATS, INTEGERS, NOTHING, SECOND
 
 FEATURES, FEATURE_LISTS = FIRST, SECOND
@@ -32,10 +32,11 @@ class Keys:
     def __init__(self, names: Sequence[str]):
         self.names = names
         encoded = [name.encode() for name in names]
-        self.data = np.frombuffer(b"".join(encoded), np.uint8)
+        self.data = np.frombuffer(b"".join(encoded) + bytes(8), np.uint8)
         self.splits = splits_of(list(map(len, encoded)))
         self.slots = np.full(4 << len(names).bit_length(), -1)
-        example.hash_keys(self.data, self.splits, self.slots)
+        self.table = self.data, self.splits, self.slots
+        example.hash_keys(*self.table)
 
 
 class Lists(NamedTuple):
@@ -80,13 +81,31 @@ class Examples:
     def locate(self, part: int, keys: Keys, strangers: Array | None = None) -> Array:
         """Where each record's entry for each key starts and ends, or -1."""
         spans = np.full((len(self), len(keys.names), 2), -1)
-        table = keys.data, keys.splits, keys.slots
         strangers = np.empty((0, 2), np.int64) if strangers is None else strangers
-        _check(example.locate(self._data, self._splits, part, *table, spans, strangers))
+        _check(example.locate(self._data, self._splits, part, *keys.table, spans, strangers))
         return spans
 
     def features(self, keys: Keys) -> Measured:
         return self._measure(self.locate(FEATURES, keys), SECOND)
+
+    def fixed(self, keys: Keys, kinds: Array, sizes: Array) -> tuple[list[Array], Array] | None:
+        """The numbers that each record has for each key, `sizes` of them, and which records do.
+
+        It is `None` unless the records are written in the usual way, and hold what is expected.
+        """
+        totals, starts, buffers = sizes * len(self), np.empty_like(sizes), {}
+        for kind in (INTEGERS, FLOATS):
+            splits = splits_of(totals[kinds == kind])
+            starts[kinds == kind], buffers[kind] = splits[:-1], np.empty(splits[-1], DTYPES[kind])
+        layout, present = (
+            np.stack([kinds, sizes, starts], 1),
+            np.zeros((len(kinds), len(self)), bool),
+        )
+        outputs = buffers[INTEGERS], buffers[FLOATS].view(np.uint32), present
+        if not fixed_features.read(self._data, self._splits, *keys.table, layout, *outputs):
+            return None
+        places = zip(kinds.tolist(), starts.tolist(), totals.tolist(), strict=True)
+        return [buffers[kind][start : start + total] for kind, start, total in places], present
 
     def steps(self, entries: Array) -> tuple[Measured, Array]:
         """The steps of one feature list that has been located, and how many each record has."""

@@ -78,6 +78,15 @@ def padded(steps: RaggedColumn, feature: FixedLenSequenceFeature) -> Column:
     return Text.of(dense, feature.dtype) if is_text else dense
 
 
+def default_of(name: str, feature: FixedLenFeature) -> Array:
+    if feature.default_value is None:
+        raise InvalidArgumentError(
+            f"The record lacks the feature {name!r}, and that has no default_value."
+        )
+    default = values_of(feature.default_value, feature.dtype)
+    return default.reshape(() if default.size == 1 else feature.shape)
+
+
 def _fixed(name: str, feature: FixedLenFeature, found: Lists) -> Column:
     values, counts, present = found
     size, rows = math.prod(feature.shape), len(counts)
@@ -88,11 +97,7 @@ def _fixed(name: str, feature: FixedLenFeature, found: Lists) -> Column:
             f"Expected the feature {name!r} to have {size} value(s), for its shape "
             f"{feature.shape}, but it has {wrong[0]}. If that varies, use a VarLenFeature."
         )
-    if feature.default_value is None:
-        raise InvalidArgumentError(
-            f"The record lacks the feature {name!r}, and that has no default_value."
-        )
-    default = values_of(feature.default_value, feature.dtype)
+    default = default_of(name, feature)
     filled = np.empty((rows, size), default.dtype)
     filled[present] = column.stacked(_shaped(values, (int(present.sum()), size)))
     filled[~present] = default.ravel()

@@ -35,7 +35,10 @@ class Operation(ABC):
 
     @abstractmethod
     def columns(self, *leaves: Any) -> Any:
-        """A nest with the column of each result. An error need only make sense for one row."""
+        """A nest with the column of each result, which shares no writable memory with another.
+
+        An error need only make sense for one row.
+        """
 
     def __call__(self, *leaves: Any) -> Any:
         if (graph := graph_of(leaves)) is None:
@@ -118,4 +121,5 @@ _PICK = Primitive(
     "pick",
     lambda results, index, kind: kind,
     lambda result, results, index, kind: operator.itemgetter(index),
+    owns_result=True,
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from feedline.core.ragged import splits_of
 from feedline.core.ragged_column import RaggedColumn
 from feedline.core.spec import TensorSpec, dtype_name
 from feedline.functions import feature_columns
-from feedline.functions.examples import FEATURE_LISTS, Examples, Keys
+from feedline.functions.examples import FEATURE_LISTS, KINDS, Examples, Keys
 from feedline.functions.features import (
     Feature,
     FixedLenFeature,
@@ -111,12 +112,43 @@ class _Map:
         return {name: feature_columns.build(name, x, lists) for name, x in self.features.items()}
 
 
+class _Context(_Map):
+    """A tf.Example's features. Numbers of a fixed shape, which most are, have a shorter way."""
+
+    def __init__(self, items: _Items):
+        super().__init__(items)
+        self._fixed = {
+            name: x
+            for name, x in self.features.items()
+            if isinstance(x, FixedLenFeature) and not isinstance(x.dtype, type) and all(x.shape)
+        }
+        self._others = _Map(tuple(item for item in items if item[0] not in self._fixed))
+        self._layout = (
+            Keys(list(self._fixed)),
+            np.array([KINDS[str(x.dtype)] for x in self._fixed.values()], np.int64),
+            np.array([math.prod(x.shape) for x in self._fixed.values()], np.int64),
+        )
+        self.row_bytes = _BYTES_PER_KEY * len(self._others.features)
+
+    def columns(self, examples: Examples) -> dict[str, Any]:
+        if not self._fixed or (found := examples.fixed(*self._layout)) is None:
+            return super().columns(examples)
+        arrays, present = found
+        columns = self._others.columns(examples) if self._others.features else {}
+        whole = np.all(present, axis=1)
+        for index, (name, feature) in enumerate(self._fixed.items()):
+            columns[name] = values = arrays[index].reshape(len(examples), *feature.shape)
+            if not whole[index]:
+                values[~present[index]] = feature_columns.default_of(name, feature)
+        return {name: columns[name] for name in self.features}
+
+
 class _ParseExamples(Operation):
     def __init__(self, items: _Items, batches: bool):
-        self._map = _Map(items)
+        self._map = _Context(items)
         self._batches = batches
         self._padded = {key: x for key, x in items if isinstance(x, FixedLenSequenceFeature)}
-        self.row_bytes = _BYTES_PER_KEY * len(items)
+        self.row_bytes = self._map.row_bytes
         for key, feature in self._padded.items():
             if not feature.allow_missing:
                 raise InvalidArgumentError(
@@ -147,8 +179,8 @@ class _ParseExamples(Operation):
 
 class _ParseSequences(Operation):
     def __init__(self, context: _Items, lists: _Items):
-        self._context, self._lists = _Map(context), _Map(lists)
-        self.row_bytes = _BYTES_PER_KEY * (len(context) + len(lists))
+        self._context, self._lists = _Context(context), _Map(lists)
+        self.row_bytes = self._context.row_bytes + _BYTES_PER_KEY * len(lists)
         for key, feature in lists:
             if isinstance(feature, FixedLenFeature):
                 raise InvalidTypeError(f"The feature list {key!r} needs a FixedLenSequenceFeature.")

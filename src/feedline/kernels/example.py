@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.kernels.compiler import kernel
-from feedline.kernels.memory import byte_at, copy
+from feedline.kernels.compiler import inlined, kernel
+from feedline.kernels.memory import byte_at, copy, number_at
 from feedline.kernels.wire import (
     DELIMITED,
     FIXED32,
@@ -36,7 +36,7 @@ NOTHING, BYTES, FLOATS, INTEGERS = range(4)
 _ONE_INTEGER, _ONE_FLOAT = tag_of(1, VARINT), tag_of(1, FIXED32)
 
 
-@kernel
+@inlined
 def _hash(data: Any, start: int, stop: int) -> int:
     mixed = 0
     for at in range(start, stop):
@@ -54,19 +54,27 @@ def hash_keys(keys: Any, key_splits: Any, slots: Any) -> None:
         slots[slot] = index
 
 
-@kernel
-def _find_key(data: Any, start: int, stop: int, keys: Any, key_splits: Any, slots: Any) -> int:
+@inlined
+def is_key(data: Any, start: int, stop: int, keys: Any, key_splits: Any, index: int) -> bool:
+    at = key_splits[np.uint64(index)]
+    if key_splits[np.uint64(index + 1)] - at != stop - start:
+        return False
+    while start < stop and start + 8 <= len(data):  # `keys` is padded to allow this.
+        if (number_at(keys, at, 8) ^ number_at(data, start, 8)) << 8 * max(8 + start - stop, 0):
+            return False
+        at, start = at + 8, start + 8
+    while start < stop and byte_at(keys, at) == byte_at(data, start):
+        at, start = at + 1, start + 1
+    return start >= stop
+
+
+@inlined
+def find_key(data: Any, start: int, stop: int, keys: Any, key_splits: Any, slots: Any) -> int:
     slot = _hash(data, start, stop) & (len(slots) - 1)
     while True:
         index: int = slots[np.uint64(slot)]
-        if index < 0:
+        if index < 0 or is_key(data, start, stop, keys, key_splits, index):
             return index
-        at, size, same = key_splits[np.uint64(index)], stop - start, 0
-        if key_splits[np.uint64(index + 1)] - at == size:
-            while same < size and byte_at(keys, at + same) == byte_at(data, start + same):
-                same += 1
-            if same == size:
-                return index
         slot = (slot + 1) & (len(slots) - 1)
 
 
@@ -105,7 +113,7 @@ def locate(
                         return row
                     if part_tag == FIRST:
                         key, key_end = part, in_entry
-                index = _find_key(data, key, key_end, keys, key_splits, slots)
+                index = find_key(data, key, key_end, keys, key_splits, slots)
                 if index >= 0:
                     spans[row, index, 0], spans[row, index, 1] = entry, in_map
                 elif seen < len(strangers):
@@ -135,7 +143,7 @@ def locate_steps(data: Any, entries: Any, counts: Any, spans: Any) -> int:
     return -1
 
 
-@kernel
+@inlined
 def _measure_list(data: Any, at: int, stop: int, kind: int) -> tuple[int, int]:
     """How many values a list has or else `MALFORMED`, and how many bytes its strings have."""
     count = size = 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from feedline.kernels.compiler import kernel
 from feedline.kernels.crc32c import crc32c
-from feedline.kernels.memory import byte_at, copy
+from feedline.kernels.memory import copy, number_at
 
 HEADER = 12
 OVERHEAD = 16
@@ -21,14 +21,6 @@ def _checksum(data: Any, start: int, stop: int) -> int:
 
 
 @kernel
-def _read_number(data: Any, at: int, size: int) -> int:
-    number = 0
-    for index in range(size):
-        number |= byte_at(data, at + index) << 8 * index
-    return number
-
-
-@kernel
 def _write_number(data: Any, at: int, size: int, number: int) -> int:
     for index in range(size):
         data[at + index] = (number >> 8 * index) & 0xFF
@@ -38,7 +30,7 @@ def _write_number(data: Any, at: int, size: int, number: int) -> int:
 @kernel
 def has_header(data: Any, at: int) -> bool:
     """Whether a length and its checksum start here."""
-    return at + HEADER <= len(data) and _read_number(data, at + 8, 4) == _checksum(data, at, at + 8)
+    return at + HEADER <= len(data) and number_at(data, at + 8, 4) == _checksum(data, at, at + 8)
 
 
 @kernel
@@ -49,11 +41,11 @@ def unframe(data: Any, limit: int, payloads: Any, splits: Any, intact: Any) -> i
     """
     count = at = splits[0] = 0
     while has_header(data, at):
-        length = _read_number(data, at, 8)
+        length = number_at(data, at, 8)
         if not 0 <= length <= min(limit, len(data) - at - OVERHEAD):
             break
         start, stop = at + HEADER, at + HEADER + length
-        intact[count] = _read_number(data, stop, 4) == _checksum(data, start, stop)
+        intact[count] = number_at(data, stop, 4) == _checksum(data, start, stop)
         splits[count + 1] = copy(data, start, stop, payloads, splits[count])
         count, at = count + 1, stop + 4
     return count

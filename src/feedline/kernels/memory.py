@@ -4,15 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from feedline.kernels.compiler import kernel
+from feedline.kernels.compiler import inlined
 
 
-@kernel
+@inlined
 def byte_at(data: Any, at: int) -> Any:
     return np.int64(data[np.uint64(at)])
 
 
-@kernel
+@inlined
+def number_at(data: Any, at: int, size: int) -> int:
+    """A little-endian number. Where `size` is a constant, this compiles to one load."""
+    number = 0
+    for index in range(size):
+        number |= byte_at(data, at + index) << 8 * index
+    return number
+
+
+@inlined
 def copy(source: Any, start: int, stop: int, target: Any, at: int) -> int:
     """Copy `source[start:stop]` to `target[at:]`, and say where it ends there."""
     for index in range(stop - start):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from feedline.kernels.compiler import kernel
+from feedline.kernels.compiler import inlined, kernel
 from feedline.kernels.memory import byte_at
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
@@ -13,7 +13,7 @@ def tag_of(number: int, wire_type: int) -> int:
     return number << 3 | wire_type
 
 
-@kernel
+@inlined
 def read_varint(data: Any, at: int, stop: int) -> tuple[int, int]:
     """A number, and where it ends or else `MALFORMED`."""
     value = shift = 0
@@ -26,7 +26,7 @@ def read_varint(data: Any, at: int, stop: int) -> tuple[int, int]:
     return 0, MALFORMED
 
 
-@kernel
+@inlined
 def read_field(data: Any, at: int, stop: int) -> tuple[int, int, int]:
     """A field's tag or else `MALFORMED`, and where its value starts and ends."""
     if at + 1 < stop:  # Nearly every field has a tag and a length of one byte each.

@@ -83,6 +83,8 @@ class Batch(UnaryNode):
         def stack(source: Column | None, path: str) -> Column | None:
             if source is None:
                 return None
+            if isinstance(source, np.ndarray) and path in self._plain_paths:
+                return column.grouped(source, count, size)
             found = column.spec(source)
             if (rank := self.ragged_rank(path, found)) is not None:
                 source = RaggedColumn.of(source, rank)
@@ -124,6 +126,11 @@ class Batch(UnaryNode):
         """
         known = self._input_specs.get(path)
         return found.ragged_rank or (None if known is None else known.ragged_rank)
+
+    @cached_property
+    def _plain_paths(self) -> set[str]:
+        specs = self._input_specs.items()
+        return {path for path, x in specs if x is not None and self.ragged_rank(path, x) is None}
 
     @cached_property
     def _input_specs(self) -> dict[str, TensorSpec | None]:

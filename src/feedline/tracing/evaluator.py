@@ -52,14 +52,17 @@ class Evaluator:
                 registers[number] = None
 
         columns: list[Column | None] = []
+        seen: set[int] = set()
         for output in self.program.outputs:
             if not isinstance(output, Value):
                 columns.append(repeated(output, len(block)))
                 continue
             column = registers[self._numbers[output]]
             # Two leaves may not share memory once user code has them.
-            is_view = output.primitive is not None and getattr(column, "base", None) is not None
-            shared = is_view or any(column is other for other in columns)
+            may_view = output.primitive is not None and not output.primitive.owns_result
+            is_view = may_view and getattr(column, "base", None) is not None
+            shared = is_view or id(column) in seen
+            seen.add(id(column))
             columns.append(borrowed(column) if shared else column)
         return Columns(self.program.structure, columns, len(block), block.origins)
 

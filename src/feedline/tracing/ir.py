@@ -80,6 +80,8 @@ class Primitive:
     lower: Callable[..., Kernel]
     """Takes the result's type, then the operands and the parameters."""
     takes_ragged: bool = False
+    owns_result: bool = False
+    """Whether its result is nobody else's to write to, even where that is a view."""
 
 
 @dataclass(frozen=True, eq=False)

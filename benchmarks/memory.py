@@ -1,0 +1,73 @@
+"""A new process streams a file of 200 MB, and another one of 2 GB, shuffled and batched."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from benchmarks.workloads import clicks, csv
+
+SIZES = (200e6, 2e9)
+MEMORY_TARGET, TIME_TARGET = 1.2, 11
+RUNS = 2
+
+
+def csv_file():
+    header, rows = Path(*csv.load(csv.WORKLOAD.rows)).read_bytes().split(b"\n", 1)
+    return header + b"\n", rows
+
+
+def record_file():
+    return b"", Path(clicks.load(20_000)[0]).read_bytes()
+
+
+FORMATS = {"CSV": csv_file, "TFRecord": record_file}
+
+
+def measure(name):
+    """The megabytes of each size of file, and the least seconds and peak megabytes that it took."""
+    header, rows = FORMATS[name]()
+    copies = max(1, round(SIZES[0] / len(rows)))
+    with tempfile.TemporaryDirectory() as folder:
+        if shutil.disk_usage(folder).free < 1.2 * SIZES[-1]:
+            sys.exit(f"{folder} has no room for a file of {SIZES[-1] / 1e9:g} GB.")
+        for size in SIZES:
+            with open(path := Path(folder, "data"), "wb") as file:
+                file.writelines([header, *[rows] * round(copies * size / SIZES[0])])
+            command = [sys.executable, "-m", "benchmarks.memory", name, path]
+            runs = [map(float, subprocess.check_output(command).split()) for _ in range(RUNS)]
+            yield path.stat().st_size / 1e6, *map(min, zip(*runs, strict=True))
+
+
+def private_megabytes():
+    """Linux's count of the pages that no file backs. It keeps no high-water mark of those."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) * 1024 / 1e6
+
+
+def stream(name, path):
+    """Times a second pass, since imports and type inference would flatter the ratio."""
+    import feedline as fl
+
+    peak = [0.0]
+
+    def watch():
+        while True:
+            peak[0] = max(peak[0], private_megabytes())
+            time.sleep(0.005)
+
+    threading.Thread(target=watch, daemon=True).start()
+    rows = fl.CsvDataset(path) if name == "CSV" else clicks.parsed(path)
+    batches = rows.shuffle(10_000).batch(1024)
+    next(iter(batches))
+    start = time.perf_counter()
+    for _ in batches:
+        pass
+    print(time.perf_counter() - start, peak[0])
+
+
+if __name__ == "__main__":
+    stream(*sys.argv[1:])
