@@ -37,7 +37,14 @@ def measure(name):
         for size in SIZES:
             with open(path := Path(folder, "data"), "wb") as file:
                 file.writelines([header, *[rows] * round(copies * size / SIZES[0])])
-            command = [sys.executable, "-m", "benchmarks.memory", name, path]
+            command = [
+                sys.executable,
+                "-m",
+                "benchmarks.memory",
+                name,
+                path,
+                f"{SIZES[-1] / size:.0f}",
+            ]
             runs = [map(float, subprocess.check_output(command).split()) for _ in range(RUNS)]
             yield path.stat().st_size / 1e6, *map(min, zip(*runs, strict=True))
 
@@ -48,8 +55,11 @@ def private_megabytes():
     return int(status.partition("RssAnon:")[2].split()[0]) * 1024 / 1e6
 
 
-def stream(name, path):
-    """Times a second pass, since imports and type inference would flatter the ratio."""
+def stream(name, path, passes):
+    """Leaves out imports and type inference, which would flatter the ratio.
+
+    The small file is read as many times as makes up the large one, so that both meet as much noise.
+    """
     import feedline as fl
 
     peak = [0.0]
@@ -64,9 +74,10 @@ def stream(name, path):
     batches = rows.shuffle(10_000).batch(1024)
     next(iter(batches))
     start = time.perf_counter()
-    for _ in batches:
-        pass
-    print(time.perf_counter() - start, peak[0])
+    for _ in range(int(passes)):
+        for _ in batches:
+            pass
+    print((time.perf_counter() - start) / int(passes), peak[0])
 
 
 if __name__ == "__main__":

@@ -33,6 +33,11 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(data, write):
     )
 
 
+def test_what_python_writes_for_nan_and_infinity_is_read(write):
+    rows = [{"x": np.nan, "s": '"NaN', "v": [1.0, -np.inf]}, {"x": 2.0, "s": "", "v": [np.inf]}]
+    assert repr(plain(fl.JsonLinesDataset(write("\n".join(map(json.dumps, rows)))))) == repr(rows)
+
+
 def test_keys_that_a_line_lacks_are_gaps_and_dates_stay_text(write):
     rows = plain(fl.JsonLinesDataset(write('{"n": 1}\n{"day": "2024-01-31", "n": null}')))
     assert repr(rows) == repr([{"n": 1.0, "day": ""}, {"n": np.nan, "day": "2024-01-31"}])

@@ -31,6 +31,7 @@ _MAX_FAILURES = 1000
 _WHITESPACE = b" \t"
 _MAX_EXACT = 2**53
 _MAX_DEPTH = 100
+_NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
 
 
 @dataclass
@@ -136,16 +137,33 @@ def _lines(file: File, storage: Storage, place: Place, size: int) -> Generator[R
 
 def _decode(lines: Records, schema: Any, other_keys: str) -> Any:
     """A batch with a row for each line, or a `ValueError`."""
-    text = lines.joined()
     if not _are_objects(lines):
         raise ValueError
+    text = lines.joined()
+    try:
+        return _read(text, len(lines), schema, other_keys)
+    except ValueError:
+        if b"NaN" not in text and b"Infinity" not in text:
+            raise
+    # Python writes these, and Arrow may not read them. It still judges the keys and the types.
+    finite = _NOT_FINITE.sub(lambda found: found[1] or b"0.5", text)
+    batch = _read(finite, len(lines), schema, other_keys)
+    objects = [] if schema is None else list(map(json.loads, lines))
+    for index, field in enumerate(schema or ()):
+        if any(types.is_floating(values.type) for _, values in leaf_arrays(batch[index])):
+            column = pyarrow.array([row.get(field.name) for row in objects], field.type)
+            batch = batch.set_column(index, field, column)
+    return batch
+
+
+def _read(text: bytes, count: int, schema: Any, other_keys: str) -> Any:
     table = pyarrow.json.read_json(
         owned_by_arrow(text),
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 2),
         pyarrow.json.ParseOptions(schema, unexpected_field_behavior=other_keys),
     )
     table.validate(full=True)
-    if len(table) != len(lines):
+    if len(table) != count:
         raise ValueError
     return table.combine_chunks().to_batches()[0]
 

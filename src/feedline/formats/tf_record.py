@@ -83,7 +83,9 @@ class FrameParser(Parser[Chunk]):
                 data, offset, number = data[used:], offset + used, number + count
                 if ended and not (data or stream.damage):
                     return
-                wanted = max(size, self._next_size(data, Place(offset, number), stream, ended))
+                needed = self._next_size(data, Place(offset, number), stream, ended)
+                # In steps, since a compressed file may end long before the length that it claims.
+                wanted = max(size, min(needed, OVERHEAD + 4 * len(data)))
 
     def parse(self, records: Chunk) -> Columns:
         if records.items.null_count:
