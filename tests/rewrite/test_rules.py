@@ -1,5 +1,7 @@
 """Each rule fires, and changes nothing."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -36,7 +38,7 @@ def test_a_column_that_nothing_reads_is_not_parsed_and_its_errors_are_not_raised
 
 
 def test_a_function_that_cannot_be_traced_gets_every_column(write):
-    rows = fl.CsvDataset(write("a,b\n1,x\n")).map(lambda row: str(row["b"]))
+    rows = fl.CsvDataset(write("a,b\n1,x\n")).map(lambda row: Path(row["b"]).name)
     assert "parses" not in rows.explain()
     assert plain(rows) == ["x"]
 

@@ -147,11 +147,11 @@ def test_stateful_functions_are_named_so_and_not_run_by_the_analysis(function, r
     [
         (lambda x: print(x), "it uses print"),
         (lambda x: os.path.basename(f"{x}"), "it uses os.path.basename"),
-        (lambda x: x if x > 3 else -x, "it branches on a value"),
-        (lambda x: int(x), "needs a value as a Python number"),
-        (lambda x: f"{x}", "formats a value"),
+        (lambda x: x if x > 3 else "small", "its branches give int64 and str"),
+        (lambda x: sum(range(x)), "needs a value as a Python number"),
+        (lambda x: len({x}), "uses a value as a key"),
         (lambda x: x + SCALER.noise, "it uses SCALER.noise"),
-        (lambda x: isinstance(x, np.int64), "it uses isinstance"),
+        (lambda x: type(x), "it uses type"),
         (guarded, "it uses try"),
     ],
 )

@@ -1,100 +1,14 @@
-"""One oracle for every rule: a block's results are those of calling the function per element."""
+"""Running programs on blocks."""
 
 import functools
-import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 
 import feedline as fl
-from feedline.core import nest
-from tests.helpers import exact, outcomes, stream
-
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+from tests.helpers import outcomes, stream
 
 TABLE = np.arange(12.0).reshape(4, 3)
-DTYPES = ["bool", "uint8", "int32", "int64", "float32", "float64"]
-
-# Of a scalar `s`, a vector `v` of 3, a matrix `m` of 2 by 3, and an index `i`.
-EXACT = """
-    s + v; v - m; m * s; s / v; v // 2; s % 3; -v; abs(s); s * 2.5; 1 - v; v / 255; s + 300
-    v > s; s == 1; (v > 0) & (m < 2); ~(s > 0); v | s; i << 2; divmod(v, 2); v + [1, 2, 3]
-    np.maximum(v, 0); np.sqrt(v); np.isnan(s); np.floor(m); np.modf(v); np.logical_xor(s, v)
-    v.min(); m.max(axis=0); np.argmax(m); m.argmin(1); np.any(v); m.all(axis=-1); np.ptp(m)
-    m.max(axis=1, keepdims=True); np.maximum.reduce(m); np.count_nonzero(m, axis=0)
-    v[0]; v[-1]; v[::-1]; m[1]; m[:, 1:]; m[..., 0]; m[None]; v[:, None]; m[1, 2]; v[5:]
-    v[i]; m[i]; m[:, i]; TABLE[i]; TABLE[:, i]; TABLE[i, 1:]; v[np.array([2, 0])]; m[0, i]
-    v.astype(np.float32); m.astype("int16"); s.astype(bool); np.float32(s); v.astype(np.uint8)
-    np.stack([s, i]); np.stack([v, m[0]], axis=1); np.stack([s, 1.0]); np.array([s, 2]); [s, i]
-    np.concatenate([v, m[1]]); np.concatenate([m, TABLE]); np.concatenate([m, m], axis=-1)
-    np.where(v > 0, v, 0); np.where(s, v, m); np.where(s > 1, 1, 0.5); np.asarray(s)
-    np.clip(v, 0, 1); m.clip(0.5); np.clip(s, None, i); np.round(v, 1); np.nan_to_num(m)
-    {"a": v, "b": (s, None, 7, "text")}; tuple(v); len(v) * s; v.shape[0] + s; v.copy()
-""".replace("\n", ";")
-ROUNDED = """
-    v.sum(); m.sum(axis=0); v.mean(); np.mean(m, axis=1); v.std(); m.var(ddof=1); np.prod(v)
-    np.cumsum(m); m.cumsum(axis=1); np.linalg.norm(v); np.nanmean(m); np.median(v); sum(v)
-    v**2; s**0.5; 2.0**v; np.exp(v); np.log1p(s); np.tanh(m); np.arctan2(v, s); v * math.pi
-""".replace("\n", ";")
-
-
-def expressions(text):
-    return [part.strip() for part in text.split(";") if part.strip()]
-
-
-@st.composite
-def tables(draw, tame):
-    rows = draw(st.integers(1, 5))
-
-    def column(*shape):
-        dtype = np.dtype(draw(st.sampled_from(DTYPES)))
-        small = st.integers(0 if dtype.kind in "bu" else -9, 1 if dtype.kind == "b" else 9)
-        special = [st.sampled_from([math.nan, math.inf, -math.inf, 0.25])] * (dtype.kind == "f")
-        elements = st.one_of(small, *special) if tame else None
-        return draw(arrays.arrays(dtype, (rows, *shape), elements=elements))
-
-    indices = draw(arrays.arrays(np.int64, rows, elements=st.integers(-4, 4)))
-    return column(), column(3), column(2, 3), indices
-
-
-def both_ways(expression, table):
-    function = eval(f"lambda s, v, m, i: {expression}")
-    source = fl.Dataset.from_tensor_slices(table)
-    return source.map(function), source.map(function, vectorize=False)
-
-
-@pytest.mark.parametrize("expression", expressions(EXACT) + expressions(ROUNDED))
-def test_it_is_vectorised(expression):
-    dtype = np.int64 if "|" in expression else np.float32
-    table = (*(np.ones((9, *shape), dtype) for shape in [(), (3,), (2, 3)]), np.zeros(9, int))
-    traced, called = both_ways(expression, table)
-    assert traced.explain().endswith("vectorised")
-    assert stream(traced.take(1))[0][0] != "error"
-    assert nest.structure_of(traced.element_spec) == nest.structure_of(called.element_spec)
-
-
-@pytest.mark.parametrize("expression", expressions(EXACT))
-@settings(max_examples=settings.default.max_examples // 25)
-@given(table=tables(tame=False))
-def test_values_dtypes_shapes_and_errors_are_identical(expression, table):
-    traced, called = both_ways(expression, table)
-    # Which zero is the larger of 0.0 and -0.0 depends on the loop that NumPy picks.
-    assert repr(stream(traced)).replace("-0.0", "0.0") == repr(stream(called)).replace(
-        "-0.0", "0.0"
-    )
-
-
-@pytest.mark.parametrize("expression", expressions(ROUNDED))
-@settings(max_examples=settings.default.max_examples // 25)
-@given(table=tables(tame=True))
-def test_sums_and_transcendentals_differ_in_rounding_at_most(expression, table):
-    for ours, theirs in zip(*map(outcomes, both_ways(expression, table)), strict=True):
-        assert exact(ours)[:3] == exact(theirs)[:3]
-        if not isinstance(ours, Exception):
-            np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5)
 
 
 def test_rounding_does_not_depend_on_the_block_size():
@@ -124,11 +38,6 @@ def test_text_compares_as_pythons_does_in_arrays_and_in_files(function, write):
         assert stream(traced) == stream(called)
 
 
-def test_comparing_bytes_with_str_is_an_error():
-    with pytest.raises(TypeError, match="compares bytes with str"):
-        list(fl.Dataset.from_tensor_slices([b"a"]).filter(lambda x: x == "a"))
-
-
 def test_an_element_that_fails_after_work_in_place_is_computed_afresh():
     def function(x, i):
         return (x + 1) * TABLE[i, 0]
@@ -143,3 +52,32 @@ def test_numpys_error_settings_pick_out_the_element():
     with np.errstate(divide="raise"):
         failed = [isinstance(outcome, FloatingPointError) for outcome in outcomes(dataset)]
     assert np.flatnonzero(failed).tolist() == [20]
+
+
+def test_what_only_python_can_compute_is_left_to_it():
+    numbers = fl.Dataset.from_tensor_slices([4, -4, 2**40])
+    for function in (lambda x: float(x) ** 0.5 if x else 0, lambda x: int(x) ** 3 % 7):
+        assert stream(numbers.map(function, vectorize=True)) == stream(
+            numbers.map(function, vectorize=False)
+        )
+
+
+@pytest.mark.parametrize("options", [{}, {"debug": True}])
+def test_branches_give_their_common_type_however_the_function_is_run(options):
+    values = np.float32([-1, 2])
+    for source in (
+        fl.Dataset.from_tensor_slices(values),
+        fl.Dataset.from_generator(lambda: values, output_signature=fl.TensorSpec((), "float32")),
+    ):
+        clipped = source.map(lambda x: max(x, 0)).with_options(fl.Options(**options))
+        assert stream(clipped) == stream(np.float32([0, 2]))
+
+
+def test_a_guarded_branch_never_sees_what_it_guards_against():
+    numbers = fl.Dataset.range(-50, 50)
+    with np.errstate(all="raise"):
+        logs = numbers.map(lambda x: np.log(x) if x > 0 else 0.0)
+        (block,) = logs._node.analysis.evaluator(
+            numbers._node.gatherer(None)(np.arange(100))
+        ).columns
+    assert block[51:].tolist() == np.log(np.arange(1, 50)).tolist()

@@ -1,5 +1,6 @@
 """Calling a function on an element, or on its components."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -59,3 +60,9 @@ def call(function: Callable[..., Any], element: Element) -> Any:
     """Call a function on an element. A plain tuple is spread over its parameters."""
     spread = type(element) is spread_type(function)
     return function(*element) if spread else function(element)
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, Wrapper | functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))

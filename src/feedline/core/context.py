@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from feedline.core.draws import Stream
 from feedline.core.hashing import fold
 from feedline.core.options import Options
 from feedline.core.seeds import Draw, Randomness
@@ -67,3 +68,7 @@ class Context:
         """The key of a node's random numbers in this pass."""
         seed, epoch = self.draws[randomness]
         return fold(seed, epoch, *self.path) if each_epoch else fold(seed, 0)
+
+    def stream(self, randomness: Randomness) -> Stream:
+        """The keys of what a node's function draws in this pass."""
+        return Stream(self.key(randomness), fold(self.draws[randomness].epoch, *self.path))

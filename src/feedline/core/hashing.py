@@ -40,6 +40,13 @@ def random_bits(key: int, start: int, stop: int, draw: int = 0) -> Array:
     return bits
 
 
+def mixed(keys: Array, words: Array | int) -> Array:
+    """New keys, each from a key and a word. The two are broadcast together."""
+    steps = (np.array(words, np.uint64, ndmin=1) + np.uint64(1)) * np.uint64(_GOLDEN)
+    _mix(bits := keys + steps)
+    return bits
+
+
 def _mix(bits: Array) -> None:
     for shift, factor in _ROUNDS:
         bits ^= bits >> np.uint64(shift)

@@ -20,6 +20,7 @@ _SEED_BITS = 53  # What every JSON library reads back exactly.
 _lock = threading.Lock()
 _global_seed: int | None = None
 _built: Counter[str] = Counter()
+_times_seeded = 0
 _within_a_pass = contextvars.ContextVar("within_a_pass", default=False)
 
 
@@ -28,10 +29,15 @@ def set_seed(seed: int | None) -> None:
 
     Each kind of stage has its own sequence of seeds, so adding a `map` changes no `shuffle`.
     """
-    global _global_seed
+    global _global_seed, _times_seeded
     with _lock:
         _global_seed = None if seed is None else seed_of(seed)
         _built.clear()
+        _times_seeded += 1
+
+
+def times_seeded() -> int:
+    return _times_seeded
 
 
 @contextlib.contextmanager

@@ -35,6 +35,22 @@ class Signature:
         leaves = map(to_element, self.structure.leaves_of(value))
         return self.structure.build(map(_conform_leaf, leaves, self.leaves, self._paths))
 
+    def promote(self, value: Any) -> Element:
+        """`value` as an element. Its numbers and empty arrays get this signature's dtypes."""
+        leaves, structure = nest.flatten(element := to_element(value))
+        same = structure == self.structure
+        return structure.build(map(_promote_leaf, leaves, self.leaves)) if same else element
+
+
+def _promote_leaf(leaf: Any, spec: TensorSpec | None) -> Any:
+    if spec is None or not isinstance(leaf, np.ndarray | np.generic):
+        return leaf
+    if not leaf.size:
+        return leaf.astype(object if spec.is_text else spec.dtype)
+    are_numbers = not spec.is_text and {leaf.dtype.kind, spec.dtype.kind} <= set("biufc")
+    fits = are_numbers and (leaf.dtype.kind != "c" or spec.dtype.kind == "c")
+    return leaf.astype(spec.dtype, copy=False) if fits else leaf
+
 
 def _specs_of_types(types: Any, shapes: Any) -> Spec:
     structure = nest.structure_of(types)

@@ -90,9 +90,12 @@ class Text(Packed):
         return Text(self.values, self.dtype, (count * size, *rest)), size
 
     def take(self, indices: Array) -> Text:
-        if self.is_arrow and len(self.shape) == 1:
-            return Text(self.values.take(indices), self.dtype)
-        return Text.of(self.objects()[indices], self.dtype)
+        shape = (len(indices), *self.shape[1:])
+        if not self.is_arrow:
+            return Text.of(self.objects()[indices], self.dtype)
+        if len(shape) > 1:
+            indices = np.arange(len(self.values)).reshape(self.shape)[indices].reshape(-1)
+        return Text(self.values.take(indices), self.dtype, shape)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -106,9 +109,14 @@ class Text(Packed):
         return Text(values, self.dtype, (max(stop - start, 0), *self.shape[1:]))
 
 
+def repeats_a_lot(strings: Any) -> bool:
+    """Whether an Arrow array is worth encoding by its distinct strings, judged by its start."""
+    return len(strings) >= 4 * _PROBE and 2 * len(strings[:_PROBE].unique()) <= _PROBE
+
+
 def convert_distinct(convert: Callable[[Any], Array], strings: Any) -> Array:
     """`convert(strings)` for an Arrow array. If they repeat a lot, each is converted only once."""
-    if len(strings) < 4 * _PROBE or 2 * len(strings[:_PROBE].unique()) > _PROBE:
+    if not repeats_a_lot(strings):
         return convert(strings)
     encoded = strings.dictionary_encode()
     values: Array = convert(encoded.dictionary).take(encoded.indices.to_numpy())

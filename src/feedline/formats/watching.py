@@ -11,7 +11,7 @@ from typing import Any
 
 from feedline.core.errors import is_own_file
 from feedline.formats.locations import File, observers, version_of
-from feedline.tracing.sandbox import is_installed
+from feedline.tracing.bytecode import is_installed
 
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 _WRITING = os.O_WRONLY | os.O_CREAT

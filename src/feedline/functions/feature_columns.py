@@ -41,7 +41,7 @@ def type_of(feature: Feature) -> Type:
         case FixedLenFeature(shape, dtype):
             return Type.of(shape, dtype)
         case FixedLenSequenceFeature(shape, dtype):
-            return Type.of((None, *shape), dtype)._replace(ragged_rank=0, marked=False)
+            return Type.of((None, *shape), dtype)
         case VarLenFeature(dtype):
             return Type.of([None], dtype)._replace(ragged_rank=0)
     # The innermost axes of one length are those of a plain array.

@@ -134,4 +134,5 @@ def _shape(shape: Any) -> tuple[int, ...]:
 
 
 for _class in (*get_args(Feature), *get_args(partitions.Partition)):
+    library.allow(_class)
     library.allow_constants(_class)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -17,8 +16,10 @@ from feedline.core.errors import InvalidTypeError
 from feedline.core.spec import TensorSpec, dtype_name
 from feedline.core.text import Text
 from feedline.tracing import library
+from feedline.tracing.branches import PICK, several
+from feedline.tracing.graph import emit
 from feedline.tracing.ir import Kernel, Primitive, Type, Value, spec_of_type
-from feedline.tracing.tracer import Tracer, graph_of, operands_of
+from feedline.tracing.traced import is_traced, operand_of, wrap
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,6 +29,8 @@ class Operation(ABC):
 
     row_bytes = 0
     """The memory that it works in for each element, so that blocks can be cut to suit."""
+    takes_uneven = False
+    """Whether it takes leaves of differing shapes in one call."""
 
     @abstractmethod
     def types(self, *specs: TensorSpec) -> Any:
@@ -41,24 +44,24 @@ class Operation(ABC):
         """
 
     def __call__(self, *leaves: Any) -> Any:
-        if (graph := graph_of(leaves)) is None:
+        if not is_traced(leaves):
             results, structure = nest.flatten(self.columns(*map(_column_of, leaves)))
             return next(Columns(structure, results, 1).elements())
-        operands = operands_of(graph, leaves)
+        operands = list(map(operand_of, leaves))
         specs = (
             spec_of_type(x.type) if isinstance(x, Value) else column.spec(_column_of(x))
             for x in operands
         )
         # Each type is boxed, since a named tuple would pass for a nest.
         boxes, structure = nest.flatten(_boxed(self.types(*specs)))
-        applied = graph.emit(_APPLY, *operands, operation=self)
-        picks = (graph.emit(_PICK, applied, index=i, kind=x) for i, (x,) in enumerate(boxes))
-        return structure.build(Tracer(graph, pick) for pick in picks)
+        applied = emit(_APPLY[self.takes_uneven], *operands, operation=self)
+        picks = (emit(PICK, applied, index=i, kind=x) for i, (x,) in enumerate(boxes))
+        return structure.build(map(wrap, picks))
 
 
 def traceable(function: F) -> F:
     """Lets pure functions call one of feedline's, which hands its leaves to an `Operation`."""
-    library.allow(function, function)
+    library.allow(function)
     return function
 
 
@@ -111,15 +114,8 @@ def _lower_apply(result: Type, *operands: Any, operation: Operation) -> Kernel:
     return kernel
 
 
-_APPLY = Primitive(
-    "apply",
-    lambda *operands, operation: Type.of([operation.row_bytes], np.dtype(np.uint8)),
-    _lower_apply,
-    takes_ragged=True,
-)
-_PICK = Primitive(
-    "pick",
-    lambda results, index, kind: kind,
-    lambda result, results, index, kind: operator.itemgetter(index),
-    owns_result=True,
-)
+def _infer_apply(*operands: Any, operation: Operation) -> Type:
+    return several(operation.row_bytes)
+
+
+_APPLY = [Primitive("apply", _infer_apply, _lower_apply, takes_uneven=x) for x in (False, True)]

@@ -188,7 +188,9 @@ class _ParseSequences(Operation):
     def types(self, *specs: TensorSpec) -> Any:
         require_text("parse_single_sequence_example", specs[0], 0)
         lists = {
-            key: kind if kind.marked is False else _stacked(kind, None)
+            key: kind
+            if isinstance(self._lists.features[key], FixedLenSequenceFeature)
+            else _stacked(kind, None)
             for key, kind in self._lists.types().items()
         }
         return self._context.types(), lists

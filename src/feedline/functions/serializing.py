@@ -46,6 +46,8 @@ def serialize_example(features: Mapping[str, Any]) -> bytes:
 
 
 class Serialize(Operation):
+    takes_uneven = True
+
     def __init__(self, names: tuple[str, ...]):
         self._keys = Keys(names)
         self.row_bytes = 6 * _HEADER * len(names)

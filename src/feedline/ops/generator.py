@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from feedline.core.block import Item
+from feedline.core.components import name_of
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, ElementCursor, State
 from feedline.core.elements import to_element
@@ -16,7 +17,7 @@ from feedline.core.node import ExternalState, Node
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.signature import Signature
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
-from feedline.ops.user_function import name_of, state_of
+from feedline.ops.user_function import state_of
 from feedline.tracing.sandbox import Effect
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from feedline.core.arguments import require_callable
 from feedline.core.block import Item
-from feedline.core.components import call
+from feedline.core.components import call, name_of
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, ElementCursor, State
 from feedline.core.elements import preview, to_element
@@ -17,7 +17,7 @@ from feedline.core.node import ExternalState, UnaryNode
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
 from feedline.ops import keyed
-from feedline.ops.user_function import name_of, state_of
+from feedline.ops.user_function import state_of
 
 
 @dataclass(frozen=True)

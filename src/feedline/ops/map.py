@@ -48,9 +48,11 @@ class Map(FunctionNode):
 
     @property
     def conversion(self) -> Callable[[Any], Element]:
-        return to_element if self.declared is None else self.declared.conform
+        if self.declared is not None:
+            return self.declared.conform
+        return Signature(self.spec).promote if self.analysis.retypes else to_element
 
-    def outcomes(self, block: Columns, results: Columns) -> Block:
+    def outcomes(self, block: Columns, results: Block) -> Block:
         return results
 
     @cached_property

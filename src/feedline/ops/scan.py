@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.core.block import Item
+from feedline.core.components import name_of
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, ElementCursor, State
 from feedline.core.elements import Element, preview, to_element
@@ -17,7 +18,7 @@ from feedline.core.node import ExternalState, UnaryNode
 from feedline.core.seeds import Randomness
 from feedline.core.spec import UNKNOWN_SPEC, Spec
 from feedline.core.stored import from_json, to_json
-from feedline.ops.user_function import name_of, state_of
+from feedline.ops.user_function import state_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,7 +11,7 @@ import heapq
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -198,7 +198,7 @@ class ScheduledCursor(Cursor):
         evaluator = columns and self._analysis.outcome_for(columns)
         if columns and isinstance(evaluator, Evaluator):
             try:
-                results = evaluator(columns)
+                results: Any = evaluator(columns)
                 datasets = results.structure.build(results.columns)
                 lengths = np.minimum(datasets.lengths(count), ENDLESS)
                 longest = lengths.argmax(keepdims=True)

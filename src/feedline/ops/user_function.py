@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -13,9 +12,10 @@ from typing import Any, ClassVar, Self
 
 from feedline.core import nest
 from feedline.core.block import Block, Columns, Item, Rows, Selected, concatenate
-from feedline.core.components import Wrapper, spread_type
+from feedline.core.components import name_of, spread_type
 from feedline.core.context import Context
 from feedline.core.cursor import Cancelled, Cursor, ElementCursor
+from feedline.core.draws import Drawing, Places, calls_user_code
 from feedline.core.elements import Array, Element, preview
 from feedline.core.errors import Failure, warn
 from feedline.core.node import ExternalState, UnaryNode
@@ -31,12 +31,6 @@ KEPT, DROPPED = object(), object()
 
 _EAGER_PIECES = 4
 _MIN_BLOCK = 8  # For fewer elements, calling the function is faster than running its program.
-
-
-def name_of(function: Any) -> str:
-    while isinstance(function, Wrapper | functools.partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def state_of(function: Callable[..., Any], decides_order: Effect | None) -> ExternalState | None:
@@ -113,7 +107,7 @@ class FunctionNode(AnalysedNode):
         """Makes the function's result into what goes on: an element, `KEPT` or `DROPPED`."""
 
     @abstractmethod
-    def outcomes(self, block: Columns, results: Columns) -> Block | None:
+    def outcomes(self, block: Columns, results: Any) -> Block | None:
         """What goes on when the function's program gives `results` for `block`."""
 
     def by_position(self, context: Context) -> Callable[[Element, int], Any] | None:
@@ -128,14 +122,17 @@ class Caller:
         self._node = node
         self._context = context
         self._analysis = node.analysis
+        self._stream = context.stream(node.randomness)
         self.cancelled = False
         self.traces = node.analysis.evaluator is not None
         """Whether the function has a program for elements like the last."""
 
+    @calls_user_code
     def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
         """The outcome for each element, as it is asked for. It may be `DROPPED`."""
         function, convert = self._node.function, self._node.conversion
         spread, by_position = spread_type(function), self._node.by_position(self._context)
+        drawing = Drawing(self._stream)  # noqa: F841
         for (element, origin), position in zip(items, positions, strict=False):
             if self.cancelled:
                 raise Cancelled
@@ -159,7 +156,8 @@ class Caller:
         if columns and evaluator and length <= 2 * self._context.block_rows(evaluator.row_bytes):
             in_place = self._node.replaces_elements and isinstance(block, Selected)
             try:
-                outcomes = self._node.outcomes(columns, evaluator(columns, in_place=in_place))
+                results = evaluator(columns, Places(self._stream, positions), in_place=in_place)
+                outcomes = self._node.outcomes(columns, results)
             except Exception:
                 block = block.again() if isinstance(block, Selected) else block
             else:

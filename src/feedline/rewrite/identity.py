@@ -16,8 +16,8 @@ from feedline.core.errors import InvalidArgumentError, is_own_file
 from feedline.core.handle import Handle, node_of
 from feedline.core.node import Node
 from feedline.core.seeds import Randomness
-from feedline.tracing.bytecode import scan
-from feedline.tracing.sandbox import captured_value, is_bound, is_installed
+from feedline.tracing.bytecode import is_installed, scan
+from feedline.tracing.sandbox import captured_value, is_bound
 
 _ATOMS = (bool, int, float, complex, str, type(None), type(...), range, slice, np.dtype)
 _STRIP_BYTES = 1 << 24

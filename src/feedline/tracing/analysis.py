@@ -15,14 +15,17 @@ from feedline.core.block import Columns
 from feedline.core.options import Options
 from feedline.core.signature import Signature
 from feedline.core.spec import UNKNOWN_SPEC, Spec, TensorSpec
+from feedline.tracing.branches import TOO_MANY_WAYS
 from feedline.tracing.bytecode import scan
 from feedline.tracing.evaluator import Evaluator
+from feedline.tracing.graph import Graph
 from feedline.tracing.inner import Inner, ReadsFilesError
 from feedline.tracing.ir import Program, UntraceableError
 from feedline.tracing.sandbox import Effect, Finding, Sandbox, captured_value, is_bound
 from feedline.tracing.trace import trace
 
 _MAX_LAYOUTS = 32
+_RETYPES = "its dtypes depend on the element"
 _BOOLEAN = TensorSpec((), np.bool_)
 
 
@@ -52,6 +55,7 @@ class Analysis:
         in_blocks: bool = True,
         forbidden_by: str | None = None,
     ):
+        self._function = function
         self._sandbox = Sandbox(function)
         self._signature = signature
         self._result = result
@@ -64,6 +68,8 @@ class Analysis:
         """Whether all that keeps it from being pure is that its dataset is a reader's."""
         self.spec: Spec = UNKNOWN_SPEC
         """That of the function's results."""
+        self.retypes = False
+        """Whether what the function itself returns has to be given the dtypes of `spec`."""
 
         if forbidden_by is not None:
             self.forbid(forbidden_by)
@@ -75,6 +81,7 @@ class Analysis:
                 self.finding = outcome
             else:
                 self.evaluator, self.regular, self.spec = outcome, regular, outcome.program.spec
+                self.retypes = outcome.program.retypes
                 if result is Result.DATASET:
                     self.spec = self.spec.spec()
 
@@ -100,6 +107,9 @@ class Analysis:
             known = Finding(Effect.UNKNOWN, "its input has too many different shapes")
         else:
             known = self._trace(spec, regular=False)
+            if isinstance(known, Evaluator) and known.program.retypes:
+                # Its dtypes would depend on which elements happen to come in blocks.
+                known = Finding(Effect.UNKNOWN, _RETYPES)
         if not full:
             self._by_layout[layout] = known
         return known
@@ -113,20 +123,42 @@ class Analysis:
         )
 
     def _trace(self, spec: Spec, regular: bool) -> Evaluator | Finding:
+        """Try the function as it is, and then rewritten, which takes longer."""
+        outcome = self._attempt(self._sandbox, spec, Graph(regular=regular), patient=False)
+        if not isinstance(outcome, Finding) or outcome.effect or self.reads_files:
+            return outcome
+        rewritten = Sandbox(self._function, rewrite=True)
+        attempts = [(rewritten, True, True), (rewritten, True, False)]
+        attempts += [(self._sandbox, False, False)] * (outcome.reason == TOO_MANY_WAYS)
+        findings = []
+        for sandbox, thorough, merges in attempts:
+            graph = Graph(regular=regular, thorough=thorough, merges=merges)
+            outcome = self._attempt(sandbox, spec, graph, patient=True)
+            if not isinstance(outcome, Finding) or outcome.effect:
+                return outcome
+            findings.append(outcome.reason)
+        reason = next((x for x in reversed(findings) if x != TOO_MANY_WAYS), TOO_MANY_WAYS)
+        return Finding(Effect.UNKNOWN, reason + ", and has no source" * rewritten.lacks_source)
+
+    def _attempt(
+        self, sandbox: Sandbox, spec: Spec, graph: Graph, *, patient: bool
+    ) -> Evaluator | Finding:
         try:
-            program = trace(self._sandbox.function, spec, self._signature, regular=regular)
+            program = trace(sandbox.function, spec, self._signature, graph, patient=patient)
             self._check_result(program)
         except UntraceableError as error:
-            self.reads_files = isinstance(error, ReadsFilesError) and not self._sandbox.written()
+            self.reads_files = isinstance(error, ReadsFilesError) and not sandbox.written()
             writes = isinstance(error.__cause__, ValueError) and "read-only" in str(error)
             effect = Effect.WRITES if writes else Effect.UNKNOWN
-            return self._sandbox.written() or Finding(effect, str(error))
-        return self._sandbox.written() or Evaluator(program)
+            return sandbox.written() or Finding(effect, str(error))
+        return sandbox.written() or Evaluator(program)
 
     def _check_result(self, program: Program) -> None:
         if self._result is Result.DATASET:
             if not isinstance(program.spec, Inner):
                 raise UntraceableError("it returns no dataset")
+            if program.retypes or program.draws:
+                raise UntraceableError(_RETYPES if program.retypes else "it draws random numbers")
             program.spec.spec()
         elif any(issubclass(kind, Inner) for kind in program.structure.kinds()):
             raise UntraceableError("it returns a dataset")
@@ -154,11 +186,14 @@ def _covers(general: Spec, exact: Spec) -> bool:
     """Whether a program for `general` can run on `exact`, whose leaves it takes by position."""
     (ours, structure), (theirs, other) = nest.flatten(general), nest.flatten(exact)
     return structure == other and all(
-        a is b
-        if a is None or b is None
-        else a.with_shape(None) == b.with_shape(None) and a.admits(b.shape)
+        a is b if a is None or b is None else _unshaped(a) == _unshaped(b) and a.admits(b.shape)
         for a, b in zip(ours, theirs, strict=True)
     )
+
+
+def _unshaped(leaf: TensorSpec) -> TensorSpec:
+    """A program takes a leaf of varying length in any column, whether it is marked or not."""
+    return TensorSpec(None, leaf.dtype) if leaf.ragged_rank == 0 else leaf.with_shape(None)
 
 
 class Captures:

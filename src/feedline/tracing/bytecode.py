@@ -3,9 +3,13 @@
 import dis
 import functools
 import itertools
+import os
+import sys
 from collections.abc import Iterator
-from types import CodeType
-from typing import Literal, NamedTuple
+from types import CodeType, FrameType
+from typing import Any, Literal, NamedTuple
+
+from feedline.core.errors import is_own_file
 
 MUTATORS = frozenset(
     {
@@ -30,6 +34,8 @@ _OBSTACLES = {
 _STORES = {"STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE_SUBSCR", "DELETE_ATTR"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
 _FILLERS = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
+_ENDS_OF_EXPRESSIONS = ("RAISE_VARARGS", "RETURN", "STORE", "POP_TOP", "YIELD")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 Scope = Literal["global", "free", "parameter"]
 
@@ -74,6 +80,48 @@ def scan(code: CodeType) -> Scan:
     return _cached_scan(code, code.co_filename)  # Code objects compare equal across files.
 
 
+def instructions(code: CodeType) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.opname not in _FILLERS]
+
+
+def leads_to_raise(frame: FrameType) -> bool:
+    """Whether a frame of the user's stopped within a `raise`, or the message of an `assert`."""
+    if is_own_file(frame.f_code.co_filename) or is_installed(frame.f_code):
+        return False
+    ends = (
+        step.opname
+        for step in _steps_from(frame)
+        if step.opname.startswith(_ENDS_OF_EXPRESSIONS) or step.opcode in dis.hasjrel
+    )
+    return next(ends, None) == "RAISE_VARARGS"
+
+
+def unpacked_count(frame: FrameType) -> int | None:
+    """How many names the frame is unpacking a sequence into, if that is what it is doing."""
+    step = next(_steps_from(frame))
+    return step.arg if step.opname == "UNPACK_SEQUENCE" else None
+
+
+def is_assigning_in_place() -> bool:
+    """Whether the user's code is at an operator such as `+=`."""
+    frame: Any = sys._getframe()
+    while is_own_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    step = next(_steps_from(frame))
+    return step.opname == "BINARY_OP" and step.argrepr.endswith("=")
+
+
+def is_installed(source: CodeType | str) -> bool:
+    file = source if isinstance(source, str) else source.co_filename
+    in_packages = "site-packages" in file or "dist-packages" in file
+    return in_packages or file.startswith((_STANDARD_LIBRARY + os.sep, "<frozen "))
+
+
+def _steps_from(frame: FrameType) -> Iterator[dis.Instruction]:
+    steps = list(dis.get_instructions(frame.f_code))
+    return iter(steps[sum(step.offset <= frame.f_lasti for step in steps) - 1 :])
+
+
 @functools.lru_cache(maxsize=1024)
 def _cached_scan(code: CodeType, _: str) -> Scan:
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -87,7 +135,7 @@ def _cached_scan(code: CodeType, _: str) -> Scan:
 
 
 def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | Obstacle]:
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _FILLERS]
+    steps = instructions(code)
     # An expression starts where its first name does, which ties `a[i].b = x` to `a`.
     assigned = {_start(step) for step in steps if step.opname in _STORES} - {None}
     mutated = {_start(s) for s in steps if _loads_attribute(s) and s.argval in MUTATORS}

@@ -8,7 +8,7 @@ import numpy as np
 from feedline.core.elements import Array
 from feedline.core.errors import InvalidTypeError
 from feedline.core.text import Text
-from feedline.tracing.elementwise import broadcast_shapes
+from feedline.tracing.elementwise import broadcast_shapes, mark_of
 from feedline.tracing.ir import Form, Kernel, Primitive, Type, UntraceableError, Value, shape_of
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -16,6 +16,12 @@ COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.gr
 
 class MixedTextError(InvalidTypeError):
     """Python answers such a comparison with `False` for every element, and says nothing."""
+
+    def __init__(self, *_: object):
+        super().__init__(
+            "The function compares bytes with str, which are never equal. "
+            "Write both as one or the other, as in b'yes' or value.decode()."
+        )
 
 
 def text_kind(operand: Any) -> type | None:
@@ -29,17 +35,15 @@ def _infer(left: Any, right: Any, *, function: Callable[..., Any]) -> Type:
     if None in kinds:
         raise UntraceableError("it compares text with something else")
     if len(kinds) > 1:
-        raise MixedTextError(
-            "The function compares bytes with str, which are never equal. "
-            "Write both as one or the other, as in b'yes' or value.decode()."
-        )
+        raise MixedTextError
     shapes = [shape_of(left), shape_of(right)]
     if isinstance(left, Value) and isinstance(right, Value) and len(set(map(len, shapes))) > 1:
         raise UntraceableError("it compares text of different ranks")
     shape = broadcast_shapes(shapes)
     if shape and any(type(x) in (str, bytes) and x[-1:] in ("\0", b"\0") for x in (left, right)):
         raise UntraceableError("NumPy drops the NUL that ends a string")
-    return Type(shape, np.dtype(bool), Form.ARRAY if shape else Form.PYTHON)
+    form = Form.ARRAY if shape else Form.PYTHON
+    return Type(shape, np.dtype(bool), form, mark_of([left, right], shape))
 
 
 def _lower(result: Type, *operands: Any, function: np.ufunc) -> Kernel:
@@ -58,4 +62,4 @@ def _lower(result: Type, *operands: Any, function: np.ufunc) -> Kernel:
     return kernel
 
 
-COMPARE_TEXT = Primitive("compare text", _infer, _lower)
+COMPARE_TEXT = Primitive("compare text", _infer, _lower, per_value=True)

@@ -6,10 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.elements import Array
+from feedline.core.block import repeated
+from feedline.core.components import name_of
+from feedline.core.elements import Array, to_element
 from feedline.core.signature import declared_cast
 from feedline.core.spec import Shape
+from feedline.tracing.graph import emit
 from feedline.tracing.ir import (
+    PLACE,
     Form,
     Kernel,
     Primitive,
@@ -19,15 +23,8 @@ from feedline.tracing.ir import (
     example_of,
     require_numbers,
     shape_of,
+    type_of,
 )
-
-# Python's integers never overflow. Below this bound, nor does one more operation in int64.
-_SMALL = 2**31
-_AS_IN_PYTHON = {
-    *(np.add, np.subtract, np.multiply, np.true_divide, np.negative, np.invert),
-    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor),
-    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
-}
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
@@ -53,19 +50,16 @@ def _infer(
     example = (spelling or function)(*map(example_of, operands))
     example = example if output is None else example[output]
 
-    if isinstance(example, np.ndarray | np.generic):
-        form = Form.ARRAY if isinstance(example, np.ndarray) else Form.SCALAR
-    elif function in _AS_IN_PYTHON and all(map(_is_small_python_number, operands)):
-        form = Form.PYTHON
-    else:
-        raise UntraceableError("it does arithmetic on Python's own numbers or lists")
-    result = Type(shape, np.asarray(example).dtype, form)
+    if not isinstance(example, np.ndarray | np.generic):
+        raise UntraceableError(f"its arithmetic gives a {type(example).__name__}")
+    form = Form.ARRAY if isinstance(example, np.ndarray) else Form.SCALAR
+    result = Type(shape, example.dtype, form, mark_of(operands, shape))
 
     # NumPy's scalars and arrays differ in a few corners. Those that show in a dtype end here.
     kernel = _lower(result, *operands, function=function, spelling=spelling, output=output)
     columns = [np.asarray(example_of(x))[None] if isinstance(x, Value) else x for x in operands]
     if kernel(*columns).dtype != result.dtype or result.dtype.hasobject:
-        raise UntraceableError(f"{function.__name__} gives scalars and arrays different dtypes")
+        raise UntraceableError(f"{name_of(function)} gives scalars and arrays different dtypes")
     return result
 
 
@@ -76,11 +70,10 @@ def _lower(
     spelling: Callable[..., Any] | None = None,
     output: int | None = None,
 ) -> Kernel:
-    if result.form is Form.PYTHON:
-        return _python_arithmetic(function, result)
+    dtypes = loop_dtypes(function, operands)
     if function is operator.pow and result.form is Form.SCALAR:
         function = _scalar_power
-    adapters = [_adapter(operand, operands, result.rank) for operand in operands]
+    adapters = [_adapter(*pair, result.rank) for pair in zip(operands, dtypes, strict=True)]
 
     if output is None and not any(adapters):
         return function
@@ -99,40 +92,37 @@ def can_write_into(step: Value) -> bool:
         step.primitive is ELEMENTWISE
         and isinstance(parameters["function"], np.ufunc)
         and parameters.get("output") is None
-        and step.type.form is not Form.PYTHON
+        and None not in step.type.shape
     )
 
 
-def _adapter(operand: Any, operands: Sequence[Any], rank: int) -> Callable[[Array], Array] | None:
+def mark_of(operands: Sequence[Any], shape: Shape) -> int | None:
+    """A result that has the length of a leaf which is marked as ragged is marked too."""
+    types = (x.type for x in operands if isinstance(x, Value) and x.type.rank == len(shape))
+    return 0 if shape[:1] == (None,) and any(x.ragged_rank == 0 for x in types) else None
+
+
+def loop_dtypes(function: Callable[..., Any], operands: Sequence[Any]) -> list[np.dtype[Any]]:
+    """The dtype that NumPy converts each operand to. Python's numbers take after the others."""
+    examples = list(map(example_of, operands))
+    if function is np.where:
+        return [np.dtype(bool), *[np.result_type(*examples[1:])] * 2]
+    if not isinstance(ufunc := np.power if function is operator.pow else function, np.ufunc):
+        return [np.result_type(*examples)] * len(operands)
+    given = [type(x) if type(x) in (int, float, complex) else np.asarray(x).dtype for x in examples]
+    return list(ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[: ufunc.nin])
+
+
+def _adapter(operand: Any, dtype: np.dtype[Any], rank: int) -> Callable[[Array], Array] | None:
     """What to do to a column so that it broadcasts and promotes as one element's value would."""
     if not isinstance(operand, Value):
         return None
     new_axes = (slice(None), *(None,) * (rank - operand.type.rank))
-    if operand.type.form is Form.PYTHON and operand.type.dtype != bool:
-        dtype = np.result_type(*map(example_of, operands))
+    if operand.type.form is Form.PYTHON and dtype not in (operand.type.dtype, object):
+        if dtype.kind == "b":
+            return lambda column: column.astype(bool)[new_axes]
         return lambda column: declared_cast(column, dtype)[new_axes]
     return operator.itemgetter(new_axes) if len(new_axes) > 1 else None
-
-
-def _is_small_python_number(operand: Any) -> bool:
-    if isinstance(operand, Value):
-        return operand.type.form is Form.PYTHON
-    return type(operand) is float or (type(operand) in (bool, int) and abs(operand) < _SMALL)
-
-
-def _python_arithmetic(function: Callable[..., Any], result: Type) -> Kernel:
-    """Arithmetic on the Python booleans that comparing text gives, where `True + True` is 2."""
-
-    def kernel(*arguments: Any) -> Array:
-        if result.dtype != bool:
-            arguments = tuple(np.asarray(argument, result.dtype) for argument in arguments)
-        with np.errstate(all="raise"):
-            column: Array = function(*arguments)
-        if column.dtype.kind == "i" and np.abs(column).max() >= _SMALL:
-            raise OverflowError
-        return column
-
-    return kernel
 
 
 def _scalar_power(base: Any, exponent: Any) -> Any:
@@ -147,7 +137,8 @@ def _infer_cast(operand: Value, *, dtype: np.dtype[Any], form: Form, exact: bool
     require_numbers([operand, np.empty(0, dtype)])
     if not dtype.isnative or (dtype.kind in "mM" and np.datetime_data(dtype)[0] == "generic"):
         raise UntraceableError(f"it casts to {dtype}")
-    return Type(operand.type.shape, dtype, Form.ARRAY if operand.type.shape else form)
+    shape = operand.type.shape
+    return Type(shape, dtype, Form.ARRAY if shape else form, operand.type.ragged_rank)
 
 
 def _lower_cast(result: Type, operand: Value, *, exact: bool = False, **_: Any) -> Kernel:
@@ -159,15 +150,39 @@ def _lower_cast(result: Type, operand: Value, *, exact: bool = False, **_: Any) 
     def to_integers(column: Array) -> Array:
         # What a float outside the integer's range becomes depends on the loop that casts it.
         limits = np.iinfo(result.dtype)
-        if (
-            column.size
-            and not limits.min <= float(column.min()) <= float(column.max()) <= limits.max
-        ):
+        least, most = (float(column.min()), float(column.max())) if column.size else (0, 0)
+        if not limits.min - 1 < least <= most < limits.max + 1:
             raise OverflowError
         return column.astype(result.dtype)
 
     return to_integers
 
 
-ELEMENTWISE = Primitive("elementwise", _infer, _lower)
-CAST = Primitive("cast", _infer_cast, _lower_cast)
+ELEMENTWISE = Primitive("elementwise", _infer, _lower, per_value=True)
+CAST = Primitive("cast", _infer_cast, _lower_cast, per_value=True)
+RETYPE = Primitive(
+    "retype", lambda operand, kind: kind, lambda *_, kind: lambda column: column, takes_uneven=True
+)
+"""The same column for another kind of object, such as an array for a list."""
+CONSTANT = Primitive(
+    "constant",
+    lambda place, constant: type_of(constant),
+    lambda *_: lambda places, constant: repeated(to_element(constant), len(places)),
+)
+"""Takes `PLACE`, and gives every row a constant."""
+
+
+def retyped(value: Value, kind: Type) -> Value:
+    return value if value.type == kind else emit(RETYPE, value, kind=kind)
+
+
+def as_value(operand: Any) -> Value:
+    return operand if isinstance(operand, Value) else emit(CONSTANT, PLACE, operand)
+
+
+def cast(value: Value, dtype: Any, form: Form, *, checked: bool = False) -> Value:
+    """As `astype`, but an integer has to fit if it is `checked`, or is one of Python's."""
+    dtype = np.dtype(dtype)
+    checked |= value.type.form in (Form.PYTHON, Form.LIST)
+    exact = checked and {value.type.kind, dtype.kind} <= {"i", "u"}
+    return emit(CAST, value, dtype=dtype, form=form, exact=exact)

@@ -1,12 +1,51 @@
 """Runs a program on whole blocks."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from feedline.core.block import Columns, repeated
+import numpy as np
+
+from feedline.core import column
+from feedline.core.block import Block, Columns, repeated, zeros
 from feedline.core.column import Column, borrowed
+from feedline.core.draws import Places
+from feedline.core.elements import Array, to_element
+from feedline.core.ragged import splits_of
+from feedline.core.ragged_column import RaggedColumn
+from feedline.tracing.branches import BLANK, BRANCH, EACH
 from feedline.tracing.elementwise import can_write_into
-from feedline.tracing.ir import Kernel, Program, Value
-from feedline.tracing.reductions import ROW_SUM
+from feedline.tracing.ir import PLACE, Kernel, Program, Region, Type, Value, spec_of_type
+from feedline.tracing.reductions import SUM
+from feedline.tracing.uneven import evened, interleaved, kept_items, over_groups, owners
+
+
+class Evaluator:
+    def __init__(self, program: Program):
+        self.program = program
+        values = [value for value in (*program.inputs, *program.walk()) if value is not None]
+        self.row_bytes = max((value.type.nbytes for value in values), default=0)
+        """The size of the largest thing that it holds for one element."""
+        self._needs_places = PLACE in program.captured
+        self._machine = _Machine((*program.inputs, PLACE), program)
+        types = [x.type if isinstance(x, Value) else None for x in program.outputs]
+        self._marked = [
+            x is None or x.ragged_rank is not None or None not in x.shape for x in types
+        ]
+
+    def __call__(
+        self, block: Columns, places: Places | None = None, *, in_place: bool = False
+    ) -> Block:
+        """The results for a block, which is left alone unless `in_place`."""
+        results = self.columns(block, places, in_place=in_place)
+        return results if all(self._marked) else evened(results, self._marked)
+
+    def columns(self, block: Columns, places: Places | None, *, in_place: bool = False) -> Columns:
+        """The results in a form that only another evaluator can take."""
+        where = None
+        if self._needs_places:
+            where = np.zeros((len(block), 3), np.uint64) if places is None else places.column()
+        columns = self._machine([*block.columns, where], len(block), in_place=in_place)
+        return Columns(self.program.structure, columns, len(block), block.origins)
 
 
 class _Instruction(NamedTuple):
@@ -18,30 +57,26 @@ class _Instruction(NamedTuple):
     frees: list[int]
 
 
-class Evaluator:
-    """A program as a list of kernels over numbered registers."""
+class _Machine:
+    """A region as a list of kernels over numbered registers."""
 
-    def __init__(self, program: Program):
-        self.program = program
-        values = [value for value in (*program.inputs, *program.steps) if value is not None]
-        self.row_bytes = max((value.type.nbytes for value in values), default=0)
-        """The size of the largest thing that it holds for one element."""
+    def __init__(self, inputs: Sequence[Value | None], region: Region, types: Sequence[Type] = ()):
+        self._region = region
+        self._types = types
+        self._registers: list[Any] = [None] * (len(inputs) + len(region.steps))
+        self._numbers = {value: n for n, value in enumerate((*inputs, *region.steps))}
+        self._readers: dict[Value, list[Value]] = {}
+        for step in region.steps:
+            for operand in step.operands:
+                if isinstance(operand, Value):
+                    self._readers.setdefault(operand, []).append(step)
+        self._outputs = {output for output in region.outputs if isinstance(output, Value)}
+        self._instructions = list(map(self._compile, region.steps))
 
-        self._registers: list[Any] = [None] * (len(program.inputs) + len(program.steps))
-        self._numbers = {value: n for n, value in enumerate((*program.inputs, *program.steps))}
-        last_reader = {
-            operand: step
-            for step in program.steps
-            for operand in step.operands
-            if isinstance(operand, Value) and not any(operand is out for out in program.outputs)
-        }
-        self._instructions = [self._compile(step, last_reader) for step in program.steps]
-
-    def __call__(self, block: Columns, *, in_place: bool = False) -> Columns:
-        """The results for a block, which is left alone unless `in_place`."""
+    def __call__(self, inputs: Sequence[Any], rows: int, *, in_place: bool = False) -> list[Any]:
         registers = self._registers.copy()
-        first_spare = 0 if in_place else len(block.columns)
-        registers[: len(block.columns)] = block.columns
+        first_spare = 0 if in_place else len(inputs)
+        registers[: len(inputs)] = inputs
         for kernel, operands, result, reuses, frees in self._instructions:
             arguments = [registers[number] for number in operands]
             if reuses is None or reuses < first_spare or not registers[reuses].flags.writeable:
@@ -53,23 +88,30 @@ class Evaluator:
 
         columns: list[Column | None] = []
         seen: set[int] = set()
-        for output in self.program.outputs:
+        for index, output in enumerate(self._region.outputs):
             if not isinstance(output, Value):
-                columns.append(repeated(output, len(block)))
+                blank = output is BLANK and spec_of_type(self._types[index])
+                columns.append(zeros(blank, rows) if blank else repeated(to_element(output), rows))
                 continue
-            column = registers[self._numbers[output]]
+            result_column = array = registers[self._numbers[output]]
+            while isinstance(array, RaggedColumn):
+                array = array.values
             # Two leaves may not share memory once user code has them.
             may_view = output.primitive is not None and not output.primitive.owns_result
-            is_view = may_view and getattr(column, "base", None) is not None
-            shared = is_view or id(column) in seen
-            seen.add(id(column))
-            columns.append(borrowed(column) if shared else column)
-        return Columns(self.program.structure, columns, len(block), block.origins)
+            shared = (may_view and getattr(array, "base", None) is not None) or id(array) in seen
+            seen.add(id(array))
+            columns.append(borrowed(result_column) if shared else result_column)
+        return columns
 
-    def _compile(self, step: Value, last_reader: dict[Value, Value]) -> _Instruction:
+    def _compile(self, step: Value) -> _Instruction:
         assert step.primitive is not None
-        kernel = step.primitive.lower(step.type, *step.operands, **dict(step.parameters))
-        dying = [x for x in step.operands if isinstance(x, Value) and last_reader.get(x) is step]
+        lower = _REGIONS.get(step.primitive, step.primitive.lower)
+        kernel = over_groups(lower(step.type, *step.operands, **dict(step.parameters)), step)
+        dying = [
+            x
+            for x in step.operands
+            if isinstance(x, Value) and self._readers[x][-1] is step and x not in self._outputs
+        ]
         spare = [x for x in dying if can_write_into(step) and self._is_scratch(x, step)]
         return _Instruction(
             kernel,
@@ -81,12 +123,10 @@ class Evaluator:
 
     def _is_scratch(self, value: Value, result: Value) -> bool:
         """Whether `value` is an array of the result's type, of which no view was made."""
-        readers = [s for s in self.program.steps if any(x is value for x in s.operands)]
         return (
             (value.primitive is None or can_write_into(value))
             and value.type == result.type
-            and None not in value.type.shape
-            and all(can_write_into(s) or s.primitive is ROW_SUM for s in readers)
+            and all(can_write_into(s) or s.primitive is SUM for s in self._readers[value])
         )
 
     def _register_of(self, operand: Any) -> int:
@@ -94,3 +134,63 @@ class Evaluator:
             return self._numbers[operand]
         self._registers.append(operand)
         return len(self._registers) - 1
+
+
+class _Side:
+    """A region, run on some rows of the columns that its step was given."""
+
+    def __init__(self, region: Region, operands: Sequence[Value], types: Sequence[Type]):
+        self._places = list(map(operands.index, region.captured))
+        self._machine = _Machine(region.captured, region, types)
+
+    def __call__(self, columns: Sequence[Column], rows: Array | None) -> list[Any]:
+        given = [columns[place] for place in self._places]
+        if rows is None:
+            return self._machine(list(map(borrowed, given)), len(columns[0]))
+        return self._machine([column.take(source, rows) for source in given], len(rows))
+
+
+def _lower_branch(
+    result: Type, *operands: Value, yes: Region, no: Region, types: Sequence[Type]
+) -> Kernel:
+    sides = [_Side(region, operands, types) for region in (yes, no)]
+    only_selects = not (yes.steps or no.steps) and all(
+        x.kind != "O" and None not in x.shape for x in types
+    )
+
+    def kernel(*columns: Any) -> list[Any]:
+        condition = columns[0]
+        if (count := np.count_nonzero(condition)) in (0, len(condition)):
+            return sides[not count](columns, None)
+        if only_selects:
+            pairs = zip(*(side(columns, None) for side in sides), strict=True)
+            return [np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]
+        groups = [np.flatnonzero(condition), np.flatnonzero(~condition)]
+        results = [side(columns, rows) for side, rows in zip(sides, groups, strict=True)]
+        return [interleaved(groups, parts) for parts in zip(*results, strict=True)]
+
+    return kernel
+
+
+def _lower_each(result: Type, *operands: Value, item: Value, body: Region, kind: Type) -> Kernel:
+    places = [None if value is item else operands.index(value) for value in body.captured]
+    machine = _Machine(body.captured, body, [Type.python(bool), kind.item])
+
+    def kernel(*columns: Any) -> Column:
+        items, counts = column.ungrouped(columns[0])
+        lengths = np.broadcast_to(counts, len(columns[0]))
+        if not len(items):
+            return RaggedColumn(zeros(spec_of_type(kind.item), 0), splits_of(lengths))
+        given = [
+            borrowed(items) if place is None else column.take(columns[place], owners(lengths))
+            for place in places
+        ]
+        kept, values = machine(given, len(items))
+        if body.outputs[0] is True:
+            return RaggedColumn(values, splits_of(lengths))
+        return kept_items(values, lengths, kept)
+
+    return kernel
+
+
+_REGIONS: dict[Any, Any] = {BRANCH: _lower_branch, EACH: _lower_each}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,6 +18,8 @@ Kernel = Callable[..., Any]
 as it is, and writes to none of them. It may raise for any block that it can't get right: the
 elements at fault then go through the user's function."""
 
+_PYTHON_DTYPES = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float64)}
+
 
 class UntraceableError(Exception):
     """The function does something that has no rule. The message says what."""
@@ -29,24 +31,34 @@ class Form(enum.Enum):
     PYTHON = enum.auto()
     SCALAR = enum.auto()
     ARRAY = enum.auto()
+    LIST = enum.auto()
+    """Of Python's numbers or strings, all of one type."""
+    NUMPY_LIST = enum.auto()
+    """Of NumPy's scalars or arrays, all of one type."""
 
 
 class Type(NamedTuple):
-    """What a value is for one element. No shape in the IR has the batch axis."""
+    """What a value is for one element. No shape in the IR has the batch axis.
+
+    A size of `None` may differ between elements, even within a block.
+    """
 
     shape: Shape
     dtype: Any
     form: Form
     ragged_rank: int | None = None
-    """Set if its column is ragged."""
-    marked: bool = True
-    """Whether its spec says so too, and `batch` therefore makes a `Ragged` of it."""
+    """As in its spec."""
 
     @classmethod
-    def of(cls, shape: Sequence[int | None], dtype: Any) -> Type:
+    def of(cls, shape: Iterable[int | None], dtype: Any) -> Type:
         """The type of an element's leaf, or of a result that NumPy unwraps when it has no axes."""
         scalar = Form.PYTHON if isinstance(dtype, type) else Form.SCALAR
-        return cls(tuple(shape), dtype, Form.ARRAY if shape else scalar)
+        return cls(shape := tuple(shape), dtype, Form.ARRAY if shape else scalar)
+
+    @classmethod
+    def python(cls, kind: type) -> Type:
+        """That of Python's `bool`, `int`, `float`, `str` or `bytes`."""
+        return cls((), _PYTHON_DTYPES.get(kind, kind), Form.PYTHON)
 
     @property
     def rank(self) -> int:
@@ -57,36 +69,73 @@ class Type(NamedTuple):
         return isinstance(self.dtype, type)
 
     @property
+    def is_list(self) -> bool:
+        return self.form in (Form.LIST, Form.NUMPY_LIST)
+
+    @property
+    def kind(self) -> str:
+        """NumPy's letter for the dtype, which for text is that of objects."""
+        return "O" if self.is_text else str(self.dtype.kind)
+
+    @property
+    def size(self) -> int:
+        """The least number of items, if no axis is empty."""
+        return math.prod(1 if size is None else size for size in self.shape)
+
+    @property
     def nbytes(self) -> int:
-        """The least that one element's value takes."""
-        size = math.prod(1 if size is None else size for size in self.shape)
-        return size * (8 if self.is_text else int(self.dtype.itemsize))
+        return self.size * (8 if self.is_text else int(self.dtype.itemsize))
+
+    @property
+    def item(self) -> Type:
+        """The type of what a loop over such a value gives."""
+        item = Type.of(self.shape[1:], self.dtype)
+        return item._replace(form=Form.PYTHON) if self.form is Form.LIST else item
+
+    def listed(self, length: int | None = None) -> Type:
+        """The type of a list of such values."""
+        form = Form.LIST if self.form is Form.PYTHON else Form.NUMPY_LIST
+        return Type((length, *self.shape), self.dtype, form)
 
     def example(self) -> Any:
         """A tiny value of this type. What NumPy makes of it decides the types of results."""
-        array = np.ones((1,) * self.rank, self.dtype)
+        array = np.ones((1,) * self.rank, object if self.is_text else self.dtype)
         if self.form is Form.PYTHON:
-            return array.item()
+            return self.dtype() if self.is_text else array.item()
         return array[()] if self.form is Form.SCALAR else array
 
+    def __str__(self) -> str:
+        if self.form is Form.PYTHON:
+            return type(self.example()).__name__
+        name = self.dtype.__name__ if self.is_text else str(self.dtype)
+        return name if self.form is Form.SCALAR else f"{name}{list(self.shape)}"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Primitive:
-    """An operation: how to type its result, and how to run it with a batch axis in front."""
+    """An operation: how to type its result, and how to run it with a batch axis in front.
+
+    Its kernel sees plain arrays: rows that differ in shape come in separate calls.
+    """
 
     name: str
     infer: Callable[..., Type]
     """Takes the operands and the parameters."""
     lower: Callable[..., Kernel]
     """Takes the result's type, then the operands and the parameters."""
-    takes_ragged: bool = False
+    per_value: bool = False
+    """Whether it treats each item along the first axis alone, so that rows may be run together."""
+    takes_sizes: bool = False
+    """Whether its operands after the first are integers, which one call has the same of."""
+    takes_uneven: bool = False
+    """Whether its kernel takes rows of differing shapes after all."""
     owns_result: bool = False
     """Whether its result is nobody else's to write to, even where that is a view."""
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A leaf of the input if it has no primitive, otherwise the result of one."""
+    """An input if it has no primitive, otherwise the result of one."""
 
     type: Type
     primitive: Primitive | None = None
@@ -96,64 +145,69 @@ class Value:
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
-    """A traced function. A `None` among the inputs or outputs is a leaf that is `None`."""
+class Region:
+    """Steps that run for some rows only, or for each item of a list."""
 
-    input_spec: Spec
-    inputs: tuple[Value | None, ...]
     steps: tuple[Value, ...]
     """In the order computed. A step whose result is unused stays, since it may raise."""
     outputs: tuple[Any, ...]
     """`Value`s and constants."""
+
+    @property
+    def captured(self) -> tuple[Value, ...]:
+        """The values that it takes from outside."""
+        used = (*(x for step in self.steps for x in step.operands), *self.outputs)
+        own = set(self.steps)
+        return tuple(dict.fromkeys(x for x in used if isinstance(x, Value) and x not in own))
+
+    def walk(self) -> Iterator[Value]:
+        """Every step, in the regions within too."""
+        for step in self.steps:
+            yield step
+            for _, parameter in step.parameters:
+                if isinstance(parameter, Region):
+                    yield from parameter.walk()
+
+
+PLACE = Value(Type.of([3], np.dtype(np.uint64)))
+"""An input of every program: where the element is, as `core.draws` has it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program(Region):
+    """A traced function. A `None` among the inputs or outputs is a leaf that is `None`."""
+
+    input_spec: Spec
+    inputs: tuple[Value | None, ...]
     structure: Structure
     spec: Spec
     changes_input: bool
+    draws: bool
+    """Whether it uses random numbers."""
+    retypes: bool
+    """Whether the function itself gives some elements other dtypes than `spec` has."""
 
     def reads(self, wanted: frozenset[int] | None) -> frozenset[int]:
         """The input leaves needed to run and to give the `wanted` output leaves (`None`: all)."""
-        used = [operand for step in self.steps for operand in step.operands]
-        used += [leaf for i, leaf in enumerate(self.outputs) if wanted is None or i in wanted]
-        values = {operand for operand in used if isinstance(operand, Value)}
+        outputs = (leaf for i, leaf in enumerate(self.outputs) if wanted is None or i in wanted)
+        values = set(Region(self.steps, tuple(outputs)).captured)
         return frozenset(i for i, value in enumerate(self.inputs) if value in values)
 
 
-class Graph:
-    """A program under construction. Asked twice for one computation, it gives one value."""
-
-    def __init__(self, *, regular: bool):
-        self.regular = regular
-        """Whether every element will run through the program and none through the function.
-        Only then may it round differently from NumPy: otherwise an element's value would depend
-        on the block it fell in."""
-        self.refusal: UntraceableError | None = None
-        self._steps: dict[Hashable, Value] = {}
-
-    @property
-    def steps(self) -> tuple[Value, ...]:
-        return tuple(self._steps.values())
-
-    def emit(self, primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
-        ragged = any(isinstance(x, Value) and x.type.ragged_rank is not None for x in operands)
-        if ragged and not primitive.takes_ragged:
-            raise UntraceableError("it computes with an array of varying length")
-        # How an operation was spelt decides its type, but not its value.
-        meaning = tuple(item for item in parameters.items() if item[0] != "spelling")
-        result = primitive.infer(*operands, **parameters)
-        key = (primitive, _identity(operands), _identity(meaning), repr(result))
-        if key not in self._steps:
-            self._steps[key] = Value(result, primitive, operands, tuple(parameters.items()))
-        return self._steps[key]
-
-
-def _identity(part: Any) -> Hashable:
-    """A key that tells apart what `==` does not, such as 1 from 1.0 and 0.0 from -0.0."""
-    if isinstance(part, tuple):
-        return tuple(map(_identity, part))
-    if isinstance(part, np.ndarray) and not part.flags.writeable:  # Captured, and perhaps huge.
-        return part.ctypes.data, part.dtype.str, part.shape, part.strides
-    if isinstance(part, np.ndarray | np.generic):
-        return type(part).__name__, part.dtype.str, part.shape, part.tobytes()
-    return repr(part) if isinstance(part, int | float | complex | slice) else part
+def type_of(operand: Any) -> Type:
+    """The type of a value, or of a constant that a value could stand for."""
+    if isinstance(operand, Value):
+        return operand.type
+    if type(operand) in (bool, int, float, str, bytes):
+        return Type.python(type(operand))
+    if isinstance(operand, np.ndarray | np.generic) and operand.dtype.kind in "biufcmM":
+        form = Form.ARRAY if isinstance(operand, np.ndarray) else Form.SCALAR
+        return Type(operand.shape, operand.dtype, form)
+    if isinstance(operand, np.ndarray):
+        kinds = set(map(type, operand.flat))
+        if operand.dtype == object and kinds in ({str}, {bytes}):
+            return Type.of(operand.shape, kinds.pop())
+    raise UntraceableError(f"it computes with a {type(operand).__name__}")
 
 
 def shape_of(operand: Any) -> Shape:
@@ -165,12 +219,11 @@ def example_of(operand: Any) -> Any:
 
 
 def spec_of_type(value_type: Type) -> TensorSpec:
-    rank = value_type.ragged_rank if value_type.marked else None
-    return TensorSpec(value_type.shape, value_type.dtype, ragged_rank=rank)
+    return TensorSpec(value_type.shape, value_type.dtype, ragged_rank=value_type.ragged_rank)
 
 
 def require_numbers(operands: Sequence[Any]) -> None:
-    """Refuse text, objects and records, which only plumbing and comparisons have rules for."""
+    """Refuse text, objects and records, which arithmetic has no rules for."""
     for operand in operands:
         dtype = operand.type.dtype if isinstance(operand, Value) else np.asarray(operand).dtype
         if isinstance(dtype, type) or dtype.kind not in "biufcmM":

@@ -9,8 +9,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from feedline.core.elements import Array
 from feedline.tracing.elementwise import ELEMENTWISE
+from feedline.tracing.graph import emit
+from feedline.tracing.indexing import SLICE
 from feedline.tracing.ir import (
-    Graph,
     Kernel,
     Primitive,
     Type,
@@ -37,16 +38,15 @@ REDUCTIONS: dict[Callable[..., Any], tuple[str, ...]] = {
 
 _KEYWORDS = {"axis", "dtype", "keepdims", "ddof", "ord", "initial"}
 
-# Up to this length NumPy does not sum pairwise either, so a plain loop loses no accuracy.
-_SHORT_ROW = 128
+_EXACT_COUNT = 1 << 24  # What a float32 can count to.
 
 
-def reduce(graph: Graph, function: Callable[..., Any], operand: Value, **options: Any) -> Value:
+def reduce(function: Callable[..., Any], operand: Value, **options: Any) -> Value:
     for name in options.keys() - _KEYWORDS:
         raise UntraceableError(f"it passes {name}= to {function.__name__}")
-    if graph.regular and _is_short_sum(function, operand.type, options):
-        return _short_sum(graph, function, operand)
-    return graph.emit(REDUCE, operand, function=function, **options)
+    if _is_sum(function, operand.type, options):
+        return _in_sums(function, operand, **options)
+    return emit(REDUCE, operand, function=function, **options)
 
 
 def _axes(axis: Any, rank: int) -> tuple[int, ...]:
@@ -91,41 +91,56 @@ def _lower(
     return along_flat_rows
 
 
-def _is_short_sum(function: Callable[..., Any], operand: Type, options: dict[str, Any]) -> bool:
+def _is_sum(function: Callable[..., Any], operand: Type, options: dict[str, Any]) -> bool:
+    """Whether it is a statistic of floats that lie side by side."""
+    if function not in (np.sum, np.mean, np.var, np.std) or options.keys() - {"axis", "keepdims"}:
+        return False
+    axes = sorted(_axes(options.get("axis"), operand.rank))
     return (
-        function in (np.sum, np.mean, np.var, np.std)
-        and not options
-        and operand.dtype in (np.float32, np.float64)
-        and operand.rank == 1
-        and 0 < (operand.shape[0] or 0) <= _SHORT_ROW
+        operand.dtype in (np.float32, np.float64)
+        and all(operand.shape)
+        and bool(axes)
+        and axes == list(range(axes[0], operand.rank))
+        and operand.size < _EXACT_COUNT
     )
 
 
-def _short_sum(graph: Graph, function: Callable[..., Any], row: Value) -> Value:
-    """Spell out a statistic of a short vector in sums.
+def _in_sums(
+    function: Callable[..., Any], operand: Value, axis: Any = None, keepdims: bool = False
+) -> Value:
+    """Spell out a statistic as NumPy computes it. Its steps are then shared with the caller's."""
+    axes = len(_axes(axis, operand.type.rank))
+    count = Type.of(operand.type.shape[-axes:], operand.type.dtype).size
 
-    NumPy's reductions set up a loop per row, which costs more than adding a few dozen numbers;
-    `einsum` does not. And spelt out, the mean and the deviations are shared with the caller's.
-    """
-    length = row.type.shape[0]
-    total = graph.emit(ROW_SUM, row)
-    if function is np.sum:
-        return total
-    mean = graph.emit(ELEMENTWISE, total, length, function=np.true_divide)
-    if function is np.mean:
-        return mean
-    deviations = graph.emit(ELEMENTWISE, row, mean, function=np.subtract)
-    squares = graph.emit(ROW_SUM, deviations, deviations)
-    variance = graph.emit(ELEMENTWISE, squares, length, function=np.true_divide)
-    return variance if function is np.var else graph.emit(ELEMENTWISE, variance, function=np.sqrt)
+    def with_axes(value: Value) -> Value:
+        key = (*[slice(None)] * value.type.rank, *[None] * axes)
+        return emit(SLICE, value, key=key, keeps_array=False)
+
+    def each(function: np.ufunc, *operands: Any) -> Value:
+        return emit(ELEMENTWISE, *operands, function=function)
+
+    result = emit(SUM, operand, axes=axes)
+    if function is not np.sum:
+        result = each(np.true_divide, result, count)
+    if function in (np.var, np.std):
+        deviations = each(np.subtract, operand, with_axes(result) if result.type.rank else result)
+        squares = emit(SUM, each(np.multiply, deviations, deviations), axes=axes)
+        result = each(np.true_divide, squares, count)
+    if function is np.std:
+        result = each(np.sqrt, result)
+    return with_axes(result) if keepdims else result
 
 
-def _lower_row_sum(result: Type, *factors: Value) -> Kernel:
-    subscripts = ",".join(["ij"] * len(factors)) + "->i"
-    # `einsum` adds strided rows in another order.
-    return lambda *columns: np.einsum(subscripts, *map(np.ascontiguousarray, columns))
+def _lower_sum(result: Type, operand: Value, *, axes: int) -> Kernel:
+    shape = (*(size or 0 for size in result.shape), -1)
+    # Side by side, so that the order of the additions never depends on the block.
+    return lambda column: np.add.reduce(
+        np.ascontiguousarray(column).reshape(len(column), *shape), axis=-1
+    )
 
 
 REDUCE = Primitive("reduce", _infer, _lower)
-ROW_SUM = Primitive("row sum", lambda *rows: Type.of((), rows[0].type.dtype), _lower_row_sum)
-"""The sum of the product of its operands."""
+SUM = Primitive(
+    "sum", lambda operand, axes: Type.of(operand.type.shape[:-axes], operand.type.dtype), _lower_sum
+)
+"""Of floats, over the last `axes`."""

@@ -12,9 +12,9 @@ import enum
 import functools
 import inspect
 import operator
-import os
+import re
 import types
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -23,12 +23,14 @@ import numpy as np
 from feedline.core.column import borrow
 from feedline.core.components import Wrapper
 from feedline.core.errors import is_own_file
+from feedline.core.spec import text_type
 from feedline.tracing import library
-from feedline.tracing.bytecode import Reference, scan
+from feedline.tracing.bytecode import Reference, is_installed, scan
 from feedline.tracing.hidden_state import is_hidden_source, is_written
+from feedline.tracing.lookups import SEALED, sealed
+from feedline.tracing.rewriting import HOOKS, HOOKS_NAME, rewritten
 from feedline.tracing.tracer import CapturedArray
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _CONSTANTS = {
     *(bool, int, float, complex, str, bytes, range, slice, type(None), type(...)),
     *(set(np.sctypeDict.values()) - {np.void, np.object_}),
@@ -37,6 +39,8 @@ _MAX_CONTAINER = 10_000
 """A larger container is looked into only as far as to see whether it holds just constants."""
 _MAX_DEPTH = 40
 _MISSING = object()
+_GLOBALS = {HOOKS_NAME: HOOKS, "__builtins__": {"__import__": __import__}}
+"""NumPy's methods import what they need by way of their caller's globals."""
 
 
 class Effect(enum.IntEnum):
@@ -53,9 +57,14 @@ class Finding(NamedTuple):
 
 
 class Sandbox:
-    """`function` is the copy. It may be called only if there is no `finding`."""
+    """`function` is the copy. It may be called only if there is no `finding`.
 
-    def __init__(self, function: Callable[..., Any]):
+    With `rewrite`, it and the functions that it calls are compiled anew, as `rewriting` has it.
+    """
+
+    def __init__(self, function: Callable[..., Any], *, rewrite: bool = False):
+        self._rewrite = rewrite
+        self.lacks_source = False
         self.finding: Finding | None = None
         """The first of the gravest."""
         self._copies: dict[int, tuple[Any, Any]] = {}
@@ -108,11 +117,14 @@ class Sandbox:
         inner = functools.partial(self._freeze, uses=whole, depth=0)
 
         if kind in (np.ndarray, np.memmap):
-            return _MISSING if value.dtype.hasobject else borrow(value).view(CapturedArray)
-        if kind in (list, set, dict, OrderedDict, tuple, frozenset) or (
-            isinstance(value, tuple) and is_plain_record(kind)
-        ):
+            has_objects = value.dtype.hasobject and text_type(value) is None
+            return _MISSING if has_objects else borrow(value).view(CapturedArray)
+        if kind in SEALED or (isinstance(value, tuple) and is_plain_record(kind)):
             return self._copy_container(value, inner, uses[0])
+        if kind in (types.BuiltinMethodType, types.MethodWrapperType) and (
+            type(value.__self__) in (*SEALED, re.Pattern)
+        ):
+            return getattr(inner(value.__self__), value.__name__, _MISSING)
         if kind is types.FunctionType:
             return self._copy_function(value)
         if kind is types.MethodType and isinstance(value.__func__, types.FunctionType):
@@ -141,7 +153,7 @@ class Sandbox:
     def _copy_container(self, value: Any, freeze: Callable[[Any], Any], use: Reference) -> Any:
         kind = type(value)
         if set(map(type, _contents(value))) <= _CONSTANTS:
-            copy = value if isinstance(value, tuple | frozenset) else value.copy()
+            copy = value
         elif len(value) > _MAX_CONTAINER:
             return _MISSING
         elif isinstance(value, dict):
@@ -150,6 +162,7 @@ class Sandbox:
             copy = tuple.__new__(kind, map(freeze, value))
         else:
             copy = kind(map(freeze, value))
+        copy = sealed(copy) if kind in SEALED else copy
         self._copies[id(value)] = (value, copy)
         self._watched.append((copy, _contents(copy), use))
         return copy
@@ -171,9 +184,10 @@ class Sandbox:
                 return known
 
         # Made first and filled afterwards, since a function may refer to itself.
-        names: dict[str, Any] = {}
+        names: dict[str, Any] = dict(_GLOBALS)
         cells = {name: types.CellType() for name in code.co_freevars}
-        copy = types.FunctionType(code, names, function.__name__, None, tuple(cells.values()))
+        new_code = self._code_of(function)
+        copy = types.FunctionType(new_code, names, function.__name__, None, tuple(cells.values()))
         owner = types.SimpleNamespace()
         result = copy if method is None else types.MethodType(copy, owner)
         self._copies[id(key)] = (key, result)
@@ -206,6 +220,14 @@ class Sandbox:
             vars(owner).update(self._copy_self(method, uses["parameter", positional[0]]))
         return result
 
+    def _code_of(self, function: Any) -> types.CodeType:
+        code: types.CodeType = function.__code__
+        if is_own_file(code.co_filename):
+            return code
+        new = rewritten(function) if self._rewrite else code
+        self.lacks_source |= new is None
+        return _with_sealed_sets(new or code)
+
     def _copy_self(self, method: types.MethodType, uses: Sequence[Reference]) -> dict[str, Any]:
         """The attributes that a method reads of its own object."""
         for use in uses:
@@ -231,12 +253,6 @@ def captured_value(function: Any, reference: Reference) -> Any:
 
 def is_bound(value: Any) -> bool:
     return value is not _MISSING
-
-
-def is_installed(source: types.CodeType | str) -> bool:
-    file = source if isinstance(source, str) else source.co_filename
-    in_packages = "site-packages" in file or "dist-packages" in file
-    return in_packages or file.startswith((_STANDARD_LIBRARY + os.sep, "<frozen "))
 
 
 def is_plain_record(cls: Any) -> bool:
@@ -270,6 +286,13 @@ def _attribute(owner: Any, name: str) -> Any:
     if isinstance(type(owner).__getattribute__, types.FunctionType):
         return _MISSING
     return getattr(owner, name, _MISSING) if isinstance(found, safe) else found
+
+
+def _with_sealed_sets(code: types.CodeType) -> types.CodeType:
+    """Python keeps the set of `x in {1, 2}` among the code's constants."""
+    changes = {types.CodeType: _with_sealed_sets, frozenset: sealed}
+    constants = (changes[type(x)](x) if type(x) in changes else x for x in code.co_consts)
+    return code.replace(co_consts=tuple(constants))
 
 
 def _contents(container: Any) -> list[Any]:

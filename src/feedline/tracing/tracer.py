@@ -1,20 +1,37 @@
-"""The object that stands for a leaf while a function is traced, and records what is done to it."""
+"""The object that stands for a number or an array in a trace, and records what is done to it."""
 
 from __future__ import annotations
 
 import functools
+import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from feedline.tracing import indexing, reductions
+from feedline.tracing import indexing
+from feedline.tracing.arranging import RESHAPE
+from feedline.tracing.branches import decide
+from feedline.tracing.bytecode import is_assigning_in_place
 from feedline.tracing.comparisons import COMPARE_TEXT, COMPARISONS, text_kind
-from feedline.tracing.elementwise import CAST, ELEMENTWISE
-from feedline.tracing.ir import Form, Graph, UntraceableError, Value, example_of, shape_of
-
-_MAX_UNROLLED = 1024
+from feedline.tracing.elementwise import ELEMENTWISE, as_value, cast, retyped
+from feedline.tracing.graph import emit, refuse, tracing
+from feedline.tracing.ir import Form, Type, shape_of
+from feedline.tracing.python_numbers import ARITHMETIC, is_python_number
+from feedline.tracing.traced import (
+    Traced,
+    View,
+    call_each,
+    is_traced,
+    kind_of,
+    operand_of,
+    require,
+    resolved,
+    resolving,
+    unsealed,
+    wrap,
+)
 
 FUNCTION_RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 """For each NumPy function that can be traced, a function with its signature that takes tracers."""
@@ -22,8 +39,9 @@ FUNCTION_RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 _METHODS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
     for name in (
-        *("sum", "prod", "mean", "std", "var", "min", "max", "any", "all"),
-        *("argmin", "argmax", "cumsum", "cumprod", "clip", "round"),
+        *("sum", "prod", "mean", "std", "var", "min", "max", "any", "all", "dot", "take"),
+        *("argmin", "argmax", "argsort", "cumsum", "cumprod", "clip", "round"),
+        *("ravel", "squeeze", "swapaxes", "repeat", "diagonal"),
     )
 }
 _UFUNC_REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
@@ -34,17 +52,15 @@ _UFUNC_REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
     np.logical_or: np.any,
     np.logical_and: np.all,
 }
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
 
 
-class Tracer:
-    """Behaves as the array, scalar or string it stands for, or raises `UntraceableError`."""
+class Tracer(Traced):
+    __slots__ = ()
 
-    __slots__ = ("_aliased", "_graph", "_value")
-
-    def __init__(self, graph: Graph, value: Value):
-        self._graph = graph
-        self._value = value
-        self._aliased = False  # Whether another tracer stands for a view of the same memory.
+    @classmethod
+    def _stands_for(cls, kind: Type) -> bool:
+        return not kind.is_list and not (kind.is_text and kind.form is Form.PYTHON)
 
     @property
     def dtype(self) -> Any:
@@ -55,157 +71,189 @@ class Tracer:
         return int(self._numpy_example().ndim)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self._size(axis) for axis in range(self.ndim))
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(self._length, range(self.ndim)))
 
     @property
-    def size(self) -> int:
-        return int(np.prod(self.shape, dtype=int))
+    def size(self) -> Any:
+        return math.prod(self.shape)
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Tracer:
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
         if self.dtype == np.dtype(dtype) and not copy:
             return self
-        return cast(self, dtype, self._value.type.form)
+        return wrap(cast(self._value, dtype, self._value.type.form))
 
     def copy(self) -> Tracer:
-        return self.astype(self.dtype)
+        self._numpy_example()
+        return Tracer(self._value)
+
+    def reshape(self, *shape: Any) -> Any:
+        self._numpy_example()
+        return FUNCTION_RULES[np.reshape](self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Any:
+        self._numpy_example()
+        return np.transpose(self, (axes[0] if len(axes) == 1 else axes) or None)
+
+    def flatten(self) -> Any:
+        self._numpy_example()
+        return wrap(emit(RESHAPE, self._value, shape=(-1,)))
+
+    def item(self) -> Any:
+        return self._only_item().tolist()
+
+    def tolist(self) -> Any:
+        kind = self._value.type
+        if kind.rank > 1:
+            return [row.tolist() for row in self]
+        if self.dtype.kind not in (*_PYTHON_TYPES, "O") or self.dtype == np.longdouble:
+            refuse(f"it turns {kind} into Python's objects")
+        value, item = self._value, Type.python(_PYTHON_TYPES.get(kind.kind, kind.dtype))
+        if not kind.is_text:
+            value = cast(value, item.dtype, Form.PYTHON, checked=True)
+        return wrap(retyped(value, item.listed(kind.shape[0]) if kind.rank else item))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
         if name not in _METHODS:
-            self._refuse(f"it uses .{name}")
+            return super().__getattr__(name)
         self._numpy_example()
         return functools.partial(_METHODS[name], self)
 
-    def __len__(self) -> int:
-        return self._size(0)
+    def __bool__(self) -> bool:
+        value = self._only_item()._value
+        if value.type.kind not in "biufc":
+            refuse(f"it branches on {value.type}")
+        return decide(value if value.type == _BOOLEAN else cast(value, bool, Form.PYTHON))
 
-    def __iter__(self) -> Iterator[Tracer]:
-        if len(self) > _MAX_UNROLLED:
-            self._refuse("it loops over a long array")
-        return iter([self[index] for index in range(len(self))])
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
 
-    def __getitem__(self, key: Any) -> Tracer:
-        items = operands_of(self._graph, key if type(key) is tuple else (key,))
-        result = Tracer(self._graph, indexing.index(self._graph, self._value, items))
-        if result._value.type.form is Form.ARRAY:
-            self._aliased = result._aliased = True
-        return result
+    def __getitem__(self, key: Any) -> Any:
+        items = _key_of(key)
+        result = wrap(indexing.index(self._value, items))
+        if kind_of(result).form is not Form.ARRAY or not indexing.gives_view(items):
+            return result
+        read = functools.partial(indexing.index, key=items)
+        return Tracer(View(self, read, lambda whole, part: indexing.assigned(whole, items, part)))
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        if self._value.type.form is not Form.ARRAY:
+            refuse("it assigns to part of a scalar")
+        items, operand = _key_of(key), operand_of(new)
+        # `x[:3] += 1` has changed the view already when it assigns that view to itself.
+        if not (indexing.gives_view(items) and operand is indexing.index(self._value, items)):
+            self._change(indexing.assigned(self._value, items, operand))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "reduce" and ufunc in _UFUNC_REDUCTIONS and self.ndim:
             return _UFUNC_REDUCTIONS[ufunc](*inputs, **{"axis": 0, **options})
-        if method != "__call__" or ufunc.signature is not None:
-            self._refuse(f"it uses np.{ufunc.__name__}{'' if ufunc.signature else f'.{method}'}")
+        if method != "__call__" or (ufunc.signature is not None and ufunc is not np.matmul):
+            refuse(f"it uses np.{ufunc.__name__}{'' if ufunc.signature else f'.{method}'}")
         for name in options:
-            self._refuse(f"it passes {name}= to np.{ufunc.__name__}")
-        return elementwise(ufunc, *inputs)
+            refuse(f"it passes {name}= to np.{ufunc.__name__}")
+        return FUNCTION_RULES[ufunc](*inputs) if ufunc.signature else elementwise(ufunc, *inputs)
 
     def __array_function__(
         self, function: Callable[..., Any], _: Any, arguments: Any, options: Any
     ) -> Any:
         if function not in FUNCTION_RULES:
-            self._refuse(f"it uses np.{function.__name__}")
-        return FUNCTION_RULES[function](*arguments, **options)
-
-    def _refuse(self, reason: str) -> NoReturn:
-        # Recorded as well as raised, since NumPy swallows some errors and tries another way.
-        self._graph.refusal = self._graph.refusal or UntraceableError(reason)
-        raise self._graph.refusal
+            refuse(f"it uses np.{function.__name__}")
+        return resolving(FUNCTION_RULES[function])(*arguments, **options)
 
     def _numpy_example(self) -> Any:
-        if self._value.type.form is Form.PYTHON or self._value.type.is_text:
-            self._refuse("it treats text or a Python number as an array")
+        if self._value.type.form is Form.PYTHON:
+            refuse("it treats a Python number as an array")
         return self._value.type.example()
 
-    def _size(self, axis: int) -> int:
-        shape = self._value.type.shape
-        size = shape[axis] if shape else None
-        if size is None:
-            self._refuse("it needs a length that may differ between elements")
-        return size
+    def _only_item(self) -> Any:
+        if not (rank := self._value.type.rank):
+            return self
+        if self._value.type.size != 1:
+            refuse("it takes an array for one value")
+        require(self.size == 1)
+        return self[(0,) * rank]
 
 
 class CapturedArray(np.ndarray[Any, Any]):
     """An array from outside the function, which a tracer may index."""
 
     def __getitem__(self, key: Any) -> Any:
-        items = key if type(key) is tuple else (key,)
-        if (graph := graph_of(items)) is None:
+        if not is_traced(key):
             return super().__getitem__(key)
-        (table,) = operands_of(graph, [self])
-        result = Tracer(graph, indexing.index(graph, table, operands_of(graph, items)))
-        result._aliased = True  # A row of it would be a view, through which it could be changed.
+        items = _key_of(key)
+        result = wrap(indexing.index(operand_of(self), items))
+        result._frozen = indexing.gives_view(items)
         return result
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(CapturedArray)
 
-
-def graph_of(operands: Sequence[Any]) -> Graph | None:
-    """The graph of the first tracer among the operands, or in lists of them."""
-    for operand in operands:
-        if isinstance(operand, Tracer):
-            return operand._graph
-        if type(operand) in (list, tuple) and (graph := graph_of(operand)):
-            return graph
-    return None
+    def copy(self, order: Any = "C") -> Any:
+        return made(np.array(self, order=order))
 
 
-def operands_of(graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    """Arguments as the IR has them: a list is an array, and a tracer is its value."""
-
-    def convert(argument: Any) -> Any:
-        if isinstance(argument, Tracer):
-            return argument._value
-        if type(argument) in (list, tuple) and graph_of(argument):
-            return graph.emit(indexing.STACK, *operands_of(graph, argument), axis=0)
-        if isinstance(argument, CapturedArray) and not argument.flags.writeable:
-            return argument.view(np.ndarray)
-        # A copy, since the function may go on to change an array that it made.
-        return np.array(argument) if isinstance(argument, list | tuple | np.ndarray) else argument
-
-    return tuple(map(convert, arguments))
+def made(array: Any) -> Any:
+    """An array that the function makes. At a second attempt it may fill it with traced values."""
+    graph = tracing()
+    if graph is not None and graph.thorough and array.dtype.kind in "biufc":
+        return Tracer(as_value(np.array(array)))
+    return array.view(CapturedArray)
 
 
 def elementwise(function: Callable[..., Any], *arguments: Any, spelling: Any = None) -> Any:
-    graph = graph_of(arguments)
-    assert graph is not None
-    operands = operands_of(graph, arguments)
+    operands = list(map(operand_of, arguments))
     if spelling is not None and function in COMPARISONS and any(map(text_kind, operands)):
-        return Tracer(graph, graph.emit(COMPARE_TEXT, *operands, function=function))
-    emit = functools.partial(graph.emit, ELEMENTWISE, *operands, function=function)
+        return wrap(emit(COMPARE_TEXT, *operands, function=function))
+    if spelling is not None and all(map(is_python_number, operands)):
+        if function is np.divmod:
+            return arguments[0] // arguments[1], arguments[0] % arguments[1]
+        ufunc = np.power if function is operator.pow else function
+        return wrap(emit(ARITHMETIC, *operands, function=ufunc, spelling=spelling))
+    step = functools.partial(emit, ELEMENTWISE, *operands, function=function, spelling=spelling)
     if (results := getattr(function, "nout", 1)) > 1:
-        return tuple(Tracer(graph, emit(spelling=spelling, output=i)) for i in range(results))
-    return Tracer(graph, emit(spelling=spelling))
+        return tuple(Tracer(step(output=i)) for i in range(results))
+    return Tracer(step())
 
 
-def cast(tracer: Tracer, dtype: Any, form: Form) -> Tracer:
-    graph, value = tracer._graph, tracer._value
-    exact = value.type.form is Form.PYTHON
-    return Tracer(graph, graph.emit(CAST, value, dtype=np.dtype(dtype), form=form, exact=exact))
-
-
-def reduction(function: Callable[..., Any], tracer: Tracer, *arguments: Any, **options: Any) -> Any:
-    options |= zip(reductions.REDUCTIONS[function][: len(arguments)], arguments, strict=True)
-    if not isinstance(tracer, Tracer) or graph_of(list(options.values())):
-        raise UntraceableError(f"it passes part of the element as an option of {function.__name__}")
-    graph = tracer._graph
-    return Tracer(graph, reductions.reduce(graph, function, tracer._value, **options))
+def _key_of(key: Any) -> tuple[Any, ...]:
+    key = unsealed(key)
+    return tuple(map(operand_of, key if type(key) is tuple else (key,)))
 
 
 def _operator(spelling: Any, function: Any, reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Tracer, *others: Any) -> Any:
+    def method(self: Tracer, *given: Any) -> Any:
+        others = [unsealed(resolved(other)) for other in given]
         # With a scalar, a list is repeated, or compared as a whole. Only arrays convert it.
-        if self._value.type.form is not Form.ARRAY and any(
-            isinstance(other, list | tuple) for other in others
-        ):
-            self._refuse("it combines a scalar with a list")
+        if self._value.type.form is not Form.ARRAY and any(map(_is_sequence, others)):
+            if function is np.multiply and self._value.type.kind in "iu":
+                return _repeated(others[0], self)
+            if function not in COMPARISONS or not isinstance(others[0], str | bytes):
+                refuse("it combines a scalar with a list or text")
         arguments = (*others, self) if reflected else (self, *others)
         return elementwise(function, *arguments, spelling=spelling)
 
     return method
+
+
+def _is_sequence(argument: Any) -> bool:
+    traced = isinstance(argument, Traced) and not isinstance(argument, Tracer)
+    return traced or isinstance(argument, list | tuple | str | bytes)
+
+
+def _repeated(sequence: Any, count: Tracer) -> Any:
+    if is_assigning_in_place() and not isinstance(sequence, str | bytes):
+        refuse("it repeats a list in place")
+    if type(sequence) is not list:
+        kind = kind_of(sequence)
+        kind = kind.item.listed() if kind.is_list else kind
+        return call_each(operator.mul, sequence, count, returns=kind)
+    if len(kinds := set(map(kind_of, sequence))) != 1:
+        refuse("it repeats a list of several types")
+    return call_each(operator.mul, sequence, count, returns=kinds.pop().listed())
 
 
 def _in_place(name: str) -> Callable[..., Any]:
@@ -213,20 +261,14 @@ def _in_place(name: str) -> Callable[..., Any]:
         result, before = getattr(self, f"__{name}__")(other), self._value.type
         if before.form is not Form.ARRAY:
             return result
-        (operand,) = operands_of(self._graph, [other])
-        if self._aliased or result._value.type.shape != before.shape or None in shape_of(operand):
-            self._refuse("it changes an array in place that has views, or may be too short")
-        if not np.can_cast(example_of(result._value).dtype, before.dtype, "same_kind"):
-            self._refuse("it changes an array in place to values of another kind")
-        # Every name for this array is a name for this tracer, so they all see the change.
-        self._value = cast(result, before.dtype, Form.ARRAY)._value
+        if kind_of(result).shape != before.shape or None in shape_of(operand_of(other)):
+            refuse("it changes an array in place that may be too short")
+        if not np.can_cast(kind_of(result).dtype, before.dtype, "same_kind"):
+            refuse("it changes an array in place to values of another kind")
+        self._change(cast(result._value, before.dtype, Form.ARRAY))
         return self
 
     return method
-
-
-def _refusal(reason: str) -> Callable[..., NoReturn]:
-    return lambda self, *arguments, **options: self._refuse(reason)
 
 
 def _define_operators() -> None:
@@ -251,18 +293,11 @@ def _define_operators() -> None:
         "abs": np.absolute,
         "invert": np.invert,
     }
-    refusals = {
-        "it branches on a value (if, and, or, not, in, min, max)": ["bool", "contains"],
-        "it needs a value as a Python number": ["index", "int", "float", "complex", "round"],
-        "it formats a value as text": ["str", "repr", "format", "bytes"],
-        "it uses a value as a key": ["hash"],
-        "it assigns to part of an array": ["setitem"],
-        "it multiplies matrices": ["matmul", "rmatmul"],
-        "it hands a value to NumPy in a way that has no rule": ["array"],
-    }
-    methods = {
+    methods: dict[str, Any] = {
         "divmod": _operator(divmod, np.divmod),
         "rdivmod": _operator(divmod, np.divmod, True),
+        "matmul": lambda self, other: np.matmul(self, other),
+        "rmatmul": lambda self, other: np.matmul(other, self),
     }
     for name, function in (arithmetic | others).items():
         spelling = getattr(operator, f"__{name}__")
@@ -270,10 +305,9 @@ def _define_operators() -> None:
         if name in arithmetic:
             methods[f"r{name}"] = _operator(spelling, function, reflected=True)
             methods[f"i{name}"] = _in_place(name)
-    for reason, names in refusals.items():
-        methods |= dict.fromkeys(names, _refusal(reason))
     for name, method in methods.items():
         setattr(Tracer, f"__{name}__", method)
 
 
+_BOOLEAN = Type.python(bool)
 _define_operators()

@@ -1,0 +1,79 @@
+"""Arrow's kernels for string methods, on the columns for which they give what Python gives."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline.core.column import Column
+from feedline.core.ragged_column import RaggedColumn
+from feedline.core.text import Text
+from feedline.tracing.uneven import kept_items
+
+_SPACES = " \t\n\r\x0b\x0c"
+_STRIPS = {"strip": "ascii_trim", "lstrip": "ascii_ltrim", "rstrip": "ascii_rtrim"}
+_SEARCHES = {"startswith": "starts_with", "endswith": "ends_with", "contains": "match_substring"}
+
+
+def shortcut(function: Callable[..., Any], source: Any, *arguments: Any) -> Column | None:
+    """`function(string, *arguments)` for each string of a column, or `None`."""
+    if not (isinstance(source, Text) and source.is_arrow and len(source.shape) == 1):
+        return None
+    is_method = getattr(function, "__objclass__", None) is source.dtype
+    if not (is_method or function in (len, operator.contains)):
+        return None
+    import pyarrow.compute as pc  # Arrow is loaded: it made this column.
+
+    name, strings, dtype = function.__name__, source.values, source.dtype
+    if name in ("encode", "decode") and arguments in ((), ("utf-8",), ("utf8",)):
+        other = bytes if dtype is str else str
+        return Text(strings.cast("large_binary" if other is bytes else "large_string"), other)
+    if not all(type(argument) is dtype and argument for argument in arguments):
+        return None
+    match name, arguments:
+        case "len", ():
+            return (pc.utf8_length if dtype is str else pc.binary_length)(strings).to_numpy()  # type: ignore[no-any-return]
+        case _, (pattern,) if name in _SEARCHES:
+            return np.asarray(getattr(pc, _SEARCHES[name])(strings, pattern))
+        case "replace", (old, new):
+            return Text(pc.replace_substring(strings, old, new), dtype)
+        case "split", (separator,):
+            return lists_of(pc.split_pattern(strings, separator), dtype)
+    if dtype is not str or not _is_plain(strings):
+        return None
+    match name, arguments:
+        case "lower" | "upper", ():
+            return Text(getattr(pc, f"ascii_{name}")(strings), str)
+        case _, (() | (_,)) if name in _STRIPS and "".join(arguments).isascii():
+            return Text(getattr(pc, _STRIPS[name])(strings, "".join(arguments) or _SPACES), str)
+        case "split", ():
+            return words_of(strings, str)
+    return None
+
+
+def lists_of(lists: Any, dtype: type) -> RaggedColumn:
+    """A list array of strings that a kernel of Arrow's has just made."""
+    return RaggedColumn(Text(lists.values, dtype), lists.offsets.to_numpy().astype(np.int64))
+
+
+def words_of(strings: Any, dtype: type) -> RaggedColumn:
+    """What lies between runs of ASCII spaces."""
+    import pyarrow.compute as pc
+
+    text = pc.ascii_trim(strings.view("large_string"), _SPACES)
+    lists = pc.ascii_split_whitespace(text)
+    words = lists_of(lists, dtype)
+    values = lists.values.view(strings.type)
+    if pc.min(pc.binary_length(text)).as_py() == 0:  # Arrow finds one word in an empty string.
+        kept = pc.binary_length(values).to_numpy() > 0
+        return kept_items(Text(values, dtype), words.lengths, kept)
+    return RaggedColumn(Text(values, dtype), words.splits)
+
+
+def _is_plain(strings: Any) -> bool:
+    """Whether all are ASCII, without the four separators that only Python takes for spaces."""
+    _, offsets, data = strings.buffers()
+    start, stop = np.frombuffer(offsets, np.int64)[[strings.offset, strings.offset + len(strings)]]
+    codes = np.frombuffer(data or b"", np.uint8)[start:stop]
+    return bool(codes.max(initial=0) < 128 and (codes - np.uint8(0x1C)).min(initial=4) >= 4)

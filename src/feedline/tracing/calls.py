@@ -1,0 +1,86 @@
+"""The primitive that calls one of Python's own functions on each row's values.
+
+It is exact by construction, and so serves string methods and look-ups. The loop over the rows runs
+in C, and values that repeat a lot are worked on once. A shortcut may do the whole column instead.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from feedline.core import column
+from feedline.core.column import Column
+from feedline.core.components import name_of
+from feedline.core.elements import Array, object_array
+from feedline.core.ragged import splits_of
+from feedline.core.ragged_column import RaggedColumn
+from feedline.core.text import Text, repeats_a_lot
+from feedline.tracing.arrow_shortcuts import shortcut
+from feedline.tracing.ir import Form, Kernel, Primitive, Type, UntraceableError, Value
+
+
+def _infer(*operands: Any, function: Callable[..., Any], kind: Type) -> Type:
+    if any(isinstance(x, Value) and x.type.rank and x.type.form is not Form.LIST for x in operands):
+        raise UntraceableError(f"it passes an array to {name_of(function)}")
+    return kind
+
+
+def _lower(result: Type, *operands: Any, function: Callable[..., Any], kind: Type) -> Kernel:
+    traced = [i for i, operand in enumerate(operands) if isinstance(operand, Value)]
+
+    def call_each(*arguments: Any) -> Column:
+        rows = (
+            _objects(x, operands[i].type) if i in traced else itertools.repeat(x)
+            for i, x in enumerate(arguments)
+        )
+        return _column(list(map(function, *rows)), result)
+
+    def kernel(*arguments: Any) -> Column:
+        if traced == [0] and (quick := shortcut(function, *arguments)) is not None:
+            return quick
+        if len(traced) == 1 and (found := _distinct(arguments[traced[0]])) is not None:
+            given = (found[0] if i in traced else x for i, x in enumerate(arguments))
+            return column.take(call_each(*given), found[1])
+        return call_each(*arguments)
+
+    return kernel
+
+
+def _distinct(source: Column) -> tuple[Column, Array] | None:
+    """A column's distinct values and each row's index among them, where that is worth it."""
+    if isinstance(source, Text) and len(source.shape) == 1:
+        if source.is_arrow and repeats_a_lot(source.values):
+            encoded = source.values.dictionary_encode()
+            return Text(encoded.dictionary, source.dtype), encoded.indices.to_numpy()
+    elif isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "iu":
+        least = int(source.min())
+        if int(source.max()) - least < len(source) and least < 2**62:
+            offsets = source.astype(np.int64) - least
+            present = np.bincount(offsets) > 0
+            values = (np.flatnonzero(present) + least).astype(source.dtype)
+            return values, (np.cumsum(present) - 1)[offsets]
+    return None
+
+
+def _objects(source: Any, kind: Type) -> Iterable[Any]:
+    if isinstance(source, RaggedColumn):
+        return source.stacked().to_list()
+    array = source.objects() if isinstance(source, Text) else source
+    return array if kind.form is Form.SCALAR else array.tolist()
+
+
+def _column(results: list[Any], kind: Type) -> Column:
+    if kind.is_list:
+        items = list(itertools.chain.from_iterable(results))
+        return RaggedColumn(_column(items, kind.item), splits_of(list(map(len, results))))
+    if not {type(kind.example())}.issuperset(map(type, results)):
+        raise TypeError
+    if kind.is_text:
+        return Text(object_array(results), kind.dtype)
+    return np.array(results, kind.dtype)
+
+
+CALL = Primitive("call", _infer, _lower, takes_uneven=True)
+"""`kind` is the type of what `function` returns."""

@@ -1,0 +1,52 @@
+"""The one type that a leaf has, where a function's branches give it several."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.elements import to_element
+from feedline.tracing.arranging import common_shape
+from feedline.tracing.elementwise import CAST
+from feedline.tracing.graph import current, emit
+from feedline.tracing.ir import Form, Type, UntraceableError, Value, type_of
+
+
+def common_type(operands: Sequence[Any], *, weak: bool = True) -> Type:
+    """With `weak`, Python's constants take after the others if they fit, as in NumPy."""
+    operands = [x for operand in operands for x in current().choices(operand)]
+    types = [type_of(x if isinstance(x, Value) else to_element(x)) for x in operands]
+    dtypes = {kind.dtype for kind in types}
+    ranks = {(kind.rank, kind.ragged_rank or 0) for kind in types}
+    if len(ranks) > 1 or (len(dtypes) > 1 and not all(kind.kind in "biufc" for kind in types)):
+        found = " and ".join(dict.fromkeys(map(str, types)))
+        raise UntraceableError(f"its branches give {found}")
+
+    dtype = types[0].dtype
+    if len(dtypes) > 1:
+        current().retypes = True
+        dtype = np.result_type(*dtypes)
+        constants = [x for x in operands if weak and type(x) in (int, float)]
+        others = [type_of(x).dtype for x in operands if not (weak and type(x) in (int, float))]
+        narrow = np.result_type(*others, *constants)
+        dtype = narrow if all(_fits(constant, narrow) for constant in constants) else dtype
+    marks = {kind.ragged_rank for kind in types}
+    kind = Type.of(common_shape([kind.shape for kind in types]), dtype)
+    return kind._replace(ragged_rank=marks.pop() if len(marks) == 1 else None)
+
+
+def converted(operand: Any, kind: Type) -> Any:
+    """An operand with the dtype of `kind`."""
+    if kind.kind == "O":
+        return operand
+    if not isinstance(operand, Value):
+        return np.array(operand, kind.dtype)[()]
+    if operand.type.dtype == kind.dtype:
+        return operand
+    return emit(CAST, operand, dtype=kind.dtype, form=Form.SCALAR, exact=False)
+
+
+def _fits(constant: float, dtype: np.dtype[Any]) -> bool:
+    if dtype.kind in "iu":
+        return bool(np.iinfo(dtype).min <= constant <= np.iinfo(dtype).max)
+    return bool(np.isfinite(dtype.type(constant)) == np.isfinite(constant))

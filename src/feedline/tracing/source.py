@@ -1,0 +1,90 @@
+"""Finds the syntax tree of a function, and compiles a changed one in its place."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import dis
+import functools
+import linecache
+import warnings
+from types import CodeType, FunctionType
+from typing import Any
+
+from feedline.tracing.bytecode import instructions
+
+Definition = ast.FunctionDef | ast.Lambda
+
+
+def definition_of(function: FunctionType) -> Definition | None:
+    """The function's own copy of its tree, if the source is there and compiles to its code.
+
+    A file may have been edited since it was imported, and a line may hold several lambdas.
+    """
+    code = function.__code__
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    for node in _definitions(text).get((code.co_name, code.co_firstlineno), ()):
+        try:
+            if _meaning(compiled(node, code)) == _meaning(code):
+                return copy.deepcopy(node)
+        except SyntaxError:
+            continue
+    return None
+
+
+def compiled(node: Definition, original: CodeType) -> CodeType:
+    """The code of a definition that has the file and the free variables of `original`."""
+    node = copy.copy(node)
+    # These were evaluated when the function was made.
+    node.args = copy.copy(node.args)
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    lines = [f"def scope({', '.join(original.co_freevars)}):", "    pass"]
+    if isinstance(node, ast.FunctionDef):
+        node.decorator_list = []
+        if node.name not in original.co_freevars:
+            lines.insert(1, f"    global {node.name}")
+    module: Any = ast.parse("\n".join(lines))
+    module.body[0].body[-1] = node if isinstance(node, ast.FunctionDef) else ast.Expr(node)
+    flags = original.co_flags & __future__.annotations.compiler_flag
+    with warnings.catch_warnings(action="ignore"):  # The first compilation gave them.
+        scope = compile(
+            ast.fix_missing_locations(module), original.co_filename, "exec", flags, True
+        )
+    code = _last_code(_last_code(scope))
+    return code.replace(co_qualname=original.co_qualname)
+
+
+def _last_code(code: CodeType) -> CodeType:
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]
+
+
+@functools.lru_cache(maxsize=16)
+def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
+    """By name and first line."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return {}
+    found: dict[tuple[str, int], list[Definition]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, Definition):
+            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+            found.setdefault((getattr(node, "name", "<lambda>"), first), []).append(node)
+    return found
+
+
+def _meaning(code: CodeType) -> list[Any]:
+    """The instructions, without what depends on the rest of the file."""
+    steps = instructions(code)
+
+    def operand(step: dis.Instruction) -> Any:
+        if step.opcode in dis.hasjrel:
+            return sum(other.offset < step.argval for other in steps)
+        value = step.argval
+        return _meaning(value) if isinstance(value, CodeType) else (type(value), value)
+
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    named = ((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand(step)) for step in steps)
+    return [parameters, code.co_freevars, *named]

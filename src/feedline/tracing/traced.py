@@ -1,0 +1,303 @@
+"""What all the objects that stand for values in a trace share."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from feedline.core.components import name_of
+from feedline.core.elements import object_array
+from feedline.tracing.arranging import STACK
+from feedline.tracing.branches import Raises, Ways, decide
+from feedline.tracing.bytecode import unpacked_count
+from feedline.tracing.calls import CALL
+from feedline.tracing.elementwise import retyped
+from feedline.tracing.graph import current, emit, refuse
+from feedline.tracing.indexing import LENGTH
+from feedline.tracing.ir import Form, Type, Value, type_of
+from feedline.tracing.promotion import common_type, converted
+
+MAX_UNROLLED = 1024
+
+
+class View(NamedTuple):
+    """How an array follows from another whose memory it shares."""
+
+    parent: Traced
+    read: Callable[[Value], Value]
+    write: Callable[[Value, Value], Value]
+    """The parent's new value, given its old one and the view's new one."""
+
+
+class Traced:
+    """Behaves as the object that it stands for, or raises `UntraceableError`.
+
+    Its own names start with an underscore, so that the function can't mistake them for that
+    object's. Every name for an array is a name for one tracer, so they all see it change.
+    """
+
+    __slots__ = ("_frozen", "_held")
+
+    def __init__(self, held: Value | View):
+        self._held = held
+        self._frozen = False
+        """Whether it may share memory in a way that the trace does not follow."""
+
+    @classmethod
+    def _stands_for(cls, kind: Type) -> bool:
+        raise NotImplementedError
+
+    @property
+    def _value(self) -> Value:
+        held = self._held
+        return held if isinstance(held, Value) else held.read(held.parent._value)
+
+    @property
+    def _can_change(self) -> bool:
+        held = self._held
+        return isinstance(held, View) or held.type.form not in (Form.PYTHON, Form.SCALAR)
+
+    @property
+    def _root(self) -> Traced:
+        return self if isinstance(self._held, Value) else self._held.parent._root
+
+    def _change(self, value: Value) -> None:
+        if self._root._frozen:
+            refuse("it changes an array in place that may share its memory")
+        if isinstance(held := self._held, Value):
+            self._held = value
+        else:
+            held.parent._change(held.write(held.parent._value, value))
+
+    def _length(self, axis: int = 0) -> Any:
+        """The size of an axis: an `int`, or a tracer."""
+        if not (shape := self._value.type.shape):
+            refuse("it takes the length of a number")
+        return wrap(emit(LENGTH, self._value, axis=axis)) if shape[axis] is None else shape[axis]
+
+    def __len__(self) -> int:
+        if not isinstance(length := self._length(), int):
+            refuse("it needs a length that may differ between elements")
+        return length
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._items(sys._getframe(1))
+
+    def _items(self, caller: FrameType) -> Iterator[Any]:
+        if not isinstance(length := self._length(), int):
+            if (count := unpacked_count(caller)) is None:
+                refuse("it loops over something whose length may differ between elements")
+            require(length == count)
+            length = count
+        if length > MAX_UNROLLED:
+            refuse("it loops over a long array")
+        return iter([self[index] for index in range(length)])
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def __bool__(self) -> bool:
+        return bool(self._length() != 0)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        refuse(f"it uses .{name}")
+
+
+class Mixed:
+    """One of several objects, where branches that have joined gave different types.
+
+    Using it branches again, so that each row gets the arithmetic of the object that it has.
+    """
+
+    __slots__ = ("_flags", "_options")
+
+    def __init__(self, flags: Sequence[Value], options: Sequence[Any]):
+        self._flags = flags
+        """For each option, whether it is the one."""
+        self._options = options
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(resolved(self), name)
+
+
+class Lazy:
+    """Stands for an iterator over a list's items, as `map` gives. It can be used up once."""
+
+    def __init__(self, items: Traced):
+        self._left: Traced | None = items
+
+    def taken(self) -> Any:
+        items, self._left = self._left, None
+        return refuse("it uses an iterator twice") if items is None else items
+
+    def __iter__(self) -> Iterator[Any]:
+        items: Iterator[Any] = self.taken()._items(sys._getframe(1))
+        return items
+
+
+class Sealed:
+    """Stands for something that a function captures. `_original` is what feedline's code gets."""
+
+    _original: Any
+
+    def __repr__(self) -> str:
+        return repr(self._original)
+
+
+def wrap(operand: Any) -> Any:
+    """The tracer of a value. A constant stands for itself."""
+    if not isinstance(operand, Value):
+        return operand
+    return next(cls for cls in Traced.__subclasses__() if cls._stands_for(operand.type))(operand)
+
+
+def is_traced(*arguments: Any) -> bool:
+    """Whether any argument is a tracer, or a list, tuple or slice with one."""
+    return any(
+        isinstance(x, Traced | Mixed)
+        or (type(x) in (list, tuple) and is_traced(*x))
+        or (type(x) is slice and is_traced(x.start, x.stop, x.step))
+        for x in arguments
+    )
+
+
+def options_of(argument: Any) -> Sequence[Any]:
+    return argument._options if isinstance(argument, Mixed) else [argument]
+
+
+def resolved(argument: Any) -> Any:
+    """What an argument is on the current way."""
+    if not isinstance(argument, Mixed):
+        return argument
+    *pairs, (_, last) = zip(argument._flags, argument._options, strict=True)
+    return next((option for flag, option in pairs if decide(flag)), last)
+
+
+def resolving(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **options: Any) -> Any:
+        return function(*map(resolved, arguments), **{k: resolved(x) for k, x in options.items()})
+
+    return functools.update_wrapper(call, function, ["__name__"], [])
+
+
+def unsealed(argument: Any) -> Any:
+    """An argument with real types and containers in place of their stand-ins."""
+    argument = argument._original if isinstance(argument, Sealed) else argument
+    if type(argument) is dict and len(argument) <= MAX_UNROLLED:
+        return {key: unsealed(item) for key, item in argument.items()}
+    if type(argument) in (list, tuple) and len(argument) <= MAX_UNROLLED:
+        return type(argument)(map(unsealed, argument))
+    return argument
+
+
+def as_type(argument: Any, kind: Type) -> Any:
+    """An operand with the dtype of `kind`, whichever of its options an argument is."""
+    ways = Ways(lambda: converted(operand_of(argument), kind))
+    return ways.join([kind], lambda index: [ways.results[index]])[0]
+
+
+def settled(argument: Any) -> Any:
+    """An item of a list that becomes an array: with the one type that all its options give."""
+    if not isinstance(argument, Mixed):
+        return argument
+    if not current().regular and len({str(kind_of(x).dtype) for x in argument._options}) > 1:
+        return resolved(argument)
+    kind = common_type(list(map(operand_of, argument._options)), weak=False)
+    return wrap(as_type(argument, kind))
+
+
+def operand_of(argument: Any) -> Any:
+    """An argument as the IR has it: a list is an array, and a tracer is its value."""
+    argument = unsealed(resolved(argument))
+    if isinstance(argument, Traced):
+        return as_array(argument._value)
+    if type(argument) is slice:
+        return slice(*map(operand_of, (argument.start, argument.stop, argument.step)))
+    if type(argument) in (list, tuple) and is_traced(argument):
+        items = [operand_of(settled(item)) for item in argument]
+        return (
+            emit(STACK, *items, axis=0)
+            if any(isinstance(x, Value) for x in items)
+            else np.array(items)
+        )
+    if isinstance(argument, np.ndarray) and not argument.flags.writeable:
+        return argument.view(np.ndarray)
+    if type(argument) in (list, tuple) and set(map(type, argument)) in ({str}, {bytes}):
+        return object_array(argument)
+    # A copy, since the function may go on to change an array that it made.
+    return np.array(argument) if isinstance(argument, list | tuple | np.ndarray) else argument
+
+
+def as_array(value: Value) -> Value:
+    if not value.type.is_list:
+        return value
+    # NumPy makes floats of an empty list.
+    current().retypes |= not value.type.shape[0] and value.type.dtype != np.float64
+    return retyped(value, value.type._replace(form=Form.ARRAY))
+
+
+def setting_of(argument: Any) -> Any:
+    """An argument that is no array, such as a shape, with values in the place of tracers."""
+    argument = unsealed(resolved(argument))
+    if type(argument) in (list, tuple):
+        return type(argument)(map(setting_of, argument))
+    if type(argument) is dict:
+        return {name: setting_of(item) for name, item in argument.items()}
+    return argument._value if isinstance(argument, Traced) else argument
+
+
+def call_each(function: Callable[..., Any], *arguments: Any, returns: type | Type) -> Any:
+    """The tracer of what one of Python's functions returns."""
+    kind = returns if isinstance(returns, Type) else Type.python(returns)
+    arguments = tuple(map(resolved, arguments))
+    if any(is_traced(x) and not isinstance(x, Traced) for x in arguments):
+        refuse(f"it passes {name_of(function)} a list that it builds")
+    if not is_traced(arguments):
+        return function(*map(unsealed, arguments))
+    operands = (x._value if isinstance(x, Traced) else _snapshot(x) for x in arguments)
+    return wrap(emit(CALL, *operands, function=function, kind=kind))
+
+
+def kind_of(argument: Any) -> Type:
+    return argument._value.type if isinstance(argument, Traced) else type_of(argument)
+
+
+def require(condition: Any) -> None:
+    """Leave the elements for which a condition is false to the function, which raises."""
+    if not condition:
+        raise Raises
+
+
+def _snapshot(constant: Any) -> Any:
+    if isinstance(constant, Sealed):
+        return constant._original
+    return constant.copy() if isinstance(constant, dict | list | set) else constant
+
+
+def _refusal(reason: str) -> Callable[..., NoReturn]:
+    return lambda self, *arguments, **options: refuse(reason)
+
+
+def _define_refusals() -> None:
+    refusals = {
+        "it needs a value as a Python number": ["index", "int", "float", "complex"],
+        "it formats a value as text": ["str", "repr", "format", "bytes"],
+        "it uses a value as a key": ["hash"],
+        "it hands a value to NumPy in a way that has no rule": ["array"],
+    }
+    for reason, names in refusals.items():
+        for name in names:
+            setattr(Traced, f"__{name}__", _refusal(reason))
+            setattr(Mixed, f"__{name}__", _refusal(reason))
+
+
+_define_refusals()
