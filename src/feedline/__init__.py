@@ -68,42 +68,53 @@ __all__ = [
     "TFRecordDataset",
     "TensorSpec",
     "TextLineDataset",
+    "Vocabulary",
     "WebDataset",
     "exclude",
     "experimental",
     "fit",
     "for_each_batch",
+    "image",
     "input_fn",
     "io",
     "make_batched_features_dataset",
     "make_csv_dataset",
     "map_reduce",
     "numpy_input_fn",
+    "one_hot",
+    "random",
     "set_seed",
+    "strings",
     "until_out_of_range",
 ]
 
-# These bring in Arrow or Numba, which a pipeline over arrays should not wait for.
-_READERS = {
-    **dict.fromkeys(["CsvDataset", "TextLineDataset", "make_csv_dataset"], "text"),
-    **dict.fromkeys(["FixedLengthRecordDataset", "WebDataset"], "binary"),
-    **dict.fromkeys(["JsonLinesDataset", "ParquetDataset", "SqlDataset"], "tables"),
-    **dict.fromkeys(["TFRecordDataset", "make_batched_features_dataset"], "tf_record"),
+# Most of these bring in Arrow or Numba, which a pipeline over arrays should not wait for.
+_MODULES = ("image", "io", "random", "strings")
+_HOMES = {
+    **dict.fromkeys(["CsvDataset", "TextLineDataset", "make_csv_dataset"], "readers.text"),
+    **dict.fromkeys(["FixedLengthRecordDataset", "WebDataset"], "readers.binary"),
+    **dict.fromkeys(["JsonLinesDataset", "ParquetDataset", "SqlDataset"], "readers.tables"),
+    **dict.fromkeys(["TFRecordDataset", "make_batched_features_dataset"], "readers.tf_record"),
+    "Vocabulary": "vocabulary",
+    "one_hot": "functions.one_hot",
 }
 
 if TYPE_CHECKING:
-    from feedline import io
+    from feedline import image, io, random, strings
+    from feedline.functions.one_hot import one_hot
     from feedline.readers.binary import FixedLengthRecordDataset, WebDataset
     from feedline.readers.tables import JsonLinesDataset, ParquetDataset, SqlDataset
     from feedline.readers.text import CsvDataset, TextLineDataset, make_csv_dataset
     from feedline.readers.tf_record import TFRecordDataset, make_batched_features_dataset
+    from feedline.vocabulary import Vocabulary
 else:
 
     def __getattr__(name: str) -> Any:
-        if name in _READERS:
-            return getattr(importlib.import_module(f"feedline.readers.{_READERS[name]}"), name)
-        if name == "io":
-            return importlib.import_module("feedline.io")
+        if name in _HOMES:
+            found = getattr(importlib.import_module(f"feedline.{_HOMES[name]}"), name)
+            return globals().setdefault(name, found)
+        if name in _MODULES:
+            return importlib.import_module(f"feedline.{name}")
         raise AttributeError(f"module 'feedline' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -9,6 +9,7 @@ from feedline.functions.features import (
     RaggedFeature,
     VarLenFeature,
 )
+from feedline.functions.media import decode_image, decode_jpeg, decode_png, decode_wav
 from feedline.functions.parsing import (
     parse_example,
     parse_single_example,
@@ -24,7 +25,11 @@ __all__ = [
     "TFRecordWriter",
     "VarLenFeature",
     "decode_csv",
+    "decode_image",
+    "decode_jpeg",
+    "decode_png",
     "decode_raw",
+    "decode_wav",
     "infer_features",
     "infer_sequence_features",
     "parse_example",

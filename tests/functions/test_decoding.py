@@ -68,6 +68,6 @@ def test_read_file_gives_the_bytes_as_they_are(write, tmp_path):
     write(b"\x1f\x8b\r\n", "a.bin")
     contents = fl.Dataset.list_files(tmp_path / "*").map(read_file)
     assert plain(contents) == [b"\x1f\x8b\r\n"]
-    assert "it reads a file" in contents.explain()
+    assert "vectorised" in contents.explain()
     with pytest.raises(fl.NotFoundError):
         read_file(tmp_path / "b.bin")

@@ -14,54 +14,58 @@ few = settings(max_examples=max(1, settings.default.max_examples // 40))
 
 EXACT = expressions("""
     s + v; v - m; m * s; s / v; v // 2; s % 3; -v; abs(s); s * 2.5; 1 - v; v / 255; s + 300
-    v > s; s == 1; (v > 0) & (m < 2); ~(s > 0); (v > 0) | (s > 0); i << 2; divmod(v, 2); v + [1, 2, 3]
-    np.maximum(v, 0); np.sqrt(v); np.isnan(s); np.floor(m); np.modf(v); np.logical_xor(s, v)
-    v.min(); m.max(axis=0); np.argmax(m); m.argmin(1); np.any(v); m.all(axis=-1); np.ptp(m)
-    m.max(axis=1, keepdims=True); np.maximum.reduce(m); np.count_nonzero(m, axis=0)
-    v[0]; v[-1]; v[::-1]; m[1]; m[:, 1:]; m[..., 0]; m[None]; v[:, None]; m[1, 2]; v[5:]
-    v[i]; m[i]; m[:, i]; TABLE[i]; TABLE[:, i]; TABLE[i, 1:]; v[np.array([2, 0])]; m[0, i]
-    v[:i]; v[i:]; m[:, i : i + 2]; v[v > 0]; m[m > s]; m[m[:, 0] > 0]; v[v > 0][0]; v[v > 0].max()
-    v[v > 0] + 1; v[v > 0] * v[v > 1]; len(v[v > s]); v[:i][::-1]; v[:i].size; m[:i].T
-    v.astype(np.float32); m.astype("int16"); s.astype(bool); np.float32(s); v.astype(np.uint8)
-    v.astype(int); v.astype(float); np.int32(i); np.uint8(int(i)); s.item(); v.tolist(); m.tolist()
-    np.stack([s, i]); np.stack([v, m[0]], axis=1); np.stack([s, 1.0]); np.array([s, 2]); [s, i]
-    np.array([s, i], np.float32); np.array([i, 2], np.uint8); np.array([[s, 1], [2, i]]); np.sum([i, i])
-    np.concatenate([v, m[1]]); np.concatenate([m, TABLE]); np.concatenate([m, m], axis=-1)
-    np.concatenate([v[:i], [1]]); np.append(v, s); np.append(m, 1); np.hstack([s, v]); np.vstack([v, m])
-    np.where(v > 0, v, 0); np.where(s, v, m); np.where(s > 1, 1, 0.5); np.asarray(s)
-    np.clip(v, 0, 1); m.clip(0.5); np.clip(s, None, i); np.round(v, 1); np.nan_to_num(m)
-    np.clip(float(s), 0, v); np.digitize(v, [0, 2]); np.isin(m, [1, 3]); np.searchsorted([0, 2], s)
+    v > s; s == 1; (v > 0) & (m < 2); ~(s > 0); (v > 0) | (s > 0); i << 2; divmod(v, 2)
+    v + [1, 2, 3]; np.maximum(v, 0); np.sqrt(v); np.isnan(s); np.floor(m); np.modf(v)
+    np.logical_xor(s, v); v.min(); m.max(axis=0); np.argmax(m); m.argmin(1); np.any(v)
+    m.all(axis=-1); np.ptp(m); m.max(axis=1, keepdims=True); np.maximum.reduce(m)
+    np.count_nonzero(m, axis=0); v[0]; v[-1]; v[::-1]; m[1]; m[:, 1:]; m[..., 0]; m[None]
+    v[:, None]; m[1, 2]; v[5:]; v[i]; m[i]; m[:, i]; TABLE[i]; TABLE[:, i]; TABLE[i, 1:]
+    v[np.array([2, 0])]; m[0, i]; v[:i]; v[i:]; m[:, i : i + 2]; v[v > 0]; m[m > s]; m[m[:, 0] > 0]
+    v[v > 0][0]; v[v > 0].max(); v[v > 0] + 1; v[v > 0] * v[v > 1]; len(v[v > s]); v[:i][::-1]
+    v[:i].size; m[:i].T; v.astype(np.float32); m.astype("int16"); s.astype(bool); np.float32(s)
+    v.astype(np.uint8); v.astype(int); v.astype(float); np.int32(i); np.uint8(int(i)); s.item()
+    v.tolist(); m.tolist(); np.stack([s, i]); np.stack([v, m[0]], axis=1); np.stack([s, 1.0])
+    np.array([s, 2]); [s, i]; np.array([s, i], np.float32); np.array([i, 2], np.uint8)
+    np.array([[s, 1], [2, i]]); np.sum([i, i]); np.concatenate([v, m[1]])
+    np.concatenate([m, TABLE]); np.concatenate([m, m], axis=-1); np.concatenate([v[:i], [1]])
+    np.append(v, s); np.append(m, 1); np.hstack([s, v]); np.vstack([v, m]); np.where(v > 0, v, 0)
+    np.where(s, v, m); np.where(s > 1, 1, 0.5); np.asarray(s); np.clip(v, 0, 1); m.clip(0.5)
+    np.clip(s, None, i); np.round(v, 1); np.nan_to_num(m); np.clip(float(s), 0, v)
+    np.digitize(v, [0, 2]); np.isin(m, [1, 3]); np.searchsorted([0, 2], s)
     {"a": v, "b": (s, None, 7, "text")}; tuple(v); len(v) * s; v.shape[0] + s; v.copy()
-    m.reshape(3, 2); m.reshape(-1); m.T; m.T.reshape(6); m.ravel(); m.flatten(); np.reshape(v, (1, -1))
-    np.swapaxes(m, 0, 1); np.moveaxis(m[None], 0, -1); np.flip(m); np.rot90(m, i); np.roll(v, i)
-    np.expand_dims(s, 0); np.squeeze(m[:1]); np.repeat(v, 2); np.tile(v, (2, 1)); np.delete(v, 1)
-    np.broadcast_to(s, (2,)); np.take(v, i); np.take(TABLE, i, axis=1); np.atleast_2d(v); np.outer(v, v)
-    np.pad(v, 1); np.pad(m, ((0, 1), (2, 0)), constant_values=1); np.pad(v, 2, "edge"); np.pad(v, (0, i))
+    m.reshape(3, 2); m.reshape(-1); m.T; m.T.reshape(6); m.ravel(); m.flatten()
+    np.reshape(v, (1, -1)); np.swapaxes(m, 0, 1); np.moveaxis(m[None], 0, -1); np.flip(m)
+    np.rot90(m, i); np.roll(v, i); np.expand_dims(s, 0); np.squeeze(m[:1]); np.repeat(v, 2)
+    np.tile(v, (2, 1)); np.delete(v, 1); np.broadcast_to(s, (2,)); np.take(v, i)
+    np.take(TABLE, i, axis=1); np.atleast_2d(v); np.outer(v, v); np.pad(v, 1)
+    np.pad(m, ((0, 1), (2, 0)), constant_values=1); np.pad(v, 2, "edge"); np.pad(v, (0, i))
     np.zeros(i); np.full(2, s); np.ones_like(m); np.zeros_like(v[:i], dtype=bool); np.eye(3)[i]
-    np.sort(v); np.argsort(m, kind="stable"); np.diff(m); np.sort(v[:i])
-    s if s > 0 else -s; v if i else m[0]; s > 0 and i; s or v[0]; not s; 0 < s <= i; 1 if s else 2.5
+    np.sort(v); np.argsort(m, kind="stable"); np.diff(m); np.sort(v[:i]); s if s > 0 else -s
+    v if i else m[0]; s > 0 and i; s or v[0]; not s; 0 < s <= i; 1 if s else 2.5
     TABLE[i] if 0 <= i < 4 else TABLE[0]; s if i else 0; v[:1] if s else v; "a" if s > 0 else "b"
     i in (1, 2); s not in [0, 2.5]; s in v; i in {1, 3}; s in SMALL; i in UNLIKE; i in [int(s), 0]
     min(s, i); max(s, 0); max(v); min(max(s, 0), 1); max(s, 0) * 2; min(v[:i]); max(v, key=abs)
-    any(v); all(v[:i]); any(x > 0 for x in v); sorted([s, v[0].astype(s.dtype)])[0]
-    int(s); float(s); bool(s); round(s); round(s, 1); round(float(s), 2); int(s) * int(s); -int(s)
-    int(s) // int(i); float(s) / int(i); int(s) % 3; int(i) ** 2; int(s) + v; float(s) * v; int(s) < 0.5
-    1 << int(i); abs(int(s)); divmod(int(s), 2); bool(s) + bool(i); float(s) // 2; float(s) % -2
-    math.floor(s); math.ceil(s); math.trunc(float(s)); math.sqrt(s); math.isnan(s); math.fabs(s)
-    math.gcd(i, 6); math.erf(s); math.isclose(s, 1); math.copysign(2, s); math.prod([i, i])
-    UNLIKE[i]; UNLIKE.get(i, 0.5); ROWS[i]; WORDS[i]; LETTERS[i]; [10, 20][i]; {1: s, 2: -s}[i]
-    (s, i)[int(s > 0)]; WORDS[bool(s)]; [1, 2].index(i); "abc"[i]; [0] * i; isinstance(s, np.floating)
-    [x + 1 for x in v]; [x for x in v[:i] if x > 0]; {k: k * s for k in (1, 2)}; list(map(float, v[:i]))
-    str(s); f"{i:03d}|{s}"; "%s-%d" % (s, i); "{}!".format(i); repr(float(s))
+    any(v); all(v[:i]); any(x > 0 for x in v); sorted([s, v[0].astype(s.dtype)])[0]; int(s)
+    float(s); bool(s); round(s); round(s, 1); round(float(s), 2); int(s) * int(s); -int(s)
+    int(s) // int(i); float(s) / int(i); int(s) % 3; int(i) ** 2; int(s) + v; float(s) * v
+    int(s) < 0.5; 1 << int(i); abs(int(s)); divmod(int(s), 2); bool(s) + bool(i); float(s) // 2
+    float(s) % -2; math.floor(s); math.ceil(s); math.trunc(float(s)); math.sqrt(s); math.isnan(s)
+    math.fabs(s); math.gcd(i, 6); math.erf(s); math.isclose(s, 1); math.copysign(2, s)
+    math.prod([i, i]); UNLIKE[i]; UNLIKE.get(i, 0.5); ROWS[i]; WORDS[i]; LETTERS[i]; [10, 20][i]
+    {1: s, 2: -s}[i]; (s, i)[int(s > 0)]; WORDS[bool(s)]; [1, 2].index(i); "abc"[i]; [0] * i
+    isinstance(s, np.floating); [x + 1 for x in v]; [x for x in v[:i] if x > 0]
+    {k: k * s for k in (1, 2)}; list(map(float, v[:i])); str(s); f"{i:03d}|{s}"; "%s-%d" % (s, i)
+    "{}!".format(i); repr(float(s))
 """)
 ROUNDED = expressions("""
     v.sum(); m.sum(axis=0); v.mean(); np.mean(m, axis=1); v.std(); m.var(ddof=1); np.prod(v)
     np.cumsum(m); m.cumsum(axis=1); np.linalg.norm(v); np.nanmean(m); np.median(v); sum(v)
     v**2; s**0.5; 2.0**v; np.exp(v); np.log1p(s); np.tanh(m); np.arctan2(v, s); v * math.pi
-    m @ v; v @ v; TABLE @ v; v @ TABLE.T; m @ m.T; np.dot(m, v); v.dot(v); v[:i] @ v[:i]; v[:i].sum()
-    math.log(s); math.exp(s); math.sin(s); math.atan2(s, i); math.pow(s, 0.5); math.log(s, 2)
-    math.acosh(s); math.hypot(s, 1); math.radians(s); float(s) ** 2; abs(float(s)) ** 0.5; sum(v[:i])
-    np.fft.rfft(v); np.interp(v, [0, 1], [2, 4]); np.percentile(m, 25); sum(x * x for x in v[:i].tolist())
+    m @ v; v @ v; TABLE @ v; v @ TABLE.T; m @ m.T; np.dot(m, v); v.dot(v); v[:i] @ v[:i]
+    v[:i].sum(); math.log(s); math.exp(s); math.sin(s); math.atan2(s, i); math.pow(s, 0.5)
+    math.log(s, 2); math.acosh(s); math.hypot(s, 1); math.radians(s); float(s) ** 2
+    abs(float(s)) ** 0.5; sum(v[:i]); np.fft.rfft(v); np.interp(v, [0, 1], [2, 4])
+    np.percentile(m, 25); sum(x * x for x in v[:i].tolist())
 """)
 STATEMENTS = bodies("""
     if s < 0:

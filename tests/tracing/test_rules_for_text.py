@@ -10,22 +10,23 @@ from tests.tracing.oracle import assert_same, bodies, define, expressions
 
 # Of two strings `t` and `u`, and an index `i`.
 BODIES = expressions(r"""
-    t.lower(); t.upper(); t.title(); t.casefold(); t.strip(); t.lstrip("a "); t.rstrip("é"); t.zfill(i)
-    t.replace("a", "bb"); t.replace(u, "-"); t.replace("", "."); t.removeprefix("a"); t.center(5, "*")
-    t.startswith("a"); t.endswith(("a", "b")); t.startswith(u); t.isdigit(); t.isspace(); t.isalpha()
-    t.find("b"); t.index(u); t.count("a"); len(t); "a" in t; u in t; t in "abc"; t not in ("a", "")
-    t.split(); t.split(","); t.split(" ", 1); t.split(maxsplit=i); t.rsplit(","); t.splitlines()
-    t.partition(","); t.split()[0]; t.split(",")[i]; t.split()[1:]; t.split()[:i]; t.split()[::-1]
-    t + u; "<" + t + ">"; t * i; t[0]; t[i]; t[1:]; t[:i]; t[::-1]; t == u; t < "b"; t != ""
-    t.encode(); t.encode().decode("ascii"); t.encode("utf-16"); t.encode()[0]; t.encode().split()
-    t.encode().strip(); t.encode().upper(); len(t.encode()); b"a" in t.encode(); str(t.encode(), "utf-8")
-    int(t); float(t); int(t, 16); bool(t); ord(t[0]); t or "none"; t if i else u; min(t, u)
-    f"{t!r:>{i + 5}} {u}"; "%s=%s" % (t, i); "{a}".format(a=t); "-".join([t, u]); u.join(t.split())
-    IDS[t]; IDS.get(t, -1); IDS.get(t, 0.5); IDS.get(t) is None; t in IDS; WORDS.index(t); t in WORDS
-    {"a": "x", "b": "y"}.get(t, u); t in {"a", "b"}; str.lower(t); isinstance(t, str)
-    DIGITS.sub("#", t); DIGITS.findall(t); re.split(r"\W+", t); re.sub("A", u, t, flags=re.I)
-    bool(DIGITS.search(t)); re.match("a", t) is None; re.search(r"(a)(b)?", t).group(1)
-    [len(w) for w in t.split()]; [w.upper() for w in t.split() if w != u]; [IDS.get(c, 9) for c in t]
+    t.lower(); t.upper(); t.title(); t.casefold(); t.strip(); t.lstrip("a "); t.rstrip("é")
+    t.zfill(i); t.replace("a", "bb"); t.replace(u, "-"); t.replace("", "."); t.removeprefix("a")
+    t.center(5, "*"); t.startswith("a"); t.endswith(("a", "b")); t.startswith(u); t.isdigit()
+    t.isspace(); t.isalpha(); t.find("b"); t.index(u); t.count("a"); len(t); "a" in t; u in t
+    t in "abc"; t not in ("a", ""); t.split(); t.split(","); t.split(" ", 1); t.split(maxsplit=i)
+    t.rsplit(","); t.splitlines(); t.partition(","); t.split()[0]; t.split(",")[i]; t.split()[1:]
+    t.split()[:i]; t.split()[::-1]; t + u; "<" + t + ">"; t * i; t[0]; t[i]; t[1:]; t[:i]; t[::-1]
+    t == u; t < "b"; t != ""; t.encode(); t.encode().decode("ascii"); t.encode("utf-16")
+    t.encode()[0]; t.encode().split(); t.encode().strip(); t.encode().upper(); len(t.encode())
+    b"a" in t.encode(); str(t.encode(), "utf-8"); int(t); float(t); int(t, 16); bool(t); ord(t[0])
+    t or "none"; t if i else u; min(t, u); f"{t!r:>{i + 5}} {u}"; "%s=%s" % (t, i)
+    "{a}".format(a=t); "-".join([t, u]); u.join(t.split()); IDS[t]; IDS.get(t, -1); IDS.get(t, 0.5)
+    IDS.get(t) is None; t in IDS; WORDS.index(t); t in WORDS; {"a": "x", "b": "y"}.get(t, u)
+    t in {"a", "b"}; str.lower(t); isinstance(t, str); DIGITS.sub("#", t); DIGITS.findall(t)
+    re.split(r"\W+", t); re.sub("A", u, t, flags=re.I); bool(DIGITS.search(t))
+    re.match("a", t) is None; re.search(r"(a)(b)?", t).group(1); [len(w) for w in t.split()]
+    [w.upper() for w in t.split() if w != u]; [IDS.get(c, 9) for c in t]
     list(map(float, t.split(","))); list(filter(None, t.split(","))); list(t); sorted(t.split())
     sum(len(w) for w in t.split()); max(map(len, t.split())); any(w in WORDS for w in t.split())
     all(c.isdigit() for c in t); u in t.split(); t.split() == ["a"]; t.split().count("a")

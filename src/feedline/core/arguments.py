@@ -1,12 +1,14 @@
 """Checks of the arguments that users pass, with messages that name them."""
 
 import operator
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+
+T = TypeVar("T")
 
 AUTOTUNE = -1
 
@@ -56,3 +58,11 @@ def listed(name: str, values: Iterable[Any] | None) -> tuple[Any, ...] | None:
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable | None):
         raise InvalidTypeError(f"{name} must be a list, but is {values!r}.")
     return None if values is None else tuple(values)
+
+
+def one_of(name: str, value: T, allowed: Sequence[T]) -> T:
+    if value not in allowed:
+        raise InvalidArgumentError(
+            f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}."
+        )
+    return value

@@ -165,17 +165,35 @@ class Columns(Block):
 
 
 class Selected(Columns):
-    """A fresh copy of some rows of a block that nothing else holds.
+    """Some rows of a block. They are copied when first needed, and nothing else holds the copy.
 
     It can be made again, so a computation that may fail halfway can still work in place on it.
     """
 
-    __slots__ = ("again",)
+    __slots__ = ("_copy", "indices", "source")
 
-    def __init__(self, block: Columns, indices: Array):
-        copy = block.take(indices)
-        super().__init__(copy.structure, copy.columns, len(indices), copy.origins)
-        self.again = functools.partial(block.take, indices)
+    def __init__(self, source: Columns, indices: Array):
+        self.source, self.indices = source, indices
+        self.structure, self._length = source.structure, len(indices)
+        self.origins = source._origins_at(indices)
+        self._copy: Sequence[Column | None] | None = None
+
+    @property
+    def columns(self) -> Sequence[Column | None]:  # type: ignore[override]
+        if self._copy is None:
+            self._copy = self.source.take(self.indices).columns
+        return self._copy
+
+    def again(self) -> Selected:
+        return Selected(self.source, self.indices)
+
+    @property
+    def nbytes(self) -> int:
+        return self.source.nbytes * len(self) // len(self.source)
+
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        return self.source.layout
 
 
 class Rows(Block):

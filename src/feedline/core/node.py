@@ -121,6 +121,11 @@ class Node(ABC):
     def random_source(self) -> Randomness | None:
         return None
 
+    @property
+    def draws(self) -> frozenset[int | None]:
+        """The seeds that its traced function draws random numbers by. `None` is its own."""
+        return frozenset()
+
     def random_order(self) -> RandomOrder | None:
         return None
 

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from feedline.core import column
 from feedline.core.arguments import integer, listed
-from feedline.core.elements import standard_dtype
+from feedline.core.elements import object_array, standard_dtype
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.ragged import ranges
 from feedline.core.spec import TensorSpec
+from feedline.core.text import Text
 from feedline.formats.csv_cells import CellType, MissingCellError, default_types, strings
 from feedline.formats.csv_layout import checked_delimiter
 from feedline.formats.csv_schema import is_word
@@ -24,8 +25,9 @@ from feedline.formats.locations import File
 from feedline.formats.records import record_ends, split_cells
 from feedline.formats.strings import arrow_type, to_arrow, to_buffers
 from feedline.functions.operation import Operation, require_text, shaped_like, traceable
-from feedline.tracing import library
-from feedline.tracing.ir import Type, UntraceableError
+from feedline.tracing.graph import refuse, tracing
+from feedline.tracing.ir import Type
+from feedline.tracing.traced import is_traced
 
 
 @traceable
@@ -78,17 +80,29 @@ def decode_raw(
     return _DecodeRaw(dtype.newbyteorder("<" if little_endian else ">"), length)(input_bytes)
 
 
+@traceable
 def read_file(filename: Any, name: str | None = None) -> bytes:
-    """All the bytes at a path or URL."""
+    """All the bytes at a path or URL. In a pipeline, files may be read ahead of their turn."""
+    if tracing() and not is_traced(filename):
+        refuse("it reads the same file for every element")
+    contents: bytes = _ReadFile()(filename) if is_traced(filename) else _contents_of(filename)
+    return contents
+
+
+def _contents_of(filename: Any) -> bytes:
     with File.of(filename).open() as file:
         return file.read()
 
 
-def _untraced_read(*arguments: Any, **keywords: Any) -> None:
-    raise UntraceableError("it reads a file")
+@dataclass(frozen=True)
+class _ReadFile(Operation):
+    row_bytes = 1 << 17
 
+    def types(self, *specs: TensorSpec) -> Any:
+        return Type.of(require_text("read_file", specs[0], 0), bytes)
 
-library.allow(read_file, _untraced_read)
+    def columns(self, *leaves: Any) -> Any:
+        return Text(object_array(list(map(_contents_of, leaves[0].objects()))), bytes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,17 +9,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedline.core import column, nest
-from feedline.core.block import Columns, repeated
+from feedline.core.block import Columns, map_arrays, repeated, sliceable, to_column
 from feedline.core.column import Column
-from feedline.core.elements import to_element
-from feedline.core.errors import InvalidTypeError
+from feedline.core.elements import Array, to_element
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.ragged import Ragged
+from feedline.core.ragged_column import RaggedColumn
 from feedline.core.spec import TensorSpec, dtype_name
 from feedline.core.text import Text
-from feedline.tracing import library
-from feedline.tracing.branches import PICK, several
+from feedline.tracing import library, numpy_rules
+from feedline.tracing.branches import PICK, Raises, several
 from feedline.tracing.graph import emit
 from feedline.tracing.ir import Kernel, Primitive, Type, Value, spec_of_type
 from feedline.tracing.traced import is_traced, operand_of, wrap
+from feedline.tracing.uneven import Uneven
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,9 +57,57 @@ class Operation(ABC):
         )
         # Each type is boxed, since a named tuple would pass for a nest.
         boxes, structure = nest.flatten(_boxed(self.types(*specs)))
-        applied = emit(_APPLY[self.takes_uneven], *operands, operation=self)
+        ranks = tuple(kind.rank for (kind,) in boxes)
+        applied = emit(_APPLY[self.takes_uneven], *operands, operation=self, ranks=ranks)
         picks = (emit(PICK, applied, index=i, kind=x) for i, (x,) in enumerate(boxes))
         return structure.build(map(wrap, picks))
+
+
+class OfEachValue(Operation):
+    """Has a result for each number or string of one leaf, which may be ragged."""
+
+    takes_uneven = True
+
+    @abstractmethod
+    def value_type(self, dtype: Any) -> Type:
+        """The type of one value's result."""
+
+    @abstractmethod
+    def of_values(self, values: Any) -> Column:
+        """The results for a column of scalars."""
+
+    def types(self, *specs: TensorSpec) -> Any:
+        shape, rank, each = (
+            specs[0].shape or (),
+            specs[0].ragged_rank,
+            self.value_type(specs[0].dtype),
+        )
+        if each.ragged_rank is not None:
+            rank = len(shape)
+        return Type.of((*shape, *each.shape), each.dtype)._replace(ragged_rank=rank)
+
+    def columns(self, *leaves: Any) -> Any:
+        (source,) = leaves
+        if isinstance(source, RaggedColumn):
+            return RaggedColumn(self.columns(source.values), source.splits, source.size)
+        if isinstance(source, Uneven):
+            arrays = (to_column(source.array(row)[None]) for row in range(len(source)))
+            return Uneven([next(iter(column.leaves(self.columns(x)))) for x in arrays])
+        flat = Text(source.values, source.dtype) if isinstance(source, Text) else source.reshape(-1)
+        return shaped_like(self.of_values(flat), source)
+
+
+def as_array(leaf: Any, dtype: Any = None) -> Any:
+    """As `np.asarray`, for a function whose NumPy code is traced as it stands."""
+    return (
+        numpy_rules.RULES[np.asarray](leaf, dtype) if is_traced(leaf) else np.asarray(leaf, dtype)
+    )
+
+
+def require(condition: Any, problem: str) -> None:
+    """An error unless a condition, which may be traced, holds throughout."""
+    if not np.all(condition):
+        raise Raises if is_traced(condition) else InvalidArgumentError(problem)
 
 
 def traceable(function: F) -> F:
@@ -76,8 +127,13 @@ def require_text(name: str, spec: TensorSpec, rank: int | None = None) -> tuple[
     return shape
 
 
-def shaped_like(flat: Column, source: Text) -> Column:
-    """A column with a result for each string of `source`, given the strings' own axes."""
+def require_integers(name: str, dtype: Any) -> None:
+    if isinstance(dtype, type) or dtype.kind not in "iu":
+        raise InvalidTypeError(f"{name} expected integers, but got {dtype_name(dtype)}.")
+
+
+def shaped_like(flat: Column, source: Text | Array) -> Column:
+    """A column with a result for each item of `source`, given the items' own axes."""
     for axis in range(len(source.shape) - 1, 0, -1):
         flat = column.grouped(flat, int(np.prod(source.shape[:axis])), source.shape[axis])
     return flat
@@ -89,9 +145,15 @@ def _column_of(leaf: Any) -> Any:
     leaf = to_element(leaf)
     if isinstance(leaf, np.ndarray) and leaf.dtype == object and not leaf.size:
         return Text.of(leaf[None], bytes)
+    if isinstance(leaf, Ragged):
+        return column.grouped(map_arrays(_values_of, sliceable(leaf)), 1, len(leaf))
     if leaf is None or isinstance(leaf, str | bytes | np.ndarray | np.generic):
         return repeated(np.zeros(0) if leaf is None else leaf, 1)
     raise InvalidTypeError(f"Expected numbers or text, but got a {type(leaf).__name__}.")
+
+
+def _values_of(array: Array) -> Column:
+    return Text.of(array, bytes) if array.dtype == object and not array.size else to_column(array)
 
 
 def _boxed(types: Any) -> Any:
@@ -102,19 +164,26 @@ def _boxed(types: Any) -> Any:
     return tuple(map(_boxed, types))
 
 
-def _lower_apply(result: Type, *operands: Any, operation: Operation) -> Kernel:
+def _lower_apply(result: Type, *operands: Any, operation: Operation, ranks: Any) -> Kernel:
     constants = [None if isinstance(x, Value) else _column_of(x) for x in operands]
 
     def kernel(*leaves: Any) -> Sequence[Column]:
         rows = np.zeros(len(leaves[[x is None for x in constants].index(True)]), np.int64)
         pairs = zip(leaves, constants, strict=True)
         columns = (leaf if x is None else column.take(x, rows) for leaf, x in pairs)
-        return nest.flatten(operation.columns(*columns))[0]
+        results = nest.flatten(operation.columns(*columns))[0]
+        # A GIF has an axis more than other images. The function itself then gives it.
+        if any(
+            isinstance(x, Uneven) and x.shapes.shape[1] != rank
+            for x, rank in zip(results, ranks, strict=True)
+        ):
+            raise TypeError
+        return results
 
     return kernel
 
 
-def _infer_apply(*operands: Any, operation: Operation) -> Type:
+def _infer_apply(*operands: Any, operation: Operation, ranks: Any) -> Type:
     return several(operation.row_bytes)
 
 

@@ -62,7 +62,8 @@ class Repeat(Chain, UnaryNode):
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         source = self.input
-        if source.random_access and source.pure and source.reshuffler() is None:
+        are_alike = source.reshuffler() is None and not any(node.draws for node in source.walk())
+        if source.random_access and source.pure and are_alike:
             size = max(node.row_bytes for node in source.walk())
             if 0 < source.cardinality <= context.block_rows(size) // _MIN_TILES:
                 return _TiledCursor(self, context, position, size)

@@ -15,8 +15,9 @@ from feedline.core.elements import Element, preview
 from feedline.core.errors import InvalidTypeError
 from feedline.core.node import Node
 from feedline.core.spec import UNKNOWN_CARDINALITY
+from feedline.ops.callers import DROPPED, KEPT
 from feedline.ops.trail import Trail
-from feedline.ops.user_function import DROPPED, KEPT, FunctionCursor, FunctionNode
+from feedline.ops.user_function import FunctionCursor, FunctionNode
 from feedline.tracing.analysis import Analysis, Result
 
 
@@ -73,7 +74,9 @@ class Filter(Predicated):
         (kept,) = np.asarray(results.columns[0]).nonzero()
         if len(kept) == len(block):
             return block
-        return Selected(block, kept) if len(kept) else None
+        if not len(kept):
+            return None
+        return Selected(block, kept) if self.fused else block.take(kept)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _FilterCursor(self, context, Trail(self.input, context, state)).advance_to(position)

@@ -10,6 +10,7 @@ from typing import Any, Self
 from feedline.core.components import call
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
+from feedline.core.draws import Drawing, calls_user_code
 from feedline.core.elements import Element, preview
 from feedline.core.errors import Failure
 from feedline.core.handle import node_of
@@ -77,7 +78,9 @@ class Interleave(AnalysedNode, Interleaving):
         plan, context = inner
         return plan.open(context, position, state)
 
+    @calls_user_code
     def _inner(self, context: Context, element: Element) -> tuple[Node, Context] | Failure:
+        drawing, position = Drawing(context.stream(self.randomness)), 0  # noqa: F841
         try:
             with building_within_a_pass():
                 inner = node_of(f"The function of {self.kind}", call(self.function, element))

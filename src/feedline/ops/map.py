@@ -15,7 +15,8 @@ from feedline.core.errors import InvalidArgumentError
 from feedline.core.node import Gatherer, Node
 from feedline.core.signature import Signature
 from feedline.core.spec import Spec
-from feedline.ops.user_function import Caller, FunctionCursor, FunctionNode
+from feedline.ops.callers import Caller, FusedCaller
+from feedline.ops.user_function import FunctionCursor, FunctionNode
 from feedline.tracing.analysis import Analysis
 
 
@@ -60,11 +61,16 @@ class Map(FunctionNode):
         return self.analysis.spec if self.declared is None else self.declared.spec
 
     @property
+    def row_bytes(self) -> int:
+        evaluator = self.analysis.evaluator
+        return max(super().row_bytes, 0 if evaluator is None else evaluator.row_bytes)
+
+    @property
     def random_access(self) -> bool:
         return self.input.random_access
 
     def gatherer(self, context: Context) -> Gatherer:
-        gather, caller = self.input.gatherer(context), Caller(self, context)
+        gather, caller = self._stages[0].input.gatherer(context), self.caller(context)
         return lambda indices: concatenate(list(caller.on_block(gather(indices), indices)))
 
     def reading(self, leaves: frozenset[int] | None) -> Node:
@@ -73,7 +79,16 @@ class Map(FunctionNode):
         return self.with_inputs(self.input.reading(read))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _MapCursor(self, context, self.input.open(context, position, state))
+        return _MapCursor(self, context, self._stages[0].input.open(context, position, state))
+
+    def caller(self, context: Context) -> Caller:
+        return FusedCaller(self._stages, context) if self._stages[1:] else Caller(self, context)
+
+    @property
+    def _stages(self) -> list[Map]:
+        """The maps that are fused with this one, and itself."""
+        source = self.input
+        return [*source._stages, self] if isinstance(source, Map) and source.fused else [self]
 
 
 class _MapCursor(FunctionCursor):

@@ -11,6 +11,7 @@ from feedline.core.block import Item
 from feedline.core.components import name_of
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, ElementCursor, State
+from feedline.core.draws import Drawing, calls_user_code
 from feedline.core.elements import Element, preview, to_element
 from feedline.core.errors import Failure, InvalidTypeError
 from feedline.core.landmarks import Landmarks
@@ -50,7 +51,7 @@ class Scan(UnaryNode):
         state = state or {"start": 0, "input": None}
         carried = from_json(state["carried"], self.initial) if state["start"] else self.initial
         source = self.input.open(context, state["start"], state["input"])
-        return _ScanCursor(self, source, carried).advance_to(position)
+        return _ScanCursor(self, context, source, carried).advance_to(position)
 
 
 _LANDMARK_EVERY = 16
@@ -59,10 +60,11 @@ _LANDMARK_EVERY = 16
 class _ScanCursor(ElementCursor):
     """An element that fails leaves the state as the function left it."""
 
-    def __init__(self, node: Scan, source: Cursor, carried: Element):
+    def __init__(self, node: Scan, context: Context, source: Cursor, carried: Element):
         super().__init__(source, position=source.position)
         self._node = node
         self._input = source
+        self._keys = context.stream(node.randomness)
         self._landmarks = Landmarks(source.position, carried)
 
     def state(self, position: int) -> State:
@@ -72,8 +74,9 @@ class _ScanCursor(ElementCursor):
         )
         return {"start": start, "carried": stored, "input": self._input.state(start)}
 
+    @calls_user_code
     def _generate(self) -> Generator[Item]:
-        function = self._node.function
+        function, drawing = self._node.function, Drawing(self._keys)  # noqa: F841
         start, carried = self._landmarks.before(self.position)
         carried = to_element(carried)  # A copy, since the function may change it in place.
         for position, (element, origin) in zip(itertools.count(start), self._input.items()):

@@ -13,8 +13,9 @@ from feedline.core.block import Block, Columns, Item, Rows
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element
+from feedline.ops.callers import KEPT
 from feedline.ops.filter import Predicated, truth
-from feedline.ops.user_function import KEPT, FunctionCursor
+from feedline.ops.user_function import FunctionCursor
 
 _END = object()
 """The outcome of an element that the predicate rejects."""

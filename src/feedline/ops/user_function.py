@@ -1,36 +1,30 @@
-"""What `map` and `filter` share: running a user's function on blocks, or else on each element."""
+"""What `map` and `filter` share: a node with a user's function, and its cursor."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from feedline.core import nest
-from feedline.core.block import Block, Columns, Item, Rows, Selected, concatenate
-from feedline.core.components import name_of, spread_type
+from feedline.core.block import Block, Columns, Item, concatenate
+from feedline.core.components import name_of
 from feedline.core.context import Context
-from feedline.core.cursor import Cancelled, Cursor, ElementCursor
-from feedline.core.draws import Drawing, Places, calls_user_code
-from feedline.core.elements import Array, Element, preview
-from feedline.core.errors import Failure, warn
-from feedline.core.node import ExternalState, UnaryNode
+from feedline.core.cursor import Cursor, ElementCursor
+from feedline.core.elements import Element
+from feedline.core.errors import warn
+from feedline.core.node import ExternalState, RandomOrder, UnaryNode
 from feedline.core.options import Options
-from feedline.core.origins import NO_ORIGIN, describe_origin
 from feedline.core.seeds import Randomness
+from feedline.ops.callers import Caller
 from feedline.runtime.workers import Task, Workers
 from feedline.tracing.analysis import Analysis, Captures, analysis_for_a_pass
-from feedline.tracing.evaluator import Evaluator
 from feedline.tracing.sandbox import Effect, Sandbox
 
-KEPT, DROPPED = object(), object()
-
 _EAGER_PIECES = 4
-_MIN_BLOCK = 8  # For fewer elements, calling the function is faster than running its program.
 
 
 def state_of(function: Callable[..., Any], decides_order: Effect | None) -> ExternalState | None:
@@ -73,6 +67,16 @@ class AnalysedNode(UnaryNode):
     def random_source(self) -> Randomness:
         return self.randomness
 
+    @property
+    def draws(self) -> frozenset[int | None]:
+        evaluator = self.analysis.evaluator
+        return frozenset() if evaluator is None else evaluator.program.draws
+
+    def random_order(self) -> RandomOrder | None:
+        if not (self.decides_order and self.draws):
+            return None
+        return RandomOrder(self.randomness.chosen or None not in self.draws, each_epoch=True)
+
     def external_state(self) -> ExternalState | None:
         finding = self.analysis.finding
         if finding is None or not self.analysis.is_stateful:
@@ -101,6 +105,12 @@ class FunctionNode(AnalysedNode):
     replaces_elements: ClassVar[bool]
     """Whether the function's result goes on. If not, the element may."""
 
+    fused: bool = field(default=False, kw_only=True, compare=False)
+    """Whether the map that follows does this stage's work, or a part of it, along with its own."""
+
+    def remark(self) -> str:
+        return super().remark() + ", fused with the next" * self.fused
+
     @property
     @abstractmethod
     def conversion(self) -> Callable[[Any], Element]:
@@ -110,90 +120,12 @@ class FunctionNode(AnalysedNode):
     def outcomes(self, block: Columns, results: Any) -> Block | None:
         """What goes on when the function's program gives `results` for `block`."""
 
+    def caller(self, context: Context) -> Caller:
+        return Caller(self, context)
+
     def by_position(self, context: Context) -> Callable[[Element, int], Any] | None:
         """How to call the function, if that depends on the element's position."""
         return None
-
-
-class Caller:
-    """Runs a node's function. An element for which that raises becomes a `Failure`."""
-
-    def __init__(self, node: FunctionNode, context: Context):
-        self._node = node
-        self._context = context
-        self._analysis = node.analysis
-        self._stream = context.stream(node.randomness)
-        self.cancelled = False
-        self.traces = node.analysis.evaluator is not None
-        """Whether the function has a program for elements like the last."""
-
-    @calls_user_code
-    def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
-        """The outcome for each element, as it is asked for. It may be `DROPPED`."""
-        function, convert = self._node.function, self._node.conversion
-        spread, by_position = spread_type(function), self._node.by_position(self._context)
-        drawing = Drawing(self._stream)  # noqa: F841
-        for (element, origin), position in zip(items, positions, strict=False):
-            if self.cancelled:
-                raise Cancelled
-            kind = type(element)
-            try:
-                if kind is Failure:
-                    outcome = element
-                elif by_position:
-                    outcome = convert(by_position(element, position))
-                else:
-                    outcome = convert(function(*element) if kind is spread else function(element))
-            except Exception as error:
-                outcome = Failure(error, self._note(element, origin, position))
-            yield element if outcome is KEPT else outcome, origin
-
-    def on_block(self, block: Block, positions: range | Array) -> Iterator[Block]:
-        """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
-        length = len(block)
-        columns, evaluator = self._plan(block)
-        # Well over a block of intermediate values would fall out of the cache.
-        if columns and evaluator and length <= 2 * self._context.block_rows(evaluator.row_bytes):
-            in_place = self._node.replaces_elements and isinstance(block, Selected)
-            try:
-                results = evaluator(columns, Places(self._stream, positions), in_place=in_place)
-                outcomes = self._node.outcomes(columns, results)
-            except Exception:
-                block = block.again() if isinstance(block, Selected) else block
-            else:
-                yield from () if outcomes is None else (outcomes,)
-                return
-        # Of regular elements, only failures keep a block from being columns.
-        if length > 1 and (evaluator or (columns is None and self._analysis.regular)):
-            for half in (slice(length // 2), slice(length // 2, None)):
-                yield from self.on_block(block[half], positions[half])
-        elif kept := [x for x in self.on_items(block.items(), positions) if x[0] is not DROPPED]:
-            yield Rows.of(kept)
-
-    def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
-        """A block as columns, and the program to run on them, as far as either is worthwhile."""
-        analysis = self._analysis
-        worthwhile = analysis.regular or len(block) >= _MIN_BLOCK
-        if self.traces and not worthwhile:
-            return None, None
-        columns = block.as_columns()
-        outcome = None if columns is None else analysis.outcome_for(columns)
-        evaluator = outcome if isinstance(outcome, Evaluator) else None
-        self.traces = analysis.evaluator is not None or evaluator is not None
-        return columns, evaluator if worthwhile else None
-
-    def _note(self, element: Element, origin: int, position: int) -> str:
-        where = "" if origin == NO_ORIGIN else f" ({describe_origin(origin)})"
-        return f"In {self._node}, on element {position}{where}: {preview(self._as_read(element))}"
-
-    def _as_read(self, element: Element) -> Element:
-        """An element without the leaves that a program passes by, which may be unparsed."""
-        evaluator = self._analysis.evaluator
-        leaves, structure = nest.flatten(element)
-        if evaluator is None or len(leaves) != len(evaluator.program.inputs):
-            return element
-        read = evaluator.program.reads(frozenset())
-        return structure.build(leaf if i in read else ... for i, leaf in enumerate(leaves))
 
 
 class FunctionCursor(ElementCursor):
@@ -203,7 +135,8 @@ class FunctionCursor(ElementCursor):
         super().__init__(source, position=position)
         self.pure = node.pure
         self._input = source
-        self._caller = Caller(node, context)
+        self._context = context
+        self._caller = node.caller(context)
         self._by_element = node.analysis.finding is not None
         self._workers: Workers[tuple[int, Iterator[Block]]] = Workers(context)
         self._pieces: Iterator[Block] = iter(())
@@ -231,21 +164,35 @@ class FunctionCursor(ElementCursor):
         return piece
 
     def _next_task(self, wanted: int) -> Task[tuple[int, Iterator[Block]]] | None:
-        # Until a function has been traced, it may yet prove to have effects.
-        count, start = wanted if self._caller.traces else 1, self._input.position
-        block = self._input.read(wanted) if self.pure else self._input.pull(count)
+        start, evaluator = self._input.position, self._caller.evaluator
+        row_bytes = evaluator.row_bytes if evaluator and self.pure else 0
+        # Where one batch is more than a block, as of photos, a task makes one whole batch.
+        is_batch = self._context.block_bytes < wanted * row_bytes <= self._context.ram_budget // 4
+        if not self.pure:
+            # Until a function has been traced, it may yet prove to have effects.
+            block = self._input.pull(wanted if self._caller.traces else 1)
+        elif is_batch:
+            block = self._input.collect(wanted - start % wanted)
+        else:
+            multiple = wanted if wanted * row_bytes <= self._context.block_bytes else 1
+            rows, ready = (
+                self._context.block_rows(row_bytes, multiple, start),
+                self._input.peek(wanted),
+            )
+            block = self._input.pull(rows if ready > 2 * rows else ready) if ready else None
         if block is None:
             return None
         stop = self._input.position
         pieces = self._caller.on_block(block, range(start, stop))
+        is_whole = is_batch or not self.pure
 
         def run() -> tuple[int, Iterator[Block]]:
             # Where elements fail there are many pieces, and a pure stage makes them as needed.
-            ready = list(itertools.islice(pieces, _EAGER_PIECES if self.pure else None))
-            joined = ready if self.pure or not ready else [concatenate(ready)]
+            ready = list(itertools.islice(pieces, None if is_whole else _EAGER_PIECES))
+            joined = [concatenate(ready)] if is_whole and ready else ready
             return stop, itertools.chain(joined, pieces)
 
-        return Task(run, block.nbytes if self.pure else 0)
+        return Task(run, max(block.nbytes, len(block) * row_bytes) if self.pure else 0)
 
     def _skip(self, count: int) -> int:
         return super()._skip(count) if self._by_element else Cursor._skip(self, count)

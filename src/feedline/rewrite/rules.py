@@ -1,11 +1,15 @@
 """The rules, each from a plan to a plan that gives the same stream, and their order."""
 
+import dataclasses
+
 import numpy as np
 
 from feedline.core.node import Node
 from feedline.core.options import Options
 from feedline.ops.annotations import Annotation
+from feedline.ops.filter import Filter
 from feedline.ops.gather import Gather
+from feedline.ops.map import Map
 from feedline.ops.prefetch import Prefetch, ReadAhead
 from feedline.ops.progress import Progress
 from feedline.ops.selection import Selection, Shard, Skip
@@ -34,7 +38,7 @@ def rewrite(plan: Node, options: Options) -> Node:
     plan = prune_columns(plan)
     if options.optimize is False:
         return plan
-    plan = seek_to_skip(gather_late(plan))
+    plan = fuse_into_maps(seek_to_skip(gather_late(plan)))
     return plan if options.max_threads == 1 else read_ahead(plan)
 
 
@@ -69,6 +73,20 @@ def seek_to_skip(plan: Node) -> Node:
     def rule(node: Node) -> Node:
         if isinstance(node, Skip) and node.count >= _MIN_INDEXED_SKIP:
             return node.with_inputs(node.input.transform(lambda stage: stage.seeking()))
+        return node
+
+    return plan.transform(rule)
+
+
+def fuse_into_maps(plan: Node) -> Node:
+    """Have a traced map run the map before it too, or gather the rows that a filter kept.
+
+    What lies between then stays in the cache, or is never made: a photo that is cropped next.
+    """
+
+    def rule(node: Node) -> Node:
+        if isinstance(node, Map) and node.pure and isinstance(node.input, Map | Filter):
+            return node.with_inputs(dataclasses.replace(node.input, fused=True))
         return node
 
     return plan.transform(rule)

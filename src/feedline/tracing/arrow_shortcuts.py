@@ -11,7 +11,7 @@ from feedline.core.ragged_column import RaggedColumn
 from feedline.core.text import Text
 from feedline.tracing.uneven import kept_items
 
-_SPACES = " \t\n\r\x0b\x0c"
+SPACES = " \t\n\r\x0b\x0c"
 _STRIPS = {"strip": "ascii_trim", "lstrip": "ascii_ltrim", "rstrip": "ascii_rtrim"}
 _SEARCHES = {"startswith": "starts_with", "endswith": "ends_with", "contains": "match_substring"}
 
@@ -46,7 +46,7 @@ def shortcut(function: Callable[..., Any], source: Any, *arguments: Any) -> Colu
         case "lower" | "upper", ():
             return Text(getattr(pc, f"ascii_{name}")(strings), str)
         case _, (() | (_,)) if name in _STRIPS and "".join(arguments).isascii():
-            return Text(getattr(pc, _STRIPS[name])(strings, "".join(arguments) or _SPACES), str)
+            return Text(getattr(pc, _STRIPS[name])(strings, "".join(arguments) or SPACES), str)
         case "split", ():
             return words_of(strings, str)
     return None
@@ -57,18 +57,19 @@ def lists_of(lists: Any, dtype: type) -> RaggedColumn:
     return RaggedColumn(Text(lists.values, dtype), lists.offsets.to_numpy().astype(np.int64))
 
 
-def words_of(strings: Any, dtype: type) -> RaggedColumn:
+def words_of(strings: Any, dtype: type, most_splits: int | None = None) -> RaggedColumn:
     """What lies between runs of ASCII spaces."""
     import pyarrow.compute as pc
 
-    text = pc.ascii_trim(strings.view("large_string"), _SPACES)
-    lists = pc.ascii_split_whitespace(text)
+    trim = pc.ascii_trim if most_splits is None else pc.ascii_ltrim
+    text = trim(strings.view("large_string"), SPACES)
+    lists = pc.ascii_split_whitespace(text, max_splits=most_splits)
     words = lists_of(lists, dtype)
-    values = lists.values.view(strings.type)
-    if pc.min(pc.binary_length(text)).as_py() == 0:  # Arrow finds one word in an empty string.
-        kept = pc.binary_length(values).to_numpy() > 0
-        return kept_items(Text(values, dtype), words.lengths, kept)
-    return RaggedColumn(Text(values, dtype), words.splits)
+    values = Text(lists.values.view(strings.type), dtype)
+    # Arrow finds a word in an empty string, and after spaces at the end.
+    if most_splits is not None or pc.min(pc.binary_length(text)).as_py() == 0:
+        return kept_items(values, words.lengths, pc.binary_length(values.values).to_numpy() > 0)
+    return RaggedColumn(values, words.splits)
 
 
 def _is_plain(strings: Any) -> bool:

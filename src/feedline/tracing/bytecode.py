@@ -21,7 +21,7 @@ MUTATORS = frozenset(
 """The methods by which containers change."""
 
 # Ways to an effect, or to a writable array, that pass by the read-only view of a captured one.
-_ESCAPES = frozenset({"at", "base", "ctypes", "dump", "resize", "setflags", "tofile"})
+_ESCAPES = frozenset({"at", "base", "ctypes", "dump", "setflags", "tofile"})
 
 _OBSTACLES = {
     "IMPORT_NAME": "it imports a module",

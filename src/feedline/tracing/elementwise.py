@@ -26,6 +26,8 @@ from feedline.tracing.ir import (
     type_of,
 )
 
+_SHORT = 8
+
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     rank = max(map(len, shapes))
@@ -73,7 +75,7 @@ def _lower(
     dtypes = loop_dtypes(function, operands)
     if function is operator.pow and result.form is Form.SCALAR:
         function = _scalar_power
-    adapters = [_adapter(*pair, result.rank) for pair in zip(operands, dtypes, strict=True)]
+    adapters = [_adapter(*pair, result) for pair in zip(operands, dtypes, strict=True)]
 
     if output is None and not any(adapters):
         return function
@@ -88,11 +90,12 @@ def _lower(
 def can_write_into(step: Value) -> bool:
     """Whether the step's kernel takes `out=`, which may be one of its own operands."""
     parameters = dict(step.parameters)
-    return (
+    if step.primitive is None or None in step.type.shape:
+        return False
+    return step.primitive.takes_out or (
         step.primitive is ELEMENTWISE
         and isinstance(parameters["function"], np.ufunc)
         and parameters.get("output") is None
-        and None not in step.type.shape
     )
 
 
@@ -113,9 +116,15 @@ def loop_dtypes(function: Callable[..., Any], operands: Sequence[Any]) -> list[n
     return list(ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[: ufunc.nin])
 
 
-def _adapter(operand: Any, dtype: np.dtype[Any], rank: int) -> Callable[[Array], Array] | None:
+def _adapter(operand: Any, dtype: np.dtype[Any], result: Type) -> Callable[[Array], Array] | None:
     """What to do to a column so that it broadcasts and promotes as one element's value would."""
+    rank = result.rank
     if not isinstance(operand, Value):
+        # NumPy starts a loop for each line along the last axis, as for the channels of each pixel.
+        is_short = np.ndim(operand) == 1 and 1 < len(operand) <= _SHORT
+        if is_short and rank > 2 and None not in result.shape[-2:]:
+            tiled = np.broadcast_to(operand, result.shape[-2:]).copy()  # type: ignore[arg-type]
+            return lambda _: tiled
         return None
     new_axes = (slice(None), *(None,) * (rank - operand.type.rank))
     if operand.type.form is Form.PYTHON and dtype not in (operand.type.dtype, object):

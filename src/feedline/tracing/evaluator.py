@@ -12,7 +12,7 @@ from feedline.core.draws import Places
 from feedline.core.elements import Array, to_element
 from feedline.core.ragged import splits_of
 from feedline.core.ragged_column import RaggedColumn
-from feedline.tracing.branches import BLANK, BRANCH, EACH
+from feedline.tracing.branches import BLANK, BRANCH, EACH, PICK
 from feedline.tracing.elementwise import can_write_into
 from feedline.tracing.ir import PLACE, Kernel, Program, Region, Type, Value, spec_of_type
 from feedline.tracing.reductions import SUM
@@ -23,10 +23,13 @@ class Evaluator:
     def __init__(self, program: Program):
         self.program = program
         values = [value for value in (*program.inputs, *program.walk()) if value is not None]
-        self.row_bytes = max((value.type.nbytes for value in values), default=0)
-        """The size of the largest thing that it holds for one element."""
         self._needs_places = PLACE in program.captured
         self._machine = _Machine((*program.inputs, PLACE), program)
+        self.row_bytes = max((value.type.nbytes for value in values), default=0)
+        """The size of the largest thing that it holds for one element."""
+        scratch = set(values) - self._machine.written_once()
+        self.scratch_bytes = max((value.type.nbytes for value in scratch), default=0)
+        """The same, among the things that gain from staying in the cache."""
         types = [x.type if isinstance(x, Value) else None for x in program.outputs]
         self._marked = [
             x is None or x.ragged_rank is not None or None not in x.shape for x in types
@@ -36,16 +39,12 @@ class Evaluator:
         self, block: Columns, places: Places | None = None, *, in_place: bool = False
     ) -> Block:
         """The results for a block, which is left alone unless `in_place`."""
-        results = self.columns(block, places, in_place=in_place)
-        return results if all(self._marked) else evened(results, self._marked)
-
-    def columns(self, block: Columns, places: Places | None, *, in_place: bool = False) -> Columns:
-        """The results in a form that only another evaluator can take."""
         where = None
         if self._needs_places:
             where = np.zeros((len(block), 3), np.uint64) if places is None else places.column()
         columns = self._machine([*block.columns, where], len(block), in_place=in_place)
-        return Columns(self.program.structure, columns, len(block), block.origins)
+        results = Columns(self.program.structure, columns, len(block), block.origins)
+        return results if all(self._marked) else evened(results, self._marked)
 
 
 class _Instruction(NamedTuple):
@@ -103,6 +102,24 @@ class _Machine:
             columns.append(borrowed(result_column) if shared else result_column)
         return columns
 
+    def written_once(self) -> set[Value]:
+        """Results of a known size, in their earlier states too, and images that stay encoded."""
+        steps = self._region.steps
+        found = {x for x in self._outputs if None not in x.type.shape}
+        for step, instruction in zip(steps[::-1], self._instructions[::-1], strict=True):
+            if step in found and step.primitive and step.primitive.takes_out and instruction.reuses:
+                found.add(step.operands[0])
+        for step in steps:
+            readers = (x.primitive for x in self._readers.get(step, ()))
+            is_image = step.primitive is PICK and step.type.shape[:2] == (None, None)
+            if (
+                is_image
+                and step not in self._outputs
+                and all(x and x.takes_uneven for x in readers)
+            ):
+                found.add(step)
+        return found
+
     def _compile(self, step: Value) -> _Instruction:
         assert step.primitive is not None
         lower = _REGIONS.get(step.primitive, step.primitive.lower)
@@ -124,7 +141,7 @@ class _Machine:
     def _is_scratch(self, value: Value, result: Value) -> bool:
         """Whether `value` is an array of the result's type, of which no view was made."""
         return (
-            (value.primitive is None or can_write_into(value))
+            (value.primitive in (None, PICK) or can_write_into(value))
             and value.type == result.type
             and all(can_write_into(s) or s.primitive is SUM for s in self._readers[value])
         )

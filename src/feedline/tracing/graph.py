@@ -66,7 +66,7 @@ class Graph:
         self.merges = merges
         """Whether the ways through each of its statements and calls are joined again."""
         self.retypes = False
-        self.draws = False
+        self.draws: set[int | None] = set()
         self.permutes = False
         """Whether any array so far may have its axes in an unusual order in memory."""
         self.way = Way()

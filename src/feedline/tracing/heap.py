@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 import re
 import types
 from typing import Any
@@ -10,6 +11,9 @@ import numpy as np
 
 from feedline.core.errors import is_own_file
 from feedline.tracing.traced import Mixed, Sealed, Traced, View
+
+CONSTANT_CLASSES: set[type] = {operator.itemgetter, re.RegexFlag}
+"""Their instances never change, and pure functions may use them."""
 
 # What the sandbox made of captured objects is here too: changing those ends the trace anyway.
 _UNCHANGING = (
@@ -28,7 +32,8 @@ class Heap:
         """False if it reaches something whose state can't be put back, such as an iterator."""
         seen, waiting = set(), list(roots)
         while waiting:
-            if isinstance(found := waiting.pop(), _UNCHANGING) or id(found) in seen:
+            found = waiting.pop()
+            if isinstance(found, (*_UNCHANGING, *CONSTANT_CLASSES)) or id(found) in seen:
                 continue
             seen.add(id(found))
             if isinstance(found, types.CellType | list | dict | Traced):

@@ -220,6 +220,11 @@ def _lower_slice(
     return moving(lambda source, *sizes: source[filled(key, sizes) if sizes else key], operand)
 
 
+def _reach_of_slice(size: int, *sizes: int, key: tuple[Any, ...], **_: Any) -> int:
+    picked = range(size)[next(item for item in filled(key, sizes) if item is not None)]
+    return 1 + (picked if isinstance(picked, int) else max([*picked[:1], *picked[-1:], -1]))
+
+
 def _infer_take(operand: Any, indices: Any, *, axis: int) -> Type:
     require_numbers([indices])
     kind, picks = type_of(operand), type_of(indices)
@@ -292,7 +297,7 @@ def _lengths(source: Column, axis: int) -> Array:
     return np.full(len(source), (column.spec(source).shape or ())[axis])
 
 
-SLICE = Primitive("slice", _infer_slice, _lower_slice, takes_sizes=True)
+SLICE = Primitive("slice", _infer_slice, _lower_slice, takes_sizes=True, reach=_reach_of_slice)
 TAKE = Primitive("take", _infer_take, _lower_take)
 COMPRESS = Primitive("compress", _infer_compress, _lower_compress)
 ASSIGN = Primitive("assign", lambda target, *_, key, axes: target.type, _lower_assign)

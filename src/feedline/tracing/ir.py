@@ -18,6 +18,7 @@ Kernel = Callable[..., Any]
 as it is, and writes to none of them. It may raise for any block that it can't get right: the
 elements at fault then go through the user's function."""
 
+_TYPICAL_PIXELS = 1 << 17
 _PYTHON_DTYPES = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float64)}
 
 
@@ -84,7 +85,9 @@ class Type(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.size * (8 if self.is_text else int(self.dtype.itemsize))
+        """A guess, if sizes are not known. With several of those it is most often a photo."""
+        size = self.size * (_TYPICAL_PIXELS if self.shape.count(None) > 1 and self.rank > 2 else 1)
+        return size * (8 if self.is_text else int(self.dtype.itemsize))
 
     @property
     def item(self) -> Type:
@@ -129,6 +132,11 @@ class Primitive:
     """Whether its operands after the first are integers, which one call has the same of."""
     takes_uneven: bool = False
     """Whether its kernel takes rows of differing shapes after all."""
+    takes_out: bool = False
+    """Whether its kernel takes `out=`, which is its first operand."""
+    reach: Callable[..., int] | None = None
+    """How much of its first operand's first axis it reads. It takes the size of that axis, then the
+    further operands and the parameters."""
     owns_result: bool = False
     """Whether its result is nobody else's to write to, even where that is a view."""
 
@@ -182,8 +190,8 @@ class Program(Region):
     structure: Structure
     spec: Spec
     changes_input: bool
-    draws: bool
-    """Whether it uses random numbers."""
+    draws: frozenset[int | None]
+    """The seeds of the random numbers that it uses. `None` is its stage's."""
     retypes: bool
     """Whether the function itself gives some elements other dtypes than `spec` has."""
 

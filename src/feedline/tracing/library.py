@@ -14,6 +14,7 @@ import numpy as np
 
 from feedline.tracing import numpy_rules, python_rules, strings
 from feedline.tracing.graph import refuse
+from feedline.tracing.heap import CONSTANT_CLASSES
 from feedline.tracing.merging import merging
 from feedline.tracing.traced import Sealed, unsealed
 
@@ -80,7 +81,6 @@ _STAND_INS: dict[int, Any] = {
     **{id(cls): _Class(cls) for cls in _ABSTRACT},
     **{id(f): _Class(f, rule) if isinstance(f, type) else rule for f, rule in _RULES.items()},
 }
-_CONSTANT_CLASSES: set[type] = {operator.itemgetter, re.RegexFlag}
 
 
 def allow(function: Callable[..., Any], traced: Callable[..., Any] | None = None) -> None:
@@ -95,7 +95,7 @@ def allow(function: Callable[..., Any], traced: Callable[..., Any] | None = None
 
 def allow_constants(cls: type) -> None:
     """Let pure functions use instances of a class of feedline's, which never change."""
-    _CONSTANT_CLASSES.add(cls)
+    CONSTANT_CLASSES.add(cls)
 
 
 def stand_in(value: Any) -> Any | None:
@@ -110,7 +110,7 @@ def stand_in(value: Any) -> Any | None:
     if type(value) is types.MethodDescriptorType and value.__name__ in strings.METHODS:
         is_ours = value.__objclass__ in (str, bytes)
         return functools.partial(_unbound, value) if is_ours else None
-    return value if type(value) in _CONSTANT_CLASSES else _STAND_INS.get(id(value))
+    return value if type(value) in CONSTANT_CLASSES else _STAND_INS.get(id(value))
 
 
 def _unbound(method: Any, text: Any, *arguments: Any, **options: Any) -> Any:

@@ -121,6 +121,8 @@ class Sandbox:
             return _MISSING if has_objects else borrow(value).view(CapturedArray)
         if kind in SEALED or (isinstance(value, tuple) and is_plain_record(kind)):
             return self._copy_container(value, inner, uses[0])
+        if kind is types.MethodType and library.stand_in(value.__self__) is value.__self__:
+            return value
         if kind in (types.BuiltinMethodType, types.MethodWrapperType) and (
             type(value.__self__) in (*SEALED, re.Pattern)
         ):

@@ -79,7 +79,7 @@ def trace(
         structure=structure,
         spec=structure.build(_spec_of_output(output, declared) for output in outputs),
         changes_input=any(result.changes_input for result in ways.results),
-        draws=graph.draws,
+        draws=frozenset(graph.draws),
         retypes=graph.retypes,
     )
 

@@ -192,6 +192,9 @@ class CapturedArray(np.ndarray[Any, Any]):
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(CapturedArray)
 
+    def resize(self, *arguments: Any, **options: Any) -> None:
+        refuse("it uses .resize")
+
     def copy(self, order: Any = "C") -> Any:
         return made(np.array(self, order=order))
 

@@ -14,7 +14,7 @@ from feedline.core import column
 from feedline.core.block import Block, Columns, Rows
 from feedline.core.column import Column, Packed
 from feedline.core.elements import Array, object_array
-from feedline.core.ragged import splits_of
+from feedline.core.ragged import Ragged, splits_of
 from feedline.core.ragged_column import RaggedColumn
 from feedline.core.spec import TensorSpec
 from feedline.core.text import Text
@@ -26,6 +26,24 @@ class Uneven(Packed):
 
     def __init__(self, arrays: Sequence[Any]):
         self._arrays = arrays
+
+    @classmethod
+    def of(cls, source: Column) -> Uneven:
+        if isinstance(source, RaggedColumn):
+            return cls(list(Ragged.unchecked(source.values, source.splits)))
+        return source if isinstance(source, Uneven) else cls(list(source))  # type: ignore[arg-type]
+
+    @staticmethod
+    def empty(shapes: Sequence[tuple[int, ...]], dtype: Any) -> Any:
+        """Room for an array of each shape: one array if they are all the same, or else a list."""
+        if len(set(shapes)) == 1:
+            return np.empty((len(shapes), *shapes[0]), dtype)
+        return [np.empty(shape, dtype) for shape in shapes]
+
+    @staticmethod
+    def column_of(arrays: Sequence[Array] | Array) -> Column:
+        is_even = isinstance(arrays, np.ndarray) or len({x.shape for x in arrays}) == 1
+        return np.asarray(arrays) if is_even else Uneven(arrays)  # type: ignore[arg-type]
 
     @classmethod
     def concatenate(cls, parts: Sequence[Uneven]) -> Uneven:
@@ -50,16 +68,20 @@ class Uneven(Packed):
         return self.take(np.arange(len(self))[rows])
 
     def take(self, indices: Array) -> Uneven:
-        return Uneven([self._arrays[index] for index in indices.tolist()])
+        return type(self)([self._arrays[index] for index in indices.tolist()])
 
     def borrowed(self) -> Uneven:
         return self
 
     def stacked(self) -> Any:
         """Copies, since other columns may hold the same arrays."""
-        return object_array([np.array(array, order="C") for array in self._arrays])
+        return object_array([np.array(self.array(row), order="C") for row in range(len(self))])
 
-    def dense(self) -> Array:
+    def array(self, index: int, reach: int | None = None) -> Array:
+        """One of them, to be read only, and along its first axis no further than `reach`."""
+        return self._arrays[index]  # type: ignore[no-any-return]
+
+    def dense(self, reach: int | None = None) -> Array:
         """As one array, where the shapes are all the same."""
         return np.array(self._arrays) if len(self) > 1 else column.borrow(self._arrays[0][None])
 
@@ -72,6 +94,7 @@ def over_groups(kernel: Kernel, step: Value) -> Kernel:
     open_shapes = [i for i in traced if None in step.operands[i].type.shape]
     if step.primitive.takes_uneven or not (sizes or open_shapes):
         return kernel
+    reach = step.primitive.reach
     flattens = step.primitive.per_value and all(
         i in open_shapes or len(shape_of(x)) < step.type.rank for i, x in enumerate(step.operands)
     )
@@ -86,8 +109,13 @@ def over_groups(kernel: Kernel, step: Value) -> Kernel:
         groups, parts = list(_groups(np.hstack(keys, dtype=np.int64, casting="unsafe"))), []
         for rows in groups:
             given = list(arguments)
-            for i in traced:
-                given[i] = int(given[i][rows[0]]) if i in sizes else _dense(given[i], rows)
+            for i in sizes:
+                given[i] = int(given[i][rows[0]])
+            for i in set(traced) - set(sizes):
+                needed = None
+                if reach and isinstance(given[i], Uneven):
+                    needed = reach(int(keys[0][rows[0], 0]), *given[1:], **dict(step.parameters))
+                given[i] = _dense(given[i], rows, needed)
             parts.append(kernel(*given))
         if isinstance(parts[0], list):
             return [interleaved(groups, results) for results in zip(*parts, strict=True)]
@@ -151,7 +179,7 @@ def _groups(keys: Array) -> Iterator[Array]:
     return iter(np.split(order, np.flatnonzero((ordered[1:] != ordered[:-1]).any(axis=1)) + 1))
 
 
-def _dense(source: Column, rows: Array) -> Column:
+def _dense(source: Column, rows: Array, reach: int | None = None) -> Column:
     """Some rows, which have one shape."""
     if isinstance(source, RaggedColumn):
         starts, size = source.splits[rows], int(source.splits[rows[0] + 1] - source.splits[rows[0]])
@@ -162,7 +190,7 @@ def _dense(source: Column, rows: Array) -> Column:
     taken = source if len(rows) == len(source) else column.take(source, rows)
     if not isinstance(taken, Uneven):
         return taken
-    array = taken.dense()
+    array = taken.dense(reach)
     return Text.of(array, type(next(array.flat, ""))) if array.dtype == object else array
 
 

@@ -1,0 +1,58 @@
+"""`one_hot`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core import column
+from feedline.core.arguments import integer
+from feedline.core.column import Column
+from feedline.core.elements import Array
+from feedline.functions.operation import OfEachValue, require_integers, traceable
+from feedline.tracing.ir import Type
+
+
+@traceable
+def one_hot(
+    indices: Any,
+    depth: int,
+    on_value: Any = None,
+    off_value: Any = None,
+    axis: int | None = None,
+    dtype: Any = None,
+    name: str | None = None,
+) -> Any:
+    """A vector of `depth` for each index. For an index outside it, all of it is `off_value`.
+
+    >>> one_hot([0, 2], 3)
+    array([[1., 0., 0.],
+           [0., 0., 1.]], dtype=float32)
+    """
+    if dtype is None:
+        given = next((x for x in (on_value, off_value) if x is not None), 1.0)
+        dtype = {float: np.float32, int: np.int32}.get(type(given), np.asarray(given).dtype)
+    values = np.array([off_value or 0, 1 if on_value is None else on_value], dtype)
+    vectors = _OneHot(integer("depth", depth, 0), values)(indices)
+    return vectors if axis in (None, -1) else np.moveaxis(vectors, -1, axis).copy()
+
+
+@dataclass(frozen=True)
+class _OneHot(OfEachValue):
+    depth: int
+    values: Array
+    """Off, then on."""
+
+    def value_type(self, dtype: Any) -> Type:
+        require_integers("one_hot", dtype)
+        return Type.of([self.depth], self.values.dtype)
+
+    def of_values(self, values: Any) -> Column:
+        vectors = np.full((len(values), self.depth), self.values[0])
+        if len(values):
+            require_integers("one_hot", column.spec(values).dtype)
+            rows = np.flatnonzero((values >= 0) & (values < self.depth))
+            vectors[rows, values[rows]] = self.values[1]
+        return vectors

@@ -1,0 +1,115 @@
+"""Random numbers that belong to the element that a function is called on."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from feedline.core.arguments import seed_of
+from feedline.core.draws import bits_at, next_draw
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.functions.operation import as_array, require, traceable
+from feedline.tracing.graph import emit, tracing
+from feedline.tracing.ir import PLACE, Kernel, Primitive, Type, Value
+from feedline.tracing.traced import is_traced, operand_of, wrap
+
+
+@traceable
+def uniform(
+    shape: Any,
+    minval: Any = 0,
+    maxval: Any = None,
+    dtype: Any = np.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """Numbers from `minval` up to but not including `maxval`, which for floats defaults to 1.
+
+    In a pipeline they follow from the stage's seed, the epoch and the element's position. Calls
+    that are given the same `seed` draw the same numbers for one element.
+
+    >>> import feedline as fl
+    >>> dice = fl.Dataset.range(8).map(lambda _: uniform([], 1, 7, np.int64), seed=0)
+    >>> [int(throw) for throw in dice]
+    [3, 4, 6, 1, 3, 1, 6, 4]
+    """
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "iuf":
+        raise InvalidTypeError(f"uniform draws integers or floats, not {dtype}.")
+    if dtype.kind == "f":
+        low, high = (as_array(x, dtype) for x in (minval, 1 if maxval is None else maxval))
+        values = fractions(random_bits(shape, seed), dtype) * (high - low) + low
+        return np.where(values == high, low, values)[()]  # Rounding may reach it.
+    if maxval is None:
+        raise InvalidArgumentError(f"To draw {dtype}, give a maxval.")
+    low, high = (as_array(x, np.int64) for x in (minval, maxval))
+    limits = np.iinfo(dtype)
+    problem = f"Expected minval to be below maxval, and the numbers between to fit in {dtype}."
+    require((limits.min <= low) & (low < high) & (high - 1 <= limits.max), problem)
+    return (below(random_bits(shape, seed), high - low) + low).astype(dtype)
+
+
+@traceable
+def normal(
+    shape: Any,
+    mean: Any = 0.0,
+    stddev: Any = 1.0,
+    dtype: Any = np.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """Floats from a normal distribution. They are keyed to the element, as for `uniform`."""
+    if (dtype := np.dtype(dtype)).kind != "f":
+        raise InvalidTypeError(f"normal draws floats, not {dtype}.")
+    # Box and Muller's method. The radius gets 40 of the bits, so tails reach 7.4 deviations.
+    bits, work = random_bits(shape, seed), np.result_type(dtype, np.float32).type
+    radius = np.sqrt(-2 * np.log(((bits >> 24).astype(np.int64) + 1).astype(work) * 2.0**-40))
+    angle = (bits & 0xFFFFFF).astype(np.int32).astype(work) * (2 * math.pi * 2.0**-24)
+    return (radius * np.cos(angle)).astype(dtype) * as_array(stddev, dtype) + as_array(mean, dtype)
+
+
+def random_bits(shape: Any, seed: int | None) -> Any:
+    """One draw: 64 random bits for each item of a shape."""
+    sizes = tuple(shape)
+    count, seed = math.prod(sizes), None if seed is None else seed_of(seed)
+    for size in sizes:
+        require(size >= 0, "Expected a shape without negative sizes.")
+    if (graph := tracing()) is None:
+        places, draw = next_draw(seed)
+        return bits_at(places, draw, seed, count).reshape(sizes)[()]
+    draw = graph.way.draws if seed is None else 0
+    graph.way.draws += seed is None
+    graph.draws.add(seed)
+    bits = wrap(
+        emit(
+            _DRAW,
+            PLACE,
+            operand_of(count) if is_traced(count) else int(count),
+            draw=draw,
+            seed=seed,
+        )
+    )
+    return bits.reshape(sizes) if sizes else bits[0]
+
+
+def fractions(bits: Any, dtype: Any = np.float64) -> Any:
+    """Floats from 0 up to but not including 1."""
+    digits = min(np.finfo(dtype).nmant + 1, 53)
+    return (bits >> 64 - digits).astype(np.int64).astype(dtype) * 2.0**-digits
+
+
+def below(bits: Any, limit: Any) -> Any:
+    return (bits % limit.astype(np.uint64)).astype(np.int64)
+
+
+def _infer(place: Value, count: Any, **_: Any) -> Type:
+    return Type.of([None if isinstance(count, Value) else count], np.dtype(np.uint64))
+
+
+def _lower(*_: Any, draw: int, seed: int | None) -> Kernel:
+    return lambda places, count: bits_at(places, draw, seed, count)
+
+
+_DRAW = Primitive("draw", _infer, _lower, takes_sizes=True)

@@ -1,0 +1,341 @@
+"""TensorFlow's functions of strings. Each takes `str` or `bytes`: one, an array, or a `Ragged`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow
+import pyarrow.compute as pc
+
+from feedline.core import column
+from feedline.core.arguments import integer, one_of
+from feedline.core.column import Column
+from feedline.core.elements import Array
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.ragged import ranges, splits_of
+from feedline.core.ragged_column import RaggedColumn
+from feedline.core.spec import TensorSpec, dtype_name
+from feedline.core.text import Text
+from feedline.formats.strings import arrow_type, from_buffers, to_arrow, to_buffers
+from feedline.functions.operation import OfEachValue, Operation, require_text, traceable
+from feedline.tracing.arrow_shortcuts import SPACES, lists_of, words_of
+from feedline.tracing.elementwise import broadcast_shapes
+from feedline.tracing.ir import Type
+from feedline.tracing.traced import is_traced
+
+_UNITS = ("BYTE", "UTF8_CHAR")
+
+
+@traceable
+def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = None) -> Any:
+    """The parts between each `sep`, or between runs of ASCII spaces. `batch` makes them `Ragged`.
+
+    >>> split(["to be", "or"]).to_list()
+    [['to', 'be'], ['or']]
+    """
+    return _Split("split", _split, None, (_encoded(sep or b""), integer("maxsplit", maxsplit)))(
+        input
+    )
+
+
+@traceable
+def lower(input: Any, encoding: str = "", name: str | None = None) -> Any:
+    """In lower case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
+    return _OfStrings("lower", _recased, None, ("lower", _is_utf8(encoding)))(input)
+
+
+@traceable
+def upper(input: Any, encoding: str = "", name: str | None = None) -> Any:
+    """In upper case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
+    return _OfStrings("upper", _recased, None, ("upper", _is_utf8(encoding)))(input)
+
+
+@traceable
+def strip(input: Any, name: str | None = None) -> Any:
+    """Without ASCII spaces at either end."""
+    return _OfStrings("strip", _stripped, None)(input)
+
+
+@traceable
+def length(input: Any, unit: str = "BYTE", name: str | None = None) -> Any:
+    """As int32: the bytes of its UTF-8, or with `unit="UTF8_CHAR"` the characters."""
+    return _OfStrings("length", _lengths, np.dtype(np.int32), (one_of("unit", unit, _UNITS),))(
+        input
+    )
+
+
+@traceable
+def substr(input: Any, pos: Any, len: Any, unit: str = "BYTE", name: str | None = None) -> Any:
+    """At most `len` units from `pos` on. A negative `pos` counts from the end, and `len` to it."""
+    return _Substr(one_of("unit", unit, _UNITS))(input, pos, len)
+
+
+@traceable
+def join(inputs: Any, separator: Any = "", name: str | None = None) -> Any:
+    """Strings, or arrays of them of one shape, put together. It is `bytes` if any input is."""
+    if not isinstance(inputs, list | tuple):
+        joined = _JoinItems(_encoded(separator))(inputs)
+        return joined if is_traced(inputs) or len(inputs) else separator[:0]
+    return _Join(_encoded(separator))(*inputs) if inputs else separator[:0]
+
+
+@traceable
+def regex_replace(
+    input: Any, pattern: Any, rewrite: Any, replace_global: bool = True, name: str | None = None
+) -> Any:
+    r"""With matches of an RE2 pattern replaced. `\1` in `rewrite` stands for a group."""
+    settings = _encoded(pattern), _encoded(rewrite), bool(replace_global)
+    return _OfStrings("regex_replace", _replaced, None, settings)(input)
+
+
+@traceable
+def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Any:
+    """Whether an RE2 pattern matches the whole string."""
+    return _OfStrings("regex_full_match", _matches, np.dtype(bool), (_encoded(pattern),))(input)
+
+
+@traceable
+def to_number(input: Any, out_type: Any = np.float32, name: str | None = None) -> Any:
+    """The decimal number that a string spells."""
+    if (dtype := np.dtype(out_type)).kind not in "iuf":
+        raise InvalidTypeError(f"out_type must be a type of integers or floats, not {dtype}.")
+    return _OfStrings("to_number", _numbers, dtype, (dtype,))(input)
+
+
+@traceable
+def to_hash_bucket_fast(input: Any, num_buckets: int, name: str | None = None) -> Any:
+    """An int64 below `num_buckets`: the one that TensorFlow gives for the same string.
+
+    >>> to_hash_bucket_fast(["Hello", "TensorFlow", "2.x"], 3)
+    array([0, 2, 2])
+    """
+    count = integer("num_buckets", num_buckets, 1)
+    return _OfStrings("to_hash_bucket_fast", buckets_of, np.dtype(np.int64), (count,))(input)
+
+
+@dataclass(frozen=True)
+class _OfStrings(OfEachValue):
+    name: str
+    function: Callable[..., Any]
+    """Takes an Arrow array of `large_string`, whose UTF-8 may be invalid, and the settings."""
+    dtype: Any
+    """Of the results. `None` for strings like the input's."""
+    settings: tuple[Any, ...] = ()
+
+    def value_type(self, dtype: Any) -> Type:
+        if dtype not in (str, bytes):
+            raise InvalidTypeError(
+                f"{self.name} expected bytes or str, but got {dtype_name(dtype)}."
+            )
+        return Type.of((), self.dtype or dtype)
+
+    def of_values(self, values: Any) -> Column:
+        if not isinstance(values, Text) and not len(values):  # An empty list became floats.
+            values = Text(np.empty(0, object), str)
+        self.value_type(column.spec(values).dtype)
+        try:
+            result = self.function(_as_utf8(values), *self.settings)
+        except pyarrow.ArrowInvalid as error:
+            raise InvalidArgumentError(f"{self.name}: {error}") from None
+        return result if self.dtype else _like(result, values.dtype)
+
+
+class _Split(_OfStrings):
+    def value_type(self, dtype: Any) -> Type:
+        return Type.of([None], super().value_type(dtype).dtype)._replace(ragged_rank=0)
+
+
+def _encoded(text: Any) -> bytes:
+    if not isinstance(text, str | bytes):
+        raise InvalidTypeError(f"Expected bytes or str, but got a {type(text).__name__}.")
+    return text.encode() if isinstance(text, str) else text
+
+
+def _is_utf8(encoding: str) -> bool:
+    return bool(one_of("encoding", encoding, ("", "utf-8")))
+
+
+def _as_utf8(values: Text) -> Any:
+    return to_arrow(values).view(arrow_type(str))
+
+
+def _like(result: Any, dtype: type) -> Column:
+    if isinstance(result, RaggedColumn):
+        return RaggedColumn(_like(result.values.values, dtype), result.splits)  # type: ignore[union-attr]
+    return Text(result.view(arrow_type(dtype)), dtype)
+
+
+def _split(strings: Any, separator: bytes, most: int) -> RaggedColumn:
+    if most == 0:
+        return RaggedColumn(Text(strings, str), np.arange(len(strings) + 1))
+    limit = None if most < 0 else most
+    if separator:
+        return lists_of(pc.split_pattern(strings, separator, max_splits=limit), str)
+    if limit is None:
+        return words_of(strings, str)
+    # As in TensorFlow, what follows the last split is a part even if it is empty.
+    words = words_of(strings, str, limit)
+    lacking = words.lengths == limit
+    values = pyarrow.concat_arrays([to_arrow(words.values), pyarrow.array([""], strings.type)])  # type: ignore[arg-type]
+    order = np.insert(np.arange(len(words.values)), words.splits[1:][lacking], len(words.values))
+    return RaggedColumn(Text(values.take(order), str), splits_of(words.lengths + lacking))
+
+
+def _recased(strings: Any, case: str, utf8: bool) -> Any:
+    if not utf8 or pc.all(pc.string_is_ascii(strings), min_count=0).as_py():
+        return getattr(pc, f"ascii_{case}")(strings)
+    # Arrow maps each character to one other, which is wrong for a final Σ, and for ß.
+    texts = strings.view(arrow_type(bytes)).cast(arrow_type(str)).to_pylist()
+    return pyarrow.array(map(getattr(str, case), texts), arrow_type(str), size=len(texts))
+
+
+def _stripped(strings: Any) -> Any:
+    return pc.ascii_trim(strings, SPACES)
+
+
+def _lengths(strings: Any, unit: str) -> Array:
+    lengths = (pc.binary_length if unit == "BYTE" else pc.utf8_length)(strings)
+    return np.array(lengths, np.int32)
+
+
+def _replaced(strings: Any, pattern: bytes, rewrite: bytes, everywhere: bool) -> Any:
+    if everywhere:
+        return pc.replace_substring_regex(strings, pattern, rewrite)
+    # Told to stop after one, Arrow looks at the match alone, so `\b` and `$` go wrong.
+    _check_pattern(pattern)
+    parts = rewrite.split(b"\\\\")
+    shifted = b"\\\\".join(functools.reduce(_next_group, range(7, -1, -1), part) for part in parts)
+    return pc.replace_substring_regex(strings, rb"\A((?s:.*?))(%b)" % pattern, rb"\1" + shifted)
+
+
+def _check_pattern(pattern: bytes) -> None:
+    """Brackets around it could hide a fault."""
+    pc.match_substring_regex(pyarrow.array([""]), pattern)
+
+
+def _next_group(rewrite: bytes, group: int) -> bytes:
+    return rewrite.replace(rb"\%d" % group, rb"\%d" % (group + 2))
+
+
+def _matches(strings: Any, pattern: bytes) -> Array:
+    _check_pattern(pattern)
+    return np.array(pc.match_substring_regex(strings, rb"\A(?:%b)\z" % pattern))
+
+
+def _numbers(strings: Any, dtype: np.dtype[Any]) -> Array:
+    trimmed = _stripped(strings)
+    if dtype.kind != "f":  # Arrow takes no plus sign for these, and does take hexadecimal.
+        trimmed = pc.replace_substring_regex(trimmed, r"^\+(\d)|^(0[xX].*)", r"\1")
+    try:
+        return np.array(trimmed.cast(pyarrow.from_numpy_dtype(dtype)))
+    except pyarrow.ArrowInvalid:
+        if len(strings) > 1:
+            half = len(strings) // 2
+            _numbers(strings[:half], dtype), _numbers(strings[half:], dtype)
+        found = strings.view(arrow_type(bytes))[0].as_py().decode(errors="replace")
+        raise InvalidArgumentError(f"Expected {dtype}, but got {found!r:.80}.") from None
+
+
+def buckets_of(strings: Any, count: int) -> Array:
+    from feedline.kernels.fingerprint import fingerprints  # No other function here needs Numba.
+
+    hashes = np.empty(len(strings), np.uint64)
+    fingerprints(*to_buffers(strings), hashes)
+    hashes -= hashes // np.uint64(count) * np.uint64(count)  # Several times faster than `%`.
+    return hashes.view(np.int64)
+
+
+def _broadcast(leaves: Any) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape that some columns broadcast to, and each one's items in a row."""
+    rank = max(len(leaf.shape) for leaf in leaves)
+    shapes = [(len(x), *[1] * (rank - len(x.shape)), *x.shape[1:]) for x in leaves]
+    shape = np.broadcast_shapes(*shapes)
+
+    def flat(leaf: Any, own: tuple[int, ...]) -> Any:
+        values = to_arrow(leaf) if isinstance(leaf, Text) else leaf.reshape(-1)
+        if own == shape:
+            return values
+        return values.take(np.broadcast_to(np.arange(len(values)).reshape(own), shape).reshape(-1))
+
+    return shape, list(map(flat, leaves, shapes))
+
+
+def _common_shape(specs: Any) -> tuple[int | None, ...]:
+    return broadcast_shapes([spec.shape or () for spec in specs])
+
+
+@dataclass(frozen=True)
+class _Substr(Operation):
+    unit: str
+
+    def types(self, *specs: TensorSpec) -> Any:
+        require_text("substr", TensorSpec((), specs[0].dtype))
+        if any(spec.is_text or spec.dtype.kind not in "iu" for spec in specs[1:]):
+            raise InvalidTypeError("substr expected integers for pos and len.")
+        return Type.of(_common_shape(specs), specs[0].dtype)
+
+    def columns(self, *leaves: Any) -> Any:
+        dtype = self.types(*map(column.spec, leaves)).dtype
+        shape, (strings, positions, counts) = _broadcast(leaves)
+        data, splits = to_buffers(strings)
+        offsets = None
+        if self.unit == "UTF8_CHAR":
+            starts = np.flatnonzero(data[splits[0] : splits[-1]] & 0xC0 != 0x80) + splits[0]
+            offsets, splits = np.append(starts, splits[-1]), np.searchsorted(starts, splits)
+        sizes, positions = np.diff(splits), positions.astype(np.int64)
+        if (outside := np.abs(positions) > sizes).any():
+            at = outside.argmax()
+            raise InvalidArgumentError(
+                f"The position {positions[at]} is outside a string of length {sizes[at]}."
+            )
+        first = np.where(positions < 0, splits[1:], splits[:-1]) + positions
+        left = splits[1:] - first
+        last = first + np.where(counts < 0, left, np.minimum(counts.astype(np.int64), left))
+        first, last = (first, last) if offsets is None else (offsets[first], offsets[last])
+        try:
+            parts = from_buffers(data[ranges(first, last - first)], splits_of(last - first), dtype)
+        except ValueError:
+            raise InvalidArgumentError(
+                'substr cut a character in two. Pass unit="UTF8_CHAR".'
+            ) from None
+        return Text(parts, dtype, shape)
+
+
+@dataclass(frozen=True)
+class _Join(Operation):
+    separator: bytes
+
+    def types(self, *specs: TensorSpec) -> Any:
+        for spec in specs:
+            require_text("join", TensorSpec((), spec.dtype))
+        return Type.of(_common_shape(specs), bytes if bytes in [x.dtype for x in specs] else str)
+
+    def columns(self, *leaves: Any) -> Any:
+        dtype, binary = self.types(*map(column.spec, leaves)).dtype, arrow_type(bytes)
+        shape, parts = _broadcast(leaves)
+        between = pyarrow.scalar(self.separator, binary)
+        joined = pc.binary_join_element_wise(*(part.view(binary) for part in parts), between)
+        return Text(joined.cast(arrow_type(dtype)), dtype, shape)
+
+
+@dataclass(frozen=True)
+class _JoinItems(Operation):
+    takes_uneven = True
+
+    separator: bytes
+
+    def types(self, *specs: TensorSpec) -> Any:
+        if len(require_text("join", TensorSpec(specs[0].shape, specs[0].dtype))) != 1:
+            raise InvalidTypeError("join expected a list of inputs, or one vector of strings.")
+        return Type.of((), specs[0].dtype)
+
+    def columns(self, *leaves: Any) -> Any:
+        dtype, binary = self.types(column.spec(leaves[0])).dtype, arrow_type(bytes)
+        rows: Any = RaggedColumn.of(leaves[0], 0)
+        lists = pyarrow.LargeListArray.from_arrays(rows.splits, to_arrow(rows.values).view(binary))
+        joined = pc.binary_join(lists, pyarrow.scalar(self.separator, binary))
+        return Text(joined.cast(arrow_type(dtype)), dtype)

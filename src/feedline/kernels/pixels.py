@@ -1,0 +1,61 @@
+"""Mirroring and resampling images. Each is a matrix whose rows hold the channels side by side."""
+
+from typing import Any
+
+import numpy as np
+
+from feedline.kernels.compiler import inlined, kernel
+
+
+@inlined
+def _mirror_row(row: Any, channels: int) -> None:
+    for pixel in range(len(row) // channels // 2):
+        left, right = pixel * channels, len(row) - (pixel + 1) * channels
+        for channel in range(channels):
+            a, b = np.uint64(left + channel), np.uint64(right + channel)
+            row[a], row[b] = row[b], row[a]
+
+
+@kernel
+def mirror(images: Any, chosen: Any, channels: int) -> None:
+    """In place. NumPy takes five times as long over the short last axis."""
+    for index in range(len(images)):
+        for y in range(images.shape[1] if chosen[index] else 0):
+            if channels == 3:  # As a constant, it unrolls the innermost loop.
+                _mirror_row(images[index, y], 3)
+            else:
+                _mirror_row(images[index, y], channels)
+
+
+@inlined
+def _across(line: Any, columns: Any, weights: Any, channels: int, result: Any) -> None:
+    for x in range(len(columns)):
+        for channel in range(channels):
+            total = np.float32(0)
+            for tap in range(columns.shape[1]):
+                total += weights[x, tap] * line[np.uint64(columns[x, tap] * channels + channel)]
+            result[np.uint64(x * channels + channel)] = total
+
+
+@kernel
+def resample(
+    images: Any, rows: Any, down: Any, columns: Any, across: Any, line: Any, results: Any
+) -> None:
+    """Pixel (y, x) of a result is the sum of `rows[y]` by `columns[x]`, weighted.
+
+    The weights are `down[y]` and `across[x]`. `line` is room for one row of an image, as floats.
+    """
+    channels = results.shape[2] // len(columns)
+    start, stop = columns[0, 0] * channels, (columns[-1, -1] + 1) * channels
+    used = line[start:stop]
+    for index in range(len(images)):
+        for y in range(len(rows)):
+            used[:] = 0
+            for tap in range(rows.shape[1]):
+                source, weight = images[index, rows[y, tap], start:stop], down[y, tap]
+                for place in range(len(used) if weight else 0):
+                    used[place] += weight * np.float32(source[place])
+            if channels == 3:
+                _across(line, columns, across, 3, results[index, y])
+            else:
+                _across(line, columns, across, channels, results[index, y])

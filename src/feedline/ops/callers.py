@@ -1,0 +1,135 @@
+"""Running a user's function on a block: by its program, or else on each element."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from feedline.core import nest
+from feedline.core.block import Block, Columns, Item, Rows, Selected, concatenate
+from feedline.core.components import spread_type
+from feedline.core.context import Context
+from feedline.core.cursor import Cancelled
+from feedline.core.draws import Drawing, Places, calls_user_code
+from feedline.core.elements import Array, Element, preview
+from feedline.core.errors import Failure
+from feedline.core.origins import NO_ORIGIN, describe_origin
+from feedline.tracing.composition import composed
+from feedline.tracing.evaluator import Evaluator
+
+if TYPE_CHECKING:
+    from feedline.ops.user_function import FunctionNode
+
+KEPT, DROPPED = object(), object()
+
+_MIN_BLOCK = 8  # For fewer elements, calling the function is faster than running its program.
+
+
+class Caller:
+    """Runs a node's function. An element for which that raises becomes a `Failure`."""
+
+    def __init__(self, node: FunctionNode, context: Context):
+        self._node = node
+        self._context = context
+        self._analysis = node.analysis
+        self._stream = context.stream(node.randomness)
+        self.evaluator = node.analysis.evaluator
+        self.cancelled = False
+        self.traces = node.analysis.evaluator is not None
+        """Whether the function has a program for elements like the last."""
+
+    @calls_user_code
+    def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
+        """The outcome for each element, as it is asked for. It may be `DROPPED`."""
+        function, convert = self._node.function, self._node.conversion
+        spread, by_position = spread_type(function), self._node.by_position(self._context)
+        drawing = Drawing(self._stream)  # noqa: F841
+        for (element, origin), position in zip(items, positions, strict=False):
+            if self.cancelled:
+                raise Cancelled
+            kind = type(element)
+            try:
+                if kind is Failure:
+                    outcome = element
+                elif by_position:
+                    outcome = convert(by_position(element, position))
+                else:
+                    outcome = convert(function(*element) if kind is spread else function(element))
+            except Exception as error:
+                outcome = Failure(error, self._note(element, origin, position))
+            yield element if outcome is KEPT else outcome, origin
+
+    def on_block(self, block: Block, positions: range | Array) -> Iterator[Block]:
+        """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
+        length = len(block)
+        columns, evaluator = self._plan(block)
+        # Well over a block of intermediate values would fall out of the cache.
+        if (
+            columns
+            and evaluator
+            and length <= 2 * self._context.block_rows(evaluator.scratch_bytes)
+        ):
+            in_place = self._node.replaces_elements and isinstance(block, Selected)
+            try:
+                results = evaluator(columns, Places(self._stream, positions), in_place=in_place)
+                outcomes = self._node.outcomes(columns, results)
+            except Exception:
+                block = block.again() if isinstance(block, Selected) else block
+            else:
+                yield from () if outcomes is None else (outcomes,)
+                return
+        # Of regular elements, only failures keep a block from being columns.
+        if length > 1 and (evaluator or (columns is None and self._analysis.regular)):
+            for half in (slice(length // 2), slice(length // 2, None)):
+                yield from self.on_block(block[half], positions[half])
+        else:
+            yield from self._without_program(block, positions)
+
+    def _without_program(self, block: Block, positions: range | Array) -> Iterator[Block]:
+        if kept := [x for x in self.on_items(block.items(), positions) if x[0] is not DROPPED]:
+            yield Rows.of(kept)
+
+    def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
+        """A block as columns, and the program to run on them, as far as either is worthwhile."""
+        analysis = self._analysis
+        worthwhile = analysis.regular or len(block) >= _MIN_BLOCK
+        if self.traces and not worthwhile:
+            return None, None
+        columns = block.as_columns()
+        outcome = None if columns is None else analysis.outcome_for(columns)
+        evaluator = outcome if isinstance(outcome, Evaluator) else None
+        self.traces = analysis.evaluator is not None or evaluator is not None
+        return columns, evaluator if worthwhile else None
+
+    def _note(self, element: Element, origin: int, position: int) -> str:
+        where = "" if origin == NO_ORIGIN else f" ({describe_origin(origin)})"
+        return f"In {self._node}, on element {position}{where}: {preview(self._as_read(element))}"
+
+    def _as_read(self, element: Element) -> Element:
+        """An element without the leaves that a program passes by, which may be unparsed."""
+        evaluator = self._analysis.evaluator
+        leaves, structure = nest.flatten(element)
+        if evaluator is None or len(leaves) != len(evaluator.program.inputs):
+            return element
+        read = evaluator.program.reads(frozenset())
+        return structure.build(leaf if i in read else ... for i, leaf in enumerate(leaves))
+
+
+class FusedCaller(Caller):
+    """Runs the programs of adjacent maps as one. What that can't take goes through each in turn."""
+
+    def __init__(self, nodes: Sequence[FunctionNode], context: Context):
+        super().__init__(nodes[-1], context)
+        self._callers = [Caller(node, context) for node in nodes]
+        self._analysis = nodes[0].analysis
+        stages = [(x.evaluator.program, x._stream) for x in self._callers if x.evaluator]
+        self.evaluator = Evaluator(composed(stages))
+
+    def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
+        columns, evaluator = self._callers[0]._plan(block)
+        return columns, self.evaluator if evaluator is self._analysis.evaluator else None
+
+    def _without_program(self, block: Block, positions: range | Array) -> Iterator[Block]:
+        for caller in self._callers:
+            block = concatenate(list(caller.on_block(block, positions)))
+        yield block

@@ -1,0 +1,29 @@
+"""Functions of strings. Inside `map` they run on whole blocks."""
+
+from feedline.functions.strings import (
+    join,
+    length,
+    lower,
+    regex_full_match,
+    regex_replace,
+    split,
+    strip,
+    substr,
+    to_hash_bucket_fast,
+    to_number,
+    upper,
+)
+
+__all__ = [
+    "join",
+    "length",
+    "lower",
+    "regex_full_match",
+    "regex_replace",
+    "split",
+    "strip",
+    "substr",
+    "to_hash_bucket_fast",
+    "to_number",
+    "upper",
+]

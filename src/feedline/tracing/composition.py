@@ -1,0 +1,68 @@
+"""Makes one program of those of adjacent stages."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.draws import Stream
+from feedline.core.elements import Array
+from feedline.tracing.elementwise import CONSTANT, RETYPE
+from feedline.tracing.ir import PLACE, Kernel, Primitive, Program, Region, Value, type_of
+
+
+def composed(stages: Sequence[tuple[Program, Stream]]) -> Program:
+    """Each takes what the one before gives, and draws from its own stage's stream."""
+    first, last = stages[0][0], stages[-1][0]
+    steps: list[Value] = []
+    results: Sequence[Any] = first.inputs
+
+    def added(step: Value) -> Value:
+        steps.append(step)
+        return step
+
+    for program, stream in stages:
+        new = {}
+        if program.draws:
+            new[PLACE] = added(Value(PLACE.type, _IN_STREAM, (PLACE,), (("stream", stream),)))
+        used = set(program.captured)
+        for own, given in zip(program.inputs, results, strict=True):
+            if own is not None and own in used:
+                if not isinstance(given, Value):
+                    given = added(Value(type_of(given), CONSTANT, (PLACE, given)))
+                if given.type != own.type:
+                    given = added(Value(own.type, RETYPE, (given,), (("kind", own.type),)))
+                new[own] = given
+        region = _replaced(program, new)
+        steps += region.steps
+        results = region.outputs
+    whole = {"steps": tuple(steps), "outputs": tuple(results), "inputs": first.inputs}
+    return dataclasses.replace(last, input_spec=first.input_spec, **whole)  # type: ignore[arg-type]
+
+
+def _replaced(region: Region, new: dict[Value, Value]) -> Region:
+    """A region that has other values in the place of some that it captures."""
+    new = new.copy()
+
+    def part(old: Any) -> Any:
+        if isinstance(old, Region):
+            return _replaced(old, new)
+        return new.get(old, old) if isinstance(old, Value) else old
+
+    for step in region.steps:
+        parameters = tuple((name, part(old)) for name, old in step.parameters)
+        new[step] = Value(step.type, step.primitive, tuple(map(part, step.operands)), parameters)
+    return Region(tuple(map(part, region.steps)), tuple(map(part, region.outputs)))
+
+
+def _lower(*_: Any, stream: Stream) -> Kernel:
+    def kernel(places: Array) -> Array:
+        moved = places.copy()
+        moved[:, :2] = np.array(stream, np.uint64)
+        return moved
+
+    return kernel
+
+
+_IN_STREAM = Primitive("in stream", lambda place, stream: place.type, _lower)

@@ -1,0 +1,84 @@
+"""`fl.strings`."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import feedline as fl
+from tests.helpers import plain, stream
+from tests.tracing.oracle import define, expressions
+
+CALLS = expressions(r"""
+    split(t); split(t, ","); split(t, maxsplit=1); split([t, t]); lower(t); upper(t, "utf-8")
+    strip(t); length(t); length(t, "UTF8_CHAR"); substr(t, i, 2); substr(t, [0, i], -1, "UTF8_CHAR")
+    join([t, "x", t], "-"); join(fl.strings.split(t, ","), "+"); regex_replace(t, "(a)+", r"<\1>")
+    regex_replace(t, r"\b.", "", False); regex_full_match(t, "a|1.*"); to_number(t, np.int32)
+    to_number(fl.strings.split(t)); to_hash_bucket_fast(fl.strings.split(t), 97)
+    lower(fl.strings.split([t, t])); split(fl.strings.split(t, ","))
+""")
+TEXTS = st.lists(st.lists(st.sampled_from([*"aA1 ,ß\t"]), max_size=6).map("".join), min_size=1)
+
+
+@pytest.mark.parametrize("call", CALLS)
+@settings(max_examples=8)
+@given(texts=TEXTS, as_bytes=st.booleans(), position=st.integers(-2, 2))
+def test_a_block_gives_what_its_elements_give(call, texts, as_bytes, position):
+    texts = [text.encode() for text in texts] if as_bytes else texts
+    source = fl.Dataset.from_tensor_slices((texts, [position] * len(texts)))
+    function = define("t, i", f"fl.strings.{call}")
+    assert stream(source.map(function, vectorize=True)) == stream(
+        source.map(function, vectorize=False)
+    )
+
+
+def test_str_stays_str_and_bytes_stays_bytes():
+    assert fl.strings.lower("ÀB") == "Àb"
+    assert fl.strings.lower("ÀB ΟΔΟΣ", "utf-8") == "àb οδος"
+    assert fl.strings.upper(b"a\xff") == b"A\xff"
+    assert fl.strings.join(["a", b"b"], " ") == b"a b"
+
+
+def test_split_words_are_batched_as_ragged():
+    lines = fl.Dataset.from_tensor_slices(["a b", "c d", "", "e"])
+    assert [batch.to_list() for batch in lines.map(fl.strings.split).batch(2)] == [
+        [["a", "b"], ["c", "d"]],
+        [[], ["e"]],
+    ]
+
+
+def test_a_ragged_batch_is_worked_on_whole():
+    words = fl.Dataset.from_tensor_slices(["a bb", "ccc"]).map(fl.strings.split).batch(2)
+    (lengths,) = words.map(fl.strings.length, vectorize=True)
+    assert lengths.to_list() == [[1, 2], [3]]
+
+
+def test_the_buckets_are_tensorflows_for_every_length():
+    texts = ["abcdefghij"[: n % 10] + "0123456789" * (n // 10) for n in (0, 3, 7, 16, 30, 64, 200)]
+    assert plain(fl.strings.to_hash_bucket_fast(texts, 1_000_003)) == [
+        377723,
+        152962,
+        421967,
+        420048,
+        896785,
+        998320,
+        401180,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fl.strings.to_number(["1", "one"]), "Expected float32, but got 'one'"),
+        (lambda: fl.strings.to_number("0x10", np.int32), "Expected int32, but got '0x10'"),
+        (lambda: fl.strings.to_number("300", np.uint8), "Expected uint8"),
+        (lambda: fl.strings.substr("é", 1, 1), "UTF8_CHAR"),
+        (lambda: fl.strings.substr("abc", 4, 1), "position 4 is outside"),
+        (lambda: fl.strings.lower(3), "lower expected bytes or str, but got int64"),
+        (lambda: fl.strings.length("a", "chars"), "unit must be one of"),
+        (lambda: fl.strings.regex_full_match("a", "a)(b"), "regex_full_match"),
+    ],
+)
+def test_errors_name_the_cause(call, message):
+    with pytest.raises(fl.InvalidArgumentError, match=message):
+        call()

@@ -1,0 +1,90 @@
+"""`Vocabulary` and `one_hot`."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from tests.helpers import plain, stream
+
+WORDS = fl.Vocabulary(["to", "be", "or"], oov_buckets=5)
+
+
+def test_ids_follow_the_order_and_then_the_buckets():
+    assert stream([WORDS("be")]) == stream([np.int64(1)])
+    assert WORDS("not") == 3 + fl.strings.to_hash_bucket_fast("not", 5)
+    assert len(WORDS) == 8
+    assert plain(WORDS.decode([[2], [0]])) == [["or"], ["to"]]
+
+
+def test_an_unknown_value_takes_the_default_or_is_an_error():
+    assert plain(fl.Vocabulary(np.array([7, 3]), default=-1)([3, 4])) == [1, -1]
+    with pytest.raises(fl.InvalidArgumentError, match="'z' is not in the vocabulary"):
+        fl.Vocabulary(["a"])(["a", "z"])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda line: WORDS(fl.strings.split(line)),
+        lambda line: fl.one_hot(WORDS(fl.strings.split(line)), len(WORDS)),
+        lambda line: WORDS.decode(WORDS(fl.strings.split(line)) % 3),
+        lambda line: np.array([WORDS(word) for word in line.split()], np.int64),
+        lambda line: fl.one_hot([WORDS(line), 0], 4, axis=0, dtype=np.uint8),
+        WORDS,
+    ],
+)
+def test_a_block_gives_what_its_elements_give(function, write):
+    lines = ["to be or not", "", "be", "that is"]
+    for source in (
+        fl.Dataset.from_tensor_slices(lines),
+        fl.TextLineDataset(write("\n".join(lines))),
+    ):
+        traced, called = (source.map(function, vectorize=flag) for flag in (True, False))
+        assert stream(traced) == stream(called)
+
+
+def test_from_dataset_puts_the_commonest_first_and_advances_no_epoch():
+    def words():
+        lines = fl.Dataset.from_tensor_slices(["c b b", "a c d", "b a"])
+        return lines.shuffle(seed=0).map(fl.strings.split)
+
+    dataset = words()
+    assert fl.Vocabulary.from_dataset(dataset).values == ("b", "a", "c", "d")
+    assert fl.Vocabulary.from_dataset(dataset.batch(2), min_count=2, max_size=2).values == (
+        "b",
+        "a",
+    )
+    assert plain(dataset) == plain(words())
+
+
+@pytest.mark.parametrize("text", ["a\nb c", "a\r\nb c\r\n\r\n", "\ufeffa\nb c\n"])
+def test_from_file_reads_files_as_they_are_saved(text, write):
+    assert fl.Vocabulary.from_file(write(text)).values == ("a", "b c")
+
+
+def test_it_pickles_and_counts_in_a_fingerprint():
+    assert pickle.loads(pickle.dumps(WORDS))("not") == WORDS("not")
+    source = fl.Dataset.from_tensor_slices(["a"])
+    prints = [source.map(fl.Vocabulary(x)).fingerprint() for x in (["ab"], ["ab"], ["b"])]
+    assert prints[0] == prints[1] != prints[2]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: WORDS(b"to"), "compares bytes with str"),
+        (lambda: list(fl.Dataset.from_tensor_slices([b"to"]).map(WORDS)), "bytes with str"),
+        (lambda: WORDS(1), "has str, not int64"),
+        (lambda: WORDS.decode(3), "No value has the id 3"),
+        (lambda: fl.Vocabulary(["a", "b", "a"]), "'a' more than once"),
+        (lambda: fl.Vocabulary({"a", "b"}), "order of their own"),
+        (lambda: fl.Vocabulary(["a", b"b"]), "bytes and str"),
+        (lambda: fl.Vocabulary.from_dataset(fl.Dataset.counter()), "never ends"),
+        (lambda: fl.one_hot(1.0, 2), "expected integers"),
+    ],
+)
+def test_errors_name_the_cause(call, message):
+    with pytest.raises(fl.InvalidArgumentError, match=message):
+        call()
