@@ -64,7 +64,7 @@ def race(name, only):
     rates = {contender: max(each[contender] for each in rounds) for contender in chosen}
     for contender, rate in rates.items():
         rows = workload.contenders[contender].rows(workload)
-        figures = [rows, round(rate, -3), round(cold[contender], -3)]
+        figures = [rows, *(float(f"{x:.3g}") for x in (rate, cold[contender]))]
         cells = [contender, *(f"{x:,.0f}" for x in figures), f"{rates[FEEDLINE] / rate:.2f}x"]
         print(f"| {' | '.join(cells)} |")
 

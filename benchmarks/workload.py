@@ -1,5 +1,8 @@
 """What a workload is."""
 
+import atexit
+import os
+import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -37,3 +40,11 @@ class Workload:
             return build
 
         return register
+
+
+def temporary_file(suffix):
+    """The path of a file that is removed when the process ends."""
+    handle, path = tempfile.mkstemp(suffix)
+    os.close(handle)
+    atexit.register(os.remove, path)
+    return path

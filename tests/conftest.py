@@ -5,6 +5,7 @@ import hypothesis
 import pytest
 
 import feedline as fl
+from feedline.core import effort
 from tests.helpers import our_threads
 
 # The same examples on every run. `--hypothesis-profile=long` searches further.
@@ -52,3 +53,9 @@ def write(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def compiling(monkeypatch):
+    """All work counts as long, and so is compiled."""
+    monkeypatch.setattr(effort, "LONG", 0)

@@ -1,10 +1,6 @@
-import atexit
-import os
-import tempfile
-
 import numpy as np
 
-from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload
+from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload, temporary_file
 
 BATCH = 1024
 FLOATS = [f"f{index:02}" for index in range(13)]
@@ -29,10 +25,7 @@ def write(path, rows):
 
 
 def load(rows):
-    handle, path = tempfile.mkstemp(".tfrecord")
-    os.close(handle)
-    atexit.register(os.remove, path)
-    write(path, rows)
+    write(path := temporary_file(".tfrecord"), rows)
     return path, rows
 
 

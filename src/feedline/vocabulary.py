@@ -153,7 +153,7 @@ class _LookUp(OfEachValue):
             return np.zeros(0, np.int64)
         self.value_type(column.spec(values).dtype)
         if not isinstance(values, Text):
-            distinct, indices = np.unique(values, return_inverse=True)
+            distinct, indices = column.distinct(values)
         elif values.is_arrow:
             encoded = values.values.dictionary_encode()
             distinct = Text(encoded.dictionary, values.dtype).objects()

@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
+from feedline.core import effort
+from feedline.ops.padded_batch import PaddedBatch
 from tests.helpers import plain, stream
 from tests.tracing.oracle import define, expressions
 
@@ -82,3 +84,21 @@ def test_the_buckets_are_tensorflows_for_every_length():
 def test_errors_name_the_cause(call, message):
     with pytest.raises(fl.InvalidArgumentError, match=message):
         call()
+
+
+@settings(max_examples=40)
+@given(lines=st.lists(st.text("ab \t\x1cé", max_size=9), min_size=1, max_size=30))
+def test_a_long_job_splits_and_pads_as_a_short_one_does(lines):
+    def batches():
+        words = fl.Dataset.from_tensor_slices(lines).skip(1).map(fl.strings.split)
+        pairs = words.map(lambda words: (words, fl.strings.length(words), len(words)))
+        buckets = pairs.bucket_by_sequence_length(lambda words, sizes, n: n, [2], [2, 3])
+        return stream(buckets), stream(pairs.padded_batch(2, padding_values=("?", -1, 0)))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(effort, "LONG", 2**62)
+        patch.setattr(PaddedBatch, "each_to_its_width", lambda *_: None)
+        expected = batches()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(effort, "LONG", 0)
+        assert batches() == expected

@@ -21,10 +21,10 @@ from feedline.core.atomic import replacing
 from feedline.core.errors import DataWarning, InvalidArgumentError, warn
 from feedline.core.ragged import splits_of
 from feedline.core.ragged_column import RaggedColumn
-from feedline.core.text import Text
+from feedline.core.text import Text, to_buffers
 from feedline.formats.arrow import is_list, plain_array
 from feedline.formats.locations import File
-from feedline.formats.strings import arrow_type, to_buffers
+from feedline.formats.strings import arrow_type
 
 _ROW_GROUP_BYTES = 32 << 20
 

@@ -141,3 +141,20 @@ def ungrouped(column: Column) -> tuple[Column, Array | int]:
         raise InvalidArgumentError("Scalars have no axis.")
     count, size, *rest = column.shape
     return column.reshape(count * size, *rest), size
+
+
+def few_integers(array: Array) -> tuple[Array, Array] | None:
+    """The distinct values in order, and each item's index among them, if counting finds those."""
+    if array.ndim != 1 or array.dtype.kind not in "iu" or not len(array):
+        return None
+    least, most = int(array.min()), int(array.max())
+    if most - least >= len(array) or most >= 2**63:
+        return None
+    offsets = array.astype(np.int64, copy=False) - least
+    present = np.bincount(offsets) > 0
+    return (np.flatnonzero(present) + least).astype(array.dtype), (present.cumsum() - 1)[offsets]
+
+
+def distinct(array: Array) -> tuple[Array, Array]:
+    """The distinct values in order, and each item's index among them."""
+    return few_integers(array) or np.unique(array, return_inverse=True)

@@ -127,5 +127,6 @@ def splits_of(lengths: Any) -> NDArray[Any]:
 def ranges(starts: Any, lengths: NDArray[Any]) -> NDArray[Any]:
     """`range(start, start + length)` for each pair, one after another."""
     splits = splits_of(lengths)
-    indices: NDArray[Any] = np.repeat(starts - splits[:-1], lengths) + np.arange(splits[-1])
+    indices: NDArray[Any] = np.repeat(starts - splits[:-1], lengths)
+    indices += np.arange(splits[-1])
     return indices

@@ -11,6 +11,7 @@ from feedline.core import column
 from feedline.core.column import Column, Packed
 from feedline.core.elements import Array
 from feedline.core.ragged import Ragged, ranges, splits_of
+from feedline.core.runs import copy_runs
 from feedline.core.spec import TensorSpec
 
 
@@ -73,7 +74,12 @@ class RaggedColumn(Packed):
     def take(self, indices: Array) -> RaggedColumn:
         starts = self.splits[indices]
         lengths = self.splits[indices + 1] - starts
-        return self._like(column.take(self.values, ranges(starts, lengths)), splits_of(lengths))
+        source, splits = self.values, splits_of(lengths)
+        if isinstance(source, Packed) or not source.flags.c_contiguous:
+            return self._like(column.take(source, ranges(starts, lengths)), splits)
+        values = np.empty((splits[-1], *source.shape[1:]), source.dtype)
+        copy_runs(source, starts, lengths, values, None)
+        return self._like(values, splits)
 
     def borrowed(self) -> RaggedColumn:
         return self._like(column.borrowed(self.values), column.borrow(self.splits))

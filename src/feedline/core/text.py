@@ -109,6 +109,15 @@ class Text(Packed):
         return Text(values, self.dtype, (max(stop - start, 0), *self.shape[1:]))
 
 
+def to_buffers(strings: Any) -> tuple[Array, Array]:
+    """The bytes that an Arrow array's strings lie in, and where. Both are read-only."""
+    if not len(strings):
+        return np.frombuffer(b"", np.uint8), column.borrow(np.zeros(1, np.int64))
+    _, offsets, data = strings.buffers()
+    splits = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+    return column.borrow(np.frombuffer(data or b"", np.uint8)), column.borrow(splits)
+
+
 def repeats_a_lot(strings: Any) -> bool:
     """Whether an Arrow array is worth encoding by its distinct strings, judged by its start."""
     return len(strings) >= 4 * _PROBE and 2 * len(strings[:_PROBE].unique()) <= _PROBE

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pyarrow
 
-from feedline.core.column import borrow
 from feedline.core.elements import Array
 from feedline.core.text import Text
 
@@ -21,7 +20,7 @@ def from_buffers(data: Any, splits: Array, dtype: type, present: Array | None = 
         nulls = pyarrow.py_buffer(np.packbits(present, bitorder="little"))
     buffers = [nulls, pyarrow.py_buffer(splits), pyarrow.py_buffer(data)]
     strings = pyarrow.Array.from_buffers(arrow_type(dtype), len(splits) - 1, buffers)
-    if dtype is str:
+    if dtype is str and not (type(data) is bytes and data.isascii()):
         strings.validate(full=True)
     return strings
 
@@ -39,15 +38,6 @@ def to_arrow(column: Text) -> Any:
     if column.is_arrow:
         return column.values
     return pyarrow.array(column.values, arrow_type(column.dtype))
-
-
-def to_buffers(strings: Any) -> tuple[Array, Array]:
-    """The bytes that an array's strings lie in, and where. Both are read-only."""
-    if not len(strings):
-        return np.frombuffer(b"", np.uint8), borrow(np.zeros(1, np.int64))
-    _, offsets, data = strings.buffers()
-    splits = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
-    return borrow(np.frombuffer(data or b"", np.uint8)), borrow(splits)
 
 
 def owned_by_arrow(text: bytes) -> Any:

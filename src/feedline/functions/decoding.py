@@ -16,14 +16,14 @@ from feedline.core.elements import object_array, standard_dtype
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.ragged import ranges
 from feedline.core.spec import TensorSpec
-from feedline.core.text import Text
+from feedline.core.text import Text, to_buffers
 from feedline.formats.csv_cells import CellType, MissingCellError, default_types, strings
 from feedline.formats.csv_layout import checked_delimiter
 from feedline.formats.csv_schema import is_word
 from feedline.formats.csv_tokens import split_columns
 from feedline.formats.locations import File
 from feedline.formats.records import record_ends, split_cells
-from feedline.formats.strings import arrow_type, to_arrow, to_buffers
+from feedline.formats.strings import arrow_type, to_arrow
 from feedline.functions.operation import Operation, require_text, shaped_like, traceable
 from feedline.tracing.graph import refuse, tracing
 from feedline.tracing.ir import Type

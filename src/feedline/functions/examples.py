@@ -12,8 +12,8 @@ from feedline.core.elements import Array
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.ragged import splits_of
 from feedline.core.spec import dtype_name
-from feedline.core.text import Text
-from feedline.formats.strings import from_buffers, to_arrow, to_buffers
+from feedline.core.text import Text, to_buffers
+from feedline.formats.strings import from_buffers, to_arrow
 from feedline.kernels import example, fixed_features
 from feedline.kernels.example import BYTES, FIRST, FLOATS, INTEGERS, NOTHING, SECOND
 

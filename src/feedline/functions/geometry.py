@@ -128,7 +128,7 @@ def _lower_flip(*_: Any) -> Kernel:
         if out.size:
             *_, height, width, channels = out.shape
             matrices = out.view(f"u{out.itemsize}").reshape(-1, height, width * channels)
-            mirror(matrices, np.array(chosen).reshape(-1), channels)
+            mirror(matrices, np.array(chosen).reshape(-1), channels, matrices[0, 0].copy())
         return out
 
     return kernel

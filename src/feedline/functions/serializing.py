@@ -17,8 +17,8 @@ from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.ragged_column import RaggedColumn
 from feedline.core.signature import declared_cast
 from feedline.core.spec import TensorSpec, dtype_name
-from feedline.core.text import Text
-from feedline.formats.strings import arrow_type, from_buffers, to_arrow, to_buffers
+from feedline.core.text import Text, to_buffers
+from feedline.formats.strings import arrow_type, from_buffers, to_arrow
 from feedline.functions.examples import DTYPES, Keys
 from feedline.functions.operation import Operation, traceable
 from feedline.kernels import example

@@ -19,8 +19,8 @@ from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.ragged import ranges, splits_of
 from feedline.core.ragged_column import RaggedColumn
 from feedline.core.spec import TensorSpec, dtype_name
-from feedline.core.text import Text
-from feedline.formats.strings import arrow_type, from_buffers, to_arrow, to_buffers
+from feedline.core.text import Text, to_buffers
+from feedline.formats.strings import arrow_type, from_buffers, to_arrow
 from feedline.functions.operation import OfEachValue, Operation, require_text, traceable
 from feedline.tracing.arrow_shortcuts import SPACES, lists_of, words_of
 from feedline.tracing.elementwise import broadcast_shapes
@@ -114,7 +114,7 @@ def to_hash_bucket_fast(input: Any, num_buckets: int, name: str | None = None) -
     array([0, 2, 2])
     """
     count = integer("num_buckets", num_buckets, 1)
-    return _OfStrings("to_hash_bucket_fast", buckets_of, np.dtype(np.int64), (count,))(input)
+    return _OfStrings("to_hash_bucket_fast", _buckets, np.dtype(np.int64), (count,))(input)
 
 
 @dataclass(frozen=True)
@@ -240,13 +240,12 @@ def _numbers(strings: Any, dtype: np.dtype[Any]) -> Array:
         raise InvalidArgumentError(f"Expected {dtype}, but got {found!r:.80}.") from None
 
 
-def buckets_of(strings: Any, count: int) -> Array:
-    from feedline.kernels.fingerprint import fingerprints  # No other function here needs Numba.
+def _buckets(strings: Any, count: int) -> Array:
+    from feedline.kernels.fingerprint import hash_into_buckets  # It loads Numba.
 
-    hashes = np.empty(len(strings), np.uint64)
-    fingerprints(*to_buffers(strings), hashes)
-    hashes -= hashes // np.uint64(count) * np.uint64(count)  # Several times faster than `%`.
-    return hashes.view(np.int64)
+    buckets = np.empty(len(strings), np.int64)
+    hash_into_buckets(*to_buffers(strings), count, buckets)
+    return buckets
 
 
 def _broadcast(leaves: Any) -> tuple[tuple[int, ...], list[Any]]:

@@ -100,10 +100,11 @@ def _long(data: Any, at: int, size: int) -> Any:
 
 
 @kernel
-def fingerprints(data: Any, splits: Any, results: Any) -> None:
+def hash_into_buckets(data: Any, splits: Any, count: int, results: Any) -> None:
     for index in range(len(results)):
         at, size = splits[index], splits[index + 1] - splits[index]
         if size <= 16:
-            results[index] = _short(data, at, size)
+            fingerprint = _short(data, at, size)
         else:
-            results[index] = _medium(data, at, size) if size <= 64 else _long(data, at, size)
+            fingerprint = _medium(data, at, size) if size <= 64 else _long(data, at, size)
+        results[index] = fingerprint % np.uint64(count)

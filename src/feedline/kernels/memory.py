@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.kernels.compiler import inlined
+from feedline.kernels.compiler import inlined, kernel
 
 
 @inlined
@@ -27,3 +27,10 @@ def copy(source: Any, start: int, stop: int, target: Any, at: int) -> int:
     for index in range(stop - start):
         target[np.uint64(at + index)] = source[np.uint64(start + index)]
     return at + stop - start
+
+
+@kernel
+def copy_each(source: Any, runs: Any, target: Any) -> None:
+    """`runs` has a row of starts, one of lengths, and one of places in the target."""
+    for run in range(runs.shape[1]):
+        copy(source, runs[0, run], runs[0, run] + runs[1, run], target, runs[2, run])

@@ -8,23 +8,25 @@ from feedline.kernels.compiler import inlined, kernel
 
 
 @inlined
-def _mirror_row(row: Any, channels: int) -> None:
-    for pixel in range(len(row) // channels // 2):
-        left, right = pixel * channels, len(row) - (pixel + 1) * channels
+def _mirror_row(row: Any, line: Any, channels: int) -> None:
+    """Backwards, and then with each pixel's channels turned back. Both loops are vectorised."""
+    for at in range(len(row)):
+        line[np.uint64(at)] = row[np.uint64(len(row) - 1 - at)]
+    for pixel in range(len(row) // channels):
         for channel in range(channels):
-            a, b = np.uint64(left + channel), np.uint64(right + channel)
-            row[a], row[b] = row[b], row[a]
+            turned = (pixel + 1) * channels - 1 - channel
+            row[np.uint64(pixel * channels + channel)] = line[np.uint64(turned)]
 
 
 @kernel
-def mirror(images: Any, chosen: Any, channels: int) -> None:
-    """In place. NumPy takes five times as long over the short last axis."""
+def mirror(images: Any, chosen: Any, channels: int, line: Any) -> None:
+    """In place, with `line` as room for one row. NumPy is slow over the short last axis."""
     for index in range(len(images)):
         for y in range(images.shape[1] if chosen[index] else 0):
             if channels == 3:  # As a constant, it unrolls the innermost loop.
-                _mirror_row(images[index, y], 3)
+                _mirror_row(images[index, y], line, 3)
             else:
-                _mirror_row(images[index, y], channels)
+                _mirror_row(images[index, y], line, channels)
 
 
 @inlined

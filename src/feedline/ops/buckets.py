@@ -17,6 +17,7 @@ from feedline.core.elements import Element
 from feedline.core.errors import Failure, InvalidArgumentError
 from feedline.core.handle import node_of
 from feedline.core.node import UnaryNode
+from feedline.core.ragged import splits_of
 from feedline.core.spec import Spec
 from feedline.ops.annotations import Described
 from feedline.ops.batch import Batch
@@ -34,7 +35,7 @@ class BucketOf(Wrapper):
 
     def __call__(self, element: Element) -> Any:
         length = call(self.func, element)
-        if getattr(length, "ndim", 0):
+        if type(length) is not int and np.ndim(length):
             raise InvalidArgumentError("Expected the element's length to be one number.")
         return sum((length >= boundary for boundary in self.boundaries), np.int64(0))
 
@@ -64,6 +65,11 @@ class Buckets(UnaryNode):
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _BucketCursor(self, self.input.open(context, position, state))
+
+    def all_at_once(self, windows: Windows) -> Block | None:
+        if not isinstance(self._batch, _Padded) or (self.padding and self.padding.to_boundary):
+            return None
+        return self._batch.each_to_its_width(windows.compact(), splits_of(windows.lengths))
 
     def batch(self, bucket: int, window: Block, position: int) -> Block:
         batch = self._batch
@@ -119,6 +125,8 @@ class _BucketCursor(RelayCursor):
         if isinstance(block, Columns):
             buckets, windows = block.columns
             assert isinstance(windows, Windows)
+            if batches := self._node.all_at_once(windows):
+                return batches
             pairs = zip(np.asarray(buckets).tolist(), windows.blocks(), strict=True)
             return concatenate(
                 [self._node.batch(*p, i) for i, p in enumerate(pairs, self.position)]

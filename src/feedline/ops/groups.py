@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
+from feedline.core import column, nest
 from feedline.core.arguments import integer
 from feedline.core.block import Block, Columns, Item, Rows, concatenate, settled
 from feedline.core.context import Context
@@ -166,7 +166,8 @@ class _BlockCursor(Cursor):
         if not (parts := [self._held, *parts] if self._held else parts):
             return None
         positions, keys, elements = _joined(parts)
-        distinct, groups, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        distinct, groups = column.distinct(keys)
+        counts = np.bincount(groups)
         order = np.argsort(groups.astype(np.min_scalar_type(len(distinct))), kind="stable")
         sizes = counts if final else np.array(list(map(self._ledger.sizes.get, distinct.tolist())))
 
@@ -208,7 +209,7 @@ class _BlockCursor(Cursor):
                     opened.update(
                         zip(run.keys[is_first].tolist(), positions[is_first], strict=True)
                     )
-                    distinct, groups = np.unique(run.keys, return_inverse=True)
+                    distinct, groups = column.distinct(run.keys)
                     since = [opened.get(key, ledger.consumed) for key in distinct.tolist()]
                     kept = np.flatnonzero(positions >= np.array(since)[groups])
                     if len(kept):

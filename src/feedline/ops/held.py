@@ -63,7 +63,7 @@ class Windows(Packed):
 
     @classmethod
     def concatenate(cls, parts: Sequence[Windows]) -> Windows:
-        block = concatenate([part._compact() for part in parts])
+        block = concatenate([part.compact() for part in parts])
         lengths = np.concatenate([part.lengths for part in parts])
         return cls(block, splits_of(lengths)[:-1], lengths, parts[0]._element_spec)
 
@@ -98,6 +98,9 @@ class Windows(Packed):
         copies = (block.take(np.arange(len(block))) for block in self.blocks())
         return object_array([as_dataset(Held(block, self._element_spec)) for block in copies])
 
-    def _compact(self) -> Block:
+    def compact(self) -> Block:
+        """The elements of all, one after another."""
+        if self.stride == 1 and np.array_equal(self.starts, splits_of(self.lengths)[:-1]):
+            return self.block[: int(self.lengths.sum())].lent()
         offsets = ranges(0, self.lengths) * self.stride
         return self.block.take(np.repeat(self.starts, self.lengths) + offsets)

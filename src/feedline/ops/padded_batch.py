@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +12,13 @@ import numpy as np
 
 from feedline.core import column, nest
 from feedline.core.arguments import integer
-from feedline.core.block import Block, Columns
+from feedline.core.block import Block, Columns, Rows
 from feedline.core.column import Column
 from feedline.core.elements import Array, Element, stack_leaves
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.ragged import Ragged
+from feedline.core.ragged import Ragged, splits_of
+from feedline.core.ragged_column import RaggedColumn
+from feedline.core.runs import copy_runs
 from feedline.core.signature import declared_cast
 from feedline.core.spec import UNKNOWN_SPEC, Shape, Spec, TensorSpec, text_type
 from feedline.core.text import Text
@@ -49,6 +52,32 @@ class PaddedBatch(Batch):
 
         targets = _per_leaf(structure, self.shapes)
         return structure.build(map(padded, leaves, targets, structure.paths()))
+
+    def assemble(self, block: Block, size: int, first: int) -> Block:
+        splits = np.arange(0, len(block) + 1, size)
+        return self.each_to_its_width(block, splits) or super().assemble(block, size, first)
+
+    def each_to_its_width(self, block: Block, splits: Array) -> Block | None:
+        """The batches between `splits` at once, if they differ in the width of a leaf alone."""
+        count = len(splits) - 1
+        if not isinstance(block, Columns) or count < 2 or self.open_size is not None:
+            return None
+
+        def batches(source: Column | None, given: Any, value: Any, path: str) -> list[Any]:
+            if source is None:
+                return [None] * count
+            spec = column.spec(source)
+            if spec.ragged_rank or self._target(given, path, 0) not in (None, spec.shape):
+                raise InvalidArgumentError("It has more to pad than that.")
+            if isinstance(source, RaggedColumn):
+                return _padded_runs(source, splits, value)
+            return list(Ragged.unchecked(column.stacked(source), splits))
+
+        if any(isinstance(source, RaggedColumn) for source in block.columns):
+            with contextlib.suppress(InvalidArgumentError):
+                leaves = list(map(batches, block.columns, *self._settings(block.structure)))
+                return Rows(list(block.structure.build_each(leaves, count)))
+        return None
 
     def stack_columns(self, block: Columns, count: int, size: int) -> Block:
         def pad(source: Column | None, target: Any, value: Any, path: str) -> Column | None:
@@ -126,6 +155,20 @@ def _padded(
     else:
         corner[...] = batch
     return Text.of(padded, spec.dtype) if spec.is_text else padded
+
+
+def _padded_runs(source: RaggedColumn, splits: Array, value: Any) -> list[Array]:
+    """The rows between each two splits, padded to the longest of them. They share one buffer."""
+    lengths, counts, values = source.lengths, np.diff(splits), source.values
+    values = values if isinstance(values, np.ndarray) else values.stacked()
+    widths = np.maximum.reduceat(lengths, splits[:-1])
+    starts = splits_of(np.repeat(widths, counts))
+    flat = _blank((starts[-1], *values.shape[1:]), source.spec.dtype, value)
+    copy_runs(values, None, lengths, flat, starts[:-1])
+    parts = zip(
+        Ragged.unchecked(flat, starts[splits]), counts.tolist(), widths.tolist(), strict=True
+    )
+    return [part.reshape(count, width, *values.shape[1:]) for part, count, width in parts]
 
 
 def _blank(shape: tuple[int, ...], dtype: Any, value: Any) -> Array:

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from feedline.core.column import Column
+from feedline.core.effort import is_long
+from feedline.core.elements import Array
 from feedline.core.ragged_column import RaggedColumn
-from feedline.core.text import Text
+from feedline.core.text import Text, to_buffers
 from feedline.tracing.uneven import kept_items
 
 SPACES = " \t\n\r\x0b\x0c"
+_STEPS_PER_BYTE = 16
 _STRIPS = {"strip": "ascii_trim", "lstrip": "ascii_ltrim", "rstrip": "ascii_rtrim"}
 _SEARCHES = {"startswith": "starts_with", "endswith": "ends_with", "contains": "match_substring"}
 
@@ -61,6 +64,8 @@ def words_of(strings: Any, dtype: type, most_splits: int | None = None) -> Ragge
     """What lies between runs of ASCII spaces."""
     import pyarrow.compute as pc
 
+    if most_splits is None and is_long(words_of, _STEPS_PER_BYTE * len(_buffers(strings)[0])):
+        return _compiled_words(strings, dtype)
     trim = pc.ascii_trim if most_splits is None else pc.ascii_ltrim
     text = trim(strings.view("large_string"), SPACES)
     lists = pc.ascii_split_whitespace(text, max_splits=most_splits)
@@ -72,9 +77,28 @@ def words_of(strings: Any, dtype: type, most_splits: int | None = None) -> Ragge
     return RaggedColumn(values, words.splits)
 
 
+def _compiled_words(strings: Any, dtype: type) -> RaggedColumn:
+    import pyarrow
+
+    from feedline.kernels.words import split_words
+
+    codes, splits = _buffers(strings)
+    letters, counts = np.empty(len(codes) + 1, np.uint8), np.zeros(len(splits), np.int64)
+    ends = np.empty((len(codes) + len(splits)) // 2 + 2, np.int64)
+    ends[0] = 0
+    split_words(codes, splits, letters, ends, counts)
+    buffers = [None, pyarrow.py_buffer(ends), pyarrow.py_buffer(letters)]
+    words = pyarrow.Array.from_buffers(strings.type, counts[-1], buffers)
+    return RaggedColumn(Text(words, dtype), counts)
+
+
 def _is_plain(strings: Any) -> bool:
     """Whether all are ASCII, without the four separators that only Python takes for spaces."""
-    _, offsets, data = strings.buffers()
-    start, stop = np.frombuffer(offsets, np.int64)[[strings.offset, strings.offset + len(strings)]]
-    codes = np.frombuffer(data or b"", np.uint8)[start:stop]
+    codes = _buffers(strings)[0]
     return bool(codes.max(initial=0) < 128 and (codes - np.uint8(0x1C)).min(initial=4) >= 4)
+
+
+def _buffers(strings: Any) -> tuple[Array, Array]:
+    """The strings' bytes, and where each starts among those."""
+    data, splits = to_buffers(strings)
+    return data[splits[0] : splits[-1]], splits - splits[0]

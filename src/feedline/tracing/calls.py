@@ -50,18 +50,15 @@ def _lower(result: Type, *operands: Any, function: Callable[..., Any], kind: Typ
 
 def _distinct(source: Column) -> tuple[Column, Array] | None:
     """A column's distinct values and each row's index among them, where that is worth it."""
-    if isinstance(source, Text) and len(source.shape) == 1:
-        if source.is_arrow and repeats_a_lot(source.values):
-            encoded = source.values.dictionary_encode()
-            return Text(encoded.dictionary, source.dtype), encoded.indices.to_numpy()
-    elif isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.kind in "iu":
-        least = int(source.min())
-        if int(source.max()) - least < len(source) and least < 2**62:
-            offsets = source.astype(np.int64) - least
-            present = np.bincount(offsets) > 0
-            values = (np.flatnonzero(present) + least).astype(source.dtype)
-            return values, (np.cumsum(present) - 1)[offsets]
-    return None
+    if (
+        isinstance(source, Text)
+        and not source.shape[1:]
+        and source.is_arrow
+        and repeats_a_lot(source.values)
+    ):
+        encoded = source.values.dictionary_encode()
+        return Text(encoded.dictionary, source.dtype), encoded.indices.to_numpy()
+    return column.few_integers(source) if isinstance(source, np.ndarray) else None
 
 
 def _objects(source: Any, kind: Type) -> Iterable[Any]:
