@@ -46,6 +46,10 @@ class Context:
         multiples = max(1, self.block_bytes // max(row_bytes, 8) // multiple)
         return multiples * multiple - start % multiple
 
+    def with_larger_blocks(self) -> Context:
+        larger = Options(block_bytes=4 * self.block_bytes)
+        return dataclasses.replace(self, options=larger.merge(self.options))
+
     def within(self, index: int) -> Context:
         """The context of one of several passes that a stage makes over its input."""
         return dataclasses.replace(self, path=(*self.path, index))

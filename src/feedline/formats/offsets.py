@@ -10,12 +10,12 @@ import os
 import zlib
 from pathlib import Path
 
-import platformdirs
 import pyarrow
 import pyarrow.ipc
 
 from feedline.core.atomic import replacing
 from feedline.core.elements import Array
+from feedline.core.folders import cache_folder
 from feedline.formats.locations import File, Stamp
 
 FORMAT = "feedline offsets"
@@ -23,9 +23,8 @@ VERSION = 1
 
 
 def path_for(file: File) -> Path:
-    folder = os.environ.get("FEEDLINE_CACHE") or platformdirs.user_cache_dir("feedline", False)
     key = hashlib.sha256(os.fsencode(file.absolute().name)).hexdigest()[:32]
-    return Path(folder, "offsets", f"{key}.arrow")
+    return cache_folder("offsets") / f"{key}.arrow"
 
 
 def read(file: File, stamp: Stamp) -> Array | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from feedline.compiling.fusion import Fusing
 from feedline.core import nest
 from feedline.core.block import Block, Columns, Item, Rows, Selected, concatenate
 from feedline.core.components import spread_type
@@ -30,10 +31,10 @@ class Caller:
 
     def __init__(self, node: FunctionNode, context: Context):
         self._node = node
-        self._context = context
+        self.context = context
         self._analysis = node.analysis
         self._stream = context.stream(node.randomness)
-        self.evaluator = node.analysis.evaluator
+        self.evaluator = _fusing(node.analysis.evaluator, context)
         self.cancelled = False
         self.traces = node.analysis.evaluator is not None
         """Whether the function has a program for elements like the last."""
@@ -42,7 +43,7 @@ class Caller:
     def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
         """The outcome for each element, as it is asked for. It may be `DROPPED`."""
         function, convert = self._node.function, self._node.conversion
-        spread, by_position = spread_type(function), self._node.by_position(self._context)
+        spread, by_position = spread_type(function), self._node.by_position(self.context)
         drawing = Drawing(self._stream)  # noqa: F841
         for (element, origin), position in zip(items, positions, strict=False):
             if self.cancelled:
@@ -64,11 +65,7 @@ class Caller:
         length = len(block)
         columns, evaluator = self._plan(block)
         # Well over a block of intermediate values would fall out of the cache.
-        if (
-            columns
-            and evaluator
-            and length <= 2 * self._context.block_rows(evaluator.scratch_bytes)
-        ):
+        if columns and evaluator and length <= 2 * self.context.block_rows(evaluator.scratch_bytes):
             in_place = self._node.replaces_elements and isinstance(block, Selected)
             try:
                 results = evaluator(columns, Places(self._stream, positions), in_place=in_place)
@@ -99,6 +96,7 @@ class Caller:
         outcome = None if columns is None else analysis.outcome_for(columns)
         evaluator = outcome if isinstance(outcome, Evaluator) else None
         self.traces = analysis.evaluator is not None or evaluator is not None
+        evaluator = self.evaluator if evaluator is analysis.evaluator else evaluator
         return columns, evaluator if worthwhile else None
 
     def _note(self, element: Element, origin: int, position: int) -> str:
@@ -123,13 +121,19 @@ class FusedCaller(Caller):
         self._callers = [Caller(node, context) for node in nodes]
         self._analysis = nodes[0].analysis
         stages = [(x.evaluator.program, x._stream) for x in self._callers if x.evaluator]
-        self.evaluator = Evaluator(composed(stages))
+        self.evaluator = _fusing(Evaluator(composed(stages)), context)
 
     def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
         columns, evaluator = self._callers[0]._plan(block)
-        return columns, self.evaluator if evaluator is self._analysis.evaluator else None
+        return columns, self.evaluator if evaluator is self._callers[0].evaluator else None
 
     def _without_program(self, block: Block, positions: range | Array) -> Iterator[Block]:
         for caller in self._callers:
             block = concatenate(list(caller.on_block(block, positions)))
         yield block
+
+
+def _fusing(evaluator: Evaluator | None, context: Context) -> Evaluator | None:
+    return (
+        evaluator if evaluator is None or context.options.optimize is False else Fusing(evaluator)
+    )

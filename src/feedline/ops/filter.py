@@ -15,7 +15,7 @@ from feedline.core.elements import Element, preview
 from feedline.core.errors import InvalidTypeError
 from feedline.core.node import Node
 from feedline.core.spec import UNKNOWN_CARDINALITY
-from feedline.ops.callers import DROPPED, KEPT
+from feedline.ops.callers import DROPPED, KEPT, Caller
 from feedline.ops.trail import Trail
 from feedline.ops.user_function import FunctionCursor, FunctionNode
 from feedline.tracing.analysis import Analysis, Result
@@ -84,7 +84,7 @@ class Filter(Predicated):
 
 class _FilterCursor(FunctionCursor):
     def __init__(self, node: Filter, context: Context, trail: Trail):
-        super().__init__(node, context, trail.input, trail.start)
+        super().__init__(node, Caller(node, context), trail.input, trail.start)
         self._trail = trail
 
     def state(self, position: int) -> State:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from feedline.compiling.fusion import Fusing
 from feedline.core.block import Block, Columns, Item, concatenate
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
@@ -16,6 +17,7 @@ from feedline.core.node import Gatherer, Node
 from feedline.core.signature import Signature
 from feedline.core.spec import Spec
 from feedline.ops.callers import Caller, FusedCaller
+from feedline.ops.filter import Filter
 from feedline.ops.user_function import FunctionCursor, FunctionNode
 from feedline.tracing.analysis import Analysis
 
@@ -79,7 +81,13 @@ class Map(FunctionNode):
         return self.with_inputs(self.input.reading(read))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _MapCursor(self, context, self._stages[0].input.open(context, position, state))
+        source, caller = self._stages[0].input, self.caller(context)
+        if isinstance(caller.evaluator, Fusing) and caller.evaluator.is_one_loop:
+            origin = source.input if isinstance(source, Filter) else source
+            if origin.random_access and not origin.inputs:
+                # Nothing has to stay in the cache, so larger blocks only spare Python's time.
+                context = caller.context = context.with_larger_blocks()
+        return _MapCursor(self, caller, source.open(context, position, state))
 
     def caller(self, context: Context) -> Caller:
         return FusedCaller(self._stages, context) if self._stages[1:] else Caller(self, context)
@@ -92,8 +100,8 @@ class Map(FunctionNode):
 
 
 class _MapCursor(FunctionCursor):
-    def __init__(self, node: Map, context: Context, source: Cursor):
-        super().__init__(node, context, source, source.position)
+    def __init__(self, node: Map, caller: Caller, source: Cursor):
+        super().__init__(node, caller, source, source.position)
         self._may_omit_calls = node.analysis.evaluator is not None
 
     def state(self, position: int) -> State:

@@ -13,7 +13,7 @@ from feedline.core.block import Block, Columns, Item, Rows
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element
-from feedline.ops.callers import KEPT
+from feedline.ops.callers import KEPT, Caller
 from feedline.ops.filter import Predicated, truth
 from feedline.ops.user_function import FunctionCursor
 
@@ -44,7 +44,7 @@ class TakeWhile(Predicated):
 
 class _TakeWhileCursor(FunctionCursor):
     def __init__(self, node: TakeWhile, context: Context, source: Cursor):
-        super().__init__(node, context, source, source.position)
+        super().__init__(node, Caller(node, context), source, source.position)
         self._by_element = not self.pure  # Any element may be the last that is needed.
         self._ended = False
 

@@ -120,9 +120,6 @@ class FunctionNode(AnalysedNode):
     def outcomes(self, block: Columns, results: Any) -> Block | None:
         """What goes on when the function's program gives `results` for `block`."""
 
-    def caller(self, context: Context) -> Caller:
-        return Caller(self, context)
-
     def by_position(self, context: Context) -> Callable[[Element, int], Any] | None:
         """How to call the function, if that depends on the element's position."""
         return None
@@ -131,14 +128,15 @@ class FunctionNode(AnalysedNode):
 class FunctionCursor(ElementCursor):
     """Works on blocks where the function allows, and otherwise through `_generate`."""
 
-    def __init__(self, node: FunctionNode, context: Context, source: Cursor, position: int):
+    def __init__(self, node: FunctionNode, caller: Caller, source: Cursor, position: int):
         super().__init__(source, position=position)
         self.pure = node.pure
         self._input = source
-        self._context = context
-        self._caller = node.caller(context)
+        self._node = node
+        self._context = caller.context
+        self._caller = caller
         self._by_element = node.analysis.finding is not None
-        self._workers: Workers[tuple[int, Iterator[Block]]] = Workers(context)
+        self._workers: Workers[tuple[int, Iterator[Block]]] = Workers(caller.context)
         self._pieces: Iterator[Block] = iter(())
         self._consumed = source.position
         """How much of the input the pieces so far have come from."""
@@ -192,7 +190,15 @@ class FunctionCursor(ElementCursor):
             joined = [concatenate(ready)] if is_whole and ready else ready
             return stop, itertools.chain(joined, pieces)
 
-        return Task(run, max(block.nbytes, len(block) * row_bytes) if self.pure else 0)
+        return Task(run, self._bytes_worked_on(block) if self.pure else 0)
+
+    def _bytes_worked_on(self, block: Block) -> int:
+        evaluator = self._caller.evaluator
+        assert evaluator is not None
+        if self._node.fused and isinstance(block, Columns):  # The next stage moves the rows.
+            read = (block.columns[index] for index in evaluator.program.reads(None))
+            return sum(source.nbytes for source in read if source is not None)
+        return max(block.nbytes, len(block) * evaluator.row_bytes)
 
     def _skip(self, count: int) -> int:
         return super()._skip(count) if self._by_element else Cursor._skip(self, count)

@@ -34,20 +34,20 @@ def composed(stages: Sequence[tuple[Program, Stream]]) -> Program:
                 if given.type != own.type:
                     given = added(Value(own.type, RETYPE, (given,), (("kind", own.type),)))
                 new[own] = given
-        region = _replaced(program, new)
+        region = replaced(program, new)
         steps += region.steps
         results = region.outputs
     whole = {"steps": tuple(steps), "outputs": tuple(results), "inputs": first.inputs}
     return dataclasses.replace(last, input_spec=first.input_spec, **whole)  # type: ignore[arg-type]
 
 
-def _replaced(region: Region, new: dict[Value, Value]) -> Region:
+def replaced(region: Region, new: dict[Value, Value]) -> Region:
     """A region that has other values in the place of some that it captures."""
     new = new.copy()
 
     def part(old: Any) -> Any:
         if isinstance(old, Region):
-            return _replaced(old, new)
+            return replaced(old, new)
         return new.get(old, old) if isinstance(old, Value) else old
 
     for step in region.steps:

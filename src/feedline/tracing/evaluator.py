@@ -24,7 +24,7 @@ class Evaluator:
         self.program = program
         values = [value for value in (*program.inputs, *program.walk()) if value is not None]
         self._needs_places = PLACE in program.captured
-        self._machine = _Machine((*program.inputs, PLACE), program)
+        self._machine = Machine((*program.inputs, PLACE), program)
         self.row_bytes = max((value.type.nbytes for value in values), default=0)
         """The size of the largest thing that it holds for one element."""
         scratch = set(values) - self._machine.written_once()
@@ -56,7 +56,7 @@ class _Instruction(NamedTuple):
     frees: list[int]
 
 
-class _Machine:
+class Machine:
     """A region as a list of kernels over numbered registers."""
 
     def __init__(self, inputs: Sequence[Value | None], region: Region, types: Sequence[Type] = ()):
@@ -158,7 +158,7 @@ class _Side:
 
     def __init__(self, region: Region, operands: Sequence[Value], types: Sequence[Type]):
         self._places = list(map(operands.index, region.captured))
-        self._machine = _Machine(region.captured, region, types)
+        self._machine = Machine(region.captured, region, types)
 
     def __call__(self, columns: Sequence[Column], rows: Array | None) -> list[Any]:
         given = [columns[place] for place in self._places]
@@ -191,7 +191,7 @@ def _lower_branch(
 
 def _lower_each(result: Type, *operands: Value, item: Value, body: Region, kind: Type) -> Kernel:
     places = [None if value is item else operands.index(value) for value in body.captured]
-    machine = _Machine(body.captured, body, [Type.python(bool), kind.item])
+    machine = Machine(body.captured, body, [Type.python(bool), kind.item])
 
     def kernel(*columns: Any) -> Column:
         items, counts = column.ungrouped(columns[0])

@@ -106,15 +106,15 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     # As a first argument, one of Python's numbers does not take after the others.
     a = _as_tracer(a) if is_traced(a) else np.asarray(a)
     if low is None:
-        return elementwise(_clip_above, a, high)
-    return elementwise(_clip_below, a, low) if high is None else elementwise(np.clip, a, low, high)
+        return elementwise(clip_above, a, high)
+    return elementwise(clip_below, a, low) if high is None else elementwise(np.clip, a, low, high)
 
 
-def _clip_above(values: Any, high: Any) -> Any:
+def clip_above(values: Any, high: Any) -> Any:
     return np.clip(values, None, high)
 
 
-def _clip_below(values: Any, low: Any) -> Any:
+def clip_below(values: Any, low: Any) -> Any:
     return np.clip(values, low, None)
 
 

@@ -16,8 +16,8 @@ from feedline.tracing.branches import decide
 from feedline.tracing.bytecode import is_assigning_in_place
 from feedline.tracing.comparisons import COMPARE_TEXT, COMPARISONS, text_kind
 from feedline.tracing.elementwise import ELEMENTWISE, as_value, cast, retyped
-from feedline.tracing.graph import emit, refuse, tracing
-from feedline.tracing.ir import Form, Type, shape_of
+from feedline.tracing.graph import current, emit, refuse, tracing
+from feedline.tracing.ir import Form, Type, example_of, shape_of
 from feedline.tracing.python_numbers import ARITHMETIC, is_python_number
 from feedline.tracing.traced import (
     Traced,
@@ -211,6 +211,11 @@ def elementwise(function: Callable[..., Any], *arguments: Any, spelling: Any = N
     operands = list(map(operand_of, arguments))
     if spelling is not None and function in COMPARISONS and any(map(text_kind, operands)):
         return wrap(emit(COMPARE_TEXT, *operands, function=function))
+    if function is operator.pow and not current().regular and not any(map(shape_of, operands)):
+        # For arrays NumPy has a power of its own, which rounds differently.
+        kind = kind_of(function(*map(example_of, operands)))
+        if kind.kind == "f" and all(kind_of(wrap(x)).form is not Form.ARRAY for x in operands):
+            return call_each(function, *arguments, returns=kind)
     if spelling is not None and all(map(is_python_number, operands)):
         if function is np.divmod:
             return arguments[0] // arguments[1], arguments[0] % arguments[1]

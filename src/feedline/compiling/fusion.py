@@ -1,0 +1,157 @@
+"""Runs a long map's arithmetic in one pass, with no array for what lies between its steps."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.compiling.row_loop import RowLoop
+from feedline.compiling.support import can_lower, is_plain
+from feedline.core import column
+from feedline.core.block import Block, Columns, Selected
+from feedline.core.draws import Places
+from feedline.core.effort import is_long
+from feedline.core.elements import Array
+from feedline.tracing.arranging import RESHAPE
+from feedline.tracing.branches import BRANCH, PICK, several
+from feedline.tracing.composition import replaced
+from feedline.tracing.elementwise import CONSTANT, RETYPE
+from feedline.tracing.evaluator import Evaluator, Machine
+from feedline.tracing.indexing import SLICE
+from feedline.tracing.ir import Primitive, Region, Value
+
+_FREE = (SLICE, RESHAPE, RETYPE, CONSTANT, PICK)
+"""NumPy makes no pass for these."""
+_MAX_STEPS = 300  # The time to compile grows faster than this.
+_MAX_FAILURES = 3
+
+_agrees: dict[str, bool] = {}
+"""Whether a loop gave NumPy's bits for its first block. Another NumPy may add in another order."""
+
+
+class Fusing(Evaluator):
+    """An evaluator that counts its work, and changes to compiled loops once that is long."""
+
+    def __init__(self, plain: Evaluator):
+        vars(self).update(vars(plain))
+        steps = list(self.program.walk())
+        self._work = tuple((step.primitive, step.type.shape, step.type.kind) for step in steps)
+        self._steps_per_row = sum(_work_of(step) for step in steps if step.primitive not in _FREE)
+
+    @property
+    def is_one_loop(self) -> bool:
+        """Whether all of the program runs as one compiled loop by now."""
+        fused = is_long(self._work, 0) and self._fused
+        return bool(fused and {x.primitive for x in fused[0].program.steps} == {_FUSED, PICK})
+
+    def __call__(
+        self, block: Columns, places: Places | None = None, *, in_place: bool = False
+    ) -> Block:
+        if not (is_long(self._work, self._steps_per_row * len(block)) and self._fused):
+            return super().__call__(block, places, in_place=in_place)
+        evaluator, gathered = self._fused
+        if isinstance(block, Selected):
+            rows, pairs = block.indices, zip(block.source.columns, self.program.inputs, strict=True)
+            columns: list[Any] = [
+                _Rows(x, rows) if value in gathered else x if x is None else column.take(x, rows)
+                for x, value in pairs
+            ]
+            block = Columns(block.structure, columns, len(block), block.origins)
+        return evaluator(block, places, in_place=in_place)
+
+    @cached_property
+    def _fused(self) -> tuple[Evaluator, set[Value]] | None:
+        """The new program's evaluator, and the inputs whose rows its loops gather themselves."""
+        program = self.program
+        groups = [(x, tuple(group)) for x, group in itertools.groupby(program.steps, _can_fuse)]
+        runs = [(can_fuse and _is_worthwhile(run), run) for can_fuse, run in groups]
+        if not any(fuses for fuses, _ in runs):
+            return None
+        others = Region(tuple(x for fuses, run in runs if not fuses for x in run), program.outputs)
+        gathered = {x for x in program.inputs if x is not None and x not in others.captured}
+
+        steps: tuple[Value, ...] = ()
+        new: dict[Value, Value] = {}
+        for index, (fuses, run) in enumerate(runs):
+            later = Region(tuple(x for _, rest in runs[index + 1 :] for x in rest), program.outputs)
+            region = Region(run, tuple(x for x in later.captured if x in run))
+            outputs, region = region.outputs, replaced(region, new)
+            region = _as_one_step(region, gathered) if fuses else region
+            steps += region.steps
+            new.update(zip(outputs, region.outputs, strict=True))
+        outputs = replaced(Region((), program.outputs), new).outputs
+        return Evaluator(dataclasses.replace(program, steps=steps, outputs=outputs)), gathered
+
+
+class _Rows(NamedTuple):
+    """Some rows of a column, not yet gathered."""
+
+    source: Any
+    indices: Array
+
+
+def _work_of(step: Value) -> int:
+    return max(x.type.size for x in (step, *step.operands) if isinstance(x, Value))
+
+
+def _can_fuse(step: Value) -> bool:
+    if step.primitive is PICK:
+        return step.operands[0].primitive is BRANCH and _can_fuse(step.operands[0])
+    values = [x for x in step.operands if isinstance(x, Value)] if step.primitive is BRANCH else []
+    return all(is_plain(x.type) for x in values) and all(map(can_lower, Region((step,), ()).walk()))
+
+
+def _is_worthwhile(steps: tuple[Value, ...]) -> bool:
+    return 2 <= sum(x.primitive not in _FREE for x in Region(steps, ()).walk()) <= _MAX_STEPS
+
+
+def _as_one_step(region: Region, gathered: set[Value]) -> Region:
+    step = Value(several(), _FUSED, region.captured, (("loop", _Loop(region, gathered)),))
+    picks = [
+        Value(x.type, PICK, (step,), (("index", n), ("kind", x.type)))
+        for n, x in enumerate(region.outputs)
+    ]
+    return Region((step, *picks), tuple(picks))
+
+
+class _Loop:
+    """A block that the loop can't take, or that NumPy would warn of, goes through NumPy."""
+
+    def __init__(self, region: Region, gathered: set[Value]):
+        self._numpy = Machine(region.captured, region)
+        self._loop = RowLoop(region, region.captured, gathered=gathered)
+        self._failures = 0
+
+    def __call__(self, *columns: Any) -> list[Any]:
+        rows = next((x.indices for x in columns if isinstance(x, _Rows)), None)
+        count, source = len(columns[0] if rows is None else rows), self._loop.source
+        may_run = self._failures < _MAX_FAILURES and _agrees.get(source, True)
+        results = self._compiled(columns, rows, count) if may_run else None
+        self._failures = self._failures + 1 if results is None else 0
+        if results is not None and source in _agrees:
+            return results
+        given = [column.take(*x) if isinstance(x, _Rows) else column.borrowed(x) for x in columns]
+        expected = self._numpy(given, count)
+        if results is not None:
+            pairs = zip(results, expected, strict=True)
+            _agrees[source] = all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+        return expected
+
+    def _compiled(self, columns: Sequence[Any], rows: Array | None, count: int) -> list[Any] | None:
+        sources = [x.source if isinstance(x, _Rows) else x for x in columns]
+        results = self._loop.room(count)
+        run: Any = np.frompyfunc(lambda: self._loop(sources, (), results, range(count), rows), 0, 1)
+        try:
+            # After any ufunc, NumPy looks at the processor's flags.
+            with np.errstate(all="raise", under="ignore"):
+                return results if run() == count else None
+        except FloatingPointError:
+            return None
+
+
+_FUSED = Primitive("fused", lambda *_, loop: several(), lambda *_, loop: loop, takes_uneven=True)

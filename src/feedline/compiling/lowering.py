@@ -1,0 +1,335 @@
+"""Writes the source of one loop that takes each row through all of a region's steps."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from feedline.compiling.formulas import converted, formula_of
+from feedline.compiling.support import FOLDS
+from feedline.compiling.terms import Index, Term, place_of
+from feedline.tracing.arranging import CONCATENATE, REARRANGE, RESHAPE, STACK, order_of
+from feedline.tracing.branches import BLANK, BRANCH, PICK, REQUIRE
+from feedline.tracing.elementwise import CONSTANT, RETYPE
+from feedline.tracing.indexing import ASSIGN, SLICE, TAKE
+from feedline.tracing.ir import Region, Value, type_of
+from feedline.tracing.reductions import REDUCE, SUM
+
+_ALL = slice(None)
+_SHORT_SUM = 128
+_VECTOR = 8
+_LONGEST_FORMULA = 600
+
+
+class Lowering:
+    """`source` defines `run(rows, start, stop, *inputs, *states, *results, *scratch, *constants)`.
+
+    Arrays are flat. It gives the first row that it had to leave, and then the states are spoilt.
+    The region's last outputs are the next `states`. Its steps that are among `inputs` are not run.
+    An input that is `gathered` is read at `rows`, unless that is `None`.
+    """
+
+    def __init__(
+        self,
+        region: Region,
+        inputs: Sequence[Value],
+        states: Sequence[Value] = (),
+        gathered: Collection[Value] = (),
+    ):
+        self.scratch: list[Term] = []
+        self.constants: list[Any] = []
+        """They are arguments, so that another value for one compiles nothing."""
+        self._lines: list[str] = []
+        self._depth = 1
+        self._names = itertools.count()
+        self._terms: dict[Any, Any] = {}
+        self._live: set[Value] = set()
+        """The values that are read after the step at hand."""
+        self._uses: Counter[Any] = Counter(_reads(region))
+        self._stretched = {
+            x
+            for step in region.walk()
+            for x in _values(step.operands)
+            if x.type.size < step.type.size
+        }
+
+        for n, state in enumerate(states):
+            self._terms[state] = self._kept(Term.stored(f"state{n}", *state.type[:2]))
+        with self._block("for i in range(start, stop):"):
+            self._write("row = i if rows is None else rows[np.uint64(i)]")
+            for n, value in enumerate(inputs):
+                start = f"{'row' if value in gathered else 'i'} * {value.type.size}"
+                self._terms[value] = self._kept(Term.stored(f"input{n}", *value.type[:2], start))
+            outputs = self._region(region, set())
+            results = outputs[: len(outputs) - len(states)]
+            for n, term in enumerate(results):
+                self._copy(
+                    term, Term.stored(f"result{n}", term.shape, term.dtype, f"i * {term.size}")
+                )
+            self._carry([self._terms[state] for state in states], outputs[len(results) :])
+        for n, state in enumerate(states):
+            if not state.type.rank:
+                self._write(f"state{n}[0] = {self._terms[state].at(())}")
+        self._write("return stop")
+
+        self.results: list[Term] = results
+        groups = {"input": inputs, "state": states, "result": results}
+        groups |= {"scratch": self.scratch, "constant": self.constants}
+        names = [f"{name}{n}" for name, group in groups.items() for n in range(len(group))]
+        self.source = "\n".join([f"def run(rows, start, stop, {', '.join(names)}):", *self._lines])
+
+    def _region(self, region: Region, later: set[Value]) -> list[Any]:
+        lives = [later | set(_values(region.outputs))]
+        for step in region.steps[:0:-1]:
+            lives.append(lives[-1] | set(_values(step.operands)))
+        for step, self._live in zip(region.steps, lives[::-1], strict=False):
+            if step not in self._terms:
+                rule: Any = _RULES.get(step.primitive, Lowering._formula)
+                made = rule(self, step, *step.operands, **dict(step.parameters))
+                self._terms[step] = self._kept(made, step) if isinstance(made, Term) else made
+        return [None if x is BLANK else self._term(x) for x in region.outputs]
+
+    def _carry(self, states: Sequence[Term], news: Sequence[Term | None]) -> None:
+        pairs = [(a, b) for a, b in zip(states, news, strict=True) if b is not None]
+        arrays = [(a, b) for a, b in pairs if a.shape and a.buffer != b.buffer]
+        changing = frozenset().union(*(state.reads for state, _ in arrays))
+        for state, new in [(a, self._stored(b) if b.reads & changing else b) for a, b in arrays]:
+            self._copy(new, state)
+        if scalars := [(a.at(()), b.as_type(a.dtype).at(())) for a, b in pairs if not a.shape]:
+            self._write(" = ".join(", ".join(side) for side in zip(*scalars, strict=True)))
+
+    def _formula(self, step: Value, *operands: Any, **_: Any) -> Term:
+        formula = formula_of(step)
+        assert formula is not None
+        given, (shape, dtype) = list(map(self._term, operands)), step.type[:2]
+        for refusal in formula.refusals:
+            self._leave_if(Term.of(refusal, given, shape, np.dtype(bool)))
+        terms = list(map(Term.as_type, given, formula.dtypes))
+        result = Term.of(converted(f"({formula.result})", dtype), terms, shape, dtype)
+        if formula.must_be_finite:
+            result = self._kept(result)
+            self._leave_if(Term.of("not np.isfinite({0})", [result], (), np.dtype(bool)))
+        return result
+
+    def _require(self, step: Value, condition: Value, *, expected: bool) -> Term:
+        term = self._term(condition)
+        self._leave_if(Term.of("not " * expected + "{0}", [term], (), term.dtype))
+        return term
+
+    def _branch(
+        self, step: Value, condition: Value, *_: Value, yes: Any, no: Any, types: Any
+    ) -> Any:
+        lines, terms, live, sides = self._lines, self._terms, self._live, []
+        self._depth += 1
+        for region in (yes, no):
+            self._lines, self._terms = [], terms.copy()
+            sides.append((self._lines, self._region(region, live)))
+        results = []
+        for kind, *pair in zip(types, sides[0][1], sides[1][1], strict=True):
+            if kind.rank and all(pair) and pair[0].buffer and pair[0].buffer == pair[1].buffer:
+                results.append(pair[0])
+                continue
+            results.append(self._room(*kind[:2]))
+            for (self._lines, _outputs), term in zip(sides, pair, strict=True):
+                blank = Term.scalar(converted("0", kind.dtype), kind.dtype)
+                self._copy(term or blank, results[-1])
+        self._depth -= 1
+        self._lines, self._terms = lines, terms
+        for header, (own, _outputs) in zip(
+            [f"if {terms[condition].at(())}:", "else:"], sides, strict=True
+        ):
+            with self._block(header):
+                self._lines += own
+                self._write("pass")
+        return results
+
+    def _reshape(self, step: Value, operand: Value, **_: Any) -> Term:
+        return self._flat(self._term(operand)).reshaped(step.type.shape)
+
+    def _rearrange(self, step: Value, operand: Value, *, function: Any, settings: Any) -> Term:
+        source = self._flat(self._term(operand))
+        order = self._term(order_of(function, source.shape, settings))
+        return source.reshaped((source.size,)).moved(order.shape, lambda i: [order.at(i)])
+
+    def _take(self, step: Value, operand: Any, indices: Any, *, axis: int) -> Term:
+        source = self._term(operand)
+        picks = self._in_range(self._term(indices), source.shape[axis])
+        stop = axis + len(picks.shape)
+        taken = source.moved(
+            step.type.shape, lambda i: [*i[:axis], picks.at(i[axis:stop]), *i[stop:]]
+        )
+        return self._stored(taken) if picks.shape else taken
+
+    def _assign(
+        self, step: Value, target: Value, new: Any, *picks: Value, key: Any, axes: Any
+    ) -> Term:
+        whole, values = self._term(target), self._term(new)
+        values = self._stored(values) if values.reads & whole.reads else values
+        others = (self._terms.get(value) for value in self._live)
+        terms = (x for other in others for x in (other if isinstance(other, list) else [other]))
+        is_ours = whole.buffer is not None and whole.buffer[0].startswith(("state", "scratch"))
+        if not is_ours or any(x and x.reads & whole.reads for x in terms):
+            whole = self._stored(whole)
+        part = whole.sliced(key)
+        places: list[Any] = [_ALL] * len(part.shape)
+        for axis, pick in zip(axes, picks, strict=True):
+            places[axis] = self._in_range(self._term(pick), part.shape[axis]).at(())
+        self._copy(values, part.sliced(places))
+        return whole
+
+    def _join(self, step: Value, *operands: Any, axis: int) -> Term:
+        joined, axis, start = self._room(*step.type[:2]), axis % step.type.rank, 0
+        for term in map(self._term, operands):
+            stop = start + (1 if step.primitive is STACK else term.shape[axis])
+            key: list[Any] = [_ALL] * step.type.rank
+            key[axis] = start if step.primitive is STACK else slice(start, stop)
+            self._copy(term, joined.sliced(key))
+            start = stop
+        return joined
+
+    def _sum(self, step: Value, operand: Value, *, axes: int) -> Term:
+        source = self._term(operand)
+        source = source if source.buffer else self._stored(source)
+        assert source.buffer is not None
+        (name, start), count = source.buffer, source.size // step.type.size
+        sums = self._room(*step.type[:2])
+        with self._loops(sums.shape) as index:
+            first = f"{start} + ({place_of(index, sums.shape)}) * {count}"
+            self._write(
+                f"{sums.at(index)} = {converted('0', sums.dtype)} + {_pairwise(name, first, count)}"
+            )
+        return sums
+
+    def _reduce(
+        self, step: Value, operand: Value, *, function: Any, axis: Any = None, **_: Any
+    ) -> Term:
+        source = self._term(operand).as_type(dtype := step.type.dtype)
+        rank = len(source.shape)
+        axes = range(rank) if axis is None else normalize_axis_tuple(axis, rank)
+        shape = tuple(1 if n in axes else size for n, size in enumerate(source.shape))
+        results = self._room(shape if step.type.rank else (), dtype)
+        zero = Term.scalar(converted("0", dtype), dtype)
+        first = source.sliced([slice(size) for size in shape] if step.type.rank else [0] * rank)
+        self._copy(zero if function is np.sum else first, results)
+        fold = converted(f"({FOLDS[function]})", dtype)
+        spread = Term.of("{0}", [results], source.shape, dtype)
+        self._copy(Term.of(fold, [results, source], source.shape, dtype), spread)
+        return results.reshaped(step.type.shape)
+
+    def _term(self, operand: Any) -> Term:
+        if isinstance(operand, Value):
+            term: Term = self._terms[operand]
+            return term
+        kind, name = type_of(operand), f"constant{len(self.constants)}"
+        array = np.asarray(operand, kind.dtype)
+        self.constants.append(array.reshape(-1) if kind.rank else array[()])
+        return Term.stored(name, *kind[:2]) if kind.rank else Term.scalar(name, kind.dtype)
+
+    def _kept(self, term: Term, value: Value | None = None) -> Term:
+        """A number goes into a variable. An array stays a formula, if that is worked out once."""
+        if not term.shape:
+            return self._stored(term)
+        is_repeated = self._uses[value] > 1 or value in self._stretched
+        is_long = len(term.at(["i"] * len(term.shape))) > _LONGEST_FORMULA
+        return self._stored(term) if is_long or (term.computes and is_repeated) else term
+
+    def _flat(self, term: Term) -> Term:
+        return term if term.flat else self._stored(term)
+
+    def _stored(self, term: Term) -> Term:
+        self._copy(term, room := self._room(term.shape, term.dtype))
+        return room
+
+    def _room(self, shape: Any, dtype: Any) -> Term:
+        if not shape:
+            return Term.scalar(f"number{next(self._names)}", dtype)
+        self.scratch.append(Term.stored(f"scratch{len(self.scratch)}", shape, dtype))
+        return self.scratch[-1]
+
+    def _copy(self, source: Term, target: Term) -> None:
+        self._for_each(
+            Term.of("{0} = {1}", [target, source.as_type(target.dtype)], target.shape, target.dtype)
+        )
+
+    def _in_range(self, indices: Term, size: int) -> Term:
+        indices = indices.as_type(np.dtype(np.int64))
+        self._leave_if(
+            Term.of(f"not -{size} <= {{0}} < {size}", [indices], indices.shape, np.dtype(bool))
+        )
+        return self._kept(
+            Term.of(f"({{0}} + {size} * ({{0}} < 0))", [indices], indices.shape, indices.dtype)
+        )
+
+    def _leave_if(self, condition: Term) -> None:
+        self._for_each(Term.of("if {0}: return i", [condition], condition.shape, condition.dtype))
+
+    def _for_each(self, statement: Term) -> None:
+        is_flat = statement.flat is not None and bool(statement.shape)
+        with self._loops([statement.size] if is_flat else statement.shape) as index:
+            self._write(
+                statement.flat(index[0]) if is_flat and statement.flat else statement.at(index)
+            )
+
+    @contextlib.contextmanager
+    def _loops(self, shape: Sequence[int]) -> Iterator[Index]:
+        index = [f"at{next(self._names)}" for _ in shape]
+        with contextlib.ExitStack() as loops:
+            for name, size in zip(index, shape, strict=True):
+                # A loop of a known length would be unrolled before it could be vectorised.
+                count = size if size < _VECTOR else self._term(size).at(())
+                loops.enter_context(self._block(f"for {name} in range({count}):"))
+            yield index
+
+    @contextlib.contextmanager
+    def _block(self, header: str) -> Iterator[None]:
+        self._write(header)
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    def _write(self, line: str) -> None:
+        self._lines.append(" " * self._depth + line)
+
+
+def _pairwise(name: str, start: str, count: int) -> str:
+    """NumPy halves a long sum, at a multiple of 8."""
+    if count <= _SHORT_SUM:
+        return f"short_sum({name}, np.int64({start}), np.int64({count}))"
+    half = count // 16 * 8
+    return (
+        f"({_pairwise(name, start, half)} + {_pairwise(name, f'{start} + {half}', count - half)})"
+    )
+
+
+def _values(operands: Sequence[Any]) -> Iterator[Value]:
+    return (operand for operand in operands if isinstance(operand, Value))
+
+
+def _reads(region: Region) -> Iterator[Value]:
+    for step in region.walk():
+        yield from _values(step.operands)
+    yield from _values(region.outputs)
+
+
+_RULES: dict[Any, Callable[..., Any]] = {
+    REQUIRE: Lowering._require,
+    BRANCH: Lowering._branch,
+    PICK: lambda self, step, branch, index, kind: self._terms[branch][index],
+    RETYPE: lambda self, step, operand, kind: self._term(operand),
+    CONSTANT: lambda self, step, place, constant: self._term(constant),
+    SLICE: lambda self, step, operand, key, **_: self._term(operand).sliced(key),
+    RESHAPE: Lowering._reshape,
+    REARRANGE: Lowering._rearrange,
+    TAKE: Lowering._take,
+    ASSIGN: Lowering._assign,
+    STACK: Lowering._join,
+    CONCATENATE: Lowering._join,
+    SUM: Lowering._sum,
+    REDUCE: Lowering._reduce,
+}

@@ -1,0 +1,61 @@
+"""Calls a lowered region on columns."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.compiling.lowering import Lowering
+from feedline.core import buffers
+from feedline.core.column import borrow
+from feedline.core.elements import Array
+from feedline.core.folders import cache_folder
+from feedline.tracing.ir import Region, Value
+
+
+class RowLoop:
+    """It takes the arguments of `Lowering`, and is compiled when it is first called."""
+
+    def __init__(
+        self,
+        region: Region,
+        inputs: Sequence[Value],
+        states: Sequence[Value] = (),
+        gathered: Collection[Value] = (),
+    ):
+        self._lowering = Lowering(region, inputs, states, gathered)
+        self._constants = [_readable(x) if x.ndim else x for x in self._lowering.constants]
+
+    @property
+    def source(self) -> str:
+        return self._lowering.source
+
+    def room(self, count: int) -> list[Array]:
+        """Columns for the results."""
+        return [buffers.empty((count, *x.shape), x.dtype) for x in self._lowering.results]
+
+    def __call__(
+        self,
+        columns: Sequence[Any],
+        states: Sequence[Array],
+        results: Sequence[Array],
+        span: range,
+        rows: Array | None = None,
+    ) -> int:
+        """Run through a span of rows, and give the first that it had to leave, or its end."""
+        written = [array.reshape(-1) for array in (*states, *results)]
+        scratch = [buffers.empty((term.size,), term.dtype) for term in self._lowering.scratch]
+        arrays = (*map(_readable, columns), *written, *scratch, *self._constants)
+        return int(self._kernel(rows, span.start, span.stop, *arrays))
+
+    @cached_property
+    def _kernel(self) -> Any:
+        from feedline.kernels.generated import compiled  # It loads Numba.
+
+        return compiled(self.source, cache_folder("kernels"))
+
+
+def _readable(array: Array) -> Array:
+    """Flat, aligned and read-only, since Numba compiles anew for each kind of array."""
+    return borrow(np.require(array, requirements=["C", "A"]).reshape(-1))
