@@ -5,7 +5,9 @@ import hypothesis
 import pytest
 
 import feedline as fl
+from feedline.compiling.stepping import Stepper
 from feedline.core import effort
+from feedline.iteration import forwarding
 from tests.helpers import our_threads
 
 # The same examples on every run. `--hypothesis-profile=long` searches further.
@@ -59,3 +61,18 @@ def write(tmp_path):
 def compiling(monkeypatch):
     """All work counts as long, and so is compiled."""
     monkeypatch.setattr(effort, "LONG", 0)
+
+
+@pytest.fixture
+def skipped(compiling, monkeypatch):
+    """Loops are compiled almost at once. This lists how many turns each compiled run took."""
+    counts, advance = [], Stepper.advance
+
+    def counting(*arguments):
+        counts.append((result := advance(*arguments))[0])
+        return result
+
+    monkeypatch.setattr(forwarding, "WARM_UP", 3)
+    monkeypatch.setattr(forwarding, "_TURNS_PER_TRACE", 2)
+    monkeypatch.setattr(Stepper, "advance", counting)
+    return counts

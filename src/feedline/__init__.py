@@ -74,6 +74,7 @@ __all__ = [
     "experimental",
     "fit",
     "for_each_batch",
+    "function",
     "image",
     "input_fn",
     "io",
@@ -96,12 +97,14 @@ _HOMES = {
     **dict.fromkeys(["JsonLinesDataset", "ParquetDataset", "SqlDataset"], "readers.tables"),
     **dict.fromkeys(["TFRecordDataset", "make_batched_features_dataset"], "readers.tf_record"),
     "Vocabulary": "vocabulary",
+    "function": "loops.function",
     "one_hot": "functions.one_hot",
 }
 
 if TYPE_CHECKING:
     from feedline import image, io, random, strings
     from feedline.functions.one_hot import one_hot
+    from feedline.loops.function import function
     from feedline.readers.binary import FixedLengthRecordDataset, WebDataset
     from feedline.readers.tables import JsonLinesDataset, ParquetDataset, SqlDataset
     from feedline.readers.text import CsvDataset, TextLineDataset, make_csv_dataset

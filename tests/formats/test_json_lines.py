@@ -25,7 +25,7 @@ def test_lists_become_arrays_and_objects_dicts(write):
     [
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         f"\n  \n{CLEAN}".replace("}\n{", "} \n\n {").rstrip().encode(),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
 )
 def test_a_file_as_people_save_it_reads_as_a_clean_one(data, write):

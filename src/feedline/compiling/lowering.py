@@ -31,7 +31,7 @@ class Lowering:
     """`source` defines `run(rows, start, stop, *inputs, *states, *results, *scratch, *constants)`.
 
     Arrays are flat. It gives the first row that it had to leave, and then the states are spoilt.
-    The region's last outputs are the next `states`. Its steps that are among `inputs` are not run.
+    The region's last outputs are the next `states`. Its steps that are `skipped` are not run.
     An input that is `gathered` is read at `rows`, unless that is `None`.
     """
 
@@ -41,6 +41,7 @@ class Lowering:
         inputs: Sequence[Value],
         states: Sequence[Value] = (),
         gathered: Collection[Value] = (),
+        skipped: Collection[Value] = (),
     ):
         self.scratch: list[Term] = []
         self.constants: list[Any] = []
@@ -48,7 +49,7 @@ class Lowering:
         self._lines: list[str] = []
         self._depth = 1
         self._names = itertools.count()
-        self._terms: dict[Any, Any] = {}
+        self._terms: dict[Any, Any] = dict.fromkeys(skipped)
         self._live: set[Value] = set()
         """The values that are read after the step at hand."""
         self._uses: Counter[Any] = Counter(_reads(region))

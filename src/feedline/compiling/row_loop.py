@@ -23,8 +23,9 @@ class RowLoop:
         inputs: Sequence[Value],
         states: Sequence[Value] = (),
         gathered: Collection[Value] = (),
+        skipped: Collection[Value] = (),
     ):
-        self._lowering = Lowering(region, inputs, states, gathered)
+        self._lowering = Lowering(region, inputs, states, gathered, skipped)
         self._constants = [_readable(x) if x.ndim else x for x in self._lowering.constants]
 
     @property

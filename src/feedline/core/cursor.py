@@ -34,6 +34,8 @@ class Cursor(ABC):
         """How many elements come before the next block. `items` does not move it."""
         self.pure = pure
         """Whether nobody could tell if this cursor and all upstream of it ran ahead."""
+        self.current: Block | None = None
+        """The block that `items` is going through, which ends at `position`."""
         self._inputs = list(inputs)
         self._pending: Block | None = None
         self._taken = 0
@@ -126,7 +128,11 @@ class Cursor(ABC):
 
     def items(self) -> Iterator[Item]:
         """All further elements, for a consumer that wants them one at a time."""
-        return itertools.chain.from_iterable(block.items() for block in iter(self.read, None))
+        return itertools.chain.from_iterable(x.items() for x in iter(self.read_current, None))
+
+    def read_current(self) -> Block | None:
+        self.current = self.read()
+        return self.current
 
     def cancel(self) -> None:
         """From any thread: make work in progress, here and upstream, raise `Cancelled` soon."""
@@ -138,7 +144,7 @@ class Cursor(ABC):
         """Release everything, upstream too. Safe to call twice."""
         if not self._closed:
             self._closed = True
-            self._pending = None
+            self._pending = self.current = None
             try:
                 self._release()
             finally:

@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.core import nest
 from feedline.core.arguments import integer, require_callable
-from feedline.core.elements import preview, to_element
+from feedline.core.elements import to_element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.frames import frame_of
 from feedline.core.handle import Handle
@@ -25,6 +25,7 @@ from feedline.core.spec import (
     map_specs,
 )
 from feedline.dataset.base import why_no_length, with_random_access
+from feedline.iteration.folding import reduced
 from feedline.iteration.iterator import DatasetIterator, Iterator
 from feedline.ops.annotations import options_of
 from feedline.rewrite.explain import as_html, explain
@@ -65,15 +66,7 @@ class Consumers(Handle):
         require_callable("reduce_func", reduce_func)
         # A list stays one, to collect in. Arrays are copied, so that `+=` spares the caller's.
         state = nest.map_leaves(lambda x: x if type(x) is list else to_element(x), initial_state)
-        with self.iterator() as elements:
-            for position, element in enumerate(elements):
-                try:
-                    state = reduce_func(state, element)
-                except Exception as error:
-                    label = "" if name is None else f' "{name}"'
-                    error.add_note(f"In reduce{label}, on element {position}: {preview(element)}")
-                    raise
-        return state
+        return reduced(self._node, state, reduce_func, name)
 
     def get_single_element(self, name: str | None = None) -> Any:
         """The dataset's element. It is an error if it has none, or more."""

@@ -100,7 +100,8 @@ class FunctionStages(Handle):
         """
         require_callable("scan_func", scan_func)
         randomness = Randomness.create("scan", None)
-        return wrap(Scan(self._node, scan_func, randomness, to_element(initial_state), name=name))
+        own = scan_func, randomness, Captures(scan_func), to_element(initial_state)
+        return wrap(Scan(self._node, *own, name=name))
 
     def flat_map(self, map_func: Callable[..., Dataset], name: str | None = None) -> Dataset:
         """The elements of the dataset that a function makes of each element, one after another."""

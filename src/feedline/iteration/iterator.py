@@ -139,16 +139,28 @@ class DatasetIterator(Iterator):
     def __init__(self, node: Node | None, spec: Spec = None):
         self._node = node
         self._spec = spec
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._run: Run | None = None
         _iterators.add(self)
 
     def start(self, node: Node, epoch: int | None = None) -> Self:
-        self._replace(Plan(node).start(epoch))
+        return self.follow(Plan(node).start(epoch))
+
+    def follow(self, run: Run) -> Self:
+        with self.lock:
+            old, self._run = self._run, run
+            if old is not None:
+                old.close()
         return self
 
+    @property
+    def run(self) -> Run:
+        if self._run is None:
+            raise _not_started()
+        return self._run
+
     def __next__(self) -> Any:
-        lock = self._lock
+        lock = self.lock
         lock.acquire()  # `with` would add a third to the cost of an element.
         run = self._run
         del self  # A traceback keeps this frame, and must not keep a loop's threads running.
@@ -169,8 +181,8 @@ class DatasetIterator(Iterator):
         return element
 
     def has_next(self) -> bool:
-        with self._lock:
-            return self._started().peek()
+        with self.lock:
+            return self.run.peek()
 
     @property
     def initializer(self) -> Initializer:
@@ -192,17 +204,17 @@ class DatasetIterator(Iterator):
         return functools.partial(self._initialize, node)
 
     def state_dict(self) -> dict[str, Any]:
-        run = self._started()  # Without the lock, so that a signal handler need not wait.
+        run = self.run  # Without the lock, so that a signal handler need not wait.
         return run.plan.save(run)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        plan = Plan(self._node) if self._run is None and self._node else self._started().plan
-        self._replace(plan.restore(state))
+        plan = Plan(self._node) if self._run is None and self._node else self.run.plan
+        self.follow(plan.restore(state))
 
     def close(self) -> None:
         if (run := self._run) is not None:
             run.cancel()
-            with self._lock:
+            with self.lock:
                 run.close()
 
     def __del__(self) -> None:
@@ -213,17 +225,6 @@ class DatasetIterator(Iterator):
 
     def _initialize(self, node: Node) -> None:
         self.start(node)
-
-    def _replace(self, run: Run) -> None:
-        with self._lock:
-            old, self._run = self._run, run
-            if old is not None:
-                old.close()
-
-    def _started(self) -> Run:
-        if self._run is None:
-            raise _not_started()
-        return self._run
 
 
 class _View(Iterator):
@@ -274,14 +275,14 @@ def _close_all() -> None:
         if (run := iterator._run) is not None:
             run.cancel()
             # A daemon thread of the user's may be inside `next`, and hold the lock for good.
-            if iterator._lock.acquire(timeout=1):
+            if iterator.lock.acquire(timeout=1):
                 run.close()
-                iterator._lock.release()
+                iterator.lock.release()
 
 
 def _reopen_all() -> None:
     for iterator in _iterators:
-        iterator._lock = threading.RLock()
+        iterator.lock = threading.RLock()
         if iterator._run is not None:
             iterator._run.leave_to_parent()
 

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from feedline.core.block import Item
+from feedline.core.block import Block, Item
 from feedline.core.context import Context
 from feedline.core.cursor import Cancelled, State
 from feedline.core.node import Node
 from feedline.core.seeds import Draw, Randomness, fixed_epoch, start_epoch
 from feedline.iteration.checkpoint import Checkpoint, Fingerprint, check_external_state
 from feedline.ops.annotations import options_of
+from feedline.ops.progress import Progress
 from feedline.ops.user_function import AnalysedNode
 from feedline.rewrite.rules import plan_inner, prepare, rewrite
 
@@ -80,6 +81,41 @@ class Run:
                 raise
             return False
         return True
+
+    def why_not_in_blocks(self) -> str | None:
+        """Why `upcoming` can't be used, if it can't."""
+        options = self.context.options
+        if options.debug or options.optimize is False:
+            return "debug=True" if options.debug else "optimize=False"
+        if isinstance(self.plan.rewritten, Progress):
+            return "its progress bar counts each element"
+        culprit = next((node for node in self.plan.rewritten.walk() if not node.pure), None)
+        return (
+            None if self.cursor.pure else f"{culprit or 'its dataset'} gives one element at a time"
+        )
+
+    def upcoming(self) -> Block | None:
+        """The next elements, which stay to be taken."""
+        cursor = self.cursor
+        if cursor.closed:
+            return None
+        if cursor.position == self.position:
+            try:
+                if cursor.read_current() is None:
+                    return None
+            except BaseException as error:
+                if self.unwind(error):
+                    return None
+                raise
+            self.advance(0)
+        return cursor.current and cursor.current[self.position - cursor.position :]
+
+    def advance(self, count: int) -> None:
+        """Count fewer elements than `upcoming` gave as delivered."""
+        self.position += count
+        rest: Any = self.upcoming()
+        items = itertools.chain.from_iterable(map(Block.items, [rest]))
+        self.items = self._stream = itertools.chain(items, self.cursor.items())
 
     def unwind(self, error: BaseException) -> bool:
         """Release the cursors that an exception has passed through, and say if it means the end.

@@ -17,7 +17,7 @@ from feedline.ops.callers import KEPT, Caller
 from feedline.ops.filter import Predicated, truth
 from feedline.ops.user_function import FunctionCursor
 
-_END = object()
+END = object()
 """The outcome of an element that the predicate rejects."""
 
 
@@ -31,7 +31,7 @@ class TakeWhile(Predicated):
 
     @property
     def conversion(self) -> Callable[[Any], Element]:
-        return lambda result: KEPT if truth(result) else _END
+        return lambda result: KEPT if truth(result) else END
 
     def outcomes(self, block: Columns, results: Columns) -> Block:
         if not np.asarray(results.columns[0]).all():
@@ -52,13 +52,13 @@ class _TakeWhileCursor(FunctionCursor):
         return self._input.state(position)
 
     def _generate(self) -> Generator[Item]:
-        yield from itertools.takewhile(lambda item: item[0] is not _END, self._outcomes())
+        yield from itertools.takewhile(lambda item: item[0] is not END, self._outcomes())
 
     def _produce(self, wanted: int) -> Block | None:
         block = None if self._ended else super()._produce(wanted)
         if isinstance(block, Rows):
             for index, outcome in enumerate(block.rows):
-                if outcome is _END:
+                if outcome is END:
                     self._ended = True
                     return block[:index] if index else None
         return block

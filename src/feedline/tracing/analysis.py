@@ -101,7 +101,7 @@ class Analysis:
         if (known := self.finding or self._by_layout.get(layout)) is not None:
             return known
         spec, full = block.element_spec, len(self._by_layout) >= _MAX_LAYOUTS
-        if self.evaluator is not None and _covers(self.evaluator.program.input_spec, spec):
+        if self.evaluator is not None and self.covers(spec):
             known = self.evaluator
         elif full:
             known = Finding(Effect.UNKNOWN, "its input has too many different shapes")
@@ -113,6 +113,10 @@ class Analysis:
         if not full:
             self._by_layout[layout] = known
         return known
+
+    def covers(self, spec: Spec) -> bool:
+        """Whether `evaluator` takes such elements."""
+        return self.evaluator is not None and _covers(self.evaluator.program.input_spec, spec)
 
     def __str__(self) -> str:
         if self.finding is not None:

@@ -6,10 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import nest
 from feedline.core.draws import Stream
 from feedline.core.elements import Array
-from feedline.tracing.elementwise import CONSTANT, RETYPE
-from feedline.tracing.ir import PLACE, Kernel, Primitive, Program, Region, Value, type_of
+from feedline.tracing.elementwise import CONSTANT, RETYPE, as_value, retyped
+from feedline.tracing.graph import Graph, current, refuse
+from feedline.tracing.ir import (
+    PLACE,
+    Kernel,
+    Primitive,
+    Program,
+    Region,
+    Value,
+    spec_of_type,
+    type_of,
+)
+from feedline.tracing.traced import kind_of, wrap
 
 
 def composed(stages: Sequence[tuple[Program, Stream]]) -> Program:
@@ -41,18 +53,38 @@ def composed(stages: Sequence[tuple[Program, Stream]]) -> Program:
     return dataclasses.replace(last, input_spec=first.input_spec, **whole)  # type: ignore[arg-type]
 
 
-def replaced(region: Region, new: dict[Value, Value]) -> Region:
+def inlined(program: Program, element: Any) -> Any:
+    """Within a trace: what a program gives for an element that holds tracers."""
+    leaves, structure = nest.flatten(element)
+    if structure != nest.structure_of(program.input_spec):
+        refuse("its element has another structure than was traced")
+    new = {}
+    for own, leaf in zip(program.inputs, leaves, strict=True):
+        if own is not None:
+            if kind_of(leaf).dtype != own.type.dtype or not spec_of_type(own.type).admits(
+                kind_of(leaf).shape
+            ):
+                refuse("its element has other types than were traced")
+            new[own] = retyped(leaf._value, own.type)
+    region = replaced(program, new, current())
+    for step in region.steps:
+        current().way.add(step)
+    return program.structure.build(x if x is None else wrap(as_value(x)) for x in region.outputs)
+
+
+def replaced(region: Region, new: dict[Value, Value], graph: Graph | None = None) -> Region:
     """A region that has other values in the place of some that it captures."""
     new = new.copy()
 
     def part(old: Any) -> Any:
         if isinstance(old, Region):
-            return replaced(old, new)
+            return replaced(old, new, graph)
         return new.get(old, old) if isinstance(old, Value) else old
 
     for step in region.steps:
         parameters = tuple((name, part(old)) for name, old in step.parameters)
         new[step] = Value(step.type, step.primitive, tuple(map(part, step.operands)), parameters)
+        new[step] = new[step] if graph is None else graph.known_as(new[step])
     return Region(tuple(map(part, region.steps)), tuple(map(part, region.outputs)))
 
 

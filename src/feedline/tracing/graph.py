@@ -108,16 +108,19 @@ class Graph:
             refuse("it needs a value that its branches make differently")
         if not primitive.takes_uneven and any(x.type.ragged_rank for x in values):
             refuse("it computes with a Ragged")
-        call = (primitive, identity(operands))
-        if (known := self._values.get(key := (call, identity(parameters)))) is None:
+        if (known := self._values.get(key := identity((primitive, operands, parameters)))) is None:
             result = primitive.infer(*operands, **parameters)
-            # How an operation was spelt decides its type, but not its value.
-            meaning = {name: x for name, x in parameters.items() if name != "spelling"}
             new = Value(result, primitive, operands, tuple(parameters.items()))
-            known = self._values.setdefault((call, identity(meaning), repr(result)), new)
-            self._values[key] = known
-            self._kept.append(new)
+            known = self._values[key] = self.known_as(new)
         return known
+
+    def known_as(self, step: Value) -> Value:
+        """The first step that was made for the same computation."""
+        # How an operation was spelt decides its type, but not its value.
+        meaning = [pair for pair in step.parameters if pair[0] != "spelling"]
+        self._kept.append(step)
+        key = identity((step.primitive, step.operands, meaning, repr(step.type)))
+        return self._values.setdefault(key, step)
 
 
 def tracing() -> Graph | None:

@@ -107,6 +107,9 @@ class Type(NamedTuple):
             return self.dtype() if self.is_text else array.item()
         return array[()] if self.form is Form.SCALAR else array
 
+    def zeros(self) -> Any:
+        return np.zeros([size or 0 for size in self.shape], self.dtype)
+
     def __str__(self) -> str:
         if self.form is Form.PYTHON:
             return type(self.example()).__name__
@@ -189,10 +192,10 @@ class Program(Region):
     inputs: tuple[Value | None, ...]
     structure: Structure
     spec: Spec
-    changes_input: bool
-    draws: frozenset[int | None]
+    changes_input: bool = False
+    draws: frozenset[int | None] = frozenset()
     """The seeds of the random numbers that it uses. `None` is its stage's."""
-    retypes: bool
+    retypes: bool = False
     """Whether the function itself gives some elements other dtypes than `spec` has."""
 
     def reads(self, wanted: frozenset[int] | None) -> frozenset[int]:

@@ -42,6 +42,8 @@ _MISSING = object()
 _GLOBALS = {HOOKS_NAME: HOOKS, "__builtins__": {"__import__": __import__}}
 """NumPy's methods import what they need by way of their caller's globals."""
 
+Address = tuple[int, Any]
+
 
 class Effect(enum.IntEnum):
     """What a function does beyond computing its result, from mild to grave."""
@@ -65,6 +67,9 @@ class Sandbox:
     def __init__(self, function: Callable[..., Any], *, rewrite: bool = False):
         self._rewrite = rewrite
         self.lacks_source = False
+        self.reached: set[Address] = set()
+        """The variables and attributes that it read. A whole container has `...` for its key."""
+        self.arrays: list[Any] = []
         self.finding: Finding | None = None
         """The first of the gravest."""
         self._copies: dict[int, tuple[Any, Any]] = {}
@@ -117,6 +122,7 @@ class Sandbox:
         inner = functools.partial(self._freeze, uses=whole, depth=0)
 
         if kind in (np.ndarray, np.memmap):
+            self.arrays.append(np.asarray(value))
             has_objects = value.dtype.hasobject and text_type(value) is None
             return _MISSING if has_objects else borrow(value).view(CapturedArray)
         if kind in SEALED or (isinstance(value, tuple) and is_plain_record(kind)):
@@ -154,6 +160,7 @@ class Sandbox:
 
     def _copy_container(self, value: Any, freeze: Callable[[Any], Any], use: Reference) -> Any:
         kind = type(value)
+        self.reached.add((id(value), ...))
         if set(map(type, _contents(value))) <= _CONSTANTS:
             copy = value
         elif len(value) > _MAX_CONTAINER:
@@ -173,6 +180,7 @@ class Sandbox:
         groups = defaultdict(list)
         for use in uses:
             groups[use.attributes[depth]].append(use)
+        self.reached.update(address_of(value, name) for name in groups)
         found = {n: self._freeze(_attribute(value, n), g, depth + 1) for n, g in groups.items()}
         return types.SimpleNamespace(**found)
 
@@ -208,8 +216,11 @@ class Sandbox:
 
         for (scope, name), used in uses.items():
             if scope == "global":
+                self.reached.add((id(function.__globals__), name))
                 names[name] = self._freeze(captured_value(function, used[0]), used, 0)
             elif scope == "free":
+                cell = function.__closure__[code.co_freevars.index(name)]
+                self.reached.add(address_of(cell, "cell_contents"))
                 cells[name].cell_contents = self._freeze(captured_value(function, used[0]), used, 0)
         positional, defaults = code.co_varnames[: code.co_argcount], function.__defaults__ or ()
         with_defaults = positional[len(positional) - len(defaults) :]
@@ -251,6 +262,11 @@ def captured_value(function: Any, reference: Reference) -> Any:
         return cell.cell_contents
     except ValueError:
         return _MISSING
+
+
+def address_of(owner: Any, attribute: str) -> Address:
+    """A module's attribute has the address of the global that it is."""
+    return id(vars(owner) if isinstance(owner, types.ModuleType) else owner), attribute
 
 
 def is_bound(value: Any) -> bool:

@@ -9,6 +9,7 @@ import dis
 import functools
 import linecache
 import warnings
+import weakref
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -16,12 +17,16 @@ from feedline.tracing.bytecode import instructions
 
 Definition = ast.FunctionDef | ast.Lambda
 
+_kept: weakref.WeakKeyDictionary[FunctionType, Definition] = weakref.WeakKeyDictionary()
+
 
 def definition_of(function: FunctionType) -> Definition | None:
     """The function's own copy of its tree, if the source is there and compiles to its code.
 
     A file may have been edited since it was imported, and a line may hold several lambdas.
     """
+    if (kept := _kept.get(function)) is not None:
+        return copy.deepcopy(kept)
     code = function.__code__
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     for node in _definitions(text).get((code.co_name, code.co_firstlineno), ()):
@@ -33,13 +38,18 @@ def definition_of(function: FunctionType) -> Definition | None:
     return None
 
 
-def compiled(node: Definition, original: CodeType) -> CodeType:
-    """The code of a definition that has the file and the free variables of `original`."""
+def keep_definition(function: FunctionType, node: Definition) -> None:
+    """For a function that was made from a tree, and has no source."""
+    _kept[function] = node
+
+
+def compiled(node: Definition, original: CodeType, *free: str) -> CodeType:
+    """The code of a definition that has the file and free variables of `original`, and `free`."""
     node = copy.copy(node)
     # These were evaluated when the function was made.
     node.args = copy.copy(node.args)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
-    lines = [f"def scope({', '.join(original.co_freevars)}):", "    pass"]
+    lines = [f"def scope({', '.join((*original.co_freevars, *free))}):", "    pass"]
     if isinstance(node, ast.FunctionDef):
         node.decorator_list = []
         if node.name not in original.co_freevars:

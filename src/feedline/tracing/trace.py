@@ -1,8 +1,9 @@
 """Calls a function on tracers, once for each way through it, to learn its program."""
 
+import contextlib
 import functools
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,24 +53,11 @@ def trace(
     patient: bool,
 ) -> Program:
     """The program of `function` for elements of `spec`, or an `UntraceableError`."""
-    leaves, structure = nest.flatten(spec)
-    for kind in structure.kinds():
-        if not (kind is tuple or issubclass(kind, dict) or is_plain_record(kind)):
-            raise UntraceableError(f"its element is a {kind.__name__}, which has methods")
-    inputs = tuple(None if leaf is None else Value(_input_type(leaf)) for leaf in leaves)
-    run = functools.partial(_run, function, spec, inputs, signature)
-    try:
-        with graph.as_current():
-            ways = Ways(run, patient=patient)
-            outputs = _joined(ways)
-    except (MixedTextError, TooManyWaysError):
-        raise
-    except Exception as error:
-        raise UntraceableError(_reason(error, function)) from error
-    finally:
-        graph.way.refusal = None
-
-    declared = dict(zip(inputs, leaves, strict=True))
+    inputs = inputs_of(spec)
+    with explaining(graph, function):
+        ways = Ways(functools.partial(_run, function, spec, inputs, signature), patient=patient)
+        outputs = _joined(ways)
+    declared = dict(zip(inputs, nest.flatten(spec)[0], strict=True))
     structure = ways.results[0].structure
     return Program(
         steps=tuple(graph.way.stretches[0]),
@@ -82,6 +70,28 @@ def trace(
         draws=frozenset(graph.draws),
         retypes=graph.retypes,
     )
+
+
+def inputs_of(spec: Spec) -> tuple[Value | None, ...]:
+    leaves, structure = nest.flatten(spec)
+    for kind in structure.kinds():
+        if not (kind is tuple or issubclass(kind, dict) or is_plain_record(kind)):
+            raise UntraceableError(f"its element is a {kind.__name__}, which has methods")
+    return tuple(None if leaf is None else Value(_input_type(leaf)) for leaf in leaves)
+
+
+@contextlib.contextmanager
+def explaining(graph: Graph, function: Any = None) -> Iterator[None]:
+    """Trace into a graph. Whatever goes wrong becomes an `UntraceableError` with a line."""
+    try:
+        with graph.as_current():
+            yield
+    except (MixedTextError, TooManyWaysError):
+        raise
+    except Exception as error:
+        raise UntraceableError(_reason(error, function)) from error
+    finally:
+        graph.way.refusal = None
 
 
 def _run(

@@ -1,0 +1,185 @@
+"""Runs a program whose every row depends on the row before, as one compiled loop.
+
+Steps that can't be lowered are run first, on the whole block, provided that no state reaches them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.compiling.row_loop import RowLoop
+from feedline.compiling.support import can_lower, is_plain
+from feedline.core import nest
+from feedline.core.block import Columns
+from feedline.core.components import name_of
+from feedline.core.draws import Places
+from feedline.core.elements import Array
+from feedline.tracing.branches import BRANCH, PICK
+from feedline.tracing.elementwise import CONSTANT
+from feedline.tracing.evaluator import Evaluator
+from feedline.tracing.ir import Program, Region, UntraceableError, Value
+
+_MAX_STEPS = 1000
+_SHORTEST_SPAN = 1024
+
+
+class Progress(NamedTuple):
+    reached: int
+    """The first row that has to be left to Python, or the block's length."""
+    states: list[Array]
+    results: list[Any]
+    """Columns, valid up to `reached`."""
+
+
+class Recurrence:
+    """The region's outputs are its results, and then the next value of each of `states`."""
+
+    def __init__(self, region: Region, inputs: Sequence[Value | None], states: Sequence[Value]):
+        count = len(region.outputs) - len(states)
+        results, nexts = region.outputs[:count], region.outputs[count:]
+        dependent = set(states)
+        for step in region.walk():
+            dependent.update([step] * (not dependent.isdisjoint(_values(step.operands))))
+        steps = list(dict.fromkeys(_unfolded(region.steps, dependent)))
+        self._from_loop = [isinstance(x, Value) and x in dependent for x in results]
+        ready = [x for x, late in zip(results, self._from_loop, strict=True) if not late]
+        early = _closure(
+            steps, {x for x in steps if not _is_lowered(x, dependent)} | {*_values(ready)}
+        )
+        for step in steps:
+            if step in early and step in dependent and not can_lower(step):
+                raise UntraceableError(
+                    f"its state goes through {_name_of(step)}, which only NumPy or Python can run"
+                )
+        if not all(is_plain(state.type) for state in states) or len(steps) > _MAX_STEPS:
+            raise UntraceableError("its state is not just numbers, or it is too long")
+
+        outputs = (*(x for x, late in zip(results, self._from_loop, strict=True) if late), *nexts)
+        used = [*outputs, *(x for step in steps if step not in early for x in _needs(step))]
+        given = list(dict.fromkeys(x for x in _values(used) if x in early or x in inputs))
+        self._loop = RowLoop(Region(region.steps, outputs), given, states, skipped=early)
+        self._count = len(given)
+        leaves = (*given, *ready)
+        self._before = Evaluator(
+            Program(
+                steps=tuple(step for step in steps if step in early),
+                outputs=leaves,
+                input_spec=None,
+                inputs=tuple(inputs),
+                structure=nest.structure_of((0,) * len(leaves)),
+                spec=None,
+            )
+        )
+
+    def run(
+        self,
+        block: Columns,
+        states: Sequence[Array],
+        places: Places | None = None,
+        *,
+        behind: int = 0,
+    ) -> Progress:
+        """The states that it gives are those before the last `behind` rows that it took."""
+        if (prepared := self._prepared(block, places)) is None:
+            return Progress(0, list(states), [])
+        columns, ready = prepared.columns[: self._count], iter(prepared.columns[self._count :])
+        count, results = len(prepared), self._loop.room(len(prepared))
+
+        def run(start: int, stop: int, before: Sequence[Array]) -> tuple[int, list[Array]]:
+            after = [np.array(state, order="C") for state in before]
+            return self._loop(columns, after, results, range(start, stop)), after
+
+        reached, after = run(0, count - behind, states)
+        if behind and reached == count - behind:
+            reached = run(reached, count, after)[0]
+        if reached < count:
+            after = run(0, max(0, reached - behind), states)[1]
+        late = iter(results)
+        return Progress(reached, after, [next(late if x else ready) for x in self._from_loop])
+
+    def _prepared(self, block: Columns, places: Places | None) -> Columns | None:
+        """What NumPy works out for the block, or for as much of its start as it can."""
+        while True:
+            try:
+                with np.errstate(
+                    all="ignore"
+                ):  # It runs some steps for rows that never reach them.
+                    prepared = self._before(block, places)
+            except Exception:
+                prepared = None
+            if isinstance(prepared, Columns) or len(block) <= _SHORTEST_SPAN:
+                return prepared if isinstance(prepared, Columns) else None
+            block = block[: len(block) // 2]
+            places = places and places._replace(positions=places.positions[: len(block)])
+
+
+class Pace:
+    """Keeps a loop that often stops from spending more on starting again than it gains."""
+
+    def __init__(self, cost: int):
+        """`cost` is how many elements Python gets through in the time of one start."""
+        self.span = 4 * _SHORTEST_SPAN
+        """The most rows to try at once."""
+        self._cost = cost
+        self._gained = self._pause = 0
+
+    def went_on(self, rows: int) -> None:
+        self._gained += rows
+        self.span = max(self.span, 8 * self._gained)
+
+    def stopped(self, rows: int) -> int:
+        """How many elements to leave to Python, beyond the one at fault."""
+        gained, self._gained = self._gained + rows, 0
+        self.span = max(_SHORTEST_SPAN, 2 * gained)
+        self._pause = 0 if gained >= self._cost else max(self._cost, 2 * self._pause)
+        return self._pause
+
+
+def may_compile_loops() -> bool:
+    """Not if the user has asked NumPy for errors, which a compiled loop would not raise."""
+    return set(np.geterr().values()) <= {"warn", "ignore"}
+
+
+def _values(operands: Any) -> Iterator[Value]:
+    return (operand for operand in operands if isinstance(operand, Value))
+
+
+def _is_lowered(step: Value, dependent: set[Value]) -> bool:
+    if step.primitive is BRANCH and step not in dependent:
+        return all(map(can_lower, Region((step,), ()).walk()))
+    return can_lower(step)
+
+
+def _sides(branch: Value) -> list[Region]:
+    return [side for _, side in branch.parameters if isinstance(side, Region)]
+
+
+def _unfolded(steps: Sequence[Value], dependent: set[Value]) -> Iterator[Value]:
+    for step in steps:
+        yield step
+        if step.primitive is BRANCH and _is_lowered(step, dependent):
+            for side in _sides(step):
+                yield from _unfolded(side.steps, dependent)
+
+
+def _closure(steps: Sequence[Value], wanted: set[Value]) -> set[Value]:
+    """Those steps, the steps that they need, and the other results of any of them."""
+    for step in reversed(steps):
+        if step in wanted:
+            wanted.update(_values(step.operands))
+    return {x for x in steps if x in wanted or (x.primitive is PICK and x.operands[0] in wanted)}
+
+
+def _needs(step: Value) -> Sequence[Any]:
+    if step.primitive is BRANCH:
+        return [step.operands[0], *(x for side in _sides(step) for x in side.outputs)]
+    return () if step.primitive is CONSTANT else step.operands
+
+
+def _name_of(step: Value) -> str:
+    assert step.primitive is not None
+    function = dict(step.parameters).get("function")
+    return f"a {step.primitive.name}" if function is None else name_of(function)

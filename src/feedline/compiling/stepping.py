@@ -1,0 +1,151 @@
+"""Compiles one turn of a Python loop: from an element and some variables to their new values.
+
+A variable keeps the very types that Python gives it. `max(0, total + x)` is an `int` after some
+turns and a float after others, so a variable has a place for each of its types, and flags.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.compiling.recurrence import Recurrence
+from feedline.compiling.support import is_plain
+from feedline.core import nest
+from feedline.core.block import Columns
+from feedline.core.elements import Array
+from feedline.tracing.branches import BLANK
+from feedline.tracing.graph import Graph
+from feedline.tracing.heap import Heap
+from feedline.tracing.ir import Form, Region, Type, UntraceableError, Value, type_of
+from feedline.tracing.merging import merged
+from feedline.tracing.trace import explaining
+from feedline.tracing.traced import Mixed, Traced, kind_of, operand_of, options_of, wrap
+
+Step = Callable[[Any, list[Any]], list[Any]]
+
+_MAX_TYPES = 4
+_FLAG = Type.python(bool)
+
+
+def is_number(leaf: Any) -> bool:
+    """Whether it is a number or an array that a compiled loop can carry."""
+    known = type(leaf) in (bool, int, float, np.ndarray) or isinstance(leaf, np.number | np.bool_)
+    return known and np.asarray(leaf).dtype.kind in "biuf" and is_plain(type_of(leaf))
+
+
+class _Variable:
+    def __init__(self, kinds: list[Type]):
+        self.kinds = kinds
+        self.values = [Value(kind) for kind in kinds]
+        self.flags = [Value(_FLAG) for _ in kinds] if kinds[1:] else []
+        options = list(map(wrap, self.values))
+        self.tracer = Mixed(self.flags, options) if self.flags else options[0]
+        for option in options * bool(self.flags):
+            option._frozen = True
+
+    @property
+    def is_changed_in_place(self) -> bool:
+        return not self.flags and self.tracer._value is not self.values[0]
+
+    def outputs(self, result: Any) -> list[Any]:
+        flags = result._flags if isinstance(result, Mixed) else [True]
+        found = {
+            _index(self.kinds, kind_of(x)): (
+                x._value if isinstance(x, Traced) else operand_of(x),
+                flag,
+            )
+            for x, flag in zip(options_of(result), flags, strict=True)
+        }
+        pairs = [found.get(index, (BLANK, False)) for index in range(len(self.kinds))]
+        return [value for value, _ in pairs] + [flag for _, flag in pairs] * bool(self.flags)
+
+    def states(self, leaf: Any) -> list[Array]:
+        own = _index(self.kinds, type_of(leaf))
+        if own is None:
+            raise OverflowError
+        arrays = [kind.zeros() for kind in self.kinds]
+        arrays[own][...] = leaf
+        return arrays + [np.array(n == own) for n in range(len(self.flags))]
+
+    def leaf(self, states: Sequence[Array], old: Any) -> Any:
+        own = int(np.argmax(states[len(self.kinds) :])) if self.flags else 0
+        new, form = states[own], self.kinds[own].form
+        if form is not Form.ARRAY:
+            return new.item() if form is Form.PYTHON else new[()]
+        if self.is_changed_in_place:
+            old[...] = new
+        is_same = _index(self.kinds, type_of(old)) == own and old.tobytes() == new.tobytes()
+        return old if is_same else new
+
+
+def _index(kinds: Sequence[Type], kind: Type) -> int | None:
+    return next((n for n, other in enumerate(kinds) if repr(other) == repr(kind)), None)
+
+
+class Stepper:
+    """`step` takes an element and a list of numbers and arrays. It raises to leave the loop."""
+
+    def __init__(
+        self,
+        step: Step,
+        structure: nest.Structure,
+        inputs: Sequence[Value | None],
+        leaves: Sequence[Any],
+        new_graph: Callable[[], Graph],
+    ):
+        kinds = [[type_of(leaf)] for leaf in leaves]
+        while True:
+            self.variables = [_Variable(options.copy()) for options in kinds]
+            graph = new_graph()
+            with explaining(graph):
+                results = self._traced(graph, step, lambda: structure.build(map(wrap, inputs)))
+                if not _widened(kinds, results):
+                    pairs = zip(self.variables, results, strict=True)
+                    outputs = tuple(x for variable, new in pairs for x in variable.outputs(new))
+                    break
+        states = [x for variable in self.variables for x in (*variable.values, *variable.flags)]
+        self._recurrence = Recurrence(
+            Region(tuple(graph.way.stretches[0]), outputs), inputs, states
+        )
+
+    def advance(self, block: Columns, leaves: Sequence[Any]) -> tuple[int, list[Any]]:
+        """How many rows it could take, and the leaves as they were before the last of those."""
+        try:
+            states = [
+                variable.states(x) for variable, x in zip(self.variables, leaves, strict=True)
+            ]
+        except OverflowError:
+            return 0, list(leaves)
+        progress = self._recurrence.run(block, [x for each in states for x in each], behind=1)
+        after = iter(progress.states)
+        groups = ([next(after) for _ in each] for each in states)
+        return progress.reached, list(map(_Variable.leaf, self.variables, groups, leaves))
+
+    def _traced(self, graph: Graph, step: Step, element: Callable[[], Any]) -> list[Any]:
+        tracers = [variable.tracer for variable in self.variables]
+        results: list[Any] = merged(lambda: step(element(), tracers.copy()), Heap(*tracers))
+        if graph.way.conditions or graph.draws:
+            problem = "draws random numbers" if graph.draws else "carries more than numbers"
+            raise UntraceableError(f"it {problem}")
+        for variable, result in zip(self.variables, results, strict=True):
+            tracer = variable.tracer
+            names = sum(isinstance(x, Traced) and x._root is tracer for x in results)
+            if variable.is_changed_in_place and (
+                result is not tracer or names > 1 or tracer._frozen
+            ):
+                raise UntraceableError("it changes an array in place that it also assigns")
+        return results
+
+
+def _widened(kinds: Sequence[list[Type]], results: Sequence[Any]) -> bool:
+    """Add the types that the results have, and say if any was new."""
+    before = sum(map(len, kinds))
+    for known, result in zip(kinds, results, strict=True):
+        for kind in map(kind_of, options_of(result)):
+            known += [kind] * (_index(known, kind) is None)
+            if not is_plain(kind) or kind.is_list or len(known) > _MAX_TYPES:
+                raise UntraceableError(f"a variable that is {known[0]} becomes {kind}")
+    return sum(map(len, kinds)) > before

@@ -1,0 +1,121 @@
+"""`reduce`. A `scan` and a `take_while` just before it become a part of its own loop."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from feedline.compiling.stepping import Step, is_number
+from feedline.core import nest
+from feedline.core.block import Item
+from feedline.core.components import call
+from feedline.core.elements import preview
+from feedline.core.errors import Failure
+from feedline.core.node import Node
+from feedline.core.spec import spec_of
+from feedline.iteration.forwarding import Elements, Forwarding, Turn
+from feedline.iteration.iterator import DatasetIterator
+from feedline.iteration.run import Plan
+from feedline.ops.callers import Caller
+from feedline.ops.scan import Scan, Scanner
+from feedline.ops.take_while import END, TakeWhile
+from feedline.tracing.branches import Raises
+from feedline.tracing.composition import inlined
+from feedline.tracing.graph import refuse
+from feedline.tracing.sandbox import Sandbox
+from feedline.tracing.traced import kind_of, require, resolved
+
+
+def reduced(node: Node, state: Any, function: Callable[[Any, Any], Any], name: str | None) -> Any:
+    plan = Plan(node)
+    limit = plan.rewritten if isinstance(plan.rewritten, TakeWhile) else None
+    scan = plan.rewritten if limit is None else limit.input
+    may_compile = all(map(is_number, nest.flatten(state)[0])) and not Sandbox(function).finding
+    if may_compile and isinstance(scan, Scan) and scan.pure and not scan.draws:
+        plan.rewritten = scan.input
+        iterator = DatasetIterator(None).follow(plan.start())
+        source: Elements = _Chained(iterator, scan, limit)
+    else:
+        source = Elements(iterator := DatasetIterator(None).follow(plan.start()))
+
+    holder = [state]
+    work: Any = getattr(function, "__code__", type(function))
+    loop = Forwarding(source, lambda: _Folding(function, holder, source), work)
+    with iterator:
+        for turn, element in enumerate(loop.elements() if may_compile else iterator):
+            try:
+                holder[0] = function(holder[0], element)
+            except Exception as error:
+                label, position = "" if name is None else f' "{name}"', max(turn, loop.done - 1)
+                error.add_note(f"In reduce{label}, on element {position}: {preview(element)}")
+                raise
+    return holder[0]
+
+
+class _Chained(Elements):
+    """Its blocks are those of the scan's input."""
+
+    def __init__(self, iterator: DatasetIterator, scan: Scan, limit: TakeWhile | None):
+        super().__init__(iterator)
+        self.scan, self.limit = scan, limit
+        self.scanner = Scanner(scan, iterator.run.context, scan.initial)
+        self._caller = limit and Caller(limit, iterator.run.context)
+
+    def elements(self, done: int) -> Iterator[Any]:
+        items = self.scanner.on_items(self._items(), itertools.count(done))
+        for element, _ in (
+            self._caller.on_items(items, itertools.count(done)) if self._caller else items
+        ):
+            if type(element) is Failure:
+                raise element.deliver()
+            if element is END:
+                return
+            yield element
+
+    def _items(self) -> Iterator[Item]:
+        run = self._iterator.run
+        for item in run.items:
+            run.position += 1
+            yield item
+
+
+class _Folding(Turn):
+    def __init__(self, function: Callable[[Any, Any], Any], holder: list[Any], source: Elements):
+        self._function, self._holder = function, holder
+        self._chain = source if isinstance(source, _Chained) else None
+        self._structure = nest.structure_of(self._states())
+
+    def read(self) -> list[Any] | None:
+        leaves, structure = nest.flatten(self._states())
+        return leaves if structure == self._structure and all(map(is_number, leaves)) else None
+
+    def write(self, leaves: list[Any]) -> None:
+        carried, self._holder[0] = self._structure.build(leaves)
+        if self._chain is not None:
+            self._chain.scanner.carried = carried
+
+    def step(self, sandboxed: Callable[[Any], Any]) -> Step:
+        function, chain = sandboxed(self._function), self._chain
+        predicate: Any = chain and chain.limit and sandboxed(chain.limit.function)
+
+        def step(element: Any, leaves: list[Any]) -> list[Any]:
+            carried, state = self._structure.build(leaves)
+            if chain is not None:
+                evaluator = chain.scan.analysis.evaluator
+                if (
+                    evaluator is None
+                    or spec_of(chain.scanner.carried) != evaluator.program.input_spec[0]
+                ):
+                    raise Raises
+                carried, element = inlined(evaluator.program, (carried, element))
+            if predicate is not None:
+                kind = kind_of(answer := resolved(call(predicate, element)))
+                require(not kind.rank and kind.kind == "b" and answer)
+            leaves, structure = nest.flatten((carried, function(state, element)))
+            return leaves if structure == self._structure else refuse("its state changes structure")
+
+        return step
+
+    def _states(self) -> tuple[Any, Any]:
+        return (() if self._chain is None else self._chain.scanner.carried), self._holder[0]

@@ -1,0 +1,254 @@
+"""Lets a Python loop over a dataset skip the elements that a compiled loop can take for it.
+
+Python runs the loop. Between two of its turns, a compiled loop may take many more, and put what it
+works out into the variables. It stops short of any turn that leaves the loop, raises, or does what
+can't be compiled, and of the turn before that, so that Python sets every variable as it would have.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.compiling.recurrence import Pace, may_compile_loops
+from feedline.compiling.stepping import Step, Stepper
+from feedline.core import nest
+from feedline.core.block import Columns
+from feedline.core.effort import is_long
+from feedline.iteration.iterator import DatasetIterator
+from feedline.tracing.comparisons import MixedTextError
+from feedline.tracing.graph import Graph
+from feedline.tracing.ir import Type, UntraceableError, Value
+from feedline.tracing.sandbox import Sandbox
+from feedline.tracing.trace import inputs_of
+
+WARM_UP = 4096
+"""The turns that Python takes before each look at whether the loop has become long."""
+_STEPS_PER_TURN = 512
+_TURNS_PER_TRACE = 16_384
+
+
+class Upcoming(NamedTuple):
+    block: Columns
+    counters: frozenset[int] = frozenset()
+    """The leaves that are Python's integers."""
+
+
+class Source(ABC):
+    """What a loop runs over. `done` is always the number of turns so far."""
+
+    @property
+    @abstractmethod
+    def iterators(self) -> list[DatasetIterator]: ...
+
+    @abstractmethod
+    def elements(self, done: int) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def upcoming(self, done: int, most: int) -> Upcoming | None:
+        """Some of the next elements, which stay to be taken."""
+
+
+class Elements(Source):
+    def __init__(self, iterator: DatasetIterator):
+        self._iterator = iterator
+
+    @property
+    def iterators(self) -> list[DatasetIterator]:
+        return [self._iterator]
+
+    def elements(self, done: int) -> Iterator[Any]:
+        return self._iterator
+
+    def upcoming(self, done: int, most: int) -> Upcoming | None:
+        block = self._iterator.run.upcoming()
+        columns = None if block is None else block[:most].as_columns()
+        return None if columns is None else Upcoming(columns)
+
+
+class Counted(Source):
+    """As `enumerate`."""
+
+    def __init__(self, source: Source, start: int):
+        self._source, self._start = source, start
+
+    @property
+    def iterators(self) -> list[DatasetIterator]:
+        return self._source.iterators
+
+    def elements(self, done: int) -> Iterator[Any]:
+        return enumerate(self._source.elements(done), self._start + done)
+
+    def upcoming(self, done: int, most: int) -> Upcoming | None:
+        if abs(self._start) >= 2**62 or not (found := self._source.upcoming(done, most)):
+            return None
+        first, count = self._start + done, len(found.block)
+        counts = Columns(nest.LEAF, [np.arange(first, first + count)], count)
+        return _side_by_side([Upcoming(counts, frozenset([0])), found])
+
+
+class Zipped(Source):
+    """As `zip`."""
+
+    def __init__(self, sources: Sequence[Source], strict: bool):
+        self._sources, self._strict = sources, strict
+
+    @property
+    def iterators(self) -> list[DatasetIterator]:
+        return [iterator for source in self._sources for iterator in source.iterators]
+
+    def elements(self, done: int) -> Iterator[Any]:
+        return zip(*(source.elements(done) for source in self._sources), strict=self._strict)
+
+    def upcoming(self, done: int, most: int) -> Upcoming | None:
+        parts = [x for source in self._sources if (x := source.upcoming(done, most))]
+        return _side_by_side(parts) if len(parts) == len(self._sources) else None
+
+
+def _side_by_side(parts: Sequence[Upcoming]) -> Upcoming:
+    count = min(len(part.block) for part in parts)
+    firsts = itertools.accumulate((len(part.block.columns) for part in parts), initial=0)
+    counters = {
+        first + n for part, first in zip(parts, firsts, strict=False) for n in part.counters
+    }
+    blocks = [part.block[:count] for part in parts]
+    block = Columns.side_by_side(nest.structure_of((0,) * len(parts)), blocks)
+    return Upcoming(block, frozenset(counters))
+
+
+class Turn(ABC):
+    """A loop's body and variables, as they are at one moment. Making one may be refused."""
+
+    remark = ""
+
+    @abstractmethod
+    def read(self) -> list[Any] | None:
+        """The variables' numbers and arrays, unless they hold something else by now."""
+
+    @abstractmethod
+    def write(self, leaves: list[Any]) -> None: ...
+
+    @abstractmethod
+    def step(self, sandboxed: Callable[[Any], Any]) -> Step:
+        """The body. It passes each function of the user's through `sandboxed`."""
+
+    def check(self, stepper: Stepper, sandboxes: Sequence[Sandbox]) -> None:  # noqa: B027
+        """Raise an `UntraceableError` if this is not to be compiled after all."""
+
+
+class Forwarding:
+    def __init__(self, source: Source, turn: Callable[[], Turn], work: Hashable):
+        self._source, self._new_turn, self._work = source, turn, work
+        self._pace = Pace(_TURNS_PER_TRACE)
+        self._ready: tuple[Hashable, Turn, Stepper] | None = None
+        self._has_skipped = False
+        self.done = 0
+        self.outcome = _obstacle(source.iterators)
+        """What became of the loop, once that is known."""
+
+    def elements(self, *, judge: bool = False) -> Iterator[Any]:
+        """With `judge`, even a short loop is traced, for its `outcome`."""
+        if self.outcome is not None:
+            return self._source.elements(0)
+        return self._forwarded(judge)
+
+    def _forwarded(self, judge: bool) -> Iterator[Any]:
+        count = 1 if judge else WARM_UP
+        while True:
+            stop = self.done + count
+            for element in itertools.islice(self._source.elements(self.done), count):
+                self.done += 1
+                yield element
+            if self.done < stop:
+                return
+            with contextlib.ExitStack() as locks:
+                for iterator in sorted(self._source.iterators, key=id):
+                    locks.enter_context(iterator.lock)
+                if judge:
+                    self._prepared(self._source.upcoming(self.done, 1))
+                    judge, count, self._ready = False, WARM_UP, None
+                elif is_long(self._work, _STEPS_PER_TURN * count) and may_compile_loops():
+                    count = self._skip()
+                else:
+                    count = WARM_UP
+
+    def _skip(self) -> int:
+        """Take as many turns as can be compiled, and say how many Python is to take next."""
+        has_obstacle = _obstacle(self._source.iterators)  # The body may have started one anew.
+        upcoming = None if has_obstacle else self._source.upcoming(self.done, self._pace.span)
+        reached = 0
+        if (
+            upcoming
+            and (ready := self._prepared(upcoming))
+            and (leaves := ready[0].read()) is not None
+        ):
+            reached, leaves = ready[1].advance(upcoming.block, leaves)
+            ready[0].write(leaves)
+            self.outcome, self._has_skipped = f"compiled{ready[0].remark}", True
+            for iterator in self._source.iterators:
+                iterator.run.advance(max(0, reached - 1))
+            self.done += max(0, reached - 1)
+            if reached == len(upcoming.block):
+                self._pace.went_on(reached)
+                return 1
+        self._ready = None  # What Python does next may change anything that the trace has read.
+        return 2 + self._pace.stopped(reached)
+
+    def _prepared(self, upcoming: Upcoming | None) -> tuple[Turn, Stepper] | None:
+        if upcoming is None:
+            return None
+        if self._ready is None or self._ready[0] != upcoming.block.layout:
+            self._ready = None
+            try:
+                turn = self._new_turn()
+                self._ready = upcoming.block.layout, turn, _stepper(turn, upcoming)
+                self.outcome = f"compiled once it is long{turn.remark}"
+            except (UntraceableError, MixedTextError) as error:
+                self.outcome = (
+                    "compiled at first, then " * self._has_skipped + f"plain Python: {error}"
+                )
+        return self._ready and self._ready[1:]
+
+
+def _stepper(turn: Turn, upcoming: Upcoming) -> Stepper:
+    """Try the body as it is, and then rewritten."""
+    inputs = inputs_of(upcoming.block.element_spec)
+    inputs = tuple(
+        Value(Type.python(int)) if n in upcoming.counters else x for n, x in enumerate(inputs)
+    )
+    if (leaves := turn.read()) is None:
+        raise UntraceableError("it carries more than numbers")
+
+    def attempt(rewrite: bool) -> Stepper:
+        sandboxes: list[Sandbox] = []
+
+        def sandboxed(function: Any) -> Any:
+            sandboxes.append(sandbox := Sandbox(function, rewrite=rewrite))
+            if sandbox.finding is not None:
+                raise UntraceableError(sandbox.finding.reason)
+            return sandbox.function
+
+        def new_graph() -> Graph:
+            return Graph(regular=False, thorough=rewrite, merges=rewrite)
+
+        stepper = Stepper(turn.step(sandboxed), upcoming.block.structure, inputs, leaves, new_graph)
+        for finding in filter(None, (sandbox.written() for sandbox in sandboxes)):
+            raise UntraceableError(finding.reason)
+        turn.check(stepper, sandboxes)
+        return stepper
+
+    with contextlib.suppress(UntraceableError):
+        return attempt(False)
+    return attempt(True)
+
+
+def _obstacle(iterators: Sequence[DatasetIterator]) -> str | None:
+    if len(set(iterators)) < len(iterators):
+        return "plain Python: it zips an iterator with itself"
+    reasons = (iterator.run.why_not_in_blocks() for iterator in iterators)
+    return next((f"plain Python: {reason}" for reason in reasons if reason), None)

@@ -1,0 +1,1 @@
+"""`@fl.function`: loops over datasets, compiled."""

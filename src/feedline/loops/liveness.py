@@ -1,0 +1,97 @@
+"""Which names a piece of code assigns, and which it may read before it has."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_LEAVING = (ast.Break, ast.Continue, ast.Return, ast.Raise)
+
+
+def stores(*nodes: ast.AST) -> Iterator[ast.expr]:
+    """The names, attributes and items that are assigned to, in this scope."""
+    for node in nodes:
+        if (
+            isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
+            and type(node.ctx) is not ast.Load
+        ):
+            yield node
+        if not isinstance(node, (*_SCOPES, ast.comprehension)):
+            yield from stores(*ast.iter_child_nodes(node))
+
+
+def assigned_names(*nodes: ast.AST) -> set[str]:
+    return {node.id for node in stores(*nodes) if isinstance(node, ast.Name)}
+
+
+def read_names(*nodes: ast.AST) -> set[str]:
+    names: set[str] = set()
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.AugAssign):
+            names |= assigned_names(node.target)
+        own = assigned_names(*(each.target for each in getattr(node, "generators", ())))
+        own |= (
+            {x.arg for x in ast.walk(node.args) if isinstance(x, ast.arg)}
+            if isinstance(node, ast.Lambda | ast.FunctionDef)
+            else set()
+        )
+        names |= read_names(*ast.iter_child_nodes(node)) - own
+    return names
+
+
+def live_names(statements: Sequence[ast.stmt], later: set[str]) -> set[str]:
+    """The names whose values may be read, if those in `later` are read after the statements."""
+    live = later
+    for node in reversed(statements):
+        if isinstance(node, ast.If):
+            live = (
+                read_names(node.test) | live_names(node.body, live) | live_names(node.orelse, live)
+            )
+        elif isinstance(node, ast.For):
+            within = live_names(node.body, set()) - assigned_names(node.target)
+            live = read_names(node.iter) | within | live_names(node.orelse, live) | live
+        elif isinstance(node, ast.With):
+            live = read_names(*node.items) | live_names(node.body, live) - assigned_names(
+                *node.items
+            )
+        elif isinstance(node, ast.Assign):
+            live = read_names(node) | live - assigned_names(*node.targets)
+        else:
+            live = read_names(node) | (set() if isinstance(node, _LEAVING) else live)
+    return live
+
+
+def live_after(loop: ast.For, parent: ast.AST, later: set[str]) -> set[str] | None:
+    """The names that may be read after a loop, if it lies within `parent`."""
+    if isinstance(parent, ast.For | ast.While):
+        again = live_names(parent.body, set()) - assigned_names(
+            getattr(parent, "target", ast.Pass())
+        )
+        later = later | again | read_names(getattr(parent, "test", ast.Pass()))
+    for _, children in ast.iter_fields(parent):
+        for index, child in enumerate(children if isinstance(children, list) else ()):
+            if isinstance(child, ast.AST) and any(node is loop for node in ast.walk(child)):
+                rest = (
+                    live_names(children[index + 1 :], later)
+                    if isinstance(child, ast.stmt)
+                    else later
+                )
+                return (
+                    live_names(loop.orelse, rest)
+                    if child is loop
+                    else live_after(loop, child, rest)
+                )
+    return None
+
+
+def temporaries(loop: ast.For) -> set[str]:
+    """The names that every whole turn assigns before it reads them."""
+    found = assigned_names(loop.target)
+    for node in loop.body:
+        if any(isinstance(part, ast.Continue) for part in ast.walk(node)):
+            break
+        found |= assigned_names(*node.targets) if isinstance(node, ast.Assign) else set()
+    return found - (live_names(loop.body, set()) - assigned_names(loop.target))

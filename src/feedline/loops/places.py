@@ -1,0 +1,99 @@
+"""Where a loop keeps what it carries: in variables, attributes and items."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import inspect
+import types
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.tracing.sandbox import Address, address_of
+
+UNBOUND: Any = type("Unbound", (), {"__repr__": lambda _: "undefined"})()
+
+_CONTAINERS = (dict, list, collections.defaultdict, collections.Counter, collections.OrderedDict)
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    owner: Any
+    """A cell, a container, or an object."""
+    key: Any = None
+    is_item: bool = False
+
+    @property
+    def address(self) -> Address:
+        return (id(self.owner), self.key) if self.is_item else address_of(self.owner, self.key)
+
+    def get(self) -> Any:
+        if self.is_item:
+            keys = range(len(self.owner)) if type(self.owner) is list else self.owner
+            return self.owner[self.key] if self.key in keys else UNBOUND
+        try:
+            return getattr(self.owner, self.key)
+        except (AttributeError, ValueError):
+            return UNBOUND
+
+    def set(self, value: Any) -> None:
+        if self.is_item:
+            self.owner[self.key] = value
+        else:
+            setattr(self.owner, self.key, value)
+
+
+class Scope:
+    """The names that a loop uses, by way of a function that refers to them all."""
+
+    def __init__(self, witness: Any):
+        self.code: types.CodeType = witness.__code__
+        self.globals: dict[str, Any] = witness.__globals__
+        self.cells: Mapping[str, Any] = dict(
+            zip(self.code.co_freevars, witness.__closure__ or (), strict=True)
+        )
+
+    def place_of(self, node: ast.AST, varying: Collection[Any] = ()) -> Place | None:
+        """What an expression such as `self.stats["n"]` names, if finding that runs no code."""
+        if isinstance(node, ast.Name):
+            cell = self.cells.get(node.id)
+            return (
+                Place(self.globals, node.id, True) if cell is None else Place(cell, "cell_contents")
+            )
+        if not isinstance(node, ast.Attribute | ast.Subscript):
+            return None
+        if (owner := self.value_of(node.value, varying)) is UNBOUND:
+            return None
+        if isinstance(node, ast.Attribute):
+            return Place(owner, node.attr) if _is_plain_attribute(owner, node.attr) else None
+        key = self.value_of(node.slice, varying)
+        if type(owner) not in _CONTAINERS or type(key) not in (int, str):
+            return None
+        return Place(
+            owner,
+            key + len(owner) if type(owner) is list and type(key) is int and key < 0 else key,
+            True,
+        )
+
+    def value_of(self, node: ast.AST, varying: Collection[Any] = ()) -> Any:
+        """Its value, or `UNBOUND` if it rests on a name or address that is `varying`."""
+        if isinstance(node, ast.Constant | ast.UnaryOp):
+            is_literal = isinstance(getattr(node, "operand", node), ast.Constant)
+            return (
+                ast.literal_eval(node)
+                if is_literal and not isinstance(getattr(node, "op", None), ast.Not | ast.Invert)
+                else UNBOUND
+            )
+        place = None if getattr(node, "id", None) in varying else self.place_of(node, varying)
+        return UNBOUND if place is None or place.address in varying else place.get()
+
+
+def _is_plain_attribute(owner: Any, name: str) -> bool:
+    kind = type(owner)
+    hooks = (
+        getattr(kind, hook, None) for hook in ("__getattribute__", "__getattr__", "__setattr__")
+    )
+    found = inspect.getattr_static(kind, name, None)
+    is_computed = hasattr(type(found), "__get__") and type(found) is not types.MemberDescriptorType
+    return not (is_computed or any(isinstance(hook, types.FunctionType) for hook in hooks))

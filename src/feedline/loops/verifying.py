@@ -1,0 +1,85 @@
+"""What `strict=True` checks."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.errors import InvalidTypeError
+from feedline.loops.liveness import assigned_names, stores
+from feedline.loops.places import UNBOUND, Scope
+
+_KINDS = {bool: "b", int: "iu", float: "f", complex: "c"}
+
+
+class Verifier:
+    """Holds each of a loop's variables to the type that it had before the loop."""
+
+    def __init__(self, loop: ast.For, scope: Scope, live: set[str], site: str):
+        self._site = site
+        varying = assigned_names(loop.target, *loop.body)
+        variables = live - assigned_names(loop.target)
+        found = {
+            ast.unparse(node): scope.place_of(node, varying)
+            for node in stores(*loop.body)
+            if not isinstance(node, ast.Name) or node.id in variables
+        }
+        self._places = {name: place for name, place in found.items() if place is not None}
+        self._before = {name: _copied(place.get()) for name, place in self._places.items()}
+        for name, value in self._before.items():
+            if value is UNBOUND:
+                raise InvalidTypeError(
+                    f"{name} is undefined before the loop at {site}, which assigns it. "
+                    "With strict=True, it needs a value of its type beforehand."
+                )
+
+    def watching(self, elements: Iterable[Any]) -> Iterator[Any]:
+        for element in elements:
+            yield element
+            self.check()
+
+    def check(self) -> None:
+        for name, place in self._places.items():
+            if not are_alike(old := self._before[name], new := place.get()):
+                raise InvalidTypeError(
+                    f"{name} is {_described(old)} before a turn of the loop at {self._site}, and "
+                    f"{_described(new)} after it. With strict=True, it has to keep its type."
+                )
+            self._before[name] = _copied(new)
+
+
+def are_alike(old: Any, new: Any) -> bool:
+    """One of Python's numbers is like any of NumPy's of its kind, as it is in arithmetic."""
+    (olds, structure), (news, other) = nest.flatten(old), nest.flatten(new)
+    return structure == other and all(map(_are_alike_leaves, olds, news))
+
+
+def _are_alike_leaves(old: Any, new: Any) -> bool:
+    if hasattr(old, "dtype") and hasattr(new, "dtype"):
+        return bool(old.dtype == new.dtype and old.shape == new.shape)
+    for plain, other in ((old, new), (new, old)):
+        if type(plain) in _KINDS and isinstance(other, np.generic | np.ndarray):
+            return other.shape == () and other.dtype.kind in _KINDS[type(plain)]
+    return type(old) is type(new)
+
+
+def _copied(value: Any) -> Any:
+    """With containers of its own, since a turn may change a dict."""
+    return nest.map_leaves(lambda leaf: leaf, value)
+
+
+class _Name(str):
+    __repr__ = str.__str__
+
+
+def _described(value: Any) -> str:
+    def name_of(leaf: Any) -> _Name:
+        if not hasattr(leaf, "dtype"):
+            return _Name(leaf if leaf is None or leaf is UNBOUND else type(leaf).__name__)
+        return _Name(f"{leaf.dtype}{list(leaf.shape) or ''}")
+
+    return repr(nest.map_leaves(name_of, value))
