@@ -19,7 +19,7 @@ WORKLOAD = Workload(
     1_000_000,
     load,
     check,
-    {BY_HAND: 0.8},
+    {BY_HAND: 2},
 )
 
 

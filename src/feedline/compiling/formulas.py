@@ -20,6 +20,7 @@ from feedline.tracing.elementwise import CAST, ELEMENTWISE, loop_dtypes
 from feedline.tracing.ir import Form, Value, type_of
 from feedline.tracing.numpy_rules import clip_above, clip_below
 
+_NAMES = {"i": "int", "u": "uint", "f": "float"}
 _SIGNS: dict[Any, str] = {
     **dict(zip(COMPARISONS, ("==", "!=", "<", "<=", ">", ">="), strict=True)),
     np.bitwise_and: "&",
@@ -100,7 +101,11 @@ def is_supported(dtype: Any) -> bool:
 
 
 def converted(source: str, dtype: np.dtype[Any]) -> str:
-    return f"({source} != 0)" if dtype.kind == "b" else f"np.{dtype.name}({source})"
+    return (
+        f"({source} != 0)"
+        if dtype.kind == "b"
+        else f"np.{_NAMES[dtype.kind]}{8 * dtype.itemsize}({source})"
+    )
 
 
 def _is_two(operand: Any) -> bool:

@@ -123,7 +123,7 @@ class _Loop:
     """A block that the loop can't take, or that NumPy would warn of, goes through NumPy."""
 
     def __init__(self, region: Region, gathered: set[Value]):
-        self._numpy = Machine(region.captured, region)
+        self._region = region
         self._loop = RowLoop(region, region.captured, gathered=gathered)
         self._failures = 0
 
@@ -141,6 +141,10 @@ class _Loop:
             pairs = zip(results, expected, strict=True)
             _agrees[source] = all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
         return expected
+
+    @cached_property
+    def _numpy(self) -> Machine:
+        return Machine(self._region.captured, self._region)
 
     def _compiled(self, columns: Sequence[Any], rows: Array | None, count: int) -> list[Any] | None:
         sources = [x.source if isinstance(x, _Rows) else x for x in columns]

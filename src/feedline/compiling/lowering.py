@@ -282,8 +282,7 @@ class Lowering:
         index = [f"at{next(self._names)}" for _ in shape]
         with contextlib.ExitStack() as loops:
             for name, size in zip(index, shape, strict=True):
-                # A loop of a known length would be unrolled before it could be vectorised.
-                count = size if size < _VECTOR else self._term(size).at(())
+                count = size if size < _VECTOR else f"late({size}, start)"
                 loops.enter_context(self._block(f"for {name} in range({count}):"))
             yield index
 

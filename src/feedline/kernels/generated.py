@@ -42,6 +42,24 @@ def _lane_sums(typing: Any, numbers: Any, start: Any, rounds: Any) -> Any:
     return numbers.dtype(numbers, numba.int64, numba.int64), build
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def late(typing: Any, count: Any, unknown: Any) -> Any:
+    """A loop's length, which LLVM learns after it has unrolled loops and before it vectorises.
+
+    Known from the start, a short loop is unrolled into scalar code. Never known, it needs checks
+    that take as long as its work. `unknown` is any number that is no constant.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(1), [arguments[1].type])
+        test = builder.module.declare_intrinsic("llvm.is.constant", kind.args, kind)
+        return builder.add(
+            arguments[0], builder.zext(builder.call(test, arguments[1:]), kind.args[0])
+        )
+
+    return numba.int64(numba.int64, numba.int64), build
+
+
 @inlined
 def short_sum(numbers: Any, start: int, count: int) -> Any:
     """Of up to 128 floats, added in the order that NumPy adds them."""
@@ -69,7 +87,7 @@ def compiled(source: str, folder: Path) -> Callable[..., Any]:
     """The function `run` that `source` defines. Numba caches only what has a file."""
     digest = hashlib.sha256(source.encode() + Path(__file__).read_bytes()).hexdigest()[:32]
     module = types.ModuleType(f"feedline_kernel_{digest}")
-    vars(module).update(np=np, math=math, short_sum=short_sum, select=select)
+    vars(module).update(np=np, math=math, late=late, short_sum=short_sum, select=select)
     path = folder / f"{module.__name__}.py"
     try:
         folder.mkdir(parents=True, exist_ok=True)

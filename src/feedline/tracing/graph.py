@@ -17,6 +17,8 @@ from feedline.tracing.ir import Primitive, UntraceableError, Value
 
 _MAX_DECISIONS = 200
 _LARGE = 1024  # A constant with more items is told from others by its address.
+_THEMSELVES = (Value, Primitive, str, bytes, type, np.ufunc, types.NoneType)
+_AS_PRINTED = (int, float, complex, slice, range, np.dtype)
 
 _current: contextvars.ContextVar[Graph | None] = contextvars.ContextVar("graph", default=None)
 
@@ -147,9 +149,11 @@ def refuse(reason: str) -> NoReturn:
 
 def identity(part: Any) -> Any:
     """A key that is equal for two constants only if they act alike, unlike 1 and 1.0."""
-    if isinstance(part, Value | Primitive | str | bytes | type | np.ufunc | None):
+    if type(part) is tuple:
+        return tuple, *map(identity, part)
+    if isinstance(part, _THEMSELVES):
         return part
-    if isinstance(part, int | float | complex | slice | range | np.dtype):
+    if isinstance(part, _AS_PRINTED):
         return type(part), repr(part)
     if isinstance(part, np.ndarray) and part.size > _LARGE and not part.flags.writeable:
         return part.ctypes.data, part.dtype.str, part.shape, part.strides

@@ -102,7 +102,7 @@ class Type(NamedTuple):
 
     def example(self) -> Any:
         """A tiny value of this type. What NumPy makes of it decides the types of results."""
-        array = np.ones((1,) * self.rank, object if self.is_text else self.dtype)
+        array = np.array(1, object if self.is_text else self.dtype, ndmin=self.rank)
         if self.form is Form.PYTHON:
             return self.dtype() if self.is_text else array.item()
         return array[()] if self.form is Form.SCALAR else array
