@@ -223,6 +223,8 @@ on_integers = st.one_of(
     on_any_elements,
     texts(
         ".map(lambda x: x * 3 % 50)",
+        ".map(lambda x: x // 2 if x % 2 else min(x + 7, int(fails_sometimes(x))))",
+        ".map(lambda x: f'{x} {x % 3}').map(lambda text: sum(map(int, text.split())))",
         ".map(fails_sometimes)",
         ".map(fails_sometimes, vectorize=False)",
         ".map(logged)",

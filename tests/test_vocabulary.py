@@ -59,9 +59,15 @@ def test_from_dataset_puts_the_commonest_first_and_advances_no_epoch():
     assert plain(dataset) == plain(words())
 
 
-@pytest.mark.parametrize("text", ["a\nb c", "a\r\nb c\r\n\r\n", "\ufeffa\nb c\n"])
+@pytest.mark.parametrize("text", ["a\nb c", "a\r\nb c\r\n\r\n", "\ufeffa \nb c\t\n   \n"])
 def test_from_file_reads_files_as_they_are_saved(text, write):
     assert fl.Vocabulary.from_file(write(text)).values == ("a", "b c")
+
+
+def test_from_file_keeps_a_space_that_is_a_value_and_refuses_an_empty_file(write):
+    assert fl.Vocabulary.from_file(write("a\n \n"), encoding=None).values == (b"a", b" ")
+    with pytest.raises(fl.InvalidArgumentError, match="has no values"):
+        fl.Vocabulary.from_file(write("\n"))
 
 
 def test_it_pickles_and_counts_in_a_fingerprint():

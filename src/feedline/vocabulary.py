@@ -94,12 +94,19 @@ class Vocabulary:
         *,
         encoding: str | None = "utf-8",
     ) -> Self:
-        """A value for each line, whose number is its id. With `encoding=None` they are `bytes`."""
+        """A value for each line, whose number is its id. With `encoding=None` they are `bytes`.
+
+        Spaces at the end of a line are dropped, unless one space is all of it.
+        """
         from feedline.readers.text import TextLineDataset  # It loads Arrow.
 
-        lines = list(TextLineDataset(filename, encoding=encoding))
+        blanks = " \t" if encoding else b" \t"
+        read = TextLineDataset(filename, encoding=encoding)
+        lines = [line if len(line) == 1 else line.rstrip(blanks) for line in read]
         while lines and not lines[-1]:
             lines.pop()
+        if not lines:
+            raise InvalidArgumentError(f"{filename} has no values.")
         return cls(lines, oov_buckets, default)
 
     @property

@@ -38,7 +38,8 @@ class Fusing(Evaluator):
     """An evaluator that counts its work, and changes to compiled loops once that is long."""
 
     def __init__(self, plain: Evaluator):
-        vars(self).update(vars(plain))
+        self._plain, self.program = plain, plain.program
+        self.row_bytes, self.scratch_bytes = plain.row_bytes, plain.scratch_bytes
         steps = list(self.program.walk())
         self._work = tuple((step.primitive, step.type.shape, step.type.kind) for step in steps)
         self._steps_per_row = sum(_work_of(step) for step in steps if step.primitive not in _FREE)
@@ -53,7 +54,7 @@ class Fusing(Evaluator):
         self, block: Columns, places: Places | None = None, *, in_place: bool = False
     ) -> Block:
         if not (is_long(self._work, self._steps_per_row * len(block)) and self._fused):
-            return super().__call__(block, places, in_place=in_place)
+            return self._plain(block, places, in_place=in_place)
         evaluator, gathered = self._fused
         if isinstance(block, Selected):
             rows, pairs = block.indices, zip(block.source.columns, self.program.inputs, strict=True)

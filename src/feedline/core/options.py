@@ -23,7 +23,7 @@ class Options:
     deterministic: bool | None = None
     """`False` allows elements out of order. No stage makes use of that freedom."""
     optimize: bool | None = None
-    """`False` runs the stages in the order written, and starts no thread unasked."""
+    """`False` runs the stages in the order written, with no compiled loop or thread unasked."""
     debug: bool | None = None
     """`True` calls every function per element on the consumer's thread, so a debugger stops."""
     max_threads: int | None = None
