@@ -72,6 +72,19 @@ def test_a_damaged_file_fails_alone():
         fl.io.decode_png(encoded(photo(40, 40), "PNG")[:-900])
 
 
+@pytest.mark.parametrize(
+    "body",
+    ["fl.io.decode_image(x).shape", "fl.io.decode_png(x)\nreturn 1", "len(fl.io.decode_jpeg(x))"],
+)
+def test_damage_is_found_even_if_no_pixel_is_used(body):
+    files = [encoded(photo(64, 64), name) for name in ("JPEG", "PNG")]
+    source = fl.Dataset.from_tensor_slices(
+        [*files, *(data[: len(data) * 3 // 4] for data in files)]
+    )
+    found = stream(source.map(define("x", body), vectorize=True))
+    assert [outcome[0] == "error" for outcome in found] == [False, False, True, True]
+
+
 def test_stray_bytes_in_a_jpeg_change_nothing():
     (data,) = jpegs([(16, 16)])
     at = data.index(b"\xff\xdb")

@@ -3,6 +3,7 @@
 import itertools
 import linecache
 import math
+import os
 import re
 import textwrap
 
@@ -18,6 +19,7 @@ DTYPES = ["bool", "uint8", "int32", "int64", "float32", "float64"]
 NAMES = {
     "np": np,
     "math": math,
+    "os": os,
     "re": re,
     "fl": fl,
     "TABLE": np.arange(12.0).reshape(4, 3),
@@ -26,9 +28,12 @@ NAMES = {
     "UNLIKE": {0: 1, 1: 2.5, 2: 3},
     "WORDS": ["a", "b", "ab"],
     "LETTERS": np.array(["x", "y"], object),
+    "SHRUNK": set(range(100)),
+    "ZEROS": [0.0, 0.0],
     "SMALL": {0, 1, 2.5},
     "DIGITS": re.compile(r"\d+"),
 }
+NAMES["SHRUNK"] -= set(range(100)) - {3, 64, 9, 40}
 _numbers = itertools.count()
 
 

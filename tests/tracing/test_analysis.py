@@ -59,6 +59,12 @@ def appends_through_an_alias(x):
     return x
 
 
+def pushes_and_pops(x):
+    alias = SETTINGS["names"]
+    (lambda stack: (stack.append(x), stack.pop()))(alias)
+    return x
+
+
 def counts(x):
     COUNTS["calls"] += 1
     return x
@@ -125,6 +131,7 @@ def test_pure_functions_are_vectorised(function):
         (lambda x: x + time.time(), "draws from time.time"),
         (lambda x: helper(appends(x)), "changes CALLS"),
         (appends_through_an_alias, "changes CALLS"),
+        (pushes_and_pops, "changes SETTINGS"),
         (counts, "changes COUNTS"),
         (accumulates, "read-only"),
         (assigns_a_global, "assigns to seen"),
@@ -146,7 +153,7 @@ def test_stateful_functions_are_named_so_and_not_run_by_the_analysis(function, r
     ("function", "reason"),
     [
         (lambda x: print(x), "it uses print"),
-        (lambda x: os.path.basename(f"{x}"), "it uses os.path.basename"),
+        (lambda x: os.path.abspath(f"{x}"), "it uses os.path.abspath"),
         (lambda x: x if x > 3 else "small", "its branches give int64 and str"),
         (lambda x: sum(range(x)), "needs a value as a Python number"),
         (lambda x: len({x}), "uses a value as a key"),

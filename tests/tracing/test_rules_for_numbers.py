@@ -56,6 +56,9 @@ EXACT = expressions("""
     isinstance(s, np.floating); [x + 1 for x in v]; [x for x in v[:i] if x > 0]
     {k: k * s for k in (1, 2)}; list(map(float, v[:i])); str(s); f"{i:03d}|{s}"; "%s-%d" % (s, i)
     "{}!".format(i); repr(float(s))
+    [i + c for c in SHRUNK]; i in UNLIKE.keys(); np.issubdtype(s.dtype, np.floating); np.arange(i)
+    np.arange(1, i, 2, dtype=np.int8); np.stack([s, i], dtype=float); np.array(v, copy=True)
+    tuple(np.split(m, [1], axis=1)); np.column_stack([v, m.T]); (TABLE * 2)[i]
 """)
 ROUNDED = expressions("""
     v.sum(); m.sum(axis=0); v.mean(); np.mean(m, axis=1); v.std(); m.var(ddof=1); np.prod(v)
@@ -68,6 +71,39 @@ ROUNDED = expressions("""
     np.percentile(m, 25); sum(x * x for x in v[:i].tolist())
 """)
 STATEMENTS = bodies("""
+    out = np.zeros(2)
+    if i > -9:
+        low = high = s * 2.0
+    else:
+        low, high = s - 1.0, s + 1.0
+    out[0] = low + 1
+    out[1] = high
+    return out
+
+    own = ZEROS[:]
+    own[0] = float(s)
+    own += [1.0]
+    return own
+
+    seen = {1}
+    before = i in seen
+    seen.add(2)
+    return before, i in seen
+
+    for n, x in enumerate(v[:-1]):
+        v[n + 1] += x
+    return v
+
+    rows = np.zeros((4, 2))
+    row = rows[i]
+    rows += 1
+    return row
+
+    padded, kept = np.zeros(4, v.dtype), v[v > 0]
+    padded[: len(kept)] = kept
+    m[:, i:] = 1
+    return padded, m
+
     if s < 0:
         return -1
     elif s == 0:

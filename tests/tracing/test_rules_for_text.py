@@ -35,6 +35,16 @@ BODIES = expressions(r"""
     [w if len(w) > 1 else t for w in t.split()]; ["".join(c * 2 for c in w) for w in t.split()]
     [sum(w == x for x in u.split()) for w in t.split()]; [i for w in t.split()]; [t, u]
 """) + bodies("""
+    words = t.split()
+    sizes = map(len, words)
+    words.append(os.path.basename(u))
+    return sum(sizes)
+
+    ids = [IDS.get(word, 9) for word in t.split()][:2]
+    padded = np.zeros(2, np.int64)
+    padded[: len(ids)] = ids
+    return padded
+
     first, second = t.split(",")
     return second, first
 

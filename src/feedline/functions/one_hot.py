@@ -32,8 +32,10 @@ def one_hot(
            [0., 0., 1.]], dtype=float32)
     """
     if dtype is None:
-        given = next((x for x in (on_value, off_value) if x is not None), 1.0)
-        dtype = {float: np.float32, int: np.int32}.get(type(given), np.asarray(given).dtype)
+        given = [x for x in (on_value, off_value) if x is not None] or [1.0]
+        defaults: dict[type, Any] = {float: np.float32, int: np.int32}
+        dtypes = [np.dtype(defaults.get(type(x), np.asarray(x).dtype)) for x in given]
+        dtype = max(dtypes, key=lambda dtype: dtype.kind == "f")
     values = np.array([off_value or 0, 1 if on_value is None else on_value], dtype)
     vectors = _OneHot(integer("depth", depth, 0), values)(indices)
     return vectors if axis in (None, -1) else np.moveaxis(vectors, -1, axis).copy()

@@ -51,6 +51,7 @@ class Picture(ABC):
         self._contents, self._settings, self.dtype = contents, settings, settings.dtype
         self.pixels: Array | None = None
         """Kept by whoever has decoded all of them."""
+        self.is_read = False
 
     @property
     def nbytes(self) -> int:
@@ -258,11 +259,15 @@ def _import(module: str) -> Any:
 
 class Pictures(Uneven):
     def array(self, index: int, reach: int | None = None) -> Array:
-        if (picture := self._arrays[index]).pixels is not None:
-            return picture.pixels  # type: ignore[no-any-return]
-        pixels = np.empty(picture.shape, picture.dtype)
-        picture.decode(len(pixels) if reach is None else reach, pixels)
-        return pixels
+        picture: Picture = self._arrays[index]
+        if picture.pixels is not None:
+            return picture.pixels
+        return _decoded(picture, reach, np.empty(picture.shape, picture.dtype))
+
+    def check(self) -> None:
+        for index, picture in enumerate(self._arrays):
+            if not picture.is_read:
+                self.array(index)
 
     def dense(self, reach: int | None = None) -> Array:
         first = self._arrays[0]
@@ -270,7 +275,13 @@ class Pictures(Uneven):
         for picture, pixels in zip(self._arrays, batch, strict=True):
             if picture.pixels is not None:
                 pixels[...] = picture.pixels
-                continue
-            picture.decode(len(pixels) if reach is None else reach, pixels)
-            picture.pixels = pixels if reach is None else None
+            else:
+                _decoded(picture, reach, pixels)
+                picture.pixels = pixels if reach is None else None
         return batch
+
+
+def _decoded(picture: Picture, reach: int | None, out: Array) -> Array:
+    picture.decode(len(out) if reach is None else reach, out)
+    picture.is_read = True
+    return out

@@ -112,4 +112,4 @@ def _lower(*_: Any, draw: int, seed: int | None) -> Kernel:
     return lambda places, count: bits_at(places, draw, seed, count)
 
 
-_DRAW = Primitive("draw", _infer, _lower, takes_sizes=True)
+_DRAW = Primitive("draw", _infer, _lower, first_size=1)

@@ -71,7 +71,7 @@ def length(input: Any, unit: str = "BYTE", name: str | None = None) -> Any:
 @traceable
 def substr(input: Any, pos: Any, len: Any, unit: str = "BYTE", name: str | None = None) -> Any:
     """At most `len` units from `pos` on. A negative `pos` counts from the end, and `len` to it."""
-    return _Substr(one_of("unit", unit, _UNITS))(input, pos, len)
+    return _Substr(one_of("unit", unit, _UNITS))(_as_text(input), pos, len)
 
 
 @traceable
@@ -80,7 +80,7 @@ def join(inputs: Any, separator: Any = "", name: str | None = None) -> Any:
     if not isinstance(inputs, list | tuple):
         joined = _JoinItems(_encoded(separator))(inputs)
         return joined if is_traced(inputs) or len(inputs) else separator[:0]
-    return _Join(_encoded(separator))(*inputs) if inputs else separator[:0]
+    return _Join(_encoded(separator))(*map(_as_text, inputs)) if inputs else separator[:0]
 
 
 @traceable
@@ -147,6 +147,11 @@ class _OfStrings(OfEachValue):
 class _Split(_OfStrings):
     def value_type(self, dtype: Any) -> Type:
         return Type.of([None], super().value_type(dtype).dtype)._replace(ragged_rank=0)
+
+
+def _as_text(leaf: Any) -> Any:
+    """An empty list would become floats."""
+    return np.empty(0, object) if type(leaf) is list and not leaf else leaf
 
 
 def _encoded(text: Any) -> bytes:

@@ -197,12 +197,18 @@ def _joining(join: Any) -> Any:
     return lower
 
 
-REARRANGE = Primitive("rearrange", _infer_rearrange, _lower_rearrange, takes_sizes=True)
+REARRANGE = Primitive("rearrange", _infer_rearrange, _lower_rearrange, first_size=1)
 """Any NumPy `function` that only moves or repeats items. It is run on their indices, with the
 arguments and options that `settings` holds, so none of its rules is said again here."""
 RESTORE = Primitive("restore", lambda source, changed, **_: source.type, _lower_restore)
 """An array, after a view that `REARRANGE` made of it was changed."""
-RESHAPE = Primitive("reshape", _infer_reshape, _lower_reshape, takes_sizes=True)
-PAD = Primitive("pad", _infer_pad, _lower_pad, takes_sizes=True)
+RESHAPE = Primitive("reshape", _infer_reshape, _lower_reshape, first_size=1)
+PAD = Primitive("pad", _infer_pad, _lower_pad, first_size=1)
 STACK = Primitive("stack", _infer_stack, _joining(np.stack))
 CONCATENATE = Primitive("concatenate", _infer_concatenate, _joining(np.concatenate))
+RANGE = Primitive(
+    "range",
+    lambda place, *bounds: Type.of([None], np.dtype(np.int64)),
+    lambda *_: lambda places, *bounds: np.tile(np.arange(*bounds), (len(places), 1)),
+    first_size=1,
+)

@@ -12,11 +12,12 @@ from feedline.core.draws import Places
 from feedline.core.elements import Array, to_element
 from feedline.core.ragged import splits_of
 from feedline.core.ragged_column import RaggedColumn
+from feedline.core.text import Text
 from feedline.tracing.branches import BLANK, BRANCH, EACH, PICK
 from feedline.tracing.elementwise import can_write_into
 from feedline.tracing.ir import PLACE, Kernel, Program, Region, Type, Value, spec_of_type
 from feedline.tracing.reductions import SUM
-from feedline.tracing.uneven import evened, interleaved, kept_items, over_groups, owners
+from feedline.tracing.uneven import Uneven, evened, interleaved, kept_items, over_groups, owners
 
 
 class Evaluator:
@@ -70,6 +71,11 @@ class Machine:
                 if isinstance(operand, Value):
                     self._readers.setdefault(operand, []).append(step)
         self._outputs = {output for output in region.outputs if isinstance(output, Value)}
+        self._images = [
+            self._numbers[step]
+            for step in region.steps
+            if _is_image(step) and step not in self._outputs
+        ]
         self._instructions = list(map(self._compile, region.steps))
 
     def __call__(self, inputs: Sequence[Any], rows: int, *, in_place: bool = False) -> list[Any]:
@@ -85,22 +91,32 @@ class Machine:
             for number in frees:
                 registers[number] = None
 
+        for number in self._images:
+            if isinstance(registers[number], Uneven):
+                registers[number].check()
+
         columns: list[Column | None] = []
+        owners_of: list[int | None] = []
         seen: set[int] = set()
+        shared: set[int] = set()
         for index, output in enumerate(self._region.outputs):
             if not isinstance(output, Value):
                 blank = output is BLANK and spec_of_type(self._types[index])
                 columns.append(zeros(blank, rows) if blank else repeated(to_element(output), rows))
+                owners_of.append(None)
                 continue
-            result_column = array = registers[self._numbers[output]]
-            while isinstance(array, RaggedColumn):
+            columns.append(array := registers[self._numbers[output]])
+            while isinstance(array, RaggedColumn | Text):
                 array = array.values
-            # Two leaves may not share memory once user code has them.
+            base = getattr(array, "base", None)
+            owners_of.append(owner := id(array if base is None else base))
             may_view = output.primitive is not None and not output.primitive.owns_result
-            shared = (may_view and getattr(array, "base", None) is not None) or id(array) in seen
+            if (may_view and base is not None) or id(array) in seen:
+                shared.add(owner)
             seen.add(id(array))
-            columns.append(borrowed(result_column) if shared else result_column)
-        return columns
+        # Whoever gets these may write to them, so none that share memory may be writable.
+        pairs = zip(columns, owners_of, strict=True)
+        return [borrowed(x) if x is not None and owner in shared else x for x, owner in pairs]
 
     def written_once(self) -> set[Value]:
         """Results of a known size, in their earlier states too, and images that stay encoded."""
@@ -111,12 +127,8 @@ class Machine:
                 found.add(step.operands[0])
         for step in steps:
             readers = (x.primitive for x in self._readers.get(step, ()))
-            is_image = step.primitive is PICK and step.type.shape[:2] == (None, None)
-            if (
-                is_image
-                and step not in self._outputs
-                and all(x and x.takes_uneven for x in readers)
-            ):
+            stays_encoded = _is_image(step) and all(x and x.takes_uneven for x in readers)
+            if stays_encoded and step not in self._outputs:
                 found.add(step)
         return found
 
@@ -135,7 +147,7 @@ class Machine:
             list(map(self._register_of, step.operands)),
             self._numbers[step],
             self._numbers[spare[0]] if spare else None,
-            [self._numbers[value] for value in dying],
+            [self._numbers[value] for value in dying if not _is_image(value)],
         )
 
     def _is_scratch(self, value: Value, result: Value) -> bool:
@@ -151,6 +163,11 @@ class Machine:
             return self._numbers[operand]
         self._registers.append(operand)
         return len(self._registers) - 1
+
+
+def _is_image(step: Value) -> bool:
+    """Whether its column may be of images that have not been decoded yet."""
+    return step.primitive is PICK and step.type.shape[:2] == (None, None)
 
 
 class _Side:

@@ -71,6 +71,8 @@ class Graph:
         self.draws: set[int | None] = set()
         self.permutes = False
         """Whether any array so far may have its axes in an unusual order in memory."""
+        self.viewed: list[tuple[Any, Any]] = []
+        """Arrays of the function's own that a tracer has a view of, and what they held then."""
         self.way = Way()
         self._choices: dict[Value, list[Any]] = {}
         self._values: dict[Hashable, Value] = {}

@@ -128,9 +128,11 @@ def assigned(target: Value, key: tuple[Any, ...], new: Any) -> Value:
     if picks and arrays and (shape_of(new) or len(picks) > 1 or arrays[0] is not key[picks[0]]):
         raise UntraceableError("it assigns an array at indices that it computes")
     rest = tuple(_ALL if i in picks else item for i, item in enumerate(key))
-    slotted(rest, bounds := [])  # type: ignore[var-annotated]
-    if bounds:
-        raise UntraceableError("it assigns to a slice whose bounds it computes")
+    bounds: list[Value] = []
+    if (bounded := slotted(rest, bounds)) and bounds:
+        if picks or arrays:
+            raise UntraceableError("it assigns at both bounds and indices that it computes")
+        return emit(ASSIGN_SLICE, target, new, *bounds, key=bounded)
     axes = tuple(sum(not isinstance(item, int) for item in key[:where]) for where in picks)
     return emit(ASSIGN, target, new, *(key[i] for i in picks), key=rest, axes=axes)
 
@@ -289,6 +291,12 @@ def _lower_assign(
     return kernel
 
 
+def _lower_assign_slice(result: Type, target: Value, new: Any, *_: Value, key: Any) -> Kernel:
+    return lambda source, values, *sizes: _lower_assign(
+        result, target, new, key=filled(key, sizes), axes=()
+    )(source, values)
+
+
 def _lengths(source: Column, axis: int) -> Array:
     if isinstance(source, RaggedColumn) and not axis:
         return source.lengths.astype(np.int64, copy=False)
@@ -297,11 +305,14 @@ def _lengths(source: Column, axis: int) -> Array:
     return np.full(len(source), (column.spec(source).shape or ())[axis])
 
 
-SLICE = Primitive("slice", _infer_slice, _lower_slice, takes_sizes=True, reach=_reach_of_slice)
+SLICE = Primitive("slice", _infer_slice, _lower_slice, first_size=1, reach=_reach_of_slice)
 TAKE = Primitive("take", _infer_take, _lower_take)
 COMPRESS = Primitive("compress", _infer_compress, _lower_compress)
 ASSIGN = Primitive("assign", lambda target, *_, key, axes: target.type, _lower_assign)
 """Takes the array, the new values, and an index for each of `axes` of the part that `key` picks."""
+ASSIGN_SLICE = Primitive(
+    "assign to a slice", lambda target, *_, key: target.type, _lower_assign_slice, first_size=2
+)
 LENGTH = Primitive(
     "length",
     lambda operand, axis: Type.python(int),

@@ -131,8 +131,8 @@ class Primitive:
     """Takes the result's type, then the operands and the parameters."""
     per_value: bool = False
     """Whether it treats each item along the first axis alone, so that rows may be run together."""
-    takes_sizes: bool = False
-    """Whether its operands after the first are integers, which one call has the same of."""
+    first_size: int | None = None
+    """From this one on its operands are integers, which one call has the same of."""
     takes_uneven: bool = False
     """Whether its kernel takes rows of differing shapes after all."""
     takes_out: bool = False

@@ -55,7 +55,7 @@ class _Class(Sealed):
 
 _HARMLESS = (
     *(abs, bytes, complex, dict, divmod, enumerate, frozenset, pow, range, set, slice, tuple, zip),
-    *(np.datetime64, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.timedelta64),
+    *(np.datetime64, np.dtype, np.finfo, np.iinfo, np.timedelta64),
     *(functools.partial, functools.reduce, operator.itemgetter),
     *(itertools.chain, itertools.combinations, itertools.pairwise, itertools.product),
     *(function for function in vars(math).values() if callable(function)),

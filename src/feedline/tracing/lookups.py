@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import operator
 from collections import OrderedDict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, KeysView, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
 from feedline.core.column import borrow
 from feedline.core.elements import object_array
 from feedline.tracing import indexing
+from feedline.tracing.bytecode import MUTATORS
 from feedline.tracing.elementwise import retyped
 from feedline.tracing.graph import refuse
 from feedline.tracing.ir import Form, type_of
@@ -35,6 +36,11 @@ _NO_DEFAULT = object()
 
 
 class _Container(Sealed):
+    is_written = False
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._original)  # A copy of a set may have another order.
+
     def __contains__(self, item: Any) -> bool:
         return bool(self._has(item))
 
@@ -72,6 +78,9 @@ class _Mapping(_Container):
     def get(self, key: Any, default: Any = None) -> Any:
         return self._found(key, default) if is_traced(key) else self._original.get(key, default)
 
+    def keys(self) -> Any:
+        return KeysView(self)  # type: ignore[arg-type]
+
     @functools.cached_property
     def _positions(self) -> dict[Any, int]:
         return {key: position for position, key in enumerate(self._original)}
@@ -90,7 +99,7 @@ class _Mapping(_Container):
 class _Sequence(_Container):
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key := resolved(key), Traced):
-            return sealed(self._original[key]) if type(key) is slice else self._original[key]
+            return self._original[key]
         kind = kind_of(key)
         if kind.rank or (kind.kind not in "iu" and type(kind.example()) is not bool):
             refuse(f"it indexes a list with {kind}")
@@ -129,15 +138,33 @@ def _table(values: Sequence[Any]) -> Any:
     return borrow(table) if known and table.dtype == type_of(values[0]).dtype else None
 
 
-_BASES = {dict: _Mapping, OrderedDict: _Mapping, list: _Sequence, tuple: _Sequence}
+def _note_write(self: _Container, *arguments: Any, **options: Any) -> NoReturn:
+    self.is_written = True
+    refuse("it changes a container that it has captured")
+
+
+def _sealed_class(kind: type, base: type) -> type:
+    in_place = "setitem delitem iadd imul ior iand isub ixor".split()
+    changing = {*MUTATORS, *(f"__{name}__" for name in in_place), "move_to_end"}
+    names = (name for name in dir(kind) if name in changing or name.endswith("_update"))
+    return type(kind.__name__, (base, kind), dict.fromkeys(names, _note_write))
+
+
 SEALED: dict[type, type] = {
-    kind: type(kind.__name__, (_BASES.get(kind, _Container), kind), {})
-    for kind in (*_BASES, set, frozenset)
+    **{kind: _sealed_class(kind, _Mapping) for kind in (dict, OrderedDict)},
+    **{kind: _sealed_class(kind, _Sequence) for kind in (list, tuple)},
+    **{kind: _sealed_class(kind, _Container) for kind in (set, frozenset)},
 }
 
 
 def sealed(container: Any) -> Any:
-    """A copy of one of Python's containers. Look-ups go to the container, and changes don't."""
-    copy = SEALED[type(container)](container)
+    """A stand-in that looks values up in one of Python's containers, and refuses changes."""
+    kind = type(container)
+    if kind is OrderedDict:  # Its constructor would go through the refusal.
+        copy = SEALED[kind]()
+        for pair in container.items():
+            OrderedDict.__setitem__(copy, *pair)
+    else:
+        copy = SEALED[kind](container)
     copy._original = container
     return copy

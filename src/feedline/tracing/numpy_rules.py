@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from feedline.tracing import reductions
 from feedline.tracing.arranging import (
     CONCATENATE,
     PAD,
+    RANGE,
     REARRANGE,
     RESHAPE,
     RESTORE,
@@ -23,7 +25,7 @@ from feedline.tracing.arranging import (
 from feedline.tracing.elementwise import as_value, cast
 from feedline.tracing.graph import current, emit, refuse
 from feedline.tracing.indexing import slotted
-from feedline.tracing.ir import Form, Primitive, Value, shape_of, type_of
+from feedline.tracing.ir import PLACE, Form, Primitive, Value, shape_of, type_of
 from feedline.tracing.linear import ALONG, PRODUCT
 from feedline.tracing.lists import List
 from feedline.tracing.merging import merging
@@ -51,7 +53,7 @@ _ALONG: dict[Any, tuple[str, ...]] = {
     np.fft.irfft: ("n", "axis", "norm"),
     np.diff: ("n", "axis"),
 }
-_OF_CONSTANTS = (np.arange, np.linspace, np.logspace, np.eye, np.identity, np.tri)
+_OF_CONSTANTS = (np.linspace, np.logspace, np.eye, np.identity, np.tri)
 _WINDOWS = (np.hanning, np.hamming, np.blackman)
 
 
@@ -157,7 +159,12 @@ def _dot(a: Any, b: Any) -> Any:
     return _product(a, b)
 
 
-def _join(primitive: Primitive, arrays: Sequence[Any], axis: int = 0) -> Any:
+def _join(primitive: Primitive, arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Any:
+    if dtype is not None:
+        arrays = [_as_tracer(array) for array in arrays]
+        if not all(np.can_cast(array.dtype, dtype, "same_kind") for array in arrays):
+            refuse("it joins arrays as numbers of another kind")
+        arrays = [array.astype(dtype) for array in arrays]
     operands = [operand_of(settled(array)) for array in arrays]
     if any(type_of(x).is_text and not shape_of(x) for x in operands):
         refuse("it makes an array of NumPy's strings")
@@ -278,7 +285,9 @@ def _item(item: Any, dtype: np.dtype[Any]) -> Any:
     return _converted(item, dtype, Form.SCALAR)
 
 
-def _array(object: Any, dtype: Any = None) -> Any:
+def _array(object: Any, dtype: Any = None, *, copy: bool | None = True) -> Any:
+    if not copy:
+        return _asarray(object, dtype) if copy is None else refuse("it passes np.array copy=False")
     if not is_traced(object):
         return made(np.array(unsealed(object), dtype))
     return _converted(object, dtype, Form.ARRAY)
@@ -295,6 +304,22 @@ def _asarray(a: Any, dtype: Any = None) -> Any:
 def _contiguous(a: Any, dtype: Any = None) -> Any:
     result = _with_rank(_asarray(a, dtype), 1)
     return _sharing(result, result.copy())
+
+
+def _arange(*bounds: Any, dtype: Any = None) -> Any:
+    if not is_traced(bounds):
+        return made(np.arange(*bounds, dtype=dtype))
+    if not all(kind_of(x).kind == "i" and not kind_of(x).rank for x in map(resolved, bounds)):
+        refuse("it passes np.arange something other than integers")
+    numbers = wrap(emit(RANGE, PLACE, *map(operand_of, bounds)))
+    return numbers if dtype is None else wrap(cast(numbers._value, dtype, Form.ARRAY, checked=True))
+
+
+def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    source, (cuts,) = _as_tracer(ary), _constants(np.split, [indices_or_sections])
+    before = (slice(None),) * range(source.ndim)[axis]
+    parts = np.split(np.arange(operator.index(source.shape[axis])), cuts)
+    return [source[(*before, slice(x[0], x[-1] + 1) if len(x) else slice(0))] for x in parts]
 
 
 def _making(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -320,6 +345,8 @@ FUNCTION_RULES.update(
         np.hstack: _hstack,
         np.vstack: lambda arrays: _join(CONCATENATE, [_with_rank(x, 2) for x in arrays]),
         np.append: _append,
+        np.split: _split,
+        np.column_stack: lambda arrays: _hstack([_with_rank(_as_tracer(x).T, 2).T for x in arrays]),
         np.where: _where,
         np.clip: _clip,
         np.isclose: lambda a, b: elementwise(np.isclose, a, b),
@@ -367,6 +394,9 @@ def _dispatching(function: Callable[..., Any]) -> Callable[..., Any]:
 RULES: dict[Any, Callable[..., Any]] = {
     **{f: _dispatching(f) for f in FUNCTION_RULES if not isinstance(f, np.ufunc)},
     **{function: _making(function) for function in (*_OF_CONSTANTS, *_WINDOWS)},
+    np.issubdtype: lambda *dtypes: np.issubdtype(*unsealed(dtypes)),
+    np.arange: _arange,
+    np.empty: lambda shape, dtype=float: _filled(0, shape, dtype),
     np.array: merging(_array),
     np.asarray: merging(_asarray),
     np.ascontiguousarray: merging(_contiguous),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import os
 import re
 import unicodedata
 import zlib
@@ -19,7 +20,7 @@ from feedline.tracing.ir import Form, Type
 from feedline.tracing.lists import List, each, is_open, listed
 from feedline.tracing.merging import merged, merging
 from feedline.tracing.python_numbers import ARITHMETIC
-from feedline.tracing.strings import Pattern, String
+from feedline.tracing.strings import Pattern, String, text_type
 from feedline.tracing.traced import (
     Lazy,
     Traced,
@@ -198,18 +199,20 @@ def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
 
 
 def _reversed(items: Any) -> Any:
-    return Lazy(listed(items)[::-1]) if isinstance(items, List | String) else reversed(items)
+    return (
+        Lazy(lambda: listed(items)[::-1]) if isinstance(items, List | String) else reversed(items)
+    )
 
 
 def _map(function: Callable[..., Any], *iterables: Any) -> Any:
     if len(iterables) == 1 and is_open(iterables[0]):
-        return Lazy(each(iterables[0], lambda items: map(function, items)))
+        return Lazy(each, iterables[0], lambda items: map(function, items))
     return map(function, *iterables)
 
 
 def _filter(function: Callable[..., Any] | None, items: Any) -> Any:
     if is_open(items):
-        return Lazy(each(items, lambda items: filter(function, items)))
+        return Lazy(each, items, lambda items: filter(function, items))
     return filter(function, items)
 
 
@@ -224,6 +227,10 @@ def _by_pattern(name: str) -> Callable[..., Any]:
         return getattr(Pattern(pattern, flags), name)(*arguments, **options)
 
     return rule
+
+
+def _of_path(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda path: call_each(function, path, returns=text_type(path) or str)
 
 
 def _list(items: Any = ()) -> Any:
@@ -250,6 +257,7 @@ _OF_VALUES: dict[Any, Callable[..., Any]] = {
     **{getattr(math, n): _called(getattr(math, n), int) for n in _OTHER_INTEGERS},
     math.isclose: _called(math.isclose, bool),
     re.compile: Pattern,
+    **{function: _of_path(function) for function in (os.path.basename, os.path.dirname)},
     **{getattr(re, n): _by_pattern(n) for n in "sub findall split search match fullmatch".split()},
 }
 RULES: dict[Any, Callable[..., Any]] = {

@@ -7,6 +7,7 @@ wherever branches come together again. The rewritten function is only ever calle
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType, SimpleNamespace
@@ -171,7 +172,9 @@ def _merged(run: Callable[[], Any]) -> Any:
 
 
 def _aware(container: Any, *arguments: Any) -> Any:
-    return sealed(container) if type(container) in SEALED and is_traced(*arguments) else container
+    if type(container) not in SEALED or not is_traced(*arguments):
+        return container
+    return sealed(copy.copy(container))  # The function may go on to change its own.
 
 
 def _subscript(container: Any, key: Any) -> Any:
@@ -205,7 +208,7 @@ def _listed(items: Any, comprehension: Callable[[Any], Iterable[Any]]) -> Any:
 
 
 def _generated(items: Any, generator: Callable[[Any], Iterable[Any]]) -> Any:
-    return Lazy(each(items, generator)) if is_open(items := resolved(items)) else generator(items)
+    return Lazy(each, items, generator) if is_open(items := resolved(items)) else generator(items)
 
 
 HOOKS = SimpleNamespace(

@@ -11,7 +11,6 @@ import dataclasses
 import enum
 import functools
 import inspect
-import operator
 import re
 import types
 from collections import defaultdict
@@ -73,16 +72,15 @@ class Sandbox:
         self.finding: Finding | None = None
         """The first of the gravest."""
         self._copies: dict[int, tuple[Any, Any]] = {}
-        self._watched: list[tuple[Any, list[Any], Reference]] = []
+        self._watched: list[tuple[Any, Reference]] = []
         self._depth = 0
         name = getattr(function, "__name__", type(function).__name__)
         self.function = self._freeze(function, [Reference("global", name, (), "")], 0)
 
     def written(self) -> Finding | None:
-        """The captured container that a call of the copy has changed, if any."""
-        for copy, before, reference in self._watched:
-            now = _contents(copy)
-            if len(now) != len(before) or not all(map(operator.is_, now, before)):
+        """The captured container that a call of the copy has tried to change, if any."""
+        for copy, reference in self._watched:
+            if copy.is_written:
                 return Finding(Effect.WRITES, _at(f"it changes {reference}", reference.place))
         return None
 
@@ -171,9 +169,9 @@ class Sandbox:
             copy = tuple.__new__(kind, map(freeze, value))
         else:
             copy = kind(map(freeze, value))
-        copy = sealed(copy) if kind in SEALED else copy
+        if kind in SEALED:
+            self._watched.append((copy := sealed(copy), use))
         self._copies[id(value)] = (value, copy)
-        self._watched.append((copy, _contents(copy), use))
         return copy
 
     def _copy_attributes(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:

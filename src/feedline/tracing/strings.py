@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline.tracing.comparisons import COMPARE_TEXT, COMPARISONS, MixedTextError
+from feedline.tracing.elementwise import retyped
 from feedline.tracing.graph import emit, refuse
 from feedline.tracing.ir import Form, Type
 from feedline.tracing.traced import (
@@ -119,6 +120,8 @@ def _joined(separator: Any, parts: Any, /) -> Any:
     kind = text_type(separator)
     parts = parts.taken() if isinstance(parts, Lazy) else parts
     if isinstance(parts, Traced):
+        if (items := kind_of(parts)).is_text and items.rank == 1:
+            parts = wrap(retyped(parts._value, items.item.listed(items.shape[0])))
         return call_each(kind.join, separator, parts, returns=kind)
     return call_each(_join, separator, *parts, returns=kind)
 
@@ -185,6 +188,9 @@ class _Match(Sealed):
         return call_each(_group, self._find, self._string, name, returns=text_type(self._string))
 
     __getitem__ = group
+
+    def __getattr__(self, name: str) -> Any:
+        refuse("it uses a match for more than its groups")
 
     def groups(self) -> tuple[Any, ...]:
         return tuple(self.group(n + 1) for n in range(self._find.__self__.groups))  # type: ignore[attr-defined]

@@ -86,6 +86,8 @@ def explaining(graph: Graph, function: Any = None) -> Iterator[None]:
     try:
         with graph.as_current():
             yield
+        if any(now.tobytes() != before.tobytes() for now, before in graph.viewed):
+            raise UntraceableError("it changes an array in place that may share its memory")
     except (MixedTextError, TooManyWaysError):
         raise
     except Exception as error:

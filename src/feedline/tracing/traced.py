@@ -96,7 +96,7 @@ class Traced:
             length = count
         if length > MAX_UNROLLED:
             refuse("it loops over a long array")
-        return iter([self[index] for index in range(length)])
+        return map(self.__getitem__, range(length))
 
     def __getitem__(self, key: Any) -> Any:
         raise NotImplementedError
@@ -132,12 +132,12 @@ class Mixed:
 class Lazy:
     """Stands for an iterator over a list's items, as `map` gives. It can be used up once."""
 
-    def __init__(self, items: Traced):
-        self._left: Traced | None = items
+    def __init__(self, make: Callable[..., Traced], *arguments: Any):
+        self._make: Callable[[], Traced] | None = functools.partial(make, *arguments)
 
     def taken(self) -> Any:
-        items, self._left = self._left, None
-        return refuse("it uses an iterator twice") if items is None else items
+        make, self._make = self._make, None
+        return refuse("it uses an iterator twice") if make is None else make()
 
     def __iter__(self) -> Iterator[Any]:
         items: Iterator[Any] = self.taken()._items(sys._getframe(1))

@@ -185,7 +185,9 @@ class CapturedArray(np.ndarray[Any, Any]):
         if not is_traced(key):
             return super().__getitem__(key)
         items = _key_of(key)
-        result = wrap(indexing.index(operand_of(self), items))
+        result = wrap(indexing.index(operand := operand_of(self), items))
+        if self.flags.writeable and kind_of(result).rank:
+            current().viewed.append((self, operand))
         result._frozen = indexing.gives_view(items)
         return result
 

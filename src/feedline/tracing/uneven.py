@@ -81,6 +81,9 @@ class Uneven(Packed):
         """One of them, to be read only, and along its first axis no further than `reach`."""
         return self._arrays[index]  # type: ignore[no-any-return]
 
+    def check(self) -> None:
+        """Raise what making the arrays would, for those that nothing has looked at."""
+
     def dense(self, reach: int | None = None) -> Array:
         """As one array, where the shapes are all the same."""
         return np.array(self._arrays) if len(self) > 1 else column.borrow(self._arrays[0][None])
@@ -90,7 +93,7 @@ def over_groups(kernel: Kernel, step: Value) -> Kernel:
     """The kernel of a step, made to take any columns that its operands may have."""
     assert step.primitive is not None
     traced = [i for i, x in enumerate(step.operands) if isinstance(x, Value)]
-    sizes = [i for i in traced if i and step.primitive.takes_sizes]
+    sizes = [i for i in traced if i >= (step.primitive.first_size or len(step.operands))]
     open_shapes = [i for i in traced if None in step.operands[i].type.shape]
     if step.primitive.takes_uneven or not (sizes or open_shapes):
         return kernel
