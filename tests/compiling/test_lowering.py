@@ -94,9 +94,7 @@ def assert_same_rows(function, loop, table):
             element = to_element(tuple(source[row] for source in table))
             expected = nest.flatten(to_element(function(*element)))[0]
             for found, wanted in zip(results, expected, strict=True):
-                # Which zero is the larger of 0.0 and -0.0 depends on the loop that NumPy picks.
-                pair = (repr(exact(x)) for x in (found[row], wanted.astype(found.dtype)))
-                assert len({text.replace("-0.0", "0.0") for text in pair}) == 1, element
+                assert exact(found[row]) == exact(wanted.astype(found.dtype)), element
     return taken
 
 

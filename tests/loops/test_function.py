@@ -228,6 +228,68 @@ def the_callers_iterator_goes_on():
     return total, iterator.state_dict()["position"], next(iterator), tuple(iterator)
 
 
+@case()
+def a_variable_that_comes_to_name_another_array():
+    first, second = np.zeros(3), np.ones(3)
+    current, before, now = first, np.zeros(3), np.zeros(3)
+    for index, v in zip(range(5, 900, 2), column("v")):  # noqa: B905
+        before, now = now, now * 0.5 + v
+        if index == 405:
+            current = second
+    current += 5
+    return first, second, before
+
+
+@case()
+def rare_branches_that_change_whole_arrays():
+    counts, best, top = np.zeros(8), np.zeros(8), 0.0
+    for row in rows():
+        counts[row["n"]] += 1
+        if row["x"] > top:
+            top, best = row["x"], counts[::-1] * 1
+            counts *= 0.5
+    return counts, best
+
+
+@case("compiled, but for the turns that reach line")
+def a_pattern_that_assigns():
+    last = 0
+    for index, n in enumerate(column("n")):
+        if index == 100:
+            match n + 1:
+                case last:
+                    pass
+    return last
+
+
+@case("plain Python: it reaches one of its variables in a second way")
+def a_class_attribute_read_through_an_instance():
+    kind, total = type("Counted", (), {"count": 0}), 0
+    instance = kind()
+    for _ in rows():
+        kind.count += 1
+        total += instance.count
+    return total
+
+
+@case("plain Python: it has too many steps")
+def a_long_inner_loop():
+    total = 0
+    for n in column("n").take(3):
+        for step in range(50_000):
+            total += n * step
+    return total
+
+
+@case("plain Python: a branch has heavy work")
+def heavy_work_in_a_rare_branch():
+    total, table = 0.0, np.ones(3000)
+    for x in column("x"):
+        if x > 2:
+            total += np.exp(table * x).sum()
+    return total
+
+
 @case("plain Python: it reaches one of its variables in a second way")
 def a_helper_that_reads_a_variable():
     total = 0.0
@@ -250,7 +312,7 @@ def two_names_for_an_array():
     return total
 
 
-@case("plain Python: it changes an array in place")
+@case("compiled at first, then plain Python: it changes an array in place")
 def an_array_that_gets_a_second_name():
     sums, kept = np.zeros(3), np.zeros(3)
     for v in column("v"):
@@ -411,13 +473,14 @@ def test_methods_and_generators_work(skipped):
             return 10
 
     class Meter(Base):
-        __slots__ = ("total",)
+        __slots__ = ("__step", "total")
 
         @fl.function
         def add(self, dataset):
-            self.total = super().start()
+            self.total, self.__step = super().start(), 0
             for n in dataset:
-                self.total += n
+                self.total += self.__step
+                self.__step = n + 1
 
         @fl.function
         def peaks(self, dataset):
@@ -453,6 +516,7 @@ def test_a_notebooks_cell_works_and_missing_or_stale_source_means_plain_python(s
         ("total = (0, 0)", "total = (*total, 0)", r"\(int, int\) .* \(int, int, int\)"),
         ("total = None", "total = x; break", "total is None before .* float32 after"),
         ("total = {'n': 0}", "total['n'] += x", r"total\['n'\] is int before"),
+        ("total = {0: 0, 1: 0}", "total[int(x > 0)] += 0.5", r"total is {0: int, 1: int} before"),
         ("total = 0.0", "total = 0 if x > 2.6 else total + x", "is float32 before .* int after"),
     ],
 )
@@ -465,3 +529,18 @@ def test_strict_names_the_variable_and_both_types(before, turn, message, skipped
 def test_strict_allows_temporaries_and_pythons_numbers_of_the_same_kind(skipped):
     assert fl.function(total_of, strict=True)(column("x"), 0.0) == total_of(column("x"), 0.0)
     assert sum(skipped) > 500
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        "y: float = x * 2; total += y",
+        "if (y := x * 2) > 1: total += y",
+        "n = 3\n    while n: y = n % 2; total += y; n //= 2",
+        "try: y = x * 2; total += y\n    except ValueError: pass",
+        "total += x\nelse: total = str(total)",
+    ],
+)
+def test_strict_takes_nothing_else_for_a_variable(turn):
+    function = define("numbers", f"total = 0.0\nfor x in numbers:\n    {turn}\nreturn total")
+    assert fl.function(function, strict=True)(column("x")) == function(column("x"))

@@ -6,6 +6,7 @@ vector code of its own for them.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -46,6 +47,9 @@ _OTHERS: dict[Any, str] = {
     clip_above: "np.minimum({0}, {1})",
     clip_below: "np.maximum({0}, {1})",
 }
+_CHOOSING = (np.maximum, np.minimum, np.fmax, np.fmin, np.clip, clip_above, clip_below)
+UNLIKE_ZEROS = "({0} == 0) & ({1} == 0) & (np.copysign(1.0, {0}) != np.copysign(1.0, {1}))"
+"""Which of 0.0 and -0.0 is the larger depends on the loop that NumPy picks."""
 _FROM_LIBM = "exp expm1 log log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh tanh".split()
 """Python and Numba both call the C library for these."""
 
@@ -114,8 +118,12 @@ def _is_two(operand: Any) -> bool:
 
 def _numpy_arithmetic(function: Any, dtypes: Sequence[np.dtype[Any]]) -> Formula | None:
     dtype, count = dtypes[-1], len(dtypes)
+    refusals = []
+    if function in _CHOOSING and dtype.kind == "f":
+        pairs = itertools.combinations([f"{{{n}}}" for n in range(count)], 2)
+        refusals = [UNLIKE_ZEROS.format(*pair) for pair in pairs]
     if function in _OTHERS:
-        return Formula(dtypes, _OTHERS[function])
+        return Formula(dtypes, _OTHERS[function], refusals)
     if function in _SIGNS:
         return Formula(dtypes, f"{{0}} {_SIGNS[function]} {{1}}")
     if function in _WRAPPING:
@@ -125,10 +133,11 @@ def _numpy_arithmetic(function: Any, dtypes: Sequence[np.dtype[Any]]) -> Formula
     # Numba's own functions are wrong for these, or missing.
     if function in _ROUNDING and dtype.kind != "f":
         return Formula(dtypes, "{0}")
+    if dtype.kind == "f" and function is np.sign:
+        return Formula(dtypes, "np.sign({0}) + 0")
     if dtype.kind == "u" and function in (np.sign, np.absolute):
         return Formula(dtypes, "{0} > 0" if function is np.sign else "{0}")
 
-    refusals = []
     if function in (np.floor_divide, np.remainder):
         divisor = converted("{1}", dtype)
         finite = "not (np.isfinite({0}) and np.isfinite({1}))"

@@ -111,6 +111,11 @@ def _is_worthwhile(steps: tuple[Value, ...]) -> bool:
     return 2 <= sum(x.primitive not in _FREE for x in Region(steps, ()).walk()) <= _MAX_STEPS
 
 
+def _are_same(ours: Array, theirs: Array) -> bool:
+    alike = (ours == theirs) & (np.signbit(ours) == np.signbit(theirs))
+    return bool(np.all(alike | (np.isnan(ours) & np.isnan(theirs))))
+
+
 def _as_one_step(region: Region, gathered: set[Value]) -> Region:
     step = Value(several(), _FUSED, region.captured, (("loop", _Loop(region, gathered)),))
     picks = [
@@ -140,7 +145,7 @@ class _Loop:
         expected = self._numpy(given, count)
         if results is not None:
             pairs = zip(results, expected, strict=True)
-            _agrees[source] = all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+            _agrees[source] = all(_are_same(*pair) for pair in pairs)
         return expected
 
     @cached_property

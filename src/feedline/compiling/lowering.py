@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from feedline.compiling.formulas import converted, formula_of
+from feedline.compiling.formulas import UNLIKE_ZEROS, converted, formula_of
 from feedline.compiling.support import FOLDS
 from feedline.compiling.terms import Index, Term, place_of
 from feedline.tracing.arranging import CONCATENATE, REARRANGE, RESHAPE, STACK, order_of
 from feedline.tracing.branches import BLANK, BRANCH, PICK, REQUIRE
 from feedline.tracing.elementwise import CONSTANT, RETYPE
 from feedline.tracing.indexing import ASSIGN, SLICE, TAKE
-from feedline.tracing.ir import Region, Value, type_of
+from feedline.tracing.ir import Region, Type, Value, type_of
 from feedline.tracing.reductions import REDUCE, SUM
 
 _ALL = slice(None)
@@ -98,10 +98,7 @@ class Lowering:
 
     def _carry(self, states: Sequence[Term], news: Sequence[Term | None]) -> None:
         pairs = [(a, b) for a, b in zip(states, news, strict=True) if b is not None]
-        arrays = [(a, b) for a, b in pairs if a.shape and a.buffer != b.buffer]
-        changing = frozenset().union(*(state.reads for state, _ in arrays))
-        for state, new in [(a, self._stored(b) if b.reads & changing else b) for a, b in arrays]:
-            self._copy(new, state)
+        self._copy_all([b for a, b in pairs if a.shape], [a for a, _ in pairs if a.shape])
         if scalars := [(a.at(()), b.as_type(a.dtype).at(())) for a, b in pairs if not a.shape]:
             self._write(" = ".join(", ".join(side) for side in zip(*scalars, strict=True)))
 
@@ -131,15 +128,12 @@ class Lowering:
         for region in (yes, no):
             self._lines, self._terms = [], terms.copy()
             sides.append((self._lines, self._region(region, live)))
-        results = []
-        for kind, *pair in zip(types, sides[0][1], sides[1][1], strict=True):
-            if kind.rank and all(pair) and pair[0].buffer and pair[0].buffer == pair[1].buffer:
-                results.append(pair[0])
-                continue
-            results.append(self._room(*kind[:2]))
-            for (self._lines, _outputs), term in zip(sides, pair, strict=True):
-                blank = Term.scalar(converted("0", kind.dtype), kind.dtype)
-                self._copy(term or blank, results[-1])
+        self._terms, self._live = terms, live
+        pairs = list(zip(sides[0][1], sides[1][1], strict=True))
+        results = self._homes(types, pairs)
+        for self._lines, outputs in sides:
+            zeros = (Term.scalar(converted("0", kind.dtype), kind.dtype) for kind in types)
+            self._copy_all([new or zero for new, zero in zip(outputs, zeros, strict=True)], results)
         self._depth -= 1
         self._lines, self._terms = lines, terms
         for header, (own, _outputs) in zip(
@@ -149,6 +143,28 @@ class Lowering:
                 self._lines += own
                 self._write("pass")
         return results
+
+    def _homes(self, types: Sequence[Type], pairs: Sequence[tuple[Any, Any]]) -> list[Term]:
+        """Where a branch's results go. An array stays where one side has it, if that is free."""
+        agreed = [
+            a if a and b and a.shape and a.buffer and a.buffer == b.buffer else None
+            for a, b in pairs
+        ]
+        homes: list[Any] = agreed.copy()
+        for index, (kind, pair) in enumerate(zip(types, pairs, strict=True)):
+            taken = frozenset().union(*(home.reads for home in homes if home))
+            free = (x for x in pair if x and x.shape and self._is_free(x) and not x.reads & taken)
+            # A state comes first, since it would have to be copied back.
+            best = max(free, key=lambda x: x.buffer[0].startswith("state"), default=None)
+            homes[index] = homes[index] or best or self._room(*kind[:2])
+        return homes
+
+    def _is_free(self, term: Term) -> bool:
+        """Whether it is stored in a place that may be written to, and that no later step reads."""
+        others = (self._terms.get(value) for value in self._live)
+        terms = (x for other in others for x in (other if isinstance(other, list) else [other]))
+        is_ours = term.buffer is not None and term.buffer[0].startswith(("state", "scratch"))
+        return is_ours and not any(x and x.reads & term.reads for x in terms)
 
     def _reshape(self, step: Value, operand: Value, **_: Any) -> Term:
         return self._flat(self._term(operand)).reshaped(step.type.shape)
@@ -172,11 +188,7 @@ class Lowering:
     ) -> Term:
         whole, values = self._term(target), self._term(new)
         values = self._stored(values) if values.reads & whole.reads else values
-        others = (self._terms.get(value) for value in self._live)
-        terms = (x for other in others for x in (other if isinstance(other, list) else [other]))
-        is_ours = whole.buffer is not None and whole.buffer[0].startswith(("state", "scratch"))
-        if not is_ours or any(x and x.reads & whole.reads for x in terms):
-            whole = self._stored(whole)
+        whole = whole if self._is_free(whole) else self._stored(whole)
         part = whole.sliced(key)
         places: list[Any] = [_ALL] * len(part.shape)
         for axis, pick in zip(axes, picks, strict=True):
@@ -221,6 +233,8 @@ class Lowering:
         fold = converted(f"({FOLDS[function]})", dtype)
         spread = Term.of("{0}", [results], source.shape, dtype)
         self._copy(Term.of(fold, [results, source], source.shape, dtype), spread)
+        if dtype.kind == "f":
+            self._leave_if(Term.of(UNLIKE_ZEROS, [results, source], source.shape, np.dtype(bool)))
         return results.reshaped(step.type.shape)
 
     def _term(self, operand: Any) -> Term:
@@ -258,6 +272,17 @@ class Lowering:
             Term.of("{0} = {1}", [target, source.as_type(target.dtype)], target.shape, target.dtype)
         )
 
+    def _copy_all(self, sources: Sequence[Term], targets: Sequence[Term]) -> None:
+        """As if at once, since a source may be made of another's target."""
+        pairs = [
+            (a, b)
+            for a, b in zip(sources, targets, strict=True)
+            if not b.buffer or a.buffer != b.buffer
+        ]
+        changing = frozenset().union(*(target.reads for _, target in pairs))
+        for source, target in [(self._stored(a) if a.reads & changing else a, b) for a, b in pairs]:
+            self._copy(source, target)
+
     def _in_range(self, indices: Term, size: int) -> Term:
         indices = indices.as_type(np.dtype(np.int64))
         self._leave_if(
@@ -268,7 +293,10 @@ class Lowering:
         )
 
     def _leave_if(self, condition: Term) -> None:
-        self._for_each(Term.of("if {0}: return i", [condition], condition.shape, condition.dtype))
+        # After the loop and not within it, so that the loop can be vectorised.
+        flag = self._stored(Term.scalar("False", condition.dtype))
+        self._for_each(Term.of("{0} |= {1}", [flag, condition], condition.shape, condition.dtype))
+        self._write(f"if {flag.at(())}: return i")
 
     def _for_each(self, statement: Term) -> None:
         is_flat = statement.flat is not None and bool(statement.shape)

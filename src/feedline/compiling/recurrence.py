@@ -23,6 +23,9 @@ from feedline.tracing.evaluator import Evaluator
 from feedline.tracing.ir import Program, Region, UntraceableError, Value
 
 _MAX_STEPS = 1000
+_MAX_GUARDED = 256
+"""Of a step that is taken out of its branch, and so is run for every row."""
+_MAX_BYTES = 8 << 20
 _SHORTEST_SPAN = 1024
 
 
@@ -54,6 +57,8 @@ class Recurrence:
                 raise UntraceableError(
                     f"its state goes through {_name_of(step)}, which only NumPy or Python can run"
                 )
+        if any(x.type.size > _MAX_GUARDED for x in early.difference(region.steps)):
+            raise UntraceableError("a branch has heavy work that only NumPy can do")
         if not all(is_plain(state.type) for state in states) or len(steps) > _MAX_STEPS:
             raise UntraceableError("its state is not just numbers, or it is too long")
 
@@ -73,6 +78,11 @@ class Recurrence:
                 spec=None,
             )
         )
+
+    @property
+    def most_rows(self) -> int:
+        """How many to run at once, for the memory that NumPy's part takes."""
+        return max(2, _MAX_BYTES // max(self._before.row_bytes, 1))
 
     def run(
         self,
@@ -102,7 +112,10 @@ class Recurrence:
 
     def _prepared(self, block: Columns, places: Places | None) -> Columns | None:
         """What NumPy works out for the block, or for as much of its start as it can."""
+        count = len(block)
         while True:
+            block = block[:count]
+            places = places and places._replace(positions=places.positions[:count])
             try:
                 with np.errstate(
                     all="ignore"
@@ -112,8 +125,7 @@ class Recurrence:
                 prepared = None
             if isinstance(prepared, Columns) or len(block) <= _SHORTEST_SPAN:
                 return prepared if isinstance(prepared, Columns) else None
-            block = block[: len(block) // 2]
-            places = places and places._replace(positions=places.positions[: len(block)])
+            count //= 2
 
 
 class Pace:

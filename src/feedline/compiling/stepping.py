@@ -6,6 +6,7 @@ turns and a float after others, so a variable has a place for each of its types,
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,11 +23,12 @@ from feedline.tracing.heap import Heap
 from feedline.tracing.ir import Form, Region, Type, UntraceableError, Value, type_of
 from feedline.tracing.merging import merged
 from feedline.tracing.trace import explaining
-from feedline.tracing.traced import Mixed, Traced, kind_of, operand_of, options_of, wrap
+from feedline.tracing.traced import Mixed, Traced, kind_of, operand_of, options_of, require, wrap
 
 Step = Callable[[Any, list[Any]], list[Any]]
 
 _MAX_TYPES = 4
+_MAX_STATE_BYTES = 16 << 20
 _FLAG = Type.python(bool)
 
 
@@ -97,6 +99,8 @@ class Stepper:
         new_graph: Callable[[], Graph],
     ):
         kinds = [[type_of(leaf)] for leaf in leaves]
+        if sum(options[0].nbytes for options in kinds) > _MAX_STATE_BYTES:
+            raise UntraceableError("its arrays are too large to copy for each block")
         while True:
             self.variables = [_Variable(options.copy()) for options in kinds]
             graph = new_graph()
@@ -110,6 +114,10 @@ class Stepper:
         self._recurrence = Recurrence(
             Region(tuple(graph.way.stretches[0]), outputs), inputs, states
         )
+
+    @property
+    def most_rows(self) -> int:
+        return self._recurrence.most_rows
 
     def advance(self, block: Columns, leaves: Sequence[Any]) -> tuple[int, list[Any]]:
         """How many rows it could take, and the leaves as they were before the last of those."""
@@ -126,7 +134,13 @@ class Stepper:
 
     def _traced(self, graph: Graph, step: Step, element: Callable[[], Any]) -> list[Any]:
         tracers = [variable.tracer for variable in self.variables]
-        results: list[Any] = merged(lambda: step(element(), tracers.copy()), Heap(*tracers))
+
+        def turn() -> list[Any]:
+            results = step(element(), tracers.copy())
+            require(not _gives_second_name(tracers, results))
+            return results
+
+        results: list[Any] = merged(turn, Heap(*tracers))
         if graph.way.conditions or graph.draws:
             problem = "draws random numbers" if graph.draws else "carries more than numbers"
             raise UntraceableError(f"it {problem}")
@@ -138,6 +152,24 @@ class Stepper:
             ):
                 raise UntraceableError("it changes an array in place that it also assigns")
         return results
+
+
+def _gives_second_name(olds: Sequence[Any], news: Sequence[Any]) -> bool:
+    """Whether a variable now names an array that has another name, which a copy would lose."""
+    kept, roots = {id(old) for old, new in zip(olds, news, strict=True) if new is old}, []
+    for old, new in zip(olds, news, strict=True):
+        for option in () if new is old else options_of(new):
+            if isinstance(option, np.ndarray):
+                roots.append(id(option if option.base is None else option.base))
+                kept.update(roots[-1:] * (not option.flags.writeable))
+            elif isinstance(option, Traced) and option._can_change:
+                roots.append(id(option._root))
+                kept.update(roots[-1:] * option._root._frozen)
+    # One may take over from another, as in `before, now = now, now * 2`, but two may not swap.
+    passed = [id(old) in roots for old in olds]
+    takers = [isinstance(new, Traced) and any(new._root is old for old in olds) for new in news]
+    swaps = any(map(operator.and_, passed, takers))
+    return swaps or len(set(roots)) < len(roots) or not kept.isdisjoint(roots)
 
 
 def _widened(kinds: Sequence[list[Type]], results: Sequence[Any]) -> bool:

@@ -31,6 +31,7 @@ WARM_UP = 4096
 """The turns that Python takes before each look at whether the loop has become long."""
 _STEPS_PER_TURN = 512
 _TURNS_PER_TRACE = 16_384
+_MAX_STEPS = 1500
 
 
 class Upcoming(NamedTuple):
@@ -71,25 +72,25 @@ class Elements(Source):
         return None if columns is None else Upcoming(columns)
 
 
-class Counted(Source):
-    """As `enumerate`."""
+class Counting(Source):
+    """As `range`."""
 
-    def __init__(self, source: Source, start: int):
-        self._source, self._start = source, start
+    def __init__(self, numbers: range):
+        self._numbers = numbers
 
     @property
     def iterators(self) -> list[DatasetIterator]:
-        return self._source.iterators
+        return []
 
     def elements(self, done: int) -> Iterator[Any]:
-        return enumerate(self._source.elements(done), self._start + done)
+        return iter(self._numbers[done:])
 
     def upcoming(self, done: int, most: int) -> Upcoming | None:
-        if abs(self._start) >= 2**62 or not (found := self._source.upcoming(done, most)):
+        numbers = self._numbers[done : done + most]
+        if not numbers or max(map(abs, (numbers.start, numbers.stop))) >= 2**62:
             return None
-        first, count = self._start + done, len(found.block)
-        counts = Columns(nest.LEAF, [np.arange(first, first + count)], count)
-        return _side_by_side([Upcoming(counts, frozenset([0])), found])
+        column = np.arange(numbers.start, numbers.stop, numbers.step)
+        return Upcoming(Columns(nest.LEAF, [column], len(numbers)), frozenset([0]))
 
 
 class Zipped(Source):
@@ -106,8 +107,13 @@ class Zipped(Source):
         return zip(*(source.elements(done) for source in self._sources), strict=self._strict)
 
     def upcoming(self, done: int, most: int) -> Upcoming | None:
-        parts = [x for source in self._sources if (x := source.upcoming(done, most))]
-        return _side_by_side(parts) if len(parts) == len(self._sources) else None
+        parts = {}
+        # Ranges come last, so that they make no more numbers than are needed.
+        for source in sorted(self._sources, key=lambda source: not source.iterators):
+            if (part := source.upcoming(done, most)) is None:
+                return None
+            parts[source], most = part, len(part.block)
+        return _side_by_side([parts[source] for source in self._sources])
 
 
 def _side_by_side(parts: Sequence[Upcoming]) -> Upcoming:
@@ -172,10 +178,16 @@ class Forwarding:
                 if judge:
                     self._prepared(self._source.upcoming(self.done, 1))
                     judge, count, self._ready = False, WARM_UP, None
-                elif is_long(self._work, _STEPS_PER_TURN * count) and may_compile_loops():
+                elif is_long(self._work, _STEPS_PER_TURN * count) and self._is_worth_skipping():
                     count = self._skip()
                 else:
                     count = WARM_UP
+
+    def _is_worth_skipping(self) -> bool:
+        runs = [iterator.run for iterator in self._source.iterators]
+        left = (run.plan.written.cardinality - run.position for run in runs)
+        ends_soon = self._ready is None and any(0 <= count < _TURNS_PER_TRACE for count in left)
+        return not ends_soon and may_compile_loops()
 
     def _skip(self) -> int:
         """Take as many turns as can be compiled, and say how many Python is to take next."""
@@ -187,13 +199,14 @@ class Forwarding:
             and (ready := self._prepared(upcoming))
             and (leaves := ready[0].read()) is not None
         ):
-            reached, leaves = ready[1].advance(upcoming.block, leaves)
+            block = upcoming.block[: ready[1].most_rows]
+            reached, leaves = ready[1].advance(block, leaves)
             ready[0].write(leaves)
             self.outcome, self._has_skipped = f"compiled{ready[0].remark}", True
             for iterator in self._source.iterators:
                 iterator.run.advance(max(0, reached - 1))
             self.done += max(0, reached - 1)
-            if reached == len(upcoming.block):
+            if reached == len(block):
                 self._pace.went_on(reached)
                 return 1
         self._ready = None  # What Python does next may change anything that the trace has read.
@@ -234,7 +247,7 @@ def _stepper(turn: Turn, upcoming: Upcoming) -> Stepper:
             return sandbox.function
 
         def new_graph() -> Graph:
-            return Graph(regular=False, thorough=rewrite, merges=rewrite)
+            return Graph(regular=False, thorough=rewrite, merges=rewrite, budget=_MAX_STEPS)
 
         stepper = Stepper(turn.step(sandboxed), upcoming.block.structure, inputs, leaves, new_graph)
         for finding in filter(None, (sandbox.written() for sandbox in sandboxes)):

@@ -35,7 +35,7 @@ def turn(__element__, __variables__):
 """
 _UNFOLLOWED = (
     *(ast.Yield, ast.YieldFrom, ast.Await, ast.Delete, ast.Global, ast.Nonlocal),
-    *(ast.FunctionDef, ast.Import, ast.ImportFrom, ast.ClassDef, ast.Return),
+    *(ast.FunctionDef, ast.Import, ast.ImportFrom, ast.ClassDef, ast.Return, ast.Match),
 )
 
 
@@ -87,7 +87,7 @@ class Body(Turn):
         (sandbox,), leaves = sandboxes, nest.flatten(self._values())[0]
         own = [self._scope.place_of(ast.Name(name)) for name in self._temporaries]
         for place in filter(None, (*self._places, *own)):
-            if not sandbox.reached.isdisjoint([place.address, (id(place.owner), ...)]):
+            if not sandbox.reached.isdisjoint([place.address, (place.address[0], ...)]):
                 raise UntraceableError("it reaches one of its variables in a second way")
         for index, (variable, leaf) in enumerate(zip(stepper.variables, leaves, strict=True)):
             others = [*sandbox.arrays, *leaves[:index], *leaves[index + 1 :]]

@@ -1,4 +1,4 @@
-"""The decorator. It puts each `for` within a `with` that says what the loop is to run over."""
+"""The decorator. It has each `for` ask what it is to run over, and close that afterwards."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ import ast
 import contextlib
 import copy
 import functools
-import operator
+import sys
 import types
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, overload
 
 from feedline.core.arguments import require_callable
 from feedline.core.handle import Handle
-from feedline.iteration.forwarding import Counted, Elements, Forwarding, Source, Zipped
+from feedline.iteration.forwarding import Counting, Elements, Forwarding, Source, Zipped
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.iterator import Iterator as AnyIterator
 from feedline.loops.body import Body
@@ -27,10 +27,18 @@ from feedline.tracing.source import compiled, definition_of
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LOOPS = "__loops__"
-_TEMPLATE = f"""
-with {_LOOPS}[{{index}}].over(__iterable__, lambda: ({{names}})) as __elements{{index}}__:
-    pass
+_TEMPLATE = """
+{it} = ...
+{run} = None if {it}.__class__ in {loop}.others else {loop}.over({it}, lambda: ({names}))
+try:
+    for _ in {it} if {run} is None else {run}.elements:
+        pass
+finally:
+    if {run} is not None:
+        {run}.close()
+    del {it}, {run}
 """
+_LITERALS = (ast.Tuple, ast.List, ast.Set, ast.Dict, ast.Constant, ast.ListComp, ast.GeneratorExp)
 
 
 @overload
@@ -60,21 +68,35 @@ def function(func: Any = None, *, strict: bool = False) -> Any:
     require_callable("func", func)
     if isinstance(func, staticmethod | classmethod):
         return type(func)(function(func.__func__, strict=strict))
-    tree = definition_of(func) if isinstance(func, types.FunctionType) else None
-    if tree is None:
-        new: Any = functools.wraps(func)(lambda *arguments, **options: func(*arguments, **options))
-        new.explain = lambda: "plain Python: the function's source is unavailable"
-        return new
-
+    if not (tree := definition_of(func) if isinstance(func, types.FunctionType) else None):
+        return _unchanged(func, "the function's source is unavailable")
     wrapping = _Wrapping(tree, func.__code__, strict)
-    code = compiled(wrapping.generic_visit(tree), func.__code__, _LOOPS)  # type: ignore[arg-type]
-    cells = dict(zip(func.__code__.co_freevars, func.__closure__ or (), strict=True))
-    cells[_LOOPS] = types.CellType(wrapping.loops)
+    try:
+        code = compiled(wrapping.generic_visit(tree), func.__code__, _LOOPS)  # type: ignore[arg-type]
+    except SyntaxError:
+        return _unchanged(func, "its loops are nested too deeply")
+    if not wrapping.loops:
+        hint = ". Put @fl.function below the other decorators" * hasattr(func, "__wrapped__")
+        return _unchanged(func, f"the function has no for over a dataset{hint}")
+    new = _with_code(func, code, **{_LOOPS: types.CellType(wrapping.loops)})
+    new.explain = functools.partial(_explained, wrapping.loops)
+    return new
+
+
+def _with_code(func: Any, code: types.CodeType, **cells: Any) -> Any:
+    cells |= zip(func.__code__.co_freevars, func.__closure__ or (), strict=True)
     closure = tuple(cells[name] for name in code.co_freevars)
     new = types.FunctionType(code, func.__globals__, None, func.__defaults__, closure)
     new.__kwdefaults__ = func.__kwdefaults__
-    new = functools.update_wrapper(new, func)
-    new.explain = functools.partial(_explained, wrapping.loops)
+    return functools.update_wrapper(new, func)
+
+
+def _unchanged(func: Any, reason: str) -> Any:
+    if isinstance(func, types.FunctionType):
+        new = _with_code(func, func.__code__)
+    else:
+        new = functools.update_wrapper(functools.partial(func), func)
+    new.explain = lambda: f"plain Python: {reason}"
     return new
 
 
@@ -87,6 +109,8 @@ class _Loop:
     strict: bool
     outcome: str = "not run yet"
     is_judged: bool = False
+    others: set[type] = field(default_factory=set)
+    """The classes that it has run over which are none of feedline's, to tell those quickly."""
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         """Stands for a call named `enumerate` or `zip` in the head of the loop."""
@@ -94,34 +118,42 @@ class _Loop:
             return _Call(function, arguments, options)
         return function(*(x.made() if isinstance(x, _Call) else x for x in arguments), **options)
 
-    def over(self, iterable: Any, witness: Callable[[], Any]) -> Any:
+    def over(self, iterable: Any, witness: Callable[[], Any]) -> _Running | None:
         if _is_ours(iterable):
-            return self._running(iterable, Scope(witness))
-        self.outcome = "plain Python: it is not over a dataset or an iterator"
-        return contextlib.nullcontext(iterable)
+            return _Running(self, iterable, Scope(witness))
+        self.others.add(iterable.__class__)
+        if not self.is_judged:
+            self.outcome = "plain Python: it is not over a dataset or an iterator"
+        return None
 
-    @contextlib.contextmanager
-    def _running(self, iterable: Any, scope: Scope) -> Iterator[Iterator[Any]]:
-        verifier = Verifier(self.tree, scope, self.live, self.site) if self.strict else None
+    def note(self, outcome: str | None) -> None:
+        if outcome is not None:
+            self.outcome, self.is_judged = outcome, True
+        elif not self.is_judged:
+            self.outcome = "plain Python: it ended too soon to be traced"
+
+
+class _Running:
+    def __init__(self, loop: _Loop, iterable: Any, scope: Scope):
+        self._verifier = Verifier(loop.tree, scope, loop.live, loop.site) if loop.strict else None
+        self._outer_error = sys.exception()
         with contextlib.ExitStack() as opened:
             iterable = _started(iterable, opened)
             if (source := _source_of(iterable)) is None:
-                self.outcome = "plain Python: it is over more than datasets and their own iterators"
+                loop.note("plain Python: it is over more than datasets and their own iterators")
                 elements = iterable.made() if isinstance(iterable, _Call) else iterable
             else:
-                body = functools.partial(Body, self.tree, scope, strict=self.strict)
-                loop = Forwarding(source, body, scope.code)
-                elements = loop.elements(judge=not self.is_judged)
-                opened.callback(self._note, loop)
-            yield elements if verifier is None else verifier.watching(elements)
-        if verifier is not None:
-            verifier.check()
+                body = functools.partial(Body, loop.tree, scope, strict=loop.strict)
+                forwarding = Forwarding(source, body, scope.code)
+                elements = forwarding.elements(judge=not loop.is_judged)
+                opened.callback(lambda: loop.note(forwarding.outcome))
+            self._opened = opened.pop_all()
+        self.elements = elements if self._verifier is None else self._verifier.watching(elements)
 
-    def _note(self, loop: Forwarding) -> None:
-        if loop.outcome is not None:
-            self.outcome, self.is_judged = loop.outcome, True
-        elif not self.is_judged:
-            self.outcome = "plain Python: it ended too soon to be traced"
+    def close(self) -> None:
+        self._opened.close()
+        if self._verifier is not None and sys.exception() is self._outer_error:
+            self._verifier.check()
 
 
 @dataclass
@@ -149,22 +181,22 @@ def _started(iterable: Any, opened: contextlib.ExitStack) -> Any:
 
 def _source_of(iterable: Any) -> Source | None:
     if not isinstance(iterable, _Call):
-        return Elements(iterable) if isinstance(iterable, DatasetIterator) else None
-    sources = list(map(_source_of, iterable.arguments))
-    if iterable.function is zip:
-        found = [source for source in sources if source is not None]
-        is_plain = len(found) == len(sources) and iterable.options.keys() <= {"strict"}
-        return Zipped(found, iterable.options.get("strict", False)) if is_plain else None
-    starts = [*iterable.arguments[1:], *iterable.options.values()] or [0]
-    is_plain = len(starts) == 1 and iterable.options.keys() <= {"start"}
-    return Counted(sources[0], operator.index(starts[0])) if sources[0] and is_plain else None
+        kinds: dict[type, Any] = {DatasetIterator: Elements, range: Counting}
+        return kinds[type(iterable)](iterable) if type(iterable) in kinds else None
+    arguments, options = iterable.arguments, iterable.options
+    if iterable.function is enumerate:
+        start = next(iterable.function([None], *arguments[1:], **options))[0]
+        arguments, options = (range(start, start + 2**61), arguments[0]), {}
+    sources = [source for source in map(_source_of, arguments) if source is not None]
+    is_plain = len(sources) == len(arguments) and options.keys() <= {"strict"}
+    return Zipped(sources, options.get("strict", False)) if is_plain else None
 
 
 def _explained(loops: list[_Loop]) -> str:
     heads = [f"for {ast.unparse(x.tree.target)} in {ast.unparse(x.tree.iter)}" for x in loops]
-    width = max(map(len, heads), default=0)
+    width = max(map(len, heads))
     lines = (f"{head:{width}}  {x.site}  {x.outcome}" for head, x in zip(heads, loops, strict=True))
-    return "\n".join(lines) or "plain Python: the function has no for loop"
+    return "\n".join(lines)
 
 
 class _Wrapping(ast.NodeTransformer):
@@ -175,8 +207,9 @@ class _Wrapping(ast.NodeTransformer):
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         return node
 
-    def visit_For(self, node: ast.For) -> ast.AST:
-        if getattr(getattr(node.iter, "func", None), "id", None) == "range":
+    def visit_For(self, node: ast.For) -> Any:
+        callee = getattr(getattr(node.iter, "func", None), "id", None)
+        if callee == "range" or isinstance(node.iter, _LITERALS):
             return self.generic_visit(node)
         where = node.lineno, node.col_offset
         loops = (x for x in ast.walk(self._tree) if isinstance(x, ast.For))
@@ -187,15 +220,19 @@ class _Wrapping(ast.NodeTransformer):
 
         parts = (x for part in (original.target, *original.body) for x in ast.walk(part))
         names = "".join(f"{n}, " for n in sorted({x.id for x in parts if isinstance(x, ast.Name)}))
-        wrapper: Any = ast.parse(_TEMPLATE.format(index=index, names=names)).body[0]
+        own = {
+            "it": f"__iterable{index}__",
+            "run": f"__running{index}__",
+            "loop": f"{_LOOPS}[{index}]",
+        }
+        wrapper: Any = ast.parse(_TEMPLATE.format(names=names, **own))
         for part in ast.walk(wrapper):
             ast.copy_location(part, node.iter)
         self.generic_visit(node)
-        call = wrapper.items[0].context_expr
-        call.args[0] = _through(call.func.value, node.iter)
-        node.iter = ast.copy_location(ast.Name(f"__elements{index}__", ast.Load()), node.iter)
-        wrapper.body = [node]
-        return wrapper  # type: ignore[no-any-return]
+        first, second, guarded = wrapper.body
+        first.value = _through(second.value.orelse.func.value, node.iter)
+        node.iter, guarded.body = guarded.body[0].iter, [node]
+        return wrapper.body
 
 
 def _through(loop: ast.expr, node: ast.expr) -> ast.expr:

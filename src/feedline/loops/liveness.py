@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _LEAVING = (ast.Break, ast.Continue, ast.Return, ast.Raise)
@@ -47,21 +47,37 @@ def live_names(statements: Sequence[ast.stmt], later: set[str]) -> set[str]:
     live = later
     for node in reversed(statements):
         if isinstance(node, ast.If):
-            live = (
-                read_names(node.test) | live_names(node.body, live) | live_names(node.orelse, live)
+            live = _through(
+                [node.test], live_names(node.body, live) | live_names(node.orelse, live)
             )
         elif isinstance(node, ast.For):
             within = live_names(node.body, set()) - assigned_names(node.target)
-            live = read_names(node.iter) | within | live_names(node.orelse, live) | live
+            live = _through([node.iter], within | live_names(node.orelse, live) | live)
+        elif isinstance(node, ast.While):
+            within = live_names(node.body, set())
+            live = _through([node.test], within | live_names(node.orelse, live) | live)
         elif isinstance(node, ast.With):
-            live = read_names(*node.items) | live_names(node.body, live) - assigned_names(
-                *node.items
+            live = _through(node.items, live_names(node.body, live))
+        elif isinstance(node, ast.Try):
+            live = live_names(node.finalbody, live)
+            handled = (live_names(x.body, live) - {x.name or ""} for x in node.handlers)
+            live = live_names(node.body + node.orelse, live).union(*handled)
+        elif isinstance(node, ast.Match):
+            cases = (
+                _through(filter(None, [x.guard]), live_names(x.body, live)) for x in node.cases
             )
-        elif isinstance(node, ast.Assign):
-            live = read_names(node) | live - assigned_names(*node.targets)
-        else:
-            live = read_names(node) | (set() if isinstance(node, _LEAVING) else live)
+            live = _through([node.subject], live.union(*cases))
+        elif not (isinstance(node, ast.AnnAssign) and node.value is None):
+            live = _through([node], set() if isinstance(node, _LEAVING) else live)
     return live
+
+
+def _through(parts: Iterable[ast.AST], later: set[str]) -> set[str]:
+    """What is live before some code that has no statement within it."""
+    nodes = list(parts)
+    walruses = [x for node in nodes for x in ast.walk(node) if isinstance(x, ast.NamedExpr)]
+    own = assigned_names(*walruses) - read_names(*walruses)
+    return read_names(*nodes) - own | later - assigned_names(*nodes)
 
 
 def live_after(loop: ast.For, parent: ast.AST, later: set[str]) -> set[str] | None:

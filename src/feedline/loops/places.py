@@ -78,13 +78,11 @@ class Scope:
 
     def value_of(self, node: ast.AST, varying: Collection[Any] = ()) -> Any:
         """Its value, or `UNBOUND` if it rests on a name or address that is `varying`."""
-        if isinstance(node, ast.Constant | ast.UnaryOp):
-            is_literal = isinstance(getattr(node, "operand", node), ast.Constant)
-            return (
-                ast.literal_eval(node)
-                if is_literal and not isinstance(getattr(node, "op", None), ast.Not | ast.Invert)
-                else UNBOUND
-            )
+        if isinstance(node, ast.Constant):
+            return node.value
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            number = self.value_of(node.operand, varying)
+            return -number if type(number) is int else UNBOUND
         place = None if getattr(node, "id", None) in varying else self.place_of(node, varying)
         return UNBOUND if place is None or place.address in varying else place.get()
 

@@ -21,14 +21,17 @@ class Verifier:
 
     def __init__(self, loop: ast.For, scope: Scope, live: set[str], site: str):
         self._site = site
+        self._is_within_turn = False
         varying = assigned_names(loop.target, *loop.body)
         variables = live - assigned_names(loop.target)
-        found = {
-            ast.unparse(node): scope.place_of(node, varying)
-            for node in stores(*loop.body)
-            if not isinstance(node, ast.Name) or node.id in variables
-        }
-        self._places = {name: place for name, place in found.items() if place is not None}
+        self._places = {}
+        for node in stores(*loop.body):
+            # Where the key changes from turn to turn, the whole container is the variable.
+            while isinstance(node, ast.Subscript) and not scope.place_of(node, varying):
+                node = node.value
+            place = scope.place_of(node, varying)
+            if place and getattr(node, "id", None) not in varying - variables:
+                self._places[ast.unparse(node)] = place
         self._before = {name: _copied(place.get()) for name, place in self._places.items()}
         for name, value in self._before.items():
             if value is UNBOUND:
@@ -39,10 +42,15 @@ class Verifier:
 
     def watching(self, elements: Iterable[Any]) -> Iterator[Any]:
         for element in elements:
+            self._is_within_turn = True
             yield element
             self.check()
 
     def check(self) -> None:
+        """At the end of a turn, or after one that left the loop."""
+        if not self._is_within_turn:
+            return
+        self._is_within_turn = False
         for name, place in self._places.items():
             if not are_alike(old := self._before[name], new := place.get()):
                 raise InvalidTypeError(

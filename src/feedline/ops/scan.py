@@ -147,6 +147,10 @@ class Scanner:
         can = self._compiles and self._analysis.recurrence is not None and may_compile_loops()
         return can and is_long(work, _STEPS_PER_CALL * calls)
 
+    @property
+    def most_rows(self) -> int:
+        return self._analysis.recurrence.most_rows if self._analysis.recurrence else 0
+
     def on_block(self, block: Block, position: int) -> Block | None:
         """The results for as much of a block's start as the compiled loop can take."""
         recurrence, evaluator = self._analysis.recurrence, self._analysis.evaluator
@@ -210,7 +214,9 @@ class _BlockCursor(Cursor):
         count = min(len(block), _MAX_PIECE, max(wanted, start, _LANDMARK_EVERY))
         results = None
         if self._pause <= 0 and self._scanner.is_compiled(count):
-            results = self._scanner.on_block(span := block[: self._pace.span], start)
+            results = self._scanner.on_block(
+                span := block[: min(self._pace.span, self._scanner.most_rows)], start
+            )
             if results is not None and len(results) == len(span):
                 self._pace.went_on(len(span))
             else:

@@ -58,7 +58,9 @@ class Way:
 class Graph:
     """Asked twice for one computation, on any way through the function, it gives one value."""
 
-    def __init__(self, *, regular: bool, thorough: bool = False, merges: bool = False):
+    def __init__(
+        self, *, regular: bool, thorough: bool = False, merges: bool = False, budget: int = 20_000
+    ):
         self.regular = regular
         """Whether every element will run through the program and none through the function.
         Only then may it round differently: otherwise an element's value would depend on the
@@ -67,6 +69,8 @@ class Graph:
         """Whether the function's source was rewritten, and the arrays that it makes are traced."""
         self.merges = merges
         """Whether the ways through each of its statements and calls are joined again."""
+        self._budget = budget
+        """How many more steps it may be asked for, on all the ways together."""
         self.retypes = False
         self.draws: set[int | None] = set()
         self.permutes = False
@@ -107,7 +111,9 @@ class Graph:
 
     def value(self, primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
         """The result of a step, which is not yet a part of any way."""
-        values = [x for x in operands if isinstance(x, Value)]
+        if (budget := self._budget - 1) < 0:
+            refuse("it has too many steps, once its loops and branches are written out")
+        self._budget, values = budget, [x for x in operands if isinstance(x, Value)]
         if not values:
             refuse("it needs a value that its branches make differently")
         if not primitive.takes_uneven and any(x.type.ragged_rank for x in values):

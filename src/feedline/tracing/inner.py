@@ -63,6 +63,9 @@ class Inner(ABC):
             raise AttributeError(name)
         raise UntraceableError(f"it uses .{name} of a dataset")
 
+    def __iter__(self) -> Any:
+        raise UntraceableError("it loops over a dataset")
+
     def __bool__(self) -> bool:
         return True
 

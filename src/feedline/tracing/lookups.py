@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import OrderedDict
-from collections.abc import Iterator, KeysView, Sequence
+from collections.abc import KeysView, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -38,7 +38,7 @@ _NO_DEFAULT = object()
 class _Container(Sealed):
     is_written = False
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return iter(self._original)  # A copy of a set may have another order.
 
     def __contains__(self, item: Any) -> bool:

@@ -7,6 +7,7 @@ names. So a write that the bytecode does not show, say through an alias, can't e
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -178,7 +179,8 @@ class Sandbox:
         groups = defaultdict(list)
         for use in uses:
             groups[use.attributes[depth]].append(use)
-        self.reached.update(address_of(value, name) for name in groups)
+        owners = (value, *(value if isinstance(value, type) else type(value)).__mro__)
+        self.reached.update(address_of(owner, name) for owner in owners for name in groups)
         found = {n: self._freeze(_attribute(value, n), g, depth + 1) for n, g in groups.items()}
         return types.SimpleNamespace(**found)
 
@@ -263,8 +265,13 @@ def captured_value(function: Any, reference: Reference) -> Any:
 
 
 def address_of(owner: Any, attribute: str) -> Address:
-    """A module's attribute has the address of the global that it is."""
-    return id(vars(owner) if isinstance(owner, types.ModuleType) else owner), attribute
+    """It is that of the item in the owner's dict, as for a module's globals, if it has one."""
+    with contextlib.suppress(AttributeError):
+        if type(variables := object.__getattribute__(owner, "__dict__")) is dict and not isinstance(
+            owner, type
+        ):
+            return id(variables), attribute
+    return id(owner), attribute
 
 
 def is_bound(value: Any) -> bool:

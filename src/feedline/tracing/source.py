@@ -7,6 +7,7 @@ import ast
 import copy
 import dis
 import functools
+import itertools
 import linecache
 import warnings
 import weakref
@@ -15,7 +16,7 @@ from typing import Any
 
 from feedline.tracing.bytecode import instructions
 
-Definition = ast.FunctionDef | ast.Lambda
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _kept: weakref.WeakKeyDictionary[FunctionType, Definition] = weakref.WeakKeyDictionary()
 
@@ -31,8 +32,8 @@ def definition_of(function: FunctionType) -> Definition | None:
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     for node in _definitions(text).get((code.co_name, code.co_firstlineno), ()):
         try:
-            if _meaning(compiled(node, code)) == _meaning(code):
-                return copy.deepcopy(node)
+            if _meaning(compiled(own := _mangled(node, code.co_qualname), code)) == _meaning(code):
+                return own
         except SyntaxError:
             continue
     return None
@@ -50,12 +51,12 @@ def compiled(node: Definition, original: CodeType, *free: str) -> CodeType:
     node.args = copy.copy(node.args)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     lines = [f"def scope({', '.join((*original.co_freevars, *free))}):", "    pass"]
-    if isinstance(node, ast.FunctionDef):
+    if not isinstance(node, ast.Lambda):
         node.decorator_list = []
         if node.name not in original.co_freevars:
             lines.insert(1, f"    global {node.name}")
     module: Any = ast.parse("\n".join(lines))
-    module.body[0].body[-1] = node if isinstance(node, ast.FunctionDef) else ast.Expr(node)
+    module.body[0].body[-1] = ast.Expr(node) if isinstance(node, ast.Lambda) else node
     flags = original.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):  # The first compilation gave them.
         scope = compile(
@@ -63,6 +64,17 @@ def compiled(node: Definition, original: CodeType, *free: str) -> CodeType:
         )
     code = _last_code(_last_code(scope))
     return code.replace(co_qualname=original.co_qualname)
+
+
+def _mangled(node: Definition, qualified_name: str) -> Definition:
+    """A copy, with private names spelt as the class around it has them."""
+    node, scopes = copy.deepcopy(node), qualified_name.split(".")
+    classes = [a for a, b in itertools.pairwise(scopes) if "<" not in a and b != "<locals>"]
+    for part, field in itertools.product(ast.walk(node) if classes else (), ("id", "attr", "arg")):
+        name = getattr(part, field, None) or ""
+        if name.startswith("__") and not name.endswith("__") and not isinstance(part, ast.keyword):
+            setattr(part, field, f"_{classes[-1].lstrip('_')}{name}")
+    return node
 
 
 def _last_code(code: CodeType) -> CodeType:
