@@ -35,7 +35,9 @@ def _lower(result: Type, *operands: Any, function: Callable[..., Any], kind: Typ
             _objects(x, operands[i].type) if i in traced else itertools.repeat(x)
             for i, x in enumerate(arguments)
         )
-        return _column(list(map(function, *rows)), result)
+        return _column(
+            list(map(function, *rows)), result, is_sure=hasattr(function, "__objclass__")
+        )
 
     def kernel(*arguments: Any) -> Column:
         if traced == [0] and (quick := shortcut(function, *arguments)) is not None:
@@ -68,11 +70,14 @@ def _objects(source: Any, kind: Type) -> Iterable[Any]:
     return array if kind.form is Form.SCALAR else array.tolist()
 
 
-def _column(results: list[Any], kind: Type) -> Column:
+def _column(results: list[Any], kind: Type, *, is_sure: bool) -> Column:
+    """Only the methods of Python's own types are sure to give the type that was traced."""
     if kind.is_list:
         items = list(itertools.chain.from_iterable(results))
-        return RaggedColumn(_column(items, kind.item), splits_of(list(map(len, results))))
-    if not {type(kind.example())}.issuperset(map(type, results)):
+        return RaggedColumn(
+            _column(items, kind.item, is_sure=is_sure), splits_of(list(map(len, results)))
+        )
+    if not (is_sure or {type(kind.example())}.issuperset(map(type, results))):
         raise TypeError
     if kind.is_text:
         return Text(object_array(results), kind.dtype)
