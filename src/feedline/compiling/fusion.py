@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from feedline.compiling.row_loop import RowLoop
 from feedline.compiling.support import can_lower, is_plain
 from feedline.core import column
 from feedline.core.block import Block, Columns, Selected
+from feedline.core.components import name_of
 from feedline.core.draws import Places
 from feedline.core.effort import is_long
 from feedline.core.elements import Array
@@ -41,7 +42,7 @@ class Fusing(Evaluator):
         self._plain, self.program = plain, plain.program
         self.row_bytes, self.scratch_bytes = plain.row_bytes, plain.scratch_bytes
         steps = list(self.program.walk())
-        self._work = tuple((step.primitive, step.type.shape, step.type.kind) for step in steps)
+        self._work = tuple(map(_kind_of, steps))
         self._steps_per_row = sum(_work_of(step) for step in steps if step.primitive not in _FREE)
 
     @property
@@ -94,6 +95,11 @@ class _Rows(NamedTuple):
 
     source: Any
     indices: Array
+
+
+def _kind_of(step: Value) -> Hashable:
+    """Equal for the same step in each pass, whatever its constants are then."""
+    return step.primitive, name_of(dict(step.parameters).get("function")), str(step.type)
 
 
 def _work_of(step: Value) -> int:

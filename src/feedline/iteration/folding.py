@@ -14,8 +14,9 @@ from feedline.core.elements import preview
 from feedline.core.errors import Failure
 from feedline.core.node import Node
 from feedline.core.spec import spec_of
-from feedline.iteration.forwarding import Elements, Forwarding, Turn
+from feedline.iteration.forwarding import Forwarding, Turn
 from feedline.iteration.iterator import DatasetIterator
+from feedline.iteration.loop_sources import Elements
 from feedline.iteration.run import Plan
 from feedline.ops.callers import Caller
 from feedline.ops.scan import Scan, Scanner

@@ -14,9 +14,10 @@ from typing import Any, TypeVar, overload
 
 from feedline.core.arguments import require_callable
 from feedline.core.handle import Handle
-from feedline.iteration.forwarding import Counting, Elements, Forwarding, Source, Zipped
+from feedline.iteration.forwarding import Forwarding
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.iterator import Iterator as AnyIterator
+from feedline.iteration.loop_sources import Counting, Elements, Source, Zipped
 from feedline.loops.body import Body
 from feedline.loops.liveness import live_after, live_names
 from feedline.loops.places import Scope
