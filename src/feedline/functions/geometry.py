@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from feedline.core import column
+from feedline.core import buffers, column
 from feedline.core.arguments import integer, one_of
 from feedline.core.elements import Array
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
@@ -162,7 +162,7 @@ class _Crop(Operation):
         self.types(arrays.spec)
         self._require_room(tuple((shapes := arrays.shapes).min(axis=0).tolist()))
         starts = below(bits, shapes - self.size + 1)
-        crops = np.empty((len(arrays), *self.size), arrays.spec.dtype)
+        crops = buffers.empty((len(arrays), *self.size), arrays.spec.dtype)
         for row, (start, stop) in enumerate(
             zip(starts.tolist(), (starts + self.size).tolist(), strict=True)
         ):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
+import itertools
 import wave
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from feedline.core.arguments import integer, one_of
 from feedline.core.elements import Array
 from feedline.core.errors import DataLossError, InvalidArgumentError, InvalidTypeError
 from feedline.core.spec import TensorSpec, dtype_name
+from feedline.core.text import Text, to_buffers
 from feedline.functions.operation import Operation, traceable
 from feedline.functions.pictures import Pictures, Settings, picture_of
 from feedline.tracing.ir import Type
@@ -110,6 +113,14 @@ def _basics(channels: int | None, dtype: Any, max_pixels: int) -> tuple[int, np.
     )
 
 
+def _views(files: Text) -> Iterable[memoryview]:
+    """Copying them to `bytes` would hold the GIL."""
+    if not files.is_arrow:
+        return map(memoryview, files.values)
+    data, splits = to_buffers(files.values)
+    return (data.data[start:stop] for start, stop in itertools.pairwise(splits.tolist()))
+
+
 def _require_file(spec: TensorSpec) -> None:
     if spec.dtype is not bytes or spec.shape:
         hint = " To decode the file at a path, pass it through fl.io.read_file first."
@@ -129,7 +140,7 @@ class _DecodeImage(Operation):
 
     def columns(self, *leaves: Any) -> Any:
         _require_file(column.spec(leaves[0]))
-        return Pictures([picture_of(contents, self.settings) for contents in leaves[0].objects()])
+        return Pictures([picture_of(contents, self.settings) for contents in _views(leaves[0])])
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import io
 import math
@@ -47,7 +48,7 @@ class Picture(ABC):
 
     shape: tuple[int, ...]
 
-    def __init__(self, contents: bytes, settings: Settings):
+    def __init__(self, contents: memoryview, settings: Settings):
         self._contents, self._settings, self.dtype = contents, settings, settings.dtype
         self.pixels: Array | None = None
         """Kept by whoever has decoded all of them."""
@@ -69,21 +70,22 @@ class Picture(ABC):
             )
 
 
-def picture_of(contents: bytes, settings: Settings) -> Picture:
-    if contents.startswith(b"\xff\xd8\xff"):
+def picture_of(contents: memoryview, settings: Settings) -> Picture:
+    head = bytes(contents[:40])
+    if head.startswith(b"\xff\xd8\xff"):
         return _Jpeg(contents, settings)
     formats = {b"\x89PNG": "Png", b"GIF8": "Gif", b"BM": "Bmp", b"RIFF": "WebP"}
     for start, name in formats.items():
-        if contents.startswith(start) and (name != "WebP" or contents[8:12] == b"WEBP"):
+        if head.startswith(start) and (name != "WebP" or head[8:12] == b"WEBP"):
             return _Other(contents, settings, name)
     raise InvalidArgumentError(
-        f"Expected a JPEG, PNG, GIF, BMP or WebP file, but got {contents[:40]!r}. "
+        f"Expected a JPEG, PNG, GIF, BMP or WebP file, but got {head!r}. "
         "To decode the file at a path, pass it through fl.io.read_file first."
     )
 
 
 class _Jpeg(Picture):
-    def __init__(self, contents: bytes, settings: Settings):
+    def __init__(self, contents: memoryview, settings: Settings):
         super().__init__(contents, settings)
         # Segment by segment, since an earlier one may hold a thumbnail with a size of its own.
         frames = (x.start for x in _segments(contents) if contents[x.start + 1] in _FRAME_MARKERS)
@@ -109,18 +111,18 @@ class _Jpeg(Picture):
         )
         contents, at = self._contents, self._frame
         rows += 2  # Colour is smoothed between neighbouring rows.
-        can_stop = contents[at + 1] in _BASELINE_MARKERS and contents.endswith(_END_MARKER)
+        can_stop = contents[at + 1] in _BASELINE_MARKERS and contents[-2:] == _END_MARKER
         if rows < len(out) and can_stop and self._settings.ratio == 1:
             # Told that the image is this short, the decoder stops there.
-            view = memoryview(contents)
-            contents = b"".join([view[: at + 5], rows.to_bytes(2), view[at + 7 :]])
+            parts = contents[: at + 5], rows.to_bytes(2), contents[at + 7 :]
+            contents = memoryview(b"".join(parts))
         self._decode(contents, pixels)
         if self._has_inks:
-            pixels = _from_inks(pixels, b"Adobe" in contents[:at], out.shape[2])
+            pixels = _from_inks(pixels, b"Adobe" in bytes(contents[:at]), out.shape[2])
         if not direct:
             out[...] = _as_dtype(pixels, self.dtype)
 
-    def _decode(self, contents: bytes, out: Array, *, strict: bool = True) -> None:
+    def _decode(self, contents: memoryview, out: Array, *, strict: bool = True) -> None:
         settings, scaled = self._settings, self._settings.ratio > 1
         try:
             _import("simplejpeg").decode_jpeg(
@@ -137,11 +139,11 @@ class _Jpeg(Picture):
         except ValueError as error:
             if contents is not self._contents and _stopped_short(str(error)):
                 return
-            ends = contents.rfind(_END_MARKER) > contents.rfind(b"\xff\xda")
+            ends = (data := bytes(contents)).rfind(_END_MARKER) > data.rfind(b"\xff\xda")
             damaged = not ends or any(words in str(error).lower() for words in _DAMAGE)
             if not strict or (damaged and not settings.recovers):
                 raise DataLossError(f"The JPEG is damaged: {error}.") from None
-            self._decode(_tidied(contents), out, strict=False)
+            self._decode(memoryview(_tidied(data)), out, strict=False)
 
 
 def _stopped_short(warning: str) -> bool:
@@ -149,11 +151,11 @@ def _stopped_short(warning: str) -> bool:
     return warning.endswith("extraneous bytes before marker 0xd9")
 
 
-def _segments(contents: bytes) -> Iterator[slice]:
+def _segments(contents: bytes | memoryview) -> Iterator[slice]:
     """Where the parts of the header are. The last has all the rest of the file."""
     at = 2
-    while 0 <= (at := contents.find(b"\xff", at)) < len(contents) - 10:
-        if (marker := contents[at + 1]) == _SCAN_MARKER:
+    while at < len(contents) - 10:
+        if (marker := contents[at + 1] if contents[at] == 0xFF else 0) == _SCAN_MARKER:
             yield slice(at, None)
             return
         if marker in (0, 0xFF):
@@ -176,7 +178,7 @@ def _from_inks(inks: Array, inverted: bool, channels: int) -> Array:
 
 
 class _Other(Picture):
-    def __init__(self, contents: bytes, settings: Settings, name: str):
+    def __init__(self, contents: memoryview, settings: Settings, name: str):
         super().__init__(contents, settings)
         # Not by `Image.open`, which has a pixel limit of its own and would try other formats.
         self._class = getattr(_import(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
@@ -249,6 +251,7 @@ def _as_dtype(pixels: Array, dtype: np.dtype[Any], widening: int = 256) -> Array
     return pixels >> 8 if dtype == np.uint8 else pixels * np.uint16(widening)
 
 
+@functools.cache
 def _import(module: str) -> Any:
     try:
         return importlib.import_module(module)
