@@ -19,7 +19,7 @@ from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import node_of
 from feedline.core.ragged import Ragged
 from feedline.core.spec import INFINITE_CARDINALITY, dtype_name
-from feedline.core.text import Text
+from feedline.core.text import Text, distinct_strings
 from feedline.functions.operation import OfEachValue, require_integers
 from feedline.tracing import library
 from feedline.tracing.comparisons import MixedTextError
@@ -162,9 +162,8 @@ class _LookUp(OfEachValue):
         if not isinstance(values, Text):
             distinct, indices = column.distinct(values)
         elif values.is_arrow:
-            encoded = values.values.dictionary_encode()
-            distinct = Text(encoded.dictionary, values.dtype).objects()
-            indices = encoded.indices.to_numpy()
+            strings, indices = distinct_strings(values.values)
+            distinct = Text(strings, values.dtype).objects()
         else:
             return self._ids(values.objects())
         return self._ids(distinct).take(indices)

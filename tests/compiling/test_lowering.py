@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import feedline as fl
+from feedline.compiling.lowering import Lowering
 from feedline.compiling.row_loop import RowLoop
 from feedline.compiling.support import can_lower
 from feedline.core import nest
@@ -82,7 +83,7 @@ def lowered(function, table):
     spec = fl.Dataset.from_tensor_slices(table).element_spec
     evaluator = Analysis(function, spec, in_blocks=False).evaluator
     can_run = evaluator and all(map(can_lower, evaluator.program.walk()))
-    return RowLoop(evaluator.program, evaluator.program.inputs) if can_run else None
+    return RowLoop(Lowering(evaluator.program, evaluator.program.inputs)) if can_run else None
 
 
 def assert_same_rows(function, loop, table):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.compiling.lowering import Lowering
 from feedline.compiling.row_loop import RowLoop
 from feedline.compiling.support import can_lower, is_plain
 from feedline.core import column
@@ -136,7 +137,7 @@ class _Loop:
 
     def __init__(self, region: Region, gathered: set[Value]):
         self._region = region
-        self._loop = RowLoop(region, region.captured, gathered=gathered)
+        self._loop = RowLoop(Lowering(region, region.captured, gathered=gathered))
         self._failures = 0
 
     def __call__(self, *columns: Any) -> list[Any]:

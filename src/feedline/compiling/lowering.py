@@ -18,7 +18,7 @@ from feedline.tracing.arranging import CONCATENATE, REARRANGE, RESHAPE, STACK, o
 from feedline.tracing.branches import BLANK, BRANCH, PICK, REQUIRE
 from feedline.tracing.elementwise import CONSTANT, RETYPE
 from feedline.tracing.indexing import ASSIGN, SLICE, TAKE
-from feedline.tracing.ir import Region, Type, Value, type_of
+from feedline.tracing.ir import Region, Type, Value, type_of, values_among
 from feedline.tracing.reductions import REDUCE, SUM
 
 _ALL = slice(None)
@@ -56,7 +56,7 @@ class Lowering:
         self._stretched = {
             x
             for step in region.walk()
-            for x in _values(step.operands)
+            for x in values_among(step.operands)
             if x.type.size < step.type.size
         }
 
@@ -86,9 +86,9 @@ class Lowering:
         self.source = "\n".join([f"def run(rows, start, stop, {', '.join(names)}):", *self._lines])
 
     def _region(self, region: Region, later: set[Value]) -> list[Any]:
-        lives = [later | set(_values(region.outputs))]
+        lives = [later | set(values_among(region.outputs))]
         for step in region.steps[:0:-1]:
-            lives.append(lives[-1] | set(_values(step.operands)))
+            lives.append(lives[-1] | set(values_among(step.operands)))
         for step, self._live in zip(region.steps, lives[::-1], strict=False):
             if step not in self._terms:
                 rule: Any = _RULES.get(step.primitive, Lowering._formula)
@@ -135,7 +135,7 @@ class Lowering:
             zeros = (Term.scalar(converted("0", kind.dtype), kind.dtype) for kind in types)
             self._copy_all([new or zero for new, zero in zip(outputs, zeros, strict=True)], results)
         self._depth -= 1
-        self._lines, self._terms = lines, terms
+        self._lines = lines
         for header, (own, _outputs) in zip(
             [f"if {terms[condition].at(())}:", "else:"], sides, strict=True
         ):
@@ -146,11 +146,10 @@ class Lowering:
 
     def _homes(self, types: Sequence[Type], pairs: Sequence[tuple[Any, Any]]) -> list[Term]:
         """Where a branch's results go. An array stays where one side has it, if that is free."""
-        agreed = [
+        homes: list[Any] = [
             a if a and b and a.shape and a.buffer and a.buffer == b.buffer else None
             for a, b in pairs
         ]
-        homes: list[Any] = agreed.copy()
         for index, (kind, pair) in enumerate(zip(types, pairs, strict=True)):
             taken = frozenset().union(*(home.reads for home in homes if home))
             free = (x for x in pair if x and x.shape and self._is_free(x) and not x.reads & taken)
@@ -335,14 +334,10 @@ def _pairwise(name: str, start: str, count: int) -> str:
     )
 
 
-def _values(operands: Sequence[Any]) -> Iterator[Value]:
-    return (operand for operand in operands if isinstance(operand, Value))
-
-
 def _reads(region: Region) -> Iterator[Value]:
     for step in region.walk():
-        yield from _values(step.operands)
-    yield from _values(region.outputs)
+        yield from values_among(step.operands)
+    yield from values_among(region.outputs)
 
 
 _RULES: dict[Any, Callable[..., Any]] = {

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.compiling.lowering import Lowering
 from feedline.compiling.row_loop import RowLoop
 from feedline.compiling.support import can_lower, is_plain
 from feedline.core import nest
@@ -20,7 +21,7 @@ from feedline.core.elements import Array
 from feedline.tracing.branches import BRANCH, PICK
 from feedline.tracing.elementwise import CONSTANT
 from feedline.tracing.evaluator import Evaluator
-from feedline.tracing.ir import Program, Region, UntraceableError, Value
+from feedline.tracing.ir import Program, Region, UntraceableError, Value, values_among
 
 _MAX_STEPS = 1000
 _MAX_GUARDED = 256
@@ -45,12 +46,13 @@ class Recurrence:
         results, nexts = region.outputs[:count], region.outputs[count:]
         dependent = set(states)
         for step in region.walk():
-            dependent.update([step] * (not dependent.isdisjoint(_values(step.operands))))
+            if not dependent.isdisjoint(values_among(step.operands)):
+                dependent.add(step)
         steps = list(dict.fromkeys(_unfolded(region.steps, dependent)))
         self._from_loop = [isinstance(x, Value) and x in dependent for x in results]
         ready = [x for x, late in zip(results, self._from_loop, strict=True) if not late]
         early = _closure(
-            steps, {x for x in steps if not _is_lowered(x, dependent)} | {*_values(ready)}
+            steps, {x for x in steps if not _is_lowered(x, dependent)} | {*values_among(ready)}
         )
         for step in steps:
             if step in early and step in dependent and not can_lower(step):
@@ -64,8 +66,8 @@ class Recurrence:
 
         outputs = (*(x for x, late in zip(results, self._from_loop, strict=True) if late), *nexts)
         used = [*outputs, *(x for step in steps if step not in early for x in _needs(step))]
-        given = list(dict.fromkeys(x for x in _values(used) if x in early or x in inputs))
-        self._loop = RowLoop(Region(region.steps, outputs), given, states, skipped=early)
+        given = list(dict.fromkeys(x for x in values_among(used) if x in early or x in inputs))
+        self._loop = RowLoop(Lowering(Region(region.steps, outputs), given, states, skipped=early))
         self._count = len(given)
         leaves = (*given, *ready)
         self._before = Evaluator(
@@ -117,9 +119,8 @@ class Recurrence:
             block = block[:count]
             places = places and places._replace(positions=places.positions[:count])
             try:
-                with np.errstate(
-                    all="ignore"
-                ):  # It runs some steps for rows that never reach them.
+                # It runs some steps for rows that never reach them.
+                with np.errstate(all="ignore"):
                     prepared = self._before(block, places)
             except Exception:
                 prepared = None
@@ -155,10 +156,6 @@ def may_compile_loops() -> bool:
     return set(np.geterr().values()) <= {"warn", "ignore"}
 
 
-def _values(operands: Any) -> Iterator[Value]:
-    return (operand for operand in operands if isinstance(operand, Value))
-
-
 def _is_lowered(step: Value, dependent: set[Value]) -> bool:
     if step.primitive is BRANCH and step not in dependent:
         return all(map(can_lower, Region((step,), ()).walk()))
@@ -181,7 +178,7 @@ def _closure(steps: Sequence[Value], wanted: set[Value]) -> set[Value]:
     """Those steps, the steps that they need, and the other results of any of them."""
     for step in reversed(steps):
         if step in wanted:
-            wanted.update(_values(step.operands))
+            wanted.update(values_among(step.operands))
     return {x for x in steps if x in wanted or (x.primitive is PICK and x.operands[0] in wanted)}
 
 

@@ -1,6 +1,6 @@
 """Calls a lowered region on columns."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,21 +11,13 @@ from feedline.core import buffers
 from feedline.core.column import borrow
 from feedline.core.elements import Array
 from feedline.core.folders import cache_folder
-from feedline.tracing.ir import Region, Value
 
 
 class RowLoop:
-    """It takes the arguments of `Lowering`, and is compiled when it is first called."""
+    """It is compiled when it is first called."""
 
-    def __init__(
-        self,
-        region: Region,
-        inputs: Sequence[Value],
-        states: Sequence[Value] = (),
-        gathered: Collection[Value] = (),
-        skipped: Collection[Value] = (),
-    ):
-        self._lowering = Lowering(region, inputs, states, gathered, skipped)
+    def __init__(self, lowering: Lowering):
+        self._lowering = lowering
         self._constants = [_readable(x) if x.ndim else x for x in self._lowering.constants]
 
     @property

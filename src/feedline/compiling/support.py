@@ -10,6 +10,7 @@ from feedline.tracing.branches import BLANK, BRANCH, PICK, REQUIRE
 from feedline.tracing.elementwise import CONSTANT, RETYPE
 from feedline.tracing.indexing import ASSIGN, SLICE, TAKE
 from feedline.tracing.ir import Type, UntraceableError, Value, type_of
+from feedline.tracing.promotion import fits
 from feedline.tracing.reductions import REDUCE, SUM
 
 FOLDS: dict[Any, str] = {
@@ -63,6 +64,4 @@ def _is_plain_operand(operand: Any) -> bool:
 
 
 def _fits(operand: Any, dtype: np.dtype[Any]) -> bool:
-    if type(operand) is not int or dtype.kind not in "iu":
-        return True
-    return bool(np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max)
+    return type(operand) is not int or dtype.kind not in "iu" or fits(operand, dtype)

@@ -127,9 +127,15 @@ def convert_distinct(convert: Callable[[Any], Array], strings: Any) -> Array:
     """`convert(strings)` for an Arrow array. If they repeat a lot, each is converted only once."""
     if not repeats_a_lot(strings):
         return convert(strings)
-    encoded = strings.dictionary_encode()
-    values: Array = convert(encoded.dictionary).take(encoded.indices.to_numpy())
+    distinct, indices = distinct_strings(strings)
+    values: Array = convert(distinct).take(indices)
     return values
+
+
+def distinct_strings(strings: Any) -> tuple[Any, Array]:
+    """An Arrow array's distinct strings, and each one's index among those."""
+    encoded = strings.dictionary_encode()
+    return encoded.dictionary, encoded.indices.to_numpy()
 
 
 def _to_objects(strings: Any) -> Array:

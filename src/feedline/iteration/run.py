@@ -89,10 +89,10 @@ class Run:
             return "debug=True" if options.debug else "optimize=False"
         if isinstance(self.plan.rewritten, Progress):
             return "its progress bar counts each element"
+        if self.cursor.pure:
+            return None
         culprit = next((node for node in self.plan.rewritten.walk() if not node.pure), None)
-        return (
-            None if self.cursor.pure else f"{culprit or 'its dataset'} gives one element at a time"
-        )
+        return f"{culprit or 'its dataset'} gives one element at a time"
 
     def upcoming(self) -> Block | None:
         """The next elements, which stay to be taken."""

@@ -62,8 +62,7 @@ class Repeat(Chain, UnaryNode):
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         source = self.input
-        are_alike = source.reshuffler() is None and not any(node.draws for node in source.walk())
-        if source.random_access and source.pure and are_alike:
+        if source.random_access and source.pure and _has_alike_epochs(source):
             size = max(node.row_bytes for node in source.walk())
             if 0 < source.cardinality <= context.block_rows(size) // _MIN_TILES:
                 return _TiledCursor(self, context, position, size)
@@ -99,6 +98,10 @@ class Concatenate(Chain, VariadicNode):
 
     def goes_on(self, index: int, length: int) -> bool:
         return index + 1 < len(self.parts)
+
+
+def _has_alike_epochs(source: Node) -> bool:
+    return source.reshuffler() is None and not any(node.draws for node in source.walk())
 
 
 class _TiledCursor(Cursor):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.core.block import Block, Columns, Rows
-from feedline.core.column import distinct, spec
+from feedline.core.column import few_integers, spec
 from feedline.core.components import Wrapper, call
 from feedline.core.elements import Array, Element, object_array, preview
 from feedline.core.errors import Failure, InvalidTypeError
@@ -84,7 +84,8 @@ def runs(
     """A keyed block in pieces. An element fails if `check` raises for its key."""
     if isinstance(block, Columns) and (keys := _key_column(block)) is not None:
         try:
-            for key in distinct(keys)[0].tolist():
+            counted = few_integers(keys)
+            for key in (np.unique(keys) if counted is None else counted[0]).tolist():
                 check(key)
         except Exception:
             pass  # Which elements fail is found below.

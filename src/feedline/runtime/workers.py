@@ -32,7 +32,7 @@ class Workers(Generic[T]):
     def __init__(self, context: Context):
         self._count = min(context.max_threads, _MAX_THREADS)
         self._large = max(1, context.block_bytes // 4)
-        self._huge = context.block_bytes
+        self._block_bytes = context.block_bytes
         self._streak = 0
         self._threads: list[threading.Thread] = []
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -43,11 +43,8 @@ class Workers(Generic[T]):
         while not self._outboxes or (self._streak and len(self._outboxes) <= self._count):
             if (task := next_task()) is None:
                 break
-            self._streak = (
-                self._streak + max(1, task.nbytes // self._huge)
-                if task.nbytes >= self._large
-                else 0
-            )
+            blocks = max(1, task.nbytes // self._block_bytes)
+            self._streak = self._streak + blocks if task.nbytes >= self._large else 0
             if not self._outboxes and (self._count == 1 or self._streak <= _WARM_UP):
                 return task.run()
             self._submit(task)

@@ -16,7 +16,7 @@ from feedline.core.components import name_of
 from feedline.core.elements import Array, object_array
 from feedline.core.ragged import splits_of
 from feedline.core.ragged_column import RaggedColumn
-from feedline.core.text import Text, repeats_a_lot
+from feedline.core.text import Text, distinct_strings, repeats_a_lot
 from feedline.tracing.arrow_shortcuts import shortcut
 from feedline.tracing.ir import Form, Kernel, Primitive, Type, UntraceableError, Value
 
@@ -58,8 +58,8 @@ def _distinct(source: Column) -> tuple[Column, Array] | None:
         and source.is_arrow
         and repeats_a_lot(source.values)
     ):
-        encoded = source.values.dictionary_encode()
-        return Text(encoded.dictionary, source.dtype), encoded.indices.to_numpy()
+        strings, indices = distinct_strings(source.values)
+        return Text(strings, source.dtype), indices
     return column.few_integers(source) if isinstance(source, np.ndarray) else None
 
 

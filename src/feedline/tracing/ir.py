@@ -221,6 +221,10 @@ def type_of(operand: Any) -> Type:
     raise UntraceableError(f"it computes with a {type(operand).__name__}")
 
 
+def values_among(operands: Iterable[Any]) -> Iterator[Value]:
+    return (operand for operand in operands if isinstance(operand, Value))
+
+
 def shape_of(operand: Any) -> Shape:
     return operand.type.shape if isinstance(operand, Value) else np.shape(operand)
 

@@ -29,7 +29,7 @@ def common_type(operands: Sequence[Any], *, weak: bool = True) -> Type:
         constants = [x for x in operands if weak and type(x) in (int, float)]
         others = [type_of(x).dtype for x in operands if not (weak and type(x) in (int, float))]
         narrow = np.result_type(*others, *constants)
-        dtype = narrow if all(_fits(constant, narrow) for constant in constants) else dtype
+        dtype = narrow if all(fits(constant, narrow) for constant in constants) else dtype
     marks = {kind.ragged_rank for kind in types}
     kind = Type.of(common_shape([kind.shape for kind in types]), dtype)
     return kind._replace(ragged_rank=marks.pop() if len(marks) == 1 else None)
@@ -46,7 +46,7 @@ def converted(operand: Any, kind: Type) -> Any:
     return emit(CAST, operand, dtype=kind.dtype, form=Form.SCALAR, exact=False)
 
 
-def _fits(constant: float, dtype: np.dtype[Any]) -> bool:
+def fits(constant: float, dtype: np.dtype[Any]) -> bool:
     if dtype.kind in "iu":
         return bool(np.iinfo(dtype).min <= constant <= np.iinfo(dtype).max)
     return bool(np.isfinite(dtype.type(constant)) == np.isfinite(constant))
