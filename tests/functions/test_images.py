@@ -53,12 +53,23 @@ def test_a_crop_has_the_pixels_of_the_whole_image_wherever_it_ends(options):
     assert stream(tops) == stream(fl.io.decode_jpeg(data)[:n] for n in range(1, 51))
 
 
-def test_a_crop_in_the_next_map_decodes_no_further_than_it_reaches(monkeypatch):
-    asked, decode = [], pictures._Jpeg.decode
-    monkeypatch.setattr(pictures._Jpeg, "decode", lambda *x: asked.append(x[1]) or decode(*x))
-    images = fl.Dataset.from_tensor_slices(jpegs([(64, 8)] * 4)).map(fl.io.decode_jpeg)
-    assert len(list(images.map(lambda image: fl.image.central_crop(image, 0.25)))) == 4
-    assert asked == [40] * 4
+@pytest.mark.parametrize(
+    "body",
+    [
+        "fl.image.central_crop(x, 0.25)",
+        "fl.image.random_crop(x, [9, 20, 2])",
+        "fl.image.random_resized_crop(x, 8, scale=(0.05, 0.1))",
+        "x[70:40:-3, 50, None, 1:]",
+    ],
+)
+def test_a_crop_in_the_next_map_decodes_only_its_part(compiling, monkeypatch, body):
+    images = fl.Dataset.from_tensor_slices(jpegs([(128, 160)] * 4)).map(fl.io.decode_jpeg)
+    expected = list(images.map(define("x", body), seed=0, vectorize=False))
+    sizes, decode = [], pictures._Jpeg._decode
+    monkeypatch.setattr(pictures._Jpeg, "_decode", lambda *x: sizes.append(x[2].size) or decode(*x))
+    assert np.array_equal(list(images.map(define("x", body), seed=0)), expected)
+    assert len(sizes) == 4
+    assert max(sizes) < 128 * 160
 
 
 def test_a_damaged_file_fails_alone():

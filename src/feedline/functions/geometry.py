@@ -135,7 +135,11 @@ def _lower_flip(*_: Any) -> Kernel:
 
 
 _FLIP = Primitive(
-    "flip", lambda image, chosen: image.type._replace(ragged_rank=None), _lower_flip, takes_out=True
+    "flip",
+    lambda image, chosen: image.type._replace(ragged_rank=None),
+    _lower_flip,
+    takes_out=True,
+    owns_result=True,
 )
 
 
@@ -166,7 +170,7 @@ class _Crop(Operation):
         for row, (start, stop) in enumerate(
             zip(starts.tolist(), (starts + self.size).tolist(), strict=True)
         ):
-            crops[row] = arrays.array(row, stop[0])[tuple(map(slice, start, stop))]
+            crops[row] = arrays.array(row, tuple(map(slice, start, stop)))
         return crops
 
     def _require_room(self, shape: Shape) -> None:
@@ -200,7 +204,7 @@ class _Resize(Operation):
         return Uneven.column_of(results)
 
     def _into(self, results: Array, images: Array) -> Array:
-        resize_into(results, images, (0, 0, *images.shape[-3:-1]), self.method, self.antialias)
+        resize_into(results, images, self.method, self.antialias)
         return results
 
     def _shape_for(self, shape: Any) -> tuple[int, ...]:
@@ -243,8 +247,10 @@ class _ResizedCrop(Operation):
         for row, (result, box) in enumerate(zip(results, boxes, strict=True)):
             direct = self.method == "nearest" or dtype == np.float32
             resized = result if direct else np.empty(result.shape, np.float32)
-            image = images.array(row, box[0] + box[2] if result.ndim == 3 else None)
-            resize_into(resized, image, box, self.method, self.antialias)
+            top, left, height, width = box
+            window = slice(top, top + height), slice(left, left + width)
+            image = images.array(row, (slice(None),) * (result.ndim - 3) + window)
+            resize_into(resized, image, self.method, self.antialias)
             if not direct:
                 result[...] = resized if dtype.kind == "f" else _rounded(resized, dtype)
         return Uneven.column_of(results)

@@ -8,20 +8,18 @@ import io
 import math
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from feedline.core.effort import is_long
 from feedline.core.elements import Array
 from feedline.core.errors import DataLossError, InvalidArgumentError
+from feedline.functions import jpeg
+from feedline.tracing.ir import Window
 from feedline.tracing.uneven import Uneven
 
-_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_BASELINE_MARKERS = (0xC0, 0xC1)
-_SCAN_MARKER = 0xDA
-_END_MARKER = b"\xff\xd9"
 _DAMAGE = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
 """Among libjpeg's warnings, those that mean pixels were lost."""
 _LUMA = np.array([9797, 19234, 3737])
@@ -59,8 +57,12 @@ class Picture(ABC):
         return math.prod(self.shape) * self.dtype.itemsize
 
     @abstractmethod
-    def decode(self, rows: int, out: Array) -> None:
-        """Fill at least the first `rows` of an array of this shape."""
+    def decode(self, out: Array) -> None:
+        """Fill an array of this shape."""
+
+    def part(self, window: Window) -> Array:
+        self.decode(pixels := np.empty(self.shape, self.dtype))
+        return pixels[window]
 
     def _require_small(self, *sizes: int) -> None:
         if math.prod(sizes) > self._settings.max_pixels:
@@ -88,7 +90,8 @@ class _Jpeg(Picture):
     def __init__(self, contents: memoryview, settings: Settings):
         super().__init__(contents, settings)
         # Segment by segment, since an earlier one may hold a thumbnail with a size of its own.
-        frames = (x.start for x in _segments(contents) if contents[x.start + 1] in _FRAME_MARKERS)
+        starts = (x.start for x in jpeg.segments(contents))
+        frames = (at for at in starts if contents[at + 1] in jpeg.FRAME_MARKERS)
         if not (at := next(frames, 0)):
             raise DataLossError("The JPEG is damaged: its header gives no size.")
         self._frame = at
@@ -102,25 +105,30 @@ class _Jpeg(Picture):
         self.shape = (-(-height // settings.ratio), -(-width // settings.ratio), channels)
         self._has_inks = components == 4
 
-    def decode(self, rows: int, out: Array) -> None:
-        direct = self.dtype == np.uint8 and not self._has_inks
-        pixels = (
-            out
-            if direct
-            else np.empty((*out.shape[:2], 4 if self._has_inks else out.shape[2]), np.uint8)
-        )
-        contents, at = self._contents, self._frame
-        rows += 2  # Colour is smoothed between neighbouring rows.
-        can_stop = contents[at + 1] in _BASELINE_MARKERS and contents[-2:] == _END_MARKER
-        if rows < len(out) and can_stop and self._settings.ratio == 1:
-            # Told that the image is this short, the decoder stops there.
-            parts = contents[: at + 5], rows.to_bytes(2), contents[at + 7 :]
-            contents = memoryview(b"".join(parts))
+    def decode(self, out: Array) -> None:
+        self._fill(self._contents, out)
+
+    def part(self, window: Window) -> Array:
+        if not (window and self._settings.ratio == 1 and is_long(jpeg.cut, self.nbytes)):
+            return super().part(window)
+        rows, columns = range(self.shape[0])[window[0]], range(self.shape[1])[window[1]]
+        if not (rows and columns and (cut := jpeg.cut(self._contents, rows, columns))):
+            return super().part(window)
+        pixels = np.empty((len(cut.rows), len(cut.columns), self.shape[2]), self.dtype)
+        self._fill(memoryview(cut.contents), pixels)
+        top, left = rows.start - cut.rows.start, columns.start - cut.columns.start
+        return pixels[top : top + len(rows), left : left + len(columns), *window[2:]]
+
+    def _fill(self, contents: memoryview, out: Array) -> None:
+        if self.dtype == np.uint8 and not self._has_inks:
+            self._decode(contents, out)
+            return
+        pixels = np.empty((*out.shape[:2], 4 if self._has_inks else out.shape[2]), np.uint8)
         self._decode(contents, pixels)
         if self._has_inks:
-            pixels = _from_inks(pixels, b"Adobe" in bytes(contents[:at]), out.shape[2])
-        if not direct:
-            out[...] = _as_dtype(pixels, self.dtype)
+            is_inverted = b"Adobe" in bytes(self._contents[: self._frame])
+            pixels = _from_inks(pixels, is_inverted, out.shape[2])
+        out[...] = _as_dtype(pixels, self.dtype)
 
     def _decode(self, contents: memoryview, out: Array, *, strict: bool = True) -> None:
         settings, scaled = self._settings, self._settings.ratio > 1
@@ -137,39 +145,25 @@ class _Jpeg(Picture):
                 strict=strict,
             )
         except ValueError as error:
-            if contents is not self._contents and _stopped_short(str(error)):
+            if "subsampling" in str(error):
+                self._decode_with_pillow(contents, out)
                 return
-            ends = (data := bytes(contents)).rfind(_END_MARKER) > data.rfind(b"\xff\xda")
+            ends = (data := bytes(contents)).rfind(jpeg.END) > data.rfind(b"\xff\xda")
             damaged = not ends or any(words in str(error).lower() for words in _DAMAGE)
             if not strict or (damaged and not settings.recovers):
                 raise DataLossError(f"The JPEG is damaged: {error}.") from None
-            self._decode(memoryview(_tidied(data)), out, strict=False)
+            self._decode(memoryview(jpeg.tidied(data)), out, strict=False)
 
-
-def _stopped_short(warning: str) -> bool:
-    """Whether libjpeg's first warning came after the last row, about the data that was left."""
-    return warning.endswith("extraneous bytes before marker 0xd9")
-
-
-def _segments(contents: bytes | memoryview) -> Iterator[slice]:
-    """Where the parts of the header are. The last has all the rest of the file."""
-    at = 2
-    while at < len(contents) - 10:
-        if (marker := contents[at + 1] if contents[at] == 0xFF else 0) == _SCAN_MARKER:
-            yield slice(at, None)
-            return
-        if marker in (0, 0xFF):
-            at += 1
-        else:
-            yield slice(at, at := at + 2 + int.from_bytes(contents[at + 2 : at + 4]))
-    raise DataLossError("The JPEG is damaged: it ends within its header.")
-
-
-def _tidied(contents: bytes) -> bytes:
-    """Without the harmless faults that simplejpeg refuses in a header: stray bytes, a version."""
-    parts = (contents[segment] for segment in _segments(contents))
-    fixed = (x[:9] + b"\1" + x[10:] if x[4:9] == b"JFIF\0" else x for x in parts)
-    return b"".join([contents[:2], *fixed])
+    def _decode_with_pillow(self, contents: memoryview, out: Array) -> None:
+        """simplejpeg knows only the usual ways of sampling colour."""
+        mode, ratio = {1: "L", 3: "RGB", 4: "CMYK"}[out.shape[2]], self._settings.ratio
+        try:
+            image = _import("PIL.JpegImagePlugin").JpegImageFile(io.BytesIO(contents))
+            image.draft(mode, [max(1, size // ratio) for size in image.size])
+            pixels = np.atleast_3d(image.convert(mode))
+            out[...] = 255 - pixels if mode == "CMYK" else pixels  # Pillow inverts inks.
+        except _PILLOW_ERRORS as error:
+            raise DataLossError(f"The JPEG is damaged: {error}.") from None
 
 
 def _from_inks(inks: Array, inverted: bool, channels: int) -> Array:
@@ -195,7 +189,7 @@ class _Other(Picture):
         self._mode = ("L" if is_grey else "RGB") + "A" * has_alpha
         self.shape = (*frames, image.height, image.width, settings.channels or len(self._mode))
 
-    def decode(self, rows: int, out: Array) -> None:
+    def decode(self, out: Array) -> None:
         try:
             image = self._open()
             for index, frame in enumerate(out if out.ndim == 4 else [out]):
@@ -261,30 +255,26 @@ def _import(module: str) -> Any:
 
 
 class Pictures(Uneven):
-    def array(self, index: int, reach: int | None = None) -> Array:
+    def array(self, index: int, window: Window = ()) -> Array:
         picture: Picture = self._arrays[index]
         if picture.pixels is not None:
-            return picture.pixels
-        return _decoded(picture, reach, np.empty(picture.shape, picture.dtype))
+            return picture.pixels[window]
+        pixels = picture.part(window)
+        picture.is_read = True
+        return pixels
 
     def check(self) -> None:
         for index, picture in enumerate(self._arrays):
             if not picture.is_read:
                 self.array(index)
 
-    def dense(self, reach: int | None = None) -> Array:
+    def dense(self, window: Window = ()) -> Array:
         first = self._arrays[0]
         batch = np.empty((len(self), *first.shape), first.dtype)
-        for picture, pixels in zip(self._arrays, batch, strict=True):
-            if picture.pixels is not None:
-                pixels[...] = picture.pixels
+        for index, (picture, pixels) in enumerate(zip(self._arrays, batch, strict=True)):
+            if window or picture.pixels is not None:
+                pixels[window] = self.array(index, window)
             else:
-                _decoded(picture, reach, pixels)
-                picture.pixels = pixels if reach is None else None
+                picture.decode(pixels)
+                picture.pixels, picture.is_read = pixels, True
         return batch
-
-
-def _decoded(picture: Picture, reach: int | None, out: Array) -> Array:
-    picture.decode(len(out) if reach is None else reach, out)
-    picture.is_read = True
-    return out

@@ -34,25 +34,22 @@ _FILTERS: dict[str, tuple[float, Callable[[Array], Array]]] = {
 METHODS = (*_FILTERS, "area", "nearest")
 
 
-def resize_into(
-    results: Array, images: Array, box: tuple[int, ...], method: str, antialias: bool
-) -> None:
-    """Resize the part of some images that has this top, left, height and width.
+def resize_into(results: Array, images: Array, method: str, antialias: bool) -> None:
+    """The last three axes are height, width and channels.
 
-    The last three axes are height, width and channels. `results` is contiguous, and float32 unless
-    the method is `nearest`.
+    `results` is contiguous, and float32 unless the method is `nearest`.
     """
-    top, left, height, width = box
+    height, width = images.shape[-3:-1]
     rows, down = _taps(height, results.shape[-3], method, antialias)
     columns, across = _taps(width, results.shape[-2], method, antialias)
     if method == "nearest":
-        results[...] = images.take(rows[:, 0] + top, -3).take(columns[:, 0] + left, -2)
+        results[...] = images.take(rows[:, 0], -3).take(columns[:, 0], -2)
     elif results.size:
         dtype = images.dtype if images.dtype in _KERNEL_DTYPES else np.float32
         source = _as_matrices(np.ascontiguousarray(images, dtype)).view()
         source.flags.writeable = False  # Numba would compile once more for a writable one.
         line = np.empty(source.shape[2], np.float32)
-        resample(source, rows + top, down, columns + left, across, line, _as_matrices(results))
+        resample(source, rows, down, columns, across, line, _as_matrices(results))
 
 
 def _as_matrices(images: Array) -> Array:

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numba
 import numpy as np
+from llvmlite.ir import IntType
+from numba.extending import intrinsic
 
 from feedline.kernels.compiler import inlined, kernel
 
@@ -19,6 +22,30 @@ def number_at(data: Any, at: int, size: int) -> int:
     for index in range(size):
         number |= byte_at(data, at + index) << 8 * index
     return number
+
+
+def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(start, [arguments[1]]), IntType(64).as_pointer())
+
+
+def _type_load(_: Any, data: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, *call: Any) -> Any:
+        return builder.bswap(builder.load(_word_pointer(context, builder, *call), align=1))
+
+    return numba.uint64(data, numba.int64), emit
+
+
+def _type_store(_: Any, data: Any, at: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, *call: Any) -> None:
+        builder.store(builder.bswap(call[1][2]), _word_pointer(context, builder, *call), align=1)
+
+    return numba.void(data, numba.int64, numba.int64), emit
+
+
+# Eight bytes as a big-endian number. Written as loops, these would move one byte at a time.
+big_word_at: Any = intrinsic(_type_load)
+put_big_word: Any = intrinsic(_type_store)
 
 
 @inlined

@@ -48,15 +48,13 @@ def resample(
     The weights are `down[y]` and `across[x]`. `line` is room for one row of an image, as floats.
     """
     channels = results.shape[2] // len(columns)
-    start, stop = columns[0, 0] * channels, (columns[-1, -1] + 1) * channels
-    used = line[start:stop]
     for index in range(len(images)):
         for y in range(len(rows)):
-            used[:] = 0
+            line[:] = 0
             for tap in range(rows.shape[1]):
-                source, weight = images[index, rows[y, tap], start:stop], down[y, tap]
-                for place in range(len(used) if weight else 0):
-                    used[place] += weight * np.float32(source[place])
+                source, weight = images[index, rows[y, tap]], down[y, tap]
+                for place in range(len(line) if weight else 0):
+                    line[place] += weight * np.float32(source[place])
             if channels == 3:
                 _across(line, columns, across, 3, results[index, y])
             else:

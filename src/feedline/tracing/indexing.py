@@ -22,6 +22,7 @@ from feedline.tracing.ir import (
     Type,
     UntraceableError,
     Value,
+    Window,
     require_numbers,
     shape_of,
     type_of,
@@ -222,9 +223,11 @@ def _lower_slice(
     return moving(lambda source, *sizes: source[filled(key, sizes) if sizes else key], operand)
 
 
-def _reach_of_slice(size: int, *sizes: int, key: tuple[Any, ...], **_: Any) -> int:
-    picked = range(size)[next(item for item in filled(key, sizes) if item is not None)]
-    return 1 + (picked if isinstance(picked, int) else max([*picked[:1], *picked[-1:], -1]))
+def _window_of_slice(shape: Array, *sizes: int, key: tuple[Any, ...], **_: Any) -> Window:
+    items = (item for item in filled(key, sizes) if item is not None)
+    picked = (range(size)[item] for size, item in zip(shape, items, strict=False))
+    ends = ([x] if isinstance(x, int) else [*x[:1], *x[-1:]] for x in picked)
+    return tuple(slice(min(x, default=0), max(x, default=-1) + 1) for x in ends)
 
 
 def _infer_take(operand: Any, indices: Any, *, axis: int) -> Type:
@@ -305,7 +308,7 @@ def _lengths(source: Column, axis: int) -> Array:
     return np.full(len(source), (column.spec(source).shape or ())[axis])
 
 
-SLICE = Primitive("slice", _infer_slice, _lower_slice, first_size=1, reach=_reach_of_slice)
+SLICE = Primitive("slice", _infer_slice, _lower_slice, first_size=1, window=_window_of_slice)
 TAKE = Primitive("take", _infer_take, _lower_take)
 COMPRESS = Primitive("compress", _infer_compress, _lower_compress)
 ASSIGN = Primitive("assign", lambda target, *_, key, axes: target.type, _lower_assign)

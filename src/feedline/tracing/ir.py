@@ -17,6 +17,8 @@ Kernel = Callable[..., Any]
 """Computes a value for a whole block. It gets each `Value` operand as a column and each constant
 as it is, and writes to none of them. It may raise for any block that it can't get right: the
 elements at fault then go through the user's function."""
+Window = tuple[slice, ...]
+"""A part of an array: a slice without a step for each axis, or else none, for the whole."""
 
 _TYPICAL_PIXELS = 1 << 17
 _PYTHON_DTYPES = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float64)}
@@ -137,9 +139,9 @@ class Primitive:
     """Whether its kernel takes rows of differing shapes after all."""
     takes_out: bool = False
     """Whether its kernel takes `out=`, which is its first operand."""
-    reach: Callable[..., int] | None = None
-    """How much of its first operand's first axis it reads. It takes the size of that axis, then the
-    further operands and the parameters."""
+    window: Callable[..., Window] | None = None
+    """What it reads of its first operand. It takes that operand's shape, then the further operands
+    and the parameters."""
     owns_result: bool = False
     """Whether its result is nobody else's to write to, even where that is a view."""
 

@@ -18,7 +18,7 @@ from feedline.core.ragged import Ragged, splits_of
 from feedline.core.ragged_column import RaggedColumn
 from feedline.core.spec import TensorSpec
 from feedline.core.text import Text
-from feedline.tracing.ir import Kernel, Value, shape_of
+from feedline.tracing.ir import Kernel, Value, Window, shape_of
 
 
 class Uneven(Packed):
@@ -77,15 +77,15 @@ class Uneven(Packed):
         """Copies, since other columns may hold the same arrays."""
         return object_array([np.array(self.array(row), order="C") for row in range(len(self))])
 
-    def array(self, index: int, reach: int | None = None) -> Array:
-        """One of them, to be read only, and along its first axis no further than `reach`."""
-        return self._arrays[index]  # type: ignore[no-any-return]
+    def array(self, index: int, window: Window = ()) -> Array:
+        """One of them or a part of it, to be read only."""
+        return self._arrays[index][*window, ...]  # type: ignore[no-any-return]
 
     def check(self) -> None:
         """Raise what making the arrays would, for those that nothing has looked at."""
 
-    def dense(self, reach: int | None = None) -> Array:
-        """As one array, where the shapes are all the same."""
+    def dense(self, window: Window = ()) -> Array:
+        """As one array, where the shapes are all the same. Only the window of each is read."""
         return np.array(self._arrays) if len(self) > 1 else column.borrow(self._arrays[0][None])
 
 
@@ -97,7 +97,7 @@ def over_groups(kernel: Kernel, step: Value) -> Kernel:
     open_shapes = [i for i in traced if None in step.operands[i].type.shape]
     if step.primitive.takes_uneven or not (sizes or open_shapes):
         return kernel
-    reach = step.primitive.reach
+    window_of = step.primitive.window
     flattens = step.primitive.per_value and all(
         i in open_shapes or len(shape_of(x)) < step.type.rank for i, x in enumerate(step.operands)
     )
@@ -115,10 +115,10 @@ def over_groups(kernel: Kernel, step: Value) -> Kernel:
             for i in sizes:
                 given[i] = int(given[i][rows[0]])
             for i in set(traced) - set(sizes):
-                needed = None
-                if reach and isinstance(given[i], Uneven):
-                    needed = reach(int(keys[0][rows[0], 0]), *given[1:], **dict(step.parameters))
-                given[i] = _dense(given[i], rows, needed)
+                window: Window = ()
+                if window_of and isinstance(given[i], Uneven):
+                    window = window_of(keys[0][rows[0]], *given[1:], **dict(step.parameters))
+                given[i] = _dense(given[i], rows, window)
             parts.append(kernel(*given))
         if isinstance(parts[0], list):
             return [interleaved(groups, results) for results in zip(*parts, strict=True)]
@@ -182,7 +182,7 @@ def _groups(keys: Array) -> Iterator[Array]:
     return iter(np.split(order, np.flatnonzero((ordered[1:] != ordered[:-1]).any(axis=1)) + 1))
 
 
-def _dense(source: Column, rows: Array, reach: int | None = None) -> Column:
+def _dense(source: Column, rows: Array, window: Window = ()) -> Column:
     """Some rows, which have one shape."""
     if isinstance(source, RaggedColumn):
         starts, size = source.splits[rows], int(source.splits[rows[0] + 1] - source.splits[rows[0]])
@@ -193,7 +193,7 @@ def _dense(source: Column, rows: Array, reach: int | None = None) -> Column:
     taken = source if len(rows) == len(source) else column.take(source, rows)
     if not isinstance(taken, Uneven):
         return taken
-    array = taken.dense(reach)
+    array = taken.dense(window)
     return Text.of(array, type(next(array.flat, ""))) if array.dtype == object else array
 
 

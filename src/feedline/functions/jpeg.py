@@ -1,0 +1,136 @@
+"""The layout of a JPEG file, and a smaller file that has the same pixels for a part of it."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.core.elements import Array
+from feedline.core.errors import DataLossError
+from feedline.kernels import jpeg
+
+FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+END = b"\xff\xd9"
+_BASELINE_MARKERS = (0xC0, 0xC1)
+_TABLES, _SCAN, _RESTARTS = 0xC4, 0xDA, 0xDD
+_LARGEST_SHARE = 0.75
+"""Of the image's area. Cutting out more than this takes longer than it saves."""
+_NEW_TABLES = b"".join(
+    struct.pack(">BBHB", 0xFF, _TABLES, 3 + len(jpeg.DC_TABLE), slot) + jpeg.DC_TABLE
+    for slot in range(4)
+)
+
+
+def segments(contents: bytes | memoryview) -> Iterator[slice]:
+    """Where the parts of the header are. The last has all the rest of the file."""
+    at = 2
+    while at < len(contents) - 10:
+        if (marker := contents[at + 1] if contents[at] == 0xFF else 0) == _SCAN:
+            yield slice(at, None)
+            return
+        if marker in (0, 0xFF):
+            at += 1
+        else:
+            yield slice(at, at := at + 2 + int.from_bytes(contents[at + 2 : at + 4]))
+    raise DataLossError("The JPEG is damaged: it ends within its header.")
+
+
+def tidied(contents: bytes) -> bytes:
+    """Without the harmless faults that simplejpeg refuses in a header: stray bytes, a version."""
+    parts = (contents[segment] for segment in segments(contents))
+    fixed = (x[:9] + b"\1" + x[10:] if x[4:9] == b"JFIF\0" else x for x in parts)
+    return b"".join([contents[:2], *fixed])
+
+
+class Cut(NamedTuple):
+    contents: bytes
+    rows: range
+    columns: range
+
+
+def cut(contents: memoryview, rows: range, columns: range) -> Cut | None:
+    """A JPEG that holds at least these pixels. `None` where the whole had better be decoded."""
+    *header, last = (contents[segment] for segment in segments(contents))
+    start = 2 + int.from_bytes(last[2:4])
+    frames = [x for x in header if x[1] in FRAME_MARKERS]
+    if len(frames) != 1 or frames[0][1] not in _BASELINE_MARKERS:
+        return None
+    definitions = b"".join(x[4:] for x in header if x[1] == _TABLES)
+    coding = _coding(bytes(frames[0][9:]), bytes(last[4:start]), definitions)
+    if coding is None:
+        return None
+    height, width = struct.unpack_from(">HH", frames[0], 5)
+    down, across = coding.unit
+    rows, columns = _in_units(rows, down, height), _in_units(columns, across, width)
+    # libjpeg smooths no colours in an image that is only a few pixels wide.
+    if len(rows) * len(columns) > _LARGEST_SHARE * height * width or len(columns) < 8:
+        return None
+
+    per_row = -(-width // across)
+    units = per_row * -(-height // down)
+    interval = [0, *(int.from_bytes(x[4:6]) for x in header if x[1] == _RESTARTS)][-1] or units
+    bounds = rows.start // down, -(-rows.stop // down), columns.start // across
+    grid = (per_row, interval, *bounds, -(-columns.stop // across))
+    if (scan := _cut_scan(np.frombuffer(last[start:], np.uint8), coding, grid, units)) is None:
+        return None
+    frame = b"".join([frames[0][:5], struct.pack(">HH", len(rows), len(columns)), frames[0][9:]])
+    kept = (frame if x is frames[0] else x for x in header if x[1] != _RESTARTS)
+    return Cut(b"".join([contents[:2], *kept, _NEW_TABLES, last[:start], scan, END]), rows, columns)
+
+
+def _in_units(pixels: range, unit: int, size: int) -> range:
+    """With a margin, since colour is smoothed between neighbours."""
+    start, stop = max(pixels.start - 2, 0) // unit, -(-(pixels.stop + 2) // unit)
+    return range(start * unit, min(stop * unit, size))
+
+
+class _Coding(NamedTuple):
+    unit: tuple[int, int]
+    """Its height and width, in pixels."""
+    blocks: Array
+    tables: Array
+
+
+@functools.lru_cache(8)
+def _coding(frame: bytes, scan: bytes, definitions: bytes) -> _Coding | None:
+    """From what three kinds of segment say, if one scan has all the components in their order."""
+    count = len(frame) // 3
+    if not count or len(scan) != 2 * count + 4 or scan[1:-3:2] != frame[1::3]:
+        return None
+    factors = [(x & 15, x >> 4) for x in frame[2::3]] if count > 1 else [(1, 1)]
+    defined = {}
+    while definitions:
+        size = 17 + sum(definitions[1:17])
+        defined[definitions[0]], definitions = definitions[1:size], definitions[size:]
+    choices = [(x >> 4, 0x10 | x & 15) for x in scan[2:-3:2]]
+    slots = sorted({slot for pair in choices for slot in pair})
+    tables = np.empty((len(slots), jpeg.TABLE_SIZE), np.uint16)
+    for slot, table in zip(slots, tables, strict=True):
+        definition = np.frombuffer(defined.get(slot, b""), np.uint8)
+        is_sound = len(definition) > 16 and (slot >> 4 or definition[16:].max() < 16)
+        if not (is_sound and jpeg.fill_table(definition, table)):
+            return None
+    if len(factors) != count or not all(0 < x <= 4 for pair in factors for x in pair):
+        return None
+    kinds = [(index, *map(slots.index, pair)) for index, pair in enumerate(choices)]
+    blocks = np.repeat(kinds, [down * across for down, across in factors], axis=0)
+    down, across = map(max, zip(*factors, strict=True))
+    return _Coding((8 * down, 8 * across), blocks, tables)
+
+
+def _cut_scan(data: Array, coding: _Coding, grid: tuple[int, ...], units: int) -> memoryview | None:
+    data.flags.writeable = False  # Numba would compile once more for a writable one.
+    # A block's new DC code may take two bytes more than its old one.
+    room = len(data) + jpeg.SLACK + 2 * units * len(coding.blocks)
+    scratch = (
+        *np.empty((2, room), np.uint8),
+        np.empty(-(-units // grid[1]), int),
+        np.zeros((len(coding.blocks), 2), int),
+    )
+    result = np.empty(2 * room, np.uint8)
+    size = jpeg.cut_out(data, coding.tables, coding.blocks, grid, scratch, result)
+    return None if size < 0 else result[:size].data
