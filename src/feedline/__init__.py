@@ -75,6 +75,7 @@ __all__ = [
     "fit",
     "for_each_batch",
     "function",
+    "graph",
     "image",
     "input_fn",
     "io",
@@ -90,7 +91,7 @@ __all__ = [
 ]
 
 # Most of these bring in Arrow or Numba, which a pipeline over arrays should not wait for.
-_MODULES = ("image", "io", "random", "strings")
+_MODULES = ("graph", "image", "io", "random", "strings")
 _HOMES = {
     **dict.fromkeys(["CsvDataset", "TextLineDataset", "make_csv_dataset"], "readers.text"),
     **dict.fromkeys(["FixedLengthRecordDataset", "WebDataset"], "readers.binary"),
@@ -102,7 +103,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from feedline import image, io, random, strings
+    from feedline import graph, image, io, random, strings
     from feedline.functions.one_hot import one_hot
     from feedline.loops.function import function
     from feedline.readers.binary import FixedLengthRecordDataset, WebDataset

@@ -7,6 +7,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from feedline.core.arguments import AUTOTUNE
+from feedline.core.mode import eagerly
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec
 from feedline.dataset import Dataset
 from feedline.iteration.iterator import Iterator
@@ -134,6 +135,7 @@ class TFRecordWriter:
     def __init__(self, filename: Any, compression_type: str | None = None):
         self._arguments = filename, compression_type
 
+    @eagerly
     def write(self, dataset: Dataset) -> None:
         from feedline import io
 

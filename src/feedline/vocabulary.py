@@ -17,6 +17,7 @@ from feedline.core.column import Column
 from feedline.core.elements import Array, object_array, preview
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import node_of
+from feedline.core.mode import eagerly
 from feedline.core.ragged import Ragged
 from feedline.core.spec import INFINITE_CARDINALITY, dtype_name
 from feedline.core.text import Text, distinct_strings
@@ -64,6 +65,7 @@ class Vocabulary:
         self._array = np.array(self._values) if self._kind is int else object_array(self._values)
 
     @classmethod
+    @eagerly
     def from_dataset(
         cls,
         dataset: Any,

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_NOT_USERS = ("feedline", "functools")  # The second calls our cached properties.
+_NOT_USERS = ("feedline", "functools", "contextlib")  # These two wrap functions of ours.
 
 
 class Error(Exception):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, ClassVar
 
-from feedline.core.errors import InvalidTypeError
+from feedline.core.errors import FailedPreconditionError, InvalidTypeError
 from feedline.core.node import Node
 
 
@@ -14,8 +15,20 @@ class Handle:
     _dataset_class: ClassVar[type[Handle]]
     """Set where `Dataset` is defined."""
 
+    _graph: Any = None
+    """The graph that it was built in."""
+    _recipe: Any = None
+    """What it has in the place of a node, if it was built from tensors."""
+
     def __init__(self, node: Node):
         self._node = node
+
+    @cached_property
+    def _node(self) -> Node:
+        raise FailedPreconditionError(
+            "This dataset is built from tensors, so it has no elements until they are fed. Within "
+            "its graph, use make_initializable_iterator(), and run that iterator's initializer."
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_node": self._node}

@@ -42,7 +42,7 @@ def _keys(kind: type, container: Any) -> tuple[Any, ...]:
     return tuple(field.name for field in dataclasses.fields(container))
 
 
-def _getter(kind: type, key: Any) -> Callable[[Any], Any]:
+def getter(kind: type, key: Any) -> Callable[[Any], Any]:
     by_item = kind is tuple or _is_mapping(kind)
     return operator.itemgetter(key) if by_item else operator.attrgetter(key)
 
@@ -96,7 +96,7 @@ class Structure(NamedTuple):
         return [
             column
             for key, child in zip(self.keys, self.children, strict=True)
-            for column in child.columns_of(list(map(_getter(self.kind, key), nests)), exact=exact)
+            for column in child.columns_of(list(map(getter(self.kind, key), nests)), exact=exact)
         ]
 
     def leaves_of(self, nest: Any) -> list[Any]:
@@ -107,7 +107,7 @@ class Structure(NamedTuple):
         """What a container holds, if it is like this structure's outermost one."""
         if self.kind is None or not self._fits([nest], exact=False):
             raise InvalidArgumentError(f"Expected the structure {self}, but got {nest!r}.")
-        return [_getter(self.kind, key)(nest) for key in self.keys]
+        return [getter(self.kind, key)(nest) for key in self.keys]
 
     def paths(self, root: str = "element") -> list[str]:
         """How Python would spell the way to each leaf, as in `element[0]['label']`."""
@@ -178,11 +178,18 @@ def _collect(nest: Any, leaves: list[Any]) -> Structure:
         leaves.append(nest)
         return LEAF
     keys = _keys(kind, nest)
-    return Structure(kind, keys, tuple(_collect(_getter(kind, key)(nest), leaves) for key in keys))
+    return Structure(kind, keys, tuple(_collect(getter(kind, key)(nest), leaves) for key in keys))
 
 
 def structure_of(nest: Any) -> Structure:
     return flatten(nest)[1]
+
+
+def outermost_of(nest: Any) -> Structure:
+    """As `structure_of(nest).outermost()`, without looking further in."""
+    if (kind := container_kind(nest.__class__)) is None:
+        return LEAF
+    return Structure(kind, keys := _keys(kind, nest), (LEAF,) * len(keys))
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
@@ -191,4 +198,4 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     if kind is None:
         return function(nest)
     keys = _keys(kind, nest)
-    return _assemble(kind, keys, [map_leaves(function, _getter(kind, key)(nest)) for key in keys])
+    return _assemble(kind, keys, [map_leaves(function, getter(kind, key)(nest)) for key in keys])

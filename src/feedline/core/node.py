@@ -16,6 +16,7 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Array
 from feedline.core.errors import user_frame
+from feedline.core.mode import replaying
 from feedline.core.options import Options
 from feedline.core.seeds import Randomness
 from feedline.core.spec import UNKNOWN_SPEC, Spec, row_bytes
@@ -39,6 +40,8 @@ class RandomOrder(NamedTuple):
 
 
 def call_site() -> str:
+    if (replay := replaying.get()) is not None:
+        return replay.site
     file, line, _ = user_frame()
     return f"{os.path.basename(file)}:{line}"
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from feedline.core.arguments import seed_of
 from feedline.core.hashing import fold
+from feedline.core.mode import replaying
 
 _SEED_BITS = 53  # What every JSON library reads back exactly.
 
@@ -70,6 +71,15 @@ class Randomness:
 
     @classmethod
     def create(cls, kind: str, seed: int | None) -> Randomness:
+        if (replay := replaying.get()) is None or _within_a_pass.get():
+            return cls._new(kind, seed)
+        if replay.used == len(replay.seeds):
+            replay.seeds.append(cls._new(kind, seed))
+        replay.used += 1
+        return replay.seeds[replay.used - 1]  # type: ignore[no-any-return]
+
+    @classmethod
+    def _new(cls, kind: str, seed: int | None) -> Randomness:
         if seed is not None:
             return cls(seed_of(seed), chosen=True, given=True)
         if _within_a_pass.get():

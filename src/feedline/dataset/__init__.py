@@ -1,6 +1,10 @@
 """`Dataset`: the fluent API. Each method checks its arguments and builds a node."""
 
-from feedline.core.handle import Handle
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from feedline.core.handle import Handle, node_of
 from feedline.dataset.batching import Batching
 from feedline.dataset.consumers import Consumers
 from feedline.dataset.functions import FunctionStages
@@ -18,6 +22,12 @@ class Dataset(Sources, FunctionStages, Batching, Transformations, Storing, Consu
 
     Every stage takes a `name`, which plans and errors show.
     """
+
+    def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
+        """`transformation_func(self)`, for chaining."""
+        if not isinstance(result := transformation_func(self), Dataset):
+            node_of("apply", result)
+        return result
 
 
 Handle._dataset_class = Dataset

@@ -11,6 +11,7 @@ import numpy as np
 from feedline.core.arguments import integer, require_callable, tunable
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import Handle
+from feedline.core.mode import builds_datasets
 from feedline.dataset.base import wrap
 from feedline.ops.batch import Batch
 from feedline.ops.buckets import BucketOf, Buckets, Padding
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from feedline.dataset import Dataset
 
 
+@builds_datasets
 class Batching(Handle):
     def batch(
         self,

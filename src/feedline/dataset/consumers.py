@@ -16,6 +16,7 @@ from feedline.core.elements import to_element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.frames import frame_of
 from feedline.core.handle import Handle
+from feedline.core.mode import eagerly, recorded
 from feedline.core.node import Node
 from feedline.core.options import Options
 from feedline.core.spec import (
@@ -35,9 +36,11 @@ from feedline.rewrite.sampling import element_at, sampled_spec
 
 
 class Consumers(Handle):
+    @recorded("loop")
     def __iter__(self) -> Iterator:
         return self.iterator()
 
+    @recorded("one_shot")
     def iterator(self, *, epoch: int | None = None) -> Iterator:
         """As `iter`. With an `epoch`, it gives that epoch's order and advances no counter."""
         number = None if epoch is None else integer("epoch", epoch, 0)
@@ -47,14 +50,17 @@ class Consumers(Handle):
         """The same as `iter`."""
         return self.iterator()
 
+    @recorded("initializable")
     def make_initializable_iterator(self, shared_name: str | None = None) -> Iterator:
         """An iterator that starts, each time on a new epoch, when its `initializer` is called."""
         return DatasetIterator(self._node)
 
+    @recorded("loop")
     def as_numpy_iterator(self) -> Iterator:
         """The same as `iter`: elements are NumPy's already."""
         return self.iterator()
 
+    @recorded("reduce")
     def reduce(
         self, initial_state: Any, reduce_func: Callable[[Any, Any], Any], name: str | None = None
     ) -> Any:
@@ -68,6 +74,7 @@ class Consumers(Handle):
         state = nest.map_leaves(lambda x: x if type(x) is list else to_element(x), initial_state)
         return reduced(self._node, state, reduce_func, name)
 
+    @recorded("single")
     def get_single_element(self, name: str | None = None) -> Any:
         """The dataset's element. It is an error if it has none, or more."""
         with self.iterator() as iterator:
@@ -77,6 +84,7 @@ class Consumers(Handle):
                 )
         return found[0]
 
+    @eagerly
     def __getitem__(self, index: int) -> Any:
         """The element at an index, as the first epoch has it. It needs random access."""
         length, number = self._indexed.cardinality, integer("An index", index)
@@ -88,12 +96,14 @@ class Consumers(Handle):
     def _indexed(self) -> Node:
         return with_random_access("Indexing", self._node)
 
+    @eagerly
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each element, and a column for each leaf."""
         if self._node.cardinality == INFINITE_CARDINALITY:
             raise InvalidArgumentError(f"No table holds it, since {why_no_length(self._node)}.")
         return frame_of(list(self.iterator()))
 
+    @eagerly
     def count(self) -> int:
         """The length, from the files' indexes or by reading if need be. It advances no epoch."""
         if (length := self._node.cardinality) == INFINITE_CARDINALITY:
@@ -118,13 +128,14 @@ class Consumers(Handle):
         return True
 
     @cached_property
+    @eagerly
     def element_spec(self) -> Spec:
         """A `TensorSpec` for each leaf.
 
         After a generator or a function that can't be traced, and unless they declare a signature,
         this runs them for one element, and leaves all sizes unknown.
         """
-        return sampled_spec(self._node)
+        return sampled_spec(self._node) if self._recipe is None else self._recipe.spec
 
     @property
     def output_types(self) -> Any:
@@ -153,6 +164,8 @@ class Consumers(Handle):
         return explain(rewrite(prepare(self._node, options), options))
 
     def __repr__(self) -> str:
+        if self._recipe is not None:
+            return repr(self._recipe)
         try:
             spec = self._node.spec
         except Exception:

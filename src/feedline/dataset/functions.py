@@ -10,6 +10,7 @@ from feedline.core.components import ALL, OnComponents
 from feedline.core.elements import to_element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import Handle
+from feedline.core.mode import builds_datasets
 from feedline.core.seeds import Randomness
 from feedline.core.signature import Signature
 from feedline.core.spec import Spec
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from feedline.dataset import Dataset
 
 
+@builds_datasets
 class FunctionStages(Handle):
     def map(
         self,

@@ -15,6 +15,7 @@ from feedline.core.arguments import integer, weights_of
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.frames import arrays_of
 from feedline.core.handle import Handle, node_of
+from feedline.core.mode import builds_datasets
 from feedline.core.node import Node
 from feedline.core.seeds import Randomness
 from feedline.core.signature import Signature
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from feedline.dataset import Dataset
 
 
+@builds_datasets
 class Sources(Handle):
     @staticmethod
     def range(*args: int, output_type: Any = np.int64, name: str | None = None) -> Dataset:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from feedline.core.arguments import require_callable
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.handle import Handle, node_of
+from feedline.core.mode import eagerly, recorded
 from feedline.core.signature import Signature
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, Spec, are_compatible
 from feedline.dataset.base import why_no_length, wrap
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 
 class Storing(Handle):
+    @recorded("build")
     def cache(self, filename: Any = "", name: str | None = None) -> Dataset:
         """Keep the elements, once a pass has reached the end with no error.
 
@@ -34,6 +36,7 @@ class Storing(Handle):
 
         return wrap(kept.FileCache(self._node, folder.folder_of(filename), name=name))
 
+    @recorded("build")
     def snapshot(
         self,
         path: Any,
@@ -58,6 +61,7 @@ class Storing(Handle):
         node.identify()  # Raises where changes could not be told.
         return wrap(node)
 
+    @eagerly
     def save(
         self,
         path: Any,
@@ -88,6 +92,7 @@ class Storing(Handle):
             saved.save(iter(run.cursor.read, None), spec, target, codec, shard_func is not None)
 
     @staticmethod
+    @recorded("build")
     def load(
         path: Any,
         element_spec: Spec = None,

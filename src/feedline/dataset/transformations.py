@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +12,7 @@ from feedline.core import nest
 from feedline.core.arguments import AUTOTUNE, integer, seed_of, tunable
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import Handle, node_of
+from feedline.core.mode import builds_datasets
 from feedline.core.options import Options
 from feedline.core.seeds import Randomness
 from feedline.core.spec import (
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from feedline.dataset import Dataset
 
 
+@builds_datasets
 class Transformations(Handle):
     def shuffle(
         self,
@@ -183,9 +185,3 @@ class Transformations(Handle):
         if not isinstance(options, Options):
             raise InvalidTypeError(f"Expected fl.Options, but got a {type(options).__name__}.")
         return wrap(WithOptions(self._node, Options().merge(options), name=name))
-
-    def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
-        """`transformation_func(self)`, for chaining."""
-        result = transformation_func(wrap(self._node))
-        node_of("apply", result)
-        return result

@@ -10,7 +10,7 @@ from typing import Any
 from feedline.core.block import Columns, zeros
 from feedline.core.column import Column
 from feedline.core.errors import InvalidArgumentError
-from feedline.core.spec import Spec, TensorSpec
+from feedline.core.spec import UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.formats.csv_cells import Cells, MissingCellError
 from feedline.formats.csv_layout import Dialect, is_number
 from feedline.formats.csv_schema import Request, Schema, infer_schema
@@ -38,6 +38,14 @@ class Csv(InferringReader):
     kind = "csv"
 
     schema: Table
+
+    @property
+    def spec(self) -> Spec:
+        request = self.schema.request
+        if (spec := super().spec) is UNKNOWN_SPEC and request.as_tuple and request.types:
+            kinds: Any = request.types
+            return tuple(TensorSpec((), kind.dtype) for kind in kinds)
+        return spec
 
     def known_spec(self) -> Spec:
         return self.schema.found.spec

@@ -12,6 +12,7 @@ from feedline.core.arguments import require_callable
 from feedline.core.elements import Element
 from feedline.core.errors import InvalidArgumentError, OutOfRangeError
 from feedline.core.handle import Handle
+from feedline.core.mode import recorded
 
 
 class Signal(enum.Enum):
@@ -51,6 +52,7 @@ def until_out_of_range(function: Callable[[], Any]) -> None:
             pass
 
 
+@recorded("map_reduce")
 def map_reduce(
     dataset: Any, map_fn: Callable[..., Any], reduce_fn: Callable[[Any, Any], Any] = operator.add
 ) -> Any:
@@ -61,7 +63,11 @@ def map_reduce(
     np.int64(45)
     """
     require_callable("reduce_fn", reduce_fn)
-    with _pass_over(dataset.map(map_fn)) as elements:
+    return fold(dataset.map(map_fn), reduce_fn)
+
+
+def fold(source: Any, reduce_fn: Callable[[Any, Any], Any]) -> Any:
+    with _pass_over(source) as elements:
         for total in elements:
             for element in elements:
                 total = reduce_fn(total, element)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import os
 import threading
 import weakref
@@ -21,6 +20,7 @@ from feedline.core.errors import (
     OutOfRangeError,
 )
 from feedline.core.handle import node_of
+from feedline.core.mode import recorded
 from feedline.core.node import Node
 from feedline.core.signature import Signature
 from feedline.core.spec import Spec, are_compatible
@@ -29,7 +29,16 @@ from feedline.iteration.optional import Optional
 from feedline.iteration.run import Plan, Run
 from feedline.rewrite.sampling import sampled_spec
 
-Initializer = Callable[[], None]
+
+class Initializer:
+    """Starts an iterator on a dataset's next epoch. Call it, or give it to `Session.run`."""
+
+    def __init__(self, iterator: DatasetIterator, node: Node):
+        self.iterator, self.node = iterator, node
+
+    @recorded("initialize")
+    def __call__(self) -> None:
+        self.iterator.start(self.node)
 
 
 class Iterator(ABC):
@@ -48,6 +57,7 @@ class Iterator(ABC):
     """
 
     @staticmethod
+    @recorded("from_structure")
     def from_structure(output_types: Any, output_shapes: Any = None) -> Iterator:
         """An iterator that `make_initializer` can start on any dataset of such elements."""
         return DatasetIterator(None, Signature.of_types(output_types, output_shapes).spec)
@@ -83,9 +93,11 @@ class Iterator(ABC):
     def close(self) -> None:
         """Stop threads, and close files and generators. The state can still be saved."""
 
+    @recorded("loop")
     def __iter__(self) -> Self:
         return self
 
+    @recorded("use")
     def get_next(self, name: str | None = None) -> Any:
         """As `next`, but the end is an `OutOfRangeError`."""
         try:
@@ -93,6 +105,7 @@ class Iterator(ABC):
         except StopIteration:
             raise OutOfRangeError("The iterator has no more elements.") from None
 
+    @recorded("use")
     def get_next_as_optional(self) -> Optional:
         """The next element, or at the end an `Optional` that has no value."""
         try:
@@ -103,11 +116,11 @@ class Iterator(ABC):
     def map(self, map_func: Callable[..., Any]) -> Iterator:
         """A view that applies a function to each element, and shares position and initializer."""
         require_callable("map_func", map_func)
-        return _View(self, map_func)
+        return self._view(map_func)
 
     def map_one_component(self, index_or_key: Any, map_func: Callable[..., Any]) -> Iterator:
         require_callable("map_func", map_func)
-        return _View(self, OnComponents(map_func, index_or_key))
+        return self._view(OnComponents(map_func, index_or_key))
 
     def map_all_components(self, map_func: Callable[..., Any]) -> Iterator:
         return self.map_one_component(ALL, map_func)
@@ -123,6 +136,9 @@ class Iterator(ABC):
         """Go on from what `save` wrote or returned."""
         self.load_state_dict(read_state(path) if isinstance(path, str | os.PathLike) else path)
 
+    def _view(self, function: Callable[..., Any]) -> Iterator:
+        return View(self, function)
+
     def __enter__(self) -> Self:
         return self
 
@@ -137,8 +153,8 @@ class DatasetIterator(Iterator):
     """Not started until `start` or an initializer is called."""
 
     def __init__(self, node: Node | None, spec: Spec = None):
-        self._node = node
-        self._spec = spec
+        self.node = node
+        self.spec = spec
         self.lock = threading.RLock()
         self._run: Run | None = None
         _iterators.add(self)
@@ -152,6 +168,13 @@ class DatasetIterator(Iterator):
             if old is not None:
                 old.close()
         return self
+
+    def copy(self) -> DatasetIterator | None:
+        """Another at the same point of the same pass, if this one has been started."""
+        if (run := self._run) is None:
+            return None
+        twin = Run(run.plan, run.context, run.position, run.cursor.state(run.position))
+        return DatasetIterator(run.plan.node).follow(twin)
 
     @property
     def run(self) -> Run:
@@ -180,35 +203,37 @@ class DatasetIterator(Iterator):
             raise element.deliver()
         return element
 
+    @recorded("use")
     def has_next(self) -> bool:
         with self.lock:
             return self.run.peek()
 
     @property
+    @recorded("use")
     def initializer(self) -> Initializer:
-        if self._node is None:
+        if self.node is None:
             raise InvalidArgumentError(
                 "An iterator from from_structure has no dataset of its own. "
                 "Use make_initializer(dataset)."
             )
-        return functools.partial(self._initialize, self._node)
+        return Initializer(self, self.node)
 
+    @recorded("use")
     def make_initializer(self, dataset: Any, name: str | None = None) -> Initializer:
         node = node_of("make_initializer", dataset)
-        if self._spec is None and self._node is not None:
-            self._spec = sampled_spec(self._node)
-        if not are_compatible(self._spec, found := sampled_spec(node)):
-            raise InvalidArgumentError(
-                f"Expected a dataset that fits the iterator's {self._spec}, but it has {found}."
-            )
-        return functools.partial(self._initialize, node)
+        if self.spec is None and self.node is not None:
+            self.spec = sampled_spec(self.node)
+        require_fit(self.spec, sampled_spec(node))
+        return Initializer(self, node)
 
+    @recorded("use_if_open")
     def state_dict(self) -> dict[str, Any]:
         run = self.run  # Without the lock, so that a signal handler need not wait.
         return run.plan.save(run)
 
+    @recorded("use_if_open")
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        plan = Plan(self._node) if self._run is None and self._node else self.run.plan
+        plan = Plan(self.node) if self._run is None and self.node else self.run.plan
         self.follow(plan.restore(state))
 
     def close(self) -> None:
@@ -223,40 +248,44 @@ class DatasetIterator(Iterator):
         if self._run is not None:
             self._run.close()
 
-    def _initialize(self, node: Node) -> None:
-        self.start(node)
 
-
-class _View(Iterator):
+class View(Iterator):
     def __init__(self, source: Iterator, function: Callable[..., Any]):
-        self._source = source
-        self._function = function
+        self.source = source
+        self.function = function
 
     def __next__(self) -> Any:
-        element = next(self._source)
+        element = next(self.source)
         try:
-            return to_element(call(self._function, element))
+            return to_element(call(self.function, element))
         except Exception as error:
             raise Failure(error, "In a map of an iterator.").deliver()  # noqa: B904 (it is `error`)
 
     def has_next(self) -> bool:
-        return self._source.has_next()
+        return self.source.has_next()
 
     @property
     def initializer(self) -> Initializer:
-        return self._source.initializer
+        return self.source.initializer
 
     def make_initializer(self, dataset: Any, name: str | None = None) -> Initializer:
-        return self._source.make_initializer(dataset, name)
+        return self.source.make_initializer(dataset, name)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._source.state_dict()
+        return self.source.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._source.load_state_dict(state)
+        self.source.load_state_dict(state)
 
     def close(self) -> None:
-        self._source.close()
+        self.source.close()
+
+
+def require_fit(expected: Spec, found: Spec) -> None:
+    if not are_compatible(expected, found):
+        raise InvalidArgumentError(
+            f"Expected a dataset that fits the iterator's {expected}, but it has {found}."
+        )
 
 
 def _not_started() -> FailedPreconditionError:

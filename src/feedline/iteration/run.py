@@ -23,7 +23,7 @@ class Plan:
     """A dataset made ready to run, with what its functions capture now."""
 
     def __init__(self, node: Node):
-        self._options = options_of(node)
+        self.node, self._options = node, options_of(node)
         self.written = prepare(node, self._options)
         for stage in self.written.walk():
             if isinstance(stage, AnalysedNode):

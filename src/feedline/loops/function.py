@@ -6,6 +6,7 @@ import ast
 import contextlib
 import copy
 import functools
+import inspect
 import sys
 import types
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from typing import Any, TypeVar, overload
 
 from feedline.core.arguments import require_callable
 from feedline.core.handle import Handle
+from feedline.core.mode import recorded
 from feedline.iteration.forwarding import Forwarding
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.iterator import Iterator as AnyIterator
@@ -70,18 +72,26 @@ def function(func: Any = None, *, strict: bool = False) -> Any:
     if isinstance(func, staticmethod | classmethod):
         return type(func)(function(func.__func__, strict=strict))
     if not (tree := definition_of(func) if isinstance(func, types.FunctionType) else None):
-        return _unchanged(func, "the function's source is unavailable")
+        return _in_either_mode(_unchanged(func, "the function's source is unavailable"))
     wrapping = _Wrapping(tree, func.__code__, strict)
     try:
         code = compiled(wrapping.generic_visit(tree), func.__code__, _LOOPS)  # type: ignore[arg-type]
     except SyntaxError:
-        return _unchanged(func, "its loops are nested too deeply")
+        return _in_either_mode(_unchanged(func, "its loops are nested too deeply"))
     if not wrapping.loops:
         hint = ". Put @fl.function below the other decorators" * hasattr(func, "__wrapped__")
         return _unchanged(func, f"the function has no for over a dataset{hint}")
     new = _with_code(func, code, **{_LOOPS: types.CellType(wrapping.loops)})
     new.explain = functools.partial(_explained, wrapping.loops)
-    return new
+    return _in_either_mode(new)
+
+
+def _in_either_mode(func: Any) -> Any:
+    """In graph mode, a call gives tensors, and is made whenever a session needs them."""
+    kinds = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    if not inspect.isfunction(func) or any(is_kind(func) for is_kind in kinds):
+        return func
+    return recorded("function")(func)
 
 
 def _with_code(func: Any, code: types.CodeType, **cells: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from feedline.core.arguments import AUTOTUNE, integer, tunable
 from feedline.core.handle import node_of
+from feedline.core.mode import builds_datasets
 from feedline.core.node import Node
 from feedline.core.spec import UNKNOWN_CARDINALITY
 from feedline.dataset import Dataset
@@ -52,7 +53,7 @@ class Files(NamedTuple):
 def reader(cls: D) -> D:
     """Lets a function that only makes this dataset of a name run ahead, and on blocks."""
     library.allow(cls, inner.reader)
-    return cls
+    return builds_datasets(cls)
 
 
 def record_limit(max_record_bytes: int) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from feedline.core import nest
 from feedline.core.arguments import listed
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.mode import builds_datasets
 from feedline.core.spec import TensorSpec
 from feedline.dataset import Dataset
 from feedline.formats.arrow_files import declared_types
@@ -72,6 +73,7 @@ class JsonLinesDataset(Dataset):
         super().__init__(JsonLines(*files, schema, name=name))
 
 
+@builds_datasets
 class SqlDataset(Dataset):
     """The rows of a query, in the structure of `output_types`: a dtype for each column.
 

@@ -8,6 +8,7 @@ from typing import Any
 from feedline.core.arguments import integer, listed
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.handle import node_of
+from feedline.core.mode import recorded
 from feedline.dataset import Dataset
 from feedline.formats.csv import Csv, Table
 from feedline.formats.csv_cells import CellType, default_types
@@ -113,6 +114,7 @@ class CsvDataset(Dataset):
         super().__init__(Csv(*files, Table(files.sampled, dialect, request), name=name))
 
 
+@recorded("build")
 def make_csv_dataset(
     file_pattern: Any,
     batch_size: int,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from feedline.core.errors import InvalidArgumentError
+from feedline.core.mode import recorded
 from feedline.dataset import Dataset
 from feedline.formats.parser import MAX_RECORD_BYTES
 from feedline.formats.streams import Storage
@@ -36,6 +37,7 @@ class TFRecordDataset(Dataset):
         super().__init__(TFRecords(*files, storage, limit, name=name))
 
 
+@recorded("build")
 def make_batched_features_dataset(
     file_pattern: Any,
     batch_size: int,

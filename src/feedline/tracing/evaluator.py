@@ -78,7 +78,12 @@ class Machine:
         ]
         self._instructions = list(map(self._compile, region.steps))
 
-    def __call__(self, inputs: Sequence[Any], rows: int, *, in_place: bool = False) -> list[Any]:
+    def values(self, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs as their kernels gave them, where each is a `Value`."""
+        registers = self._run(inputs, in_place=False)
+        return [registers[self._numbers[output]] for output in self._region.outputs]
+
+    def _run(self, inputs: Sequence[Any], *, in_place: bool) -> list[Any]:
         registers = self._registers.copy()
         first_spare = 0 if in_place else len(inputs)
         registers[: len(inputs)] = inputs
@@ -90,7 +95,10 @@ class Machine:
                 registers[result] = kernel(*arguments, out=registers[reuses])
             for number in frees:
                 registers[number] = None
+        return registers
 
+    def __call__(self, inputs: Sequence[Any], rows: int, *, in_place: bool = False) -> list[Any]:
+        registers = self._run(inputs, in_place=in_place)
         for number in self._images:
             if isinstance(registers[number], Uneven):
                 registers[number].check()

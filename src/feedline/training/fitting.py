@@ -14,6 +14,7 @@ import numpy as np
 from feedline.core.arguments import integer
 from feedline.core.errors import CheckpointError, InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import node_of
+from feedline.core.mode import eagerly
 from feedline.dataset import Dataset
 from feedline.training.input_functions import distinct_values
 from feedline.training.model_state import TrainingCheckpoint
@@ -23,6 +24,7 @@ Model = TypeVar("Model")
 SECONDS_BETWEEN_SAVES = 30.0
 
 
+@eagerly
 def fit(
     model: Model,
     input_fn: Callable[[], Dataset] | Dataset,

@@ -12,6 +12,7 @@ from feedline.core.elements import Array
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.frames import arrays_of
 from feedline.core.handle import node_of
+from feedline.core.mode import eagerly
 from feedline.core.spec import INFINITE_CARDINALITY, Spec, TensorSpec
 from feedline.dataset import Dataset
 
@@ -222,6 +223,7 @@ def _found_classes(batches: Dataset, response: str) -> list[Any]:
     return distinct_values(batches.map(lambda row: row[response]), repr(response))
 
 
+@eagerly
 def distinct_values(batches: Dataset, what: str) -> list[Any]:
     """Sorted, from a pass that advances no epoch."""
     if batches.cardinality() == INFINITE_CARDINALITY:

@@ -1,0 +1,219 @@
+"""Graphs, and what is current while one is being built."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from feedline.core.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    InvalidTypeError,
+)
+from feedline.core.mode import MODE, in_mode
+from feedline.core.node import call_site
+from feedline.graph.steps import Step, running
+
+EARLY, LATE = -(1 << 62), 1 << 62
+"""Added to a step's serial, these put it before or after all others of a run."""
+
+
+class Symbolic:
+    """Stands for something that exists only while a session runs."""
+
+    graph: Graph
+
+    def _step(self) -> Step:
+        raise NotImplementedError
+
+
+class Operation(Symbolic):
+    """Something for `Session.run` to do. Calling it runs it in the session that is open."""
+
+    def __init__(self, graph: Graph, name: str, step: Step):
+        self.graph, self.name, self._own = graph, name, step
+
+    def _step(self) -> Step:
+        return self._own
+
+    def run(self, feed_dict: Any = None, session: Any = None) -> Any:
+        return (session or open_session(self.graph)).run(self, feed_dict)
+
+    __call__ = run
+
+    def __repr__(self) -> str:
+        return f"<Operation {self.name!r}>"
+
+
+class _Where(threading.local):
+    scopes: tuple[object, ...] = (None,)
+    after: tuple[Step, ...] = ()
+
+
+class Graph:
+    """Holds operations, and no values. Those are a `Session`'s."""
+
+    def __init__(self) -> None:
+        self.variables: list[Any] = []
+        self.iterators: dict[Any, Any] = {}
+        """Each by itself or, if it was made outside the graph, by the one that it stands for."""
+        self.where = _Where()
+        self._named: dict[str, Operation] = {}
+        self._uses: Counter[str] = Counter()
+        self._serials = itertools.count()
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator[Graph]:
+        """Within it, this thread is in graph mode and builds this graph."""
+        with in_mode(self):
+            yield self
+
+    def get_tensor_by_name(self, name: str) -> Any:
+        if ":" not in name:
+            raise InvalidArgumentError(f"A tensor's name has a number, as in '{name}:0'.")
+        return self.find(name)
+
+    def find(self, name: str) -> Operation:
+        if name not in self._named:
+            some = [known for known in self._named if ":" in known][:8]
+            raise _UnknownNameError(f"The graph has no {name!r}. Its tensors start with {some}.")
+        return self._named[name]
+
+    def register(self, named: Any) -> None:
+        self._named[named.name] = named
+
+    def add(
+        self,
+        name: str,
+        function: Callable[..., Any] | None,
+        operands: Sequence[Step] = (),
+        order: int = 0,
+    ) -> Operation:
+        """A step that calls a function on the values of others. Its name is made unique."""
+        unique = name
+        while unique in self._named:
+            self._uses[name] += 1
+            unique = f"{name}_{self._uses[name]}"
+        where, label = self.where, f"{unique}, made at {call_site()}"
+        serial = next(self._serials) + order
+        step = Step.of(function, operands, where.after, label, serial, where.scopes[-1])
+        self.register(operation := Operation(self, unique, step))
+        return operation
+
+    def step_of(self, symbolic: Symbolic) -> Step:
+        """What to compute with, having checked that it can be used here."""
+        self.require_own(symbolic, symbolic.graph)
+        if (step := symbolic._step()).scope not in self.where.scopes:
+            raise InvalidArgumentError(
+                f"{symbolic!r} belongs to a branch or a loop. Return it from there to use it."
+            )
+        return step
+
+    def require_own(self, thing: Any, graph: Graph | None) -> None:
+        if graph not in (self, None):
+            raise InvalidArgumentError(
+                f"{thing!r} is from another graph, {graph!r}, than this one, {self!r}. "
+                "Build it within this graph, or a dataset outside any."
+            )
+
+    @contextlib.contextmanager
+    def placed(self, scopes: tuple[object, ...], after: tuple[Step, ...] = ()) -> Iterator[None]:
+        where = self.where
+        outer, where.scopes, where.after = (where.scopes, where.after), scopes, after
+        try:
+            with in_mode(self):
+                yield
+        finally:
+            where.scopes, where.after = outer
+
+    def at_top(self) -> contextlib.AbstractContextManager[None]:
+        """Outside every branch, loop and control dependency."""
+        return self.placed((None,))
+
+    def __repr__(self) -> str:
+        return f"<Graph at {id(self):#x}>"
+
+
+class _UnknownNameError(InvalidArgumentError, KeyError):
+    __str__ = InvalidArgumentError.__str__
+
+
+def disable_eager_execution() -> None:
+    """Put this thread in graph mode, with a new graph, unless it is already."""
+    MODE.graph = MODE.graph or Graph()
+
+
+def enable_eager_execution() -> None:
+    MODE.graph = None
+
+
+def get_default_graph() -> Graph:
+    """The graph that this thread is building."""
+    return graph_for(())
+
+
+def graph_for(operands: Iterable[Symbolic]) -> Graph:
+    """The graph that is being built or, outside graph mode, that of some operands."""
+    first = next(iter(operands), None)
+    if MODE.graph is None and running.get() is not None and first is not None:
+        raise FailedPreconditionError(
+            f"A function that a session runs has reached {first!r}, where it needs "
+            "a value. Pass tensors as arguments, or name them in the function itself."
+        )
+    if MODE.graph is None and first is None:
+        raise FailedPreconditionError(
+            "This needs graph mode. Call fl.graph.disable_eager_execution() first, or put it "
+            "within `with fl.graph.Graph().as_default():` or `with fl.graph.Session():`."
+        )
+    graph: Graph = MODE.graph or first.graph  # type: ignore[union-attr]
+    return graph
+
+
+def session_of(graph: Graph) -> Any:
+    """The session of this graph that is running or open, if there is one."""
+    return next((x for x in (running.get(), MODE.session) if x and x.graph is graph), None)
+
+
+def open_session(graph: Graph) -> Any:
+    if (session := session_of(graph)) is None:
+        raise FailedPreconditionError(
+            "This needs a session of its graph. Do it within `with fl.graph.Session():`."
+        )
+    return session
+
+
+@contextlib.contextmanager
+def control_dependencies(control_inputs: Iterable[Any] | None) -> Iterator[None]:
+    """Whatever is built within it runs only after these operations. `None` lifts those so far."""
+    given = [] if control_inputs is None else list(control_inputs)
+    graph = graph_for(x for x in given if isinstance(x, Symbolic))
+    steps = tuple(graph.step_of(symbolic_of(x, graph)) for x in given)
+    outer = () if control_inputs is None else graph.where.after
+    with graph.placed(graph.where.scopes, outer + steps):
+        yield
+
+
+ADOPTERS: dict[type, Callable[[Any, Graph], Symbolic]] = {}
+"""For things made outside graph mode that fit every graph, what stands for them in one."""
+
+
+def symbolic_of(thing: Any, graph: Graph) -> Symbolic:
+    if isinstance(thing, Symbolic):
+        return thing
+    if type(thing) not in ADOPTERS:
+        raise InvalidTypeError(
+            f"Expected a tensor, an operation or a name, but got a {type(thing).__name__}, which "
+            "is a value already. Was it built outside graph mode, or replaced by what `run` gave?"
+        )
+    return ADOPTERS[type(thing)](thing, graph)
+
+
+def refuse_loop(*_: Any) -> NoReturn:
+    raise InvalidTypeError(
+        "In graph mode, a dataset or an iterator can't be looped over. Build get_next() once and "
+        "give it to Session.run until OutOfRangeError, or put the loop in an @fl.function."
+    )

@@ -1,0 +1,182 @@
+"""`cond` and `while_loop`. A branch or a body is a schedule of its own, within one step."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.spec import dtype_name
+from feedline.graph.arguments import leaves_of, rebuilt
+from feedline.graph.building import Graph, Symbolic, graph_for, symbolic_of
+from feedline.graph.inference import Box, Kind
+from feedline.graph.iterators import GraphOptional
+from feedline.graph.steps import Schedule, Step
+from feedline.graph.tensor import Tensor, applied, frozen, holding, tensors_of
+from feedline.iteration.iterator import Initializer
+
+
+def cond(
+    pred: Any,
+    true_fn: Callable[[], Any],
+    false_fn: Callable[[], Any],
+    strict: bool = False,
+    name: str | None = None,
+) -> Any:
+    """The result of one of two functions. Of what they build, only that one's part runs.
+
+    Numbers of different dtypes get their common one.
+    """
+    graph = graph_for([pred] if isinstance(pred, Symbolic) else ())
+    scopes = [(*graph.where.scopes, object()) for _ in range(2)]
+    results, sides = [], []
+    for function, within in zip((true_fn, false_fn), scopes, strict=True):
+        with graph.placed(within):
+            results.append(function())
+            _require_alike("true_fn and false_fn return", results[0], results[-1])
+            sides.append(_tensors(graph, _in_order_of(results[0], results[-1])))
+    kinds = [a._kind.widened(b._kind) for a, b in zip(*sides, strict=True)]
+    yes, no = (_schedule(graph, *pair, kinds) for pair in zip(scopes, sides, strict=True))
+    split = len(yes.captured)
+
+    def choose(condition: Any, *captured: Any) -> list[Any]:
+        return yes.run(captured[:split]) if _truth(condition) else no.run(captured[split:])
+
+    steps = [*map(graph.step_of, _tensors(graph, pred)), *yes.captured, *no.captured]
+    outputs = tensors_of(graph.add(name or "cond", choose, steps), list(map(Box, kinds)))
+    return _shaped_like(results[0], outputs)
+
+
+def while_loop(
+    cond: Callable[..., Any],
+    body: Callable[..., Any],
+    loop_vars: Sequence[Any],
+    shape_invariants: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    name: str | None = None,
+    maximum_iterations: Any = None,
+    return_same_structure: bool = False,
+) -> Any:
+    """While `cond(*loop_vars)`, replace them with `body(*loop_vars)`. Turns run one at a time.
+
+    Dtypes and shapes widen as the body requires, which builds it again, so `shape_invariants`
+    is not needed. A single variable comes back alone, unless `return_same_structure`.
+    """
+    if not isinstance(loop_vars, list | tuple) or not loop_vars:
+        raise InvalidTypeError(f"loop_vars must be a list or a tuple of some, not {loop_vars!r}.")
+    graph = graph_for(x for x in leaves_of(loop_vars) if isinstance(x, Symbolic))
+    with graph.as_default():
+        initial = _tensors(graph, loop_vars)
+    kinds: list[Kind] = []
+    wider = [x._kind for x in initial]
+    while wider != kinds:
+        kinds, scopes = wider, (*graph.where.scopes, object())
+        with graph.placed(scopes):
+            inputs = [tensors_of(graph.add("while/input", None), Box(kind)) for kind in kinds]
+            variables = _shaped_like(loop_vars, inputs)
+            (condition,), result = _tensors(graph, cond(*variables)), body(*variables)
+            if len(loop_vars) == 1 and _structure(result) != _structure(loop_vars):
+                result = [result]
+            _require_alike("loop_vars and the result of body are", loop_vars, result)
+            outputs = _tensors(graph, _in_order_of(loop_vars, result))
+        wider = [kind.widened(output._kind) for kind, output in zip(kinds, outputs, strict=True)]
+
+    given = [x._step() for x in inputs]
+    test = _schedule(graph, scopes, [condition], [condition._kind], given)
+    turn = _schedule(graph, scopes, outputs, kinds, given)
+    count, split = len(given), len(given) + len(test.captured)
+
+    def loop(limit: Any, *values: Any) -> list[Any]:
+        state, for_test, for_turn, turns = values[:count], values[count:split], values[split:], 0
+        while (limit is None or turns < limit) and _truth(*test.run([*state, *for_test])):
+            state, turns = turn.run([*state, *for_turn]), turns + 1  # type: ignore[assignment]
+        return list(state)
+
+    with graph.as_default():
+        firsts = [*_tensors(graph, maximum_iterations), *map(_as_kind, initial, kinds)]
+    steps = [*map(graph.step_of, firsts), *test.captured, *turn.captured]
+    finals = tensors_of(graph.add(name or "while", loop, steps), list(map(Box, kinds)))
+    result = _shaped_like(loop_vars, finals)
+    return result[0] if len(result) == 1 and not return_same_structure else result
+
+
+def _tensors(graph: Graph, values: Any) -> list[Tensor]:
+    """One for each leaf, read now."""
+
+    def tensor_of(leaf: Any) -> Tensor:
+        if isinstance(leaf, Symbolic | Initializer):
+            step = graph.step_of(symbolic_of(leaf, graph))
+            return Tensor(graph, getattr(leaf, "name", ""), step, getattr(leaf, "_kind", Kind()))
+        return holding(graph, leaf if type(leaf) in (int, float) else frozen(leaf))
+
+    return list(map(tensor_of, leaves_of(values)))
+
+
+def _shaped_like(values: Any, tensors: Sequence[Tensor]) -> Any:
+    pairs = zip(leaves_of(values), tensors, strict=True)
+    return rebuilt(values, (_as_class_of(old, new) for old, new in pairs))
+
+
+def _as_class_of(old: Any, new: Tensor) -> Any:
+    if not isinstance(old, GraphOptional):
+        return None if old is None else new
+    optional = copy.copy(old)
+    optional.tensor = new
+    return optional
+
+
+def _as_kind(tensor: Tensor, kind: Kind) -> Tensor:
+    if kind.spec is None or (
+        dtype_name(tensor.dtype) == dtype_name(kind.spec.dtype)
+        and tensor._kind.is_weak == kind.is_weak
+    ):
+        return tensor
+    return applied(float, tensor) if kind.is_weak else tensor.astype(kind.spec.dtype)  # type: ignore[no-any-return]
+
+
+def _schedule(
+    graph: Graph,
+    scopes: tuple[object, ...],
+    outputs: Sequence[Tensor],
+    kinds: Sequence[Kind],
+    given: Sequence[Step] = (),
+) -> Schedule:
+    with graph.placed(scopes):
+        steps = [tensor._step() for tensor in map(_as_kind, outputs, kinds)]
+    return Schedule(steps, given, scopes[-1])
+
+
+def _structure(values: Any) -> Any:
+    """Lists and tuples count as the same, and so do dicts in any order."""
+    if isinstance(values, list | tuple):
+        return list(map(_structure, values))
+    if (structure := nest.outermost_of(values)).kind is None:
+        return "*"
+    return dict(zip(structure.keys, map(_structure, structure.children_of(values)), strict=True))
+
+
+def _in_order_of(like: Any, values: Any) -> Any:
+    if isinstance(like, list | tuple):
+        return list(map(_in_order_of, like, values))
+    if (structure := nest.outermost_of(like)).kind is None:
+        return values
+    return _in_order_of(structure.children_of(like), structure.children_of(values))
+
+
+def _require_alike(what: str, first: Any, second: Any) -> None:
+    if (ours := _structure(first)) != (theirs := _structure(second)):
+        raise InvalidArgumentError(f"{what} different structures: {ours} and {theirs}.")
+
+
+def _truth(condition: Any) -> bool:
+    if np.size(condition) != 1:
+        raise InvalidArgumentError(
+            f"A condition must be one boolean, but has the shape {np.shape(condition)}."
+        )
+    return bool(condition)

@@ -1,0 +1,226 @@
+"""Sessions, which run a graph and hold its iterators' positions and its variables' values."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.column import borrow, stacked
+from feedline.core.elements import to_element
+from feedline.core.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from feedline.core.mode import MODE, eagerly
+from feedline.core.signature import Signature
+from feedline.graph.arguments import Template
+from feedline.graph.building import Graph, Operation, Symbolic, symbolic_of
+from feedline.graph.iterators import Slot
+from feedline.graph.steps import Schedule, Step, running
+from feedline.graph.tensor import Tensor
+from feedline.graph.variables import Variable
+from feedline.iteration.iterator import DatasetIterator, Iterator
+
+_KEPT_PLANS = 256
+
+
+class Started(NamedTuple):
+    iterator: DatasetIterator
+    dataset: int
+    """Which of its slot's datasets it runs."""
+
+
+class Session:
+    """Runs `graph`, or else the one that is being built, or else a new one.
+
+    Within `with`, this thread is in graph mode and builds that graph.
+    """
+
+    def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None):
+        if isinstance(target, Graph):
+            graph = target
+        self.graph: Graph = graph or MODE.graph or Graph()
+        self.values: dict[Variable, Any] = {}
+        self.iterators: dict[Slot, Started] = {}
+        self.waiting: dict[str, functools.partial[None]] = {}
+        """By name, how to restore the iterators from outside that the graph has yet to meet."""
+        self.lock = threading.RLock()
+        self._plans: dict[Any, _Plan] = {}
+        self._is_closed = False
+        self._outer: list[tuple[Any, Any]] = []
+
+    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
+        """The values of any nest of tensors or names, with each step that they need run once.
+
+        An operation gives `None`. `feed_dict` has values for placeholders, or for any tensor.
+        """
+        self.require_open()
+        feeds = self._feeds(feed_dict) if feed_dict else {}
+        plan = self._plan(fetches, tuple(feeds))
+        token, graph, MODE.graph = running.set(self), MODE.graph, None
+        try:
+            return plan.run(list(feeds.values()))
+        finally:
+            MODE.graph = graph
+            running.reset(token)
+
+    def close(self) -> None:
+        """Release the iterators' threads and files, and the variables."""
+        self._is_closed = True
+        with contextlib.ExitStack() as closing:
+            for started in self.iterators.values():
+                closing.callback(started.iterator.close)
+            self.iterators, self.values, self.waiting, self._plans = {}, {}, {}, {}
+
+    def __enter__(self) -> Self:
+        self._outer.append((MODE.graph, MODE.session))
+        MODE.graph, MODE.session = self.graph, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        MODE.graph, MODE.session = self._outer.pop()
+        self.close()
+
+    def require_open(self) -> None:
+        if self._is_closed:
+            raise FailedPreconditionError("The session is closed. Open another.")
+
+    def iterator(self, slot: Slot) -> DatasetIterator:
+        if slot not in self.iterators:
+            with self.lock:
+                self.require_open()
+                self.catch_up(slot)
+                if slot not in self.iterators:
+                    self.iterators[slot] = Started(eagerly(slot.started)(), 0)
+        return self.iterators[slot].iterator
+
+    def catch_up(self, slot: Slot) -> None:
+        if (restore := self.waiting.get(slot.name)) is not None:
+            restore(slot)
+            del self.waiting[slot.name]
+
+    def replace(self, slot: Slot, iterator: DatasetIterator, dataset: int) -> None:
+        with self.lock:
+            old, self.iterators[slot] = self.iterators.get(slot), Started(iterator, dataset)
+        if old is not None:
+            old.iterator.close()
+
+    @eagerly
+    def restored(self, slot: Slot, state: Mapping[str, Any], index: int | None = None) -> Started:
+        """A new iterator at a saved state, on one of the slot's datasets or else the last run."""
+        old = self.iterators.get(slot)
+        index = index if index is not None else 0 if old is None else old.dataset
+        if old is not None and old.dataset == index:
+            node = old.iterator.node
+        elif index < len(slot.datasets) and slot.datasets[index]._recipe is None:
+            node = slot.datasets[index]._node
+        else:
+            raise FailedPreconditionError(
+                f"{slot.name} can't be restored before it knows its dataset. Run the initializer "
+                "that was run last before saving, with the same feeds, and then restore."
+            )
+        (iterator := DatasetIterator(node)).load_state_dict(state)
+        return Started(iterator, index)
+
+    def _plan(self, fetches: Any, fed: tuple[Step, ...]) -> _Plan:
+        key = _key_of(fetches), fed
+        if (plan := self._plans.get(key)) is None:
+            if len(self._plans) >= _KEPT_PLANS:
+                self._plans.clear()
+            plan = self._plans[key] = _Plan(Template(fetches, self._fetched), fed)
+        return plan
+
+    def _fetched(self, leaf: Any) -> Symbolic | None:
+        if leaf is None or type(leaf) is list or nest.container_kind(type(leaf)):
+            return None
+        found = self.graph.find(leaf) if isinstance(leaf, str) else leaf
+        if isinstance(found, Iterator):
+            raise InvalidTypeError("An iterator can't be fetched. Fetch what its get_next() gives.")
+        symbolic = symbolic_of(found, self.graph)
+        self.graph.require_own(symbolic, symbolic.graph)
+        return symbolic
+
+    def _feeds(self, feed_dict: Mapping[Any, Any]) -> dict[Step, Any]:
+        feeds: dict[Step, Any] = {}
+        for key, value in feed_dict.items():
+            if isinstance(key, tuple):
+                feeds |= self._feeds(dict(zip(key, value, strict=True)))
+                continue
+            tensor = self.graph.get_tensor_by_name(key) if isinstance(key, str) else key
+            if not isinstance(tensor, Tensor) or isinstance(tensor, Variable):
+                raise InvalidTypeError(
+                    f"Only tensors can be fed, and variables are assigned to, but got {key!r:.80}."
+                )
+            self.graph.require_own(tensor, tensor.graph)
+            feeds[_outside(tensor)] = _conformed(tensor, value)
+        return feeds
+
+
+class _Plan:
+    def __init__(self, fetches: Template, fed: Sequence[Step]):
+        self._filled = fetches.filled
+        schedule = Schedule(list(map(_outside, fetches.holes)), fed)
+        self._run = schedule.run
+        self._finishers = [_nothing if isinstance(x, Operation) else _own for x in fetches.holes]
+        parameters = (dict(step.parameters) for step in schedule.steps)
+        if missing := [x["label"] for x in parameters if x["function"] is None]:
+            raise InvalidArgumentError(
+                f"This run needs a value for the placeholder {'; and '.join(missing)}. Pass it as "
+                "feed_dict={placeholder: value}."
+            )
+
+    def run(self, feeds: list[Any]) -> Any:
+        return self._filled(list(map(operator.call, self._finishers, self._run(feeds))))
+
+
+def _key_of(fetches: Any) -> Any:
+    """Equal for nests of the same things. A tensor's `==` builds a tensor, so its step is used."""
+    if isinstance(fetches, Tensor):
+        return fetches._own
+    if type(fetches) in (list, tuple):
+        return type(fetches), *map(_key_of, fetches)
+    if (structure := nest.outermost_of(fetches)).kind is not None:
+        return structure, *map(_key_of, structure.children_of(fetches))
+    return fetches if isinstance(fetches, Hashable) else object()
+
+
+def _outside(symbolic: Symbolic) -> Step:
+    step = symbolic._own if isinstance(symbolic, Tensor) else symbolic._step()
+    if step.scope is not None:
+        raise InvalidArgumentError(
+            f"{symbolic!r} belongs to a branch or a loop, so it can't be fetched or fed. "
+            "Return it from there."
+        )
+    return step
+
+
+def _conformed(tensor: Tensor, value: Any) -> Any:
+    if isinstance(value, Symbolic):
+        raise InvalidTypeError(f"Expected a value for {tensor!r}, but got {value!r}. Run it first.")
+    if (spec := tensor._kind.spec) is None:
+        return to_element(value)
+    is_array = isinstance(value, np.ndarray) and value.ndim and value.dtype.kind != "O"
+    if is_array and value.dtype == spec.dtype and spec.admits(value.shape):
+        return borrow(value)
+    given = np.asarray(value) if hasattr(value, "__array__") else value
+    try:
+        return Signature(spec).conform(list(given) if type(given) in (tuple, range) else given)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(
+            f"The value fed for {tensor!r} does not fit. {error} Reshape or cast it, or declare "
+            "the placeholder with None for each size that varies."
+        ) from None
+
+
+def _own(value: Any) -> Any:
+    if type(value) is np.ndarray:
+        return stacked(value) if value.ndim else value[()]
+    return to_element(value) if type(value) in (int, float) else value
+
+
+def _nothing(value: Any) -> None:
+    return None

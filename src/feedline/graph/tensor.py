@@ -1,0 +1,278 @@
+"""Tensors: the results of steps, which NumPy's functions and operators combine."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.arguments import require_callable
+from feedline.core.column import borrow
+from feedline.core.components import name_of
+from feedline.core.elements import to_element
+from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.signature import Signature
+from feedline.core.spec import Shape, Spec, TensorSpec, dtype_name
+from feedline.graph.arguments import Template, leaves_of, rebuilt, replaced
+from feedline.graph.building import Graph, Operation, Symbolic, graph_for
+from feedline.graph.inference import Box, Kind, boxes_of, inferred
+from feedline.graph.steps import Step
+from feedline.tracing.bytecode import unpacked_count
+
+_METHODS = (
+    "all any argmax argmin argsort clip cumprod cumsum dot max mean min prod ravel repeat round "
+    "squeeze std sum swapaxes take var"
+).split()
+_WRITERS = (np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal)
+
+
+class Tensor(Symbolic):
+    """A value that `Session.run` computes. `shape` and `dtype` are `None` where not known."""
+
+    def __init__(self, graph: Graph, name: str, step: Step, kind: Kind):
+        self.graph, self.name, self._own, self._kind = graph, name, step, kind
+
+    def _step(self) -> Step:
+        return self._own
+
+    @property
+    def shape(self) -> Shape | None:
+        return None if self._kind.spec is None else self._kind.spec.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self._kind.spec and self._kind.spec.dtype
+
+    @property
+    def ndim(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def T(self) -> Any:
+        return np.transpose(self)
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """Run it in the session that is open."""
+        return Operation.run(self, feed_dict, session)  # type: ignore[arg-type]
+
+    def astype(self, dtype: Any) -> Any:
+        result = applied(_cast, self, dtype)
+        if isinstance(result, Tensor) and result.dtype is None:
+            result._kind = Kind(TensorSpec(None, dtype))
+        return result
+
+    def reshape(self, *shape: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Any:
+        return np.transpose(self, (axes[0] if len(axes) == 1 else axes) or None)
+
+    def flatten(self) -> Any:
+        return np.ravel(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        return applied(operator.getitem, self, key)
+
+    def __len__(self) -> int:
+        if not self.shape or self.shape[0] is None:
+            raise InvalidTypeError(
+                f"The length of {self!r} is not known before it runs. "
+                "For a tensor that holds it, use fl.graph.call(len, tensor)."
+            )
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not (self.shape and self.shape[0]) and (count := unpacked_count(sys._getframe(1))):
+            checked = applied(_of_length, self, count)
+            return (checked[index] for index in range(count))
+        return map(self.__getitem__, range(len(self)))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if "out" in options or method == "at":
+            _refuse_change(self)
+        return applied(
+            ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **options
+        )
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
+        if options.get("out") is not None or function in _WRITERS:
+            _refuse_change(self)
+        return applied(function, *arguments, **options)
+
+    def __bool__(self) -> NoReturn:
+        raise InvalidTypeError(
+            f"{self!r} has no value until it is run, so `if`, `while`, `and`, `or` and `not` can't "
+            "take it. Use fl.graph.cond or while_loop, `&`, `|` or `~`, or Session.run it first."
+        )
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise InvalidTypeError(
+            f"{self!r} has no value until it is run. Use Session.run, np.stack to join tensors, "
+            "np.take to index an array with it, or fl.graph.call to hand it to any function."
+        )
+
+    __int__ = __float__ = __index__ = __array__
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        dtype = dtype_name(self.dtype)
+        return f"<{type(self).__name__} {self.name!r} shape={self.shape} dtype={dtype}>"
+
+
+def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
+    """A tensor whose value comes from the `feed_dict` of each run that needs it."""
+    graph = graph_for(())
+    sizes = None if shape is None else [None if size == -1 else size for size in shape]
+    with graph.at_top():
+        operation = graph.add(name or "Placeholder", None)
+    return tensors_of(operation, Box(Kind(TensorSpec(sizes, dtype))))  # type: ignore[no-any-return]
+
+
+def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = None) -> Tensor:
+    """A tensor that holds a copy of a value. A number fills a `shape`."""
+    if shape is not None:
+        value = np.reshape(value, shape) if np.ndim(value) else np.full(shape, value)
+    if dtype is not None:
+        value = Signature(TensorSpec(None, dtype)).conform(value)
+    return holding(graph_for(()), frozen(value), name or "Const")
+
+
+def call(
+    fn: Callable[..., Any], *tensors: Any, output_signature: Spec = None, name: str | None = None
+) -> Any:
+    """Call any function on the values of some tensors, in each run that needs its result.
+
+    That is one tensor, of which nothing is known, unless `output_signature` declares it.
+    """
+    require_callable("fn", fn)
+    convert = _result if output_signature is None else Signature(output_signature).conform
+
+    def calling(*arguments: Any) -> Any:
+        return convert(fn(*arguments))
+
+    boxes = Box() if output_signature is None else boxes_of(output_signature)
+    return deferred(name or name_of(fn).strip("<>"), calling, Template(tensors), boxes)
+
+
+def deferred(name: str, function: Callable[..., Any], arguments: Template, boxes: Any) -> Any:
+    """The tensors of a call of a user's code, which may change what it is handed."""
+    graph, filled = graph_for(arguments.holes), arguments.filled
+
+    def compute(*values: Any) -> Any:
+        return function(*filled([to_element(x) for x in values]))
+
+    return tensors_of(graph.add(name, compute, list(map(graph.step_of, arguments.holes))), boxes)
+
+
+def applied(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """The tensors of a call of NumPy's, on tensors and constants."""
+    template = Template(replaced((arguments, options), _snapshot))
+    holes: Any = template.holes
+
+    def compute(values: Sequence[Any]) -> Any:
+        given, named = template.filled(values)
+        result = function(*given, **named)
+        return np.bool_(result) if type(result) is bool else result  # `~True` is -2.
+
+    if all(hasattr(hole, "_now") and hole._now() is not None for hole in holes):
+        return compute([hole._now() for hole in holes])
+    graph = graph_for(holes)
+    if others := [hole for hole in holes if not isinstance(hole, Tensor)]:
+        raise InvalidTypeError(f"Expected tensors to compute with, but got {others[0]!r}.")
+    steps = list(map(graph.step_of, holes))
+    operation = graph.add(name_of(function).strip("_"), lambda *values: compute(values), steps)
+    return tensors_of(operation, inferred(compute, [hole._kind for hole in holes]))
+
+
+def tensors_of(operation: Operation, boxes: Any) -> Any:
+    """A tensor for each `Box` in a nest that describes what an operation gives."""
+    graph, tensors = operation.graph, []
+    for index, (box, route) in enumerate(zip(leaves_of(boxes), _routes(boxes), strict=True)):
+        name, step = f"{operation.name}:{index}", operation._step()
+        if route:
+            step = graph.add(f"{operation.name}/{index}", _picker(route), [step])._step()
+        tensors.append(box and Tensor(graph, name, step, box.kind))
+        if box:
+            graph.register(tensors[-1])
+    return rebuilt(boxes, tensors)
+
+
+def holding(graph: Graph, value: Any, name: str = "Const") -> Tensor:
+    return tensors_of(graph.add(name, lambda: value), Box(Kind.of(value)))  # type: ignore[no-any-return]
+
+
+def frozen(value: Any) -> Any:
+    """A copy that lasts from run to run, and is itself copied on its way to a user's code."""
+    value = to_element(value)
+    if nest.container_kind(type(value)):
+        raise InvalidTypeError(f"Expected one array or number, but got {value!r:.80}. Use a list.")
+    return borrow(value) if isinstance(value, np.ndarray) else value
+
+
+def _routes(boxes: Any) -> list[tuple[Any, ...]]:
+    """The getters that lead to each leaf."""
+    if type(boxes) is list:
+        boxes = tuple(boxes)
+    if (structure := nest.outermost_of(boxes)).kind is None:
+        return [()]
+    getters = (nest.getter(structure.kind, key) for key in structure.keys)
+    return [(get, *rest) for get in getters for rest in _routes(get(boxes))]
+
+
+def _picker(route: tuple[Any, ...]) -> Any:
+    return route[0] if len(route) == 1 else lambda x: functools.reduce(_got, route, x)
+
+
+def _got(container: Any, get: Any) -> Any:
+    return get(container)
+
+
+def _result(value: Any) -> Any:
+    """Arrays are copied, since the function may keep them. A list may hold anything."""
+    return replaced(value, to_element)
+
+
+def _snapshot(leaf: Any) -> Any:
+    return borrow(leaf.copy()) if isinstance(leaf, np.ndarray) and leaf.flags.writeable else leaf
+
+
+def _cast(value: Any, dtype: Any) -> Any:
+    return value.astype(dtype) if hasattr(value, "astype") else np.asarray(value, dtype)[()]
+
+
+def _of_length(value: Any, count: int) -> Any:
+    if isinstance(length := len(value), int) and length != count:
+        raise InvalidArgumentError(f"Expected {count} values to unpack, but got {length}.")
+    return value
+
+
+def _refuse_change(tensor: Tensor, *_: Any) -> NoReturn:
+    raise InvalidTypeError(
+        f"{tensor!r} can't be changed in place, or written into an array. Build a new tensor, or "
+        "assign to a Variable."
+    )
+
+
+def _define_methods() -> None:
+    def forward(function: Any) -> Any:
+        return lambda self, *arguments, **options: applied(function, self, *arguments, **options)
+
+    def reflected(function: Any) -> Any:
+        return lambda self, other: applied(function, other, self)
+
+    binary = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+    for name in (*binary, *"eq ne lt le gt ge neg pos abs invert".split()):
+        setattr(Tensor, f"__{name}__", forward(function := getattr(operator, f"__{name}__")))
+        if name in binary:
+            setattr(Tensor, f"__r{name}__", reflected(function))
+    for name in _METHODS:
+        setattr(Tensor, name, forward(getattr(np, name)))
+    setattr(Tensor, "__setitem__", _refuse_change)  # noqa: B010
+
+
+_define_methods()

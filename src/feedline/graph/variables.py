@@ -1,0 +1,105 @@
+"""Variables: values that a session keeps from run to run."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from feedline.core.errors import FailedPreconditionError
+from feedline.core.mode import MODE
+from feedline.core.signature import Signature
+from feedline.core.spec import TensorSpec
+from feedline.graph.arguments import Template
+from feedline.graph.building import LATE, Operation, graph_for
+from feedline.graph.inference import Box, Kind
+from feedline.graph.steps import Step, running
+from feedline.graph.tensor import Tensor, constant, deferred, frozen
+
+
+class Variable(Tensor):
+    """Each use reads it at that point of the run. Fetched itself, it is read at the end.
+
+    Its dtype and shape are those of its first value. In a function that a session calls, it is a
+    value there and then.
+    """
+
+    def __init__(
+        self,
+        initial_value: Any,
+        trainable: bool | None = None,
+        *,
+        name: str | None = None,
+        dtype: Any = None,
+    ):
+        graph = graph_for([initial_value] if isinstance(initial_value, Tensor) else ())
+        with graph.at_top():
+            initial = initial_value
+            if not isinstance(initial, Tensor):
+                initial = constant(initial, dtype)
+            last = graph.add(name or "Variable", self._value, order=LATE)
+            spec = initial._kind.spec if dtype is None else TensorSpec(initial.shape, dtype)
+            super().__init__(graph, f"{last.name}:0", last._step(), Kind(spec))
+            self.initializer = graph.add(f"{last.name}/Assign", self._store, [initial._step()])
+        graph.register(self)
+        graph.variables.append(self)
+
+    def assign(self, value: Any, name: str | None = None) -> Any:
+        """A tensor that sets the variable when it is run, and holds the new value."""
+        return self._changed(name or "Assign", self._store, value)
+
+    def assign_add(self, delta: Any, name: str | None = None) -> Any:
+        return self._changed(name or "AssignAdd", self._updater(operator.add), delta)
+
+    def assign_sub(self, delta: Any, name: str | None = None) -> Any:
+        return self._changed(name or "AssignSub", self._updater(operator.sub), delta)
+
+    def conformed(self, value: Any) -> Any:
+        try:
+            spec = self._kind.spec
+            return frozen(value if spec is None else Signature(spec).conform(value))
+        except ValueError as error:
+            error.add_note(f"In a value for {self!r}.")
+            raise
+
+    def _step(self) -> Step:
+        return self.graph.add(f"{self.name[:-2]}/Read", self._value)._step()
+
+    def _now(self) -> Any:
+        """Its value, in a function that a session calls."""
+        return self._value() if MODE.graph is None and running.get() else None
+
+    def _value(self) -> Any:
+        if self not in (values := running.get().values):
+            raise FailedPreconditionError(
+                f"{self!r} has no value in this session. Run global_variables_initializer() "
+                "first, or restore it with a Saver."
+            )
+        return values[self]
+
+    def _store(self, value: Any) -> Any:
+        running.get().values[self] = value = self.conformed(value)
+        return value
+
+    def _updater(self, combine: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
+        def update(delta: Any) -> Any:
+            with running.get().lock:
+                return self._store(combine(self._value(), delta))
+
+        return update
+
+    def _changed(self, name: str, change: Callable[[Any], Any], value: Any) -> Any:
+        if MODE.graph is None and running.get():
+            return change(value)
+        if not (arguments := Template((value,))).holes:
+            arguments = Template((frozen(value),))
+        graph_for([self]).require_own(self, self.graph)
+        with self.graph.as_default():
+            return deferred(name, change, arguments, Box(self._kind))
+
+
+def global_variables_initializer() -> Operation:
+    """Gives each variable so far its first value."""
+    graph = graph_for(())
+    steps = [variable.initializer._step() for variable in graph.variables]
+    return graph.add("init", lambda *_: None, steps)
