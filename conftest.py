@@ -2,6 +2,9 @@ import pytest
 
 import feedline as fl
 
+# It imports Ray, which reads its settings then. The tests of Ray set those first.
+collect_ignore = ["src/feedline/runtime/cluster.py"]
+
 
 @pytest.fixture(autouse=True)
 def _own_cache_folder(tmp_path_factory, monkeypatch):

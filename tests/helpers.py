@@ -2,9 +2,13 @@
 
 import dataclasses
 import json
+import subprocess
+import sys
+import textwrap
 import threading
 
 import numpy as np
+import psutil
 
 import feedline as fl
 
@@ -80,3 +84,13 @@ def our_threads():
 
 def full_message(error):
     return "\n".join([str(error), *getattr(error, "__notes__", ())])
+
+
+def our_processes():
+    children = psutil.Process().children()
+    return [x for x in children if x.status() == "zombie" or "feedline" in " ".join(x.cmdline())]
+
+
+def run_script(source, **options):
+    command = [sys.executable, "-c", textwrap.dedent(source)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)

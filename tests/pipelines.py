@@ -156,6 +156,7 @@ sources = st.one_of(
     formatted("D.from_sequence(range({}))", lengths),
     formatted("D.range({}).map(fails_sometimes).skip(1).global_shuffle(2)", lengths),
     formatted("D.from_sequence(range({})).global_shuffle(0)", lengths),
+    formatted("D.range({}).map(logged, num_parallel_calls=2).global_shuffle(0)", lengths),
     formatted("D.counter(3, {}).take({})", st.integers(-2, 2), lengths),
     formatted("D.from_generator(counting({}))", lengths),
     formatted("second_part(D.range({0}).map(fails_sometimes), {0})", lengths),
@@ -228,6 +229,10 @@ on_integers = st.one_of(
         ".map(fails_sometimes)",
         ".map(fails_sometimes, vectorize=False)",
         ".map(logged)",
+        ".map(fails_sometimes, num_parallel_calls=2)",
+        ".map(fails_sometimes, num_parallel_calls=3, vectorize=False)",
+        ".map(logged, num_parallel_calls=-1)",
+        ".batch(3, num_parallel_calls=2).unbatch()",
         ".cache(new_folder())",
         ".snapshot(new_folder())",
         ".map(logged, output_signature=SCALAR)",
@@ -249,6 +254,9 @@ on_integers = st.one_of(
     formatted(".flat_map(lambda x: {})", inner_pipelines),
     formatted(
         ".interleave(lambda x: {}, {}, {})", inner_pipelines, st.integers(1, 5), st.integers(1, 3)
+    ),
+    formatted(
+        ".interleave(lambda x: {}, {}, {}, num_parallel_calls=2)", inner_pipelines, small, small
     ),
     chained(batches, some_on_any, texts(".unbatch()", ".map(lambda x: x.sum())")),
     chained(to_sequences, some_on_any, from_sequences),

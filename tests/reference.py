@@ -307,7 +307,7 @@ class Reference:
             if len(batch) < size:
                 return
 
-    def batch(self, size, drop_remainder=False):
+    def batch(self, size, drop_remainder=False, **options):
         return self.batches([size], drop_remainder, stacked)
 
     def rebatch(self, sizes, drop_remainder):
@@ -384,7 +384,7 @@ class Reference:
         return self.interleave(function, 1, 1)
 
     @operator
-    def interleave(self, epoch, function, cycle_length, block_length):
+    def interleave(self, epoch, function, cycle_length, block_length, **options):
         def opened():
             for index, element in enumerate(self.start(epoch)):
                 try:

@@ -4,13 +4,18 @@ import dataclasses
 import itertools
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
 from feedline.core import nest
+from feedline.core.context import Context
+from feedline.core.seeds import fixed_epoch
 from feedline.core.spec import leaf_spec
+from feedline.ops.deferred import Resolved
+from feedline.rewrite.rules import plan_inner
 from tests import pipelines
 from tests.helpers import exact, outcomes, saved, stream
 from tests.pipelines import build
@@ -33,7 +38,9 @@ def test_every_epoch_is_the_references(source, options):
         assert stream(dataset) == expected(source, epoch)
 
 
-@given(pipelines.pipelines.filter(lambda source: "prefetch" not in source), pipelines.options)
+@given(
+    pipelines.pipelines.filter(lambda x: not re.search("prefetch|parallel", x)), pipelines.options
+)
 def test_side_effects_happen_as_often_and_when_the_references_do(source, options):
     ours, theirs = [], []
     for outcome in outcomes(build(source, fl.Dataset, ours).with_options(options)):
@@ -55,6 +62,60 @@ def test_restoring_again_and_again_under_other_options_changes_nothing(source, f
         iterator = iter(build(source, fl.Dataset, []).with_options(options))
         iterator.load_state_dict(state)
     assert seen + stream(iterator) == wanted
+
+
+def share(batch, rank, ranks, remainder):
+    if failed(batch) or (len(batch) % ranks and remainder == "drop"):
+        return [batch] * failed(batch)
+    own = np.array_split(batch, ranks)[rank]
+    mask = np.arange(-(-len(batch) // ranks)) < len(own)
+    return [(own, mask.sum(), len(mask)) if remainder == "pad" else own]
+
+
+@given(
+    pipelines.integer_pipelines,
+    st.sampled_from(["", ".prefetch(1)", ".repeat(2)", ".map(lambda x: x - x[0])"]),
+    st.sampled_from(["drop", "pad", "uneven"]),
+    pipelines.options,
+    st.data(),
+)
+def test_each_rank_has_its_share_of_the_references_batches(rows, ending, remainder, options, data):
+    source = f"{rows}.batch({6 if remainder == 'drop' else 5}){ending}"
+    batches = list(build(source, Reference, []).start((0,)))
+    ranks = data.draw(st.integers(1, 3))
+    rank = data.draw(st.integers(0, ranks - 1))
+
+    def start():
+        dataset = build(source, fl.Dataset, []).with_options(options)
+        return iter(dataset.for_rank(rank, ranks, remainder))
+
+    first, second = start(), start()
+    seen = list(itertools.islice(outcomes(first), data.draw(st.integers(0, len(batches)))))
+    second.load_state_dict(saved(first))
+    seen += outcomes(second)
+    if remainder == "pad":
+        seen = [x if failed(x) else (x[0][x[1]], x[1].sum(), len(x[0])) for x in seen]
+    wanted = [own for batch in batches for own in share(batch, rank, ranks, remainder)]
+    # A batch fails only on the rank that maps the element at fault, and maybe on none if dropped.
+    assert len(seen) == len(wanted) or (failed(wanted[-1]) and len(seen) >= len(wanted) - 2)
+    if len(seen) == len(wanted):
+        for ours, theirs in zip(seen, wanted, strict=True):
+            assert failed(theirs) or exact(ours) == exact(theirs)
+
+
+@given(pipelines.pipelines, st.lists(st.integers(0, 4), min_size=4, max_size=12))
+def test_a_worker_that_skips_some_batches_makes_the_others_right(source, counts):
+    node = build(source, fl.Dataset, [])._node
+    context = Context(fl.Options(), fixed_epoch(node.random_sources(), 0), plan_inner)
+    wanted, cursor = expected(source), plan_inner(Resolved(node), fl.Options()).open(context)
+    for skipped, taken in itertools.pairwise(counts):
+        start = cursor.position + skipped
+        cursor.skip(skipped)
+        block = cursor.collect(taken)
+        found = [getattr(x, "error", x) for x in (block.elements() if block else ())]
+        assert list(map(exact, found)) == wanted[start : start + taken]
+    cursor.close()
+    context.belongings.release()
 
 
 @given(pipelines.pipelines)

@@ -16,6 +16,7 @@ from feedline.core.errors import (
     LeakWarning,
     NotFoundError,
     OutOfRangeError,
+    WorkerDiedError,
 )
 from feedline.core.options import Options
 from feedline.core.ragged import Ragged
@@ -70,6 +71,7 @@ __all__ = [
     "TextLineDataset",
     "Vocabulary",
     "WebDataset",
+    "WorkerDiedError",
     "exclude",
     "experimental",
     "fit",
@@ -87,11 +89,12 @@ __all__ = [
     "random",
     "set_seed",
     "strings",
+    "testing",
     "until_out_of_range",
 ]
 
 # Most of these bring in Arrow or Numba, which a pipeline over arrays should not wait for.
-_MODULES = ("graph", "image", "io", "random", "strings")
+_MODULES = ("graph", "image", "io", "random", "strings", "testing")
 _HOMES = {
     **dict.fromkeys(["CsvDataset", "TextLineDataset", "make_csv_dataset"], "readers.text"),
     **dict.fromkeys(["FixedLengthRecordDataset", "WebDataset"], "readers.binary"),
@@ -103,7 +106,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from feedline import graph, image, io, random, strings
+    from feedline import graph, image, io, random, strings, testing
     from feedline.functions.one_hot import one_hot
     from feedline.loops.function import function
     from feedline.readers.binary import FixedLengthRecordDataset, WebDataset

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
+import pkgutil
 import reprlib
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +22,7 @@ from feedline.core.block import raising
 from feedline.core.errors import Error
 from feedline.core.ragged import Ragged
 from feedline.core.spec import dtype_name
+from feedline.dataset import Dataset
 
 _MAX_REPORTED = 20
 _MAX_ITEMS = 6
@@ -86,7 +90,10 @@ def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="feedline")
 def main() -> None:
-    """Look at, check and convert data files. FILES are paths, patterns or URLs."""
+    """Look at, check and convert data files, and profile pipelines.
+
+    FILES are paths, patterns or URLs.
+    """
 
 
 @main.command()
@@ -152,6 +159,29 @@ def convert(source: Source, output: str, to: str | None) -> None:
     with progress_bar("Converting") as bar:
         total = writers.write(output, to, functools.partial(tables.read, source, bar))
     click.echo(f"Wrote {total:,} records to {output}.")
+
+
+@main.command()
+@click.argument("target", metavar="MODULE:FUNCTION")
+@click.option("--steps", type=click.IntRange(1), help="How many elements. One pass unless given.")
+@click.option("--html", type=click.Path(dir_okay=False), help="Also write the report as a page.")
+def profile(target: str, steps: int | None, html: str | None) -> None:
+    """Time each stage of the dataset that a function returns, and name the bottleneck."""
+    sys.path.insert(0, os.getcwd())
+    module, _, name = target.rpartition(":")
+    if module.endswith(".py"):
+        sys.path.insert(0, os.path.dirname(os.path.abspath(module)))
+        module = os.path.basename(module).removesuffix(".py")
+    try:
+        found = pkgutil.resolve_name(f"{module}:{name}")
+    except (ImportError, AttributeError, ValueError) as error:
+        raise click.BadParameter(f"{target}: {error}.", param_hint="MODULE:FUNCTION") from None
+    if not isinstance(dataset := found() if callable(found) else found, Dataset):
+        raise click.ClickException(f"Expected {target} to give a dataset, not {dataset!r:.80}.")
+    click.echo(report := dataset.profile(steps))
+    if html is not None:
+        with click.open_file(html, "w", "utf-8", lazy=True) as file:
+            file.write(report.to_html())
 
 
 class _Brief:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from feedline.core.belongings import Belongings
+from feedline.core.cores import usable_cores
 from feedline.core.draws import Stream
 from feedline.core.hashing import fold
 from feedline.core.options import Options
@@ -22,6 +23,11 @@ class Context:
     """Makes the node that runs of one that `flat_map` built. It lies in a layer above."""
     path: tuple[int, ...] = ()
     """The index of each enclosing `repeat` or outer element, outermost first."""
+    has_ranks: bool = False
+    """Whether other processes have to arrive at the same order."""
+    queues: int = 1
+    """How many stages share the `ram_budget`."""
+    belongings: Belongings = dataclasses.field(default_factory=Belongings)
 
     @property
     def block_bytes(self) -> int:
@@ -29,17 +35,13 @@ class Context:
 
     @property
     def ram_budget(self) -> int:
-        return self.options.ram_budget or 256 << 20
+        return (self.options.ram_budget or 256 << 20) // self.queues
 
     @property
     def max_threads(self) -> int:
         if self.options.debug or self.options.optimize is False:
             return 1
-        if self.options.max_threads is not None:
-            return self.options.max_threads
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        return self.options.max_threads or usable_cores()
 
     def block_rows(self, row_bytes: int, multiple: int = 1, start: int = 0) -> int:
         """How many rows make a block from `start`: as many as fit, ending on a whole multiple."""

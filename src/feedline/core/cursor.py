@@ -8,16 +8,12 @@ from collections.abc import Generator, Iterator
 from typing import Any, Self
 
 from feedline.core.block import Block, Item, Rows, concatenate
-from feedline.core.errors import CheckpointError, Failure
+from feedline.core.errors import Cancelled, CheckpointError, Failure
 
 State = Any
 """A JSON value that helps a node to open at a position. `None` means the position says it all."""
 
 _MAX_ROWS = 1024
-
-
-class Cancelled(BaseException):
-    """Unwinds a thread whose work is no longer wanted."""
 
 
 class Cursor(ABC):

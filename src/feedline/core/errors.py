@@ -41,6 +41,14 @@ class CheckpointError(Error):
     """An iterator's state can't be taken, or does not belong to this pipeline."""
 
 
+class WorkerDiedError(Error):
+    """A worker process ended in the middle of its work."""
+
+
+class Cancelled(BaseException):
+    """Unwinds a thread whose work is no longer wanted."""
+
+
 class CheckpointWarning(UserWarning):
     """A saved state leaves out something that the stream depends on."""
 

@@ -2,11 +2,13 @@
 
 import bisect
 import operator
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
 _DENSITY = 32
+_JOURNAL_LENGTH = 1024
 
 
 class Landmarks(Generic[T]):
@@ -36,6 +38,34 @@ class Landmarks(Generic[T]):
     def before(self, position: int) -> tuple[int, T]:
         """The last landmark at or before `position`."""
         entries = self._entries
-        index = bisect.bisect_right(entries, position, key=operator.itemgetter(0))
-        found, _, value = entries[max(index - 1, 0)]
+        found, _, value = entries[_index(entries, position)]
         return found, value
+
+
+class Journal(Generic[T]):
+    """As `Landmarks`, for a cursor whose order can't be replayed. It keeps every one in use.
+
+    Now and then it has the whole pass take a state, which shows how far back that reaches.
+    """
+
+    def __init__(self, position: int, value: T, take_state: Callable[[], object]):
+        self._entries = [(position, value)]
+        self._take_state = take_state
+        self._asked = position
+        self._limit = _JOURNAL_LENGTH
+
+    def add(self, position: int, value: T) -> None:
+        self._entries.append((position, value))
+        if len(self._entries) > self._limit:
+            # One step behind, since another thread may be in the middle of taking a state.
+            self._entries = self._entries[_index(self._entries, self._asked) :]
+            self._take_state()
+            self._limit = len(self._entries) + max(_JOURNAL_LENGTH, len(self._entries) // 4)
+
+    def before(self, position: int) -> tuple[int, T]:
+        entries, self._asked = self._entries, position
+        return entries[_index(entries, position)]
+
+
+def _index(entries: Sequence[tuple[Any, ...]], position: int) -> int:
+    return max(0, bisect.bisect_right(entries, position, key=operator.itemgetter(0)) - 1)

@@ -18,6 +18,7 @@ from feedline.core.elements import Array
 from feedline.core.errors import user_frame
 from feedline.core.mode import replaying
 from feedline.core.options import Options
+from feedline.core.parallel import Parallel
 from feedline.core.seeds import Randomness
 from feedline.core.spec import UNKNOWN_SPEC, Spec, row_bytes
 
@@ -60,6 +61,7 @@ class Node(ABC):
     # A field with `compare=False` has no bearing on the elements, and is no part of a fingerprint.
     name: str | None = field(default=None, compare=False)
     site: str = field(default_factory=call_site, compare=False)
+    parallel: Parallel | None = field(default=None, compare=False)
 
     @property
     def inputs(self) -> tuple[Node, ...]:

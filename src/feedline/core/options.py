@@ -21,19 +21,21 @@ class Options:
     """
 
     deterministic: bool | None = None
-    """`False` allows elements out of order. No stage makes use of that freedom."""
+    """`False` lets parallel stages that don't say otherwise hand on whatever is ready."""
     optimize: bool | None = None
     """`False` runs the stages in the order written, with no compiled loop or thread unasked."""
     debug: bool | None = None
     """`True` calls every function per element on the consumer's thread, so a debugger stops."""
     max_threads: int | None = None
-    """The most that a stage starts unasked. The cores that the process may use, unless set."""
+    """The most that a stage starts unasked, or under `AUTOTUNE`."""
     ram_budget: int | None = None
-    """The bytes that a self-tuning `prefetch` may hold. 256 MiB unless set."""
+    """The bytes that the queues of self-tuning stages may hold together. 256 MiB unless set."""
     block_bytes: int | None = None
     """The size of the blocks that stages work on. 2 MiB unless set."""
     external_state: Literal["fail", "warn", "ignore"] | None = None
     """What saving an iterator does about a function with state of its own."""
+    ray_address: str | None = None
+    """The Ray cluster to join, if this process has joined none."""
 
     def merge(self, options: Options) -> Options:
         """A copy of these options, overridden by all that `options` sets."""

@@ -93,6 +93,13 @@ class Randomness:
         return cls(bits >> (64 - _SEED_BITS), chosen)
 
 
+@dataclass(eq=False)
+class PassCounter:
+    """Counts the epochs of all that is upstream of a `for_rank`, by the passes that have ended."""
+
+    next_epoch: int = 0
+
+
 def start_epoch(sources: Iterable[Randomness]) -> dict[Randomness, Draw]:
     """Give each source's next epoch to a new pass."""
     with _lock:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core.arguments import integer, require_callable, tunable
+from feedline.core.arguments import integer, require_callable
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import Handle
 from feedline.core.mode import builds_datasets
+from feedline.core.parallel import Parallel
 from feedline.dataset.base import wrap
 from feedline.ops.batch import Batch
 from feedline.ops.buckets import BucketOf, Buckets, Padding
@@ -41,8 +42,8 @@ class Batching(Handle):
     ) -> Dataset:
         """Stack consecutive elements, leaf by leaf. The last batch may be short, unless dropped."""
         size = integer("batch_size", batch_size, minimum=1)
-        tunable("num_parallel_calls", num_parallel_calls)
-        return wrap(Batch(self._node, size, bool(drop_remainder), name=name))
+        parallel = Parallel.of(num_parallel_calls)
+        return wrap(Batch(self._node, size, bool(drop_remainder), name=name, parallel=parallel))
 
     def padded_batch(
         self,

@@ -6,7 +6,7 @@ import html
 import itertools
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,6 +33,9 @@ from feedline.rewrite.explain import as_html, explain
 from feedline.rewrite.identity import Identity
 from feedline.rewrite.rules import prepare, rewrite, with_indexes
 from feedline.rewrite.sampling import element_at, sampled_spec
+
+if TYPE_CHECKING:
+    from feedline.profiling.report import Profile
 
 
 class Consumers(Handle):
@@ -162,6 +165,16 @@ class Consumers(Handle):
         """The plan that will run, and for each function "vectorised" or why not."""
         options = self.options()
         return explain(rewrite(prepare(self._node, options), options))
+
+    @eagerly
+    def profile(self, steps: int | None = None) -> Profile:
+        """Time each stage over so many elements, or one pass, or five seconds of an endless one.
+
+        The report prints as a table, names the bottleneck and a remedy, and has `to_html`.
+        """
+        from feedline.profiling.measuring import profile  # Few programs need it.
+
+        return profile(self._node, None if steps is None else integer("steps", steps, 1))
 
     def __repr__(self) -> str:
         if self._recipe is not None:

@@ -11,6 +11,7 @@ from feedline.core.elements import to_element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import Handle
 from feedline.core.mode import builds_datasets
+from feedline.core.parallel import Parallel
 from feedline.core.seeds import Randomness
 from feedline.core.signature import Signature
 from feedline.core.spec import Spec
@@ -45,6 +46,7 @@ class FunctionStages(Handle):
         *,
         output_signature: Spec = None,
         vectorize: bool | None = None,
+        executor: str = "thread",
         seed: int | None = None,
     ) -> Dataset:
         """Apply a function to each element. A plain tuple is spread over its parameters.
@@ -52,13 +54,15 @@ class FunctionStages(Handle):
         A function that can be traced runs on whole blocks; `explain` says which do.
         `vectorize=False` never traces, and `True` raises with the reason where it can't.
         `output_signature` declares the result, which is then checked and cast.
-        The arguments for parallelism are accepted, and calls are made one after another.
+        `num_parallel_calls` threads make the calls, or with `executor` as many of `"process"` or
+        `"ray"`. The order is kept unless `deterministic` is false.
         """
         require_callable("map_func", map_func)
-        tunable("num_parallel_calls", num_parallel_calls)
+        parallel = Parallel.of(num_parallel_calls, deterministic, executor)
         declared = None if output_signature is None else Signature(output_signature)
         randomness, captures = Randomness.create("map", seed), Captures(map_func)
-        node = Map(self._node, map_func, randomness, captures, declared, vectorize, name=name)
+        own = map_func, randomness, captures, declared, vectorize
+        node = Map(self._node, *own, name=name, parallel=parallel)
         if vectorize:
             node.analyse()
         return wrap(node)
@@ -118,21 +122,23 @@ class FunctionStages(Handle):
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
         name: str | None = None,
+        *,
+        executor: str = "thread",
     ) -> Dataset:
         """As `flat_map`, with `block_length` elements from each of `cycle_length` datasets in turn.
 
-        They default to 1 and 16.
+        They default to 1 and 16. Up to `num_parallel_calls` datasets are read at once, as in `map`.
 
         >>> turns = Dataset.range(3).interleave(lambda x: Dataset.from_tensors(x).repeat(3), 2, 2)
         >>> next(iter(turns.batch(9)))
         array([0, 0, 1, 1, 0, 1, 2, 2, 2])
         """
         require_callable("map_func", map_func)
-        tunable("num_parallel_calls", num_parallel_calls)
+        parallel = Parallel.of(num_parallel_calls, deterministic, executor)
         cycle = tunable("cycle_length", cycle_length)
         run = 1 if block_length is None else integer("block_length", block_length, 1)
         cycle = AUTOTUNED_CYCLE if cycle == AUTOTUNE else cycle
-        return wrap(Interleave.of(self._node, map_func, cycle, run, name=name))
+        return wrap(Interleave.of(self._node, map_func, cycle, run, name, parallel))
 
     def random_map(
         self,
@@ -143,13 +149,15 @@ class FunctionStages(Handle):
         name: str | None = None,
         *,
         output_signature: Spec = None,
+        executor: str = "thread",
     ) -> Dataset:
         """As `map`, with a last argument: a `np.random.Generator` of the element's own."""
         require_callable("map_func", map_func)
-        tunable("num_parallel_calls", num_parallel_calls)
+        parallel = Parallel.of(num_parallel_calls, deterministic, executor)
         declared = None if output_signature is None else Signature(output_signature)
         randomness, captures = Randomness.create("random_map", seed), Captures(map_func)
-        return wrap(RandomMap(self._node, map_func, randomness, captures, declared, name=name))
+        own = map_func, randomness, captures, declared
+        return wrap(RandomMap(self._node, *own, name=name, parallel=parallel))
 
     def group_by_window(
         self,

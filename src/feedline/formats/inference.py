@@ -51,7 +51,7 @@ class InferringReader(Reader):
 
     def prepared(self, options: Options) -> Node:
         self.spec  # noqa: B018 (so that inference raises and warns here, and not as an element)
-        return self
+        return super().prepared(options)
 
     def reading(self, leaves: frozenset[int] | None) -> Node:
         return dataclasses.replace(self, input=self.input.reading(None), leaves=leaves)

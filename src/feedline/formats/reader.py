@@ -17,6 +17,8 @@ from feedline.core.elements import Element
 from feedline.core.errors import Error, Failure
 from feedline.core.landmarks import Landmarks
 from feedline.core.node import Gatherer, Node
+from feedline.core.options import Options
+from feedline.core.parallel import Parallel
 from feedline.core.spec import UNKNOWN_CARDINALITY
 from feedline.formats.catalogue import Catalogue
 from feedline.formats.locations import File
@@ -69,13 +71,19 @@ class Reader(Interleaving):
         return self
 
     def seeking(self) -> Node:
-        return dataclasses.replace(self, seeks=True)
+        return dataclasses.replace(self, seeks=True, parallel=None)
 
     def gatherer(self, context: Context) -> Gatherer:
         assert self.catalogue is not None
         with contextlib.closing(self.input.open(context)) as names:
             files = [File.of(name) for name, _ in names.items()]
         return self.catalogue.gatherer(files, self.cycle_length, context.ram_budget, f"In {self}.")
+
+    def prepared(self, options: Options) -> Node:
+        if self.cycle_length == 1:
+            return self
+        threads = min(self.cycle_length, options.max_threads or self.cycle_length)
+        return dataclasses.replace(self, parallel=Parallel(threads) if threads > 1 else None)
 
     def title(self) -> str:
         return f"{self.kind}({'' if self.cycle_length == 1 else f'{self.cycle_length} at a time'})"

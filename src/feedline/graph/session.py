@@ -107,7 +107,7 @@ class Session:
         with self.lock:
             old, self.iterators[slot] = self.iterators.get(slot), Started(iterator, dataset)
         if old is not None:
-            old.iterator.close()
+            old.iterator.leave()
 
     @eagerly
     def restored(self, slot: Slot, state: Mapping[str, Any], index: int | None = None) -> Started:

@@ -13,6 +13,7 @@ from feedline.core.elements import Element
 from feedline.core.errors import InvalidArgumentError, OutOfRangeError
 from feedline.core.handle import Handle
 from feedline.core.mode import recorded
+from feedline.iteration.iterator import one_pass
 
 
 class Signal(enum.Enum):
@@ -79,12 +80,7 @@ def fold(source: Any, reduce_fn: Callable[[Any, Any], Any]) -> Any:
 
 def _pass_over(source: Any) -> contextlib.AbstractContextManager[Iterator[Any]]:
     """A dataset's iterator is ours to close. The caller's own goes on afterwards."""
-    elements = iter(source)
-    return (
-        contextlib.closing(elements)
-        if isinstance(source, Handle)
-        else contextlib.nullcontext(elements)
-    )
+    return one_pass(source) if isinstance(source, Handle) else contextlib.nullcontext(iter(source))
 
 
 def _call_by_name(

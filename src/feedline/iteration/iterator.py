@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, Self
 
 from feedline.core.arguments import require_callable
@@ -237,10 +238,14 @@ class DatasetIterator(Iterator):
         self.follow(plan.restore(state))
 
     def close(self) -> None:
+        self.leave(for_good=True)
+
+    def leave(self, *, for_good: bool = False) -> None:
+        """As `close`, but a pass that has reached its end keeps its workers for the next."""
         if (run := self._run) is not None:
             run.cancel()
             with self.lock:
-                run.close()
+                run.close(for_good=for_good)
 
     def __del__(self) -> None:
         # Not by `weakref.finalize`, which would keep the cursors alive. A failure that they hold
@@ -279,6 +284,16 @@ class View(Iterator):
 
     def close(self) -> None:
         self.source.close()
+
+
+@contextlib.contextmanager
+def one_pass(dataset: Any) -> Generator[DatasetIterator]:
+    """For a loop that feedline runs for the user, perhaps in every epoch."""
+    iterator = iter(dataset)
+    try:
+        yield iterator
+    finally:
+        iterator.leave()
 
 
 def require_fit(expected: Spec, found: Spec) -> None:

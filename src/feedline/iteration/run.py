@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
+import json
+import weakref
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from feedline.core.arguments import AUTOTUNE
+from feedline.core.belongings import Belongings
 from feedline.core.block import Block, Item
 from feedline.core.context import Context
-from feedline.core.cursor import Cancelled, State
+from feedline.core.cursor import Cursor, State
+from feedline.core.errors import Cancelled, CheckpointError
 from feedline.core.node import Node
 from feedline.core.seeds import Draw, Randomness, fixed_epoch, start_epoch
 from feedline.iteration.checkpoint import Checkpoint, Fingerprint, check_external_state
 from feedline.ops.annotations import options_of
+from feedline.ops.distribute import BEHIND, Distribute, behind
+from feedline.ops.for_rank import DROPPED, ForRank
+from feedline.ops.prefetch import Prefetch
 from feedline.ops.progress import Progress
 from feedline.ops.user_function import AnalysedNode
 from feedline.rewrite.rules import plan_inner, prepare, rewrite
@@ -33,8 +43,16 @@ class Plan:
 
     def start(self, epoch: int | None = None) -> Run:
         sources = self.written.random_sources()
-        draws = start_epoch(sources) if epoch is None else fixed_epoch(sources, epoch)
-        return Run(self, self._context(draws))
+        if epoch is not None:
+            return Run(self, self._context(fixed_epoch(sources, epoch)))
+        draws = start_epoch(source for source in sources if source not in self._counters)
+        for source, counter in self._counters.items():
+            draws[source] = Draw(source.seed, counter.next_epoch)
+        return Run(self, self._context(draws), counts_at_end=True)
+
+    def count_pass(self, draws: Mapping[Randomness, Draw]) -> None:
+        for source, counter in self._counters.items():
+            counter.next_epoch = max(counter.next_epoch, draws[source].epoch + 1)
 
     def save(self, run: Run) -> dict[str, Any]:
         if not self._checked_external_state:
@@ -42,6 +60,7 @@ class Plan:
             self._checked_external_state = True
         position, draws = run.position, run.context.draws
         next_epochs = {source: source.next_epoch for source in draws}
+        next_epochs |= {source: draws[source].epoch + 1 for source in self._counters}
         hints = run.cursor.state(position)
         return self._fingerprint.encode(Checkpoint(position, hints, draws, next_epochs))
 
@@ -49,11 +68,34 @@ class Plan:
         saved = self._fingerprint.decode(state)
         run = Run(self, self._context(saved.draws), saved.position, saved.hints)
         for source, draw in saved.draws.items():
-            source.seed, source.next_epoch = draw.seed, saved.next_epochs[source]
+            source.seed = draw.seed
+            self._counters.get(source, source).next_epoch = saved.next_epochs[source]
         return run
 
+    def open(self, context: Context, position: int, hints: State) -> Cursor:
+        """Also from the hints of a `for_rank` or a `distribute` that this plan lacks, if it can."""
+        kinds, start = set(map(type, self.written.walk())) if hints else set(), position
+        if Distribute not in kinds and isinstance(hints, dict) and hints.get("at") == position:
+            start, hints = behind(position, hints)
+        for kind, key in ((Distribute, BEHIND), (ForRank, DROPPED)):
+            if hints and kind not in kinds and f'"{key}":' in json.dumps(hints):
+                raise CheckpointError(
+                    f"The state counts the elements of a {kind.kind}, which this pipeline lacks. "
+                    "Put it back, with any number of ranks."
+                )
+        return self.rewritten.open(context, start, hints).advance_to(position)
+
     def _context(self, draws: Mapping[Randomness, Draw]) -> Context:
-        return Context(self._options, draws, plan_inner)
+        queues = sum(
+            node.parallel is not None or (isinstance(node, Prefetch) and node.depth == AUTOTUNE)
+            for node in self.written.walk()
+        )
+        return Context(self._options, draws, plan_inner, queues=max(1, queues))
+
+    @cached_property
+    def _counters(self) -> dict[Randomness, Any]:
+        ranks = (node for node in self.written.walk() if isinstance(node, ForRank))
+        return {source: node.counter for node in ranks for source in node.random_sources()}
 
     @cached_property
     def _fingerprint(self) -> Fingerprint:
@@ -63,14 +105,23 @@ class Plan:
 class Run:
     """The open cursors of an iterator. Whoever takes from `items` adds to `position`."""
 
-    def __init__(self, plan: Plan, context: Context, position: int = 0, hints: State = None):
+    def __init__(
+        self,
+        plan: Plan,
+        context: Context,
+        position: int = 0,
+        hints: State = None,
+        *,
+        counts_at_end: bool = False,
+    ):
         self.plan = plan
         self.context = context
         self.position = position
         """How many elements have been delivered."""
-        self.cursor = plan.rewritten.open(context, position, hints)
+        self._counts_at_end = counts_at_end
+        self._closing = self._has_ended = False
+        self._open(hints)
         self.items = self._stream = self.cursor.items()
-        self._closing = False
 
     def peek(self) -> bool:
         """Whether there is another item, which stays to be taken."""
@@ -123,10 +174,14 @@ class Run:
         If not, as after Ctrl-C, they reopen when asked for more.
         """
         if isinstance(error, StopIteration) or (isinstance(error, Cancelled) and self._closing):
+            if not self._closing:
+                self._has_ended = True
+                if self._counts_at_end:
+                    self.plan.count_pass(self.context.draws)
             self.close()
             return True
         self.items = self._stream = self._resume()
-        self.cursor.close()
+        self._release()
         return False
 
     def leave_to_parent(self) -> None:
@@ -134,19 +189,45 @@ class Run:
         if not self._closing:
             self.items = self._stream = self._resume()
             self.cursor.abandon()
+        self.context = dataclasses.replace(self.context, belongings=Belongings())
 
     def cancel(self) -> None:
         """From any thread: make a `next` that is under way end soon."""
         self._closing = True
         if not self.cursor.closed:
             self.cursor.cancel()
+        if not self._has_ended:
+            self.context.belongings.cancel()
 
-    def close(self) -> None:
+    def close(self, *, for_good: bool = False) -> None:
+        """Workers stay for the next pass if this one reached its end, unless `for_good`."""
         self._closing = True
         self.items = self._stream = iter(())
-        self.cursor.close()
+        self._release(keeps_workers=self._has_ended and not for_good)
+
+    def _release(self, *, keeps_workers: bool = False) -> None:
+        belongings = self.context.belongings
+        try:
+            if not keeps_workers:
+                belongings.cancel()
+            self.cursor.close()
+        finally:
+            belongings.release(for_next_pass=keeps_workers)
+
+    def _open(self, hints: State) -> None:
+        belongings = Belongings(functools.partial(_take_state, weakref.ref(self)))
+        self.context = dataclasses.replace(self.context, belongings=belongings)
+        try:
+            self.cursor = self.plan.open(self.context, self.position, hints)
+        except BaseException:
+            belongings.release()
+            raise
 
     def _resume(self) -> Iterator[Item]:
-        hints = self.cursor.state(self.position)
-        self.cursor = self.plan.rewritten.open(self.context, self.position, hints)
+        self._open(self.cursor.state(self.position))
         yield from self.cursor.items()
+
+
+def _take_state(reference: weakref.ref[Run]) -> None:
+    if (run := reference()) is not None and hasattr(run, "cursor"):
+        run.cursor.state(run.position)

@@ -17,7 +17,7 @@ from feedline.core.arguments import require_callable
 from feedline.core.handle import Handle
 from feedline.core.mode import recorded
 from feedline.iteration.forwarding import Forwarding
-from feedline.iteration.iterator import DatasetIterator
+from feedline.iteration.iterator import DatasetIterator, one_pass
 from feedline.iteration.iterator import Iterator as AnyIterator
 from feedline.iteration.loop_sources import Counting, Elements, Source, Zipped
 from feedline.loops.body import Body
@@ -187,7 +187,7 @@ def _started(iterable: Any, opened: contextlib.ExitStack) -> Any:
     if isinstance(iterable, _Call):
         arguments = tuple(_started(argument, opened) for argument in iterable.arguments)
         return _Call(iterable.function, arguments, iterable.options)
-    return opened.enter_context(iterable.iterator()) if isinstance(iterable, Handle) else iterable  # type: ignore[attr-defined]
+    return opened.enter_context(one_pass(iterable)) if isinstance(iterable, Handle) else iterable
 
 
 def _source_of(iterable: Any) -> Source | None:

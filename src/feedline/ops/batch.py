@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,7 @@ from feedline.core.node import UnaryNode
 from feedline.core.ragged import Ragged, splits_of
 from feedline.core.ragged_column import RaggedColumn
 from feedline.core.spec import UNKNOWN_SPEC, Spec, TensorSpec, map_specs
+from feedline.runtime.scheduler import Piece, Scheduler
 
 ENDED = "ended"
 """The state after a last batch that was short, and so has no position in the input."""
@@ -55,7 +57,10 @@ class Batch(UnaryNode):
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         if state == ENDED:
             return EmptyCursor(position=position, pure=self.pure, state=state)
-        return _BatchCursor(self, self.input.open(context, position * self.size, state), position)
+        source = self.input.open(context, position * self.size, state)
+        if self.parallel is None or source.pure:  # Columns are batched by reshaping them.
+            return _BatchCursor(self, source, position)
+        return _ParallelCursor(self, source, position, Scheduler(context, self.parallel))
 
     def assemble(self, block: Block, size: int, first: int) -> Block:
         """A block's elements, `size` to a batch. `first` is the first batch's position."""
@@ -178,6 +183,36 @@ class _BatchCursor(Cursor):
         if len(block) < size and self._node.drop_remainder:
             return dropped_remainder(block)
         return self._node.assemble(block, min(size, len(block)), self.position)
+
+    def _skip(self, count: int) -> int:
+        if (size := self._node.size) * self.position != self._input.position:
+            return super()._skip(count)
+        whole, rest = divmod(self._input.skip(count * size), size)
+        return whole + bool(rest and not self._node.drop_remainder)
+
+
+class _ParallelCursor(_BatchCursor):
+    def __init__(self, node: Batch, source: Cursor, position: int, scheduler: Scheduler):
+        super().__init__(node, source, position)
+        self._scheduler = scheduler
+
+    def cancel(self) -> None:
+        self._scheduler.cancel()
+        super().cancel()
+
+    def _produce(self, wanted: int) -> Block | None:
+        return (result := self._scheduler.next_result(self._next_piece)) and result[1]
+
+    def _next_piece(self, _: int) -> Piece | None:
+        node, first = self._node, self._input.position // self._node.size
+        if (block := self._input.collect(node.size)) is None:
+            return None
+        if len(block) < node.size and node.drop_remainder:
+            return Piece(first, functools.partial(dropped_remainder, block))
+        return Piece(first, functools.partial(node.assemble, block, len(block), first))
+
+    def _release(self) -> None:
+        self._scheduler.cancel()
 
 
 def dropped_remainder(block: Block) -> Block | None:

@@ -10,10 +10,9 @@ from feedline.core import nest
 from feedline.core.block import Block, Columns, Item, Rows, Selected, concatenate
 from feedline.core.components import spread_type
 from feedline.core.context import Context
-from feedline.core.cursor import Cancelled
 from feedline.core.draws import Drawing, Places, calls_user_code
 from feedline.core.elements import Array, Element, preview
-from feedline.core.errors import Failure
+from feedline.core.errors import Cancelled, Failure
 from feedline.core.origins import NO_ORIGIN, describe_origin
 from feedline.tracing.composition import composed
 from feedline.tracing.evaluator import Evaluator
@@ -60,10 +59,14 @@ class Caller:
                 outcome = Failure(error, self._note(element, origin, position))
             yield element if outcome is KEPT else outcome, origin
 
+    def __call__(self, block: Block, positions: range | Array) -> Block:
+        """For a map, which has an outcome for each element."""
+        return concatenate(list(self.on_block(block, positions)))
+
     def on_block(self, block: Block, positions: range | Array) -> Iterator[Block]:
         """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
         length = len(block)
-        columns, evaluator = self._plan(block)
+        columns, evaluator = (None, None) if self._analysis.finding else self._plan(block)
         # Well over a block of intermediate values would fall out of the cache.
         if columns and evaluator and length <= 2 * self.context.block_rows(evaluator.scratch_bytes):
             in_place = self._node.replaces_elements and isinstance(block, Selected)
@@ -129,7 +132,7 @@ class FusedCaller(Caller):
 
     def _without_program(self, block: Block, positions: range | Array) -> Iterator[Block]:
         for caller in self._callers:
-            block = concatenate(list(caller.on_block(block, positions)))
+            block = caller(block, positions)
         yield block
 
 

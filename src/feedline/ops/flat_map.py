@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,9 +12,10 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.draws import Drawing, calls_user_code
 from feedline.core.elements import Element, preview
-from feedline.core.errors import Failure
+from feedline.core.errors import Failure, InvalidArgumentError
 from feedline.core.handle import node_of
 from feedline.core.node import Node
+from feedline.core.parallel import Parallel
 from feedline.core.seeds import Randomness, building_within_a_pass
 from feedline.core.spec import Spec
 from feedline.ops.interleave import FailedCursor, Interleaving
@@ -29,6 +30,9 @@ class Interleave(AnalysedNode, Interleaving):
     kind = "interleave"
     decides_order = True
 
+    postpone: Callable[[Node], Node] | None = field(default=None, kw_only=True, compare=False)
+    """A further rule for its datasets' plans."""
+
     @classmethod
     def of(
         cls,
@@ -37,9 +41,10 @@ class Interleave(AnalysedNode, Interleaving):
         cycle_length: int = 1,
         block_length: int = 1,
         name: str | None = None,
+        parallel: Parallel | None = None,
     ) -> Self:
         own = function, Randomness.create("interleave", None), Captures(function)
-        return cls(source, cycle_length, block_length, *own, name=name)
+        return cls(source, cycle_length, block_length, *own, name=name, parallel=parallel)
 
     def analyse(self) -> Analysis:
         analysis = Analysis(self.function, self.input.spec, result=Result.DATASET, in_blocks=False)
@@ -60,14 +65,21 @@ class Interleave(AnalysedNode, Interleaving):
         return self.analysis.reads_files
 
     def remark(self) -> str:
-        return "reads files in blocks" if self.reads_files else super().remark()
+        if not self.reads_files:
+            return super().remark()
+        return "reads files in blocks" + ("" if self.parallel is None else f", {self.parallel}")
 
     @property
     def spec(self) -> Spec:
         return self.analysis.spec
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        if self.pure and not self.reads_files and self.block_length <= MAX_BLOCK_LENGTH:
+        is_remote = self.parallel is not None and self.parallel.is_remote
+        if (
+            self.pure
+            and not (self.reads_files or is_remote)
+            and self.block_length <= MAX_BLOCK_LENGTH
+        ):
             cursor = ScheduledCursor(self, self.analysis, self._inner, context, state)
             return cursor.advance_to(position)
         return super().open(context, position, state)
@@ -76,6 +88,10 @@ class Interleave(AnalysedNode, Interleaving):
         if isinstance(inner := self._inner(context, element), Failure):
             return FailedCursor(inner, position)
         plan, context = inner
+        if isinstance(state, dict) and "replay" in state:  # A worker gave it, for an earlier point.
+            return plan.open(context, position - state["replay"], state["from"]).advance_to(
+                position
+            )
         return plan.open(context, position, state)
 
     @calls_user_code
@@ -84,7 +100,10 @@ class Interleave(AnalysedNode, Interleaving):
         try:
             with building_within_a_pass():
                 inner = node_of(f"The function of {self.kind}", call(self.function, element))
+            if context.has_ranks and not self.randomness.chosen:
+                _require_seeds(inner)
             plan: Node = context.plan_inner(inner, context.options)
+            plan = plan if self.postpone is None else self.postpone(plan)
         except Exception as error:
             return Failure(error, f"In {self}, on element {context.path[-1]}: {preview(element)}")
         return plan, context.nested(self.randomness, inner.random_sources())
@@ -93,3 +112,12 @@ class Interleave(AnalysedNode, Interleaving):
 @dataclass(frozen=True, eq=False, repr=False)
 class FlatMap(Interleave):
     kind = "flat_map"
+
+
+def _require_seeds(inner: Node) -> None:
+    for node in inner.walk():
+        if node.random_order() and (source := node.random_source()) and not source.given:
+            raise InvalidArgumentError(
+                f"Each rank would have an order of its own, since {node} has no seed. "
+                "Give it one, or call fl.set_seed first."
+            )

@@ -17,6 +17,8 @@ from feedline.core.node import Gatherer, Node, VariadicNode
 from feedline.core.spec import Spec
 from feedline.runtime.workers import Task, Workers
 
+_PARALLEL_ROWS = 256
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gather(VariadicNode):
@@ -50,7 +52,7 @@ class Gather(VariadicNode):
 
     def gatherer(self, context: Context) -> Gatherer:
         elements, indices = self.source.gatherer(context), self.indices.gatherer(context)
-        return lambda positions: elements(_as_indices(indices(positions)))
+        return lambda positions: elements(as_indices(indices(positions)))
 
     def title(self) -> str:
         return "gather(elements, indices)"
@@ -67,6 +69,7 @@ class _GatherCursor(RelayCursor):
         self._context = context
         self._gather = node.source.gatherer(context)
         self._workers: Workers[Block] = Workers(context)
+        self._is_parallel = any(stage.parallel for stage in node.source.walk())
 
     def _produce(self, wanted: int) -> Block | None:
         return self._workers.next_result(lambda: self._next_task(wanted))
@@ -75,10 +78,11 @@ class _GatherCursor(RelayCursor):
         # One at a time, if functions with effects are to be called in the order written.
         size = self._node.row_bytes if self.pure else 0
         rows = self._context.block_rows(size, wanted, self._input.position) if self.pure else 1
+        rows = max(wanted, _PARALLEL_ROWS) if self._is_parallel and not self.pure else rows
         indices = self._input.pull(min(rows, self._input.peek(wanted)))
         if indices is None:
             return None
-        return Task(functools.partial(self._gather, _as_indices(indices)), len(indices) * size)
+        return Task(functools.partial(self._gather, as_indices(indices)), len(indices) * size)
 
     def _skip(self, count: int) -> int:
         if self._input.position == self.position:
@@ -106,6 +110,5 @@ def gather_from_parts(
     return concatenate(blocks).take(np.argsort(order))
 
 
-def _as_indices(block: Block) -> Array:
-    assert isinstance(block, Columns)
-    return np.asarray(block.columns[0])
+def as_indices(block: Block) -> Array:
+    return np.asarray(block.columns[0] if isinstance(block, Columns) else block.elements())

@@ -42,17 +42,24 @@ class Interleaving(UnaryNode):
         return {"cycle_length": self.cycle_length, "block_length": self.block_length}
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _InterleaveCursor(self, context, state).advance_to(position)
+        if self.parallel is None:
+            return InterleaveCursor(self, context, state).advance_to(position)
+        from feedline.ops import parallel_interleave  # It builds on this module.
+
+        if self.parallel.in_order:
+            return parallel_interleave.ParallelCursor(self, context, state).advance_to(position)
+        cursor = parallel_interleave.UnorderedCursor(self, context, state)
+        return cursor.advance_to(position).become_unordered()
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     source: int
     """The position in the input of the element that this dataset was made from."""
     cursor: Cursor
 
 
-class _Snapshot(NamedTuple):
-    slots: list[tuple[_Slot, int] | None]
+class Snapshot(NamedTuple):
+    slots: list[tuple[Slot, int] | None]
     turn: int
     taken: int
     consumed: int
@@ -66,7 +73,7 @@ class FailedCursor(EmptyCursor):
         self._pending = None if position else Rows([failure])
 
 
-class _InterleaveCursor(Cursor):
+class InterleaveCursor(Cursor):
     """A slot whose dataset ends loses its turn, and is filled when the cycle comes back to it."""
 
     def __init__(self, node: Interleaving, context: Context, state: State):
@@ -80,7 +87,7 @@ class _InterleaveCursor(Cursor):
         self._given: int = state["taken"]
         """How many elements the slot whose turn it is has given in this turn."""
         self._exhausted = False
-        self._slots: list[_Slot | None] = [None] * node.cycle_length
+        self._slots: list[Slot | None] = [None] * node.cycle_length
         with contextlib.ExitStack() as on_error:
             on_error.callback(self.close)
             self._reopen(state["slots"])
@@ -89,7 +96,9 @@ class _InterleaveCursor(Cursor):
         self._landmarks = Landmarks(self.position, self._snapshot())
 
     def state(self, position: int) -> State:
-        start, snapshot = self._landmarks.before(position)
+        return self._state_of(*self._landmarks.before(position))
+
+    def _state_of(self, start: int, snapshot: Snapshot) -> State:
         slots = [entry and _slot_state(*entry) for entry in snapshot.slots]
         oldest = min([*(entry[0].source for entry in snapshot.slots if entry), snapshot.consumed])
         return {
@@ -153,7 +162,7 @@ class _InterleaveCursor(Cursor):
         order = np.arange(len(block)).reshape(len(cursors), rounds, run).swapaxes(0, 1)
         return block.take(order.ravel())
 
-    def _rest_of_turn(self, slot: _Slot, wanted: int) -> Block | None:
+    def _rest_of_turn(self, slot: Slot, wanted: int) -> Block | None:
         left = self._node.block_length - self._given
         block = slot.cursor.pull(left if slot.cursor.pure else min(left, wanted))
         if block is not None:
@@ -165,16 +174,25 @@ class _InterleaveCursor(Cursor):
     def _end_turn(self) -> None:
         self._turn, self._given = (self._turn + 1) % len(self._slots), 0
 
-    def _open_next(self, position: int = 0, state: State = None) -> _Slot | None:
+    def _open_next(self, position: int = 0, state: State = None) -> Slot | None:
+        self._exhausted = (slot := self._open(position, state)) is None
+        return slot
+
+    def _open(self, position: int = 0, state: State = None) -> Slot | None:
         source = self._input.position
         if (block := self._input.pull(1)) is None:
-            self._exhausted = True
             return None
         (element,) = block.elements()
         if type(element) is Failure:
-            return _Slot(source, FailedCursor(element, position))
-        cursor = self._node.open_inner(self._context.within(source), element, position, state)
-        return _Slot(source, self._adopt(cursor))
+            return Slot(source, FailedCursor(element, position))
+        return Slot(source, self._adopt(self._inner(source, element, position, state)))
+
+    def _inner(self, source: int, element: Element, position: int, state: State) -> Cursor:
+        return self._node.open_inner(self._context.within(source), element, position, state)
+
+    @property
+    def _consumed(self) -> int:
+        return self._input.position
 
     def _reopen(self, slots: list[State]) -> None:
         for source, index in sorted((slot["source"], i) for i, slot in enumerate(slots) if slot):
@@ -186,10 +204,10 @@ class _InterleaveCursor(Cursor):
             self._slots[index] = slot
             slot.cursor.advance_to(saved["position"])
 
-    def _snapshot(self) -> _Snapshot:
+    def _snapshot(self) -> Snapshot:
         slots = [slot and (slot, slot.cursor.position) for slot in self._slots]
-        return _Snapshot(slots, self._turn, self._given, self._input.position)
+        return Snapshot(slots, self._turn, self._given, self._consumed)
 
 
-def _slot_state(slot: _Slot, position: int) -> State:
+def _slot_state(slot: Slot, position: int) -> State:
     return {"source": slot.source, "position": position, "input": slot.cursor.state(position)}

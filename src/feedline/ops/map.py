@@ -8,16 +8,18 @@ from functools import cached_property
 from typing import Any
 
 from feedline.compiling.fusion import Fusing
-from feedline.core.block import Block, Columns, Item, concatenate
+from feedline.core.block import Block, Columns, Item
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element, to_element
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.node import Gatherer, Node
+from feedline.core.parallel import Parallel
 from feedline.core.signature import Signature
 from feedline.core.spec import Spec
 from feedline.ops.callers import Caller, FusedCaller
 from feedline.ops.filter import Filter
+from feedline.ops.parallel_map import Done, ParallelCursor, Runner, in_parallel
 from feedline.ops.user_function import FunctionCursor, FunctionNode
 from feedline.tracing.analysis import Analysis
 
@@ -72,8 +74,19 @@ class Map(FunctionNode):
         return self.input.random_access
 
     def gatherer(self, context: Context) -> Gatherer:
-        gather, caller = self._stages[0].input.gatherer(context), self.caller(context)
-        return lambda indices: concatenate(list(caller.on_block(gather(indices), indices)))
+        gather, run = self.stages[0].input.gatherer(context), self.runner(context)
+        return lambda indices: run(gather(indices), indices)
+
+    def runner(self, context: Context) -> Runner:
+        if self.parallel is None or self.pure:
+            return self.caller(context)
+        return in_parallel(self._one_call(context), context, self.parallel)
+
+    @cached_property
+    def pure(self) -> bool:
+        """One that has workers is not, so that no rule fuses it or moves it to another thread."""
+        is_remote = self.parallel is not None and self.parallel.is_remote
+        return self.analysis.evaluator is not None and self.input.pure and not is_remote
 
     def reading(self, leaves: frozenset[int] | None) -> Node:
         evaluator = self.analysis.evaluator
@@ -81,7 +94,16 @@ class Map(FunctionNode):
         return self.with_inputs(self.input.reading(read))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        source, caller = self._stages[0].input, self.caller(context)
+        source, last = self.stages[0].input, sum(isinstance(node, Map) for node in self.walk())
+        done, state = Done.of(position, state, range(last + 1 - len(self.stages), last + 1))
+        if done.spans or (self.parallel is not None and not self.pure):
+            run, parallel = self._one_call(context), self.parallel or Parallel(1)
+            settings = run, context, parallel, done, last
+            omits = self.analysis.evaluator is not None
+            return ParallelCursor(
+                source.open(context, done.below, state), *settings, may_omit_calls=omits
+            )
+        caller = self.caller(context)
         if isinstance(caller.evaluator, Fusing) and caller.evaluator.is_one_loop:
             origin = source.input if isinstance(source, Filter) else source
             if origin.random_access and not origin.inputs:
@@ -90,13 +112,20 @@ class Map(FunctionNode):
         return _MapCursor(self, caller, source.open(context, position, state))
 
     def caller(self, context: Context) -> Caller:
-        return FusedCaller(self._stages, context) if self._stages[1:] else Caller(self, context)
+        return FusedCaller(self.stages, context) if self.stages[1:] else Caller(self, context)
+
+    def _one_call(self, context: Context) -> Runner:
+        if self.parallel is None or not self.parallel.is_remote:
+            return self.caller(context)
+        from feedline.ops.remote import RemoteMap  # Pickling and processes are slow to import.
+
+        return RemoteMap(self, context)
 
     @property
-    def _stages(self) -> list[Map]:
+    def stages(self) -> list[Map]:
         """The maps that are fused with this one, and itself."""
         source = self.input
-        return [*source._stages, self] if isinstance(source, Map) and source.fused else [self]
+        return [*source.stages, self] if isinstance(source, Map) and source.fused else [self]
 
 
 class _MapCursor(FunctionCursor):

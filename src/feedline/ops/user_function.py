@@ -87,7 +87,7 @@ class AnalysedNode(UnaryNode):
         return f"{self.kind}({name_of(self.function)})"
 
     def remark(self) -> str:
-        return str(self.analysis)
+        return str(self.analysis) + ("" if self.parallel is None else f", {self.parallel}")
 
     def warn_if_rebound(self) -> None:
         if names := self.captures.rebound():
@@ -136,7 +136,7 @@ class FunctionCursor(ElementCursor):
         self._context = caller.context
         self._caller = caller
         self._by_element = node.analysis.finding is not None
-        self._workers: Workers[tuple[int, Iterator[Block]]] = Workers(caller.context)
+        self._workers: Workers[tuple[int, Iterator[Block]]] = Workers(caller.context, node.parallel)
         self._pieces: Iterator[Block] = iter(())
         self._consumed = source.position
         """How much of the input the pieces so far have come from."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,24 +43,27 @@ class Zip(VariadicNode):
 
     def gatherer(self, context: Context) -> Gatherer:
         gatherers = [part.gatherer(context) for part in self.parts]
-        return lambda indices: self.join_blocks([gather(indices) for gather in gatherers])
+        return lambda indices: zipped(self.structure, [gather(indices) for gather in gatherers])
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         states = state or [None] * len(self.parts)
         sources = self.open_parts(context, ((position, hints) for hints in states))
         return (_BlockCursor if self.pure else _ElementCursor)(self, sources, position)
 
-    def join_items(self, items: Sequence[Item]) -> Item:
-        elements, origins = zip(*items, strict=True)
-        origin = next((origin for origin in origins if origin != NO_ORIGIN), NO_ORIGIN)
-        return first_failure(elements) or self.structure.build(elements), origin
 
-    def join_blocks(self, blocks: Sequence[Block]) -> Block:
-        tables = [block for block in blocks if isinstance(block, Columns)]
-        if len(tables) < len(blocks):
-            rows = zip(*(block.items() for block in blocks), strict=True)
-            return Rows.of(list(map(self.join_items, rows)))
-        return Columns.side_by_side(self.structure, tables)
+def zipped(structure: Structure, blocks: Sequence[Block]) -> Block:
+    """Elements that have those of a block in the place of each of the structure's leaves."""
+    tables = [block for block in blocks if isinstance(block, Columns)]
+    if len(tables) < len(blocks):
+        rows = zip(*(block.items() for block in blocks), strict=True)
+        return Rows.of([_joined(structure, items) for items in rows])
+    return Columns.side_by_side(structure, tables)
+
+
+def _joined(structure: Structure, items: Sequence[Item]) -> Item:
+    elements, origins = zip(*items, strict=True)
+    origin = next((origin for origin in origins if origin != NO_ORIGIN), NO_ORIGIN)
+    return first_failure(elements) or structure.build(elements), origin
 
 
 def _state(sources: Sequence[Cursor], position: int) -> State:
@@ -80,7 +84,7 @@ class _BlockCursor(Cursor):
         if not all(source.peek(wanted) for source in self._sources):
             return None
         count = min(source.peek() for source in self._sources)
-        return self._node.join_blocks([b for s in self._sources if (b := s.pull(count))])
+        return zipped(self._node.structure, [b for s in self._sources if (b := s.pull(count))])
 
 
 class _ElementCursor(ElementCursor):
@@ -96,4 +100,4 @@ class _ElementCursor(ElementCursor):
 
     def _generate(self) -> Generator[Item]:
         rows = zip(*(source.items() for source in self._sources), strict=False)
-        yield from map(self._node.join_items, rows)
+        yield from map(functools.partial(_joined, self._node.structure), rows)

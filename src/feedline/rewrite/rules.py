@@ -10,11 +10,12 @@ from feedline.ops.annotations import Annotation
 from feedline.ops.filter import Filter
 from feedline.ops.gather import Gather
 from feedline.ops.map import Map
-from feedline.ops.prefetch import Prefetch, ReadAhead
+from feedline.ops.prefetch import ReadAhead
 from feedline.ops.progress import Progress
 from feedline.ops.selection import Selection, Shard, Skip
 from feedline.ops.shuffle import Shuffle
 from feedline.ops.sources import Range
+from feedline.rewrite.parallelism import allow_disorder, drop_threads, postpone_maps
 
 _MIN_INDEXED_SKIP = 1000
 
@@ -29,17 +30,17 @@ def with_indexes(plan: Node) -> Node:
     return plan.transform(lambda node: node.indexed())
 
 
-def rewrite(plan: Node, options: Options) -> Node:
+def rewrite(plan: Node, options: Options, *, in_order: bool = False) -> Node:
     """The plan that runs for a prepared one."""
     plan = drop_annotations(plan)
     if options.debug:
         return drop_threads(plan)
     # Not an optimisation alone: it decides that a bad cell which nothing reads is no error.
     plan = prune_columns(plan)
-    if options.optimize is False:
-        return plan
-    plan = fuse_into_maps(seek_to_skip(gather_late(plan)))
-    return plan if options.max_threads == 1 else read_ahead(plan)
+    if options.optimize is not False:
+        plan = postpone_maps(fuse_into_maps(seek_to_skip(gather_late(plan))))
+    plan = plan if in_order else allow_disorder(plan, options)
+    return plan if options.optimize is False or options.max_threads == 1 else read_ahead(plan)
 
 
 def plan_inner(plan: Node, options: Options) -> Node:
@@ -47,15 +48,12 @@ def plan_inner(plan: Node, options: Options) -> Node:
     if not plan.inputs:
         return plan
     # With many open at once, a thread for each would cost more than it gains.
-    return rewrite(prepare(plan, options), options.merge(Options(max_threads=1)))
+    # Nor may one be out of order, since the outer stage replays it.
+    return rewrite(prepare(plan, options), options.merge(Options(max_threads=1)), in_order=True)
 
 
 def drop_annotations(plan: Node) -> Node:
     return plan.transform(lambda node: node.input if isinstance(node, Annotation) else node)
-
-
-def drop_threads(plan: Node) -> Node:
-    return plan.transform(lambda node: node.input if isinstance(node, Prefetch) else node)
 
 
 def drop_progress(plan: Node) -> Node:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,10 @@ from feedline.core.options import Options
 from feedline.core.seeds import fixed_epoch
 from feedline.core.spec import UNKNOWN_SPEC, DatasetSpec, Spec, spec_from_sample
 from feedline.ops.annotations import Described
+from feedline.rewrite.parallelism import drop_threads
 from feedline.rewrite.rules import (
     drop_annotations,
     drop_progress,
-    drop_threads,
     gather_late,
     plan_inner,
 )
@@ -32,7 +33,7 @@ def sample(plan: Node, count: int) -> list[Element]:
     plan = gather_late(drop_progress(drop_threads(drop_annotations(plan))))
     failures: list[Failure] = []
     elements: list[Element] = []
-    with contextlib.closing(plan.open(_first_epoch(plan))) as cursor:
+    with _first_epoch(plan) as context, contextlib.closing(plan.open(context)) as cursor:
         for element, _ in itertools.islice(cursor.items(), count + _MAX_FAILURES):
             (failures if type(element) is Failure else elements).append(element)
             if len(elements) == count:
@@ -44,7 +45,8 @@ def sample(plan: Node, count: int) -> list[Element]:
 
 def element_at(plan: Node, index: int) -> Element:
     """One element of a plan with random access, as its first epoch has it."""
-    (element,) = plan.gatherer(_first_epoch(plan))(np.array([index])).elements()
+    with _first_epoch(plan) as context:
+        (element,) = drop_threads(plan).gatherer(context)(np.array([index])).elements()
     if type(element) is Failure:
         raise element.deliver()
     return element
@@ -81,5 +83,10 @@ def _spec_of_leaf(leaf: Any) -> Spec:
     return spec_from_sample(leaf)
 
 
-def _first_epoch(plan: Node) -> Context:
-    return Context(Options(max_threads=1), fixed_epoch(plan.random_sources(), 0), plan_inner)
+@contextlib.contextmanager
+def _first_epoch(plan: Node) -> Iterator[Context]:
+    context = Context(Options(max_threads=1), fixed_epoch(plan.random_sources(), 0), plan_inner)
+    try:
+        yield context
+    finally:
+        context.belongings.release()

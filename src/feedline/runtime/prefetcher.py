@@ -2,13 +2,16 @@
 
 import contextvars
 import threading
+import time
 from collections import deque
+from collections.abc import Callable
 
 from feedline.core.block import Block
-from feedline.core.cursor import Cancelled, Cursor, State
+from feedline.core.cursor import Cursor, State
+from feedline.core.errors import Cancelled
+from feedline.runtime.statistics import note_queue, waiting, working
+from feedline.runtime.threads import PATIENCE
 
-_PATIENCE = 2.0
-"""The seconds that closing waits for user code, which can't be interrupted, to return."""
 _MIN_BLOCKS = 2
 
 
@@ -19,12 +22,20 @@ class Prefetcher(Cursor):
     generator can't be closed from outside while it runs.
     """
 
-    def __init__(self, source: Cursor, depth: int | None, budget: int):
+    def __init__(
+        self,
+        source: Cursor,
+        depth: int | None,
+        budget: int,
+        on_change: Callable[[], None] = lambda: None,
+    ):
         super().__init__(position=source.position, pure=source.pure)
         self._input = source
         self._depth = depth
         self._budget = budget
+        self._on_change = on_change
         self._thread: threading.Thread | None = None
+        self._deadline: float | None = None
 
         self._changed = threading.Condition()
         self._queue: deque[tuple[Block, int]] = deque()
@@ -40,23 +51,38 @@ class Prefetcher(Cursor):
     def cancel(self) -> None:
         with self._changed:
             super().cancel()
+            self._deadline = self._deadline or time.monotonic() + PATIENCE
             self._changed.notify_all()
+        self._on_change()
         self._input.cancel()
 
-    def _produce(self, wanted: int) -> Block | None:
-        if self._thread is None:
+    @property
+    def is_ready(self) -> bool:
+        """Whether reading it would not have to wait."""
+        return bool(self._pending or self._queue or self._finished or self._closed)
+
+    def start(self) -> None:
+        if self._thread is None and not self._closed:
             # The consumer's context holds NumPy's error settings, among others.
             run = contextvars.copy_context().run
             thread = threading.Thread(None, run, "feedline-prefetch", [self._fill], daemon=True)
             thread.start()
             self._thread = thread
 
+    def _produce(self, wanted: int) -> Block | None:
+        self.start()
         with self._changed:
+            note_queue(
+                self._elements / self._depth
+                if self._depth
+                else len(self._queue) / self._max_blocks,
+                1,
+            )
             if self._was_full and not self._queue:
                 # Each side has waited for the other, so a deeper queue would have helped.
                 self._max_blocks *= 2
                 self._was_full = False
-            self._changed.wait_for(lambda: self._queue or self._finished or self._cancelled)
+            waiting(self._changed.wait_for, lambda: self.is_ready or self._cancelled)
             self._check_cancelled()
             if not self._queue:
                 self._raise_error()
@@ -75,13 +101,13 @@ class Prefetcher(Cursor):
         if self._thread is None:
             self._input.close()
         elif self._thread is not threading.current_thread():  # The collector runs on any thread.
-            self._thread.join(_PATIENCE)
+            self._thread.join(max(0, (self._deadline or 0) - time.monotonic()))
         self._queue.clear()
 
     def _fill(self) -> None:
         try:
             try:
-                while self._wait_for_room() and (block := self._input.read()) is not None:
+                while self._wait_for_room() and (block := working(self._input.read)):
                     self._put(block, block.nbytes)
             finally:
                 self._input.close()
@@ -92,6 +118,7 @@ class Prefetcher(Cursor):
         with self._changed:
             self._finished = True
             self._changed.notify_all()
+        self._on_change()
 
     def _put(self, block: Block, size: int) -> None:
         with self._changed:
@@ -100,6 +127,7 @@ class Prefetcher(Cursor):
             self._elements += len(block)
             self._bytes += size
             self._changed.notify_all()
+        self._on_change()
 
     def _wait_for_room(self) -> bool:
         with self._changed:
@@ -111,7 +139,7 @@ class Prefetcher(Cursor):
     def _is_full(self) -> bool:
         if self._depth is not None:
             return self._elements >= self._depth
-        return len(self._queue) >= self._max_blocks or self._bytes >= self._budget
+        return len(self._queue) >= self._max_blocks or self._bytes >= max(1, self._budget)
 
     def _raise_error(self) -> None:
         error, self._error = self._error, None

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextvars
-import queue
-import threading
-from collections import deque
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from feedline.core.arguments import AUTOTUNE
 from feedline.core.context import Context
+from feedline.core.parallel import Parallel
+from feedline.runtime.threads import Lane
 
 T = TypeVar("T")
 
-_MAX_THREADS = 4  # Beyond this, such work waits for memory or for the GIL.
+_MAX_THREADS = 4  # Unless asked for more. Light work then waits for memory or for the GIL.
 _WARM_UP = 2
 """How many large tasks in a row run on the caller's thread, so that a short job starts none."""
 
@@ -24,60 +23,33 @@ class Task(NamedTuple, Generic[T]):
 
 
 class Workers(Generic[T]):
-    """Gives the results of tasks in their order, on threads where the tasks are large enough.
+    """Gives the results of tasks in their order, on threads where the tasks are large enough."""
 
-    Not on `concurrent.futures`, which refuses work once the main thread has ended.
-    """
-
-    def __init__(self, context: Context):
+    def __init__(self, context: Context, asked: Parallel | None = None):
         self._count = min(context.max_threads, _MAX_THREADS)
-        self._large = max(1, context.block_bytes // 4)
-        self._block_bytes = context.block_bytes
+        if asked is not None:
+            self._count = context.max_threads if asked.count == AUTOTUNE else asked.count
+        self._context = context
+        self._depth = self._count
         self._streak = 0
-        self._threads: list[threading.Thread] = []
-        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._outboxes: deque[queue.SimpleQueue[Any]] = deque()
+        self._lane: Lane[T] | None = None
 
     def next_result(self, next_task: Callable[[], Task[T] | None]) -> T | None:
         """The result of the oldest task, or `None` if there are no more."""
-        while not self._outboxes or (self._streak and len(self._outboxes) <= self._count):
+        block_bytes = self._context.block_bytes
+        while not self._lane or (self._streak and len(self._lane) <= self._depth):
             if (task := next_task()) is None:
                 break
-            blocks = max(1, task.nbytes // self._block_bytes)
-            self._streak = self._streak + blocks if task.nbytes >= self._large else 0
-            if not self._outboxes and (self._count == 1 or self._streak <= _WARM_UP):
+            is_large = task.nbytes >= max(1, block_bytes // 4)
+            self._streak = self._streak + max(1, task.nbytes // block_bytes) if is_large else 0
+            if not self._lane and (self._count == 1 or self._streak <= _WARM_UP):
                 return task.run()
-            self._submit(task)
-        if not self._outboxes:
-            return None
-        result: T
-        result, error = self._outboxes.popleft().get()
-        if error is not None:
-            raise error
-        return result
+            if self._lane is None:
+                self._lane = Lane(self._context, self._count)
+            self._depth = min(self._count, self._context.ram_budget // max(1, task.nbytes))
+            self._lane.submit(task.run)
+        return self._lane.result() if self._lane else None
 
     def close(self) -> None:
-        for _ in self._threads:
-            self._inbox.put(None)
-        while self._threads:
-            # The collector may close a cursor from any thread.
-            if (thread := self._threads.pop()) is not threading.current_thread():
-                thread.join()
-        self._outboxes.clear()
-
-    def _submit(self, task: Task[T]) -> None:
-        if len(self._threads) < self._count:
-            thread = threading.Thread(None, _work, "feedline-worker", [self._inbox], daemon=True)
-            thread.start()
-            self._threads.append(thread)
-        self._outboxes.append(queue.SimpleQueue())
-        # The caller's context holds NumPy's error settings.
-        self._inbox.put((contextvars.copy_context(), task.run, self._outboxes[-1]))
-
-
-def _work(inbox: queue.SimpleQueue[Any]) -> None:
-    for context, run, outbox in iter(inbox.get, None):
-        try:
-            outbox.put((context.run(run), None))
-        except BaseException as error:
-            outbox.put((None, error))
+        if self._lane is not None:
+            self._lane.cancel()

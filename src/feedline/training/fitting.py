@@ -16,6 +16,7 @@ from feedline.core.errors import CheckpointError, InvalidArgumentError, InvalidT
 from feedline.core.handle import node_of
 from feedline.core.mode import eagerly
 from feedline.dataset import Dataset
+from feedline.iteration.iterator import one_pass
 from feedline.training.input_functions import distinct_values
 from feedline.training.model_state import TrainingCheckpoint
 
@@ -51,7 +52,7 @@ def fit(
         )
 
     for epoch in range(first, epochs):
-        with iter(dataset.progress(f"epoch {epoch + 1}/{epochs}")) as batches:
+        with one_pass(dataset.progress(f"epoch {epoch + 1}/{epochs}")) as batches:
             if file is not None and epoch == first:
                 file.restore(batches)
             saved_at = time.monotonic()

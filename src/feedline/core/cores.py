@@ -1,0 +1,36 @@
+"""How many cores this process may really use."""
+
+import contextlib
+import functools
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    """Those that it is pinned to, or its container's quota if that is less."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    return min([cores, *quotas(Path("/"))])
+
+
+@functools.cache
+def quotas(root: Path) -> list[int]:
+    """Of its control group and of those above it, in version 2 and in version 1."""
+    found = []
+    for folder in _groups(root):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with contextlib.suppress(OSError, ValueError):  # No such file, or "max".
+                quota, period = map(int, " ".join((folder / x).read_text() for x in names).split())
+                found += [math.ceil(quota / period)] * (quota > 0)
+    return found
+
+
+def _groups(root: Path) -> Iterator[Path]:
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                yield from (root / "sys/fs/cgroup" / controllers / x for x in (own, *own.parents))

@@ -1,0 +1,162 @@
+"""Puts maps off, so that they run only for the elements that turn out to be needed.
+
+In place of its result, a map hands on a `Postponed`. That is a nest like any other, so stages that
+never look at elements carry it, in columns, with no change. `resolved` makes the calls.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.block import Block, Columns, Rows, concatenate
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, RelayCursor, State
+from feedline.core.elements import Array, Element, object_array
+from feedline.core.errors import CheckpointError
+from feedline.core.node import Node, UnaryNode
+from feedline.core.spec import Spec
+from feedline.ops.parallel_map import UNORDERED, Runner
+from feedline.ops.zip import zipped
+
+
+class Postponed(NamedTuple):
+    run: Runner
+    position: int
+    element: Element
+
+
+_POSTPONED = nest.structure_of(Postponed(len, 0, 0))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Deferred(UnaryNode):
+    kind = "deferred"
+
+    stage: Node
+    """What it stands for."""
+    runner: Callable[[Context], Runner]
+
+    @property
+    def spec(self) -> Spec:
+        return self.stage.spec
+
+    def title(self) -> str:
+        return self.stage.title()
+
+    def remark(self) -> str:
+        return ", ".join(filter(None, [self.stage.remark(), "only for the rows that are needed"]))
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        if isinstance(state, dict) and UNORDERED in state:
+            raise CheckpointError(
+                "The state was saved with deterministic=False, and has no one order for ranks to "
+                "share. Finish that pass without for_rank or distribute."
+            )
+        run = self.runner(context)
+        return _DeferringCursor(self.input.open(context, position, state), run)
+
+
+class _DeferringCursor(RelayCursor):
+    def __init__(self, source: Cursor, run: Runner):
+        super().__init__(source)
+        self._run: Runner | None = run
+
+    def _produce(self, wanted: int) -> Block | None:
+        if (block := self._input.read(wanted)) is None:
+            return None
+        runs = np.broadcast_to(object_array([self._run]), len(block))
+        positions = np.arange(self.position, self.position + len(block))
+        tags = (Columns(nest.LEAF, [tag], len(block)) for tag in (runs, positions))
+        return zipped(_POSTPONED, [*tags, block])
+
+    def _skip(self, count: int) -> int:
+        return self._input.skip(count)
+
+    def _release(self) -> None:
+        self._run = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Resolved(UnaryNode):
+    """Makes the calls for the elements that are asked for, and none for those that are skipped."""
+
+    kind = "resolved"
+    shapes_stream = False
+    forwards_leaves = True
+
+    @property
+    def pure(self) -> bool:
+        return False
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _ResolvingCursor(self.input.open(context, position, state))
+
+
+class _ResolvingCursor(RelayCursor):
+    def __init__(self, source: Cursor):
+        super().__init__(source)
+        self.pure = False
+
+    def _produce(self, wanted: int) -> Block | None:
+        return (block := self._input.collect(wanted)) and resolved(block)
+
+    def _skip(self, count: int) -> int:
+        return self._input.skip(count)
+
+
+def resolved(block: Block) -> Block:
+    if isinstance(block, Columns):
+        if Postponed not in block.structure.kinds():
+            return block
+        return _assembled(block.structure.outermost(), _components(block))
+    rows = list(block.elements())
+    forms = [nest.structure_of(row) for row in rows]
+    forms = [form.outermost() if Postponed in form.kinds() else nest.LEAF for form in forms]
+    return _in_groups(forms, lambda form, group: _resolved_rows(form, block.take(group)))
+
+
+def _resolved_rows(form: nest.Structure, block: Block) -> Block:
+    if form.kind is None:
+        return block
+    parts = zip(*map(form.children_of, block.elements()), strict=True)
+    return _assembled(form, [Rows(list(part), block.origins) for part in parts])
+
+
+def _assembled(form: nest.Structure, parts: Sequence[Block]) -> Block:
+    if form.kind is not Postponed:
+        return zipped(form, list(map(resolved, parts)))
+    positions, inputs = np.array(_listed(parts[1])), resolved(parts[2])
+
+    def call(run: Runner, group: Array) -> Block:
+        return run(inputs if len(group) == len(inputs) else inputs.take(group), positions[group])
+
+    return _in_groups(_listed(parts[0]), call)
+
+
+def _in_groups(keys: Sequence[Any], make: Callable[[Any, Array], Block]) -> Block:
+    """One block, from one for the rows of each distinct key."""
+    if len(set(keys)) == 1:
+        return make(keys[0], np.arange(len(keys)))
+    groups = defaultdict(list)
+    for row, key in enumerate(keys):
+        groups[key].append(row)
+    block = concatenate([make(key, np.array(rows)) for key, rows in groups.items()])
+    return block.take(np.argsort(np.concatenate(list(groups.values()))))
+
+
+def _components(block: Columns) -> list[Block]:
+    columns = iter(block.columns)
+    return [
+        Columns(child, [next(columns) for _ in child.routes()], len(block), block.origins)
+        for child in block.structure.children
+    ]
+
+
+def _listed(block: Block) -> Any:
+    return block.columns[0].tolist() if isinstance(block, Columns) else block.elements()  # type: ignore[union-attr]

@@ -1,0 +1,42 @@
+"""`distribute`: every worker has the whole pipeline, and makes only some of its batches.
+
+It skips the others, which costs it no postponed map. So the order is the pipeline's own, the
+workers share nothing, and any of them can take over from another.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, State
+from feedline.core.node import Node, UnaryNode
+
+BEHIND = "behind_on_cluster"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Distribute(UnaryNode):
+    kind = "distribute"
+    shapes_stream = False
+
+    sent: Node = field(compare=False)
+    """Its input as it was written. The workers analyse and rewrite that for themselves."""
+
+    def remark(self) -> str:
+        return f"all of the above {self.parallel}" if self.parallel else ""
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        start, state = behind(position, state)
+        if self.parallel is None:
+            return self.input.open(context, start, state).advance_to(position)
+        from feedline.ops.distributed_cursor import DistributedCursor  # It is slow to import.
+
+        return DistributedCursor(self, context, position, start, state)
+
+
+def behind(position: int, state: State) -> tuple[int, State]:
+    """Where to open. The workers give a state only for where each of their pieces ends."""
+    if isinstance(state, dict) and BEHIND in state:
+        return position - state[BEHIND], state["input"]
+    return position, state

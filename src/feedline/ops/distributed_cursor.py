@@ -1,0 +1,83 @@
+"""The consumer's end of `distribute`, which asks workers for pieces and puts them in order."""
+
+from __future__ import annotations
+
+import functools
+
+from feedline.core.block import Block, Rows, concatenate
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, State
+from feedline.core.errors import WorkerDiedError
+from feedline.core.landmarks import Landmarks
+from feedline.core.node import Node
+from feedline.ops.deferred import Resolved
+from feedline.ops.distribute import BEHIND, Distribute
+from feedline.ops.remote import Landmark, Reading, job_of, repeated_failure
+from feedline.runtime.crew import ATTEMPTS, crew_of
+from feedline.runtime.scheduler import Piece, Scheduler
+from feedline.runtime.shipping import UnpicklableError
+
+
+def _open(plan: Node, context: Context, _: None, position: int, state: State) -> Cursor:
+    node: Node = context.plan_inner(Resolved(plan), context.options)
+    return node.open(context, position, state)
+
+
+class DistributedCursor(Cursor):
+    def __init__(self, node: Distribute, context: Context, position: int, start: int, state: State):
+        super().__init__(position=position, pure=node.pure)
+        assert node.parallel is not None
+        self._node, self._crew = node, crew_of(context, node.parallel)
+        self._job = job_of(node, Reading(functools.partial(_open, node.sent, context), context))
+        self._scheduler = Scheduler(context, node.parallel)
+        self._landmarks = Landmarks(start, state)
+        self._reached: dict[int, State] = {}
+        """By position, the states from workers whose pieces have yet to be handed on."""
+        self._next = position
+        self._has_ended = False
+
+    def state(self, position: int) -> State:
+        start, state = self._landmarks.before(position)
+        return (
+            state
+            if start == position
+            else {BEHIND: position - start, "at": position, "input": state}
+        )
+
+    def cancel(self) -> None:
+        self._scheduler.cancel()
+        super().cancel()
+
+    def _produce(self, wanted: int) -> Block | None:
+        if (result := self._scheduler.next_result(self._next_piece)) is None:
+            return None
+        start, block = result
+        for stop in sorted(stop for stop in list(self._reached) if stop <= start + len(block)):
+            self._landmarks.add(stop, self._reached.pop(stop))
+        return block
+
+    def _next_piece(self, size: int) -> Piece | None:
+        if self._has_ended or 0 <= self._node.cardinality < self._next:
+            return None
+        start, self._next = self._next, self._next + size
+        return Piece(start, functools.partial(self._read, start, size))
+
+    def _read(self, start: int, count: int) -> Block | None:
+        for _ in range(ATTEMPTS if count == 1 else 1):
+            landmark = Landmark(*self._landmarks.before(start))
+            try:
+                block, landmark = self._crew.call(self._job, None, None, landmark, start, count)
+            except (WorkerDiedError, UnpicklableError) as error:
+                cause = error
+                continue
+            self._has_ended |= block is None or len(block) < count
+            if block is not None:
+                self._reached[landmark.position] = landmark.state
+            return block  # type: ignore[no-any-return]
+        if count == 1:
+            return Rows([repeated_failure(cause, f"In {self._node}, on element {start}.")])
+        blocks = list(filter(None, (self._read(at, 1) for at in range(start, start + count))))
+        return concatenate(blocks) if blocks else None
+
+    def _release(self) -> None:
+        self._scheduler.cancel()

@@ -1,0 +1,144 @@
+"""What stages send to their workers: a function to run on blocks, or a dataset to read."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from feedline.core.block import Block, Rows, concatenate
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, State
+from feedline.core.elements import Array, preview
+from feedline.core.errors import FailedPreconditionError, Failure, WorkerDiedError
+from feedline.core.node import Node
+from feedline.core.origins import NO_ORIGIN, describe_origin
+from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.ops.callers import Caller
+from feedline.ops.user_function import AnalysedNode, FunctionNode
+from feedline.runtime.crew import ATTEMPTS, Job, crew_of
+from feedline.runtime.shipping import UnpicklableError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Elsewhere(Node):
+    """Stands for a stage's input, which stays behind."""
+
+    kind = "elsewhere"
+
+    known: Spec
+    is_pure: bool
+
+    @property
+    def spec(self) -> Spec:
+        return self.known
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    @property
+    def pure(self) -> bool:
+        return self.is_pure
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        raise FailedPreconditionError("It is in another process.")
+
+
+def detached(node: AnalysedNode) -> Any:
+    source = _Elsewhere(node.input.spec, node.input.pure)
+    return dataclasses.replace(node, input=source, pass_analysis=None, parallel=None)
+
+
+def job_of(node: Node, function: Any) -> Job:
+    try:
+        return Job(function)
+    except UnpicklableError as error:
+        error.add_note(f"In {node}.")
+        raise
+
+
+class _Mapping:
+    def __init__(self, node: FunctionNode, context: Context):
+        self._node, self._context = detached(node), context
+        self._retypes_to = node.spec if node.analysis.retypes else UNKNOWN_SPEC
+
+    def __call__(self, block: Block, positions: range | Array) -> Block:
+        return self._caller(block, positions)
+
+    def close(self) -> None:
+        pass
+
+    @cached_property
+    def _caller(self) -> Caller:
+        if self._retypes_to is not UNKNOWN_SPEC:  # Without its source, it may not trace here.
+            self._node.analysis.spec, self._node.analysis.retypes = self._retypes_to, True
+        return Caller(self._node, self._context)
+
+
+class RemoteMap:
+    """Has a worker run a stage's function on a block."""
+
+    def __init__(self, node: FunctionNode, context: Context):
+        assert node.parallel is not None
+        self._node, self._crew = node, crew_of(context, node.parallel)
+        self._job = job_of(node, _Mapping(node, context))
+
+    def __call__(self, block: Block, positions: range | Array) -> Block:
+        for _ in range(ATTEMPTS if len(block) == 1 else 1):
+            try:
+                return self._crew.call(self._job, block, positions)  # type: ignore[no-any-return]
+            except (WorkerDiedError, UnpicklableError) as error:
+                cause = error
+        if len(block) == 1:
+            ((element, origin),) = block.items()
+            where = "" if origin == NO_ORIGIN else f" ({describe_origin(origin)})"
+            place = f"element {positions[0]}{where}: {preview(element)}"
+            return Rows([repeated_failure(cause, f"In {self._node}, on {place}")], block.origins)
+        # Singly, so that which elements fail does not depend on the block that they were in.
+        rows = (slice(row, row + 1) for row in range(len(block)))
+        return concatenate([self(block[row], positions[row]) for row in rows])
+
+
+def repeated_failure(error: Exception, note: str, *, truncates: bool = False) -> Failure:
+    if isinstance(error, WorkerDiedError):
+        error = WorkerDiedError(f"{error} So did each of the {ATTEMPTS} that were given this.")
+    return Failure(error, note, truncates=truncates)
+
+
+class Landmark(NamedTuple):
+    position: int
+    state: State
+
+
+class Reading:
+    """In a worker: gives any part of a dataset, by a cursor that it keeps for the next request.
+
+    A worker that has none opens one at the landmark, so any worker can take over from another.
+    """
+
+    def __init__(self, open: Callable[[Any, int, State], Cursor], context: Context):
+        self._open, self._context = open, context
+        self._cursors: dict[Hashable, Cursor] = {}
+
+    def __call__(
+        self, key: Hashable, subject: Any, landmark: Landmark, start: int, count: int
+    ) -> tuple[Block | None, Landmark]:
+        cursor = self._cursors.pop(key, None)
+        if cursor is not None and cursor.position > start:
+            cursor.close()
+            cursor = None
+        cursor = cursor or self._open(subject, *landmark)
+        cursor.skip(start - cursor.position)
+        block = cursor.collect(count)
+        self._cursors[key] = cursor
+        if cursor.closed and key is not None:
+            del self._cursors[key]
+        return block, Landmark(cursor.position, cursor.state(cursor.position))
+
+    def close(self) -> None:
+        for cursor in self._cursors.values():
+            cursor.close()
+        self._context.belongings.release()

@@ -1,0 +1,85 @@
+"""Runs a pass with a meter on each stage. The plan that is measured is the one that would run."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from feedline.core.block import Item
+from feedline.core.cursor import Cursor
+from feedline.core.node import Node
+from feedline.core.spec import INFINITE_CARDINALITY
+from feedline.iteration.iterator import DatasetIterator
+from feedline.iteration.run import Plan
+from feedline.ops.deferred import Deferred
+from feedline.profiling.report import Profile
+from feedline.profiling.stages import Stage
+from feedline.runtime.statistics import Meter
+
+_ENDLESS_SECONDS = 5
+
+
+def profile(node: Node, steps: int | None) -> Profile:
+    plan, meters = Plan(node), dict[Node, Meter]()
+    plan.rewritten = plan.rewritten.transform(functools.partial(_metered, meters))
+    is_timed = steps is None and node.cardinality == INFINITE_CARDINALITY
+    start, processor, first, count = time.perf_counter(), time.process_time(), 0.0, 0
+    with DatasetIterator(None).follow(plan.start(epoch=0)) as elements:
+        for _ in itertools.islice(elements, steps):
+            first, count = first or time.perf_counter() - start, count + 1
+            if is_timed and time.perf_counter() - start > _ENDLESS_SECONDS:
+                break
+        seconds, processor = time.perf_counter() - start, time.process_time() - processor
+        cores = elements.run.context.max_threads
+    return Profile(_stage_of(plan.rewritten, meters), count, seconds, first, cores, processor)
+
+
+def _stage_of(node: Node, meters: dict[Node, Meter]) -> Stage:
+    meter, inputs = meters[node], tuple(_stage_of(x, meters) for x in node.inputs)
+    fill = meter.fill / meter.looks if meter.looks else None
+    elements = max(meter.elements.values(), default=0)
+    return Stage(node, inputs, meter.busy, meter.processor, elements, meter.threads, fill)
+
+
+def _metered(meters: dict[Node, Meter], original: Node) -> Node:
+    """A copy of the same class, since stages look at their neighbours' classes."""
+    meters[node := copy.copy(original)] = meter = Meter()
+    opening, gathering = node.open, node.gatherer
+
+    def counted(way: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        block = meter.timed(function, *arguments)
+        with meter.lock:
+            meter.elements[way] += len(block or ())
+        return block
+
+    def items(cursor: Cursor) -> Iterator[Item]:
+        source = type(cursor).items(cursor)
+        with contextlib.suppress(StopIteration):
+            while True:
+                item = meter.timed(next, source)
+                meter.elements["items"] += 1
+                yield item
+
+    def open(*arguments: Any) -> Cursor:
+        cursor = meter.timed(opening, *arguments)
+        if "_produce" not in vars(cursor):  # A stage with nothing to do gives its input's.
+            vars(cursor).update(
+                _produce=functools.partial(counted, "blocks", cursor._produce),
+                _skip=functools.partial(meter.timed, cursor._skip),
+                **({} if cursor.pure else {"items": functools.partial(items, cursor)}),
+            )
+        return cursor
+
+    def gatherer(context: Any) -> Any:
+        return functools.partial(counted, "gathered", gathering(context))
+
+    vars(node).update(open=open, gatherer=gatherer)
+    if isinstance(node, Deferred):
+        runner = node.runner
+        vars(node)["runner"] = lambda context: functools.partial(counted, "run", runner(context))
+    return node

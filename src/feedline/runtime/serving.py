@@ -1,0 +1,55 @@
+"""What a worker does with a request, whether it is a process of ours or of Ray's."""
+
+from __future__ import annotations
+
+import pickle
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.runtime.shipping import portable
+
+
+class Request(NamedTuple):
+    forgotten: list[int]
+    """The jobs that will not be asked for again."""
+    job: int | None = None
+    definition: bytes | None = None
+    """Only the first time."""
+    arguments: tuple[Any, ...] = ()
+    numpy_errors: Any = None
+
+
+class Reply(NamedTuple):
+    result: Any = None
+    error: tuple[bytes, str] | None = None
+    warned: tuple[tuple[str, type[Warning]], ...] = ()
+
+
+class Server:
+    def __init__(self) -> None:
+        self._jobs: dict[int, Any] = {}
+
+    def answer(self, request: Request) -> Reply:
+        with warnings.catch_warnings(record=True) as caught:
+            try:
+                reply = Reply(self._result(request))
+            except Exception as error:
+                reply = refusal(error)
+        return reply._replace(warned=tuple((str(x.message), x.category) for x in caught))
+
+    def _result(self, request: Request) -> Any:
+        for number in request.forgotten:
+            if (job := self._jobs.pop(number, None)) is not None:
+                job.close()
+        if request.job is None:
+            return None
+        if request.definition is not None and request.job not in self._jobs:
+            self._jobs[request.job] = pickle.loads(request.definition)
+        with np.errstate(**request.numpy_errors):
+            return self._jobs[request.job](*request.arguments)
+
+
+def refusal(error: Exception) -> Reply:
+    return Reply(error=portable(error))

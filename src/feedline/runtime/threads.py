@@ -1,0 +1,148 @@
+"""The threads of a pass, and each stage's lane through them.
+
+Not on `concurrent.futures`, which refuses work once the main thread has ended.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from feedline.core.context import Context
+from feedline.core.errors import Cancelled
+from feedline.runtime.statistics import note_queue, waiting, working
+
+T = TypeVar("T")
+
+PATIENCE = 2.0
+"""The seconds that closing waits for user code, which can't be interrupted, to return."""
+
+
+class Threads:
+    """Starts one whenever none is idle."""
+
+    def __init__(self) -> None:
+        self._threads: list[threading.Thread] = []
+        self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+        self._lock = threading.RLock()
+        self.is_cancelled = False
+
+    def start(self, function: Callable[[], None]) -> None:
+        with self._lock:
+            if self.is_cancelled:
+                raise Cancelled
+            if not self._idle.acquire(blocking=False):
+                thread = threading.Thread(None, self._work, "feedline-worker", daemon=True)
+                thread.start()
+                self._threads.append(thread)
+            self._inbox.put(function)
+
+    def cancel(self) -> None:
+        with self._lock:
+            self.is_cancelled = True
+            for _ in self._threads:
+                self._inbox.put(None)
+
+    def release(self, *, for_next_pass: bool) -> None:
+        self.cancel()
+        threads, self._threads, deadline = self._threads, [], time.monotonic() + PATIENCE
+        for thread in threads:
+            if thread is not threading.current_thread():  # The collector runs on any thread.
+                thread.join(max(0, deadline - time.monotonic()))
+
+    def _work(self) -> None:
+        while (function := self._inbox.get()) is not None:
+            function()
+            del function
+            self._idle.release()
+
+
+def threads_of(context: Context) -> Threads:
+    return context.belongings.get(Threads, Threads)
+
+
+class _Task:
+    __slots__ = ("context", "error", "is_done", "result", "run")
+
+    def __init__(self, run: Callable[[], Any]):
+        # The caller's context holds NumPy's error settings, among others.
+        self.run, self.context = run, contextvars.copy_context()
+        self.is_done = False
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+
+class Lane(Generic[T]):
+    """Runs tasks in the order given, at most `width` at a time. Every executor is behind one."""
+
+    def __init__(self, context: Context, width: int):
+        self.width = width
+        self._context = context
+        self._changed = threading.Condition()
+        self._tasks: deque[_Task] = deque()
+        self._unstarted: deque[_Task] = deque()
+        self._running = self._done = 0
+        self._is_cancelled = False
+
+    def __len__(self) -> int:
+        """How many results are still to be taken."""
+        return len(self._tasks)
+
+    def submit(self, run: Callable[[], T]) -> None:
+        with self._changed:
+            self._tasks.append(task := _Task(run))
+            self._unstarted.append(task)
+            if self._running >= self.width:
+                return
+            self._running += 1
+        threads_of(self._context).start(self._work)
+
+    def result(self, *, in_order: bool = True) -> T:
+        """That of the oldest task, or else of the oldest that is done."""
+
+        def find() -> _Task | None:
+            if self._is_cancelled:
+                raise Cancelled
+            if in_order:
+                return self._tasks[0] if self._tasks[0].is_done else None
+            return next((task for task in self._tasks if task.is_done), None)
+
+        with self._changed:
+            note_queue(self._done / max(1, len(self._tasks)), self.width)
+            task = waiting(self._changed.wait_for, find)
+            assert task is not None
+            self._tasks.remove(task)
+            self._done -= 1
+        if task.error is not None:
+            raise task.error
+        return task.result  # type: ignore[no-any-return]
+
+    def cancel(self) -> None:
+        with self._changed:
+            self._is_cancelled = True
+            self._tasks.clear()
+            self._unstarted.clear()
+            self._changed.notify_all()
+
+    def _work(self) -> None:
+        while (task := self._next()) is not None:
+            try:
+                task.result = task.context.run(working, task.run)
+            except BaseException as error:
+                task.error = error
+            with self._changed:
+                task.is_done, self._done = True, self._done + 1
+                self._changed.notify_all()
+
+    def _next(self) -> _Task | None:
+        with self._changed:
+            if self._unstarted and self._running <= self.width:
+                return self._unstarted.popleft()
+            self._running -= 1
+            return None

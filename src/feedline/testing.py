@@ -1,0 +1,85 @@
+"""Checks for the tests of pipelines and sources."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.arguments import integer
+from feedline.core.elements import preview
+from feedline.core.ragged import Ragged
+from feedline.core.sparse import Sparse
+from feedline.dataset import Dataset
+
+__all__ = ["assert_resumable"]
+
+_END: Any = type("End", (), {"__repr__": lambda _: "the end"})()
+
+
+def assert_resumable(dataset: Dataset | Callable[[], Dataset], steps: int = 200) -> None:
+    """Raise `AssertionError` unless a state from each position gives the rest of the stream.
+
+    It looks at the first `steps` elements, errors included. Given a function,
+    it builds the dataset anew for each restore, as a new process would.
+
+    >>> assert_resumable(Dataset.range(20).shuffle(5).batch(3))
+    """
+    build: Callable[[], Dataset] = (lambda: dataset) if isinstance(dataset, Dataset) else dataset
+    limit = integer("steps", steps, 1)
+    with build().iterator() as iterator:
+        states, expected = [json.dumps(iterator.state_dict())], []
+        for outcome in itertools.islice(_outcomes(iterator), limit):
+            expected.append(outcome)
+            states.append(json.dumps(iterator.state_dict()))
+    for position, state in enumerate(states):
+        with build().make_initializable_iterator() as iterator:
+            iterator.load_state_dict(json.loads(state))
+            found = list(itertools.islice(_outcomes(iterator), limit - position))
+        pairs = itertools.zip_longest(expected[position:], found, fillvalue=_END)
+        for index, (ours, theirs) in enumerate(pairs, position):
+            if not _are_same(ours, theirs):
+                raise AssertionError(
+                    f"Restored after {position} elements, element {index} is {preview(theirs)}. "
+                    f"Uninterrupted, it was {preview(ours)}."
+                )
+
+
+def _outcomes(iterator: Iterator[Any]) -> Iterator[Any]:
+    while True:
+        try:
+            yield next(iterator)
+        except StopIteration:
+            return
+        except Exception as error:
+            yield type(error)
+
+
+def _are_same(first: Any, second: Any) -> bool:
+    (ours, structure), (theirs, other) = nest.flatten(first), nest.flatten(second)
+    return structure == other and all(map(_are_same_leaves, ours, theirs))
+
+
+def _are_same_leaves(first: Any, second: Any) -> bool:
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, Ragged | Sparse):
+        return _are_same(*(tuple(getattr(x, n) for n in x.__slots__) for x in (first, second)))
+    if isinstance(first, Dataset):
+        return _are_same(tuple(first), tuple(second))
+    if not isinstance(first, np.ndarray | np.generic):
+        return (
+            first is second
+            or (first == second) is True
+            or cloudpickle.dumps(first) == cloudpickle.dumps(second)
+        )
+    if (first.dtype, first.shape) != (second.dtype, second.shape):
+        return False
+    if first.dtype.hasobject:
+        return all(map(_are_same, first.flat, second.flat))
+    return bool(first.tobytes() == second.tobytes())

@@ -1,0 +1,154 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from tests.helpers import plain, saved
+
+pytestmark = pytest.mark.filterwarnings("ignore::feedline.CheckpointWarning")
+D = fl.Dataset
+
+
+def together(parts):
+    return [sum(step, []) for step in zip(*map(plain, parts), strict=True)]  # noqa: RUF017
+
+
+@pytest.mark.parametrize("sizes", [(9, 4, 4), (17,)])
+def test_ranks_take_equal_steps_whatever_the_files(write, sizes):
+    paths = [
+        write("".join(f"{i}-{n}\n" for n in range(x)), f"{i}.txt") for i, x in enumerate(sizes)
+    ]
+    batches = fl.TextLineDataset(paths).batch(4)
+    with pytest.warns(fl.DataWarning, match="dropped a batch of 1"):
+        assert together(batches.for_rank(rank, 2) for rank in range(2)) == plain(batches)[:4]
+
+
+@pytest.mark.parametrize("size", [4, 8, 10])
+def test_padding_is_masked_so_that_each_example_counts_once(size):
+    batches = D.range(11).map(lambda x: {"id": x, "name": f"{x}"}).batch(size)
+    ranks = [list(batches.for_rank(rank, 4, "pad")) for rank in range(4)]
+    counted = [x for steps in ranks for batch, mask in steps for x in batch["id"][mask]]
+    assert sorted(counted) == list(range(11))
+    assert len({tuple(len(batch["name"]) for batch, _ in steps) for steps in ranks}) == 1
+
+
+def test_padded_and_ragged_batches_are_sliced_as_they_are():
+    rows = D.from_sequence([[1], [2], [3, 3], [4, 4, 4]])
+    assert plain(rows.padded_batch(4).for_rank(0, 2)) == [[[1, 0, 0], [2, 0, 0]]]
+    assert next(iter(rows.ragged_batch(4).for_rank(1, 2))).to_list() == [[3, 3], [4, 4, 4]]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "D.range(24).map(f).shuffle(7, 0).repeat(2).prefetch(3)",
+        "D.range(24).map(f, 2).map(lambda x: x + fl.random.uniform([], seed=0)).shuffle(seed=0)",
+        "D.range(24).random_map(lambda x, rng: f(x) + rng.random(), 1).global_shuffle(0)",
+        "D.range(48).filter(lambda x: x % 2 == 0).map(f).skip(8)",
+        "D.zip(D.range(24).map(f), D.range(24)).map(lambda a, b: a + b).shuffle(5, 0)",
+        "D.range(8).map(f).concatenate(D.from_generator(lambda: range(16)).map(f)).shuffle(9, 0)",
+        "D.sample_from_datasets([D.range(8).map(f), D.range(8, 24).map(f)], seed=0)",
+        "D.range(3).interleave(lambda x: D.range(x, x + 8).map(f)).shuffle(5, 0)",
+        "D.from_sequence(Items()).shuffle(9, 0)",
+    ],
+)
+def test_a_rank_maps_only_its_own_rows(code):
+    calls = []
+
+    def counted(x):
+        calls.append(x)
+        return x
+
+    items = type("Items", (), {"__len__": lambda _: 24, "__getitem__": lambda _, x: counted(x)})
+    batches = eval(code, {"D": D, "fl": fl, "f": counted, "Items": items}).batch(8).prefetch()
+    expected, ranks = plain(batches), [batches.for_rank(rank, 4) for rank in range(4)]
+    calls.clear()
+    assert together(ranks) == expected
+    assert len(calls) == 8 * len(expected)
+
+
+def test_a_rank_decodes_only_its_own_rows_in_a_traced_map():
+    table = np.arange(4)
+    batches = D.range(8).map(lambda x: table[x]).shuffle(1, 0).batch(8)
+    assert plain(batches.for_rank(0, 2)) == [[0, 1, 2, 3]]
+    with pytest.raises(IndexError, match="on element 4"):
+        list(batches.for_rank(1, 2))
+
+
+@pytest.mark.filterwarnings("ignore::feedline.DataWarning")
+@pytest.mark.parametrize("ranks", [2, 8])
+@pytest.mark.parametrize("ending", [".batch(8, True)", ".batch(8).repeat(3).prefetch(2)"])
+def test_a_state_of_four_ranks_resumes_on_others(ranks, ending):
+    def build():
+        rows = D.range(233).filter(lambda x: x % 3 > 0).shuffle(20, 1)
+        packed = rows.map(lambda x: np.full(int(x) % 5 + 1, x)).pack(6, open_rows=3)
+        return eval(f"rows{ending}", {"rows": packed.map(lambda row: row["tokens"])})
+
+    expected = together(build().for_rank(rank, 4) for rank in range(4))
+    assert expected == [batch for batch in plain(build()) if len(batch) % 4 == 0]
+    for steps in range(0, len(expected), 3):
+        old = [iter(build().for_rank(rank, 4)) for rank in range(4)]
+        seen = together(itertools.islice(each, steps) for each in old)
+        assert all(saved(each)["position"] == steps for each in old)
+        new = [iter(build().for_rank(rank, ranks)) for rank in range(ranks)]
+        for each in new:
+            each.load_state_dict(saved(old[steps % 4]))
+        full = lambda batches: [x for x in batches if len(x) == 8]  # noqa: E731
+        assert full(seen + together(new)) == full(expected)
+
+
+def test_a_state_moves_between_one_process_and_ranks_with_its_epochs():
+    def build():
+        return D.range(12).shuffle(12, 1).batch(4)
+
+    whole, ranks = build(), [build().for_rank(rank, 2) for rank in range(2)]
+    list(whole)
+    next(batches := iter(whole))
+    restored = list(map(iter, ranks))
+    for each in restored:
+        each.load_state_dict(saved(batches))
+    assert [together(restored), together(ranks)] == [plain(batches), plain(whole)]
+
+
+def test_a_peek_on_one_rank_does_not_set_the_ranks_apart():
+    batches = D.range(12).shuffle(12, 1).batch(4)
+    ranks = [batches.for_rank(rank, 2) for rank in range(2)]
+    next(iter(ranks[0]))
+    assert [together(ranks) for _ in "ab"] == [plain(batches.iterator(epoch=n)) for n in (0, 1)]
+
+
+def test_the_defaults_come_from_the_environment(monkeypatch):
+    batches = D.range(4).batch(4)
+    monkeypatch.delenv("RANK", raising=False)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ValueError, match="set RANK"):
+        batches.for_rank()
+    monkeypatch.setenv("RANK", "1")
+    assert plain(batches.for_rank()) == [[2, 3]]
+
+
+def test_length_and_spec_are_the_ranks_own():
+    assert [len(D.range(n).batch(4).for_rank(0, 2)) for n in (9, 10)] == [2, 3]
+    batch, mask = D.range(9).batch(5, True).for_rank(0, 2, "pad").element_spec
+    assert (batch.shape, mask) == ((3,), fl.TensorSpec([3], bool))
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("D.range(9).for_rank(0, 2)", "Batch them first"),
+        ("D.range(9).batch(3).prefetch().for_rank(0, 2)", "can't be shared equally"),
+        ("D.range(9).bucket_by_sequence_length(abs, [3], [2, 3]).for_rank(0, 2)", "2, 3 can't"),
+        ("D.range(9).batch(2).for_rank(2, 2)", "below world_size"),
+        ("D.range(9).batch(2).for_rank(0, 2, 'keep')", "must be one of"),
+        ("D.range(9).shuffle().batch(2).for_rank(0, 2)", r"shuffle\(\).* has no seed"),
+        (
+            "list(D.range(2).flat_map(lambda x: D.range(4).shuffle()).batch(2).for_rank(0, 2))",
+            "seed",
+        ),
+    ],
+)
+def test_what_would_set_ranks_apart_is_refused(code, reason):
+    with pytest.raises(fl.InvalidArgumentError, match=reason):
+        eval(code)

@@ -1,0 +1,164 @@
+"""On a head and two worker nodes, all on this machine and on its loopback address."""
+
+import itertools
+import os
+import pickle
+import sys
+import time
+import warnings
+
+import cloudpickle
+import numpy as np
+import pytest
+
+import feedline as fl
+from tests.helpers import full_message, outcomes, plain, run_script, saved
+
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore")]
+D = fl.Dataset
+
+
+@pytest.fixture(scope="module")
+def offline(tmp_path_factory):
+    """Left to itself, Ray asks cloud metadata addresses where it runs, and reports its use."""
+    assert "ray" not in sys.modules
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_USAGE_STATS_REPORT_URL", "http://127.0.0.1:9/")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield
+
+
+def test_no_cluster_is_started_unasked(offline, tmp_path):
+    script = run_script(
+        "import feedline as fl; iter(fl.Dataset.range(3).map(str, executor='ray'))",
+        env=os.environ | {"RAY_TMPDIR": str(tmp_path)},
+    )
+    assert b"feedline starts none" in script.communicate(timeout=120)[1]
+
+
+@pytest.fixture(scope="module")
+def cluster(offline):
+    with warnings.catch_warnings(action="ignore"):
+        import ray
+        from ray.cluster_utils import Cluster
+
+        cluster, small = Cluster(), {"object_store_memory": 100 << 20}
+        try:
+            cluster.add_node(num_cpus=0, include_dashboard=False, **small)
+            for _ in range(2):
+                cluster.add_node(num_cpus=1, **small)
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
+
+
+def on(cluster, dataset):
+    return dataset.with_options(fl.Options(ray_address=cluster.address))
+
+
+def tagging():
+    """A function that is pickled by value, as the workers can't import these tests."""
+
+    def tagged(x):
+        import ray
+
+        time.sleep(0.002)
+        return x, ray.get_runtime_context().get_node_id()
+
+    return tagged
+
+
+def test_a_map_runs_on_both_worker_nodes(cluster):
+    dataset = on(cluster, D.range(200).map(tagging(), executor="ray"))
+    values, nodes = dataset.batch(200).get_single_element()
+    assert values.tolist() == list(range(200))
+    assert set(nodes) == {node.node_id for node in cluster.worker_nodes}
+
+
+def test_errors_and_random_numbers_are_as_in_one_process(cluster):
+    def build(**options):
+        return D.range(20).random_map(lambda x, rng: rng.random() / int(x - 7), 1, **options)
+
+    found, expected = (list(outcomes(on(cluster, build(**x)))) for x in ({"executor": "ray"}, {}))
+    assert "on element 7" in full_message(error := found.pop(7))
+    assert (type(error), found) == (type(expected.pop(7)), expected)
+
+
+@pytest.fixture
+def records(tmp_path):
+    for index in range(3):
+        with fl.io.TFRecordWriter(tmp_path / f"{index}.tfrecord") as writer:
+            for row in range(200):
+                writer.write(fl.io.serialize_example({"n": 200 * index + row}))
+
+    def build(**options):
+        features = {"n": fl.io.FixedLenFeature([], np.int64)}
+        files = D.list_files(tmp_path / "*.tfrecord", seed=1)
+        rows = files.interleave(fl.TFRecordDataset, 2, **options)
+        numbers = rows.map(lambda record: fl.io.parse_single_example(record, features)["n"])
+        return numbers.filter(lambda n: n % 5 > 0).shuffle(50, 2).batch(8)
+
+    return build
+
+
+def test_consumers_together_get_the_one_stream_in_every_epoch(cluster, records):
+    local, parts = records(), records().distribute(2, address=cluster.address)
+    parts = [pickle.loads(cloudpickle.dumps(part)) for part in parts]
+    for _ in range(2):
+        assert [a + b for a, b in zip(*map(plain, parts), strict=True)] == plain(local)
+
+
+def test_a_state_moves_between_the_cluster_and_one_process(cluster, records):
+    (distributed,), seen, state = records().distribute(address=cluster.address), [], None
+    interleaved = on(cluster, records(executor="ray"))
+    for dataset in distributed.prefetch(2), records(), interleaved, distributed, distributed:
+        with iter(dataset) as batches:
+            if state is not None:
+                batches.load_state_dict(state)
+            seen += plain(itertools.islice(batches, 13))
+            state = saved(batches)
+    assert seen == plain(records())
+
+
+def test_each_row_is_mapped_once_and_only_a_little_ahead(cluster, tmp_path):
+    def logged(x):
+        with open(tmp_path / "calls", "a") as file:
+            file.write(f"{x}\n")
+        time.sleep(0.005)
+        return x
+
+    (endless,) = D.counter().map(logged).shuffle(30, 0).batch(4).distribute(address=cluster.address)
+    with iter(endless) as batches:
+        assert len(list(itertools.islice(batches, 30))) == 30
+        time.sleep(3)
+        calls = (tmp_path / "calls").read_text().split()
+    assert 120 <= len(calls) == len(set(calls)) <= 220
+
+
+@pytest.mark.parametrize("way", ["map", "interleave", "distribute"])
+def test_removing_a_node_in_mid_epoch_changes_nothing(cluster, way):
+    tagged = tagging()
+
+    def build(**options):
+        if way == "interleave":
+            inner = lambda x: D.range(x * 300, x * 300 + 300).map(tagged)  # noqa: E731
+            return D.range(4).interleave(inner, **options).batch(10)
+        return D.range(1200).shuffle(40, 0).map(tagged, **options).batch(10)
+
+    remote = build().distribute()[0] if way == "distribute" else build(executor="ray")
+    batches = iter(on(cluster, remote))
+    first = list(itertools.islice(batches, 30))
+    used = {node for _, nodes in first for node in nodes}
+    cluster.remove_node(next(x for x in cluster.worker_nodes if x.node_id in used), False)
+    try:
+        found = [values.tolist() for values, _ in [*first, *batches]]
+    finally:
+        cluster.add_node(num_cpus=1, object_store_memory=100 << 20)
+    assert found == [values.tolist() for values, _ in build()]
