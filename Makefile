@@ -8,7 +8,7 @@ demo: .venv/demo.installed
 test: .venv/dev.installed
 	.venv/bin/python -m pytest
 
-# Also the tests that compare with TensorFlow.
+# Also the tests that compare with TensorFlow, and those on a Ray cluster.
 test-all: test .venv/heavy.installed
 	.venv/bin/python -m pytest -m heavy
 

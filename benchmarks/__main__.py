@@ -11,13 +11,15 @@ import sys
 import tempfile
 from importlib import metadata
 
-from benchmarks import memory, operators, startup, workloads
+from benchmarks import memory, operators, resume, startup, workloads
 from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE
+from benchmarks.workloads import clicks
 
 NAMES = [
     *(module.name for module in pkgutil.iter_modules(workloads.__path__)),
     "operators",
     "memory",
+    "resume",
     "startup",
 ]
 ROUNDS = 3
@@ -115,6 +117,23 @@ def race_memory():
         print(f"- {name}: {peak:.2f}x the memory and {time:.1f}x the time; {targets}")
 
 
+def race_resume():
+    print(f"\n### resume\n\n{resume.__doc__}\n")
+    print("| saved at | state, bytes | restoring and one batch, ms |\n| --- | ---: | ---: |")
+    restores, cost = resume.measure(clicks.load(resume.ROWS)[0])
+    for share, (size, seconds) in restores.items():
+        print(f"| {share:.0%} | {size:,} | {seconds * 1000:.0f} |")
+    sizes, (early, late) = zip(*restores.values(), strict=True)
+    print()
+    for text, figure, target in (
+        ("{:,} bytes", max(sizes), resume.BYTES_TARGET),
+        ("{:.2f}x as long to restore at 90%", late / early, resume.RESTORE_TARGET),
+        ("{:.1%} of a pass to save every 100 batches", cost, resume.SAVING_TARGET),
+    ):
+        limit = text.split()[0].format(target)
+        print(f"- {text.format(figure)}; target below {limit}: {verdict(figure < target)}")
+
+
 def race_startup():
     print(f"\n### startup\n\n{startup.__doc__}\n")
     print("| contender | seconds | peak MB |\n| --- | ---: | ---: |")
@@ -127,7 +146,12 @@ def race_startup():
     print(f"\n- {ratios}; target below 1x: {verdict(max(time, memory) < 1)}")
 
 
-SPECIAL = {"operators": race_operators, "memory": race_memory, "startup": race_startup}
+SPECIAL = {
+    "operators": race_operators,
+    "memory": race_memory,
+    "resume": race_resume,
+    "startup": race_startup,
+}
 
 
 def main():

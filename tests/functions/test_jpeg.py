@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import feedline as fl
 from feedline.functions import jpeg
 from tests.functions.media import encoded, photo
+from tests.helpers import stream
 
 spans = st.tuples(st.integers(0, 150), st.integers(1, 50)).map(lambda x: range(x[0], sum(x)))
 
@@ -53,12 +54,13 @@ def test_a_cut_of_a_changed_file_has_its_pixels_or_is_refused(restarts):
         changed = good[:place] + rng.bytes(1) + good[place + rng.integers(3) :]
         try:
             cut = jpeg.cut(memoryview(changed), range(20, 30), range(9))
-            whole = fl.io.decode_jpeg(changed)
         except fl.DataLossError:
             continue
         if cut:
+            pair = fl.Dataset.from_sequence([(cut.contents, 4), (changed, 20)])
+            part, whole = stream(pair.map(lambda x, top: fl.io.decode_jpeg(x)[top : top + 10, :9]))
+            assert part == whole
             cuts += 1
-            assert np.array_equal(fl.io.decode_jpeg(cut.contents)[4:14, :9], whole[20:30, :9])
     assert cuts > 100
 
 

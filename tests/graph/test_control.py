@@ -68,3 +68,7 @@ def test_maximum_iterations_ends_a_loop(session):
         lambda x: True, lambda x: x * 2, [1], maximum_iterations=5, return_same_structure=True
     )
     assert session.run(loop) == [32]
+
+
+def test_a_constant_that_a_dtype_can_not_hold_widens_it(session):
+    assert session.run(graph.cond(False, lambda: np.uint8(1), lambda: -1)) == -1

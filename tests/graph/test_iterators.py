@@ -152,3 +152,34 @@ def test_get_next_in_every_step_warns_once_and_runs_only_itself(session):
     with pytest.warns(UserWarning, match="Call it once") as warnings:
         assert [session.run(iterator.get_next()) for _ in range(600)] == list(range(600))
     assert len(warnings) == 1
+
+
+@pytest.mark.parametrize("way", ["afterwards", "view", "structure"])
+def test_input_nodes_are_the_models_however_it_reads_the_dataset(session, way):
+    rows = fl.Dataset.from_tensor_slices(ROWS)
+    early = way == "afterwards" and graph.get_input_nodes(rows)
+    if way == "structure":
+        (iterator := fl.Iterator.from_structure(rows.output_types)).make_initializer(rows)
+    else:
+        iterator = rows.make_one_shot_iterator()
+    model = (iterator.map(dict) if way == "view" else iterator).get_next()["x"] + 1
+    assert session.run(model, {(early or graph.get_input_nodes(rows))["x"]: 5}) == 6
+
+
+def test_made_up_values_lead_to_no_false_shape(session):
+    anything, flag = graph.placeholder(np.float32), graph.placeholder(bool, [])
+    doubled = fl.Dataset.from_tensor_slices(anything).map(lambda x: x * 2).batch(2)
+    assert doubled.output_shapes is None
+    assert fl.Dataset.range(5).batch(2, drop_remainder=flag).output_shapes == (None,)
+    assert np.squeeze(graph.placeholder(float, [None, None])).shape is None
+
+
+def test_an_initializer_runs_before_a_get_next_that_is_fetched_with_it(session):
+    iterator = fl.Dataset.range(count := graph.placeholder(np.int64)).make_initializable_iterator()
+    number = iterator.get_next()
+    assert [session.run([number, iterator.initializer], {count: 5})[0] for _ in "ab"] == [0, 0]
+
+
+def test_a_one_shot_iterator_takes_constants(session):
+    numbers = fl.Dataset.from_tensor_slices(graph.constant([1, 2]) * 2).make_one_shot_iterator()
+    assert drained(FEEDLINE, session, numbers.get_next()) == [2, 4]

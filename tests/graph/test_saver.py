@@ -102,3 +102,27 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path, build, reason):
 def test_a_damaged_file_is_refused(session, write, cut):
     with pytest.raises(fl.CheckpointError, match="damaged"):
         graph.Saver().restore(session, write(GOLDEN.read_bytes()[:cut]))
+
+
+def test_a_list_restores_only_what_it_names(tmp_path):
+    with graph.Session() as session:
+        weight, numbers = graph.Variable(1), fl.Dataset.range(3).make_one_shot_iterator()
+        session.run([weight.initializer, number := numbers.get_next()])
+        path = graph.Saver().save(session, tmp_path / "model")
+        session.run([number, weight.assign(5)])
+        graph.Saver([weight]).restore(session, path)
+        assert session.run([weight, number]) == [1, 2]
+        graph.Saver([numbers]).restore(session, path)
+        assert session.run(number) == 1
+
+
+def test_epochs_are_each_sessions_own_and_are_saved_for_reduce_too(tmp_path):
+    graph.disable_eager_execution()
+    order = fl.Dataset.range(9).shuffle(9, 0).reduce(0, lambda digits, x: digits * 10 + x)
+    training, other, saver = graph.Session(), graph.Session(), graph.Saver()
+    first, path = training.run(order), saver.save(training, tmp_path / "model")
+    second = training.run(order)
+    assert other.run(order) == first != second
+    other.run(order)
+    saver.restore(other, path)
+    assert other.run(order) == second != training.run(order)

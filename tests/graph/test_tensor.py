@@ -104,3 +104,8 @@ def test_variables_are_read_and_assigned_in_the_order_written(session):
     with pytest.raises(ValueError, match="shape"):
         session.run(weight.assign([1, 2]))
     assert session.run(graph.call(lambda: weight.assign_sub(1) * twice)) == 8
+
+
+def test_a_call_may_name_tensors(session):
+    x = graph.constant([1, 2])
+    assert session.run(graph.call(lambda: x.tolist()[1] + x.size)) == 4

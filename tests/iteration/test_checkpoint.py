@@ -11,6 +11,7 @@ import pytest
 
 import feedline as fl
 from tests.helpers import plain, saved
+from tests.soak import soak
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 
@@ -126,3 +127,7 @@ def test_external_state_overrides_both():
         under("warn", sampled)
     with pytest.raises(fl.CheckpointError):
         under("fail", fl.Dataset.range(3).map(lambda x: random.random()))
+
+
+def test_a_trainer_that_is_killed_again_and_again_loses_and_repeats_nothing(tmp_path):
+    assert soak(tmp_path, 6) > 0

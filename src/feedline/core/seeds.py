@@ -10,7 +10,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from feedline.core.arguments import seed_of
 from feedline.core.hashing import fold
@@ -58,16 +58,39 @@ class Draw(NamedTuple):
     epoch: int
 
 
+own_epochs: contextvars.ContextVar[dict[Any, int] | None] = contextvars.ContextVar(
+    "own_epochs", default=None
+)
+"""Where a graph's session counts, while it runs, so that it moves no other session's epochs."""
+
+
+class EpochCounter:
+    chosen = True
+    _next = 0
+
+    @property
+    def next_epoch(self) -> int:
+        return (own_epochs.get() or {}).get(self, self._next)
+
+    @next_epoch.setter
+    def next_epoch(self, epoch: int) -> None:
+        if (own := own_epochs.get()) is None:
+            self._next = epoch
+            return
+        own[self] = epoch
+        if not self.chosen:  # With no seed, a new session is expected to bring a new order.
+            self._next = max(self._next, epoch)
+
+
 @dataclass(eq=False)
-class Randomness:
+class Randomness(EpochCounter):
     """A node's seed and epoch counter. Rewritten copies of the node share this one object."""
 
     seed: int
-    chosen: bool
+    chosen: bool = True
     """Whether the user chose the seed, so that other processes have the same one."""
     given: bool = False
     """Whether it was passed to this very stage."""
-    next_epoch: int = 0
 
     @classmethod
     def create(cls, kind: str, seed: int | None) -> Randomness:
@@ -91,13 +114,6 @@ class Randomness:
                 bits, chosen = fold(_global_seed, zlib.crc32(kind.encode()), _built[kind]), True
                 _built[kind] += 1
         return cls(bits >> (64 - _SEED_BITS), chosen)
-
-
-@dataclass(eq=False)
-class PassCounter:
-    """Counts the epochs of all that is upstream of a `for_rank`, by the passes that have ended."""
-
-    next_epoch: int = 0
 
 
 def start_epoch(sources: Iterable[Randomness]) -> dict[Randomness, Draw]:

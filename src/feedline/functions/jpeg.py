@@ -74,8 +74,8 @@ def cut(contents: memoryview, rows: range, columns: range) -> Cut | None:
     units = per_row * -(-height // down)
     interval = [0, *(int.from_bytes(x[4:6]) for x in header if x[1] == _RESTARTS)][-1] or units
     bounds = rows.start // down, -(-rows.stop // down), columns.start // across
-    grid = (per_row, interval, *bounds, -(-columns.stop // across))
-    if (scan := _cut_scan(np.frombuffer(last[start:], np.uint8), coding, grid, units)) is None:
+    grid = (units, per_row, interval, *bounds, -(-columns.stop // across))
+    if (scan := _cut_scan(np.frombuffer(last[start:], np.uint8), coding, grid)) is None:
         return None
     frame = b"".join([frames[0][:5], struct.pack(">HH", len(rows), len(columns)), frames[0][9:]])
     kept = (frame if x is frames[0] else x for x in header if x[1] != _RESTARTS)
@@ -122,13 +122,14 @@ def _coding(frame: bytes, scan: bytes, definitions: bytes) -> _Coding | None:
     return _Coding((8 * down, 8 * across), blocks, tables)
 
 
-def _cut_scan(data: Array, coding: _Coding, grid: tuple[int, ...], units: int) -> memoryview | None:
+def _cut_scan(data: Array, coding: _Coding, grid: tuple[int, ...]) -> memoryview | None:
+    units, _, interval, *_ = grid
     data.flags.writeable = False  # Numba would compile once more for a writable one.
     # A block's new DC code may take two bytes more than its old one.
     room = len(data) + jpeg.SLACK + 2 * units * len(coding.blocks)
     scratch = (
         *np.empty((2, room), np.uint8),
-        np.empty(-(-units // grid[1]), int),
+        np.empty(-(-units // interval), int),
         np.zeros((len(coding.blocks), 2), int),
     )
     result = np.empty(2 * room, np.uint8)

@@ -13,6 +13,7 @@ from feedline.core.block import Columns, map_arrays, repeated, sliceable, to_col
 from feedline.core.column import Column
 from feedline.core.elements import Array, to_element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.mode import MODE
 from feedline.core.ragged import Ragged
 from feedline.core.ragged_column import RaggedColumn
 from feedline.core.spec import TensorSpec, dtype_name
@@ -149,7 +150,8 @@ def _column_of(leaf: Any) -> Any:
         return column.grouped(map_arrays(_values_of, sliceable(leaf)), 1, len(leaf))
     if leaf is None or isinstance(leaf, str | bytes | np.ndarray | np.generic):
         return repeated(np.zeros(0) if leaf is None else leaf, 1)
-    raise InvalidTypeError(f"Expected numbers or text, but got a {type(leaf).__name__}.")
+    hint = "" if MODE.graph is None else " In graph mode, use it in a map or in fl.graph.call."
+    raise InvalidTypeError(f"Expected numbers or text, but got a {type(leaf).__name__}.{hint}")
 
 
 def _values_of(array: Array) -> Column:

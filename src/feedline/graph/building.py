@@ -61,6 +61,10 @@ class Graph:
         self.variables: list[Any] = []
         self.iterators: dict[Any, Any] = {}
         """Each by itself or, if it was made outside the graph, by the one that it stands for."""
+        self.unclaimed: dict[Any, Any] = {}
+        """By dataset, iterators that `get_input_nodes` made before the user made their own."""
+        self.consumed: list[Any] = []
+        """The datasets that steps read with no iterator of the user's."""
         self.where = _Where()
         self._named: dict[str, Operation] = {}
         self._uses: Counter[str] = Counter()

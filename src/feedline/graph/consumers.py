@@ -36,6 +36,7 @@ def _called(function: Callable[..., Any], arguments: Any, options: Any, boxes: A
 def _hole(leaf: Any) -> Symbolic | None:
     if isinstance(leaf, Handle):
         MODE.graph.require_own(leaf, leaf._graph)
+        MODE.graph.consumed += [leaf] * (leaf not in MODE.graph.consumed[-1:])
     if isinstance(leaf, Variable):
         return None  # It can be read and assigned to while the call runs.
     return adopted(leaf, MODE.graph) if isinstance(leaf, Iterator) else symbolic_in(leaf)

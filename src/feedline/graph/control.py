@@ -75,7 +75,9 @@ def while_loop(
         initial = _tensors(graph, loop_vars)
     kinds: list[Kind] = []
     wider = [x._kind for x in initial]
+    variables_before = len(graph.variables)
     while wider != kinds:
+        del graph.variables[variables_before:]
         kinds, scopes = wider, (*graph.where.scopes, object())
         with graph.placed(scopes):
             inputs = [tensors_of(graph.add("while/input", None), Box(kind)) for kind in kinds]

@@ -22,7 +22,7 @@ from feedline.core.handle import Handle
 from feedline.core.mode import MODE, RECORDERS, Replay, eagerly, replaying
 from feedline.core.node import call_site
 from feedline.core.seeds import Randomness
-from feedline.core.spec import Spec, TensorSpec, common_spec, leaf_spec
+from feedline.core.spec import Spec, TensorSpec, common_spec, leaf_spec, map_specs
 from feedline.dataset import Dataset
 from feedline.graph.arguments import Template, leaves_of
 from feedline.graph.building import Graph, Symbolic
@@ -76,21 +76,26 @@ def examples_of(dataset: Any) -> list[Dataset]:
 
 
 def examples_with(spec: Spec) -> list[Dataset]:
-    def made_up(size: int) -> Any:
-        yield nest.map_leaves(lambda leaf: leaf and Kind(leaf).example(size), spec)
-
     generate = eagerly(Dataset.from_generator)
-    return [generate(made_up, args=[size], output_signature=spec) for size in _SIZES]
+    return [generate(_made_up_of, args=[spec, size], output_signature=spec) for size in _SIZES]
+
+
+def _made_up_of(spec: Spec, size: int) -> Any:
+    yield map_specs(lambda leaf: Kind(leaf).example(size), spec)
 
 
 @eagerly
 def common_spec_of(examples: Sequence[Dataset]) -> Spec:
     try:
-        return functools.reduce(common_spec, (x.element_spec for x in dict.fromkeys(examples)))
+        spec = functools.reduce(common_spec, (x.element_spec for x in dict.fromkeys(examples)))
     except Exception as error:
         if len(set(examples)) == 1:
             raise
         raise _unknown_spec(error) from error
+    sources = (x for x in examples[0]._node.walk() if getattr(x, "factory", None) is _made_up_of)
+    if any(leaf and leaf.shape is None for x in sources for leaf in nest.flatten(x.spec)[0]):
+        return map_specs(lambda leaf: leaf.with_shape(None), spec)  # Its rank was made up too.
+    return spec
 
 
 def seeds_of(dataset: Any) -> list[Randomness]:
@@ -179,6 +184,8 @@ def _made_up(hole: Any, turn: int, place: int) -> Any:
     if isinstance(hole, Recipe):
         return hole.examples[turn]
     one = hole._kind.example(size := _SIZES[turn])
+    if isinstance(one, np.bool_):
+        return np.bool_(turn)
     return one * (size * place) if isinstance(one, int | np.integer) else one
 
 

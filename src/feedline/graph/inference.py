@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from feedline.core import nest
 from feedline.core.errors import InvalidTypeError
 from feedline.core.spec import TensorSpec, common_spec, dtype_name, leaf_spec
-from feedline.graph.arguments import replaced
+from feedline.graph.arguments import leaves_of, replaced
 from feedline.tracing.graph import Graph
 from feedline.tracing.ir import Form, Type, Value, spec_of_type
 from feedline.tracing.traced import kind_of, wrap
@@ -24,11 +25,14 @@ class Kind(NamedTuple):
     """`None` if not even the dtype is known."""
     is_weak: bool = False
     """Whether it is one of Python's numbers, and so takes the dtype of what it meets."""
+    extreme: int = 1
+    """Its value, if it is a weak constant that some integer dtypes can't hold."""
 
     @classmethod
     def of(cls, value: Any) -> Kind:
         is_weak = type(value) in (int, float)
-        return cls(leaf_spec(np.asarray(value) if is_weak else value), is_weak)
+        extreme = value if type(value) is int and not 0 <= value < 128 else 1
+        return cls(leaf_spec(np.asarray(value) if is_weak else value), is_weak, extreme)
 
     def example(self, size: int) -> Any:
         """Ones, with `size` for each size that is not known."""
@@ -47,6 +51,9 @@ class Kind(NamedTuple):
                 raise InvalidTypeError(f"Expected like dtypes, but got {ours} and {theirs}.")
             pairs = (self, ours), (other, theirs)
             dtype = np.result_type(*(x.example(1) if x.is_weak else y.dtype for x, y in pairs))
+            extremes = [x.extreme for x in (self, other)] if dtype.kind in "iu" else []
+            if not all(np.iinfo(dtype).min <= x <= np.iinfo(dtype).max for x in extremes):
+                dtype = np.result_type(ours.dtype, theirs.dtype)
             ours, theirs = TensorSpec(ours.shape, dtype), TensorSpec(theirs.shape, dtype)
         return Kind(common_spec(ours, theirs), self.is_weak and other.is_weak)
 
@@ -71,9 +78,16 @@ def inferred(compute: Callable[[Sequence[Any]], Any], kinds: Sequence[Kind]) -> 
     with contextlib.suppress(Exception), Graph(regular=True).as_current():
         tracers = [wrap(Value(_type_of(kind))) for kind in kinds]
         return replaced(compute(tracers), lambda x: _box_of(kind_of(x), has_ranks))
+
+    def example(size: int) -> Any:
+        return compute([kind.example(size) for kind in kinds])
+
     # Where tracing has no rule, NumPy still says the dtype and rank. Errors wait for real values.
     with contextlib.suppress(Exception), np.errstate(all="ignore"):
-        result = compute([kind.example(2) for kind in kinds])
+        result = example(2)
+        with contextlib.suppress(Exception):
+            ranks = (list(map(np.ndim, leaves_of(x))) for x in (result, example(1)))
+            has_ranks &= operator.eq(*ranks)
         return Box() if type(result) is list else replaced(result, lambda x: _like(x, has_ranks))
     return Box()
 

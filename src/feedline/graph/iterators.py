@@ -27,7 +27,7 @@ from feedline.graph.building import (
 )
 from feedline.graph.datasets import common_spec_of, examples_of, examples_with
 from feedline.graph.inference import Box, Kind, boxes_of
-from feedline.graph.steps import Step, running
+from feedline.graph.steps import Schedule, Step, running
 from feedline.graph.tensor import Tensor, tensors_of
 from feedline.iteration.iterator import (
     DatasetIterator,
@@ -51,27 +51,36 @@ class Slot:
     def __init__(
         self, graph: Graph, dataset: Any, spec: Spec, start: Callable[[], Any] | None, name: str
     ):
-        self.graph, self.dataset, self._declared, self._start = graph, dataset, spec, start
+        self.graph, self.dataset, self._declared, self.start = graph, dataset, spec, start
         self.name = graph.add(name, None).name
         self.datasets: list[Any] = [] if dataset is None else [dataset]
+        self._indices = {_identity(each): 0 for each in self.datasets}
         self.calls = 0
+        self.first: Any = None
+        """What the first `get_next` outside a loop or a branch gave."""
+        self.first_is_unclaimed = False
+        """Whether `get_input_nodes` made that call, for the user's own first one to give again."""
+        self._initializer = None
+        if dataset is not None:
+            with graph.at_top():
+                self._initializer = self.initializer_of(
+                    dataset, None, EARLY * (not dataset._recipe)
+                )
 
     @functools.cached_property
     def spec(self) -> Spec:
         return self.dataset.element_spec if self._declared is None else self._declared
 
-    @functools.cached_property
-    def initializer(self) -> Operation:
-        if self.dataset is None:
-            return DatasetIterator(None).initializer  # type: ignore[return-value]
-        with self.graph.at_top():
-            return self.initializer_of(self.dataset, None, EARLY * (self.dataset._recipe is None))
+    @property
+    def initializer(self) -> Any:
+        return self._initializer or eagerly(lambda: DatasetIterator(None).initializer)()
+
+    def runs(self, dataset: Any) -> bool:
+        return _identity(dataset) in self._indices
 
     def initializer_of(self, dataset: Any, name: str | None, order: int = 0) -> Operation:
-        nodes = list(map(_identity, self.datasets))
-        if (key := _identity(dataset)) not in nodes:
-            self.datasets.append(dataset)
-        index = [*nodes, key].index(key)
+        index = self._indices.setdefault(_identity(dataset), len(self.datasets))
+        self.datasets += [dataset] * (index == len(self.datasets))
 
         def initialize(built: Dataset = dataset) -> None:
             if dataset._recipe is not None and built._node.spec is not UNKNOWN_SPEC:
@@ -84,7 +93,7 @@ class Slot:
 
     def started(self) -> DatasetIterator:
         """The real iterator of a session that has not used this one yet."""
-        if self._start is None or (iterator := self._start()) is None:
+        if self.start is None or (iterator := self.start()) is None:
             raise FailedPreconditionError(
                 f"{self.name} has not been started in this session. Run its initializer first, "
                 "or one from make_initializer."
@@ -97,13 +106,12 @@ class GraphIterator(Iterator, Symbolic):
 
     def __init__(self, slot: Slot, functions: tuple[Any, ...] = ()):
         self.graph, self.slot, self._functions = slot.graph, slot, Template(functions)
-        self.first: Any = None
-        """What its first `get_next` outside a loop or a branch gave."""
+        self.is_view = bool(functions)
 
     @functools.cached_property
     def element_spec(self) -> Spec:
         slot, holes = self.slot, self._functions.holes
-        if not self._functions.filled(holes):
+        if not self.is_view:
             return slot.spec
         examples = examples_with(slot.spec) if slot.dataset is None else examples_of(slot.dataset)
         mapped = {}
@@ -115,6 +123,9 @@ class GraphIterator(Iterator, Symbolic):
     def get_next(self, name: str | None = None) -> Any:
         if _is_running():
             return self._real().get_next()
+        if self.slot.first_is_unclaimed and not (self.is_view or self.graph.where.scopes[1:]):
+            self.slot.first_is_unclaimed = False
+            return self.slot.first
         self.slot.calls += 1
         if self.slot.calls == _MANY_CALLS:
             warn(
@@ -123,8 +134,8 @@ class GraphIterator(Iterator, Symbolic):
             )
         operation = self._operation(name or "IteratorGetNext", Iterator.get_next)
         tensors = tensors_of(operation, boxes_of(self.element_spec))
-        if self.first is None and operation._step().scope is None:
-            self.first = tensors
+        if self.slot.first is None and operation._step().scope is None:
+            self.slot.first = tensors
         return tensors
 
     def get_next_as_optional(self) -> Optional:
@@ -153,11 +164,11 @@ class GraphIterator(Iterator, Symbolic):
         return self.slot.initializer_of(dataset, name)
 
     def state_dict(self) -> dict[str, Any]:
-        return eagerly(self._real().state_dict)()
+        return open_session(self.graph).within(self._real().state_dict)  # type: ignore[no-any-return]
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         session = open_session(self.graph)
-        session.replace(self.slot, *session.restored(self.slot, state))
+        session.replace(self.slot, *session.within(session.restored, self.slot, state))
 
     def close(self) -> None:
         if (session := session_of(self.graph)) and self.slot in session.iterators:
@@ -185,7 +196,7 @@ class GraphIterator(Iterator, Symbolic):
     def _operation(self, name: str, use: Callable[[Iterator], Any]) -> Operation:
         graph_for([self]).require_own(self, self.graph)
         steps = list(map(self.graph.step_of, self._functions.holes))
-        if not self._functions.filled(steps):
+        if not self.is_view:
             return self.graph.add(name, lambda: use(running.get().iterator(self.slot)))
         return self.graph.add(name, lambda *captured: use(self._real(*captured)), steps)
 
@@ -222,14 +233,20 @@ def get_input_nodes(dataset: Any) -> dict[Any, str]:
 
     They are those of the first `get_next()` on this dataset or iterator, which is made if need be.
     """
+    graph = graph_for([dataset] if isinstance(dataset, Symbolic) else ())
     if isinstance(dataset, Handle):
-        known = (x for x in graph_for(()).iterators.values() if x.slot.dataset is not None)
-        own = [x for x in known if _identity(x.slot.dataset) is _identity(dataset)]
-        make = dataset.make_initializable_iterator if dataset._recipe else dataset.iterator  # type: ignore[attr-defined]
-        iterator = next((x for x in own if x.first is not None), None) or make()
+        own = [x for x in graph.iterators.values() if x.slot.runs(dataset)]
+        own.sort(key=lambda iterator: iterator.slot.first is None)
+        if not own:
+            own = [_new(dataset, start=_starter(Dataset.iterator, dataset))]
+            graph.unclaimed[_identity(dataset)] = own[0]
+        iterator = own[0]
     else:
-        iterator = adopted(dataset, graph_for([dataset] if isinstance(dataset, Symbolic) else ()))
-    element = iterator.get_next() if iterator.first is None else iterator.first
+        iterator = adopted(dataset, graph)
+    if iterator.slot.first is None:
+        iterator.get_next()
+        iterator.slot.first_is_unclaimed = not iterator.is_view
+    element = iterator.slot.first
     features = element[0] if isinstance(element, tuple) and element else element
     if not isinstance(features, dict) or not all(isinstance(x, Tensor) for x in features.values()):
         raise InvalidTypeError(f"Expected features that are a dict of tensors, not {features}.")
@@ -261,14 +278,26 @@ def _new(dataset: Any, spec: Spec = None, start: Any = None) -> GraphIterator:
     graph: Graph = MODE.graph
     if dataset is not None:
         graph.require_own(dataset, dataset._graph)
+        if waiting := graph.unclaimed.pop(_identity(dataset), None):
+            waiting.slot.start = start
+            return waiting  # type: ignore[no-any-return]
     iterator = GraphIterator(Slot(graph, dataset, spec, start, "Iterator"))
     graph.iterators[iterator] = iterator
     return iterator
 
 
+def _starter(function: Any, dataset: Any, **options: Any) -> Any:
+    """What starts a pass with no initializer, unless the dataset waits for placeholders."""
+    if dataset._recipe is None:
+        return functools.partial(function, dataset, **options)
+    schedule = Schedule([dataset._recipe._step()])
+    return None if schedule.unfed() else lambda: function(*schedule.run([]), **options)
+
+
 def _one_shot(function: Any, dataset: Any, **options: Any) -> GraphIterator:
-    dataset._node  # noqa: B018 (raises if it waits for placeholders)
-    return _new(dataset, start=functools.partial(function, dataset, **options))
+    if (start := _starter(function, dataset, **options)) is None:
+        dataset._node  # noqa: B018 (raises, and says what to do)
+    return _new(dataset, start=start)
 
 
 def _use(function: Any, iterator: Iterator, /, *arguments: Any, **options: Any) -> Any:
@@ -285,7 +314,7 @@ def _use_if_open(function: Any, iterator: Iterator, /, *arguments: Any) -> Any:
 def _adopt_initializer(initializer: Initializer, graph: Graph) -> Operation:
     slot = adopted(initializer.iterator, graph).slot
     if initializer.node is initializer.iterator.node:
-        return slot.initializer
+        return slot.initializer  # type: ignore[no-any-return]
     with graph.at_top():
         return slot.initializer_of(Dataset(initializer.node), None, EARLY)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 import zipfile
@@ -15,15 +16,20 @@ import numpy as np
 
 from feedline.core.arguments import integer
 from feedline.core.atomic import replacing
-from feedline.core.errors import CheckpointError, InvalidArgumentError, NotFoundError
-from feedline.core.mode import eagerly
+from feedline.core.errors import (
+    CheckpointError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    NotFoundError,
+)
 from feedline.core.stored import decode_leaf, encode_leaf
 from feedline.graph.datasets import seeds_of
-from feedline.graph.iterators import Slot
+from feedline.graph.iterators import Slot, adopted
 from feedline.graph.session import Session, Started
 from feedline.graph.tensor import Tensor
 from feedline.graph.variables import Variable
 from feedline.iteration.checkpoint import sealed, verify
+from feedline.iteration.iterator import Iterator
 
 FORMAT = "feedline session"
 VERSION = 1
@@ -31,20 +37,28 @@ _LATEST = ".latest-checkpoint"
 
 
 class Saver:
-    """Saves and restores every iterator, and the variables given or else all, by their names.
+    """Saves and restores the variables and iterators given, or else all, by their names.
 
     Of the files that it has written, it keeps the last `max_to_keep`, or all if that is `None`.
     """
 
     def __init__(
         self,
-        var_list: Iterable[Variable] | Mapping[str, Variable] | None = None,
+        var_list: Iterable[Any] | Mapping[str, Any] | None = None,
         *,
         max_to_keep: int | None = 5,
     ):
-        if var_list is not None and not isinstance(var_list, Mapping):
-            var_list = {x.name: x for x in var_list if isinstance(x, Variable)}
-        self._variables, self._max_to_keep = var_list, max_to_keep
+        self._variables: dict[str, Variable] | None = None
+        self._iterators: list[Any] | None = None
+        if var_list is not None:
+            pairs = list(
+                var_list.items() if isinstance(var_list, Mapping) else ((None, x) for x in var_list)
+            )
+            self._variables = {name or x.name: x for name, x in pairs if isinstance(x, Variable)}
+            self._iterators = [x for _, x in pairs if not isinstance(x, Variable)]
+            if odd := [x for x in self._iterators if not isinstance(x, Iterator)]:
+                raise InvalidTypeError(f"Expected variables and iterators, but got {odd[0]!r:.80}.")
+        self._max_to_keep = max_to_keep
         self._written: deque[str] = deque()
 
     def save(self, sess: Session, save_path: Any, global_step: Any = None) -> str:
@@ -55,13 +69,16 @@ class Saver:
             path = f"{path}-{integer('global_step', step)}"
         values = sess.run(dict(self._chosen(sess)))
         arrays = {name: x for name, x in values.items() if np.asarray(x).dtype.kind not in "OSU"}
-        states = {slot.name: _state_of(sess, slot) for slot in _slots(sess)}
+        states = {slot.name: sess.within(_state_of, sess, slot) for slot in self._slots(sess)}
+        if self._iterators is None:
+            states |= {name: wait.args[1] for name, wait in sess.waiting.items()}
         header = {
             "format": FORMAT,
             "version": VERSION,
             "arrays": list(arrays),
             "text": {name: encode_leaf(x) for name, x in values.items() if name not in arrays},
-            "iterators": states | {name: wait.args[1] for name, wait in sess.waiting.items()},
+            "iterators": states,
+            "seeds": sess.within(_numbers, self._consumed(sess)),
         }
         folder, name = os.path.split(path)
         os.makedirs(folder or ".", exist_ok=True)
@@ -85,11 +102,17 @@ class Saver:
                 values[variable] = variable.conformed(saved[name])
             except InvalidArgumentError as error:
                 raise CheckpointError(f"{name} in {save_path} does not fit. {error}") from None
-        slots = {slot.name: slot for slot in _slots(sess) if slot.name in states}
+        slots = {slot.name: slot for slot in self._slots(sess) if slot.name in states}
+        if self._iterators is not None:
+            states = {name: states[name] for name in slots}
         for name, state in states.items():
             if name not in slots and state["position"] and not name.startswith(Slot.OUTSIDE):
-                raise CheckpointError(f"{save_path} has {name}. Build it before restoring.")
-        _restore(sess, {slot: states[name] for name, slot in slots.items()})
+                raise CheckpointError(
+                    f"{save_path} has {name}. Build it before restoring, or list what to restore."
+                )
+        sess.within(_restore, sess, {slot: states[name] for name, slot in slots.items()})
+        for seeds, numbers in zip(self._consumed(sess), header["seeds"], strict=False):
+            sess.within(_set, zip(seeds, numbers, strict=False))
         sess.values.update(values)
         sess.waiting = {
             name: functools.partial(_restore_one, sess, state)
@@ -100,6 +123,16 @@ class Saver:
     def _chosen(self, session: Session) -> Mapping[str, Variable]:
         every = {variable.name: variable for variable in session.graph.variables}
         return every if self._variables is None else self._variables
+
+    def _slots(self, session: Session) -> list[Slot]:
+        chosen = session.graph.iterators.values() if self._iterators is None else self._iterators
+        slots = [adopted(iterator, session.graph).slot for iterator in list(chosen)]
+        for slot in slots:
+            session.catch_up(slot)
+        return slots
+
+    def _consumed(self, session: Session) -> list[list[Any]]:
+        return list(map(seeds_of, session.graph.consumed if self._iterators is None else ()))
 
     def _forget_oldest(self, newest: str) -> None:
         self._written = deque([*(path for path in self._written if path != newest), newest])
@@ -117,20 +150,21 @@ def latest_checkpoint(checkpoint_dir: Any) -> str | None:
         return None
 
 
-def _slots(session: Session) -> list[Slot]:
-    slots = [iterator.slot for iterator in session.graph.iterators.values()]
-    for slot in slots:
-        session.catch_up(slot)
-    return slots
+def _numbers(groups: Iterable[list[Any]]) -> list[Any]:
+    return [[[source.seed, source.next_epoch] for source in group] for group in groups]
 
 
-@eagerly
+def _set(pairs: Iterable[tuple[Any, Any]]) -> None:
+    for source, (seed, next_epoch) in pairs:
+        source.seed, source.next_epoch = seed, next_epoch
+
+
 def _state_of(session: Session, slot: Slot) -> dict[str, Any]:
     """With the seeds and epochs of all its datasets, since it may go back to another."""
     started = session.iterators.get(slot)
     return {
         "position": started and [started.dataset, started.iterator.state_dict()],
-        "seeds": [[[x.seed, x.next_epoch] for x in seeds_of(each)] for each in slot.datasets],
+        "seeds": _numbers(map(seeds_of, slot.datasets)),
     }
 
 
@@ -143,23 +177,22 @@ def _restore(session: Session, states: Mapping[Slot, Any]) -> None:
     seeds: list[Any] = []
     for slot, state in states.items():
         ours = list(map(seeds_of, slot.datasets))[: len(state["seeds"])]
-        if list(map(len, ours)) != list(map(len, state["seeds"])):
+        pairs = itertools.zip_longest(ours, state["seeds"], fillvalue=())
+        if any(len(sources) != len(saved) for sources, saved in pairs):
             raise CheckpointError(
                 f"{slot.name} was saved with other datasets, or more. Build the same pipelines, "
                 "and all of their initializers, before restoring."
             )
         seeds += zip(sum(ours, []), sum(state["seeds"], []), strict=True)  # noqa: RUF017
     with contextlib.ExitStack() as undoing:
-        for source, _ in seeds:
-            undoing.callback(vars(source).update, vars(source).copy())
+        undoing.callback(_set, [(x, (x.seed, x.next_epoch)) for x, _ in seeds])
         for slot, state in states.items():
             if state["position"]:
                 index, position = state["position"]
                 new[slot] = session.restored(slot, position, index)
                 undoing.callback(new[slot].iterator.close)
         undoing.pop_all()
-    for source, (seed, next_epoch) in seeds:
-        source.seed, source.next_epoch = seed, next_epoch
+    _set(seeds)
     for slot in states:
         if slot in new:
             session.replace(slot, *new[slot])

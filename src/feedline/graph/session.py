@@ -6,7 +6,7 @@ import contextlib
 import functools
 import operator
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +15,8 @@ from feedline.core import nest
 from feedline.core.column import borrow, stacked
 from feedline.core.elements import to_element
 from feedline.core.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
-from feedline.core.mode import MODE, eagerly
+from feedline.core.mode import MODE
+from feedline.core.seeds import own_epochs
 from feedline.core.signature import Signature
 from feedline.graph.arguments import Template
 from feedline.graph.building import Graph, Operation, Symbolic, symbolic_of
@@ -48,6 +49,7 @@ class Session:
         self.iterators: dict[Slot, Started] = {}
         self.waiting: dict[str, functools.partial[None]] = {}
         """By name, how to restore the iterators from outside that the graph has yet to meet."""
+        self._epochs: dict[Any, int] = {}
         self.lock = threading.RLock()
         self._plans: dict[Any, _Plan] = {}
         self._is_closed = False
@@ -61,12 +63,27 @@ class Session:
         self.require_open()
         feeds = self._feeds(feed_dict) if feed_dict else {}
         plan = self._plan(fetches, tuple(feeds))
-        token, graph, MODE.graph = running.set(self), MODE.graph, None
+        return self.within(plan.run, list(feeds.values()))
+
+    def within(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function eagerly, on this session's variables, iterators and epochs."""
+        graph, MODE.graph = MODE.graph, None
+        tokens = running.set(self), own_epochs.set(self._epochs)
         try:
-            return plan.run(list(feeds.values()))
+            return function(*arguments)
         finally:
             MODE.graph = graph
-            running.reset(token)
+            running.reset(tokens[0])
+            own_epochs.reset(tokens[1])
+
+    @contextlib.contextmanager
+    def as_default(self) -> Generator[Self]:
+        """As `with` on the session itself, but it stays open afterwards."""
+        self.__enter__()
+        try:
+            yield self
+        finally:
+            MODE.graph, MODE.session = self._outer.pop()
 
     def close(self) -> None:
         """Release the iterators' threads and files, and the variables."""
@@ -95,12 +112,12 @@ class Session:
                 self.require_open()
                 self.catch_up(slot)
                 if slot not in self.iterators:
-                    self.iterators[slot] = Started(eagerly(slot.started)(), 0)
+                    self.iterators[slot] = Started(self.within(slot.started), 0)
         return self.iterators[slot].iterator
 
     def catch_up(self, slot: Slot) -> None:
         if (restore := self.waiting.get(slot.name)) is not None:
-            restore(slot)
+            self.within(restore, slot)
             del self.waiting[slot.name]
 
     def replace(self, slot: Slot, iterator: DatasetIterator, dataset: int) -> None:
@@ -109,14 +126,14 @@ class Session:
         if old is not None:
             old.iterator.leave()
 
-    @eagerly
     def restored(self, slot: Slot, state: Mapping[str, Any], index: int | None = None) -> Started:
         """A new iterator at a saved state, on one of the slot's datasets or else the last run."""
         old = self.iterators.get(slot)
         index = index if index is not None else 0 if old is None else old.dataset
+        index = min(index, len(slot.datasets) - 1)  # Some programs build one for each epoch.
         if old is not None and old.dataset == index:
             node = old.iterator.node
-        elif index < len(slot.datasets) and slot.datasets[index]._recipe is None:
+        elif slot.datasets and slot.datasets[index]._recipe is None:
             node = slot.datasets[index]._node
         else:
             raise FailedPreconditionError(
@@ -166,8 +183,7 @@ class _Plan:
         schedule = Schedule(list(map(_outside, fetches.holes)), fed)
         self._run = schedule.run
         self._finishers = [_nothing if isinstance(x, Operation) else _own for x in fetches.holes]
-        parameters = (dict(step.parameters) for step in schedule.steps)
-        if missing := [x["label"] for x in parameters if x["function"] is None]:
+        if missing := schedule.unfed():
             raise InvalidArgumentError(
                 f"This run needs a value for the placeholder {'; and '.join(missing)}. Pass it as "
                 "feed_dict={placeholder: value}."

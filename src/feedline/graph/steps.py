@@ -64,6 +64,11 @@ class Schedule:
         self.run = Machine([*given, *self.captured], region).values
         """From the values of the given steps and then the captured ones, those of the outputs."""
 
+    def unfed(self) -> list[str]:
+        """The labels of the placeholders among its steps."""
+        parameters = (dict(step.parameters) for step in self.steps)
+        return [each["label"] for each in parameters if each["function"] is None]
+
 
 def needed(outputs: Iterable[Step], given: Collection[Step], scope: object) -> set[Step]:
     found: set[Step] = set()

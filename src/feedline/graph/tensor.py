@@ -18,7 +18,7 @@ from feedline.core.elements import to_element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.signature import Signature
 from feedline.core.spec import Shape, Spec, TensorSpec, dtype_name
-from feedline.graph.arguments import Template, leaves_of, rebuilt, replaced
+from feedline.graph.arguments import Template, leaves_of, rebuilt, replaced, symbolic_in
 from feedline.graph.building import Graph, Operation, Symbolic, graph_for
 from feedline.graph.inference import Box, Kind, boxes_of, inferred
 from feedline.graph.steps import Step
@@ -51,6 +51,10 @@ class Tensor(Symbolic):
     @property
     def ndim(self) -> int | None:
         return None if self.shape is None else len(self.shape)
+
+    @property
+    def size(self) -> Any:
+        return applied(np.size, self)
 
     @property
     def T(self) -> Any:
@@ -152,11 +156,18 @@ def call(
     require_callable("fn", fn)
     convert = _result if output_signature is None else Signature(output_signature).conform
 
-    def calling(*arguments: Any) -> Any:
+    def calling(fn: Callable[..., Any], *arguments: Any) -> Any:
         return convert(fn(*arguments))
 
+    def find(leaf: Any) -> Symbolic | None:
+        """A variable that the function names stays one, to be assigned to."""
+        is_live = hasattr(type(leaf), "_now") and id(leaf) not in given
+        return None if is_live else symbolic_in(leaf)
+
+    given = set(map(id, leaves_of(tensors)))
+
     boxes = Box() if output_signature is None else boxes_of(output_signature)
-    return deferred(name or name_of(fn).strip("<>"), calling, Template(tensors), boxes)
+    return deferred(name or name_of(fn).strip("<>"), calling, Template((fn, *tensors), find), boxes)
 
 
 def deferred(name: str, function: Callable[..., Any], arguments: Template, boxes: Any) -> Any:

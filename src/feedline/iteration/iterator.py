@@ -59,7 +59,9 @@ class Iterator(ABC):
 
     @staticmethod
     @recorded("from_structure")
-    def from_structure(output_types: Any, output_shapes: Any = None) -> Iterator:
+    def from_structure(
+        output_types: Any, output_shapes: Any = None, shared_name: str | None = None
+    ) -> Iterator:
         """An iterator that `make_initializer` can start on any dataset of such elements."""
         return DatasetIterator(None, Signature.of_types(output_types, output_shapes).spec)
 

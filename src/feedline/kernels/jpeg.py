@@ -133,14 +133,14 @@ def _copy_units(
     scan: Any, ends: Any, tables: Any, blocks: Any, grid: Any, levels: Any, cut: Any
 ) -> int:
     """Say how many bytes they take, or -1 if the scan is damaged."""
-    width, interval, top, bottom, left, right = grid
+    units, width, interval, top, bottom, left, right = grid
     at = written = restarts = 0
-    for unit in range(bottom * width):
+    for unit in range(units):  # Damage above the part may show only at the end.
         if unit == (restarts + 1) * interval:
             if at + 7 >> 3 != ends[restarts]:
                 return -1
             at, restarts, levels[:, 0] = 8 * ends[restarts], restarts + 1, 0
-        is_kept = unit >= top * width and left <= unit % width < right
+        is_kept = top * width <= unit < bottom * width and left <= unit % width < right
         for index in range(len(blocks)):
             # A DC coefficient is stored as its difference from the one before, which changes.
             level = levels[blocks[index, 0]]
@@ -160,7 +160,7 @@ def _copy_units(
                 for place in range(start, at, 56):
                     count = min(56, at - place)
                     written = _write(cut, written, _first(_word_at(scan, place), count), count)
-    return _write(cut, written, 127, 7) >> 3
+    return _write(cut, written, 127, 7) >> 3 if at + 7 >> 3 == ends[restarts] else -1
 
 
 @kernel
@@ -179,8 +179,9 @@ def cut_out(data: Any, tables: Any, blocks: Any, grid: Any, scratch: Any, result
     """Write a scan of some of the units in `data`, and say how long it is. -1 if it is damaged.
 
     For each block of a unit, `blocks` has its component, DC table and AC table. `grid` has, in
-    units: the width, the restart interval, and the part's top, bottom, left and right. `scratch`
-    has room for both scans without markers, for each interval's end, and two zeros a component.
+    units: their number, the width, the restart interval, and the part's top, bottom, left and
+    right. `scratch` has room for both scans without markers, for each interval's end, and two
+    zeros for each component.
     """
     scan, cut, ends, levels = scratch
     if not _unstuff(data, scan, ends):

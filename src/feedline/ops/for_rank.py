@@ -18,7 +18,7 @@ from feedline.core.cursor import Cursor, EmptyCursor, State
 from feedline.core.elements import Element
 from feedline.core.errors import DataWarning, Failure, InvalidArgumentError, first_failure, warn
 from feedline.core.node import Node, UnaryNode
-from feedline.core.seeds import PassCounter
+from feedline.core.seeds import EpochCounter
 from feedline.core.spec import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
@@ -45,7 +45,8 @@ class ForRank(UnaryNode):
     remainder: str
     shares_seeds: bool = False
     """Whether the ranks' datasets are copies of one, and so agree even on seeds left to chance."""
-    counter: PassCounter = field(default_factory=PassCounter, compare=False)
+    counter: EpochCounter = field(default_factory=EpochCounter, compare=False)
+    """Counts the epochs of all that is upstream, by the passes that have reached their end."""
     early: int | None = field(default=None, kw_only=True, compare=False)
     """Set by rewriting where its input is a plain `batch` of postponed rows: what the work on
     one takes in bytes, or 0 if that must not be done ahead."""

@@ -20,6 +20,7 @@ from feedline.ops.shuffle_order import WHOLE, ShuffleOrder
 from feedline.ops.sources import Range
 
 _SLOTS_AT_ONCE = 1024
+_RECENT_BLOCKS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,10 +75,10 @@ class _Buffer:
         """The positions to start with: by slot or, if the input has ended, as they come out."""
         self.input = source.open(context, self._oldest(position), state.get("input"))
 
-    def state(self, position: int) -> State:
+    def state(self, position: int, oldest: int | None = None) -> State:
         state = {"length": self.order.length_needed(position, self.length)}
         if self._input_has_state:
-            state["input"] = self.input.state(self._oldest(position))
+            state["input"] = self.input.state(self._oldest(position) if oldest is None else oldest)
         return {key: value for key, value in state.items() if value is not None} or None
 
     def refill(self) -> Iterator[tuple[Array, Block]]:
@@ -165,11 +166,12 @@ class _BlockCursor(Cursor):
         self._row_bytes = 0
         self._handles = np.zeros(len(buffer.wanted), np.int64)
         """By slot, and once the input has ended, in the order that they come out."""
+        self._ages = _Ages()
         for indices, block in buffer.refill():
-            self._handles[indices] = self._add(block)
+            self._handles[indices] = self._add(block, buffer.wanted[indices])
 
     def state(self, position: int) -> State:
-        return self._buffer.state(position)
+        return self._buffer.state(position, self._ages.oldest(position))
 
     def _produce(self, wanted: int) -> Block | None:
         buffer = self._buffer
@@ -178,6 +180,7 @@ class _BlockCursor(Cursor):
                 self._fill()
             if (block := buffer.input.read(wanted)) is not None:
                 outgoing = buffer.order.exchange(self._handles, self._add(block), self.position)
+                self._ages.leave(outgoing, self.position)
                 self._pool.recycle(outgoing)
                 return self._pool.remove(outgoing)
             held = self._handles[: buffer.input.position]
@@ -195,13 +198,48 @@ class _BlockCursor(Cursor):
             self._add(block)
         self._handles = np.arange(source.position + 1)  # A new pool counts its handles from 0.
 
-    def _add(self, block: Block) -> Array:
-        self._row_bytes = block.nbytes // len(block)
-        return self._pool.add(block)
+    def _add(self, block: Block, positions: Array | None = None) -> Array:
+        self._row_bytes, stop = block.nbytes // len(block), self._buffer.input.position
+        handles = self._pool.add(block)
+        self._ages.enter(
+            handles, np.arange(stop - len(block), stop) if positions is None else positions
+        )
+        return handles
 
     def _release(self) -> None:
         # A `repeat` keeps closed cursors, to ask them for their state.
         del self._pool, self._handles
+        self._ages = _Ages()
+
+
+class _Ages:
+    """Knows the oldest position in a buffer, now and a few blocks ago.
+
+    That follows from the order too, but takes twenty times as long, in every saved state.
+    """
+
+    def __init__(self) -> None:
+        self._held = np.empty(0, np.int64)
+        """By handle."""
+        self._left: tuple[tuple[int, Array], ...] = ()
+        """The first step of each recent block, and the positions that went out in it."""
+
+    def enter(self, handles: Array, positions: Array) -> None:
+        if (missing := int(handles.max()) + 1 - len(self._held)) > 0:
+            self._held = np.append(self._held, np.full(max(missing, len(self._held)), WHOLE))
+        self._held[handles] = positions
+
+    def leave(self, handles: Array, step: int) -> None:
+        self._left = (*self._left[-_RECENT_BLOCKS:], (step, self._held[handles]))
+        self._held[handles] = WHOLE
+
+    def oldest(self, step: int) -> int | None:
+        # In this order, an element that another thread is moving is seen in one place or both.
+        held, left = self._held.min(initial=WHOLE), self._left
+        if not (step and left and left[0][0] <= step <= left[-1][0] + len(left[-1][1])):
+            return None
+        later = (x[max(0, step - first) :].min(initial=WHOLE) for first, x in left)
+        return None if (oldest := int(min(held, *later))) == WHOLE else oldest
 
 
 class _ElementCursor(ElementCursor):

@@ -56,6 +56,9 @@ def order_of(function: Callable[..., Any], shape: Sequence[Any], settings: Any) 
 
 
 def _infer_rearrange(operand: Value, *sizes: Value, function: Any, settings: Any) -> Type:
+    axes = [x for x in (*settings[0], *settings[1].values()) if x is not None]
+    if function is np.squeeze and None in operand.type.shape and not axes:
+        raise UntraceableError("it squeezes with no axis, and any size may be 1")
     results = tried(function, operand.type, settings, len(sizes))
     if not isinstance(results[0], np.ndarray) or not (results[0].ndim or operand.type.rank):
         raise UntraceableError(f"it passes a scalar to np.{function.__name__}")
