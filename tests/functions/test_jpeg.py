@@ -11,6 +11,10 @@ from tests.helpers import stream
 spans = st.tuples(st.integers(0, 150), st.integers(1, 50)).map(lambda x: range(x[0], sum(x)))
 
 
+def cut_of(contents, rows, columns):
+    return jpeg.cut(jpeg.segments(memoryview(contents)), rows, columns)
+
+
 @given(
     st.sampled_from(["L", "RGB", "CMYK"]),
     st.fixed_dictionaries(
@@ -31,7 +35,7 @@ def test_a_cut_has_the_pixels_of_the_whole(mode, options, rows, columns, margin,
     is_noise = margin % 2 and not options["optimize"]  # Pillow's buffer is too small for both.
     options["optimize"] &= options["quality"] < 100
     contents = encoded(pixels * 77 if is_noise else pixels, "JPEG", mode, **options)
-    cut = jpeg.cut(memoryview(contents), rows, columns)
+    cut = cut_of(contents, rows, columns)
     assert cut or min(rows.start, columns.start) < 100 or len(columns) < 8
     if cut:
         whole, part = (
@@ -43,7 +47,7 @@ def test_a_cut_has_the_pixels_of_the_whole(mode, options, rows, columns, margin,
 
 def test_a_progressive_file_is_not_cut():
     contents = encoded(photo(99, 99), "JPEG", progressive=True)
-    assert jpeg.cut(memoryview(contents), range(9), range(9)) is None
+    assert cut_of(contents, range(9), range(9)) is None
 
 
 @pytest.mark.parametrize("restarts", [0, 5])
@@ -53,7 +57,7 @@ def test_a_cut_of_a_changed_file_has_its_pixels_or_is_refused(restarts):
     for place in rng.integers(good.index(b"\xff\xc4") + 4, len(good), 1500):
         changed = good[:place] + rng.bytes(1) + good[place + rng.integers(3) :]
         try:
-            cut = jpeg.cut(memoryview(changed), range(20, 30), range(9))
+            cut = cut_of(changed, range(20, 30), range(9))
         except fl.DataLossError:
             continue
         if cut:
@@ -65,7 +69,7 @@ def test_a_cut_of_a_changed_file_has_its_pixels_or_is_refused(restarts):
 
 
 def test_a_truncated_file_is_not_cut():
-    assert jpeg.cut(memoryview(encoded(photo(99, 99), "JPEG")[:-9]), range(9), range(9)) is None
+    assert cut_of(encoded(photo(99, 99), "JPEG")[:-9], range(9), range(9)) is None
 
 
 @pytest.mark.parametrize("ratio", [1, 4])

@@ -10,16 +10,15 @@ from collections import deque
 from typing import Any
 
 import numpy as np
-
-from feedline.core.elements import Array
+from numpy.typing import NDArray
 
 _LINE = 64
 _SIZES = range(1 << 18, 10 << 20)
 
-_recent: deque[Array] = deque(maxlen=6)
+_recent: deque[NDArray[Any]] = deque(maxlen=10)
 
 
-def empty(shape: tuple[int, ...], dtype: Any) -> Array:
+def empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """As `np.empty`, for numbers. It starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * dtype.itemsize
     if size in _SIZES:
@@ -29,7 +28,7 @@ def empty(shape: tuple[int, ...], dtype: Any) -> Array:
     return np.ndarray(shape, dtype, buffer, -buffer.__array_interface__["data"][0] % _LINE)
 
 
-def _idle(size: int) -> Array:
+def _idle(size: int) -> NDArray[Any]:
     """Every view of an array refers to the one that owns its memory."""
     unshared = np.empty(0)
     with contextlib.suppress(IndexError):  # Other threads take from it too.

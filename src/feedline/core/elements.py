@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline.core import nest
+from feedline.core import buffers, nest
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.ragged import Ragged
 from feedline.core.sparse import Sparse
@@ -18,6 +18,7 @@ Array = NDArray[Any]
 # Arithmetic on these makes a NumPy number several times faster than its constructor does.
 _INTEGER_ZERO, _FLOAT_ONE = np.int64(0), np.float64(1)
 
+_LARGE = 1 << 14
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 
 
@@ -79,7 +80,14 @@ def stack_leaves(leaves: Sequence[Any]) -> Array:
         # An empty list became a float array, whatever it would have held.
         if leaves[0].size and len({_family(dtype) for dtype in {x.dtype for x in leaves}}) > 1:
             raise _unequal("types", [_family(leaf.dtype) for leaf in leaves])
-        return np.array(leaves)
+        first = leaves[0]
+        if (
+            first.nbytes < _LARGE
+            or first.dtype.hasobject
+            or any(x.dtype != first.dtype for x in leaves)
+        ):
+            return np.array(leaves)
+        return np.stack(leaves, out=buffers.empty((len(leaves), *first.shape), first.dtype))
     if np.ndarray in types:
         raise _unequal("shapes", [x.shape if type(x) is np.ndarray else () for x in leaves])
 

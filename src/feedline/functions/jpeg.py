@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from feedline.core.errors import DataLossError
 from feedline.kernels import jpeg
 
 FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-END = b"\xff\xd9"
+_START, END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE_MARKERS = (0xC0, 0xC1)
 _TABLES, _SCAN, _RESTARTS = 0xC4, 0xDA, 0xDD
 _LARGEST_SHARE = 0.75
@@ -25,25 +25,23 @@ _NEW_TABLES = b"".join(
 )
 
 
-def segments(contents: bytes | memoryview) -> Iterator[slice]:
-    """Where the parts of the header are. The last has all the rest of the file."""
-    at = 2
-    while at < len(contents) - 10:
+def segments(contents: memoryview) -> list[memoryview]:
+    """The parts of the header. The last has all the rest of the file."""
+    parts, at, stop = [], 2, len(contents) - 10
+    while at < stop:
         if (marker := contents[at + 1] if contents[at] == 0xFF else 0) == _SCAN:
-            yield slice(at, None)
-            return
+            return [*parts, contents[at:]]
         if marker in (0, 0xFF):
             at += 1
         else:
-            yield slice(at, at := at + 2 + int.from_bytes(contents[at + 2 : at + 4]))
+            parts.append(contents[at : (at := at + 2 + (contents[at + 2] << 8 | contents[at + 3]))])
     raise DataLossError("The JPEG is damaged: it ends within its header.")
 
 
-def tidied(contents: bytes) -> bytes:
+def tidied(parts: Sequence[memoryview]) -> bytes:
     """Without the harmless faults that simplejpeg refuses in a header: stray bytes, a version."""
-    parts = (contents[segment] for segment in segments(contents))
-    fixed = (x[:9] + b"\1" + x[10:] if x[4:9] == b"JFIF\0" else x for x in parts)
-    return b"".join([contents[:2], *fixed])
+    fixed = (x[:9] + b"\1" + x[10:] if x[4:9] == b"JFIF\0" else x for x in map(bytes, parts))
+    return b"".join([_START, *fixed])
 
 
 class Cut(NamedTuple):
@@ -52,12 +50,12 @@ class Cut(NamedTuple):
     columns: range
 
 
-def cut(contents: memoryview, rows: range, columns: range) -> Cut | None:
+def cut(parts: Sequence[memoryview], rows: range, columns: range) -> Cut | None:
     """A JPEG that holds at least these pixels. `None` where the whole had better be decoded."""
-    *header, last = (contents[segment] for segment in segments(contents))
+    *header, last = parts
     start = 2 + int.from_bytes(last[2:4])
     frames = [x for x in header if x[1] in FRAME_MARKERS]
-    if len(frames) != 1 or frames[0][1] not in _BASELINE_MARKERS:
+    if len(frames) != 1 or len(frames[0]) < 10 or frames[0][1] not in _BASELINE_MARKERS:
         return None
     definitions = b"".join(x[4:] for x in header if x[1] == _TABLES)
     coding = _coding(bytes(frames[0][9:]), bytes(last[4:start]), definitions)
@@ -79,7 +77,7 @@ def cut(contents: memoryview, rows: range, columns: range) -> Cut | None:
         return None
     frame = b"".join([frames[0][:5], struct.pack(">HH", len(rows), len(columns)), frames[0][9:]])
     kept = (frame if x is frames[0] else x for x in header if x[1] != _RESTARTS)
-    return Cut(b"".join([contents[:2], *kept, _NEW_TABLES, last[:start], scan, END]), rows, columns)
+    return Cut(b"".join([_START, *kept, _NEW_TABLES, last[:start], scan, END]), rows, columns)
 
 
 def _in_units(pixels: range, unit: int, size: int) -> range:

@@ -90,12 +90,11 @@ class _Jpeg(Picture):
     def __init__(self, contents: memoryview, settings: Settings):
         super().__init__(contents, settings)
         # Segment by segment, since an earlier one may hold a thumbnail with a size of its own.
-        starts = (x.start for x in jpeg.segments(contents))
-        frames = (at for at in starts if contents[at + 1] in jpeg.FRAME_MARKERS)
-        if not (at := next(frames, 0)):
+        self._segments = jpeg.segments(contents)
+        frame = next((x for x in self._segments if x[1] in jpeg.FRAME_MARKERS), b"")
+        if len(frame) < 10:
             raise DataLossError("The JPEG is damaged: its header gives no size.")
-        self._frame = at
-        height, width, components = struct.unpack_from(">HHB", contents, self._frame + 5)
+        height, width, components = struct.unpack_from(">HHB", frame, 5)
         self._require_small(height, width)
         if settings.channels not in (0, 1, 3):
             raise InvalidArgumentError(
@@ -112,7 +111,7 @@ class _Jpeg(Picture):
         if not (window and self._settings.ratio == 1 and is_long(jpeg.cut, self.nbytes)):
             return super().part(window)
         rows, columns = range(self.shape[0])[window[0]], range(self.shape[1])[window[1]]
-        if not (rows and columns and (cut := jpeg.cut(self._contents, rows, columns))):
+        if not (rows and columns and (cut := jpeg.cut(self._segments, rows, columns))):
             return super().part(window)
         pixels = np.empty((len(cut.rows), len(cut.columns), self.shape[2]), self.dtype)
         self._fill(memoryview(cut.contents), pixels)
@@ -126,7 +125,7 @@ class _Jpeg(Picture):
         pixels = np.empty((*out.shape[:2], 4 if self._has_inks else out.shape[2]), np.uint8)
         self._decode(contents, pixels)
         if self._has_inks:
-            is_inverted = b"Adobe" in bytes(self._contents[: self._frame])
+            is_inverted = any(x[4:9] == b"Adobe" for x in self._segments)
             pixels = _from_inks(pixels, is_inverted, out.shape[2])
         out[...] = _as_dtype(pixels, self.dtype)
 
@@ -152,7 +151,7 @@ class _Jpeg(Picture):
             damaged = not ends or any(words in str(error).lower() for words in _DAMAGE)
             if not strict or (damaged and not settings.recovers):
                 raise DataLossError(f"The JPEG is damaged: {error}.") from None
-            self._decode(memoryview(jpeg.tidied(data)), out, strict=False)
+            self._decode(memoryview(jpeg.tidied(jpeg.segments(contents))), out, strict=False)
 
     def _decode_with_pillow(self, contents: memoryview, out: Array) -> None:
         """simplejpeg knows only the usual ways of sampling colour."""

@@ -20,7 +20,8 @@ SLACK = 272
 """More bytes than the longest block, and a look past its end, can take."""
 DC_TABLE = bytes([0, 0, 0, 12, *[0] * 12, *range(12)])
 """That of a scan which has been cut. Each size of a difference is its own code, in 4 bits."""
-_ENDS_BLOCK = 1 << 12
+_ENDED = 256
+"""The code that ends a block counts as so many coefficients."""
 _BIT_LENGTHS = np.frexp(np.arange(1 << 11))[1].astype(np.int8)
 _ONES = 0x0101010101010101
 
@@ -38,9 +39,9 @@ def _first(word: Any, count: int) -> Any:
 
 @inlined
 def _leap_of(entry: int) -> int:
-    """Bits, then coefficients from bit 5, then `_ENDS_BLOCK`."""
+    """Bits, and from bit 6 on, coefficients."""
     length, zeros, size = entry >> 8, entry >> 4 & 15, entry & 15
-    return length + size | (zeros + 1 << 5 if size or zeros == 15 else _ENDS_BLOCK)
+    return length + size | (zeros + 1 if size or zeros == 15 else _ENDED) << 6
 
 
 @kernel
@@ -57,13 +58,13 @@ def fill_table(definition: Any, table: Any) -> bool:
     table[at:_CODES] = 0
     for bits in range(1 << _LEAP_BITS):
         leap = 0
-        while leap < 48 << 5 and leap & 31 < _LEAP_BITS:
-            used = leap & 31
+        while leap < 48 << 6 and leap & 63 < _LEAP_BITS:
+            used = leap & 63
             entry = np.int64(table[bits << 16 - _LEAP_BITS + used & _CODES - 1])
             if not 0 < entry >> 8 <= _LEAP_BITS - used:
                 break
             leap += _leap_of(entry)  # type: ignore[arg-type]
-        table[_CODES + bits] = leap or 64 << 5
+        table[_CODES + bits] = leap or 64 << 6
     return True
 
 
@@ -98,19 +99,20 @@ def _block_end(scan: Any, at: int, table: Any) -> int:
     """Pass over a block's 63 AC coefficients. -1 if they are damaged."""
     count, word = 1, _word_at(scan, at)
     ahead = word
-    while count < 64:
+    while True:
         leap: Any = np.int64(table[np.uint64(_CODES + _first(ahead, _LEAP_BITS))])
-        if count + (leap >> 5 & 127) >= 64:
+        reached = count + (leap >> 6)
+        if reached >= 64:
+            if _ENDED <= reached < _ENDED + 64:
+                return at + (leap & 63)  # type: ignore[no-any-return]
             entry: Any = np.int64(table[np.uint64(_first(ahead, 16))])
-            if not entry:
-                return -1
             leap = _leap_of(entry)
-        at, count = at + (leap & 31), count + (leap >> 5 & 127)
-        if leap & _ENDS_BLOCK:
-            break
+            reached = count + (leap >> 6)
+            if not entry or reached >= 64:
+                return at + (leap & 63) if entry and not 64 < reached < _ENDED else -1
+        at, count = at + (leap & 63), reached
         # The next look-up takes its bits from the old word, and so does not wait for the new one.
-        ahead, word = word << np.uint64(leap & 31), _word_at(scan, at)
-    return at if count <= 64 else -1
+        ahead, word = word << np.uint64(leap & 63), _word_at(scan, at)
 
 
 @inlined
@@ -134,13 +136,14 @@ def _copy_units(
 ) -> int:
     """Say how many bytes they take, or -1 if the scan is damaged."""
     units, width, interval, top, bottom, left, right = grid
-    at = written = restarts = 0
+    at = written = restarts = column = 0
     for unit in range(units):  # Damage above the part may show only at the end.
         if unit == (restarts + 1) * interval:
             if at + 7 >> 3 != ends[restarts]:
                 return -1
             at, restarts, levels[:, 0] = 8 * ends[restarts], restarts + 1, 0
-        is_kept = top * width <= unit < bottom * width and left <= unit % width < right
+        is_kept = top * width <= unit < bottom * width and left <= column < right
+        column = column + 1 if column + 1 < width else 0
         for index in range(len(blocks)):
             # A DC coefficient is stored as its difference from the one before, which changes.
             level = levels[blocks[index, 0]]

@@ -33,6 +33,8 @@ from feedline.runtime.processes import serve
 serve(*channel, *map(int, sys.argv[1:]))
 """
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+_KEEPING_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
+"""Or else glibc would give each block's memory back, and fetch it again a page at a time."""
 
 
 class Channel:
@@ -103,7 +105,10 @@ class Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pass_fds=inherited,
-            env=_ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env=_ONE_THREAD
+            | _KEEPING_MEMORY
+            | os.environ
+            | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             start_new_session=True,  # Ctrl-C is for the parent alone.
         )
         assert self._process.stdout is not None
