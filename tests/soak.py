@@ -70,9 +70,10 @@ def soak(folder, kills):
         command = [sys.executable, __file__, folder, "thread" if kill % 2 else "process"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as trainer:
             trainer.stdout.readline()
+            lines = [trainer.stdout.readline() for _ in range(4 * (kill % 4 == 1))]
             time.sleep(chance.uniform(0, 0.3 if kill % 2 else 1))
             trainer.kill()
-            logged = list(map(json.loads, trainer.stdout))
+            logged = list(map(json.loads, [*lines, *trainer.stdout]))
         assert trainer.returncode == -signal.SIGKILL, f"The trainer failed after kill {kill}."
         for rows, x in itertools.islice(uninterrupted, max(0, start + len(logged) - len(expected))):
             expected.append([len(expected) + 1, rows.tolist(), weight := step(weight, x)])

@@ -74,7 +74,9 @@ def share(batch, rank, ranks, remainder):
 
 @given(
     pipelines.integer_pipelines,
-    st.sampled_from(["", ".prefetch(1)", ".repeat(2)", ".map(lambda x: x - x[0])"]),
+    st.sampled_from(
+        ["", ".prefetch(1)", ".repeat(2)", ".shuffle(3, 0).take(4)", ".map(lambda x: x - x[0])"]
+    ),
     st.sampled_from(["drop", "pad", "uneven"]),
     pipelines.options,
     st.data(),
@@ -97,17 +99,30 @@ def test_each_rank_has_its_share_of_the_references_batches(rows, ending, remaind
         seen = [x if failed(x) else (x[0][x[1]], x[1].sum(), len(x[0])) for x in seen]
     wanted = [own for batch in batches for own in share(batch, rank, ranks, remainder)]
     # A batch fails only on the rank that maps the element at fault, and maybe on none if dropped.
-    assert len(seen) == len(wanted) or (failed(wanted[-1]) and len(seen) >= len(wanted) - 2)
+    assert len(seen) == len(wanted) or (any(map(failed, wanted)) and len(seen) < len(wanted))
     if len(seen) == len(wanted):
         for ours, theirs in zip(seen, wanted, strict=True):
             assert failed(theirs) or exact(ours) == exact(theirs)
 
 
+@given(
+    pipelines.integer_pipelines,
+    st.sampled_from(["batch(4)", "batch(4).repeat(2)", "padded_batch(4)", "batch(4).map(abs)"]),
+    st.lists(st.integers(0, 4), min_size=4, max_size=12),
+)
+def test_a_worker_of_one_consumer_skips_as_its_rank_counts(rows, ending, counts):
+    own = build(f"{rows}.{ending}", fl.Dataset, []).for_rank(1, 2)
+    assert_skips_right(own._node, stream(own.iterator(epoch=0)), counts)
+
+
 @given(pipelines.pipelines, st.lists(st.integers(0, 4), min_size=4, max_size=12))
 def test_a_worker_that_skips_some_batches_makes_the_others_right(source, counts):
-    node = build(source, fl.Dataset, [])._node
+    assert_skips_right(build(source, fl.Dataset, [])._node, expected(source), counts)
+
+
+def assert_skips_right(node, wanted, counts):
     context = Context(fl.Options(), fixed_epoch(node.random_sources(), 0), plan_inner)
-    wanted, cursor = expected(source), plan_inner(Resolved(node), fl.Options()).open(context)
+    cursor = plan_inner(Resolved(node), fl.Options()).open(context)
     for skipped, taken in itertools.pairwise(counts):
         start = cursor.position + skipped
         cursor.skip(skipped)

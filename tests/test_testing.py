@@ -9,6 +9,7 @@ import feedline as fl
 def test_sound_pipelines_pass():
     rows = fl.Dataset.range(9).map(lambda x: {"x": 1 / int(x), "y": [np.nan] * int(x), "z": {x}})
     fl.testing.assert_resumable(rows.shuffle(4).ragged_batch(2).prefetch())
+    fl.testing.assert_resumable(rows.map(str, 4, deterministic=False))
     fl.testing.assert_resumable(lambda: fl.Dataset.counter().shuffle(4).window(2), steps=9)
 
 

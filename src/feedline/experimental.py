@@ -112,7 +112,8 @@ def map_and_batch(
     drop_remainder: bool = False,
     num_parallel_calls: int | None = None,
 ) -> Transformation:
-    return lambda data: data.map(map_func, num_parallel_calls).batch(batch_size, drop_remainder)
+    calls = num_parallel_calls or (num_parallel_batches and num_parallel_batches * batch_size)
+    return lambda data: data.map(map_func, calls).batch(batch_size, drop_remainder)
 
 
 def shuffle_and_repeat(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 import json
 from collections.abc import Callable, Iterator
@@ -13,6 +15,8 @@ import numpy as np
 from feedline.core import nest
 from feedline.core.arguments import integer
 from feedline.core.elements import preview
+from feedline.core.handle import node_of
+from feedline.core.node import Node
 from feedline.core.ragged import Ragged
 from feedline.core.sparse import Sparse
 from feedline.dataset import Dataset
@@ -27,10 +31,12 @@ def assert_resumable(dataset: Dataset | Callable[[], Dataset], steps: int = 200)
 
     It looks at the first `steps` elements, errors included. Given a function,
     it builds the dataset anew for each restore, as a new process would.
+    It sets `deterministic=False` aside, since two passes could not be compared.
 
     >>> assert_resumable(Dataset.range(20).shuffle(5).batch(3))
     """
     build: Callable[[], Dataset] = (lambda: dataset) if isinstance(dataset, Dataset) else dataset
+    build = functools.partial(_in_order, build)
     limit = integer("steps", steps, 1)
     with build().iterator() as iterator:
         states, expected = [json.dumps(iterator.state_dict())], []
@@ -48,6 +54,14 @@ def assert_resumable(dataset: Dataset | Callable[[], Dataset], steps: int = 200)
                     f"Restored after {position} elements, element {index} is {preview(theirs)}. "
                     f"Uninterrupted, it was {preview(ours)}."
                 )
+
+
+def _in_order(build: Callable[[], Dataset]) -> Dataset:
+    def rule(node: Node) -> Node:
+        own = node.parallel and dataclasses.replace(node.parallel, deterministic=True)
+        return node if own is None else dataclasses.replace(node, parallel=own)
+
+    return Dataset(node_of("assert_resumable", build()).transform(rule))
 
 
 def _outcomes(iterator: Iterator[Any]) -> Iterator[Any]:

@@ -97,3 +97,28 @@ def test_threads_may_share_a_session(session):
         for thread in threads:
             getattr(thread, action)()
     assert session.run(total) == sum(range(800))
+
+
+def test_a_function_that_builds_datasets_has_no_state_for_that(write):
+    pattern = str(write("a"))
+    for inner in (
+        lambda _: fl.Dataset.from_generator(list),
+        lambda _: fl.Dataset.list_files(pattern),
+        lambda _: fl.Dataset.random(),
+        lambda _: fl.Dataset.sample_from_datasets([fl.Dataset.range(1)]),
+    ):
+        assert iter(fl.Dataset.range(2).flat_map(inner)).state_dict()["position"] == 0
+
+
+def test_the_code_of_a_compiled_loop_counts_in_a_fingerprint():
+    def scaled(factor):
+        @fl.function
+        def total(rows):
+            result = 0
+            for row in rows:
+                result += row * factor
+            return result
+
+        return fl.Dataset.range(4).batch(2).map(total).fingerprint()
+
+    assert scaled(1) == scaled(1) != scaled(2)

@@ -37,6 +37,8 @@ def test_padded_and_ragged_batches_are_sliced_as_they_are():
     rows = D.from_sequence([[1], [2], [3, 3], [4, 4, 4]])
     assert plain(rows.padded_batch(4).for_rank(0, 2)) == [[[1, 0, 0], [2, 0, 0]]]
     assert next(iter(rows.ragged_batch(4).for_rank(1, 2))).to_list() == [[3, 3], [4, 4, 4]]
+    sparse, _ = next(iter(rows.sparse_batch(3, [2]).for_rank(1, 2, "pad")))
+    assert sparse.to_dense().tolist() == [[3, 3], [3, 3]]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,10 @@ def test_padded_and_ragged_batches_are_sliced_as_they_are():
         "D.from_sequence(Items()).shuffle(9, 0)",
     ],
 )
-def test_a_rank_maps_only_its_own_rows(code):
+@pytest.mark.parametrize(
+    "ending", ["batch(8).prefetch()", "ragged_batch(8).shuffle(2, 0).repeat(2)"]
+)
+def test_a_rank_maps_only_its_own_rows(code, ending):
     calls = []
 
     def counted(x):
@@ -61,7 +66,7 @@ def test_a_rank_maps_only_its_own_rows(code):
         return x
 
     items = type("Items", (), {"__len__": lambda _: 24, "__getitem__": lambda _, x: counted(x)})
-    batches = eval(code, {"D": D, "fl": fl, "f": counted, "Items": items}).batch(8).prefetch()
+    batches = eval(f"{code}.{ending}", {"D": D, "fl": fl, "f": counted, "Items": items})
     expected, ranks = plain(batches), [batches.for_rank(rank, 4) for rank in range(4)]
     calls.clear()
     assert together(ranks) == expected
@@ -115,6 +120,9 @@ def test_a_peek_on_one_rank_does_not_set_the_ranks_apart():
     batches = D.range(12).shuffle(12, 1).batch(4)
     ranks = [batches.for_rank(rank, 2) for rank in range(2)]
     next(iter(ranks[0]))
+    later = [batches.for_rank(rank, 2).shuffle(3, 0) for rank in range(2)]
+    next(iter(later[0]))
+    assert sorted(together(later)) == sorted(plain(batches.iterator(epoch=0)))
     assert [together(ranks) for _ in "ab"] == [plain(batches.iterator(epoch=n)) for n in (0, 1)]
 
 
@@ -130,6 +138,8 @@ def test_the_defaults_come_from_the_environment(monkeypatch):
 
 def test_length_and_spec_are_the_ranks_own():
     assert [len(D.range(n).batch(4).for_rank(0, 2)) for n in (9, 10)] == [2, 3]
+    assert len(D.range(9).padded_batch(4).repeat(2).for_rank(0, 2)) == 4
+    assert len(D.range(9).repeat().batch(4).take(3).for_rank(0, 2)) == 3
     batch, mask = D.range(9).batch(5, True).for_rank(0, 2, "pad").element_spec
     assert (batch.shape, mask) == ((3,), fl.TensorSpec([3], bool))
 
@@ -140,6 +150,10 @@ def test_length_and_spec_are_the_ranks_own():
         ("D.range(9).for_rank(0, 2)", "Batch them first"),
         ("D.range(9).batch(3).prefetch().for_rank(0, 2)", "can't be shared equally"),
         ("D.range(9).bucket_by_sequence_length(abs, [3], [2, 3]).for_rank(0, 2)", "2, 3 can't"),
+        ("list(D.range(6).batch(3).map(abs).for_rank(0, 2))", "can't be shared equally"),
+        ("D.range(9).random_map(lambda x, g: g.random()).unique().batch(2).for_rank(0, 2)", "seed"),
+        ("D.range(9).filter(lambda x: np.random.rand() < 1).batch(2).for_rank(0, 2)", "np.random"),
+        ("D.from_generator(lambda: np.random.permutation(9)).distribute()", "np.random"),
         ("D.range(9).batch(2).for_rank(2, 2)", "below world_size"),
         ("D.range(9).batch(2).for_rank(0, 2, 'keep')", "must be one of"),
         ("D.range(9).shuffle().batch(2).for_rank(0, 2)", r"shuffle\(\).* has no seed"),
@@ -149,6 +163,28 @@ def test_length_and_spec_are_the_ranks_own():
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore::feedline.DataWarning")
 def test_what_would_set_ranks_apart_is_refused(code, reason):
     with pytest.raises(fl.InvalidArgumentError, match=reason):
         eval(code)
+
+
+def test_ranks_store_their_own_rows(tmp_path):
+    ranks = [D.range(4).batch(4).for_rank(rank, 2) for rank in range(2)]
+    assert together(x.snapshot(tmp_path / "shared") for x in ranks) == [[0, 1, 2, 3]]
+    assert ranks[0].fingerprint() != ranks[1].fingerprint()
+    list(ranks[0].cache(tmp_path / "cache"))
+    with pytest.warns(fl.DataWarning, match="another pipeline"):
+        list(ranks[1].cache(tmp_path / "cache"))
+
+
+@pytest.mark.filterwarnings("ignore::feedline.DataWarning")
+def test_ranks_ignore_the_same_batches():
+    batches = D.range(8).map(lambda x: 1 // int(x)).batch(4)
+    assert together(batches.for_rank(rank, 2).ignore_errors() for rank in range(2)) == [[0] * 4]
+
+
+def test_a_state_that_counts_a_ranks_own_rows_keeps_its_number_of_ranks():
+    old, new = (iter(D.range(32).batch(8).for_rank(0, n).rebatch(2)) for n in (2, 4))
+    with pytest.raises(fl.CheckpointError, match="world_size=2"):
+        new.load_state_dict(saved(old))

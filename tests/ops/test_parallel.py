@@ -154,3 +154,31 @@ def test_closing_wakes_a_consumer_that_waits(build, monkeypatch):
     elements.close()
     consumer.join(10)
     assert found == [[]]
+
+
+@each_stage
+@pytest.mark.parametrize("has_started", [False, True])
+def test_ctrl_c_while_a_thread_starts_loses_nothing(build, has_started, monkeypatch):
+    start, starts = threading.Thread.start, itertools.count()
+
+    def interrupted(thread):
+        if next(starts) != 2:
+            return start(thread)
+        if has_started:
+            start(thread)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    elements, seen = iter(build(num_parallel_calls=4)), []
+    with pytest.raises(KeyboardInterrupt):
+        seen.extend(elements)
+    assert not our_threads()
+    assert seen + list(elements) == list(build())
+
+
+def test_a_signal_handler_may_close_the_iterator_that_it_interrupts():
+    def interrupted(x):
+        return elements.close() if x == 2 else x
+
+    elements = iter(fl.Dataset.range(9).map(unevenly, 2).map(interrupted))
+    assert (list(elements), our_threads()) == ([0, 1, None], [])

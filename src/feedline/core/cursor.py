@@ -144,8 +144,15 @@ class Cursor(ABC):
             try:
                 self._release()
             finally:
-                while self._inputs:
-                    self._inputs.pop().close()
+                self._close_inputs()
+
+    def _close_inputs(self) -> None:
+        while self._inputs:
+            try:
+                self._inputs.pop().close()
+            except BaseException:
+                self._close_inputs()
+                raise
 
     def abandon(self) -> None:
         """Count as closed without releasing anything, since that is another process's to do."""

@@ -31,6 +31,8 @@ class ExternalState(NamedTuple):
 
     reason: str
     decides_order: bool
+    draws: bool
+    """Whether it gets values from there, and does not only write."""
 
 
 class RandomOrder(NamedTuple):
@@ -55,6 +57,8 @@ class Node(ABC):
     """The operator's name. Saved states hold it, so it never changes."""
     shapes_stream: ClassVar[bool] = True
     """False for a stage that passes every element on, and so is no part of a saved state."""
+    cuts_elements: ClassVar[bool] = False
+    """True for one of those that changes them all the same, and so is part of what is stored."""
     fixes_epoch: ClassVar[bool] = False
     """Whether everything upstream always runs its first epoch."""
 

@@ -5,19 +5,17 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from feedline.core import nest
-from feedline.core.arguments import integer, one_of
+from feedline.core.arguments import integer
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.handle import Handle
 from feedline.core.mode import builds_datasets
-from feedline.core.node import Node
 from feedline.core.options import Options
 from feedline.core.parallel import Parallel
-from feedline.core.spec import UNKNOWN_SPEC
+from feedline.dataset.agreement import require_batches, require_one_order
 from feedline.dataset.base import wrap
 from feedline.ops.annotations import WithOptions
 from feedline.ops.distribute import Distribute
-from feedline.ops.for_rank import REMAINDERS, ForRank, batching_of, known_size
+from feedline.ops.for_rank import ForRank
 from feedline.rewrite.parallelism import drop_threads
 from feedline.rewrite.rules import drop_progress
 
@@ -46,13 +44,9 @@ class Scaling(Handle):
         own = _setting("rank", rank, least=0, is_needed=size > 1)
         if own >= size:
             raise InvalidArgumentError(f"rank must be below world_size, {size}, but is {own}.")
-        orders = ((node, node.random_order()) for node in self._node.walk())
-        if culprit := next((node for node, order in orders if order and not order.seeded), None):
-            raise InvalidArgumentError(
-                f"Each rank would have an order of its own, since {culprit} has no seed. "
-                "Give it one, or call fl.set_seed first."
-            )
-        _require_batches(self._node, size, remainder)
+        if size > 1:
+            require_one_order(self._node, shares_seeds=False)
+        require_batches(self._node, size, remainder)
         return wrap(ForRank(self._node, own, size, remainder, name=name))
 
     def distribute(
@@ -70,14 +64,9 @@ class Scaling(Handle):
         pickled. This process joins the cluster at `address` unless it has joined one.
         """
         count, source = integer("consumers", consumers, 1), self._node
-        _require_batches(source, count, remainder)
-        states = ((node, node.external_state()) for node in source.walk())
-        culprit = next((x for x, state in states if state and state.decides_order), None)
-        if culprit is not None and (count, workers) != (1, 1):
-            raise InvalidArgumentError(
-                f"Each worker would have a stream of its own, since {culprit} has state of its "
-                "own. Use fl.random, or one consumer and workers=1."
-            )
+        require_batches(source, count, remainder)
+        if (count, workers) != (1, 1):
+            require_one_order(source, shares_seeds=True)
         if address is not None:
             source = WithOptions(source, Options(ray_address=address))
 
@@ -98,25 +87,3 @@ def _setting(name: str, value: int | None, *, least: int, is_needed: bool = Fals
     if text is None or not text.strip().isdecimal():
         raise InvalidArgumentError(f"Pass {name}, or set {name.upper()} to a number, not {text!r}.")
     return integer(name.upper(), int(text), least)
-
-
-def _require_batches(node: Node, world_size: int, remainder: str) -> None:
-    one_of("remainder", remainder, REMAINDERS)
-    if world_size == 1 and remainder != "pad":
-        return
-    leaves = [] if node.spec is UNKNOWN_SPEC else nest.flatten(node.spec)[0]
-    if any(leaf and leaf.shape == () for leaf in leaves):
-        raise InvalidArgumentError(
-            f"Ranks share batches, but the elements are {node.spec}. Batch them first, to the "
-            "size of all the ranks' batches together."
-        )
-    stage = batching_of(node)
-    if stage is None:
-        sizes = [known_size(node.spec) or 0]
-    else:
-        sizes = getattr(stage, "sizes", None) or getattr(stage.input, "sizes", None) or [stage.size]
-    if remainder == "drop" and any(size % world_size for size in sizes):
-        raise InvalidArgumentError(
-            f"Batches of {', '.join(map(str, sizes))} can't be shared equally among {world_size} "
-            'ranks. Choose another size, or pass remainder="pad" or "uneven".'
-        )

@@ -27,7 +27,8 @@ _NEW_TABLES = b"".join(
 
 def segments(contents: memoryview) -> list[memoryview]:
     """The parts of the header. The last has all the rest of the file."""
-    parts, at, stop = [], 2, len(contents) - 10
+    parts: list[memoryview] = []
+    at, stop = 2, len(contents) - 10
     while at < stop:
         if (marker := contents[at + 1] if contents[at] == 0xFF else 0) == _SCAN:
             return [*parts, contents[at:]]

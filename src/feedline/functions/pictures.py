@@ -125,7 +125,7 @@ class _Jpeg(Picture):
         pixels = np.empty((*out.shape[:2], 4 if self._has_inks else out.shape[2]), np.uint8)
         self._decode(contents, pixels)
         if self._has_inks:
-            is_inverted = any(x[4:9] == b"Adobe" for x in self._segments)
+            is_inverted = any(bytes(x[4:9]) == b"Adobe" for x in self._segments)
             pixels = _from_inks(pixels, is_inverted, out.shape[2])
         out[...] = _as_dtype(pixels, self.dtype)
 

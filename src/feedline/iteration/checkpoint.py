@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from feedline.core.atomic import replacing
@@ -14,9 +14,14 @@ from feedline.core.errors import CheckpointError, CheckpointWarning, NotFoundErr
 from feedline.core.node import Node
 from feedline.core.seeds import Draw, Randomness
 from feedline.core.stored import checksum_of
+from feedline.ops.for_rank import ForRank
 
 FORMAT = "feedline iterator"
 VERSION = 1
+_ONE_FOR_EACH_BATCH = (
+    "map random_map take skip shard repeat shuffle concatenate zip batch cache ignore_errors "
+    "assert_cardinality choose_from_datasets"
+).split()
 
 
 class Checkpoint(NamedTuple):
@@ -31,6 +36,7 @@ class Fingerprint:
 
     def __init__(self, plan: Node):
         self._stages = [node.signature() for node in plan.walk() if node.shapes_stream]
+        self._stages += sorted(set(_world_sizes(plan)))
         self._sources = plan.random_sources()
 
     def encode(self, checkpoint: Checkpoint) -> dict[str, Any]:
@@ -64,6 +70,14 @@ class Fingerprint:
             {source: Draw(seed, epoch) for source, (seed, epoch, _) in seeds.items()},
             {source: next_epoch for source, (_, _, next_epoch) in seeds.items()},
         )
+
+
+def _world_sizes(plan: Node) -> Iterator[str]:
+    """Where a later stage counts a rank's own rows, a state holds for that number of ranks only."""
+    for node in plan.walk():
+        if node.shapes_stream and node.kind not in _ONE_FOR_EACH_BATCH:
+            ranks = (x for x in node.walk() if isinstance(x, ForRank) and x.world_size > 1)
+            yield from (f"{node.kind} after for_rank(world_size={x.world_size})" for x in ranks)
 
 
 def check_external_state(plan: Node, policy: str | None) -> None:

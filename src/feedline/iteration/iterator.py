@@ -5,7 +5,9 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import sys
 import threading
+import traceback
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
@@ -246,6 +248,9 @@ class DatasetIterator(Iterator):
         """As `close`, but a pass that has reached its end keeps its workers for the next."""
         if (run := self._run) is not None:
             run.cancel()
+            # As from a signal handler. The `next` that it interrupted closes on its way out.
+            if _is_within_next(run):
+                return
             with self.lock:
                 run.close(for_good=for_good)
 
@@ -303,6 +308,12 @@ def require_fit(expected: Spec, found: Spec) -> None:
         raise InvalidArgumentError(
             f"Expected a dataset that fits the iterator's {expected}, but it has {found}."
         )
+
+
+def _is_within_next(run: Run) -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    code = DatasetIterator.__next__.__code__
+    return any(x.f_code is code and x.f_locals.get("run") is run for x in frames)
 
 
 def _not_started() -> FailedPreconditionError:

@@ -94,8 +94,10 @@ class Plan:
 
     @cached_property
     def _counters(self) -> dict[Randomness, Any]:
-        ranks = (node for node in self.written.walk() if isinstance(node, ForRank))
-        return {source: node.counter for node in ranks for source in node.random_sources()}
+        """With ranks, every stage's epoch is counted by a `for_rank`: its own, or the last."""
+        ranks = [node for node in self.written.walk() if isinstance(node, ForRank)]
+        owners = [(self.written, node) for node in ranks[-1:]] + [(node, node) for node in ranks]
+        return {x: rank.counter for node, rank in owners for x in node.random_sources()}
 
     @cached_property
     def _fingerprint(self) -> Fingerprint:
@@ -194,6 +196,7 @@ class Run:
     def cancel(self) -> None:
         """From any thread: make a `next` that is under way end soon."""
         self._closing = True
+        self.items = iter(())
         if not self.cursor.closed:
             self.cursor.cancel()
         if not self._has_ended:

@@ -79,6 +79,11 @@ class Batch(UnaryNode):
         except Exception as error:
             return Rows([Failure(error, f"In {self}, on {self.describe_batch(first, size)}.")])
 
+    def dropped(self, remainder: Block) -> Block | None:
+        """An error in the remainder is raised all the same: it may be why the data ended."""
+        failure = first_failure(remainder.failures())
+        return None if failure is None else Rows([failure])
+
     def describe_batch(self, position: int, size: int) -> str:
         return f"elements {position * self.size} to {position * self.size + size - 1}"
 
@@ -181,14 +186,8 @@ class _BatchCursor(Cursor):
         if block is None:
             return None
         if len(block) < size and self._node.drop_remainder:
-            return dropped_remainder(block)
+            return self._node.dropped(block)
         return self._node.assemble(block, min(size, len(block)), self.position)
-
-    def _skip(self, count: int) -> int:
-        if (size := self._node.size) * self.position != self._input.position:
-            return super()._skip(count)
-        whole, rest = divmod(self._input.skip(count * size), size)
-        return whole + bool(rest and not self._node.drop_remainder)
 
 
 class _ParallelCursor(_BatchCursor):
@@ -208,14 +207,8 @@ class _ParallelCursor(_BatchCursor):
         if (block := self._input.collect(node.size)) is None:
             return None
         if len(block) < node.size and node.drop_remainder:
-            return Piece(first, functools.partial(dropped_remainder, block))
+            return Piece(first, functools.partial(node.dropped, block))
         return Piece(first, functools.partial(node.assemble, block, len(block), first))
 
     def _release(self) -> None:
         self._scheduler.cancel()
-
-
-def dropped_remainder(block: Block) -> Block | None:
-    """An error in the remainder is raised all the same: it may be why the data ended."""
-    failure = first_failure(block.failures())
-    return None if failure is None else Rows([failure])

@@ -18,9 +18,10 @@ from feedline.core.block import Block, Columns, Rows, concatenate
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, RelayCursor, State
 from feedline.core.elements import Array, Element, object_array
-from feedline.core.errors import CheckpointError
+from feedline.core.errors import CheckpointError, Failure
 from feedline.core.node import Node, UnaryNode
 from feedline.core.spec import Spec
+from feedline.ops.batch import Batch
 from feedline.ops.parallel_map import UNORDERED, Runner
 from feedline.ops.zip import zipped
 
@@ -108,6 +109,45 @@ class _ResolvingCursor(RelayCursor):
 
     def _skip(self, count: int) -> int:
         return self._input.skip(count)
+
+
+class Bundle:
+    """The postponed rows of one batch."""
+
+    def __init__(self, batch: Batch, rows: Block, position: int):
+        self.batch, self.rows, self.position = batch, rows, position
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bundled(Batch):
+    """Hands on a `Bundle` in the place of each batch."""
+
+    batch: Batch
+
+    @property
+    def spec(self) -> Spec:
+        return self.batch.spec
+
+    def title(self) -> str:
+        return self.batch.title()
+
+    def assemble(self, block: Block, size: int, first: int) -> Block:
+        starts = enumerate(range(0, len(block), size), first)
+        return Rows([Bundle(self.batch, block[x : x + size], index) for index, x in starts])
+
+    def dropped(self, remainder: Block) -> Block | None:
+        return super().dropped(resolved(remainder))
+
+
+def stacking(context: Context) -> Runner:
+    """Makes the batches of bundles."""
+
+    def stacked(bundle: Any) -> Block:
+        if type(bundle) is Failure:
+            return Rows([bundle])
+        return bundle.batch.assemble(resolved(bundle.rows), len(bundle.rows), bundle.position)  # type: ignore[no-any-return]
+
+    return lambda bundles, _: concatenate(list(map(stacked, bundles.elements())))
 
 
 def resolved(block: Block) -> Block:

@@ -43,7 +43,9 @@ class ParallelCursor(InterleaveCursor):
             for slot in filter(None, self._slots):
                 _start(slot)
         cursors = [slot.cursor for slot in self._slots if slot]
-        note_queue(sum(map(_is_ready, cursors)) / max(1, len(cursors)), self._width)
+        note_queue(
+            sum(map(_is_ready, cursors)) / max(1, len(cursors)), min(self._width, len(self._slots))
+        )
         return self._next_block(wanted)
 
     def _next_block(self, wanted: int) -> Block | None:

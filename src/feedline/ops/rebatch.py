@@ -14,7 +14,7 @@ from feedline.core.cursor import Cursor, EmptyCursor, State
 from feedline.core.errors import Failure, InvalidArgumentError
 from feedline.core.ragged import Ragged
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, TensorSpec
-from feedline.ops.batch import ENDED, Batch, dropped_remainder
+from feedline.ops.batch import ENDED, Batch
 from feedline.ops.unbatch import Unbatch
 
 
@@ -91,5 +91,5 @@ class _RebatchCursor(Cursor):
         if (block := self._input.collect(size)) is None:
             return None
         if len(block) < size and node.drop_remainder:
-            return dropped_remainder(block)
+            return node.dropped(block)
         return node.assemble(block, len(block), self.position)

@@ -12,7 +12,7 @@ from feedline.core.block import Block, Rows, concatenate
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Array, preview
-from feedline.core.errors import FailedPreconditionError, Failure, WorkerDiedError
+from feedline.core.errors import FailedPreconditionError, Failure, WorkerDiedError, warn
 from feedline.core.node import Node
 from feedline.core.origins import NO_ORIGIN, describe_origin
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
@@ -48,6 +48,11 @@ class _Elsewhere(Node):
 
 
 def detached(node: AnalysedNode) -> Any:
+    if (finding := node.analysis.finding) is not None and finding.is_copied:
+        warn(
+            f"In {node}, {finding.reason}. Each worker gets a copy of that in each epoch, so the "
+            "draws will repeat. Use random_map or fl.random."
+        )
     source = _Elsewhere(node.input.spec, node.input.pure)
     return dataclasses.replace(node, input=source, pass_analysis=None, parallel=None)
 

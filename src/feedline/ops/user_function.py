@@ -32,9 +32,8 @@ def state_of(function: Callable[..., Any], decides_order: Effect | None) -> Exte
     finding = Sandbox(function).finding
     if finding is None or finding.effect is Effect.UNKNOWN:
         return None
-    return ExternalState(
-        finding.reason, decides_order is not None and finding.effect >= decides_order
-    )
+    decides = decides_order is not None and finding.effect >= decides_order
+    return ExternalState(finding.reason, decides, finding.effect is Effect.DRAWS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +80,7 @@ class AnalysedNode(UnaryNode):
         finding = self.analysis.finding
         if finding is None or not self.analysis.is_stateful:
             return None
-        return ExternalState(finding.reason, self.decides_order)
+        return ExternalState(finding.reason, self.decides_order, finding.effect is Effect.DRAWS)
 
     def title(self) -> str:
         return f"{self.kind}({name_of(self.function)})"

@@ -65,7 +65,7 @@ class Profile:
         return page
 
     def __repr__(self) -> str:
-        rows = [_HEADS, *(self._cells(*pair) for pair in self._last.depths())]
+        rows = [_HEADS, *(self._cells(*pair) for pair in self._last.indented())]
         widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
         lines = (
             "  ".join(
@@ -78,7 +78,7 @@ class Profile:
 
     def _repr_html_(self) -> str:
         def row(stage: Stage) -> str:
-            name, *cells = map(escape, self._cells(stage, 0))
+            name, *cells = map(escape, self._cells(stage, ""))
             cells.insert(0, f"{name}<small>{escape(stage.remark)}</small>")
             mark = ' class="slowest"' * (stage is self.bottleneck)
             return f"<tr{mark}>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
@@ -104,14 +104,14 @@ class Profile:
     def _verdict(self) -> str:
         return f"The bottleneck is {self.bottleneck.name} at {self.bottleneck.site}."
 
-    def _cells(self, stage: Stage, depth: int) -> tuple[str, ...]:
-        names = "  " * depth + stage.name, stage.site
+    def _cells(self, stage: Stage, indent: str) -> tuple[str, ...]:
+        names = indent + stage.name, stage.site
         if not stage.elements:  # Another stage has done its work.
             return *names, *["-"] * 4, "", ""
         return (
             *names,
             _duration(stage.seconds),
-            f"{stage.load / self.seconds:.0%}",
+            f"{min(1, stage.load / self.seconds):.0%}",
             f"{stage.elements:,}",
             f"{float(f'{stage.elements / stage.load:.3g}'):,.0f}",
             str(stage.parallelism),

@@ -49,10 +49,12 @@ class Stage:
             yield from stage.walk()
         yield self
 
-    def depths(self, depth: int = 0) -> Iterator[tuple[Stage, int]]:
-        for stage in self.inputs:
-            yield from stage.depths(depth + (len(self.inputs) > 1))
-        yield self, depth
+    def indented(self) -> Iterator[tuple[Stage, str]]:
+        """As `walk`, with each of several inputs marked as in `explain`."""
+        for source in self.inputs:
+            for index, (stage, indent) in enumerate(source.indented()):
+                yield stage, ("" if len(self.inputs) == 1 else "  " if index else "+ ") + indent
+        yield self, ""
 
 
 def advice(slowest: Stage, last: Stage, cores: int, processor: float) -> str:
@@ -60,7 +62,10 @@ def advice(slowest: Stage, last: Stage, cores: int, processor: float) -> str:
     node = slowest._node.stage if isinstance(slowest._node, Deferred) else slowest._node
     finding = node.analysis.finding if isinstance(node, AnalysedNode) else None
     takes_workers = node.kind in ("map", "random_map", "interleave")
-    waits = slowest.processor_seconds < _MOSTLY * slowest.load
+    waits = slowest.processor_seconds < _MOSTLY * slowest.seconds
+    # Threads that queue for the GIL seem to wait too, but they keep one core busy between them.
+    is_heavy = slowest.processor_seconds > 10 * _QUICK_CALL * slowest.elements
+    takes_turns = is_heavy and _MOSTLY < processor < 1.25 and min(cores, slowest.parallelism) > 1
     parallel = node.parallel
     if parallel is not None and parallel.is_remote:
         if parallel.count != AUTOTUNE and (parallel.executor == "ray" or parallel.count < cores):
@@ -73,8 +78,10 @@ def advice(slowest: Stage, last: Stage, cores: int, processor: float) -> str:
             return "Pass it num_parallel_calls=fl.AUTOTUNE" + (
                 ", since it mostly waits." if waits else ', and executor="process" if it is Python.'
             )
-        if not waits and processor < 1.25 and min(cores, slowest.parallelism) > 1:
+        if takes_turns:
             return 'Pass it executor="process". Its threads take turns, so it holds the GIL.'
+        if waits and slowest.parallelism == getattr(node, "cycle_length", None):
+            return "Raise its cycle_length, which is how many datasets it can read at once."
         if parallel.count != AUTOTUNE and (waits or parallel.count < cores):
             return "Raise its num_parallel_calls, or pass fl.AUTOTUNE."
     if node.reads_files and waits:
@@ -85,4 +92,6 @@ def advice(slowest: Stage, last: Stage, cores: int, processor: float) -> str:
         return "Do its work in a map or an interleave with num_parallel_calls."
     if last._node.kind != "prefetch":
         return "End the pipeline with prefetch(), so that it runs during the training step."
+    if any(stage._node.kind in ("cache", "snapshot") for stage in last.walk()):
+        return "None is likely to help much. If the step still waits, try larger batches."
     return "If its elements are the same in every epoch, keep them with cache() or snapshot()."

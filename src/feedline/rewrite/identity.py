@@ -46,7 +46,7 @@ class _Hasher:
         self._sources: list[Randomness] = []
 
     def add(self, value: Any) -> None:
-        while isinstance(value, Node) and not value.shapes_stream:
+        while isinstance(value, Node) and not (value.shapes_stream or value.cuts_elements):
             value = value.inputs[0]
         if isinstance(value, str | pathlib.PurePath) and len(text := str(value)) < _MAX_PATH:
             self.strings.add(text)

@@ -1,7 +1,7 @@
 """The rules for threads, workers and ranks."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -11,16 +11,18 @@ from feedline.core.node import Node
 from feedline.core.options import Options
 from feedline.ops.assert_cardinality import AssertCardinality
 from feedline.ops.batch import Batch
-from feedline.ops.chain import Chain
+from feedline.ops.chain import Chain, Repeat
 from feedline.ops.choose import Choose
-from feedline.ops.deferred import Deferred, Resolved
+from feedline.ops.deferred import Bundled, Deferred, Resolved, stacking
 from feedline.ops.flat_map import Interleave
 from feedline.ops.for_rank import ForRank
 from feedline.ops.gather import Gather, as_indices
+from feedline.ops.ignore_errors import IgnoreErrors
 from feedline.ops.map import Map
 from feedline.ops.parallel_map import Runner
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.progress import Progress
+from feedline.ops.ragged_batch import RaggedBatch
 from feedline.ops.selection import Selection, Take
 from feedline.ops.sequence import FromSequence
 from feedline.ops.shuffle import Shuffle
@@ -52,12 +54,14 @@ def allow_disorder(plan: Node, options: Options) -> Node:
     return plan
 
 
-def _is_one_size(node: Node) -> bool:
+def _is_one_size(node: Node) -> TypeGuard[Batch]:
     return isinstance(node, Batch) and node.kind != "rebatch"
 
 
 def postpone_maps(plan: Node) -> Node:
     """Have a rank map only its own rows, and a worker only those of the batches that it makes."""
+    if isinstance(plan, IgnoreErrors):  # Every rank has to drop the same batches.
+        return plan
     if isinstance(plan, Resolved):
         return plan.with_inputs(postponed(plan.input, sparse=True))
     return _for_rank(plan, sparse=False) if isinstance(plan, ForRank) else _within(plan)
@@ -71,12 +75,34 @@ def _for_rank(rank: ForRank, *, sparse: bool) -> Node:
     source = rank.input
     if isinstance(source, Prefetch | Progress):
         return source.with_inputs(_for_rank(rank.with_inputs(source.input), sparse=sparse))
-    if type(source) is Batch and rank.world_size > 1:
-        rows = postponed(source.input, sparse=sparse)
-        work = max(8, *(node.row_bytes for node in source.input.walk()))
-        early = work if source.input.pure and not sparse and not _has_executors(source) else 0
-        return dataclasses.replace(rank, input=source.with_inputs(rows), early=early)
-    return rank.with_inputs(Resolved(postponed(source, sparse=True))) if sparse else _within(rank)
+    if rank.world_size == 1 or (bundled := _bundled(source)) is None:
+        return (
+            rank.with_inputs(Resolved(postponed(source, sparse=True))) if sparse else _within(rank)
+        )
+    is_ahead = source.pure and not (sparse or _has_executors(source))
+    work = max(8, *(x.row_bytes for x in _rows_of(source).walk())) * is_ahead
+    if isinstance(source, Batch):
+        rows = source.with_inputs(bundled.inputs[0])
+        return dataclasses.replace(rank, input=rows, is_early=True, work=work)
+    return dataclasses.replace(rank, input=bundled, work=work)
+
+
+def _unstacked(batch: Batch) -> Bundled:
+    own = batch.size, batch.drop_remainder, batch
+    return Bundled(postponed(batch.input), *own, site=batch.site, name=batch.name)
+
+
+def _rows_of(node: Node) -> Node:
+    return node.inputs[0] if isinstance(node, Batch) else _rows_of(node.inputs[0])
+
+
+def _bundled(node: Node) -> Node | None:
+    """The plan with its batches left unstacked, if a row's part in one is its own affair."""
+    if type(node) in (Batch, RaggedBatch) and isinstance(node, Batch):
+        return _unstacked(node)
+    if isinstance(node, Repeat | Selection | Shuffle | Prefetch | Progress):
+        return (source := _bundled(node.inputs[0])) and node.with_inputs(source)
+    return None
 
 
 def _has_executors(plan: Node) -> bool:
@@ -104,7 +130,7 @@ def postponed(node: Node, *, sparse: bool = False) -> Node:
     if isinstance(node, Interleave) and node.parallel is None and not node.pure:
         return dataclasses.replace(node, postpone=postponed)
     if sparse and _is_one_size(node):
-        return node.with_inputs(Resolved(postponed(node.inputs[0], sparse=True)))
+        return Deferred(_unstacked(node), node, stacking, **own)
     return _for_rank(node, sparse=True) if sparse and isinstance(node, ForRank) else node
 
 

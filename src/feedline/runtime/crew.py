@@ -73,7 +73,7 @@ class Crew:
     def __init__(self, context: Context, parallel: Parallel):
         self._home: Home = parallel.home
         # Workers that were started with other settings would find other modules and files.
-        self._key = parallel.executor, os.getpid(), os.getcwd(), *sys.path
+        self._key = parallel.executor, os.getpid(), os.getcwd(), *sys.path, *os.environ.items()
         if parallel.executor == "ray":
             from feedline.runtime import cluster
 
@@ -159,7 +159,10 @@ class Crew:
         with self._lock:
             if self._is_over:
                 raise Cancelled
+            is_new = seat.worker is None
             seat.worker = worker = seat.worker or self._hire()
+        if is_new:
+            waiting(worker.exchange, Request([]))  # Its start is no stage's work.
         return worker
 
 

@@ -35,9 +35,13 @@ class Prefetcher(Cursor):
         self._budget = budget
         self._on_change = on_change
         self._thread: threading.Thread | None = None
+        self._claim = threading.Lock()
+        """Whoever gets it closes the input. After Ctrl-C, the thread may not have started."""
         self._deadline: float | None = None
 
-        self._changed = threading.Condition()
+        # Entered directly, since Ctrl-C within a condition's own `with` would leave it locked.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._queue: deque[tuple[Block, int]] = deque()
         self._elements = self._bytes = 0
         self._max_blocks = _MIN_BLOCKS
@@ -49,7 +53,7 @@ class Prefetcher(Cursor):
         return self._input.state(position)
 
     def cancel(self) -> None:
-        with self._changed:
+        with self._lock:
             super().cancel()
             self._deadline = self._deadline or time.monotonic() + PATIENCE
             self._changed.notify_all()
@@ -65,13 +69,14 @@ class Prefetcher(Cursor):
         if self._thread is None and not self._closed:
             # The consumer's context holds NumPy's error settings, among others.
             run = contextvars.copy_context().run
-            thread = threading.Thread(None, run, "feedline-prefetch", [self._fill], daemon=True)
-            thread.start()
-            self._thread = thread
+            self._thread = threading.Thread(
+                None, run, "feedline-prefetch", [self._fill], daemon=True
+            )
+            self._thread.start()
 
     def _produce(self, wanted: int) -> Block | None:
         self.start()
-        with self._changed:
+        with self._lock:
             note_queue(
                 self._elements / self._depth
                 if self._depth
@@ -98,13 +103,16 @@ class Prefetcher(Cursor):
 
     def _release(self) -> None:
         self.cancel()
-        if self._thread is None:
+        if self._claim.acquire(blocking=False):
             self._input.close()
-        elif self._thread is not threading.current_thread():  # The collector runs on any thread.
+        elif self._thread not in (None, threading.current_thread()):  # The collector runs on any.
+            assert self._thread is not None
             self._thread.join(max(0, (self._deadline or 0) - time.monotonic()))
         self._queue.clear()
 
     def _fill(self) -> None:
+        if not self._claim.acquire(blocking=False):
+            return
         try:
             try:
                 while self._wait_for_room() and (block := working(self._input.read)):
@@ -115,13 +123,13 @@ class Prefetcher(Cursor):
             pass
         except BaseException as error:
             self._error = error
-        with self._changed:
+        with self._lock:
             self._finished = True
             self._changed.notify_all()
         self._on_change()
 
     def _put(self, block: Block, size: int) -> None:
-        with self._changed:
+        with self._lock:
             self._check_cancelled()
             self._queue.append((block, size))
             self._elements += len(block)
@@ -130,7 +138,7 @@ class Prefetcher(Cursor):
         self._on_change()
 
     def _wait_for_room(self) -> bool:
-        with self._changed:
+        with self._lock:
             while self._is_full() and not self._cancelled:
                 self._was_full = True
                 self._changed.wait()

@@ -158,5 +158,7 @@ def serve(incoming: int, outgoing: int, shared: int | None = None) -> None:
                 channel.send(server.answer(pickle.loads(data, buffers=parts)))
             except Exception as error:
                 channel.send(refusal(error))
+    except SystemExit as request:
+        os._exit(request.code if isinstance(request.code, int) else 1)
     finally:
         os._exit(1)  # Python's own exit would wait for the listener's hold on the pipe.

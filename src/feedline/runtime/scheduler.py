@@ -74,7 +74,7 @@ class Scheduler:
         sizer, width = self._sizer, self._lane.width
         least = 1 if self._parallel.count == AUTOTUNE else width
         if not sizer.row_bytes:
-            return 1 if self._climber else width
+            return min(width, self._context.max_threads) if self._climber else width
         return max(least, min(2 * width, self._context.ram_budget // sizer.size // sizer.row_bytes))
 
     def _tune(self, count: int, waited: float) -> None:

@@ -29,7 +29,7 @@ class Threads:
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._idle = 0
         self._lock = threading.RLock()
         self.is_cancelled = False
 
@@ -37,30 +37,34 @@ class Threads:
         with self._lock:
             if self.is_cancelled:
                 raise Cancelled
-            if not self._idle.acquire(blocking=False):
+            if self._idle:
+                self._idle -= 1
+            else:
                 thread = threading.Thread(None, self._work, "feedline-worker", daemon=True)
-                thread.start()
                 self._threads.append(thread)
+                thread.start()
             self._inbox.put(function)
 
     def cancel(self) -> None:
         with self._lock:
             self.is_cancelled = True
-            for _ in self._threads:
-                self._inbox.put(None)
+            self._inbox.put(None)
 
     def release(self, *, for_next_pass: bool) -> None:
         self.cancel()
         threads, self._threads, deadline = self._threads, [], time.monotonic() + PATIENCE
         for thread in threads:
-            if thread is not threading.current_thread():  # The collector runs on any thread.
+            # The collector runs on any thread, and Ctrl-C may have kept one from starting.
+            if thread.is_alive() and thread is not threading.current_thread():
                 thread.join(max(0, deadline - time.monotonic()))
 
     def _work(self) -> None:
         while (function := self._inbox.get()) is not None:
             function()
             del function
-            self._idle.release()
+            with self._lock:
+                self._idle += 1
+        self._inbox.put(None)  # For the next.
 
 
 def threads_of(context: Context) -> Threads:
@@ -84,7 +88,9 @@ class Lane(Generic[T]):
     def __init__(self, context: Context, width: int):
         self.width = width
         self._context = context
-        self._changed = threading.Condition()
+        # Entered directly, since Ctrl-C within a condition's own `with` would leave it locked.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._tasks: deque[_Task] = deque()
         self._unstarted: deque[_Task] = deque()
         self._running = self._done = 0
@@ -95,7 +101,7 @@ class Lane(Generic[T]):
         return len(self._tasks)
 
     def submit(self, run: Callable[[], T]) -> None:
-        with self._changed:
+        with self._lock:
             self._tasks.append(task := _Task(run))
             self._unstarted.append(task)
             if self._running >= self.width:
@@ -113,7 +119,7 @@ class Lane(Generic[T]):
                 return self._tasks[0] if self._tasks[0].is_done else None
             return next((task for task in self._tasks if task.is_done), None)
 
-        with self._changed:
+        with self._lock:
             note_queue(self._done / max(1, len(self._tasks)), self.width)
             task = waiting(self._changed.wait_for, find)
             assert task is not None
@@ -124,7 +130,7 @@ class Lane(Generic[T]):
         return task.result  # type: ignore[no-any-return]
 
     def cancel(self) -> None:
-        with self._changed:
+        with self._lock:
             self._is_cancelled = True
             self._tasks.clear()
             self._unstarted.clear()
@@ -136,12 +142,12 @@ class Lane(Generic[T]):
                 task.result = task.context.run(working, task.run)
             except BaseException as error:
                 task.error = error
-            with self._changed:
+            with self._lock:
                 task.is_done, self._done = True, self._done + 1
                 self._changed.notify_all()
 
     def _next(self) -> _Task | None:
-        with self._changed:
+        with self._lock:
             if self._unstarted and self._running <= self.width:
                 return self._unstarted.popleft()
             self._running -= 1

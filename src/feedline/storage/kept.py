@@ -61,7 +61,7 @@ class Kept(UnaryNode):
     def fill(self, open_input: Callable[[], Cursor], seeds: list[int]) -> Cursor: ...
 
     def prepared(self, options: Options) -> Node:
-        stages = [node.signature() for node in self.input.walk() if node.shapes_stream]
+        stages = [x.signature() for x in self.input.walk() if x.shapes_stream or x.cuts_elements]
         return dataclasses.replace(self, stages=stages)
 
     def title(self) -> str:

@@ -23,6 +23,8 @@ import numpy as np
 from feedline.core.column import borrow
 from feedline.core.components import Wrapper
 from feedline.core.errors import is_own_file
+from feedline.core.mode import recorder
+from feedline.core.seeds import Randomness
 from feedline.core.spec import text_type
 from feedline.tracing import library
 from feedline.tracing.bytecode import Reference, is_installed, scan
@@ -41,6 +43,8 @@ _MAX_DEPTH = 40
 _MISSING = object()
 _GLOBALS = {HOOKS_NAME: HOOKS, "__builtins__": {"__import__": __import__}}
 """NumPy's methods import what they need by way of their caller's globals."""
+_NO_STATE = (recorder, vars(Randomness)["create"].__func__)
+"""Within a pass, these reach neither graph mode nor the system's random numbers."""
 
 Address = tuple[int, Any]
 
@@ -56,6 +60,8 @@ class Effect(enum.IntEnum):
 class Finding(NamedTuple):
     effect: Effect
     reason: str
+    is_copied: bool = False
+    """Whether what it draws from is an object, of which each worker would get a copy."""
 
 
 class Sandbox:
@@ -85,15 +91,17 @@ class Sandbox:
                 return Finding(Effect.WRITES, _at(f"it changes {reference}", reference.place))
         return None
 
-    def _find(self, effect: Effect, reason: str, place: str) -> None:
+    def _find(self, effect: Effect, reason: str, place: str, is_copied: bool = False) -> None:
         if self.finding is None or effect > self.finding.effect:
-            self.finding = Finding(effect, _at(reason, place))
+            self.finding = Finding(effect, _at(reason, place), is_copied)
 
     def _freeze(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
         """The stand-in for `value`, which each of `uses` reaches after `depth` attributes."""
         for use in uses:
             if is_hidden_source(value, use, use.attributes[depth:]):
-                return self._find(Effect.DRAWS, f"it draws from {use}", use.place)
+                return self._find(
+                    Effect.DRAWS, f"it draws from {use}", use.place, not callable(value)
+                )
             if is_written(value, use):
                 self._find(Effect.WRITES, f"it changes {use.name}", use.place)
 
@@ -186,7 +194,7 @@ class Sandbox:
 
     def _copy_function(self, function: Any, method: types.MethodType | None = None) -> Any:
         code = function.__code__
-        if is_installed(code) and not is_own_file(code.co_filename):
+        if function in _NO_STATE or (is_installed(code) and not is_own_file(code.co_filename)):
             return _MISSING
         key = function if method is None else method
         for original, known in self._copies.values():
