@@ -6,6 +6,8 @@ SplitMix64's (Steele, Lea and Flood, 2014), in 64-bit arithmetic that wraps arou
 
 import numpy as np
 
+from feedline.core import buffers
+from feedline.core.effort import is_long
 from feedline.core.elements import Array
 
 _MASK = (1 << 64) - 1
@@ -14,6 +16,7 @@ _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _LAST_SHIFT = 31
 _MAX_TABLE = 1 << 16
 _FEISTEL_ROUNDS = 6
+_BY_DIGITS, _STEPS_PER_HASH = range(1 << 17, 1 << 24), 150
 _STRIP = 1 << 14  # Hashes worked on at once, so that they stay in the cache.
 _STRIDES = np.arange(_STRIP, dtype=np.uint64) * np.uint64(_GOLDEN)
 
@@ -76,9 +79,19 @@ def permutation(length: int, key: int, draw: int = 0, gap: int | None = None) ->
         bits = random_bits(key, start, stop, draw)
         bits &= ~index_mask
         np.bitwise_or(bits, indices, out=packed[start:stop])
-    packed.sort()
+    _sort(packed)
     packed &= index_mask
     return packed.view(np.int64)
+
+
+def _sort(hashes: Array) -> None:
+    """On some processors, NumPy's sort takes longer than all the rest of a pass."""
+    if len(hashes) not in _BY_DIGITS or not is_long(_sort, _STEPS_PER_HASH * len(hashes)):
+        hashes.sort()
+        return
+    from feedline.kernels.sorting import DIGITS, sort_hashes  # Numba is slow to import.
+
+    sort_hashes(hashes, buffers.empty(hashes.shape, hashes.dtype), np.empty((2, DIGITS), np.int64))
 
 
 class Bijection:

@@ -1,0 +1,41 @@
+"""Sorts numbers that are spread evenly, as hashes are, in a few passes."""
+
+from typing import Any
+
+import numpy as np
+
+from feedline.kernels.compiler import inlined, kernel
+
+DIGITS = 1 << 10
+
+
+@inlined
+def _spread(source: Any, shift: int, ends: Any, target: Any) -> None:
+    """Copy in the order of one digit, and leave in `ends` where each digit's numbers end."""
+    ends[:] = 0
+    for number in source:
+        ends[number >> np.uint64(shift) & np.uint64(DIGITS - 1)] += 1
+    total = 0
+    for digit in range(DIGITS):
+        ends[digit], total = total, total + ends[digit]
+    for number in source:
+        own = number >> np.uint64(shift) & np.uint64(DIGITS - 1)
+        target[np.uint64(ends[own])] = number
+        ends[own] += 1
+
+
+@kernel
+def sort_hashes(numbers: Any, spare: Any, ends: Any) -> None:
+    """In place. `spare` is as long, and `ends` has two rows of `DIGITS`."""
+    _spread(numbers, 54, ends[0], spare)
+    start = 0
+    for stop in ends[0]:
+        part = numbers[start:stop]
+        _spread(spare[start:stop], 44, ends[1], part)
+        for index in range(1, len(part)):  # Each is within a few places of its own by now.
+            number, at = part[np.uint64(index)], index
+            while at and part[np.uint64(at - 1)] > number:
+                part[np.uint64(at)] = part[np.uint64(at - 1)]
+                at -= 1
+            part[np.uint64(at)] = number
+        start = stop
