@@ -89,3 +89,17 @@ def test_a_method_of_an_object_leaf_is_called_only_on_demand():
     things = fl.Dataset.from_tensor_slices([Lazy() for _ in range(30)])
     next(iter(things.map(lambda thing: thing.load())))
     assert Lazy.loads == 1
+
+
+def test_a_later_pass_traces_again_only_if_something_may_have_changed():
+    table, scale = np.ones(1), 2
+
+    def traced(dataset):
+        return iter(dataset).run.plan.rewritten.analysis.evaluator
+
+    fixed = fl.Dataset.range(1, 2).map(lambda x: np.abs(x) * scale)
+    changing = fl.Dataset.range(1, 2).map(lambda x: x * table[0])
+    assert traced(fixed) is traced(fixed)
+    assert list(changing) == [1]
+    table[0], scale = 5, 3
+    assert (list(fixed), list(changing)) == ([3], [5])

@@ -13,7 +13,7 @@ import numpy as np
 from feedline.compiling.lowering import Lowering
 from feedline.compiling.row_loop import RowLoop
 from feedline.compiling.support import can_lower, is_plain
-from feedline.core import column
+from feedline.core import buffers, column
 from feedline.core.block import Block, Columns, Selected
 from feedline.core.components import name_of
 from feedline.core.draws import Places
@@ -61,7 +61,7 @@ class Fusing(Evaluator):
         if isinstance(block, Selected):
             rows, pairs = block.indices, zip(block.source.columns, self.program.inputs, strict=True)
             columns: list[Any] = [
-                _Rows(x, rows) if value in gathered else x if x is None else column.take(x, rows)
+                _Rows(x, rows) if value in gathered else x if x is None else _taken(x, rows)
                 for x, value in pairs
             ]
             block = Columns(block.structure, columns, len(block), block.origins)
@@ -96,6 +96,13 @@ class _Rows(NamedTuple):
 
     source: Any
     indices: Array
+
+
+def _taken(source: Any, rows: Array) -> Any:
+    if type(source) is not np.ndarray or source.dtype.hasobject or not source.flags.c_contiguous:
+        return column.take(source, rows)
+    result = buffers.empty((len(rows), *source.shape[1:]), source.dtype)
+    return source.take(rows, 0, result, "clip")  # Unless told to clip, it makes a copy first.
 
 
 def _kind_of(step: Value) -> Hashable:

@@ -1,5 +1,7 @@
 """Errors and warnings, and the value that stands in for an element that failed."""
 
+import contextlib
+import copy
 import os
 import sys
 import warnings
@@ -85,6 +87,18 @@ class Failure:
         error = self.error
         del self.error
         return error
+
+    def again(self) -> "Failure":
+        """With an error of its own, if that can be copied.
+
+        Once raised, an error leads to the user's iterator. A thread that held it would never end.
+        """
+        error = self.error
+        with contextlib.suppress(Exception):
+            if str(twin := copy.copy(error)) == str(error):
+                twin.__cause__, twin.__notes__ = error.__cause__, [*getattr(error, "__notes__", ())]
+                error = twin.with_traceback(error.__traceback__)
+        return Failure(error, truncates=self.truncates)
 
     def describe(self) -> str:
         notes = getattr(self.error, "__notes__", ())

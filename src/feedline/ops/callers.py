@@ -137,6 +137,7 @@ class FusedCaller(Caller):
 
 
 def _fusing(evaluator: Evaluator | None, context: Context) -> Evaluator | None:
-    return (
-        evaluator if evaluator is None or context.options.optimize is False else Fusing(evaluator)
-    )
+    if evaluator is None or context.options.optimize is False:
+        return evaluator
+    evaluator.fusing = evaluator.fusing or Fusing(evaluator)
+    return evaluator.fusing

@@ -52,6 +52,7 @@ class Predicated(FunctionNode):
             self.input.spec,
             result=Result.BOOLEAN,
             in_blocks=self.input.pure,
+            captures=self.captures,
         )
 
     def reading(self, leaves: frozenset[int] | None) -> Node:

@@ -44,6 +44,7 @@ class Map(FunctionNode):
             signature=self.declared,
             in_blocks=self.input.pure,
             forbidden_by=self.untraced_because,
+            captures=self.captures,
         )
         if self.vectorize and analysis.evaluator is None:
             unknown = "its input's spec is not known, so declare an output_signature upstream"

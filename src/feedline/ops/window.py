@@ -182,7 +182,7 @@ class _WindowCursor(Cursor):
         reach = held[start : start + (length - 1) * self._node.stride + 1]
         for failure in reach[:: self._node.stride].failures():
             # A copy, since it fails every window that it is in.
-            return Rows([Failure(failure.error, truncates=failure.truncates)])
+            return Rows([failure.again()])
         return self._node.windows(reach, np.array([0]), np.array([length]), self.position + index)
 
     def _release(self) -> None:

@@ -54,6 +54,7 @@ class Analysis:
         result: Result = Result.ELEMENT,
         in_blocks: bool = True,
         forbidden_by: str | None = None,
+        captures: Captures | None = None,
     ):
         self._function = function
         self._sandbox = Sandbox(function)
@@ -76,7 +77,7 @@ class Analysis:
         if self.finding is None and spec is not UNKNOWN_SPEC:
             leaves = nest.flatten(spec)[0]
             regular = in_blocks and all(leaf is None or leaf.is_complete for leaf in leaves)
-            outcome = self._trace(spec, regular)
+            outcome = self._recall_or_trace(spec, regular, captures or Captures())
             if isinstance(outcome, Finding):
                 self.finding = outcome
             else:
@@ -125,6 +126,18 @@ class Analysis:
         return (
             "vectorised" if self.evaluator else "vectorised if it traces on the elements that come"
         )
+
+    def _recall_or_trace(
+        self, spec: Spec, regular: bool, captures: Captures
+    ) -> Evaluator | Finding:
+        """Tracing takes milliseconds, which a short pass would notice."""
+        form = nest.flatten(spec), regular
+        if (last := captures.last_trace) and last[0] == form and self._sandbox.acts_as(last[1]):
+            return last[2]
+        outcome = self._trace(spec, regular)
+        if isinstance(outcome, Evaluator) and self._sandbox.acts_as(self._sandbox):
+            captures.last_trace = form, self._sandbox, outcome
+        return outcome
 
     def _trace(self, spec: Spec, regular: bool) -> Evaluator | Finding:
         """Try the function as it is, and then rewritten, which takes longer."""
@@ -206,6 +219,7 @@ class Captures:
     def __init__(self, function: Callable[..., Any] | None = None):
         self._function = function
         self._values = self._read()
+        self.last_trace: tuple[Any, Sandbox, Evaluator] | None = None
 
     def rebound(self) -> list[str]:
         """The names that have other values now. Only the first call finds any."""

@@ -21,6 +21,9 @@ from feedline.tracing.uneven import Uneven, evened, interleaved, kept_items, ove
 
 
 class Evaluator:
+    fusing: "Evaluator | None" = None
+    """The one that compiles this one's program, kept for the next pass."""
+
     def __init__(self, program: Program):
         self.program = program
         values = [value for value in (*program.inputs, *program.walk()) if value is not None]

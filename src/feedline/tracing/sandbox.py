@@ -12,6 +12,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import operator
 import re
 import types
 from collections import defaultdict
@@ -28,6 +29,7 @@ from feedline.core.seeds import Randomness
 from feedline.core.spec import text_type
 from feedline.tracing import library
 from feedline.tracing.bytecode import Reference, is_installed, scan
+from feedline.tracing.heap import CONSTANT_CLASSES
 from feedline.tracing.hidden_state import is_hidden_source, is_written
 from feedline.tracing.lookups import SEALED, sealed
 from feedline.tracing.rewriting import HOOKS, HOOKS_NAME, rewritten
@@ -37,6 +39,8 @@ _CONSTANTS = {
     *(bool, int, float, complex, str, bytes, range, slice, type(None), type(...)),
     *(set(np.sctypeDict.values()) - {np.void, np.object_}),
 }
+_FIXED = _CONSTANTS - {slice} | {types.CodeType, types.FunctionType, types.ModuleType}
+"""What matters of a function or a module is reached too, and so is compared on its own."""
 _MAX_CONTAINER = 10_000
 """A larger container is looked into only as far as to see whether it holds just constants."""
 _MAX_DEPTH = 40
@@ -76,6 +80,8 @@ class Sandbox:
         self.reached: set[Address] = set()
         """The variables and attributes that it read. A whole container has `...` for its key."""
         self.arrays: list[Any] = []
+        self.ingredients: list[Any] = []
+        """Every object that it reached, in order."""
         self.finding: Finding | None = None
         """The first of the gravest."""
         self._copies: dict[int, tuple[Any, Any]] = {}
@@ -91,12 +97,21 @@ class Sandbox:
                 return Finding(Effect.WRITES, _at(f"it changes {reference}", reference.place))
         return None
 
+    def acts_as(self, other: Sandbox) -> bool:
+        """Whether the two reached the very same objects, none of which can have changed."""
+        ours, theirs = self.ingredients, other.ingredients
+        is_same = len(ours) == len(theirs) and all(map(operator.is_, ours, theirs))
+        return is_same and all(type(x) in _FIXED or _is_library(x) for x in ours)
+
     def _find(self, effect: Effect, reason: str, place: str, is_copied: bool = False) -> None:
         if self.finding is None or effect > self.finding.effect:
             self.finding = Finding(effect, _at(reason, place), is_copied)
 
     def _freeze(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
         """The stand-in for `value`, which each of `uses` reaches after `depth` attributes."""
+        self.ingredients += (
+            [value, value.__code__] if type(value) is types.FunctionType else [value]
+        )
         for use in uses:
             if is_hidden_source(value, use, use.attributes[depth:]):
                 return self._find(
@@ -258,6 +273,10 @@ class Sandbox:
                 self._find(Effect.UNKNOWN, f"it hands {use} on", use.place)
         named = [use for use in uses if use.attributes]
         return dict(vars(self._copy_attributes(method.__self__, named, 0)))
+
+
+def _is_library(value: Any) -> bool:
+    return type(value) not in CONSTANT_CLASSES and library.stand_in(value) is not None
 
 
 def captured_value(function: Any, reference: Reference) -> Any:
