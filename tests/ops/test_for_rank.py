@@ -126,6 +126,11 @@ def test_a_peek_on_one_rank_does_not_set_the_ranks_apart():
     assert [together(ranks) for _ in "ab"] == [plain(batches.iterator(epoch=n)) for n in (0, 1)]
 
 
+def test_ranks_keep_their_order_whatever_is_allowed():
+    batches = D.range(8).batch(4).for_rank(0, 2).map(repr, 2, deterministic=False)
+    assert "any order" not in batches.explain()
+
+
 def test_the_defaults_come_from_the_environment(monkeypatch):
     batches = D.range(4).batch(4)
     monkeypatch.delenv("RANK", raising=False)

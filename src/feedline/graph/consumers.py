@@ -16,7 +16,7 @@ from feedline.dataset import Dataset
 from feedline.graph.arguments import Template, symbolic_in
 from feedline.graph.building import Symbolic
 from feedline.graph.inference import Box, boxes_of
-from feedline.graph.iterators import adopted
+from feedline.graph.making import adopted
 from feedline.graph.tensor import Tensor, deferred
 from feedline.graph.variables import Variable
 from feedline.iteration.drivers import fold

@@ -24,8 +24,9 @@ from feedline.core.errors import (
 )
 from feedline.core.stored import decode_leaf, encode_leaf
 from feedline.graph.datasets import seeds_of
-from feedline.graph.iterators import Slot, adopted
+from feedline.graph.making import adopted
 from feedline.graph.session import Session, Started
+from feedline.graph.slots import Slot
 from feedline.graph.tensor import Tensor
 from feedline.graph.variables import Variable
 from feedline.iteration.checkpoint import sealed, verify

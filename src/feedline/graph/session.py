@@ -20,7 +20,7 @@ from feedline.core.seeds import own_epochs
 from feedline.core.signature import Signature
 from feedline.graph.arguments import Template
 from feedline.graph.building import Graph, Operation, Symbolic, symbolic_of
-from feedline.graph.iterators import Slot
+from feedline.graph.slots import Slot
 from feedline.graph.steps import Schedule, Step, running
 from feedline.graph.tensor import Tensor
 from feedline.graph.variables import Variable

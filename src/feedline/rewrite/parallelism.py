@@ -46,7 +46,8 @@ def allow_disorder(plan: Node, options: Options) -> Node:
     """Grant `deterministic=False` where no stage downstream replays or draws by position."""
     if (parallel := plan.parallel) is not None and isinstance(plan, Map | Interleave):
         wanted = options.deterministic if parallel.deterministic is None else parallel.deterministic
-        if wanted is False:
+        # Ranks have to agree on their order, since they share one state.
+        if wanted is False and not any(isinstance(node, ForRank) for node in plan.walk()):
             return dataclasses.replace(plan, parallel=dataclasses.replace(parallel, in_order=False))
     draws_nothing = isinstance(plan, Map) and plan.analysis.evaluator is not None and not plan.draws
     if draws_nothing or isinstance(plan, Prefetch | Progress | Take) or _is_one_size(plan):

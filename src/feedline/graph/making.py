@@ -1,0 +1,126 @@
+"""Makes a graph's iterators: for its datasets, and for iterators that were made outside it."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from feedline.core.errors import InvalidTypeError
+from feedline.core.handle import Handle
+from feedline.core.mode import MODE, RECORDERS, eagerly
+from feedline.core.spec import Spec
+from feedline.dataset import Dataset
+from feedline.graph.building import (
+    ADOPTERS,
+    EARLY,
+    Graph,
+    Operation,
+    Symbolic,
+    graph_for,
+    refuse_loop,
+    session_of,
+)
+from feedline.graph.iterators import GraphIterator
+from feedline.graph.slots import Slot, identity_of
+from feedline.graph.steps import Schedule
+from feedline.graph.tensor import Tensor
+from feedline.iteration.iterator import (
+    Initializer,
+    Iterator,
+    View,
+)
+
+
+def get_input_nodes(dataset: Any) -> dict[Any, str]:
+    """The name of each feature's tensor. Of a tuple, the features are the first component.
+
+    They are those of the first `get_next()` on this dataset or iterator, which is made if need be.
+    """
+    graph = graph_for([dataset] if isinstance(dataset, Symbolic) else ())
+    if isinstance(dataset, Handle):
+        own = [x for x in graph.iterators.values() if x.slot.runs(dataset)]
+        own.sort(key=lambda iterator: iterator.slot.first is None)
+        if not own:
+            own = [_new(dataset, start=_starter(Dataset.iterator, dataset))]
+            graph.unclaimed[identity_of(dataset)] = own[0]
+        iterator = own[0]
+    else:
+        iterator = adopted(dataset, graph)
+    if iterator.slot.first is None:
+        iterator.get_next()
+        iterator.slot.first_is_unclaimed = not iterator.is_view
+    element = iterator.slot.first
+    features = element[0] if isinstance(element, tuple) and element else element
+    if not isinstance(features, dict) or not all(isinstance(x, Tensor) for x in features.values()):
+        raise InvalidTypeError(f"Expected features that are a dict of tensors, not {features}.")
+    return {key: tensor.name for key, tensor in features.items()}
+
+
+def adopted(iterator: Any, graph: Graph) -> GraphIterator:
+    """What stands for an iterator in a graph. Each session starts where the iterator is."""
+    if isinstance(iterator, GraphIterator):
+        return iterator
+    if isinstance(iterator, View):
+        return adopted(iterator.source, graph)._view(iterator.function)  # type: ignore[return-value]
+    if iterator not in graph.iterators:
+        dataset = None if iterator.node is None else Dataset(iterator.node)
+        slot = Slot(graph, dataset, iterator.spec, iterator.copy, Slot.OUTSIDE)
+        graph.iterators[iterator] = GraphIterator(slot)
+    return graph.iterators[iterator]  # type: ignore[no-any-return]
+
+
+def _new(dataset: Any, spec: Spec = None, start: Any = None) -> GraphIterator:
+    graph: Graph = MODE.graph
+    if dataset is not None:
+        graph.require_own(dataset, dataset._graph)
+        if waiting := graph.unclaimed.pop(identity_of(dataset), None):
+            waiting.slot.start = start
+            return waiting  # type: ignore[no-any-return]
+    iterator = GraphIterator(Slot(graph, dataset, spec, start, "Iterator"))
+    graph.iterators[iterator] = iterator
+    return iterator
+
+
+def _starter(function: Any, dataset: Any, **options: Any) -> Any:
+    """What starts a pass with no initializer, unless the dataset waits for placeholders."""
+    if dataset._recipe is None:
+        return functools.partial(function, dataset, **options)
+    schedule = Schedule([dataset._recipe._step()])
+    return None if schedule.unfed() else lambda: function(*schedule.run([]), **options)
+
+
+def _one_shot(function: Any, dataset: Any, **options: Any) -> GraphIterator:
+    if (start := _starter(function, dataset, **options)) is None:
+        dataset._node  # noqa: B018 (raises, and says what to do)
+    return _new(dataset, start=start)
+
+
+def _use(function: Any, iterator: Iterator, /, *arguments: Any, **options: Any) -> Any:
+    member = getattr(adopted(iterator, MODE.graph), function.__name__)
+    return member if function.__name__ == "initializer" else member(*arguments, **options)
+
+
+def _use_if_open(function: Any, iterator: Iterator, /, *arguments: Any) -> Any:
+    if session_of(MODE.graph) and iterator in MODE.graph.iterators:
+        return _use(function, iterator, *arguments)
+    return eagerly(function)(iterator, *arguments)
+
+
+def _adopt_initializer(initializer: Initializer, graph: Graph) -> Operation:
+    slot = adopted(initializer.iterator, graph).slot
+    if initializer.node is initializer.iterator.node:
+        return slot.initializer  # type: ignore[no-any-return]
+    with graph.at_top():
+        return slot.initializer_of(Dataset(initializer.node), None, EARLY)
+
+
+ADOPTERS[Initializer] = _adopt_initializer
+RECORDERS.update(
+    one_shot=_one_shot,
+    initializable=lambda _, dataset, shared_name=None: _new(dataset),
+    from_structure=lambda make, *types, **named: _new(None, make(*types, **named).spec),
+    use=_use,
+    use_if_open=_use_if_open,
+    initialize=lambda _, initializer: _adopt_initializer(initializer, MODE.graph).run(),
+    loop=refuse_loop,
+)

@@ -1,0 +1,85 @@
+"""The place that each session fills with a real iterator of its own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from feedline.core.errors import FailedPreconditionError
+from feedline.core.mode import eagerly
+from feedline.core.spec import UNKNOWN_SPEC, Spec
+from feedline.dataset import Dataset
+from feedline.graph.building import (
+    EARLY,
+    Graph,
+    Operation,
+)
+from feedline.graph.steps import running
+from feedline.iteration.iterator import (
+    DatasetIterator,
+    require_fit,
+)
+
+
+class Slot:
+    """What an iterator and its views share: the datasets that it may run, and how it starts."""
+
+    OUTSIDE = "OutsideIterator"
+    """The name of those that were made outside the graph. It meets them as they are used."""
+
+    def __init__(
+        self, graph: Graph, dataset: Any, spec: Spec, start: Callable[[], Any] | None, name: str
+    ):
+        self.graph, self.dataset, self._declared, self.start = graph, dataset, spec, start
+        self.name = graph.add(name, None).name
+        self.datasets: list[Any] = [] if dataset is None else [dataset]
+        self._indices = {identity_of(each): 0 for each in self.datasets}
+        self.calls = 0
+        self.first: Any = None
+        """What the first `get_next` outside a loop or a branch gave."""
+        self.first_is_unclaimed = False
+        """Whether `get_input_nodes` made that call, for the user's own first one to give again."""
+        self._initializer = None
+        if dataset is not None:
+            with graph.at_top():
+                self._initializer = self.initializer_of(
+                    dataset, None, EARLY * (not dataset._recipe)
+                )
+
+    @functools.cached_property
+    def spec(self) -> Spec:
+        return self.dataset.element_spec if self._declared is None else self._declared
+
+    @property
+    def initializer(self) -> Any:
+        return self._initializer or eagerly(lambda: DatasetIterator(None).initializer)()
+
+    def runs(self, dataset: Any) -> bool:
+        return identity_of(dataset) in self._indices
+
+    def initializer_of(self, dataset: Any, name: str | None, order: int = 0) -> Operation:
+        index = self._indices.setdefault(identity_of(dataset), len(self.datasets))
+        self.datasets += [dataset] * (index == len(self.datasets))
+
+        def initialize(built: Dataset = dataset) -> None:
+            if dataset._recipe is not None and built._node.spec is not UNKNOWN_SPEC:
+                require_fit(self._declared or built._node.spec, built._node.spec)
+            running.get().catch_up(self)
+            running.get().replace(self, built.iterator(), index)
+
+        steps = [] if dataset._recipe is None else [self.graph.step_of(dataset._recipe)]
+        return self.graph.add(name or "MakeIterator", initialize, steps, order)
+
+    def started(self) -> DatasetIterator:
+        """The real iterator of a session that has not used this one yet."""
+        if self.start is None or (iterator := self.start()) is None:
+            raise FailedPreconditionError(
+                f"{self.name} has not been started in this session. Run its initializer first, "
+                "or one from make_initializer."
+            )
+        return iterator  # type: ignore[no-any-return]
+
+
+def identity_of(dataset: Any) -> Any:
+    return dataset._recipe or dataset._node
