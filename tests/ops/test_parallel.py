@@ -7,7 +7,7 @@ import pytest
 
 import feedline as fl
 from feedline.core import landmarks
-from tests.helpers import our_threads, outcomes, plain, saved
+from tests.helpers import our_threads, outcomes, plain, run_script, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::feedline.CheckpointWarning")
 
@@ -182,3 +182,18 @@ def test_a_signal_handler_may_close_the_iterator_that_it_interrupts():
 
     elements = iter(fl.Dataset.range(9).map(unevenly, 2).map(interrupted))
     assert (list(elements), our_threads()) == ([0, 1, None], [])
+
+
+@pytest.mark.parametrize("code", ["map(f, 2)", "map(f).prefetch(1)"])
+def test_ctrl_c_that_lands_on_another_thread_wakes_the_consumer(code):
+    script = run_script(f"""
+        import signal, threading, time
+        import feedline as fl
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def f(x):
+            time.sleep(0.2)
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            time.sleep(100)
+        list(fl.Dataset.range(1).{code})
+    """)
+    assert b"KeyboardInterrupt" in script.communicate(timeout=50)[1]

@@ -18,6 +18,7 @@ from feedline.ops.interleave import InterleaveCursor, Interleaving, Slot, Snapsh
 from feedline.runtime.prefetcher import Prefetcher
 from feedline.runtime.scheduler import width_of
 from feedline.runtime.statistics import note_queue, waiting
+from feedline.runtime.threads import NAP
 from feedline.runtime.tuning import Sizer
 
 
@@ -125,7 +126,7 @@ class UnorderedCursor(ParallelCursor):
                     self._slots[self._turn] = None
                     self._changed.set()
             if any(self._slots):
-                waiting(self._changed.wait)
+                waiting(self._changed.wait, NAP)
         return None
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from feedline.core.block import Block
 from feedline.core.cursor import Cursor, State
 from feedline.core.errors import Cancelled
-from feedline.runtime.statistics import note_queue, waiting, working
-from feedline.runtime.threads import PATIENCE
+from feedline.runtime.statistics import note_queue, working
+from feedline.runtime.threads import PATIENCE, wait_until
 
 _MIN_BLOCKS = 2
 
@@ -87,7 +87,7 @@ class Prefetcher(Cursor):
                 # Each side has waited for the other, so a deeper queue would have helped.
                 self._max_blocks *= 2
                 self._was_full = False
-            waiting(self._changed.wait_for, lambda: self.is_ready or self._cancelled)
+            wait_until(self._changed, lambda: self.is_ready or self._cancelled)
             self._check_cancelled()
             if not self._queue:
                 self._raise_error()

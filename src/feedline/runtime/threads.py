@@ -22,6 +22,16 @@ T = TypeVar("T")
 PATIENCE = 2.0
 """The seconds that closing waits for user code, which can't be interrupted, to return."""
 
+NAP = 0.1
+"""A consumer sleeps no longer. Ctrl-C just as it lies down, or on another thread, won't wake it."""
+
+
+def wait_until(changed: threading.Condition, find: Callable[[], T | None]) -> T:
+    found: T | None = None
+    while not found:
+        found = waiting(changed.wait_for, find, NAP)
+    return found
+
 
 class Threads:
     """Starts one whenever none is idle."""
@@ -121,8 +131,7 @@ class Lane(Generic[T]):
 
         with self._lock:
             note_queue(self._done / max(1, len(self._tasks)), self.width)
-            task = waiting(self._changed.wait_for, find)
-            assert task is not None
+            task = wait_until(self._changed, find)
             self._tasks.remove(task)
             self._done -= 1
         if task.error is not None:
