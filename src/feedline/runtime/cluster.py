@@ -64,7 +64,8 @@ class Actor:
     def __init__(self) -> None:
         strategy: Any = "DEFAULT"
         if cores := _cores():
-            strategy = NodeAffinitySchedulingStrategy(cores[next(_turns) % len(cores)], soft=True)
+            # Given the choice, Ray may take a head that has no cores. A lost node is a death.
+            strategy = NodeAffinitySchedulingStrategy(cores[next(_turns) % len(cores)], soft=False)
         self._actor = _actor_class().options(scheduling_strategy=strategy).remote()
         self._session = _session()
         self._is_killed = False
