@@ -75,7 +75,10 @@ def share(batch, rank, ranks, remainder):
 @given(
     pipelines.integer_pipelines,
     st.sampled_from(
-        ["", ".prefetch(1)", ".repeat(2)", ".shuffle(3, 0).take(4)", ".map(lambda x: x - x[0])"]
+        [
+            *("", ".prefetch(1)", ".repeat(2)", ".shuffle(3, 0).take(4)"),
+            *(".map(lambda x: x - x[0])", ".skip(1).map(lambda x: x * 2).map(abs).repeat(2)"),
+        ]
     ),
     st.sampled_from(["drop", "pad", "uneven"]),
     pipelines.options,

@@ -1,10 +1,11 @@
 import itertools
+import threading
 
 import numpy as np
 import pytest
 
 import feedline as fl
-from tests.helpers import plain, saved
+from tests.helpers import plain, saved, stream
 
 pytestmark = pytest.mark.filterwarnings("ignore::feedline.CheckpointWarning")
 D = fl.Dataset
@@ -52,11 +53,19 @@ def test_padded_and_ragged_batches_are_sliced_as_they_are():
         "D.range(8).map(f).concatenate(D.from_generator(lambda: range(16)).map(f)).shuffle(9, 0)",
         "D.sample_from_datasets([D.range(8).map(f), D.range(8, 24).map(f)], seed=0)",
         "D.range(3).interleave(lambda x: D.range(x, x + 8).map(f)).shuffle(5, 0)",
+        "D.range(3).interleave(lambda x: D.range(x, x + 8).map(f), 2, 3, 2).shuffle(5, 0)",
+        "D.range(3).interleave(lambda x: D.range(x, x + 8).map(f, 2), num_parallel_calls=-1)",
         "D.from_sequence(Items()).shuffle(9, 0)",
     ],
 )
 @pytest.mark.parametrize(
-    "ending", ["batch(8).prefetch()", "ragged_batch(8).shuffle(2, 0).repeat(2)"]
+    "ending",
+    [
+        "batch(8).prefetch()",
+        "ragged_batch(8).shuffle(2, 0).repeat(2)",
+        "map(lambda x: np.full(int(x) % 3, x)).padded_batch(8, [2])",
+        "map(np.float64, output_signature=fl.TensorSpec([], float)).batch(8).map(lambda x: x / 2)",
+    ],
 )
 def test_a_rank_maps_only_its_own_rows(code, ending):
     calls = []
@@ -66,7 +75,7 @@ def test_a_rank_maps_only_its_own_rows(code, ending):
         return x
 
     items = type("Items", (), {"__len__": lambda _: 24, "__getitem__": lambda _, x: counted(x)})
-    batches = eval(f"{code}.{ending}", {"D": D, "fl": fl, "f": counted, "Items": items})
+    batches = eval(f"{code}.{ending}", {**globals(), "f": counted, "Items": items})
     expected, ranks = plain(batches), [batches.for_rank(rank, 4) for rank in range(4)]
     calls.clear()
     assert together(ranks) == expected
@@ -79,6 +88,31 @@ def test_a_rank_decodes_only_its_own_rows_in_a_traced_map():
     assert plain(batches.for_rank(0, 2)) == [[0, 1, 2, 3]]
     with pytest.raises(IndexError, match="on element 4"):
         list(batches.for_rank(1, 2))
+
+
+@pytest.mark.parametrize("calls", [None, 2])
+def test_a_rank_parses_only_its_own_rows_of_interleaved_files(write, calls):
+    files = D.from_tensor_slices([str(write("1\n2\n", "a")), str(write("3\nfour\n", "b"))])
+    rows = files.interleave(lambda x: fl.TextLineDataset(x).map(fl.strings.to_number), 2, 1, calls)
+    assert plain(rows.batch(4).for_rank(0, 2)) == [[1, 3]]
+    with pytest.raises(ValueError, match="four"):
+        list(rows.batch(4).for_rank(1, 2))
+
+
+def test_a_parallel_interleaves_threads_make_the_calls_that_it_put_off():
+    both = threading.Barrier(2, timeout=20)
+    rows = D.range(2).interleave(lambda x: D.range(4).map(lambda y: both.wait() * 0 + y), 2, 1, 2)
+    assert plain(rows.batch(8).for_rank(1, 2)) == [[2, 2, 3, 3]]
+
+
+@pytest.mark.parametrize("remainder", ["drop", "pad", "uneven"])
+def test_a_map_of_batches_gives_the_same_slices_whether_or_not_it_is_put_off(remainder):
+    batches = D.range(18).batch(8).map(lambda x: (x, x[:, None] * [1, 2])).repeat(2)
+    for rank in range(2):
+        own = batches.for_rank(rank, 2, remainder)
+        assert "only for the rows" in own.explain()
+        assert stream(own) == stream(own.with_options(fl.Options(optimize=False)))
+        assert len(own) == 6
 
 
 @pytest.mark.filterwarnings("ignore::feedline.DataWarning")
@@ -155,7 +189,7 @@ def test_length_and_spec_are_the_ranks_own():
         ("D.range(9).for_rank(0, 2)", "Batch them first"),
         ("D.range(9).batch(3).prefetch().for_rank(0, 2)", "can't be shared equally"),
         ("D.range(9).bucket_by_sequence_length(abs, [3], [2, 3]).for_rank(0, 2)", "2, 3 can't"),
-        ("list(D.range(6).batch(3).map(abs).for_rank(0, 2))", "can't be shared equally"),
+        ("list(D.range(6).batch(3).map(np.cumsum).for_rank(0, 2))", "can't be shared equally"),
         ("D.range(9).random_map(lambda x, g: g.random()).unique().batch(2).for_rank(0, 2)", "seed"),
         ("D.range(9).filter(lambda x: np.random.rand() < 1).batch(2).for_rank(0, 2)", "np.random"),
         ("D.from_generator(lambda: np.random.permutation(9)).distribute()", "np.random"),

@@ -94,6 +94,18 @@ def guarded(x):
         return 0
 
 
+def imports_random(x):
+    import random as chance
+
+    return x + chance.random()
+
+
+def imports_a_draw(x):
+    from numpy.random import normal, rand
+
+    return [rand() for _ in range(2) if normal][0] + x  # noqa: RUF015
+
+
 def remark(function):
     return fl.Dataset.range(20).map(function).explain().splitlines()[-1]
 
@@ -125,6 +137,8 @@ def test_pure_functions_are_vectorised(function):
     [
         (lambda x: x + np.random.rand(), "draws from np.random.rand"),
         (lambda x: x + random.random(), "draws from random.random"),
+        (imports_random, "draws from random.random"),
+        (imports_a_draw, "draws from numpy.random"),
         (lambda x: x + GENERATOR.normal(), "draws from GENERATOR.normal"),
         (lambda x: x + np.random.default_rng().normal(), "draws from np.random.default_rng"),
         (lambda x: x + next(TICKETS), "draws from TICKETS"),

@@ -3,7 +3,7 @@
 import bisect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -65,6 +65,26 @@ class Journal(Generic[T]):
     def before(self, position: int) -> tuple[int, T]:
         entries, self._asked = self._entries, position
         return entries[_index(entries, position)]
+
+
+class Lag(NamedTuple):
+    """Workers give a state only for where a piece ends. This makes one serve for a later point."""
+
+    key: str
+
+    def state_at(self, position: int, start: int, state: Any) -> Any:
+        start, state = self.start_for(start, state)
+        lag = position - start
+        return {self.key: lag, "at": position, "input": state} if lag else state
+
+    def start_for(self, position: int, state: Any) -> tuple[int, Any]:
+        """Where to open and with which state, before advancing to `position`."""
+        if isinstance(state, dict) and self.key in state and state["at"] == position:
+            return position - state[self.key], state["input"]
+        return position, state
+
+
+ON_WORKER, ON_CLUSTER = Lag("behind_on_worker"), Lag("behind_on_cluster")
 
 
 def _index(entries: Sequence[tuple[Any, ...]], position: int) -> int:

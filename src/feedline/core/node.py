@@ -93,6 +93,16 @@ class Node(ABC):
         return all(node.pure for node in self.inputs)
 
     @property
+    def is_remote(self) -> bool:
+        """Whether processes or Ray's workers do its work."""
+        return self.parallel is not None and self.parallel.is_remote
+
+    @property
+    def is_row_by_row(self) -> bool:
+        """Whether each row of a batch that it gives would be the same in any other batch."""
+        return False
+
+    @property
     def random_access(self) -> bool:
         """Whether `gatherer` works. The cursors of such a node have no state."""
         return False

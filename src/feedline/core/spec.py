@@ -86,6 +86,9 @@ class TensorSpec:
         shape = None if self.shape is None else (size, *self.shape)
         return TensorSpec(shape, self.dtype, ragged_rank=rank)
 
+    def with_first_size(self, size: int | None) -> TensorSpec:
+        return self.with_shape(self.shape and (size, *self.shape[1:]))
+
     def unbatched(self) -> TensorSpec:
         rank = self.ragged_rank - 1 if self.ragged_rank else None
         return TensorSpec(self.shape and self.shape[1:], self.dtype, ragged_rank=rank)

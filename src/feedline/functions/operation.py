@@ -35,6 +35,8 @@ class Operation(ABC):
     """The memory that it works in for each element, so that blocks can be cut to suit."""
     takes_uneven = False
     """Whether it takes leaves of differing shapes in one call."""
+    is_row_by_row = False
+    """Whether, given a batch, each row of its results follows from that row alone."""
 
     @abstractmethod
     def types(self, *specs: TensorSpec) -> Any:
@@ -67,7 +69,7 @@ class Operation(ABC):
 class OfEachValue(Operation):
     """Has a result for each number or string of one leaf, which may be ragged."""
 
-    takes_uneven = True
+    takes_uneven = is_row_by_row = True
 
     @abstractmethod
     def value_type(self, dtype: Any) -> Type:

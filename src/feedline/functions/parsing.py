@@ -148,7 +148,7 @@ class _ParseExamples(Operation):
         self._map = _Context(items)
         self._batches = batches
         self._padded = {key: x for key, x in items if isinstance(x, FixedLenSequenceFeature)}
-        self.row_bytes = self._map.row_bytes
+        self.row_bytes, self.is_row_by_row = self._map.row_bytes, not self._padded
         for key, feature in self._padded.items():
             if not feature.allow_missing:
                 raise InvalidArgumentError(

@@ -89,7 +89,7 @@ class Template:
         return structure.children_of(thing), structure.build
 
     def _captures_of(self, function: Any) -> tuple[Iterable[Any], Callable[[list[Any]], Any]]:
-        references = (x for x in scan(function.__code__)[0] if x.scope != "parameter")
+        references = (x for x in scan(function.__code__)[0] if x.scope in ("global", "free"))
         named = {(x.scope == "global", x.name): captured_value(function, x) for x in references}
         # Only what it names itself. Looking into its tables and helpers could take any time.
         named = {key: value for key, value in named.items() if self._find(value) is not None}

@@ -17,11 +17,12 @@ from feedline.core.block import Block, Item
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.errors import Cancelled, CheckpointError
+from feedline.core.landmarks import ON_CLUSTER
 from feedline.core.node import Node
 from feedline.core.seeds import Draw, Randomness, fixed_epoch, start_epoch
 from feedline.iteration.checkpoint import Checkpoint, Fingerprint, check_external_state
 from feedline.ops.annotations import options_of
-from feedline.ops.distribute import BEHIND, Distribute, behind
+from feedline.ops.distribute import Distribute
 from feedline.ops.for_rank import DROPPED, ForRank
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.progress import Progress
@@ -75,9 +76,9 @@ class Plan:
     def open(self, context: Context, position: int, hints: State) -> Cursor:
         """Also from the hints of a `for_rank` or a `distribute` that this plan lacks, if it can."""
         kinds, start = set(map(type, self.written.walk())) if hints else set(), position
-        if Distribute not in kinds and isinstance(hints, dict) and hints.get("at") == position:
-            start, hints = behind(position, hints)
-        for kind, key in ((Distribute, BEHIND), (ForRank, DROPPED)):
+        if Distribute not in kinds:
+            start, hints = ON_CLUSTER.start_for(position, hints)
+        for kind, key in ((Distribute, ON_CLUSTER.key), (ForRank, DROPPED)):
             if hints and kind not in kinds and f'"{key}":' in json.dumps(hints):
                 raise CheckpointError(
                     f"The state counts the elements of a {kind.kind}, which this pipeline lacks. "

@@ -51,6 +51,10 @@ class Batch(UnaryNode):
             return length
         return length // self.size if self.drop_remainder else -(-length // self.size)
 
+    @property
+    def is_row_by_row(self) -> bool:
+        return True
+
     def arguments(self) -> dict[str, Any]:
         return {"batch_size": self.size, "drop_remainder": self.drop_remainder}
 

@@ -56,7 +56,9 @@ class Caller:
                 else:
                     outcome = convert(function(*element) if kind is spread else function(element))
             except Exception as error:
-                outcome = Failure(error, self._note(element, origin, position))
+                outcome = Failure(
+                    error, note_on(self._node, position, origin, self._as_read(element))
+                )
             yield element if outcome is KEPT else outcome, origin
 
     def __call__(self, block: Block, positions: range | Array) -> Block:
@@ -102,10 +104,6 @@ class Caller:
         evaluator = self.evaluator if evaluator is analysis.evaluator else evaluator
         return columns, evaluator if worthwhile else None
 
-    def _note(self, element: Element, origin: int, position: int) -> str:
-        where = "" if origin == NO_ORIGIN else f" ({describe_origin(origin)})"
-        return f"In {self._node}, on element {position}{where}: {preview(self._as_read(element))}"
-
     def _as_read(self, element: Element) -> Element:
         """An element without the leaves that a program passes by, which may be unparsed."""
         evaluator = self._analysis.evaluator
@@ -134,6 +132,11 @@ class FusedCaller(Caller):
         for caller in self._callers:
             block = caller(block, positions)
         yield block
+
+
+def note_on(node: FunctionNode, position: int, origin: int, element: Element) -> str:
+    where = "" if origin == NO_ORIGIN else f" ({describe_origin(origin)})"
+    return f"In {node}, on element {position}{where}: {preview(element)}"
 
 
 def _fusing(evaluator: Evaluator | None, context: Context) -> Evaluator | None:

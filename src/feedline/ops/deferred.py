@@ -6,6 +6,7 @@ never look at elements carry it, in columns, with no change. `resolved` makes th
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from feedline.core.spec import Spec
 from feedline.ops.batch import Batch
 from feedline.ops.parallel_map import UNORDERED, Runner
 from feedline.ops.zip import zipped
+from feedline.runtime.scheduler import width_of
+from feedline.runtime.threads import on_threads
 
 
 class Postponed(NamedTuple):
@@ -60,7 +63,16 @@ class Deferred(UnaryNode):
                 "share. Finish that pass without for_rank or distribute."
             )
         run = self.runner(context)
-        return _DeferringCursor(self.input.open(context, position, state), run)
+        each: Any = map
+        if self.parallel is not None:
+            each = on_threads(context, width_of(context, self.parallel, context.max_threads))
+        source = self.input.open(context, position, state)
+        return _DeferringCursor(source, lambda block, at: run(resolved(block, each), at))
+
+
+def unchanged(context: Context) -> Runner:
+    """For a parallel interleave, whose threads make the calls that its datasets put off."""
+    return lambda block, positions: block
 
 
 class _DeferringCursor(RelayCursor):
@@ -69,9 +81,11 @@ class _DeferringCursor(RelayCursor):
         self._run: Runner | None = run
 
     def _produce(self, wanted: int) -> Block | None:
-        if (block := self._input.read(wanted)) is None:
-            return None
-        runs = np.broadcast_to(object_array([self._run]), len(block))
+        run, block = self._run, self._input.read(wanted)
+        return run and block and self._put_off(run, block)
+
+    def _put_off(self, run: Runner, block: Block) -> Block:
+        runs = np.broadcast_to(object_array([run]), len(block))
         positions = np.arange(self.position, self.position + len(block))
         tags = (Columns(nest.LEAF, [tag], len(block)) for tag in (runs, positions))
         return zipped(_POSTPONED, [*tags, block])
@@ -111,11 +125,17 @@ class _ResolvingCursor(RelayCursor):
         return self._input.skip(count)
 
 
+Call = tuple[Runner, int]
+"""A map, and an element's position in its input."""
+
+
 class Bundle:
     """The postponed rows of one batch."""
 
-    def __init__(self, batch: Batch, rows: Block, position: int):
+    def __init__(self, batch: Batch, rows: Block, position: int, maps: Sequence[Call] = ()):
         self.batch, self.rows, self.position = batch, rows, position
+        self.maps = maps
+        """Those to run on the batch, or on any of its rows."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,6 +159,24 @@ class Bundled(Batch):
         return super().dropped(resolved(remainder))
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class MappedBundles(Deferred):
+    """Stands for a map that takes batches row by row, and adds it to their bundles."""
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _BundleCursor(self.input.open(context, position, state), self.runner(context))
+
+
+class _BundleCursor(_DeferringCursor):
+    def _put_off(self, run: Runner, block: Block) -> Block:
+        def with_map(position: int, x: Any) -> Element:
+            if type(x) is Failure:
+                return x
+            return Bundle(x.batch, x.rows, x.position, (*x.maps, (run, position)))
+
+        return Rows(list(itertools.starmap(with_map, enumerate(block.elements(), self.position))))
+
+
 def stacking(context: Context) -> Runner:
     """Makes the batches of bundles."""
 
@@ -150,44 +188,44 @@ def stacking(context: Context) -> Runner:
     return lambda bundles, _: concatenate(list(map(stacked, bundles.elements())))
 
 
-def resolved(block: Block) -> Block:
+def resolved(block: Block, each: Any = map) -> Block:
+    """`each` is like `map`, and is given a task for each of the stages that put a call off."""
     if isinstance(block, Columns):
         if Postponed not in block.structure.kinds():
             return block
-        return _assembled(block.structure.outermost(), _components(block))
-    rows = list(block.elements())
-    forms = [nest.structure_of(row) for row in rows]
+        return _assembled(block.structure.outermost(), _components(block), each)
+    forms = [nest.structure_of(row) for row in block.elements()]
     forms = [form.outermost() if Postponed in form.kinds() else nest.LEAF for form in forms]
-    return _in_groups(forms, lambda form, group: _resolved_rows(form, block.take(group)))
+    return _in_groups(forms, lambda form, rows: _resolved_rows(form, block.take(rows), each), map)
 
 
-def _resolved_rows(form: nest.Structure, block: Block) -> Block:
+def _resolved_rows(form: nest.Structure, block: Block, each: Any) -> Block:
     if form.kind is None:
         return block
     parts = zip(*map(form.children_of, block.elements()), strict=True)
-    return _assembled(form, [Rows(list(part), block.origins) for part in parts])
+    return _assembled(form, [Rows(list(part), block.origins) for part in parts], each)
 
 
-def _assembled(form: nest.Structure, parts: Sequence[Block]) -> Block:
+def _assembled(form: nest.Structure, parts: Sequence[Block], each: Any) -> Block:
     if form.kind is not Postponed:
-        return zipped(form, list(map(resolved, parts)))
-    positions, inputs = np.array(_listed(parts[1])), resolved(parts[2])
+        return zipped(form, [resolved(part, each) for part in parts])
+    positions, inputs = np.array(_listed(parts[1])), parts[2]
 
     def call(run: Runner, group: Array) -> Block:
         return run(inputs if len(group) == len(inputs) else inputs.take(group), positions[group])
 
-    return _in_groups(_listed(parts[0]), call)
+    return _in_groups(_listed(parts[0]), call, each)
 
 
-def _in_groups(keys: Sequence[Any], make: Callable[[Any, Array], Block]) -> Block:
+def _in_groups(keys: Sequence[Any], make: Callable[[Any, Array], Block], each: Any) -> Block:
     """One block, from one for the rows of each distinct key."""
     if len(set(keys)) == 1:
         return make(keys[0], np.arange(len(keys)))
     groups = defaultdict(list)
     for row, key in enumerate(keys):
         groups[key].append(row)
-    block = concatenate([make(key, np.array(rows)) for key, rows in groups.items()])
-    return block.take(np.argsort(np.concatenate(list(groups.values()))))
+    rows = list(map(np.array, groups.values()))
+    return concatenate(list(each(make, groups, rows))).take(np.argsort(np.concatenate(rows)))
 
 
 def _components(block: Columns) -> list[Block]:

@@ -10,9 +10,8 @@ from dataclasses import dataclass, field
 
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
+from feedline.core.landmarks import ON_CLUSTER
 from feedline.core.node import Node, UnaryNode
-
-BEHIND = "behind_on_cluster"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,16 +26,9 @@ class Distribute(UnaryNode):
         return f"all of the above {self.parallel}" if self.parallel else ""
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        start, state = behind(position, state)
+        start, state = ON_CLUSTER.start_for(position, state)
         if self.parallel is None:
             return self.input.open(context, start, state).advance_to(position)
         from feedline.ops.distributed_cursor import DistributedCursor  # It is slow to import.
 
         return DistributedCursor(self, context, position, start, state)
-
-
-def behind(position: int, state: State) -> tuple[int, State]:
-    """Where to open. The workers give a state only for where each of their pieces ends."""
-    if isinstance(state, dict) and BEHIND in state:
-        return position - state[BEHIND], state["input"]
-    return position, state

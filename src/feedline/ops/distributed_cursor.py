@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from feedline.core.block import Block, Rows, concatenate
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
-from feedline.core.errors import WorkerDiedError
-from feedline.core.landmarks import Landmarks
+from feedline.core.landmarks import ON_CLUSTER, Landmarks
 from feedline.core.node import Node
 from feedline.ops.deferred import Resolved
-from feedline.ops.distribute import BEHIND, Distribute
-from feedline.ops.remote import Landmark, Reading, job_of, repeated_failure
-from feedline.runtime.crew import ATTEMPTS, crew_of
+from feedline.ops.distribute import Distribute
+from feedline.ops.remote import Landmark, Reading, job_of, persistently, repeated_failure
+from feedline.runtime.crew import crew_of
 from feedline.runtime.scheduler import Piece, Scheduler
-from feedline.runtime.shipping import UnpicklableError
 
 
 def _open(plan: Node, context: Context, _: None, position: int, state: State) -> Cursor:
@@ -37,12 +36,7 @@ class DistributedCursor(Cursor):
         self._has_ended = False
 
     def state(self, position: int) -> State:
-        start, state = self._landmarks.before(position)
-        return (
-            state
-            if start == position
-            else {BEHIND: position - start, "at": position, "input": state}
-        )
+        return ON_CLUSTER.state_at(position, *self._landmarks.before(position))
 
     def cancel(self) -> None:
         self._scheduler.cancel()
@@ -63,21 +57,19 @@ class DistributedCursor(Cursor):
         return Piece(start, functools.partial(self._read, start, size))
 
     def _read(self, start: int, count: int) -> Block | None:
-        for _ in range(ATTEMPTS if count == 1 else 1):
-            landmark = Landmark(*self._landmarks.before(start))
-            try:
-                block, landmark = self._crew.call(self._job, None, None, landmark, start, count)
-            except (WorkerDiedError, UnpicklableError) as error:
-                cause = error
-                continue
-            self._has_ended |= block is None or len(block) < count
-            if block is not None:
-                self._reached[landmark.position] = landmark.state
-            return block  # type: ignore[no-any-return]
-        if count == 1:
-            return Rows([repeated_failure(cause, f"In {self._node}, on element {start}.")])
-        blocks = list(filter(None, (self._read(at, 1) for at in range(start, start + count))))
+        blocks = persistently(self._ask, self._failed, start, start + count)
         return concatenate(blocks) if blocks else None
+
+    def _ask(self, start: int, stop: int) -> Any:
+        landmark = Landmark(*self._landmarks.before(start))
+        block, landmark = self._crew.call(self._job, None, None, landmark, start, stop - start)
+        self._has_ended |= block is None or len(block) < stop - start
+        if block is not None:
+            self._reached[landmark.position] = landmark.state
+        return block
+
+    def _failed(self, position: int, cause: Exception) -> Block:
+        return Rows([repeated_failure(cause, f"In {self._node}, on element {position}.")])
 
     def _release(self) -> None:
         self._scheduler.cancel()

@@ -14,6 +14,7 @@ from feedline.core.draws import Drawing, calls_user_code
 from feedline.core.elements import Element, preview
 from feedline.core.errors import Failure, InvalidArgumentError
 from feedline.core.handle import node_of
+from feedline.core.landmarks import ON_WORKER
 from feedline.core.node import Node
 from feedline.core.parallel import Parallel
 from feedline.core.seeds import Randomness, building_within_a_pass
@@ -73,13 +74,14 @@ class Interleave(AnalysedNode, Interleaving):
     def spec(self) -> Spec:
         return self.analysis.spec
 
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether it makes many of its datasets at once, by its function's program."""
+        has_program = self.pure and not self.reads_files
+        return has_program and not self.is_remote and self.block_length <= MAX_BLOCK_LENGTH
+
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        is_remote = self.parallel is not None and self.parallel.is_remote
-        if (
-            self.pure
-            and not (self.reads_files or is_remote)
-            and self.block_length <= MAX_BLOCK_LENGTH
-        ):
+        if self.is_scheduled:
             cursor = ScheduledCursor(self, self.analysis, self._inner, context, state)
             return cursor.advance_to(position)
         return super().open(context, position, state)
@@ -88,11 +90,7 @@ class Interleave(AnalysedNode, Interleaving):
         if isinstance(inner := self._inner(context, element), Failure):
             return FailedCursor(inner, position)
         plan, context = inner
-        if isinstance(state, dict) and "replay" in state:  # A worker gave it, for an earlier point.
-            return plan.open(context, position - state["replay"], state["from"]).advance_to(
-                position
-            )
-        return plan.open(context, position, state)
+        return plan.open(context, *ON_WORKER.start_for(position, state)).advance_to(position)
 
     @calls_user_code
     def _inner(self, context: Context, element: Element) -> tuple[Node, Context] | Failure:

@@ -57,7 +57,7 @@ class ForRank(UnaryNode):
     @cached_property
     def spec(self) -> Spec:
         def sliced(leaf: TensorSpec) -> TensorSpec:
-            return leaf.with_shape(leaf.shape and (self._share(leaf.shape[0]), *leaf.shape[1:]))
+            return leaf.with_first_size(self._share(leaf.shape[0])) if leaf.shape else leaf
 
         if self.is_whole or (spec := map_specs(sliced, self.input.spec)) is UNKNOWN_SPEC:
             return self.input.spec
@@ -141,7 +141,9 @@ class ForRank(UnaryNode):
         if isinstance(node, Batch):
             last = 0 if node.drop_remainder else max(0, node.input.cardinality) % node.size
             return length - bool(last % self.world_size)
-        if node.kind not in (*_RELAYS, "repeat", "take", "skip", "shuffle"):
+        if node.kind not in (*_RELAYS, "repeat", "take", "skip", "shuffle") and not _maps_rows(
+            node
+        ):
             return UNKNOWN_CARDINALITY
         (source,) = node.inputs
         if source.cardinality < 0:
@@ -193,6 +195,10 @@ def known_size(spec: Spec) -> int | None:
 def batching_of(node: Node, *, counts_alike: bool = False) -> Any:
     """The stage that made a stage's batches, if those in between only hand them on."""
     others = () if counts_alike else ("repeat", "take", "skip", "shuffle", "ignore_errors")
-    while node.kind in (*_RELAYS, *others):
+    while node.kind in (*_RELAYS, *others) or _maps_rows(node):
         (node,) = node.inputs
     return node if isinstance(node, Batch) or node.kind == "bucket_by_sequence_length" else None
+
+
+def _maps_rows(node: Node) -> bool:
+    return node.kind == "map" and node.is_row_by_row

@@ -16,12 +16,13 @@ from feedline.core.errors import InvalidArgumentError
 from feedline.core.node import Gatherer, Node
 from feedline.core.parallel import Parallel
 from feedline.core.signature import Signature
-from feedline.core.spec import Spec
+from feedline.core.spec import Spec, map_specs
 from feedline.ops.callers import Caller, FusedCaller
 from feedline.ops.filter import Filter
 from feedline.ops.parallel_map import Done, ParallelCursor, Runner, in_parallel
 from feedline.ops.user_function import FunctionCursor, FunctionNode
 from feedline.tracing.analysis import Analysis
+from feedline.tracing.rows import is_row_by_row
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,8 +87,16 @@ class Map(FunctionNode):
     @cached_property
     def pure(self) -> bool:
         """One that has workers is not, so that no rule fuses it or moves it to another thread."""
-        is_remote = self.parallel is not None and self.parallel.is_remote
-        return self.analysis.evaluator is not None and self.input.pure and not is_remote
+        return self.analysis.evaluator is not None and self.input.pure and not self.is_remote
+
+    @cached_property
+    def is_row_by_row(self) -> bool:
+        if self.analysis.evaluator is None or self.declared is not None:
+            return False
+        # Traced for batches of any size, so that a use of the size shows.
+        batches = map_specs(lambda leaf: leaf.with_first_size(None), self.input.spec)
+        evaluator = Analysis(self.function, batches, in_blocks=False).evaluator
+        return evaluator is not None and is_row_by_row(evaluator.program)
 
     def reading(self, leaves: frozenset[int] | None) -> Node:
         evaluator = self.analysis.evaluator
@@ -95,7 +104,7 @@ class Map(FunctionNode):
         return self.with_inputs(self.input.reading(read))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        source, last = self.stages[0].input, sum(isinstance(node, Map) for node in self.walk())
+        source, last = self.stages[0].input, self._ordinal
         done, state = Done.of(position, state, range(last + 1 - len(self.stages), last + 1))
         if done.spans or (self.parallel is not None and not self.pure):
             run, parallel = self._one_call(context), self.parallel or Parallel(1)
@@ -116,11 +125,15 @@ class Map(FunctionNode):
         return FusedCaller(self.stages, context) if self.stages[1:] else Caller(self, context)
 
     def _one_call(self, context: Context) -> Runner:
-        if self.parallel is None or not self.parallel.is_remote:
+        if not self.is_remote:
             return self.caller(context)
         from feedline.ops.remote import RemoteMap  # Pickling and processes are slow to import.
 
         return RemoteMap(self, context)
+
+    @cached_property
+    def _ordinal(self) -> int:
+        return sum(isinstance(node, Map) for node in self.walk())
 
     @property
     def stages(self) -> list[Map]:

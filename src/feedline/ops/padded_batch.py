@@ -53,6 +53,15 @@ class PaddedBatch(Batch):
         targets = _per_leaf(structure, self.shapes)
         return structure.build(map(padded, leaves, targets, structure.paths()))
 
+    @property
+    def is_row_by_row(self) -> bool:
+        """Unless it pads to the longest row, which takes every row to know."""
+        if self.spec is not UNKNOWN_SPEC:
+            shapes = [leaf.shape and leaf.shape[1:] for leaf in nest.flatten(self.spec)[0] if leaf]
+        else:
+            shapes = [x if x is None else as_shape(x) for x in nest.flatten(self.shapes)[0]]
+        return all(shape is not None and None not in shape for shape in shapes)
+
     def assemble(self, block: Block, size: int, first: int) -> Block:
         splits = np.arange(0, len(block) + 1, size)
         return self.each_to_its_width(block, splits) or super().assemble(block, size, first)

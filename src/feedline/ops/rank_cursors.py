@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,19 @@ from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element
 from feedline.core.errors import Failure, InvalidArgumentError, first_failure
 from feedline.ops.batch import ENDED, Batch
-from feedline.ops.deferred import Bundle, resolved
+from feedline.ops.deferred import Bundle, Call, resolved
 from feedline.ops.for_rank import DROPPED, ForRank, size_of, unshareable
 from feedline.runtime.workers import Task, Workers
 
 
 def _own_batches(
-    node: ForRank, batch: Batch, block: Block, size: int, first: int, rows: range
+    node: ForRank,
+    batch: Batch,
+    block: Block,
+    size: int,
+    first: int,
+    rows: range,
+    maps: Sequence[Call] = (),
 ) -> Block:
     """From the postponed rows of some global batches, of which `first` is the first's position."""
     count = len(block) // size
@@ -33,6 +40,8 @@ def _own_batches(
     needed = np.array(rows or [0])
     own = block.take((np.arange(count)[:, None] * size + needed).reshape(-1))
     batches = batch.assemble(resolved(own), len(needed), first)
+    for run, position in maps:
+        batches = run(batches, range(position, position + 1))
     if rows and node.remainder != "pad":
         return batches
     cut = functools.partial(node.cut, rows=range(len(rows)), size=size)
@@ -88,7 +97,7 @@ class SlicingCursor(Cursor):
         if isinstance(batch, Bundle):
             if (rows := _rows_of(node, batch.rows, size := len(batch.rows))) is None:
                 return None
-            where = batch.batch, batch.rows, size, batch.position, rows
+            where = batch.batch, batch.rows, size, batch.position, rows, batch.maps
             return Task(functools.partial(_own_batches, node, *where), len(rows) * (node.work or 0))
         try:
             is_whole = type(batch) is Failure or node.is_whole

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 from feedline.core.block import Block, Rows, concatenate
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
-from feedline.core.elements import Array, preview
+from feedline.core.elements import Array
 from feedline.core.errors import FailedPreconditionError, Failure, WorkerDiedError, warn
 from feedline.core.node import Node
-from feedline.core.origins import NO_ORIGIN, describe_origin
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
-from feedline.ops.callers import Caller
+from feedline.ops.callers import Caller, note_on
 from feedline.ops.user_function import AnalysedNode, FunctionNode
 from feedline.runtime.crew import ATTEMPTS, Job, crew_of
 from feedline.runtime.shipping import UnpicklableError
@@ -92,19 +91,35 @@ class RemoteMap:
         self._job = job_of(node, _Mapping(node, context))
 
     def __call__(self, block: Block, positions: range | Array) -> Block:
-        for _ in range(ATTEMPTS if len(block) == 1 else 1):
-            try:
-                return self._crew.call(self._job, block, positions)  # type: ignore[no-any-return]
-            except (WorkerDiedError, UnpicklableError) as error:
-                cause = error
-        if len(block) == 1:
-            ((element, origin),) = block.items()
-            where = "" if origin == NO_ORIGIN else f" ({describe_origin(origin)})"
-            place = f"element {positions[0]}{where}: {preview(element)}"
-            return Rows([repeated_failure(cause, f"In {self._node}, on {place}")], block.origins)
-        # Singly, so that which elements fail does not depend on the block that they were in.
-        rows = (slice(row, row + 1) for row in range(len(block)))
-        return concatenate([self(block[row], positions[row]) for row in rows])
+        def call(start: int, stop: int) -> Any:
+            return self._crew.call(self._job, block[start:stop], positions[start:stop])
+
+        def failed(row: int, cause: Exception) -> Block:
+            ((element, origin),) = block[row : row + 1].items()
+            note = note_on(self._node, positions[row], origin, element)
+            return Rows.of([(repeated_failure(cause, note), origin)])
+
+        return concatenate(persistently(call, failed, 0, len(block)))
+
+
+def persistently(
+    call: Callable[[int, int], Block | None],
+    failed: Callable[[int, Exception], Block],
+    start: int,
+    stop: int,
+) -> list[Block]:
+    """Have workers make some elements, and try again where one dies.
+
+    They are then made singly, so that which of them fail does not depend on their block.
+    """
+    for _ in range(ATTEMPTS if stop - start == 1 else 1):
+        try:
+            return [] if (block := call(start, stop)) is None else [block]
+        except (WorkerDiedError, UnpicklableError) as error:
+            cause = error
+    if stop - start == 1:
+        return [failed(start, cause)]
+    return [x for at in range(start, stop) for x in persistently(call, failed, at, at + 1)]
 
 
 def repeated_failure(error: Exception, note: str, *, truncates: bool = False) -> Failure:

@@ -11,7 +11,7 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element, preview
 from feedline.core.errors import WorkerDiedError
-from feedline.core.landmarks import Landmarks
+from feedline.core.landmarks import ON_WORKER, Landmarks
 from feedline.ops.remote import Landmark, Reading, detached, job_of, repeated_failure
 from feedline.runtime.crew import ATTEMPTS, crew_of
 from feedline.runtime.shipping import UnpicklableError
@@ -56,10 +56,7 @@ class _RemoteCursor(Cursor):
         self._has_ended = False
 
     def state(self, position: int) -> State:
-        start, state = self._landmarks.before(position)
-        if isinstance(state, dict) and "replay" in state:
-            start, state = start - state["replay"], state["from"]
-        return state if start == position else {"replay": position - start, "from": state}
+        return ON_WORKER.state_at(position, *self._landmarks.before(position))
 
     def _produce(self, wanted: int) -> Block | None:
         remote, sizer, deaths = self._remote, self._sizer, 0

@@ -35,6 +35,10 @@ class SparseBatch(Batch):
             raise InvalidTypeError(f"{self} expected elements of one array, but got {leaf}.")
         return SparseSpec((None, *self.row_shape), leaf.dtype)
 
+    @property
+    def is_row_by_row(self) -> bool:
+        return None not in self.row_shape
+
     def stack_columns(self, block: Columns, count: int, size: int) -> Block:
         if count > 1 or block.structure != nest.LEAF or (source := block.columns[0]) is None:
             raise InvalidArgumentError("Each batch is made on its own.")

@@ -67,7 +67,7 @@ def advice(slowest: Stage, last: Stage, cores: int, processor: float) -> str:
     is_heavy = slowest.processor_seconds > 10 * _QUICK_CALL * slowest.elements
     takes_turns = is_heavy and _MOSTLY < processor < 1.25 and min(cores, slowest.parallelism) > 1
     parallel = node.parallel
-    if parallel is not None and parallel.is_remote:
+    if parallel is not None and node.is_remote:
         if parallel.count != AUTOTUNE and (parallel.executor == "ray" or parallel.count < cores):
             return "Give it more workers."
         return "Its workers have every core. Make its function cheaper, or add machines with Ray."

@@ -13,7 +13,7 @@ from feedline.ops.assert_cardinality import AssertCardinality
 from feedline.ops.batch import Batch
 from feedline.ops.chain import Chain, Repeat
 from feedline.ops.choose import Choose
-from feedline.ops.deferred import Bundled, Deferred, Resolved, stacking
+from feedline.ops.deferred import Bundled, Deferred, MappedBundles, Resolved, stacking, unchanged
 from feedline.ops.flat_map import Interleave
 from feedline.ops.for_rank import ForRank
 from feedline.ops.gather import Gather, as_indices
@@ -22,7 +22,6 @@ from feedline.ops.map import Map
 from feedline.ops.parallel_map import Runner
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.progress import Progress
-from feedline.ops.ragged_batch import RaggedBatch
 from feedline.ops.selection import Selection, Take
 from feedline.ops.sequence import FromSequence
 from feedline.ops.shuffle import Shuffle
@@ -99,15 +98,18 @@ def _rows_of(node: Node) -> Node:
 
 def _bundled(node: Node) -> Node | None:
     """The plan with its batches left unstacked, if a row's part in one is its own affair."""
-    if type(node) in (Batch, RaggedBatch) and isinstance(node, Batch):
-        return _unstacked(node)
+    if _is_one_size(node):
+        return _unstacked(node) if node.is_row_by_row else None
+    if isinstance(node, Map) and all(stage.is_row_by_row for stage in node.stages):
+        source = _bundled(node.stages[0].input)
+        return source and MappedBundles(source, node, node.runner, site=node.site, name=node.name)
     if isinstance(node, Repeat | Selection | Shuffle | Prefetch | Progress):
         return (source := _bundled(node.inputs[0])) and node.with_inputs(source)
     return None
 
 
 def _has_executors(plan: Node) -> bool:
-    return any(node.parallel and node.parallel.is_remote for node in plan.walk())
+    return any(node.is_remote for node in plan.walk())
 
 
 def postponed(node: Node, *, sparse: bool = False) -> Node:
@@ -128,8 +130,11 @@ def postponed(node: Node, *, sparse: bool = False) -> Node:
         return node.with_inputs(
             node.parts[0], *(postponed(x, sparse=sparse) for x in node.parts[1:])
         )
-    if isinstance(node, Interleave) and node.parallel is None and not node.pure:
-        return dataclasses.replace(node, postpone=postponed)
+    if isinstance(node, Interleave) and not (node.is_scheduled or node.is_remote):
+        source = dataclasses.replace(node, postpone=postponed)
+        if node.parallel is None or node.pure:  # A rank has threads of its own for what is pure.
+            return source
+        return Deferred(source, node, unchanged, parallel=node.parallel, **own)
     if sparse and _is_one_size(node):
         return Deferred(_unstacked(node), node, stacking, **own)
     return _for_rank(node, sparse=True) if sparse and isinstance(node, ForRank) else node

@@ -6,6 +6,7 @@ Not on `concurrent.futures`, which refuses work once the main thread has ended.
 from __future__ import annotations
 
 import contextvars
+import functools
 import queue
 import threading
 import time
@@ -161,3 +162,18 @@ class Lane(Generic[T]):
                 return self._unstarted.popleft()
             self._running -= 1
             return None
+
+
+def on_threads(context: Context, width: int) -> Callable[..., list[Any]]:
+    """A function like `map`, which makes `width` calls at a time."""
+
+    def each(function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        lane: Lane[Any] = Lane(context, width)
+        try:
+            for row in zip(*arguments, strict=True):
+                lane.submit(functools.partial(function, *row))
+            return [lane.result() for _ in range(len(lane))]
+        finally:
+            lane.cancel()
+
+    return each

@@ -238,7 +238,7 @@ class Captures:
         values = {
             reference.name: captured_value(self._function, reference)
             for reference in references
-            if reference.scope != "parameter" and reference.name not in own
+            if reference.scope in ("global", "free") and reference.name not in own
         }
         return {name: value for name, value in values.items() if is_bound(value)}
 

@@ -37,7 +37,7 @@ _FILLERS = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
 _ENDS_OF_EXPRESSIONS = ("RAISE_VARARGS", "RETURN", "STORE", "POP_TOP", "YIELD")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
-Scope = Literal["global", "free", "parameter"]
+Scope = Literal["global", "free", "parameter", "module"]
 
 
 class Reference(NamedTuple):
@@ -127,15 +127,19 @@ def _cached_scan(code: CodeType, _: str) -> Scan:
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     scopes: dict[str, Scope] = dict.fromkeys(parameters, "parameter")
     scopes.update(dict.fromkeys(code.co_freevars, "free"))
-    findings = list(_read(code, scopes))
+    findings = list(_read(code, scopes, {}))
     return Scan(
         tuple(finding for finding in findings if isinstance(finding, Reference)),
         tuple(finding for finding in findings if isinstance(finding, Obstacle)),
     )
 
 
-def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | Obstacle]:
+def _read(
+    code: CodeType, scopes: dict[str, Scope], imports: dict[str, list[str]]
+) -> Iterator[Reference | Obstacle]:
     steps = instructions(code)
+    imports = imports | (own := dict(_imports(steps)))
+    scopes = scopes | dict.fromkeys(own, "module")
     # An expression starts where its first name does, which ties `a[i].b = x` to `a`.
     assigned = {_start(step) for step in steps if step.opname in _STORES} - {None}
     mutated = {_start(s) for s in steps if _loads_attribute(s) and s.argval in MUTATORS}
@@ -144,14 +148,15 @@ def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | Obst
         place = place_in(code, step.positions.lineno if step.positions else None)
         loaded = _loaded_names(step, code, scopes)
         for scope, name in loaded[:-1]:
-            yield Reference(scope, name, (), place)
+            yield Reference(scope, imports[name][0] if scope == "module" else name, (), place)
         for scope, name in loaded[-1:]:
             chain = list(itertools.takewhile(_loads_attribute, steps[index + 1 :]))
             after = steps[index + 1 + len(chain)]
+            root, *path = imports[name] if scope == "module" else [name]
             yield Reference(
                 scope,
-                name,
-                tuple(link.argval for link in chain),
+                root,
+                (*path, *(link.argval for link in chain)),
                 place,
                 assigned_into=_start(step) in assigned,
                 mutated=_start(step) in mutated - {None},
@@ -171,7 +176,22 @@ def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | Obst
 
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _read(inner, {n: scopes[n] for n in inner.co_freevars if n in scopes})
+            free = {name: scopes[name] for name in inner.co_freevars if name in scopes}
+            yield from _read(inner, free, imports)
+
+
+def _imports(steps: list[dis.Instruction]) -> Iterator[tuple[str, list[str]]]:
+    """Each name that an absolute import binds, with the path of what it stands for."""
+    base: list[str] = []
+    path: list[str] = []
+    for index, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            level, names = (x.argval for x in steps[index - 2 : index])
+            base = path = [] if level else step.argval.split(".")[: None if names else 1]
+        elif step.opname == "IMPORT_FROM" and base:
+            path = [*(base if names else path), step.argval]
+        elif step.opname.startswith("STORE") and path and "IMPORT" in steps[index - 1].opname:
+            yield step.argval[0] if isinstance(step.argval, tuple) else step.argval, path
 
 
 def _loaded_names(

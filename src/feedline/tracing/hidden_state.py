@@ -2,7 +2,9 @@
 
 import collections
 import datetime
+import importlib
 import io
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -26,6 +28,13 @@ _SOURCES = {
     *(f"torch.{name}" for name in ("rand", "randn", "randint", "randperm", "normal", "bernoulli")),
     *(f"torch.{name}" for name in ("rand_like", "randn_like", "multinomial")),
 }
+
+
+def module_with_sources(name: str) -> types.ModuleType | None:
+    """The module that a function imports within itself, if it is one to draw from."""
+    if name in ("datetime", "numpy", "os", "random", "secrets", "time", "uuid"):
+        return importlib.import_module(name)
+    return sys.modules.get(name) if name == "torch" else None
 
 
 def is_hidden_source(value: Any, reference: Reference, attributes: tuple[str, ...]) -> bool:

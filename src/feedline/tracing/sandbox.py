@@ -30,7 +30,7 @@ from feedline.core.spec import text_type
 from feedline.tracing import library
 from feedline.tracing.bytecode import Reference, is_installed, scan
 from feedline.tracing.heap import CONSTANT_CLASSES
-from feedline.tracing.hidden_state import is_hidden_source, is_written
+from feedline.tracing.hidden_state import is_hidden_source, is_written, module_with_sources
 from feedline.tracing.lookups import SEALED, sealed
 from feedline.tracing.rewriting import HOOKS, HOOKS_NAME, rewritten
 from feedline.tracing.tracer import CapturedArray
@@ -245,6 +245,8 @@ class Sandbox:
                 cell = function.__closure__[code.co_freevars.index(name)]
                 self.reached.add(address_of(cell, "cell_contents"))
                 cells[name].cell_contents = self._freeze(captured_value(function, used[0]), used, 0)
+            elif scope == "module" and (module := module_with_sources(name)) is not None:
+                self._freeze(module, used, 0)  # For its findings. An import is never traced.
         positional, defaults = code.co_varnames[: code.co_argcount], function.__defaults__ or ()
         with_defaults = positional[len(positional) - len(defaults) :]
         copy.__defaults__ = tuple(map(freeze_parameter, with_defaults, defaults))
