@@ -7,11 +7,13 @@ import numpy as np
 from feedline.core import nest
 from feedline.core.elements import Array, Element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.extras import from_extra
 
 
 def arrays_of(frame: Any) -> dict[Any, Array] | Array:
     """A DataFrame's columns, or a Series' values. Gaps are NaN, NaT, or `""` in text."""
-    import pandas
+    with from_extra("pandas", "use DataFrames"):
+        import pandas
 
     if isinstance(frame, pandas.Series):
         return _array_of(frame, pandas)
@@ -26,7 +28,8 @@ def arrays_of(frame: Any) -> dict[Any, Array] | Array:
 
 def frame_of(elements: list[Element]) -> Any:
     """A row for each element, and a column for each leaf, named by the keys that lead to it."""
-    import pandas
+    with from_extra("pandas", "use DataFrames"):
+        import pandas
 
     if not elements:
         return pandas.DataFrame()

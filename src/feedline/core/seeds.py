@@ -9,7 +9,6 @@ import threading
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from feedline.core.arguments import seed_of
@@ -64,33 +63,51 @@ own_epochs: contextvars.ContextVar[dict[Any, int] | None] = contextvars.ContextV
 """Where a graph's session counts, while it runs, so that it moves no other session's epochs."""
 
 
+class Cell:
+    """Holds a value. One of another kind can take its place, which other processes see too."""
+
+    def __init__(self, value: Any):
+        self.value = value
+
+
 class EpochCounter:
     chosen = True
-    _next = 0
+
+    def __init__(self, seed: int = 0):
+        self.cell = Cell((seed, 0))
+        """The seed and the next epoch."""
 
     @property
     def next_epoch(self) -> int:
-        return (own_epochs.get() or {}).get(self, self._next)
+        return (own_epochs.get() or {}).get(self, int(self.cell.value[1]))
 
     @next_epoch.setter
     def next_epoch(self, epoch: int) -> None:
-        if (own := own_epochs.get()) is None:
-            self._next = epoch
-            return
-        own[self] = epoch
-        if not self.chosen:  # With no seed, a new session is expected to bring a new order.
-            self._next = max(self._next, epoch)
+        seed, shared = self.cell.value
+        if (own := own_epochs.get()) is not None:
+            own[self] = epoch
+            # With no seed, a new session is expected to bring a new order.
+            epoch = shared if self.chosen else max(shared, epoch)
+        self.cell.value = seed, epoch
 
 
-@dataclass(eq=False)
 class Randomness(EpochCounter):
     """A node's seed and epoch counter. Rewritten copies of the node share this one object."""
 
-    seed: int
-    chosen: bool = True
-    """Whether the user chose the seed, so that other processes have the same one."""
-    given: bool = False
-    """Whether it was passed to this very stage."""
+    def __init__(self, seed: int, chosen: bool = True, given: bool = False):
+        super().__init__(seed)
+        self.chosen = chosen
+        """Whether the user chose the seed, so that other processes have the same one."""
+        self.given = given
+        """Whether it was passed to this very stage."""
+
+    @property
+    def seed(self) -> int:
+        return int(self.cell.value[0])
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self.cell.value = seed, self.cell.value[1]
 
     @classmethod
     def create(cls, kind: str, seed: int | None) -> Randomness:

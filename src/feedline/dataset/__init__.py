@@ -7,6 +7,7 @@ from collections.abc import Callable
 from feedline.core.handle import Handle, node_of
 from feedline.dataset.batching import Batching
 from feedline.dataset.consumers import Consumers
+from feedline.dataset.frameworks import Frameworks
 from feedline.dataset.functions import FunctionStages
 from feedline.dataset.scaling import Scaling
 from feedline.dataset.sources import Sources
@@ -14,7 +15,9 @@ from feedline.dataset.storing import Storing
 from feedline.dataset.transformations import Transformations
 
 
-class Dataset(Sources, FunctionStages, Batching, Transformations, Storing, Scaling, Consumers):
+class Dataset(
+    Sources, FunctionStages, Batching, Transformations, Storing, Scaling, Frameworks, Consumers
+):
     """A recipe for a stream of elements. It never changes, and each loop over it is a new pass.
 
     >>> squares = Dataset.range(6).map(lambda x: x * x).filter(lambda x: x > 0).batch(3)

@@ -11,8 +11,8 @@ from feedline.core.handle import Handle
 from feedline.core.mode import builds_datasets
 from feedline.core.options import Options
 from feedline.core.parallel import Parallel
-from feedline.dataset.agreement import require_batches, require_one_order
 from feedline.dataset.base import wrap
+from feedline.ops.agreement import require_batches, require_one_order
 from feedline.ops.annotations import WithOptions
 from feedline.ops.distribute import Distribute
 from feedline.ops.for_rank import ForRank

@@ -16,6 +16,7 @@ import numpy as np
 from feedline.core.effort import is_long
 from feedline.core.elements import Array
 from feedline.core.errors import DataLossError, InvalidArgumentError
+from feedline.core.extras import from_extra
 from feedline.functions import jpeg
 from feedline.tracing.ir import Window
 from feedline.tracing.uneven import Uneven
@@ -246,11 +247,8 @@ def _as_dtype(pixels: Array, dtype: np.dtype[Any], widening: int = 256) -> Array
 
 @functools.cache
 def _import(module: str) -> Any:
-    try:
+    with from_extra("image", "decode images"):
         return importlib.import_module(module)
-    except ImportError as error:
-        error.add_note('To decode images, run: pip install "feedline[image]"')
-        raise
 
 
 class Pictures(Uneven):

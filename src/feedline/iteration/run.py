@@ -7,7 +7,7 @@ import functools
 import itertools
 import json
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ from feedline.core.cursor import Cursor, State
 from feedline.core.errors import Cancelled, CheckpointError
 from feedline.core.landmarks import ON_CLUSTER
 from feedline.core.node import Node
-from feedline.core.seeds import Draw, Randomness, fixed_epoch, start_epoch
+from feedline.core.seeds import Draw, EpochCounter, Randomness, fixed_epoch, start_epoch
 from feedline.iteration.checkpoint import Checkpoint, Fingerprint, check_external_state
 from feedline.ops.annotations import options_of
 from feedline.ops.distribute import Distribute
@@ -43,27 +43,38 @@ class Plan:
         self._checked_external_state = False
 
     def start(self, epoch: int | None = None) -> Run:
-        sources = self.written.random_sources()
-        if epoch is not None:
-            return Run(self, self._context(fixed_epoch(sources, epoch)))
-        draws = start_epoch(source for source in sources if source not in self._counters)
-        for source, counter in self._counters.items():
-            draws[source] = Draw(source.seed, counter.next_epoch)
-        return Run(self, self._context(draws), counts_at_end=True)
+        if epoch is None:
+            return self.start_with(self.take_epoch())
+        return Run(self, self._context(fixed_epoch(self._sources, epoch)))
+
+    def take_epoch(self) -> list[Draw]:
+        """The seeds and epochs of a new pass."""
+        started = start_epoch(source for source in self._sources if source not in self._counters)
+        return list({**self._next_draws(), **started}.values())
+
+    def start_with(self, draws: Iterable[Draw]) -> Run:
+        context = self._context(dict(zip(self._sources, draws, strict=True)))
+        return Run(self, context, counts_at_end=True)
 
     def count_pass(self, draws: Mapping[Randomness, Draw]) -> None:
         for source, counter in self._counters.items():
             counter.next_epoch = max(counter.next_epoch, draws[source].epoch + 1)
 
-    def save(self, run: Run) -> dict[str, Any]:
+    def save(self, run: Run | None) -> dict[str, Any]:
+        """The state of a run or, given none, the state in which the next would start."""
         if not self._checked_external_state:
             check_external_state(self.written, self._options.external_state)
             self._checked_external_state = True
-        position, draws = run.position, run.context.draws
-        next_epochs = {source: source.next_epoch for source in draws}
-        next_epochs |= {source: draws[source].epoch + 1 for source in self._counters}
-        hints = run.cursor.state(position)
+        position, draws = (run.position, run.context.draws) if run else (0, self._next_draws())
+        next_epochs = {
+            source: source.next_epoch if run and source not in self._counters else draw.epoch + 1
+            for source, draw in draws.items()
+        }
+        hints = run and run.cursor.state(position)
         return self._fingerprint.encode(Checkpoint(position, hints, draws, next_epochs))
+
+    def check(self, state: Mapping[str, Any]) -> None:
+        self._fingerprint.decode(state)
 
     def restore(self, state: Mapping[str, Any]) -> Run:
         saved = self._fingerprint.decode(state)
@@ -93,6 +104,13 @@ class Plan:
         )
         return Context(self._options, draws, plan_inner, queues=max(1, queues))
 
+    def _next_draws(self) -> dict[Randomness, Draw]:
+        return {x: Draw(x.seed, self._counters.get(x, x).next_epoch) for x in self._sources}
+
+    @cached_property
+    def _sources(self) -> list[Randomness]:
+        return self.written.random_sources()
+
     @cached_property
     def _counters(self) -> dict[Randomness, Any]:
         """With ranks, every stage's epoch is counted by a `for_rank`: its own, or the last."""
@@ -103,6 +121,11 @@ class Plan:
     @cached_property
     def _fingerprint(self) -> Fingerprint:
         return Fingerprint(self.written)
+
+
+def counters_of(plan: Node) -> list[EpochCounter]:
+    """All that say which epoch a plan's next pass is."""
+    return [*plan.random_sources(), *(x.counter for x in plan.walk() if isinstance(x, ForRank))]
 
 
 class Run:

@@ -13,6 +13,7 @@ from feedline.ops.assert_cardinality import AssertCardinality
 from feedline.ops.batch import Batch
 from feedline.ops.chain import Chain, Repeat
 from feedline.ops.choose import Choose
+from feedline.ops.convert import Convert
 from feedline.ops.deferred import Bundled, Deferred, MappedBundles, Resolved, stacking, unchanged
 from feedline.ops.flat_map import Interleave
 from feedline.ops.for_rank import ForRank
@@ -30,6 +31,8 @@ from feedline.ops.zip import Zip
 
 _BLIND = AssertCardinality | Chain | Prefetch | Progress | Selection | Shuffle | Zip
 """The stages that never look at an element."""
+_ORDER_BLIND = Convert | Prefetch | Progress | Take
+"""Those that neither replay their input nor draw by position."""
 
 
 def drop_threads(plan: Node) -> Node:
@@ -49,7 +52,7 @@ def allow_disorder(plan: Node, options: Options) -> Node:
         if wanted is False and not any(isinstance(node, ForRank) for node in plan.walk()):
             return dataclasses.replace(plan, parallel=dataclasses.replace(parallel, in_order=False))
     draws_nothing = isinstance(plan, Map) and plan.analysis.evaluator is not None and not plan.draws
-    if draws_nothing or isinstance(plan, Prefetch | Progress | Take) or _is_one_size(plan):
+    if draws_nothing or isinstance(plan, _ORDER_BLIND) or _is_one_size(plan):
         return plan.with_inputs(allow_disorder(plan.inputs[0], options))
     return plan
 

@@ -11,15 +11,13 @@ import threading
 from typing import Any
 
 from feedline.core.errors import FailedPreconditionError, WorkerDiedError
+from feedline.core.extras import from_extra
 from feedline.runtime.serving import Reply, Request, Server, refusal
 from feedline.runtime.shipping import dumps
 
-try:
+with from_extra("ray", "use a Ray cluster"):
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-except ImportError as error:
-    error.add_note('To use a Ray cluster, run: pip install "feedline[ray]"')
-    raise
 
 _turns = itertools.count()
 _joining = threading.Lock()

@@ -1,0 +1,68 @@
+"""`to_jax`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline.adapters.feed import Feed, converted_ahead
+from feedline.core import nest
+from feedline.core.elements import Element
+from feedline.core.errors import InvalidArgumentError
+from feedline.core.extras import from_extra
+from feedline.core.node import Node
+
+with from_extra("jax", "feed JAX"):
+    import jax
+
+
+def to_jax(node: Node, sharding: Any) -> Feed:
+    return Feed(converted_ahead(node, functools.partial(_converter, sharding), "to_jax"))
+
+
+def _converter(sharding: Any) -> Callable[[Element], Element]:
+    """JAX keeps settings by thread, so the one that copies has to be given the loop's."""
+    device, is_wide = jax.config.jax_default_device, jax.config.jax_enable_x64
+
+    def convert(element: Element) -> Element:
+        with jax.default_device(device), jax.enable_x64(is_wide):
+            return _placed(sharding, element)
+
+    return convert
+
+
+def _placed(sharding: Any, element: Element) -> Element:
+    """`sharding` is one for all of the element, or a nest with one for each of its parts."""
+    if nest.container_kind(type(sharding)) is None:
+        return nest.map_leaves(functools.partial(_put, sharding), element)
+    parts = nest.outermost_of(element)
+    return parts.build(map(_placed, parts.children_of(sharding), parts.children_of(element)))
+
+
+def _put(sharding: Any, leaf: Any) -> Any:
+    if not isinstance(leaf, np.ndarray | np.generic) or not _is_number(leaf.dtype):
+        return leaf
+    _require_to_fit(leaf)
+    if isinstance(sharding, jax.sharding.Sharding) and not sharding.is_fully_addressable:
+        return jax.make_array_from_process_local_data(sharding, np.asarray(leaf))
+    return jax.device_put(leaf, sharding)
+
+
+@functools.cache
+def _is_number(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "b" or (dtype.kind != "m" and jax.dtypes.issubdtype(dtype, np.number))
+
+
+def _require_to_fit(array: Any) -> None:
+    """JAX narrows integers to 32 bits without a look, which would change ids and hashes."""
+    if array.dtype.kind in "iu" and array.size:
+        limits = np.iinfo(jax.dtypes.canonicalize_dtype(array.dtype))
+        for value in (array.min(), array.max()) if limits.dtype != array.dtype else ():
+            if not limits.min <= value <= limits.max:
+                raise InvalidArgumentError(
+                    f"JAX would change {value}, since it makes {array.dtype} into {limits.dtype}. "
+                    'Bring it into range, or call jax.config.update("jax_enable_x64", True).'
+                )

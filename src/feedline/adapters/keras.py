@@ -1,0 +1,58 @@
+"""`to_keras`.
+
+Keras's public `PyDataset` can't end unless it knows its length, and a generator gives one epoch
+only. So this is a data adapter, which Keras takes as it is.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from feedline.adapters.feed import Feed
+from feedline.core.elements import Element
+from feedline.core.errors import InvalidArgumentError
+from feedline.core.extras import from_extra
+from feedline.core.node import Node
+
+with from_extra("keras", "feed Keras (whose backend KERAS_BACKEND names)"):
+    from keras.src.trainers.data_adapters.generator_data_adapter import GeneratorDataAdapter
+
+_REMEDIES = {
+    "y": "Make each element (inputs, targets).",
+    "sample_weight": "Make each element (inputs, targets, weights).",
+    "class_weight": "With an array of the classes' weights, use "
+    "map(lambda x, y: (x, y, weights[y])).",
+}
+
+
+class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
+    """Batches for `fit`, `evaluate` and `predict`, with any backend."""
+
+    def __init__(self, node: Node):
+        self._node, self._feed = node, Feed(node)
+
+    def __len__(self) -> int:
+        return len(self._feed)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def generator(self) -> Iterator[Element]:
+        yield from self._feed  # Not before it is asked: Keras makes iterators that it never reads.
+
+    def get_tf_dataset(self) -> Any:
+        from feedline.adapters.tensorflow import to_tf  # For that backend alone.
+
+        return to_tf(self._node).prefetch(1)
+
+    @property
+    def num_batches(self) -> int | None:
+        # Keras hands an adapter none of these, and would train on without them. But it asks for
+        # the length from where it has them.
+        given = sys._getframe(1).f_locals
+        for name, remedy in _REMEDIES.items():
+            if given.get(name) is not None:
+                raise InvalidArgumentError(f"Keras would ignore {name} beside a dataset. {remedy}")
+        return self._node.cardinality if self._node.cardinality >= 0 else None

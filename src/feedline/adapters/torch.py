@@ -1,0 +1,158 @@
+"""`to_torch`.
+
+In a `DataLoader`, every worker has the whole pipeline and makes every nth element. It skips the
+others, which costs it no postponed map. The loader asks its workers in turn, so the order is the
+pipeline's own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import cloudpickle
+
+from feedline.adapters.feed import Feed
+from feedline.core.errors import CheckpointError, InvalidArgumentError
+from feedline.core.extras import from_extra
+from feedline.core.node import Node
+from feedline.core.options import Options
+from feedline.core.seeds import Draw
+from feedline.iteration.iterator import DatasetIterator
+from feedline.iteration.run import Plan, Run, counters_of
+from feedline.ops.agreement import require_one_order
+from feedline.ops.annotations import WithOptions
+from feedline.ops.deferred import Resolved
+from feedline.rewrite.parallelism import drop_threads
+from feedline.rewrite.rules import drop_progress
+
+with from_extra("torch", "feed PyTorch"):
+    import torch
+    from torch.utils.data import IterableDataset, get_worker_info
+
+    from feedline.adapters.board import Board, SharedCell
+    from feedline.adapters.tensors import as_tensors, tensors_of
+
+
+class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
+    """An `IterableDataset` of tensors, for a loop of its own or for a `DataLoader`."""
+
+    _own_state: Mapping[str, Any] | None = None
+    """What a `StatefulDataLoader` has given this one worker to go on from."""
+    _is_with_workers: SharedCell
+    """Whether a loader's workers ran the latest loop."""
+
+    def __init__(self, node: Node, device: Any):
+        self._source, self._device = node, torch.device("cpu" if device is None else device)
+        super().__init__(as_tensors(node, self._device))
+        self._share()
+
+    def __iter__(self) -> Any:
+        if (worker := get_worker_info()) is None:
+            self._is_with_workers.value = False
+            return super().__iter__()
+        if self._device.type != "cpu":
+            raise InvalidArgumentError(
+                f"A DataLoader's worker can't copy to {self._device}. Leave out device= and pass "
+                "pin_memory=True to the loader, or loop over the dataset with no loader."
+            )
+        if worker.num_workers > 1:
+            require_one_order(self._source, shares_seeds=True)
+        alone = drop_progress(drop_threads(self._source))
+        plan = Plan(WithOptions(Resolved(alone), Options(max_threads=1)))
+        if (state := self._own_state) is None:
+            self._run = self._join(plan, worker)
+            _skip(self._run, worker.id)
+        else:
+            self._run, self._own_state = plan.restore(state), None
+        return _Turns(self._run, worker.num_workers)
+
+    def state_dict(self) -> dict[str, Any]:
+        """As for any feed. With workers, only a `StatefulDataLoader` can have the state."""
+        if get_worker_info() is not None and self._run is not None:
+            return self._run.plan.save(self._run)
+        if self._is_with_workers.value:
+            raise CheckpointError(
+                "The dataset can't know which of its workers' elements a DataLoader has delivered. "
+                "Save the state of torchdata's StatefulDataLoader, or resume with set_epoch."
+            )
+        return super().state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if get_worker_info() is None:
+            super().load_state_dict(state)
+            self._is_with_workers.value = False
+        else:
+            self._own_state = state
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        self._is_with_workers.value = False
+
+    def _share(self) -> None:
+        self._board = board = Board()
+        self._loaded = SharedCell(self._loaded.value, board)
+        self._is_with_workers = SharedCell(False, board)
+        self._passes = SharedCell([], board)
+        """Those that some of a loader's workers have yet to join, oldest first."""
+        self._cells = [self._loaded]
+        for counter in counters_of(self._source):
+            if not isinstance(counter.cell, SharedCell):
+                counter.cell = SharedCell(counter.cell.value, board)
+            self._cells.append(counter.cell)
+
+    def _join(self, plan: Plan, worker: Any) -> Run:
+        """The first worker to arrive starts a pass, and the others take its seeds and epochs."""
+        loader = [worker.seed - worker.id, worker.num_workers]
+        with self._board.lock():
+            for cell in self._cells:
+                cell.post()
+            passes = self._passes.value
+            ours = (x for x in passes if x["loader"] == loader and worker.id not in x["workers"])
+            if (found := next(ours, None)) is None:
+                state = self._take_loaded()
+                draws = None if state else plan.take_epoch()
+                found = {"loader": loader, "workers": [], "state": state, "draws": draws}
+                passes.append(found)
+            found["workers"].append(worker.id)
+            self._passes.value = [x for x in passes if len(x["workers"]) < x["loader"][1]]
+            self._is_with_workers.value = True
+        if found["state"] is not None:
+            return plan.restore(found["state"])
+        return plan.start_with(map(Draw._make, found["draws"]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A loader that spawns its workers uses plain pickle, which refuses lambdas.
+        return _unpickled, (cloudpickle.dumps(self.__getstate__()),)
+
+
+def _unpickled(data: bytes) -> TorchDataset:
+    dataset = TorchDataset.__new__(TorchDataset)
+    dataset.__dict__.update(cloudpickle.loads(data))
+    if not isinstance(dataset._passes, SharedCell):  # It is a copy, and no worker's.
+        dataset._share()
+    return dataset
+
+
+class _Turns(Iterator[Any]):
+    """One worker's elements. Between them it stands at its next, so its state is like any other."""
+
+    def __init__(self, run: Run, workers: int):
+        self._iterator, self._others = DatasetIterator(None).follow(run), workers - 1
+        self._length = run.plan.node.cardinality
+
+    def __next__(self) -> Any:
+        run = self._iterator.run
+        start = run.position
+        try:
+            return tensors_of(next(self._iterator))
+        finally:
+            if run.position > start:
+                _skip(run, self._others)
+            if run.position == self._length:
+                run.peek()  # A loop that stops at `len` has had the whole epoch.
+
+
+def _skip(run: Run, count: int) -> None:
+    """The cursor of `Resolved` gives one element at a time, so it stands where the run does."""
+    run.position += run.cursor.skip(count)

@@ -1,0 +1,89 @@
+import json
+import socket
+import threading
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import NamedSharding, PartitionSpec
+
+import feedline as fl
+from tests.helpers import full_message, outcomes, plain, run_script, saved
+
+jax.config.update("jax_num_cpu_devices", 4)
+
+
+@pytest.fixture
+def mesh():
+    return jax.sharding.Mesh(jax.devices("cpu"), ["data"])
+
+
+def test_numbers_become_device_arrays_and_the_rest_stays():
+    source = {"x": np.ones((2, 3), jax.numpy.bfloat16), "y": [True, False], "id": ["a", "b"]}
+    feed = fl.Dataset.from_tensor_slices(source).batch(2).to_jax()
+    (batch,) = feed
+    assert (batch["x"].dtype, batch["y"].dtype, len(feed)) == ("bfloat16", bool, 1)
+    assert batch["x"].devices() == batch["y"].devices() == {jax.devices()[0]}
+    assert batch["id"].tolist() == ["a", "b"]
+
+
+def test_a_sharding_gives_each_device_its_rows(mesh):
+    (batch,) = fl.Dataset.range(8).batch(8).to_jax(NamedSharding(mesh, PartitionSpec("data")))
+    assert [x.data.tolist() for x in batch.addressable_shards] == [[0, 1], [2, 3], [4, 5], [6, 7]]
+
+
+def test_each_part_can_have_its_own_sharding(mesh):
+    rows, whole = NamedSharding(mesh, PartitionSpec("data")), NamedSharding(mesh, PartitionSpec())
+    dataset = fl.Dataset.range(4).batch(4).map(lambda x: {"rows": (x, x), "total": x.sum()})
+    (batch,) = dataset.to_jax({"total": whole, "rows": rows})
+    assert [x.sharding for x in jax.tree.leaves(batch)] == [rows, rows, whole]
+
+
+def test_a_batch_that_the_devices_cannot_share_fails_alone(mesh):
+    feed = fl.Dataset.range(7).batch(4).to_jax(NamedSharding(mesh, PartitionSpec("data")))
+    first, error = outcomes(feed)
+    assert first.tolist() == [0, 1, 2, 3]
+    assert "divisible by 4" in full_message(error)
+    assert "to_jax" in full_message(error)
+
+
+def test_the_default_device_holds_on_its_thread_too():
+    with jax.default_device(device := jax.devices("cpu")[2]):
+        assert [x.devices() for x in fl.Dataset.range(1).to_jax()] == [{device}]
+
+
+def test_it_puts_elements_ahead_and_its_state_is_at_the_last_delivered(monkeypatch):
+    put, has_put_third = jax.device_put, threading.Event()
+    monkeypatch.setattr(jax, "device_put", lambda x, _: (x == 2 and has_put_third.set()) or put(x))
+    first, second = fl.Dataset.range(5).to_jax(), fl.Dataset.range(5).to_jax()
+    with iter(first) as loop:
+        assert next(loop) == 0
+        assert has_put_third.wait(60)
+        second.load_state_dict(saved(first))
+    assert list(map(int, second)) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("value", [np.int64(2**31), np.int64(-(2**31) - 1), np.uint64(2**32)])
+def test_an_integer_that_jax_would_wrap_is_an_error(value):
+    with pytest.raises(fl.InvalidArgumentError, match=f"{value}.*jax_enable_x64"):
+        list(fl.Dataset.from_tensors(value).to_jax())
+    with jax.enable_x64():
+        assert [int(x) for x in fl.Dataset.from_tensors(value).to_jax()] == [value]
+
+
+def test_ranks_slices_make_one_array_across_their_processes():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    script = """
+        import jax, feedline as fl
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_cpu_collectives_implementation", None)
+        jax.distributed.initialize("{0}", 2, {1}, coordinator_bind_address="{0}")
+        sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ["x"]), jax.P("x"))
+        (batch,) = fl.Dataset.range(4).batch(4).for_rank({1}, 2).to_jax(sharding)
+        (shard,) = batch.addressable_shards
+        print([len(batch), shard.index[0].start, shard.data.tolist()])
+    """
+    ranks = [run_script(script.format(address, rank)) for rank in range(2)]
+    found = [json.loads(x.communicate(timeout=120)[0]) for x in ranks]
+    assert plain(found) == [[4, 0, [0, 1]], [4, 2, [2, 3]]]

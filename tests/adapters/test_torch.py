@@ -1,0 +1,289 @@
+import copy
+import dataclasses
+import gc
+import itertools
+import json
+import os
+import pickle
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import feedline as fl
+from tests.helpers import our_threads, plain
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:This DataLoader will create",
+    "ignore:This process .* is multi-threaded",
+    "ignore:'set_vital' is deprecated",
+)
+on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def batches(seed=0):
+    return fl.Dataset.range(22).shuffle(22, seed=seed).map(lambda x: x * 10).batch(3)
+
+
+def lists(elements):
+    return [x.tolist() for x in elements]
+
+
+def epochs(dataset, count):
+    return [plain(dataset.iterator(epoch=epoch)) for epoch in range(count)]
+
+
+def loader(dataset, workers=2, kind=DataLoader, **options):
+    return kind(dataset, batch_size=None, num_workers=workers, **options)
+
+
+@dataclasses.dataclass
+class Example:
+    pixels: object
+    name: object
+
+
+def test_tensors_keep_structure_and_dtypes_and_the_rest_stays():
+    source = {
+        "example": Example(np.zeros((2, 3), np.uint8), np.array(["a", "b"])),
+        "pair": (np.array([True, False]), np.array(["2020-01-01", "2021-01-01"], "M8[D]")),
+        "none": None,
+    }
+    dataset = fl.Dataset.from_tensor_slices(source)
+    assert isinstance(dataset.to_torch(), IterableDataset)
+    (batch,) = dataset.batch(2).to_torch()
+    assert (batch["example"].pixels.dtype, batch["pair"][0].dtype) == (torch.uint8, torch.bool)
+    assert batch["example"].name.tolist() == ["a", "b"]
+    assert (batch["pair"][1].dtype, batch["none"]) == ("M8[D]", None)
+    assert next(iter(dataset.to_torch()))["pair"][0].shape == ()
+
+
+def test_tensors_share_memory_with_the_batches_and_not_with_the_source():
+    source, addresses = np.zeros((4, 2)), []
+    noted = fl.Dataset.from_tensor_slices(source).batch(2)
+    from_numpy = torch.from_numpy
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "from_numpy", lambda x: addresses.append(x) or from_numpy(x))
+        tensors = [x.add_(1) for x in noted.to_torch()]
+    assert [x.data_ptr() for x in tensors] == [x.ctypes.data for x in addresses]
+    assert not source.any()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+def test_ragged_and_sparse_batches_become_pytorchs_own(workers):
+    rows = fl.Dataset.from_sequence([[1, 2], [3]])
+    (nested,) = loader(rows.ragged_batch(2).to_torch(), workers)
+    assert lists(nested.unbind()) == [[1, 2], [3]]
+    (sparse,) = loader(rows.sparse_batch(2, [3]).to_torch(), workers)
+    assert sparse.to_dense().tolist() == [[1, 2, 0], [3, 0, 0]]
+
+
+def test_it_has_a_length_where_that_is_known():
+    assert len(loader(batches().to_torch())) == 8
+    unknown = batches().filter(lambda x: True).to_torch()
+    with pytest.raises(TypeError, match="filter"):
+        len(unknown)
+    assert len(list(loader(unknown))) == 8
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"workers": 0},
+        {"workers": 1},
+        {"workers": 2},
+        {"workers": 3, "persistent_workers": True},
+        {"workers": 9},
+        {"multiprocessing_context": "spawn", "persistent_workers": True},
+        {"multiprocessing_context": "forkserver", "workers": 1},
+    ],
+    ids=str,
+)
+def test_a_loader_gives_the_datasets_own_epochs(options):
+    dataset = batches(seed=None)
+    found = loader(dataset.to_torch(), **options)
+    expected = epochs(dataset, 4)
+    assert [lists(found) for _ in range(3)] == expected[:3]
+    assert plain(dataset) == expected[3]
+    assert len(set(map(str, expected))) == 4
+
+
+def test_loaders_that_are_built_anew_with_one_seed_still_reshuffle():
+    rows, found = fl.Dataset.range(12).shuffle(12, seed=1), []
+    for workers in (2, 2, 0, 3):
+        torch.manual_seed(0)
+        found.append(lists(loader(rows.batch(2).to_torch(), workers)))
+    assert found == epochs(rows.batch(2), 4)
+
+
+def test_two_loaders_at_once_each_give_a_whole_epoch():
+    tensors = batches().to_torch()
+    pairs = list(zip(loader(tensors), loader(tensors, 3), strict=True))
+    assert sorted(map(lists, zip(*pairs, strict=True))) == sorted(epochs(batches(), 2))
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_peek_sets_no_worker_apart(persistent):
+    found = loader(batches().to_torch(), 3, persistent_workers=persistent)
+    next(iter(found))
+    iter(found)
+    assert lists(found) == epochs(batches(), 3)[2]
+
+
+def test_a_loader_can_do_the_batching():
+    found = DataLoader(fl.Dataset.range(11).to_torch(), batch_size=4, num_workers=2)
+    assert sorted(torch.cat(list(found)).tolist()) == list(range(11))
+
+
+def test_workers_divide_the_calls_among_them(tmp_path):
+    def noting(x):
+        with open(tmp_path / str(os.getpid()), "a") as file:
+            print(x, file=file)
+        return x
+
+    dataset = fl.Dataset.range(24).map(noting).shuffle(8, seed=0).batch(4).prefetch()
+    assert len(list(loader(dataset.to_torch()))) == 6
+    calls = [list(map(int, path.read_text().split())) for path in tmp_path.iterdir()]
+    assert list(map(len, calls)) == [12, 12]
+    assert sorted(itertools.chain(*calls)) == list(range(24))
+
+
+def test_a_workers_error_comes_once_and_in_its_turn():
+    found = iter(loader(fl.Dataset.range(4).map(lambda x: 6 // (int(x) - 1)).to_torch()))
+    assert next(found) == -6
+    with pytest.raises(ZeroDivisionError, match="element 1"):
+        next(found)
+    assert lists(found) == [6, 3]
+
+
+def test_workers_refuse_an_order_that_each_would_draw_for_itself():
+    dataset = fl.Dataset.range(9).filter(lambda x: np.random.rand() < 0.5)
+    with pytest.raises(fl.InvalidArgumentError, match="order of its own"):
+        list(loader(dataset.to_torch()))
+
+
+def test_set_epoch_and_a_loaded_state_reach_workers_that_persist():
+    found = loader(tensors := batches().to_torch(), persistent_workers=True)
+    expected = epochs(batches(), 7)
+    assert lists(found) == expected[0]
+    tensors.set_epoch(5)
+    assert lists(found) == expected[5]
+    (elsewhere := batches().to_torch()).set_epoch(2)
+    list(itertools.islice(elsewhere, 3))
+    tensors.load_state_dict(elsewhere.state_dict())
+    assert [lists(found), lists(found)] == [expected[2][3:], expected[3]]
+
+
+def test_it_refuses_a_state_that_only_the_loader_could_know():
+    next(iter(loader(tensors := batches().to_torch())))
+    with pytest.raises(fl.CheckpointError, match="StatefulDataLoader"):
+        tensors.state_dict()
+
+
+@pytest.mark.parametrize("options", [(0, False), (2, False), (3, True)], ids=str)
+def test_a_stateful_loader_resumes_at_every_step_and_after_an_epoch(options):
+    def build():
+        workers, persistent = options
+        tensors = batches(seed=None).to_torch()
+        return loader(tensors, workers, StatefulDataLoader, persistent_workers=persistent)
+
+    first, whole = build(), []
+    states = [first.state_dict()]
+    for batch in first:
+        whole.append(batch.tolist())
+        states.append(first.state_dict())
+    ended, later = first.state_dict(), [lists(first), lists(first)]
+    for step, state in enumerate(states):
+        (second := build()).load_state_dict(pickle.loads(pickle.dumps(state)))
+        assert [lists(second), lists(second)] == [whole[step:], later[0]], step
+    (second := build()).load_state_dict(ended)
+    assert [lists(second), lists(second)] == later
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_counts_its_own_epochs_from_where_it_was_made(duplicate):
+    list(loader(first := batches().to_torch()))
+    second, expected = duplicate(first), epochs(batches(), 3)[1:]
+    assert [lists(loader(x)) for x in (first, second, second)] == [expected[0], *expected]
+
+
+def test_it_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    list(tensors := batches().to_torch())
+    assert not list(tmp_path.glob("feedline*"))
+    list(loader(tensors))
+    assert list(tmp_path.glob("feedline*"))
+    del tensors
+    gc.collect()
+    assert not list(tmp_path.glob("feedline*"))
+
+
+def regression():
+    x = np.random.default_rng(0).normal(size=(48, 3))
+    return fl.Dataset.from_tensor_slices((x, x @ [1, -2, 3])).shuffle(48, seed=0).batch(8)
+
+
+def trained(data, wrap=lambda model: model):
+    torch.manual_seed(0)
+    model = wrap(torch.nn.Linear(3, 1, dtype=torch.float64))
+    optimiser = torch.optim.SGD(model.parameters(), 0.05)
+    for x, y in itertools.chain(data, data):
+        optimiser.zero_grad()
+        (model(x)[:, 0] - y).square().mean().backward()
+        optimiser.step()
+    return torch.nn.utils.parameters_to_vector(model.parameters()).tolist()
+
+
+def one_rank(rank, folder, given):
+    os.environ.update(RANK=str(rank), WORLD_SIZE="2", GLOO_SOCKET_IFNAME="lo")
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    forking = {"multiprocessing_context": "fork"}
+    data = loader(regression().for_rank().to_torch(), rank * 2, **forking if rank else {})
+    weights = trained(data, torch.nn.parallel.DistributedDataParallel)
+    own = loader(given, **forking)
+    Path(folder, str(rank)).write_text(json.dumps([weights, lists(own), lists(own)]))
+    torch.distributed.destroy_process_group()
+
+
+def test_two_ranks_train_the_model_that_one_process_does(tmp_path):
+    torch.multiprocessing.spawn(one_rank, (tmp_path, batches().to_torch()), nprocs=2)
+    for rank in "01":
+        weights, *own_epochs = json.loads((tmp_path / rank).read_text())
+        assert weights == pytest.approx(trained(regression().to_torch()))
+        assert own_epochs == epochs(batches(), 2)
+
+
+def test_any_device_gets_its_tensors_but_not_from_a_worker():
+    tensors = batches().to_torch("meta")
+    assert {x.device.type for x in tensors} == {"meta"}
+    with pytest.raises(fl.InvalidArgumentError, match="pin_memory=True"):
+        list(loader(tensors))
+
+
+@on_gpu
+def test_a_gpu_gets_the_same_stream_and_state():
+    first, second = batches().to_torch("cuda"), batches().to_torch()
+    assert next(loop := iter(first)).is_cuda
+    second.load_state_dict(first.state_dict())
+    assert lists(loop) == lists(second) == epochs(batches(), 1)[0][1:]
+    rows = fl.Dataset.from_sequence([[1, 2], [3]])
+    (both,) = fl.Dataset.zip(rows.ragged_batch(2), rows.sparse_batch(2, [2])).to_torch("cuda")
+    assert [lists(both[0].unbind()), lists(both[1].to_dense())] == [[[1, 2], [3]], [[1, 2], [3, 0]]]
+    assert not our_threads()
+
+
+@on_gpu
+@pytest.mark.parametrize("has_own_stream", [False, True])
+def test_no_copy_overwrites_a_batch_that_a_slow_gpu_has_yet_to_read(has_own_stream):
+    dataset = fl.Dataset.range(60).map(lambda x: np.zeros(1 << 18, np.int64) + x).to_torch("cuda")
+    sums = []
+    with torch.cuda.stream(torch.cuda.Stream() if has_own_stream else None):
+        for batch in dataset:
+            torch.cuda._sleep(20_000_000)
+            sums.append(batch.sum())
+        assert lists(sums) == [x << 18 for x in range(60)]
