@@ -1,10 +1,15 @@
-"""`tf.data.experimental`'s spellings. Those that transform return a function for `apply`."""
+"""`tf.data.experimental`'s spellings. Those that transform return a function for `apply`.
+
+>>> list(Dataset.range(5).apply(take_while(lambda x: x < 2)))
+[np.int64(0), np.int64(1)]
+"""
 
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from operator import methodcaller
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from feedline.core.arguments import AUTOTUNE
 from feedline.core.mode import eagerly
@@ -57,52 +62,191 @@ __all__ = [
 ]
 
 Transformation = Callable[[Dataset], Dataset]
-P = ParamSpec("P")
-
-Counter = Dataset.counter
-RandomDataset = Dataset.random
-at = Dataset.__getitem__
-cardinality = Dataset.cardinality
-from_list = Dataset.from_sequence
-get_next_as_optional = Iterator.get_next_as_optional
-get_single_element = Dataset.get_single_element
-load = Dataset.load
-save = Dataset.save
-sample_from_datasets = Dataset.sample_from_datasets
 
 
-def _for_apply(method: Callable[Concatenate[Any, P], Dataset]) -> Callable[P, Transformation]:
-    def transformation(*arguments: P.args, **keywords: P.kwargs) -> Transformation:
-        return methodcaller(method.__name__, *arguments, **keywords)
-
-    transformation.__doc__ = f"`Dataset.{method.__name__}`, as a function for `apply`."
-    return transformation
+def Counter(start: int = 0, step: int = 1, dtype: Any = np.int64) -> Dataset:
+    """The same as `Dataset.counter`."""
+    return Dataset.counter(start, step, dtype)
 
 
-assert_cardinality = _for_apply(Dataset.assert_cardinality)
-bucket_by_sequence_length = _for_apply(Dataset.bucket_by_sequence_length)
-dense_to_ragged_batch = _for_apply(Dataset.ragged_batch)
-dense_to_sparse_batch = _for_apply(Dataset.sparse_batch)
-enumerate_dataset = _for_apply(Dataset.enumerate)
-group_by_reducer = _for_apply(Dataset.group_by_reducer)
-group_by_window = _for_apply(Dataset.group_by_window)
-ignore_errors = _for_apply(Dataset.ignore_errors)
-rejection_resample = _for_apply(Dataset.rejection_resample)
-scan = _for_apply(Dataset.scan)
-snapshot = _for_apply(Dataset.snapshot)
-take_while = _for_apply(Dataset.take_while)
-unbatch = _for_apply(Dataset.unbatch)
-unique = _for_apply(Dataset.unique)
+def RandomDataset(
+    seed: int | None = None, rerandomize_each_iteration: bool | None = None, name: str | None = None
+) -> Dataset:
+    """The same as `Dataset.random`."""
+    return Dataset.random(seed, rerandomize_each_iteration, name)
+
+
+def from_list(elements: Any, name: str | None = None) -> Dataset:
+    """The same as `Dataset.from_sequence`."""
+    return Dataset.from_sequence(elements, name)
+
+
+def load(
+    path: Any,
+    element_spec: Spec = None,
+    compression: str | None = None,
+    reader_func: Callable[[Dataset], Dataset] | None = None,
+) -> Dataset:
+    """The same as `Dataset.load`."""
+    return Dataset.load(path, element_spec, compression, reader_func)
 
 
 def choose_from_datasets(
     datasets: Sequence[Dataset], choice_dataset: Dataset, stop_on_empty_dataset: bool = False
 ) -> Dataset:
+    """As `Dataset.choose_from_datasets`, but by default it goes on past a dataset that ran out."""
     return Dataset.choose_from_datasets(datasets, choice_dataset, stop_on_empty_dataset)
 
 
-def get_structure(dataset: Dataset) -> Spec:
+def sample_from_datasets(
+    datasets: Sequence[Dataset],
+    weights: Sequence[float] | Dataset | None = None,
+    seed: int | None = None,
+    stop_on_empty_dataset: bool = False,
+) -> Dataset:
+    """The same as `Dataset.sample_from_datasets`."""
+    return Dataset.sample_from_datasets(datasets, weights, seed, stop_on_empty_dataset)
+
+
+def at(dataset: Dataset, index: int) -> Any:
+    """The same as `dataset[index]`."""
+    return dataset[index]
+
+
+def cardinality(dataset: Dataset) -> int:
+    """The same as `Dataset.cardinality`."""
+    return dataset.cardinality()
+
+
+def get_next_as_optional(iterator: Iterator) -> Optional:
+    """The same as `Iterator.get_next_as_optional`."""
+    return iterator.get_next_as_optional()
+
+
+def get_single_element(dataset: Dataset) -> Any:
+    """The same as `Dataset.get_single_element`."""
+    return dataset.get_single_element()
+
+
+def get_structure(dataset: Dataset, /) -> Spec:
+    """The same as `Dataset.element_spec`."""
     return dataset.element_spec
+
+
+def save(
+    dataset: Dataset,
+    path: Any,
+    compression: str | None = None,
+    shard_func: Callable[..., Any] | None = None,
+    checkpoint_args: None = None,
+) -> None:
+    """The same as `Dataset.save`."""
+    dataset.save(path, compression, shard_func, checkpoint_args)
+
+
+def assert_cardinality(expected_cardinality: int) -> Transformation:
+    """`Dataset.assert_cardinality`, as a function for `apply`."""
+    return lambda data: data.assert_cardinality(expected_cardinality)
+
+
+def bucket_by_sequence_length(
+    element_length_func: Callable[..., Any],
+    bucket_boundaries: Sequence[int],
+    bucket_batch_sizes: Sequence[int],
+    padded_shapes: Any = None,
+    padding_values: Any = None,
+    pad_to_bucket_boundary: bool = False,
+    no_padding: bool = False,
+    drop_remainder: bool = False,
+) -> Transformation:
+    """`Dataset.bucket_by_sequence_length`, as a function for `apply`."""
+    return lambda data: data.bucket_by_sequence_length(
+        element_length_func,
+        bucket_boundaries,
+        bucket_batch_sizes,
+        padded_shapes,
+        padding_values,
+        pad_to_bucket_boundary,
+        no_padding,
+        drop_remainder,
+    )
+
+
+def dense_to_ragged_batch(
+    batch_size: int, drop_remainder: bool = False, row_splits_dtype: Any = np.int64
+) -> Transformation:
+    """`Dataset.ragged_batch`, as a function for `apply`."""
+    return lambda data: data.ragged_batch(batch_size, drop_remainder, row_splits_dtype)
+
+
+def dense_to_sparse_batch(batch_size: int, row_shape: Any) -> Transformation:
+    """`Dataset.sparse_batch`, as a function for `apply`."""
+    return lambda data: data.sparse_batch(batch_size, row_shape)
+
+
+def enumerate_dataset(start: int = 0) -> Transformation:
+    """`Dataset.enumerate`, as a function for `apply`."""
+    return lambda data: data.enumerate(start)
+
+
+def group_by_reducer(key_func: Callable[..., Any], reducer: Reducer) -> Transformation:
+    """`Dataset.group_by_reducer`, as a function for `apply`."""
+    return lambda data: data.group_by_reducer(key_func, reducer)
+
+
+def group_by_window(
+    key_func: Callable[..., Any],
+    reduce_func: Callable[[Any, Dataset], Dataset],
+    window_size: int | None = None,
+    window_size_func: Callable[[Any], Any] | None = None,
+) -> Transformation:
+    """`Dataset.group_by_window`, as a function for `apply`."""
+    return lambda data: data.group_by_window(key_func, reduce_func, window_size, window_size_func)
+
+
+def ignore_errors(log_warning: bool = False) -> Transformation:
+    """`Dataset.ignore_errors`, as a function for `apply`."""
+    return lambda data: data.ignore_errors(log_warning)
+
+
+def rejection_resample(
+    class_func: Callable[..., Any],
+    target_dist: Sequence[float],
+    initial_dist: Sequence[float] | None = None,
+    seed: int | None = None,
+) -> Transformation:
+    """`Dataset.rejection_resample`, as a function for `apply`."""
+    return lambda data: data.rejection_resample(class_func, target_dist, initial_dist, seed)
+
+
+def scan(initial_state: Any, scan_func: Callable[[Any, Any], Any]) -> Transformation:
+    """`Dataset.scan`, as a function for `apply`."""
+    return lambda data: data.scan(initial_state, scan_func)
+
+
+def snapshot(
+    path: Any,
+    compression: str | None = "AUTO",
+    reader_func: None = None,
+    shard_func: Callable[..., Any] | None = None,
+) -> Transformation:
+    """`Dataset.snapshot`, as a function for `apply`."""
+    return lambda data: data.snapshot(path, compression, reader_func, shard_func)
+
+
+def take_while(predicate: Callable[..., Any]) -> Transformation:
+    """`Dataset.take_while`, as a function for `apply`."""
+    return lambda data: data.take_while(predicate)
+
+
+def unbatch() -> Transformation:
+    """`Dataset.unbatch`, as a function for `apply`."""
+    return lambda data: data.unbatch()
+
+
+def unique() -> Transformation:
+    """`Dataset.unique`, as a function for `apply`."""
+    return lambda data: data.unique()
 
 
 def map_and_batch(
@@ -112,6 +256,7 @@ def map_and_batch(
     drop_remainder: bool = False,
     num_parallel_calls: int | None = None,
 ) -> Transformation:
+    """`Dataset.map` and then `Dataset.batch`, as a function for `apply`."""
     calls = num_parallel_calls or (num_parallel_batches and num_parallel_batches * batch_size)
     return lambda data: data.map(map_func, calls).batch(batch_size, drop_remainder)
 
@@ -119,12 +264,17 @@ def map_and_batch(
 def shuffle_and_repeat(
     buffer_size: int, count: int | None = None, seed: int | None = None
 ) -> Transformation:
+    """`Dataset.shuffle` and then `Dataset.repeat`, as a function for `apply`."""
     return lambda data: data.shuffle(buffer_size, seed).repeat(count)
 
 
 def parse_example_dataset(
     features: Any, num_parallel_calls: int | None = 1, deterministic: bool | None = None
 ) -> Transformation:
+    """A map of `fl.io.parse_example` over batches of records, as a function for `apply`.
+
+    Parsing takes threads of its own and keeps the order, so the last two arguments have no effect.
+    """
     from feedline.io import parse_example
 
     return lambda data: data.map(functools.partial(parse_example, features=features))
@@ -138,6 +288,7 @@ class TFRecordWriter:
 
     @eagerly
     def write(self, dataset: Dataset) -> None:
+        """Read the dataset now, and write each of its elements as a record."""
         from feedline import io
 
         with dataset.iterator() as records, io.TFRecordWriter(*self._arguments) as writer:
@@ -155,3 +306,6 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'feedline.experimental' has no attribute {name!r}")
         return getattr(importlib.import_module("feedline"), name)  # A reader, loaded on demand.
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -173,6 +173,7 @@ class Sources(Handle):
         datasets: Sequence[Dataset],
         choice_dataset: Dataset,
         stop_on_empty_dataset: bool = True,
+        *,
         name: str | None = None,
     ) -> Dataset:
         """For each index in `choice_dataset`, the next element of the dataset with that index.
@@ -191,6 +192,7 @@ class Sources(Handle):
         seed: int | None = None,
         stop_on_empty_dataset: bool = False,
         rerandomize_each_iteration: bool | None = None,
+        *,
         name: str | None = None,
     ) -> Dataset:
         """Each element from a dataset drawn by `weights`: a list, or a dataset of lists.
