@@ -43,3 +43,7 @@ __all__ = [
     "placeholder",
     "while_loop",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -58,14 +58,14 @@ class Graph:
     """Holds operations, and no values. Those are a `Session`'s."""
 
     def __init__(self) -> None:
-        self.variables: list[Any] = []
-        self.iterators: dict[Any, Any] = {}
+        self._variables: list[Any] = []
+        self._iterators: dict[Any, Any] = {}
         """Each by itself or, if it was made outside the graph, by the one that it stands for."""
-        self.unclaimed: dict[Any, Any] = {}
+        self._unclaimed: dict[Any, Any] = {}
         """By dataset, iterators that `get_input_nodes` made before the user made their own."""
-        self.consumed: list[Any] = []
+        self._consumed: list[Any] = []
         """The datasets that steps read with no iterator of the user's."""
-        self.where = _Where()
+        self._where = _Where()
         self._named: dict[str, Operation] = {}
         self._uses: Counter[str] = Counter()
         self._serials = itertools.count()
@@ -79,18 +79,18 @@ class Graph:
     def get_tensor_by_name(self, name: str) -> Any:
         if ":" not in name:
             raise InvalidArgumentError(f"A tensor's name has a number, as in '{name}:0'.")
-        return self.find(name)
+        return self._find(name)
 
-    def find(self, name: str) -> Operation:
+    def _find(self, name: str) -> Operation:
         if name not in self._named:
             some = [known for known in self._named if ":" in known][:8]
             raise _UnknownNameError(f"The graph has no {name!r}. Its tensors start with {some}.")
         return self._named[name]
 
-    def register(self, named: Any) -> None:
+    def _register(self, named: Any) -> None:
         self._named[named.name] = named
 
-    def add(
+    def _add(
         self,
         name: str,
         function: Callable[..., Any] | None,
@@ -102,22 +102,22 @@ class Graph:
         while unique in self._named:
             self._uses[name] += 1
             unique = f"{name}_{self._uses[name]}"
-        where, label = self.where, f"{unique}, made at {call_site()}"
+        where, label = self._where, f"{unique}, made at {call_site()}"
         serial = next(self._serials) + order
         step = Step.of(function, operands, where.after, label, serial, where.scopes[-1])
-        self.register(operation := Operation(self, unique, step))
+        self._register(operation := Operation(self, unique, step))
         return operation
 
-    def step_of(self, symbolic: Symbolic) -> Step:
+    def _step_of(self, symbolic: Symbolic) -> Step:
         """What to compute with, having checked that it can be used here."""
-        self.require_own(symbolic, symbolic.graph)
-        if (step := symbolic._step()).scope not in self.where.scopes:
+        self._require_own(symbolic, symbolic.graph)
+        if (step := symbolic._step()).scope not in self._where.scopes:
             raise InvalidArgumentError(
                 f"{symbolic!r} belongs to a branch or a loop. Return it from there to use it."
             )
         return step
 
-    def require_own(self, thing: Any, graph: Graph | None) -> None:
+    def _require_own(self, thing: Any, graph: Graph | None) -> None:
         if graph not in (self, None):
             raise InvalidArgumentError(
                 f"{thing!r} is from another graph, {graph!r}, than this one, {self!r}. "
@@ -125,8 +125,8 @@ class Graph:
             )
 
     @contextlib.contextmanager
-    def placed(self, scopes: tuple[object, ...], after: tuple[Step, ...] = ()) -> Iterator[None]:
-        where = self.where
+    def _placed(self, scopes: tuple[object, ...], after: tuple[Step, ...] = ()) -> Iterator[None]:
+        where = self._where
         outer, where.scopes, where.after = (where.scopes, where.after), scopes, after
         try:
             with in_mode(self):
@@ -134,9 +134,9 @@ class Graph:
         finally:
             where.scopes, where.after = outer
 
-    def at_top(self) -> contextlib.AbstractContextManager[None]:
+    def _at_top(self) -> contextlib.AbstractContextManager[None]:
         """Outside every branch, loop and control dependency."""
-        return self.placed((None,))
+        return self._placed((None,))
 
     def __repr__(self) -> str:
         return f"<Graph at {id(self):#x}>"
@@ -195,9 +195,9 @@ def control_dependencies(control_inputs: Iterable[Any] | None) -> Iterator[None]
     """Whatever is built within it runs only after these operations. `None` lifts those so far."""
     given = [] if control_inputs is None else list(control_inputs)
     graph = graph_for(x for x in given if isinstance(x, Symbolic))
-    steps = tuple(graph.step_of(symbolic_of(x, graph)) for x in given)
-    outer = () if control_inputs is None else graph.where.after
-    with graph.placed(graph.where.scopes, outer + steps):
+    steps = tuple(graph._step_of(symbolic_of(x, graph)) for x in given)
+    outer = () if control_inputs is None else graph._where.after
+    with graph._placed(graph._where.scopes, outer + steps):
         yield
 
 

@@ -35,21 +35,18 @@ def _called(function: Callable[..., Any], arguments: Any, options: Any, boxes: A
 
 def _hole(leaf: Any) -> Symbolic | None:
     if isinstance(leaf, Handle):
-        MODE.graph.require_own(leaf, leaf._graph)
-        MODE.graph.consumed += [leaf] * (leaf not in MODE.graph.consumed[-1:])
+        MODE.graph._require_own(leaf, leaf._graph)
+        if leaf not in MODE.graph._consumed[-1:]:
+            MODE.graph._consumed.append(leaf)
     if isinstance(leaf, Variable):
         return None  # It can be read and assigned to while the call runs.
     return adopted(leaf, MODE.graph) if isinstance(leaf, Iterator) else symbolic_in(leaf)
 
 
 def _as_value(leaf: Any) -> Any:
-    return (
-        leaf._now()
-        if isinstance(leaf, Variable)
-        else leaf
-        if type(leaf) is list
-        else to_element(leaf)
-    )
+    if isinstance(leaf, Variable):
+        return leaf._now()
+    return leaf if type(leaf) is list else to_element(leaf)
 
 
 def _folded(function: Callable[..., Any], state: Spec, element: Spec) -> Any:

@@ -32,10 +32,10 @@ def cond(
     Numbers of different dtypes get their common one.
     """
     graph = graph_for([pred] if isinstance(pred, Symbolic) else ())
-    scopes = [(*graph.where.scopes, object()) for _ in range(2)]
+    scopes = [(*graph._where.scopes, object()) for _ in range(2)]
     results, sides = [], []
     for function, within in zip((true_fn, false_fn), scopes, strict=True):
-        with graph.placed(within):
+        with graph._placed(within):
             results.append(function())
             _require_alike("true_fn and false_fn return", results[0], results[-1])
             sides.append(_tensors(graph, _in_order_of(results[0], results[-1])))
@@ -46,8 +46,8 @@ def cond(
     def choose(condition: Any, *captured: Any) -> list[Any]:
         return yes.run(captured[:split]) if _truth(condition) else no.run(captured[split:])
 
-    steps = [*map(graph.step_of, _tensors(graph, pred)), *yes.captured, *no.captured]
-    outputs = tensors_of(graph.add(name or "cond", choose, steps), list(map(Box, kinds)))
+    steps = [*map(graph._step_of, _tensors(graph, pred)), *yes.captured, *no.captured]
+    outputs = tensors_of(graph._add(name or "cond", choose, steps), list(map(Box, kinds)))
     return _shaped_like(results[0], outputs)
 
 
@@ -75,12 +75,12 @@ def while_loop(
         initial = _tensors(graph, loop_vars)
     kinds: list[Kind] = []
     wider = [x._kind for x in initial]
-    variables_before = len(graph.variables)
+    variables_before = len(graph._variables)
     while wider != kinds:
-        del graph.variables[variables_before:]
-        kinds, scopes = wider, (*graph.where.scopes, object())
-        with graph.placed(scopes):
-            inputs = [tensors_of(graph.add("while/input", None), Box(kind)) for kind in kinds]
+        del graph._variables[variables_before:]
+        kinds, scopes = wider, (*graph._where.scopes, object())
+        with graph._placed(scopes):
+            inputs = [tensors_of(graph._add("while/input", None), Box(kind)) for kind in kinds]
             variables = _shaped_like(loop_vars, inputs)
             (condition,), result = _tensors(graph, cond(*variables)), body(*variables)
             if len(loop_vars) == 1 and _structure(result) != _structure(loop_vars):
@@ -102,8 +102,8 @@ def while_loop(
 
     with graph.as_default():
         firsts = [*_tensors(graph, maximum_iterations), *map(_as_kind, initial, kinds)]
-    steps = [*map(graph.step_of, firsts), *test.captured, *turn.captured]
-    finals = tensors_of(graph.add(name or "while", loop, steps), list(map(Box, kinds)))
+    steps = [*map(graph._step_of, firsts), *test.captured, *turn.captured]
+    finals = tensors_of(graph._add(name or "while", loop, steps), list(map(Box, kinds)))
     result = _shaped_like(loop_vars, finals)
     return result[0] if len(result) == 1 and not return_same_structure else result
 
@@ -113,7 +113,7 @@ def _tensors(graph: Graph, values: Any) -> list[Tensor]:
 
     def tensor_of(leaf: Any) -> Tensor:
         if isinstance(leaf, Symbolic | Initializer):
-            step = graph.step_of(symbolic_of(leaf, graph))
+            step = graph._step_of(symbolic_of(leaf, graph))
             return Tensor(graph, getattr(leaf, "name", ""), step, getattr(leaf, "_kind", Kind()))
         return holding(graph, leaf if type(leaf) in (int, float) else frozen(leaf))
 
@@ -129,7 +129,7 @@ def _as_class_of(old: Any, new: Tensor) -> Any:
     if not isinstance(old, GraphOptional):
         return None if old is None else new
     optional = copy.copy(old)
-    optional.tensor = new
+    optional._tensor = new
     return optional
 
 
@@ -149,7 +149,7 @@ def _schedule(
     kinds: Sequence[Kind],
     given: Sequence[Step] = (),
 ) -> Schedule:
-    with graph.placed(scopes):
+    with graph._placed(scopes):
         steps = [tensor._step() for tensor in map(_as_kind, outputs, kinds)]
     return Schedule(steps, given, scopes[-1])
 

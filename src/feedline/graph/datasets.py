@@ -111,7 +111,7 @@ def _build(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> 
         new, *arguments = arguments  # type: ignore[assignment]
     datasets = [x for x in leaves_of((arguments, options)) if isinstance(x, Handle)]
     for dataset in datasets:
-        graph.require_own(dataset, dataset._graph)
+        graph._require_own(dataset, dataset._graph)
     template = Template((tuple(arguments), options))
     builder = function if new is None else type(new)
     if template.holes:
@@ -148,7 +148,7 @@ def _recorded(graph: Graph, builder: Any, template: Template, datasets: list[Any
     except Exception as error:
         examples = error
     sources = [x for d in datasets for x in ([d] if d._recipe is None else d._recipe.sources)]
-    step = graph.add(name, build, list(map(graph.step_of, template.holes)))._step()
+    step = graph._add(name, build, list(map(graph._step_of, template.holes)))._step()
 
     def standing_for(step: Step) -> Dataset:
         dataset = object.__new__(Dataset)
@@ -158,7 +158,7 @@ def _recorded(graph: Graph, builder: Any, template: Template, datasets: list[Any
     if name != "split":
         return standing_for(step)
     picks = map(operator.itemgetter, range(len(bound["fractions"])))
-    return tuple(standing_for(graph.add(name, pick, [step])._step()) for pick in picks)
+    return tuple(standing_for(graph._add(name, pick, [step])._step()) for pick in picks)
 
 
 def _examples(name: str, build: Any, holes: Any, bound: Any, datasets: Any) -> list[Dataset]:

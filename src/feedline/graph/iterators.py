@@ -26,11 +26,7 @@ from feedline.graph.inference import Box, Kind, boxes_of
 from feedline.graph.slots import Slot
 from feedline.graph.steps import Step, running
 from feedline.graph.tensor import Tensor, tensors_of
-from feedline.iteration.iterator import (
-    Iterator,
-    View,
-    require_fit,
-)
+from feedline.iteration.iterator import Iterator, View, require_fit
 from feedline.iteration.optional import Optional
 
 _MANY_CALLS = 32
@@ -41,13 +37,13 @@ class GraphIterator(Iterator, Symbolic):
     """In a function that a session calls, it is that session's real iterator."""
 
     def __init__(self, slot: Slot, functions: tuple[Any, ...] = ()):
-        self.graph, self.slot, self._functions = slot.graph, slot, Template(functions)
-        self.is_view = bool(functions)
+        self.graph, self._slot, self._functions = slot.graph, slot, Template(functions)
+        self._is_view = bool(functions)
 
     @functools.cached_property
     def element_spec(self) -> Spec:
-        slot, holes = self.slot, self._functions.holes
-        if not self.is_view:
+        slot, holes = self._slot, self._functions.holes
+        if not self._is_view:
             return slot.spec
         examples = examples_with(slot.spec) if slot.dataset is None else examples_of(slot.dataset)
         mapped = {}
@@ -59,19 +55,19 @@ class GraphIterator(Iterator, Symbolic):
     def get_next(self, name: str | None = None) -> Any:
         if _is_running():
             return self._real().get_next()
-        if self.slot.first_is_unclaimed and not (self.is_view or self.graph.where.scopes[1:]):
-            self.slot.first_is_unclaimed = False
-            return self.slot.first
-        self.slot.calls += 1
-        if self.slot.calls == _MANY_CALLS:
+        if self._slot.first_is_unclaimed and not (self._is_view or self.graph._where.scopes[1:]):
+            self._slot.first_is_unclaimed = False
+            return self._slot.first
+        self._slot.calls += 1
+        if self._slot.calls == _MANY_CALLS:
             warn(
                 f"get_next() has been called {_MANY_CALLS} times on one iterator, and each call "
                 "adds to the graph. Call it once, before the loop, and run its result in the loop."
             )
         operation = self._operation(name or "IteratorGetNext", Iterator.get_next)
         tensors = tensors_of(operation, boxes_of(self.element_spec))
-        if self.slot.first is None and operation._step().scope is None:
-            self.slot.first = tensors
+        if self._slot.first is None and operation._step().scope is None:
+            self._slot.first = tensors
         return tensors
 
     def get_next_as_optional(self) -> Optional:
@@ -88,26 +84,26 @@ class GraphIterator(Iterator, Symbolic):
 
     @property
     def initializer(self) -> Any:
-        return self.slot.initializer
+        return self._slot.initializer
 
     def make_initializer(self, dataset: Any, name: str | None = None) -> Any:
         if not isinstance(dataset, Dataset):
             raise InvalidTypeError(f"make_initializer expected a Dataset, but got {dataset!r:.80}.")
-        graph_for([self]).require_own(self, self.graph)
-        self.graph.require_own(dataset, dataset._graph)
+        graph_for([self])._require_own(self, self.graph)
+        self.graph._require_own(dataset, dataset._graph)
         if dataset._recipe is None or dataset._recipe.has_spec:
-            require_fit(self.slot.spec, dataset.element_spec)
-        return self.slot.initializer_of(dataset, name)
+            require_fit(self._slot.spec, dataset.element_spec)
+        return self._slot.initializer_of(dataset, name)
 
     def state_dict(self) -> dict[str, Any]:
-        return open_session(self.graph).within(self._real().state_dict)  # type: ignore[no-any-return]
+        return open_session(self.graph)._within(self._real().state_dict)  # type: ignore[no-any-return]
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         session = open_session(self.graph)
-        session.replace(self.slot, *session.within(session.restored, self.slot, state))
+        session._replace(self._slot, *session._within(session._restored, self._slot, state))
 
     def close(self) -> None:
-        if (session := session_of(self.graph)) and self.slot in session.iterators:
+        if (session := session_of(self.graph)) and self._slot in session._iterators:
             self._real().close()
 
     def __iter__(self) -> Self:
@@ -117,31 +113,31 @@ class GraphIterator(Iterator, Symbolic):
         return next(iter(self))
 
     def __repr__(self) -> str:
-        return f"<Iterator {self.slot.name!r}>"
+        return f"<Iterator {self._slot.name!r}>"
 
     def _view(self, function: Callable[..., Any]) -> Iterator:
-        return GraphIterator(self.slot, (*self._functions.filled(self._functions.holes), function))
+        return GraphIterator(self._slot, (*self._functions.filled(self._functions.holes), function))
 
     def _step(self) -> Step:
         return self._operation("IteratorHandle", lambda real: real)._step()
 
     def _real(self, *captured: Any) -> Iterator:
-        real: Iterator = open_session(self.graph).iterator(self.slot)
+        real: Iterator = open_session(self.graph)._iterator(self._slot)
         return functools.reduce(View, self._functions.filled(captured), real)
 
     def _operation(self, name: str, use: Callable[[Iterator], Any]) -> Operation:
-        graph_for([self]).require_own(self, self.graph)
-        steps = list(map(self.graph.step_of, self._functions.holes))
-        if not self.is_view:
-            return self.graph.add(name, lambda: use(running.get().iterator(self.slot)))
-        return self.graph.add(name, lambda *captured: use(self._real(*captured)), steps)
+        graph_for([self])._require_own(self, self.graph)
+        steps = list(map(self.graph._step_of, self._functions.holes))
+        if not self._is_view:
+            return self.graph._add(name, lambda: use(running.get()._iterator(self._slot)))
+        return self.graph._add(name, lambda *captured: use(self._real(*captured)), steps)
 
 
 class GraphOptional(Optional, Symbolic):
     """Stands for an `Optional`, which its tensor holds."""
 
     def __init__(self, tensor: Tensor, element_spec: Spec):
-        self.graph, self.tensor, self.element_spec = tensor.graph, tensor, element_spec
+        self.graph, self._tensor, self.element_spec = tensor.graph, tensor, element_spec
 
     def has_value(self, name: str | None = None) -> Any:
         return self._part(name or "OptionalHasValue", lambda x: np.bool_(x.has_value()), _BOOLEAN)
@@ -154,14 +150,14 @@ class GraphOptional(Optional, Symbolic):
         return bool(self.has_value())
 
     def __repr__(self) -> str:
-        return f"<Optional {self.tensor.name!r}>"
+        return f"<Optional {self._tensor.name!r}>"
 
     def _step(self) -> Step:
-        return self.tensor._step()
+        return self._tensor._step()
 
     def _part(self, name: str, function: Callable[[Optional], Any], boxes: Any) -> Any:
         graph = graph_for([self])
-        return tensors_of(graph.add(name, function, [graph.step_of(self)]), boxes)
+        return tensors_of(graph._add(name, function, [graph._step_of(self)]), boxes)
 
 
 def _is_running() -> bool:

@@ -24,11 +24,7 @@ from feedline.graph.iterators import GraphIterator
 from feedline.graph.slots import Slot, identity_of
 from feedline.graph.steps import Schedule
 from feedline.graph.tensor import Tensor
-from feedline.iteration.iterator import (
-    Initializer,
-    Iterator,
-    View,
-)
+from feedline.iteration.iterator import Initializer, Iterator, View
 
 
 def get_input_nodes(dataset: Any) -> dict[Any, str]:
@@ -38,18 +34,18 @@ def get_input_nodes(dataset: Any) -> dict[Any, str]:
     """
     graph = graph_for([dataset] if isinstance(dataset, Symbolic) else ())
     if isinstance(dataset, Handle):
-        own = [x for x in graph.iterators.values() if x.slot.runs(dataset)]
-        own.sort(key=lambda iterator: iterator.slot.first is None)
+        own = [x for x in graph._iterators.values() if x._slot.runs(dataset)]
+        own.sort(key=lambda iterator: iterator._slot.first is None)
         if not own:
             own = [_new(dataset, start=_starter(Dataset.iterator, dataset))]
-            graph.unclaimed[identity_of(dataset)] = own[0]
+            graph._unclaimed[identity_of(dataset)] = own[0]
         iterator = own[0]
     else:
         iterator = adopted(dataset, graph)
-    if iterator.slot.first is None:
+    if iterator._slot.first is None:
         iterator.get_next()
-        iterator.slot.first_is_unclaimed = not iterator.is_view
-    element = iterator.slot.first
+        iterator._slot.first_is_unclaimed = not iterator._is_view
+    element = iterator._slot.first
     features = element[0] if isinstance(element, tuple) and element else element
     if not isinstance(features, dict) or not all(isinstance(x, Tensor) for x in features.values()):
         raise InvalidTypeError(f"Expected features that are a dict of tensors, not {features}.")
@@ -61,23 +57,23 @@ def adopted(iterator: Any, graph: Graph) -> GraphIterator:
     if isinstance(iterator, GraphIterator):
         return iterator
     if isinstance(iterator, View):
-        return adopted(iterator.source, graph)._view(iterator.function)  # type: ignore[return-value]
-    if iterator not in graph.iterators:
+        return adopted(iterator._source, graph)._view(iterator._function)  # type: ignore[return-value]
+    if iterator not in graph._iterators:
         dataset = None if iterator.node is None else Dataset(iterator.node)
         slot = Slot(graph, dataset, iterator.spec, iterator.copy, Slot.OUTSIDE)
-        graph.iterators[iterator] = GraphIterator(slot)
-    return graph.iterators[iterator]  # type: ignore[no-any-return]
+        graph._iterators[iterator] = GraphIterator(slot)
+    return graph._iterators[iterator]  # type: ignore[no-any-return]
 
 
 def _new(dataset: Any, spec: Spec = None, start: Any = None) -> GraphIterator:
     graph: Graph = MODE.graph
     if dataset is not None:
-        graph.require_own(dataset, dataset._graph)
-        if waiting := graph.unclaimed.pop(identity_of(dataset), None):
-            waiting.slot.start = start
+        graph._require_own(dataset, dataset._graph)
+        if waiting := graph._unclaimed.pop(identity_of(dataset), None):
+            waiting._slot.start = start
             return waiting  # type: ignore[no-any-return]
     iterator = GraphIterator(Slot(graph, dataset, spec, start, "Iterator"))
-    graph.iterators[iterator] = iterator
+    graph._iterators[iterator] = iterator
     return iterator
 
 
@@ -101,17 +97,17 @@ def _use(function: Any, iterator: Iterator, /, *arguments: Any, **options: Any) 
 
 
 def _use_if_open(function: Any, iterator: Iterator, /, *arguments: Any) -> Any:
-    if session_of(MODE.graph) and iterator in MODE.graph.iterators:
+    if session_of(MODE.graph) and iterator in MODE.graph._iterators:
         return _use(function, iterator, *arguments)
     return eagerly(function)(iterator, *arguments)
 
 
 def _adopt_initializer(initializer: Initializer, graph: Graph) -> Operation:
-    slot = adopted(initializer.iterator, graph).slot
-    if initializer.node is initializer.iterator.node:
+    slot = adopted(initializer._iterator, graph)._slot
+    if initializer._node is initializer._iterator.node:
         return slot.initializer  # type: ignore[no-any-return]
-    with graph.at_top():
-        return slot.initializer_of(Dataset(initializer.node), None, EARLY)
+    with graph._at_top():
+        return slot.initializer_of(Dataset(initializer._node), None, EARLY)
 
 
 ADOPTERS[Initializer] = _adopt_initializer

@@ -70,16 +70,16 @@ class Saver:
             path = f"{path}-{integer('global_step', step)}"
         values = sess.run(dict(self._chosen(sess)))
         arrays = {name: x for name, x in values.items() if np.asarray(x).dtype.kind not in "OSU"}
-        states = {slot.name: sess.within(_state_of, sess, slot) for slot in self._slots(sess)}
+        states = {slot.name: sess._within(_state_of, sess, slot) for slot in self._slots(sess)}
         if self._iterators is None:
-            states |= {name: wait.args[1] for name, wait in sess.waiting.items()}
+            states |= {name: wait.args[1] for name, wait in sess._waiting.items()}
         header = {
             "format": FORMAT,
             "version": VERSION,
             "arrays": list(arrays),
             "text": {name: encode_leaf(x) for name, x in values.items() if name not in arrays},
             "iterators": states,
-            "seeds": sess.within(_numbers, self._consumed(sess)),
+            "seeds": sess._within(_numbers, self._consumed(sess)),
         }
         folder, name = os.path.split(path)
         os.makedirs(folder or ".", exist_ok=True)
@@ -93,14 +93,14 @@ class Saver:
 
     def restore(self, sess: Session, save_path: Any) -> None:
         """Go on from a file. One that does not fit leaves the session as it was."""
-        sess.require_open()
+        sess._require_open()
         header, saved = _read(save_path)
         values, states = {}, header["iterators"]
         for name, variable in self._chosen(sess).items():
             if name not in saved:
                 raise CheckpointError(f"{save_path} has no variable {name}, only {list(saved)}.")
             try:
-                values[variable] = variable.conformed(saved[name])
+                values[variable] = variable._conformed(saved[name])
             except InvalidArgumentError as error:
                 raise CheckpointError(f"{name} in {save_path} does not fit. {error}") from None
         slots = {slot.name: slot for slot in self._slots(sess) if slot.name in states}
@@ -111,29 +111,29 @@ class Saver:
                 raise CheckpointError(
                     f"{save_path} has {name}. Build it before restoring, or list what to restore."
                 )
-        sess.within(_restore, sess, {slot: states[name] for name, slot in slots.items()})
+        sess._within(_restore, sess, {slot: states[name] for name, slot in slots.items()})
         for seeds, numbers in zip(self._consumed(sess), header["seeds"], strict=False):
-            sess.within(_set, zip(seeds, numbers, strict=False))
-        sess.values.update(values)
-        sess.waiting = {
+            sess._within(_set, zip(seeds, numbers, strict=False))
+        sess._values.update(values)
+        sess._waiting = {
             name: functools.partial(_restore_one, sess, state)
             for name, state in states.items()
             if name not in slots and name.startswith(Slot.OUTSIDE)
         }
 
     def _chosen(self, session: Session) -> Mapping[str, Variable]:
-        every = {variable.name: variable for variable in session.graph.variables}
+        every = {variable.name: variable for variable in session.graph._variables}
         return every if self._variables is None else self._variables
 
     def _slots(self, session: Session) -> list[Slot]:
-        chosen = session.graph.iterators.values() if self._iterators is None else self._iterators
-        slots = [adopted(iterator, session.graph).slot for iterator in list(chosen)]
+        chosen = session.graph._iterators.values() if self._iterators is None else self._iterators
+        slots = [adopted(iterator, session.graph)._slot for iterator in list(chosen)]
         for slot in slots:
-            session.catch_up(slot)
+            session._catch_up(slot)
         return slots
 
     def _consumed(self, session: Session) -> list[list[Any]]:
-        return list(map(seeds_of, session.graph.consumed if self._iterators is None else ()))
+        return list(map(seeds_of, session.graph._consumed if self._iterators is None else ()))
 
     def _forget_oldest(self, newest: str) -> None:
         self._written = deque([*(path for path in self._written if path != newest), newest])
@@ -162,7 +162,7 @@ def _set(pairs: Iterable[tuple[Any, Any]]) -> None:
 
 def _state_of(session: Session, slot: Slot) -> dict[str, Any]:
     """With the seeds and epochs of all its datasets, since it may go back to another."""
-    started = session.iterators.get(slot)
+    started = session._iterators.get(slot)
     return {
         "position": started and [started.dataset, started.iterator.state_dict()],
         "seeds": _numbers(map(seeds_of, slot.datasets)),
@@ -190,14 +190,14 @@ def _restore(session: Session, states: Mapping[Slot, Any]) -> None:
         for slot, state in states.items():
             if state["position"]:
                 index, position = state["position"]
-                new[slot] = session.restored(slot, position, index)
+                new[slot] = session._restored(slot, position, index)
                 undoing.callback(new[slot].iterator.close)
         undoing.pop_all()
     _set(seeds)
     for slot in states:
         if slot in new:
-            session.replace(slot, *new[slot])
-        elif started := session.iterators.pop(slot, None):
+            session._replace(slot, *new[slot])
+        elif started := session._iterators.pop(slot, None):
             started.iterator.close()
 
 

@@ -45,12 +45,12 @@ class Session:
         if isinstance(target, Graph):
             graph = target
         self.graph: Graph = graph or MODE.graph or Graph()
-        self.values: dict[Variable, Any] = {}
-        self.iterators: dict[Slot, Started] = {}
-        self.waiting: dict[str, functools.partial[None]] = {}
+        self._values: dict[Variable, Any] = {}
+        self._iterators: dict[Slot, Started] = {}
+        self._waiting: dict[str, functools.partial[None]] = {}
         """By name, how to restore the iterators from outside that the graph has yet to meet."""
         self._epochs: dict[Any, int] = {}
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         self._plans: dict[Any, _Plan] = {}
         self._is_closed = False
         self._outer: list[tuple[Any, Any]] = []
@@ -60,12 +60,12 @@ class Session:
 
         An operation gives `None`. `feed_dict` has values for placeholders, or for any tensor.
         """
-        self.require_open()
+        self._require_open()
         feeds = self._feeds(feed_dict) if feed_dict else {}
         plan = self._plan(fetches, tuple(feeds))
-        return self.within(plan.run, list(feeds.values()))
+        return self._within(plan.run, list(feeds.values()))
 
-    def within(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _within(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function eagerly, on this session's variables, iterators and epochs."""
         graph, MODE.graph = MODE.graph, None
         tokens = running.set(self), own_epochs.set(self._epochs)
@@ -89,9 +89,9 @@ class Session:
         """Release the iterators' threads and files, and the variables."""
         self._is_closed = True
         with contextlib.ExitStack() as closing:
-            for started in self.iterators.values():
+            for started in self._iterators.values():
                 closing.callback(started.iterator.close)
-            self.iterators, self.values, self.waiting, self._plans = {}, {}, {}, {}
+            self._iterators, self._values, self._waiting, self._plans = {}, {}, {}, {}
 
     def __enter__(self) -> Self:
         self._outer.append((MODE.graph, MODE.session))
@@ -102,33 +102,33 @@ class Session:
         MODE.graph, MODE.session = self._outer.pop()
         self.close()
 
-    def require_open(self) -> None:
+    def _require_open(self) -> None:
         if self._is_closed:
             raise FailedPreconditionError("The session is closed. Open another.")
 
-    def iterator(self, slot: Slot) -> DatasetIterator:
-        if slot not in self.iterators:
-            with self.lock:
-                self.require_open()
-                self.catch_up(slot)
-                if slot not in self.iterators:
-                    self.iterators[slot] = Started(self.within(slot.started), 0)
-        return self.iterators[slot].iterator
+    def _iterator(self, slot: Slot) -> DatasetIterator:
+        if slot not in self._iterators:
+            with self._lock:
+                self._require_open()
+                self._catch_up(slot)
+                if slot not in self._iterators:
+                    self._iterators[slot] = Started(self._within(slot.started), 0)
+        return self._iterators[slot].iterator
 
-    def catch_up(self, slot: Slot) -> None:
-        if (restore := self.waiting.get(slot.name)) is not None:
-            self.within(restore, slot)
-            del self.waiting[slot.name]
+    def _catch_up(self, slot: Slot) -> None:
+        if (restore := self._waiting.get(slot.name)) is not None:
+            self._within(restore, slot)
+            del self._waiting[slot.name]
 
-    def replace(self, slot: Slot, iterator: DatasetIterator, dataset: int) -> None:
-        with self.lock:
-            old, self.iterators[slot] = self.iterators.get(slot), Started(iterator, dataset)
+    def _replace(self, slot: Slot, iterator: DatasetIterator, dataset: int) -> None:
+        with self._lock:
+            old, self._iterators[slot] = self._iterators.get(slot), Started(iterator, dataset)
         if old is not None:
             old.iterator.leave()
 
-    def restored(self, slot: Slot, state: Mapping[str, Any], index: int | None = None) -> Started:
+    def _restored(self, slot: Slot, state: Mapping[str, Any], index: int | None = None) -> Started:
         """A new iterator at a saved state, on one of the slot's datasets or else the last run."""
-        old = self.iterators.get(slot)
+        old = self._iterators.get(slot)
         index = index if index is not None else 0 if old is None else old.dataset
         index = min(index, len(slot.datasets) - 1)  # Some programs build one for each epoch.
         if old is not None and old.dataset == index:
@@ -154,11 +154,11 @@ class Session:
     def _fetched(self, leaf: Any) -> Symbolic | None:
         if leaf is None or type(leaf) is list or nest.container_kind(type(leaf)):
             return None
-        found = self.graph.find(leaf) if isinstance(leaf, str) else leaf
+        found = self.graph._find(leaf) if isinstance(leaf, str) else leaf
         if isinstance(found, Iterator):
             raise InvalidTypeError("An iterator can't be fetched. Fetch what its get_next() gives.")
         symbolic = symbolic_of(found, self.graph)
-        self.graph.require_own(symbolic, symbolic.graph)
+        self.graph._require_own(symbolic, symbolic.graph)
         return symbolic
 
     def _feeds(self, feed_dict: Mapping[Any, Any]) -> dict[Step, Any]:
@@ -172,7 +172,7 @@ class Session:
                 raise InvalidTypeError(
                     f"Only tensors can be fed, and variables are assigned to, but got {key!r:.80}."
                 )
-            self.graph.require_own(tensor, tensor.graph)
+            self.graph._require_own(tensor, tensor.graph)
             feeds[_outside(tensor)] = _conformed(tensor, value)
         return feeds
 

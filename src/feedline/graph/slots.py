@@ -7,19 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline.core.errors import FailedPreconditionError
-from feedline.core.mode import eagerly
 from feedline.core.spec import UNKNOWN_SPEC, Spec
 from feedline.dataset import Dataset
-from feedline.graph.building import (
-    EARLY,
-    Graph,
-    Operation,
-)
+from feedline.graph.building import EARLY, Graph, Operation
 from feedline.graph.steps import running
-from feedline.iteration.iterator import (
-    DatasetIterator,
-    require_fit,
-)
+from feedline.iteration.iterator import DatasetIterator, no_dataset, require_fit
 
 
 class Slot:
@@ -32,7 +24,7 @@ class Slot:
         self, graph: Graph, dataset: Any, spec: Spec, start: Callable[[], Any] | None, name: str
     ):
         self.graph, self.dataset, self._declared, self.start = graph, dataset, spec, start
-        self.name = graph.add(name, None).name
+        self.name = graph._add(name, None).name
         self.datasets: list[Any] = [] if dataset is None else [dataset]
         self._indices = {identity_of(each): 0 for each in self.datasets}
         self.calls = 0
@@ -42,10 +34,10 @@ class Slot:
         """Whether `get_input_nodes` made that call, for the user's own first one to give again."""
         self._initializer = None
         if dataset is not None:
-            with graph.at_top():
-                self._initializer = self.initializer_of(
-                    dataset, None, EARLY * (not dataset._recipe)
-                )
+            # One that is built from tensors has to wait for the steps that give them.
+            order = EARLY if dataset._recipe is None else 0
+            with graph._at_top():
+                self._initializer = self.initializer_of(dataset, None, order)
 
     @functools.cached_property
     def spec(self) -> Spec:
@@ -53,23 +45,26 @@ class Slot:
 
     @property
     def initializer(self) -> Any:
-        return self._initializer or eagerly(lambda: DatasetIterator(None).initializer)()
+        if self._initializer is None:
+            raise no_dataset()
+        return self._initializer
 
     def runs(self, dataset: Any) -> bool:
         return identity_of(dataset) in self._indices
 
     def initializer_of(self, dataset: Any, name: str | None, order: int = 0) -> Operation:
         index = self._indices.setdefault(identity_of(dataset), len(self.datasets))
-        self.datasets += [dataset] * (index == len(self.datasets))
+        if index == len(self.datasets):
+            self.datasets.append(dataset)
 
         def initialize(built: Dataset = dataset) -> None:
             if dataset._recipe is not None and built._node.spec is not UNKNOWN_SPEC:
                 require_fit(self._declared or built._node.spec, built._node.spec)
-            running.get().catch_up(self)
-            running.get().replace(self, built.iterator(), index)
+            running.get()._catch_up(self)
+            running.get()._replace(self, built.iterator(), index)
 
-        steps = [] if dataset._recipe is None else [self.graph.step_of(dataset._recipe)]
-        return self.graph.add(name or "MakeIterator", initialize, steps, order)
+        steps = [] if dataset._recipe is None else [self.graph._step_of(dataset._recipe)]
+        return self.graph._add(name or "MakeIterator", initialize, steps, order)
 
     def started(self) -> DatasetIterator:
         """The real iterator of a session that has not used this one yet."""

@@ -19,16 +19,24 @@ from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.signature import Signature
 from feedline.core.spec import Shape, Spec, TensorSpec, dtype_name
 from feedline.graph.arguments import Template, leaves_of, rebuilt, replaced, symbolic_in
-from feedline.graph.building import Graph, Operation, Symbolic, graph_for
+from feedline.graph.building import Graph, Operation, Symbolic, graph_for, open_session
 from feedline.graph.inference import Box, Kind, boxes_of, inferred
 from feedline.graph.steps import Step
 from feedline.tracing.bytecode import unpacked_count
 
-_METHODS = (
-    "all any argmax argmin argsort clip cumprod cumsum dot max mean min prod ravel repeat round "
-    "squeeze std sum swapaxes take var"
-).split()
 _WRITERS = (np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal)
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    def method(self: Tensor, *arguments: Any, **options: Any) -> Any:
+        return applied(function, self, *arguments, **options)
+
+    method.__doc__ = f"The tensor of `{function.__name__}`, applied to this one."
+    return method
+
+
+def _reflected(function: Any) -> Callable[..., Any]:
+    return lambda self, other: applied(function, other, self)
 
 
 class Tensor(Symbolic):
@@ -62,7 +70,7 @@ class Tensor(Symbolic):
 
     def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
         """Run it in the session that is open."""
-        return Operation.run(self, feed_dict, session)  # type: ignore[arg-type]
+        return (session or open_session(self.graph)).run(self, feed_dict)
 
     def astype(self, dtype: Any) -> Any:
         result = applied(_cast, self, dtype)
@@ -79,8 +87,58 @@ class Tensor(Symbolic):
     def flatten(self) -> Any:
         return np.ravel(self)
 
+    all = _method(np.all)
+    any = _method(np.any)
+    argmax = _method(np.argmax)
+    argmin = _method(np.argmin)
+    argsort = _method(np.argsort)
+    clip = _method(np.clip)
+    cumprod = _method(np.cumprod)
+    cumsum = _method(np.cumsum)
+    dot = _method(np.dot)
+    max = _method(np.max)
+    mean = _method(np.mean)
+    min = _method(np.min)
+    prod = _method(np.prod)
+    ravel = _method(np.ravel)
+    repeat = _method(np.repeat)
+    round = _method(np.round)
+    squeeze = _method(np.squeeze)
+    std = _method(np.std)
+    sum = _method(np.sum)
+    swapaxes = _method(np.swapaxes)
+    take = _method(np.take)
+    var = _method(np.var)
+
+    __add__, __radd__ = _method(operator.add), _reflected(operator.add)
+    __sub__, __rsub__ = _method(operator.sub), _reflected(operator.sub)
+    __mul__, __rmul__ = _method(operator.mul), _reflected(operator.mul)
+    __truediv__, __rtruediv__ = _method(operator.truediv), _reflected(operator.truediv)
+    __floordiv__, __rfloordiv__ = _method(operator.floordiv), _reflected(operator.floordiv)
+    __mod__, __rmod__ = _method(operator.mod), _reflected(operator.mod)
+    __pow__, __rpow__ = _method(operator.pow), _reflected(operator.pow)
+    __matmul__, __rmatmul__ = _method(operator.matmul), _reflected(operator.matmul)
+    __and__, __rand__ = _method(operator.and_), _reflected(operator.and_)
+    __or__, __ror__ = _method(operator.or_), _reflected(operator.or_)
+    __xor__, __rxor__ = _method(operator.xor), _reflected(operator.xor)
+    __lshift__, __rlshift__ = _method(operator.lshift), _reflected(operator.lshift)
+    __rshift__, __rrshift__ = _method(operator.rshift), _reflected(operator.rshift)
+    __eq__ = _method(operator.eq)
+    __ne__ = _method(operator.ne)
+    __lt__ = _method(operator.lt)
+    __le__ = _method(operator.le)
+    __gt__ = _method(operator.gt)
+    __ge__ = _method(operator.ge)
+    __neg__ = _method(operator.neg)
+    __pos__ = _method(operator.pos)
+    __abs__ = _method(operator.abs)
+    __invert__ = _method(operator.invert)
+
     def __getitem__(self, key: Any) -> Any:
         return applied(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _refuse_change(self)
 
     def __len__(self) -> int:
         if not self.shape or self.shape[0] is None:
@@ -132,8 +190,8 @@ def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tenso
     """A tensor whose value comes from the `feed_dict` of each run that needs it."""
     graph = graph_for(())
     sizes = None if shape is None else [None if size == -1 else size for size in shape]
-    with graph.at_top():
-        operation = graph.add(name or "Placeholder", None)
+    with graph._at_top():
+        operation = graph._add(name or "Placeholder", None)
     return tensors_of(operation, Box(Kind(TensorSpec(sizes, dtype))))  # type: ignore[no-any-return]
 
 
@@ -177,7 +235,7 @@ def deferred(name: str, function: Callable[..., Any], arguments: Template, boxes
     def compute(*values: Any) -> Any:
         return function(*filled([to_element(x) for x in values]))
 
-    return tensors_of(graph.add(name, compute, list(map(graph.step_of, arguments.holes))), boxes)
+    return tensors_of(graph._add(name, compute, list(map(graph._step_of, arguments.holes))), boxes)
 
 
 def applied(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
@@ -195,8 +253,8 @@ def applied(function: Callable[..., Any], /, *arguments: Any, **options: Any) ->
     graph = graph_for(holes)
     if others := [hole for hole in holes if not isinstance(hole, Tensor)]:
         raise InvalidTypeError(f"Expected tensors to compute with, but got {others[0]!r}.")
-    steps = list(map(graph.step_of, holes))
-    operation = graph.add(name_of(function).strip("_"), lambda *values: compute(values), steps)
+    steps = list(map(graph._step_of, holes))
+    operation = graph._add(name_of(function).strip("_"), lambda *values: compute(values), steps)
     return tensors_of(operation, inferred(compute, [hole._kind for hole in holes]))
 
 
@@ -206,15 +264,15 @@ def tensors_of(operation: Operation, boxes: Any) -> Any:
     for index, (box, route) in enumerate(zip(leaves_of(boxes), _routes(boxes), strict=True)):
         name, step = f"{operation.name}:{index}", operation._step()
         if route:
-            step = graph.add(f"{operation.name}/{index}", _picker(route), [step])._step()
+            step = graph._add(f"{operation.name}/{index}", _picker(route), [step])._step()
         tensors.append(box and Tensor(graph, name, step, box.kind))
         if box:
-            graph.register(tensors[-1])
+            graph._register(tensors[-1])
     return rebuilt(boxes, tensors)
 
 
 def holding(graph: Graph, value: Any, name: str = "Const") -> Tensor:
-    return tensors_of(graph.add(name, lambda: value), Box(Kind.of(value)))  # type: ignore[no-any-return]
+    return tensors_of(graph._add(name, lambda: value), Box(Kind.of(value)))  # type: ignore[no-any-return]
 
 
 def frozen(value: Any) -> Any:
@@ -262,28 +320,8 @@ def _of_length(value: Any, count: int) -> Any:
     return value
 
 
-def _refuse_change(tensor: Tensor, *_: Any) -> NoReturn:
+def _refuse_change(tensor: Tensor) -> NoReturn:
     raise InvalidTypeError(
         f"{tensor!r} can't be changed in place, or written into an array. Build a new tensor, or "
         "assign to a Variable."
     )
-
-
-def _define_methods() -> None:
-    def forward(function: Any) -> Any:
-        return lambda self, *arguments, **options: applied(function, self, *arguments, **options)
-
-    def reflected(function: Any) -> Any:
-        return lambda self, other: applied(function, other, self)
-
-    binary = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
-    for name in (*binary, *"eq ne lt le gt ge neg pos abs invert".split()):
-        setattr(Tensor, f"__{name}__", forward(function := getattr(operator, f"__{name}__")))
-        if name in binary:
-            setattr(Tensor, f"__r{name}__", reflected(function))
-    for name in _METHODS:
-        setattr(Tensor, name, forward(getattr(np, name)))
-    setattr(Tensor, "__setitem__", _refuse_change)  # noqa: B010
-
-
-_define_methods()

@@ -33,28 +33,32 @@ class Variable(Tensor):
         dtype: Any = None,
     ):
         graph = graph_for([initial_value] if isinstance(initial_value, Tensor) else ())
-        with graph.at_top():
+        with graph._at_top():
             initial = initial_value
             if not isinstance(initial, Tensor):
                 initial = constant(initial, dtype)
-            last = graph.add(name or "Variable", self._value, order=LATE)
+            last = graph._add(name or "Variable", self._value, order=LATE)
             spec = initial._kind.spec if dtype is None else TensorSpec(initial.shape, dtype)
             super().__init__(graph, f"{last.name}:0", last._step(), Kind(spec))
-            self.initializer = graph.add(f"{last.name}/Assign", self._store, [initial._step()])
-        graph.register(self)
-        graph.variables.append(self)
+            self.initializer = graph._add(f"{last.name}/Assign", self._store, [initial._step()])
+        graph._register(self)
+        graph._variables.append(self)
 
-    def assign(self, value: Any, name: str | None = None) -> Any:
+    def assign(self, value: Any, use_locking: bool = False, name: str | None = None) -> Any:
         """A tensor that sets the variable when it is run, and holds the new value."""
         return self._changed(name or "Assign", self._store, value)
 
-    def assign_add(self, delta: Any, name: str | None = None) -> Any:
+    def assign_add(self, delta: Any, use_locking: bool = False, name: str | None = None) -> Any:
         return self._changed(name or "AssignAdd", self._updater(operator.add), delta)
 
-    def assign_sub(self, delta: Any, name: str | None = None) -> Any:
+    def assign_sub(self, delta: Any, use_locking: bool = False, name: str | None = None) -> Any:
         return self._changed(name or "AssignSub", self._updater(operator.sub), delta)
 
-    def conformed(self, value: Any) -> Any:
+    def eval(self, session: Any = None) -> Any:  # type: ignore[override]
+        """Its value in `session`, or else in the one that is open."""
+        return super().eval(session=session)
+
+    def _conformed(self, value: Any) -> Any:
         try:
             spec = self._kind.spec
             return frozen(value if spec is None else Signature(spec).conform(value))
@@ -63,14 +67,14 @@ class Variable(Tensor):
             raise
 
     def _step(self) -> Step:
-        return self.graph.add(f"{self.name[:-2]}/Read", self._value)._step()
+        return self.graph._add(f"{self.name[:-2]}/Read", self._value)._step()
 
     def _now(self) -> Any:
         """Its value, in a function that a session calls."""
         return self._value() if MODE.graph is None and running.get() else None
 
     def _value(self) -> Any:
-        if self not in (values := running.get().values):
+        if self not in (values := running.get()._values):
             raise FailedPreconditionError(
                 f"{self!r} has no value in this session. Run global_variables_initializer() "
                 "first, or restore it with a Saver."
@@ -78,12 +82,12 @@ class Variable(Tensor):
         return values[self]
 
     def _store(self, value: Any) -> Any:
-        running.get().values[self] = value = self.conformed(value)
+        running.get()._values[self] = value = self._conformed(value)
         return value
 
     def _updater(self, combine: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
         def update(delta: Any) -> Any:
-            with running.get().lock:
+            with running.get()._lock:
                 return self._store(combine(self._value(), delta))
 
         return update
@@ -93,7 +97,7 @@ class Variable(Tensor):
             return change(value)
         if not (arguments := Template((value,))).holes:
             arguments = Template((frozen(value),))
-        graph_for([self]).require_own(self, self.graph)
+        graph_for([self])._require_own(self, self.graph)
         with self.graph.as_default():
             return deferred(name, change, arguments, Box(self._kind))
 
@@ -101,5 +105,5 @@ class Variable(Tensor):
 def global_variables_initializer() -> Operation:
     """Gives each variable so far its first value."""
     graph = graph_for(())
-    steps = [variable.initializer._step() for variable in graph.variables]
-    return graph.add("init", lambda *_: None, steps)
+    steps = [variable.initializer._step() for variable in graph._variables]
+    return graph._add("init", lambda *_: None, steps)

@@ -37,11 +37,11 @@ class Initializer:
     """Starts an iterator on a dataset's next epoch. Call it, or give it to `Session.run`."""
 
     def __init__(self, iterator: DatasetIterator, node: Node):
-        self.iterator, self.node = iterator, node
+        self._iterator, self._node = iterator, node
 
     @recorded("initialize")
     def __call__(self) -> None:
-        self.iterator.start(self.node)
+        self._iterator.start(self._node)
 
 
 class Iterator(ABC):
@@ -62,7 +62,10 @@ class Iterator(ABC):
     @staticmethod
     @recorded("from_structure")
     def from_structure(
-        output_types: Any, output_shapes: Any = None, shared_name: str | None = None
+        output_types: Any,
+        output_shapes: Any = None,
+        shared_name: str | None = None,
+        output_classes: Any = None,
     ) -> Iterator:
         """An iterator that `make_initializer` can start on any dataset of such elements."""
         return DatasetIterator(None, Signature.of_types(output_types, output_shapes).spec)
@@ -217,10 +220,7 @@ class DatasetIterator(Iterator):
     @recorded("use")
     def initializer(self) -> Initializer:
         if self.node is None:
-            raise InvalidArgumentError(
-                "An iterator from from_structure has no dataset of its own. "
-                "Use make_initializer(dataset)."
-            )
+            raise no_dataset()
         return Initializer(self, self.node)
 
     @recorded("use")
@@ -254,6 +254,10 @@ class DatasetIterator(Iterator):
             with self.lock:
                 run.close(for_good=for_good)
 
+    def __dir__(self) -> list[str]:
+        """What a prompt completes: the names of `Iterator`. The rest is for feedline's loops."""
+        return dir(Iterator)
+
     def __del__(self) -> None:
         # Not by `weakref.finalize`, which would keep the cursors alive. A failure that they hold
         # may lead back here, through its traceback.
@@ -263,34 +267,34 @@ class DatasetIterator(Iterator):
 
 class View(Iterator):
     def __init__(self, source: Iterator, function: Callable[..., Any]):
-        self.source = source
-        self.function = function
+        self._source = source
+        self._function = function
 
     def __next__(self) -> Any:
-        element = next(self.source)
+        element = next(self._source)
         try:
-            return to_element(call(self.function, element))
+            return to_element(call(self._function, element))
         except Exception as error:
             raise Failure(error, "In a map of an iterator.").deliver()  # noqa: B904 (it is `error`)
 
     def has_next(self) -> bool:
-        return self.source.has_next()
+        return self._source.has_next()
 
     @property
     def initializer(self) -> Initializer:
-        return self.source.initializer
+        return self._source.initializer
 
     def make_initializer(self, dataset: Any, name: str | None = None) -> Initializer:
-        return self.source.make_initializer(dataset, name)
+        return self._source.make_initializer(dataset, name)
 
     def state_dict(self) -> dict[str, Any]:
-        return self.source.state_dict()
+        return self._source.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.source.load_state_dict(state)
+        self._source.load_state_dict(state)
 
     def close(self) -> None:
-        self.source.close()
+        self._source.close()
 
 
 @contextlib.contextmanager
@@ -314,6 +318,12 @@ def _is_within_next(run: Run) -> bool:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     code = DatasetIterator.__next__.__code__
     return any(x.f_code is code and x.f_locals.get("run") is run for x in frames)
+
+
+def no_dataset() -> InvalidArgumentError:
+    return InvalidArgumentError(
+        "An iterator from from_structure has no dataset of its own. Use make_initializer(dataset)."
+    )
 
 
 def _not_started() -> FailedPreconditionError:
