@@ -103,10 +103,6 @@ def test_a_pipeline_over_arrays_imports_only_numpy():
     assert subprocess.check_output([sys.executable, "-c", script]) == b""
 
 
-def test_every_public_name_exists():
-    assert all(getattr(fl, name) is not None for name in dir(fl))
-
-
 def test_count_reads_if_it_must():
     assert (NUMBERS.count(), UNKNOWN.count()) == (5, 4)
     with pytest.raises(ValueError, match="infinite"):

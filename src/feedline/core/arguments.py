@@ -11,6 +11,7 @@ from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 T = TypeVar("T")
 
 AUTOTUNE = -1
+"""Leaves a buffer's size, or a number of parallel calls or reads, for feedline to choose."""
 
 
 def integer(name: str, value: Any, minimum: int | None = None) -> int:

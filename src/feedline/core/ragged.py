@@ -46,18 +46,19 @@ class Ragged:
 
     @classmethod
     def unchecked(cls, values: Any, row_splits: NDArray[Any]) -> Ragged:
-        """As the constructor, for arrays that are known to agree."""
+        """As the constructor, with no check or conversion, for arrays that are known to agree."""
         ragged = cls.__new__(cls)
         ragged.values, ragged.row_splits = values, row_splits
         return ragged
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        """With `None` for each axis that is ragged."""
+        """The sizes of its axes, with `None` for each that is ragged."""
         return (len(self), None, *self.values.shape[1:])
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The dtype of its values. Text is `object`."""
         return self.flat_values.dtype
 
     @property
@@ -72,12 +73,15 @@ class Ragged:
 
     @property
     def nbytes(self) -> int:
+        """The bytes that its arrays take."""
         return int(self.values.nbytes + self.row_splits.nbytes)
 
     def row_lengths(self) -> NDArray[Any]:
+        """The length of each row."""
         return np.diff(self.row_splits)
 
     def to_list(self) -> list[Any]:
+        """The rows as nested lists of Python's values."""
         items = self.values.to_list() if isinstance(self.values, Ragged) else self.values.tolist()
         return [items[start:stop] for start, stop in itertools.pairwise(self.row_splits.tolist())]
 

@@ -26,14 +26,17 @@ class Sparse:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """`dense_shape` as a tuple."""
         return tuple(self.dense_shape.tolist())
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The dtype of its values."""
         return self.values.dtype
 
     @property
     def nbytes(self) -> int:
+        """The bytes that its indices and values take."""
         return self.indices.nbytes + self.values.nbytes
 
     def to_dense(self, default_value: Any = None) -> NDArray[Any]:

@@ -16,7 +16,10 @@ from feedline.core.ragged import Ragged
 from feedline.core.sparse import Sparse
 
 INFINITE_CARDINALITY = -1
+"""The cardinality of a dataset that never ends."""
+
 UNKNOWN_CARDINALITY = -2
+"""The cardinality of a dataset whose length is not known until it has been read."""
 
 Shape = tuple[int | None, ...]
 Spec = Any
@@ -60,10 +63,12 @@ class TensorSpec:
 
     @property
     def is_text(self) -> bool:
+        """Whether the leaf holds `str` or `bytes`."""
         return self.dtype is str or self.dtype is bytes
 
     @property
     def is_object(self) -> bool:
+        """Whether stages pass the leaf on whole, as an object."""
         return not self.is_text and self.dtype.hasobject
 
     @property
@@ -79,17 +84,21 @@ class TensorSpec:
         )
 
     def with_shape(self, shape: Iterable[int | None] | None) -> TensorSpec:
+        """The same spec with another shape."""
         return TensorSpec(shape, self.dtype, ragged_rank=self.ragged_rank)
 
     def batched(self, size: int | None) -> TensorSpec:
+        """The spec of a batch of `size` such leaves."""
         rank = None if self.ragged_rank is None else self.ragged_rank + 1
         shape = None if self.shape is None else (size, *self.shape)
         return TensorSpec(shape, self.dtype, ragged_rank=rank)
 
     def with_first_size(self, size: int | None) -> TensorSpec:
+        """The same spec with another size for its first axis, if it has one."""
         return self.with_shape(self.shape and (size, *self.shape[1:]))
 
     def unbatched(self) -> TensorSpec:
+        """The spec of one slice along the first axis."""
         rank = self.ragged_rank - 1 if self.ragged_rank else None
         return TensorSpec(self.shape and self.shape[1:], self.dtype, ragged_rank=rank)
 

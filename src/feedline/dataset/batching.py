@@ -40,7 +40,13 @@ class Batching(Handle):
         deterministic: bool | None = None,
         name: str | None = None,
     ) -> Dataset:
-        """Stack consecutive elements, leaf by leaf. The last batch may be short, unless dropped."""
+        """Stack consecutive elements, leaf by leaf. The last batch may be short, unless dropped.
+
+        The order is always kept, so `deterministic` has no effect.
+
+        >>> list(Dataset.range(5).batch(2))
+        [array([0, 1]), array([2, 3]), array([4])]
+        """
         size = integer("batch_size", batch_size, minimum=1)
         parallel = Parallel.of(num_parallel_calls)
         return wrap(Batch(self._node, size, bool(drop_remainder), name=name, parallel=parallel))
@@ -53,7 +59,7 @@ class Batching(Handle):
         drop_remainder: bool = False,
         name: str | None = None,
     ) -> Dataset:
-        """As `batch`, with each leaf padded at its ends to a given shape or to the batch's largest.
+        """As `batch`, with each axis padded at its end, to a given size or the batch's largest.
 
         Shapes and values are nests like the element, or one for all. A size of `None` or -1 is
         the largest in the batch. Padding is 0 or empty text unless given, and dtypes are kept.
@@ -98,7 +104,11 @@ class Batching(Handle):
     def rebatch(
         self, batch_size: int | Sequence[int], drop_remainder: bool = False, name: str | None = None
     ) -> Dataset:
-        """As `unbatch` and then `batch`. Several sizes are taken in turn."""
+        """As `unbatch` and then `batch`. Several sizes are taken in turn.
+
+        >>> list(Dataset.range(6).batch(2).rebatch([1, 2]))
+        [array([0]), array([1, 2]), array([3]), array([4, 5])]
+        """
         given: Any = batch_size if np.iterable(batch_size) else [batch_size]
         sizes = tuple(integer("batch_size", size, minimum=0) for size in given)
         if not sum(sizes):

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 class Consumers(Handle):
     @recorded("loop")
     def __iter__(self) -> Iterator:
+        """Start a pass, on the next epoch."""
         return self.iterator()
 
     @recorded("one_shot")
@@ -55,7 +56,15 @@ class Consumers(Handle):
 
     @recorded("initializable")
     def make_initializable_iterator(self, shared_name: str | None = None) -> Iterator:
-        """An iterator that starts, each time on a new epoch, when its `initializer` is called."""
+        """An iterator that starts, each time on a new epoch, when its `initializer` is called.
+
+        `shared_name` has no effect.
+
+        >>> iterator = Dataset.range(3).make_initializable_iterator()
+        >>> iterator.initializer()
+        >>> iterator.get_next()
+        np.int64(0)
+        """
         return DatasetIterator(self._node)
 
     @recorded("loop")
@@ -119,10 +128,14 @@ class Consumers(Handle):
             return sum(1 for _ in elements)
 
     def cardinality(self) -> int:
-        """The number of elements, `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""
+        """The number of elements, `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`.
+
+        It reads nothing. `count` does, where it has to.
+        """
         return self._node.cardinality
 
     def __len__(self) -> int:
+        """The number of elements. It is a `TypeError` if that is infinite or unknown."""
         if (length := self._node.cardinality) < 0:
             raise InvalidTypeError(f"The dataset has no len, since {why_no_length(self._node)}.")
         return length
@@ -168,7 +181,7 @@ class Consumers(Handle):
 
     @eagerly
     def profile(self, steps: int | None = None) -> Profile:
-        """Time each stage over so many elements, or one pass, or five seconds of an endless one.
+        """Time each stage, over `steps` elements or else one pass. An endless one gets 5 seconds.
 
         The report prints as a table, names the bottleneck and a remedy, and has `to_html`.
         """

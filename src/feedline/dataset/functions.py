@@ -51,11 +51,23 @@ class FunctionStages(Handle):
     ) -> Dataset:
         """Apply a function to each element. A plain tuple is spread over its parameters.
 
-        A function that can be traced runs on whole blocks; `explain` says which do.
-        `vectorize=False` never traces, and `True` raises with the reason where it can't.
-        `output_signature` declares the result, which is then checked and cast.
-        `num_parallel_calls` threads make the calls, or with `executor` as many of `"process"` or
-        `"ray"`. The order is kept unless `deterministic` is false.
+        A function that can be traced runs on whole blocks, and `explain` says which do.
+
+        >>> pairs = Dataset.from_tensor_slices(([1, 2], [10, 20]))
+        >>> next(iter(pairs.map(lambda x, y: x + y).batch(2)))
+        array([11, 22])
+
+        Args:
+            map_func: Any callable.
+            num_parallel_calls: How many threads or workers make the calls, or `AUTOTUNE`.
+            deterministic: `False` lets a parallel map hand on whatever is ready.
+            synchronous: Accepted for tf.data's sake. It has no effect.
+            use_unbounded_threadpool: Accepted for tf.data's sake. It has no effect.
+            name: What plans, profiles and errors call the stage.
+            output_signature: The result's spec, to which each result is then checked and cast.
+            vectorize: `False` never traces, and `True` raises with the reason where it can't.
+            executor: `"thread"`, `"process"` or `"ray"`.
+            seed: For what the function draws through `fl.random` and `fl.image`.
         """
         require_callable("map_func", map_func)
         parallel = Parallel.of(num_parallel_calls, deterministic, executor)
@@ -68,7 +80,11 @@ class FunctionStages(Handle):
         return wrap(node)
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
-        """Keep the elements for which `predicate` returns true. It must return one boolean."""
+        """Keep the elements for which `predicate` returns true. It must return one boolean.
+
+        >>> list(Dataset.from_tensor_slices(["a", "bc"]).filter(lambda word: len(word) > 1))
+        ['bc']
+        """
         require_callable("predicate", predicate)
         randomness = Randomness.create("filter", None)
         return wrap(Filter(self._node, predicate, randomness, Captures(predicate), name=name))
@@ -110,7 +126,11 @@ class FunctionStages(Handle):
         return wrap(Scan(self._node, *own, name=name))
 
     def flat_map(self, map_func: Callable[..., Dataset], name: str | None = None) -> Dataset:
-        """The elements of the dataset that a function makes of each element, one after another."""
+        """The elements of the dataset that a function makes of each element, one after another.
+
+        >>> next(iter(Dataset.range(1, 4).flat_map(Dataset.range).batch(6)))
+        array([0, 0, 1, 0, 1, 2])
+        """
         require_callable("map_func", map_func)
         return wrap(FlatMap.of(self._node, map_func, name=name))
 
@@ -127,7 +147,8 @@ class FunctionStages(Handle):
     ) -> Dataset:
         """As `flat_map`, with `block_length` elements from each of `cycle_length` datasets in turn.
 
-        They default to 1 and 16. Up to `num_parallel_calls` datasets are read at once, as in `map`.
+        `cycle_length` defaults to 16, under `AUTOTUNE` too, and `block_length` to 1. Up to
+        `num_parallel_calls` datasets are read at once. It and `executor` are as in `map`.
 
         >>> turns = Dataset.range(3).interleave(lambda x: Dataset.from_tensors(x).repeat(3), 2, 2)
         >>> next(iter(turns.batch(9)))
@@ -151,7 +172,15 @@ class FunctionStages(Handle):
         output_signature: Spec = None,
         executor: str = "thread",
     ) -> Dataset:
-        """As `map`, with a last argument: a `np.random.Generator` of the element's own."""
+        """As `map`, with a last argument for the function: a `np.random.Generator`.
+
+        What that draws follows from the seed, the epoch and the element's position alone, so it is
+        the same on any number of threads or workers, and after a restore.
+
+        >>> noisy = Dataset.range(3).random_map(lambda x, rng: x + rng.normal(), seed=0)
+        >>> list(noisy.iterator(epoch=1)) == list(noisy.iterator(epoch=1))
+        True
+        """
         require_callable("map_func", map_func)
         parallel = Parallel.of(num_parallel_calls, deterministic, executor)
         declared = None if output_signature is None else Signature(output_signature)

@@ -39,7 +39,11 @@ if TYPE_CHECKING:
 class Sources(Handle):
     @staticmethod
     def range(*args: int, output_type: Any = np.int64, name: str | None = None) -> Dataset:
-        """The numbers of Python's `range`, given `stop`, or `start, stop` and perhaps `step`."""
+        """The numbers of Python's `range`, given `stop`, or `start, stop` and perhaps `step`.
+
+        >>> next(iter(Dataset.range(1, 10, 3).batch(3)))
+        array([1, 4, 7])
+        """
         bounds = [integer("A bound of range", bound) for bound in args]
         if not 1 <= len(bounds) <= 3 or bounds[2:] == [0]:
             raise InvalidArgumentError(
@@ -49,7 +53,11 @@ class Sources(Handle):
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> Dataset:
-        """A dataset whose only element is `tensors`."""
+        """A dataset whose only element is `tensors`.
+
+        >>> list(Dataset.from_tensors([1, 2]))
+        [array([1, 2])]
+        """
         return wrap(Tensors.of(tensors, name))
 
     @staticmethod
@@ -73,6 +81,9 @@ class Sources(Handle):
         """What `generator(*args)` yields. It is called once per pass, and never runs ahead.
 
         With a signature, or types and shapes, each element is checked against it and cast to it.
+
+        >>> list(Dataset.from_generator(lambda: (word.upper() for word in ["a", "b"])))
+        ['A', 'B']
         """
         if not callable(generator):
             raise InvalidTypeError(
@@ -110,7 +121,7 @@ class Sources(Handle):
     def counter(
         start: int = 0, step: int = 1, dtype: Any = np.int64, name: str | None = None
     ) -> Dataset:
-        """Counts for ever. The numbers wrap around at the limits of `dtype`."""
+        """The numbers from `start` on, `step` apart, for ever. They wrap at `dtype`'s limits."""
         start, step = integer("start", start), integer("step", step)
         first = Range.checked(builtins.range(start, start + 1), dtype, name)
         return wrap(Counter(first.dtype, start, step, name=name))
@@ -121,13 +132,22 @@ class Sources(Handle):
         rerandomize_each_iteration: bool | None = None,
         name: str | None = None,
     ) -> Dataset:
-        """Random integers below 2**32, for ever: the same in each pass, unless told otherwise."""
+        """Random integers from 0 to `2**32 - 1`, for ever.
+
+        Each pass gives the same ones, unless `rerandomize_each_iteration`.
+        """
         randomness, each_epoch = Randomness.create("random", seed), bool(rerandomize_each_iteration)
         return wrap(Random(np.dtype(np.int64), randomness, each_epoch, name=name))
 
     @staticmethod
     def from_sequence(sequence: Any, name: str | None = None) -> Dataset:
-        """The items of anything with `len` and indexing, such as a list or a PyTorch dataset."""
+        """The items of anything with `len` and indexing, such as a list or a PyTorch dataset.
+
+        An item is fetched only when it is needed, and the dataset has random access.
+
+        >>> list(Dataset.from_sequence([[1], [2, 3]]))
+        [array([1]), array([2, 3])]
+        """
         indexable = hasattr(sequence, "__len__") and hasattr(sequence, "__getitem__")
         if not indexable or isinstance(sequence, Mapping) or hasattr(sequence, "iloc"):
             raise InvalidTypeError(
@@ -178,7 +198,12 @@ class Sources(Handle):
     ) -> Dataset:
         """For each index in `choice_dataset`, the next element of the dataset with that index.
 
-        Choosing one that has run out ends it or, without `stop_on_empty_dataset`, is passed over.
+        Choosing a dataset that has run out ends the stream. With `stop_on_empty_dataset=False`,
+        such a choice is passed over.
+
+        >>> letters = [Dataset.from_tensors(letter).repeat() for letter in "ab"]
+        >>> list(Dataset.choose_from_datasets(letters, Dataset.from_tensor_slices([1, 0, 1])))
+        ['b', 'a', 'b']
         """
         parts = node_of("choose_from_datasets", choice_dataset), *_nodes_to_mix(datasets)
         node = Choose(parts, bool(stop_on_empty_dataset), name=name)
@@ -197,7 +222,9 @@ class Sources(Handle):
     ) -> Dataset:
         """Each element from a dataset drawn by `weights`: a list, or a dataset of lists.
 
-        With a seed, every pass makes the same draws unless `rerandomize_each_iteration`.
+        Without weights, all are equally likely. It goes on until every dataset has run out or, with
+        `stop_on_empty_dataset`, until one that has is drawn. With a seed, every pass makes the same
+        draws unless `rerandomize_each_iteration`.
         """
         parts, odds = _nodes_to_mix(datasets), None
         each_epoch = (

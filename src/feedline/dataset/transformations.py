@@ -76,7 +76,11 @@ class Transformations(Handle):
         reshuffle_each_iteration: bool = True,
         name: str | None = None,
     ) -> Dataset:
-        """A permutation of the whole dataset, with no buffer. It needs random access."""
+        """A permutation of the whole dataset, with no buffer.
+
+        It needs random access, which arrays, sequences, uncompressed record files, Parquet, saved
+        datasets and maps of them have. Otherwise the error names the stage that prevents it.
+        """
         source = with_random_access("global_shuffle", self._node)
         randomness = Randomness.create("global_shuffle", seed)
         order = Permutation(source.cardinality, randomness, bool(reshuffle_each_iteration))
@@ -132,7 +136,11 @@ class Transformations(Handle):
         return wrap(node)
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
-        """Every `num_shards`th element, starting with the one at `index`."""
+        """Every `num_shards`th element, starting with the one at `index`.
+
+        >>> next(iter(Dataset.range(8).shard(3, 1).batch(3)))
+        array([1, 4, 7])
+        """
         shards, first = integer("num_shards", num_shards, 1), integer("index", index, 0)
         if first >= shards:
             raise InvalidArgumentError(f"index must be below num_shards, {shards}, but is {first}.")
@@ -149,7 +157,11 @@ class Transformations(Handle):
         return wrap(node)
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
-        """Pairs of a count from `start` and an element."""
+        """Pairs of a count from `start` and an element.
+
+        >>> list(Dataset.from_tensor_slices(["a", "b"]).enumerate(1))
+        [(np.int64(1), 'a'), (np.int64(2), 'b')]
+        """
         counter = Counter(np.dtype(np.int64), integer("start", start), 1)
         return wrap(Zip((counter, self._node), nest.structure_of((0, 0)), name=name))
 

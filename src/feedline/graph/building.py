@@ -41,6 +41,7 @@ class Operation(Symbolic):
         return self._own
 
     def run(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """Run it in `session`, or else in the one that is open."""
         return (session or open_session(self.graph)).run(self, feed_dict)
 
     __call__ = run
@@ -77,6 +78,7 @@ class Graph:
             yield self
 
     def get_tensor_by_name(self, name: str) -> Any:
+        """The tensor with a name such as `'IteratorGetNext:0'`. An unknown one is a `KeyError`."""
         if ":" not in name:
             raise InvalidArgumentError(f"A tensor's name has a number, as in '{name}:0'.")
         return self._find(name)
@@ -152,6 +154,7 @@ def disable_eager_execution() -> None:
 
 
 def enable_eager_execution() -> None:
+    """Take this thread out of graph mode."""
     MODE.graph = None
 
 

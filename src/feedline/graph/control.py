@@ -29,7 +29,7 @@ def cond(
 ) -> Any:
     """The result of one of two functions. Of what they build, only that one's part runs.
 
-    Numbers of different dtypes get their common one.
+    Numbers of different dtypes get their common one. `strict` has no effect.
     """
     graph = graph_for([pred] if isinstance(pred, Symbolic) else ())
     scopes = [(*graph._where.scopes, object()) for _ in range(2)]
@@ -66,7 +66,8 @@ def while_loop(
     """While `cond(*loop_vars)`, replace them with `body(*loop_vars)`. Turns run one at a time.
 
     Dtypes and shapes widen as the body requires, which builds it again, so `shape_invariants`
-    is not needed. A single variable comes back alone, unless `return_same_structure`.
+    has no effect. Nor have `parallel_iterations`, `back_prop` and `swap_memory`. A single variable
+    comes back alone, unless `return_same_structure`.
     """
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
         raise InvalidTypeError(f"loop_vars must be a list or a tuple of some, not {loop_vars!r}.")

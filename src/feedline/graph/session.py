@@ -36,9 +36,10 @@ class Started(NamedTuple):
 
 
 class Session:
-    """Runs `graph`, or else the one that is being built, or else a new one.
+    """Runs a graph, and holds its iterators' positions and its variables' values.
 
-    Within `with`, this thread is in graph mode and builds that graph.
+    That is `graph`, or else the one that is being built, or else a new one. Within `with`, this
+    thread is in graph mode and builds that graph. `target` and `config` have no effect.
     """
 
     def __init__(self, target: str = "", graph: Graph | None = None, config: Any = None):

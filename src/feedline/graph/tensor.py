@@ -40,7 +40,10 @@ def _reflected(function: Any) -> Callable[..., Any]:
 
 
 class Tensor(Symbolic):
-    """A value that `Session.run` computes. `shape` and `dtype` are `None` where not known."""
+    """A value that `Session.run` computes. NumPy's functions and operators make others of it.
+
+    It has a `name` and a `graph`. Get one from `placeholder`, `constant` or `get_next()`.
+    """
 
     def __init__(self, graph: Graph, name: str, step: Step, kind: Kind):
         self.graph, self.name, self._own, self._kind = graph, name, step, kind
@@ -50,41 +53,50 @@ class Tensor(Symbolic):
 
     @property
     def shape(self) -> Shape | None:
+        """The size of each axis. `None` is a size, or a whole shape, that is not known."""
         return None if self._kind.spec is None else self._kind.spec.shape
 
     @property
     def dtype(self) -> Any:
+        """The dtype, or `None` if it is not known."""
         return self._kind.spec and self._kind.spec.dtype
 
     @property
     def ndim(self) -> int | None:
+        """The number of axes, or `None` if it is not known."""
         return None if self.shape is None else len(self.shape)
 
     @property
     def size(self) -> Any:
+        """A tensor that holds the number of items."""
         return applied(np.size, self)
 
     @property
     def T(self) -> Any:
+        """A tensor with the axes reversed."""
         return np.transpose(self)
 
     def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
-        """Run it in the session that is open."""
+        """Its value, from a run of `session` or else of the one that is open."""
         return (session or open_session(self.graph)).run(self, feed_dict)
 
     def astype(self, dtype: Any) -> Any:
+        """A tensor with the same values, cast to `dtype`."""
         result = applied(_cast, self, dtype)
         if isinstance(result, Tensor) and result.dtype is None:
             result._kind = Kind(TensorSpec(None, dtype))
         return result
 
     def reshape(self, *shape: Any) -> Any:
+        """A tensor with the same items in another shape."""
         return np.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Any:
+        """A tensor with the axes in the order given, or else reversed."""
         return np.transpose(self, (axes[0] if len(axes) == 1 else axes) or None)
 
     def flatten(self) -> Any:
+        """A tensor with the same items along one axis."""
         return np.ravel(self)
 
     all = _method(np.all)
@@ -187,7 +199,14 @@ class Tensor(Symbolic):
 
 
 def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
-    """A tensor whose value comes from the `feed_dict` of each run that needs it."""
+    """A tensor whose value comes from the `feed_dict` of each run that needs it.
+
+    >>> from feedline.graph import Session
+    >>> with Session() as session:
+    ...     x = placeholder("int64", [None])
+    ...     session.run(x.sum(), {x: [1, 2]})
+    np.int64(3)
+    """
     graph = graph_for(())
     sizes = None if shape is None else [None if size == -1 else size for size in shape]
     with graph._at_top():

@@ -18,10 +18,21 @@ from feedline.graph.tensor import Tensor, constant, deferred, frozen
 
 
 class Variable(Tensor):
-    """Each use reads it at that point of the run. Fetched itself, it is read at the end.
+    """A tensor whose value a session keeps from run to run.
 
-    Its dtype and shape are those of its first value. In a function that a session calls, it is a
-    value there and then.
+    Each use reads it at that point of the run, and if it is fetched itself it is read at the end.
+    Its dtype and shape are those of its first value, which its `initializer` sets. In a function
+    that a session calls, it is a value there and then.
+
+    `trainable` has no effect, since there are no gradients. Nor has `use_locking`: an update is
+    always atomic.
+
+    >>> from feedline.graph import Session
+    >>> with Session() as session:
+    ...     step = Variable(0)
+    ...     session.run(step.initializer)
+    ...     session.run(step.assign_add(2))
+    np.int64(2)
     """
 
     def __init__(
@@ -49,9 +60,11 @@ class Variable(Tensor):
         return self._changed(name or "Assign", self._store, value)
 
     def assign_add(self, delta: Any, use_locking: bool = False, name: str | None = None) -> Any:
+        """As `assign`, of its value plus `delta`."""
         return self._changed(name or "AssignAdd", self._updater(operator.add), delta)
 
     def assign_sub(self, delta: Any, use_locking: bool = False, name: str | None = None) -> Any:
+        """As `assign`, of its value minus `delta`."""
         return self._changed(name or "AssignSub", self._updater(operator.sub), delta)
 
     def eval(self, session: Any = None) -> Any:  # type: ignore[override]
@@ -103,7 +116,7 @@ class Variable(Tensor):
 
 
 def global_variables_initializer() -> Operation:
-    """Gives each variable so far its first value."""
+    """An operation that gives each variable built so far its first value."""
     graph = graph_for(())
     steps = [variable.initializer._step() for variable in graph._variables]
     return graph._add("init", lambda *_: None, steps)

@@ -47,7 +47,13 @@ def for_each_batch(dataset: Iterable[Any], function: Callable[..., Any]) -> None
 
 
 def until_out_of_range(function: Callable[[], Any]) -> None:
-    """Call a function again and again, until it raises `OutOfRangeError` or returns `BREAK`."""
+    """Call a function again and again, until it raises `OutOfRangeError` or returns `BREAK`.
+
+    >>> iterator = iter(Dataset.range(2))
+    >>> until_out_of_range(lambda: print(iterator.get_next()))
+    0
+    1
+    """
     with contextlib.suppress(OutOfRangeError):
         while function() is not BREAK:
             pass

@@ -67,7 +67,16 @@ class Iterator(ABC):
         shared_name: str | None = None,
         output_classes: Any = None,
     ) -> Iterator:
-        """An iterator that `make_initializer` can start on any dataset of such elements."""
+        """An iterator that `make_initializer` can start on any dataset of such elements.
+
+        `shared_name` and `output_classes` have no effect.
+
+        >>> iterator = Iterator.from_structure("int64", [None])
+        >>> start = iterator.make_initializer(Dataset.range(4).batch(2))
+        >>> start()
+        >>> iterator.get_next()
+        array([0, 1])
+        """
         return DatasetIterator(None, Signature.of_types(output_types, output_shapes).spec)
 
     @abstractmethod
@@ -127,10 +136,12 @@ class Iterator(ABC):
         return self._view(map_func)
 
     def map_one_component(self, index_or_key: Any, map_func: Callable[..., Any]) -> Iterator:
+        """As `map`, for one component of each element. The others are kept."""
         require_callable("map_func", map_func)
         return self._view(OnComponents(map_func, index_or_key))
 
     def map_all_components(self, map_func: Callable[..., Any]) -> Iterator:
+        """As `map`, for each component of each element."""
         return self.map_one_component(ALL, map_func)
 
     def save(self, path: str | os.PathLike[str] | None = None) -> dict[str, Any]:

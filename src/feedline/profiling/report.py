@@ -37,22 +37,27 @@ class Profile:
 
     _last: Stage
     steps: int
+    """How many elements came out."""
     seconds: float
+    """How long that took."""
     seconds_to_first: float
+    """How long the first of them took."""
     _cores: int
     _processor_seconds: float
 
     @property
     def stages(self) -> list[Stage]:
-        """In the order that elements pass through them."""
+        """What was measured of each stage, in the order that elements pass through them."""
         return list(self._last.walk())
 
     @property
     def bottleneck(self) -> Stage:
+        """The stage that takes the most time per thread."""
         return max(self.stages, key=lambda stage: stage.load)
 
     @property
     def advice(self) -> str:
+        """The one change that is most likely to help."""
         busy = self._processor_seconds / self.seconds
         return advice(self.bottleneck, self._last, self._cores, busy)
 

@@ -37,6 +37,7 @@ def fit(
     Args:
         model: Anything with `partial_fit`, or a function `step(features, response)`.
         input_fn: A function that returns the dataset, or the dataset.
+        epochs: How many passes to make over the dataset, those before a checkpoint included.
         checkpoint: A file in which the model and the position in the data are kept together, after
             each epoch and every half minute. If it exists, training goes on from there.
     """

@@ -32,7 +32,7 @@ def exclude(*names: str) -> Excluded:
 
 @dataclass(frozen=True)
 class InputFunction:
-    """Call it for the dataset."""
+    """What `input_fn` and `numpy_input_fn` return. Call it for the dataset."""
 
     dataset: Dataset
     features: list[Any]
@@ -58,10 +58,12 @@ def input_fn(
     Args:
         dataset: Of dicts, or of `(dict, response)`. Batched already, unless `batch_size` is given.
         features: Names, `exclude(*names)`, or `None` for all but the response.
+        response: The name of the column to predict.
         stack: Whether features are one `(batch, n)` array. Otherwise they are a dict.
         dtype: That of numeric features, and of a float response.
         classes: The response's values, in the order of their ids. For text they are otherwise
             found by a pass, and sorted. Give a test set the training function's `classes`.
+        batch_size: What to batch the dataset by, if it is of single rows.
 
     >>> rows = Dataset.from_tensor_slices({"a": [1, 2], "b": [3, 4], "kind": ["dog", "cat"]})
     >>> function = input_fn(rows, response="kind", stack=True, batch_size=2)
