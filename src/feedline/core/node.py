@@ -172,9 +172,12 @@ class Node(ABC):
         """The stage as plans and errors show it."""
         return self.signature()
 
+    def label(self) -> str:
+        """Its title, and the name that the user gave it."""
+        return self.title() + ("" if self.name is None else f' "{self.name}"')
+
     def __str__(self) -> str:
-        name = "" if self.name is None else f' "{self.name}"'
-        return f"{self.title()}{name} at {self.site}"
+        return f"{self.label()} at {self.site}"
 
     def __getstate__(self) -> dict[str, Any]:
         # Without the cached properties, which hold traced programs.

@@ -6,8 +6,10 @@ import os
 from dataclasses import dataclass
 from html import escape
 
+from feedline.profiling.advice import advice
 from feedline.profiling.picture import picture
-from feedline.profiling.stages import Stage, advice
+from feedline.profiling.stages import Stage
+from feedline.rewrite.explain import indented
 
 _HEADS = ("stage", "where", "time", "share", "elements", "per second", "parallel", "queue")
 _STYLE = """
@@ -70,7 +72,7 @@ class Profile:
         return page
 
     def __repr__(self) -> str:
-        rows = [_HEADS, *(self._cells(*pair) for pair in self._last.indented())]
+        rows = [_HEADS, *(self._cells(*pair) for pair in indented(self._last))]
         widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
         lines = (
             "  ".join(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from html import escape
+from typing import Any
 
 from feedline.core import nest
 from feedline.core.node import Node
@@ -10,7 +11,7 @@ from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, UNKNOW
 
 def explain(plan: Node) -> str:
     """A line per stage, in the order that elements pass through them."""
-    rows = list(_rows(plan))
+    rows = [(indent + node.label(), node.site, node.remark()) for node, indent in indented(plan)]
     widths = [max(len(row[column]) for row in rows) for column in range(2)]
     lines = (f"{stage:{widths[0]}}  {site:{widths[1]}}  {remark}" for stage, site, remark in rows)
     return "\n".join(line.rstrip() for line in lines)
@@ -30,9 +31,9 @@ def as_html(node: Node, plan: str) -> str:
     return f"<div><b>Dataset</b>, {length}<table>{rows}</table><pre>{escape(plan)}</pre></div>"
 
 
-def _rows(node: Node) -> Iterator[tuple[str, str, str]]:
-    for source in node.inputs:
-        for index, (stage, site, remark) in enumerate(_rows(source)):
-            indent = "" if len(node.inputs) == 1 else "  " if index else "+ "
-            yield indent + stage, site, remark
-    yield node.title() + ("" if node.name is None else f' "{node.name}"'), node.site, node.remark()
+def indented(last: Any) -> Iterator[tuple[Any, str]]:
+    """Each stage of a tree, after its `inputs`, with an indent that tells several inputs apart."""
+    for source in last.inputs:
+        for index, (stage, indent) in enumerate(indented(source)):
+            yield stage, ("" if len(last.inputs) == 1 else "  " if index else "+ ") + indent
+    yield last, ""
