@@ -29,7 +29,8 @@ def empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
 
 
 def _idle(size: int) -> NDArray[Any]:
-    """Every view of an array refers to the one that owns its memory."""
+    """A recent buffer that nothing refers to, or else a new one."""
+    # Every view refers to the array that owns its memory, so that one's count tells of them all.
     unshared = np.empty(0)
     with contextlib.suppress(IndexError):  # Other threads take from it too.
         for _ in range(len(_recent)):

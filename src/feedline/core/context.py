@@ -49,6 +49,7 @@ class Context:
         return multiples * multiple - start % multiple
 
     def with_larger_blocks(self) -> Context:
+        """With blocks four times as large, unless the user has set their size."""
         larger = Options(block_bytes=4 * self.block_bytes)
         return dataclasses.replace(self, options=larger.merge(self.options))
 

@@ -23,7 +23,8 @@ def quotas(root: Path) -> list[int]:
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with contextlib.suppress(OSError, ValueError):  # No such file, or "max".
                 quota, period = map(int, " ".join((folder / x).read_text() for x in names).split())
-                found += [math.ceil(quota / period)] * (quota > 0)
+                if quota > 0:  # Version 1 writes -1 for no limit.
+                    found.append(math.ceil(quota / period))
     return found
 
 

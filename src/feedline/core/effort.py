@@ -13,6 +13,6 @@ _steps: Counter[Hashable] = Counter()
 
 
 def is_long(work: Hashable, steps: int) -> bool:
-    """Count some steps of a kind of work, and say if this process has done that many."""
+    """Count some steps of a kind of work, and say if this process has done `LONG` of them."""
     _steps[work] += steps
     return _steps[work] >= LONG

@@ -89,9 +89,10 @@ class Failure:
         return error
 
     def again(self) -> "Failure":
-        """With an error of its own, if that can be copied.
+        """The same failure with a copy of the error, if that can be made.
 
-        Once raised, an error leads to the user's iterator. A thread that held it would never end.
+        Once raised, an error refers to the user's iterator through its traceback. A thread that
+        held the error would keep the iterator alive, and so would never be stopped.
         """
         error = self.error
         with contextlib.suppress(Exception):

@@ -39,11 +39,16 @@ replaying: contextvars.ContextVar[Replay | None] = contextvars.ContextVar("repla
 
 
 def recorder(role: str) -> Callable[..., Any] | None:
-    """A function of its own, so that one which is pickled by value takes no thread's mode along."""
+    """What graph mode does for a role, if this thread is in it.
+
+    It is no part of `recorded`'s wrapper, which may be pickled by value and so can't name `MODE`.
+    """
     return None if MODE.graph is None else RECORDERS[role]
 
 
 def recorded(role: str) -> Callable[[F], F]:
+    """Marks a function whose calls graph mode hands to the recorder of `role`."""
+
     def decorate(function: F) -> F:
         @functools.wraps(function)
         def dispatch(*arguments: Any, **options: Any) -> Any:

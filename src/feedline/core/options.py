@@ -6,8 +6,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Literal
 
-from feedline.core.arguments import integer
-from feedline.core.errors import InvalidArgumentError
+from feedline.core.arguments import integer, one_of
 
 _POLICIES = ("fail", "warn", "ignore")
 
@@ -46,7 +45,5 @@ class Options:
         for name in ("max_threads", "ram_budget", "block_bytes"):
             if getattr(self, name) is not None:
                 integer(name, getattr(self, name), minimum=1)
-        if self.external_state not in (None, *_POLICIES):
-            raise InvalidArgumentError(
-                f"external_state must be one of {_POLICIES}, but is {self.external_state!r}."
-            )
+        if self.external_state is not None:
+            one_of("external_state", self.external_state, _POLICIES)

@@ -90,12 +90,9 @@ class Ragged:
         values = self.values
         if isinstance(values, Ragged):
             values = values.to_dense(default_value)
-        if default_value is None and values.dtype == object:
-            default_value = b"" if isinstance(next(values.flat, ""), bytes) else ""
         lengths = self.row_lengths()
-        dense = np.zeros((len(self), lengths.max(initial=0), *values.shape[1:]), values.dtype)
-        if default_value is not None:
-            dense.fill(default_value)
+        shape = (len(self), lengths.max(initial=0), *values.shape[1:])
+        dense = blank_for(values, shape, default_value)
         dense[np.arange(dense.shape[1]) < lengths[:, None]] = values
         return dense
 
@@ -119,6 +116,16 @@ class Ragged:
 
     def __repr__(self) -> str:
         return f"Ragged({self.values!r}, row_splits={self.row_splits!r})"
+
+
+def blank_for(values: NDArray[Any], shape: tuple[int, ...], default: Any) -> NDArray[Any]:
+    """An array to spread `values` over, filled with `default` or else with 0 or empty text."""
+    if default is None and values.dtype == object:
+        default = b"" if isinstance(next(values.flat, ""), bytes) else ""
+    blank = np.zeros(shape, values.dtype)
+    if default is not None:
+        blank.fill(default)
+    return blank
 
 
 def splits_of(lengths: Any) -> NDArray[Any]:

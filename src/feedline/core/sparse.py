@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.core.ragged import blank_for
+
 
 class Sparse:
     """`values[i]` is at `indices[i]` in an array of `dense_shape`. They are in row-major order.
@@ -41,11 +43,7 @@ class Sparse:
 
     def to_dense(self, default_value: Any = None) -> NDArray[Any]:
         """The whole array. Where it has no value it has 0 or empty text, unless given another."""
-        if default_value is None and self.dtype == object:
-            default_value = b"" if isinstance(next(self.values.flat, ""), bytes) else ""
-        dense = np.zeros(self.shape, self.dtype)
-        if default_value is not None:
-            dense.fill(default_value)
+        dense = blank_for(self.values, self.shape, default_value)
         dense[tuple(self.indices.T)] = self.values
         return dense
 

@@ -19,7 +19,7 @@ def wrap(node: Node) -> Dataset:
 
 
 def why_no_length(node: Node) -> str:
-    """Names the first of the stages up to `node` that all lack a length in the same way."""
+    """A phrase that names the stage from which on the length is infinite, or unknown."""
     length = node.cardinality
     while source := next((n for n in node.inputs if n.cardinality == length), None):
         node = source

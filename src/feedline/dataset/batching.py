@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core.arguments import integer, require_callable
+from feedline.core.arguments import integer, one_of, require_callable
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import Handle
 from feedline.core.mode import builds_datasets
@@ -170,8 +170,7 @@ class Batching(Handle):
         {'tokens': array([7, 8, 9, 0]), 'segment_ids': array([1, 1, 2, 0], dtype=int32),
          'positions': array([0, 1, 0, 0], dtype=int32)}
         """
-        if strategy not in STRATEGIES:
-            raise InvalidArgumentError(f"strategy must be one of {STRATEGIES}, not {strategy!r}.")
+        one_of("strategy", strategy, STRATEGIES)
         sizes = integer("length", length, 1), integer("open_rows", open_rows, 1)
         return wrap(Pack(self._node, strategy, *sizes, name=name))
 

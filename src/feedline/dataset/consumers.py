@@ -19,12 +19,7 @@ from feedline.core.handle import Handle
 from feedline.core.mode import eagerly, recorded
 from feedline.core.node import Node
 from feedline.core.options import Options
-from feedline.core.spec import (
-    INFINITE_CARDINALITY,
-    UNKNOWN_SPEC,
-    Spec,
-    map_specs,
-)
+from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, Spec, map_specs
 from feedline.dataset.base import why_no_length, with_random_access
 from feedline.iteration.folding import reduced
 from feedline.iteration.iterator import DatasetIterator, Iterator

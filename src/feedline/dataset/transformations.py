@@ -15,10 +15,7 @@ from feedline.core.handle import Handle, node_of
 from feedline.core.mode import builds_datasets
 from feedline.core.options import Options
 from feedline.core.seeds import Randomness
-from feedline.core.spec import (
-    INFINITE_CARDINALITY,
-    UNKNOWN_CARDINALITY,
-)
+from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.dataset.base import why_no_length, with_random_access, wrap
 from feedline.ops import leaks
 from feedline.ops.annotations import WithOptions

@@ -113,7 +113,7 @@ class Saver:
                 )
         sess._within(_restore, sess, {slot: states[name] for name, slot in slots.items()})
         for seeds, numbers in zip(self._consumed(sess), header["seeds"], strict=False):
-            sess._within(_set, zip(seeds, numbers, strict=False))
+            sess._within(_set_numbers, zip(seeds, numbers, strict=False))
         sess._values.update(values)
         sess._waiting = {
             name: functools.partial(_restore_one, sess, state)
@@ -155,7 +155,7 @@ def _numbers(groups: Iterable[list[Any]]) -> list[Any]:
     return [[[source.seed, source.next_epoch] for source in group] for group in groups]
 
 
-def _set(pairs: Iterable[tuple[Any, Any]]) -> None:
+def _set_numbers(pairs: Iterable[tuple[Any, Any]]) -> None:
     for source, (seed, next_epoch) in pairs:
         source.seed, source.next_epoch = seed, next_epoch
 
@@ -186,14 +186,14 @@ def _restore(session: Session, states: Mapping[Slot, Any]) -> None:
             )
         seeds += zip(sum(ours, []), sum(state["seeds"], []), strict=True)  # noqa: RUF017
     with contextlib.ExitStack() as undoing:
-        undoing.callback(_set, [(x, (x.seed, x.next_epoch)) for x, _ in seeds])
+        undoing.callback(_set_numbers, [(x, (x.seed, x.next_epoch)) for x, _ in seeds])
         for slot, state in states.items():
             if state["position"]:
                 index, position = state["position"]
                 new[slot] = session._restored(slot, position, index)
                 undoing.callback(new[slot].iterator.close)
         undoing.pop_all()
-    _set(seeds)
+    _set_numbers(seeds)
     for slot in states:
         if slot in new:
             session._replace(slot, *new[slot])

@@ -168,6 +168,7 @@ def _stack_ragged(leaves: Sequence[Any], rank: int) -> RaggedColumn:
     filled = [leaf for leaf in leaves if len(leaf)] or leaves[:1]
     require_alike("shapes beyond their ragged axes", [x.shape[rank + 1 :] for x in filled])
     require_alike("ranks", [len(leaf.shape) for leaf in filled])
+    # This raises if the dtypes are of kinds that don't mix, such as numbers and text.
     stack_leaves([np.zeros(1, dtype) for dtype in {leaf.dtype for leaf in filled}])
     parts = [RaggedColumn.of(sliceable(leaf), rank - 1) for leaf in filled] if rank else filled
     return RaggedColumn(column.join(parts), splits_of(list(map(len, leaves))))

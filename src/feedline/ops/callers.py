@@ -43,7 +43,7 @@ class Caller:
         """The outcome for each element, as it is asked for. It may be `DROPPED`."""
         function, convert = self._node.function, self._node.conversion
         spread, by_position = spread_type(function), self._node.by_position(self.context)
-        drawing = Drawing(self._stream)  # noqa: F841
+        drawing = Drawing(self._stream)  # noqa: F841 (`next_draw` reads it)
         for (element, origin), position in zip(items, positions, strict=False):
             if self.cancelled:
                 raise Cancelled

@@ -94,6 +94,7 @@ class Interleave(AnalysedNode, Interleaving):
 
     @calls_user_code
     def _inner(self, context: Context, element: Element) -> tuple[Node, Context] | Failure:
+        # `next_draw` reads these two.
         drawing, position = Drawing(context.stream(self.randomness)), 0  # noqa: F841
         try:
             with building_within_a_pass():

@@ -22,10 +22,10 @@ from feedline.ops.user_function import state_of
 
 @dataclass(frozen=True)
 class Reducer:
-    """How to fold the elements that share a key.
+    """How `Dataset.group_by_reducer` is to fold the elements that share a key.
 
     A state starts as `init_func(key)`, becomes `reduce_func(state, element)` for each element, and
-    ends as `finalize_func(state)`. As in `map`, a state that is a tuple is spread over the last.
+    ends as `finalize_func(state)`. That last call spreads a tuple, as `map` does.
     """
 
     init_func: Callable[[Any], Any]
@@ -90,10 +90,8 @@ class _ReducingCursor(ElementCursor):
                     states[key] = to_element(reducer.init_func(to_element(key)))
                 states[key] = reducer.reduce_func(states[key], pair[1])
             except Exception as error:
-                yield (
-                    Failure(error, f"In {node}, on element {position}: {preview(pair[1])}"),
-                    origin,
-                )
+                note = f"In {node}, on element {position}: {preview(pair[1])}"
+                yield Failure(error, note), origin
 
         for key in sorted(states):
             try:

@@ -246,10 +246,8 @@ class _ElementCursor(ElementCursor):
         firsts: dict[Any, int] = {}
         saved, marked = set(ledger.firsts), ledger.consumed
         for at, (pair, origin) in enumerate(ledger.input.items(), ledger.input.position):
-            pair, replaying = (
-                keyed.checked(pair, ledger.size_of, self._node, at),
-                at < ledger.consumed,
-            )
+            pair = keyed.checked(pair, ledger.size_of, self._node, at)
+            replaying = at < ledger.consumed
             if type(pair) is Failure:
                 if not replaying:
                     position += 1

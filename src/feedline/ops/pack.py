@@ -213,7 +213,7 @@ class _PackCursor(Cursor):
             c is not None and column.spec(c).ragged_rank is not None for c in tokens.columns
         ):
             raise InvalidArgumentError("Expected arrays of numbers or text.")
-        _row(spec := tokens.element_spec, None, None)
+        _row(spec := tokens.element_spec, None, None)  # Raises if a key is taken.
         if self._form not in (None, repr(spec)):
             raise InvalidArgumentError(f"Expected tokens like the first, {self._form}, not {spec}.")
         self._form, self._layout = repr(spec), tokens.layout

@@ -154,9 +154,8 @@ def _padded(
 ) -> Column:
     """Leaves that have one shape, or differ in their first axis alone, padded to another."""
     shape: Any = batch.shape[1:]
-    lengths = batch.row_lengths() if isinstance(batch, Ragged) else None
-    if lengths is not None:
-        shape = (int(lengths.max()), *shape[1:])
+    if isinstance(batch, Ragged):
+        shape = (int(batch.row_lengths().max()), *shape[1:])
     padded = _blank((len(batch), *padded_shape(shape, target, path)), spec.dtype, value)
     corner = padded[:, *map(slice, shape)]
     if isinstance(batch, Ragged):

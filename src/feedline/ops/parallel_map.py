@@ -59,12 +59,8 @@ class ParallelCursor(Cursor):
         """`stage` counts the maps up to this one. Those downstream hand its state on as theirs."""
         position = done.below + sum(stop - start for start, stop in done.spans)
         super().__init__(source, position=position, pure=False)
-        self._input, self._run, self._stage, self._may_omit_calls = (
-            source,
-            run,
-            stage,
-            may_omit_calls,
-        )
+        self._input, self._run, self._stage = source, run, stage
+        self._may_omit_calls = may_omit_calls
         self._scheduler = Scheduler(context, parallel)
         self._done, self._passed_over = done, list(done.spans)
         self._journal: Journal[tuple[Done, int]] | None = None

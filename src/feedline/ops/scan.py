@@ -46,7 +46,8 @@ class _ScanAnalysis(Analysis):
             super().__init__(function, spec, in_blocks=False)
             if self.evaluator is None or type(self.spec) is not tuple or len(self.spec) != 2:
                 break
-            self.promotions += [(state, Signature(self.spec))] * self.retypes
+            if self.retypes:
+                self.promotions.append((state, Signature(self.spec)))
             results.append(self.spec[1])
             if _are_same(self.spec[0], state):
                 are_alike = all(_are_same(result, results[0]) for result in results)
@@ -128,7 +129,8 @@ class Scanner:
 
     @calls_user_code
     def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
-        function, drawing = self._node.function, Drawing(self._stream)  # noqa: F841
+        function = self._node.function
+        drawing = Drawing(self._stream)  # noqa: F841 (`next_draw` reads it)
         promotes = bool(self._analysis.promotions)
         for (element, origin), position in zip(items, positions, strict=False):
             outcome = element

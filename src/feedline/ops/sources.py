@@ -67,7 +67,7 @@ class Range(IndexedSource):
         dtype = np.dtype(dtype)
         if dtype.kind not in "iuf":
             raise InvalidTypeError(f"output_type must be an integer or float type, not {dtype}.")
-        to_element((values.start, values.stop, values.step))
+        to_element((values.start, values.stop, values.step))  # Raises beyond 64 bits.
         if values:
             declared_cast(np.array([values[0], values[-1]]), dtype)
         return cls(values, dtype, name=name)
@@ -110,7 +110,7 @@ class Slices(IndexedSource):
     def of(cls, tensors: Any, name: str | None = None) -> Slices:
         leaves, structure = nest.flatten(tensors)
         arrays = tuple(map(_as_array, leaves))
-        slices(arrays, structure)
+        slices(arrays, structure)  # Raises unless they have one length.
         return cls(structure, arrays, name=name)
 
     @cached_property

@@ -52,7 +52,7 @@ def template_of(function: Callable[..., Any], spec: Spec) -> Node | None:
         # A function that raises does so again for each element, in its turn.
         with contextlib.suppress(Exception), building_within_a_pass():
             template = node_of("A function", call(function, nest.map_leaves(lambda _: "", spec)))
-            template.spec  # noqa: B018
+            template.spec  # noqa: B018 (raises if the stages don't fit)
             return template
         return None
     finally:

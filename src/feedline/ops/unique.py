@@ -88,10 +88,8 @@ class _UniqueCursor(Cursor):
 
 
 def _is_keys(column: Any) -> bool:
-    is_array = isinstance(column, np.ndarray)
-    return (isinstance(column, Text) or (is_array and column.dtype.kind in "iub")) and len(
-        column.shape
-    ) == 1
+    is_integers = isinstance(column, np.ndarray) and column.dtype.kind in "iub"
+    return (is_integers or isinstance(column, Text)) and len(column.shape) == 1
 
 
 def _value_of(element: Element) -> Any:

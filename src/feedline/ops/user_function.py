@@ -1,4 +1,4 @@
-"""What `map` and `filter` share: a node with a user's function, and its cursor."""
+"""What the stages that call a user's function share: their nodes' base, and a cursor."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ _EAGER_PIECES = 4
 
 
 def state_of(function: Callable[..., Any], decides_order: Effect | None) -> ExternalState | None:
-    """The state of a function that is never traced. From the effect given on, it decides order."""
+    """The state of a function that is never traced.
+
+    `decides_order` is the least effect that would change which elements come, if any would.
+    """
     finding = Sandbox(function).finding
     if finding is None or finding.effect is Effect.UNKNOWN:
         return None
@@ -172,10 +175,8 @@ class FunctionCursor(ElementCursor):
             block = self._input.collect(wanted - start % wanted)
         else:
             multiple = wanted if wanted * row_bytes <= self._context.block_bytes else 1
-            rows, ready = (
-                self._context.block_rows(row_bytes, multiple, start),
-                self._input.peek(wanted),
-            )
+            rows = self._context.block_rows(row_bytes, multiple, start)
+            ready = self._input.peek(wanted)
             block = self._input.pull(rows if ready > 2 * rows else ready) if ready else None
         if block is None:
             return None

@@ -22,6 +22,8 @@ from feedline.tracing.sandbox import captured_value, is_bound
 _ATOMS = (bool, int, float, complex, str, type(None), type(...), range, slice, np.dtype)
 _STRIP_BYTES = 1 << 24
 _MAX_PATH = 4096
+_FLAGS = 0x3EF
+"""Of a code object's flags, all but those for being nested and for `__future__` imports."""
 
 
 class Identity(NamedTuple):
@@ -76,7 +78,8 @@ class _Hasher:
         if isinstance(value, Handle):
             return [node_of("A fingerprint", value)]
         if isinstance(value, Randomness):
-            self._sources += [] if value in self._sources else [value]
+            if value not in self._sources:
+                self._sources.append(value)
             return [self._sources.index(value), value.seed if value.chosen else None]
         if type(value) in (np.ndarray, np.memmap):
             return self._of_array(value)
@@ -114,7 +117,7 @@ def _of_code(value: Any) -> list[Any]:
     """The user's own functions and classes count by their code, and others by name and version."""
     if isinstance(value, types.CodeType):
         names = value.co_names, value.co_varnames, value.co_freevars
-        counts = value.co_argcount, value.co_kwonlyargcount, value.co_flags & 0x3EF
+        counts = value.co_argcount, value.co_kwonlyargcount, value.co_flags & _FLAGS
         return [value.co_code, value.co_exceptiontable, value.co_consts, names, counts]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]

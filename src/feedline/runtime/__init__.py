@@ -1,1 +1,1 @@
-"""Threads and queues. This layer knows cursors and blocks, and no operator."""
+"""Threads, workers and their tuning. This layer knows cursors and blocks, and no operator."""

@@ -1,4 +1,4 @@
-"""The processes or Ray workers of a pass. A thread makes a call, and waits while one does it."""
+"""The processes or Ray workers of a pass. A thread hands one a call, and waits for its reply."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ serve(*channel, *map(int, sys.argv[1:]))
 """
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 _KEEPING_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
-"""Or else glibc would give each block's memory back, and fetch it again a page at a time."""
+"""Without these, glibc would give each block's memory back, and fetch it again a page at a time."""
 
 
 class Channel:

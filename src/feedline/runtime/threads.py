@@ -24,7 +24,10 @@ PATIENCE = 2.0
 """The seconds that closing waits for user code, which can't be interrupted, to return."""
 
 NAP = 0.1
-"""A consumer sleeps no longer. Ctrl-C just as it lies down, or on another thread, won't wake it."""
+"""The longest that a consumer waits at a time, in seconds.
+
+A wait misses a Ctrl-C that comes just as it starts, or that goes to another thread.
+"""
 
 
 def wait_until(changed: threading.Condition, find: Callable[[], T | None]) -> T:
@@ -35,7 +38,7 @@ def wait_until(changed: threading.Condition, find: Callable[[], T | None]) -> T:
 
 
 class Threads:
-    """Starts one whenever none is idle."""
+    """The threads of a pass. A new one starts whenever work comes and none is idle."""
 
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []

@@ -115,9 +115,8 @@ def _decode(value: Any) -> Any:
     if kind in ("list", "tuple"):
         return (list if kind == "list" else tuple)(map(_decode, content))
     state = _decode(content)
-    bits = {cls.__name__: cls for cls in np.random.BitGenerator.__subclasses__()}[
-        state["bit_generator"]
-    ]()
+    classes = {cls.__name__: cls for cls in np.random.BitGenerator.__subclasses__()}
+    bits = classes[state["bit_generator"]]()
     if kind == "Generator":
         bits.state = state
         return np.random.Generator(bits)
