@@ -53,3 +53,18 @@ def test_map_reduce_starts_from_the_first_element_and_needs_one():
     assert fl.map_reduce(iter(pairs), lambda index, x: index * x) == 20
     with pytest.raises(ValueError, match="at least one element"):
         fl.map_reduce(pairs.take(0), lambda index, x: x)
+
+
+@pytest.mark.parametrize("element", [{"a": 1, "b": 2}, (1, 2)])
+def test_a_single_parameter_with_a_default_gets_the_whole_element(element):
+    seen = []
+    fl.for_each_batch(fl.Dataset.from_tensors(element), lambda batch=None: seen.append(batch))
+    assert seen == [element]
+
+
+def test_a_function_like_print_gets_a_dict_whole():
+    seen = []
+    fl.for_each_batch(
+        fl.Dataset.from_tensors({"a": 1}), lambda *values, end="": seen.append(values)
+    )
+    assert seen == [({"a": 1},)]

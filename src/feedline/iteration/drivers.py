@@ -104,7 +104,8 @@ def _call_by_name(
     spreads = inspect.Parameter.VAR_POSITIONAL in kinds or (
         isinstance(element, tuple) and len(named) >= len(element) > 1
     )
-    if not matched and len(required) == 1 and not spreads:
+    is_alone = len(parameters) == len(named) == 1 and inspect.Parameter.KEYWORD_ONLY not in kinds
+    if not matched and (len(required) == 1 or is_alone) and not spreads:
         return function(element)
     if isinstance(element, tuple) and not (matched and matched >= set(required)):
         return function(*element)
@@ -115,6 +116,6 @@ def _call_by_name(
         )
     if inspect.Parameter.VAR_KEYWORD in kinds:
         return function(**components)
-    if not named and inspect.Parameter.VAR_POSITIONAL in kinds:
+    if not matched and inspect.Parameter.VAR_POSITIONAL in kinds:
         return function(element)
     return function(**{name: components[name] for name in matched})
