@@ -73,3 +73,15 @@ def test_a_long_shuffle_of_ragged_rows_keeps_each_row_whole():
     dataset = fl.Dataset.from_tensor_slices((np.arange(5000), rows)).filter(lambda i, _: i >= 0)
     shuffled = plain(dataset.shuffle(100).with_options(fl.Options(block_bytes=1000)))
     assert sorted(shuffled) == [(i, [i] * (i % 7)) for i in range(5000)]
+
+
+def test_a_long_default_is_not_cut_to_the_width_of_the_text():
+    rows = fl.Ragged(np.array(["a", "b", "c"]), [0, 1, 3])
+    assert rows.to_dense("<pad>").tolist() == [["a", "<pad>"], ["b", "c"]]
+    assert fl.Sparse([[0]], ["a"], [2]).to_dense("<pad>").tolist() == ["a", "<pad>"]
+    assert fl.Sparse([[0]], [b"a"], [2]).to_dense().tolist() == [b"a", b""]
+
+
+def test_a_default_that_the_integers_cannot_hold_is_refused():
+    with pytest.raises(fl.InvalidArgumentError, match="fits int64"):
+        fl.Ragged([1, 2, 3], [0, 1, 3]).to_dense(0.5)

@@ -120,9 +120,13 @@ class Ragged:
 
 def blank_for(values: NDArray[Any], shape: tuple[int, ...], default: Any) -> NDArray[Any]:
     """An array to spread `values` over, filled with `default` or else with 0 or empty text."""
-    if default is None and values.dtype == object:
+    # NumPy's own text has a fixed width, which would cut a longer default short.
+    dtype = np.dtype(object) if values.dtype.kind in "SU" else values.dtype
+    if default is None and dtype.kind == "O":
         default = b"" if isinstance(next(values.flat, ""), bytes) else ""
-    blank = np.zeros(shape, values.dtype)
+    if default is not None and dtype.kind in "biu" and dtype.type(default) != default:
+        raise InvalidArgumentError(f"Expected a default that fits {dtype}, but got {default!r}.")
+    blank = np.zeros(shape, dtype)
     if default is not None:
         blank.fill(default)
     return blank
