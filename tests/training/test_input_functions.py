@@ -87,3 +87,10 @@ def test_mistakes_are_named_at_once(flowers, arguments, message):
 def test_an_infinite_dataset_has_to_give_its_classes(flowers):
     with pytest.raises(ValueError, match="infinite"):
         fl.input_fn(flowers.repeat(), response="Species", batch_size=2)
+
+
+def test_the_response_of_a_pair_never_becomes_a_feature():
+    pairs = fl.Dataset.from_tensor_slices(({"a": [1, 2], "b": [3, 4]}, [0, 1])).batch(2)
+    function = fl.input_fn(pairs, response="a", stack=True)
+    features, response = function().get_single_element()
+    assert (function.features, features.tolist(), response.tolist()) == (["b"], [[3], [4]], [1, 2])

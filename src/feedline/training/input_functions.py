@@ -170,8 +170,8 @@ def _feature_names(
     columns: Mapping[Any, Any], features: Sequence[str] | Excluded | None, response: str | None
 ) -> list[Any]:
     if features is None or isinstance(features, Excluded):
-        left_out = {response, *(_column(columns, n) for n in (features.names if features else ()))}
-        names = [name for name in columns if name not in left_out]
+        excluded = [_column(columns, name) for name in (features.names if features else ())]
+        names = [name for name in columns if name not in (response, _RESPONSE, *excluded)]
     else:
         names = [
             _column(columns, n) for n in ([features] if isinstance(features, str) else features)
