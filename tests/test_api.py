@@ -65,3 +65,13 @@ def test_experimental_functions_take_the_keywords_of_tf_data(tmp_path):
     fl.experimental.save(dataset=numbers, path=tmp_path / "saved")
     counted = fl.experimental.enumerate_dataset(start=1)
     assert list(fl.experimental.load(tmp_path / "saved").apply(counted)) == [(1, 5), (2, 6), (3, 7)]
+
+
+def test_map_and_batch_takes_autotune_for_its_batches():
+    negated = fl.experimental.map_and_batch(lambda x: -x, 2, num_parallel_batches=fl.AUTOTUNE)
+    assert [batch.tolist() for batch in fl.Dataset.range(3).apply(negated)] == [[0, -1], [-2]]
+
+
+def test_an_iterator_has_next_as_a_method_too():
+    iterator = fl.Dataset.range(5, 9).as_numpy_iterator()
+    assert (iterator.next(), next(iterator), iterator.next()) == (5, 6, 7)

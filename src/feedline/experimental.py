@@ -257,7 +257,8 @@ def map_and_batch(
     num_parallel_calls: int | None = None,
 ) -> Transformation:
     """`Dataset.map` and then `Dataset.batch`, as a function for `apply`."""
-    calls = num_parallel_calls or (num_parallel_batches and num_parallel_batches * batch_size)
+    batches = num_parallel_batches
+    calls = num_parallel_calls or (batches * batch_size if batches and batches > 0 else batches)
     return lambda data: data.map(map_func, calls).batch(batch_size, drop_remainder)
 
 

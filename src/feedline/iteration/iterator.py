@@ -114,6 +114,10 @@ class Iterator(ABC):
     def __iter__(self) -> Self:
         return self
 
+    def next(self) -> Any:
+        """The same as Python's `next(iterator)`."""
+        return next(self)
+
     @recorded("use")
     def get_next(self, name: str | None = None) -> Any:
         """As `next`, but the end is an `OutOfRangeError`."""
