@@ -46,18 +46,19 @@ class Ragged:
 
     @classmethod
     def unchecked(cls, values: Any, row_splits: NDArray[Any]) -> Ragged:
-        """As the constructor, for arrays that are known to agree."""
+        """As the constructor, with no check or conversion, for arrays that are known to agree."""
         ragged = cls.__new__(cls)
         ragged.values, ragged.row_splits = values, row_splits
         return ragged
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        """With `None` for each axis that is ragged."""
+        """The sizes of its axes, with `None` for each that is ragged."""
         return (len(self), None, *self.values.shape[1:])
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The dtype of its values. Text is `object`."""
         return self.flat_values.dtype
 
     @property
@@ -72,12 +73,15 @@ class Ragged:
 
     @property
     def nbytes(self) -> int:
+        """The bytes that its arrays take."""
         return int(self.values.nbytes + self.row_splits.nbytes)
 
     def row_lengths(self) -> NDArray[Any]:
+        """The length of each row."""
         return np.diff(self.row_splits)
 
     def to_list(self) -> list[Any]:
+        """The rows as nested lists of Python's values."""
         items = self.values.to_list() if isinstance(self.values, Ragged) else self.values.tolist()
         return [items[start:stop] for start, stop in itertools.pairwise(self.row_splits.tolist())]
 
@@ -86,12 +90,9 @@ class Ragged:
         values = self.values
         if isinstance(values, Ragged):
             values = values.to_dense(default_value)
-        if default_value is None and values.dtype == object:
-            default_value = b"" if isinstance(next(values.flat, ""), bytes) else ""
         lengths = self.row_lengths()
-        dense = np.zeros((len(self), lengths.max(initial=0), *values.shape[1:]), values.dtype)
-        if default_value is not None:
-            dense.fill(default_value)
+        shape = (len(self), lengths.max(initial=0), *values.shape[1:])
+        dense = blank_for(values, shape, default_value)
         dense[np.arange(dense.shape[1]) < lengths[:, None]] = values
         return dense
 
@@ -115,6 +116,20 @@ class Ragged:
 
     def __repr__(self) -> str:
         return f"Ragged({self.values!r}, row_splits={self.row_splits!r})"
+
+
+def blank_for(values: NDArray[Any], shape: tuple[int, ...], default: Any) -> NDArray[Any]:
+    """An array to spread `values` over, filled with `default` or else with 0 or empty text."""
+    # NumPy's own text has a fixed width, which would cut a longer default short.
+    dtype = np.dtype(object) if values.dtype.kind in "SU" else values.dtype
+    if default is None and dtype.kind == "O":
+        default = b"" if isinstance(next(values.flat, ""), bytes) else ""
+    if default is not None and dtype.kind in "biu" and dtype.type(default) != default:
+        raise InvalidArgumentError(f"Expected a default that fits {dtype}, but got {default!r}.")
+    blank = np.zeros(shape, dtype)
+    if default is not None:
+        blank.fill(default)
+    return blank
 
 
 def splits_of(lengths: Any) -> NDArray[Any]:

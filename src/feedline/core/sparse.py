@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline.core.ragged import blank_for
+
 
 class Sparse:
     """`values[i]` is at `indices[i]` in an array of `dense_shape`. They are in row-major order.
@@ -26,23 +28,22 @@ class Sparse:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """`dense_shape` as a tuple."""
         return tuple(self.dense_shape.tolist())
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The dtype of its values."""
         return self.values.dtype
 
     @property
     def nbytes(self) -> int:
+        """The bytes that its indices and values take."""
         return self.indices.nbytes + self.values.nbytes
 
     def to_dense(self, default_value: Any = None) -> NDArray[Any]:
         """The whole array. Where it has no value it has 0 or empty text, unless given another."""
-        if default_value is None and self.dtype == object:
-            default_value = b"" if isinstance(next(self.values.flat, ""), bytes) else ""
-        dense = np.zeros(self.shape, self.dtype)
-        if default_value is not None:
-            dense.fill(default_value)
+        dense = blank_for(self.values, self.shape, default_value)
         dense[tuple(self.indices.T)] = self.values
         return dense
 

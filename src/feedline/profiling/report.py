@@ -6,8 +6,10 @@ import os
 from dataclasses import dataclass
 from html import escape
 
+from feedline.profiling.advice import advice
 from feedline.profiling.picture import picture
-from feedline.profiling.stages import Stage, advice
+from feedline.profiling.stages import Stage
+from feedline.rewrite.explain import indented
 
 _HEADS = ("stage", "where", "time", "share", "elements", "per second", "parallel", "queue")
 _STYLE = """
@@ -37,22 +39,27 @@ class Profile:
 
     _last: Stage
     steps: int
+    """How many elements came out."""
     seconds: float
+    """How long that took."""
     seconds_to_first: float
+    """How long the first of them took."""
     _cores: int
     _processor_seconds: float
 
     @property
     def stages(self) -> list[Stage]:
-        """In the order that elements pass through them."""
+        """What was measured of each stage, in the order that elements pass through them."""
         return list(self._last.walk())
 
     @property
     def bottleneck(self) -> Stage:
+        """The stage that takes the most time per thread."""
         return max(self.stages, key=lambda stage: stage.load)
 
     @property
     def advice(self) -> str:
+        """The one change that is most likely to help."""
         busy = self._processor_seconds / self.seconds
         return advice(self.bottleneck, self._last, self._cores, busy)
 
@@ -65,7 +72,7 @@ class Profile:
         return page
 
     def __repr__(self) -> str:
-        rows = [_HEADS, *(self._cells(*pair) for pair in self._last.indented())]
+        rows = [_HEADS, *(self._cells(*pair) for pair in indented(self._last))]
         widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
         lines = (
             "  ".join(
