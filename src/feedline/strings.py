@@ -1,4 +1,7 @@
-"""Functions of strings. Inside `map` they run on whole blocks."""
+"""Functions of strings. Inside `map` they run on whole blocks.
+
+Each takes `str` or `bytes`: one, an array or, but for `substr` and `join`, a `Ragged`.
+"""
 
 from feedline.functions.strings import (
     join,

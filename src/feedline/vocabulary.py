@@ -32,10 +32,12 @@ _UNKNOWN = np.iinfo(np.int64).min
 class Vocabulary:
     """Called on strings or integers, it gives their places among `values`, as int64.
 
-    A value that is not there is hashed to one of `oov_buckets` further ids, as in TensorFlow's
-    `StaticVocabularyTable`. Without buckets it gets the id `default`, or else is an error.
+    `values` are all `str`, all `bytes` or all integers, and each comes once. A value that is not
+    there is hashed to one of `oov_buckets` further ids, as in TensorFlow's `StaticVocabularyTable`.
+    Without buckets it gets the id `default`, or else is an error. `len` counts the buckets too.
 
-    >>> colours = Vocabulary(["red", "green"], oov_buckets=1)
+    >>> import feedline as fl
+    >>> colours = fl.Vocabulary(["red", "green"], oov_buckets=1)
     >>> colours(["green", "mauve"]), len(colours)
     (array([1, 2]), 3)
     >>> colours.decode(0)
@@ -75,7 +77,15 @@ class Vocabulary:
         max_size: int | None = None,
         min_count: int = 1,
     ) -> Self:
-        """The values in a dataset of scalars or arrays: the commonest first, and ties sorted."""
+        """The values in a dataset of scalars or arrays: the commonest first, and ties sorted.
+
+        Those that come fewer than `min_count` times are left out, and at most `max_size` are kept.
+
+        >>> import feedline as fl
+        >>> letters = fl.Dataset.from_tensor_slices(list("banana"))
+        >>> fl.Vocabulary.from_dataset(letters, min_count=2).values
+        ('a', 'n')
+        """
         if node_of("from_dataset", dataset).cardinality == INFINITE_CARDINALITY:
             raise InvalidArgumentError("The dataset never ends. Use take, or leave out repeat.")
         counts: Counter[Any] = Counter()
@@ -96,9 +106,10 @@ class Vocabulary:
         *,
         encoding: str | None = "utf-8",
     ) -> Self:
-        """A value for each line, whose number is its id. With `encoding=None` they are `bytes`.
+        """A value for each line, in order. With `encoding=None` they are `bytes`.
 
-        Spaces at the end of a line are dropped, unless one space is all of it.
+        Spaces at the end of a line are dropped, unless one space is all of it. So are empty lines
+        at the end of the file.
         """
         from feedline.readers.text import TextLineDataset  # It loads Arrow.
 
@@ -113,9 +124,11 @@ class Vocabulary:
 
     @property
     def values(self) -> tuple[Any, ...]:
+        """The values, in the order of their ids."""
         return self._values
 
     def __call__(self, values: Any) -> Any:
+        """The ids of one value, an array or a `Ragged`, in the same shape."""
         return _LookUp(self)(values)
 
     def decode(self, ids: Any) -> Any:

@@ -23,7 +23,11 @@ _BUFFER_BYTES = 1 << 20
 
 @dataclass
 class TFRecordOptions:
-    """How a `TFRecordWriter` compresses: `"GZIP"`, `"ZLIB"` or not at all."""
+    """How a `TFRecordWriter` compresses: `"GZIP"`, `"ZLIB"` or not at all.
+
+    `compression_level` runs from 0 to 9, as zlib's does. TensorFlow's further settings of zlib are
+    not taken.
+    """
 
     compression_type: str | None = None
     compression_level: int | None = None
@@ -33,10 +37,11 @@ class TFRecordWriter:
     """Writes records to a path or URL. `options` is a compression type, or `TFRecordOptions`.
 
     Records are buffered, so a full disk may be reported by a later `write`, or by `flush` or
-    `close`. After that, every call raises.
+    `close`. After that, every `write` and `flush` raises.
 
-    >>> with TFRecordWriter(folder / "a.tfrecord") as writer:
-    ...     writer.write(b"first")
+    >>> import feedline as fl
+    >>> with fl.io.TFRecordWriter(folder / "a.tfrecord") as writer:
+    ...     writer.write(fl.io.serialize_example({"label": 1}))
     """
 
     def __init__(self, path: Any, options: str | TFRecordOptions | None = None):
@@ -46,6 +51,7 @@ class TFRecordWriter:
         self._finish = weakref.finalize(self, self._sink.close)
 
     def write(self, record: bytes) -> None:
+        """Add a record, such as one that `serialize_example` gives."""
         if not isinstance(record, bytes | bytearray | memoryview):
             raise InvalidTypeError(
                 f"Expected a record as bytes, but got a {type(record).__name__}. "
@@ -54,9 +60,11 @@ class TFRecordWriter:
         self._sink.add(bytes(record))
 
     def flush(self) -> None:
+        """Write out the records so far, so that a reader finds them."""
         self._sink.flush()
 
     def close(self) -> None:
+        """Write the last records, and close the file. Leaving a `with` does this too."""
         self._finish()
 
     def __enter__(self) -> Self:

@@ -16,11 +16,12 @@ from feedline.functions.random import uniform
 def convert_image_dtype(
     image: Any, dtype: Any, saturate: bool = False, name: str | None = None
 ) -> Any:
-    """In another dtype, scaled: floats run from 0 to 1, and integers up to their largest.
+    """An image in another dtype, scaled: floats run from 0 to 1, and integers up to their largest.
 
     With `saturate`, what does not fit is clipped. Otherwise it wraps around.
 
-    >>> convert_image_dtype(np.uint8([0, 51, 255]), np.float32)
+    >>> import feedline as fl
+    >>> fl.image.convert_image_dtype(np.uint8([0, 51, 255]), np.float32)
     array([0.        , 0.20000002, 1.        ], dtype=float32)
     """
     old, new = (image := as_array(image)).dtype, np.dtype(dtype)
@@ -49,7 +50,10 @@ def convert_image_dtype(
 
 @traceable
 def random_brightness(image: Any, max_delta: float, seed: int | None = None) -> Any:
-    """With one number from `-max_delta` to `max_delta` added throughout, where 1 is white."""
+    """An image with one number from `-max_delta` to `max_delta` added throughout; 1 is white.
+
+    The dtype stays what it was, and integers are clipped. `seed` is as for `random.uniform`.
+    """
     if max_delta < 0:
         raise InvalidArgumentError(f"max_delta must not be negative, but is {max_delta}.")
     floats = _as_floats(image := as_array(image))
@@ -59,7 +63,10 @@ def random_brightness(image: Any, max_delta: float, seed: int | None = None) -> 
 
 @traceable
 def random_contrast(image: Any, lower: float, upper: float, seed: int | None = None) -> Any:
-    """With each channel spread about its mean, by one factor from `lower` to `upper`."""
+    """An image with each channel spread about its mean, by one factor from `lower` to `upper`.
+
+    The dtype stays what it was, and integers are clipped. `seed` is as for `random.uniform`.
+    """
     if not 0 <= lower < upper:
         raise InvalidArgumentError(f"Expected 0 <= lower < upper, but got {lower} and {upper}.")
     height, width = image_shape("random_contrast", image := as_array(image))[-3:-1]
@@ -73,7 +80,10 @@ def random_contrast(image: Any, lower: float, upper: float, seed: int | None = N
 
 @traceable
 def normalize(image: Any, mean: Any, std: Any) -> Any:
-    """`(image - mean) / std` in the image's own float dtype, with a number for each channel."""
+    """`(image - mean) / std`, in the image's own dtype, which has to be one of floats.
+
+    `mean` and `std` each have a number for every channel, or one for all.
+    """
     image_shape("normalize", image := as_array(image))
     if image.dtype.kind != "f":
         raise InvalidTypeError(

@@ -42,9 +42,13 @@ def decode_csv(
 ) -> tuple[Any, ...]:
     """The cells of a line, or of an array of lines, as a tuple with an entry for each column.
 
-    `record_defaults` are as for `CsvDataset`.
+    `record_defaults` has each column's default, or its dtype if it may have no gaps. Python's
+    numbers stand for 32-bit ones. A gap is an empty cell, or `na_value`. `select_cols` lists the
+    indices to give, rising, and `record_defaults` is then for those alone. With
+    `use_quote_delim=False`, double quotes are ordinary characters.
 
-    >>> decode_csv('7,,"a, b"', [0, 1.5, ""])
+    >>> import feedline as fl
+    >>> fl.io.decode_csv('7,,"a, b"', [0, 1.5, ""])
     (np.int32(7), np.float32(1.5), 'a, b')
     """
     types = default_types("record_defaults", record_defaults)
@@ -68,9 +72,13 @@ def decode_raw(
     fixed_length: int | None = None,
     name: str | None = None,
 ) -> Any:
-    """The numbers that some bytes hold. `fixed_length` first cuts them, or pads them with zeros.
+    r"""The numbers of the dtype `out_type` that some bytes hold, on a new last axis.
 
-    >>> decode_raw(b"\\x01\\x00\\x02\\x00", np.uint16)
+    `fixed_length` first cuts the bytes to that many, or pads them with zeros. Without it, the
+    strings of an array have to be of one length.
+
+    >>> import feedline as fl
+    >>> fl.io.decode_raw(b"\x01\x00\x02\x00", np.uint16)
     array([1, 2], dtype=uint16)
     """
     dtype = np.dtype(out_type)

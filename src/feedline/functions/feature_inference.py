@@ -32,8 +32,15 @@ _CHUNK_BYTES = 1 << 18
 def infer_features(path: Any, compression_type: str | None = None) -> dict[str, Feature]:
     """The features of the tf.Examples, or contexts, in the first 64 MB of some TFRecord files.
 
-    One that every record has, with one number of values, is a `FixedLenFeature`. Strings are
+    `path` is a path, a URL, a pattern or a list of those. A feature that every record has, with one
+    number of values, is a `FixedLenFeature`, and any other is a `VarLenFeature`. Strings are
     `bytes`, since the format does not say which are text.
+
+    >>> import feedline as fl
+    >>> with fl.io.TFRecordWriter(folder / "a.tfrecord") as writer:
+    ...     writer.write(fl.io.serialize_example({"ids": [4, 2]}))
+    >>> fl.io.infer_features(folder / "a.tfrecord")
+    {'ids': FixedLenFeature(shape=(2,), dtype=dtype('int64'), default_value=None)}
     """
     return survey(find_files(path), Storage.checked(compression_type)).features()
 

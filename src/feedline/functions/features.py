@@ -19,9 +19,11 @@ from feedline.tracing import library
 
 @dataclass(frozen=True)
 class FixedLenFeature:
-    """A feature with the values of one shape. Without a default, every record has to have it.
+    """A feature whose values fill one `shape` in every record, such as `[]` for a scalar.
 
-    A feature's dtype is `np.int64`, `np.float32`, `bytes`, or `str` to decode it as UTF-8.
+    `dtype` is `np.int64`, `np.float32`, `bytes`, or `str` to decode it as UTF-8. A record that
+    lacks the feature gets `default_value`, which is one value or has that shape. Without a default,
+    such a record is an error.
     """
 
     shape: Any
@@ -41,7 +43,10 @@ class FixedLenFeature:
 
 @dataclass(frozen=True)
 class VarLenFeature:
-    """A feature with any number of values: a vector, which `batch` makes into a `Ragged`."""
+    """A feature with any number of values: a vector, which `batch` makes into a `Ragged`.
+
+    `dtype` is as for `FixedLenFeature`. A record that lacks the feature gives an empty vector.
+    """
 
     dtype: Any
 
@@ -51,7 +56,12 @@ class VarLenFeature:
 
 @dataclass(frozen=True)
 class FixedLenSequenceFeature:
-    """Any number of steps of one shape. `parse_example` pads them with the default, or else 0."""
+    """A feature with any number of steps of one `shape`, on a leading axis.
+
+    With `allow_missing`, a record that lacks it has no steps. That has to be set unless the feature
+    is one of a SequenceExample's lists. `parse_example` pads a batch to its longest record with
+    `default_value`, or else with zeros or empty strings.
+    """
 
     shape: Any
     dtype: Any
@@ -70,9 +80,18 @@ class FixedLenSequenceFeature:
 
 @dataclass(frozen=True)
 class RaggedFeature:
-    """Values, cut into rows by each of `partitions`, of which the first is the outermost.
+    """A feature whose values are cut into rows, as a `Ragged`. Without partitions it is a vector.
 
-    The values are those of `value_key`, or else of the feature's own name.
+    The values are those of `value_key`, or else of the feature's own name. Each of `partitions`
+    adds an axis, and the first is the outermost. `RowSplits`, `RowLengths`, `RowStarts`,
+    `RowLimits` and `ValueRowIds` take the name of an int64 feature that describes the rows, and
+    `UniformRowLength` takes their length. They are always checked, whatever `validate` says.
+
+    >>> import feedline as fl
+    >>> record = fl.io.serialize_example({"ids": [5, 6, 7], "sizes": [2, 1]})
+    >>> rows = fl.io.RaggedFeature(np.int64, partitions=[fl.io.RaggedFeature.RowLengths("sizes")])
+    >>> fl.io.parse_single_example(record, {"ids": rows})["ids"].to_list()
+    [[5, 6], [7]]
     """
 
     RowSplits = partitions.RowSplits
@@ -87,7 +106,6 @@ class RaggedFeature:
     partitions: Any = ()
     row_splits_dtype: Any = np.int32
     validate: bool = False
-    """Has no effect: partitions are always checked."""
 
     def __post_init__(self) -> None:
         given, splits = listed("partitions", self.partitions), np.dtype(self.row_splits_dtype)

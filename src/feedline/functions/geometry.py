@@ -36,9 +36,16 @@ def resize(
     antialias: bool = False,
     name: str | None = None,
 ) -> Any:
-    """An image or a batch at a new height and width, as float32 unless the method is `nearest`.
+    """An image or a batch at a new `size`, which is a height and a width.
 
-    The others are bilinear, bicubic, area, lanczos3, lanczos5, gaussian and mitchellcubic.
+    `method` is `"bilinear"`, `"bicubic"`, `"area"`, `"lanczos3"`, `"lanczos5"`, `"gaussian"` or
+    `"mitchellcubic"`, which give float32 on the image's own scale, or `"nearest"`, which keeps the
+    dtype. With `preserve_aspect_ratio` the result is the largest of the image's proportions that
+    fits in `size`. `antialias` widens the filter when shrinking, so that every pixel counts.
+
+    >>> import feedline as fl
+    >>> fl.image.resize(np.zeros((40, 60, 3)), (30, 30), preserve_aspect_ratio=True).shape
+    (20, 30, 3)
     """
     method = one_of("method", method, METHODS)
     return _Resize(_size_of(size), method, bool(antialias), bool(preserve_aspect_ratio))(images)
@@ -56,7 +63,11 @@ def central_crop(image: Any, central_fraction: float) -> Any:
 
 @traceable
 def random_crop(value: Any, size: Any, seed: int | None = None, name: str | None = None) -> Any:
-    """A part of an array, from a random place. `size` has an entry for each axis."""
+    """A part of an array, from a random place.
+
+    `size` has an entry for each axis, so for an image it is height, width and channels. `seed` is
+    as for `random.uniform`.
+    """
     sizes = tuple(integer("A size", n, 0) for n in size)
     return _Crop(sizes)(value, random_bits([len(sizes)], seed))
 
@@ -73,7 +84,9 @@ def random_resized_crop(
 ) -> Any:
     """A random part of an image, resized. As in torchvision, the dtype stays what it was.
 
-    The part's share of the area is drawn from `scale`, and its width over its height from `ratio`.
+    `size` is a height and a width, or one number for a square. The part's share of the area is
+    drawn from the range `scale`, and its width over its height from `ratio`. `interpolation` and
+    `antialias` are as `resize`'s `method` and `antialias`, and `seed` is as for `random.uniform`.
     """
     if not (0 <= scale[0] <= scale[1] and 0 < ratio[0] <= ratio[1]):
         raise InvalidArgumentError(f"Expected two rising pairs, but got {scale} and {ratio}.")
@@ -92,7 +105,10 @@ def flip_left_right(image: Any) -> Any:
 
 @traceable
 def random_flip_left_right(image: Any, seed: int | None = None) -> Any:
-    """An image, or each of a batch, mirrored with a chance of one half."""
+    """An image, or each of a batch, mirrored with a chance of one half.
+
+    Two calls with one `seed` agree for an element, so an image and its mask get the same flip.
+    """
     shape = image_shape("random_flip_left_right", image := as_array(image))
     return _flipped(image, random_bits(shape[:-3], seed) >> 63 == 1)
 

@@ -39,10 +39,14 @@ def decode_jpeg(
     *,
     max_pixels: int = MAX_PIXELS,
 ) -> Any:
-    """A uint8 image of height by width by channels. As in TensorFlow, other formats work too.
+    """The bytes of a JPEG as a uint8 image of height by width by channels. Other formats work too.
 
-    `ratio` shrinks a JPEG by 2, 4 or 8 as it is decoded. An image of more than `max_pixels` is
-    refused unread.
+    `channels` is 1 for grey, 3 for colour, or 0 for what the file has. `ratio` shrinks a JPEG by 2,
+    4 or 8 as it is decoded. `dct_method="INTEGER_ACCURATE"` is more exact than the default, and
+    `fancy_upscaling=False` is coarser in its colours.
+
+    A file that is cut short is a `DataLossError`. With `try_recover_truncated` it gives what there
+    is, whatever `acceptable_fraction` says. An image of more than `max_pixels` is refused unread.
     """
     methods = ("", "INTEGER_FAST", "INTEGER_ACCURATE")
     settings = Settings(
@@ -64,7 +68,11 @@ def decode_png(
     *,
     max_pixels: int = MAX_PIXELS,
 ) -> Any:
-    """An image of height by width by channels, as uint8 or uint16. Other formats work too."""
+    """The bytes of a PNG as an image of height by width by channels. Other formats work too.
+
+    `channels` is 1 for grey, 3 for colour, one more for either with alpha, or 0 for what the file
+    has. `dtype` is uint8 or uint16. An image of more than `max_pixels` is refused unread.
+    """
     return _DecodeImage(Settings(*_basics(channels, dtype, max_pixels)))(contents)
 
 
@@ -78,15 +86,19 @@ def decode_image(
     *,
     max_pixels: int = MAX_PIXELS,
 ) -> Any:
-    """A JPEG, PNG, GIF, BMP or WebP file as uint8, uint16, or float32 from 0 to 1.
+    """The bytes of a JPEG, PNG, GIF, BMP or WebP file as an image of height by width by channels.
 
-    A GIF has a first axis for its frames, unless `expand_animations` is false.
+    `dtype` is uint8, uint16, or float32 from 0 to 1. A GIF has a first axis for its frames, unless
+    `expand_animations` is false: then it gives its first. `channels` and `max_pixels` are as for
+    `decode_png`.
     """
     settings = Settings(*_basics(channels, dtype, max_pixels), animated=bool(expand_animations))
     return _DecodeImage(settings)(contents)
 
 
 class Wav(NamedTuple):
+    """What `decode_wav` gives."""
+
     audio: Array
     sample_rate: np.int32
 
@@ -95,9 +107,10 @@ class Wav(NamedTuple):
 def decode_wav(
     contents: Any, desired_channels: int = -1, desired_samples: int = -1, name: str | None = None
 ) -> Wav:
-    """The samples by channels of a PCM file, as float32 from -1 to 1, and their rate.
+    """The bytes of a PCM file as a named tuple of `audio` and `sample_rate`.
 
-    To reach the sizes desired, it is cut, padded with silence, or has its last channel repeated.
+    The audio is samples by channels, as float32 from -1 to 1. To reach the sizes desired, it is
+    cut, padded with silence, or has its last channel repeated. A size of -1 is the file's own.
     """
     channels = integer("desired_channels", desired_channels, -1)
     samples = integer("desired_samples", desired_samples, -1)

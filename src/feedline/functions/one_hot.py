@@ -25,9 +25,14 @@ def one_hot(
     dtype: Any = None,
     name: str | None = None,
 ) -> Any:
-    """A vector of `depth` for each index. For an index outside it, all of it is `off_value`.
+    """A vector of `depth` for each index, with `on_value` at that index and `off_value` elsewhere.
 
-    >>> one_hot([0, 2], 3)
+    Those are 1 and 0 unless given, and an index outside the depth gives a vector that is all off.
+    The vectors lie along `axis`, or else the last. Without a `dtype` it is that of the two values,
+    where Python's numbers stand for 32-bit ones, or else float32.
+
+    >>> import feedline as fl
+    >>> fl.one_hot([0, 2], 3)
     array([[1., 0., 0.],
            [0., 0., 1.]], dtype=float32)
     """

@@ -35,12 +35,15 @@ _BYTES_PER_KEY = 40
 def parse_single_example(
     serialized: Any, features: Features, example_names: Any = None, name: str | None = None
 ) -> dict[str, Any]:
-    """The features of a tf.Example, in the order of their names.
+    """The features of a serialized tf.Example, as a dict in the order of their names.
 
-    >>> from feedline import io
-    >>> record = io.serialize_example({"word": "hi", "ids": [4, 2]})
-    >>> features = {"word": io.FixedLenFeature([], str), "ids": io.VarLenFeature(np.int64)}
-    >>> parse_single_example(record, features)
+    `features` has a declaration, such as a `FixedLenFeature`, for each name to give.
+    `example_names` has no effect: in a pipeline, errors name the file and the record.
+
+    >>> import feedline as fl
+    >>> record = fl.io.serialize_example({"word": "hi", "ids": [4, 2]})
+    >>> features = {"word": fl.io.FixedLenFeature([], str), "ids": fl.io.VarLenFeature(np.int64)}
+    >>> fl.io.parse_single_example(record, features)
     {'ids': array([4, 2]), 'word': 'hi'}
     """
     parsed: dict[str, Any] = _operation(_ParseExamples, _items(features), False)(serialized)
@@ -51,7 +54,11 @@ def parse_single_example(
 def parse_example(
     serialized: Any, features: Features, example_names: Any = None, name: str | None = None
 ) -> dict[str, Any]:
-    """As `parse_single_example`, for a batch of records too. Varying lengths give a `Ragged`."""
+    """As `parse_single_example`, but it takes a vector of records too.
+
+    Each feature then has a leading axis for the records. A `VarLenFeature` gives a `Ragged`, and a
+    `FixedLenSequenceFeature` is padded.
+    """
     parsed: dict[str, Any] = _operation(_ParseExamples, _items(features), True)(serialized)
     return parsed
 
@@ -64,7 +71,12 @@ def parse_single_sequence_example(
     example_name: Any = None,
     name: str | None = None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A SequenceExample's context, and its feature lists, each with a leading axis of steps."""
+    """A serialized SequenceExample as two dicts: its context, and its feature lists.
+
+    `context_features` is as `parse_single_example`'s `features`. `sequence_features` has a
+    `FixedLenSequenceFeature`, `VarLenFeature` or `RaggedFeature` for each list, which gives it with
+    a leading axis of steps. `example_name` has no effect.
+    """
     _items({**(context_features or {}), **(sequence_features or {})})
     context, lists = (_items(x) if x else () for x in (context_features, sequence_features))
     parsed: tuple[Any, Any] = _operation(_ParseSequences, context, lists)(serialized)

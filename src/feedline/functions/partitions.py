@@ -19,6 +19,8 @@ from feedline.core.ragged_column import RaggedColumn
 
 @dataclass(frozen=True)
 class ByFeature:
+    """A partition that the int64 feature named `key` describes."""
+
     key: str
 
     def lengths(self, given: RaggedColumn, totals: Array) -> RaggedColumn:
@@ -37,11 +39,15 @@ class ByFeature:
 
 
 class RowLengths(ByFeature):
+    """The feature `key` has the number of values in each row."""
+
     def _lengths(self, values: Array, splits: Array, totals: Array) -> RaggedColumn:
         return RaggedColumn(values, splits)
 
 
 class RowLimits(ByFeature):
+    """The feature `key` has where each row ends."""
+
     def _lengths(self, values: Array, splits: Array, totals: Array) -> RaggedColumn:
         starts = np.roll(values, 1)
         starts[splits[:-1][np.diff(splits) > 0]] = 0
@@ -49,6 +55,8 @@ class RowLimits(ByFeature):
 
 
 class RowStarts(ByFeature):
+    """The feature `key` has where each row starts."""
+
     def _lengths(self, values: Array, splits: Array, totals: Array) -> RaggedColumn:
         limits, filled = np.roll(values, -1), np.diff(splits) > 0
         limits[splits[1:][filled] - 1] = totals[filled]
@@ -56,6 +64,8 @@ class RowStarts(ByFeature):
 
 
 class RowSplits(RowLimits):
+    """The feature `key` has 0, and then where each row ends."""
+
     def _lengths(self, values: Array, splits: Array, totals: Array) -> RaggedColumn:
         counts = np.diff(splits)
         self._require(values[firsts := splits[:-1][counts > 0]] == 0)
@@ -64,6 +74,8 @@ class RowSplits(RowLimits):
 
 
 class ValueRowIds(ByFeature):
+    """The feature `key` has the row of each value. Those never fall."""
+
     def _lengths(self, values: Array, splits: Array, totals: Array) -> RaggedColumn:
         counts = np.diff(splits)
         self._require((values >= 0) & (values < _MAX_ROWS))
@@ -78,6 +90,8 @@ class ValueRowIds(ByFeature):
 
 @dataclass(frozen=True)
 class UniformRowLength:
+    """Every row has `length` values."""
+
     length: int
 
     def __post_init__(self) -> None:

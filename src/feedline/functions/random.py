@@ -25,13 +25,16 @@ def uniform(
     seed: int | None = None,
     name: str | None = None,
 ) -> Any:
-    """Numbers from `minval` up to but not including `maxval`, which for floats defaults to 1.
+    """An array of `shape`, with numbers from `minval` up to but not including `maxval`.
 
-    In a pipeline they follow from the stage's seed, the epoch and the element's position. Calls
-    that are given the same `seed` draw the same numbers for one element.
+    For floats `maxval` is 1 unless given, and for integers it has to be given.
+
+    In a pipeline the numbers follow from the stage's seed, the epoch and the element's position.
+    A `seed` here takes the place of the stage's, and calls that are given the same one draw the
+    same numbers for an element.
 
     >>> import feedline as fl
-    >>> dice = fl.Dataset.range(8).map(lambda _: uniform([], 1, 7, np.int64), seed=0)
+    >>> dice = fl.Dataset.range(8).map(lambda _: fl.random.uniform([], 1, 7, np.int64), seed=0)
     >>> [int(throw) for throw in dice]
     [3, 4, 6, 1, 3, 1, 6, 4]
     """
@@ -60,7 +63,7 @@ def normal(
     seed: int | None = None,
     name: str | None = None,
 ) -> Any:
-    """Floats from a normal distribution. They are keyed to the element, as for `uniform`."""
+    """An array of `shape` from a normal distribution, keyed to the element as for `uniform`."""
     if (dtype := np.dtype(dtype)).kind != "f":
         raise InvalidTypeError(f"normal draws floats, not {dtype}.")
     # Box and Muller's method. The radius gets 40 of the bits, so tails reach 7.4 deviations.

@@ -31,10 +31,16 @@ _VARINT, _HEADER = 10, 11
 
 @traceable
 def serialize_example(features: Mapping[str, Any]) -> bytes:
-    """A tf.Example with a feature for each number, string or array, which is flattened.
+    """The bytes of a tf.Example, with a feature for each number, string or array in a dict.
 
-    Integers and booleans become int64, and floats are rounded to float32, as the format requires.
-    `None` and `[]` give a feature without values, which parses as one that is missing.
+    Arrays are flattened. Integers and booleans become int64, and floats are rounded to float32, as
+    the format requires. `None` and `[]` give a feature without values, which parses as one that is
+    missing.
+
+    >>> import feedline as fl
+    >>> record = fl.io.serialize_example({"size": [[1, 2], [3, 4]]})
+    >>> fl.io.parse_single_example(record, {"size": fl.io.VarLenFeature(np.int64)})
+    {'size': array([1, 2, 3, 4])}
     """
     if not isinstance(features, Mapping) or not all(isinstance(key, str) for key in features):
         raise InvalidTypeError(f"Expected a dict with names as its keys, but got {features!r:.80}.")

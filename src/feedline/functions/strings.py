@@ -1,4 +1,4 @@
-"""TensorFlow's functions of strings. Each takes `str` or `bytes`: one, an array, or a `Ragged`."""
+"""The functions of `feedline.strings`, on Arrow's kernels where those agree with TensorFlow."""
 
 from __future__ import annotations
 
@@ -32,9 +32,13 @@ _UNITS = ("BYTE", "UTF8_CHAR")
 
 @traceable
 def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = None) -> Any:
-    """The parts between each `sep`, or between runs of ASCII spaces. `batch` makes them `Ragged`.
+    """The parts between each `sep` or, without one, between runs of ASCII spaces.
 
-    >>> split(["to be", "or"]).to_list()
+    One string gives a vector, which `batch` makes into a `Ragged`, and an array gives a `Ragged`.
+    Each string is cut at most `maxsplit` times, unless that is negative.
+
+    >>> import feedline as fl
+    >>> fl.strings.split(["to be", "or"]).to_list()
     [['to', 'be'], ['or']]
     """
     return _Split("split", _split, None, (_encoded(sep or b""), integer("maxsplit", maxsplit)))(
@@ -44,25 +48,25 @@ def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = No
 
 @traceable
 def lower(input: Any, encoding: str = "", name: str | None = None) -> Any:
-    """In lower case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
+    """Each string in lower case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
     return _OfStrings("lower", _recased, None, ("lower", _is_utf8(encoding)))(input)
 
 
 @traceable
 def upper(input: Any, encoding: str = "", name: str | None = None) -> Any:
-    """In upper case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
+    """Each string in upper case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
     return _OfStrings("upper", _recased, None, ("upper", _is_utf8(encoding)))(input)
 
 
 @traceable
 def strip(input: Any, name: str | None = None) -> Any:
-    """Without ASCII spaces at either end."""
+    """Each string without the ASCII spaces, tabs and line breaks at its ends."""
     return _OfStrings("strip", _stripped, None)(input)
 
 
 @traceable
 def length(input: Any, unit: str = "BYTE", name: str | None = None) -> Any:
-    """As int32: the bytes of its UTF-8, or with `unit="UTF8_CHAR"` the characters."""
+    """Each string's length as int32: in bytes of UTF-8, or in characters if `unit="UTF8_CHAR"`."""
     return _OfStrings("length", _lengths, np.dtype(np.int32), (one_of("unit", unit, _UNITS),))(
         input
     )
@@ -70,13 +74,29 @@ def length(input: Any, unit: str = "BYTE", name: str | None = None) -> Any:
 
 @traceable
 def substr(input: Any, pos: Any, len: Any, unit: str = "BYTE", name: str | None = None) -> Any:
-    """At most `len` units from `pos` on. A negative `pos` counts from the end, and `len` to it."""
+    """At most `len` bytes of each string from `pos` on, or characters if `unit="UTF8_CHAR"`.
+
+    A negative `pos` counts from the end, and a negative `len` takes all the rest. Both may be
+    arrays, which are broadcast with the strings. A `pos` outside its string is an error.
+
+    >>> import feedline as fl
+    >>> fl.strings.substr("2024-01-31", -5, 2)
+    '01'
+    """
     return _Substr(one_of("unit", unit, _UNITS))(_as_text(input), pos, len)
 
 
 @traceable
 def join(inputs: Any, separator: Any = "", name: str | None = None) -> Any:
-    """Strings, or arrays of them of one shape, put together. It is `bytes` if any input is."""
+    """The strings of `inputs` put together, with `separator` between them.
+
+    `inputs` is one vector of strings, or a list of strings and arrays, which are broadcast and
+    joined item by item. The result is `bytes` if any of them is.
+
+    >>> import feedline as fl
+    >>> fl.strings.join([["cat", "dog"], "png"], ".")
+    array(['cat.png', 'dog.png'], dtype=object)
+    """
     if not isinstance(inputs, list | tuple):
         joined = _JoinItems(_encoded(separator))(inputs)
         return joined if is_traced(inputs) or len(inputs) else separator[:0]
@@ -87,20 +107,28 @@ def join(inputs: Any, separator: Any = "", name: str | None = None) -> Any:
 def regex_replace(
     input: Any, pattern: Any, rewrite: Any, replace_global: bool = True, name: str | None = None
 ) -> Any:
-    r"""With matches of an RE2 pattern replaced. `\1` in `rewrite` stands for a group."""
+    r"""Each string with the matches of an RE2 `pattern` replaced by `rewrite`.
+
+    In that, `\1` stands for the first group, and so on. With `replace_global=False` only the first
+    match is replaced, and the groups up to `\7` can be used.
+
+    >>> import feedline as fl
+    >>> fl.strings.regex_replace("Doe, Jo", r"(\w+), (\w+)", r"\2 \1")
+    'Jo Doe'
+    """
     settings = _encoded(pattern), _encoded(rewrite), bool(replace_global)
     return _OfStrings("regex_replace", _replaced, None, settings)(input)
 
 
 @traceable
 def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Any:
-    """Whether an RE2 pattern matches the whole string."""
+    """For each string, whether an RE2 `pattern` matches all of it."""
     return _OfStrings("regex_full_match", _matches, np.dtype(bool), (_encoded(pattern),))(input)
 
 
 @traceable
 def to_number(input: Any, out_type: Any = np.float32, name: str | None = None) -> Any:
-    """The decimal number that a string spells."""
+    """The decimal number that each string spells, as `out_type`. Any other string is an error."""
     if (dtype := np.dtype(out_type)).kind not in "iuf":
         raise InvalidTypeError(f"out_type must be a type of integers or floats, not {dtype}.")
     return _OfStrings("to_number", _numbers, dtype, (dtype,))(input)
@@ -108,10 +136,11 @@ def to_number(input: Any, out_type: Any = np.float32, name: str | None = None) -
 
 @traceable
 def to_hash_bucket_fast(input: Any, num_buckets: int, name: str | None = None) -> Any:
-    """An int64 below `num_buckets`: the one that TensorFlow gives for the same string.
+    """For each string, an int64 below `num_buckets`: the one that TensorFlow gives for it.
 
-    >>> to_hash_bucket_fast(["Hello", "TensorFlow", "2.x"], 3)
-    array([0, 2, 2])
+    >>> import feedline as fl
+    >>> fl.strings.to_hash_bucket_fast(["red", "green", "blue"], 100)
+    array([10,  4, 45])
     """
     count = integer("num_buckets", num_buckets, 1)
     return _OfStrings("to_hash_bucket_fast", _buckets, np.dtype(np.int64), (count,))(input)

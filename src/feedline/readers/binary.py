@@ -14,7 +14,16 @@ from feedline.readers.arguments import Files, reader, record_limit
 
 @reader
 class FixedLengthRecordDataset(Dataset):
-    """Records of `record_bytes` each, as `bytes`, from between each file's header and footer."""
+    """Records of `record_bytes` each, as `bytes`, from between each file's header and footer.
+
+    Bytes that are left over are a `DataLossError`, after the whole records. The other arguments are
+    as for `TextLineDataset`.
+
+    >>> import feedline as fl
+    >>> _ = (folder / "pairs.bin").write_bytes(b"#aabb")
+    >>> list(fl.FixedLengthRecordDataset(folder / "pairs.bin", 2, header_bytes=1))
+    [b'aa', b'bb']
+    """
 
     def __init__(
         self,
@@ -41,8 +50,12 @@ class FixedLengthRecordDataset(Dataset):
 class WebDataset(Dataset):
     """The samples of tar shards: dicts of a `"__key__"`, and `bytes` for each extension.
 
-    A sample that lacks one of the extensions has `b""` for it. `columns` names those to give.
-    A member longer than `max_record_bytes` is an error.
+    Adjacent members whose names agree up to the first dot, such as `7.jpg` and `7.cls`, are one
+    sample. `columns` lists the extensions to give; otherwise they are those of the first 64 MB. A
+    sample that lacks one has `b""` for it, and a member longer than `max_record_bytes` is an error.
+
+    The other arguments are as for `TextLineDataset`. A name such as `shard-{00..15}.tar` stands for
+    sixteen files.
     """
 
     def __init__(

@@ -25,10 +25,12 @@ from feedline.readers.arguments import Files, reader
 class ParquetDataset(Dataset):
     """The rows of Parquet files, as dicts. Lists become arrays, and structs become dicts.
 
-    Args:
-        compression_type: Has no effect: a Parquet file says how it is compressed.
-        columns: Those to give, in this order. Unless given, all that the first file has.
-        column_types: Dtypes by name, with `"a.b"` for a struct's field.
+    `columns` lists those to give, in that order; otherwise they are all that the first file has.
+    `column_types` has dtypes to convert to, by name, with `"a.b"` for a struct's field. A gap is
+    NaN, NaT or empty, so integers and booleans that have gaps become float64.
+
+    The other arguments are as for `TextLineDataset`, but `compression_type` has no effect: a
+    Parquet file says how it is compressed.
     """
 
     def __init__(
@@ -49,9 +51,15 @@ class ParquetDataset(Dataset):
 
 @reader
 class JsonLinesDataset(Dataset):
-    """The objects of JSON Lines files, as dicts with the keys and types of the first 64 MB.
+    r"""The objects of JSON Lines files, as dicts with the keys and types of the first 64 MB.
 
-    `columns` and `column_types` are as for `ParquetDataset`. A key that a line lacks is a gap.
+    `columns`, `column_types` and gaps are as for `ParquetDataset`, and a key that a line lacks is a
+    gap. The other arguments are as for `TextLineDataset`.
+
+    >>> import feedline as fl
+    >>> _ = (folder / "posts.jsonl").write_text('{"title": "Hi", "votes": [3, 1]}\n{"votes": [2]}')
+    >>> list(fl.JsonLinesDataset(folder / "posts.jsonl"))
+    [{'title': 'Hi', 'votes': array([3, 1])}, {'title': '', 'votes': array([2])}]
     """
 
     def __init__(
@@ -79,7 +87,12 @@ class SqlDataset(Dataset):
 
     `driver_name` is `"sqlite"`, with the database's path as `data_source_name`, or a function that
     returns a DB-API connection. That is called for each pass, with `data_source_name` unless it is
-    `None`. Resuming runs the query again, so give it an ORDER BY.
+    `None`. Resuming runs the query again, so give it an `ORDER BY`.
+
+    >>> import sqlite3
+    >>> import feedline as fl
+    >>> list(fl.SqlDataset(sqlite3.connect, ":memory:", "SELECT 7, 'days'", (int, str)))
+    [(np.int64(7), 'days')]
     """
 
     def __init__(

@@ -21,7 +21,23 @@ from feedline.readers.arguments import Files, reader
 
 @reader
 class TextLineDataset(Dataset):
-    """The lines of text files, without their line breaks: `str`, or `bytes` if `encoding=None`."""
+    r"""The lines of text files, without their line breaks: `str`, or `bytes` if `encoding=None`.
+
+    Every reader of files takes these arguments:
+
+    - `filenames` is a path, a URL, a pattern, a list of those, or a dataset of paths. A pattern's
+      matches are sorted, and it is an error if it has none.
+    - `compression_type` is `"GZIP"`, `"ZLIB"`, `"BZIP2"`, `"XZ"`, `"ZIP"`, `"ZSTD"`, `"LZ4"`, or
+      `""` for none. Unless it is given, each file's first bytes decide.
+    - `buffer_size` is about how many bytes are parsed at once. A line may have 64 MiB, or that many
+      if it is more.
+    - `num_parallel_reads=n` takes a record from each of n files in turn. `AUTOTUNE` stands for 16.
+
+    >>> import feedline as fl
+    >>> _ = (folder / "poem.txt").write_text("so much depends\nupon\n")
+    >>> list(fl.TextLineDataset(folder / "*.txt"))
+    ['so much depends', 'upon']
+    """
 
     def __init__(
         self,
@@ -40,20 +56,32 @@ class TextLineDataset(Dataset):
 
 @reader
 class CsvDataset(Dataset):
-    """The rows of CSV files: dicts, with names and types from the files.
+    r"""The rows of CSV files: dicts, with names from the header and types from the first 64 MB.
 
     With `record_defaults` they are tuples, as in tf.data. Each entry is then a column's default,
     or its dtype if it may have no gaps, and Python's numbers stand for 32-bit ones.
 
-    Args:
-        header: Whether the first row holds names. True unless `record_defaults` or
-            `column_names` is given.
-        field_delim: Recognised among comma, semicolon, tab and bar, unless given.
-        na_value: A further spelling of a missing value.
-        select_cols, exclude_cols: Names or indices. Columns keep the file's order.
-        column_types: Dtypes or date formats, in a list or by name. Others are inferred.
-        skip: The number of lines to pass over at the top of each file.
-        decimal: The decimal mark; the other may set thousands apart. Inferred unless given.
+    - `header` says whether the first row holds names. It does, unless `record_defaults` or
+      `column_names` is given.
+    - `field_delim` is recognised among comma, semicolon, tab and bar, unless it is given.
+    - `use_quote_delim=False` makes double quotes ordinary characters.
+    - `na_value` is a further spelling of a missing value.
+    - `select_cols` or `exclude_cols` lists names or indices. Columns keep the file's order.
+    - `column_names` names all the columns of the file, selected or not.
+    - `column_types` has dtypes, or date formats such as `"%d/%m/%Y"`: a list with one for each
+      selected column, or a dict by name or index, which leaves the others to be inferred.
+    - `skip` is the number of lines to pass over at the top of each file.
+    - `decimal` is the decimal mark, `"."` or `","`; the other may set thousands apart. It is
+      inferred unless it is given.
+
+    The other arguments are as for `TextLineDataset`.
+
+    >>> import feedline as fl
+    >>> _ = (folder / "towns.csv").write_text("town,people\nBodø,53000\n", "utf-8")
+    >>> list(fl.CsvDataset(folder / "towns.csv"))
+    [{'town': 'Bodø', 'people': np.int64(53000)}]
+    >>> list(fl.CsvDataset(folder / "towns.csv", ["", 0], header=True))
+    [('Bodø', np.int32(53000))]
     """
 
     def __init__(
@@ -138,11 +166,22 @@ def make_csv_dataset(
     ignore_errors: bool = False,
     encoding: str = "utf-8",
 ) -> Dataset:
-    """Shuffled batches from CSV files: dicts, or `(features, label)` given a `label_name`.
+    r"""Shuffled batches from CSV files: dicts, or `(features, label)` given a `label_name`.
 
-    As in tf.data, it repeats for ever unless given `num_epochs`, numbers have 32 bits where those
-    do, and a gap is 0. Types come from the first 64 MB whatever `num_rows_for_inference` says,
-    and the order is fixed whatever `sloppy` says.
+    As in tf.data, it repeats for ever unless given `num_epochs`, and every batch is then full.
+    Numbers have 32 bits where that holds them, a gap in numbers is 0, and dates stay text.
+
+    `column_defaults` and `select_columns` are `CsvDataset`'s `record_defaults` and `select_cols`,
+    and the arguments that both have mean the same. `shuffle` applies to the order of the files and
+    to that of the rows. `ignore_errors` passes over rows that can't be read.
+
+    Two arguments have no effect: types come from the first 64 MB whatever `num_rows_for_inference`
+    says, and the order is fixed whatever `sloppy` says.
+
+    >>> import feedline as fl
+    >>> _ = (folder / "points.csv").write_text("x,y\n0.5,1\n2,0\n")
+    >>> list(fl.make_csv_dataset(folder / "*.csv", 2, label_name="y", num_epochs=1, shuffle=False))
+    [({'x': array([0.5, 2. ], dtype=float32)}, array([1, 0], dtype=int32))]
     """
     if column_names is None and not header:
         raise InvalidArgumentError("Without a header, the columns need column_names.")

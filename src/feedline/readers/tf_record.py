@@ -19,7 +19,14 @@ from feedline.readers.arguments import Files, reader, record_limit
 class TFRecordDataset(Dataset):
     """The records of TFRecord files, as `bytes`. Both checksums of each are verified.
 
-    A record longer than `max_record_bytes` is an error, and nothing is allocated for it.
+    A record longer than `max_record_bytes` is an error, and nothing is allocated for it. The other
+    arguments are as for `TextLineDataset`.
+
+    >>> import feedline as fl
+    >>> with fl.io.TFRecordWriter(folder / "a.tfrecord", "GZIP") as writer:
+    ...     writer.write(b"first")
+    >>> list(fl.TFRecordDataset(folder / "a.tfrecord"))
+    [b'first']
     """
 
     def __init__(
@@ -57,8 +64,13 @@ def make_batched_features_dataset(
 ) -> Dataset:
     """Shuffled batches of parsed tf.Examples: dicts, or `(features, label)` given a `label_key`.
 
-    As in tf.data, it repeats for ever unless given `num_epochs`. `reader_num_threads` files take
-    turns, and the order is fixed whatever `sloppy_ordering` says.
+    `features` is as for `io.parse_example`. Each file is read by `reader(name, *reader_args)`,
+    which is a `TFRecordDataset` unless given, and `reader_num_threads` files take turns. `shuffle`
+    applies to the order of the files and to that of the records.
+
+    As in tf.data, it repeats for ever unless given `num_epochs`. The last batch may then be short,
+    and `drop_final_batch` leaves it out if it is. `parser_num_threads` and `sloppy_ordering` have
+    no effect.
     """
     if label_key is not None and label_key not in features:
         raise InvalidArgumentError(
