@@ -6,7 +6,7 @@ import contextlib
 import weakref
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, BinaryIO, Self
 
 import numpy as np
@@ -30,6 +30,7 @@ class TFRecordOptions:
     """
 
     compression_type: str | None = None
+    _: KW_ONLY
     compression_level: int | None = None
 
 

@@ -29,7 +29,7 @@ from feedline.functions.features import (
 _CHUNK_BYTES = 1 << 18
 
 
-def infer_features(path: Any, compression_type: str | None = None) -> dict[str, Feature]:
+def infer_features(path: Any, *, compression_type: str | None = None) -> dict[str, Feature]:
     """The features of the tf.Examples, or contexts, in the first 64 MB of some TFRecord files.
 
     `path` is a path, a URL, a pattern or a list of those. A feature that every record has, with one
@@ -45,7 +45,9 @@ def infer_features(path: Any, compression_type: str | None = None) -> dict[str, 
     return survey(find_files(path), Storage.checked(compression_type)).features()
 
 
-def infer_sequence_features(path: Any, compression_type: str | None = None) -> dict[str, Feature]:
+def infer_sequence_features(
+    path: Any, *, compression_type: str | None = None
+) -> dict[str, Feature]:
     """As `infer_features`, for the feature lists of SequenceExamples."""
     return survey(find_files(path), Storage.checked(compression_type)).feature_lists()
 

@@ -80,6 +80,7 @@ def random_resized_crop(
     ratio: tuple[float, float] = (3 / 4, 4 / 3),
     interpolation: str = "bilinear",
     antialias: bool = True,
+    *,
     seed: int | None = None,
 ) -> Any:
     """A random part of an image, resized. As in torchvision, the dtype stays what it was.

@@ -101,6 +101,7 @@ class SqlDataset(Dataset):
         data_source_name: Any,
         query: str,
         output_types: Any,
+        *,
         name: str | None = None,
     ):
         if not isinstance(query, str):
