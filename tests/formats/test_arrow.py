@@ -1,5 +1,8 @@
 import datetime
 import decimal
+import subprocess
+import sys
+import textwrap
 
 import numpy as np
 import pyarrow as pa
@@ -80,3 +83,19 @@ def test_a_table_in_chunks_shuffles_resumes_and_stays_unchanged():
 def test_what_would_be_garbled_is_refused(data, message):
     with pytest.raises(fl.InvalidArgumentError, match=message):
         list(fl.Dataset.from_arrow(data))
+
+
+def test_numbers_are_read_without_pandas():
+    code = """
+        import sys
+
+        class NoPandas:
+            def find_spec(self, name, *_):
+                if name == "pandas":
+                    raise ModuleNotFoundError(name)
+
+        sys.meta_path.insert(0, NoPandas())
+        import pyarrow, feedline
+        print(*feedline.Dataset.from_arrow(pyarrow.table({"n": [1], "x": [0.5]}))[0].values())
+    """
+    assert subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)]) == b"1 0.5\n"

@@ -23,6 +23,7 @@ from feedline.core.ragged import splits_of
 from feedline.core.ragged_column import RaggedColumn
 from feedline.core.spec import Spec, TensorSpec, map_specs
 from feedline.core.text import Text
+from feedline.formats.strings import arrow_type
 
 Path = tuple[str, ...]
 """The names of the fields that lead to a leaf."""
@@ -30,6 +31,12 @@ Path = tuple[str, ...]
 _TEXT = (types.is_string, types.is_large_string, types.is_string_view)
 _BYTES = (types.is_binary, types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary)
 _LISTS = (types.is_list, types.is_large_list, types.is_list_view, types.is_large_list_view)
+
+# Arrow's own `to_pandas_dtype` needs pandas, in some of the versions that we support.
+_NUMBERS = {
+    pyarrow.from_numpy_dtype(dtype): dtype.type
+    for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())
+}
 
 
 @dataclass(frozen=True)
@@ -75,10 +82,9 @@ class Conversion:
             return str
         if any(test(kind) for test in _BYTES):
             return bytes
-        if types.is_integer(kind) or types.is_boolean(kind):
-            return np.float64 if path in self.gappy else kind.to_pandas_dtype()
-        if types.is_floating(kind):
-            return kind.to_pandas_dtype()
+        if kind in _NUMBERS:
+            widens = path in self.gappy and not types.is_floating(kind)
+            return np.float64 if widens else _NUMBERS[kind]
         if types.is_null(kind) or types.is_decimal(kind):
             return np.float64
         if types.is_date(kind):
@@ -110,7 +116,7 @@ class Conversion:
     def _leaves(self, array: Any, path: Path) -> Column:
         dtype, kind = self._dtype(array.type, path), array.type
         if dtype is str or dtype is bytes:
-            large = array.cast(pyarrow.large_string() if dtype is str else pyarrow.large_binary())
+            large = array.cast(arrow_type(dtype))
             return Text(large.fill_null(dtype()) if large.null_count else large, dtype)
         if array.null_count and np.dtype(dtype).kind in "iub":
             raise InvalidArgumentError(
