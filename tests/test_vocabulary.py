@@ -32,6 +32,8 @@ def test_an_unknown_value_takes_the_default_or_is_an_error():
         lambda line: WORDS.decode(WORDS(fl.strings.split(line)) % 3),
         lambda line: np.array([WORDS(word) for word in line.split()], np.int64),
         lambda line: fl.one_hot([WORDS(line), 0], 4, axis=0, dtype=np.uint8),
+        lambda line: fl.one_hot(WORDS(fl.strings.split(line)), 3, "yes", "no"),
+        lambda line: fl.one_hot([WORDS(line), 0], 3, b"yes", b"", axis=0),
         WORDS,
     ],
 )
@@ -89,8 +91,16 @@ def test_it_pickles_and_counts_in_a_fingerprint():
         (lambda: fl.Vocabulary(["a", b"b"]), "bytes and str"),
         (lambda: fl.Vocabulary.from_dataset(fl.Dataset.counter()), "never ends"),
         (lambda: fl.one_hot(1.0, 2), "expected integers"),
+        (lambda: fl.one_hot(1, 2, "yes"), "all str or all bytes"),
     ],
 )
 def test_errors_name_the_cause(call, message):
     with pytest.raises(fl.InvalidArgumentError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("on", "off"), [("a", "bcd"), ("yes", ""), (b"a", b"b\0"), (True, -1), (np.int8(1), 300)]
+)
+def test_one_hot_changes_neither_of_its_values(on, off):
+    assert fl.one_hot([0, 1], 2, on, off).tolist() == [[on, off], [off, on]]

@@ -10,7 +10,9 @@ import numpy as np
 from feedline.core import column
 from feedline.core.arguments import integer
 from feedline.core.column import Column
-from feedline.core.elements import Array
+from feedline.core.elements import Array, object_array
+from feedline.core.errors import InvalidTypeError
+from feedline.core.text import Text
 from feedline.functions.operation import OfEachValue, require_integers, traceable
 from feedline.tracing.ir import Type
 
@@ -27,23 +29,36 @@ def one_hot(
 ) -> Any:
     """A vector of `depth` for each index, with `on_value` at that index and `off_value` elsewhere.
 
-    Those are 1 and 0 unless given, and an index outside the depth gives a vector that is all off.
-    The vectors lie along `axis`, or else the last. Without a `dtype` it is that of the two values,
-    where Python's numbers stand for 32-bit ones, or else float32.
+    Those are numbers, 1 and 0 unless given, or two strings. Without a `dtype` it is theirs, where
+    Python's numbers stand for 32-bit ones, or else float32. The vectors lie along `axis`, or else
+    the last. An index outside the depth gives a vector that is all off.
 
     >>> import feedline as fl
     >>> fl.one_hot([0, 2], 3)
     array([[1., 0., 0.],
            [0., 0., 1.]], dtype=float32)
     """
+    vectors = _OneHot(integer("depth", depth, 0), *_off_and_on(off_value, on_value, dtype))(indices)
+    return vectors if axis in (None, -1) else np.moveaxis(vectors, -1, axis).copy()
+
+
+def _off_and_on(off: Any, on: Any, dtype: Any) -> tuple[Array, Any]:
+    """The two values in an array, and the dtype of the results."""
+    if isinstance(off, str | bytes) or isinstance(on, str | bytes):
+        for kind in (str, bytes):
+            if isinstance(off, kind) and isinstance(on, kind) and dtype in (None, kind):
+                return object_array([off, on]), kind
+        raise InvalidTypeError(
+            "Expected on_value, off_value and any dtype to be all str or all bytes, "
+            f"but got {on!r}, {off!r} and {dtype}."
+        )
     if dtype is None:
-        given = [x for x in (on_value, off_value) if x is not None] or [1.0]
+        given = [x for x in (on, off) if x is not None] or [1.0]
         defaults: dict[type, Any] = {float: np.float32, int: np.int32}
         dtypes = [np.dtype(defaults.get(type(x), np.asarray(x).dtype)) for x in given]
-        dtype = max(dtypes, key=lambda dtype: dtype.kind == "f")
-    values = np.array([off_value or 0, 1 if on_value is None else on_value], dtype)
-    vectors = _OneHot(integer("depth", depth, 0), values)(indices)
-    return vectors if axis in (None, -1) else np.moveaxis(vectors, -1, axis).copy()
+        dtype = np.result_type(*[x for x in dtypes if x.kind == "f"] or dtypes)
+    values = np.array([0 if off is None else off, 1 if on is None else on], dtype)
+    return values, values.dtype
 
 
 @dataclass(frozen=True)
@@ -51,15 +66,16 @@ class _OneHot(OfEachValue):
     depth: int
     values: Array
     """Off, then on."""
+    dtype: Any
 
     def value_type(self, dtype: Any) -> Type:
         require_integers("one_hot", dtype)
-        return Type.of([self.depth], self.values.dtype)
+        return Type.of([self.depth], self.dtype)
 
     def of_values(self, values: Any) -> Column:
-        vectors = np.full((len(values), self.depth), self.values[0])
+        vectors = np.full((len(values), self.depth), self.values[:1])
         if len(values):
             require_integers("one_hot", column.spec(values).dtype)
             rows = np.flatnonzero((values >= 0) & (values < self.depth))
             vectors[rows, values[rows]] = self.values[1]
-        return vectors
+        return Text.of(vectors, self.dtype) if isinstance(self.dtype, type) else vectors
