@@ -88,6 +88,7 @@ def test_it_pickles_and_counts_in_a_fingerprint():
         (lambda: WORDS.decode(3), "No value has the id 3"),
         (lambda: fl.Vocabulary(["a", "b", "a"]), "'a' more than once"),
         (lambda: fl.Vocabulary({"a", "b"}), "order of their own"),
+        (lambda: fl.Vocabulary([2**63, -1]), "int64 or uint64"),
         (lambda: fl.Vocabulary(["a", b"b"]), "bytes and str"),
         (lambda: fl.Vocabulary.from_dataset(fl.Dataset.counter()), "never ends"),
         (lambda: fl.one_hot(1.0, 2), "expected integers"),
@@ -104,3 +105,9 @@ def test_errors_name_the_cause(call, message):
 )
 def test_one_hot_changes_neither_of_its_values(on, off):
     assert fl.one_hot([0, 1], 2, on, off).tolist() == [[on, off], [off, on]]
+
+
+def test_hashes_of_64_bits_are_decoded_exactly():
+    hashes = np.array([2**63 + 5, 1], np.uint64)
+    vocabulary = fl.Vocabulary(hashes)
+    assert vocabulary.decode(vocabulary(hashes)).tolist() == [2**63 + 5, 1]

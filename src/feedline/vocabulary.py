@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -64,7 +65,7 @@ class Vocabulary:
         if len(self._ids) < len(self._values):
             repeated = next(x for i, x in enumerate(self._values) if self._ids[x] != i)
             raise InvalidArgumentError(f"The vocabulary has {repeated!r} more than once.")
-        self._array = np.array(self._values) if self._kind is int else object_array(self._values)
+        self._array = (_integer_array if self._kind is int else object_array)(self._values)
 
     @classmethod
     @eagerly
@@ -91,7 +92,7 @@ class Vocabulary:
         counts: Counter[Any] = Counter()
         with dataset.iterator(epoch=0) as elements:
             counts.update(itertools.chain.from_iterable(map(_items_of, elements)))
-        cls(counts)  # Values of several types can't be sorted.
+        cls(counts)  # Raises for values of several types, before sorting trips over them.
         least = integer("min_count", min_count, 0)
         ranked = sorted((-count, value) for value, count in counts.items() if count >= least)
         most = None if max_size is None else integer("max_size", max_size, 0)
@@ -143,6 +144,16 @@ class Vocabulary:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._values, self._buckets, self._default)
+
+
+def _integer_array(values: Sequence[int]) -> Array:
+    """Left to itself, NumPy makes floats of a list that holds a hash of 64 bits."""
+    for dtype in (np.int64, np.uint64):
+        with contextlib.suppress(OverflowError):
+            return np.array(values, dtype)
+    raise InvalidArgumentError(
+        f"Expected integers that int64 or uint64 holds, but got {min(values)} to {max(values)}."
+    )
 
 
 def _items_of(element: Any) -> Any:
