@@ -102,3 +102,21 @@ def test_a_long_job_splits_and_pads_as_a_short_one_does(lines):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(effort, "LONG", 0)
         assert batches() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "pattern", "rewrite", "expected"),
+    [
+        (b"\xffabb", "b", "-", b"\xffa-b"),
+        ("éaéa", "[^é]", r"<\0>", "é<a>éa"),
+        ("éé", ".", r"\\1", r"\1é"),
+        ("abcdefg!", "(.)" * 7, r"\7\\\1", "g\\a!"),
+    ],
+)
+def test_only_the_first_match_is_replaced(text, pattern, rewrite, expected):
+    assert fl.strings.regex_replace(text, pattern, rewrite, replace_global=False) == expected
+
+
+def test_a_group_that_is_out_of_reach_is_refused():
+    with pytest.raises(fl.InvalidArgumentError, match="groups up to"):
+        fl.strings.regex_replace("abcdefgh", "(.)" * 8, r"\8", replace_global=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -41,9 +41,8 @@ def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = No
     >>> fl.strings.split(["to be", "or"]).to_list()
     [['to', 'be'], ['or']]
     """
-    return _Split("split", _split, None, (_encoded(sep or b""), integer("maxsplit", maxsplit)))(
-        input
-    )
+    settings = _encoded(sep or b""), integer("maxsplit", maxsplit)
+    return _Split("split", _split, None, settings)(input)
 
 
 @traceable
@@ -67,9 +66,8 @@ def strip(input: Any, name: str | None = None) -> Any:
 @traceable
 def length(input: Any, unit: str = "BYTE", name: str | None = None) -> Any:
     """Each string's length as int32: in bytes of UTF-8, or in characters if `unit="UTF8_CHAR"`."""
-    return _OfStrings("length", _lengths, np.dtype(np.int32), (one_of("unit", unit, _UNITS),))(
-        input
-    )
+    settings = (one_of("unit", unit, _UNITS),)
+    return _OfStrings("length", _lengths, np.dtype(np.int32), settings)(input)
 
 
 @traceable
@@ -239,11 +237,11 @@ def _lengths(strings: Any, unit: str) -> Array:
 def _replaced(strings: Any, pattern: bytes, rewrite: bytes, everywhere: bool) -> Any:
     if everywhere:
         return pc.replace_substring_regex(strings, pattern, rewrite)
-    # Told to stop after one, Arrow looks at the match alone, so `\b` and `$` go wrong.
+    # Told to stop after one, Arrow looks at the match alone, so `\b` and `$` go wrong. Instead,
+    # one group takes the bytes before the match and another the match, and the rest move up by 2.
     _check_pattern(pattern)
-    parts = rewrite.split(b"\\\\")
-    shifted = b"\\\\".join(functools.reduce(_next_group, range(7, -1, -1), part) for part in parts)
-    return pc.replace_substring_regex(strings, rb"\A((?s:.*?))(%b)" % pattern, rb"\1" + shifted)
+    shifted = re.sub(rb"\\(\\|\d)", _shifted_group, rewrite)
+    return pc.replace_substring_regex(strings, rb"\A(\C*?)(%b)" % pattern, rb"\1" + shifted)
 
 
 def _check_pattern(pattern: bytes) -> None:
@@ -251,8 +249,10 @@ def _check_pattern(pattern: bytes) -> None:
     pc.match_substring_regex(pyarrow.array([""]), pattern)
 
 
-def _next_group(rewrite: bytes, group: int) -> bytes:
-    return rewrite.replace(rb"\%d" % group, rb"\%d" % (group + 2))
+def _shifted_group(escape: re.Match[bytes]) -> bytes:
+    if escape[1] in b"89":  # RE2 reads one digit.
+        raise InvalidArgumentError(r"With replace_global=False, rewrite can use groups up to \7.")
+    return rb"\%d" % (int(escape[1]) + 2) if escape[1].isdigit() else escape[0]
 
 
 def _matches(strings: Any, pattern: bytes) -> Array:
@@ -267,9 +267,9 @@ def _numbers(strings: Any, dtype: np.dtype[Any]) -> Array:
     try:
         return np.array(trimmed.cast(pyarrow.from_numpy_dtype(dtype)))
     except pyarrow.ArrowInvalid:
-        if len(strings) > 1:
-            half = len(strings) // 2
-            _numbers(strings[:half], dtype), _numbers(strings[half:], dtype)
+        if len(strings) > 1:  # The half with the first bad string raises for that one.
+            _numbers(strings[: len(strings) // 2], dtype)
+            _numbers(strings[len(strings) // 2 :], dtype)
         found = strings.view(arrow_type(bytes))[0].as_py().decode(errors="replace")
         raise InvalidArgumentError(f"Expected {dtype}, but got {found!r:.80}.") from None
 
