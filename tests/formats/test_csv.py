@@ -267,3 +267,15 @@ def test_csv_spectrum(public_data):
 def test_awkward_public_files(public_data, name, options, rows, key, first):
     found = plain(fl.CsvDataset(public_data / "csv" / "julia-csv" / name, **options))
     assert (len(found), found[0][key]) == (rows, first)
+
+
+def test_commas_win_where_they_give_the_declared_columns(write):
+    path = write("a;b\nc;d\n")
+    assert list(fl.CsvDataset(path, [""])) == [("a;b",), ("c;d",)]
+    assert list(fl.CsvDataset(path, column_names=["x"])) == [{"x": "a;b"}, {"x": "c;d"}]
+    assert list(fl.CsvDataset(path, ["", ""])) == [("a", "b"), ("c", "d")]
+
+
+def test_apostrophes_do_not_decide_the_delimiter(write):
+    rows = fl.CsvDataset(write("id,code\n1,a;'b';c\n2,d\n"))
+    assert list(rows) == [{"id": 1, "code": "a;'b';c"}, {"id": 2, "code": "d"}]

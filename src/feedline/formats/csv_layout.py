@@ -47,6 +47,8 @@ class Dialect:
     skip: int
     keeps_empty_rows: bool
     """Whether a row of delimiters alone is an element, of defaults. Otherwise it is passed over."""
+    width: int | None
+    """How many columns there are, if the user's arguments tell."""
 
     def rows(self, file: File, delimiter: bytes, place: Place, size: int) -> Generator[Records]:
         """The records that are not blank."""
@@ -64,7 +66,7 @@ class Dialect:
 
     def inspect(self, file: File) -> Layout:
         lines = _head(read_records(file, self.storage, Place(), _HEAD_BYTES), self.skip)
-        delimiter = self.delimiter or _sniff([line for _, line in lines if line.strip()])
+        delimiter = self.delimiter or self._recognise([line for _, line in lines if line.strip()])
         if not lines:
             return Layout(delimiter, None, None, None)
         head = _head(self.rows(file, delimiter, lines[0][0], _HEAD_BYTES), 0)
@@ -83,6 +85,11 @@ class Dialect:
         names = [name.strip() for name in rows[at]]
         padded = len(names) > 1 and head[at][1].count(delimiter + b" ") == len(names) - 1
         return Layout(delimiter, names, next(iter(rows[at + 1 :]), None), places[at], padded)
+
+    def _recognise(self, lines: list[bytes]) -> bytes:
+        """A comma wherever that fits what is declared, since tf.data would take no other."""
+        widths = (len(split_cells(line, b",", quoted=self.quoted)) for line in lines)
+        return b"," if all(width == self.width for width in widths) else _sniff(lines)
 
 
 def checked_delimiter(field_delim: str | None) -> bytes | None:
@@ -115,7 +122,8 @@ def _head(chunks: Generator[Records], skip: int) -> list[tuple[Place, bytes]]:
 
 def _sniff(lines: list[bytes]) -> bytes:
     """The delimiter, by the standard library's sniffer, from below any title."""
-    texts = [line.decode(errors="replace") for line in lines]
+    # It would take apostrophes for quotes, and what stands around them for the delimiter.
+    texts = [line.decode(errors="replace").replace("'", "_") for line in lines]
     for start in range(min(len(texts), _MAX_TITLE_LINES)):
         with contextlib.suppress(csv.Error):
             sample = "\n".join(texts[start:])[:_HEAD_BYTES]

@@ -41,6 +41,15 @@ class Request:
     header_assumed: bool = False
     """Whether the user left it unsaid that there is a header."""
 
+    @property
+    def width(self) -> int | None:
+        """How many columns a file has, if that follows from the names or the list of types."""
+        if self.names is not None:
+            return len(self.names)
+        if isinstance(self.types, tuple) and self.types and self.select is None:
+            return len(self.types) + len(self.exclude)
+        return None
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -158,12 +167,8 @@ def _named(header: Sequence[str]) -> list[str]:
 def _names(file: File, layout: Layout, request: Request) -> list[str]:
     if request.names is not None:
         return list(request.names)
-    if (
-        request.as_tuple
-        and request.select is None
-        and len(layout.header or ()) != len(request.types) + len(request.exclude)
-    ):
-        return _named([""] * (len(request.types) + len(request.exclude)))
+    if request.as_tuple and request.width and request.width != len(layout.header or ()):
+        return _named([""] * request.width)
     if layout.header is None:
         return _named([""] * len(layout.first_row or ()))
     if request.header_assumed and 2 * sum(map(is_number, layout.header)) > len(layout.header):

@@ -137,6 +137,7 @@ class CsvDataset(Dataset):
             header=not as_tuple and column_names is None if header is None else bool(header),
             skip=integer("skip", skip, 0),
             keeps_empty_rows=as_tuple,
+            width=request.width,
         )
         files = Files.of(filenames, num_parallel_reads, buffer_size)
         super().__init__(Csv(*files, Table(files.sampled, dialect, request), name=name))
@@ -200,6 +201,7 @@ def make_csv_dataset(
         header=bool(header),
         skip=0,
         keeps_empty_rows=False,
+        width=request.width,
     )
     files = Files.of(file_pattern, num_parallel_reads)
     table = Table(files.sampled, dialect, request)
