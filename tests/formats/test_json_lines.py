@@ -98,3 +98,8 @@ def test_any_text_gives_rows_or_our_errors(tmp_path_factory, pieces):
     results = list(outcomes(fl.JsonLinesDataset(path)))
     assert all(isinstance(result, dict | fl.Error) for result in results)
     assert len(results) == sum(bool(line.strip()) for line in path.read_text().splitlines())
+
+
+def test_a_dataset_of_no_names_is_an_error_that_says_so():
+    with pytest.raises(fl.InvalidArgumentError, match="at least one file"):
+        list(fl.JsonLinesDataset(fl.Dataset.from_tensor_slices(["a.jsonl"]).take(0)))

@@ -76,3 +76,12 @@ def test_every_kind_of_stream_resumes(encoding, compress, write):
 def test_unknown_options_are_refused(option, write):
     with pytest.raises(fl.InvalidArgumentError, match=next(iter(option.values()))):
         fl.TextLineDataset(write(""), **option)
+
+
+@pytest.mark.parametrize(("field", "value"), [("flag_bits", 1), ("compress_type", 9)])
+def test_a_zip_that_python_cannot_open_is_named(tmp_path, field, value):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.txt", "line\n")
+        setattr(archive.filelist[0], field, value)
+    with pytest.raises(fl.InvalidArgumentError, match=r"a\.zip can't be read"):
+        list(fl.TextLineDataset(tmp_path / "a.zip"))

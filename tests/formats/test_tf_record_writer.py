@@ -66,3 +66,8 @@ def test_a_closed_writer_and_a_record_that_is_no_bytes_are_refused(tmp_path):
 def test_a_dataset_is_written_whole(tmp_path):
     fl.experimental.TFRecordWriter(tmp_path / "a").write(fl.Dataset.from_tensor_slices(RECORDS))
     assert (tmp_path / "a").read_bytes() == frames(RECORDS)
+
+
+def test_a_level_that_zlib_lacks_is_refused(tmp_path):
+    with pytest.raises(fl.InvalidArgumentError, match="from 0 to 9"):
+        fl.io.TFRecordWriter(tmp_path / "a", fl.io.TFRecordOptions("GZIP", compression_level=12))

@@ -41,6 +41,8 @@ class JsonSchema(ArrowSchema):
     storage: Storage
 
     def infer(self, files: list[File]) -> Conversion:
+        if not files:
+            raise InvalidArgumentError("Expected at least one file, but got none.")
         problems: list[Exception] = []
         samples = list(self._samples(files, problems))
         if not samples:

@@ -193,7 +193,12 @@ def _only_member(archive: zipfile.ZipFile) -> Any:
             f"Expected {archive.filename} to hold one file, but it holds {len(names)}: "
             f"{names[:5]}. Unpack it or, if it is a spreadsheet, export it as CSV."
         )
-    return archive.open(names[0])
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:  # It has a password, or a compression that Python lacks.
+        raise InvalidArgumentError(
+            f"{archive.filename} can't be read: {error}. Unpack it first."
+        ) from None
 
 
 def _transcoding(pieces: Iterable[bytes], encoding: str) -> Iterator[bytes]:

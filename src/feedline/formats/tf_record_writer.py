@@ -87,6 +87,8 @@ class Framing:
                 f"TFRecords are compressed as 'GZIP', 'ZLIB' or '', not {compression!r}."
             )
         level = -1 if options.compression_level is None else options.compression_level
+        if level not in range(-1, 10):
+            raise InvalidArgumentError(f"compression_level runs from 0 to 9, but is {level!r}.")
         window = _WINDOWS[compression]
         self._deflater = None if window is None else zlib.compressobj(level, wbits=window)
 
