@@ -56,7 +56,7 @@ class ArrowTable(IndexedSource):
 
     @cached_property
     def row_bytes(self) -> int:
-        return sum(chunk.nbytes for chunk in self.chunks) // max(self.cardinality, 1)
+        return sum(map(_size, self.chunks)) // max(self.cardinality, 1)
 
     def arguments(self) -> dict[str, Any]:
         return {"length": self.cardinality}
@@ -84,3 +84,10 @@ class ArrowTable(IndexedSource):
     @cached_property
     def _splits(self) -> Array:
         return splits_of(list(map(len, self.chunks)))
+
+
+def _size(array: Any) -> int:
+    try:
+        return int(array.nbytes)
+    except pyarrow.ArrowTypeError:  # Older versions can't tell how much of a string view is used.
+        return int(array.get_total_buffer_size())
