@@ -47,7 +47,7 @@ def test_a_quote_that_is_never_closed_is_an_error_after_the_rows_before_it(write
 
 
 def test_a_record_past_the_limit_is_refused_unless_the_limit_is_raised(write, monkeypatch):
-    monkeypatch.setattr(records, "MAX_RECORD_BYTES", 100)
+    monkeypatch.setattr(records, "MAX_ROW_BYTES", 100)
     path = write("short\n" + "x" * 500 + "\n")
     first, error = outcomes(fl.TextLineDataset(path, buffer_size=8))
     assert first == "short"

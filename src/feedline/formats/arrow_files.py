@@ -39,10 +39,10 @@ class ArrowSchema(Inferring[Conversion]):
             kind = pyarrow.struct([kind[name] for name in self.selected])
         unused = dict(self.declared)
         kind = _retyped(kind, (), unused)
-        for name in unused:
+        if unused:
             raise InvalidArgumentError(
-                f"column_types has {name!r}, but the columns read are {[f.name for f in kind]}. "
-                "A struct's field is written as 'column.field'."
+                f"column_types has {next(iter(unused))!r}, but the columns read are "
+                f"{[field.name for field in kind]}. A struct's field is written as 'column.field'."
             )
         return kind
 
@@ -61,6 +61,7 @@ def declared_types(column_types: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def _retyped(kind: Any, path: Path, declared: dict[str, Any]) -> Any:
+    """A type with the declared types for its leaves. It removes those that it uses."""
     if types.is_struct(kind):
         fields = (f.with_type(_retyped(f.type, (*path, f.name), declared)) for f in kind)
         return pyarrow.struct(fields)
@@ -79,8 +80,8 @@ class ArrowReader(InferringReader):
         return self.schema.found.spec
 
     @property
-    def read(self) -> list[str]:
-        """The columns that have a leaf which is read. One is, so that rows can be counted."""
+    def needed(self) -> list[str]:
+        """The columns with a leaf that is read, or else the first, so that rows can be counted."""
         spec = self.known_spec()
         owners = [name for name, part in spec.items() for _ in nest.flatten(part)[0]]
         if self.leaves is None:
@@ -90,7 +91,7 @@ class ArrowReader(InferringReader):
     def remark(self) -> str:
         if self.leaves is None:
             return ""
-        return f"reads {len(self.read)} of {len(self.known_spec())} columns"
+        return f"reads {len(self.needed)} of {len(self.known_spec())} columns"
 
 
 class ArrowParser(Parser[C]):

@@ -26,6 +26,8 @@ _HEADER_HINT = "This line looks like a header. Pass header=True, or skip=1."
 
 @dataclass
 class Table(Inferring[Schema]):
+    """What the user says of the files, and the schema that they prove to have."""
+
     dialect: Dialect
     request: Request
 

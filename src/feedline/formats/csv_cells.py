@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT"
 """How gaps are spelt in a column that is not text, where "NA" may be Namibia."""
 
 REQUIRED: Any = None
+"""The default of a column that may have no gaps."""
 
 
 class MissingCellError(ValueError):
@@ -153,6 +155,23 @@ def default_types(name: str, entries: Sequence[Any] | None) -> tuple[CellType, .
     if (given := listed(name, entries)) == ():
         raise InvalidArgumentError(f"{name} must have an entry for each column, but is empty.")
     return tuple(map(CellType.of_default, given or ()))
+
+
+def has_words_for_values(
+    row: Sequence[str], columns: Iterable[int], types: Iterable[CellType], na_value: str
+) -> bool:
+    """Whether a row has a word wherever something other than text belongs, as a header does."""
+
+    def is_word(cell: str, kind: CellType) -> bool:
+        try:
+            dataclasses.replace(kind, default=0).convert(strings([cell]), na_value)
+        except ValueError:
+            return any(map(str.isalpha, cell)) and not cell.lstrip()[:1].isdigit()
+        return False
+
+    pairs = zip(columns, types, strict=True)
+    typed = [(row[i], kind) for i, kind in pairs if kind.dtype is not str and i < len(row)]
+    return bool(typed) and all(is_word(cell, kind) for cell, kind in typed)
 
 
 def strings(values: list[str]) -> Cells:

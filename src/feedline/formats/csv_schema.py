@@ -13,7 +13,7 @@ from feedline.core import nest
 from feedline.core.arguments import integer
 from feedline.core.errors import DataWarning, Error, InvalidArgumentError, warn
 from feedline.core.spec import Spec, TensorSpec
-from feedline.formats.csv_cells import CellType, strings
+from feedline.formats.csv_cells import CellType, has_words_for_values, strings
 from feedline.formats.csv_inference import TypeGuess
 from feedline.formats.csv_layout import Dialect, Layout, is_number
 from feedline.formats.csv_tokens import tokenize
@@ -82,15 +82,13 @@ class Schema:
                 "Select those that all files have."
             )
         names = _named(ours)
-        return len(header), [find_column(names[i], theirs, file) for i in self.columns]
+        return len(header), [_find_column(names[i], theirs, file) for i in self.columns]
 
     def looks_like_header(self, row: Sequence[str]) -> bool:
         """Whether a row repeats the names, or has words wherever other values belong."""
         if [cell.strip().casefold() for cell in row] == [name.casefold() for name in self.names]:
             return True
-        pairs = zip(self.columns, self.types, strict=True)
-        typed = [(row[i], kind) for i, kind in pairs if kind.dtype is not str and i < len(row)]
-        return bool(typed) and all(is_word(*pair, self.request.na_value) for pair in typed)
+        return has_words_for_values(row, self.columns, self.types, self.request.na_value)
 
 
 def infer_schema(files: Iterable[File], dialect: Dialect, request: Request) -> Schema:
@@ -129,7 +127,7 @@ def infer_schema(files: Iterable[File], dialect: Dialect, request: Request) -> S
     return typed(columns, warns=True)
 
 
-def find_column(key: str | int, names: Sequence[str], file: File | str) -> int:
+def _find_column(key: str | int, names: Sequence[str], file: File | str) -> int:
     """A column by index or by name. Letter case matters only where two names differ by it."""
     if isinstance(key, str):
         alike = [i for i, name in enumerate(names) if name.casefold() == key.strip().casefold()]
@@ -183,10 +181,10 @@ def _names(file: File, layout: Layout, request: Request) -> list[str]:
 def _selected(file: File, names: list[str], request: Request) -> list[int]:
     """The selected columns, in the file's order. Each takes the spelling that it was asked by."""
     keys = range(len(names)) if request.select is None else request.select
-    found = {find_column(key, names, file): key for key in keys}
+    found = {_find_column(key, names, file): key for key in keys}
     for column, key in found.items():
         names[column] = key if isinstance(key, str) else names[column]
-    columns = sorted(found.keys() - {find_column(key, names, file) for key in request.exclude})
+    columns = sorted(found.keys() - {_find_column(key, names, file) for key in request.exclude})
     if not columns:
         raise InvalidArgumentError("Expected at least one column to be selected, but none is.")
     return columns
@@ -197,7 +195,7 @@ def _declared(
 ) -> dict[int, CellType]:
     pairs: Iterable[tuple[int, CellType]]
     if isinstance(request.types, Mapping):
-        pairs = ((find_column(key, names, file), kind) for key, kind in request.types.items())
+        pairs = ((_find_column(key, names, file), kind) for key, kind in request.types.items())
     elif len(request.types) in (0, len(columns)):
         pairs = zip(columns, request.types, strict=False)
     else:
@@ -226,7 +224,9 @@ def _arranged(
             )
     element: Any = {names[i]: i for i in columns}
     if request.label is not None:
-        label = list(element)[find_column(request.label, list(element), f"The selection of {file}")]
+        label = list(element)[
+            _find_column(request.label, list(element), f"The selection of {file}")
+        ]
         element = (element, element.pop(label))
     return nest.flatten(element)
 
@@ -234,7 +234,10 @@ def _arranged(
 def _sample(
     files: Sequence[File], dialect: Dialect, schema: Schema, guesses: Mapping[int, TypeGuess]
 ) -> tuple[list[list[str]], bool]:
-    """Show the guesses the data. Return the first rows that are no headers, and if that was all."""
+    """Show the guesses the data, but for the first row of each file that has no header.
+
+    It returns those rows, and whether the data ended within the budget.
+    """
     first_rows, budget = [], INFERENCE_BYTES
     for file in files if guesses else ():
         # What is wrong with a file is reported when reading gets there.
@@ -258,11 +261,3 @@ def _sample(
                 if budget <= 0:
                     return first_rows, False
     return first_rows, True
-
-
-def is_word(cell: str, kind: CellType, na_value: str) -> bool:
-    try:
-        dataclasses.replace(kind, default=0).convert(strings([cell]), na_value)
-    except ValueError:
-        return any(map(str.isalpha, cell)) and not cell.lstrip()[:1].isdigit()
-    return False

@@ -95,7 +95,7 @@ class JsonLines(ArrowReader):
     schema: JsonSchema
 
     def parser(self, file: File) -> Parser[Any]:
-        return _ObjectParser(file, self.schema, self.read)
+        return _ObjectParser(file, self.schema, self.needed)
 
 
 class _ObjectParser(ArrowParser[Records]):

@@ -99,6 +99,7 @@ class File:
         return list(map(File, sorted(glob.glob(self.name, recursive=True))))
 
     def note(self, *, writes: bool = False) -> None:
+        """Tell the `observers` that the pass uses this file."""
         for observe in observers.get():
             observe(self, writes)
 

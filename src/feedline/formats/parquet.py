@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +37,7 @@ class ParquetSchema(ArrowSchema):
             try:
                 with _opened(file) as parquet:
                     kind = kind or self.chosen(pyarrow.struct(parquet.schema_arrow), file)
-                    gappy.update(_gappy(parquet, Conversion(kind, gappy)))
+                    gappy.update(_gappy(file, parquet, Conversion(kind, gappy)))
                 budget -= file.stamp().size
             except (DataLossError, OSError) as error:
                 problem = problem or error  # It is reported when reading gets there.
@@ -53,7 +53,7 @@ class Parquet(ArrowReader):
     kind = "parquet"
 
     def parser(self, file: File) -> Parser[Any]:
-        return _RowGroupParser(file, self.schema, self.read)
+        return _RowGroupParser(file, self.schema, self.needed)
 
 
 class _RowGroupParser(ArrowParser[Chunk]):
@@ -144,16 +144,16 @@ def _opened(file: File) -> Iterator[Any]:
     with file.open() as source:
         with _reporting(lambda: str(file)):
             # Without a buffer's size, Arrow reads each column of a row group whole.
-            options = {"buffer_size": _READ_BYTES, "pre_buffer": False}
             parquet = pyarrow.parquet.ParquetFile(
-                source, page_checksum_verification=True, **options
+                source, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True
             )
         with parquet:
             yield parquet
 
 
 @contextlib.contextmanager
-def _reporting(where: Any) -> Iterator[None]:
+def _reporting(where: Callable[[], str]) -> Iterator[None]:
+    """Makes a `DataLossError` of Arrow's errors, at the place that reading has reached by then."""
     try:
         yield
     except Error:
@@ -182,7 +182,7 @@ def _cast(column: Any, kind: Any) -> Any:
     return cast
 
 
-def _gappy(parquet: Any, conversion: Conversion) -> Iterator[Path]:
+def _gappy(file: File, parquet: Any, conversion: Conversion) -> Iterator[Path]:
     """The leaves with gaps that would change their dtype: by statistics, or else by reading."""
     candidates = {
         name
@@ -200,7 +200,7 @@ def _gappy(parquet: Any, conversion: Conversion) -> Iterator[Path]:
             elif nulls != 0:  # In a list, an empty one counts as a null.
                 suspects |= {name for name in candidates if f"{path}.".startswith(f"{name}.")}
         if suspects:
-            with _reporting(str):
+            with _reporting(lambda: str(file)):
                 for batch in parquet.iter_batches(_MAX_ROWS, [index], sorted(suspects), False):
                     if budget <= 0:
                         break

@@ -42,7 +42,7 @@ class Cut(Protocol):
 
 @dataclass(frozen=True)
 class Chunk:
-    """A `Cut` of anything that can be sliced."""
+    """A `Cut` whose items are anything that can be sliced."""
 
     items: Any
     offsets: Array

@@ -19,7 +19,7 @@ from feedline.formats.parser import Place
 from feedline.formats.streams import Storage, Stream
 from feedline.formats.strings import from_buffers
 
-MAX_RECORD_BYTES = 64 << 20
+MAX_ROW_BYTES = 64 << 20
 """Unless a larger `buffer_size` is given. Without a limit, a stray quote would fill the memory."""
 
 _LF, _CR, _QUOTE = b'\n\r"'
@@ -81,7 +81,7 @@ def read_records(
     If the file proves damaged, all whole records before the damage come first.
     """
     (offset, line), data, ended = place, b"", False
-    limit = max(size, MAX_RECORD_BYTES)
+    limit = max(size, MAX_ROW_BYTES)
     with Stream(file, storage, offset) as stream:
         while not ended:
             wanted = min(max(size, 2 * len(data), len(codecs.BOM_UTF8)), limit + 2)
@@ -91,7 +91,7 @@ def read_records(
                 data, offset = data.removeprefix(codecs.BOM_UTF8), len(codecs.BOM_UTF8)
 
             breaks = _line_ends(data, final=ended or damage is not None)
-            quotes = quote_bounds(data, delimiter)
+            quotes = _quote_bounds(data, delimiter)
             # A break ends a record if an even number of quotes come before it.
             ending = np.flatnonzero(np.searchsorted(quotes, breaks) % 2 == 0)
             stops, lines = np.append(0, breaks[ending]), line + np.append(0, ending + 1)
@@ -108,7 +108,7 @@ def read_records(
                 raise _unfinished(f"{file}, line {line}", len(quotes) % 2 == 1, ended, limit)
 
 
-def quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
+def _quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
     """The positions of the quotes that open and close cells, in order."""
     if delimiter is None or b'"' not in data:
         return np.empty(0, np.int64)
@@ -130,14 +130,16 @@ def quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
 def record_ends(data: bytes, delimiter: bytes | None) -> Array:
     """The position after each line break that is not in a quoted cell."""
     breaks = _line_ends(data, final=True)
-    ends: Array = breaks[np.searchsorted(quote_bounds(data, delimiter), breaks) % 2 == 0]
+    ends: Array = breaks[np.searchsorted(_quote_bounds(data, delimiter), breaks) % 2 == 0]
     return ends
 
 
 def split_cells(record: bytes, delimiter: bytes, *, quoted: bool) -> list[str]:
     """One record's cells, to look at a header or to describe an error."""
     cuts = np.flatnonzero(np.frombuffer(record, np.uint8) == delimiter[0])
-    cuts = cuts[np.searchsorted(quote_bounds(record, delimiter if quoted else None), cuts) % 2 == 0]
+    cuts = cuts[
+        np.searchsorted(_quote_bounds(record, delimiter if quoted else None), cuts) % 2 == 0
+    ]
     cells = (record[a + 1 : b] for a, b in itertools.pairwise([-1, *cuts.tolist(), len(record)]))
     texts = [cell.decode(errors="surrogateescape") for cell in cells]
     return [_unquoted(text) for text in texts] if quoted else texts

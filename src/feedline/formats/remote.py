@@ -16,7 +16,7 @@ ATTEMPTS = 4
 FIRST_PAUSE = 0.2
 _FIRST_WINDOW, _MAX_WINDOW = 1 << 18, 8 << 20
 _URL = re.compile(r"(?P<root>(?P<scheme>[a-z][\w+.-]+)://[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.S)
-_ARROWS = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
+_ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
 
 
 def is_url(name: str) -> bool:
@@ -123,7 +123,7 @@ def _resolve(url: str) -> tuple[Any, str]:
 
     parts = _parts(url)
     try:
-        if parts["scheme"] not in _ARROWS:
+        if parts["scheme"] not in _ARROW_SCHEMES:
             files, path = fsspec.core.url_to_fs(url)
             return files, path
         files, root = _arrow_file_system(f"{parts['root']}/{parts['query']}", os.getpid())

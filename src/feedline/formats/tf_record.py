@@ -32,7 +32,7 @@ _INDEXING_BYTES = 1 << 21
 @dataclass(frozen=True, eq=False, repr=False)
 class TFRecords(Reader):
     kind = "tf_record"
-    blocks_per_read = 4  # Kernels go through a small one faster than threads can hand it on.
+    blocks_per_read = 4  # Kernels go through one block faster than threads can hand it on.
 
     storage: Storage
     limit: int = field(compare=False)
@@ -45,13 +45,13 @@ class TFRecords(Reader):
         return FrameParser(file, self.storage, self.limit)
 
 
-def starts_with_frame(start: bytes | memoryview) -> bool:
+def _starts_with_frame(start: bytes | memoryview) -> bool:
     return has_header(np.frombuffer(start, np.uint8), 0)
 
 
 def _recognise(start: bytes) -> str:
     """A first length may look like any magic number, so its checksum decides."""
-    if starts_with_frame(start):
+    if _starts_with_frame(start):
         return ""
     # Text may start with "x^", and so zlib's low levels are recognised only here.
     return "ZLIB" if re.match(rb"x\^", start) else by_magic(start)
@@ -118,7 +118,7 @@ class FrameParser(Parser[Chunk]):
             if ended:
                 raise self.cut_short(place, stream.damage, "the file ends within its length.")
             return OVERHEAD
-        if not starts_with_frame(data):
+        if not _starts_with_frame(data):
             doubt = "" if place.offset else " Is this a TFRecord file, with this compression_type?"
             raise DataLossError(
                 f"{self.where(place)}: its length fails its checksum, so no further record can be "

@@ -118,7 +118,7 @@ class _Sink:
         self._size += len(record) + OVERHEAD
         if self._size >= _BUFFER_BYTES:
             with self._writing():
-                pass
+                pass  # Entering writes the records.
 
     def flush(self) -> None:
         with self._writing():

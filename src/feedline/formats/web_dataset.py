@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import tarfile
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -54,7 +54,7 @@ class Extensions(Inferring[tuple[str, ...]]):
     def _samples(self, files: list[File]) -> Generator[_Sample]:
         for file in files:
             with contextlib.suppress(Error, OSError):  # Reading will report it, in its turn.
-                yield from _ShardParser(file, self, tuple).samples()
+                yield from _ShardParser(file, self).samples()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +67,7 @@ class Shards(InferringReader):
         return {KEY: TensorSpec((), str)} | dict.fromkeys(self.schema.found, TensorSpec((), bytes))
 
     def parser(self, file: File) -> Parser[Any]:
-        return _ShardParser(file, self.schema, lambda: self.schema.found)
+        return _ShardParser(file, self.schema)
 
 
 class _Sample(NamedTuple):
@@ -96,10 +96,9 @@ class _Header(tarfile.TarInfo):
 class _ShardParser(Parser[Chunk]):
     unit = "record"
 
-    def __init__(self, file: File, schema: Extensions, extensions: Callable[[], tuple[str, ...]]):
+    def __init__(self, file: File, schema: Extensions):
         super().__init__(file)
         self._schema = schema
-        self._extensions = extensions
 
     def records(self, place: Place | None, size: int) -> Generator[Chunk]:
         held: list[_Sample] = []
@@ -139,7 +138,7 @@ class _ShardParser(Parser[Chunk]):
                 raise self.cut_short(after, stream.damage, "data follows the archive's end.")
 
     def parse(self, records: Chunk) -> Columns:
-        extensions = self._extensions()
+        extensions = self._schema.found
         rows = [dict(sample.members) for sample in records.items]
         for sample, row in zip(records.items, rows, strict=True):
             where = f"{self.where(sample.place)}: the sample {sample.key!r}"

@@ -17,9 +17,14 @@ from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.ragged import ranges
 from feedline.core.spec import TensorSpec
 from feedline.core.text import Text, to_buffers
-from feedline.formats.csv_cells import CellType, MissingCellError, default_types, strings
+from feedline.formats.csv_cells import (
+    CellType,
+    MissingCellError,
+    default_types,
+    has_words_for_values,
+    strings,
+)
 from feedline.formats.csv_layout import checked_delimiter
-from feedline.formats.csv_schema import is_word
 from feedline.formats.csv_tokens import split_columns
 from feedline.formats.locations import File
 from feedline.formats.records import record_ends, split_cells
@@ -51,7 +56,7 @@ def decode_csv(
     >>> fl.io.decode_csv('7,,"a, b"', [0, 1.5, ""])
     (np.int32(7), np.float32(1.5), 'a, b')
     """
-    types = default_types("record_defaults", record_defaults)
+    types = default_types("record_defaults", () if record_defaults is None else record_defaults)
     columns = tuple(integer("A column", i, 0) for i in listed("select_cols", select_cols) or ())
     if select_cols is not None and (len(columns) != len(types) or sorted({*columns}) != [*columns]):
         raise InvalidArgumentError(
@@ -172,11 +177,8 @@ class _DecodeCsv(Operation):
             return InvalidArgumentError(
                 f"Expected one line of UTF-8 with its quotes closed, but got {line!r:.200}."
             )
-        typed = [(row[i], k) for i, k in zip(self._places, self.kinds, strict=True)]
-        words = [is_word(*pair, self.na_value) for pair in typed if pair[1].dtype is not str]
-        hint = "\nThis line looks like a header. Use skip(1) on each file's lines." * all(
-            words or [0]
-        )
+        is_header = has_words_for_values(row, self._places, self.kinds, self.na_value)
+        hint = "\nThis line looks like a header. Use skip(1) on each file's lines." * is_header
         for place, kind, cell in zip(self._places, self.kinds, cells, strict=True):
             try:
                 kind.convert(cell, self.na_value)

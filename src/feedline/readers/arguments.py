@@ -51,7 +51,7 @@ class Files(NamedTuple):
 
 
 def reader(cls: D) -> D:
-    """Lets a function that only makes this dataset of a name run ahead, and on blocks."""
+    """Marks a reader, so that an `interleave` that only opens it can be traced, and run ahead."""
     library.allow(cls, inner.reader)
     return builds_datasets(cls)
 

@@ -70,7 +70,7 @@ class WebDataset(Dataset):
         max_record_bytes: int = MAX_RECORD_BYTES,
     ):
         if (selected := listed("columns", columns)) is not None:
-            selected = tuple(dict.fromkeys(name.lower() for name in selected if name != KEY))
+            selected = tuple(dict.fromkeys(key.lower() for key in selected if key != KEY))
         files = Files.of(filenames, num_parallel_reads, buffer_size)
         storage, limit = Storage.checked(compression_type), record_limit(max_record_bytes)
         extensions = Extensions(files.sampled, storage, limit, selected)
