@@ -36,9 +36,9 @@ def convert_image_dtype(
         scaled = image * (limits.max + 0.5)
         if saturate:
             most = old.type(limits.max)
-            return np.clip(
-                scaled, limits.min, most if int(most) <= limits.max else np.nextafter(most, 0)
-            ).astype(new)
+            if int(most) > limits.max:  # It was rounded up, and would wrap around.
+                most = np.nextafter(most, 0)
+            return np.clip(scaled, limits.min, most).astype(new)
         return scaled.astype(np.int64 if new.itemsize < 8 else new).astype(new)
     before, after = np.iinfo(old).max + 1, limits.max + 1
     if saturate and old.kind == "i" and new.kind == "u":

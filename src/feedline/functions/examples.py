@@ -24,6 +24,7 @@ KINDS = {"bytes": BYTES, "str": BYTES, "float32": FLOATS, "int64": INTEGERS}
 DTYPES: dict[int, Any] = {BYTES: bytes, FLOATS: np.dtype(np.float32), INTEGERS: np.dtype(np.int64)}
 
 _STRANGERS_AT_ONCE = 4096
+"""How many keys that are not yet known one pass can report."""
 
 
 class Keys:
@@ -59,6 +60,8 @@ class Measured(NamedTuple):
 
 
 class Examples:
+    """A block of serialized records, and the kernels' passes over it."""
+
     def __init__(self, records: Text):
         self._data, self._splits = to_buffers(to_arrow(records))
 
@@ -97,10 +100,8 @@ class Examples:
         for kind in (INTEGERS, FLOATS):
             splits = splits_of(totals[kinds == kind])
             starts[kinds == kind], buffers[kind] = splits[:-1], np.empty(splits[-1], DTYPES[kind])
-        layout, present = (
-            np.stack([kinds, sizes, starts], 1),
-            np.zeros((len(kinds), len(self)), bool),
-        )
+        layout = np.stack([kinds, sizes, starts], 1)
+        present = np.zeros((len(kinds), len(self)), bool)
         outputs = buffers[INTEGERS], buffers[FLOATS].view(np.uint32), present
         if not fixed_features.read(self._data, self._splits, *keys.table, layout, *outputs):
             return None

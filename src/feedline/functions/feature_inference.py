@@ -57,7 +57,7 @@ class Sighting:
     """What the records so far have had for one key."""
 
     counts: set[int] = field(default_factory=set)
-    """The least and the most values, among others."""
+    """The least and the most values in each block. If it has one member, the length is fixed."""
     kind: int | None = None
     is_text: bool = True
 
@@ -72,6 +72,8 @@ class Sighting:
 
 
 class Survey:
+    """What the records so far have had: in their features or context, and in their lists."""
+
     def __init__(self) -> None:
         self.context: dict[str, Sighting] = {}
         self.lists: dict[str, Sighting] = {}
@@ -112,10 +114,8 @@ def survey(files: Iterable[File], storage: Storage, budget: float = INFERENCE_BY
     found = Survey()
     for file in files:
         try:
-            with contextlib.closing(
-                _payloads(FrameParser(file, storage, MAX_RECORD_BYTES))
-            ) as each:
-                for payloads in each:
+            with contextlib.closing(_payloads(file, storage)) as blocks:
+                for payloads in blocks:
                     found.add(Examples(Text(payloads, bytes)))
                     if (budget := budget - payloads.nbytes) <= 0:
                         return found
@@ -127,7 +127,8 @@ def survey(files: Iterable[File], storage: Storage, budget: float = INFERENCE_BY
     return found
 
 
-def _payloads(parser: FrameParser) -> Generator[Any]:
+def _payloads(file: File, storage: Storage) -> Generator[Any]:
+    parser = FrameParser(file, storage, MAX_RECORD_BYTES)
     with contextlib.closing(parser.records(None, _CHUNK_BYTES)) as chunks:
         yield from (payloads for chunk in chunks if len(payloads := chunk.items.drop_null()))
 

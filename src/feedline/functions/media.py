@@ -127,7 +127,7 @@ def _basics(channels: int | None, dtype: Any, max_pixels: int) -> tuple[int, np.
 
 
 def _views(files: Text) -> Iterable[memoryview]:
-    """Copying them to `bytes` would hold the GIL."""
+    """Each file's contents. Copying them to `bytes` would hold the GIL."""
     if not files.is_arrow:
         return map(memoryview, files.values)
     data, splits = to_buffers(files.values)
@@ -185,9 +185,8 @@ class _DecodeWav(Operation):
             raise DataLossError(f"The WAV file ends before its {frames} samples do.")
         # Of any width, a sample becomes the high bytes of an int32. Only single bytes are unsigned.
         words = np.zeros((frames, channels, 4), np.uint8)
-        words[..., -min(width, 4) :] = (data ^ 128 if width == 1 else data).reshape(
-            frames, channels, width
-        )[..., -4:]
+        signed = (data ^ 128 if width == 1 else data).reshape(frames, channels, width)
+        words[..., -min(width, 4) :] = signed[..., -4:]
         audio = words.view("<i4")[..., 0].astype(np.float32) * np.float32(2.0**-31)
         if self.channels is not None:
             audio = audio[:, np.minimum(np.arange(self.channels), channels - 1)]

@@ -29,7 +29,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Operation(ABC):
-    """Its arguments other than leaves are fixed when it is made."""
+    """A function of leaves, traced or plain. Its other arguments are fixed when it is made."""
 
     row_bytes = 0
     """The memory that it works in for each element, so that blocks can be cut to suit."""
@@ -80,13 +80,9 @@ class OfEachValue(Operation):
         """The results for a column of scalars."""
 
     def types(self, *specs: TensorSpec) -> Any:
-        shape, rank, each = (
-            specs[0].shape or (),
-            specs[0].ragged_rank,
-            self.value_type(specs[0].dtype),
-        )
-        if each.ragged_rank is not None:
-            rank = len(shape)
+        (spec,) = specs
+        shape, each = spec.shape or (), self.value_type(spec.dtype)
+        rank = spec.ragged_rank if each.ragged_rank is None else len(shape)
         return Type.of((*shape, *each.shape), each.dtype)._replace(ragged_rank=rank)
 
     def columns(self, *leaves: Any) -> Any:
@@ -114,7 +110,7 @@ def require(condition: Any, problem: str) -> None:
 
 
 def traceable(function: F) -> F:
-    """Lets pure functions call one of feedline's, which hands its leaves to an `Operation`."""
+    """Lets pure functions call one of feedline's, which has to take tracers for its leaves."""
     library.allow(function)
     return function
 

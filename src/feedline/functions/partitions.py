@@ -16,6 +16,8 @@ from feedline.core.errors import InvalidArgumentError
 from feedline.core.ragged import splits_of
 from feedline.core.ragged_column import RaggedColumn
 
+_MAX_ROWS = 1 << 27  # An id of a few bytes could otherwise ask for any amount of memory.
+
 
 @dataclass(frozen=True)
 class ByFeature:
@@ -97,7 +99,5 @@ class UniformRowLength:
     def __post_init__(self) -> None:
         integer("length", self.length, 1)
 
-
-_MAX_ROWS = 1 << 27  # An id of a few bytes could otherwise ask for any amount of memory.
 
 Partition = RowSplits | RowLengths | RowStarts | RowLimits | ValueRowIds | UniformRowLength

@@ -85,15 +85,8 @@ def random_bits(shape: Any, seed: int | None) -> Any:
     draw = graph.way.draws if seed is None else 0
     graph.way.draws += seed is None
     graph.draws.add(seed)
-    bits = wrap(
-        emit(
-            _DRAW,
-            PLACE,
-            operand_of(count) if is_traced(count) else int(count),
-            draw=draw,
-            seed=seed,
-        )
-    )
+    operand = operand_of(count) if is_traced(count) else int(count)
+    bits = wrap(emit(_DRAW, PLACE, operand, draw=draw, seed=seed))
     return bits.reshape(sizes) if sizes else bits[0]
 
 
@@ -104,6 +97,7 @@ def fractions(bits: Any, dtype: Any = np.float64) -> Any:
 
 
 def below(bits: Any, limit: Any) -> Any:
+    """Integers from 0 up to but not including `limit`."""
     return (bits % limit.astype(np.uint64)).astype(np.int64)
 
 

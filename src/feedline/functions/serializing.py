@@ -51,7 +51,7 @@ def serialize_example(features: Mapping[str, Any]) -> bytes:
     return record
 
 
-class Serialize(Operation):
+class _Serialize(Operation):
     takes_uneven = True
 
     def __init__(self, names: tuple[str, ...]):
@@ -87,7 +87,8 @@ class Serialize(Operation):
         return Text(from_buffers(data[splits[0] :].copy(), splits - splits[0], bytes), bytes)
 
 
-writer_of = functools.lru_cache(64)(Serialize)
+writer_of = functools.lru_cache(64)(_Serialize)
+"""The operation that writes a leaf for each of some names, which are sorted."""
 
 
 def _kind(name: str, spec: TensorSpec) -> int:

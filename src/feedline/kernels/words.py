@@ -10,8 +10,10 @@ from feedline.kernels.memory import byte_at
 
 @kernel
 def split_words(data: Any, splits: Any, letters: Any, ends: Any, counts: Any) -> None:
-    """Copy the words into `letters`. `ends[1:]` gets where each ends there, and `counts[1:]` how
-    many there are up to each string's end. Both `letters` and `ends` need room for one more.
+    """Copy the words into `letters`, end to end.
+
+    `ends[1:]` gets where each ends there, and `counts[1:]` how many there are up to each string's
+    end. Both `letters` and `ends` need room for one more.
     """
     size = words = np.int64(0)
     for row in range(len(splits) - 1):

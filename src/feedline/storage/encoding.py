@@ -182,9 +182,10 @@ def _layout(
 
 
 def _values_and_shapes(source: Any) -> tuple[Any, Array]:
+    """A column's values in a row, and the shape of each of its leaves."""
     values: Any = source.values if isinstance(source, RaggedColumn) else source
-    shapes = np.empty((len(source), len(values.shape) - (values is source)), np.int64)
-    shapes[:] = values.shape[values is source :]
+    shape = values.shape[1:] if values is source else values.shape
+    shapes = np.full((len(source), len(shape)), shape, np.int64)
     if values is not source:
         shapes[:, 0] = source.lengths
     return to_arrow(values) if isinstance(values, Text) else values.ravel(), shapes
@@ -220,9 +221,8 @@ def _from_arrow(leaf: Leaf, sizes: Shape, array: Any) -> Any:
     def shaped(*shape: Any) -> Any:
         if isinstance(leaf.dtype, type):
             return Text(items, leaf.dtype, shape)
-        data = np.frombuffer(items.buffers()[1] or b"", np.uint8)[
-            : len(items) * leaf.dtype.itemsize
-        ]
+        size = len(items) * leaf.dtype.itemsize
+        data = np.frombuffer(items.buffers()[1] or b"", np.uint8)[:size]
         return borrow(data.view(leaf.dtype).reshape(shape))
 
     if None not in sizes:

@@ -29,7 +29,7 @@ from feedline.storage.writer import Writer
 
 
 class _Latest:
-    """The store that was read last, whose batches need no verifying again. Pickles leave it."""
+    """The store that was read last, whose batches need no verifying again. Pickles omit it."""
 
     store: Store | None = None
 
@@ -43,7 +43,10 @@ class _Latest:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Kept(UnaryNode):
-    """Its state is the seeds that made the elements, which may be those of an earlier run."""
+    """Reads what an earlier pass has left on disk, or else writes what passes through.
+
+    Its state is the seeds that made the elements, which may be those of an earlier run.
+    """
 
     fixes_epoch = True
 
@@ -51,14 +54,15 @@ class Kept(UnaryNode):
     codec: str | None = field(default=None, compare=False)
     latest: _Latest = field(default_factory=_Latest, kw_only=True, compare=False)
     stages: list[str] | None = field(default=None, kw_only=True, compare=False)
-    """Set for a pass. Without it, as when a spec is sampled, nothing is written."""
+    """Those upstream, once a pass is prepared. Until then, as for a spec, nothing is written."""
 
     @abstractmethod
     def usable(self) -> Store | None:
         """What an earlier pass has left, if this one is to read it."""
 
     @abstractmethod
-    def fill(self, open_input: Callable[[], Cursor], seeds: list[int]) -> Cursor: ...
+    def fill(self, open_input: Callable[[], Cursor], seeds: list[int]) -> Cursor:
+        """A cursor that hands on the input's elements, and stores them."""
 
     def prepared(self, options: Options) -> Node:
         stages = [x.signature() for x in self.input.walk() if x.shapes_stream or x.cuts_elements]

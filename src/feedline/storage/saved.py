@@ -122,8 +122,7 @@ def _unkeyed(block: Block) -> tuple[Array, Block]:
         keys, elements = zip(*block.elements(), strict=True)
         is_leaf = all(isinstance(key, np.integer) for key in keys)
         keys, block = np.array(keys if is_leaf else ()), Rows(list(elements))
-    if not (
-        is_leaf and isinstance(keys, np.ndarray) and keys.ndim == 1 and keys.dtype.kind in "iu"
-    ):
+    is_vector = is_leaf and isinstance(keys, np.ndarray) and keys.ndim == 1
+    if not (is_vector and keys.dtype.kind in "iu"):
         raise InvalidTypeError("shard_func has to return one integer.")
     return keys.astype(np.int64), block

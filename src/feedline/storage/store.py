@@ -59,7 +59,7 @@ class Store:
         return int(self._splits[-1])
 
     def __bool__(self) -> bool:
-        return True
+        return True  # Though its length is 0.
 
     @cached_property
     def spec(self) -> Spec:
@@ -74,7 +74,7 @@ class Store:
             return len(self._batches[0].data) // self._batches[0].rows
 
     def numbers(self, name: str) -> Array | None:
-        """Each element's part, for `"order"`, or its shard. Neither is stored if there is one."""
+        """Each element's part, for `"order"`, or its shard, for `"shards"`, if that was stored."""
         if name not in self._numbers:
             return None
         block = self._numbers[name][0].decode().take(slice(None))

@@ -46,11 +46,11 @@ class Writer:
 
     def add(self, block: Block) -> None:
         """The block must not change until the next `commit` or `close`."""
-        if spec_is_open := (self._spec is UNKNOWN_SPEC and self._sampled is UNKNOWN_SPEC):
+        if is_sampled := (self._spec is UNKNOWN_SPEC and self._sampled is UNKNOWN_SPEC):
             self._sampled = spec_from_sample(next(iter(block[:1].lent().elements())))
         self._pending.append(block)
         self._pending_bytes += block.nbytes + _BLOCK_OVERHEAD
-        if spec_is_open or self._pending_bytes >= _BATCH_BYTES:
+        if is_sampled or self._pending_bytes >= _BATCH_BYTES:
             self._flush()
 
     def commit(self, notes: dict[str, Any], shards: Array | None = None) -> None:
