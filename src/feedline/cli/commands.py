@@ -16,7 +16,7 @@ import click
 import numpy as np
 
 from feedline import __version__
-from feedline.cli.sources import FORMATS, Source, blocks_of, progress_bar
+from feedline.cli.sources import CONVERTIBLE, FORMATS, Source, blocks_of, progress_bar
 from feedline.core import nest
 from feedline.core.block import raising
 from feedline.core.errors import Error
@@ -98,7 +98,9 @@ def main() -> None:
 
 @main.command()
 @_reads_files
-@click.option("-n", "--rows", type=click.IntRange(0), default=5, show_default=True)
+@click.option(
+    "-n", "--rows", type=click.IntRange(0), default=5, show_default=True, help="How many to show."
+)
 def peek(source: Source, rows: int) -> None:
     """Show the inferred schema and the first rows."""
     dataset = source.parsed()
@@ -131,7 +133,10 @@ def count(source: Source) -> None:
 @main.command()
 @_reads_files
 def verify(source: Source) -> None:
-    """Read everything, and list each record that is damaged or does not fit."""
+    """Read everything, and count the records that are damaged or do not fit.
+
+    The first 20 are listed. If there are any, the exit status is 1.
+    """
     good = bad = 0
     with progress_bar("Verifying") as bar:
         for block in blocks_of(source.records(), bar):
@@ -148,7 +153,7 @@ def verify(source: Source) -> None:
 @main.command()
 @_reads_files
 @click.argument("output")
-@click.option("--to", type=click.Choice(FORMATS[:4]), help="By OUTPUT's extension unless given.")
+@click.option("--to", type=click.Choice(CONVERTIBLE), help="By OUTPUT's extension unless given.")
 def convert(source: Source, output: str, to: str | None) -> None:
     """Convert among CSV, JSON Lines, Parquet and TFRecord.
 
@@ -166,7 +171,11 @@ def convert(source: Source, output: str, to: str | None) -> None:
 @click.option("--steps", type=click.IntRange(1), help="How many elements. One pass unless given.")
 @click.option("--html", type=click.Path(dir_okay=False), help="Also write the report as a page.")
 def profile(target: str, steps: int | None, html: str | None) -> None:
-    """Time each stage of the dataset that a function returns, and name the bottleneck."""
+    """Time each stage of a pipeline, and name the bottleneck.
+
+    MODULE is a module's name or the path of a .py file. FUNCTION takes no arguments and returns a
+    dataset, or is a dataset itself.
+    """
     sys.path.insert(0, os.getcwd())
     module, _, name = target.rpartition(":")
     if module.endswith(".py"):

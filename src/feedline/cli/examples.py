@@ -21,8 +21,8 @@ def survey_of(source: Source, budget: float = INFERENCE_BYTES) -> Survey:
     names = [*found.context, *found.lists]
     if not names:
         raise InvalidArgumentError(f"No record of {source.files[0]} has a feature.")
-    for name in found.context.keys() & found.lists.keys():
-        raise InvalidArgumentError(f"{name!r} is both a feature and a feature list.")
+    if both := found.context.keys() & found.lists.keys():
+        raise InvalidArgumentError(f"{min(both)!r} is both a feature and a feature list.")
     for name in (columns := source.options.get("columns", names)):
         if name not in names:
             raise InvalidArgumentError(f"No record has the feature {name!r}. They have {names}.")

@@ -20,6 +20,7 @@ from feedline.dataset import Dataset
 from feedline.formats.locations import File, find_files
 from feedline.formats.streams import Storage, Stream
 from feedline.iteration.run import Plan
+from feedline.storage.folder import MANIFEST
 
 _READERS = {
     "csv": "CsvDataset",
@@ -30,6 +31,9 @@ _READERS = {
     "text": "TextLineDataset",
 }
 FORMATS = [*_READERS, "saved"]
+CONVERTIBLE = ["csv", "jsonl", "parquet", "tfrecord"]
+COMPRESSED = ("gz", "bz2", "xz", "zst", "lz4", "zip", "zz")
+"""The extensions that may follow a format's own."""
 
 _EXTENSIONS = {
     "csv": "csv|tsv",
@@ -46,16 +50,19 @@ _STARTS = {
 
 
 def format_by_name(name: str) -> str | None:
+    compressed = "|".join(COMPRESSED)
     for kind, extensions in _EXTENSIONS.items():
-        if re.search(rf"(?i)\.({extensions})(-\d+-of-\d+)?(\.(gz|bz2|xz|zst|lz4|zip|zz))?$", name):
+        if re.search(rf"(?i)\.({extensions})(-\d+-of-\d+)?(\.({compressed}))?$", name):
             return kind
     return None
 
 
 class Source:
+    """The files, their format, and the options for its reader that were given."""
+
     def __init__(self, names: Sequence[str], kind: str | None, options: dict[str, Any]):
         self.options = {key: value for key, value in options.items() if value is not None}
-        saved = len(names) == 1 and os.path.exists(os.path.join(names[0], "feedline.json"))
+        saved = len(names) == 1 and os.path.exists(os.path.join(names[0], MANIFEST))
         self.files = find_files(names, folders=saved or kind == "saved")
         self.kind = kind or ("saved" if saved else _format_of(self.files[0]))
 
@@ -66,12 +73,13 @@ class Source:
             read = functools.partial(_load, self.files)
         else:
             read = functools.partial(getattr(feedline, _READERS[self.kind]), self._names)
-        if self.kind in ("csv", "tfrecord") and (columns := options.pop("columns", None)):
-            options |= {"select_cols": columns} if self.kind == "csv" else {}
-        for option in sorted(options.keys() - inspect.signature(read).parameters.keys()):
-            raise InvalidArgumentError(
-                f"--{option.replace('_', '-')} is not for {self.kind} files."
-            )
+        if self.kind == "csv":
+            options["select_cols"] = options.pop("columns", None)
+        elif self.kind == "tfrecord":
+            options.pop("columns", None)  # They are picked when the records are parsed.
+        if others := options.keys() - inspect.signature(read).parameters.keys():
+            flag = min(others).replace("_", "-")
+            raise InvalidArgumentError(f"--{flag} is not for {self.kind} files.")
         return read(**options)
 
     def parsed(self) -> Dataset:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 from pyarrow import types
 
-from feedline.cli.sources import format_by_name
+from feedline.cli.sources import COMPRESSED, format_by_name
 from feedline.core.atomic import replacing
 from feedline.core.errors import DataWarning, InvalidArgumentError, warn
 from feedline.core.ragged import splits_of
@@ -34,11 +34,12 @@ def write(output: str, kind: str | None, read: Callable[[], Iterator[Any]]) -> i
     file, total = File.of(output), 0
     if (kind := kind or format_by_name(file.base_name)) not in _WRITERS:
         raise InvalidArgumentError(f"The name {file} gives no format to write. Pass --to.")
-    if file.is_remote or file.name.lower().endswith((".bz2", ".xz", ".zst", ".lz4", ".zip", ".zz")):
+    extension = file.name.lower().rpartition(".")[2]
+    if file.is_remote or (extension in COMPRESSED and extension != "gz"):
         raise InvalidArgumentError(
             f"Expected a local file, plain or .gz, to write, but got {file}."
         )
-    if kind == "parquet" and file.name.lower().endswith(".gz"):
+    if kind == "parquet" and extension == "gz":
         raise InvalidArgumentError("Parquet is compressed within. Leave out the .gz.")
 
     def counted() -> Generator[Any]:
@@ -49,7 +50,7 @@ def write(output: str, kind: str | None, read: Callable[[], Iterator[Any]]) -> i
 
     with contextlib.ExitStack() as stack:
         sink: Any = stack.enter_context(replacing(file.name))
-        if file.name.lower().endswith(".gz"):
+        if extension == "gz":
             sink = stack.enter_context(gzip.GzipFile("", "wb", 6, sink, mtime=0))
         batches = stack.enter_context(contextlib.closing(counted()))
         if kind == "csv" and ".tsv" in file.base_name.lower():
