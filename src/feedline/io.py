@@ -1,7 +1,8 @@
 """Parsing, decoding and writing records. Inside `map`, the parsers run on whole blocks."""
 
 from feedline.formats.tf_record_writer import TFRecordOptions, TFRecordWriter
-from feedline.functions.decoding import decode_csv, decode_raw, read_file
+from feedline.functions.csv_lines import decode_csv
+from feedline.functions.decoding import decode_raw, read_file
 from feedline.functions.feature_inference import infer_features, infer_sequence_features
 from feedline.functions.features import (
     FixedLenFeature,
@@ -9,13 +10,14 @@ from feedline.functions.features import (
     RaggedFeature,
     VarLenFeature,
 )
-from feedline.functions.media import decode_image, decode_jpeg, decode_png, decode_wav
+from feedline.functions.image_files import decode_image, decode_jpeg, decode_png
 from feedline.functions.parsing import (
     parse_example,
     parse_single_example,
     parse_single_sequence_example,
 )
 from feedline.functions.serializing import serialize_example
+from feedline.functions.sound import decode_wav
 
 __all__ = [
     "FixedLenFeature",

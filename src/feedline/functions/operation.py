@@ -126,6 +126,15 @@ def require_text(name: str, spec: TensorSpec, rank: int | None = None) -> tuple[
     return shape
 
 
+def require_file(spec: TensorSpec) -> None:
+    if spec.dtype is not bytes or spec.shape:
+        hint = " To decode the file at a path, pass it through fl.io.read_file first."
+        raise InvalidTypeError(
+            f"Expected the bytes of one file, but got {dtype_name(spec.dtype)} of shape "
+            f"{spec.shape}.{hint * (spec.dtype is str)}"
+        )
+
+
 def require_integers(name: str, dtype: Any) -> None:
     if isinstance(dtype, type) or dtype.kind not in "iu":
         raise InvalidTypeError(f"{name} expected integers, but got {dtype_name(dtype)}.")

@@ -1,0 +1,146 @@
+"""`decode_csv`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow
+import pyarrow.compute as pc
+
+from feedline.core import column
+from feedline.core.arguments import integer, listed
+from feedline.core.errors import InvalidArgumentError
+from feedline.core.spec import TensorSpec
+from feedline.core.text import to_buffers
+from feedline.formats.csv_cells import (
+    CellType,
+    MissingCellError,
+    default_types,
+    has_words_for_values,
+    strings,
+)
+from feedline.formats.csv_layout import checked_delimiter
+from feedline.formats.csv_tokens import split_columns
+from feedline.formats.records import record_ends, split_cells
+from feedline.formats.strings import arrow_type, to_arrow
+from feedline.functions.operation import Operation, require_text, shaped_like, traceable
+from feedline.tracing.ir import Type
+
+
+@traceable
+def decode_csv(
+    records: Any,
+    record_defaults: Sequence[Any],
+    field_delim: str = ",",
+    use_quote_delim: bool = True,
+    na_value: str = "",
+    select_cols: Sequence[int] | None = None,
+    name: str | None = None,
+) -> tuple[Any, ...]:
+    """The cells of a line, or of an array of lines, as a tuple with an entry for each column.
+
+    `record_defaults` has each column's default, or its dtype if it may have no gaps. Python's
+    numbers stand for 32-bit ones. A gap is an empty cell, or `na_value`. `select_cols` lists the
+    indices to give, rising, and `record_defaults` is then for those alone. With
+    `use_quote_delim=False`, double quotes are ordinary characters.
+
+    >>> import feedline as fl
+    >>> fl.io.decode_csv('7,,"a, b"', [0, 1.5, ""])
+    (np.int32(7), np.float32(1.5), 'a, b')
+    """
+    types = default_types("record_defaults", () if record_defaults is None else record_defaults)
+    columns = tuple(integer("A column", i, 0) for i in listed("select_cols", select_cols) or ())
+    if select_cols is not None and (len(columns) != len(types) or sorted({*columns}) != [*columns]):
+        raise InvalidArgumentError(
+            f"Expected select_cols to rise, and to match the {len(types)} record_defaults, "
+            f"but got {select_cols}."
+        )
+    delimiter = checked_delimiter(field_delim) or b","
+    decode = _DecodeCsv(types, delimiter, bool(use_quote_delim), na_value, columns)
+    cells: tuple[Any, ...] = decode(records)
+    return cells
+
+
+@dataclass(frozen=True, eq=False)
+class _DecodeCsv(Operation):
+    kinds: tuple[CellType, ...]
+    delimiter: bytes
+    quoted: bool
+    na_value: str
+    selected: tuple[int, ...]
+    """Empty for all."""
+
+    def types(self, *specs: TensorSpec) -> Any:
+        shape = require_text("decode_csv", specs[0])
+        return tuple(Type.of(shape, kind.dtype) for kind in self.kinds)
+
+    def columns(self, *leaves: Any) -> Any:
+        require_text("decode_csv", column.spec(leaves[0]))
+        lines = to_arrow(leaves[0]).view(arrow_type(bytes))
+        try:
+            cells = self._cells(lines) if len(lines) else [strings([])] * len(self.kinds)
+            columns = [k.convert(x, self.na_value) for k, x in zip(self.kinds, cells, strict=True)]
+        except ValueError:
+            raise self._explained(lines) from None
+        return tuple(shaped_like(values, leaves[0]) for values in columns)
+
+    @property
+    def _places(self) -> Sequence[int]:
+        return self.selected or range(len(self.kinds))
+
+    def _cells(self, lines: Any) -> list[Any]:
+        # A first cell of our own keeps Arrow from passing over an empty line.
+        parts = (pyarrow.scalar(x, lines.type) for x in (b"x" + self.delimiter, b"\n", b""))
+        before, after, between = parts
+        data, splits = to_buffers(pc.binary_join_element_wise(before, lines, after, between))
+        text = data[: splits[-1]].tobytes()
+        width = len(self._row(lines[0].as_py())) if self.selected else len(self.kinds)
+        ends = record_ends(text, self.delimiter if self.quoted else None)
+        if self._places[-1] >= width or not np.array_equal(ends, splits[1:]):
+            raise ValueError
+        places = [place + 1 for place in self._places]
+        return split_columns(self.delimiter, self.quoted, width + 1, places, text)
+
+    def _row(self, line: bytes) -> list[str]:
+        return split_cells(line, self.delimiter, quoted=self.quoted)
+
+    def _explained(self, lines: Any) -> InvalidArgumentError:
+        """What is wrong with the first bad line."""
+        while len(lines) > 1:
+            half = len(lines) // 2
+            lines = lines[half:] if self._accepts(lines[:half]) else lines[:half]
+        row, count = self._row(line := lines[0].as_py()), self._places[-1] + 1
+        if len(row) < count or (len(row) > count and not self.selected):
+            return InvalidArgumentError(
+                f"Expected {count} cells, but got {len(row)}: {row!r:.200}."
+            )
+        try:
+            cells = self._cells(lines)
+        except ValueError:
+            return InvalidArgumentError(
+                f"Expected one line of UTF-8 with its quotes closed, but got {line!r:.200}."
+            )
+        is_header = has_words_for_values(row, self._places, self.kinds, self.na_value)
+        hint = "\nThis line looks like a header. Use skip(1) on each file's lines." * is_header
+        for place, kind, cell in zip(self._places, self.kinds, cells, strict=True):
+            try:
+                kind.convert(cell, self.na_value)
+            except MissingCellError:
+                return InvalidArgumentError(f"Column {place} is missing, and has no default.")
+            except ValueError:
+                found = row[place]
+                break
+        return InvalidArgumentError(
+            f"Expected {kind} in column {place}, but got {found!r:.80}.{hint}"
+        )
+
+    def _accepts(self, lines: Any) -> bool:
+        try:
+            for kind, cells in zip(self.kinds, self._cells(lines), strict=True):
+                kind.convert(cells, self.na_value)
+        except ValueError:
+            return False
+        return True
