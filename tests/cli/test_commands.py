@@ -129,7 +129,7 @@ def test_a_saved_dataset_is_read_too(tmp_path):
         ("count data.csv --format parquet", "can't be read as Parquet"),
         ("count data.csv --format jsonl --skip 1", "--skip is not for jsonl"),
         ("convert data.csv out.xyz", "Pass --to"),
-        ("convert data.csv nowhere/out.csv", "No such file"),
+        ("convert data.csv nowhere/out.csv", "a folder that exists"),
         ("peek data.csv --columns b", "no column 'b'"),
     ],
 )
@@ -156,3 +156,15 @@ def test_a_terminal_gets_a_progress_bar(write):
     assert b"Counting" in os.read(ours, 1000)
     for descriptor in (ours, theirs):
         os.close(descriptor)
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.tsv", "a\tb\n1\t2\n"), ("a.tsv.csv", "a,b\n1,2\n")])
+def test_the_last_extension_decides_the_delimiter(write, tmp_path, name, text):
+    succeeds("convert", write("a;b\n1;2\n"), tmp_path / name)
+    assert (tmp_path / name).read_text() == text
+
+
+def test_an_object_without_keys_is_refused_for_parquet(write, tmp_path):
+    (line,) = fails("convert", write('{"a": 1, "b": {}}', "a.jsonl"), tmp_path / "a.parquet")
+    assert "Parquet can't hold" in line
+    assert not (tmp_path / "a.parquet").exists()

@@ -133,9 +133,9 @@ def count(source: Source) -> None:
 @main.command()
 @_reads_files
 def verify(source: Source) -> None:
-    """Read everything, and count the records that are damaged or do not fit.
+    """Read everything, and count the bad records.
 
-    The first 20 are listed. If there are any, the exit status is 1.
+    Those are damaged or do not fit. The first 20 are listed, and the exit status is then 1.
     """
     good = bad = 0
     with progress_bar("Verifying") as bar:

@@ -7,6 +7,8 @@ import contextlib
 import gzip
 import itertools
 import json
+import os
+import re
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, BinaryIO
 
@@ -34,11 +36,13 @@ def write(output: str, kind: str | None, read: Callable[[], Iterator[Any]]) -> i
     file, total = File.of(output), 0
     if (kind := kind or format_by_name(file.base_name)) not in _WRITERS:
         raise InvalidArgumentError(f"The name {file} gives no format to write. Pass --to.")
-    extension = file.name.lower().rpartition(".")[2]
+    extension = os.path.splitext(file.name)[1][1:].lower()
     if file.is_remote or (extension in COMPRESSED and extension != "gz"):
         raise InvalidArgumentError(
             f"Expected a local file, plain or .gz, to write, but got {file}."
         )
+    if os.path.isdir(file.name) or not os.path.isdir(os.path.dirname(file.absolute().name)):
+        raise InvalidArgumentError(f"Expected a file in a folder that exists, but got {file}.")
     if kind == "parquet" and extension == "gz":
         raise InvalidArgumentError("Parquet is compressed within. Leave out the .gz.")
 
@@ -53,7 +57,7 @@ def write(output: str, kind: str | None, read: Callable[[], Iterator[Any]]) -> i
         if extension == "gz":
             sink = stack.enter_context(gzip.GzipFile("", "wb", 6, sink, mtime=0))
         batches = stack.enter_context(contextlib.closing(counted()))
-        if kind == "csv" and ".tsv" in file.base_name.lower():
+        if kind == "csv" and re.search(r"(?i)\.tsv(-\d+-of-\d+)?(\.gz)?$", file.name):
             _write_csv(batches, sink, "\t")
         else:
             _WRITERS[kind](batches, sink)
@@ -62,7 +66,13 @@ def write(output: str, kind: str | None, read: Callable[[], Iterator[Any]]) -> i
 
 def _write_parquet(batches: Iterator[Any], sink: BinaryIO) -> None:
     held, size = [next(batches)], 0
-    with pyarrow.parquet.ParquetWriter(sink, held[0].schema, write_page_checksum=True) as writer:
+    try:
+        writer = pyarrow.parquet.ParquetWriter(sink, held[0].schema, write_page_checksum=True)
+    except pyarrow.ArrowNotImplementedError as error:  # As for an object that never has a key.
+        raise InvalidArgumentError(
+            f"Parquet can't hold one of the columns ({error}). Name the others with --columns."
+        ) from None
+    with writer:
         for batch in itertools.chain(batches, [None]):
             if batch is not None:
                 held.append(batch.cast(writer.schema))
