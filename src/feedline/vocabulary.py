@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,10 +33,12 @@ _UNKNOWN = np.iinfo(np.int64).min
 class Vocabulary:
     """Called on strings or integers, it gives their places among `values`, as int64.
 
-    A value that is not there is hashed to one of `oov_buckets` further ids, as in TensorFlow's
-    `StaticVocabularyTable`. Without buckets it gets the id `default`, or else is an error.
+    `values` are all `str`, all `bytes` or all integers, and each comes once. A value that is not
+    there is hashed to one of `oov_buckets` further ids, as in TensorFlow's `StaticVocabularyTable`.
+    Without buckets it gets the id `default`, or else is an error. `len` counts the buckets too.
 
-    >>> colours = Vocabulary(["red", "green"], oov_buckets=1)
+    >>> import feedline as fl
+    >>> colours = fl.Vocabulary(["red", "green"], oov_buckets=1)
     >>> colours(["green", "mauve"]), len(colours)
     (array([1, 2]), 3)
     >>> colours.decode(0)
@@ -62,7 +65,7 @@ class Vocabulary:
         if len(self._ids) < len(self._values):
             repeated = next(x for i, x in enumerate(self._values) if self._ids[x] != i)
             raise InvalidArgumentError(f"The vocabulary has {repeated!r} more than once.")
-        self._array = np.array(self._values) if self._kind is int else object_array(self._values)
+        self._array = (_integer_array if self._kind is int else object_array)(self._values)
 
     @classmethod
     @eagerly
@@ -75,13 +78,21 @@ class Vocabulary:
         max_size: int | None = None,
         min_count: int = 1,
     ) -> Self:
-        """The values in a dataset of scalars or arrays: the commonest first, and ties sorted."""
+        """The values in a dataset of scalars or arrays: the commonest first, and ties sorted.
+
+        Those that come fewer than `min_count` times are left out, and at most `max_size` are kept.
+
+        >>> import feedline as fl
+        >>> letters = fl.Dataset.from_tensor_slices(list("banana"))
+        >>> fl.Vocabulary.from_dataset(letters, min_count=2).values
+        ('a', 'n')
+        """
         if node_of("from_dataset", dataset).cardinality == INFINITE_CARDINALITY:
             raise InvalidArgumentError("The dataset never ends. Use take, or leave out repeat.")
         counts: Counter[Any] = Counter()
         with dataset.iterator(epoch=0) as elements:
             counts.update(itertools.chain.from_iterable(map(_items_of, elements)))
-        cls(counts)  # Values of several types can't be sorted.
+        cls(counts)  # Raises for values of several types, before sorting trips over them.
         least = integer("min_count", min_count, 0)
         ranked = sorted((-count, value) for value, count in counts.items() if count >= least)
         most = None if max_size is None else integer("max_size", max_size, 0)
@@ -96,9 +107,10 @@ class Vocabulary:
         *,
         encoding: str | None = "utf-8",
     ) -> Self:
-        """A value for each line, whose number is its id. With `encoding=None` they are `bytes`.
+        """A value for each line, in order. With `encoding=None` they are `bytes`.
 
-        Spaces at the end of a line are dropped, unless one space is all of it.
+        Spaces at the end of a line are dropped, unless one space is all of it. So are empty lines
+        at the end of the file.
         """
         from feedline.readers.text import TextLineDataset  # It loads Arrow.
 
@@ -113,9 +125,11 @@ class Vocabulary:
 
     @property
     def values(self) -> tuple[Any, ...]:
+        """The values, in the order of their ids."""
         return self._values
 
     def __call__(self, values: Any) -> Any:
+        """The ids of one value, an array or a `Ragged`, in the same shape."""
         return _LookUp(self)(values)
 
     def decode(self, ids: Any) -> Any:
@@ -130,6 +144,16 @@ class Vocabulary:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._values, self._buckets, self._default)
+
+
+def _integer_array(values: Sequence[int]) -> Array:
+    """Left to itself, NumPy makes floats of a list that holds a hash of 64 bits."""
+    for dtype in (np.int64, np.uint64):
+        with contextlib.suppress(OverflowError):
+            return np.array(values, dtype)
+    raise InvalidArgumentError(
+        f"Expected integers that int64 or uint64 holds, but got {min(values)} to {max(values)}."
+    )
 
 
 def _items_of(element: Any) -> Any:

@@ -41,6 +41,8 @@ class JsonSchema(ArrowSchema):
     storage: Storage
 
     def infer(self, files: list[File]) -> Conversion:
+        if not files:
+            raise InvalidArgumentError("Expected at least one file, but got none.")
         problems: list[Exception] = []
         samples = list(self._samples(files, problems))
         if not samples:
@@ -93,7 +95,7 @@ class JsonLines(ArrowReader):
     schema: JsonSchema
 
     def parser(self, file: File) -> Parser[Any]:
-        return _ObjectParser(file, self.schema, self.read)
+        return _ObjectParser(file, self.schema, self.needed)
 
 
 class _ObjectParser(ArrowParser[Records]):

@@ -6,7 +6,7 @@ import contextlib
 import weakref
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, BinaryIO, Self
 
 import numpy as np
@@ -23,9 +23,14 @@ _BUFFER_BYTES = 1 << 20
 
 @dataclass
 class TFRecordOptions:
-    """How a `TFRecordWriter` compresses: `"GZIP"`, `"ZLIB"` or not at all."""
+    """How a `TFRecordWriter` compresses: `"GZIP"`, `"ZLIB"` or not at all.
+
+    `compression_level` runs from 0 to 9, as zlib's does. TensorFlow's further settings of zlib are
+    not taken.
+    """
 
     compression_type: str | None = None
+    _: KW_ONLY
     compression_level: int | None = None
 
 
@@ -33,10 +38,11 @@ class TFRecordWriter:
     """Writes records to a path or URL. `options` is a compression type, or `TFRecordOptions`.
 
     Records are buffered, so a full disk may be reported by a later `write`, or by `flush` or
-    `close`. After that, every call raises.
+    `close`. After that, every `write` and `flush` raises.
 
-    >>> with TFRecordWriter(folder / "a.tfrecord") as writer:
-    ...     writer.write(b"first")
+    >>> import feedline as fl
+    >>> with fl.io.TFRecordWriter(folder / "a.tfrecord") as writer:
+    ...     writer.write(fl.io.serialize_example({"label": 1}))
     """
 
     def __init__(self, path: Any, options: str | TFRecordOptions | None = None):
@@ -46,6 +52,7 @@ class TFRecordWriter:
         self._finish = weakref.finalize(self, self._sink.close)
 
     def write(self, record: bytes) -> None:
+        """Add a record, such as one that `serialize_example` gives."""
         if not isinstance(record, bytes | bytearray | memoryview):
             raise InvalidTypeError(
                 f"Expected a record as bytes, but got a {type(record).__name__}. "
@@ -54,9 +61,11 @@ class TFRecordWriter:
         self._sink.add(bytes(record))
 
     def flush(self) -> None:
+        """Write out the records so far, so that a reader finds them."""
         self._sink.flush()
 
     def close(self) -> None:
+        """Write the last records, and close the file. Leaving a `with` does this too."""
         self._finish()
 
     def __enter__(self) -> Self:
@@ -78,6 +87,8 @@ class Framing:
                 f"TFRecords are compressed as 'GZIP', 'ZLIB' or '', not {compression!r}."
             )
         level = -1 if options.compression_level is None else options.compression_level
+        if level not in range(-1, 10):
+            raise InvalidArgumentError(f"compression_level runs from 0 to 9, but is {level!r}.")
         window = _WINDOWS[compression]
         self._deflater = None if window is None else zlib.compressobj(level, wbits=window)
 
@@ -107,7 +118,7 @@ class _Sink:
         self._size += len(record) + OVERHEAD
         if self._size >= _BUFFER_BYTES:
             with self._writing():
-                pass
+                pass  # Entering writes the records.
 
     def flush(self) -> None:
         with self._writing():

@@ -29,16 +29,25 @@ from feedline.functions.features import (
 _CHUNK_BYTES = 1 << 18
 
 
-def infer_features(path: Any, compression_type: str | None = None) -> dict[str, Feature]:
+def infer_features(path: Any, *, compression_type: str | None = None) -> dict[str, Feature]:
     """The features of the tf.Examples, or contexts, in the first 64 MB of some TFRecord files.
 
-    One that every record has, with one number of values, is a `FixedLenFeature`. Strings are
+    `path` is a path, a URL, a pattern or a list of those. A feature that every record has, with one
+    number of values, is a `FixedLenFeature`, and any other is a `VarLenFeature`. Strings are
     `bytes`, since the format does not say which are text.
+
+    >>> import feedline as fl
+    >>> with fl.io.TFRecordWriter(folder / "a.tfrecord") as writer:
+    ...     writer.write(fl.io.serialize_example({"ids": [4, 2]}))
+    >>> fl.io.infer_features(folder / "a.tfrecord")
+    {'ids': FixedLenFeature(shape=(2,), dtype=dtype('int64'), default_value=None)}
     """
     return survey(find_files(path), Storage.checked(compression_type)).features()
 
 
-def infer_sequence_features(path: Any, compression_type: str | None = None) -> dict[str, Feature]:
+def infer_sequence_features(
+    path: Any, *, compression_type: str | None = None
+) -> dict[str, Feature]:
     """As `infer_features`, for the feature lists of SequenceExamples."""
     return survey(find_files(path), Storage.checked(compression_type)).feature_lists()
 
@@ -48,7 +57,7 @@ class Sighting:
     """What the records so far have had for one key."""
 
     counts: set[int] = field(default_factory=set)
-    """The least and the most values, among others."""
+    """The least and the most values in each block. If it has one member, the length is fixed."""
     kind: int | None = None
     is_text: bool = True
 
@@ -63,6 +72,8 @@ class Sighting:
 
 
 class Survey:
+    """What the records so far have had: in their features or context, and in their lists."""
+
     def __init__(self) -> None:
         self.context: dict[str, Sighting] = {}
         self.lists: dict[str, Sighting] = {}
@@ -103,10 +114,8 @@ def survey(files: Iterable[File], storage: Storage, budget: float = INFERENCE_BY
     found = Survey()
     for file in files:
         try:
-            with contextlib.closing(
-                _payloads(FrameParser(file, storage, MAX_RECORD_BYTES))
-            ) as each:
-                for payloads in each:
+            with contextlib.closing(_payloads(file, storage)) as blocks:
+                for payloads in blocks:
                     found.add(Examples(Text(payloads, bytes)))
                     if (budget := budget - payloads.nbytes) <= 0:
                         return found
@@ -118,7 +127,8 @@ def survey(files: Iterable[File], storage: Storage, budget: float = INFERENCE_BY
     return found
 
 
-def _payloads(parser: FrameParser) -> Generator[Any]:
+def _payloads(file: File, storage: Storage) -> Generator[Any]:
+    parser = FrameParser(file, storage, MAX_RECORD_BYTES)
     with contextlib.closing(parser.records(None, _CHUNK_BYTES)) as chunks:
         yield from (payloads for chunk in chunks if len(payloads := chunk.items.drop_null()))
 

@@ -1,8 +1,8 @@
-"""TensorFlow's functions of strings. Each takes `str` or `bytes`: one, an array, or a `Ragged`."""
+"""The functions of `feedline.strings`, on Arrow's kernels where those agree with TensorFlow."""
 
 from __future__ import annotations
 
-import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -32,51 +32,69 @@ _UNITS = ("BYTE", "UTF8_CHAR")
 
 @traceable
 def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = None) -> Any:
-    """The parts between each `sep`, or between runs of ASCII spaces. `batch` makes them `Ragged`.
+    """The parts between each `sep` or, without one, between runs of ASCII spaces.
 
-    >>> split(["to be", "or"]).to_list()
+    One string gives a vector, which `batch` makes into a `Ragged`, and an array gives a `Ragged`.
+    Each string is cut at most `maxsplit` times, unless that is negative.
+
+    >>> import feedline as fl
+    >>> fl.strings.split(["to be", "or"]).to_list()
     [['to', 'be'], ['or']]
     """
-    return _Split("split", _split, None, (_encoded(sep or b""), integer("maxsplit", maxsplit)))(
-        input
-    )
+    settings = _encoded(sep or b""), integer("maxsplit", maxsplit)
+    return _Split("split", _split, None, settings)(input)
 
 
 @traceable
 def lower(input: Any, encoding: str = "", name: str | None = None) -> Any:
-    """In lower case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
+    """Each string in lower case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
     return _OfStrings("lower", _recased, None, ("lower", _is_utf8(encoding)))(input)
 
 
 @traceable
 def upper(input: Any, encoding: str = "", name: str | None = None) -> Any:
-    """In upper case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
+    """Each string in upper case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
     return _OfStrings("upper", _recased, None, ("upper", _is_utf8(encoding)))(input)
 
 
 @traceable
 def strip(input: Any, name: str | None = None) -> Any:
-    """Without ASCII spaces at either end."""
+    """Each string without the ASCII spaces, tabs and line breaks at its ends."""
     return _OfStrings("strip", _stripped, None)(input)
 
 
 @traceable
 def length(input: Any, unit: str = "BYTE", name: str | None = None) -> Any:
-    """As int32: the bytes of its UTF-8, or with `unit="UTF8_CHAR"` the characters."""
-    return _OfStrings("length", _lengths, np.dtype(np.int32), (one_of("unit", unit, _UNITS),))(
-        input
-    )
+    """Each string's length as int32: in bytes of UTF-8, or in characters if `unit="UTF8_CHAR"`."""
+    settings = (one_of("unit", unit, _UNITS),)
+    return _OfStrings("length", _lengths, np.dtype(np.int32), settings)(input)
 
 
 @traceable
 def substr(input: Any, pos: Any, len: Any, unit: str = "BYTE", name: str | None = None) -> Any:
-    """At most `len` units from `pos` on. A negative `pos` counts from the end, and `len` to it."""
+    """At most `len` bytes of each string from `pos` on, or characters if `unit="UTF8_CHAR"`.
+
+    A negative `pos` counts from the end, and a negative `len` takes all the rest. Both may be
+    arrays, which are broadcast with the strings. A `pos` outside its string is an error.
+
+    >>> import feedline as fl
+    >>> fl.strings.substr("2024-01-31", -5, 2)
+    '01'
+    """
     return _Substr(one_of("unit", unit, _UNITS))(_as_text(input), pos, len)
 
 
 @traceable
 def join(inputs: Any, separator: Any = "", name: str | None = None) -> Any:
-    """Strings, or arrays of them of one shape, put together. It is `bytes` if any input is."""
+    """The strings of `inputs` put together, with `separator` between them.
+
+    `inputs` is one vector of strings, or a list of strings and arrays, which are broadcast and
+    joined item by item. The result is `bytes` if any of them is.
+
+    >>> import feedline as fl
+    >>> fl.strings.join([["cat", "dog"], "png"], ".")
+    array(['cat.png', 'dog.png'], dtype=object)
+    """
     if not isinstance(inputs, list | tuple):
         joined = _JoinItems(_encoded(separator))(inputs)
         return joined if is_traced(inputs) or len(inputs) else separator[:0]
@@ -87,20 +105,28 @@ def join(inputs: Any, separator: Any = "", name: str | None = None) -> Any:
 def regex_replace(
     input: Any, pattern: Any, rewrite: Any, replace_global: bool = True, name: str | None = None
 ) -> Any:
-    r"""With matches of an RE2 pattern replaced. `\1` in `rewrite` stands for a group."""
+    r"""Each string with the matches of an RE2 `pattern` replaced by `rewrite`.
+
+    In that, `\1` stands for the first group, and so on. With `replace_global=False` only the first
+    match is replaced, and the groups up to `\7` can be used.
+
+    >>> import feedline as fl
+    >>> fl.strings.regex_replace("Doe, Jo", r"(\w+), (\w+)", r"\2 \1")
+    'Jo Doe'
+    """
     settings = _encoded(pattern), _encoded(rewrite), bool(replace_global)
     return _OfStrings("regex_replace", _replaced, None, settings)(input)
 
 
 @traceable
 def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Any:
-    """Whether an RE2 pattern matches the whole string."""
+    """For each string, whether an RE2 `pattern` matches all of it."""
     return _OfStrings("regex_full_match", _matches, np.dtype(bool), (_encoded(pattern),))(input)
 
 
 @traceable
 def to_number(input: Any, out_type: Any = np.float32, name: str | None = None) -> Any:
-    """The decimal number that a string spells."""
+    """The decimal number that each string spells, as `out_type`. Any other string is an error."""
     if (dtype := np.dtype(out_type)).kind not in "iuf":
         raise InvalidTypeError(f"out_type must be a type of integers or floats, not {dtype}.")
     return _OfStrings("to_number", _numbers, dtype, (dtype,))(input)
@@ -108,10 +134,11 @@ def to_number(input: Any, out_type: Any = np.float32, name: str | None = None) -
 
 @traceable
 def to_hash_bucket_fast(input: Any, num_buckets: int, name: str | None = None) -> Any:
-    """An int64 below `num_buckets`: the one that TensorFlow gives for the same string.
+    """For each string, an int64 below `num_buckets`: the one that TensorFlow gives for it.
 
-    >>> to_hash_bucket_fast(["Hello", "TensorFlow", "2.x"], 3)
-    array([0, 2, 2])
+    >>> import feedline as fl
+    >>> fl.strings.to_hash_bucket_fast(["red", "green", "blue"], 100)
+    array([10,  4, 45])
     """
     count = integer("num_buckets", num_buckets, 1)
     return _OfStrings("to_hash_bucket_fast", _buckets, np.dtype(np.int64), (count,))(input)
@@ -210,11 +237,11 @@ def _lengths(strings: Any, unit: str) -> Array:
 def _replaced(strings: Any, pattern: bytes, rewrite: bytes, everywhere: bool) -> Any:
     if everywhere:
         return pc.replace_substring_regex(strings, pattern, rewrite)
-    # Told to stop after one, Arrow looks at the match alone, so `\b` and `$` go wrong.
+    # Told to stop after one, Arrow looks at the match alone, so `\b` and `$` go wrong. Instead,
+    # one group takes the bytes before the match and another the match, and the rest move up by 2.
     _check_pattern(pattern)
-    parts = rewrite.split(b"\\\\")
-    shifted = b"\\\\".join(functools.reduce(_next_group, range(7, -1, -1), part) for part in parts)
-    return pc.replace_substring_regex(strings, rb"\A((?s:.*?))(%b)" % pattern, rb"\1" + shifted)
+    shifted = re.sub(rb"\\(\\|\d)", _shifted_group, rewrite)
+    return pc.replace_substring_regex(strings, rb"\A(\C*?)(%b)" % pattern, rb"\1" + shifted)
 
 
 def _check_pattern(pattern: bytes) -> None:
@@ -222,8 +249,10 @@ def _check_pattern(pattern: bytes) -> None:
     pc.match_substring_regex(pyarrow.array([""]), pattern)
 
 
-def _next_group(rewrite: bytes, group: int) -> bytes:
-    return rewrite.replace(rb"\%d" % group, rb"\%d" % (group + 2))
+def _shifted_group(escape: re.Match[bytes]) -> bytes:
+    if escape[1] in b"89":  # RE2 reads one digit.
+        raise InvalidArgumentError(r"With replace_global=False, rewrite can use groups up to \7.")
+    return rb"\%d" % (int(escape[1]) + 2) if escape[1].isdigit() else escape[0]
 
 
 def _matches(strings: Any, pattern: bytes) -> Array:
@@ -238,9 +267,9 @@ def _numbers(strings: Any, dtype: np.dtype[Any]) -> Array:
     try:
         return np.array(trimmed.cast(pyarrow.from_numpy_dtype(dtype)))
     except pyarrow.ArrowInvalid:
-        if len(strings) > 1:
-            half = len(strings) // 2
-            _numbers(strings[:half], dtype), _numbers(strings[half:], dtype)
+        if len(strings) > 1:  # The half with the first bad string raises for that one.
+            _numbers(strings[: len(strings) // 2], dtype)
+            _numbers(strings[len(strings) // 2 :], dtype)
         found = strings.view(arrow_type(bytes))[0].as_py().decode(errors="replace")
         raise InvalidArgumentError(f"Expected {dtype}, but got {found!r:.80}.") from None
 
