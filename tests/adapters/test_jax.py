@@ -43,7 +43,7 @@ def test_a_batch_that_the_devices_cannot_share_fails_alone(mesh):
     feed = fl.Dataset.range(7).batch(4).to_jax(NamedSharding(mesh, PartitionSpec("data")))
     first, error = outcomes(feed)
     assert first.tolist() == [0, 1, 2, 3]
-    assert "divisible by 4" in full_message(error)
+    assert "dimension size is 3" in full_message(error)
     assert "to_jax" in full_message(error)
 
 

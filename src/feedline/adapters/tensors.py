@@ -23,9 +23,8 @@ def as_tensors(node: Node, device: Any) -> Node:
     """The plan, with stages that make its elements into tensors on a `torch.device`."""
     if device.type == "cuda":
         copier = _Copier(device)
-        return Convert(
-            converted_ahead(node, lambda: copier.copy, "to_torch"), lambda: copier.hand_over
-        )
+        ahead = converted_ahead(node, lambda: copier.copy, "to_torch")
+        return Convert(ahead, lambda: copier.hand_over, name="to_torch")
     return Convert(node, lambda: functools.partial(tensors_of, device=device), name="to_torch")
 
 

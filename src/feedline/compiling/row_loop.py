@@ -10,7 +10,7 @@ from feedline.compiling.lowering import Lowering
 from feedline.core import buffers
 from feedline.core.column import borrow
 from feedline.core.elements import Array
-from feedline.core.folders import cache_folder
+from feedline.kernels.folders import cache_folder
 
 
 class RowLoop:

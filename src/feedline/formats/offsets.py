@@ -15,8 +15,8 @@ import pyarrow.ipc
 
 from feedline.core.atomic import replacing
 from feedline.core.elements import Array
-from feedline.core.folders import cache_folder
 from feedline.formats.locations import File, Stamp
+from feedline.kernels.folders import cache_folder
 
 FORMAT = "feedline offsets"
 VERSION = 1
