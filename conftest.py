@@ -6,6 +6,7 @@ import feedline as fl
 collect_ignore = ["src/feedline/runtime/cluster.py"]
 # Each of these needs a framework, and a process of its own. `make test-all` names them.
 collect_ignore += ["src/feedline/adapters", "docs/frameworks.md", "docs/from-dataloader.md"]
+collect_ignore += ["docs/fences.py"]
 collect_ignore += [f"tests/adapters/test_{x}.py" for x in ("jax", "keras", "tensorflow", "torch")]
 
 

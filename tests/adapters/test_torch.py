@@ -83,6 +83,14 @@ def test_ragged_and_sparse_batches_become_pytorchs_own(workers):
     assert sparse.to_dense().tolist() == [[1, 2, 0], [3, 0, 0]]
 
 
+def test_a_pytorch_datasets_tensors_are_stacked_as_a_loader_would():
+    source = torch.utils.data.TensorDataset(torch.rand(5, 2).bfloat16(), torch.arange(5))
+    ours = fl.Dataset.from_sequence(source).batch(3).to_torch()
+    torch.testing.assert_close(list(ours), list(DataLoader(source, 3)), rtol=0, atol=0)
+    with pytest.raises(fl.InvalidArgumentError, match=r"\(1,\) and \(2,\).*padded_batch"):
+        list(fl.Dataset.from_sequence([torch.ones(2), torch.ones(1)]).batch(2).to_torch())
+
+
 def test_it_has_a_length_where_that_is_known():
     assert len(loader(batches().to_torch())) == 8
     unknown = batches().filter(lambda x: True).to_torch()

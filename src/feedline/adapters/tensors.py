@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,16 @@ import torch
 
 from feedline.adapters.feed import converted_ahead
 from feedline.core import nest
-from feedline.core.elements import Element
+from feedline.core.elements import Array, Element
+from feedline.core.errors import InvalidArgumentError
 from feedline.core.node import Node
 from feedline.core.ragged import Ragged
 from feedline.core.sparse import Sparse
 from feedline.ops.convert import Convert
 
-_ARRAYS = (np.ndarray, np.generic, Ragged, Sparse)
+Move = Callable[[Any], Any]
+
+_NUMBERS = "biufc"
 
 
 def as_tensors(node: Node, device: Any) -> Node:
@@ -25,36 +29,41 @@ def as_tensors(node: Node, device: Any) -> Node:
         copier = _Copier(device)
         ahead = converted_ahead(node, lambda: copier.copy, "to_torch")
         return Convert(ahead, lambda: copier.hand_over, name="to_torch")
-    return Convert(node, lambda: functools.partial(tensors_of, device=device), name="to_torch")
+    moving = functools.partial(tensors_of, move=lambda tensor: tensor.to(device))
+    return Convert(node, lambda: tensors_of if device.type == "cpu" else moving, name="to_torch")
 
 
-def tensors_of(element: Element, device: Any = "cpu") -> Element:
-    """On the CPU they share the arrays' memory."""
-    if str(device) == "cpu":
-        return nest.map_leaves(functools.partial(_tensor, torch.from_numpy), element)
-    return nest.map_leaves(
-        functools.partial(_tensor, lambda array: torch.from_numpy(array).to(device)), element
-    )
+def tensors_of(element: Element, move: Move = lambda tensor: tensor) -> Element:
+    """Unless they are moved, they share the arrays' memory."""
+    return nest.map_leaves(functools.partial(_tensor, move), element)
 
 
-def _tensor(make: Any, leaf: Any) -> Any:
+def _tensor(move: Move, leaf: Any) -> Any:
     """What PyTorch has no type for, such as text and dates, stays as it is."""
-    if not isinstance(leaf, _ARRAYS) or leaf.dtype.kind not in "biufc":
-        return leaf
-    if isinstance(leaf, Sparse):
-        indices, values = make(leaf.indices).T, make(leaf.values)
+    if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in _NUMBERS:
+        return move(torch.from_numpy(np.asarray(leaf)))
+    if isinstance(leaf, np.ndarray) and isinstance(next(leaf.flat, None), torch.Tensor):
+        return move(_stacked(leaf))
+    if isinstance(leaf, Sparse) and leaf.dtype.kind in _NUMBERS:
+        indices, values = _tensor(move, leaf.indices).T, _tensor(move, leaf.values)
         return torch.sparse_coo_tensor(indices, values, leaf.shape, check_invariants=False)
-    if isinstance(leaf, Ragged):
-        if leaf.ragged_rank > 1:
-            return leaf
+    if isinstance(leaf, Ragged) and leaf.dtype.kind in _NUMBERS and leaf.ragged_rank == 1:
+        values, offsets = _tensor(move, leaf.values), _tensor(move, leaf.row_splits)
         lengths = leaf.row_lengths().tolist() or [0]  # Or it would have to ask the device.
         return torch.nested.nested_tensor_from_jagged(
-            make(leaf.values),
-            make(leaf.row_splits),
-            min_seqlen=min(lengths),
-            max_seqlen=max(lengths),
+            values, offsets, min_seqlen=min(lengths), max_seqlen=max(lengths)
         )
-    return make(np.asarray(leaf))
+    return move(leaf) if isinstance(leaf, torch.Tensor) else leaf
+
+
+def _stacked(tensors: Array) -> Any:
+    """To a pipeline a tensor is an object, and a batch of them is an array of objects."""
+    if len(shapes := {tuple(tensor.shape) for tensor in tensors.flat}) > 1:
+        raise InvalidArgumentError(
+            f"Tensors of shapes {' and '.join(map(str, sorted(shapes)[:2]))} form no batch. Map "
+            "each to tensor.numpy(), and use padded_batch or ragged_batch."
+        )
+    return torch.stack(list(tensors.flat)).reshape((*tensors.shape, *shapes.pop()))
 
 
 class _Copier:
@@ -68,12 +77,13 @@ class _Copier:
     def copy(self, element: Element) -> tuple[Element, list[Any]]:
         copies = []
 
-        def make(array: Any) -> Any:
-            copies.append(torch.from_numpy(array).pin_memory().to(self._device, non_blocking=True))
+        def move(tensor: Any) -> Any:
+            source = tensor.pin_memory() if tensor.is_cpu else tensor
+            copies.append(source.to(self._device, non_blocking=True))
             return copies[-1]
 
         with torch.cuda.device(self._device), torch.cuda.stream(stream := _stream(self._device)):
-            element = nest.map_leaves(functools.partial(_tensor, make), element)
+            element = tensors_of(element, move)
         stream.synchronize()
         return element, copies
 

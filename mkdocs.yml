@@ -1,0 +1,72 @@
+site_name: feedline
+site_dir: build/manual
+strict: true
+exclude_docs: "*.py"
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: null
+            extensions: [docs/fences.py]
+            filters: ["!^_"]
+            inherited_members: true
+            members_order: alphabetical
+            merge_init_into_class: true
+            separate_signature: true
+            show_attribute_values: false
+            show_bases: false
+            show_root_full_path: true
+            show_root_heading: true
+            show_source: false
+nav:
+  - Home: index.md
+  - Starting:
+      - tutorial.md
+      - from-tf-data.md
+      - from-dataloader.md
+      - frameworks.md
+  - Pipelines:
+      - pipelines.md
+      - batching.md
+      - functions.md
+      - iterators.md
+      - graph.md
+  - Formats:
+      - files.md
+      - csv.md
+      - tfrecord.md
+      - storage.md
+      - command-line.md
+  - Speed:
+      - tracing.md
+      - loops.md
+      - parallelism.md
+      - benchmarks.md
+  - Resuming and scaling:
+      - checkpoints.md
+      - scaling.md
+  - Reference:
+      - reference/dataset.md
+      - reference/readers.md
+      - reference/functions.md
+      - reference/iterators.md
+      - reference/types.md
+      - reference/results.md
+      - reference/graph.md
+      - reference/experimental.md
+  - architecture.md
