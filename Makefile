@@ -1,22 +1,41 @@
 PYTHON ?= python3
+PYTEST = .venv/bin/python -m pytest
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all test-frameworks test-heavy test-package lint manual bench
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/flights.py
 
 test: .venv/dev.installed
-	.venv/bin/python -m pytest
+	$(PYTEST) --numprocesses auto
 
-# Also the tests that compare with TensorFlow, and those on a Ray cluster.
-test-all: test .venv/heavy.installed
-	.venv/bin/python -m pytest -m heavy
+test-all: test test-frameworks test-heavy test-package
+
+# A process for each, since JAX's threads don't survive the forks of PyTorch's loader.
+test-frameworks: .venv/testing.installed
+	$(PYTEST) tests/adapters/test_torch.py docs/from-dataloader.md
+	$(PYTEST) tests/adapters/test_jax.py
+	KERAS_BACKEND=jax $(PYTEST) docs/frameworks.md tests/adapters/test_examples.py
+	KERAS_BACKEND=jax $(PYTEST) tests/adapters/test_keras.py
+	KERAS_BACKEND=torch $(PYTEST) tests/adapters/test_keras.py
+	KERAS_BACKEND=tensorflow $(PYTEST) tests/adapters/test_keras.py tests/adapters/test_tensorflow.py
+
+# The comparisons with TensorFlow, and the tests on a Ray cluster.
+test-heavy: .venv/testing.installed
+	$(PYTEST) -m heavy
+
+test-package:
+	.ci/package $(or $(WHEEL_PYTHON),$(PYTHON)) wheel
+	.ci/package $(or $(GIT_PYTHON),$(PYTHON)) git
 
 lint: .venv/dev.installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+manual: .venv/manual.installed
+	.venv/bin/mkdocs build --strict
 
 # The peers have an environment of their own. Start-up times mean nothing without bytecode.
 bench: .venv-bench/bench.installed

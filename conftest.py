@@ -4,10 +4,12 @@ import feedline as fl
 
 # It imports Ray, which reads its settings then. The tests of Ray set those first.
 collect_ignore = ["src/feedline/runtime/cluster.py"]
-# Each of these needs a framework, and a process of its own. `make test-all` names them.
+# Each of these needs a framework, and a process of its own. `make test-frameworks` names them.
 collect_ignore += ["src/feedline/adapters", "docs/frameworks.md", "docs/from-dataloader.md"]
 collect_ignore += ["docs/fences.py"]
-collect_ignore += [f"tests/adapters/test_{x}.py" for x in ("jax", "keras", "tensorflow", "torch")]
+collect_ignore += [
+    f"tests/adapters/test_{x}.py" for x in ("examples", "jax", "keras", "tensorflow", "torch")
+]
 
 
 @pytest.fixture(autouse=True)

@@ -14,13 +14,12 @@ def test_the_demo_is_vectorised_and_beats_the_majority_class(capsys, monkeypatch
     assert accuracy > majority + 10
 
 
-def test_the_readmes_pipeline_runs_vectorised(capsys, monkeypatch):
+def test_the_readmes_pipeline_runs_vectorised(capsys):
     readme = (Path(__file__).parents[1] / "README.md").read_text()
-    monkeypatch.chdir(flights.flights_file().parent)
     names = {}
     exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
     assert capsys.readouterr().out.count("vectorised") == 2
-    assert names["x"].shape == (len(names["late"]), 2)
+    assert names["x"].shape == (len(names["y"]), 32)
 
 
 def accuracies(printed):

@@ -6,6 +6,7 @@ import pickle
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import cloudpickle
 import numpy as np
@@ -162,3 +163,11 @@ def test_removing_a_node_in_mid_epoch_changes_nothing(cluster, way):
     finally:
         cluster.add_node(num_cpus=1, object_store_memory=100 << 20)
     assert found == [values.tolist() for values, _ in build()]
+
+
+def test_the_manuals_example(cluster):
+    page = (Path(__file__).parents[1] / "docs" / "scaling.md").read_text()
+    example = page.split("```python")[1].split("```")[0]
+    script = run_script(example, env=os.environ | {"RAY_ADDRESS": cluster.address})
+    _, errors = script.communicate(timeout=200)
+    assert script.returncode == 0, errors
