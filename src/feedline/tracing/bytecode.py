@@ -32,8 +32,14 @@ _OBSTACLES = {
     **dict.fromkeys(("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"), "it matches a pattern"),
 }
 _STORES = {"STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE_SUBSCR", "DELETE_ATTR"}
-_ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
 _FILLERS = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
+_SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_FAST_CHECK": "LOAD_FAST"}
+_PAIRS = {
+    "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
+    "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
+    "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
+}
+"""From Python 3.13, one instruction may move two variables."""
 _ENDS_OF_EXPRESSIONS = ("RAISE_VARARGS", "RETURN", "STORE", "POP_TOP", "YIELD")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
@@ -81,7 +87,25 @@ def scan(code: CodeType) -> Scan:
 
 
 def instructions(code: CodeType) -> list[dis.Instruction]:
-    return [step for step in dis.get_instructions(code) if step.opname not in _FILLERS]
+    """Those that mean something, spelt alike on each version of Python. Each moves one name."""
+    given = list(dis.get_instructions(code))
+    claimed = {_start(x) for x in given if "LOAD" in x.opname and not _loads_attribute(x)}
+    steps = []
+    for index, step in enumerate(given):
+        if step.opname in _PAIRS:
+            (first, second), (one, other) = _PAIRS[step.opname], step.argval
+            # Only the first has a position. The second starts where the step that uses it does,
+            # unless that expression begins with another name.
+            user = _user_of_top(given[index + 1 :]) if second == "LOAD_FAST" else None
+            positions = dis.Positions(step.positions and step.positions.lineno)
+            if user is not None and user.positions and _start(user) not in claimed:
+                positions = user.positions
+                claimed.add(_start(user))
+            steps.append(step._replace(opname=first, argval=one))
+            steps.append(step._replace(opname=second, argval=other, positions=positions))
+        elif step.opname not in _FILLERS:
+            steps.append(step._replace(opname=_SYNONYMS.get(step.opname, step.opname)))
+    return steps
 
 
 def leads_to_raise(frame: FrameType) -> bool:
@@ -112,9 +136,26 @@ def is_assigning_in_place() -> bool:
 
 
 def is_installed(source: CodeType | str) -> bool:
+    """Whether code, or the file at a path, is of the standard library or an installed package."""
     file = source if isinstance(source, str) else source.co_filename
     in_packages = "site-packages" in file or "dist-packages" in file
     return in_packages or file.startswith((_STANDARD_LIBRARY + os.sep, "<frozen "))
+
+
+def _user_of_top(steps: list[dis.Instruction]) -> dis.Instruction | None:
+    """The first of the steps that uses the value which is on top of the stack before them."""
+    above = resume = 0
+    for step in steps:
+        if step.offset < resume:
+            continue
+        if not above and _loads_attribute(step):
+            return step
+        if jumps := step.opcode in dis.hasjrel:
+            resume = step.argval  # Either way through an expression leaves the same stack.
+        above += dis.stack_effect(step.opcode, step.arg, jump=jumps)
+        if above <= 0 and not jumps:
+            return step
+    return None
 
 
 def _steps_from(frame: FrameType) -> Iterator[dis.Instruction]:
@@ -142,24 +183,21 @@ def _read(
     scopes = scopes | dict.fromkeys(own, "module")
     # An expression starts where its first name does, which ties `a[i].b = x` to `a`.
     assigned = {_start(step) for step in steps if step.opname in _STORES} - {None}
-    mutated = {_start(s) for s in steps if _loads_attribute(s) and s.argval in MUTATORS}
+    mutated = {_start(s) for s in steps if _loads_attribute(s) and s.argval in MUTATORS} - {None}
 
     for index, step in enumerate(steps):
         place = place_in(code, step.positions.lineno if step.positions else None)
-        loaded = _loaded_names(step, code, scopes)
-        for scope, name in loaded[:-1]:
-            yield Reference(scope, imports[name][0] if scope == "module" else name, (), place)
-        for scope, name in loaded[-1:]:
+        if (scope := _scope_of_load(step, code, scopes)) is not None:
             chain = list(itertools.takewhile(_loads_attribute, steps[index + 1 :]))
             after = steps[index + 1 + len(chain)]
-            root, *path = imports[name] if scope == "module" else [name]
+            root, *path = imports[step.argval] if scope == "module" else [step.argval]
             yield Reference(
                 scope,
                 root,
                 (*path, *(link.argval for link in chain)),
                 place,
                 assigned_into=_start(step) in assigned,
-                mutated=_start(step) in mutated - {None},
+                mutated=_start(step) in mutated,
                 called_bare=after.opname == "CALL" and after.arg == 0,
             )
 
@@ -169,7 +207,7 @@ def _read(
             step.opname in ("STORE_DEREF", "DELETE_DEREF") and scopes.get(step.argval) == "free"
         ):
             yield Obstacle(f"it assigns to {step.argval}", place, rebinds=step.argval)
-        elif step.opname == "IS_OP" and steps[index - 1].argrepr != "None":
+        elif step.opname == "IS_OP" and (steps[index - 1].argrepr != "None" or step.is_jump_target):
             yield Obstacle("it compares identities", place)
         elif _loads_attribute(step) and (step.argval in _ESCAPES or step.argval[:2] == "__"):
             yield Obstacle(f"it uses .{step.argval}", place)
@@ -191,28 +229,21 @@ def _imports(steps: list[dis.Instruction]) -> Iterator[tuple[str, list[str]]]:
         elif step.opname == "IMPORT_FROM" and base:
             path = [*(base if names else path), step.argval]
         elif step.opname.startswith("STORE") and path and "IMPORT" in steps[index - 1].opname:
-            yield step.argval[0] if isinstance(step.argval, tuple) else step.argval, path
+            yield step.argval, path
 
 
-def _loaded_names(
-    step: dis.Instruction, code: CodeType, scopes: dict[str, Scope]
-) -> list[tuple[Scope, str]]:
+def _scope_of_load(step: dis.Instruction, code: CodeType, scopes: dict[str, Scope]) -> Scope | None:
+    """`None` if the step loads no name, or a local variable."""
     if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-        return [("global", step.argval)]
-    if step.opname == "LOAD_DEREF":
-        names = [step.argval]
-    elif "LOAD_FAST" in step.opname:
-        # From Python 3.13 one instruction may move two names, or load a closure's cell.
-        names = list(step.argval) if isinstance(step.argval, tuple) else [step.argval]
-        names = names[1:] if step.opname.startswith("STORE") else names
-        names = [name for name in names if name not in code.co_cellvars + code.co_freevars]
-    else:
-        return []
-    return [(scopes[name], name) for name in names if name in scopes]
+        return "global"
+    # From Python 3.13, `LOAD_FAST` also loads the cells for a closure, which reads none of them.
+    if step.opname == "LOAD_FAST" and step.argval in code.co_cellvars + code.co_freevars:
+        return None
+    return scopes.get(step.argval) if step.opname in ("LOAD_FAST", "LOAD_DEREF") else None
 
 
 def _loads_attribute(step: dis.Instruction) -> bool:
-    return step.opname in _ATTRIBUTE_LOADS
+    return step.opname == "LOAD_ATTR"
 
 
 def _start(step: dis.Instruction) -> tuple[int | None, int] | None:

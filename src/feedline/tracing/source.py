@@ -9,6 +9,7 @@ import dis
 import functools
 import itertools
 import linecache
+import sys
 import warnings
 import weakref
 from types import CodeType, FunctionType
@@ -53,6 +54,8 @@ def compiled(node: Definition, original: CodeType, *free: str) -> CodeType:
     lines = [f"def scope({', '.join((*original.co_freevars, *free))}):", "    pass"]
     if not isinstance(node, ast.Lambda):
         node.decorator_list = []
+        if sys.version_info >= (3, 12):
+            node.type_params = []  # Those that the body uses are among its free variables.
         if node.name not in original.co_freevars:
             lines.insert(1, f"    global {node.name}")
     module: Any = ast.parse("\n".join(lines))
@@ -108,5 +111,4 @@ def _meaning(code: CodeType) -> list[Any]:
         return _meaning(value) if isinstance(value, CodeType) else (type(value), value)
 
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    named = ((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand(step)) for step in steps)
-    return [parameters, code.co_freevars, *named]
+    return [parameters, code.co_freevars, *((step.opname, operand(step)) for step in steps)]
