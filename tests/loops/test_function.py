@@ -62,6 +62,14 @@ def widening_sum_with_break():
 
 
 @case()
+def sum_of_python_floats_that_cancel():
+    total = 0.0
+    for x in column("x"):
+        total += sum([1e30, float(x), -1e30])
+    return total
+
+
+@case()
 def continue_return_and_else():
     odd = 0
     for row in rows():

@@ -7,6 +7,7 @@ import math
 import operator
 import os
 import re
+import sys
 import unicodedata
 import zlib
 from collections.abc import Callable
@@ -27,6 +28,7 @@ from feedline.tracing.traced import (
     call_each,
     is_traced,
     kind_of,
+    options_of,
     require,
     resolved,
     unsealed,
@@ -44,6 +46,8 @@ _ROUNDED = {
 }
 _OTHER_FLOATS = "erf erfc gamma lgamma fmod remainder ldexp nextafter ulp".split()
 _OTHER_INTEGERS = "gcd lcm isqrt factorial comb perm".split()
+_COMPENSATES = sys.version_info >= (3, 12)
+"""Whether `sum` makes up for rounding as it adds Python's floats, which `+` does not."""
 
 
 def _is_number(argument: Any) -> bool:
@@ -159,7 +163,7 @@ def _as_vector(items: List) -> Any:
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
     if not is_open(items := resolved(items)):
-        return sum(items, start)
+        return _sum_of_few(start, *items)
     kind = kind_of(items := listed(items))
     if type(start) is not int or start or kind.is_text:
         refuse("it sums from a start of its own")
@@ -169,6 +173,23 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
         return call_each(_sum_as, result, items, returns=result)
     # One by one, as Python adds.
     return np.cumsum(np.append(result(0), _as_vector(items)), dtype=result)[-1]
+
+
+def _sum_of_few(*terms: Any) -> Any:
+    floats = sum(any(map(_is_python_float, options_of(term))) for term in terms)
+    if not _COMPENSATES or floats < 2 or current().regular or not is_traced(terms):
+        return _added(*terms)
+    terms = tuple(map(resolved, terms))
+    example = _added(*(kind_of(term).example() for term in terms))
+    return call_each(_added, *terms, returns=kind_of(example))
+
+
+def _added(start: Any, *items: Any) -> Any:
+    return sum(items, start)
+
+
+def _is_python_float(term: Any) -> bool:
+    return type(kind_of(term).example() if isinstance(term, Tracer) else term) is float
 
 
 def _sum_as(kind: type, items: list[Any]) -> Any:
