@@ -30,6 +30,8 @@ NAMES = {
     "LETTERS": np.array(["x", "y"], object),
     "SHRUNK": set(range(100)),
     "ZEROS": [0.0, 0.0],
+    "SINGLE": (1,),
+    "ALMOST": np.array([1, 1 + 1e-12]),
     "SMALL": {0, 1, 2.5},
     "DIGITS": re.compile(r"\d+"),
 }

@@ -59,6 +59,8 @@ EXACT = expressions("""
     [i + c for c in SHRUNK]; i in UNLIKE.keys(); np.issubdtype(s.dtype, np.floating); np.arange(i)
     np.arange(1, i, 2, dtype=np.int8); np.stack([s, i], dtype=float); np.array(v, copy=True)
     tuple(np.split(m, [1], axis=1)); np.column_stack([v, m.T]); (TABLE * 2)[i]
+    v.clip(0, max=1); np.clip(v, min=0); np.clip(v, 0, a_max=1)
+    ROWS.get(i, ROWS[0]), ROWS.get(i, ALMOST)
 """)
 ROUNDED = expressions("""
     v.sum(); m.sum(axis=0); v.mean(); np.mean(m, axis=1); v.std(); m.var(ddof=1); np.prod(v)
@@ -150,6 +152,10 @@ STATEMENTS = bodies("""
     chosen[0] = 1
     return v, chosen
 
+    swapped = alias = np.array([1.0, 2.0]) * i
+    alias @= np.eye(2)[::-1]
+    return swapped
+
     target = np.zeros(4, np.float32)
     target[i] += 1
     return target
@@ -220,6 +226,12 @@ def test_values_dtypes_shapes_and_errors_are_identical(body, table):
 @given(table=tables(tame=True))
 def test_sums_and_transcendentals_differ_in_rounding_at_most(body, table):
     assert_same(source_of(table), define("s, v, m, i", body), rounded=True)
+
+
+@pytest.mark.parametrize("body", expressions("1 in s; np.clip(v, 0); np.clip(v, 0, max=1)"))
+def test_what_numpy_refuses_is_an_error(body):
+    with pytest.raises((TypeError, ValueError)):
+        list(source_of((np.ones(9), np.ones((9, 3)))).map(define("s, v", body)))
 
 
 def _compound(inner):

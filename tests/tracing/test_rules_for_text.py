@@ -34,6 +34,7 @@ BODIES = expressions(r"""
     np.array([len(w) for w in t.split()], np.int8); np.sum([float(len(w)) for w in t.split()])
     [w if len(w) > 1 else t for w in t.split()]; ["".join(c * 2 for c in w) for w in t.split()]
     [sum(w == x for x in u.split()) for w in t.split()]; [i for w in t.split()]; [t, u]
+    (t + "%s") % SINGLE
 """) + bodies("""
     words = t.split()
     sizes = map(len, words)

@@ -15,7 +15,7 @@ from feedline.core.elements import object_array
 from feedline.tracing import indexing
 from feedline.tracing.bytecode import MUTATORS
 from feedline.tracing.elementwise import retyped
-from feedline.tracing.graph import refuse
+from feedline.tracing.graph import identity, refuse
 from feedline.tracing.ir import Form, type_of
 from feedline.tracing.merging import merged
 from feedline.tracing.strings import require_same_text, text_type
@@ -92,7 +92,7 @@ class _Mapping(_Container):
             return self._picked(values, call_each(self._positions.__getitem__, key, returns=int))
         position = call_each(self._positions.get, key, -1, returns=int)
         if _table([*values[:1], default]) is not None:
-            return self._picked([*values, default], position, repr(default))
+            return self._picked([*values, default], position, identity(default))
         return merged(lambda: default if position < 0 else self._picked(values, position))
 
 

@@ -103,8 +103,12 @@ def _where(condition: Any, *choices: Any) -> Any:
     return elementwise(np.where, condition, *choices)
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    low, high = (a_min, a_max) if min is None and max is None else (min, max)
+def _clip(a: Any, *bounds: Any, **named: Any) -> Any:
+    if len(bounds) > 2 or named.keys() - {"a_min", "a_max", "min", "max"}:
+        refuse("it passes np.clip an option that has no rule")
+    np.clip(0, *[0] * len(bounds), **dict.fromkeys(named, 0))  # NumPy refuses a mix of spellings.
+    low = bounds[0] if bounds else named.get("a_min", named.get("min"))
+    high = bounds[1] if len(bounds) > 1 else named.get("a_max", named.get("max"))
     # As a first argument, one of Python's numbers does not take after the others.
     a = _as_tracer(a) if is_traced(a) else np.asarray(a)
     if low is None:

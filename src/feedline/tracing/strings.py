@@ -112,7 +112,7 @@ def call_method(name: str, text: Any, /, *arguments: Any, **options: Any) -> Any
 
 def interpolated(template: Any, values: Any) -> Any:
     """`template % values`."""
-    parts = values if type(values) is tuple else (values,)
+    parts = values if isinstance(values, tuple) else (values,)
     return call_each(_interpolated, template, *parts, returns=text_type(template))
 
 

@@ -40,7 +40,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
     for name in (
         *("sum", "prod", "mean", "std", "var", "min", "max", "any", "all", "dot", "take"),
-        *("argmin", "argmax", "argsort", "cumsum", "cumprod", "clip", "round"),
+        *("argmin", "argmax", "argsort", "cumsum", "cumprod", "round"),
         *("ravel", "squeeze", "swapaxes", "repeat", "diagonal"),
     )
 }
@@ -87,6 +87,10 @@ class Tracer(Traced):
             return self
         return wrap(cast(self._value, dtype, self._value.type.form))
 
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        self._numpy_example()
+        return np.clip(self, min, max)
+
     def copy(self) -> Tracer:
         self._numpy_example()
         return Tracer(self._value)
@@ -130,6 +134,8 @@ class Tracer(Traced):
         return decide(value if value.type == _BOOLEAN else cast(value, bool, Form.PYTHON))
 
     def __contains__(self, item: Any) -> bool:
+        if self._value.type.form is not Form.ARRAY:
+            refuse("it looks for an item in a number")
         return bool(np.any(self == item))
 
     def __getitem__(self, key: Any) -> Any:
@@ -308,6 +314,7 @@ def _define_operators() -> None:
         "rdivmod": _operator(divmod, np.divmod, True),
         "matmul": lambda self, other: np.matmul(self, other),
         "rmatmul": lambda self, other: np.matmul(other, self),
+        "imatmul": _in_place("matmul"),
     }
     for name, function in (arithmetic | others).items():
         spelling = getattr(operator, f"__{name}__")
