@@ -40,6 +40,8 @@ _UNFOLLOWED = (
 
 
 class Body(Turn):
+    """The body of a `for`, with the values that its variables have now."""
+
     def __init__(self, loop: ast.For, scope: Scope, *, strict: bool):
         self._scope, self._strict = scope, strict
         self._loop = loop = copy.deepcopy(loop)
@@ -74,12 +76,11 @@ class Body(Turn):
         function = sandboxed(self._function)
 
         def step(element: Any, leaves: list[Any]) -> list[Any]:
-            leaves, structure = nest.flatten(
-                tuple(function(element, self._structure.build(leaves)))
-            )
-            return (
-                leaves if structure == self._structure else refuse("a variable changes structure")
-            )
+            results = function(element, self._structure.build(leaves))
+            leaves, structure = nest.flatten(tuple(results))
+            if structure != self._structure:
+                refuse("a variable changes structure")
+            return leaves
 
         return step
 
@@ -117,6 +118,7 @@ class Body(Turn):
         return statements
 
     def _leave_branches(self, statements: list[ast.stmt]) -> None:
+        """Leave the innermost branches that can't be traced to Python."""
         for node in statements:
             for branch in (node.body, node.orelse) if isinstance(node, ast.If | ast.For) else ():
                 self._leave_branches(branch)

@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import copy
 import functools
 import inspect
-import sys
 import types
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, TypeVar, overload
 
 from feedline.core.arguments import require_callable
-from feedline.core.handle import Handle
 from feedline.core.mode import recorded
-from feedline.iteration.forwarding import Forwarding
-from feedline.iteration.iterator import DatasetIterator, one_pass
-from feedline.iteration.iterator import Iterator as AnyIterator
-from feedline.iteration.loop_sources import Counting, Elements, Source, Zipped
-from feedline.loops.body import Body
 from feedline.loops.liveness import live_after, live_names
-from feedline.loops.places import Scope
-from feedline.loops.verifying import Verifier
+from feedline.loops.running import Loop
 from feedline.tracing.bytecode import place_in
 from feedline.tracing.source import compiled, definition_of
 
@@ -52,7 +42,7 @@ def function(func: Any = None, *, strict: bool = False) -> Any:
     """Compile each long `for` over a dataset or an iterator in a function. Results are unchanged.
 
     With `strict`, it is an error if a variable of such a loop is undefined before it, or changes
-    structure, dtype or shape. The function's `explain()` says what became of each loop.
+    structure, dtype or shape. The decorated function's `explain()` says what became of each loop.
 
     >>> import feedline as fl
     >>> @fl.function
@@ -79,8 +69,10 @@ def function(func: Any = None, *, strict: bool = False) -> Any:
     except SyntaxError:
         return _in_either_mode(_unchanged(func, "its loops are nested too deeply"))
     if not wrapping.loops:
-        hint = ". Put @fl.function below the other decorators" * hasattr(func, "__wrapped__")
-        return _unchanged(func, f"the function has no for over a dataset{hint}")
+        reason = "the function has no for over a dataset"
+        if hasattr(func, "__wrapped__"):
+            reason += ". Put @fl.function below the other decorators"
+        return _unchanged(func, reason)
     new = _with_code(func, code, **{_LOOPS: types.CellType(wrapping.loops)})
     new.explain = functools.partial(_explained, wrapping.loops)
     return _in_either_mode(new)
@@ -111,99 +103,7 @@ def _unchanged(func: Any, reason: str) -> Any:
     return new
 
 
-@dataclass(eq=False)
-class _Loop:
-    tree: ast.For
-    site: str
-    live: set[str]
-    """The names whose values last beyond a turn."""
-    strict: bool
-    outcome: str = "not run yet"
-    is_judged: bool = False
-    others: set[type] = field(default_factory=set)
-    """The classes that it has run over which are none of feedline's, to tell those quickly."""
-
-    def call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-        """Stands for a call named `enumerate` or `zip` in the head of the loop."""
-        if function in (enumerate, zip) and any(map(_is_ours, arguments)):
-            return _Call(function, arguments, options)
-        return function(*(x.made() if isinstance(x, _Call) else x for x in arguments), **options)
-
-    def over(self, iterable: Any, witness: Callable[[], Any]) -> _Running | None:
-        if _is_ours(iterable):
-            return _Running(self, iterable, Scope(witness))
-        self.others.add(iterable.__class__)
-        if not self.is_judged:
-            self.outcome = "plain Python: it is not over a dataset or an iterator"
-        return None
-
-    def note(self, outcome: str | None) -> None:
-        if outcome is not None:
-            self.outcome, self.is_judged = outcome, True
-        elif not self.is_judged:
-            self.outcome = "plain Python: it ended too soon to be traced"
-
-
-class _Running:
-    def __init__(self, loop: _Loop, iterable: Any, scope: Scope):
-        self._verifier = Verifier(loop.tree, scope, loop.live, loop.site) if loop.strict else None
-        self._outer_error = sys.exception()
-        with contextlib.ExitStack() as opened:
-            iterable = _started(iterable, opened)
-            if (source := _source_of(iterable)) is None:
-                loop.note("plain Python: it is over more than datasets and their own iterators")
-                elements = iterable.made() if isinstance(iterable, _Call) else iterable
-            else:
-                body = functools.partial(Body, loop.tree, scope, strict=loop.strict)
-                forwarding = Forwarding(source, body, scope.code)
-                elements = forwarding.elements(judge=not loop.is_judged)
-                opened.callback(lambda: loop.note(forwarding.outcome))
-            self._opened = opened.pop_all()
-        self.elements = elements if self._verifier is None else self._verifier.watching(elements)
-
-    def close(self) -> None:
-        self._opened.close()
-        if self._verifier is not None and sys.exception() is self._outer_error:
-            self._verifier.check()
-
-
-@dataclass
-class _Call:
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
-    options: dict[str, Any]
-
-    def made(self) -> Any:
-        arguments = (x.made() if isinstance(x, _Call) else x for x in self.arguments)
-        return self.function(*arguments, **self.options)
-
-
-def _is_ours(iterable: Any) -> bool:
-    return isinstance(iterable, Handle | AnyIterator | _Call)
-
-
-def _started(iterable: Any, opened: contextlib.ExitStack) -> Any:
-    """With an iterator for each dataset. Those are the loop's to close, unlike the caller's own."""
-    if isinstance(iterable, _Call):
-        arguments = tuple(_started(argument, opened) for argument in iterable.arguments)
-        return _Call(iterable.function, arguments, iterable.options)
-    return opened.enter_context(one_pass(iterable)) if isinstance(iterable, Handle) else iterable
-
-
-def _source_of(iterable: Any) -> Source | None:
-    if not isinstance(iterable, _Call):
-        kinds: dict[type, Any] = {DatasetIterator: Elements, range: Counting}
-        return kinds[type(iterable)](iterable) if type(iterable) in kinds else None
-    arguments, options = iterable.arguments, iterable.options
-    if iterable.function is enumerate:
-        start = next(iterable.function([None], *arguments[1:], **options))[0]
-        arguments, options = (range(start, start + 2**61), arguments[0]), {}
-    sources = [source for source in map(_source_of, arguments) if source is not None]
-    is_plain = len(sources) == len(arguments) and options.keys() <= {"strict"}
-    return Zipped(sources, options.get("strict", False)) if is_plain else None
-
-
-def _explained(loops: list[_Loop]) -> str:
+def _explained(loops: list[Loop]) -> str:
     heads = [f"for {ast.unparse(x.tree.target)} in {ast.unparse(x.tree.iter)}" for x in loops]
     width = max(map(len, heads))
     lines = (f"{head:{width}}  {x.site}  {x.outcome}" for head, x in zip(heads, loops, strict=True))
@@ -211,9 +111,11 @@ def _explained(loops: list[_Loop]) -> str:
 
 
 class _Wrapping(ast.NodeTransformer):
+    """Puts each `for` that may be over a dataset within `_TEMPLATE`, and lists it in `loops`."""
+
     def __init__(self, tree: ast.AST, code: types.CodeType, strict: bool):
         self._tree, self._code, self._strict = copy.deepcopy(tree), code, strict
-        self.loops: list[_Loop] = []
+        self.loops: list[Loop] = []
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
         return node
@@ -227,7 +129,7 @@ class _Wrapping(ast.NodeTransformer):
         original = next(x for x in loops if (x.lineno, x.col_offset) == where)
         live = live_names(original.body, set()) | (live_after(original, self._tree, set()) or set())
         index = len(self.loops)
-        self.loops.append(_Loop(original, place_in(self._code, node.lineno), live, self._strict))
+        self.loops.append(Loop(original, place_in(self._code, node.lineno), live, self._strict))
 
         parts = (x for part in (original.target, *original.body) for x in ast.walk(part))
         names = "".join(f"{n}, " for n in sorted({x.id for x in parts if isinstance(x, ast.Name)}))
@@ -247,6 +149,7 @@ class _Wrapping(ast.NodeTransformer):
 
 
 def _through(loop: ast.expr, node: ast.expr) -> ast.expr:
+    """The head of a loop, with its calls of `enumerate` and `zip` made through `Loop.call`."""
     if not (isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("enumerate", "zip")):
         return node
     arguments = [node.func, *(_through(loop, argument) for argument in node.args)]

@@ -6,16 +6,14 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_TARGETS = (ast.Name, ast.Attribute, ast.Subscript)
 _LEAVING = (ast.Break, ast.Continue, ast.Return, ast.Raise)
 
 
 def stores(*nodes: ast.AST) -> Iterator[ast.expr]:
     """The names, attributes and items that are assigned to, in this scope."""
     for node in nodes:
-        if (
-            isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
-            and type(node.ctx) is not ast.Load
-        ):
+        if isinstance(node, _TARGETS) and not isinstance(node.ctx, ast.Load):
             yield node
         if not isinstance(node, (*_SCOPES, ast.comprehension)):
             yield from stores(*ast.iter_child_nodes(node))
@@ -25,7 +23,7 @@ def assigned_names(*nodes: ast.AST) -> set[str]:
     return {node.id for node in stores(*nodes) if isinstance(node, ast.Name)}
 
 
-def read_names(*nodes: ast.AST) -> set[str]:
+def _read_names(*nodes: ast.AST) -> set[str]:
     names: set[str] = set()
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
@@ -33,12 +31,9 @@ def read_names(*nodes: ast.AST) -> set[str]:
         elif isinstance(node, ast.AugAssign):
             names |= assigned_names(node.target)
         own = assigned_names(*(each.target for each in getattr(node, "generators", ())))
-        own |= (
-            {x.arg for x in ast.walk(node.args) if isinstance(x, ast.arg)}
-            if isinstance(node, ast.Lambda | ast.FunctionDef)
-            else set()
-        )
-        names |= read_names(*ast.iter_child_nodes(node)) - own
+        if isinstance(node, ast.Lambda | ast.FunctionDef):
+            own |= {x.arg for x in ast.walk(node.args) if isinstance(x, ast.arg)}
+        names |= _read_names(*ast.iter_child_nodes(node)) - own
     return names
 
 
@@ -47,9 +42,8 @@ def live_names(statements: Sequence[ast.stmt], later: set[str]) -> set[str]:
     live = later
     for node in reversed(statements):
         if isinstance(node, ast.If):
-            live = _through(
-                [node.test], live_names(node.body, live) | live_names(node.orelse, live)
-            )
+            within = live_names(node.body, live) | live_names(node.orelse, live)
+            live = _through([node.test], within)
         elif isinstance(node, ast.For):
             within = live_names(node.body, set()) - assigned_names(node.target)
             live = _through([node.iter], within | live_names(node.orelse, live) | live)
@@ -76,30 +70,24 @@ def _through(parts: Iterable[ast.AST], later: set[str]) -> set[str]:
     """What is live before some code that has no statement within it."""
     nodes = list(parts)
     walruses = [x for node in nodes for x in ast.walk(node) if isinstance(x, ast.NamedExpr)]
-    own = assigned_names(*walruses) - read_names(*walruses)
-    return read_names(*nodes) - own | later - assigned_names(*nodes)
+    own = assigned_names(*walruses) - _read_names(*walruses)
+    return (_read_names(*nodes) - own) | (later - assigned_names(*nodes))
 
 
 def live_after(loop: ast.For, parent: ast.AST, later: set[str]) -> set[str] | None:
     """The names that may be read after a loop, if it lies within `parent`."""
-    if isinstance(parent, ast.For | ast.While):
-        again = live_names(parent.body, set()) - assigned_names(
-            getattr(parent, "target", ast.Pass())
-        )
-        later = later | again | read_names(getattr(parent, "test", ast.Pass()))
+    if isinstance(parent, ast.For):
+        later = later | (live_names(parent.body, set()) - assigned_names(parent.target))
+    elif isinstance(parent, ast.While):
+        later = later | live_names(parent.body, set()) | _read_names(parent.test)
     for _, children in ast.iter_fields(parent):
         for index, child in enumerate(children if isinstance(children, list) else ()):
             if isinstance(child, ast.AST) and any(node is loop for node in ast.walk(child)):
-                rest = (
-                    live_names(children[index + 1 :], later)
-                    if isinstance(child, ast.stmt)
-                    else later
-                )
-                return (
-                    live_names(loop.orelse, rest)
-                    if child is loop
-                    else live_after(loop, child, rest)
-                )
+                if isinstance(child, ast.stmt):
+                    later = live_names(children[index + 1 :], later)
+                if child is loop:
+                    return live_names(loop.orelse, later)
+                return live_after(loop, child, later)
     return None
 
 
@@ -109,5 +97,6 @@ def temporaries(loop: ast.For) -> set[str]:
     for node in loop.body:
         if any(isinstance(part, ast.Continue) for part in ast.walk(node)):
             break
-        found |= assigned_names(*node.targets) if isinstance(node, ast.Assign) else set()
+        if isinstance(node, ast.Assign):
+            found |= assigned_names(*node.targets)
     return found - (live_names(loop.body, set()) - assigned_names(loop.target))

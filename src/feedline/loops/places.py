@@ -19,9 +19,10 @@ _CONTAINERS = (dict, list, collections.defaultdict, collections.Counter, collect
 
 @dataclass(frozen=True, eq=False)
 class Place:
+    """An attribute of `owner`, or an item. A local variable is the contents of its cell."""
+
     owner: Any
-    """A cell, a container, or an object."""
-    key: Any = None
+    key: Any
     is_item: bool = False
 
     @property
@@ -57,10 +58,9 @@ class Scope:
     def place_of(self, node: ast.AST, varying: Collection[Any] = ()) -> Place | None:
         """What an expression such as `self.stats["n"]` names, if finding that runs no code."""
         if isinstance(node, ast.Name):
-            cell = self.cells.get(node.id)
-            return (
-                Place(self.globals, node.id, True) if cell is None else Place(cell, "cell_contents")
-            )
+            if node.id in self.cells:
+                return Place(self.cells[node.id], "cell_contents")
+            return Place(self.globals, node.id, is_item=True)
         if not isinstance(node, ast.Attribute | ast.Subscript):
             return None
         if (owner := self.value_of(node.value, varying)) is UNBOUND:
@@ -70,11 +70,9 @@ class Scope:
         key = self.value_of(node.slice, varying)
         if type(owner) not in _CONTAINERS or type(key) not in (int, str):
             return None
-        return Place(
-            owner,
-            key + len(owner) if type(owner) is list and type(key) is int and key < 0 else key,
-            True,
-        )
+        if type(owner) is list and type(key) is int and key < 0:
+            key += len(owner)
+        return Place(owner, key, is_item=True)
 
     def value_of(self, node: ast.AST, varying: Collection[Any] = ()) -> Any:
         """Its value, or `UNBOUND` if it rests on a name or address that is `varying`."""
