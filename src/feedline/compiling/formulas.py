@@ -63,31 +63,27 @@ class Formula(NamedTuple):
     refusals: Sequence[str] = ()
     """When the row has to be left to NumPy or Python. These see the operands unconverted."""
     must_be_finite: bool = False
+    """Whether a result that is not finite leaves the row too, since `math` may raise for it."""
 
 
 def formula_of(step: Value) -> Formula | None:
+    """`None` if the step has none that is sure to give the same bits."""
     parameters, operands = dict(step.parameters), step.operands
     function: Any = parameters.get("function")
     if step.primitive is CAST:
         return _cast(operands[0].type.dtype, step.type.dtype, parameters["exact"])
     if step.primitive is python_numbers.ARITHMETIC:
         return _python_arithmetic(step, function)
-    if step.primitive is CALL and step.type.kind == "f":
-        is_known = function is operator.pow or any(function is getattr(math, n) for n in _FROM_LIBM)
-        name = parameters["function"].__name__ if is_known else None
-        # NumPy's scalars use the C library only where neither has to be converted.
-        types = map(type_of, operands if function is operator.pow else ())
-        is_direct = all(x.form is Form.PYTHON or x.dtype == step.type.dtype for x in types)
-        if name and is_direct and len(operands) == (2 if name in ("pow", "atan2") else 1):
-            places = ", ".join(f"{{{n}}}" for n in range(len(operands)))
-            return Formula([step.type.dtype] * len(operands), f"math.{name}({places})", (), True)
+    if step.primitive is CALL:
+        return _library_call(step, function)
     if step.primitive is not ELEMENTWISE or parameters.get("output") is not None:
         return None
 
     dtypes = loop_dtypes(function, operands)
     if function is operator.pow and _is_two(operands[1]) and step.type.dtype == dtypes[0]:
         function = np.square
-    if len(set(dtypes[function is np.where :])) > 1 or not all(map(is_supported, dtypes)):
+    numbers = dtypes[1:] if function is np.where else dtypes
+    if len(set(numbers)) > 1 or not all(map(is_supported, dtypes)):
         return None
     formula = _numpy_arithmetic(function, dtypes)
     # One of Python's integers takes after the other operands, and has to fit.
@@ -105,11 +101,14 @@ def is_supported(dtype: Any) -> bool:
 
 
 def converted(source: str, dtype: np.dtype[Any]) -> str:
-    return (
-        f"({source} != 0)"
-        if dtype.kind == "b"
-        else f"np.{_NAMES[dtype.kind]}{8 * dtype.itemsize}({source})"
-    )
+    """The source of a number, as one of another dtype."""
+    if dtype.kind == "b":
+        return f"({source} != 0)"
+    return f"np.{_NAMES[dtype.kind]}{8 * dtype.itemsize}({source})"
+
+
+def _places(count: int) -> list[str]:
+    return [f"{{{n}}}" for n in range(count)]
 
 
 def _is_two(operand: Any) -> bool:
@@ -120,7 +119,7 @@ def _numpy_arithmetic(function: Any, dtypes: Sequence[np.dtype[Any]]) -> Formula
     dtype, count = dtypes[-1], len(dtypes)
     refusals = []
     if function in _CHOOSING and dtype.kind == "f":
-        pairs = itertools.combinations([f"{{{n}}}" for n in range(count)], 2)
+        pairs = itertools.combinations(_places(count), 2)
         refusals = [UNLIKE_ZEROS.format(*pair) for pair in pairs]
     if function in _OTHERS:
         return Formula(dtypes, _OTHERS[function], refusals)
@@ -140,15 +139,28 @@ def _numpy_arithmetic(function: Any, dtypes: Sequence[np.dtype[Any]]) -> Formula
 
     if function in (np.floor_divide, np.remainder):
         divisor = converted("{1}", dtype)
-        finite = "not (np.isfinite({0}) and np.isfinite({1}))"
-        refusals = [f"{divisor} == 0", finite if dtype.kind == "f" else "{1} == -1"]
+        not_finite = "not (np.isfinite({0}) and np.isfinite({1}))"
+        refusals = [f"{divisor} == 0", not_finite if dtype.kind == "f" else "{1} == -1"]
         return Formula(dtypes, "{0} % {1}" if function is np.remainder else "{0} // {1}", refusals)
     if function in (np.left_shift, np.right_shift):
         refusals = [f"{{1}} < 0 or {{1}} >= {8 * dtype.itemsize}"]
     elif function not in (*_AS_THEY_ARE, *_ROUNDING):
         return None
-    places = ", ".join(f"{{{n}}}" for n in range(count))
-    return Formula(dtypes, f"np.{function.__name__}({places})", refusals)
+    return Formula(dtypes, f"np.{function.__name__}({', '.join(_places(count))})", refusals)
+
+
+def _library_call(step: Value, function: Any) -> Formula | None:
+    is_known = function is operator.pow or any(function is getattr(math, n) for n in _FROM_LIBM)
+    if step.type.kind != "f" or not is_known:
+        return None
+    name, count = function.__name__, len(step.operands)
+    # NumPy's scalars use the C library only where neither has to be converted.
+    types = map(type_of, step.operands if function is operator.pow else ())
+    is_direct = all(x.form is Form.PYTHON or x.dtype == step.type.dtype for x in types)
+    if not is_direct or count != (2 if name in ("pow", "atan2") else 1):
+        return None
+    call = f"math.{name}({', '.join(_places(count))})"
+    return Formula([step.type.dtype] * count, call, must_be_finite=True)
 
 
 def _python_arithmetic(step: Value, function: Any) -> Formula | None:
@@ -175,11 +187,9 @@ def _python_arithmetic(step: Value, function: Any) -> Formula | None:
 
 def _cast(old: np.dtype[Any], new: np.dtype[Any], exact: bool) -> Formula | None:
     if exact and old != new:
-        return (
-            Formula([new], "{0}", [_does_not_fit(old, new)])
-            if {old.kind, new.kind} <= set("iu")
-            else None
-        )
+        if not {old.kind, new.kind} <= set("iu"):
+            return None
+        return Formula([new], "{0}", [_does_not_fit(old, new)])
     if old.kind == "f" and new.kind in "iu":
         least, most = np.iinfo(new).min - 1.0, np.iinfo(new).max + 1.0
         return Formula([new], "{0}", [f"not {least} < np.float64({{0}}) < {most}"])

@@ -29,7 +29,7 @@ from feedline.tracing.ir import Primitive, Region, Value
 
 _FREE = (SLICE, RESHAPE, RETYPE, CONSTANT, PICK)
 """NumPy makes no pass for these."""
-_MAX_STEPS = 300  # The time to compile grows faster than this.
+_MAX_STEPS = 300  # The time to compile grows faster than the number of steps.
 _MAX_FAILURES = 3
 
 _agrees: dict[str, bool] = {}

@@ -23,6 +23,7 @@ from feedline.tracing.reductions import REDUCE, SUM
 
 _ALL = slice(None)
 _SHORT_SUM = 128
+"""NumPy adds up to this many numbers without halving them."""
 _VECTOR = 8
 _LONGEST_FORMULA = 600
 
@@ -86,10 +87,12 @@ class Lowering:
         self.source = "\n".join([f"def run(rows, start, stop, {', '.join(names)}):", *self._lines])
 
     def _region(self, region: Region, later: set[Value]) -> list[Any]:
+        """Write its steps, and give its outputs' terms. Those in `later` are read after it."""
         lives = [later | set(values_among(region.outputs))]
         for step in region.steps[:0:-1]:
             lives.append(lives[-1] | set(values_among(step.operands)))
-        for step, self._live in zip(region.steps, lives[::-1], strict=False):
+        for step, live in zip(region.steps, lives[::-1], strict=False):
+            self._live = live
             if step not in self._terms:
                 rule: Any = _RULES.get(step.primitive, Lowering._formula)
                 made = rule(self, step, *step.operands, **dict(step.parameters))
@@ -117,7 +120,7 @@ class Lowering:
 
     def _require(self, step: Value, condition: Value, *, expected: bool) -> Term:
         term = self._term(condition)
-        self._leave_if(Term.of("not " * expected + "{0}", [term], (), term.dtype))
+        self._leave_if(Term.of("not {0}" if expected else "{0}", [term], (), term.dtype))
         return term
 
     def _branch(
@@ -131,14 +134,14 @@ class Lowering:
         self._terms, self._live = terms, live
         pairs = list(zip(sides[0][1], sides[1][1], strict=True))
         results = self._homes(types, pairs)
-        for self._lines, outputs in sides:
+        for own, outputs in sides:
+            self._lines = own
             zeros = (Term.scalar(converted("0", kind.dtype), kind.dtype) for kind in types)
             self._copy_all([new or zero for new, zero in zip(outputs, zeros, strict=True)], results)
         self._depth -= 1
         self._lines = lines
-        for header, (own, _outputs) in zip(
-            [f"if {terms[condition].at(())}:", "else:"], sides, strict=True
-        ):
+        headers = [f"if {terms[condition].at(())}:", "else:"]
+        for header, (own, _outputs) in zip(headers, sides, strict=True):
             with self._block(header):
                 self._lines += own
                 self._write("pass")
@@ -261,6 +264,7 @@ class Lowering:
         return room
 
     def _room(self, shape: Any, dtype: Any) -> Term:
+        """A new variable, or a new scratch array."""
         if not shape:
             return Term.scalar(f"number{next(self._names)}", dtype)
         self.scratch.append(Term.stored(f"scratch{len(self.scratch)}", shape, dtype))
@@ -283,6 +287,7 @@ class Lowering:
             self._copy(source, target)
 
     def _in_range(self, indices: Term, size: int) -> Term:
+        """The indices, counted from the start. A row that has one outside the axis is left."""
         indices = indices.as_type(np.dtype(np.int64))
         self._leave_if(
             Term.of(f"not -{size} <= {{0}} < {size}", [indices], indices.shape, np.dtype(bool))

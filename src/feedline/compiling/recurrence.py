@@ -167,6 +167,7 @@ def _sides(branch: Value) -> list[Region]:
 
 
 def _unfolded(steps: Sequence[Value], dependent: set[Value]) -> Iterator[Value]:
+    """The steps, with those within each branch that is lowered."""
     for step in steps:
         yield step
         if step.primitive is BRANCH and _is_lowered(step, dependent):
@@ -183,6 +184,7 @@ def _closure(steps: Sequence[Value], wanted: set[Value]) -> set[Value]:
 
 
 def _needs(step: Value) -> Sequence[Any]:
+    """What the loop reads for a step. The steps within a branch are asked on their own."""
     if step.primitive is BRANCH:
         return [step.operands[0], *(x for side in _sides(step) for x in side.outputs)]
     return () if step.primitive is CONSTANT else step.operands

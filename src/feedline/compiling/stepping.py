@@ -39,32 +39,35 @@ def is_number(leaf: Any) -> bool:
 
 
 class _Variable:
+    """One state for each type that it may have. If those are several, a flag for each too."""
+
     def __init__(self, kinds: list[Type]):
         self.kinds = kinds
         self.values = [Value(kind) for kind in kinds]
-        self.flags = [Value(_FLAG) for _ in kinds] if kinds[1:] else []
+        self.flags = [Value(_FLAG) for _ in kinds] if len(kinds) > 1 else []
         options = list(map(wrap, self.values))
         self.tracer = Mixed(self.flags, options) if self.flags else options[0]
-        for option in options * bool(self.flags):
-            option._frozen = True
+        for option in options:
+            option._frozen = bool(self.flags)
 
     @property
     def is_changed_in_place(self) -> bool:
         return not self.flags and self.tracer._value is not self.values[0]
 
     def outputs(self, result: Any) -> list[Any]:
-        flags = result._flags if isinstance(result, Mixed) else [True]
-        found = {
-            _index(self.kinds, kind_of(x)): (
-                x._value if isinstance(x, Traced) else operand_of(x),
-                flag,
-            )
-            for x, flag in zip(options_of(result), flags, strict=True)
-        }
-        pairs = [found.get(index, (BLANK, False)) for index in range(len(self.kinds))]
-        return [value for value, _ in pairs] + [flag for _, flag in pairs] * bool(self.flags)
+        """The operands that are its next states, where a turn has left it as `result`."""
+        given = result._flags if isinstance(result, Mixed) else [True]
+        operands: list[Any] = [BLANK] * len(self.kinds)
+        flags: list[Any] = [False] * len(self.kinds)
+        for option, flag in zip(options_of(result), given, strict=True):
+            own = _index(self.kinds, kind_of(option))
+            assert own is not None
+            operands[own] = option._value if isinstance(option, Traced) else operand_of(option)
+            flags[own] = flag
+        return operands + flags if self.flags else operands
 
     def states(self, leaf: Any) -> list[Array]:
+        """Those that stand for a number or an array. An `OverflowError` if none can."""
         own = _index(self.kinds, type_of(leaf))
         if own is None:
             raise OverflowError
@@ -73,6 +76,7 @@ class _Variable:
         return arrays + [np.array(n == own) for n in range(len(self.flags))]
 
     def leaf(self, states: Sequence[Array], old: Any) -> Any:
+        """The reverse of `states`. It is the `old` array itself if that has the same contents."""
         own = int(np.argmax(states[len(self.kinds) :])) if self.flags else 0
         new, form = states[own], self.kinds[own].form
         if form is not Form.ARRAY:
@@ -161,10 +165,12 @@ def _gives_second_name(olds: Sequence[Any], news: Sequence[Any]) -> bool:
         for option in () if new is old else options_of(new):
             if isinstance(option, np.ndarray):
                 roots.append(id(option if option.base is None else option.base))
-                kept.update(roots[-1:] * (not option.flags.writeable))
+                if not option.flags.writeable:
+                    kept.add(roots[-1])
             elif isinstance(option, Traced) and option._can_change:
                 roots.append(id(option._root))
-                kept.update(roots[-1:] * option._root._frozen)
+                if option._root._frozen:
+                    kept.add(roots[-1])
     # One may take over from another, as in `before, now = now, now * 2`, but two may not swap.
     passed = [id(old) in roots for old in olds]
     takers = [isinstance(new, Traced) and any(new._root is old for old in olds) for new in news]
@@ -177,7 +183,8 @@ def _widened(kinds: Sequence[list[Type]], results: Sequence[Any]) -> bool:
     before = sum(map(len, kinds))
     for known, result in zip(kinds, results, strict=True):
         for kind in map(kind_of, options_of(result)):
-            known += [kind] * (_index(known, kind) is None)
+            if _index(known, kind) is None:
+                known.append(kind)
             if not is_plain(kind) or kind.is_list or len(known) > _MAX_TYPES:
                 raise UntraceableError(f"a variable that is {known[0]} becomes {kind}")
     return sum(map(len, kinds)) > before

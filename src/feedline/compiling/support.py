@@ -21,7 +21,7 @@ FOLDS: dict[Any, str] = {
     np.sum: "np.uint64({0}) + np.uint64({1})",
 }
 """The reductions for which the order makes no difference. Of sums, those of integers."""
-MAX_SUMMED = 1 << 14
+_MAX_SUMMED = 1 << 14
 
 
 def is_plain(kind: Type) -> bool:
@@ -44,7 +44,7 @@ def can_lower(step: Value) -> bool:
     if primitive in (SLICE, RESHAPE, REARRANGE):
         return len(operands) == 1
     if primitive is SUM:
-        return bool(operands[0].type.size // step.type.size <= MAX_SUMMED)
+        return bool(operands[0].type.size // step.type.size <= _MAX_SUMMED)
     if primitive is ASSIGN:
         is_basic = not any(isinstance(item, np.ndarray) for item in parameters["key"])
         return is_basic and all(not x.type.rank and x.type.kind in "iu" for x in operands[2:])
