@@ -123,9 +123,9 @@ class Analysis:
         if self.finding is not None:
             kind = "stateful" if self.is_stateful else "opaque"
             return f"per element, {kind}: {self.finding.reason}"
-        return (
-            "vectorised" if self.evaluator else "vectorised if it traces on the elements that come"
-        )
+        if self.evaluator is None:
+            return "vectorised if it traces on the elements that come"
+        return "vectorised"
 
     def _recall_or_trace(
         self, spec: Spec, regular: bool, captures: Captures
@@ -135,7 +135,7 @@ class Analysis:
         if (last := captures.last_trace) and last[0] == form and self._sandbox.acts_as(last[1]):
             return last[2]
         outcome = self._trace(spec, regular)
-        if isinstance(outcome, Evaluator) and self._sandbox.acts_as(self._sandbox):
+        if isinstance(outcome, Evaluator) and self._sandbox.is_fixed:
             captures.last_trace = form, self._sandbox, outcome
         return outcome
 
@@ -145,17 +145,22 @@ class Analysis:
         if not isinstance(outcome, Finding) or outcome.effect or self.reads_files:
             return outcome
         rewritten = Sandbox(self._function, rewrite=True)
-        attempts = [(rewritten, True, True), (rewritten, True, False)]
-        attempts += [(self._sandbox, False, False)] * (outcome.reason == TOO_MANY_WAYS)
-        findings = []
-        for sandbox, thorough, merges in attempts:
-            graph = Graph(regular=regular, thorough=thorough, merges=merges)
+        attempts = [
+            (rewritten, Graph(regular=regular, thorough=True, merges=True)),
+            (rewritten, Graph(regular=regular, thorough=True)),
+        ]
+        if outcome.reason == TOO_MANY_WAYS:
+            attempts.append((self._sandbox, Graph(regular=regular)))
+        reason = TOO_MANY_WAYS
+        for sandbox, graph in attempts:
             outcome = self._attempt(sandbox, spec, graph, patient=True)
             if not isinstance(outcome, Finding) or outcome.effect:
                 return outcome
-            findings.append(outcome.reason)
-        reason = next((x for x in reversed(findings) if x != TOO_MANY_WAYS), TOO_MANY_WAYS)
-        return Finding(Effect.UNKNOWN, reason + ", and has no source" * rewritten.lacks_source)
+            if outcome.reason != TOO_MANY_WAYS:
+                reason = outcome.reason
+        if rewritten.lacks_source:
+            reason += ", and has no source"
+        return Finding(Effect.UNKNOWN, reason)
 
     def _attempt(
         self, sandbox: Sandbox, spec: Spec, graph: Graph, *, patient: bool
@@ -186,6 +191,7 @@ class Analysis:
 
 
 def analysis_for_a_pass(analyse: Callable[[], Analysis], options: Options) -> Analysis:
+    """What `analyse` gives. Under `debug=True` it has the function called per element."""
     if not options.debug:
         return analyse()
     # Traced all the same, since specs decide how leaves are batched, but unseen by a debugger.
@@ -214,7 +220,7 @@ def _unshaped(leaf: TensorSpec) -> TensorSpec:
 
 
 class Captures:
-    """The variables that a function had captured when its stage was built."""
+    """The variables that a function had captured when its stage was built, and its last trace."""
 
     def __init__(self, function: Callable[..., Any] | None = None):
         self._function = function

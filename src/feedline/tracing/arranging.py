@@ -46,6 +46,7 @@ def tried(
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
+    """With `None` for each size on which the shapes differ."""
     return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
 
 
@@ -79,9 +80,8 @@ def _lower_rearrange(result: Type, operand: Value, *_: Any, function: Any, setti
             return flat.take(order, axis=1)
         strides = [step // order.itemsize * flat.itemsize for step in order.strides]
         shape = (len(flat), *order.shape)
-        return as_strided(
-            flat[:, order.flat[0] :], shape, [flat.strides[0], *strides], False, False
-        )
+        start = flat[:, order.flat[0] :]
+        return as_strided(start, shape, [flat.strides[0], *strides], writeable=False)
 
     return moving(kernel, operand)
 
@@ -100,9 +100,8 @@ def is_view(order: Array) -> bool:
 def _lower_restore(result: Type, *_: Value, function: Any, settings: Any) -> Kernel:
     def kernel(source: Array, changed: Array) -> Array:
         restored = np.array(source, order="C")
-        restored.reshape(len(source), -1)[:, order_of(function, source.shape[1:], settings)] = (
-            changed
-        )
+        order = order_of(function, source.shape[1:], settings)
+        restored.reshape(len(source), -1)[:, order] = changed
         return restored
 
     return kernel
@@ -150,6 +149,7 @@ def _lower_pad(result: Type, operand: Value, *_: Value, widths: Any, fill: Any) 
 
 
 def _agreed_shape(shapes: Sequence[Shape]) -> Shape:
+    """The one shape that all have to have: a size that any of them knows is known."""
     options = [set(sizes) - {None} for sizes in zip(*shapes, strict=False)]
     if len(set(map(len, shapes))) > 1 or any(len(sizes) > 1 for sizes in options):
         raise UntraceableError("it joins arrays whose shapes don't match")

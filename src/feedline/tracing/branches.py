@@ -34,10 +34,12 @@ class Raises(Exception):
 
 
 class TooManyWaysError(UntraceableError):
-    pass
+    """It ends the whole attempt, and is never taken for an error of the function's own."""
 
 
 class End(NamedTuple, Generic[T]):
+    """A way that does not raise, and what it returned."""
+
     way: Way
     result: T
 
@@ -51,7 +53,10 @@ class _Fork(NamedTuple):
 
 
 class Ways(Generic[T]):
-    """All the ways through `run`, from the point that the current way has reached."""
+    """All the ways through `run`, from the point that the current way has reached.
+
+    Unless `patient`, it gives up after a few, since a rewritten function may have far fewer.
+    """
 
     def __init__(self, run: Callable[[], T], *, patient: bool = True):
         self.ends: list[End[T]] = []
@@ -84,9 +89,11 @@ class Ways(Generic[T]):
         return list(joined.outputs)
 
     def _explore(self, script: tuple[bool, ...], earlier: Way | None) -> Any:
-        if (left := self._left - 1) < 0:
+        """Follow the way that starts with `script`, then the other side of each later branch."""
+        if not self._left:
             raise TooManyWaysError(TOO_MANY_WAYS)
-        self._left, way = left, Way(self._outer, script)
+        self._left -= 1
+        way = Way(self._outer, script)
         tree: Any = self._follow(way)
         if earlier and way.stretches[: len(script)] != earlier.stretches[: len(script)]:
             raise UntraceableError("it makes a new object for each way through its branches")
@@ -151,11 +158,8 @@ class Ways(Generic[T]):
             captured = dict.fromkeys((*sides[0].captured, *sides[1].captured))
             kinds = tuple(types[index] for index in chosen)
             value = self._graph.value
-            steps.append(
-                branch := value(
-                    BRANCH, condition, *captured, yes=sides[0], no=sides[1], types=kinds
-                )
-            )
+            branch = value(BRANCH, condition, *captured, yes=sides[0], no=sides[1], types=kinds)
+            steps.append(branch)
             for number, index in enumerate(chosen):
                 outputs[index] = value(PICK, branch, index=number, kind=types[index])
                 steps.append(outputs[index])
@@ -163,6 +167,7 @@ class Ways(Generic[T]):
 
 
 def decide(condition: Value) -> bool:
+    """What a condition is on the current way."""
     return current().way.decide(condition)
 
 

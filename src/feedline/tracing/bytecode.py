@@ -65,6 +65,8 @@ class Reference(NamedTuple):
 
 
 class Obstacle(NamedTuple):
+    """Something that the code does and that a trace would not reproduce."""
+
     reason: str
     place: str
     rebinds: str | None = None
@@ -159,6 +161,7 @@ def _user_of_top(steps: list[dis.Instruction]) -> dis.Instruction | None:
 
 
 def _steps_from(frame: FrameType) -> Iterator[dis.Instruction]:
+    """The instruction that a frame is at, and those after it."""
     steps = list(dis.get_instructions(frame.f_code))
     return iter(steps[sum(step.offset <= frame.f_lasti for step in steps) - 1 :])
 

@@ -29,23 +29,22 @@ def _infer(*operands: Any, function: Callable[..., Any], kind: Type) -> Type:
 
 def _lower(result: Type, *operands: Any, function: Callable[..., Any], kind: Type) -> Kernel:
     traced = [i for i, operand in enumerate(operands) if isinstance(operand, Value)]
+    is_sure = hasattr(function, "__objclass__")
 
-    def call_each(*arguments: Any) -> Column:
+    def row_by_row(*arguments: Any) -> Column:
         rows = (
             _objects(x, operands[i].type) if i in traced else itertools.repeat(x)
             for i, x in enumerate(arguments)
         )
-        return _column(
-            list(map(function, *rows)), result, is_sure=hasattr(function, "__objclass__")
-        )
+        return _column(list(map(function, *rows)), result, is_sure=is_sure)
 
     def kernel(*arguments: Any) -> Column:
         if traced == [0] and (quick := shortcut(function, *arguments)) is not None:
             return quick
         if len(traced) == 1 and (found := _distinct(arguments[traced[0]])) is not None:
             given = (found[0] if i in traced else x for i, x in enumerate(arguments))
-            return column.take(call_each(*given), found[1])
-        return call_each(*arguments)
+            return column.take(row_by_row(*given), found[1])
+        return row_by_row(*arguments)
 
     return kernel
 

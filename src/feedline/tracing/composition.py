@@ -49,8 +49,13 @@ def composed(stages: Sequence[tuple[Program, Stream]]) -> Program:
         region = replaced(program, new)
         steps += region.steps
         results = region.outputs
-    whole = {"steps": tuple(steps), "outputs": tuple(results), "inputs": first.inputs}
-    return dataclasses.replace(last, input_spec=first.input_spec, **whole)  # type: ignore[arg-type]
+    return dataclasses.replace(
+        last,
+        steps=tuple(steps),
+        outputs=tuple(results),
+        input_spec=first.input_spec,
+        inputs=first.inputs,
+    )
 
 
 def inlined(program: Program, element: Any) -> Any:
@@ -61,9 +66,8 @@ def inlined(program: Program, element: Any) -> Any:
     new = {}
     for own, leaf in zip(program.inputs, leaves, strict=True):
         if own is not None:
-            if kind_of(leaf).dtype != own.type.dtype or not spec_of_type(own.type).admits(
-                kind_of(leaf).shape
-            ):
+            kind = kind_of(leaf)
+            if kind.dtype != own.type.dtype or not spec_of_type(own.type).admits(kind.shape):
                 refuse("its element has other types than were traced")
             new[own] = retyped(leaf._value, own.type)
     region = replaced(program, new, current())
@@ -88,7 +92,7 @@ def replaced(region: Region, new: dict[Value, Value], graph: Graph | None = None
     return Region(tuple(map(part, region.steps)), tuple(map(part, region.outputs)))
 
 
-def _lower(*_: Any, stream: Stream) -> Kernel:
+def _lower_in_stream(*_: Any, stream: Stream) -> Kernel:
     def kernel(places: Array) -> Array:
         moved = places.copy()
         moved[:, :2] = np.array(stream, np.uint64)
@@ -97,4 +101,4 @@ def _lower(*_: Any, stream: Stream) -> Kernel:
     return kernel
 
 
-_IN_STREAM = Primitive("in stream", lambda place, stream: place.type, _lower)
+_IN_STREAM = Primitive("in stream", lambda place, stream: place.type, _lower_in_stream)

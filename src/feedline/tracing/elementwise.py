@@ -26,7 +26,7 @@ from feedline.tracing.ir import (
     type_of,
 )
 
-_SHORT = 8
+_MAX_TILED = 8
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
@@ -121,7 +121,7 @@ def _adapter(operand: Any, dtype: np.dtype[Any], result: Type) -> Callable[[Arra
     rank = result.rank
     if not isinstance(operand, Value):
         # NumPy starts a loop for each line along the last axis, as for the channels of each pixel.
-        is_short = np.ndim(operand) == 1 and 1 < len(operand) <= _SHORT
+        is_short = np.ndim(operand) == 1 and 1 < len(operand) <= _MAX_TILED
         if is_short and rank > 2 and None not in result.shape[-2:]:
             tiled = np.broadcast_to(operand, result.shape[-2:]).copy()  # type: ignore[arg-type]
             return lambda _: tiled

@@ -21,6 +21,8 @@ from feedline.tracing.uneven import Uneven, evened, interleaved, kept_items, ove
 
 
 class Evaluator:
+    """A program as a function from block to block."""
+
     fusing: "Evaluator | None" = None
     """The one that compiles this one's program, kept for the next pass."""
 
@@ -101,33 +103,34 @@ class Machine:
         return registers
 
     def __call__(self, inputs: Sequence[Any], rows: int, *, in_place: bool = False) -> list[Any]:
+        """The outputs as columns, constants too. With `in_place` it may write to the inputs."""
         registers = self._run(inputs, in_place=in_place)
         for number in self._images:
             if isinstance(registers[number], Uneven):
                 registers[number].check()
 
         columns: list[Column | None] = []
-        owners_of: list[int | None] = []
+        memories: list[int | None] = []
         seen: set[int] = set()
         shared: set[int] = set()
         for index, output in enumerate(self._region.outputs):
             if not isinstance(output, Value):
                 blank = output is BLANK and spec_of_type(self._types[index])
                 columns.append(zeros(blank, rows) if blank else repeated(to_element(output), rows))
-                owners_of.append(None)
+                memories.append(None)
                 continue
             columns.append(array := registers[self._numbers[output]])
             while isinstance(array, RaggedColumn | Text):
                 array = array.values
             base = getattr(array, "base", None)
-            owners_of.append(owner := id(array if base is None else base))
+            memories.append(memory := id(array if base is None else base))
             may_view = output.primitive is not None and not output.primitive.owns_result
             if (may_view and base is not None) or id(array) in seen:
-                shared.add(owner)
+                shared.add(memory)
             seen.add(id(array))
         # Whoever gets these may write to them, so none that share memory may be writable.
-        pairs = zip(columns, owners_of, strict=True)
-        return [borrowed(x) if x is not None and owner in shared else x for x, owner in pairs]
+        pairs = zip(columns, memories, strict=True)
+        return [borrowed(x) if x is not None and memory in shared else x for x, memory in pairs]
 
     def written_once(self) -> set[Value]:
         """Results of a known size, in their earlier states too, and images that stay encoded."""

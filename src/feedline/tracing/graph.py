@@ -73,6 +73,7 @@ class Graph:
         """How many more steps it may be asked for, on all the ways together."""
         self.retypes = False
         self.draws: set[int | None] = set()
+        """These two are as in `Program`."""
         self.permutes = False
         """Whether any array so far may have its axes in an unusual order in memory."""
         self.viewed: list[tuple[Any, Any]] = []
@@ -111,9 +112,10 @@ class Graph:
 
     def value(self, primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
         """The result of a step, which is not yet a part of any way."""
-        if (budget := self._budget - 1) < 0:
+        if not self._budget:
             refuse("it has too many steps, once its loops and branches are written out")
-        self._budget, values = budget, [x for x in operands if isinstance(x, Value)]
+        self._budget -= 1
+        values = [x for x in operands if isinstance(x, Value)]
         if not values:
             refuse("it needs a value that its branches make differently")
         if not primitive.takes_uneven and any(x.type.ragged_rank for x in values):
@@ -134,6 +136,7 @@ class Graph:
 
 
 def tracing() -> Graph | None:
+    """The graph that is being traced into, if any."""
     return _current.get()
 
 
@@ -144,11 +147,13 @@ def current() -> Graph:
 
 
 def emit(primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
+    """Add a step to the current way, and give its result."""
     graph = current()
     return graph.way.add(graph.value(primitive, *operands, **parameters))
 
 
 def refuse(reason: str) -> NoReturn:
+    """End the trace, for a reason that `explain()` shows."""
     # Recorded as well as raised, since NumPy swallows some errors and tries another way.
     way = current().way
     way.refusal = way.refusal or UntraceableError(reason)

@@ -77,12 +77,12 @@ def _contents(holder: Any) -> Any:
 
 
 def _identities(contents: Any) -> list[int]:
-    return list(
-        map(id, [*contents, *contents.values()] if isinstance(contents, dict) else contents)
-    )
+    held = [*contents, *contents.values()] if isinstance(contents, dict) else contents
+    return list(map(id, held))
 
 
 def _parts(found: Any) -> Any:
+    """The objects that one refers to, or `None` if it has state that can't be put back."""
     match found:
         case Traced():
             return [found._held.parent] if isinstance(found._held, View) else []

@@ -106,6 +106,7 @@ def index(operand: Any, key: tuple[Any, ...]) -> Value:
 
 
 def gives_view(key: tuple[Any, ...]) -> bool:
+    """Whether indexing with a key shares memory, as it does unless the key has an array."""
     return not any(shape_of(item) for item in key if isinstance(item, Value | np.ndarray))
 
 
@@ -130,7 +131,8 @@ def assigned(target: Value, key: tuple[Any, ...], new: Any) -> Value:
         raise UntraceableError("it assigns an array at indices that it computes")
     rest = tuple(_ALL if i in picks else item for i, item in enumerate(key))
     bounds: list[Value] = []
-    if (bounded := slotted(rest, bounds)) and bounds:
+    bounded = slotted(rest, bounds)
+    if bounds:
         if picks or arrays:
             raise UntraceableError("it assigns at both bounds and indices that it computes")
         return emit(ASSIGN_SLICE, target, new, *bounds, key=bounded)
@@ -162,10 +164,10 @@ def _mask(key: tuple[Any, ...]) -> Value | None:
 def _picks(key: tuple[Any, ...], keeps_array: bool) -> list[int]:
     """Where the key has arrays and traced integers."""
     picks = [i for i, item in enumerate(key) if isinstance(item, Value | np.ndarray)]
-    picking = [i for i, item in enumerate(key) if i in picks or isinstance(item, int)]
-    arrays = sum(bool(shape_of(key[i])) for i in picks)
     if not picks:
         return picks
+    picking = [i for i, item in enumerate(key) if i in picks or isinstance(item, int)]
+    arrays = sum(bool(shape_of(key[i])) for i in picks)
     # NumPy moves the new axes to the front when the picking items are apart.
     apart = picking[-1] - picking[0] >= len(picking) or (keeps_array and len(picking) > 1)
     if arrays > 1 or (arrays and apart):
@@ -295,9 +297,11 @@ def _lower_assign(
 
 
 def _lower_assign_slice(result: Type, target: Value, new: Any, *_: Value, key: Any) -> Kernel:
-    return lambda source, values, *sizes: _lower_assign(
-        result, target, new, key=filled(key, sizes), axes=()
-    )(source, values)
+    def kernel(source: Array, values: Any, *sizes: int) -> Any:
+        assign = _lower_assign(result, target, new, key=filled(key, sizes), axes=())
+        return assign(source, values)
+
+    return kernel
 
 
 def _lengths(source: Column, axis: int) -> Array:

@@ -30,6 +30,8 @@ ENDLESS = 1 << 48
 
 
 class Inner(ABC):
+    """Stands for a dataset. It has those of `Dataset`'s methods that can be traced."""
+
     @abstractmethod
     def spec(self) -> Spec:
         """Around specs: that of the elements, or an `UntraceableError`."""
@@ -43,9 +45,9 @@ class Inner(ABC):
         """Around columns: for each pair, the element at that index in the dataset of that row."""
 
     def batch(
-        self, batch_size: Any, drop_remainder: Any = False, *_: Any, name: str | None = None
+        self, batch_size: Any, drop_remainder: Any = False, *others: Any, name: str | None = None
     ) -> Inner:
-        if type(batch_size) not in (int, np.int64) or batch_size < 1 or _:
+        if type(batch_size) not in (int, np.int64) or batch_size < 1 or others:
             raise UntraceableError("it batches by a size that is not a constant")
         return _Batched(self, _constant(int(batch_size)), _constant(bool(drop_remainder)))
 
@@ -145,6 +147,7 @@ class _Reader(Inner):
 
 
 def reader(*arguments: Any, **keywords: Any) -> Inner:
+    """What a trace calls in place of any reader."""
     return _Reader()
 
 
@@ -309,8 +312,11 @@ class _Skipped(_Counted):
 
 
 def _range(*bounds: Any, name: str | None = None) -> Inner:
-    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[: max(3, len(bounds))]
-    return _Range(start, stop, step)
+    if len(bounds) == 1:
+        bounds = (0, *bounds)
+    if len(bounds) == 2:
+        bounds = (*bounds, 1)
+    return _Range(*bounds)
 
 
 def _zip(*args: Any, name: str | None = None) -> Inner:

@@ -33,7 +33,7 @@ def _infer_product(left: Any, right: Any) -> Type:
 
 def _lower_product(result: Type, left: Any, right: Any) -> Kernel:
     ranks = len(shape_of(left)), len(shape_of(right))
-    added = [axis for axis, rank in zip((-2, -1), ranks, strict=True) if rank == 1]
+    added = tuple(axis for axis, rank in zip((-2, -1), ranks, strict=True) if rank == 1)
 
     def as_matrices(array: Array, operand: Any, axis: int) -> Array:
         array = np.expand_dims(array, axis) if len(shape_of(operand)) == 1 else array
@@ -43,9 +43,7 @@ def _lower_product(result: Type, left: Any, right: Any) -> Kernel:
         return np.expand_dims(np.ascontiguousarray(array), tuple(range(1, 1 + missing)))
 
     # A product per element, since one large product rounds each row according to its place.
-    return lambda a, b: np.matmul(as_matrices(a, left, -2), as_matrices(b, right, -1)).squeeze(
-        tuple(added)
-    )
+    return lambda a, b: (as_matrices(a, left, -2) @ as_matrices(b, right, -1)).squeeze(added)
 
 
 def _infer_along(operand: Value, *, function: Any, axis: int, options: dict[str, Any]) -> Type:

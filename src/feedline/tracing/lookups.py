@@ -120,6 +120,7 @@ class _Sequence(_Container):
 
 
 def _as_int(key: Any) -> Any:
+    """One of Python's integers, for NumPy's or for a `bool`."""
     return key + 0 if kind_of(key).form is Form.PYTHON else key.item()
 
 

@@ -48,11 +48,11 @@ _REARRANGING = (np.expand_dims, np.squeeze, np.repeat, np.tile, np.roll, np.dele
 _SHARING = (np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_window_view)
 """Their views are read-only."""
 _ALONG: dict[Any, tuple[str, ...]] = {
-    **dict.fromkeys((np.fft.fft, np.fft.ifft, np.fft.rfft), ("n", "axis", "norm")),
+    **dict.fromkeys((np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft), ("n", "axis", "norm")),
     **dict.fromkeys((np.sort, np.argsort), ("axis", "kind")),
-    np.fft.irfft: ("n", "axis", "norm"),
     np.diff: ("n", "axis"),
 }
+"""Each function that works along one axis, and the parameters that may follow its array."""
 _OF_CONSTANTS = (np.linspace, np.logspace, np.eye, np.identity, np.tri)
 _WINDOWS = (np.hanning, np.hamming, np.blackman)
 
@@ -86,6 +86,8 @@ class _Bound:
 
 
 def _of_each_number(function: Callable[..., Any], place: int = 0) -> Callable[..., Any]:
+    """The rule for a function whose argument at `place` is traced, and whose others are not."""
+
     def rule(*arguments: Any, **options: Any) -> Any:
         if options.keys() & {"out", "copy"} or len(arguments) > (3 if function is np.interp else 2):
             refuse(f"it passes np.{function.__name__} an option that has no rule")
@@ -104,11 +106,13 @@ def _where(condition: Any, *choices: Any) -> Any:
 
 
 def _clip(a: Any, *bounds: Any, **named: Any) -> Any:
-    if len(bounds) > 2 or named.keys() - {"a_min", "a_max", "min", "max"}:
+    named |= zip(("a_min", "a_max")[: len(bounds)], bounds, strict=True)
+    if named.keys() == {"a_min", "a_max"}:
+        low, high = named["a_min"], named["a_max"]
+    elif named.keys() <= {"min", "max"}:
+        low, high = named.get("min"), named.get("max")
+    else:
         refuse("it passes np.clip an option that has no rule")
-    np.clip(0, *[0] * len(bounds), **dict.fromkeys(named, 0))  # NumPy refuses a mix of spellings.
-    low = bounds[0] if bounds else named.get("a_min", named.get("min"))
-    high = bounds[1] if len(bounds) > 1 else named.get("a_max", named.get("max"))
     # As a first argument, one of Python's numbers does not take after the others.
     a = _as_tracer(a) if is_traced(a) else np.asarray(a)
     if low is None:
@@ -143,11 +147,8 @@ def _quantile(function: Callable[..., Any], a: Any, q: Any, axis: Any = None) ->
 
 def _along(function: Callable[..., Any], a: Any, *arguments: Any, **options: Any) -> Any:
     options |= zip(_ALONG[function][: len(arguments)], arguments, strict=True)
-    if (
-        options.keys() - _ALONG[function]
-        or options.get("axis", -1) is None
-        or options.get("n") == 0
-    ):
+    flattens = options.get("axis", -1) is None
+    if options.keys() - _ALONG[function] or flattens or options.get("n") == 0:
         refuse(f"it passes np.{function.__name__} an option that has no rule")
     axis, options = options.pop("axis", -1), _constants(function, options)
     return wrap(emit(ALONG, operand_of(a), function=function, axis=axis, options=options))
@@ -198,7 +199,8 @@ def _sharing(source: Traced, result: Traced) -> Any:
 
 
 def _reshape(a: Any, shape: Any) -> Any:
-    source, sizes = _as_tracer(a), []  # type: ignore[var-annotated]
+    source = _as_tracer(a)
+    sizes: list[Value] = []
     shape = setting_of(shape)
     shape = slotted(tuple(shape) if isinstance(shape, list | tuple) else (shape,), sizes)
     before = kind_of(source).shape
@@ -209,12 +211,13 @@ def _reshape(a: Any, shape: Any) -> Any:
     # Only of an array that lies in order in memory is it sure to be a view.
     if isinstance(source._held, View) or current().permutes or None in before:
         return _sharing(source, Tracer(read(source._value)))
-    read(source._value)
+    read(source._value)  # The step may raise, so it is made even if nothing reads the view.
     return Tracer(View(source, read, lambda _, new: emit(RESHAPE, new, shape=before)))
 
 
 def _rearranged(function: Callable[..., Any], a: Any, *arguments: Any, **options: Any) -> Any:
-    source, sizes = _as_tracer(a), []  # type: ignore[var-annotated]
+    source = _as_tracer(a)
+    sizes: list[Value] = []
     settings = slotted(setting_of((arguments, options)), sizes)
     current().permutes |= function in (*_PERMUTING, *_SHARING, np.delete)
 
@@ -238,7 +241,8 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> 
     fill = _constants(np.pad, options).pop("constant_values", 0)
     if mode != "constant" or options.keys() - {"constant_values"} or np.ndim(fill):
         refuse("it passes np.pad an option that has no rule")
-    widths = slotted(setting_of(pad_width), sizes := [])  # type: ignore[var-annotated]
+    sizes: list[Value] = []
+    widths = slotted(setting_of(pad_width), sizes)
     return wrap(emit(PAD, operand_of(array), *sizes, widths=widths, fill=fill))
 
 

@@ -47,6 +47,7 @@ def converted(operand: Any, kind: Type) -> Any:
 
 
 def fits(constant: float, dtype: np.dtype[Any]) -> bool:
+    """Whether a number is within a dtype's range. It may still be rounded."""
     if dtype.kind in "iu":
         return bool(np.iinfo(dtype).min <= constant <= np.iinfo(dtype).max)
     return bool(np.isfinite(dtype.type(constant)) == np.isfinite(constant))

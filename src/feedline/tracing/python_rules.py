@@ -38,12 +38,14 @@ from feedline.tracing.tracer import Tracer
 
 _EXACT = {"sqrt": np.sqrt, "fabs": np.absolute, "copysign": np.copysign}
 _EXACT |= {name: getattr(np, name) for name in ("isnan", "isinf", "isfinite")}
+"""The functions of `math` for which a ufunc gives the same bits."""
 _ROUNDED = {
     **{n: getattr(np, n) for n in "exp exp2 expm1 log log2 log10 log1p cbrt hypot".split()},
     **{n: getattr(np, n) for n in "sin cos tan sinh cosh tanh radians degrees".split()},
     **{f"a{n}": getattr(np, f"arc{n}") for n in "sin cos tan tan2 sinh cosh tanh".split()},
     "pow": np.power,
 }
+"""Those for which it may round differently."""
 _OTHER_FLOATS = "erf erfc gamma lgamma fmod remainder ldexp nextafter ulp".split()
 _OTHER_INTEGERS = "gcd lcm isqrt factorial comb perm".split()
 _COMPENSATES = sys.version_info >= (3, 12)
@@ -119,9 +121,8 @@ def _of_floats(function: Callable[..., Any], ufunc: np.ufunc, exact: bool) -> Ca
         numbers = all(_is_number(x) or isinstance(x, int | float | np.floating) for x in arguments)
         quick = numbers and len(arguments) == ufunc.nin and (exact or current().regular)
         if not (quick and is_traced(arguments)):
-            return call_each(
-                function, *arguments, returns=type(function(*[1.0] * ufunc.nin)) if exact else float
-            )
+            returns = type(function(*[1.0] * ufunc.nin)) if exact else float
+            return call_each(function, *arguments, returns=returns)
         operands = (x._value if isinstance(x, Traced) else x for x in map(_float, arguments))
         return wrap(emit(ARITHMETIC, *operands, function=ufunc, spelling=function))
 
@@ -130,9 +131,11 @@ def _of_floats(function: Callable[..., Any], ufunc: np.ufunc, exact: bool) -> Ca
 
 def _extreme(function: Callable[..., Any], beats: Callable[..., Any]) -> Callable[..., Any]:
     def better(best: Any, other: Any) -> Any:
-        return merged(
-            lambda: (lambda a, b: b if beats(b, a) else a)(resolved(best), resolved(other))
-        )
+        def compare() -> Any:
+            a, b = resolved(best), resolved(other)
+            return b if beats(b, a) else a
+
+        return merged(compare)
 
     def rule(*arguments: Any, **options: Any) -> Any:
         if len(arguments) == 1 and is_open(items := resolved(arguments[0])) and not options:
@@ -220,9 +223,9 @@ def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
 
 
 def _reversed(items: Any) -> Any:
-    return (
-        Lazy(lambda: listed(items)[::-1]) if isinstance(items, List | String) else reversed(items)
-    )
+    if isinstance(items, List | String):
+        return Lazy(lambda: listed(items)[::-1])
+    return reversed(items)
 
 
 def _map(function: Callable[..., Any], *iterables: Any) -> Any:
@@ -295,3 +298,4 @@ RULES: dict[Any, Callable[..., Any]] = {
     map: _map,
     filter: _filter,
 }
+"""What a trace calls in place of each."""

@@ -1,4 +1,4 @@
-"""Primitives that work along axes of one element."""
+"""Primitives that reduce, or accumulate, along axes of one element."""
 
 import math
 from collections.abc import Callable
@@ -42,8 +42,8 @@ _EXACT_COUNT = 1 << 24  # What a float32 can count to.
 
 
 def reduce(function: Callable[..., Any], operand: Value, **options: Any) -> Value:
-    for name in options.keys() - _KEYWORDS:
-        raise UntraceableError(f"it passes {name}= to {function.__name__}")
+    if unknown := options.keys() - _KEYWORDS:
+        raise UntraceableError(f"it passes {min(unknown)}= to {function.__name__}")
     if _is_sum(function, operand.type, options):
         return _in_sums(function, operand, **options)
     return emit(REDUCE, operand, function=function, **options)

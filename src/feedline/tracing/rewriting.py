@@ -37,8 +37,9 @@ def rewritten(function: FunctionType) -> CodeType | None:
     """The new code, which needs `HOOKS` among its globals. `None` if there is no source."""
     code = function.__code__
     if (key := (code, code.co_filename)) not in _rewritten:
-        node: Any = definition_of(function)
-        _rewritten[key] = node and compiled(_Rewriter().generic_visit(node), code)  # type: ignore[arg-type]
+        if (node := definition_of(function)) is not None:
+            _Rewriter().generic_visit(node)
+        _rewritten[key] = None if node is None else compiled(node, code)
     return _rewritten[key]
 
 
@@ -163,6 +164,8 @@ class _Rewriter(ast.NodeTransformer):
 
 
 class _Key:
+    """Makes an object of what stands in square brackets, where slices can be written."""
+
     def __getitem__(self, key: Any) -> Any:
         return key
 
@@ -172,6 +175,7 @@ def _merged(run: Callable[[], Any]) -> Any:
 
 
 def _aware(container: Any, *arguments: Any) -> Any:
+    """The container, or a stand-in for it if a traced value is to be looked up."""
     if type(container) not in SEALED or not is_traced(*arguments):
         return container
     return sealed(copy.copy(container))  # The function may go on to change its own.

@@ -62,6 +62,8 @@ class Effect(enum.IntEnum):
 
 
 class Finding(NamedTuple):
+    """Why a function is not pure."""
+
     effect: Effect
     reason: str
     is_copied: bool = False
@@ -80,7 +82,8 @@ class Sandbox:
         self.reached: set[Address] = set()
         """The variables and attributes that it read. A whole container has `...` for its key."""
         self.arrays: list[Any] = []
-        self.ingredients: list[Any] = []
+        """The arrays that it reached, which the copy sees through read-only views."""
+        self._ingredients: list[Any] = []
         """Every object that it reached, in order."""
         self.finding: Finding | None = None
         """The first of the gravest."""
@@ -97,11 +100,15 @@ class Sandbox:
                 return Finding(Effect.WRITES, _at(f"it changes {reference}", reference.place))
         return None
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether none of the objects that it reached can change."""
+        return all(type(x) in _FIXED or _is_library(x) for x in self._ingredients)
+
     def acts_as(self, other: Sandbox) -> bool:
         """Whether the two reached the very same objects, none of which can have changed."""
-        ours, theirs = self.ingredients, other.ingredients
-        is_same = len(ours) == len(theirs) and all(map(operator.is_, ours, theirs))
-        return is_same and all(type(x) in _FIXED or _is_library(x) for x in ours)
+        ours, theirs = self._ingredients, other._ingredients
+        return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs)) and self.is_fixed
 
     def _find(self, effect: Effect, reason: str, place: str, is_copied: bool = False) -> None:
         if self.finding is None or effect > self.finding.effect:
@@ -109,14 +116,13 @@ class Sandbox:
 
     def _freeze(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
         """The stand-in for `value`, which each of `uses` reaches after `depth` attributes."""
-        self.ingredients += (
-            [value, value.__code__] if type(value) is types.FunctionType else [value]
-        )
+        self._ingredients.append(value)
+        if type(value) is types.FunctionType:
+            self._ingredients.append(value.__code__)
         for use in uses:
             if is_hidden_source(value, use, use.attributes[depth:]):
-                return self._find(
-                    Effect.DRAWS, f"it draws from {use}", use.place, not callable(value)
-                )
+                self._find(Effect.DRAWS, f"it draws from {use}", use.place, not callable(value))
+                return None
             if is_written(value, use):
                 self._find(Effect.WRITES, f"it changes {use.name}", use.place)
 
@@ -138,6 +144,7 @@ class Sandbox:
         return copy
 
     def _copy(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
+        """`_MISSING` if the value is not allowed. `None` if a part of it has a finding already."""
         kind = type(value)
         # What a container holds is reached by no name of its own.
         whole = [Reference("global", str(uses[0]), (), uses[0].place)]
@@ -164,9 +171,9 @@ class Sandbox:
         if kind is functools.partial:
             function, arguments = inner(value.func), list(map(inner, value.args))
             keywords = {name: inner(argument) for name, argument in value.keywords.items()}
-            return (
-                functools.partial(function, *arguments, **keywords) if callable(function) else None
-            )
+            if not callable(function):
+                return None
+            return functools.partial(function, *arguments, **keywords)
         named = [use for use in uses if len(use.attributes) > depth]
         attributes = self._copy_attributes(value, named, depth)
         if len(named) == len(uses):
@@ -294,16 +301,16 @@ def captured_value(function: Any, reference: Reference) -> Any:
 
 
 def address_of(owner: Any, attribute: str) -> Address:
-    """It is that of the item in the owner's dict, as for a module's globals, if it has one."""
+    """Where an attribute is kept. In a dict, as a module's globals are, it is that dict's item."""
     with contextlib.suppress(AttributeError):
-        if type(variables := object.__getattribute__(owner, "__dict__")) is dict and not isinstance(
-            owner, type
-        ):
+        variables = object.__getattribute__(owner, "__dict__")
+        if type(variables) is dict and not isinstance(owner, type):
             return id(variables), attribute
     return id(owner), attribute
 
 
 def is_bound(value: Any) -> bool:
+    """Whether `captured_value` found a value."""
     return value is not _MISSING
 
 

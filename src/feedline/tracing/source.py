@@ -23,7 +23,7 @@ _kept: weakref.WeakKeyDictionary[FunctionType, Definition] = weakref.WeakKeyDict
 
 
 def definition_of(function: FunctionType) -> Definition | None:
-    """The function's own copy of its tree, if the source is there and compiles to its code.
+    """A copy of the function's tree, if the source is there and compiles to its code.
 
     A file may have been edited since it was imported, and a line may hold several lambdas.
     """
@@ -60,11 +60,10 @@ def compiled(node: Definition, original: CodeType, *free: str) -> CodeType:
             lines.insert(1, f"    global {node.name}")
     module: Any = ast.parse("\n".join(lines))
     module.body[0].body[-1] = ast.Expr(node) if isinstance(node, ast.Lambda) else node
+    ast.fix_missing_locations(module)
     flags = original.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):  # The first compilation gave them.
-        scope = compile(
-            ast.fix_missing_locations(module), original.co_filename, "exec", flags, True
-        )
+        scope = compile(module, original.co_filename, "exec", flags, dont_inherit=True)
     code = _last_code(_last_code(scope))
     return code.replace(co_qualname=original.co_qualname)
 

@@ -171,6 +171,7 @@ def is_traced(*arguments: Any) -> bool:
 
 
 def options_of(argument: Any) -> Sequence[Any]:
+    """The objects that an argument may be."""
     return argument._options if isinstance(argument, Mixed) else [argument]
 
 
@@ -183,6 +184,8 @@ def resolved(argument: Any) -> Any:
 
 
 def resolving(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with its arguments `resolved` first."""
+
     def call(*arguments: Any, **options: Any) -> Any:
         return function(*map(resolved, arguments), **{k: resolved(x) for k, x in options.items()})
 
@@ -219,16 +222,14 @@ def operand_of(argument: Any) -> Any:
     """An argument as the IR has it: a list is an array, and a tracer is its value."""
     argument = unsealed(resolved(argument))
     if isinstance(argument, Traced):
-        return as_array(argument._value)
+        return _as_array(argument._value)
     if type(argument) is slice:
         return slice(*map(operand_of, (argument.start, argument.stop, argument.step)))
     if type(argument) in (list, tuple) and is_traced(argument):
         items = [operand_of(settled(item)) for item in argument]
-        return (
-            emit(STACK, *items, axis=0)
-            if any(isinstance(x, Value) for x in items)
-            else np.array(items)
-        )
+        if any(isinstance(item, Value) for item in items):
+            return emit(STACK, *items, axis=0)
+        return np.array(items)
     if isinstance(argument, np.ndarray) and not argument.flags.writeable:
         return argument.view(np.ndarray)
     if type(argument) in (list, tuple) and set(map(type, argument)) in ({str}, {bytes}):
@@ -237,7 +238,7 @@ def operand_of(argument: Any) -> Any:
     return np.array(argument) if isinstance(argument, list | tuple | np.ndarray) else argument
 
 
-def as_array(value: Value) -> Value:
+def _as_array(value: Value) -> Value:
     if not value.type.is_list:
         return value
     # NumPy makes floats of an empty list.
@@ -268,6 +269,7 @@ def call_each(function: Callable[..., Any], *arguments: Any, returns: type | Typ
 
 
 def kind_of(argument: Any) -> Type:
+    """The type of a tracer or a constant. For an operand of the IR, that is `type_of`."""
     return argument._value.type if isinstance(argument, Traced) else type_of(argument)
 
 

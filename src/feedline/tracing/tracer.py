@@ -52,10 +52,13 @@ _UFUNC_REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
     np.logical_or: np.any,
     np.logical_and: np.all,
 }
+_BOOLEAN = Type.python(bool)
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
 
 
 class Tracer(Traced):
+    """Stands for an array, one of NumPy's scalars, or one of Python's numbers."""
+
     __slots__ = ()
 
     @classmethod
@@ -159,8 +162,8 @@ class Tracer(Traced):
             return _UFUNC_REDUCTIONS[ufunc](*inputs, **{"axis": 0, **options})
         if method != "__call__" or (ufunc.signature is not None and ufunc is not np.matmul):
             refuse(f"it uses np.{ufunc.__name__}{'' if ufunc.signature else f'.{method}'}")
-        for name in options:
-            refuse(f"it passes {name}= to np.{ufunc.__name__}")
+        if options:
+            refuse(f"it passes {next(iter(options))}= to np.{ufunc.__name__}")
         return FUNCTION_RULES[ufunc](*inputs) if ufunc.signature else elementwise(ufunc, *inputs)
 
     def __array_function__(
@@ -171,6 +174,7 @@ class Tracer(Traced):
         return resolving(FUNCTION_RULES[function])(*arguments, **options)
 
     def _numpy_example(self) -> Any:
+        """It refuses Python's numbers, which have none of an array's attributes."""
         if self._value.type.form is Form.PYTHON:
             refuse("it treats a Python number as an array")
         return self._value.type.example()
@@ -216,6 +220,7 @@ def made(array: Any) -> Any:
 
 
 def elementwise(function: Callable[..., Any], *arguments: Any, spelling: Any = None) -> Any:
+    """The tracer of a function of each number. `spelling` is the operator that stood for it."""
     operands = list(map(operand_of, arguments))
     if spelling is not None and function in COMPARISONS and any(map(text_kind, operands)):
         return wrap(emit(COMPARE_TEXT, *operands, function=function))
@@ -311,7 +316,7 @@ def _define_operators() -> None:
     }
     methods: dict[str, Any] = {
         "divmod": _operator(divmod, np.divmod),
-        "rdivmod": _operator(divmod, np.divmod, True),
+        "rdivmod": _operator(divmod, np.divmod, reflected=True),
         "matmul": lambda self, other: np.matmul(self, other),
         "rmatmul": lambda self, other: np.matmul(other, self),
         "imatmul": _in_place("matmul"),
@@ -326,5 +331,4 @@ def _define_operators() -> None:
         setattr(Tracer, f"__{name}__", method)
 
 
-_BOOLEAN = Type.python(bool)
 _define_operators()
