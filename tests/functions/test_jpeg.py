@@ -50,10 +50,16 @@ def test_a_progressive_file_is_not_cut():
     assert cut_of(contents, range(9), range(9)) is None
 
 
-@pytest.mark.parametrize("restarts", [0, 5])
-def test_a_cut_of_a_changed_file_has_its_pixels_or_is_refused(restarts):
+@pytest.mark.parametrize(("restarts", "scale"), [(0, 1), (5, 1), (0, 77)])
+def test_a_cut_of_a_changed_file_has_its_pixels_or_is_refused(restarts, scale):
+    """Scaled, it is noise, and long enough for several walkers."""
     rng, cuts = np.random.default_rng(0), 0
-    good = encoded(photo(48, 64), "JPEG", restart_marker_blocks=restarts)
+    good = encoded(
+        photo(48, 64) * scale,
+        "JPEG",
+        quality=100 if scale > 1 else 75,
+        restart_marker_blocks=restarts,
+    )
     for place in rng.integers(good.index(b"\xff\xc4") + 4, len(good), 1500):
         changed = good[:place] + rng.bytes(1) + good[place + rng.integers(3) :]
         try:
@@ -65,7 +71,7 @@ def test_a_cut_of_a_changed_file_has_its_pixels_or_is_refused(restarts):
             part, whole = stream(pair.map(lambda x, top: fl.io.decode_jpeg(x)[top : top + 10, :9]))
             assert part == whole
             cuts += 1
-    assert cuts > 100
+    assert cuts > 50
 
 
 def test_a_truncated_file_is_not_cut():

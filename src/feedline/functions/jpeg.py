@@ -11,12 +11,14 @@ import numpy as np
 
 from feedline.core.elements import Array
 from feedline.core.errors import DataLossError
-from feedline.kernels import jpeg
+from feedline.kernels import huffman, jpeg
 
 FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _START, END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE_MARKERS = (0xC0, 0xC1)
 _TABLES, _SCAN, _RESTARTS = 0xC4, 0xDA, 0xDD
+_MAX_BLOCKS, _MAX_TABLES = 10, 8
+"""In a unit and in a scan, by the standard."""
 _LARGEST_SHARE = 0.75
 """Of the image's area. Cutting out more than this takes longer than it saves."""
 _NEW_TABLES = b"".join(
@@ -91,7 +93,7 @@ class _Coding(NamedTuple):
     unit: tuple[int, int]
     """Its height and width, in pixels."""
     blocks: Array
-    tables: Array
+    tables: huffman.Tables
 
 
 @functools.lru_cache(8)
@@ -107,17 +109,23 @@ def _coding(frame: bytes, scan: bytes, definitions: bytes) -> _Coding | None:
         defined[definitions[0]], definitions = definitions[1:size], definitions[size:]
     choices = [(x >> 4, 0x10 | x & 15) for x in scan[2:-3:2]]
     slots = sorted({slot for pair in choices for slot in pair})
-    tables = np.empty((len(slots), jpeg.TABLE_SIZE), np.uint16)
-    for slot, table in zip(slots, tables, strict=True):
+    if len(slots) > _MAX_TABLES:
+        return None
+    codes = np.empty((len(slots), 1 << huffman.CODE_BITS), np.uint16)
+    leaps = np.empty((len(slots), 1 << huffman.LEAP_BITS), np.uint16)
+    for slot, *table in zip(slots, codes, leaps, strict=True):
         definition = np.frombuffer(defined.get(slot, b""), np.uint8)
         is_sound = len(definition) > 16 and (slot >> 4 or definition[16:].max() < 16)
-        if not (is_sound and jpeg.fill_table(definition, table)):
+        if not (is_sound and huffman.fill_table(definition, slot < 0x10, *table)):
             return None
     if len(factors) != count or not all(0 < x <= 4 for pair in factors for x in pair):
+        return None
+    if sum(down * across for down, across in factors) > _MAX_BLOCKS:
         return None
     kinds = [(index, *map(slots.index, pair)) for index, pair in enumerate(choices)]
     blocks = np.repeat(kinds, [down * across for down, across in factors], axis=0)
     down, across = map(max, zip(*factors, strict=True))
+    tables = huffman.Tables(codes, leaps.reshape(-1), huffman.states_for(blocks))
     return _Coding((8 * down, 8 * across), blocks, tables)
 
 
@@ -130,6 +138,7 @@ def _cut_scan(data: Array, coding: _Coding, grid: tuple[int, ...]) -> memoryview
         *np.empty((2, room), np.uint8),
         np.empty(-(-units // interval), int),
         np.zeros((len(coding.blocks), 2), int),
+        np.empty((huffman.WALKERS, min(interval, units) * len(coding.blocks) + 1), int),
     )
     result = np.empty(2 * room, np.uint8)
     size = jpeg.cut_out(data, coding.tables, coding.blocks, grid, scratch, result)
