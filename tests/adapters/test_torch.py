@@ -213,6 +213,43 @@ def test_a_stateful_loader_resumes_at_every_step_and_after_an_epoch(options):
     assert [lists(second), lists(second)] == later
 
 
+class Wrapper(IterableDataset):
+    def __init__(self, dataset):
+        self.dataset = dataset
+        self.state_dict, self.load_state_dict = dataset.state_dict, dataset.load_state_dict
+
+    def __iter__(self):
+        return (x for x in self.dataset)
+
+
+class LateWrapper(Wrapper):
+    def __iter__(self):
+        yield from self.dataset
+
+
+def test_a_wrapper_resumes_if_it_starts_its_loop_at_once_and_is_refused_if_not():
+    first, second, late = (
+        loader(kind(batches().to_torch()), 2, StatefulDataLoader)
+        for kind in (Wrapper, Wrapper, LateWrapper)
+    )
+    next(rest := iter(first))
+    second.load_state_dict(first.state_dict())
+    assert lists(second) == lists(rest)
+    with pytest.raises(fl.CheckpointError, match="with no yield"):
+        iter(late)
+
+
+def test_restored_workers_are_reached_as_any_others_are():
+    state = loader(batches().to_torch(), 2, StatefulDataLoader).state_dict()
+    found = loader(tensors := batches().to_torch(), 2, StatefulDataLoader, persistent_workers=True)
+    found.load_state_dict(state)
+    list(found)
+    with pytest.raises(fl.CheckpointError, match="StatefulDataLoader"):
+        tensors.state_dict()
+    tensors.load_state_dict(batches().iterator(epoch=5).state_dict())
+    assert lists(found) == epochs(batches(), 6)[5]
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_counts_its_own_epochs_from_where_it_was_made(duplicate):
     list(loader(first := batches().to_torch()))

@@ -39,6 +39,8 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
 
     _own_state: Mapping[str, Any] | None = None
     """What a `StatefulDataLoader` has given this one worker to go on from."""
+    _own_run: Run | None = None
+    """That of this one worker's latest loop."""
     _is_with_workers: SharedCell
     """Whether a loader's workers ran the latest loop."""
 
@@ -60,17 +62,26 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             require_one_order(self._source, shares_seeds=True)
         alone = drop_progress(drop_threads(self._source))
         plan = Plan(WithOptions(Resolved(alone), Options(max_threads=1)))
+        with self._board.lock():
+            for cell in self._cells:
+                cell.post()
+            self._is_with_workers.value = True
         if (state := self._own_state) is None:
-            self._run = self._join(plan, worker)
-            _skip(self._run, worker.id)
+            self._own_run = self._join(plan, worker)
+            _skip(self._own_run, worker.id)
         else:
-            self._run, self._own_state = plan.restore(state), None
-        return _Turns(self._run, worker.num_workers)
+            self._own_run, self._own_state = plan.restore(state), None
+        return _Turns(self._own_run, worker.num_workers)
 
     def state_dict(self) -> dict[str, Any]:
         """As for any feed. With workers, only a `StatefulDataLoader` can have the state."""
-        if get_worker_info() is not None and self._run is not None:
-            return self._run.plan.save(self._run)
+        if get_worker_info() is not None:
+            if (run := self._own_run) is None:
+                raise CheckpointError(
+                    "A worker has no state before its loop has started. A wrapper's __iter__ has "
+                    "to start it at once: return (f(x) for x in dataset), with no yield."
+                )
+            return run.plan.save(run)
         if self._is_with_workers.value:
             raise CheckpointError(
                 "The dataset can't know which of its workers' elements a DataLoader has delivered. "
@@ -105,8 +116,6 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
         """The first worker to arrive starts a pass, and the others take its seeds and epochs."""
         loader = [worker.seed - worker.id, worker.num_workers]
         with self._board.lock():
-            for cell in self._cells:
-                cell.post()
             passes = self._passes.value
             ours = (x for x in passes if x["loader"] == loader and worker.id not in x["workers"])
             if (found := next(ours, None)) is None:
@@ -116,7 +125,6 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                 passes.append(found)
             found["workers"].append(worker.id)
             self._passes.value = [x for x in passes if len(x["workers"]) < x["loader"][1]]
-            self._is_with_workers.value = True
         if found["state"] is not None:
             return plan.restore(found["state"])
         return plan.start_with(map(Draw._make, found["draws"]))
