@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import ChainDataset, DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import feedline as fl
@@ -141,6 +141,17 @@ def test_a_peek_sets_no_worker_apart(persistent):
     next(iter(found))
     iter(found)
     assert lists(found) == epochs(batches(), 3)[2]
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_chain_that_is_left_where_one_worker_has_moved_on_loses_nothing_later(persistent):
+    parts = fl.Dataset.range(12, 18), fl.Dataset.range(12).shuffle(seed=0)
+    chain = ChainDataset([part.to_torch() for part in parts])
+    found = loader(chain, persistent_workers=persistent)
+    torch.manual_seed(0)
+    list(itertools.islice(found, 3))  # Four more are under way.
+    torch.manual_seed(0)
+    assert sorted(lists(found)) == list(range(18))
 
 
 def test_a_loader_can_do_the_batching():

@@ -7,6 +7,10 @@ pipeline's own.
 
 from __future__ import annotations
 
+import sys
+import traceback
+import uuid
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -66,12 +70,15 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             for cell in self._cells:
                 cell.post()
             self._is_with_workers.value = True
-        if (state := self._own_state) is None:
-            self._own_run = self._join(plan, worker)
-            _skip(self._own_run, worker.id)
-        else:
+        if (state := self._own_state) is not None:
             self._own_run, self._own_state = plan.restore(state), None
-        return _Turns(self._own_run, worker.num_workers)
+            return _Turns(self._own_run, worker.num_workers)
+        name, self._own_run = self._join(plan, worker)
+        _skip(self._own_run, worker.id)
+        turns = _Turns(self._own_run, worker.num_workers)
+        if _is_fetching():
+            weakref.finalize(turns, self._leave, name).atexit = False
+        return turns
 
     def state_dict(self) -> dict[str, Any]:
         """As for any feed. With workers, only a `StatefulDataLoader` can have the state."""
@@ -112,7 +119,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                 counter.cell = SharedCell(counter.cell.value, board)
             self._cells.append(counter.cell)
 
-    def _join(self, plan: Plan, worker: Any) -> Run:
+    def _join(self, plan: Plan, worker: Any) -> tuple[str, Run]:
         """The first worker to arrive starts a pass, and the others take its seeds and epochs."""
         loader = [worker.seed - worker.id, worker.num_workers]
         with self._board.lock():
@@ -122,12 +129,22 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                 state = self._take_loaded()
                 draws = None if state else plan.take_epoch()
                 found = {"loader": loader, "workers": [], "state": state, "draws": draws}
+                found["name"] = uuid.uuid4().hex
                 passes.append(found)
             found["workers"].append(worker.id)
             self._passes.value = [x for x in passes if len(x["workers"]) < x["loader"][1]]
         if found["state"] is not None:
-            return plan.restore(found["state"])
-        return plan.start_with(map(Draw._make, found["draws"]))
+            return found["name"], plan.restore(found["state"])
+        return found["name"], plan.start_with(map(Draw._make, found["draws"]))
+
+    def _leave(self, name: str) -> None:
+        """Close a pass that a wrapper began, if it is the loader that has dropped it.
+
+        Other workers may not have got that far, and must not join it in the loader's next epoch.
+        """
+        if not _is_fetching() and any(x["name"] == name for x in self._passes.value):
+            with self._board.lock():
+                self._passes.value = [x for x in self._passes.value if x["name"] != name]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A loader that spawns its workers uses plain pickle, which refuses lambdas.
@@ -159,6 +176,11 @@ class _Turns(Iterator[Any]):
                 _skip(run, self._others)
             if run.position == self._length:
                 run.peek()  # A loop that stops at `len` has had the whole epoch.
+
+
+def _is_fetching() -> bool:
+    """Whether a worker is making a batch, as opposed to starting or ending an epoch."""
+    return any(x.f_code.co_name == "fetch" for x, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _skip(run: Run, count: int) -> None:
