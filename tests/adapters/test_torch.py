@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ChainDataset, DataLoader, IterableDataset
+from torch.utils.data import ChainDataset, DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import feedline as fl
@@ -184,6 +184,37 @@ def test_workers_refuse_an_order_that_each_would_draw_for_itself():
     dataset = fl.Dataset.range(9).filter(lambda x: np.random.rand() < 0.5)
     with pytest.raises(fl.InvalidArgumentError, match="order of its own"):
         list(loader(dataset.to_torch()))
+
+
+class Stream(IterableDataset):
+    def __init__(self, order):
+        self.order = order
+
+    def __iter__(self):
+        return ({"n": torch.tensor(n), "other": object()} for n in self.order())
+
+
+def streamed(order):
+    stream = Stream(order)
+    return fl.Dataset.from_generator(lambda: iter(stream)).map(lambda row: row["n"]).to_torch()
+
+
+@pytest.mark.parametrize(
+    "order", [lambda: np.random.permutation(20), lambda: range(get_worker_info().id, 20, 2)]
+)
+def test_workers_refuse_a_generator_that_gives_each_something_else(order):
+    with pytest.raises(fl.InvalidArgumentError, match="from_generator.*each worker other"):
+        list(loader(streamed(order)))
+
+
+def test_a_generator_that_workers_agree_on_may_change_between_epochs_and_resumes():
+    numbers = list(range(20))
+    found = loader(streamed(lambda: numbers), 2, StatefulDataLoader)
+    assert lists(found) == numbers
+    numbers.reverse()
+    next(iter(found))
+    found.load_state_dict(found.state_dict())
+    assert lists(found) == numbers[1:]
 
 
 def test_set_epoch_and_a_loaded_state_reach_workers_that_persist():

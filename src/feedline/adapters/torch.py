@@ -7,11 +7,12 @@ pipeline's own.
 
 from __future__ import annotations
 
+import functools
 import sys
 import traceback
 import uuid
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import cloudpickle
@@ -25,7 +26,7 @@ from feedline.core.seeds import Draw
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.run import Plan, Run, counters_of
 from feedline.ops.agreement import require_one_order
-from feedline.ops.annotations import WithOptions
+from feedline.ops.annotations import WithOptions, options_of
 from feedline.ops.deferred import Resolved
 from feedline.rewrite.parallelism import drop_threads
 from feedline.rewrite.rules import drop_progress
@@ -36,6 +37,7 @@ with from_extra("torch", "feed PyTorch"):
 
     from feedline.adapters.board import Board, SharedCell
     from feedline.adapters.tensors import as_tensors, tensors_of
+    from feedline.adapters.witness import Witness
 
 
 class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
@@ -62,9 +64,11 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                 f"A DataLoader's worker can't copy to {self._device}. Leave out device= and pass "
                 "pin_memory=True to the loader, or loop over the dataset with no loader."
             )
+        alone, witness = drop_progress(drop_threads(self._source)), Witness(self._board, self._seen)
         if worker.num_workers > 1:
-            require_one_order(self._source, shares_seeds=True)
-        alone = drop_progress(drop_threads(self._source))
+            require_one_order(alone, shares_seeds=True)
+            if options_of(alone).external_state in (None, "fail"):
+                alone = alone.transform(witness.watching)
         plan = Plan(WithOptions(Resolved(alone), Options(max_threads=1)))
         with self._board.lock():
             for cell in self._cells:
@@ -75,7 +79,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             return _Turns(self._own_run, worker.num_workers)
         name, self._own_run = self._join(plan, worker)
         _skip(self._own_run, worker.id)
-        turns = _Turns(self._own_run, worker.num_workers)
+        turns = _Turns(self._own_run, worker.num_workers, functools.partial(witness.compare, name))
         if _is_fetching():
             weakref.finalize(turns, self._leave, name).atexit = False
         return turns
@@ -113,6 +117,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
         self._is_with_workers = SharedCell(False, board)
         self._passes = SharedCell([], board)
         """Those that some of a loader's workers have yet to join, oldest first."""
+        self._seen = SharedCell({}, board)
         self._cells = [self._loaded]
         for counter in counters_of(self._source):
             if not isinstance(counter.cell, SharedCell):
@@ -162,9 +167,9 @@ def _unpickled(data: bytes) -> TorchDataset:
 class _Turns(Iterator[Any]):
     """One worker's elements. Between them it stands at its next, so its state is like any other."""
 
-    def __init__(self, run: Run, workers: int):
+    def __init__(self, run: Run, workers: int, check: Callable[[], None] = lambda: None):
         self._iterator, self._others = DatasetIterator(None).follow(run), workers - 1
-        self._length = run.plan.node.cardinality
+        self._length, self._check = run.plan.node.cardinality, check
 
     def __next__(self) -> Any:
         run = self._iterator.run
@@ -176,6 +181,7 @@ class _Turns(Iterator[Any]):
                 _skip(run, self._others)
             if run.position == self._length:
                 run.peek()  # A loop that stops at `len` has had the whole epoch.
+            self._check()
 
 
 def _is_fetching() -> bool:
