@@ -49,6 +49,18 @@ def test_every_epoch_runs_where_errors_make_the_length_unknown():
     assert int(model.optimizer.iterations.numpy()) == 3 * 4
 
 
+@pytest.mark.parametrize("steps_per_execution", [1, 2])
+def test_no_epoch_is_cut_to_the_length_of_another(steps_per_execution):
+    lengths, steps = [2, 6, 1, 8], []
+    dataset = fl.Dataset.from_generator(lambda: [(X[:4], Y[:4])] * lengths[len(steps)])
+    model = linear(steps_per_execution=steps_per_execution)
+    note = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: steps.append(int(model.optimizer.iterations.numpy()))
+    )
+    model.fit(dataset.to_keras(), epochs=4, callbacks=[note], verbose=0)
+    assert steps == np.cumsum(lengths).tolist()
+
+
 @pytest.mark.parametrize("world_size", [None, 2])
 def test_each_epoch_has_a_new_order(world_size):
     seen, batches = [], ROWS.take(8).shuffle(8, seed=0).batch(4)

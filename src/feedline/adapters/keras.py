@@ -47,6 +47,11 @@ class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
 
         return to_tf(self._node).prefetch(1)
 
+    def on_epoch_begin(self) -> None:
+        # Keras takes the first epoch's length for all, and would cut a longer one short.
+        if self._node.cardinality < 0:
+            sys._getframe(1).f_locals["self"]._num_batches = None
+
     @property
     def num_batches(self) -> int | None:
         # Keras hands an adapter none of these, and would train on without them. But it asks for
