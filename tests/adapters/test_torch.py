@@ -217,6 +217,12 @@ def test_a_generator_that_workers_agree_on_may_change_between_epochs_and_resumes
     assert lists(found) == numbers[1:]
 
 
+def test_a_generator_that_is_used_twice_is_no_disagreement():
+    numbers = fl.Dataset.from_generator(lambda: range(9))
+    pairs = loader(fl.Dataset.zip(numbers, numbers).repeat(2).to_torch(), 3)
+    assert list(map(lists, pairs)) == [[x, x] for x in range(9)] * 2
+
+
 def test_set_epoch_and_a_loaded_state_reach_workers_that_persist():
     found = loader(tensors := batches().to_torch(), persistent_workers=True)
     expected = epochs(batches(), 7)

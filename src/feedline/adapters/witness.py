@@ -7,8 +7,9 @@ queue. So the workers compare the first elements.
 from __future__ import annotations
 
 import functools
+import itertools
 import zlib
-from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -30,16 +31,15 @@ class Witness:
 
     def __init__(self, board: Board, posted: SharedCell):
         self._board, self._posted = board, posted
-        self._seen: dict[str, list[int]] = defaultdict(list)
+        self._seen: dict[str, list[int]] = {}
         self._has_news = False
 
     def watching(self, node: Node) -> Node:
         """A rule for `Node.transform`."""
         if not isinstance(node, FromGenerator):
             return node
-        key = f"{len(self._seen)} {node}"
-        note = functools.partial(self._note, self._seen[key])
-        return Convert(node, lambda: note)
+        seen = self._seen.setdefault(f"{len(self._seen)} {node}", [])
+        return Convert(node, lambda: functools.partial(self._note, seen, itertools.count()))
 
     def compare(self, name: str) -> None:
         """With what the others have seen in the pass of this name."""
@@ -59,8 +59,8 @@ class Witness:
                 posted[key] = max(ours, theirs, key=len)
             self._posted.value = {name: posted}
 
-    def _note(self, seen: list[int], element: Element) -> Element:
-        if len(seen) < _COMPARED:
+    def _note(self, seen: list[int], positions: Iterator[int], element: Element) -> Element:
+        if next(positions) == len(seen) < _COMPARED:  # A pass may open it more than once.
             seen.append(sum(zlib.crc32(_contents(x)) for x in nest.flatten(element)[0]))
             self._has_news = True
         return element
