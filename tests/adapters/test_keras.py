@@ -71,6 +71,17 @@ def test_each_epoch_has_a_new_order(world_size):
     assert len({str(x) for x in seen}) >= 5
 
 
+def test_worker_processes_last_from_epoch_to_epoch():
+    pids = []
+    noted = (
+        ROWS.batch(50)
+        .map(lambda x, y: (x, y, os.getpid()), 1, executor="process")
+        .map(lambda x, y, pid: (pids.append(pid), (x, y))[1])
+    )
+    linear().fit(noted.to_keras(), epochs=3, verbose=0)
+    assert len(set(pids[-3:])) == 1
+
+
 def test_an_endless_dataset_goes_on_from_epoch_to_epoch():
     model = linear()
     model.fit(ROWS.repeat().batch(8).to_keras(), epochs=2, steps_per_epoch=9, verbose=0)

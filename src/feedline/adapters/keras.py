@@ -6,6 +6,7 @@ only. So this is a data adapter, which Keras takes as it is.
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -40,7 +41,9 @@ class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
         return True
 
     def generator(self) -> Iterator[Element]:
-        yield from self._feed  # Not before it is asked: Keras makes iterators that it never reads.
+        # Keras makes iterators that it never reads, so it must start late. And it closes those
+        # that it has read, which `yield from` would pass on, ending a map's worker processes.
+        return itertools.chain(self._feed)
 
     def get_tf_dataset(self) -> Any:
         from feedline.adapters.tensorflow import to_tf  # For that backend alone.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import itertools
 from typing import Any
 
 import numpy as np
@@ -32,12 +32,11 @@ def to_tf(node: Node) -> Any:
         return form.build(map(_value, structure.leaves_of(element), specs, paths))
 
     feed = Feed(Convert(node, lambda: convert, name="to_tf"))
-
-    def elements() -> Iterator[Element]:
-        yield from feed  # Not before it is asked: Keras makes iterators that it never reads.
-
     signature = form.build(map(_spec, specs, paths))
-    dataset = tf.data.Dataset.from_generator(elements, output_signature=signature)
+    # A chain starts no epoch before it is read, and Keras makes iterators that it never reads.
+    dataset = tf.data.Dataset.from_generator(
+        lambda: itertools.chain(feed), output_signature=signature
+    )
     if node.cardinality == UNKNOWN_CARDINALITY:
         return dataset
     return dataset.apply(tf.data.experimental.assert_cardinality(node.cardinality))
