@@ -36,6 +36,9 @@ class Board:
         parent = get_worker_info() and multiprocessing.parent_process()
         return self._root / f"{parent.pid if parent else os.getpid()}-{name}"
 
+    def exists(self) -> bool:
+        return self._root.exists()
+
     def write(self, name: str, value: Any) -> None:
         self._root.mkdir(0o700, exist_ok=True)
         (draft := self.path(f"{os.getpid()}.draft")).write_text(json.dumps(value))

@@ -147,7 +147,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
 
         Other workers may not have got that far, and must not join it in the loader's next epoch.
         """
-        if not _is_fetching() and any(x["name"] == name for x in self._passes.value):
+        if not _is_fetching() and self._board.exists():
             with self._board.lock():
                 self._passes.value = [x for x in self._passes.value if x["name"] != name]
 
