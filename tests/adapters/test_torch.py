@@ -3,6 +3,7 @@ import dataclasses
 import gc
 import itertools
 import json
+import multiprocessing
 import os
 import pickle
 import tempfile
@@ -39,6 +40,13 @@ def epochs(dataset, count):
 
 def loader(dataset, workers=2, kind=DataLoader, **options):
     return kind(dataset, batch_size=None, num_workers=workers, **options)
+
+
+def assert_refused(dataset, message):
+    loop = iter(loader(dataset))
+    with pytest.raises(fl.InvalidArgumentError, match=message):
+        list(loop)
+    loop._shutdown_workers()  # Left to the collector, that takes five seconds for each.
 
 
 @dataclasses.dataclass
@@ -113,6 +121,7 @@ def test_it_has_a_length_where_that_is_known():
     ids=str,
 )
 def test_a_loader_gives_the_datasets_own_epochs(options):
+    multiprocessing.set_forkserver_preload(["torch", "feedline"])
     dataset = batches(seed=None)
     found = loader(dataset.to_torch(), **options)
     expected = epochs(dataset, 4)
@@ -182,8 +191,7 @@ def test_a_workers_error_comes_once_and_in_its_turn():
 
 def test_workers_refuse_an_order_that_each_would_draw_for_itself():
     dataset = fl.Dataset.range(9).filter(lambda x: np.random.rand() < 0.5)
-    with pytest.raises(fl.InvalidArgumentError, match="order of its own"):
-        list(loader(dataset.to_torch()))
+    assert_refused(dataset.to_torch(), "order of its own")
 
 
 class Stream(IterableDataset):
@@ -203,8 +211,7 @@ def streamed(order):
     "order", [lambda: np.random.permutation(20), lambda: range(get_worker_info().id, 20, 2)]
 )
 def test_workers_refuse_a_generator_that_gives_each_something_else(order):
-    with pytest.raises(fl.InvalidArgumentError, match="from_generator.*each worker other"):
-        list(loader(streamed(order)))
+    assert_refused(streamed(order), r"from_generator.*each worker other")
 
 
 def test_a_generator_that_workers_agree_on_may_change_between_epochs_and_resumes():
@@ -354,8 +361,7 @@ def test_two_ranks_train_the_model_that_one_process_does(tmp_path):
 def test_any_device_gets_its_tensors_but_not_from_a_worker():
     tensors = batches().to_torch("meta")
     assert {x.device.type for x in tensors} == {"meta"}
-    with pytest.raises(fl.InvalidArgumentError, match="pin_memory=True"):
-        list(loader(tensors))
+    assert_refused(tensors, "pin_memory=True")
 
 
 @on_gpu
