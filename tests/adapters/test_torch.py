@@ -290,8 +290,9 @@ def test_a_wrapper_resumes_if_it_starts_its_loop_at_once_and_is_refused_if_not()
     next(rest := iter(first))
     second.load_state_dict(first.state_dict())
     assert lists(second) == lists(rest)
-    with pytest.raises(fl.CheckpointError, match="with no yield"):
+    with pytest.raises(fl.CheckpointError, match="with no yield") as caught:
         iter(late)
+    next(x for x in caught.traceback if x.name == "_reset").locals["self"]._shutdown_workers()
 
 
 def test_restored_workers_are_reached_as_any_others_are():
