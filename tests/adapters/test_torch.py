@@ -3,6 +3,7 @@ import dataclasses
 import gc
 import itertools
 import json
+import multiprocessing
 import os
 import pickle
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import ChainDataset, DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import feedline as fl
@@ -39,6 +40,13 @@ def epochs(dataset, count):
 
 def loader(dataset, workers=2, kind=DataLoader, **options):
     return kind(dataset, batch_size=None, num_workers=workers, **options)
+
+
+def assert_refused(dataset, message):
+    loop = iter(loader(dataset))
+    with pytest.raises(fl.InvalidArgumentError, match=message):
+        list(loop)
+    loop._shutdown_workers()  # Left to the collector, that takes five seconds for each.
 
 
 @dataclasses.dataclass
@@ -113,6 +121,7 @@ def test_it_has_a_length_where_that_is_known():
     ids=str,
 )
 def test_a_loader_gives_the_datasets_own_epochs(options):
+    multiprocessing.set_forkserver_preload(["torch", "feedline"])
     dataset = batches(seed=None)
     found = loader(dataset.to_torch(), **options)
     expected = epochs(dataset, 4)
@@ -143,6 +152,17 @@ def test_a_peek_sets_no_worker_apart(persistent):
     assert lists(found) == epochs(batches(), 3)[2]
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_chain_that_is_left_where_one_worker_has_moved_on_loses_nothing_later(persistent):
+    parts = fl.Dataset.range(12, 18), fl.Dataset.range(12).shuffle(seed=0)
+    chain = ChainDataset([part.to_torch() for part in parts])
+    found = loader(chain, persistent_workers=persistent)
+    torch.manual_seed(0)
+    list(itertools.islice(found, 3))  # Four more are under way.
+    torch.manual_seed(0)
+    assert sorted(lists(found)) == list(range(18))
+
+
 def test_a_loader_can_do_the_batching():
     found = DataLoader(fl.Dataset.range(11).to_torch(), batch_size=4, num_workers=2)
     assert sorted(torch.cat(list(found)).tolist()) == list(range(11))
@@ -171,8 +191,43 @@ def test_a_workers_error_comes_once_and_in_its_turn():
 
 def test_workers_refuse_an_order_that_each_would_draw_for_itself():
     dataset = fl.Dataset.range(9).filter(lambda x: np.random.rand() < 0.5)
-    with pytest.raises(fl.InvalidArgumentError, match="order of its own"):
-        list(loader(dataset.to_torch()))
+    assert_refused(dataset.to_torch(), "order of its own")
+
+
+class Stream(IterableDataset):
+    def __init__(self, order):
+        self.order = order
+
+    def __iter__(self):
+        return ({"n": torch.tensor(n), "other": object()} for n in self.order())
+
+
+def streamed(order):
+    stream = Stream(order)
+    return fl.Dataset.from_generator(lambda: iter(stream)).map(lambda row: row["n"]).to_torch()
+
+
+@pytest.mark.parametrize(
+    "order", [lambda: np.random.permutation(20), lambda: range(get_worker_info().id, 20, 2)]
+)
+def test_workers_refuse_a_generator_that_gives_each_something_else(order):
+    assert_refused(streamed(order), r"from_generator.*each worker other")
+
+
+def test_a_generator_that_workers_agree_on_may_change_between_epochs_and_resumes():
+    numbers = list(range(20))
+    found = loader(streamed(lambda: numbers), 2, StatefulDataLoader)
+    assert lists(found) == numbers
+    numbers.reverse()
+    next(iter(found))
+    found.load_state_dict(found.state_dict())
+    assert lists(found) == numbers[1:]
+
+
+def test_a_generator_that_is_used_twice_is_no_disagreement():
+    numbers = fl.Dataset.from_generator(lambda: range(9))
+    pairs = loader(fl.Dataset.zip(numbers, numbers).repeat(2).to_torch(), 3)
+    assert list(map(lists, pairs)) == [[x, x] for x in range(9)] * 2
 
 
 def test_set_epoch_and_a_loaded_state_reach_workers_that_persist():
@@ -211,6 +266,44 @@ def test_a_stateful_loader_resumes_at_every_step_and_after_an_epoch(options):
         assert [lists(second), lists(second)] == [whole[step:], later[0]], step
     (second := build()).load_state_dict(ended)
     assert [lists(second), lists(second)] == later
+
+
+class Wrapper(IterableDataset):
+    def __init__(self, dataset):
+        self.dataset = dataset
+        self.state_dict, self.load_state_dict = dataset.state_dict, dataset.load_state_dict
+
+    def __iter__(self):
+        return (x for x in self.dataset)
+
+
+class LateWrapper(Wrapper):
+    def __iter__(self):
+        yield from self.dataset
+
+
+def test_a_wrapper_resumes_if_it_starts_its_loop_at_once_and_is_refused_if_not():
+    first, second, late = (
+        loader(kind(batches().to_torch()), 2, StatefulDataLoader)
+        for kind in (Wrapper, Wrapper, LateWrapper)
+    )
+    next(rest := iter(first))
+    second.load_state_dict(first.state_dict())
+    assert lists(second) == lists(rest)
+    with pytest.raises(fl.CheckpointError, match="with no yield") as caught:
+        iter(late)
+    next(x for x in caught.traceback if x.name == "_reset").locals["self"]._shutdown_workers()
+
+
+def test_restored_workers_are_reached_as_any_others_are():
+    state = loader(batches().to_torch(), 2, StatefulDataLoader).state_dict()
+    found = loader(tensors := batches().to_torch(), 2, StatefulDataLoader, persistent_workers=True)
+    found.load_state_dict(state)
+    list(found)
+    with pytest.raises(fl.CheckpointError, match="StatefulDataLoader"):
+        tensors.state_dict()
+    tensors.load_state_dict(batches().iterator(epoch=5).state_dict())
+    assert lists(found) == epochs(batches(), 6)[5]
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
@@ -269,8 +362,7 @@ def test_two_ranks_train_the_model_that_one_process_does(tmp_path):
 def test_any_device_gets_its_tensors_but_not_from_a_worker():
     tensors = batches().to_torch("meta")
     assert {x.device.type for x in tensors} == {"meta"}
-    with pytest.raises(fl.InvalidArgumentError, match="pin_memory=True"):
-        list(loader(tensors))
+    assert_refused(tensors, "pin_memory=True")
 
 
 @on_gpu

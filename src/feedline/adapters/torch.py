@@ -7,7 +7,12 @@ pipeline's own.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+import sys
+import traceback
+import uuid
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import cloudpickle
@@ -21,7 +26,7 @@ from feedline.core.seeds import Draw
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.run import Plan, Run, counters_of
 from feedline.ops.agreement import require_one_order
-from feedline.ops.annotations import WithOptions
+from feedline.ops.annotations import WithOptions, options_of
 from feedline.ops.deferred import Resolved
 from feedline.rewrite.parallelism import drop_threads
 from feedline.rewrite.rules import drop_progress
@@ -32,6 +37,7 @@ with from_extra("torch", "feed PyTorch"):
 
     from feedline.adapters.board import Board, SharedCell
     from feedline.adapters.tensors import as_tensors, tensors_of
+    from feedline.adapters.witness import Witness
 
 
 class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
@@ -39,6 +45,8 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
 
     _own_state: Mapping[str, Any] | None = None
     """What a `StatefulDataLoader` has given this one worker to go on from."""
+    _own_run: Run | None = None
+    """That of this one worker's latest loop."""
     _is_with_workers: SharedCell
     """Whether a loader's workers ran the latest loop."""
 
@@ -56,21 +64,35 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                 f"A DataLoader's worker can't copy to {self._device}. Leave out device= and pass "
                 "pin_memory=True to the loader, or loop over the dataset with no loader."
             )
+        alone, witness = drop_progress(drop_threads(self._source)), Witness(self._board, self._seen)
         if worker.num_workers > 1:
-            require_one_order(self._source, shares_seeds=True)
-        alone = drop_progress(drop_threads(self._source))
+            require_one_order(alone, shares_seeds=True)
+            if options_of(alone).external_state in (None, "fail"):
+                alone = alone.transform(witness.watching)
         plan = Plan(WithOptions(Resolved(alone), Options(max_threads=1)))
-        if (state := self._own_state) is None:
-            self._run = self._join(plan, worker)
-            _skip(self._run, worker.id)
-        else:
-            self._run, self._own_state = plan.restore(state), None
-        return _Turns(self._run, worker.num_workers)
+        with self._board.lock():
+            for cell in self._cells:
+                cell.post()
+            self._is_with_workers.value = True
+        if (state := self._own_state) is not None:
+            self._own_run, self._own_state = plan.restore(state), None
+            return _Turns(self._own_run, worker.num_workers)
+        name, self._own_run = self._join(plan, worker)
+        _skip(self._own_run, worker.id)
+        turns = _Turns(self._own_run, worker.num_workers, functools.partial(witness.compare, name))
+        if _is_fetching():
+            weakref.finalize(turns, self._leave, name).atexit = False
+        return turns
 
     def state_dict(self) -> dict[str, Any]:
         """As for any feed. With workers, only a `StatefulDataLoader` can have the state."""
-        if get_worker_info() is not None and self._run is not None:
-            return self._run.plan.save(self._run)
+        if get_worker_info() is not None:
+            if (run := self._own_run) is None:
+                raise CheckpointError(
+                    "A worker has no state before its loop has started. A wrapper's __iter__ has "
+                    "to start it at once: return (f(x) for x in dataset), with no yield."
+                )
+            return run.plan.save(run)
         if self._is_with_workers.value:
             raise CheckpointError(
                 "The dataset can't know which of its workers' elements a DataLoader has delivered. "
@@ -95,31 +117,39 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
         self._is_with_workers = SharedCell(False, board)
         self._passes = SharedCell([], board)
         """Those that some of a loader's workers have yet to join, oldest first."""
+        self._seen = SharedCell({}, board)
         self._cells = [self._loaded]
         for counter in counters_of(self._source):
             if not isinstance(counter.cell, SharedCell):
                 counter.cell = SharedCell(counter.cell.value, board)
             self._cells.append(counter.cell)
 
-    def _join(self, plan: Plan, worker: Any) -> Run:
+    def _join(self, plan: Plan, worker: Any) -> tuple[str, Run]:
         """The first worker to arrive starts a pass, and the others take its seeds and epochs."""
         loader = [worker.seed - worker.id, worker.num_workers]
         with self._board.lock():
-            for cell in self._cells:
-                cell.post()
             passes = self._passes.value
             ours = (x for x in passes if x["loader"] == loader and worker.id not in x["workers"])
             if (found := next(ours, None)) is None:
                 state = self._take_loaded()
                 draws = None if state else plan.take_epoch()
                 found = {"loader": loader, "workers": [], "state": state, "draws": draws}
+                found["name"] = uuid.uuid4().hex
                 passes.append(found)
             found["workers"].append(worker.id)
             self._passes.value = [x for x in passes if len(x["workers"]) < x["loader"][1]]
-            self._is_with_workers.value = True
         if found["state"] is not None:
-            return plan.restore(found["state"])
-        return plan.start_with(map(Draw._make, found["draws"]))
+            return found["name"], plan.restore(found["state"])
+        return found["name"], plan.start_with(map(Draw._make, found["draws"]))
+
+    def _leave(self, name: str) -> None:
+        """Close a pass that a wrapper began, if it is the loader that has dropped it.
+
+        Other workers may not have got that far, and must not join it in the loader's next epoch.
+        """
+        if not _is_fetching() and self._board.exists():
+            with self._board.lock():
+                self._passes.value = [x for x in self._passes.value if x["name"] != name]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A loader that spawns its workers uses plain pickle, which refuses lambdas.
@@ -137,9 +167,9 @@ def _unpickled(data: bytes) -> TorchDataset:
 class _Turns(Iterator[Any]):
     """One worker's elements. Between them it stands at its next, so its state is like any other."""
 
-    def __init__(self, run: Run, workers: int):
+    def __init__(self, run: Run, workers: int, check: Callable[[], None] = lambda: None):
         self._iterator, self._others = DatasetIterator(None).follow(run), workers - 1
-        self._length = run.plan.node.cardinality
+        self._length, self._check = run.plan.node.cardinality, check
 
     def __next__(self) -> Any:
         run = self._iterator.run
@@ -151,6 +181,12 @@ class _Turns(Iterator[Any]):
                 _skip(run, self._others)
             if run.position == self._length:
                 run.peek()  # A loop that stops at `len` has had the whole epoch.
+            self._check()
+
+
+def _is_fetching() -> bool:
+    """Whether a worker is making a batch, as opposed to starting or ending an epoch."""
+    return any(x.f_code.co_name == "fetch" for x, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _skip(run: Run, count: int) -> None:
