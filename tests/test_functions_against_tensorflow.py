@@ -129,12 +129,24 @@ def test_crops_and_flips(tf):
 @pytest.mark.parametrize(
     ("image", "tolerance"), [(photo(9, 9), 1), (np.float32(photo(9, 9) / 255), 1e-6)]
 )
-def test_brightness_and_contrast_for_the_numbers_drawn(tf, image, tolerance):
+def test_colours_for_the_numbers_drawn(tf, image, tolerance):
     delta, factor = fl.random.uniform([], -0.5, 0.5, seed=1), fl.random.uniform([], 1, 3, seed=1)
     brighter = fl.image.random_brightness(image, 0.5, seed=1)
     assert_equal(brighter, tf.image.adjust_brightness(image, delta), tolerance)
     starker = fl.image.random_contrast(image, 1, 3, seed=1)
     assert_equal(starker, tf.image.adjust_contrast(image, factor), tolerance)
+    turned = fl.image.random_hue(image, 0.5, seed=1)
+    assert_equal(turned, tf.image.adjust_hue(image, delta), max(tolerance, 1e-5))
+    richer = fl.image.random_saturation(image, 1, 3, seed=1)
+    assert_equal(richer, tf.image.adjust_saturation(image, factor), max(tolerance, 1e-5))
+
+
+@pytest.mark.parametrize("method", ["bilinear", "nearest"])
+def test_resize_with_pad(tf, method):
+    images = [photo(23, 31), photo(49, 11, 1) / 7, np.stack([photo(17, 17, 4)] * 2)]
+    for image, size in itertools.product(images, [(7, 40), (46, 9), (23, 31), (13, 13)]):
+        pair = (module.image.resize_with_pad(image, *size, method) for module in (fl, tf))
+        assert_equal(*pair, tolerance=0.02)
 
 
 @pytest.mark.parametrize(

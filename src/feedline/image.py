@@ -1,10 +1,14 @@
 """Functions of images, whose channels come last. Inside `map` they run on whole blocks."""
 
 from feedline.functions.colours import (
+    adjust_hue,
+    adjust_saturation,
     convert_image_dtype,
     normalize,
     random_brightness,
     random_contrast,
+    random_hue,
+    random_saturation,
 )
 from feedline.functions.geometry import (
     central_crop,
@@ -13,9 +17,12 @@ from feedline.functions.geometry import (
     random_flip_left_right,
     random_resized_crop,
     resize,
+    resize_with_pad,
 )
 
 __all__ = [
+    "adjust_hue",
+    "adjust_saturation",
     "central_crop",
     "convert_image_dtype",
     "flip_left_right",
@@ -24,6 +31,9 @@ __all__ = [
     "random_contrast",
     "random_crop",
     "random_flip_left_right",
+    "random_hue",
     "random_resized_crop",
+    "random_saturation",
     "resize",
+    "resize_with_pad",
 ]

@@ -1,5 +1,6 @@
 """`fl.image`, and the decoders of images and sound."""
 
+import colorsys
 import io
 import struct
 
@@ -21,6 +22,12 @@ CALLS = expressions("""
     convert_image_dtype(x, np.float32); normalize(x / 255, [0.5, 0.4, 0.3], [0.2, 0.3, 0.4])
     random_flip_left_right(fl.image.random_crop(x, (8, 8, 3))); flip_left_right(x[2:7, 1:])
     convert_image_dtype(x[x.shape[0] // 2], np.uint16); random_crop(x, (30, 8, 3))
+    random_hue(x, 0.5); random_saturation(x / 255, 0, 3); adjust_hue(x, x[0, 0, 0] / 150)
+    adjust_saturation(np.stack([x, x]), 2); resize_with_pad(x, 9, 12, "nearest")
+    resize(x, (x.shape[0] // 2, 7)); resize(x, x[0, 0, :2] // 40, "area", True)
+    resize(x, (fl.random.uniform([], 0, 5, np.int32), 7)); resize(x[:4, :4], x.shape[:2])
+    random_crop(x, (min(x.shape[:2]), min(x.shape[:2]), 3)); random_crop(x, (x[0, 0, 0] // 6, 4, 3))
+    central_crop(x, fl.random.uniform([], 0.3, 1.2)); random_brightness(x, x[0, 0, 0] / 255 - 0.3)
 """)
 SIZES = [(20, 24), (20, 24), (33, 17), (48, 40)] * 3
 
@@ -201,3 +208,42 @@ def test_clips_of_any_length_are_decoded_in_a_pipeline_and_a_cut_one_fails():
     traced, called = (source.map(fl.io.decode_wav, vectorize=flag) for flag in (True, False))
     assert stream(traced) == stream(called)
     assert stream(traced)[3:] == [("error", "DataLossError"), ("error", "InvalidArgumentError")]
+
+
+@pytest.mark.parametrize(("turn", "factor"), [(0.3, 0.4), (-0.9, 2.5), (0, 0), (1, 1)])
+def test_hue_and_saturation_are_those_of_the_colour_wheel(turn, factor):
+    pixels = np.random.default_rng(0).integers(0, 5, (200, 3)) / 4
+    hsv = [colorsys.rgb_to_hsv(*pixel) for pixel in pixels]
+    turned = [colorsys.hsv_to_rgb((h + turn) % 1, s, v) for h, s, v in hsv]
+    scaled = [colorsys.hsv_to_rgb(h, min(s * factor, 1), v) for h, s, v in hsv]
+    np.testing.assert_allclose(fl.image.adjust_hue([pixels], turn)[0], turned, atol=1e-5)
+    np.testing.assert_allclose(fl.image.adjust_saturation([pixels], factor)[0], scaled, atol=1e-5)
+
+
+def test_hue_takes_three_channels_and_one_number():
+    with pytest.raises(fl.InvalidArgumentError, match="random_hue expected 3 channels, but got 1"):
+        fl.image.random_hue(np.zeros((3, 3, 1)), 0.1)
+    with pytest.raises(fl.InvalidArgumentError, match="expected one number"):
+        fl.image.adjust_hue(np.zeros((3, 3, 3)), np.zeros(3))
+    with pytest.raises(fl.InvalidArgumentError, match=r"from 0 to 0\.5, but is 0\.6"):
+        fl.image.random_hue(np.zeros((3, 3, 3)), 0.6)
+
+
+def test_resize_with_pad_puts_the_image_in_the_middle():
+    padded = fl.image.resize_with_pad(np.ones((4, 8, 1)), 5, 4)
+    assert padded[..., 0].tolist() == [[n] * 4 for n in (0, 1, 1, 0, 0)]
+    assert fl.image.resize_with_pad(np.ones((1, 99, 1)), 3, 3).sum() == pytest.approx(3)
+
+
+def test_a_size_may_depend_on_the_element():
+    def shorter_side_to_ten(data):
+        image = fl.io.decode_jpeg(data, 3)
+        height, width = image.shape[:2]
+        side = min(height, width)
+        resized = fl.image.resize(image, [height * 10 // side, width * 10 // side])
+        return resized, fl.image.random_crop(image, [side, side, 3])
+
+    pairs = fl.Dataset.from_tensor_slices(jpegs()).map(shorter_side_to_ten, vectorize=True)
+    assert [spec.shape for spec in pairs.element_spec] == [(None, None, 3)] * 2
+    shapes = [(resized.shape[:2], square.shape[:2]) for resized, square in pairs]
+    assert shapes[1:4] == [((10, 12), (20, 20)), ((19, 10), (17, 17)), ((12, 10), (40, 40))]

@@ -1,15 +1,21 @@
-"""Changing the values of pixels. Each is plain NumPy, and so is traced as a user's code is."""
+"""Changing the values of pixels. Most is plain NumPy, and so is traced as a user's code is."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from feedline.core import column
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.spec import TensorSpec
 from feedline.functions.geometry import image_shape
-from feedline.functions.operation import as_array, traceable
+from feedline.functions.operation import Operation, as_array, require, traceable
 from feedline.functions.random import uniform
+from feedline.kernels.pixels import scale_saturations, turn_hues
+from feedline.tracing.ir import Type
 
 
 @traceable
@@ -54,8 +60,7 @@ def random_brightness(image: Any, max_delta: float, seed: int | None = None) -> 
 
     The dtype stays what it was, and integers are clipped. `seed` is as for `random.uniform`.
     """
-    if max_delta < 0:
-        raise InvalidArgumentError(f"max_delta must not be negative, but is {max_delta}.")
+    require(max_delta >= 0, "max_delta must not be negative, but is {}.", max_delta)
     floats = _as_floats(image := as_array(image))
     delta = uniform([], -max_delta, max_delta, seed=seed).astype(floats.dtype)
     return convert_image_dtype(floats + delta, image.dtype, saturate=True)
@@ -67,8 +72,7 @@ def random_contrast(image: Any, lower: float, upper: float, seed: int | None = N
 
     The dtype stays what it was, and integers are clipped. `seed` is as for `random.uniform`.
     """
-    if not 0 <= lower < upper:
-        raise InvalidArgumentError(f"Expected 0 <= lower < upper, but got {lower} and {upper}.")
+    _require_factors(lower, upper)
     height, width = image_shape("random_contrast", image := as_array(image))[-3:-1]
     floats = _as_floats(image)
     # Down the columns first, which is both faster and more exact.
@@ -76,6 +80,40 @@ def random_contrast(image: Any, lower: float, upper: float, seed: int | None = N
     means = np.repeat((totals / (height * width)).astype(floats.dtype), width, axis=-2)
     factor = uniform([], lower, upper, seed=seed).astype(floats.dtype)
     return convert_image_dtype((floats - means) * factor + means, image.dtype, saturate=True)
+
+
+@traceable
+def adjust_hue(image: Any, delta: Any, name: str | None = None) -> Any:
+    """An RGB image or a batch, with its colours moved round the wheel by `delta` of a turn.
+
+    >>> import feedline as fl
+    >>> fl.image.adjust_hue(np.uint8([[[255, 0, 0]]]), 1 / 3)
+    array([[[  0, 255,   0]]], dtype=uint8)
+    """
+    require(abs(delta) <= 1, "delta must be from -1 to 1, but is {}.", delta)
+    return _Tint("adjust_hue", turn_hues).of(image, delta)
+
+
+@traceable
+def random_hue(image: Any, max_delta: float, seed: int | None = None) -> Any:
+    """As `adjust_hue`, by one number from `-max_delta` to `max_delta`, which is at most 0.5."""
+    is_valid = (max_delta >= 0) & (max_delta <= 0.5)
+    require(is_valid, "max_delta must be from 0 to 0.5, but is {}.", max_delta)
+    return _Tint("random_hue", turn_hues).of(image, uniform([], -max_delta, max_delta, seed=seed))
+
+
+@traceable
+def adjust_saturation(image: Any, saturation_factor: Any, name: str | None = None) -> Any:
+    """An RGB image or a batch, with its saturation multiplied, up to the full. 0 gives greys."""
+    return _Tint("adjust_saturation", scale_saturations).of(image, saturation_factor)
+
+
+@traceable
+def random_saturation(image: Any, lower: float, upper: float, seed: int | None = None) -> Any:
+    """As `adjust_saturation`, by one factor from `lower` to `upper`."""
+    _require_factors(lower, upper)
+    factor = uniform([], lower, upper, seed=seed)
+    return _Tint("random_saturation", scale_saturations).of(image, factor)
 
 
 @traceable
@@ -98,3 +136,39 @@ def normalize(image: Any, mean: Any, std: Any) -> Any:
 def _as_floats(image: Any) -> Any:
     is_ready = image.dtype in (np.float16, np.float32)
     return image if is_ready else convert_image_dtype(image, np.float32)
+
+
+def _require_factors(lower: Any, upper: Any) -> None:
+    problem = "Expected 0 <= lower < upper, but got {} and {}."
+    require((lower >= 0) & (lower < upper), problem, lower, upper)
+
+
+@dataclass(frozen=True)
+class _Tint(Operation):
+    """Changes each pixel of float32 by an amount that is the same throughout an element."""
+
+    name: str
+    kernel: Callable[..., None]
+
+    def of(self, image: Any, amount: Any) -> Any:
+        """In the image's own dtype."""
+        image_shape(self.name, image := as_array(image))
+        tinted = self(convert_image_dtype(image, np.float32), as_array(amount, np.float32))
+        return convert_image_dtype(tinted, image.dtype, saturate=True)
+
+    def types(self, *specs: TensorSpec) -> Any:
+        *outer, channels = image_shape(self.name, specs[0])
+        if channels not in (3, None):
+            raise InvalidArgumentError(f"{self.name} expected 3 channels, but got {channels}.")
+        if shape := specs[1].shape:
+            raise InvalidArgumentError(f"{self.name} expected one number, not {len(shape)} axes.")
+        return Type.of((*outer, 3), specs[0].dtype)
+
+    def columns(self, *leaves: Any) -> Any:
+        self.types(*map(column.spec, leaves))
+        images, amounts = leaves
+        results = np.empty(images.shape, np.float32)
+        rows = np.ascontiguousarray(images).reshape(len(images), -1)
+        rows.flags.writeable = False  # Numba would compile once more for a writable one.
+        self.kernel(rows, np.array(amounts), results.reshape(rows.shape))
+        return results

@@ -14,14 +14,14 @@ from feedline.core.arguments import integer, one_of
 from feedline.core.elements import Array
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.spec import Shape, TensorSpec, dtype_name
-from feedline.functions.operation import Operation, as_array, traceable
+from feedline.functions.operation import Operation, as_array, require, require_integers, traceable
 from feedline.functions.random import below, fractions, random_bits
 from feedline.functions.resampling import METHODS, resize_into
 from feedline.kernels.pixels import mirror
 from feedline.tracing.elementwise import as_value
 from feedline.tracing.graph import emit, tracing
 from feedline.tracing.ir import Kernel, Primitive, Type
-from feedline.tracing.traced import operand_of, wrap
+from feedline.tracing.traced import is_traced, operand_of, wrap
 from feedline.tracing.uneven import Uneven
 
 _ATTEMPTS = 10
@@ -48,14 +48,33 @@ def resize(
     (20, 30, 3)
     """
     method = one_of("method", method, METHODS)
-    return _Resize(_size_of(size), method, bool(antialias), bool(preserve_aspect_ratio))(images)
+    settings = method, bool(antialias), bool(preserve_aspect_ratio)
+    if is_traced(size) and len(size) == 2:
+        return _ResizeEach(_known_sizes(size, 1), *settings)(images, as_array(size))
+    return _Resize(_size_of(size), *settings)(images)
+
+
+@traceable
+def resize_with_pad(
+    image: Any,
+    target_height: int,
+    target_width: int,
+    method: str = "bilinear",
+    antialias: bool = False,
+) -> Any:
+    """An image or a batch, as large as fits at its own proportions, in the middle of zeros.
+
+    `method` and `antialias` are as for `resize`.
+    """
+    size = _size_of((target_height, target_width))
+    return _ResizeWithPad(size, one_of("method", method, METHODS), bool(antialias), False)(image)
 
 
 @traceable
 def central_crop(image: Any, central_fraction: float) -> Any:
     """The middle of an image or a batch: that fraction of its height, and of its width."""
-    if not 0 < central_fraction <= 1:
-        raise InvalidArgumentError(f"central_fraction must be in (0, 1], not {central_fraction}.")
+    is_valid = (central_fraction > 0) & (central_fraction <= 1)
+    require(is_valid, "central_fraction must be in (0, 1], not {}.", central_fraction)
     sizes = image_shape("central_crop", image := as_array(image))[-3:-1]
     top, left = (np.floor((n - n * central_fraction) / 2).astype(np.int64) for n in sizes)
     return image[..., top : sizes[0] - top, left : sizes[1] - left, :].copy()
@@ -68,8 +87,9 @@ def random_crop(value: Any, size: Any, seed: int | None = None, name: str | None
     `size` has an entry for each axis, so for an image it is height, width and channels. `seed` is
     as for `random.uniform`.
     """
-    sizes = tuple(integer("A size", n, 0) for n in size)
-    return _Crop(sizes)(value, random_bits([len(sizes)], seed))
+    sizes = _known_sizes(size, 0)
+    computed = [as_array(size)] if None in sizes else []
+    return _Crop(sizes)(value, random_bits([len(sizes)], seed), *computed)
 
 
 @traceable
@@ -132,6 +152,11 @@ def _size_of(size: Any) -> tuple[int, int]:
     return integer("The height", size[0], 1), integer("The width", size[1], 1)
 
 
+def _known_sizes(size: Any, least: int) -> tuple[int | None, ...]:
+    """With `None` for each that depends on the element."""
+    return tuple(None if is_traced(n) else integer("A size", n, least) for n in size)
+
+
 def _flipped(image: Any, chosen: Any) -> Any:
     if tracing() is None:
         return np.where(chosen[..., None, None, None], image[..., ::-1, :], image)
@@ -164,43 +189,54 @@ _FLIP = Primitive(
 class _Crop(Operation):
     takes_uneven = True
 
-    size: tuple[int, ...]
+    size: Shape
+    """If any is `None`, a third leaf has them all."""
 
     def types(self, *specs: TensorSpec) -> Any:
-        self._require_room(specs[0].shape or ())
+        _require_room(self.size, specs[0].shape or ())
         if specs[0].is_text or specs[0].ragged_rank:
             raise InvalidTypeError("random_crop expected an array of numbers.")
+        for spec in specs[2:]:
+            require_integers("random_crop", spec.dtype)
         return Type.of(self.size, specs[0].dtype)
 
     def columns(self, *leaves: Any) -> Any:
-        source, bits = leaves
-        if isinstance(source, np.ndarray):
-            self._require_room(source.shape[1:])
-            starts = below(bits, np.subtract(source.shape[1:], self.size) + 1)
-            windows = sliding_window_view(source, self.size, tuple(range(1, source.ndim)))
+        source, bits, *computed = leaves
+        size: Any = self.size
+        if isinstance(source, np.ndarray) and not computed:
+            _require_room(size, source.shape[1:])
+            starts = below(bits, np.subtract(source.shape[1:], size) + 1)
+            windows = sliding_window_view(source, size, tuple(range(1, source.ndim)))
             return windows[np.arange(len(source)), *starts.T]
         arrays = Uneven.of(source)
         self.types(arrays.spec)
-        self._require_room(tuple((shapes := arrays.shapes).min(axis=0).tolist()))
-        starts = below(bits, shapes - self.size + 1)
-        crops = buffers.empty((len(arrays), *self.size), arrays.spec.dtype)
+        shapes, dtype = arrays.shapes, arrays.spec.dtype
+        if computed:
+            size = computed[0].astype(np.int64)
+            require((size >= 0) & (size <= shapes), "A crop does not fit.")
+            crops = Uneven.empty(list(map(tuple, size.tolist())), dtype)
+        else:
+            _require_room(size, tuple(shapes.min(axis=0).tolist()))
+            crops = buffers.empty((len(arrays), *size), dtype)
+        starts = below(bits, shapes - size + 1)
         for row, (start, stop) in enumerate(
-            zip(starts.tolist(), (starts + self.size).tolist(), strict=True)
+            zip(starts.tolist(), (starts + size).tolist(), strict=True)
         ):
-            crops[row] = arrays.array(row, tuple(map(slice, start, stop)))
-        return crops
+            crops[row][...] = arrays.array(row, tuple(map(slice, start, stop)))
+        return Uneven.column_of(crops)
 
-    def _require_room(self, shape: Shape) -> None:
-        pairs = zip(shape, self.size, strict=False)
-        if len(shape) != len(self.size) or any(a is not None and a < b for a, b in pairs):
-            raise InvalidArgumentError(f"A crop of {self.size} does not fit in the shape {shape}.")
+
+def _require_room(size: Shape, shape: Shape) -> None:
+    pairs = zip(size, shape, strict=False)
+    if len(shape) != len(size) or any(a is not None and b is not None and a > b for a, b in pairs):
+        raise InvalidArgumentError(f"A crop of {size} does not fit in the shape {shape}.")
 
 
 @dataclass(frozen=True)
 class _Resize(Operation):
     takes_uneven = True
 
-    size: tuple[int, int]
+    size: Shape
     method: str
     antialias: bool
     keeps_ratio: bool
@@ -232,11 +268,38 @@ class _Resize(Operation):
             raise InvalidArgumentError(f"An image of {height} x {width} can't be resized.")
         if not self.keeps_ratio:
             return self.size
-        if height is None or width is None:
+        if None in (height, width, *self.size):
             return None, None
         old = np.array([height, width], np.float32)
         new = np.rint(old * (np.array(self.size, np.float32) / old).min())
         return tuple(np.maximum(new, 1).astype(int).tolist())
+
+
+class _ResizeEach(_Resize):
+    """To the size that a second leaf has for each image."""
+
+    def types(self, *specs: TensorSpec) -> Any:
+        require_integers("resize", specs[1].dtype)
+        return super().types(*specs)
+
+    def columns(self, *leaves: Any) -> Any:
+        images, results = Uneven.of(leaves[0]), []
+        for row, size in enumerate(leaves[1].tolist()):
+            one = _Resize(_size_of(size), self.method, self.antialias, self.keeps_ratio)
+            results.append(one.columns(images.array(row)[None])[0])
+        return Uneven.column_of(results)
+
+
+class _ResizeWithPad(_Resize):
+    def _into(self, results: Array, images: Array) -> Array:
+        old, room = np.array(images.shape[-3:-1], np.float32), np.array(self.size, np.float32)
+        exact = old / (old / room).max()
+        height, width = np.maximum(exact, 1).astype(int).tolist()
+        top, left = (np.maximum(room - exact, 0) / 2).astype(int).tolist()
+        inner = np.empty((*images.shape[:-3], height, width, images.shape[-1]), results.dtype)
+        results[...] = 0
+        results[..., top : top + height, left : left + width, :] = super()._into(inner, images)
+        return results
 
 
 @dataclass(frozen=True)

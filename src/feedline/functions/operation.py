@@ -103,10 +103,13 @@ def as_array(leaf: Any, dtype: Any = None) -> Any:
     )
 
 
-def require(condition: Any, problem: str) -> None:
-    """An error unless a condition, which may be traced, holds throughout."""
+def require(condition: Any, problem: str, *values: Any) -> None:
+    """An error unless a condition, which may be traced, holds throughout.
+
+    The `values` fill the braces in `problem`.
+    """
     if not np.all(condition):
-        raise Raises if is_traced(condition) else InvalidArgumentError(problem)
+        raise Raises if is_traced(condition) else InvalidArgumentError(problem.format(*values))
 
 
 def traceable(function: F) -> F:

@@ -1,4 +1,4 @@
-"""Mirroring and resampling images. Each is a matrix whose rows hold the channels side by side."""
+"""Mirroring, resampling and tinting images, whose rows hold the channels side by side."""
 
 from typing import Any
 
@@ -59,3 +59,39 @@ def resample(
                 _across(line, columns, across, 3, results[index, y])
             else:
                 _across(line, columns, across, channels, results[index, y])
+
+
+@kernel
+def turn_hues(images: Any, turns: Any, results: Any) -> None:
+    """Each image is one row of red, green and blue. A pixel keeps its most and its least."""
+    zero, one, two = np.float32(0), np.float32(1), np.float32(2)
+    four, six = np.float32(4), np.float32(6)
+    for index in range(len(images)):
+        image, result, shift = images[index], results[index], turns[index] * six
+        for pixel in range(len(image) // 3):
+            red, green, blue = image[3 * pixel], image[3 * pixel + 1], image[3 * pixel + 2]
+            most = max(red, green, blue)
+            spread = most - min(red, green, blue)
+            # In sixths of a turn: red is at 0, green at 2 and blue at 4.
+            nearest = zero if most == red else two if most == green else four
+            lean = green - blue if most == red else blue - red if most == green else red - green
+            hue = nearest + lean / (spread if spread > 0 else one) + shift
+            for channel in range(3):
+                away = hue - two * np.float32(channel)
+                away = abs(away - six * np.floor(away / six + one / two))
+                result[3 * pixel + channel] = most - spread * min(max(away - one, zero), one)
+
+
+@kernel
+def scale_saturations(images: Any, factors: Any, results: Any) -> None:
+    """As `turn_hues`. Channels move away from a pixel's most, until its least would pass 0."""
+    zero, one = np.float32(0), np.float32(1)
+    for index in range(len(images)):
+        image, result, factor = images[index], results[index], max(factors[index], zero)
+        for pixel in range(len(image) // 3):
+            red, green, blue = image[3 * pixel], image[3 * pixel + 1], image[3 * pixel + 2]
+            most = max(red, green, blue)
+            spread = most - min(red, green, blue)
+            scale = min(factor, max(most, zero) / (spread if spread > 0 else one))
+            for channel in range(3):
+                result[3 * pixel + channel] = most - (most - image[3 * pixel + channel]) * scale
