@@ -9,6 +9,7 @@ import dis
 import functools
 import itertools
 import linecache
+import sys
 import warnings
 import weakref
 from types import CodeType, FunctionType
@@ -22,7 +23,7 @@ _kept: weakref.WeakKeyDictionary[FunctionType, Definition] = weakref.WeakKeyDict
 
 
 def definition_of(function: FunctionType) -> Definition | None:
-    """The function's own copy of its tree, if the source is there and compiles to its code.
+    """A copy of the function's tree, if the source is there and compiles to its code.
 
     A file may have been edited since it was imported, and a line may hold several lambdas.
     """
@@ -53,15 +54,16 @@ def compiled(node: Definition, original: CodeType, *free: str) -> CodeType:
     lines = [f"def scope({', '.join((*original.co_freevars, *free))}):", "    pass"]
     if not isinstance(node, ast.Lambda):
         node.decorator_list = []
+        if sys.version_info >= (3, 12):
+            node.type_params = []  # Those that the body uses are among its free variables.
         if node.name not in original.co_freevars:
             lines.insert(1, f"    global {node.name}")
     module: Any = ast.parse("\n".join(lines))
     module.body[0].body[-1] = ast.Expr(node) if isinstance(node, ast.Lambda) else node
+    ast.fix_missing_locations(module)
     flags = original.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):  # The first compilation gave them.
-        scope = compile(
-            ast.fix_missing_locations(module), original.co_filename, "exec", flags, True
-        )
+        scope = compile(module, original.co_filename, "exec", flags, dont_inherit=True)
     code = _last_code(_last_code(scope))
     return code.replace(co_qualname=original.co_qualname)
 
@@ -108,5 +110,4 @@ def _meaning(code: CodeType) -> list[Any]:
         return _meaning(value) if isinstance(value, CodeType) else (type(value), value)
 
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    named = ((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand(step)) for step in steps)
-    return [parameters, code.co_freevars, *named]
+    return [parameters, code.co_freevars, *((step.opname, operand(step)) for step in steps)]
