@@ -60,6 +60,8 @@ EXACT = expressions("""
     np.arange(1, i, 2, dtype=np.int8); np.stack([s, i], dtype=float); np.array(v, copy=True)
     tuple(np.split(m, [1], axis=1)); np.column_stack([v, m.T]); (TABLE * 2)[i]
     v.clip(0, max=1); np.clip(v, min=0); np.clip(v, 0, a_max=1)
+    np.where(v > s); np.nonzero(m); np.flatnonzero(m[:i]); np.argwhere(m[:, :i] > 0); v.nonzero()
+    v[np.where(v[:i])[0]]; np.tril(m); np.triu(m[None], i); np.tril(np.ones((i, i), bool), -1)
     ROWS.get(i, ROWS[0]), ROWS.get(i, ALMOST)
 """)
 ROUNDED = expressions("""

@@ -100,9 +100,33 @@ def _of_each_number(function: Callable[..., Any], place: int = 0) -> Callable[..
 
 
 def _where(condition: Any, *choices: Any) -> Any:
-    if len(choices) != 2:
-        refuse("it asks np.where for indices")
-    return elementwise(np.where, condition, *choices)
+    if len(choices) not in (0, 2):
+        refuse("it passes np.where other than two choices")
+    return elementwise(np.where, condition, *choices) if choices else _nonzero(condition)
+
+
+def _flatnonzero(a: Any) -> Any:
+    flags = _as_tracer(a).astype(bool).flatten()
+    return _as_tracer(_arange(flags.size))[flags]
+
+
+def _nonzero(a: Any) -> tuple[Any, ...]:
+    if not (shape := _as_tracer(a).shape):
+        refuse("it asks for the indices of a scalar")
+    rest, indices = _flatnonzero(a), []
+    for size in shape[:0:-1]:
+        indices.append(rest % size)
+        rest = rest // size
+    return rest, *reversed(indices)
+
+
+def _triangle(function: Any, m: Any, k: Any = 0) -> Any:
+    """What `np.tril` or `np.triu` gives."""
+    if (source := _as_tracer(m)).ndim < 2:
+        refuse(f"it passes np.{function.__name__} fewer than two axes")
+    rows, columns = (_as_tracer(_arange(size)) for size in source.shape[-2:])
+    above = columns - rows[:, None]
+    return _where(above <= k if function is np.tril else above >= k, source, source.dtype.type(0))
 
 
 def _clip(a: Any, *bounds: Any, **named: Any) -> Any:
@@ -356,6 +380,10 @@ FUNCTION_RULES.update(
         np.split: _split,
         np.column_stack: lambda arrays: _hstack([_with_rank(_as_tracer(x).T, 2).T for x in arrays]),
         np.where: _where,
+        np.nonzero: _nonzero,
+        np.flatnonzero: _flatnonzero,
+        np.argwhere: lambda a: _join(STACK, _nonzero(a), 1),
+        **{f: functools.partial(_triangle, f) for f in (np.tril, np.triu)},
         np.clip: _clip,
         np.isclose: lambda a, b: elementwise(np.isclose, a, b),
         np.round: _round,

@@ -40,7 +40,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
     for name in (
         *("sum", "prod", "mean", "std", "var", "min", "max", "any", "all", "dot", "take"),
-        *("argmin", "argmax", "argsort", "cumsum", "cumprod", "round"),
+        *("argmin", "argmax", "nonzero", "argsort", "cumsum", "cumprod", "round"),
         *("ravel", "squeeze", "swapaxes", "repeat", "diagonal"),
     )
 }
@@ -88,6 +88,8 @@ class Tracer(Traced):
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
         if self.dtype == np.dtype(dtype) and not copy:
             return self
+        if np.dtype(dtype).kind == "U":
+            refuse("it uses astype(str), where str(x) or [str(x) for x in vector] would trace")
         return wrap(cast(self._value, dtype, self._value.type.form))
 
     def clip(self, min: Any = None, max: Any = None) -> Any:
