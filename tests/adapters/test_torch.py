@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import dataclasses
 import gc
@@ -7,6 +8,8 @@ import multiprocessing
 import os
 import pickle
 import tempfile
+import threading
+import types
 from pathlib import Path
 
 import numpy as np
@@ -230,6 +233,12 @@ def test_a_generator_that_is_used_twice_is_no_disagreement():
     assert list(map(lists, pairs)) == [[x, x] for x in range(9)] * 2
 
 
+def test_a_captured_generator_whose_draws_each_worker_would_repeat_gets_a_warning():
+    rng = np.random.default_rng(0)
+    with pytest.raises(UserWarning, match="draws will repeat"):  # Warnings are errors there too.
+        list(loader(fl.Dataset.range(4).map(lambda x: x + rng.random()).to_torch()))
+
+
 def test_set_epoch_and_a_loaded_state_reach_workers_that_persist():
     found = loader(tensors := batches().to_torch(), persistent_workers=True)
     expected = epochs(batches(), 7)
@@ -363,6 +372,28 @@ def test_any_device_gets_its_tensors_but_not_from_a_worker():
     tensors = batches().to_torch("meta")
     assert {x.device.type for x in tensors} == {"meta"}
     assert_refused(tensors, "pin_memory=True")
+
+
+def test_a_batch_is_pinned_and_copied_on_a_thread_before_the_loop_claims_it(monkeypatch):
+    """With stand-ins for CUDA."""
+    calls = []
+
+    def noting(name):
+        def call(subject, *_, **__):
+            calls.append((name, threading.current_thread() is threading.main_thread()))
+            return subject
+
+        return call
+
+    for name in ("pin_memory", "to", "record_stream"):
+        monkeypatch.setattr(torch.Tensor, name, noting(name))
+    stream = types.SimpleNamespace(synchronize=lambda: noting("synchronize")(None))
+    monkeypatch.setattr("feedline.adapters.tensors._stream", lambda _: stream)
+    for name in ("device", "stream", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, contextlib.nullcontext)
+    assert lists(fl.Dataset.range(2).batch(2).to_torch("cuda:0")) == [[0, 1]]
+    on_thread = [("pin_memory", False), ("to", False), ("synchronize", False)]
+    assert calls == [*on_thread, ("record_stream", True)]
 
 
 @on_gpu

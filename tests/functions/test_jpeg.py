@@ -12,7 +12,8 @@ spans = st.tuples(st.integers(0, 150), st.integers(1, 50)).map(lambda x: range(x
 
 
 def cut_of(contents, rows, columns):
-    return jpeg.cut(jpeg.segments(memoryview(contents)), rows, columns)
+    cut = jpeg.cut(jpeg.segments(memoryview(contents)), rows, columns)
+    return cut if cut and cut.contents() else None
 
 
 @given(
@@ -39,7 +40,7 @@ def test_a_cut_has_the_pixels_of_the_whole(mode, options, rows, columns, margin,
     assert cut or min(rows.start, columns.start) < 100 or len(columns) < 8
     if cut:
         whole, part = (
-            fl.io.decode_jpeg(x, fancy_upscaling=is_smooth) for x in (contents, cut.contents)
+            fl.io.decode_jpeg(x, fancy_upscaling=is_smooth) for x in (contents, cut.contents())
         )
         inner = np.subtract(rows, cut.rows.start), np.subtract(columns, cut.columns.start)
         assert np.array_equal(part[np.ix_(*inner)], whole[np.ix_(rows, columns)])
@@ -67,7 +68,7 @@ def test_a_cut_of_a_changed_file_has_its_pixels_or_is_refused(restarts, scale):
         except fl.DataLossError:
             continue
         if cut:
-            pair = fl.Dataset.from_sequence([(cut.contents, 4), (changed, 20)])
+            pair = fl.Dataset.from_sequence([(cut.contents(), 4), (changed, 20)])
             part, whole = stream(pair.map(lambda x, top: fl.io.decode_jpeg(x)[top : top + 10, :9]))
             assert part == whole
             cuts += 1

@@ -28,6 +28,8 @@ from feedline.iteration.run import Plan, Run, counters_of
 from feedline.ops.agreement import require_one_order
 from feedline.ops.annotations import WithOptions, options_of
 from feedline.ops.deferred import Resolved
+from feedline.ops.remote import warn_if_draws_are_copied
+from feedline.ops.user_function import AnalysedNode
 from feedline.rewrite.parallelism import drop_threads
 from feedline.rewrite.rules import drop_progress
 
@@ -70,6 +72,9 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             if options_of(alone).external_state in (None, "fail"):
                 alone = alone.transform(witness.watching)
         plan = Plan(WithOptions(Resolved(alone), Options(max_threads=1)))
+        for node in plan.written.walk() if worker.id == 0 else ():
+            if isinstance(node, AnalysedNode):
+                warn_if_draws_are_copied(node)
         with self._board.lock():
             for cell in self._cells:
                 cell.post()

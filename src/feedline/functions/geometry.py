@@ -206,8 +206,8 @@ class _Crop(Operation):
         if isinstance(source, np.ndarray) and not computed:
             _require_room(size, source.shape[1:])
             starts = below(bits, np.subtract(source.shape[1:], size) + 1)
-            windows = sliding_window_view(source, size, tuple(range(1, source.ndim)))
-            return windows[np.arange(len(source)), *starts.T]
+            views = sliding_window_view(source, size, tuple(range(1, source.ndim)))
+            return views[np.arange(len(source)), *starts.T]
         arrays = Uneven.of(source)
         self.types(arrays.spec)
         shapes, dtype = arrays.shapes, arrays.spec.dtype
@@ -219,10 +219,10 @@ class _Crop(Operation):
             _require_room(size, tuple(shapes.min(axis=0).tolist()))
             crops = buffers.empty((len(arrays), *size), dtype)
         starts = below(bits, shapes - size + 1)
-        for row, (start, stop) in enumerate(
-            zip(starts.tolist(), (starts + size).tolist(), strict=True)
-        ):
-            crops[row][...] = arrays.array(row, tuple(map(slice, start, stop)))
+        corners = zip(starts.tolist(), (starts + size).tolist(), strict=True)
+        windows = [tuple(map(slice, start, stop)) for start, stop in corners]
+        for row, part in enumerate(arrays.parts(windows)):
+            crops[row][...] = part
         return Uneven.column_of(crops)
 
 
@@ -324,12 +324,13 @@ class _ResizedCrop(Operation):
         self.types(TensorSpec(shapes.min(axis=0).tolist(), dtype))
         boxes = self._boxes(shapes[:, -3:-2], shapes[:, -2:-1], leaves[1]).tolist()
         results = Uneven.empty([(*x[:-3], *self.size, x[-1]) for x in shapes.tolist()], dtype)
-        for row, (result, box) in enumerate(zip(results, boxes, strict=True)):
-            direct = self.method == "nearest" or dtype == np.float32
+        outer = (slice(None),) * (shapes.shape[1] - 3)
+        windows = [
+            (*outer, slice(y, y + down), slice(x, x + across)) for y, x, down, across in boxes
+        ]
+        direct = self.method == "nearest" or dtype == np.float32
+        for result, image in zip(results, images.parts(windows), strict=True):
             resized = result if direct else np.empty(result.shape, np.float32)
-            top, left, height, width = box
-            window = slice(top, top + height), slice(left, left + width)
-            image = images.array(row, (slice(None),) * (result.ndim - 3) + window)
             resize_into(resized, image, self.method, self.antialias)
             if not direct:
                 result[...] = resized if dtype.kind == "f" else _rounded(resized, dtype)

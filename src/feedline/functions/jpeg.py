@@ -48,13 +48,23 @@ def tidied(parts: Sequence[memoryview]) -> bytes:
 
 
 class Cut(NamedTuple):
-    contents: bytes
+    """How to make a JPEG that holds these rows and columns of another."""
+
     rows: range
     columns: range
+    header: bytes
+    scan: Array
+    coding: _Coding
+    grid: tuple[int, ...]
+
+    def contents(self) -> bytes | None:
+        """`None` if the file is damaged."""
+        scan = _cut_scan(self.scan, self.coding, self.grid)
+        return None if scan is None else b"".join([self.header, scan, END])
 
 
 def cut(parts: Sequence[memoryview], rows: range, columns: range) -> Cut | None:
-    """A JPEG that holds at least these pixels. `None` where the whole had better be decoded."""
+    """One with at least these pixels. `None` where the whole had better be decoded."""
     *header, last = parts
     start = 2 + int.from_bytes(last[2:4])
     frames = [x for x in header if x[1] in FRAME_MARKERS]
@@ -76,11 +86,11 @@ def cut(parts: Sequence[memoryview], rows: range, columns: range) -> Cut | None:
     interval = [0, *(int.from_bytes(x[4:6]) for x in header if x[1] == _RESTARTS)][-1] or units
     bounds = rows.start // down, -(-rows.stop // down), columns.start // across
     grid = (units, per_row, interval, *bounds, -(-columns.stop // across))
-    if (scan := _cut_scan(np.frombuffer(last[start:], np.uint8), coding, grid)) is None:
-        return None
+    scan = np.frombuffer(last[start:].toreadonly(), np.uint8)  # So Numba compiles only one form.
     frame = b"".join([frames[0][:5], struct.pack(">HH", len(rows), len(columns)), frames[0][9:]])
     kept = (frame if x is frames[0] else x for x in header if x[1] != _RESTARTS)
-    return Cut(b"".join([_START, *kept, _NEW_TABLES, last[:start], scan, END]), rows, columns)
+    new_header = b"".join([_START, *kept, _NEW_TABLES, last[:start]])
+    return Cut(rows, columns, new_header, scan, coding, grid)
 
 
 def _in_units(pixels: range, unit: int, size: int) -> range:
@@ -131,7 +141,6 @@ def _coding(frame: bytes, scan: bytes, definitions: bytes) -> _Coding | None:
 
 def _cut_scan(data: Array, coding: _Coding, grid: tuple[int, ...]) -> memoryview | None:
     units, _, interval, *_ = grid
-    data.flags.writeable = False  # Numba would compile once more for a writable one.
     # A block's new DC code may take two bytes more than its old one.
     room = len(data) + jpeg.SLACK + 2 * units * len(coding.blocks)
     scratch = (

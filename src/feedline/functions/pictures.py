@@ -8,6 +8,7 @@ import io
 import math
 import struct
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,7 +62,11 @@ class Picture(ABC):
     def decode(self, out: Array) -> None:
         """Fill an array of this shape."""
 
-    def part(self, window: Window) -> Array:
+    def cut_for(self, window: Window) -> jpeg.Cut | None:
+        """The way to a smaller file with the same pixels in a window, where that is quicker."""
+        return None
+
+    def part(self, window: Window, cut: jpeg.Cut | None, smaller: bytes | None) -> Array:
         self.decode(pixels := np.empty(self.shape, self.dtype))
         return pixels[window]
 
@@ -108,14 +113,18 @@ class _Jpeg(Picture):
     def decode(self, out: Array) -> None:
         self._fill(self._contents, out)
 
-    def part(self, window: Window) -> Array:
+    def cut_for(self, window: Window) -> jpeg.Cut | None:
         if not (window and self._settings.ratio == 1 and is_long(jpeg.cut, self.nbytes)):
-            return super().part(window)
+            return None
         rows, columns = range(self.shape[0])[window[0]], range(self.shape[1])[window[1]]
-        if not (rows and columns and (cut := jpeg.cut(self._segments, rows, columns))):
-            return super().part(window)
+        return jpeg.cut(self._segments, rows, columns) if rows and columns else None
+
+    def part(self, window: Window, cut: jpeg.Cut | None, smaller: bytes | None) -> Array:
+        if cut is None or smaller is None:
+            return super().part(window, None, None)
         pixels = np.empty((len(cut.rows), len(cut.columns), self.shape[2]), self.dtype)
-        self._fill(memoryview(cut.contents), pixels)
+        self._fill(memoryview(smaller), pixels)
+        rows, columns = range(self.shape[0])[window[0]], range(self.shape[1])[window[1]]
         top, left = rows.start - cut.rows.start, columns.start - cut.columns.start
         return pixels[top : top + len(rows), left : left + len(columns), *window[2:]]
 
@@ -253,12 +262,19 @@ def _import(module: str) -> Any:
 
 class Pictures(Uneven):
     def array(self, index: int, window: Window = ()) -> Array:
-        picture: Picture = self._arrays[index]
-        if picture.pixels is not None:
-            return picture.pixels[window]
-        pixels = picture.part(window)
-        picture.is_read = True
-        return pixels
+        return next(Pictures([self._arrays[index]]).parts([window]))
+
+    def parts(self, windows: Sequence[Window]) -> Iterator[Array]:
+        # Each step for all of them in turn. The two long ones then hold the GIL only for moments,
+        # so other threads seldom have to sleep for it.
+        pairs: list[tuple[Picture, Window]] = list(zip(self._arrays, windows, strict=True))
+        cuts = [x.cut_for(window) if x.pixels is None else None for x, window in pairs]
+        files = [cut and cut.contents() for cut in cuts]
+        for (picture, window), cut, smaller in zip(pairs, cuts, files, strict=True):
+            whole = picture.pixels
+            pixels = picture.part(window, cut, smaller) if whole is None else whole[window]
+            picture.is_read = True
+            yield pixels
 
     def check(self) -> None:
         for index, picture in enumerate(self._arrays):

@@ -46,12 +46,16 @@ class _Elsewhere(Node):
         raise FailedPreconditionError("It is in another process.")
 
 
-def detached(node: AnalysedNode) -> Any:
+def warn_if_draws_are_copied(node: AnalysedNode) -> None:
     if (finding := node.analysis.finding) is not None and finding.is_copied:
         warn(
             f"In {node}, {finding.reason}. Each worker gets a copy of that in each epoch, so the "
             "draws will repeat. Use random_map or fl.random."
         )
+
+
+def detached(node: AnalysedNode) -> Any:
+    warn_if_draws_are_copied(node)
     source = _Elsewhere(node.input.spec, node.input.pure)
     return dataclasses.replace(node, input=source, pass_analysis=None, parallel=None)
 

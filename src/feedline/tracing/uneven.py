@@ -81,6 +81,10 @@ class Uneven(Packed):
         """One of them or a part of it, to be read only."""
         return self._arrays[index][*window, ...]  # type: ignore[no-any-return]
 
+    def parts(self, windows: Sequence[Window]) -> Iterator[Array]:
+        """As `array`, for each of them."""
+        return map(self.array, range(len(self)), windows)
+
     def check(self) -> None:
         """Raise what making the arrays would, for those that nothing has looked at."""
 
