@@ -23,8 +23,11 @@ plugins:
           options:
             docstring_style: null
             extensions: [docs/fences.py]
-            filters: ["!^_"]
-            inherited_members: true
+            filters:
+              - "!^_"
+              # What other layers use, and no promise to users.
+              - "!^(admits|(un)?batched|is_complete|is_object|is_text|unchecked)$"
+              - "!^with_(shape|first_size)$"
             members_order: alphabetical
             merge_init_into_class: true
             separate_signature: true
