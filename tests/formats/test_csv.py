@@ -49,6 +49,15 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(spelling, write):
     assert stream(fl.CsvDataset(write(SPELLINGS[spelling]))) == list(map(exact, ROWS))
 
 
+def test_a_title_that_might_name_the_only_column_is_reported(write):
+    path = write("tags\na|b\nc|d\n")
+    with pytest.warns(fl.DataWarning, match="'tags' is taken for a title.*field_delim=','"):
+        assert list(fl.CsvDataset(path)) == [{"a": "c", "b": "d"}]
+    assert list(fl.CsvDataset(path, field_delim="|")) == [{"a": "c", "b": "d"}]
+    assert list(fl.CsvDataset(path, field_delim=",")) == [{"tags": "a|b"}, {"tags": "c|d"}]
+    assert list(fl.CsvDataset(write("Sales\na|b\nc|1\n"))) == [{"a": "c", "b": 1}]
+
+
 def column(write, *cells, delimiter=",", **options):
     text = "\n".join(f'0{delimiter}"{cell}"' for cell in cells)
     rows = fl.CsvDataset(write(f"zero{delimiter}x\n{text}"), **options)

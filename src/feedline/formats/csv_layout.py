@@ -33,6 +33,8 @@ class Layout:
     """Where the header is, or else the first row. An empty file has neither."""
     padded: bool = False
     """Whether spaces follow the delimiters of the header, and so are no part of any cell."""
+    lone_name: str | None = None
+    """A title that might as well name a single column, whose cells hold the delimiter."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,10 @@ class Dialect:
             raise undecodable(file, places[at].line, self.storage)
         names = [name.strip() for name in rows[at]]
         padded = len(names) > 1 and head[at][1].count(delimiter + b" ") == len(names) - 1
-        return Layout(delimiter, names, next(iter(rows[at + 1 :]), None), places[at], padded)
+        first_row = next(iter(rows[at + 1 :]), None)
+        is_guess = self.delimiter is None and at == 1 and places[1].line == places[0].line + 1
+        lone_name = rows[0][0] if is_guess and _may_be_one_column(rows, delimiter) else None
+        return Layout(delimiter, names, first_row, places[at], padded, lone_name)
 
     def _recognise(self, lines: list[bytes]) -> bytes:
         """A comma wherever that fits what is declared, since tf.data would take no other."""
@@ -141,3 +146,10 @@ def _title_rows(rows: list[list[str]]) -> int:
         if filled > width // 2 or (len(row) == width and not row[0].strip()):
             return index if len(row) == width and not any(map(is_number, row)) else 0
     return 0
+
+
+def _may_be_one_column(rows: list[list[str]], delimiter: bytes) -> bool:
+    """Numbers would tell the rows from the header, and a comma would make a second column."""
+    cells = itertools.chain.from_iterable(rows)
+    is_plain = not any("," in cell or is_number(cell) for cell in cells)
+    return delimiter != b"," and len(rows[0]) == 1 and is_plain

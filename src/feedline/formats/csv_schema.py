@@ -175,6 +175,14 @@ def _names(file: File, layout: Layout, request: Request) -> list[str]:
             "data. Pass header=False if it is, or header=True if it is not.",
             DataWarning,
         )
+    if layout.lone_name is not None:
+        delimiter = layout.delimiter.decode()
+        warn(
+            f"{file}: {layout.lone_name!r} is taken for a title above the columns "
+            f"{layout.header[:5]}. Pass field_delim={delimiter!r} if it is, or field_delim=',' if "
+            "it names the only column.",
+            DataWarning,
+        )
     return _named(layout.header)
 
 
