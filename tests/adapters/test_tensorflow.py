@@ -1,4 +1,5 @@
 import dataclasses
+import time
 
 import numpy as np
 import pytest
@@ -52,6 +53,16 @@ def test_a_later_float_is_not_cut_to_the_first_elements_integer():
     dataset = fl.Dataset.from_generator(lambda: [1, 2.5]).to_tf()
     with pytest.raises(tf.errors.OpError, match="output_signature"):
         list(dataset)
+
+
+def test_no_thread_of_tensorflows_reads_ahead():
+    read = []
+    source = fl.Dataset.from_generator(lambda: (read.append(x) or x for x in range(9)))
+    loop = iter(source.to_tf())
+    read.clear()
+    assert next(loop) == 0
+    time.sleep(0.2)
+    assert read == [0]
 
 
 def test_a_script_that_leaves_its_loop_exits():

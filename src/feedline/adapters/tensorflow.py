@@ -37,6 +37,10 @@ def to_tf(node: Node) -> Any:
     dataset = tf.data.Dataset.from_generator(
         lambda: itertools.chain(feed), output_signature=signature
     )
+    # TensorFlow would read ahead unasked. If its thread enters Python during the exit, it hangs.
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    dataset = dataset.with_options(options)
     if node.cardinality == UNKNOWN_CARDINALITY:
         return dataset
     return dataset.apply(tf.data.experimental.assert_cardinality(node.cardinality))
