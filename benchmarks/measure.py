@@ -11,8 +11,10 @@ MIN_SECONDS = 1
 
 
 def seconds(start_pass):
+    """The iterator outlives the clock. Freeing one of tf.data's may idle as long as the pass."""
     start = time.perf_counter()
-    for _ in start_pass():
+    iterator = iter(start_pass())
+    for _ in iterator:
         pass
     return time.perf_counter() - start
 

@@ -1,3 +1,6 @@
+import contextlib
+import weakref
+
 import numpy as np
 
 from benchmarks.workload import FEEDLINE, Workload
@@ -25,13 +28,16 @@ def passes(graph, dataset, end):
     iterator, session = dataset.make_initializable_iterator(), graph.Session()
     next_batch = iterator.get_next()
 
-    def start():
-        session.run(iterator.initializer)
-        try:
+    def batches():
+        with contextlib.suppress(end):
             while True:
                 yield session.run(next_batch)
-        except end:
-            return
+
+    def start():
+        session.run(iterator.initializer)
+        # Initialising frees the last pass, which is left out of the time, as in other workloads.
+        weakref.finalize(one_pass := batches(), session.run, iterator.initializer)
+        return one_pass
 
     return start
 
