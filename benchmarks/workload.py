@@ -48,3 +48,12 @@ def temporary_file(suffix):
     os.close(handle)
     atexit.register(os.remove, path)
     return path
+
+
+def tuned(dataset):
+    """Starts passes of a tf.data pipeline, prefetched. Its tuner costs more than it gains here."""
+    import tensorflow as tf
+
+    options = tf.data.Options()
+    options.autotune.enabled = False  # `AUTOTUNE` then means a thread for each core.
+    return dataset.prefetch(tf.data.AUTOTUNE).with_options(options).__iter__

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload
+from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload, tuned
 
 BATCH = 256
 
@@ -95,7 +95,7 @@ def tf_tuned(x, y):
     x, y = tf.constant(x), tf.constant(y)
     indices = tf.data.Dataset.range(len(x)).shuffle(len(x)).batch(BATCH)
     batches = indices.map(lambda i: (tf.gather(x, i), tf.gather(y, i)), tf.data.AUTOTUNE)
-    return batches.prefetch(tf.data.AUTOTUNE).__iter__
+    return tuned(batches)
 
 
 @WORKLOAD.contender("tf.data, over a permutation")
@@ -106,7 +106,7 @@ def tf_permuted(x, y):
     x, y = tf.constant(x), tf.constant(y)
     orders = tf.data.Dataset.range(1).map(lambda _: tf.random.shuffle(tf.range(len(x))))
     batches = orders.rebatch(BATCH).map(lambda i: (tf.gather(x, i), tf.gather(y, i)))
-    return batches.prefetch(tf.data.AUTOTUNE).__iter__
+    return tuned(batches)
 
 
 @WORKLOAD.contender("DataLoader, plain", share=0.2)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload, temporary_file
+from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload, temporary_file, tuned
 
 BATCH = 1024
 FLOATS = [f"f{index:02}" for index in range(13)]
@@ -126,7 +126,7 @@ def tf_tuned(path, rows):
     declared = features(tf.io, tf.float32, tf.int64)
     batches = tf.data.TFRecordDataset(path, buffer_size=8 << 20).batch(BATCH)
     batches = batches.map(lambda x: tf.io.parse_example(x, declared), tf.data.AUTOTUNE)
-    return batches.prefetch(tf.data.AUTOTUNE).__iter__
+    return tuned(batches)
 
 
 @WORKLOAD.contender("DataLoader", share=0.01)

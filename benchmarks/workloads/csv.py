@@ -7,7 +7,7 @@ import zipfile
 
 import numpy as np
 
-from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload
+from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload, tuned
 from examples.flights import flights_file
 
 BATCH, BUFFER = 256, 10_000
@@ -133,7 +133,7 @@ def tf_tuned(path):
         return named(*tf.io.decode_csv(lines, tf_defaults(), na_value="NA", select_cols=columns))
 
     lines = tf.data.TextLineDataset(path, buffer_size=1 << 20).skip(1).shuffle(BUFFER).batch(BATCH)
-    return lines.map(decode, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE).__iter__
+    return tuned(lines.map(decode, tf.data.AUTOTUNE))
 
 
 @WORKLOAD.contender("DataLoader", share=0.25)

@@ -3,7 +3,7 @@ import os
 
 import numpy as np
 
-from benchmarks.workload import FEEDLINE, Workload, temporary_file
+from benchmarks.workload import FEEDLINE, Workload, temporary_file, tuned
 
 BATCH, HEIGHT, WIDTH, SIDE = 64, 375, 500, 224
 DISTINCT = 64
@@ -107,7 +107,7 @@ def tf_tuned(path, files, rows):
 
     records = tf.data.TFRecordDataset(path, buffer_size=8 << 20)
     images = records.map(prepare, tf.data.AUTOTUNE, deterministic=False)
-    return images.batch(BATCH).prefetch(tf.data.AUTOTUNE).__iter__
+    return tuned(images.batch(BATCH))
 
 
 class Photos:

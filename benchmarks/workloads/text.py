@@ -2,7 +2,7 @@ import zlib
 
 import numpy as np
 
-from benchmarks.workload import FEEDLINE, Workload, temporary_file
+from benchmarks.workload import FEEDLINE, Workload, temporary_file, tuned
 
 BATCH, BUCKETS, BOUNDARIES = 128, 50_000, [4, 8, 12, 16]
 SIZES = [BATCH] * (len(BOUNDARIES) + 1)
@@ -107,4 +107,4 @@ def tf_tuned(path, lengths):
     import tensorflow as tf
 
     ids = tf.data.TextLineDataset(path).batch(4096).map(hashed, tf.data.AUTOTUNE).unbatch()
-    return bucketed(ids.map(tf.identity)).prefetch(tf.data.AUTOTUNE).__iter__
+    return tuned(bucketed(ids.map(tf.identity)))
