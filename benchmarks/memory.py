@@ -1,5 +1,6 @@
 """A new process streams a file of 200 MB, and another one of 2 GB, shuffled and batched."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from benchmarks.workloads import clicks, csv
 
 SIZES = (200e6, 2e9)
 MEMORY_TARGET, TIME_TARGET = 1.2, 11
-RUNS = 2
+ROUNDS = 3
 
 
 def csv_file():
@@ -32,21 +33,25 @@ def measure(name):
     header, rows = FORMATS[name]()
     copies = max(1, round(SIZES[0] / len(rows)))
     with tempfile.TemporaryDirectory() as folder:
-        if shutil.disk_usage(folder).free < 1.2 * SIZES[-1]:
-            sys.exit(f"{folder} has no room for a file of {SIZES[-1] / 1e9:g} GB.")
-        for size in SIZES:
-            with open(path := Path(folder, "data"), "wb") as file:
+        if shutil.disk_usage(folder).free < 1.1 * sum(SIZES):
+            sys.exit(f"{folder} has no room for {sum(SIZES) / 1e9:g} GB of files.")
+        paths = {size: Path(folder, f"{size:.0f}") for size in SIZES}
+        for size, path in paths.items():
+            with path.open("wb") as file:
                 file.writelines([header, *[rows] * round(copies * size / SIZES[0])])
-            command = [
-                sys.executable,
-                "-m",
-                "benchmarks.memory",
-                name,
-                path,
-                f"{SIZES[-1] / size:.0f}",
-            ]
-            runs = [map(float, subprocess.check_output(command).split()) for _ in range(RUNS)]
+        os.sync()  # Otherwise the first runs share the machine with the writing.
+        # In turns, so that a slow spell of the machine falls on both sizes.
+        rounds = [
+            [run(name, path, round(SIZES[-1] / size)) for size, path in paths.items()]
+            for _ in range(ROUNDS)
+        ]
+        for path, *runs in zip(paths.values(), *rounds, strict=True):
             yield path.stat().st_size / 1e6, *map(min, zip(*runs, strict=True))
+
+
+def run(name, path, passes):
+    command = [sys.executable, "-m", "benchmarks.memory", name, path, str(passes)]
+    return [float(figure) for figure in subprocess.check_output(command).split()]
 
 
 def private_megabytes():
