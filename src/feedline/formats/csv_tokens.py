@@ -1,16 +1,21 @@
-"""Splits rows into cells, by Arrow's CSV reader."""
+"""Splits rows into cells, by Arrow's CSV reader or, in a long job, by a kernel if it can."""
 
 import functools
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from feedline.core.effort import is_long
 from feedline.formats.csv_cells import Cells
 from feedline.formats.csv_layout import Dialect, Layout
 from feedline.formats.records import Records
-from feedline.formats.strings import owned_by_arrow
+from feedline.formats.strings import from_buffers, owned_by_arrow
+
+_STEPS_PER_BYTE = 2
+"""What the kernel saves. One pass over a file of 100 MB does not make up for loading it."""
 
 
 def tokenize(
@@ -29,12 +34,35 @@ def tokenize(
     """
     split = functools.partial(split_columns, layout.delimiter, dialect.quoted, width, columns)
     try:
-        cells = split(rows.joined())
+        cells = _compiled_cells(rows, dialect, layout, width, columns) or split(rows.joined())
     except pyarrow.ArrowInvalid:
         if not lenient:
             raise
         cells = split(rows.joined().decode(errors="replace").encode(), lambda row: "skip")
     return [pc.utf8_trim(column, " ") for column in cells] if layout.padded else cells
+
+
+def _compiled_cells(
+    rows: Records, dialect: Dialect, layout: Layout, width: int, columns: Sequence[int]
+) -> list[Cells] | None:
+    """`None` unless the job is long, no row has a quote, and all have the right width."""
+    if not rows:
+        return None
+    start, stop = int(rows.starts[0]), int(rows.stops[-1])
+    has_quotes = dialect.quoted and rows.data.find(b'"', start, stop) >= 0
+    if has_quotes or not is_long(tokenize, _STEPS_PER_BYTE * (stop - start)):
+        return None
+    from feedline.kernels.cells import WORD, find_cells, pack_cells  # It loads Numba.
+
+    data, wanted = np.frombuffer(rows.data, np.uint8), np.array(columns, np.int64)
+    cuts, bounds = np.empty(width + 1, np.int64), np.empty((len(columns), len(rows), 2), np.int64)
+    if not find_cells(data, rows.starts, rows.stops, layout.delimiter[0], wanted, cuts, bounds):
+        return None
+    letters, cells = np.empty(stop - start + WORD, np.uint8), []
+    for column in bounds:
+        pack_cells(data, column, letters, splits := np.empty(len(rows) + 1, np.int64))
+        cells.append(from_buffers(letters[: splits[-1]].tobytes(), splits, str))
+    return cells
 
 
 def split_columns(
