@@ -1,5 +1,9 @@
 PYTHON ?= python3
+COMPILE = --no-compile
 PYTEST = .venv/bin/python -m pytest
+
+# Python compiles what is imported, once. That is far less than pip would compile of the frameworks.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all test-frameworks test-heavy test-package lint manual bench
 
@@ -7,7 +11,7 @@ demo: .venv/demo.installed
 	.venv/bin/python examples/flights.py
 
 test: .venv/dev.installed
-	$(PYTEST) --numprocesses auto
+	$(PYTEST) --numprocesses auto --dist worksteal
 
 test-all: test test-frameworks test-heavy test-package
 
@@ -38,6 +42,7 @@ manual: .venv/manual.installed
 	.venv/bin/mkdocs build --strict
 
 # The peers have an environment of their own. Start-up times mean nothing without bytecode.
+bench: COMPILE = --compile
 bench: .venv-bench/bench.installed
 	.venv-bench/bin/python -m compileall -q src
 	.venv-bench/bin/python -m benchmarks $(ONLY)
@@ -45,5 +50,5 @@ bench: .venv-bench/bench.installed
 # FOLDER/EXTRA.installed: an environment in FOLDER has feedline with that extra.
 %.installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --compile --editable ".[$(*F)]"
+	$(@D)/bin/pip install --quiet $(COMPILE) --editable ".[$(*F)]"
 	touch $@
