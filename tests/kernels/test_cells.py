@@ -49,3 +49,4 @@ def test_a_long_job_splits_plain_rows_without_arrow(compiling, tmp_path, monkeyp
     monkeypatch.setattr(csv_tokens, "split_columns", lambda *_: pytest.fail("Arrow was asked."))
     (path := tmp_path / "a.csv").write_bytes("n;city\r\n1;Zürich\r\n\r\n22;Reykjavík".encode())
     assert read(path) == [{"n": 1, "city": "Zürich"}, {"n": 22, "city": "Reykjavík"}]
+    assert list(fl.CsvDataset(path).map(lambda row: 1)) == [1, 1]

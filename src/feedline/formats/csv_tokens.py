@@ -34,7 +34,8 @@ def tokenize(
     """
     split = functools.partial(split_columns, layout.delimiter, dialect.quoted, width, columns)
     try:
-        cells = _compiled_cells(rows, dialect, layout, width, columns) or split(rows.joined())
+        if (cells := _compiled_cells(rows, dialect, layout, width, columns)) is None:
+            cells = split(rows.joined())
     except pyarrow.ArrowInvalid:
         if not lenient:
             raise
