@@ -11,9 +11,21 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 import feedline as fl
-from tests.helpers import full_message, outcomes, plain, run_script, saved
+from tests import pipelines
+from tests.helpers import (
+    assert_resumes,
+    exact,
+    full_message,
+    outcomes,
+    plain,
+    run_script,
+    saved,
+    stream,
+)
+from tests.reference import Reference
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore")]
 D = fl.Dataset
@@ -126,6 +138,24 @@ def test_a_state_moves_between_the_cluster_and_one_process(cluster, records):
             seen += plain(itertools.islice(batches, 13))
             state = saved(batches)
     assert seen == plain(records())
+
+
+def test_stages_on_the_cluster_resume_at_every_step(cluster):
+    rows = D.range(5).interleave(D.range, 2, executor="ray").map(int, executor="ray")
+    assert_resumes(lambda: on(cluster, rows.shuffle(5, 0).batch(4)))
+
+
+def test_a_consumer_resumes_at_every_step(cluster):
+    batches = D.range(15).filter(lambda x: x % 5 > 0).shuffle(5, 0).batch(4)
+    assert_resumes(lambda: batches.distribute(2, address=cluster.address)[1])
+
+
+@settings(max_examples=8)  # Each starts a worker, which takes seconds.
+@given(rows=pipelines.integer_pipelines)
+def test_distributed_batches_are_the_references(cluster, rows):
+    source = f"{rows}.batch(4)"
+    (batches,) = pipelines.build(source, D, []).distribute(workers=1, address=cluster.address)
+    assert stream(batches) == list(map(exact, pipelines.build(source, Reference, []).start((0,))))
 
 
 def test_each_row_is_mapped_once_and_only_a_little_ahead(cluster, tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from tests.helpers import plain, saved, stream
+from tests.helpers import assert_resumes, plain, saved, stream
 
 pytestmark = pytest.mark.filterwarnings("ignore::feedline.CheckpointWarning")
 D = fl.Dataset
@@ -135,6 +135,17 @@ def test_a_state_of_four_ranks_resumes_on_others(ranks, ending):
             each.load_state_dict(saved(old[steps % 4]))
         full = lambda batches: [x for x in batches if len(x) == 8]  # noqa: E731
         assert full(seen + together(new)) == full(expected)
+
+
+@pytest.mark.filterwarnings("ignore::feedline.DataWarning")
+@pytest.mark.parametrize("remainder", ["drop", "pad", "uneven"])
+@pytest.mark.parametrize("rank", range(3))
+def test_a_rank_resumes_at_every_step(rank, remainder):
+    def build():
+        rows = D.range(40).filter(lambda x: x % 3 > 0).shuffle(9, 0).map(int, 2, vectorize=False)
+        return rows.batch(6).repeat(2).for_rank(rank, 3, remainder).prefetch(2)
+
+    assert_resumes(build)
 
 
 def test_a_state_moves_between_one_process_and_ranks_with_its_epochs():
