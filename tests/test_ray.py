@@ -25,6 +25,7 @@ from tests.helpers import (
     saved,
     stream,
 )
+from tests.iteration import test_golden_states
 from tests.reference import Reference
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore")]
@@ -201,3 +202,8 @@ def test_the_manuals_example(cluster):
     script = run_script(example, env=os.environ | {"RAY_ADDRESS": cluster.address})
     _, errors = script.communicate(timeout=200)
     assert script.returncode == 0, errors
+
+
+@test_golden_states.cases("parallel_states_v1.json", "distribute")
+def test_states_of_format_1_resume_on_a_cluster(cluster, case):
+    assert test_golden_states.restored(case, ray_address=cluster.address)[1] == case["rest"]

@@ -4,7 +4,6 @@ import json
 import random
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +11,6 @@ import pytest
 import feedline as fl
 from tests.helpers import plain, saved
 from tests.soak import soak
-
-GOLDEN = Path(__file__).parents[1] / "golden"
 
 
 def training_data():
@@ -25,17 +22,6 @@ def advanced(dataset, steps):
     for _ in range(steps):
         next(iterator)
     return iterator
-
-
-@pytest.mark.parametrize("optimize", [True, False])
-@pytest.mark.parametrize(
-    "case", json.loads((GOLDEN / "states_v1.json").read_text()), ids=lambda case: case["name"]
-)
-def test_states_of_format_1_still_resume(case, optimize):
-    dataset = eval(case["pipeline"], {"fl": fl, "np": np, "golden": GOLDEN})
-    iterator = iter(dataset.with_options(fl.Options(optimize=optimize)))
-    iterator.load_state_dict(case["state"])
-    assert json.loads(json.dumps(plain(iterator))) == case["rest"]
 
 
 def test_a_new_process_finishes_the_epoch_and_starts_the_next():
