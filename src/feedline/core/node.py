@@ -21,6 +21,7 @@ from feedline.core.options import Options
 from feedline.core.parallel import Parallel
 from feedline.core.seeds import Randomness
 from feedline.core.spec import UNKNOWN_SPEC, Spec, row_bytes
+from feedline.core.traits import Traits
 
 Gatherer = Callable[[Array], Block]
 """Gives the elements at some indices, in that order."""
@@ -61,6 +62,8 @@ class Node(ABC):
     """True for one of those that changes them all the same, and so is part of what is stored."""
     fixes_epoch: ClassVar[bool] = False
     """Whether everything upstream always runs its first epoch."""
+    takes_workers: ClassVar[bool] = False
+    """Whether users can have its function run by several threads or processes."""
 
     # A field with `compare=False` has no bearing on the elements, and is no part of a fingerprint.
     name: str | None = field(default=None, compare=False)
@@ -68,8 +71,18 @@ class Node(ABC):
     parallel: Parallel | None = field(default=None, compare=False)
 
     @property
+    @abstractmethod
+    def traits(self) -> Traits:
+        """What the stage does to its stream. Most operators give this as a class attribute."""
+
+    @property
     def inputs(self) -> tuple[Node, ...]:
         return ()
+
+    @property
+    def read_inputs(self) -> tuple[Node, ...]:
+        """The inputs whose elements it looks at. Those of the others are only handed on."""
+        return () if self.traits.reads == "nothing" else self.inputs
 
     def with_inputs(self, *inputs: Node) -> Self:
         return self
@@ -101,6 +114,11 @@ class Node(ABC):
     def is_row_by_row(self) -> bool:
         """Whether each row of a batch that it gives would be the same in any other batch."""
         return False
+
+    @property
+    def batch_sizes(self) -> tuple[int, ...]:
+        """The sizes of its full batches, if it is a stage that makes batches."""
+        return ()
 
     @property
     def random_access(self) -> bool:

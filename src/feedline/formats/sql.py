@@ -23,6 +23,7 @@ from feedline.core.node import Node
 from feedline.core.signature import declared_cast
 from feedline.core.spec import UNKNOWN_CARDINALITY, Spec, TensorSpec, dtype_name
 from feedline.core.text import Text
+from feedline.core.traits import STREAMED_SOURCE
 from feedline.formats.files import describe_files
 from feedline.formats.locations import File
 
@@ -46,6 +47,7 @@ class Sql(Node):
     """It has no state: a restore runs the query again, and passes over the rows so far."""
 
     kind = "sql"
+    traits = STREAMED_SOURCE
 
     connect: Callable[[], Any]
     query: str

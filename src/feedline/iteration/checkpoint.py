@@ -18,10 +18,7 @@ from feedline.ops.for_rank import ForRank
 
 FORMAT = "feedline iterator"
 VERSION = 1
-_ONE_FOR_EACH_BATCH = (
-    "map random_map take skip shard repeat shuffle concatenate zip batch cache ignore_errors "
-    "assert_cardinality choose_from_datasets"
-).split()
+_AFTER_RANKS = " after for_rank("
 
 
 class Checkpoint(NamedTuple):
@@ -36,7 +33,9 @@ class Fingerprint:
 
     def __init__(self, plan: Node):
         self._stages = [node.signature() for node in plan.walk() if node.shapes_stream]
-        self._stages += sorted(set(_world_sizes(plan)))
+        counting = [node for node in plan.walk() if _counts_own_rows(node)]
+        self._stages += sorted({tie for node in counting for tie in _ties_to_world_size(node)})
+        self._counting_kinds = {node.kind for node in counting}
         self._sources = plan.random_sources()
 
     def encode(self, checkpoint: Checkpoint) -> dict[str, Any]:
@@ -52,7 +51,9 @@ class Fingerprint:
 
     def decode(self, state: Any) -> Checkpoint:
         verify(state, FORMAT, VERSION)
-        for saved, ours in itertools.zip_longest(state["pipeline"], self._stages):
+        for saved, ours in itertools.zip_longest(
+            filter(self._binds, state["pipeline"]), self._stages
+        ):
             if saved != ours:
                 raise CheckpointError(
                     "The state is from another pipeline, or from other files: "
@@ -71,13 +72,24 @@ class Fingerprint:
             {source: next_epoch for source, (_, _, next_epoch) in seeds.items()},
         )
 
+    def _binds(self, stage: str) -> bool:
+        """A state may tie more kinds of stage to the number of ranks than depend on it."""
+        kind, is_tie, _ = stage.partition(_AFTER_RANKS)
+        return not is_tie or kind in self._counting_kinds
 
-def _world_sizes(plan: Node) -> Iterator[str]:
-    """Where a later stage counts a rank's own rows, a state holds for that number of ranks only."""
-    for node in plan.walk():
-        if node.shapes_stream and node.kind not in _ONE_FOR_EACH_BATCH:
-            ranks = (x for x in node.walk() if isinstance(x, ForRank) and x.world_size > 1)
-            yield from (f"{node.kind} after for_rank(world_size={x.world_size})" for x in ranks)
+
+def _counts_own_rows(node: Node) -> bool:
+    """Whether the stage's place in a rank's batches would differ if they had other rows."""
+    traits = node.traits
+    depends = traits.reads == "values" and (traits.by_value or traits.whole_stream)
+    return node.shapes_stream and depends
+
+
+def _ties_to_world_size(node: Node) -> Iterator[str]:
+    """With these among its stages, a state holds for that number of ranks only."""
+    for stage in itertools.chain.from_iterable(source.walk() for source in node.read_inputs):
+        if isinstance(stage, ForRank) and stage.world_size > 1:
+            yield f"{node.kind}{_AFTER_RANKS}world_size={stage.world_size})"
 
 
 def check_external_state(plan: Node, policy: str | None) -> None:

@@ -11,16 +11,13 @@ from feedline.ops.annotations import options_of
 from feedline.ops.for_rank import REMAINDERS, batching_of, known_size, unshareable
 from feedline.ops.random_map import RandomMap
 
-_BY_VALUES = (
-    "filter take_while unique pack groups group_by_reducer rejection_resample flat_map interleave "
-    "unbatch"
-).split()
-"""The stages whose elements' number or order follows from their input's values."""
-
 
 def require_one_order(plan: Node, *, shares_seeds: bool) -> None:
     minds_state = options_of(plan).external_state in (None, "fail")
-    deciding = {x for node in plan.walk() if node.kind in _BY_VALUES for x in node.walk()}
+    deciding: set[Node] = set()
+    for node in plan.walk():
+        if node.traits.by_value:
+            deciding.update([node], *(source.walk() for source in node.read_inputs))
     for node in plan.walk():
         state, order, source = node.external_state(), node.random_order(), node.random_source()
         if minds_state and state and state.draws and (state.decides_order or node in deciding):
@@ -49,9 +46,6 @@ def require_batches(node: Node, world_size: int, remainder: str) -> None:
             "size of all the ranks' batches together."
         )
     stage = batching_of(node)
-    if stage is None:
-        sizes = [known_size(node.spec) or 0]
-    else:
-        sizes = getattr(stage, "sizes", None) or getattr(stage.input, "sizes", None) or [stage.size]
+    sizes = (known_size(node.spec) or 0,) if stage is None else stage.batch_sizes
     if remainder == "drop" and any(size % world_size for size in sizes):
         raise unshareable(sizes, world_size)

@@ -7,10 +7,12 @@ from feedline.core.cursor import Cursor, State
 from feedline.core.node import Gatherer, Node, UnaryNode
 from feedline.core.options import Options
 from feedline.core.spec import Spec
+from feedline.core.traits import PASS_THROUGH
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Annotation(UnaryNode):
+    traits = PASS_THROUGH
     shapes_stream = False
     forwards_leaves = True
 

@@ -11,6 +11,7 @@ from feedline.core.cursor import Cursor, EmptyCursor, RelayCursor, State
 from feedline.core.errors import FailedPreconditionError, Failure
 from feedline.core.node import UnaryNode
 from feedline.core.spec import INFINITE_CARDINALITY
+from feedline.core.traits import Traits
 
 _BROKEN = "broken"
 """The state after the error, which has no position in the input."""
@@ -19,6 +20,9 @@ _BROKEN = "broken"
 @dataclass(frozen=True, eq=False, repr=False)
 class AssertCardinality(UnaryNode):
     kind = "assert_cardinality"
+    traits = Traits(
+        reads="nothing", order="kept", count="same", rows="same", copies=False, whole_stream=True
+    )
     forwards_leaves = True
 
     expected: int

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from feedline.core.node import UnaryNode
 from feedline.core.ragged import Ragged, splits_of
 from feedline.core.ragged_column import RaggedColumn
 from feedline.core.spec import UNKNOWN_SPEC, Spec, TensorSpec, map_specs
+from feedline.core.traits import Traits
 from feedline.runtime.scheduler import Piece, Scheduler
 
 ENDED = "ended"
@@ -31,7 +32,17 @@ ENDED = "ended"
 @dataclass(frozen=True, eq=False, repr=False)
 class Batch(UnaryNode):
     kind = "batch"
+    traits = Traits(
+        reads="values",
+        order="kept",
+        count="by_length",
+        rows="grouped",
+        copies=False,
+        whole_stream=False,
+    )
     forwards_leaves = True
+    has_one_size: ClassVar[bool] = True
+    """Whether every batch but the last is made of `size` elements."""
 
     size: int
     drop_remainder: bool
@@ -39,6 +50,10 @@ class Batch(UnaryNode):
     @cached_property
     def spec(self) -> Spec:
         return map_specs(lambda leaf: leaf.batched(self.known_size), self.input.spec)
+
+    @property
+    def batch_sizes(self) -> tuple[int, ...]:
+        return (self.size,)
 
     @property
     def known_size(self) -> int | None:

@@ -19,6 +19,7 @@ from feedline.core.handle import node_of
 from feedline.core.node import UnaryNode
 from feedline.core.ragged import splits_of
 from feedline.core.spec import Spec
+from feedline.core.traits import MAP
 from feedline.ops.annotations import Described
 from feedline.ops.batch import Batch
 from feedline.ops.groups import Groups
@@ -52,6 +53,7 @@ class Buckets(UnaryNode):
     """Its input is the `Groups` of its buckets."""
 
     kind = "bucket_by_sequence_length"
+    traits = MAP
 
     boundaries: tuple[int, ...]
     padding: Padding | None
@@ -59,6 +61,11 @@ class Buckets(UnaryNode):
     @cached_property
     def spec(self) -> Spec:
         return self._batch.spec
+
+    @property
+    def batch_sizes(self) -> tuple[int, ...]:
+        assert isinstance(self._groups.sizes, tuple)
+        return self._groups.sizes
 
     def arguments(self) -> dict[str, Any]:
         return {"bucket_boundaries": list(self.boundaries)}
@@ -84,11 +91,14 @@ class Buckets(UnaryNode):
         return batch.assemble(window, len(window), position)
 
     @cached_property
+    def _groups(self) -> Groups:
+        return next(node for node in reversed(list(self.walk())) if isinstance(node, Groups))
+
+    @cached_property
     def _batch(self) -> Batch:
-        groups = next(node for node in reversed(list(self.walk())) if isinstance(node, Groups))
-        assert isinstance(groups.sizes, tuple)
-        fixed = groups.drop_remainder and len(set(groups.sizes)) == 1
-        arguments = Described(groups, element_spec(groups.input)), groups.sizes[0], fixed
+        groups, sizes = self._groups, self.batch_sizes
+        fixed = groups.drop_remainder and len(set(sizes)) == 1
+        arguments = Described(groups, element_spec(groups.input)), sizes[0], fixed
         if self.padding is None:
             return _Unpadded(*arguments, name=self.name, site=self.site)
         settings = self.padding.shapes, self.padding.values

@@ -13,6 +13,7 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.node import UnaryNode
 from feedline.core.seeds import Draw
+from feedline.core.traits import STORE
 
 _MIN_ROWS = 256
 
@@ -33,6 +34,7 @@ class Cache(UnaryNode):
     """It has no state: where the cache is empty, opening at a position fills it up to there."""
 
     kind = "cache"
+    traits = STORE
     fixes_epoch = True
 
     store: _Store = field(default_factory=_Store, compare=False)

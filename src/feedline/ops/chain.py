@@ -22,6 +22,7 @@ from feedline.core.spec import (
     Spec,
     common_spec,
 )
+from feedline.core.traits import Traits
 
 _MIN_TILES = 16
 _FIRST_BLOCK = 256
@@ -47,6 +48,17 @@ class Repeat(Chain, UnaryNode):
 
     count: int
     """Negative for ever."""
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            reads="nothing",
+            order="kept",
+            count="by_length",
+            rows="same",
+            copies=self.count not in (0, 1),
+            whole_stream=False,
+        )
 
     @property
     def cardinality(self) -> int:
@@ -81,6 +93,14 @@ class Repeat(Chain, UnaryNode):
 @dataclass(frozen=True, eq=False, repr=False)
 class Concatenate(Chain, VariadicNode):
     kind = "concatenate"
+    traits = Traits(
+        reads="nothing",
+        order="kept",
+        count="by_length",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
 
     @cached_property
     def spec(self) -> Spec:

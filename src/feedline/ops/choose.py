@@ -17,8 +17,9 @@ from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Array, preview
 from feedline.core.errors import Failure, InvalidArgumentError
 from feedline.core.landmarks import Landmarks
-from feedline.core.node import VariadicNode
+from feedline.core.node import Node, VariadicNode
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec, common_spec
+from feedline.core.traits import Traits
 
 _CHOICES_AT_ONCE = 8192
 
@@ -34,10 +35,22 @@ class Choose(VariadicNode):
     """Its first input says which of the others gives each element."""
 
     kind = "choose_from_datasets"
+    traits = Traits(
+        reads="values",
+        order="by_value",
+        count="by_value",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
 
     stop_on_empty: bool
     weights: tuple[float, ...] | None = None
     """The odds with which the choices are drawn, if they are fixed. None of them is 0."""
+
+    @property
+    def read_inputs(self) -> tuple[Node, ...]:
+        return self.parts[:1]
 
     @cached_property
     def spec(self) -> Spec:

@@ -11,6 +11,7 @@ from feedline.core.cursor import Cursor, ElementCursor, State
 from feedline.core.elements import Element
 from feedline.core.errors import Failure
 from feedline.core.node import UnaryNode
+from feedline.core.traits import MAP
 
 Converter = Callable[[], Callable[[Element], Element]]
 """Gives the function for one pass. It is called on the loop's thread, so it sees its settings."""
@@ -21,6 +22,7 @@ class Convert(UnaryNode):
     """Unlike a map it is no part of a saved state, and leaves its results as they are."""
 
     kind = "convert"
+    traits = MAP
     shapes_stream = False
 
     converter: Converter

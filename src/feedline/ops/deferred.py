@@ -22,6 +22,7 @@ from feedline.core.elements import Array, Element, object_array
 from feedline.core.errors import CheckpointError, Failure
 from feedline.core.node import Node, UnaryNode
 from feedline.core.spec import Spec
+from feedline.core.traits import MAP, Traits
 from feedline.ops.batch import Batch
 from feedline.ops.parallel_map import UNORDERED, Runner
 from feedline.ops.zip import zipped
@@ -41,6 +42,7 @@ _POSTPONED = nest.structure_of(Postponed(len, 0, 0))  # type: ignore[arg-type]
 @dataclass(frozen=True, eq=False, repr=False)
 class Deferred(UnaryNode):
     kind = "deferred"
+    traits = MAP
 
     stage: Node
     """What it stands for."""
@@ -102,6 +104,9 @@ class Resolved(UnaryNode):
     """Makes the calls for the elements that are asked for, and none for those that are skipped."""
 
     kind = "resolved"
+    traits = Traits(
+        reads="values", order="kept", count="same", rows="same", copies=False, whole_stream=True
+    )
     shapes_stream = False
     forwards_leaves = True
 

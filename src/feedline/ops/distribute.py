@@ -12,11 +12,15 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.landmarks import ON_CLUSTER
 from feedline.core.node import Node, UnaryNode
+from feedline.core.traits import Traits
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Distribute(UnaryNode):
     kind = "distribute"
+    traits = Traits(
+        reads="values", order="kept", count="same", rows="same", copies=False, whole_stream=True
+    )
     shapes_stream = False
 
     sent: Node = field(compare=False)

@@ -17,12 +17,15 @@ from feedline.core.hashing import random_below
 from feedline.core.node import Node, RandomOrder
 from feedline.core.seeds import Randomness
 from feedline.core.spec import INFINITE_CARDINALITY, Spec, TensorSpec
+from feedline.core.traits import SOURCE
 
 _FIRST_BLOCK = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Endless(Node):
+    traits = SOURCE
+
     dtype: np.dtype[Any]
 
     @abstractmethod

@@ -15,6 +15,7 @@ from feedline.core.elements import Element, preview
 from feedline.core.errors import InvalidTypeError
 from feedline.core.node import Node
 from feedline.core.spec import UNKNOWN_CARDINALITY
+from feedline.core.traits import Traits
 from feedline.ops.callers import DROPPED, KEPT, Caller
 from feedline.ops.trail import Trail
 from feedline.ops.user_function import FunctionCursor, FunctionNode
@@ -40,7 +41,6 @@ class Predicated(FunctionNode):
     """A stage whose function decides which elements go on."""
 
     replaces_elements = False
-    decides_order = True
 
     @property
     def cardinality(self) -> int:
@@ -66,6 +66,14 @@ class Predicated(FunctionNode):
 @dataclass(frozen=True, eq=False, repr=False)
 class Filter(Predicated):
     kind = "filter"
+    traits = Traits(
+        reads="values",
+        order="kept",
+        count="by_value",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
 
     @property
     def conversion(self) -> Callable[[Any], Element]:

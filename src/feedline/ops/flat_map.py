@@ -29,7 +29,7 @@ from feedline.tracing.analysis import Analysis, Captures, Result
 @dataclass(frozen=True, eq=False, repr=False)
 class Interleave(AnalysedNode, Interleaving):
     kind = "interleave"
-    decides_order = True
+    takes_workers = True
 
     postpone: Callable[[Node], Node] | None = field(default=None, kw_only=True, compare=False)
     """A further rule for its datasets' plans."""
@@ -111,6 +111,7 @@ class Interleave(AnalysedNode, Interleaving):
 @dataclass(frozen=True, eq=False, repr=False)
 class FlatMap(Interleave):
     kind = "flat_map"
+    takes_workers = False
 
 
 def _require_seeds(inner: Node) -> None:

@@ -29,16 +29,24 @@ from feedline.core.spec import (
     TensorSpec,
     map_specs,
 )
+from feedline.core.traits import Traits
 from feedline.ops.batch import ENDED, Batch
 
 REMAINDERS = ("drop", "pad", "uneven")
-_RELAYS = ("prefetch", "progress", "with_options", "cache")
 DROPPED = "dropped_by_ranks"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ForRank(UnaryNode):
     kind = "for_rank"
+    traits = Traits(
+        reads="values",
+        order="kept",
+        count="by_length",
+        rows="split",
+        copies=False,
+        whole_stream=True,
+    )
     shapes_stream = False
     cuts_elements = True
 
@@ -71,7 +79,7 @@ class ForRank(UnaryNode):
     @property
     def drops_only_the_last(self) -> bool:
         batch = batching_of(self.input, counts_alike=True)
-        return self._keeps_all(self.input) or (isinstance(batch, Batch) and batch.kind != "rebatch")
+        return self._keeps_all(self.input) or (isinstance(batch, Batch) and batch.has_one_size)
 
     @property
     def pure(self) -> bool:
@@ -141,9 +149,7 @@ class ForRank(UnaryNode):
         if isinstance(node, Batch):
             last = 0 if node.drop_remainder else max(0, node.input.cardinality) % node.size
             return length - bool(last % self.world_size)
-        if node.kind not in (*_RELAYS, "repeat", "take", "skip", "shuffle") and not _maps_rows(
-            node
-        ):
+        if not _hands_on_batches(node) or node.traits.by_value:
             return UNKNOWN_CARDINALITY
         (source,) = node.inputs
         if source.cardinality < 0:
@@ -154,7 +160,7 @@ class ForRank(UnaryNode):
             return kept if kept < 0 else length
         return (
             UNKNOWN_CARDINALITY
-            if node.kind in ("take", "skip")
+            if node.traits.count == "cut"
             else kept * length // source.cardinality
         )
 
@@ -192,13 +198,17 @@ def known_size(spec: Spec) -> int | None:
     return next((leaf.shape[0] for leaf in leaves if leaf and leaf.shape), None)
 
 
-def batching_of(node: Node, *, counts_alike: bool = False) -> Any:
-    """The stage that made a stage's batches, if those in between only hand them on."""
-    others = () if counts_alike else ("repeat", "take", "skip", "shuffle", "ignore_errors")
-    while node.kind in (*_RELAYS, *others) or _maps_rows(node):
+def batching_of(node: Node, *, counts_alike: bool = False) -> Node | None:
+    """The stage that made a stage's batches, if those in between only hand them on.
+
+    With `counts_alike`, those also have to keep every batch at its position.
+    """
+    while _hands_on_batches(node) and (node.traits.is_one_for_one or not counts_alike):
         (node,) = node.inputs
-    return node if isinstance(node, Batch) or node.kind == "bucket_by_sequence_length" else None
+    return node if node.batch_sizes else None
 
 
-def _maps_rows(node: Node) -> bool:
-    return node.kind == "map" and node.is_row_by_row
+def _hands_on_batches(node: Node) -> bool:
+    """Whether each batch that a stage gives has the rows of one batch of its input."""
+    rows = node.traits.rows
+    return len(node.inputs) == 1 and (rows == "same" or (rows == "mapped" and node.is_row_by_row))

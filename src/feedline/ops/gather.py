@@ -15,6 +15,7 @@ from feedline.core.cursor import Cursor, RelayCursor, State
 from feedline.core.elements import Array
 from feedline.core.node import Gatherer, Node, VariadicNode
 from feedline.core.spec import Spec
+from feedline.core.traits import Traits
 from feedline.runtime.workers import Task, Workers
 
 _PARALLEL_ROWS = 256
@@ -25,6 +26,14 @@ class Gather(VariadicNode):
     """The elements of its first input, which has random access, at the indices of its second."""
 
     kind = "gather"
+    traits = Traits(
+        reads="values",
+        order="by_value",
+        count="same",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
 
     @property
     def source(self) -> Node:
@@ -33,6 +42,10 @@ class Gather(VariadicNode):
     @property
     def indices(self) -> Node:
         return self.parts[1]
+
+    @property
+    def read_inputs(self) -> tuple[Node, ...]:
+        return (self.indices,)
 
     @property
     def spec(self) -> Spec:

@@ -17,6 +17,7 @@ from feedline.core.node import ExternalState, Node
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.signature import Signature
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.core.traits import STREAMED_SOURCE
 from feedline.ops.user_function import state_of
 from feedline.tracing.sandbox import Effect
 
@@ -31,6 +32,7 @@ class _History:
 @dataclass(frozen=True, eq=False, repr=False)
 class FromGenerator(Node):
     kind = "from_generator"
+    traits = STREAMED_SOURCE
 
     factory: Callable[..., Iterable[Any]]
     factory_arguments: tuple[Any, ...]

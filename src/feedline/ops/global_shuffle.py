@@ -15,6 +15,7 @@ from feedline.core.hashing import Bijection
 from feedline.core.node import Gatherer, Node, RandomOrder
 from feedline.core.seeds import Randomness
 from feedline.core.spec import Spec, TensorSpec
+from feedline.core.traits import SOURCE
 from feedline.ops.gather import Gather
 
 _INDICES_AT_ONCE = 1 << 15  # So many are hashed within the cache.
@@ -31,6 +32,7 @@ class GlobalShuffle(Gather):
 @dataclass(frozen=True, eq=False, repr=False)
 class Permutation(Node):
     kind = "permutation"
+    traits = SOURCE
 
     length: int
     randomness: Randomness

@@ -16,6 +16,7 @@ from feedline.core.errors import Failure
 from feedline.core.node import ExternalState, UnaryNode
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.core.traits import Traits
 from feedline.ops import keyed
 from feedline.ops.user_function import state_of
 
@@ -42,6 +43,14 @@ class GroupByReducer(UnaryNode):
     """It has no state: a restore folds the whole input again."""
 
     kind = "group_by_reducer"
+    traits = Traits(
+        reads="values",
+        order="by_value",
+        count="by_value",
+        rows="grouped",
+        copies=False,
+        whole_stream=True,
+    )
 
     reducer: Reducer
 

@@ -29,6 +29,7 @@ from feedline.core.node import ExternalState, UnaryNode
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.ragged import ranges, splits_of
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, DatasetSpec, Spec, TensorSpec
+from feedline.core.traits import Traits
 from feedline.ops import keyed
 from feedline.ops.held import Held, Windows
 from feedline.ops.keyed import Run
@@ -44,6 +45,14 @@ class Groups(UnaryNode):
     """Gives `(key, window)`."""
 
     kind = "groups"
+    traits = Traits(
+        reads="values",
+        order="by_value",
+        count="by_value",
+        rows="grouped",
+        copies=False,
+        whole_stream=False,
+    )
 
     sizes: int | tuple[int, ...] | Callable[[Any], Any]
     """One for all keys, one for each, or a function of the key."""

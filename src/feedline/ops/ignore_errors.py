@@ -14,6 +14,7 @@ from feedline.core.cursor import Cursor, State
 from feedline.core.errors import DataWarning, Failure, warn
 from feedline.core.node import UnaryNode
 from feedline.core.spec import UNKNOWN_CARDINALITY
+from feedline.core.traits import Traits
 from feedline.ops.trail import Trail
 
 
@@ -22,6 +23,14 @@ class IgnoreErrors(UnaryNode):
     """It does not forward leaves: which elements exist must not depend on what is read later."""
 
     kind = "ignore_errors"
+    traits = Traits(
+        reads="failures",
+        order="kept",
+        count="by_value",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
 
     log_warning: bool = False
     max_errors: int | None = None

@@ -17,6 +17,7 @@ from feedline.core.errors import Failure
 from feedline.core.landmarks import Landmarks
 from feedline.core.node import UnaryNode
 from feedline.core.spec import UNKNOWN_CARDINALITY
+from feedline.core.traits import Traits
 
 AUTOTUNED_CYCLE = 16
 """Fixed, since the order of elements depends on it."""
@@ -27,6 +28,15 @@ START: State = {"start": 0, "slots": [], "turn": 0, "taken": 0, "consumed": 0, "
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Interleaving(UnaryNode):
+    traits = Traits(
+        reads="values",
+        order="by_value",
+        count="by_value",
+        rows="split",
+        copies=False,
+        whole_stream=False,
+    )
+
     cycle_length: int
     block_length: int
 

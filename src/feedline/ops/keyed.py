@@ -36,6 +36,7 @@ class Keyed(Map):
 
     kind = "key"
     decides_order = True
+    takes_workers = False
 
     @classmethod
     def of(cls, source: Node, function: Callable[..., Any]) -> Keyed:

@@ -17,6 +17,7 @@ from feedline.core.node import Gatherer, Node
 from feedline.core.parallel import Parallel
 from feedline.core.signature import Signature
 from feedline.core.spec import Spec, map_specs
+from feedline.core.traits import MAP
 from feedline.ops.callers import Caller, FusedCaller
 from feedline.ops.filter import Filter
 from feedline.ops.parallel_map import Done, ParallelCursor, Runner, in_parallel
@@ -28,8 +29,9 @@ from feedline.tracing.rows import is_row_by_row
 @dataclass(frozen=True, eq=False, repr=False)
 class Map(FunctionNode):
     kind = "map"
+    traits = MAP
     replaces_elements = True
-    decides_order = False
+    takes_workers = True
 
     declared: Signature | None = None
     vectorize: bool | None = None

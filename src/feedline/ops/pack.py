@@ -21,6 +21,7 @@ from feedline.core.node import UnaryNode
 from feedline.core.ragged import ranges, splits_of
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec, TensorSpec, map_specs
 from feedline.core.text import Text
+from feedline.core.traits import Traits
 from feedline.ops.trail import Trail
 
 STRATEGIES = ("first_fit", "concat")
@@ -29,6 +30,14 @@ STRATEGIES = ("first_fit", "concat")
 @dataclass(frozen=True, eq=False, repr=False)
 class Pack(UnaryNode):
     kind = "pack"
+    traits = Traits(
+        reads="values",
+        order="by_value",
+        count="by_value",
+        rows="grouped",
+        copies=False,
+        whole_stream=False,
+    )
 
     strategy: str
     length: int

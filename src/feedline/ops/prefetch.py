@@ -6,12 +6,14 @@ from feedline.core.arguments import AUTOTUNE
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.node import UnaryNode
+from feedline.core.traits import PASS_THROUGH
 from feedline.runtime.prefetcher import Prefetcher
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prefetch(UnaryNode):
     kind = "prefetch"
+    traits = PASS_THROUGH
     shapes_stream = False
     forwards_leaves = True
 

@@ -8,11 +8,13 @@ from feedline.core.block import Block, Item
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, RelayCursor, State
 from feedline.core.node import UnaryNode
+from feedline.core.traits import PASS_THROUGH
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Progress(UnaryNode):
     kind = "progress"
+    traits = PASS_THROUGH
     shapes_stream = False
     forwards_leaves = True
 

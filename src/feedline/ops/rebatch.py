@@ -23,8 +23,13 @@ class Rebatch(Batch):
     """Its `size` is the sum of its `sizes`."""
 
     kind = "rebatch"
+    has_one_size = False
 
     sizes: tuple[int, ...]
+
+    @property
+    def batch_sizes(self) -> tuple[int, ...]:
+        return self.sizes
 
     @property
     def known_size(self) -> int | None:

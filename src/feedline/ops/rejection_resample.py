@@ -23,6 +23,7 @@ from feedline.core.hashing import random_below
 from feedline.core.node import RandomOrder, UnaryNode
 from feedline.core.seeds import Randomness
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec, TensorSpec
+from feedline.core.traits import Traits
 from feedline.ops import keyed
 from feedline.ops.trail import Trail
 
@@ -42,6 +43,14 @@ class RejectionResample(UnaryNode):
     """Its input gives `(class, element)`."""
 
     kind = "rejection_resample"
+    traits = Traits(
+        reads="values",
+        order="kept",
+        count="by_value",
+        rows="mapped",
+        copies=False,
+        whole_stream=True,
+    )
 
     target: tuple[float, ...]
     initial: tuple[float, ...] | None

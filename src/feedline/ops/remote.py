@@ -15,6 +15,7 @@ from feedline.core.elements import Array
 from feedline.core.errors import FailedPreconditionError, Failure, WorkerDiedError, warn
 from feedline.core.node import Node
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.core.traits import SOURCE
 from feedline.ops.callers import Caller, note_on
 from feedline.ops.user_function import AnalysedNode, FunctionNode
 from feedline.runtime.crew import ATTEMPTS, Job, crew_of
@@ -26,6 +27,7 @@ class _Elsewhere(Node):
     """Stands for a stage's input, which stays behind."""
 
     kind = "elsewhere"
+    traits = SOURCE
 
     known: Spec
     is_pure: bool

@@ -22,6 +22,7 @@ from feedline.core.landmarks import Landmarks
 from feedline.core.signature import Signature
 from feedline.core.spec import UNKNOWN_SPEC, Spec, spec_of
 from feedline.core.stored import from_json, to_json
+from feedline.core.traits import Traits
 from feedline.ops.user_function import AnalysedNode
 from feedline.tracing.analysis import Analysis
 from feedline.tracing.ir import Region, UntraceableError
@@ -88,7 +89,9 @@ def _are_same(first: Spec, second: Spec) -> bool:
 @dataclass(frozen=True, eq=False, repr=False)
 class Scan(AnalysedNode):
     kind = "scan"
-    decides_order = False
+    traits = Traits(
+        reads="values", order="kept", count="same", rows="mapped", copies=False, whole_stream=True
+    )
 
     initial: Element
 

@@ -13,10 +13,12 @@ from feedline.core.cursor import Cursor, EmptyCursor, RelayCursor, State
 from feedline.core.errors import Failure
 from feedline.core.node import Gatherer, UnaryNode
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
+from feedline.core.traits import CUT
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection(UnaryNode):
+    traits = CUT
     forwards_leaves = True
 
     @property

@@ -14,6 +14,7 @@ from feedline.core.errors import Failure
 from feedline.core.node import Gatherer, Node
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.spec import UNKNOWN_SPEC, Spec
+from feedline.core.traits import SOURCE
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +22,7 @@ class FromSequence(Node):
     """Indexing may run any code, so an item is fetched only when it is needed."""
 
     kind = "from_sequence"
+    traits = SOURCE
 
     sequence: Any
     length: int

@@ -15,6 +15,7 @@ from feedline.core.cursor import Cursor, ElementCursor, State, ended_early
 from feedline.core.elements import Array
 from feedline.core.node import Node, RandomOrder, UnaryNode
 from feedline.core.seeds import Randomness
+from feedline.core.traits import Traits
 from feedline.ops.pool import Pool
 from feedline.ops.shuffle_order import WHOLE, ShuffleOrder
 from feedline.ops.sources import Range
@@ -26,6 +27,14 @@ _RECENT_BLOCKS = 8
 @dataclass(frozen=True, eq=False, repr=False)
 class Shuffle(UnaryNode):
     kind = "shuffle"
+    traits = Traits(
+        reads="nothing",
+        order="by_position",
+        count="same",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
     forwards_leaves = True
 
     size: int | None

@@ -21,10 +21,13 @@ from feedline.core.ragged import Ragged
 from feedline.core.signature import declared_cast
 from feedline.core.spec import Spec, TensorSpec, map_specs, row_bytes, text_type
 from feedline.core.text import Text
+from feedline.core.traits import SOURCE
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class IndexedSource(Node):
+    traits = SOURCE
+
     @abstractmethod
     def between(self, start: int, stop: int) -> Block:
         """The elements from `start` up to `stop`."""

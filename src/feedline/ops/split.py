@@ -18,6 +18,7 @@ from feedline.core.errors import Failure
 from feedline.core.hashing import Bijection, fold, random_below
 from feedline.core.node import Gatherer, Node, UnaryNode
 from feedline.core.spec import INFINITE_CARDINALITY, Spec, TensorSpec
+from feedline.core.traits import CUT
 from feedline.ops.gather import Gather
 from feedline.ops.sources import IndexedSource
 from feedline.ops.trail import Trail
@@ -111,6 +112,7 @@ class _Members(IndexedSource):
 @dataclass(frozen=True, eq=False, repr=False)
 class _Streamed(UnaryNode):
     kind = "split"
+    traits = CUT
     forwards_leaves = True
 
     part: Part

@@ -13,6 +13,7 @@ from feedline.core.block import Block, Columns, Item, Rows
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element
+from feedline.core.traits import Traits
 from feedline.ops.callers import KEPT, Caller
 from feedline.ops.filter import Predicated, truth
 from feedline.ops.user_function import FunctionCursor
@@ -28,6 +29,9 @@ class _EndsWithin(Exception):
 @dataclass(frozen=True, eq=False, repr=False)
 class TakeWhile(Predicated):
     kind = "take_while"
+    traits = Traits(
+        reads="values", order="kept", count="by_value", rows="same", copies=False, whole_stream=True
+    )
 
     @property
     def conversion(self) -> Callable[[Any], Element]:

@@ -21,6 +21,7 @@ from feedline.core.handle import node_of
 from feedline.core.node import Node
 from feedline.core.seeds import building_within_a_pass
 from feedline.core.spec import UNKNOWN_CARDINALITY, Spec, TensorSpec
+from feedline.core.traits import SOURCE
 
 NAME = TensorSpec((), str)
 
@@ -31,6 +32,7 @@ describing = contextvars.ContextVar("describing", default=False)
 @dataclass(frozen=True, eq=False, repr=False)
 class AnyName(Node):
     kind = "any_name"
+    traits = SOURCE
 
     @property
     def spec(self) -> Spec:

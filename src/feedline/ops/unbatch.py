@@ -24,12 +24,21 @@ from feedline.core.spec import (
     TensorSpec,
     map_specs,
 )
+from feedline.core.traits import Traits
 from feedline.ops.trail import Trail
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Unbatch(UnaryNode):
     kind = "unbatch"
+    traits = Traits(
+        reads="values",
+        order="kept",
+        count="by_value",
+        rows="split",
+        copies=False,
+        whole_stream=False,
+    )
     forwards_leaves = True
 
     @cached_property

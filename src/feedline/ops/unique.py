@@ -15,12 +15,16 @@ from feedline.core.errors import Failure, InvalidTypeError
 from feedline.core.node import UnaryNode
 from feedline.core.spec import UNKNOWN_CARDINALITY
 from feedline.core.text import Text
+from feedline.core.traits import Traits
 from feedline.ops.trail import Trail
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Unique(UnaryNode):
     kind = "unique"
+    traits = Traits(
+        reads="values", order="kept", count="by_value", rows="same", copies=False, whole_stream=True
+    )
 
     @property
     def cardinality(self) -> int:

@@ -43,9 +43,6 @@ def state_of(function: Callable[..., Any], decides_order: Effect | None) -> Exte
 class AnalysedNode(UnaryNode):
     """A stage that calls a function on each element, or runs its program on blocks."""
 
-    decides_order: ClassVar[bool]
-    """Whether the function decides which elements there are."""
-
     function: Callable[..., Any]
     randomness: Randomness
     captures: Captures = field(compare=False)
@@ -54,6 +51,11 @@ class AnalysedNode(UnaryNode):
 
     @abstractmethod
     def analyse(self) -> Analysis: ...
+
+    @property
+    def decides_order(self) -> bool:
+        """Whether the function decides which elements there are."""
+        return self.traits.by_value
 
     @cached_property
     def analysis(self) -> Analysis:

@@ -17,6 +17,7 @@ from feedline.core.elements import Array
 from feedline.core.errors import Failure, InvalidArgumentError
 from feedline.core.node import UnaryNode
 from feedline.core.spec import UNKNOWN_SPEC, DatasetSpec, Spec, map_specs
+from feedline.core.traits import Traits
 from feedline.ops.batch import ENDED, Batch
 from feedline.ops.held import Windows
 
@@ -31,6 +32,20 @@ class Windowing(UnaryNode):
     @abstractmethod
     def windows(self, held: Block, starts: Array, lengths: Array, first: int) -> Block:
         """An element for each window of `held`, none of which has a failure in it."""
+
+    @property
+    def traits(self) -> Traits:
+        overlap = any(
+            start % self.stride == 0 for start in range(self.shift, self.span, self.shift)
+        )
+        return Traits(
+            reads="values",
+            order="kept",
+            count="by_length",
+            rows="grouped",
+            copies=overlap,
+            whole_stream=True,
+        )
 
     @property
     def span(self) -> int:

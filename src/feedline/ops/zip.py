@@ -15,11 +15,20 @@ from feedline.core.nest import Structure
 from feedline.core.node import Gatherer, VariadicNode
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.core.traits import Traits
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Zip(VariadicNode):
     kind = "zip"
+    traits = Traits(
+        reads="nothing",
+        order="kept",
+        count="by_length",
+        rows="grouped",
+        copies=False,
+        whole_stream=True,
+    )
 
     structure: Structure
 

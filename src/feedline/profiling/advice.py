@@ -2,6 +2,7 @@
 
 from feedline.core.arguments import AUTOTUNE
 from feedline.ops.deferred import Deferred
+from feedline.ops.prefetch import Prefetch
 from feedline.ops.user_function import AnalysedNode
 from feedline.profiling.stages import Stage
 
@@ -14,7 +15,6 @@ def advice(slowest: Stage, last: Stage, cores: int, busy_cores: float) -> str:
     """`busy_cores` is how many the whole process kept busy."""
     node = slowest._node.stage if isinstance(slowest._node, Deferred) else slowest._node
     finding = node.analysis.finding if isinstance(node, AnalysedNode) else None
-    takes_workers = node.kind in ("map", "random_map", "interleave")
     waits = slowest.processor_seconds < _MOSTLY * slowest.seconds
     # Threads that queue for the GIL seem to wait too, but they keep one core busy between them.
     is_heavy = slowest.processor_seconds > 10 * _QUICK_CALL * slowest.elements
@@ -26,7 +26,7 @@ def advice(slowest: Stage, last: Stage, cores: int, busy_cores: float) -> str:
         return "Its workers have every core. Make its function cheaper, or add machines with Ray."
     if finding is not None and slowest.seconds < _QUICK_CALL * slowest.elements:
         return f"Rewrite its function so that it runs on blocks. It does not, as {finding.reason}."
-    if takes_workers and (finding is not None or waits):
+    if node.takes_workers and (finding is not None or waits):
         if parallel is None:
             return "Pass it num_parallel_calls=fl.AUTOTUNE" + (
                 ", since it mostly waits." if waits else ', and executor="process" if it is Python.'
@@ -39,12 +39,12 @@ def advice(slowest: Stage, last: Stage, cores: int, busy_cores: float) -> str:
             return "Raise its num_parallel_calls, or pass fl.AUTOTUNE."
     if node.reads_files and waits:
         return "It waits for its files. Read several at once, with num_parallel_reads."
-    if node.kind in ("from_generator", "from_sequence"):
+    if node.traits.rows == "new" and not node.pure:
         return "Have it give names or indices, and do its work in a map with num_parallel_calls."
-    if node.kind in ("filter", "flat_map") and finding is not None:
+    if node.traits.count == "by_value" and not node.takes_workers and finding is not None:
         return "Do its work in a map or an interleave with num_parallel_calls."
-    if last._node.kind != "prefetch":
+    if not isinstance(last._node, Prefetch):
         return "End the pipeline with prefetch(), so that it runs during the training step."
-    if any(stage._node.kind in ("cache", "snapshot") for stage in last.walk()):
+    if any(stage._node.fixes_epoch for stage in last.walk()):
         return "None is likely to help much. If the step still waits, try larger batches."
     return "If its elements are the same in every epoch, keep them with cache() or snapshot()."

@@ -9,30 +9,20 @@ from feedline.core.block import Block
 from feedline.core.context import Context
 from feedline.core.node import Node
 from feedline.core.options import Options
-from feedline.ops.assert_cardinality import AssertCardinality
+from feedline.core.spec import INFINITE_CARDINALITY
+from feedline.core.traits import PASS_THROUGH
 from feedline.ops.batch import Batch
-from feedline.ops.chain import Chain, Repeat
-from feedline.ops.choose import Choose
-from feedline.ops.convert import Convert
 from feedline.ops.deferred import Bundled, Deferred, MappedBundles, Resolved, stacking, unchanged
 from feedline.ops.flat_map import Interleave
 from feedline.ops.for_rank import ForRank
 from feedline.ops.gather import Gather, as_indices
-from feedline.ops.ignore_errors import IgnoreErrors
 from feedline.ops.map import Map
 from feedline.ops.parallel_map import Runner
 from feedline.ops.prefetch import Prefetch
-from feedline.ops.progress import Progress
-from feedline.ops.selection import Selection, Take
+from feedline.ops.selection import Take
 from feedline.ops.sequence import FromSequence
-from feedline.ops.shuffle import Shuffle
 from feedline.ops.sources import Range
-from feedline.ops.zip import Zip
-
-_BLIND = AssertCardinality | Chain | Prefetch | Progress | Selection | Shuffle | Zip
-"""The stages that never look at an element."""
-_ORDER_BLIND = Convert | Prefetch | Progress | Take
-"""Those that neither replay their input nor draw by position."""
+from feedline.ops.user_function import AnalysedNode
 
 
 def drop_threads(plan: Node) -> Node:
@@ -46,24 +36,35 @@ def drop_threads(plan: Node) -> Node:
 
 def allow_disorder(plan: Node, options: Options) -> Node:
     """Grant `deterministic=False` where no stage downstream replays or draws by position."""
-    if (parallel := plan.parallel) is not None and isinstance(plan, Map | Interleave):
+    if (parallel := plan.parallel) is not None and plan.takes_workers:
         wanted = options.deterministic if parallel.deterministic is None else parallel.deterministic
         # Ranks have to agree on their order, since they share one state.
         if wanted is False and not any(isinstance(node, ForRank) for node in plan.walk()):
             return dataclasses.replace(plan, parallel=dataclasses.replace(parallel, in_order=False))
-    draws_nothing = isinstance(plan, Map) and plan.analysis.evaluator is not None and not plan.draws
-    if draws_nothing or isinstance(plan, _ORDER_BLIND) or _is_one_size(plan):
+    if _takes_any_order(plan):
         return plan.with_inputs(allow_disorder(plan.inputs[0], options))
     return plan
 
 
+def _takes_any_order(node: Node) -> bool:
+    """Whether a stage neither replays its input, nor selects or draws by position."""
+    traits = node.traits
+    if len(node.inputs) != 1 or node.fixes_epoch or traits.copies:
+        return False
+    if isinstance(node, Take):  # Elsewhere, it would keep rows that a `skip` keeps too.
+        return node.input.cardinality == INFINITE_CARDINALITY
+    if isinstance(node, AnalysedNode) and (node.analysis.evaluator is None or node.draws):
+        return False
+    return traits.order == "kept" and not (traits.by_value or traits.whole_stream)
+
+
 def _is_one_size(node: Node) -> TypeGuard[Batch]:
-    return isinstance(node, Batch) and node.kind != "rebatch"
+    return isinstance(node, Batch) and node.has_one_size
 
 
 def postpone_maps(plan: Node) -> Node:
     """Have a rank map only its own rows, and a worker only those of the batches that it makes."""
-    if isinstance(plan, IgnoreErrors):  # Every rank has to drop the same batches.
+    if plan.traits.reads == "failures":  # Every rank has to drop the same batches.
         return plan
     if isinstance(plan, Resolved):
         return plan.with_inputs(postponed(plan.input, sparse=True))
@@ -76,8 +77,8 @@ def _within(plan: Node) -> Node:
 
 def _for_rank(rank: ForRank, *, sparse: bool) -> Node:
     source = rank.input
-    if isinstance(source, Prefetch | Progress):
-        return source.with_inputs(_for_rank(rank.with_inputs(source.input), sparse=sparse))
+    if source.traits == PASS_THROUGH:
+        return source.with_inputs(_for_rank(rank.with_inputs(*source.inputs), sparse=sparse))
     if rank.world_size == 1 or (bundled := _bundled(source)) is None:
         return (
             rank.with_inputs(Resolved(postponed(source, sparse=True))) if sparse else _within(rank)
@@ -106,7 +107,7 @@ def _bundled(node: Node) -> Node | None:
     if isinstance(node, Map) and all(stage.is_row_by_row for stage in node.stages):
         source = _bundled(node.stages[0].input)
         return source and MappedBundles(source, node, node.runner, site=node.site, name=node.name)
-    if isinstance(node, Repeat | Selection | Shuffle | Prefetch | Progress):
+    if len(node.inputs) == 1 and not node.read_inputs:
         return (source := _bundled(node.inputs[0])) and node.with_inputs(source)
     return None
 
@@ -127,12 +128,9 @@ def postponed(node: Node, *, sparse: bool = False) -> Node:
         return Deferred(
             Range(range(node.length), np.dtype(np.int64)), node, _Gathering(node), **own
         )
-    if isinstance(node, _BLIND):
-        return node.with_inputs(*(postponed(source, sparse=sparse) for source in node.inputs))
-    if isinstance(node, Choose):
-        return node.with_inputs(
-            node.parts[0], *(postponed(x, sparse=sparse) for x in node.parts[1:])
-        )
+    if node.inputs != (read := node.read_inputs):
+        inputs = (x if x in read else postponed(x, sparse=sparse) for x in node.inputs)
+        return node.with_inputs(*inputs)
     if isinstance(node, Interleave) and not (node.is_scheduled or node.is_remote):
         source = dataclasses.replace(node, postpone=postponed)
         if node.parallel is None or node.pure:  # A rank has threads of its own for what is pure.

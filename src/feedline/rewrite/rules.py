@@ -12,8 +12,7 @@ from feedline.ops.gather import Gather
 from feedline.ops.map import Map
 from feedline.ops.prefetch import ReadAhead
 from feedline.ops.progress import Progress
-from feedline.ops.selection import Selection, Shard, Skip
-from feedline.ops.shuffle import Shuffle
+from feedline.ops.selection import Shard, Skip
 from feedline.ops.sources import Range
 from feedline.rewrite.parallelism import allow_disorder, drop_threads, postpone_maps
 
@@ -101,17 +100,21 @@ def read_ahead(plan: Node) -> Node:
 
 def gather_late(plan: Node) -> Node:
     """Shuffle and select indices instead of elements, and gather the elements afterwards."""
-    if isinstance(plan, Shuffle | Shard) and plan.input.random_access and plan.pure:
-        if isinstance(plan.input, Range):
+    # `take` and `skip` keep their rows side by side, which a slice reads faster than a gather.
+    scatters = plan.traits.order == "by_position" or isinstance(plan, Shard)
+    if scatters and _only_moves_rows(plan) and plan.inputs[0].random_access and plan.pure:
+        if isinstance(source := plan.inputs[0], Range):
             return plan
-        indices = Range(range(plan.input.cardinality), np.dtype(np.int64), site=plan.site)
-        return Gather((plan.input, plan.with_inputs(indices)), site=plan.site)
+        indices = Range(range(source.cardinality), np.dtype(np.int64), site=plan.site)
+        return Gather((source, plan.with_inputs(indices)), site=plan.site)
 
     plan = plan.with_inputs(*map(gather_late, plan.inputs))
-    if (
-        isinstance(plan, Shuffle | Selection)
-        and isinstance(gather := plan.input, Gather)
-        and gather.pure
-    ):
+    if _only_moves_rows(plan) and isinstance(gather := plan.inputs[0], Gather) and gather.pure:
         return gather.with_inputs(gather.source, plan.with_inputs(gather.indices))
     return plan
+
+
+def _only_moves_rows(node: Node) -> bool:
+    """Whether a stage reorders or selects by position, and so works as well on indices."""
+    traits = node.traits
+    return traits.reads == "nothing" and (traits.order == "by_position" or traits.count == "cut")

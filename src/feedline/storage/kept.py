@@ -20,6 +20,7 @@ from feedline.core.node import Node, UnaryNode
 from feedline.core.options import Options
 from feedline.core.seeds import Draw
 from feedline.core.spec import UNKNOWN_SPEC, are_compatible
+from feedline.core.traits import STORE
 from feedline.formats.locations import File, version_of
 from feedline.formats.watching import Watcher
 from feedline.rewrite.identity import Identity
@@ -48,6 +49,7 @@ class Kept(UnaryNode):
     Its state is the seeds that made the elements, which may be those of an earlier run.
     """
 
+    traits = STORE
     fixes_epoch = True
 
     path: Path = field(compare=False)
