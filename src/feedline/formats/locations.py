@@ -20,6 +20,7 @@ from feedline.core.errors import (
     InvalidTypeError,
     NotFoundError,
 )
+from feedline.core.redaction import without_secrets as without_secrets
 from feedline.formats import remote
 
 _NUMBERED = re.compile(r"\{(\d+)\.\.(\d+)\}")
@@ -104,7 +105,10 @@ class File:
             observe(self, writes)
 
     def __str__(self) -> str:
-        return remote.without_secrets(self.name) if self.is_remote else self.name
+        return without_secrets(self.name)
+
+    def __repr__(self) -> str:
+        return f"File({str(self)!r})"
 
     def _numbered(self, numbered: re.Match[str]) -> list[File]:
         """The files of a name such as `shard-{00..15}.tar`. Each has to be there."""

@@ -11,6 +11,7 @@ import time
 from typing import Any, BinaryIO
 
 from feedline.core.errors import InvalidArgumentError
+from feedline.core.redaction import without_secrets
 
 ATTEMPTS = 4
 FIRST_PAUSE = 0.2
@@ -21,11 +22,6 @@ _ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
 
 def is_url(name: str) -> bool:
     return _URL.match(name) is not None
-
-
-def without_secrets(url: str) -> str:
-    """A URL for messages and saved states: without its password, or the options after `?`."""
-    return re.sub(r"(?<=://)[^/@]*:[^@]*@", "", url, count=1).partition("?")[0]
 
 
 def matches(url: str) -> list[str]:
