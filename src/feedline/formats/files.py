@@ -1,17 +1,27 @@
-"""The dataset of a reader's file names."""
+"""The dataset of a reader's file names, and what a saved state says of the files."""
 
 from __future__ import annotations
 
 import contextlib
+import threading
 import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.core import nest
+from feedline.core.cursor import State
 from feedline.core.elements import object_array
-from feedline.core.errors import NotFoundError
+from feedline.core.errors import CheckpointError, InvalidArgumentError
+from feedline.core.node import Node
+from feedline.core.opened_files import OpenedFiles
 from feedline.formats.locations import File
+from feedline.ops.interleave import Interleaving
 from feedline.ops.sources import Slices
+from feedline.ops.templates import NAME
+from feedline.ops.user_function import AnalysedNode
+
+_REQUESTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,15 +45,80 @@ class FileList(Slices):
         return f"files({first.base_name}{f' and {len(others)} more' if others else ''})"
 
 
-def describe_files(files: list[File]) -> dict[str, Any]:
-    """By base names and sizes, so that a state outlives a move but not an edit."""
-    sizes = list(map(_size, files))
+def describe_files(files: list[File], known: Mapping[str, int] | None = None) -> dict[str, Any]:
+    """By base names and sizes, so that a state outlives a move but not an edit.
+
+    `known` has sizes, by absolute name, that count in place of the files' present ones.
+    """
+    sizes = _sizes(files, known or {})
     listing = "\n".join(f"{file.base_name} {size}" for file, size in zip(files, sizes, strict=True))
     digest = zlib.crc32(listing.encode(errors="surrogateescape"))
     return {"count": len(sizes), "bytes": sum(sizes), "digest": f"{digest:08x}"}
 
 
-def _size(file: File) -> int:
-    with contextlib.suppress(NotFoundError):
-        return file.stamp().size
-    return 0
+def save_files(plan: Node, opened: OpenedFiles) -> State:
+    """What `restore_files` needs to tell whether the files are those that the pass has seen."""
+    if opened.digests is None:
+        read = set(_lists_of_names(plan))
+        opened.digests = {
+            key: _digest(source, opened.sizes)
+            for key, source in _sources(plan).items()
+            if source in read
+        }
+    marks = " ".join(opened.marks())
+    return {"digests": dict(opened.digests), "marks": marks} if opened.digests or marks else None
+
+
+def restore_files(plan: Node, state: State) -> OpenedFiles:
+    """Checks the files that the plan lists. The result checks the others as they are opened."""
+    if state is None:
+        return OpenedFiles()
+    sources = _sources(plan)
+    for key, digest in state["digests"].items():
+        if _digest(sources[key], {}) != digest:
+            raise CheckpointError(
+                f"The state is from other files: one that {sources[key]} names has changed its "
+                "base name or its size. Put the old file back, or start a new pass."
+            )
+    return OpenedFiles(state["marks"].split(), dict(state["digests"]))
+
+
+def _sources(plan: Node) -> dict[str, Slices]:
+    """The plan's arrays, by numbers that hold for every plan that its states fit."""
+    sources = (node for node in plan.walk() if isinstance(node, Slices))
+    return {str(number): source for number, source in enumerate(sources)}
+
+
+def _lists_of_names(plan: Node) -> Iterator[Node]:
+    """The sources whose elements reach a reader with no function between, and so name files."""
+    for node in plan.walk():
+        if isinstance(node, Interleaving) and (node.reads_files or node.random_access):
+            names = node.input
+            while len(names.inputs) == 1 and not isinstance(names, AnalysedNode | Interleaving):
+                names = names.inputs[0]
+            if isinstance(names, Slices) and names.cardinality and names.spec == NAME:
+                yield names
+
+
+def _digest(source: Slices, known: Mapping[str, int]) -> str:
+    names = source.between(0, source.cardinality).elements()
+    digest: str = describe_files([File.of(str(name)) for name in names], known)["digest"]
+    return digest
+
+
+def _sizes(files: list[File], known: Mapping[str, int]) -> list[int]:
+    def size(file: File) -> int:
+        if known and (found := known.get(file.absolute().name)) is not None:
+            return found
+        # Reading reports these. A server that fails for the moment is an error here.
+        with contextlib.suppress(FileNotFoundError, PermissionError, InvalidArgumentError):
+            return file.stamp().size
+        return 0
+
+    # No thread can start once the main one has ended, as when a state is saved at exit.
+    if len(files) > 1 and files[0].is_remote and threading.main_thread().is_alive():
+        from concurrent.futures import ThreadPoolExecutor  # Local files should not wait for it.
+
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "feedline-sizes") as pool:
+            return list(pool.map(size, files))
+    return list(map(size, files))
