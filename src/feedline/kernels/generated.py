@@ -3,11 +3,9 @@
 import functools
 import hashlib
 import math
-import os
 import sys
 import types
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -83,20 +81,15 @@ class _Compiler(numba.core.compiler.Compiler):  # type: ignore[misc]
 
 
 @functools.cache
-def compiled(source: str, folder: Path) -> Callable[..., Any]:
-    """The function `run` that `source` defines. Numba caches only what has a file."""
-    digest = hashlib.sha256(source.encode() + Path(__file__).read_bytes()).hexdigest()[:32]
-    module = types.ModuleType(f"feedline_kernel_{digest}")
+def compiled(source: str, _: object = None) -> Callable[..., Any]:
+    """The function `run` that `source` defines.
+
+    The cache tells such kernels apart by their module's name, and finds their helpers by its file.
+    """
+    module = types.ModuleType(f"feedline_kernel_{hashlib.sha256(source.encode()).hexdigest()[:32]}")
     vars(module).update(np=np, math=math, late=late, short_sum=short_sum, select=select)
-    path = folder / f"{module.__name__}.py"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if not path.exists():
-            path.write_text(source)
-        keeps = os.access(folder, os.W_OK)
-    except OSError:
-        keeps = False
-    exec(compile(source, path, "exec"), vars(module))  # Never the file, which others may change.
-    sys.modules[module.__name__] = module
+    module.__file__ = __file__
+    exec(compile(source, f"<{module.__name__}>", "exec"), vars(module))
+    sys.modules[module.__name__] = module  # Numba imports it to load the kernel.
     run: Callable[..., Any] = module.run
-    return kernel(run, cache=keeps, pipeline_class=_Compiler, error_model="numpy")
+    return kernel(run, pipeline_class=_Compiler, error_model="numpy")

@@ -1,0 +1,144 @@
+"""Keeps compiled kernels on disk. No state of the folder can fail a job or change a result.
+
+Numba's own cache trusts its files, raises when it can't write, and misses a change in a helper from
+another module. Here each kernel and signature has one file, named by a digest of all that the code
+depends on. A file is a checksum and then a pickle. One that is absent or fails its checksum is a
+miss, and the compiled kernel is renamed over it, so processes need no lock.
+
+Numba has no public interface for this. `attach` checks the private one that it uses.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import sys
+import uuid
+import warnings
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+
+from feedline.kernels.folders import cache_folder
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_IRRELEVANT_SETTINGS = ("CACHE", "CUDA", "THREAD")
+"""Words in the names of Numba's settings that change no kernel. Any other setting might."""
+
+
+def attach(dispatcher: Any) -> None:
+    """Make a Numba dispatcher load its code from the cache, and save what it compiles."""
+    if not _has_known_interface(dispatcher):
+        warnings.warn(
+            f"feedline can't cache its kernels with Numba {numba.__version__}, so each process "
+            "compiles them again. Upgrade feedline, or install an earlier Numba.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return
+    function = dispatcher.py_func
+    # The package may be upgraded while this process runs, and a module imported after that.
+    sources = _FIRST_SOURCES, _digest_of_sources(function.__globals__.get("__file__"))
+    if all(sources):
+        dispatcher._cache = _KernelCache(function, sources, dispatcher._cache)
+
+
+def _has_known_interface(dispatcher: Any) -> bool:
+    store = getattr(dispatcher, "_cache", None)
+    result = getattr(numba.core.compiler, "CompileResult", None)
+    methods = {"load_overload": store, "save_overload": store}
+    methods |= {"_reduce": result, "_rebuild": result}
+    return all(hasattr(owner, name) for name, owner in methods.items())
+
+
+@functools.cache
+def _digest_of_sources(module_file: str | None) -> str | None:
+    """A digest of all modules in this one's folder, or `None` if they can't be read.
+
+    A kernel holds the code of the helpers that it calls and the constants that it names.
+    """
+    with contextlib.suppress(OSError):
+        if module_file and (files := sorted(Path(module_file).parent.glob("*.py*"))):
+            digests = (hashlib.sha256(file.read_bytes()).digest() for file in files)
+            return hashlib.sha256(b"".join(digests)).hexdigest()
+    return None
+
+
+_FIRST_SOURCES = _digest_of_sources(__file__)
+
+
+class _KernelCache:
+    """Takes the place of a dispatcher's own cache. Whatever goes wrong in it is a miss."""
+
+    def __init__(self, function: Any, sources: object, no_cache: Any):
+        self._name = function.__name__
+        self._identity = function.__module__, function.__qualname__, sources
+        self._folder = _folder()
+        self._no_cache = no_cache
+
+    def __getattr__(self, name: str) -> Any:
+        """The rest of Numba's interface does nothing, as for a function that is not cached."""
+        return getattr(self._no_cache, name)
+
+    def load_overload(self, *arguments: Any, **_: Any) -> Any:
+        with contextlib.suppress(Exception):
+            signature, context = arguments
+            context.refresh()  # This defines the symbols that the code links to.
+            path = self._path(signature, context.codegen())
+            contents = path.read_bytes()
+            checksum, data = contents[:_CHECKSUM_BYTES], contents[_CHECKSUM_BYTES:]
+            # Checked first, since LLVM aborts the process on damaged code, or runs it.
+            if checksum == _checksum(path, data):
+                saved_signature, parts = pickle.loads(data)
+                if saved_signature == signature:
+                    return numba.core.compiler.CompileResult._rebuild(context, *parts)
+        return None
+
+    def save_overload(self, *arguments: Any, **_: Any) -> None:
+        with contextlib.suppress(Exception):
+            signature, result = arguments
+            if not result.library.has_dynamic_globals:  # Those are addresses in this process.
+                path = self._path(signature, result.codegen)
+                data = numba.core.serialize.dumps((signature, result._reduce()))
+                _replace(path, _checksum(path, data) + data)
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+        processor = codegen.magic_tuple()
+        key = repr((self._identity, signature, versions, processor, _numba_settings()))
+        return self._folder / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.nbc"
+
+
+def _folder() -> Path:
+    """Someone who has given Numba a folder often can't write to the user's."""
+    if numba.config.CACHE_DIR and not os.environ.get("FEEDLINE_CACHE"):
+        return Path(numba.config.CACHE_DIR, "feedline")
+    return cache_folder("kernels")
+
+
+def _numba_settings() -> list[tuple[str, Any]]:
+    """Bounds checks and the level of optimisation are among them."""
+    return sorted(
+        (name, value)
+        for name, value in vars(numba.config).items()
+        if name.isupper() and not any(word in name for word in _IRRELEVANT_SETTINGS)
+    )
+
+
+def _checksum(path: Path, data: bytes) -> bytes:
+    """It covers the name too, so that one kernel's file never passes for another's."""
+    return hashlib.sha256(path.name.encode() + data).digest()
+
+
+def _replace(path: Path, contents: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
+    try:
+        temporary.write_bytes(contents)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

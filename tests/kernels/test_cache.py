@@ -1,0 +1,184 @@
+"""No state of the kernel cache fails a job or changes a result."""
+
+import errno
+import importlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numba
+import numpy as np
+import platformdirs
+import pytest
+
+import feedline as fl
+from feedline.formats import tf_record
+from feedline.kernels import cache, frames
+from feedline.kernels.compiler import kernel
+from feedline.kernels.generated import compiled
+from tests import wire
+
+pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
+
+
+def double(x):
+    return 2 * x
+
+
+def triple(x):
+    return 3 * x
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "kernels"
+
+
+def call(fresh, argument=21):
+    """The result of a kernel that this process has not called, and where its code came from."""
+    return fresh(argument), "cache" if fresh.stats.cache_hits else "compiler"
+
+
+def own():
+    return kernel(double)
+
+
+def generated(source="def run(x):\n    return select(x > 0, 2 * x, 0)"):
+    return compiled.__wrapped__(source)
+
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "cut": lambda data: data[: len(data) // 2],
+    "zeroed": lambda data: bytes(len(data)),
+    "partly zeroed": lambda data: data[:500] + bytes(512) + data[1012:],
+    "one bit flipped": lambda data: data[:700] + bytes([data[700] ^ 4]) + data[701:],
+}
+
+
+@pytest.mark.parametrize("make", [own, generated])
+def test_a_damaged_file_is_compiled_again_and_replaced(folder, make):
+    assert call(make()) == (42, "compiler")
+    (file,) = folder.iterdir()
+    for damage in DAMAGE.values():
+        file.write_bytes(damage(file.read_bytes()))
+        assert [call(make()), call(make())] == [(42, "compiler"), (42, "cache")]
+
+
+def test_a_kernel_never_takes_the_file_of_another(folder):
+    call(kernel(double)), call(kernel(triple))
+    doubling, tripling = sorted(folder.iterdir())
+    doubling.write_bytes(tripling.read_bytes())
+    assert call(kernel(double)) == (42, "compiler")
+    assert call(kernel(double), 0.25) == (0.5, "compiler")
+    assert [call(generated(f"def run(x): return x + {n}"))[0] for n in (1, 2)] == [22, 23]
+
+
+def test_a_full_disk_costs_only_time_and_leaves_no_file(folder, monkeypatch):
+    def write_some(path, data):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", write_some)
+    assert call(own()) == call(generated()) == (42, "compiler")
+    assert not list(folder.iterdir())
+
+
+def test_a_folder_that_cannot_be_written_or_locked_is_still_read(folder, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    call(own())
+    for name in ("os.mkdir", "os.replace", "os.open", "pathlib.Path.write_bytes"):
+        monkeypatch.setattr(name, refuse)
+    assert [call(own()), call(kernel(triple))] == [(42, "cache"), (63, "compiler")]
+
+
+def test_a_file_in_the_place_of_the_folder_costs_only_time(folder):
+    folder.parent.touch()
+    assert call(own()) == (42, "compiler")
+
+
+def test_a_user_with_no_home_has_kernels_and_indexes(monkeypatch, write):
+    def no_home(*_):
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.delenv("FEEDLINE_CACHE")
+    monkeypatch.setattr(platformdirs, "user_cache_dir", no_home)
+    assert call(own()) == (42, "compiler")
+    records = fl.TFRecordDataset(write(wire.frames([b"a", b"b"])))
+    assert sorted(records.global_shuffle(seed=0)) == [b"a", b"b"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (numba, "__version__", "0.0"),
+        (np, "__version__", "0.0"),
+        (sys, "version", sys.version + "+"),
+        (numba.config, "BOUNDSCHECK", not numba.config.BOUNDSCHECK),
+        (numba.core.codegen.JITCPUCodegen, "magic_tuple", lambda _: ("another processor",)),
+    ],
+)
+def test_code_is_never_shared_between_environments(folder, monkeypatch, owner, name, value):
+    call(own())
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, value)
+        assert call(own()) == (42, "compiler")
+    assert call(own()) == (42, "cache")
+    assert len(list(folder.iterdir())) == 2
+
+
+def test_a_change_in_another_modules_helper_or_constant_is_noticed(folder, tmp_path, monkeypatch):
+    def installed(constant, body):
+        header = "from feedline.kernels.compiler import *\n"
+        (tmp_path / "helping.py").write_text(
+            f"{header}STEP = {constant}\n@inlined\ndef helper(x): return {body}"
+        )
+        (tmp_path / "calling.py").write_text(
+            f"{header}from helping import *\n@kernel\ndef run(x): return helper(x) + STEP"
+        )
+        importlib.invalidate_caches()
+        cache._digest_of_sources.cache_clear()
+        for name in ("helping", "calling"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        return call(importlib.import_module("calling").run)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    assert [installed(1, "x"), installed(1, "x")] == [(22, "compiler"), (22, "cache")]
+    assert [installed(2, "x"), installed(2, "-x")] == [(23, "compiler"), (-19, "compiler")]
+
+
+def test_processes_that_fill_one_folder_at_once_each_get_their_own_types(folder):
+    program = """if True:
+        import sys
+        from feedline.kernels.generated import compiled
+        run = compiled("def run(x): return x + x")
+        assert [run(x) for x in eval(sys.argv[1])] == [2 * x for x in eval(sys.argv[1])]
+    """
+    orders = ["0.25, 1j, 3", "3, 0.25, 1j"]
+    children = [subprocess.Popen([sys.executable, "-c", program, x]) for x in orders]
+    assert [child.wait() for child in children] == [0, 0]
+    for x in (3, 0.25, 1j):
+        assert call(generated("def run(x): return x + x"), x) == (2 * x, "cache")
+    assert len(os.listdir(folder)) == 3
+
+
+def test_an_unknown_numba_compiles_each_time_and_says_so(folder, monkeypatch):
+    monkeypatch.delattr(numba.core.compiler.CompileResult, "_reduce")
+    with pytest.warns(RuntimeWarning, match="can't cache its kernels"):
+        assert call(own()) == (42, "compiler")
+
+
+@pytest.mark.parametrize("error", [OSError("too many open files"), ValueError("bad bitcode")])
+def test_a_failure_to_compile_is_not_blamed_on_the_file(folder, monkeypatch, write, error):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(tf_record, "unframe", kernel(frames.unframe.py_func))
+    monkeypatch.setattr(numba.core.compiler, "compile_extra", fail)
+    with pytest.raises(RuntimeError, match="could not compile feedline's kernel"):
+        list(fl.TFRecordDataset(write(wire.frames([b"a"]))).ignore_errors())
