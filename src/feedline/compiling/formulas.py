@@ -20,6 +20,7 @@ from feedline.tracing.comparisons import COMPARISONS
 from feedline.tracing.elementwise import CAST, ELEMENTWISE, loop_dtypes
 from feedline.tracing.ir import Form, Value, type_of
 from feedline.tracing.numpy_rules import clip_above, clip_below
+from feedline.tracing.overflow import may_overflow
 
 _NAMES = {"i": "int", "u": "uint", "f": "float"}
 _SIGNS: dict[Any, str] = {
@@ -94,6 +95,26 @@ def formula_of(step: Value) -> Formula | None:
         if x.type.kind == "i" and dtype.kind in "iu"
     ]
     return formula and formula._replace(refusals=[*narrowed, *formula.refusals])
+
+
+def overflow_of(step: Value) -> str | None:
+    """The refusal of the rows for which one of NumPy's scalars would report an overflow."""
+    parameters = dict(step.parameters)
+    function, dtype = parameters.get("function"), step.type.dtype
+    if step.primitive is not ELEMENTWISE:
+        return None
+    if not may_overflow(step.type, function, parameters.get("spelling")):
+        return None
+    if function in (np.negative, np.absolute):
+        is_signed = dtype.kind == "i"
+        return (
+            f"{{0}} == {np.iinfo(dtype).min}"
+            if is_signed
+            else f"({{0}} != 0) & {function is np.negative}"
+        )
+    roughly = _WRAPPING[function].format("np.float64({0})", "np.float64({1})")
+    wrapped = converted(_WRAPPING[function].format("np.uint64({0})", "np.uint64({1})"), dtype)
+    return f"abs({roughly} - {wrapped}) > {2.0 ** (8 * dtype.itemsize - 1)}"
 
 
 def is_supported(dtype: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.compiling.lowering import Lowering
-from feedline.compiling.row_loop import RowLoop
+from feedline.compiling.row_loop import RowLoop, unless_flagged
 from feedline.compiling.support import can_lower, is_plain
 from feedline.core import buffers, column
 from feedline.core.block import Block, Columns, Selected
@@ -169,13 +169,8 @@ class _Loop:
     def _compiled(self, columns: Sequence[Any], rows: Array | None, count: int) -> list[Any] | None:
         sources = [x.source if isinstance(x, _Rows) else x for x in columns]
         results = self._loop.room(count)
-        run: Any = np.frompyfunc(lambda: self._loop(sources, (), results, range(count), rows), 0, 1)
-        try:
-            # After any ufunc, NumPy looks at the processor's flags.
-            with np.errstate(all="raise", under="ignore"):
-                return results if run() == count else None
-        except FloatingPointError:
-            return None
+        reached = unless_flagged(lambda: self._loop(sources, (), results, range(count), rows))
+        return results if reached == count else None
 
 
 _FUSED = Primitive("fused", lambda *_, loop: several(), lambda *_, loop: loop, takes_uneven=True)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from feedline.compiling.formulas import UNLIKE_ZEROS, converted, formula_of
+from feedline.compiling.formulas import UNLIKE_ZEROS, converted, formula_of, overflow_of
 from feedline.compiling.support import FOLDS
 from feedline.compiling.terms import Index, Term, place_of
 from feedline.tracing.arranging import CONCATENATE, REARRANGE, RESHAPE, STACK, order_of
@@ -33,7 +33,8 @@ class Lowering:
 
     Arrays are flat. It gives the first row that it had to leave, and then the states are spoilt.
     The region's last outputs are the next `states`. Its steps that are `skipped` are not run.
-    An input that is `gathered` is read at `rows`, unless that is `None`.
+    An input that is `gathered` is read at `rows`, unless that is `None`. If it `checks_overflow`,
+    it also leaves the rows for which an integer scalar would report one.
     """
 
     def __init__(
@@ -43,7 +44,10 @@ class Lowering:
         states: Sequence[Value] = (),
         gathered: Collection[Value] = (),
         skipped: Collection[Value] = (),
+        checks_overflow: bool = False,
     ):
+        self._arguments = region, inputs, states, gathered, skipped
+        self._checks_overflow = checks_overflow
         self.scratch: list[Term] = []
         self.constants: list[Any] = []
         """They are arguments, so that another value for one compiles nothing."""
@@ -86,6 +90,10 @@ class Lowering:
         names = [f"{name}{n}" for name, group in groups.items() for n in range(len(group))]
         self.source = "\n".join([f"def run(rows, start, stop, {', '.join(names)}):", *self._lines])
 
+    def checking_overflow(self) -> Lowering:
+        """The same loop with `checks_overflow`. It takes the same arguments."""
+        return Lowering(*self._arguments, checks_overflow=True)
+
     def _region(self, region: Region, later: set[Value]) -> list[Any]:
         """Write its steps, and give its outputs' terms. Those in `later` are read after it."""
         lives = [later | set(values_among(region.outputs))]
@@ -109,7 +117,8 @@ class Lowering:
         formula = formula_of(step)
         assert formula is not None
         given, (shape, dtype) = list(map(self._term, operands)), step.type[:2]
-        for refusal in formula.refusals:
+        overflow = overflow_of(step) if self._checks_overflow else None
+        for refusal in filter(None, [*formula.refusals, overflow]):
             self._leave_if(Term.of(refusal, given, shape, np.dtype(bool)))
         terms = list(map(Term.as_type, given, formula.dtypes))
         result = Term.of(converted(f"({formula.result})", dtype), terms, shape, dtype)
@@ -118,7 +127,7 @@ class Lowering:
             self._leave_if(Term.of("not np.isfinite({0})", [result], (), np.dtype(bool)))
         return result
 
-    def _require(self, step: Value, condition: Value, *, expected: bool) -> Term:
+    def _require(self, step: Value, condition: Value, *, expected: bool, **_: Any) -> Term:
         term = self._term(condition)
         self._leave_if(Term.of("not {0}" if expected else "{0}", [term], (), term.dtype))
         return term

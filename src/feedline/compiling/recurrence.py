@@ -5,13 +5,14 @@ Steps that can't be lowered are run first, on the whole block, provided that no 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.compiling.lowering import Lowering
-from feedline.compiling.row_loop import RowLoop
+from feedline.compiling.row_loop import RowLoop, unless_flagged
 from feedline.compiling.support import can_lower, is_plain
 from feedline.core import nest
 from feedline.core.block import Columns
@@ -22,6 +23,7 @@ from feedline.tracing.branches import BRANCH, PICK
 from feedline.tracing.elementwise import CONSTANT
 from feedline.tracing.evaluator import Evaluator
 from feedline.tracing.ir import Program, Region, UntraceableError, Value, values_among
+from feedline.tracing.overflow import is_error
 
 _MAX_STEPS = 1000
 _MAX_GUARDED = 256
@@ -102,7 +104,10 @@ class Recurrence:
 
         def run(start: int, stop: int, before: Sequence[Array]) -> tuple[int, list[Array]]:
             after = [np.array(state, order="C") for state in before]
-            return self._loop(columns, after, results, range(start, stop)), after
+            loop = functools.partial(self._loop, columns, after, results, range(start, stop))
+            # Only Python can raise NumPy's warning for the element that it belongs to.
+            reached = unless_flagged(loop) if _warnings_are_errors() else loop()
+            return start if reached is None else reached, after
 
         reached, after = run(0, count - behind, states)
         if behind and reached == count - behind:
@@ -120,7 +125,9 @@ class Recurrence:
             places = places and places._replace(positions=places.positions[:count])
             try:
                 # It runs some steps for rows that never reach them.
-                with np.errstate(all="ignore"):
+                with np.errstate(
+                    all="raise" if _warnings_are_errors() else "ignore", under="ignore"
+                ):
                     prepared = self._before(block, places)
             except Exception:
                 prepared = None
@@ -154,6 +161,10 @@ class Pace:
 def may_compile_loops() -> bool:
     """Not if the user has asked NumPy for errors, which a compiled loop would not raise."""
     return set(np.geterr().values()) <= {"warn", "ignore"}
+
+
+def _warnings_are_errors() -> bool:
+    return any(map(is_error, ("over", "divide", "invalid")))
 
 
 def _is_lowered(step: Value, dependent: set[Value]) -> bool:

@@ -1,8 +1,8 @@
 """Calls a lowered region on columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from feedline.core import buffers
 from feedline.core.column import borrow
 from feedline.core.elements import Array
 from feedline.kernels.folders import cache_folder
+from feedline.tracing.overflow import is_error
+
+T = TypeVar("T")
 
 
 class RowLoop:
@@ -40,13 +43,37 @@ class RowLoop:
         written = [array.reshape(-1) for array in (*states, *results)]
         scratch = [buffers.empty((term.size,), term.dtype) for term in self._lowering.scratch]
         arrays = (*map(_readable, columns), *written, *scratch, *self._constants)
-        return int(self._kernel(rows, span.start, span.stop, *arrays))
+        kernel = self._checking_kernel if is_error("over") else self._kernel
+        return int(kernel(rows, span.start, span.stop, *arrays))
 
     @cached_property
     def _kernel(self) -> Any:
-        from feedline.kernels.generated import compiled  # It loads Numba.
+        return _compiled(self.source)
 
-        return compiled(self.source, cache_folder("kernels"))
+    @cached_property
+    def _checking_kernel(self) -> Any:
+        return _compiled(self._lowering.checking_overflow().source)
+
+
+def unless_flagged(run: Callable[[], T]) -> T | None:
+    """What compiled code gives, or `None` if NumPy would have reported some of its arithmetic."""
+    results: list[T] = []
+    as_ufunc: Any = np.frompyfunc(lambda: results.append(run()), 0, 1)
+    try:
+        # After any ufunc, NumPy looks at the processor's flags.
+        with np.errstate(
+            all="raise", under="ignore" if np.geterr()["under"] == "ignore" else "raise"
+        ):
+            as_ufunc()
+    except FloatingPointError:
+        return None
+    return results[0]
+
+
+def _compiled(source: str) -> Any:
+    from feedline.kernels.generated import compiled  # It loads Numba.
+
+    return compiled(source, cache_folder("kernels"))
 
 
 def _readable(array: Array) -> Array:

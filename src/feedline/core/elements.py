@@ -1,5 +1,7 @@
 """Turning what users hand over into elements."""
 
+import contextlib
+import copy
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,6 +21,7 @@ Array = NDArray[Any]
 _INTEGER_ZERO, _FLOAT_ONE = np.int64(0), np.float64(1)
 
 _LARGE = 1 << 14
+_EXACT_IN_FLOAT64 = np.float64(2**53)
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 
 
@@ -30,8 +33,21 @@ def to_element(value: Any) -> Element:
 def _from_other(value: Any) -> Element:
     if nest.container_kind(value.__class__) is None:
         return value
-    leaves, structure = nest.flatten(value)
-    return structure.build(map(to_element, leaves))
+    if nest.is_special_dict(type(value)):
+        with contextlib.suppress(TypeError):  # One that can't be copied becomes a plain dict.
+            return _with_elements(copy.copy(value), value)
+    structure = nest.outermost_of(value)
+    assert structure.kind is not None
+    children = (nest.getter(structure.kind, key)(value) for key in structure.keys)
+    return structure.build(map(to_element, children))
+
+
+def _with_elements(twin: dict[Any, Any], original: dict[Any, Any]) -> dict[Any, Any]:
+    """Fill the copy of a dict, without the methods that its class may have overridden."""
+    if twin is original:
+        raise TypeError
+    dict.update(twin, [(key, to_element(item)) for key, item in dict.items(original)])
+    return twin
 
 
 def standard_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -78,14 +94,13 @@ def stack_leaves(leaves: Sequence[Any]) -> Array:
         if len(shapes) > 1:
             raise _unequal("shapes", [leaf.shape for leaf in leaves])
         # An empty list became a float array, whatever it would have held.
-        if leaves[0].size and len({_family(dtype) for dtype in {x.dtype for x in leaves}}) > 1:
+        dtypes = {leaf.dtype for leaf in leaves}
+        if leaves[0].size and len(set(map(_family, dtypes))) > 1:
             raise _unequal("types", [_family(leaf.dtype) for leaf in leaves])
         first = leaves[0]
-        if (
-            first.nbytes < _LARGE
-            or first.dtype.hasobject
-            or any(x.dtype != first.dtype for x in leaves)
-        ):
+        if len(dtypes) > 1:
+            return _promoted(leaves)
+        if first.nbytes < _LARGE or first.dtype.hasobject:
             return np.array(leaves)
         return np.stack(leaves, out=buffers.empty((len(leaves), *first.shape), first.dtype))
     if np.ndarray in types:
@@ -94,7 +109,30 @@ def stack_leaves(leaves: Sequence[Any]) -> Array:
     families = {cls: _scalar_family(cls) for cls in types}
     if len(set(families.values())) > 1:
         raise _unequal("types", [families[type(leaf)] for leaf in leaves])
-    return np.array(leaves) if isinstance(leaves[0], np.generic) else object_array(leaves)
+    if not isinstance(leaves[0], np.generic):
+        return object_array(leaves)
+    return _promoted(leaves) if len(types) > 1 else np.array(leaves)
+
+
+def rounds_integers(values: Array | np.generic, dtype: np.dtype[Any]) -> bool:
+    """Whether converting to `dtype` would make a float of an integer that it can't hold."""
+    if values.dtype.kind not in "iu" or dtype.kind not in "fc":
+        return False
+    with np.errstate(over="ignore"):
+        return bool(values.astype(dtype).tolist() != values.tolist())
+
+
+def _promoted(leaves: Sequence[Any]) -> Array:
+    """Leaves of several dtypes as one array. No integer may change on the way."""
+    array = np.array(leaves)
+    if array.dtype.kind in "fc" and (np.abs(array) >= _EXACT_IN_FLOAT64).any():
+        for index, leaf in enumerate(leaves):
+            if rounds_integers(leaf, array.dtype):
+                raise InvalidArgumentError(
+                    f"different dtypes, whose common {array.dtype} would round the {leaf.dtype} "
+                    f"at index {index}. Give them all one dtype"
+                )
+    return array
 
 
 def preview(element: Element) -> str:
@@ -159,8 +197,8 @@ def _from_int(value: int) -> np.int64:
 
 
 def _from_array(array: Array) -> Any:
-    copy = np.array(array, dtype=standard_dtype(array.dtype), order="C")
-    return copy if copy.ndim else to_element(copy[()])
+    own = np.array(array, dtype=standard_dtype(array.dtype), order="C")
+    return own if own.ndim else to_element(own[()])
 
 
 def _unchanged(value: Any) -> Any:

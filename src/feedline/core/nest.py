@@ -28,6 +28,14 @@ def _container_kind(cls: type) -> type | None:
 container_kind: Callable[[type], type | None] = functools.lru_cache(1024)(_container_kind)
 
 
+def is_special_dict(cls: type) -> bool:
+    """Whether it is a dict with behaviour of its own, such as a `Counter`.
+
+    An element keeps that class, and so has no columnar form. Its batch and its spec are plain.
+    """
+    return cls is not dict and cls is not OrderedDict and issubclass(cls, dict)
+
+
 def _is_mapping(kind: type | None) -> bool:
     return kind is dict or kind is OrderedDict
 
@@ -144,12 +152,13 @@ class Structure(NamedTuple):
 
     def _fits(self, nests: Sequence[Any], exact: bool) -> bool:
         """Whether the outermost container of each nest is this structure's."""
-        kinds = {container_kind(cls) for cls in set(map(type, nests))}
+        classes = set(map(type, nests))
+        kinds = set(map(container_kind, classes))
         if not _is_mapping(self.kind):
             return kinds == {self.kind} and (
                 self.kind is not tuple or set(map(len, nests)) == {len(self.keys)}
             )
-        if not (kinds == {self.kind} if exact else all(map(_is_mapping, kinds))):
+        if not (classes == {self.kind} if exact else all(map(_is_mapping, kinds))):
             return False
         orders = set(map(tuple, nests))
         return orders == {self.keys} if exact else all(set(o) == set(self.keys) for o in orders)

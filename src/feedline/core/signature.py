@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import nest
-from feedline.core.elements import Array, Element, to_element
+from feedline.core.elements import Array, Element, rounds_integers, to_element
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.ragged import Ragged
 from feedline.core.spec import Spec, TensorSpec, dtype_name, leaf_spec
@@ -49,6 +49,12 @@ def _promote_leaf(leaf: Any, spec: TensorSpec | None) -> Any:
         return leaf.astype(object if spec.is_text else spec.dtype)
     are_numbers = not spec.is_text and {leaf.dtype.kind, spec.dtype.kind} <= set("biufc")
     fits = are_numbers and (leaf.dtype.kind != "c" or spec.dtype.kind == "c")
+    if fits and rounds_integers(leaf, spec.dtype):
+        raise InvalidArgumentError(
+            f"The function's branches give integers and floats, so its result is {spec.dtype}, "
+            f"which would round {leaf!r}. Return one type from every branch, or pass "
+            "vectorize=False to keep each element's own."
+        )
     return leaf.astype(spec.dtype, copy=False) if fits else leaf
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from feedline.core.elements import Array, to_element
 from feedline.core.spec import Shape
@@ -28,6 +28,11 @@ from feedline.tracing.ir import (
 
 _TRIALS = ((7, 0), (7, 1), (12, 2), (17, 3))
 """Stand-ins for the first size that is not known, and for a traced integer."""
+VIEWS = (
+    *(np.transpose, np.swapaxes, np.moveaxis, np.rot90, np.flip, np.fliplr, np.flipud),
+    *(np.expand_dims, np.squeeze, np.broadcast_to, np.diagonal, sliding_window_view),
+)
+"""These always give a view. The other functions that rearrange always give a copy."""
 
 
 def tried(
@@ -70,8 +75,8 @@ def _lower_rearrange(result: Type, operand: Value, *_: Any, function: Any, setti
     @functools.lru_cache(16)
     def plan(shape: tuple[int, ...], sizes: tuple[int, ...]) -> tuple[Array, bool]:
         order = order_of(function, shape, filled(settings, sizes))
-        _require_fit(result, order.shape)
-        return order, is_view(order)
+        require_fit(result, order.shape)
+        return order, function in VIEWS and order.size > 0
 
     def kernel(source: Array, *sizes: int) -> Array:
         order, viewed = plan(source.shape[1:], sizes)
@@ -86,17 +91,6 @@ def _lower_rearrange(result: Type, operand: Value, *_: Any, function: Any, setti
     return moving(kernel, operand)
 
 
-def is_view(order: Array) -> bool:
-    """Whether a result of `order_of` looks into the items that it was made from."""
-    base = order.base
-    return (
-        order.size > 0
-        and isinstance(base, np.ndarray)
-        and base.ndim == 1
-        and np.array_equal(base, np.arange(base.size))
-    )
-
-
 def _lower_restore(result: Type, *_: Value, function: Any, settings: Any) -> Kernel:
     def kernel(source: Array, changed: Array) -> Array:
         restored = np.array(source, order="C")
@@ -107,7 +101,8 @@ def _lower_restore(result: Type, *_: Value, function: Any, settings: Any) -> Ker
     return kernel
 
 
-def _require_fit(kind: Type, shape: tuple[int, ...]) -> None:
+def require_fit(kind: Type, shape: tuple[int, ...]) -> None:
+    """Refuse a block whose result has another shape than the trials suggested."""
     if any(size not in (None, found) for size, found in zip(kind.shape, shape, strict=True)):
         raise ValueError
 

@@ -44,12 +44,19 @@ class End(NamedTuple, Generic[T]):
     result: T
 
 
+class _DeadEnd(NamedTuple):
+    """A way on which the function raises."""
+
+    is_blind: bool
+    """Whether the error is the same for every row, so that raising it reads none of the element."""
+
+
 class _Fork(NamedTuple):
     before: list[Value]
     condition: Value
     yes: Any
     no: Any
-    """Each is a `_Fork`, an `End`, or `None` where the function raises."""
+    """Each is a `_Fork`, an `End` or a `_DeadEnd`."""
 
 
 class Ways(Generic[T]):
@@ -102,7 +109,7 @@ class Ways(Generic[T]):
             tree = _Fork(way.stretches[depth], way.conditions[depth], tree, other)
         return tree
 
-    def _follow(self, way: Way) -> End[T] | None:
+    def _follow(self, way: Way) -> End[T] | _DeadEnd:
         try:
             with self._graph.following(way):
                 end = End(way, self._run())
@@ -111,7 +118,7 @@ class Ways(Generic[T]):
         except Exception as error:
             if isinstance(error, MixedTextError | TooManyWaysError) or not _is_meant(error):
                 raise way.refusal or error  # noqa: B904 (NumPy's error would hide the reason)
-            return None
+            return _DeadEnd(not way.stretches[-1] and _is_constant(error))
         finally:
             # Its traceback leads back here. That cycle would keep every caller's frame alive,
             # and with them an iterator that should close when it is dropped.
@@ -122,13 +129,17 @@ class Ways(Generic[T]):
     def _joined(
         self, tree: Any, operands: dict[Way, tuple[Any, ...]], types: Sequence[Type]
     ) -> Region | None:
-        if not isinstance(tree, _Fork):
-            return tree and Region(tuple(tree.way.stretches[-1]), operands[tree.way])
+        if isinstance(tree, _DeadEnd):
+            return None
+        if isinstance(tree, End):
+            return Region(tuple(tree.way.stretches[-1]), operands[tree.way])
         yes, no = (self._joined(side, operands, types) for side in (tree.yes, tree.no))
         if yes and no:
             rest = self._branch(tree.condition, yes, no, types)
         elif side := yes or no:
-            check = self._graph.value(REQUIRE, tree.condition, expected=side is yes)
+            dead = tree.no if side is yes else tree.yes
+            is_blind = isinstance(dead, _DeadEnd) and dead.is_blind
+            check = self._graph.value(REQUIRE, tree.condition, expected=side is yes, blind=is_blind)
             rest = Region((check, *side.steps), side.outputs)
         else:
             return None
@@ -179,7 +190,16 @@ def _is_meant(error: Exception) -> bool:
     return isinstance(error, Raises) or unbound or on_none or any(map(leads_to_raise, frames))
 
 
-def _lower_require(result: Type, condition: Value, *, expected: bool) -> Kernel:
+def _is_constant(error: Exception) -> bool:
+    """Whether the trace got as far as the function's own error, and that holds only constants."""
+    is_own = type(error) in (Exception, AssertionError, UnboundLocalError) or (
+        isinstance(error, AttributeError) and error.name is not None and error.obj is None
+    )
+    holds_constants = all(type(argument) in (str, int, float) for argument in error.args)
+    return is_own and holds_constants and error.__cause__ is None
+
+
+def _lower_require(result: Type, condition: Value, *, expected: bool, blind: bool) -> Kernel:
     def kernel(column: Array) -> Array:
         if np.count_nonzero(column) != expected * len(column):
             raise Raises
@@ -197,7 +217,14 @@ def several(nbytes: int = 0) -> Type:
     return Type.of([nbytes], np.dtype(np.uint8))
 
 
-REQUIRE = Primitive("require", lambda condition, expected: condition.type, _lower_require)
+REQUIRE = Primitive(
+    "require",
+    lambda condition, **_: condition.type,
+    _lower_require,
+    leaves_trace=lambda condition, expected, blind: not blind,
+)
+"""Refuses the rows for which a condition is not as `expected`. With `blind`, the function reads
+nothing of those rows that it does not read of the others."""
 BRANCH = Primitive("branch", lambda *operands, **_: several(), _lower_region, takes_uneven=True)
 """Takes a condition, and whatever its regions `yes` and `no` capture."""
 EACH = Primitive("each", lambda *operands, kind, **_: kind, _lower_region, takes_uneven=True)

@@ -4,7 +4,9 @@ It is exact by construction, and so serves string methods and look-ups. The loop
 in C, and values that repeat a lot are worked on once. A shortcut may do the whole column instead.
 """
 
+import contextlib
 import itertools
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,16 +20,16 @@ from feedline.core.ragged import splits_of
 from feedline.core.ragged_column import RaggedColumn
 from feedline.core.text import Text, distinct_strings, repeats_a_lot
 from feedline.tracing.arrow_shortcuts import shortcut
-from feedline.tracing.ir import Form, Kernel, Primitive, Type, UntraceableError, Value
+from feedline.tracing.ir import Form, Kernel, Primitive, Type, UntraceableError, Value, type_of
 
 
-def _infer(*operands: Any, function: Callable[..., Any], kind: Type) -> Type:
+def _infer(*operands: Any, function: Callable[..., Any], kind: Type, **_: Any) -> Type:
     if any(isinstance(x, Value) and x.type.rank and x.type.form is not Form.LIST for x in operands):
         raise UntraceableError(f"it passes an array to {name_of(function)}")
     return kind
 
 
-def _lower(result: Type, *operands: Any, function: Callable[..., Any], kind: Type) -> Kernel:
+def _lower(result: Type, *operands: Any, function: Callable[..., Any], **_: Any) -> Kernel:
     traced = [i for i, operand in enumerate(operands) if isinstance(operand, Value)]
     is_sure = hasattr(function, "__objclass__")
 
@@ -38,7 +40,12 @@ def _lower(result: Type, *operands: Any, function: Callable[..., Any], kind: Typ
         )
         return _column(list(map(function, *rows)), result, is_sure=is_sure)
 
+    power = _power_of_columns(result, *operands) if function is operator.pow else None
+
     def kernel(*arguments: Any) -> Column:
+        if power is not None:
+            with contextlib.suppress(FloatingPointError), np.errstate(all="raise"):
+                return power(*arguments, dtype=result.dtype)  # type: ignore[no-any-return]
         if traced == [0] and (quick := shortcut(function, *arguments)) is not None:
             return quick
         if len(traced) == 1 and (found := _distinct(arguments[traced[0]])) is not None:
@@ -47,6 +54,20 @@ def _lower(result: Type, *operands: Any, function: Callable[..., Any], kind: Typ
         return row_by_row(*arguments)
 
     return kernel
+
+
+def _power_of_columns(result: Type, base: Any, exponent: Any) -> np.ufunc | None:
+    """The ufunc that gives the bits of `base ** exponent`, if there is one.
+
+    Python and NumPy's floats call the C library's `pow`, as `np.float_power` does. `np.power` has
+    vector code that rounds differently, and NumPy's integers hand a Python float on to that.
+    """
+    kinds = [type_of(base), type_of(exponent)]
+    if result.dtype != np.float64 or "f" not in (kinds[0].kind, kinds[1].kind):
+        return None
+    if all(kind.form is Form.PYTHON or kind.dtype == np.float64 for kind in kinds):
+        return np.float_power
+    return np.power if kinds[0].kind in "iu" and type(exponent) is float else None
 
 
 def _distinct(source: Column) -> tuple[Column, Array] | None:
@@ -83,5 +104,7 @@ def _column(results: list[Any], kind: Type, *, is_sure: bool) -> Column:
     return np.array(results, kind.dtype)
 
 
-CALL = Primitive("call", _infer, _lower, takes_uneven=True)
-"""`kind` is the type of what `function` returns."""
+CALL = Primitive(
+    "call", _infer, _lower, takes_uneven=True, leaves_trace=lambda *_, varies, **__: varies
+)
+"""`kind` is the type of what `function` returns. If that `varies`, it is the type for most rows."""

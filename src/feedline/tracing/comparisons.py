@@ -17,11 +17,15 @@ COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.gr
 class MixedTextError(InvalidTypeError):
     """Python answers such a comparison with `False` for every element, and says nothing."""
 
-    def __init__(self, *_: object):
-        super().__init__(
-            "The function compares bytes with str, which are never equal. "
-            "Write both as one or the other, as in b'yes' or value.decode()."
-        )
+
+BYTES_WITH_STR = (
+    "The function compares bytes with str, which are never equal. "
+    "Write both as one or the other, as in b'yes' or value.decode()."
+)
+STRING_WITH_LIST = (
+    "The function compares a string with a whole list, which it never equals. "
+    "Use `name in names` or names.index(name), or compare with np.array(names)."
+)
 
 
 def text_kind(operand: Any) -> type | None:
@@ -35,7 +39,7 @@ def _infer(left: Any, right: Any, *, function: Callable[..., Any]) -> Type:
     if None in kinds:
         raise UntraceableError("it compares text with something else")
     if len(kinds) > 1:
-        raise MixedTextError
+        raise MixedTextError(BYTES_WITH_STR)
     shapes = [shape_of(left), shape_of(right)]
     if isinstance(left, Value) and isinstance(right, Value) and len(set(map(len, shapes))) > 1:
         raise UntraceableError("it compares text of different ranks")

@@ -25,6 +25,7 @@ from feedline.tracing.ir import (
     shape_of,
     type_of,
 )
+from feedline.tracing.overflow import checking_overflow, may_overflow
 
 _MAX_TILED = 8
 
@@ -73,8 +74,8 @@ def _lower(
     output: int | None = None,
 ) -> Kernel:
     dtypes = loop_dtypes(function, operands)
-    if function is operator.pow and result.form is Form.SCALAR:
-        function = _scalar_power
+    if may_overflow(result, function, spelling):
+        function = checking_overflow(function, result)
     adapters = [_adapter(*pair, result) for pair in zip(operands, dtypes, strict=True)]
 
     if output is None and not any(adapters):
@@ -132,13 +133,6 @@ def _adapter(operand: Any, dtype: np.dtype[Any], result: Type) -> Callable[[Arra
             return lambda column: column.astype(bool)[new_axes]
         return lambda column: declared_cast(column, dtype)[new_axes]
     return operator.itemgetter(new_axes) if len(new_axes) > 1 else None
-
-
-def _scalar_power(base: Any, exponent: Any) -> Any:
-    # Arrays take a square root for `** 0.5`, which differs from a scalar's `pow` at -inf.
-    if np.any(base == -np.inf):
-        raise FloatingPointError
-    return np.power(base, exponent)
 
 
 def _infer_cast(operand: Value, *, dtype: np.dtype[Any], form: Form, exact: bool = False) -> Type:

@@ -63,8 +63,8 @@ class Graph:
     ):
         self.regular = regular
         """Whether every element will run through the program and none through the function.
-        Only then may it round differently: otherwise an element's value would depend on the
-        block it fell in."""
+        Only then may a list's items get a common type before they are used: otherwise an
+        element's value would depend on the block it fell in."""
         self.thorough = thorough
         """Whether the function's source was rewritten, and the arrays that it makes are traced."""
         self.merges = merges
@@ -175,6 +175,15 @@ def identity(part: Any) -> Any:
         return type(part), part.dtype.str, part.shape, contents
     parts = _parts(part)
     return id(part) if parts is None else (type(part), *map(identity, parts))
+
+
+def holds(constant: Any, classes: tuple[type, ...]) -> bool:
+    """Whether a constant is an instance of one of the classes, or has one among its parts."""
+    if isinstance(constant, _THEMSELVES):
+        return False
+    if isinstance(constant, classes):
+        return True
+    return any(holds(part, classes) for part in _parts(constant) or ())
 
 
 def _parts(constant: Any) -> Any:

@@ -107,7 +107,8 @@ def index(operand: Any, key: tuple[Any, ...]) -> Value:
 
 def gives_view(key: tuple[Any, ...]) -> bool:
     """Whether indexing with a key shares memory, as it does unless the key has an array."""
-    return not any(shape_of(item) for item in key if isinstance(item, Value | np.ndarray))
+    arrays = (item for item in key if isinstance(item, Value | np.ndarray))
+    return not any(type_of(item).form is Form.ARRAY for item in arrays)
 
 
 def assigned(target: Value, key: tuple[Any, ...], new: Any) -> Value:

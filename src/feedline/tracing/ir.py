@@ -144,6 +144,10 @@ class Primitive:
     and the parameters."""
     owns_result: bool = False
     """Whether its result is nobody else's to write to, even where that is a view."""
+    leaves_trace: Callable[..., bool] | None = None
+    """Whether the function may go on in a way that was not traced, for a row that the kernel
+    refuses. It takes the operands and the parameters. Without it, the function either raises at
+    this step, or gets a value of the traced type and so follows a traced way."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,10 +205,21 @@ class Program(Region):
     """Whether the function itself gives some elements other dtypes than `spec` has."""
 
     def reads(self, wanted: frozenset[int] | None) -> frozenset[int]:
-        """The input leaves needed to run and to give the `wanted` output leaves (`None`: all)."""
+        """The input leaves that may be read to give the `wanted` output leaves (`None`: all).
+
+        Readers parse only these, so they cover the function too, which gets any row that the
+        program refuses. If it could then run code that was not traced, they are all the leaves.
+        """
+        if any(map(_leaves_trace, self.walk())):
+            return frozenset(range(len(self.inputs)))
         outputs = (leaf for i, leaf in enumerate(self.outputs) if wanted is None or i in wanted)
         values = set(Region(self.steps, tuple(outputs)).captured)
         return frozenset(i for i, value in enumerate(self.inputs) if value in values)
+
+
+def _leaves_trace(step: Value) -> bool:
+    test = None if step.primitive is None else step.primitive.leaves_trace
+    return test is not None and test(*step.operands, **dict(step.parameters))
 
 
 def type_of(operand: Any) -> Type:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from feedline.core.elements import Array
-from feedline.tracing.arranging import common_shape, tried
+from feedline.tracing.arranging import common_shape, require_fit, tried
 from feedline.tracing.elementwise import broadcast_shapes
 from feedline.tracing.ir import (
     Kernel,
@@ -57,7 +57,13 @@ def _lower_along(
     result: Type, operand: Value, *, function: Any, axis: int, options: dict[str, Any]
 ) -> Kernel:
     shifted = normalize_axis_index(axis, operand.type.rank) + 1
-    return lambda column: function(column, axis=shifted, **options)
+
+    def kernel(column: Array) -> Array:
+        results: Array = function(column, axis=shifted, **options)
+        require_fit(result, results.shape[1:])
+        return results
+
+    return kernel
 
 
 PRODUCT = Primitive("matrix product", _infer_product, _lower_product)

@@ -14,7 +14,7 @@ from feedline.tracing.elementwise import as_value, retyped
 from feedline.tracing.graph import Way, current, emit, refuse
 from feedline.tracing.heap import Heap
 from feedline.tracing.ir import Form, Region, Type, Value, shape_of
-from feedline.tracing.strings import String, require_same_text
+from feedline.tracing.strings import String
 from feedline.tracing.traced import (
     MAX_UNROLLED,
     Lazy,
@@ -22,6 +22,8 @@ from feedline.tracing.traced import (
     call_each,
     kind_of,
     operand_of,
+    require_comparable,
+    require_same_text,
     resolved,
     unsealed,
     wrap,
@@ -48,16 +50,18 @@ class List(Traced):
         self._change((self[:index] + [item] + self[index:])._value)  # noqa: RUF005
 
     def index(self, item: Any) -> Any:
+        require_same_text(item, self)
         return call_each(list.index, self, item, returns=int)
 
     def count(self, item: Any) -> Any:
+        require_same_text(item, self)
         return call_each(list.count, self, item, returns=int)
 
     def __contains__(self, item: Any) -> bool:
         return bool(self._has(item))
 
     def _has(self, item: Any) -> Any:
-        require_same_text(item, [kind_of(self).item.example()])
+        require_same_text(item, self)
         return call_each(operator.contains, self, item, returns=bool)
 
     def __getitem__(self, key: Any) -> Any:
@@ -170,7 +174,11 @@ def _frozen(value: Value) -> Any:
 
 
 def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, other: call_each(function, self, other, returns=bool)
+    def method(self: List, other: Any) -> Any:
+        require_comparable(self, other := resolved(other))
+        return call_each(function, self, other, returns=bool)
+
+    return method
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):

@@ -18,7 +18,7 @@ from feedline.tracing.elementwise import retyped
 from feedline.tracing.graph import identity, refuse
 from feedline.tracing.ir import Form, type_of
 from feedline.tracing.merging import merged
-from feedline.tracing.strings import require_same_text, text_type
+from feedline.tracing.strings import text_type
 from feedline.tracing.traced import (
     Sealed,
     Traced,
@@ -26,6 +26,7 @@ from feedline.tracing.traced import (
     is_traced,
     kind_of,
     require,
+    require_same_text,
     resolved,
     wrap,
 )
@@ -77,6 +78,12 @@ class _Mapping(_Container):
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self._found(key, default) if is_traced(key) else self._original.get(key, default)
+
+    def _has(self, item: Any) -> Any:
+        if not is_traced(item := resolved(item)):
+            return item in self._original
+        require_same_text(item, self._original)
+        return call_each(self._positions.__contains__, item, returns=bool)
 
     def keys(self) -> Any:
         return KeysView(self)  # type: ignore[arg-type]

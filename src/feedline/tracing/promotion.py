@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.elements import to_element
+from feedline.core.elements import rounds_integers, to_element
 from feedline.tracing.arranging import common_shape
-from feedline.tracing.elementwise import CAST
+from feedline.tracing.branches import REQUIRE
+from feedline.tracing.elementwise import CAST, ELEMENTWISE
 from feedline.tracing.graph import current, emit
 from feedline.tracing.ir import Form, Type, UntraceableError, Value, type_of
+from feedline.tracing.reductions import reduce
 
 
 def common_type(operands: Sequence[Any], *, weak: bool = True) -> Type:
@@ -30,6 +32,8 @@ def common_type(operands: Sequence[Any], *, weak: bool = True) -> Type:
         others = [type_of(x).dtype for x in operands if not (weak and type(x) in (int, float))]
         narrow = np.result_type(*others, *constants)
         dtype = narrow if all(fits(constant, narrow) for constant in constants) else dtype
+        if dtype.kind == "f" and all(kind.kind in "biu" for kind in types):
+            raise UntraceableError("its branches give integers that no one type holds")
     marks = {kind.ragged_rank for kind in types}
     kind = Type.of(common_shape([kind.shape for kind in types]), dtype)
     return kind._replace(ragged_rank=marks.pop() if len(marks) == 1 else None)
@@ -40,14 +44,33 @@ def converted(operand: Any, kind: Type) -> Any:
     if kind.kind == "O":
         return operand
     if not isinstance(operand, Value):
+        if rounds_integers(np.asarray(operand), kind.dtype):
+            raise UntraceableError(
+                f"its branches give {kind}, and an integer which that would round"
+            )
         return np.array(operand, kind.dtype)[()]
     if operand.type.dtype == kind.dtype:
         return operand
-    return emit(CAST, operand, dtype=kind.dtype, form=Form.SCALAR, exact=False)
+    result = emit(CAST, operand, dtype=kind.dtype, form=Form.SCALAR, exact=False)
+    if operand.type.kind in "iu" and kind.kind in "fc":
+        _require_exact(operand, result)
+    return result
+
+
+def _require_exact(integers: Value, floats: Value) -> None:
+    """Leave the rows with integers that may have been rounded to the function."""
+    limit = 2 ** (np.finfo(floats.type.dtype).nmant + 1)
+    if np.iinfo(integers.type.dtype).max > limit:
+        sizes = emit(ELEMENTWISE, floats, function=np.absolute)
+        are_small = emit(ELEMENTWISE, sizes, limit, function=np.less)
+        are_small = reduce(np.all, are_small) if are_small.type.rank else are_small
+        emit(REQUIRE, are_small, expected=True, blind=True)
 
 
 def fits(constant: float, dtype: np.dtype[Any]) -> bool:
-    """Whether a number is within a dtype's range. It may still be rounded."""
+    """Whether a number is within a dtype's range. Only a float may still be rounded."""
     if dtype.kind in "iu":
         return bool(np.iinfo(dtype).min <= constant <= np.iinfo(dtype).max)
+    if type(constant) is int:
+        return bool(dtype.type(constant).item() == constant)
     return bool(np.isfinite(dtype.type(constant)) == np.isfinite(constant))

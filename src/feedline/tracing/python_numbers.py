@@ -33,12 +33,7 @@ def working_dtype(result: Type, operands: tuple[Any, ...]) -> np.dtype[Any]:
 def _infer(*operands: Any, function: np.ufunc, spelling: Callable[..., Any]) -> Type:
     if any(type(operand) is int and abs(operand) >= LARGEST for operand in operands):
         raise UntraceableError("it computes with an integer of more than 62 bits")
-    # Not 1, which is outside the domain of some of `math`'s functions.
-    inside = 1.5 if function is np.arccosh else 0.5
-    floats = [isinstance(x, Value) and x.type.kind == "f" for x in operands]
-    result = spelling(
-        *(inside if f else example_of(x) for x, f in zip(operands, floats, strict=True))
-    )
+    result = spelling(*map(example_of, operands))
     exponent_decides = function is np.power and isinstance(operands[1], Value)
     if not is_python_number(result) or (exponent_decides and type(result) is int):
         raise UntraceableError("it takes a power of Python's numbers whose type may vary")

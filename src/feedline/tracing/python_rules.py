@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from feedline.tracing.elementwise import cast
-from feedline.tracing.graph import current, emit, refuse
+from feedline.tracing.graph import emit, refuse
 from feedline.tracing.ir import Form, Type
 from feedline.tracing.lists import List, each, is_open, listed
 from feedline.tracing.merging import merged, merging
@@ -39,14 +39,12 @@ from feedline.tracing.tracer import Tracer
 _EXACT = {"sqrt": np.sqrt, "fabs": np.absolute, "copysign": np.copysign}
 _EXACT |= {name: getattr(np, name) for name in ("isnan", "isinf", "isfinite")}
 """The functions of `math` for which a ufunc gives the same bits."""
-_ROUNDED = {
-    **{n: getattr(np, n) for n in "exp exp2 expm1 log log2 log10 log1p cbrt hypot".split()},
-    **{n: getattr(np, n) for n in "sin cos tan sinh cosh tanh radians degrees".split()},
-    **{f"a{n}": getattr(np, f"arc{n}") for n in "sin cos tan tan2 sinh cosh tanh".split()},
-    "pow": np.power,
-}
-"""Those for which it may round differently."""
-_OTHER_FLOATS = "erf erfc gamma lgamma fmod remainder ldexp nextafter ulp".split()
+_OTHER_FLOATS = (
+    "exp exp2 expm1 log log2 log10 log1p pow cbrt hypot sin cos tan sinh cosh tanh radians degrees "
+    "asin acos atan atan2 asinh acosh atanh erf erfc gamma lgamma fmod remainder ldexp "
+    "nextafter ulp"
+).split()
+"""Those that are called for each row, since a last bit can decide a comparison or an integer."""
 _OTHER_INTEGERS = "gcd lcm isqrt factorial comb perm".split()
 _COMPENSATES = sys.version_info >= (3, 12)
 """Whether `sum` makes up for rounding as it adds Python's floats, which `+` does not."""
@@ -116,13 +114,11 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     return np.round(number, ndigits)
 
 
-def _of_floats(function: Callable[..., Any], ufunc: np.ufunc, exact: bool) -> Callable[..., Any]:
+def _of_floats(function: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
     def rule(*arguments: Any) -> Any:
         numbers = all(_is_number(x) or isinstance(x, int | float | np.floating) for x in arguments)
-        quick = numbers and len(arguments) == ufunc.nin and (exact or current().regular)
-        if not (quick and is_traced(arguments)):
-            returns = type(function(*[1.0] * ufunc.nin)) if exact else float
-            return call_each(function, *arguments, returns=returns)
+        if not (numbers and len(arguments) == ufunc.nin and is_traced(arguments)):
+            return call_each(function, *arguments, returns=type(function(*[1.0] * ufunc.nin)))
         operands = (x._value if isinstance(x, Traced) else x for x in map(_float, arguments))
         return wrap(emit(ARITHMETIC, *operands, function=ufunc, spelling=function))
 
@@ -171,16 +167,27 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     if type(start) is not int or start or kind.is_text:
         refuse("it sums from a start of its own")
     result = type(0 + kind.item.example())
-    current().retypes |= result is not int  # The sum of nothing is Python's 0.
-    if kind.form is Form.LIST:
-        return call_each(_sum_as, result, items, returns=result)
+    if result is int:
+        return call_each(sum, items, returns=int)
+    # The sum of nothing is Python's 0, which raises where NumPy's zeros give NaN.
+    return merged(lambda: _sum_of_many(items, result) if items else 0)
+
+
+def _sum_of_many(items: List, result: type) -> Any:
+    if kind_of(items).form is Form.LIST:
+        return call_each(sum, items, returns=result)
     # One by one, as Python adds.
-    return np.cumsum(np.append(result(0), _as_vector(items)), dtype=result)[-1]
+    terms = _as_vector(items).astype(result)
+    totals: Any = np.cumsum(np.append(result(0), terms), dtype=result)
+    if kind_of(totals).kind in "iu":
+        # Python's additions report an overflow, so such a row is left to them.
+        require(np.all((totals[1:] < totals[:-1]) == (terms < 0)))
+    return totals[-1]
 
 
 def _sum_of_few(*terms: Any) -> Any:
     floats = sum(any(map(_is_python_float, options_of(term))) for term in terms)
-    if not _COMPENSATES or floats < 2 or current().regular or not is_traced(terms):
+    if not _COMPENSATES or floats < 2 or not is_traced(terms):
         return _added(*terms)
     terms = tuple(map(resolved, terms))
     example = _added(*(kind_of(term).example() for term in terms))
@@ -193,10 +200,6 @@ def _added(start: Any, *items: Any) -> Any:
 
 def _is_python_float(term: Any) -> bool:
     return type(kind_of(term).example() if isinstance(term, Tracer) else term) is float
-
-
-def _sum_as(kind: type, items: list[Any]) -> Any:
-    return kind(sum(items))
 
 
 def _any_or_all(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -275,8 +278,7 @@ _OF_VALUES: dict[Any, Callable[..., Any]] = {
         getattr(math, n): _to_integer(getattr(math, n), getattr(np, n))
         for n in ("floor", "ceil", "trunc")
     },
-    **{getattr(math, n): _of_floats(getattr(math, n), f, True) for n, f in _EXACT.items()},
-    **{getattr(math, n): _of_floats(getattr(math, n), f, False) for n, f in _ROUNDED.items()},
+    **{getattr(math, n): _of_floats(getattr(math, n), f) for n, f in _EXACT.items()},
     **{getattr(math, n): _called(getattr(math, n), float) for n in _OTHER_FLOATS},
     **{getattr(math, n): _called(getattr(math, n), int) for n in _OTHER_INTEGERS},
     math.isclose: _called(math.isclose, bool),

@@ -20,30 +20,12 @@ from feedline.tracing.ir import (
     require_numbers,
 )
 
-_SUMS = (np.sum, np.prod, np.mean, np.nansum, np.nanprod, np.nanmean)
-_SPREADS = (np.std, np.var, np.nanstd, np.nanvar)
 _CUMULATIVE = (np.cumsum, np.cumprod, np.nancumsum, np.nancumprod)
 _OF_FLAT_INPUT = (*_CUMULATIVE, np.argmin, np.argmax, np.nanargmin, np.nanargmax, np.linalg.norm)
-_OTHERS = (
-    *(np.min, np.max, np.amin, np.amax, np.nanmin, np.nanmax, np.ptp),
-    *(np.any, np.all, np.count_nonzero, np.median, np.nanmedian),
-)
-
-REDUCTIONS: dict[Callable[..., Any], tuple[str, ...]] = {
-    **dict.fromkeys((*_OTHERS, *_OF_FLAT_INPUT), ("axis",)),
-    **dict.fromkeys((*_SUMS, *_SPREADS, *_CUMULATIVE), ("axis", "dtype")),
-    np.linalg.norm: ("ord", "axis"),
-}
-"""Each function that has a rule, and the parameters that may follow its array by position."""
-
-_KEYWORDS = {"axis", "dtype", "keepdims", "ddof", "ord", "initial"}
-
 _EXACT_COUNT = 1 << 24  # What a float32 can count to.
 
 
 def reduce(function: Callable[..., Any], operand: Value, **options: Any) -> Value:
-    if unknown := options.keys() - _KEYWORDS:
-        raise UntraceableError(f"it passes {min(unknown)}= to {function.__name__}")
     if _is_sum(function, operand.type, options):
         return _in_sums(function, operand, **options)
     return emit(REDUCE, operand, function=function, **options)

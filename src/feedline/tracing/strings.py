@@ -8,7 +8,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from feedline.tracing.comparisons import COMPARE_TEXT, COMPARISONS, MixedTextError
+import numpy as np
+
+from feedline.tracing.comparisons import COMPARE_TEXT, COMPARISONS
 from feedline.tracing.elementwise import retyped
 from feedline.tracing.graph import emit, refuse
 from feedline.tracing.ir import Form, Type
@@ -20,6 +22,8 @@ from feedline.tracing.traced import (
     is_traced,
     kind_of,
     operand_of,
+    require_comparable,
+    require_same_text,
     resolved,
     resolving,
     wrap,
@@ -40,6 +44,8 @@ METHODS: dict[str, Any] = {
     "hex": str,
 }
 """What each returns."""
+_OPTIONAL = re.compile(r"\||\)[?*{]|\(\?(?!:|P<)")
+"""Finds an alternative, a group that may be repeated no times, or a special kind of group."""
 
 
 class String(Traced):
@@ -68,6 +74,11 @@ class String(Traced):
         return call_each(operator.mul, self, count, returns=text_type(self))
 
     __rmul__ = __mul__
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc in COMPARISONS and method == "__call__":
+            require_same_text(*inputs)
+        refuse(f"it passes a string to np.{ufunc.__name__}")
 
     def __getattr__(self, name: str) -> Any:
         known = name in METHODS and hasattr(text_type(self), name)
@@ -181,11 +192,12 @@ class Pattern(Sealed):
 
 
 class _Match(Sealed):
-    def __init__(self, find: Callable[..., Any], string: String):
+    def __init__(self, find: Any, string: String):
         self._find, self._string = find, string
 
     def group(self, name: Any = 0) -> Any:
-        return call_each(_group, self._find, self._string, name, returns=text_type(self._string))
+        kind, varies = text_type(self._string), _may_skip_groups(self._find.__self__)
+        return call_each(_group, self._find, self._string, name, returns=kind, varies=varies)
 
     __getitem__ = group
 
@@ -193,7 +205,7 @@ class _Match(Sealed):
         refuse("it uses a match for more than its groups")
 
     def groups(self) -> tuple[Any, ...]:
-        return tuple(self.group(n + 1) for n in range(self._find.__self__.groups))  # type: ignore[attr-defined]
+        return tuple(self.group(n + 1) for n in range(self._find.__self__.groups))
 
 
 @resolving
@@ -201,6 +213,11 @@ def _match(find: Callable[..., Any], string: Any) -> Any:
     if not is_traced(string):
         return find(string)
     return _Match(find, string) if call_each(_matches, find, string, returns=bool) else None
+
+
+def _may_skip_groups(pattern: re.Pattern[Any]) -> bool:
+    """Whether a match may have a group that is `None`. In doubt it says yes."""
+    return bool(pattern.flags & re.VERBOSE or _OPTIONAL.search(repr(pattern.pattern)))
 
 
 def _matches(find: Callable[..., Any], string: Any) -> bool:
@@ -211,15 +228,10 @@ def _group(find: Callable[..., Any], string: Any, name: Any) -> Any:
     return find(string).group(name)
 
 
-def require_same_text(key: Any, others: Any) -> None:
-    """Refuse to look for `bytes` among nothing but `str`, or the reverse."""
-    if (kind := text_type(key)) and set(map(type, others)) == {bytes if kind is str else str}:
-        raise MixedTextError
-
-
 def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: String, other: Any) -> Any:
-        if isinstance(other := resolved(other), list | tuple) or (
+        require_comparable(self, other := resolved(other))
+        if isinstance(other, list | tuple) or (
             isinstance(other, Traced) and kind_of(other).is_list
         ):
             refuse("it compares a string with a list")

@@ -13,11 +13,12 @@ import numpy as np
 from feedline.core.components import name_of
 from feedline.core.elements import object_array
 from feedline.tracing.arranging import STACK
-from feedline.tracing.branches import Raises, Ways, decide
+from feedline.tracing.branches import REQUIRE, Raises, Ways, decide
 from feedline.tracing.bytecode import unpacked_count
 from feedline.tracing.calls import CALL
+from feedline.tracing.comparisons import BYTES_WITH_STR, STRING_WITH_LIST, MixedTextError
 from feedline.tracing.elementwise import retyped
-from feedline.tracing.graph import current, emit, refuse
+from feedline.tracing.graph import current, emit, holds, refuse
 from feedline.tracing.indexing import LENGTH
 from feedline.tracing.ir import Form, Type, Value, type_of
 from feedline.tracing.promotion import common_type, converted
@@ -230,8 +231,10 @@ def operand_of(argument: Any) -> Any:
         if any(isinstance(item, Value) for item in items):
             return emit(STACK, *items, axis=0)
         return np.array(items)
-    if isinstance(argument, np.ndarray) and not argument.flags.writeable:
-        return argument.view(np.ndarray)
+    if isinstance(argument, np.ndarray):
+        current().permutes |= argument.ndim > 1 and not argument.flags.c_contiguous
+        if not argument.flags.writeable:
+            return argument.view(np.ndarray)
     if type(argument) in (list, tuple) and set(map(type, argument)) in ({str}, {bytes}):
         return object_array(argument)
     # A copy, since the function may go on to change an array that it made.
@@ -253,19 +256,25 @@ def setting_of(argument: Any) -> Any:
         return type(argument)(map(setting_of, argument))
     if type(argument) is dict:
         return {name: setting_of(item) for name, item in argument.items()}
+    if isinstance(argument, np.ndarray):
+        return operand_of(argument)
     return argument._value if isinstance(argument, Traced) else argument
 
 
-def call_each(function: Callable[..., Any], *arguments: Any, returns: type | Type) -> Any:
-    """The tracer of what one of Python's functions returns."""
+def call_each(
+    function: Callable[..., Any], *arguments: Any, returns: type | Type, varies: bool = False
+) -> Any:
+    """The tracer of what one of Python's functions returns. It `varies` if its type may."""
     kind = returns if isinstance(returns, Type) else Type.python(returns)
     arguments = tuple(map(resolved, arguments))
     if any(is_traced(x) and not isinstance(x, Traced) for x in arguments):
         refuse(f"it passes {name_of(function)} a list that it builds")
     if not is_traced(arguments):
         return function(*map(unsealed, arguments))
-    operands = (x._value if isinstance(x, Traced) else _snapshot(x) for x in arguments)
-    return wrap(emit(CALL, *operands, function=function, kind=kind))
+    operands = [x._value if isinstance(x, Traced) else _snapshot(x) for x in arguments]
+    if holds((function, *operands), (Traced, Mixed, Lazy)):
+        refuse(f"it passes {name_of(function)} part of the element within another argument")
+    return wrap(emit(CALL, *operands, function=function, kind=kind, varies=varies))
 
 
 def kind_of(argument: Any) -> Type:
@@ -274,9 +283,51 @@ def kind_of(argument: Any) -> Type:
 
 
 def require(condition: Any) -> None:
-    """Leave the elements for which a condition is false to the function, which raises."""
-    if not condition:
+    """Leave the elements for which a condition is false to the function itself."""
+    if isinstance(condition := resolved(condition), Traced):
+        flag = retyped(condition._value, Type.python(bool))
+        emit(REQUIRE, flag, expected=True, blind=True)
+    elif not condition:
         raise Raises
+
+
+def require_same_text(left: Any, right: Any) -> None:
+    """Raise if one side has only `str` and the other only `bytes`, as far as they are text.
+
+    A side is a string, a collection or an array of them, or the tracer of any of those.
+    """
+    if len(ours := texts_in(left)) == 1 and len(theirs := texts_in(right)) == 1 and ours != theirs:
+        raise MixedTextError(BYTES_WITH_STR)
+
+
+def texts_in(side: Any) -> set[type]:
+    """Which of `str` and `bytes` it is, or has as its items or keys."""
+    if isinstance(side, Traced):
+        classes = {kind_of(side).dtype} if kind_of(side).is_text else set()
+    elif isinstance(side, np.ndarray):
+        classes = set(map(type, side.flat)) if side.dtype.kind in "OT" else {side.dtype.type}
+    elif isinstance(side, list | tuple | set | frozenset | dict):
+        classes = set(map(type, side))
+        if any(issubclass(cls, Traced) for cls in classes):
+            classes.update(*(texts_in(item) for item in side if isinstance(item, Traced)))
+    else:
+        classes = {type(side)}
+    return {text for text in (str, bytes) if any(issubclass(cls, text) for cls in classes)}
+
+
+def require_comparable(left: Any, right: Any) -> None:
+    """Raise for an `==` of text that can only be false: see `MixedTextError`."""
+    require_same_text(left, right)
+    for one, other in ((left, right), (right, left)):
+        kind = kind_of(one) if isinstance(one, Traced) else None
+        is_string = isinstance(one, str | bytes) or (kind and kind.is_text and not kind.rank)
+        is_list = (
+            kind_of(other).is_list
+            if isinstance(other, Traced)
+            else isinstance(other, list | tuple | set | frozenset)
+        )
+        if is_string and is_list and texts_in(other):
+            raise MixedTextError(STRING_WITH_LIST)
 
 
 def _snapshot(constant: Any) -> Any:

@@ -17,7 +17,8 @@ from feedline.tracing.bytecode import is_assigning_in_place
 from feedline.tracing.comparisons import COMPARE_TEXT, COMPARISONS, text_kind
 from feedline.tracing.elementwise import ELEMENTWISE, as_value, cast, retyped
 from feedline.tracing.graph import current, emit, refuse, tracing
-from feedline.tracing.ir import Form, Type, example_of, shape_of
+from feedline.tracing.ir import Form, Type, example_of, shape_of, type_of
+from feedline.tracing.parameters import without_clock
 from feedline.tracing.python_numbers import ARITHMETIC, is_python_number
 from feedline.tracing.traced import (
     Traced,
@@ -27,6 +28,7 @@ from feedline.tracing.traced import (
     kind_of,
     operand_of,
     require,
+    require_same_text,
     resolved,
     resolving,
     unsealed,
@@ -129,7 +131,7 @@ class Tracer(Traced):
     def __getattr__(self, name: str) -> Any:
         if name not in _METHODS:
             return super().__getattr__(name)
-        self._numpy_example()
+        getattr(self._numpy_example(), name)  # NumPy's scalars lack a few of an array's methods.
         return functools.partial(_METHODS[name], self)
 
     def __bool__(self) -> bool:
@@ -206,6 +208,13 @@ class CapturedArray(np.ndarray[Any, Any]):
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(CapturedArray)
 
+    def __setitem__(self, key: Any, new: Any) -> None:
+        super().__setitem__(key, new)
+        without_clock(self, new)
+
+    def astype(self, *arguments: Any, **options: Any) -> Any:
+        return without_clock(super().astype(*arguments, **options), self)
+
     def resize(self, *arguments: Any, **options: Any) -> None:
         refuse("it uses .resize")
 
@@ -223,14 +232,18 @@ def made(array: Any) -> Any:
 
 def elementwise(function: Callable[..., Any], *arguments: Any, spelling: Any = None) -> Any:
     """The tracer of a function of each number. `spelling` is the operator that stood for it."""
+    if function in COMPARISONS:
+        require_same_text(*map(resolved, arguments))
     operands = list(map(operand_of, arguments))
     if spelling is not None and function in COMPARISONS and any(map(text_kind, operands)):
         return wrap(emit(COMPARE_TEXT, *operands, function=function))
-    if function is operator.pow and not current().regular and not any(map(shape_of, operands)):
-        # For arrays NumPy has a power of its own, which rounds differently.
+    if function is operator.pow and all(map(_is_scalar, operands)):
         kind = kind_of(function(*map(example_of, operands)))
-        if kind.kind == "f" and all(kind_of(wrap(x)).form is not Form.ARRAY for x in operands):
-            return call_each(function, *arguments, returns=kind)
+        # Arrays have a power of their own, which rounds differently.
+        if kind.kind in "fc":
+            # Python gives a complex number for a root of a negative one.
+            varies = kind.form is Form.PYTHON and type_of(operands[1]).kind == "f"
+            return call_each(function, *arguments, returns=kind, varies=varies)
     if spelling is not None and all(map(is_python_number, operands)):
         if function is np.divmod:
             return arguments[0] // arguments[1], arguments[0] % arguments[1]
@@ -242,6 +255,10 @@ def elementwise(function: Callable[..., Any], *arguments: Any, spelling: Any = N
     return Tracer(step())
 
 
+def _is_scalar(operand: Any) -> bool:
+    return type(operand) is not complex and type_of(operand).form is not Form.ARRAY
+
+
 def _key_of(key: Any) -> tuple[Any, ...]:
     key = unsealed(key)
     return tuple(map(operand_of, key if type(key) is tuple else (key,)))
@@ -249,7 +266,8 @@ def _key_of(key: Any) -> tuple[Any, ...]:
 
 def _operator(spelling: Any, function: Any, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Tracer, *given: Any) -> Any:
-        others = [unsealed(resolved(other)) for other in given]
+        if len(others := [unsealed(resolved(other)) for other in given]) > 1:
+            refuse("it passes pow a modulus")
         # With a scalar, a list is repeated, or compared as a whole. Only arrays convert it.
         if self._value.type.form is not Form.ARRAY and any(map(_is_sequence, others)):
             if function is np.multiply and self._value.type.kind in "iu":
