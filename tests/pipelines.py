@@ -27,6 +27,14 @@ def fails_sometimes(x):
     return TABLE[x % 7] + x
 
 
+def breaking(stop):
+    def generate():
+        yield from range(stop)
+        raise OSError("The connection broke.")
+
+    return generate
+
+
 def to_record(x):
     return {"id": x, "pair": np.stack([x, x * 2]) / 2, "tag": "row"}
 
@@ -77,6 +85,8 @@ def written(form, count):
             numbers.tofile(folder / name)
         else:
             (folder / name).write_bytes(frames([example(n=integers(n)) for n in numbers.tolist()]))
+    if form == "cut":
+        (folder / "d").write_bytes(frames([example(n=integers(0))])[:-1])
     return folder / "*"
 
 
@@ -100,8 +110,8 @@ READERS = {
 
 def stored(dataset_class, form, count):
     if dataset_class is fl.Dataset:
-        return READERS[form](written(form, count))
-    return dataset_class.range(count)
+        return READERS["examples" if form == "cut" else form](written(form, count))
+    return dataset_class.cut_short(count) if form == "cut" else dataset_class.range(count)
 
 
 def build(source, dataset_class, log):
@@ -159,6 +169,9 @@ sources = st.one_of(
     formatted("D.range({}).map(logged, num_parallel_calls=2).global_shuffle(0)", lengths),
     formatted("D.counter(3, {}).take({})", st.integers(-2, 2), lengths),
     formatted("D.from_generator(counting({}))", lengths),
+    formatted("D.from_generator(breaking({})).repeat({})", st.integers(0, 9), st.integers(1, 3)),
+    formatted("second_part(D.from_generator(breaking({})), None)", lengths),
+    formatted("stored(D, 'cut', {}).repeat({})", st.integers(1, 9), st.integers(1, 3)),
     formatted("second_part(D.range({0}).map(fails_sometimes), {0})", lengths),
     formatted("second_part(D.from_generator(counting({})), None)", lengths),
     formatted("D.range({}).filter(lambda x: x >= 0).assert_cardinality({}).skip(0)", sizes, sizes),

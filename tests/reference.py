@@ -6,6 +6,7 @@ of each enclosing `repeat`.
 
 import builtins
 import collections
+import copy
 import functools
 import itertools
 
@@ -18,6 +19,16 @@ from feedline.ops.rejection_resample import stretch_end
 
 def failed(element):
     return isinstance(element, Exception)
+
+
+def loss(error):
+    """Marks an error that cost more than its own element. No stage passes over one."""
+    error.truncates = True
+    return error
+
+
+def is_loss(element):
+    return failed(element) and hasattr(element, "truncates")
 
 
 def converted(value):
@@ -40,7 +51,9 @@ def called(function, element):
 
 
 def combined(elements, combine):
-    return next(filter(failed, elements), None) or combine(elements)
+    if (first := next(filter(failed, elements), None)) is None:
+        return combine(elements)
+    return loss(copy.copy(first)) if any(map(is_loss, elements)) else first
 
 
 def stacked(elements):
@@ -107,6 +120,11 @@ class Reference:
         return Reference(lambda epoch: map(np.int64, builtins.range(*bounds)))
 
     @staticmethod
+    def cut_short(count):
+        """A file that is damaged after `count` records."""
+        return Reference(lambda _: iter([*np.arange(count), loss(fl.DataLossError())]))
+
+    @staticmethod
     def counter(start, step):
         return Reference(lambda epoch: map(np.int64, itertools.count(start, step)))
 
@@ -124,7 +142,13 @@ class Reference:
 
     @staticmethod
     def from_generator(generator, output_signature=None):
-        return Reference(lambda epoch: map(converted, generator()))
+        def start(epoch):
+            try:
+                yield from map(converted, generator())
+            except Exception as error:
+                yield loss(error)
+
+        return Reference(start)
 
     @staticmethod
     def zip(*parts):
@@ -156,15 +180,28 @@ class Reference:
         return Reference.choose_from_datasets(parts, Reference(choices), stop_on_empty)
 
     @operator
-    def window(self, epoch, size, shift, stride, drop_remainder):
-        seen, span, start = [], (size - 1) * stride + 1, 0
+    def windows(self, epoch, size, shift, stride, drop_remainder, combine):
+        seen, span, start, covered = [], (size - 1) * stride + 1, 0, 0
+
+        def window():
+            reach = seen[min(start, covered) : start + span]
+            return next(filter(is_loss, reach), None) or combined(seen[start::stride], combine)
+
         for element in self.start(epoch):
             seen.append(element)
             if len(seen) == start + span:
-                yield combined(seen[start::stride], listed)
-                start += shift
-        for first in () if drop_remainder else range(start, len(seen), shift):
-            yield combined(seen[first::stride], listed)
+                yield window()
+                start, covered = start + shift, start + span
+        while start < len(seen) and not drop_remainder:
+            yield window()
+            start, covered = start + shift, start + span
+        yield from itertools.islice(filter(is_loss, seen[covered:]), 1)
+
+    def window(self, size, shift, stride, drop_remainder):
+        return self.windows(size, shift, stride, drop_remainder, listed)
+
+    def sliding_window(self, size, shift, stride):
+        return self.windows(size, shift, stride, True, stacked)
 
     @operator
     def groups(self, epoch, key_of, size_of, drop_remainder=False):
@@ -250,7 +287,7 @@ class Reference:
                 break
             yield element
         if found != expected:
-            yield fl.FailedPreconditionError()
+            yield loss(fl.FailedPreconditionError())
 
     @operator
     def part(self, epoch, low, high, seed, length):
@@ -259,16 +296,8 @@ class Reference:
         total = 2**32 if length is None else length
         for at, element in enumerate(self.start(epoch)):
             lot = random_below(total, fold(seed), at, at + 1)[0] if lots is None else lots[at]
-            if round(low * total) <= lot < round(high * total):
+            if round(low * total) <= lot < round(high * total) or is_loss(element):
                 yield element
-
-    @operator
-    def sliding_window(self, epoch, size, shift, stride):
-        seen, span = [], (size - 1) * stride + 1
-        for element in self.start(epoch):
-            seen.append(element)
-            if len(seen) >= span and (len(seen) - span) % shift == 0:
-                yield combined(seen[-span::stride], stacked)
 
     @operator
     def map(self, epoch, function, **options):
@@ -343,13 +372,16 @@ class Reference:
             yield from itertools.islice(self.start(epoch), None if count < 0 else count)
 
     @operator
-    def skip(self, epoch, count):
-        if count >= 0:
-            yield from itertools.islice(self.start(epoch), count, None)
+    def stride(self, epoch, first, step):
+        for position, element in enumerate(self.start(epoch)):
+            if (position >= first and (position - first) % step == 0) or is_loss(element):
+                yield element
 
-    @operator
-    def shard(self, epoch, shards, index):
-        yield from itertools.islice(self.start(epoch), index, None, shards)
+    def skip(self, count):
+        return self.stride(count, 1) if count >= 0 else listed([])
+
+    def shard(self, shards, index):
+        return self.stride(index, shards)
 
     @operator
     def concatenate(self, epoch, other):

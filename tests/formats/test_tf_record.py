@@ -129,7 +129,6 @@ def test_no_damage_gives_a_wrong_record_or_goes_unreported(tmp_path_factory, rec
     assert (good == results) == (damaged == frames(good))
 
 
-@pytest.mark.filterwarnings("ignore:Data ended early")  # A restore may pass the damage again.
 @pytest.mark.parametrize("compression", PACKERS)
 def test_records_resume_at_any_position(compression, write):
     pack = PACKERS[compression]

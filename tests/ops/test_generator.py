@@ -51,15 +51,6 @@ def test_an_error_comes_after_the_elements_before_it_and_ends_the_data():
     assert "from_generator(fails) at test_generator.py" in full_message(error)
 
 
-def test_passing_over_the_error_that_ended_a_generator_is_not_silent():
-    def fails():
-        yield 1
-        raise KeyError("gone")
-
-    with pytest.warns(fl.DataWarning, match="ended early"):
-        assert plain(fl.Dataset.from_generator(fails).shard(2, 0)) == [1]
-
-
 def test_a_signature_casts_and_checks():
     rows = [[1, 2], [1, 2, 3], [0.5, 1], [4, 5]]
     dataset = fl.Dataset.from_generator(lambda: rows, output_signature=fl.TensorSpec([2], np.int32))

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from typing import Any, Self
 
 from feedline.core.block import Block, Item, Rows, concatenate
-from feedline.core.errors import Cancelled, CheckpointError, Failure
+from feedline.core.errors import Cancelled, CheckpointError, Failure, is_loss
 
 State = Any
 """A JSON value that helps a node to open at a position. `None` means the position says it all."""
 
 _MAX_ROWS = 1024
+
+_losses = contextvars.ContextVar[list[Failure] | None]("losses", default=None)
+"""Set by `skip_to_loss`. A skip is handed up through many cursors, and any may meet the loss."""
 
 
 class Cursor(ABC):
@@ -54,7 +58,10 @@ class Cursor(ABC):
         return None
 
     def _skip(self, count: int) -> int:
-        """Pass over 1 to `count` elements, and say how many. None are left if that is 0."""
+        """Pass over 1 to `count` elements, and say how many. None are left if that is 0.
+
+        A failure that truncates has to be the last of them, and goes to `passed_over`.
+        """
         block = self._produce(1 if self.pure else count)
         if block is None:
             return 0
@@ -109,10 +116,27 @@ class Cursor(ABC):
             self.position += skipped
             if not skipped:
                 self.close()
+            if _losses.get():
+                break
         return self.position - start
+
+    def skip_to_loss(self, count: int) -> Failure | None:
+        """As `skip`, but stop just after a failure that truncates the data, and return it.
+
+        For a stage that drops elements for good. A restore, or a worker that leaves elements to
+        the others, uses `skip`: someone else delivers the failure.
+        """
+        losses: list[Failure] = []
+        token = _losses.set(losses)
+        try:
+            self.skip(count)
+        finally:
+            _losses.reset(token)
+        return losses[0] if losses else None
 
     def advance_to(self, position: int) -> Self:
         """Go on from a landmark to the position at which this cursor was asked to open."""
+        token = _losses.set(None)
         try:
             self.skip(position - self.position)
             if self.position < position:
@@ -120,6 +144,8 @@ class Cursor(ABC):
         except BaseException:
             self.close()
             raise
+        finally:
+            _losses.reset(token)
         return self
 
     def items(self) -> Iterator[Item]:
@@ -181,10 +207,12 @@ class Cursor(ABC):
         return block if count == len(block) else block[start : start + count]
 
     def _skip_pending(self, count: int) -> int:
-        block = self._cut(min(count, self.peek()))
-        for failure in block.failures():
-            failure.discard()
-        return len(block)
+        count, block = min(count, self.peek()), self._pending
+        assert block is not None
+        if losses := places_of_losses(block[self._taken : self._taken + count]):
+            count = min(losses) + 1
+            passed_over(losses[count - 1])
+        return len(self._cut(count))
 
 
 class EmptyCursor(Cursor):
@@ -242,13 +270,27 @@ class ElementCursor(Cursor):
         skipped = 0
         for element, _ in itertools.islice(self._started(), count):
             skipped += 1
-            if type(element) is Failure:
-                element.discard()
+            if is_loss(element):
+                passed_over(element)
+                break
         return skipped
 
     def _release(self) -> None:
         if self._stream is not None:
             self._stream.close()
+
+
+def places_of_losses(block: Block) -> dict[int, Failure]:
+    """The block's failures that truncate the data, by their index in it."""
+    if not block.failures():
+        return {}
+    return {index: element for index, element in enumerate(block.elements()) if is_loss(element)}
+
+
+def passed_over(loss: Failure) -> None:
+    """Tell the `skip_to_loss` that is under way, if any, that it has reached this failure."""
+    if (losses := _losses.get()) is not None:
+        losses.append(loss)
 
 
 def ended_early(expected: int, found: int) -> CheckpointError:

@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable
+from typing import TypeGuard
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NOT_USERS = ("feedline", "functools", "contextlib")  # These two wrap functions of ours.
@@ -21,6 +22,10 @@ class InvalidArgumentError(Error, ValueError):
 
 class InvalidTypeError(InvalidArgumentError, TypeError):
     """An `InvalidArgumentError` where Python or tf.data would raise a `TypeError`."""
+
+
+class LeakError(InvalidArgumentError):
+    """Parts, shards or ranks would share rows, or a loop would get one order in every epoch."""
 
 
 class DataLossError(Error):
@@ -60,14 +65,15 @@ class DataWarning(UserWarning):
 
 
 class LeakWarning(UserWarning):
-    """Datasets that look disjoint share elements."""
+    """Datasets that look disjoint may share rows."""
 
 
 class Failure:
     """Holds a failed element's place in the stream, until it is delivered and so raised.
 
     `truncates` marks a failure that cost more than one element: the rest of a file or of a
-    generator. No stage may discard one of those in silence.
+    generator. Such a loss concerns every reader of the stream, so a stage that would pass over
+    its position, as `shard` may, delivers it all the same.
     """
 
     __slots__ = ("error", "truncates")
@@ -105,21 +111,22 @@ class Failure:
         notes = getattr(self.error, "__notes__", ())
         return " ".join([f"{type(self.error).__name__}: {self.error}", *notes])
 
-    def discard(self) -> None:
-        """Note that this failure will never be delivered."""
-        if self.truncates:
-            warn(
-                f"Data ended early, at an element that was passed over: {self.describe()}",
-                DataWarning,
-            )
-
 
 def first_failure(elements: Iterable[object]) -> Failure | None:
     """The failure that takes the place of whatever these elements would have formed together."""
     failures = [element for element in elements if type(element) is Failure]
-    for failure in failures[1:]:
-        failure.discard()
-    return failures[0] if failures else None
+    if not failures:
+        return None
+    first = failures[0]
+    if not first.truncates and (loss := next(filter(is_loss, failures), None)) is not None:
+        first.truncates = True
+        first.error.add_note(f"Data was lost after it, too: {loss.describe()}")
+    return first
+
+
+def is_loss(element: object) -> TypeGuard[Failure]:
+    """Whether an element is a failure that cost more than its own place in the stream."""
+    return type(element) is Failure and element.truncates
 
 
 def is_own_file(path: str) -> bool:

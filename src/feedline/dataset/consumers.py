@@ -13,7 +13,7 @@ import numpy as np
 from feedline.core import nest
 from feedline.core.arguments import integer, require_callable
 from feedline.core.elements import to_element
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.core.errors import DataLossError, InvalidArgumentError, InvalidTypeError
 from feedline.core.frames import frame_of
 from feedline.core.handle import Handle
 from feedline.core.mode import eagerly, recorded
@@ -94,10 +94,15 @@ class Consumers(Handle):
     @eagerly
     def __getitem__(self, index: int) -> Any:
         """The element at an index, as the first epoch has it. It needs random access."""
-        length, number = self._indexed.cardinality, integer("An index", index)
+        try:
+            plan = prepare(self._indexed, self.options())
+        except DataLossError:  # A file has another number of records than when it was indexed.
+            vars(self).pop("_indexed", None)
+            plan = prepare(self._indexed, self.options())
+        length, number = plan.cardinality, integer("An index", index)
         if not -length <= number < length:
             raise IndexError(f"The index {number} is outside a dataset of {length} elements.")
-        return element_at(prepare(self._indexed, self.options()), number % length)
+        return element_at(plan, number % length)
 
     @cached_property
     def _indexed(self) -> Node:

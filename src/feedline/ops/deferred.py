@@ -19,7 +19,7 @@ from feedline.core.block import Block, Columns, Rows, concatenate
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, RelayCursor, State
 from feedline.core.elements import Array, Element, object_array
-from feedline.core.errors import CheckpointError, Failure
+from feedline.core.errors import CheckpointError, Failure, first_failure, is_loss
 from feedline.core.node import Node, UnaryNode
 from feedline.core.spec import Spec
 from feedline.core.traits import MAP, Traits
@@ -158,7 +158,12 @@ class Bundled(Batch):
 
     def assemble(self, block: Block, size: int, first: int) -> Block:
         starts = enumerate(range(0, len(block), size), first)
-        return Rows([Bundle(self.batch, block[x : x + size], index) for index, x in starts])
+        return Rows([self._bundle(block[x : x + size], index) for index, x in starts])
+
+    def _bundle(self, rows: Block, position: int) -> Bundle | Failure:
+        """A loss of data stays in sight, since later stages have to deliver it."""
+        failure = first_failure(rows.failures())
+        return failure if is_loss(failure) else Bundle(self.batch, rows, position)
 
     def dropped(self, remainder: Block) -> Block | None:
         return super().dropped(resolved(remainder))

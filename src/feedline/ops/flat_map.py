@@ -104,7 +104,8 @@ class Interleave(AnalysedNode, Interleaving):
             plan: Node = context.plan_inner(inner, context.options)
             plan = plan if self.postpone is None else self.postpone(plan)
         except Exception as error:
-            return Failure(error, f"In {self}, on element {context.path[-1]}: {preview(element)}")
+            note = f"In {self}, on element {context.path[-1]}: {preview(element)}"
+            return Failure(error, note, truncates=True)
         return plan, context.nested(self.randomness, inner.random_sources())
 
 

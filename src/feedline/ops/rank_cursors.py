@@ -11,9 +11,9 @@ import numpy as np
 
 from feedline.core.block import Block, Rows, concatenate
 from feedline.core.context import Context
-from feedline.core.cursor import Cursor, State
+from feedline.core.cursor import Cursor, State, passed_over, places_of_losses
 from feedline.core.elements import Element
-from feedline.core.errors import Failure, InvalidArgumentError, first_failure
+from feedline.core.errors import Failure, InvalidArgumentError, first_failure, is_loss
 from feedline.ops.batch import ENDED, Batch
 from feedline.ops.deferred import Bundle, Call, resolved
 from feedline.ops.for_rank import DROPPED, ForRank, size_of, unshareable
@@ -66,6 +66,8 @@ class SlicingCursor(Cursor):
         self._dropped_before = source.position - position
         self._drops: list[int] = []
         """For each batch that it has dropped, the position of the next that it did not."""
+        self._loss: Failure | None = None
+        """The latest task's batch, if that is a failure that truncates the data."""
 
     def state(self, position: int) -> State:
         dropped = self._dropped_before + bisect.bisect_left(self._drops, position)
@@ -82,7 +84,9 @@ class SlicingCursor(Cursor):
             skipped = self._input.skip(count)
             self._position_ahead += skipped
             return skipped
-        return int(self._next_task() is not None)
+        if (task := self._next_task()) is not None and self._loss is not None:
+            passed_over(self._loss)
+        return int(task is not None)
 
     def _next_task(self) -> Task[Block] | None:
         while (block := self._input.pull(1)) is not None:
@@ -93,7 +97,7 @@ class SlicingCursor(Cursor):
         return None
 
     def _task_for(self, batch: Element) -> Task[Block] | None:
-        node = self._node
+        node, self._loss = self._node, batch if is_loss(batch) else None
         if isinstance(batch, Bundle):
             if (rows := _rows_of(node, batch.rows, size := len(batch.rows))) is None:
                 return None
@@ -123,6 +127,7 @@ class EarlyCursor(Cursor):
     def __init__(self, node: ForRank, batch: Batch, rows: Cursor, context: Context, position: int):
         super().__init__(rows, position=position, pure=node.pure)
         self._node, self._batch, self._input, self._context = node, batch, rows, context
+        self._row_bytes = (node.work or 0) * self.pure
         self._workers: Workers[Block] = Workers(context)
 
     def state(self, position: int) -> State:
@@ -130,17 +135,21 @@ class EarlyCursor(Cursor):
         return ENDED if consumed > self._input.position else self._input.state(consumed)
 
     def _produce(self, wanted: int) -> Block | None:
-        return self._workers.next_result(lambda: self._next_task(wanted))
+        return self._workers.next_result(lambda: self._task_for(self._next_rows(wanted)))
 
-    def _next_task(self, wanted: int) -> Task[Block] | None:
-        node, size, source = self._node, self._batch.size, self._input
-        row_bytes, first = (node.work or 0) * self.pure, source.position // size
+    def _next_rows(self, wanted: int) -> Block | None:
+        """The rows of one or more global batches."""
+        size, source = self._batch.size, self._input
         count = source.peek(size) // size if source.pure else 0
-        most = (
-            self._context.block_rows(row_bytes * size // node.world_size) if self.pure else wanted
-        )
-        if (block := source.collect(size * max(1, min(count, most)))) is None:
+        share = self._row_bytes * size // self._node.world_size
+        most = self._context.block_rows(share) if self.pure else wanted
+        return source.collect(size * max(1, min(count, most)))
+
+    def _task_for(self, block: Block | None) -> Task[Block] | None:
+        if block is None:
             return None
+        node, size = self._node, self._batch.size
+        first = (self._input.position - len(block)) // size
         if len(block) < size and self._batch.drop_remainder:
             last: Any = self._batch.dropped(resolved(block))
             return None if last is None else Task(lambda: last, 0)
@@ -148,14 +157,18 @@ class EarlyCursor(Cursor):
         if (rows := _rows_of(node, block, size)) is None:
             return None
         make = functools.partial(_own_batches, node, self._batch, block, size, first, rows)
-        return Task(make, len(block) // node.world_size * row_bytes)
+        return Task(make, len(block) // node.world_size * self._row_bytes)
 
     def _skip(self, count: int) -> int:
         size, source = self._batch.size, self._input
         if self.pure or source.position != self.position * size:
             return super()._skip(count)
-        if self._next_task(count) is None:
+        block = self._next_rows(count)
+        if block is None or (task := self._task_for(block)) is None:
             return 0
+        if places_of_losses(block):
+            self._pending, self._taken = task.run(), 0
+            return self._skip_pending(count)
         return -(-source.position // size) - self.position
 
     def _release(self) -> None:

@@ -7,13 +7,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from feedline.core.block import Block, Item
+import numpy as np
+
+from feedline.core.block import Block, Item, Rows
 from feedline.core.context import Context
-from feedline.core.cursor import Cursor, EmptyCursor, RelayCursor, State
-from feedline.core.errors import Failure
+from feedline.core.cursor import (
+    Cursor,
+    EmptyCursor,
+    RelayCursor,
+    State,
+    passed_over,
+    places_of_losses,
+)
 from feedline.core.node import Gatherer, UnaryNode
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.core.traits import CUT
+
+_ANCHOR = "after_loss"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,47 +130,84 @@ class Shard(Selection):
 
 
 class _StrideCursor(Cursor):
-    """Every `step`th element from `first` on. A gap is passed when the next element is wanted."""
+    """Every `step`th element from `first` on. A gap is passed when the next element is wanted.
+
+    A failure that truncates the data is delivered even if it lies in a gap, as an extra element.
+    """
 
     def __init__(
         self, node: Selection, context: Context, position: int, state: State, first: int, step: int
     ):
         self._first = first
         self._step = step
+        self._anchors = [(0, 0)]
+        """Its position and the input's, at the start and after each extra element."""
+        if _has_anchor(state):
+            self._anchors, state = [tuple(state[_ANCHOR])], state["input"]
         self._input = node.input.open(context, self._consumed(position), state)
         super().__init__(self._input, position=position, pure=self._input.pure)
 
     def state(self, position: int) -> State:
-        return self._input.state(self._consumed(position))
+        anchor, state = self._anchor(position), self._input.state(self._consumed(position))
+        # An anchor of the input's must not be taken for this stage's.
+        return {_ANCHOR: list(anchor), "input": state} if anchor[0] or _has_anchor(state) else state
 
     def items(self) -> Iterator[Item]:
         if self.pure or self._step > 1 or self._pending is not None:
             yield from super().items()
-        elif self._pass_gap():
+            return
+        while self._gap() and (block := self.read_current()) is not None:
+            yield from block.items()
+        if not self._gap():
             yield from self._input.items()
 
     def _produce(self, wanted: int) -> Block | None:
-        if not self._pass_gap():
+        if (gap := self._gap()) and (loss := self._input.skip_to_loss(gap)) is not None:
+            self._anchors.append((self.position + 1, self._input.position))
+            return Rows([loss])
+        if self._gap():
             return None
         if self._step == 1:
             return self._input.read(wanted)
+        start = self._input.position
         if (block := self._input.read() if self.pure else self._input.pull(1)) is None:
             return None
-        if block.failures():
-            for offset, element in enumerate(block.elements()):
-                if offset % self._step and type(element) is Failure:
-                    element.discard()
-        return block[:: self._step]
+        if not (extras := [index for index in places_of_losses(block) if index % self._step]):
+            return block[:: self._step]
+        kept = sorted([*range(0, len(block), self._step), *extras])
+        self._anchors += [(self.position + kept.index(x) + 1, start + x + 1) for x in extras]
+        return block.take(np.array(kept))
 
     def _skip(self, count: int) -> int:
-        self._input.skip(max(0, self._consumed(self.position + count) - self._input.position))
-        reached = max(0, -((self._first - self._input.position) // self._step))
-        return min(count, reached - self.position)
+        source, before = self._input, self._members_before(self._input.position)
+        loss = source.skip_to_loss(self._consumed(self.position + count) - source.position)
+        skipped = self._members_before(source.position) - before
+        if loss is not None:
+            passed_over(loss)
+            if self._members_before(source.position - 1) == before + skipped:  # It was in a gap.
+                skipped += 1
+                self._anchors.append((self.position + skipped, source.position))
+        return skipped
+
+    def _anchor(self, position: int) -> tuple[int, int]:
+        return next((anchor for anchor in self._anchors[::-1] if anchor[0] <= position), (0, 0))
+
+    def _members_before(self, consumed: int) -> int:
+        """How many of the input's first `consumed` elements are this stage's own."""
+        return max(0, -((self._first - consumed) // self._step))
 
     def _consumed(self, position: int) -> int:
         """How much of the input it takes to give `position` elements."""
-        return position and self._first + (position - 1) * self._step + 1
+        start, consumed = self._anchor(position)
+        if position == start:
+            return consumed
+        members = self._members_before(consumed) + position - start
+        return self._first + (members - 1) * self._step + 1
 
-    def _pass_gap(self) -> bool:
-        gap = self._consumed(self.position + 1) - 1 - self._input.position
-        return self._input.skip(gap) == gap
+    def _gap(self) -> int:
+        """How many of the input's elements lie before the next one that is its own."""
+        return self._consumed(self.position + 1) - 1 - self._input.position
+
+
+def _has_anchor(state: State) -> bool:
+    return isinstance(state, dict) and _ANCHOR in state

@@ -12,9 +12,8 @@ from feedline.core import nest
 from feedline.core.block import Block, Columns
 from feedline.core.column import borrow
 from feedline.core.context import Context
-from feedline.core.cursor import Cursor, State
+from feedline.core.cursor import Cursor, State, places_of_losses
 from feedline.core.elements import Array
-from feedline.core.errors import Failure
 from feedline.core.hashing import Bijection, fold, random_below
 from feedline.core.node import Gatherer, Node, UnaryNode
 from feedline.core.spec import INFINITE_CARDINALITY, Spec, TensorSpec
@@ -144,10 +143,8 @@ class _SplitCursor(Cursor):
             if (block := source.read(wanted)) is None:
                 break
             members = self._part.members(start, source.position)
-            if block.failures():
-                for element in block.take(np.delete(np.arange(len(block)), members)).elements():
-                    if type(element) is Failure:
-                        element.discard()
+            if losses := places_of_losses(block):  # Every part has lost rows.
+                members = np.union1d(members, list(losses))
             if len(members):
                 return block.take(members)
         return None

@@ -14,7 +14,7 @@ from feedline.core.block import Block, Columns, Rows, concatenate
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, EmptyCursor, State
 from feedline.core.elements import Array
-from feedline.core.errors import Failure, InvalidArgumentError
+from feedline.core.errors import Failure, InvalidArgumentError, is_loss
 from feedline.core.node import UnaryNode
 from feedline.core.spec import UNKNOWN_SPEC, DatasetSpec, Spec, map_specs
 from feedline.core.traits import Traits
@@ -154,6 +154,12 @@ class _Stacking(Batch):
 
 
 class _WindowCursor(Cursor):
+    """A failure fails the windows that hold it.
+
+    One that truncates the data also fails those that reach across it, and the next one if it lies
+    between two. After the last window, it is delivered as an element of its own.
+    """
+
     def __init__(self, node: Windowing, context: Context, source: Cursor, position: int):
         super().__init__(source, position=position, pure=source.pure)
         self._node = node
@@ -161,44 +167,63 @@ class _WindowCursor(Cursor):
         self._input = source
         self._held: Block | None = None
         """The elements from the start of the next window that have been read."""
+        self._loss: Failure | None = None
+        """One from the gap before the next window."""
+        self._ends_at: int | None = None
+        """Set once a loss has been delivered after the last window."""
 
     def state(self, position: int) -> State:
         needed = self._node.first_needed(position)
-        return ENDED if needed > self._input.position else self._input.state(needed)
+        has_ended = needed > self._input.position or position == self._ends_at
+        return ENDED if has_ended else self._input.state(needed)
 
     def _produce(self, wanted: int) -> Block | None:
+        if self._ends_at is not None:
+            return None
         node, start = self._node, self.position * self._node.shift
-        self._input.skip(max(0, start - self._input.position))
+        while (gap := start - self._input.position) > 0 and (loss := self._input.skip_to_loss(gap)):
+            self._loss = self._loss or loss
         parts = [self._held] if self._held else []
         while (missing := start + node.span - self._input.position) > 0:
             if (part := self._input.read(missing)) is None:
                 break
             parts.append(part)
         if not parts:
-            return None
+            return self._last(self._loss)
 
         held = concatenate(parts)
         rows = self._context.block_rows(held.nbytes // len(held) * node.size, wanted)
         count = min(node.windows_in(len(held), full=missing <= 0 or node.drop_remainder), rows)
         if not count:
-            for failure in held.failures():
-                failure.discard()
-            return None
+            overlap = max(0, node.span - node.shift) if self.position else 0
+            return self._last(self._loss or _first_loss(held[overlap:]))
         self._held = held[count * node.shift :]
         starts = np.arange(count) * node.shift
         lengths = np.minimum(node.size, -((starts - len(held)) // node.stride))
-        if not held.failures():
+        if not (self._loss or held.failures()):
             return node.windows(held, starts, lengths, self.position)
         each = zip(starts.tolist(), lengths.tolist(), strict=True)
         return concatenate([self._alone(held, *pair, i) for i, pair in enumerate(each)])
 
     def _alone(self, held: Block, start: int, length: int, index: int) -> Block:
         """One window of a block that has failures."""
-        reach = held[start : start + (length - 1) * self._node.stride + 1]
-        for failure in reach[:: self._node.stride].failures():
-            # A copy, since it fails every window that it is in.
-            return Rows([failure.again()])
-        return self._node.windows(reach, np.array([0]), np.array([length]), self.position + index)
+        node, reach = self._node, held[start : start + self._node.span]
+        loss = self._loss or _first_loss(reach)
+        self._loss = _first_loss(held[start + node.span : start + node.shift])
+        if failure := loss or next(iter(reach[:: node.stride].failures()), None):
+            return Rows([failure.again()])  # A copy, since it fails every window that it is in.
+        reach = reach[: (length - 1) * node.stride + 1]
+        return node.windows(reach, np.array([0]), np.array([length]), self.position + index)
+
+    def _last(self, loss: Failure | None) -> Block | None:
+        if loss is None:
+            return None
+        self._ends_at = self.position + 1
+        return Rows([loss])
 
     def _release(self) -> None:
-        self._held = None
+        self._held = self._loss = None
+
+
+def _first_loss(block: Block) -> Failure | None:
+    return next(filter(is_loss, block.failures()), None)
