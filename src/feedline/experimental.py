@@ -229,9 +229,11 @@ def snapshot(
     compression: str | None = "AUTO",
     reader_func: None = None,
     shard_func: Callable[..., Any] | None = None,
+    *,
+    key: str | None = None,
 ) -> Transformation:
     """`Dataset.snapshot`, as a function for `apply`."""
-    return lambda data: data.snapshot(path, compression, reader_func, shard_func)
+    return lambda data: data.snapshot(path, compression, reader_func, shard_func, key=key)
 
 
 def take_while(predicate: Callable[..., Any]) -> Transformation:

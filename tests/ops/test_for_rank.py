@@ -223,9 +223,7 @@ def test_ranks_store_their_own_rows(tmp_path):
     ranks = [D.range(4).batch(4).for_rank(rank, 2) for rank in range(2)]
     assert together(x.snapshot(tmp_path / "shared") for x in ranks) == [[0, 1, 2, 3]]
     assert ranks[0].fingerprint() != ranks[1].fingerprint()
-    list(ranks[0].cache(tmp_path / "cache"))
-    with pytest.warns(fl.DataWarning, match="another pipeline"):
-        list(ranks[1].cache(tmp_path / "cache"))
+    assert together(x.cache(tmp_path / "cache") for x in ranks) == [[0, 1, 2, 3]]
 
 
 @pytest.mark.filterwarnings("ignore::feedline.DataWarning")

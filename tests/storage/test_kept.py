@@ -67,13 +67,14 @@ def test_a_state_resumes_the_order_that_it_was_reading(keep, meanwhile, tmp_path
     assert plain(restored) == order[1:]
 
 
-def test_a_file_cache_outlives_a_change_as_in_tf_data_but_says_so(tmp_path):
-    list(Dataset.range(5).cache(tmp_path))
+def test_a_cache_tells_of_another_pipelines_data_once_and_leaves_it(tmp_path):
+    calls = []
+    shorter = Dataset.range(5).map(logging(calls)).cache(tmp_path)
     longer = Dataset.range(10).cache(tmp_path)
+    list(shorter)
     with pytest.warns(fl.DataWarning, match="another pipeline"):
-        assert (plain(longer), len(longer)) == ([0, 1, 2, 3, 4], 5)
-    with pytest.raises(fl.FailedPreconditionError, match="Remove that folder"):
-        list(Dataset.from_tensors("text").cache(tmp_path))
+        assert (plain(longer), len(longer)) == (list(range(10)), 10)
+    assert (plain(longer), plain(shorter), len(calls)) == (list(range(10)), list(range(5)), 5)
 
 
 def test_a_snapshot_is_made_anew_for_other_code_data_or_captured_values(tmp_path):

@@ -24,17 +24,30 @@ if TYPE_CHECKING:
 
 class Storing(Handle):
     @recorded("build")
-    def cache(self, filename: Any = "", name: str | None = None) -> Dataset:
+    def cache(
+        self, filename: Any = "", name: str | None = None, *, key: str | None = None
+    ) -> Dataset:
         """Keep the elements, once a pass has reached the end with no error.
 
-        They stay in memory or, given a `filename`, in that folder until it is removed, whatever
-        changes upstream. Everything upstream runs its first epoch, so shuffle and augment after it.
+        They stay in memory or, given a `filename`, in that folder. Each pipeline, rank and shard
+        has its own data there, which is made anew when code, captured values or files change.
+        Everything upstream runs its first epoch, so shuffle and augment after it.
+
+        A pipeline that uses something whose changes can't be seen, such as a database, needs a
+        `key`. The key stands for that thing alone: give another when it has changed.
+
+        >>> numbers = Dataset.range(4)
+        >>> [int(sum(numbers.shard(2, index).cache(folder / "shards"))) for index in (0, 1)]
+        [2, 4]
         """
         if filename in ("", b"", None):
+            if key is not None:
+                raise InvalidArgumentError("A key is for a cache on disk. Pass a filename too.")
             return wrap(Cache(self._node, name=name))
         from feedline.storage import folder, kept
 
-        return wrap(kept.FileCache(self._node, folder.folder_of(filename), name=name))
+        node = kept.FileCache(self._node, folder.folder_of(filename), key=key, name=name)
+        return wrap(node.checked())
 
     @recorded("build")
     def snapshot(
@@ -44,8 +57,10 @@ class Storing(Handle):
         reader_func: None = None,
         shard_func: Callable[..., Any] | None = None,
         name: str | None = None,
+        *,
+        key: str | None = None,
     ) -> Dataset:
-        """As `cache` with a filename, but made anew when code, captured values or files change.
+        """As `cache` with a filename, with a choice of compression.
 
         Elements always come in their order, so `shard_func` has no effect.
         """
@@ -57,9 +72,8 @@ class Storing(Handle):
                 "than the one that writes. Shuffle after it, or use save and load."
             )
         codec = saved.codec_of(compression)
-        node = kept.Snapshot(self._node, folder.folder_of(path), codec, name=name)
-        node.identify()  # Raises where changes could not be told.
-        return wrap(node)
+        node = kept.Snapshot(self._node, folder.folder_of(path), codec, key=key, name=name)
+        return wrap(node.checked())
 
     @eagerly
     def save(
@@ -100,7 +114,7 @@ class Storing(Handle):
         reader_func: Callable[[Dataset], Dataset] | None = None,
         wait: bool = False,
     ) -> Dataset:
-        """What `save` or `cache` wrote, memory-mapped and with random access.
+        """What `save` wrote, or a cache of one pipeline, memory-mapped and with random access.
 
         The folder says what its spec and compression are; an `element_spec` is checked against it.
         `reader_func` gets a dataset of the shards. With `wait`, the folder need not be there yet.

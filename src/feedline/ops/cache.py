@@ -6,24 +6,33 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.core.block import Block, Rows, concatenate
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
+from feedline.core.errors import DataWarning, warn
 from feedline.core.node import UnaryNode
+from feedline.core.reports import Reports, record
 from feedline.core.seeds import Draw
 from feedline.core.traits import STORE
 
 _MIN_ROWS = 256
 
 
+class _Contents(NamedTuple):
+    blocks: list[Block]
+    seeds: tuple[int, ...]
+    """Those that made the blocks, since a restore may bring others."""
+    report: str
+    """What the pass warned of, such as the elements that `ignore_errors` dropped."""
+
+
 class _Store:
     """The blocks of a whole pass. Rewritten copies of the node share it, and pickles leave it."""
 
     def __init__(self) -> None:
-        self.contents: tuple[tuple[int, ...], list[Block]] | None = None
-        """With the seeds that made them, since a restore may bring others."""
+        self.contents: _Contents | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Store, ()
@@ -39,33 +48,52 @@ class Cache(UnaryNode):
 
     store: _Store = field(default_factory=_Store, compare=False)
 
+    def emptied(self) -> Cache:
+        return dataclasses.replace(self, store=_Store())
+
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         draws = {s: Draw(context.draws[s].seed, 0) for s in self.input.random_sources()}
         seeds, contents = tuple(draw.seed for draw in draws.values()), self.store.contents
-        if contents is not None and contents[0] == seeds:
-            return _ReplayCursor(contents[1]).advance_to(position)
-        source = self.input.open(dataclasses.replace(context, draws=draws, path=()))
-        return _FillCursor(source, self.store, seeds).advance_to(position)
+        if contents is not None and contents.seeds == seeds:
+            if contents.report:
+                repeat_report(self, contents.report, "build the dataset again")
+            return _ReplayCursor(contents.blocks).advance_to(position)
+        with (reports := Reports()):
+            source = self.input.open(dataclasses.replace(context, draws=draws, path=()))
+        return _FillCursor(source, self.store, seeds, reports).advance_to(position)
+
+
+def repeat_report(stage: UnaryNode, report: str, remedy: str) -> None:
+    """Warns a pass that reads stored elements of what is missing from them."""
+    message = f"{stage} lacks what the pass that filled it left out. To fill it again, {remedy}."
+    record(f"{message} That pass warned: {report}")
+    warn(f"{message} That pass warned: {report}", DataWarning)
 
 
 class _FillCursor(Cursor):
-    def __init__(self, source: Cursor, store: _Store, seeds: tuple[int, ...]):
+    def __init__(self, source: Cursor, store: _Store, seeds: tuple[int, ...], reports: Reports):
         super().__init__(source, position=0, pure=source.pure)
         self._input = source
         self._store = store
         self._seeds = seeds
+        self._reports = reports
         self._blocks: list[Block] | None = []
         """`None` once an element has failed: the next pass should try again."""
 
     def _produce(self, wanted: int) -> Block | None:
-        block = self._input.read(wanted)
-        if self._blocks is None or (block is not None and block.failures()):
-            self._blocks = None
+        # If the read raises, the input may seem to have ended when it is asked again.
+        blocks, self._blocks = self._blocks, None
+        with self._reports:
+            block = self._input.read(wanted)
+        if blocks is None or self.closed or (block is not None and block.failures()):
             return block
         if block is None:
-            self._store.contents = self._seeds, list(_merged(self._blocks))
+            if (report := self._reports.summary()) and not blocks:
+                return None  # Everything was lost, as from a generator that is spent.
+            self._store.contents = _Contents(list(_merged(blocks)), self._seeds, report)
             return None
-        self._blocks.append(block)
+        blocks.append(block)
+        self._blocks = blocks
         return block.lent()
 
     def _release(self) -> None:

@@ -13,9 +13,13 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.errors import DataWarning, Failure, warn
 from feedline.core.node import UnaryNode
-from feedline.core.spec import UNKNOWN_CARDINALITY
+from feedline.core.reports import record, unrecorded
+from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.core.traits import Traits
 from feedline.ops.trail import Trail
+
+_GROWTH = 10
+"""A pass reports each time that its count of dropped elements has grown by this factor."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +59,8 @@ class _IgnoringCursor(Cursor):
         self._dropped = trail.input.position - trail.start
         self._truncated = 0
         self._first: str | None = None
+        # An endless pass has no end to report at, so it reports its first failure too.
+        self._next_report = 1 if node.input.cardinality == INFINITE_CARDINALITY else _GROWTH
 
     def state(self, position: int) -> State:
         return self._trail.state(position)
@@ -66,6 +72,10 @@ class _IgnoringCursor(Cursor):
             if block is None or not block.failures():
                 return block
             kept = [i for i, element in enumerate(block.elements()) if not self._drops(element)]
+            if self._first is not None and self._dropped >= self._next_report:
+                self._next_report = _GROWTH * self._dropped
+                with unrecorded():
+                    warn(self._report(" so far"), DataWarning)
             if kept:
                 return block.take(np.array(kept))
 
@@ -82,11 +92,14 @@ class _IgnoringCursor(Cursor):
             logging.getLogger("feedline").warning("%s dropped: %s", self._node, element.describe())
         return True
 
+    def _report(self, when: str = "") -> str:
+        rest = f", {self._truncated} of them with the rest of a file or generator"
+        return (
+            f"{self._node} dropped {self._dropped} failed element(s){when}"
+            f"{rest if self._truncated else ''}. The first: {self._first}"
+        )
+
     def _release(self) -> None:
         if self._first is not None:
-            rest = f", {self._truncated} of them with the rest of a file or generator"
-            warn(
-                f"{self._node} dropped {self._dropped} failed element(s)"
-                f"{rest if self._truncated else ''}. The first: {self._first}",
-                DataWarning,
-            )
+            record(self._report())
+            warn(self._report(), DataWarning)

@@ -1,191 +1,229 @@
-"""A digest of all that decides a pipeline's elements: stages, data, code and captured values."""
+"""A digest of all that decides a pipeline's elements: stages, data, code and captured values.
+
+Digests name folders on users' disks, so they must outlive any change to how feedline is laid out.
+They hold `kind` strings, public names and values, and none of our modules or private classes.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import hashlib
-import pathlib
-import sys
+import re
 import types
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-from feedline.core.errors import InvalidArgumentError, is_own_file
+from feedline.core.block import Block
+from feedline.core.errors import InvalidArgumentError
 from feedline.core.handle import Handle, node_of
 from feedline.core.node import Node
-from feedline.core.seeds import Randomness
-from feedline.tracing.bytecode import is_installed, scan
-from feedline.tracing.sandbox import captured_value, is_bound
+from feedline.core.seeds import Draw, Randomness
+from feedline.core.signature import Signature
+from feedline.ops.flat_map import Interleave
+from feedline.ops.random_map import RandomMap
+from feedline.ops.user_function import AnalysedNode
+from feedline.rewrite.code_hasher import CodeHasher
+from feedline.rewrite.provenance import public_name
+from feedline.rewrite.value_hasher import Reach, combined
 
-_ATOMS = (bool, int, float, complex, str, type(None), type(...), range, slice, np.dtype)
-_STRIP_BYTES = 1 << 24
-_MAX_PATH = 4096
-_FLAGS = 0x3EF
-"""Of a code object's flags, all but those for being nested and for `__future__` imports."""
+_PUBLIC_NAMES = {
+    "arrays": "tensors",
+    "chunks": "table",
+    "declared": "output_signature",
+    "each_epoch": "reshuffle_each_iteration",
+    "expected": "expected_cardinality",
+    "factory": "generator",
+    "factory_arguments": "args",
+    "func": "function",
+    "initial": "initial_state",
+    "quoted": "use_quote_delim",
+    "shards": "num_shards",
+    "splits_dtype": "row_splits_dtype",
+    "stop_on_empty": "stop_on_empty_dataset",
+    "to_boundary": "pad_to_bucket_boundary",
+}
+"""The name that a key has for a field, where that is not the field's own.
+
+Two numbers or flags need names to tell them apart. To rename a field, enter its old name here.
+"""
+_DRAWS_NOTHING = re.compile(
+    r"(io|strings)\..*|Vocabulary|one_hot|Ragged|Sparse|TensorSpec|\w+Error"
+    r"|image\.(adjust_\w+|central_crop|convert_image_dtype|flip_left_right|normalize|resize\w*)"
+)
+
+_left_by_passes: set[tuple[Hashable, bytes]] = set()
+"""The address and digest of each object that a pipeline's own functions have changed."""
 
 
-class Identity(NamedTuple):
-    digest: bytes
-    """Equal for two pipelines, in any process, only if they give the same elements."""
-    strings: set[str]
-    """The strings and paths in it that are short enough to name files."""
+@dataclass(frozen=True)
+class Identity:
+    unseeded: bytes
+    """Equal for two pipelines, in any process, only if equal seeds give them equal elements."""
+    seeded: list[Randomness]
+    """The seeds that count. The others were drawn by chance, or are never drawn from."""
+    reach: Reach
+    settings: Mapping[Hashable, tuple[str, bytes]]
+    """The name and digest of each value that only code outside the pipeline can change."""
+    objects: Mapping[Hashable, tuple[Any, bytes, list[str]]]
 
     @classmethod
-    def of(cls, plan: Node) -> Identity:
-        hasher = _Hasher()
-        hasher.add(plan)
-        return cls(hasher.hash.digest(), hasher.strings)
+    def of(cls, plan: Node, earlier: Mapping[Hashable, bytes] | None = None) -> Identity:
+        """An object in `earlier` keeps its digest there, if only passes have changed it since."""
+
+        def adjust(address: Hashable, digest: bytes) -> bytes:
+            is_left = earlier and (address, digest) in _left_by_passes
+            return earlier.get(address, digest) if earlier and is_left else digest
+
+        hasher = _PipelineHasher(adjust)
+        for node in plan.walk():  # From the sources down, so that a long chain needs no recursion.
+            digest = hasher.digest(node)
+        return cls(digest, hasher.seeded(), hasher.reach, hasher.settings(), hasher.hashed)
+
+    @property
+    def digest(self) -> bytes:
+        """The key with the seeds as they are now. It is an error if that leaves anything out."""
+        self.require_complete("The pipeline")
+        return self.key()
+
+    def key(self, draws: Mapping[Randomness, Draw] | None = None, name: str | None = None) -> bytes:
+        """The digest, with the seeds of a pass and the user's own `key=`."""
+        seeds = [draws[x].seed if draws and x in draws else x.seed for x in self.seeded]
+        return hashlib.sha256(self.unseeded + ascii([seeds, name]).encode()).digest()
+
+    def require_complete(self, stage: str, cure: str = "") -> None:
+        if self.reach.unkeyable:
+            raise InvalidArgumentError(
+                f"{stage} can't be fingerprinted, since it uses {self.reach.unkeyable[0]}.{cure}"
+            )
+
+    def changed_setting(self, later: Identity) -> str | None:
+        """The name of a value that code outside the pipeline has changed since, if one has."""
+        for address, (name, digest) in self.settings.items():
+            if later.settings.get(address, (name, digest))[1] != digest:
+                return name
+        return None
+
+    def changed_by_pass(self, later: Identity) -> dict[Hashable, bytes]:
+        """Notes the objects that differ after a pass, and gives the digests that they had."""
+        both = self.objects.keys() & later.objects.keys()
+        changed = [x for x in both if self.objects[x][1] != later.objects[x][1]]
+        _left_by_passes.update((x, later.objects[x][1]) for x in changed)
+        return {x: self.objects[x][1] for x in changed}
 
 
-class _Hasher:
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-        self.strings: set[str] = set()
-        self._open: list[Any] = []
-        """The objects that the one at hand is a part of, since it may refer back to them."""
-        self._sources: list[Randomness] = []
+def digest_of(value: Any) -> bytes:
+    return _PipelineHasher(lambda _, digest: digest).digest(value)
 
-    def add(self, value: Any) -> None:
-        while isinstance(value, Node) and not (value.shapes_stream or value.cuts_elements):
-            value = value.inputs[0]
-        if isinstance(value, str | pathlib.PurePath) and len(text := str(value)) < _MAX_PATH:
-            self.strings.add(text)
-        if isinstance(value, _ATOMS) and type(value).__module__.startswith(("builtins", "numpy")):
-            self._write(repr(value).encode(errors="backslashreplace"))
-        elif isinstance(value, bytes | bytearray | memoryview):
-            self._write(b"b", value)
-        elif depths := [depth for depth, outer in enumerate(self._open) if outer is value]:
-            self._write(b"again %d" % depths[0])
-        else:
-            self._open.append(value)
-            parts = self._parts(value)
-            self._write(f"{type(value).__qualname__} {len(parts)}".encode())
-            for part in parts:
-                self.add(part)
-            self._open.pop()
 
-    def _write(self, *pieces: Any) -> None:
-        for piece in pieces:
-            self.hash.update(b"%d:" % memoryview(piece).nbytes)
-            self.hash.update(piece)
+class _PipelineHasher(CodeHasher):
+    def __init__(self, adjust: Callable[[Hashable, bytes], bytes]):
+        super().__init__(adjust)
+        self._sources: dict[Randomness, int] = {}
+        self._for_functions: set[Randomness] = set()
+        """The seeds that stages have only in case their functions draw."""
+        self._data: dict[Hashable, tuple[str, bytes]] = {}
 
-    def _parts(self, value: Any) -> list[Any]:
-        if dataclasses.is_dataclass(value) and _is_described_by_fields(value):
-            fields = (field.name for field in dataclasses.fields(value) if field.compare)
-            return [getattr(value, name) for name in fields]
+    def seeded(self) -> list[Randomness]:
+        unused = () if self.may_draw else self._for_functions
+        # In a dataset that `flat_map` builds, 0 stands in for the seed of the outer stage.
+        return [x for x in self._sources if x.chosen and (x.given or (x.seed and x not in unused))]
+
+    def settings(self) -> dict[Hashable, tuple[str, bytes]]:
+        return super().settings() | self._data
+
+    def _refuse(self, what: str) -> bytes:
+        self.may_draw = self.reach.opens_unseen = True
+        return super()._refuse(what)
+
+    def _of_code(self, value: Any) -> bytes | None:
+        # A user's subclass of `Dataset` is its node too.
         if isinstance(value, Handle):
-            return [node_of("A fingerprint", value)]
+            return self._of_all("dataset", [node_of("A fingerprint", value)])
+        return super()._of_code(value)
+
+    def _of_feedline(self, value: Any) -> bytes | None:
+        if isinstance(value, Node):
+            return self._of_node(value)
         if isinstance(value, Randomness):
-            if value not in self._sources:
-                self._sources.append(value)
-            return [self._sources.index(value), value.seed if value.chosen else None]
-        if type(value) in (np.ndarray, np.memmap):
-            return self._of_array(value)
-        if type(value) in (tuple, list):
-            return list(value)
-        if type(value) is dict or isinstance(value, types.MappingProxyType):
-            return list(value.items())
-        if isinstance(value, set | frozenset):
-            return sorted(map(_digest_of, value))
-        return _of_code(value) or _of_object(value)
+            return combined("seed", b"%d" % self._sources.setdefault(value, len(self._sources)))
+        if isinstance(value, Signature):
+            return self.digest(value.spec)
+        if isinstance(value, Block):
+            return self._of_all("elements", value.lent().elements())
+        if isinstance(value, types.ModuleType):  # Its name is public, or the user should not care.
+            self.may_draw = True
+            return combined(value.__name__)
+        if isinstance(value, type | types.FunctionType):
+            return self._of_own_code(value)
+        if dataclasses.is_dataclass(value) or (
+            isinstance(value, tuple) and hasattr(value, "_fields")
+        ):
+            name = public_name(type(value)) or "record"
+            return combined(name, *self._of_fields(value))
+        if public_name(type(value)) is None and hasattr(value, "__dict__"):
+            return combined("private object", *sorted(map(self.digest, vars(value).values())))
+        return None
 
-    def _of_array(self, array: Any) -> list[Any]:
-        if array.dtype.hasobject or array.dtype.kind == "T":
-            return [array.shape, array.ravel().tolist()]
-        if array.dtype.kind == "U":
-            self.strings.update(array.ravel().tolist())
-        rows = max(1, _STRIP_BYTES * len(array) // max(array.nbytes, 1)) if array.ndim else 1
-        for start in range(0, len(array) if array.ndim else 1, rows):
-            self._write(np.atleast_1d(array)[start : start + rows].tobytes())
-        return [array.dtype, array.shape]
+    def _of_node(self, node: Node) -> bytes:
+        self.reach.opens_unseen |= node.is_remote
+        if not (node.shapes_stream or node.cuts_elements):
+            return self.digest(node.inputs[0])
+        if isinstance(node, AnalysedNode) and not isinstance(node, RandomMap | Interleave):
+            self._for_functions.add(node.randomness)
+        if node.has_hidden_input:
+            self._refuse(f"a database, and could not tell when {node.kind} at {node.site} changes")
+        inputs, mark = list(map(self.digest, node.inputs)), len(self.reach.unkeyable)
+        try:
+            digest = combined(node.kind, *inputs, *self._of_fields(node))
+        except RecursionError:
+            digest = combined(
+                node.kind, *inputs, self._refuse("objects that are nested too deeply")
+            )
+        self.reach.unkeyable[mark:] = (f"{x}, in {node}" for x in self.reach.unkeyable[mark:][:1])
+        if not node.inputs and node.pure:
+            self._data[id(node)] = f"the data of {node}", digest
+        return digest
 
+    def _of_fields(self, record: Any) -> list[bytes]:
+        """The fields that bear on the elements, in an order that does not follow the class's.
 
-def _is_described_by_fields(value: Any) -> bool:
-    """feedline's own records are, whatever they have cached since."""
-    return type(value).__module__.startswith("feedline.") and not isinstance(value, Randomness)
+        One that is left at a default of `None`, `False` or a function is passed over, so that
+        adding an option to a stage leaves the keys of those who don't use it.
+        """
+        if isinstance(record, tuple):
+            values = dict(zip(record._fields, record, strict=True))  # type: ignore[attr-defined]
+        else:
+            fields = (x for x in dataclasses.fields(record) if x.compare)
+            values = {
+                field.name: value
+                for field in fields
+                if (value := getattr(record, field.name)) is not field.default
+                or not (value is None or value is False or callable(value))
+            }
+        inputs = record.inputs if isinstance(record, Node) else ()
+        kinds = list(map(type, values.values()))
+        parts = []
+        for name, value in sorted((_PUBLIC_NAMES.get(k, k), v) for k, v in values.items()):
+            if inputs and (value is inputs or value is inputs[0]):
+                continue
+            # One of our own objects says what it is, unless the record has two of its kind.
+            is_ours = type(value).__module__.startswith("feedline.") and not callable(value)
+            needs_name = not is_ours or kinds.count(type(value)) > 1
+            parts.append(combined(name if needs_name else "", self.digest(value)))
+        return sorted(parts)
 
-
-def _digest_of(value: Any) -> bytes:
-    hasher = _Hasher()
-    hasher.add(value)
-    return hasher.hash.digest()
-
-
-def _of_code(value: Any) -> list[Any]:
-    """The user's own functions and classes count by their code, and others by name and version."""
-    if isinstance(value, types.CodeType):
-        names = value.co_names, value.co_varnames, value.co_freevars
-        counts = value.co_argcount, value.co_kwonlyargcount, value.co_flags & _FLAGS
-        return [value.co_code, value.co_exceptiontable, value.co_consts, names, counts]
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, staticmethod | classmethod):
-        return [value.__func__]
-    if isinstance(value, property):
-        return [value.fget]
-    if isinstance(value, functools.cached_property):
-        return [value.func]
-    if isinstance(value, types.FunctionType):
-        if _is_users(value.__code__):
-            return [value.__code__, value.__defaults__, value.__kwdefaults__, _captured(value)]
-        # A library's decorator holds the user's function, or settings, in its closure.
-        return [*_name(value), _captured(value, "free")]
-    if isinstance(value, type):
-        members = {k: v for k, v in vars(value).items() if _is_users_member(k, v, value)}
-        return [*_name(value), members, [base for base in value.__bases__ if members]]
-    if isinstance(value, types.ModuleType):
-        return _name(value)
-    return [value.__wrapped__] if hasattr(type(value), "cache_info") else []
-
-
-def _captured(function: Any, *scopes: str) -> dict[str, Any]:
-    """What a function refers to. Of a module, that is the attributes which it names."""
-    values = {}
-    for reference in scan(function.__code__).references:
-        if reference.scope in (scopes or ("free", "global")):
-            value, name = captured_value(function, reference), reference.name
-            if type(value) is list and reference.attributes == ("append",):
-                continue  # A log, as far as this use goes: what it holds decides nothing.
-            for attribute in reference.attributes:
-                if not isinstance(value, types.ModuleType):
-                    break
-                value, name = getattr(value, attribute, None), f"{name}.{attribute}"
-            values[name] = value if is_bound(value) else None
-    return values
-
-
-def _is_users(code: types.CodeType) -> bool:
-    return not (is_installed(code) or is_own_file(code.co_filename))
-
-
-def _is_users_member(name: str, member: Any, owner: type) -> bool:
-    file = getattr(sys.modules.get(owner.__module__), "__file__", None)
-    if owner.__module__ != "__main__" and (file is None or is_own_file(file) or is_installed(file)):
-        return False
-    return isinstance(member, types.FunctionType) or not name.startswith(("__", "_abc"))
-
-
-def _name(value: Any) -> list[Any]:
-    module = getattr(value, "__module__", None) or getattr(value, "__name__", "")
-    package = module.partition(".")[0]
-    version = None if package == "feedline" else getattr(sys.modules.get(package), "__version__", 0)
-    return [module, getattr(value, "__qualname__", None), str(version)]
-
-
-def _of_object(value: Any) -> list[Any]:
-    """Any other object counts by what pickling it would write."""
-    if isinstance(value, np.ufunc):
-        return [value.__name__]
-    if hasattr(value, "__array__") and hasattr(value, "dtype") and not hasattr(value, "index"):
-        return [np.asarray(value)]
-    try:
-        reduced = value.__reduce_ex__(4)
-    except Exception as error:
-        raise InvalidArgumentError(
-            f"The pipeline can't be fingerprinted, since it refers to {value!r:.80}."
-        ) from error
-    if isinstance(reduced, str):
-        return [reduced, *_name(value)]
-    return [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
+    def _of_own_code(self, code: Any) -> bytes:
+        if (name := public_name(code)) is not None:
+            self.may_draw |= not _DRAWS_NOTHING.fullmatch(name)
+            return combined(name)
+        if isinstance(code, type):
+            return combined("private class")
+        if (original := getattr(code, "__wrapped__", None)) is not None:
+            return self.digest(original)
+        if re.fullmatch(r"\w+\.[a-z]\w*", code.__qualname__):
+            self.may_draw |= not code.__qualname__.startswith("Vocabulary.")
+            return combined("method", code.__name__.encode())
+        # A helper that one of our stages calls has no public name, but its instructions hold none.
+        cells = (cell.cell_contents for cell in code.__closure__ or ())
+        return combined("helper", code.__code__.co_code, *map(self.digest, cells))

@@ -13,6 +13,7 @@ import os
 import re
 import shutil
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ FORMAT = "feedline dataset"
 VERSION = 1
 MANIFEST = "feedline.json"
 _GENERATION = re.compile(r"data-[0-9a-f]{32}")
+_KEY = re.compile(r"[0-9a-f]{32}")
 
 
 def folder_of(path: Any) -> Path:
@@ -55,13 +57,32 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     raise DataLossError(f"{folder / MANIFEST} is damaged.")
 
 
+def keyed_folders(folder: Path) -> Iterator[Path]:
+    """The subfolders that `cache` and `snapshot` have made, one for each pipeline."""
+    with contextlib.suppress(OSError):
+        yield from (path for path in folder.iterdir() if _KEY.fullmatch(path.name))
+
+
+def is_stored_data(name: str) -> bool:
+    """Whether a file or folder has one of the names that stores give their own."""
+    return name == MANIFEST or bool(_KEY.fullmatch(name) or _GENERATION.fullmatch(name))
+
+
+def remove_leftovers(folder: Path) -> None:
+    for path in folder.glob("data-*"):
+        if _GENERATION.fullmatch(path.name) and not _is_current(path):
+            with contextlib.suppress(OSError), _lock_of(path).acquire(blocking=False):
+                if not _is_current(path):  # Its writer may have committed just now.
+                    shutil.rmtree(path)
+
+
 class Generation:
     """A new subfolder. Unless it is committed, `close` removes it."""
 
     def __init__(self, folder: Path):
         self._folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        self._tidy()
+        remove_leftovers(folder)
         while True:  # Until it is locked, another writer may take it for a leftover.
             self.path = folder / f"data-{uuid.uuid4().hex}"
             self.path.mkdir()
@@ -82,20 +103,14 @@ class Generation:
         self._lock.release()
         with contextlib.suppress(OSError):
             os.remove(self._lock.lock_file)
-        self._tidy()
+        remove_leftovers(self._folder)
 
-    def _tidy(self) -> None:
-        for path in self._folder.glob("data-*"):
-            if _GENERATION.fullmatch(path.name) and not self._is_current(path):
-                with contextlib.suppress(OSError), _lock_of(path).acquire(blocking=False):
-                    if not self._is_current(path):  # Its writer may have committed just now.
-                        shutil.rmtree(path)
 
-    def _is_current(self, path: Path) -> bool:
-        try:
-            return (read_manifest(self._folder) or {}).get("data") == path.name
-        except (DataLossError, FailedPreconditionError):
-            return True  # What can't be told is kept, until a new manifest is in place.
+def _is_current(generation: Path) -> bool:
+    try:
+        return (read_manifest(generation.parent) or {}).get("data") == generation.name
+    except (DataLossError, FailedPreconditionError):
+        return True  # What can't be told is kept, until a new manifest is in place.
 
 
 def _lock_of(generation: Path) -> filelock.BaseFileLock:

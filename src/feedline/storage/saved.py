@@ -22,6 +22,7 @@ from feedline.core.node import Gatherer, Node
 from feedline.core.spec import Spec
 from feedline.ops.gather import Gather
 from feedline.ops.sources import IndexedSource, Slices
+from feedline.storage.folder import MANIFEST, keyed_folders
 from feedline.storage.store import Store
 from feedline.storage.writer import Writer
 
@@ -100,7 +101,7 @@ class Loaded(IndexedSource):
 
 
 def load(folder: Path, *, wait: bool) -> Loaded:
-    while (store := Store.open(folder)) is None:
+    while (store := Store.open(_holder_of_data(folder))) is None:
         if (folder / "snapshot.metadata").exists():
             raise InvalidArgumentError(
                 f"{folder} was saved by TensorFlow. Load it there, and save what "
@@ -110,6 +111,19 @@ def load(folder: Path, *, wait: bool) -> Loaded:
             raise NotFoundError(f"No dataset has been saved in {folder}.")
         time.sleep(_POLL_SECONDS)
     return Loaded.of(store)
+
+
+def _holder_of_data(folder: Path) -> Path:
+    """The folder itself, or its subfolder if just one pipeline has been cached there."""
+    if (folder / MANIFEST).exists():
+        return folder
+    found = sorted(path for path in keyed_folders(folder) if (path / MANIFEST).exists())
+    if len(found) > 1:
+        raise InvalidArgumentError(
+            f"{folder} holds the data of {len(found)} pipelines, ranks or shards. Load one of its "
+            f"subfolders, such as {found[0].name}, or read it through the pipeline's own cache."
+        )
+    return found[0] if found else folder
 
 
 def _unkeyed(block: Block) -> tuple[Array, Block]:

@@ -1,0 +1,129 @@
+"""What keys know of Python's library and of well-known packages, none of which is imported here."""
+
+from __future__ import annotations
+
+import collections
+import io
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+UNKEYABLE = {
+    *"builtins.eval builtins.exec builtins.globals builtins.locals builtins.input".split(),
+    *"builtins.__import__ importlib.import_module sys._getframe".split(),
+    *"inspect.currentframe inspect.stack posixpath.expandvars ntpath.expandvars".split(),
+    *"os.getenv os.getenvb urllib.request.urlopen urllib.request.urlretrieve".split(),
+    *"builtins importlib os sys".split(),
+}
+"""Functions, and modules that are used whole, through which code reaches what it does not name."""
+
+CLIENTS = frozenset(
+    "aiohttp boto3 botocore duckdb grpc httpx MySQLdb multiprocessing.managers openai psycopg "
+    "multiprocessing.shared_memory psycopg2 pymongo pymysql pyodbc ray.actor redis requests "
+    "sqlalchemy urllib3".split()
+)
+"""Packages and modules whose results come from a server or from another process."""
+
+TRANSPARENT = frozenset(
+    "jax jaxlib loguru nltk numpy omegaconf pandas PIL pydantic regex scipy simplejpeg sklearn "
+    "tiktoken tokenizers torch tqdm transformers yaml".split()
+)
+"""Packages that read data files through Python's `open`, and never call `fl.random`."""
+
+UNWATCHED_MODULES = frozenset("asyncio concurrent ctypes multiprocessing subprocess".split())
+UNWATCHED_NAMES = frozenset(
+    "Thread access exists getmtime getsize is_dir is_file isdir isfile popen stat system".split()
+)
+"""The ways in Python's own library to look at a file where a pass can't see it."""
+
+_PLACES = {
+    *"posix.getcwd nt.getcwd posixpath.abspath ntpath.abspath posixpath.realpath".split(),
+    *"ntpath.realpath pathlib.Path.cwd pathlib._local.Path.cwd".split(),
+}
+_QUESTIONS = {
+    *(f"torch.distributed.distributed_c10d.{name}" for name in ("get_rank", "get_world_size")),
+    *(f"jax._src.xla_bridge.{name}" for name in ("process_index", "process_count")),
+    *("_socket.gethostname", "platform.node", "pathlib.Path.home", "pathlib._local.Path.home"),
+}
+_SINKS = {
+    *"logging.Logger logging.LoggerAdapter logging.Handler loguru.Logger".split(),
+    *"rich.Console rich.Progress torch.SummaryWriter _csv.writer".split(),
+}
+_LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Semaphore)
+_TENSORS = {"torch.Tensor", "jax.Array", "jaxlib.ArrayImpl", "tensorflow.Variable"}
+_TENSORS |= {"tensorflow.EagerTensor", "keras.Variable"}
+_WRAPPED = {
+    "functools._lru_cache_wrapper": "__wrapped__",
+    "numba.Dispatcher": "py_func",
+    "jaxlib.PjitFunction": "__wrapped__",
+    "tensorflow.Function": "python_function",
+    "tqdm.tqdm": "iterable",
+}
+
+
+def kinds_of(value: Any) -> set[str]:
+    """The value's class and its bases, each as its package and its name."""
+    return {f"{str(x.__module__).partition('.')[0]}.{x.__name__}" for x in type(value).__mro__}
+
+
+def is_lock(value: Any) -> bool:
+    return isinstance(value, _LOCKS)
+
+
+def is_sink(value: Any) -> bool:
+    """Whether code can only write to it, as to a logger."""
+    if value is sys.stdout or value is sys.stderr or not _SINKS.isdisjoint(kinds_of(value)):
+        return True
+    if not isinstance(value, io.IOBase):
+        return False
+    mode = getattr(value, "mode", None)  # A file keeps this once it is closed.
+    return isinstance(mode, str) and not set("r+") & set(mode)
+
+
+def is_log(value: Any, method: str) -> bool:
+    """Whether a method adds to a container, and tells nothing of what that holds."""
+    if type(value) in (list, set, dict, collections.deque, collections.Counter):
+        return method in ("add", "append", "extend", "update")
+    return method == "put" and not kinds_of(value).isdisjoint({"queue.Queue", "_queue.SimpleQueue"})
+
+
+def has_computed_settings(value: Any) -> bool:
+    """Whether it is a configuration whose attributes are safe to read, and are kept elsewhere."""
+    return not kinds_of(value).isdisjoint({"absl.FlagValues", "omegaconf.DictConfig"})
+
+
+def answer_of(name: str, function: Callable[[], Any]) -> Any:
+    """What a function that asks about this process, such as its rank, gives at present."""
+    try:
+        if name == "torch.utils.data._utils.worker.get_worker_info":
+            return (worker := function()) and (worker.id, worker.num_workers)
+        return os.getcwd() if name in _PLACES else function() if name in _QUESTIONS else None
+    except (RuntimeError, ValueError):  # No process group has been started.
+        return None
+
+
+def essence_of(value: Any) -> list[Any] | None:
+    """All that decides how an object behaves, where its pickle has more than that or varies."""
+    kinds = kinds_of(value)
+    if wrappers := kinds & _WRAPPED.keys():
+        return [getattr(value, _WRAPPED[wrappers.pop()], None)]
+    if "torch.Tensor" in kinds and not value.is_sparse:
+        flat = value.detach().cpu().contiguous().reshape(-1).view(sys.modules["torch"].uint8)
+        return [str(value.dtype), tuple(value.shape), flat.numpy()]
+    if kinds & _TENSORS and "key" not in str(value.dtype):
+        return [np.asarray(value)]
+    if "pyarrow.Buffer" in kinds:
+        return [memoryview(value)]
+    if "itertools.count" in kinds:
+        return [repr(value).encode()]
+    if "transformers.PreTrainedTokenizerBase" in kinds:
+        # A call fills caches, and sets the truncation and padding that its own arguments ask for.
+        state = {k: v for k, v in vars(value).items() if k not in ("cache", "deprecation_warnings")}
+        if hasattr(backend := state.get("_tokenizer"), "to_str"):
+            state["_tokenizer"] = backend.to_str().partition('"added_tokens"')[2].encode()  # type: ignore[union-attr]
+        return [sorted(state.items())]
+    return None

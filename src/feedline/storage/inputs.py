@@ -1,0 +1,299 @@
+"""Finds out which files a pass depends on, and whether they have changed since.
+
+They are the files that feedline or Python opens during the pass, and those that the pipeline names.
+Where code may open files unseen, they include all that lies in the folders which it names.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from feedline.core import nest
+from feedline.core.block import Block
+from feedline.core.context import Context
+from feedline.core.cursor import Cursor, RelayCursor, State
+from feedline.core.errors import is_own_file
+from feedline.core.node import Gatherer, Node
+from feedline.formats.locations import File, observers, version_of
+from feedline.kernels.folders import cache_folder
+from feedline.ops.annotations import Annotation
+from feedline.ops.user_function import AnalysedNode
+from feedline.rewrite.value_hasher import Reach, unsigned
+from feedline.storage.folder import is_stored_data
+from feedline.storage.masking import Masks
+from feedline.tracing.bytecode import is_installed
+
+_WRITING = os.O_WRONLY | os.O_CREAT
+_MAX_PATH = 1024
+_READERS_OF_SOURCE = ("importlib", "_frozen_importlib", "linecache", "tokenize", "numba")
+
+
+class Watcher:
+    """Watches inside its `with` blocks, and on the threads that feedline starts from there."""
+
+    def __init__(self, reach: Reach):
+        _install_hook()
+        self.unkeyable: str | None = None
+        """Something that the pass has read, and whose changes a later one could not see."""
+        self._reach, self._masks = reach, Masks(reach)
+        with unwatched():
+            self._named = _named_files(reach)
+        self._read: dict[str, str] = {}
+        self._written: set[str] = set()
+
+    def __enter__(self) -> None:
+        self._token = observers.set((*observers.get(), self))
+
+    def __exit__(self, *_: object) -> None:
+        observers.reset(self._token)
+
+    def __call__(self, file: File, writes: bool) -> None:
+        """A relative name stays so, since from another working folder it means another file."""
+        if writes:
+            self._written.add(file.absolute().name)
+        elif file.name not in self._read:
+            if file.is_remote and self._masks.hide(file.name) is None:
+                self.unkeyable = f"the URL {file}, whose credentials it works out as it runs"
+            with unwatched():
+                self._read[file.name] = _version(file)
+
+    def description(self) -> dict[str, Any]:
+        """For the manifest: the version that each input had when it was first seen."""
+        written = {name for name in self._written if os.path.exists(name)}
+        if self._reach.opens_unseen:  # A name that has come into being is taken for an output.
+            written |= _files_among(self._reach.literals) - self._named.keys()
+        read = {
+            name: version
+            for name, version in self._read.items()
+            if File(name).absolute().name not in self._written and self._masks.hide(name)
+        }
+        # A name that the pipeline holds needs no entry of its own, and there may be millions.
+        listed = {
+            self._masks.hide(name): version
+            for name, version in read.items()
+            if name not in self._reach.strings or os.path.abspath(name) not in self._named
+        }
+        outputs = sorted(filter(None, map(self._masks.hide, written)))
+        named = _summary(self._named, written, self._masks.urls, read)
+        return {"read": listed, "written": outputs, "named": named}
+
+
+def changed_input(description: Mapping[str, Any], reach: Reach) -> str | None:
+    """A phrase for what has changed since a watcher gave the description, if anything has."""
+    masks = Masks(reach)
+    read = {masks.reveal(name): version for name, version in description["read"].items()}
+    with unwatched():
+        for name, version in read.items():
+            if _version(File(name)) != version:
+                return str(File(name))
+        written = set(map(masks.reveal, description["written"]))
+        if _summary(_named_files(reach), written, masks.urls, read) != description["named"]:
+            return "a file that the pipeline names"
+    # A store that is being filled from this one depends on the same files.
+    for name in read if observers.get() else ():
+        File(name).note()
+    return None
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    token = observers.set(())
+    try:
+        yield
+    finally:
+        observers.reset(token)
+
+
+def with_elements_watched(plan: Node) -> Node:
+    """The plan, in which each path that is handed to an untraced function counts as an input."""
+
+    def rule(node: Node) -> Node:
+        if isinstance(node, AnalysedNode) and node.analysis.finding is not None:
+            return node.with_inputs(_WatchedElements(node.input, site=node.site))
+        return node
+
+    return plan.transform(rule)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _WatchedElements(Annotation):
+    kind = "watched"
+
+    def gatherer(self, context: Context) -> Gatherer:
+        gather, note = self.input.gatherer(context), _path_noter()
+        return lambda indices: note(gather(indices))
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _NotingCursor(self.input.open(context, position, state))
+
+
+class _NotingCursor(RelayCursor):
+    def __init__(self, source: Cursor):
+        super().__init__(source)
+        self._note = _path_noter()
+
+    def _produce(self, wanted: int) -> Block | None:
+        block = self._input.read(wanted)
+        return None if block is None else self._note(block)
+
+    def _skip(self, count: int) -> int:
+        return self._input.skip(count)
+
+
+def _path_noter() -> Callable[[Block], Block]:
+    is_folder = functools.lru_cache(1024)(os.path.isdir)
+
+    def note(block: Block) -> Block:
+        for leaf in nest.flatten(tuple(block.elements()))[0]:
+            is_text_array = isinstance(leaf, np.ndarray) and leaf.dtype == object
+            for item in leaf.flat if is_text_array else (leaf,):
+                if isinstance(item, str | bytes | os.PathLike):
+                    name = os.fsdecode(item) if len(os.fspath(item)) < _MAX_PATH else ""
+                    parent = os.path.dirname(name).rstrip(os.sep)
+                    if "\0" not in name and (is_folder(parent) if parent else os.path.isfile(name)):
+                        File(name).note()
+        return block
+
+    return note
+
+
+def _version(file: File) -> str:
+    """A name that was looked for and not found has a version too."""
+    try:
+        return version_of(file)
+    except OSError:
+        if file.is_remote:
+            return os.urandom(8).hex()  # A server that can't say is no proof that nothing changed.
+        return "unreadable"
+
+
+def _summary(
+    named: Mapping[str, Any], written: set[str], urls: list[str], read: Mapping[str, str]
+) -> str:
+    """A digest of the named files. A URL that was never opened is data, signature and all."""
+    files = sorted(entry for entry in named.items() if entry[0] not in written)
+    data = sorted(url for url in urls if url not in read and unsigned(url) != url)
+    return hashlib.sha256(ascii([files, data]).encode()).hexdigest()[:16]
+
+
+def _named_files(reach: Reach) -> dict[str, Any]:
+    """The size, time and inode of each, by absolute path."""
+    names = _files_among(reach.strings) | reach.mapped_files
+    for folder in _folders_among(reach.literals) if reach.opens_unseen else ():
+        for parent, folders, files in os.walk(folder):
+            folders[:] = [name for name in folders if not _is_no_input(name)]
+            names.update(os.path.join(parent, name) for name in files if not _is_no_input(name))
+    found = {}
+    for name in names:
+        with contextlib.suppress(OSError):
+            found[name] = tuple(File(name).stamp())
+    return found
+
+
+def _files_among(strings: Iterable[str]) -> set[str]:
+    """Most strings are text. Asking once for each folder spares a system call for each of them."""
+    here, is_folder = set(os.listdir()), functools.cache(os.path.isdir)
+    paths = map(os.path.expanduser, (x for x in strings if x in here or "/" in x or os.sep in x))
+    return {
+        os.path.abspath(name)
+        for name in paths
+        if is_folder(os.path.dirname(name) or ".") and os.path.isfile(name) and not _is_system(name)
+    }
+
+
+def _folders_among(literals: set[str]) -> set[Path]:
+    """The folders that the strings name or begin with, as `images/{}.png` does."""
+    names = {os.path.expanduser(x) for x in literals if x.strip("./\\") and "://" not in x}
+    starts = {x if os.path.exists(x) else os.path.dirname(x.partition("{")[0]) for x in names}
+    folders = {Path(os.path.abspath(x)) for x in starts if x and os.path.isdir(x)}
+    # A project's root holds code, logs and checkpoints, so only the parts that are named count.
+    roots = {*Path.cwd().parents, Path.cwd(), Path.home()}
+    parts = {root / x.strip("/") for root in folders & roots for x in names}
+    folders |= set(filter(os.path.isdir, parts))
+    return {x for x in folders - roots if not _is_system(f"{x}/") and not is_installed(str(x))}
+
+
+def _is_no_input(name: str) -> bool:
+    return name.startswith((".", "__pycache__")) or is_stored_data(name)
+
+
+def _is_system(path: str) -> bool:
+    """Whether a path is one of the kernel's, or a device such as `/dev/urandom`."""
+    if path.startswith("/dev/"):
+        with contextlib.suppress(OSError):
+            return stat.S_ISCHR(os.stat(path).st_mode)
+    return path.startswith(("/proc/", "/sys/"))
+
+
+@functools.cache
+def _install_hook() -> None:
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _HANDLERS or not observers.get():
+        return
+    _HANDLERS[event](sys._getframe(1), *arguments)
+
+
+def _on_open(caller: FrameType, target: Any, _mode: Any = None, flags: int = 0) -> None:
+    target = target or "."
+    if not isinstance(target, str | bytes | os.PathLike):
+        return
+    path = os.path.abspath(name := os.fsdecode(target))
+    if _is_system(path) or is_own_file(path) or is_installed(path) or "__pycache__" in path:
+        return
+    with unwatched():
+        is_ours = path.startswith(os.path.abspath(cache_folder("")) + os.sep)
+    if not (is_ours or caller.f_globals.get("__name__", "").startswith(_READERS_OF_SOURCE)):
+        File(name).note(writes=bool(flags & _WRITING))
+
+
+def _on_database(caller: FrameType, database: Any) -> None:
+    name = os.fsdecode(database).removeprefix("file:").partition("?")[0]
+    if _is_users_call(caller):
+        for suffix in ("", "-wal"):
+            _on_open(caller, name + suffix)
+
+
+def _on_command(caller: FrameType, _program: Any, command: Any, *_: Any) -> None:
+    given = [command] if isinstance(command, str | bytes | os.PathLike) else command
+    words = list(map(os.fsdecode, given)) if _is_users_call(caller) else []
+    for name in _files_among([*words, *" ".join(words).split()]):
+        _on_open(caller, name)
+
+
+def _on_network(caller: FrameType, _connection: Any, target: Any) -> None:
+    if not isinstance(target, str) and _is_users_call(caller):  # A name is that of a local socket.
+        for observer in observers.get():
+            if isinstance(observer, Watcher):
+                observer.unkeyable = "the network"
+
+
+def _is_users_call(frame: FrameType | None) -> bool:
+    """Whether the nearest caller outside the libraries is the user's code, and not feedline's."""
+    while frame is not None and not is_own_file(frame.f_code.co_filename):
+        if not is_installed(frame.f_code):
+            return True
+        frame = frame.f_back
+    return False
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    **dict.fromkeys(("open", "os.listdir", "os.scandir"), _on_open),
+    **dict.fromkeys(("socket.connect", "http.client.send"), _on_network),
+    "sqlite3.connect": _on_database,
+    "subprocess.Popen": _on_command,
+}

@@ -1,0 +1,66 @@
+"""Takes over a file cache that feedline 0.1 wrote, which says nothing of the code that made it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from feedline.core.block import Block
+from feedline.core.errors import Error
+from feedline.rewrite.identity import digest_of
+from feedline.storage.folder import Generation
+from feedline.storage.store import Store
+
+MIN_COMPARED = 32
+"""How many elements have to match before the rest is taken on trust."""
+_MAX_COMPARED = 1024
+_CLAIM = "taken-over"
+
+
+class UnkeyedCache:
+    """The first pipeline that matches it gets it. It stays where it is, for `Dataset.load`."""
+
+    def __init__(self, store: Store):
+        self.store = store
+        self._data: Path = store.folder / store.manifest["data"]
+
+    @classmethod
+    def find(cls, folder: Path, stages: list[str], length: int) -> UnkeyedCache | None:
+        """The cache in the folder, if it has these stages and is nobody's yet."""
+        with contextlib.suppress(Error):
+            store = Store.open(folder)
+            # What `ignore_errors` dropped from it is on no record, so it is filled again.
+            is_whole = not any(stage.startswith("ignore_errors") for stage in stages)
+            if store is not None and store.manifest.get("stages") == stages and is_whole:
+                found = cls(store)
+                fits = length < 0 or length == len(store)
+                return found if fits and not (found._data / _CLAIM).exists() else None
+        return None
+
+    def matches(self, block: Block, start: int) -> bool:
+        if start + len(block) > len(self.store):
+            return False
+        ours = block[:_MAX_COMPARED].lent()
+        theirs = self.store.between(start, start + len(ours))
+        if theirs.failures():
+            return False
+        return digest_of(list(ours.elements())) == digest_of(list(theirs.elements()))
+
+    def move_in(self, folder: Path, notes: dict[str, Any]) -> bool:
+        """Links its files into a pipeline's folder, unless another pipeline has come first."""
+        try:
+            (self._data / _CLAIM).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        with contextlib.closing(Generation(folder)) as generation:
+            for file in self._data.glob("*.arrow"):
+                try:
+                    os.link(file, generation.path / file.name)
+                except OSError:  # Not every file system has hard links.
+                    shutil.copyfile(file, generation.path / file.name)
+            layout = {k: self.store.manifest[k] for k in ("spec", "parts", "order", "shards")}
+            generation.commit(layout | notes)
+        return True
