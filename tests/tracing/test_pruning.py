@@ -135,3 +135,20 @@ def test_an_error_that_reads_nothing_keeps_the_pruning(readers, body):
     rows = readers["csv"].map(define("row", body))
     assert "parses 2 of 5 columns" in rows.explain()
     assert_as_with_all_columns(rows)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda rows: rows.unbatch().map(lambda row: row["a"]),
+        lambda rows: rows.unbatch().map(lambda row: 1),
+        lambda rows: rows.batch(2).map(lambda row: row["a"]),
+        lambda rows: (
+            rows.map(lambda row: {**row, "a": row["a"][::-1]}).unbatch().map(lambda row: row["a"])
+        ),
+    ],
+)
+def test_the_lengths_of_lists_that_nothing_reads_still_count(tmp_path, build):
+    table = pyarrow.table({"a": [[1, 2], [3], [4, 5, 6]], "b": [[7, 8], [9], [0, 1, 2]]})
+    pyarrow.parquet.write_table(table, tmp_path / "lists.parquet")
+    assert_as_with_all_columns(build(fl.ParquetDataset(tmp_path / "lists.parquet")))

@@ -14,7 +14,7 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element
 from feedline.core.errors import Failure, InvalidArgumentError
-from feedline.core.node import UnaryNode
+from feedline.core.node import Node, UnaryNode
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.spec import (
     INFINITE_CARDINALITY,
@@ -65,6 +65,13 @@ class Unbatch(UnaryNode):
             return length
         size = self.batch_size
         return length * size if length >= 0 and size is not None else UNKNOWN_CARDINALITY
+
+    def reading(self, leaves: frozenset[int] | None) -> Node:
+        """A ragged leaf is read in any case, since its lengths say how many slices there are."""
+        if leaves is not None:
+            specs = enumerate(nest.flatten(self.input.spec)[0])
+            leaves |= {i for i, leaf in specs if leaf is not None and leaf.ragged_rank is not None}
+        return super().reading(leaves)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _UnbatchCursor(self, Trail(self.input, context, state)).advance_to(position)
