@@ -36,6 +36,14 @@ def is_special_dict(cls: type) -> bool:
     return cls is not dict and cls is not OrderedDict and issubclass(cls, dict)
 
 
+def has_special_dict(nest: Any) -> bool:
+    """Whether any container in a nest is such a dict."""
+    if (kind := container_kind(nest.__class__)) is None:
+        return False
+    children = (getter(kind, key)(nest) for key in _keys(kind, nest))
+    return is_special_dict(type(nest)) or any(map(has_special_dict, children))
+
+
 def _is_mapping(kind: type | None) -> bool:
     return kind is dict or kind is OrderedDict
 

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from feedline.core import nest
-from feedline.core.block import Block, Columns, map_arrays, settled, slices
+from feedline.core.block import Block, Columns, Rows, map_arrays, settled, slices
 from feedline.core.column import Column, borrow, borrowed
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
-from feedline.core.elements import Array, list_to_array, stack_leaves, standard_dtype, to_element
+from feedline.core.elements import (
+    Array,
+    Element,
+    list_to_array,
+    stack_leaves,
+    standard_dtype,
+    to_element,
+)
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.node import Gatherer, Node
 from feedline.core.ragged import Ragged
@@ -151,10 +158,20 @@ class Slices(IndexedSource):
 class Tensors(Slices):
     kind = "from_tensors"
 
+    original: Element = field(default=None, kw_only=True)
+    """The element itself, if columns would lose the class of a dict in it, such as `Counter`."""
+
     @classmethod
     def of(cls, tensors: Any, name: str | None = None) -> Tensors:
         leaves, structure = nest.flatten(tensors)
-        return cls(structure, tuple(map(_single, map(_as_array, leaves))), name=name)
+        arrays = tuple(map(_single, map(_as_array, leaves)))
+        original = to_element(tensors) if nest.has_special_dict(tensors) else None
+        return cls(structure, arrays, name=name, original=original)
+
+    def _finish(self, block: Columns) -> Block:
+        if self.original is None:
+            return super()._finish(block)
+        return Rows([to_element(self.original) for _ in range(len(block))])
 
     @property
     def cardinality(self) -> int:
