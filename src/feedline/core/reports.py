@@ -27,6 +27,8 @@ class Reports:
         _collectors.reset(self._token)
 
     def add(self, message: str) -> None:
+        if message in self._messages:
+            return
         if len(self._messages) < _MAX_MESSAGES:
             self._messages.append(message)
         else:
