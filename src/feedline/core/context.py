@@ -11,6 +11,7 @@ from feedline.core.belongings import Belongings
 from feedline.core.cores import usable_cores
 from feedline.core.draws import Stream
 from feedline.core.hashing import fold
+from feedline.core.opened_files import OpenedFiles
 from feedline.core.options import Options
 from feedline.core.seeds import Draw, Randomness
 
@@ -28,6 +29,7 @@ class Context:
     queues: int = 1
     """How many stages share the `ram_budget`."""
     belongings: Belongings = dataclasses.field(default_factory=Belongings)
+    files: OpenedFiles = dataclasses.field(default_factory=OpenedFiles)
 
     @property
     def block_bytes(self) -> int:

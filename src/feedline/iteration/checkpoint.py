@@ -26,6 +26,7 @@ class Checkpoint(NamedTuple):
     hints: State
     draws: Mapping[Randomness, Draw]
     next_epochs: Mapping[Randomness, int]
+    files: State = None
 
 
 class Fingerprint:
@@ -47,7 +48,7 @@ class Fingerprint:
             "position": checkpoint.position,
             "hints": checkpoint.hints,
         }
-        return sealed(state)
+        return sealed(state if checkpoint.files is None else {**state, "files": checkpoint.files})
 
     def decode(self, state: Any) -> Checkpoint:
         verify(state, FORMAT, VERSION)
@@ -70,6 +71,7 @@ class Fingerprint:
             state["hints"],
             {source: Draw(seed, epoch) for source, (seed, epoch, _) in seeds.items()},
             {source: next_epoch for source, (_, _, next_epoch) in seeds.items()},
+            state.get("files"),
         )
 
     def _binds(self, stage: str) -> bool:

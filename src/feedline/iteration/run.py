@@ -20,6 +20,7 @@ from feedline.core.errors import Cancelled, CheckpointError
 from feedline.core.landmarks import ON_CLUSTER
 from feedline.core.node import Node
 from feedline.core.seeds import Draw, EpochCounter, Randomness, fixed_epoch, start_epoch
+from feedline.formats.files import restore_files, save_files
 from feedline.iteration.checkpoint import Checkpoint, Fingerprint, check_external_state
 from feedline.ops.annotations import options_of
 from feedline.ops.distribute import Distribute
@@ -71,14 +72,17 @@ class Plan:
             for source, draw in draws.items()
         }
         hints = run and run.cursor.state(position)
-        return self._fingerprint.encode(Checkpoint(position, hints, draws, next_epochs))
+        files = run and save_files(self.written, run.context.files)
+        return self._fingerprint.encode(Checkpoint(position, hints, draws, next_epochs, files))
 
     def check(self, state: Mapping[str, Any]) -> None:
-        self._fingerprint.decode(state)
+        restore_files(self.written, self._fingerprint.decode(state).files)
 
     def restore(self, state: Mapping[str, Any]) -> Run:
         saved = self._fingerprint.decode(state)
-        run = Run(self, self._context(saved.draws), saved.position, saved.hints)
+        files = restore_files(self.written, saved.files)
+        context = dataclasses.replace(self._context(saved.draws), files=files)
+        run = Run(self, context, saved.position, saved.hints)
         for source, draw in saved.draws.items():
             source.seed = draw.seed
             self._counters.get(source, source).next_epoch = saved.next_epochs[source]
