@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 
 from feedline.core.block import Block
+from feedline.core.cancellation import cancelled_when
 from feedline.core.cursor import Cursor, State
 from feedline.core.errors import Cancelled
 from feedline.runtime.statistics import note_queue, working
@@ -115,8 +116,9 @@ class Prefetcher(Cursor):
             return
         try:
             try:
-                while self._wait_for_room() and (block := working(self._input.read)):
-                    self._put(block, block.nbytes)
+                with cancelled_when(lambda: self._cancelled):
+                    while self._wait_for_room() and (block := working(self._input.read)):
+                        self._put(block, block.nbytes)
             finally:
                 self._input.close()
         except Cancelled:

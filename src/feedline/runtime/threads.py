@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from feedline.core.cancellation import cancelled_when
 from feedline.core.context import Context
 from feedline.core.errors import Cancelled
 from feedline.runtime.statistics import note_queue, waiting, working
@@ -152,12 +153,16 @@ class Lane(Generic[T]):
     def _work(self) -> None:
         while (task := self._next()) is not None:
             try:
-                task.result = task.context.run(working, task.run)
+                task.result = task.context.run(self._run, task)
             except BaseException as error:
                 task.error = error
             with self._lock:
                 task.is_done, self._done = True, self._done + 1
                 self._changed.notify_all()
+
+    def _run(self, task: _Task) -> Any:
+        with cancelled_when(lambda: self._is_cancelled):
+            return working(task.run)
 
     def _next(self) -> _Task | None:
         with self._lock:
