@@ -85,3 +85,33 @@ def test_a_zip_that_python_cannot_open_is_named(tmp_path, field, value):
         setattr(archive.filelist[0], field, value)
     with pytest.raises(fl.InvalidArgumentError, match=r"a\.zip can't be read"):
         list(fl.TextLineDataset(tmp_path / "a.zip"))
+
+
+@pytest.mark.parametrize("codec", ["GZIP", "ZLIB", "BZIP2", "XZ", "ZSTD", "LZ4"])
+def test_streams_that_follow_one_another_are_all_read(codec, write):
+    path = write(CODECS[codec](TEXT + b"\n") + CODECS[codec](b"") + CODECS[codec](b"last"))
+    assert plain(fl.TextLineDataset(path)) == [*LINES, "last"]
+
+
+@pytest.mark.parametrize("codec", ["GZIP", "ZLIB", "BZIP2", "XZ", "ZSTD", "LZ4"])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda x: b"?" + x[1:], lambda x: bytes(len(x) | 1), lambda x: x[:3]],
+    ids=["first byte", "zeroed", "cut"],
+)
+def test_a_damaged_stream_is_not_taken_for_the_end(codec, damage, write):
+    first, second, third = (CODECS[codec](line) for line in (b"a\n", b"b\n", b"c\n"))
+    *lines, error = outcomes(fl.TextLineDataset(write(first + damage(second) + third)))
+    assert isinstance(error, fl.DataLossError)
+    assert lines == ["a"] or (not lines and codec in ("ZSTD", "LZ4"))
+
+
+@pytest.mark.parametrize("padding", [4, 1 << 16])
+def test_xz_streams_may_be_padded(padding, write):
+    path = write(b"".join(lzma.compress(line) + bytes(padding) for line in (b"a\n", b"b\n")))
+    assert plain(fl.TextLineDataset(path)) == ["a", "b"]
+
+
+@pytest.mark.parametrize("codec", ["GZIP", "BZIP2", "XZ"])
+def test_zeros_may_follow_the_last_stream(codec, write):
+    assert plain(fl.TextLineDataset(write(CODECS[codec](b"a") + bytes(510)))) == ["a"]

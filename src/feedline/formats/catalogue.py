@@ -2,70 +2,119 @@
 
 from __future__ import annotations
 
+import contextlib
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.core.block import Block, Rows, concatenate
+from feedline.core.cancellation import cancelled_when
+from feedline.core.context import Context
 from feedline.core.elements import Array
-from feedline.core.errors import Error, Failure
+from feedline.core.errors import DataLossError, Error, Failure, NotFoundError
 from feedline.core.node import Gatherer
 from feedline.core.ragged import splits_of
 from feedline.core.shelf import Shelf
+from feedline.formats import local
 from feedline.formats.locations import File
 from feedline.formats.parser import Index, Parser
+from feedline.formats.versions import changed
 from feedline.ops.gather import gather_from_parts
+from feedline.runtime.threads import threads_of
+
+
+class _Entry(NamedTuple):
+    """One version of a file, and its index."""
+
+    parser: Parser[Any]
+    places: Index
+
+    @property
+    def is_outdated(self) -> bool:
+        """A remote file is not asked. Each read of it is checked in any case."""
+        file = self.parser.file
+        if file.version is None or file.is_remote:
+            return False
+        return not local.is_current(file.name, file.version)
 
 
 class Catalogue:
     """The files' indexes, made when first needed. Rewritten copies of a node share it."""
 
-    def __init__(self, parsers: Sequence[Parser[Any]]):
-        self._parsers = parsers
+    def __init__(
+        self,
+        files: Sequence[File],
+        parser_of: Callable[[File], Parser[Any]],
+        counts: Mapping[File, int] | None = None,
+    ):
+        self._files, self._parser_of = files, parser_of
+        self._counts = dict(counts or {})
+        """Stages downstream have been built for these, so they never change."""
         self._shelf = Shelf(0)
 
     @cached_property
     def count(self) -> int:
-        return sum(self._indexes[parser.file].count for parser in self._parsers)
+        return sum(self._entries[file].places.count for file in self._files)
 
     @cached_property
     def row_bytes(self) -> int:
-        return sum(self._indexes[p.file].nbytes for p in self._parsers) // max(self.count, 1)
+        return sum(self._entries[file].places.nbytes for file in self._files) // max(self.count, 1)
+
+    def refresh(self) -> None:
+        """Index again each file that has changed. A pass that is under way keeps the old index."""
+        for file, entry in self._entries.items():
+            if entry.is_outdated:
+                with contextlib.suppress(NotFoundError):  # Reading will report it, in its turn.
+                    self._entries[file] = self._entry(file)
 
     def gatherer(
-        self, files: Sequence[File], cycle_length: int, budget: int, note: str
+        self, files: Sequence[File], cycle_length: int, context: Context, note: str
     ) -> Gatherer:
         """For a pass that reads the files in this order, `cycle_length` at a time."""
-        self._shelf.budget = budget
-        counts = [self._indexes[file].count for file in files]
-        splits, parsers = splits_of(counts), {parser.file: parser for parser in self._parsers}
+        self._shelf.budget = context.ram_budget
+        entries, threads = [self._entries[file] for file in files], threads_of(context)
+        counts = [entry.places.count for entry in entries]
+        splits = splits_of(counts)
+
+        def read(entry: _Entry, numbers: Array) -> Block:
+            try:
+                with cancelled_when(lambda: threads.is_cancelled):
+                    records = entry.places.take(numbers, self._shelf)
+            except (Error, OSError) as error:
+                if len(runs := entry.places.read_together(numbers)) > 1:
+                    return concatenate([read(entry, run) for run in runs])
+                failure = Failure(error, note)
+                return Rows([failure.again() for _ in numbers])
+            return concatenate(list(entry.parser.blocks(records, note)))
 
         def take(part: int, numbers: Array) -> Block:
-            file = files[part]
-            try:
-                records = self._indexes[file].take(numbers, self._shelf)
-            except (Error, OSError) as error:
-                if len(numbers) == 1:
-                    return Rows([Failure(error, note)])
-                return concatenate([take(part, half) for half in np.array_split(numbers, 2)])
-            return concatenate(list(parsers[file].blocks(records, note)))
+            return read(entries[part], numbers)
 
         in_files = _Turns(counts, cycle_length) if cycle_length > 1 else np.asarray
         return lambda indices: gather_from_parts(splits, take, in_files(indices), in_order=True)
 
     @cached_property
-    def _indexes(self) -> dict[File, Index]:
-        indexes = {parser.file: parser.index() for parser in self._parsers}
-        for index in indexes.values():
-            if index.damage is not None:
-                raise index.damage
-        return indexes
+    def _entries(self) -> dict[File, _Entry]:
+        return {file: self._entry(file) for file in self._files}
+
+    def _entry(self, file: File) -> _Entry:
+        parser = self._parser_of(file.identified(keeps_head=False))
+        if not parser.has_index:
+            raise changed(file.name)
+        if (index := parser.index()).damage is not None:
+            raise index.damage
+        if self._counts.setdefault(file, index.count) != index.count:
+            raise DataLossError(
+                f"{file} has changed: it had {self._counts[file]} records when it was indexed, "
+                f"and has {index.count}. Build the dataset again."
+            )
+        return _Entry(parser, index)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Catalogue, (self._parsers,)
+        return Catalogue, (self._files, self._parser_of, self._counts)
 
 
 class _Turns:

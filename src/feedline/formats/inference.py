@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
 
+from feedline.core.errors import Error, InvalidArgumentError
 from feedline.core.node import Node
 from feedline.core.options import Options
 from feedline.core.spec import UNKNOWN_SPEC, Spec
-from feedline.formats.locations import File
+from feedline.formats.locations import File, observers
 from feedline.formats.reader import Reader
 from feedline.ops.templates import AnyName
 
 INFERENCE_BYTES = 64 << 20
+_CHECKED_FOR_PIPES = 64
 
 T = TypeVar("T")
 
 
 @dataclass
 class Inferring(ABC, Generic[T]):
-    """Looks at a dataset's files once, when that is first needed. Rewritten nodes share it."""
+    """Looks at a dataset's files when that is first needed. Rewritten nodes share it."""
 
     list_files: Callable[[], list[File]] = field(compare=False)
 
@@ -32,7 +37,40 @@ class Inferring(ABC, Generic[T]):
 
     @cached_property
     def found(self) -> T:
-        return self.infer(self.list_files())
+        files = self.list_files()
+        for file in files[:_CHECKED_FOR_PIPES]:
+            if not file.is_remote and Path(file.name).is_fifo():
+                raise InvalidArgumentError(
+                    f"{file} is a pipe, but this reader reads the start of its files twice, first "
+                    "for their columns. Write the data to a file, or use TextLineDataset."
+                )
+        candidates, stamps = set(files), {}
+
+        def observe(file: File, writes: bool) -> None:
+            if file in candidates and file not in stamps:
+                stamps[file] = _stamp(file)
+
+        token = observers.set((*observers.get(), observe))
+        try:
+            found = self.infer(files)
+        finally:
+            observers.reset(token)
+        self._stamps = stamps
+        return found
+
+    def current(self) -> Self:
+        """This or, if a file that it has looked at has changed since, one that will look again."""
+        latest: Self = vars(self).get("_successor", self)
+        stamps = vars(latest).get("_stamps", {})
+        if any(_stamp(file) != stamp for file, stamp in stamps.items()):
+            latest = self._successor = dataclasses.replace(self)
+        return latest
+
+
+def _stamp(file: File) -> tuple[Any, ...] | None:
+    with contextlib.suppress(Error, OSError):  # Reading will report it, in its turn.
+        return file.stamp() if file.is_remote else (*file.stamp(), os.stat(file.name).st_ctime_ns)
+    return None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,8 +88,15 @@ class InferringReader(Reader):
         return self.known_spec() if has_names else UNKNOWN_SPEC
 
     def prepared(self, options: Options) -> Node:
-        self.spec  # noqa: B018 (so that inference raises and warns here, and not as an element)
-        return super().prepared(options)
+        node = super().prepared(options)
+        node.spec  # noqa: B018 (so that inference raises and warns here, and not as an element)
+        return node
+
+    def refreshed(self) -> Reader:
+        if self.catalogue is not None:  # Its parsers keep their schema, and refuse what won't fit.
+            return super().refreshed()
+        schema = self.schema.current()
+        return self if schema is self.schema else dataclasses.replace(self, schema=schema)
 
     def reading(self, leaves: frozenset[int] | None) -> Node:
         return dataclasses.replace(self, input=self.input.reading(None), leaves=leaves)

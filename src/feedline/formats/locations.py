@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import glob
 import hashlib
 import os
 import re
 import urllib.parse
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, BinaryIO, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
 
 from feedline.core.elements import Array
 from feedline.core.errors import (
-    DataLossError,
     InvalidArgumentError,
     InvalidTypeError,
     NotFoundError,
 )
+from feedline.core.redaction import redacted
 from feedline.core.redaction import without_secrets as without_secrets
-from feedline.formats import remote
+from feedline.formats import local, remote
+from feedline.formats.versions import Stamp as Stamp
+from feedline.formats.versions import Version, changed
 
 _NUMBERED = re.compile(r"\{(\d+)\.\.(\d+)\}")
 
@@ -31,20 +32,17 @@ observers: contextvars.ContextVar[tuple[Callable[[File, bool], None], ...]] = (
 """Told of each file that is opened or looked for, and whether it is to be written."""
 
 
-class Stamp(NamedTuple):
-    size: int
-    version: str
-    """Differs once the file has been written to."""
-
-
 @dataclass(frozen=True)
 class File:
     name: str
+    version: Version | None = field(default=None, compare=False)
+    """Once the file is `identified`, reading any other version of it is a `DataLossError`."""
 
     @classmethod
     def of(cls, name: Any) -> File:
         if not isinstance(name, str | bytes | os.PathLike):
-            raise InvalidTypeError(f"Expected the name of a file, but got {name!r:.80}.")
+            shown = redacted(repr(name))
+            raise InvalidTypeError(f"Expected the name of a file, but got {shown:.80}.")
         name = os.fsdecode(name)
         if name.startswith("file://"):
             from urllib.request import url2pathname  # It brings in an HTTP client.
@@ -63,31 +61,52 @@ class File:
     def absolute(self) -> File:
         return self if self.is_remote else File(os.path.abspath(self.name))
 
-    def open(self) -> BinaryIO:
+    def identified(self, *, keeps_head: bool = True) -> File:
+        """This file as it is now. `keeps_head` saves fetching its first bytes a second time."""
         self.note()
         with self._found():
-            return remote.open_url(self.name) if self.is_remote else open(self.name, "rb")
+            if self.is_remote:
+                return File(self.name, remote.identify(self.name, keeps_head=keeps_head))
+            return File(self.name, local.identify(self.name))
+
+    def open(self) -> BinaryIO:
+        """For reading. Each read checks that the file has not changed."""
+        self.note()
+        with self._found():
+            return (remote.open_file if self.is_remote else local.open_file)(
+                self.name, self.version
+            )
+
+    def size_of(self, opened: BinaryIO) -> int:
+        """The size of what `open` gave. It has to be at its start."""
+        if not self.is_remote:
+            return os.fstat(opened.fileno()).st_size
+        size = opened.seek(0, os.SEEK_END)
+        opened.seek(0)
+        return size
 
     def read_ranges(self, starts: Array, stops: Array) -> bytes:
         """Several runs of bytes, end to end."""
-        with self.open() as file:
+        self.note()
+        checked_once = remote.checked_once if self.is_remote else local.checked_once
+        with self._found(), checked_once(self.name, self.version) as file:
             parts = []
             for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
                 file.seek(start)
                 parts.append(file.read(stop - start))
         if len(data := b"".join(parts)) < (stops - starts).sum():
-            raise DataLossError(f"{self} has become shorter since it was indexed.")
+            raise changed(self.name)
         return data
 
     def create(self) -> BinaryIO:
-        return remote.create_url(self.name) if self.is_remote else open(self.name, "wb")
+        return remote.create(self.name) if self.is_remote else open(self.name, "wb")
 
     def stamp(self) -> Stamp:
+        """That of the version that was identified, or else that of the file as it is now."""
+        if self.version is not None:
+            return self.version.stamp
         with self._found():
-            if self.is_remote:
-                return Stamp(*remote.describe(self.name))
-            status = os.stat(self.name)
-        return Stamp(status.st_size, f"{status.st_mtime_ns} {status.st_ino}")
+            return (remote.describe if self.is_remote else local.describe)(self.name)
 
     def matches(self) -> list[File]:
         """What the name matches as a pattern, sorted. A name that exists is no pattern."""
@@ -95,9 +114,7 @@ class File:
             return [self]
         if numbered := _NUMBERED.search(self.name):
             return self._numbered(numbered)
-        if self.is_remote:
-            return list(map(File, remote.matches(self.name)))
-        return list(map(File, sorted(glob.glob(self.name, recursive=True))))
+        return list(map(File, (remote.matches if self.is_remote else local.matches)(self.name)))
 
     def note(self, *, writes: bool = False) -> None:
         """Tell the `observers` that the pass uses this file."""
@@ -121,7 +138,8 @@ class File:
     def _found(self) -> Iterator[None]:
         try:
             yield
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            error.filename = str(self)  # It stays chained, and a mistyped URL has its secrets.
             raise NotFoundError(f"The file {self} does not exist.") from None
 
 

@@ -28,10 +28,15 @@ def path_for(file: File) -> Path:
 
 
 def read(file: File, stamp: Stamp) -> Array | None:
-    """A file's offsets, memory-mapped, unless there are none that are whole and up to date."""
+    """A file's offsets, unless there are none that are whole and up to date.
+
+    They are not memory-mapped, since a mapped file that is cut short kills the process.
+    """
     with contextlib.suppress(OSError, ValueError, LookupError, pyarrow.ArrowException):
-        with pyarrow.memory_map(os.fspath(path_for(file))) as source:
-            batch = pyarrow.ipc.open_file(source).get_batch(0)
+        path = path_for(file)
+        if file.version is not None and path.stat().st_mtime_ns < file.version.changed_ns:
+            return None  # The file may have been written to, and its time set back.
+        batch = pyarrow.ipc.open_file(path.read_bytes()).get_batch(0)
         batch.validate()
         offsets: Array = batch.column("offset").to_numpy()
         if batch.schema.metadata == _metadata(stamp, offsets):

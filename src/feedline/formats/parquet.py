@@ -21,6 +21,7 @@ from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES
 from feedline.formats.locations import File
 from feedline.formats.parser import Chunk, Index, Parser, Place
+from feedline.formats.versions import changed
 
 _MAX_ROWS = 1 << 16
 _READ_BYTES = 1 << 20
@@ -124,18 +125,21 @@ class _RowGroupIndex(Index):
         return Place(0, number)
 
     def take(self, numbers: Array, shelf: Shelf) -> Chunk:
-        cuts, parts = np.searchsorted(numbers, self.splits), []
+        cuts, parts, file = np.searchsorted(numbers, self.splits), [], self.parser.file
         for group in np.flatnonzero(np.diff(cuts)).tolist():
-            table = shelf.get((self.parser.file, group), lambda group=group: self._read(group))  # type: ignore[misc]
+            table = shelf.get((file, file.version, group), lambda group=group: self._read(group))  # type: ignore[misc]
             parts.append(table.take(numbers[cuts[group] : cuts[group + 1]] - self.splits[group]))
         (batch,) = pyarrow.concat_tables(parts).combine_chunks().to_batches()
         return _chunk(batch, numbers)
+
+    def read_together(self, numbers: Array) -> list[Array]:
+        return [run for run in np.split(numbers, np.searchsorted(numbers, self.splits)) if len(run)]
 
     def _read(self, group: int) -> Any:
         where = self.parser.where(Place(0, int(self.splits[group])))
         with self.parser.opened() as parquet, _reporting(lambda: where):
             if not np.array_equal(_splits(parquet), self.splits):
-                raise DataLossError(f"{self.parser.file} has changed since it was indexed.")
+                raise changed(self.parser.file.name)
             return parquet.read_row_group(group, self.parser.columns.names, False).combine_chunks()
 
 

@@ -79,6 +79,10 @@ class Index(ABC):
     def take(self, numbers: Array, shelf: Shelf) -> Chunk:
         """The records with these numbers, which rise."""
 
+    def read_together(self, numbers: Array) -> list[Array]:
+        """The numbers in runs, such that a failure to `take` one run says nothing of the others."""
+        return [numbers]
+
 
 class Parser(ABC, Generic[C]):
     """Reads one file."""

@@ -11,18 +11,21 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from feedline.core.block import Block, Rows
+from feedline.core.cancellation import cancelled_when
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Element
-from feedline.core.errors import Error, Failure
+from feedline.core.errors import Error, Failure, NotFoundError
 from feedline.core.landmarks import Landmarks
 from feedline.core.node import Gatherer, Node
+from feedline.core.opened_files import changed_since_saved
 from feedline.core.options import Options
 from feedline.core.parallel import Parallel
 from feedline.core.spec import UNKNOWN_CARDINALITY
 from feedline.formats.catalogue import Catalogue
 from feedline.formats.locations import File
 from feedline.formats.parser import Cut, Index, Parser, Place
+from feedline.formats.remote import RefusedError, UnavailableError
 from feedline.ops.interleave import Interleaving
 from feedline.ops.shuffle import Shuffle
 from feedline.ops.sources import Slices
@@ -63,11 +66,21 @@ class Reader(Interleaving):
     def indexed(self) -> Node:
         names = self.input.input if isinstance(self.input, Shuffle) else self.input
         if self.catalogue is None and isinstance(names, Slices):
-            with contextlib.suppress(Error, OSError):  # Reading will report it, in its turn.
-                files = names.between(0, names.cardinality).elements()
-                parsers = [self.parser(File.of(name)) for name in files]
-                if all(parser.has_index for parser in parsers):
-                    return dataclasses.replace(self, catalogue=Catalogue(parsers))
+            node = self.refreshed()
+            try:
+                files = list(map(File.of, names.between(0, names.cardinality).elements()))
+                if all(node.parser(file).has_index for file in files):
+                    return dataclasses.replace(node, catalogue=Catalogue(files, node.parser))
+            except (RefusedError, UnavailableError):
+                raise
+            except (Error, OSError):
+                pass  # Reading will report it, in its turn.
+        return self
+
+    def refreshed(self) -> Reader:
+        """This node, with what it has learnt of its files brought up to date."""
+        if self.catalogue is not None:
+            self.catalogue.refresh()
         return self
 
     def seeking(self) -> Node:
@@ -77,13 +90,14 @@ class Reader(Interleaving):
         assert self.catalogue is not None
         with contextlib.closing(self.input.open(context)) as names:
             files = [File.of(name) for name, _ in names.items()]
-        return self.catalogue.gatherer(files, self.cycle_length, context.ram_budget, f"In {self}.")
+        return self.catalogue.gatherer(files, self.cycle_length, context, f"In {self}.")
 
     def prepared(self, options: Options) -> Node:
+        node = self.refreshed()
         if self.cycle_length == 1:
-            return self
+            return node
         threads = min(self.cycle_length, options.max_threads or self.cycle_length)
-        return dataclasses.replace(self, parallel=Parallel(threads) if threads > 1 else None)
+        return dataclasses.replace(node, parallel=Parallel(threads) if threads > 1 else None)
 
     def title(self) -> str:
         return f"{self.kind}({'' if self.cycle_length == 1 else f'{self.cycle_length} at a time'})"
@@ -97,6 +111,9 @@ class _FileCursor(Cursor):
         super().__init__(position=0 if state is None else state["start"], pure=True)
         self._node = node
         self._name = name
+        self._context = context
+        self._file: File | None = None
+        self._length: int | None = None
         self._size = node.buffer_size or node.blocks_per_read * context.block_bytes
         place = None if state is None else Place(state["offset"], state["line"])
         self._landmarks = Landmarks(self.position, place)
@@ -104,10 +121,14 @@ class _FileCursor(Cursor):
         self._pieces: Iterator[Block] = iter(())
         self._parsed_until = self.position
         self._unparsed: Cut | Failure | None = None
+        self._verify(state or {})
 
     def state(self, position: int) -> State:
         start, place = self._landmarks.before(position)
-        return None if place is None else {"start": start, **place._asdict()}
+        if place is None:
+            return None
+        size = {} if self._length is None else {"size": self._length}
+        return {"start": start, **place._asdict(), **size}
 
     def assured(self) -> int:
         return 0 if self._index is None else self._index.count - self.position
@@ -115,7 +136,7 @@ class _FileCursor(Cursor):
     def _produce(self, wanted: int) -> Block | None:
         if (block := next(self._pieces, None)) is not None:
             return block
-        records, self._unparsed = self._unparsed or next(self._chunks, None), None
+        records, self._unparsed = self._next_records(), None
         if records is None or isinstance(records, Failure):
             return None if records is None else Rows([records])
         self._pieces = self._parser.blocks(records, f"In {self._node}.")
@@ -127,7 +148,7 @@ class _FileCursor(Cursor):
             return super()._skip(count)
         if self._unparsed is None and count >= _MIN_SEEK and self.assured() > 0:
             return self._seek(min(count, self.assured()))
-        records = self._unparsed = self._unparsed or next(self._chunks, None)
+        records = self._unparsed = self._next_records()
         if records is None or isinstance(records, Failure):
             return super()._skip(count)
         self._unparsed = records[count:] or None
@@ -141,6 +162,29 @@ class _FileCursor(Cursor):
         self._chunks = self._read(place)
         return count
 
+    def _verify(self, state: State) -> None:
+        """A file that a saved state has seen is opened at once, so that a restore can refuse it."""
+        if not isinstance(self._name, str | bytes):
+            return
+        file = File.of(self._name)
+        if "size" in state:
+            with contextlib.suppress(NotFoundError), cancelled_when(lambda: self._cancelled):
+                self._identified()
+                if state.get("size") in (None, self._length):
+                    return
+            raise changed_since_saved(file.name)
+
+    def _identified(self) -> File:
+        """The version of the file that all of this cursor's reads have to be from."""
+        if self._file is None:
+            file = File.of(self._name).identified()
+            self._file, self._length = file, None if file.version is None else file.stamp().size
+        return self._file
+
+    def _next_records(self) -> Cut | Failure | None:
+        with cancelled_when(lambda: self._cancelled):
+            return self._unparsed or next(self._chunks, None)
+
     def _read(self, place: Place | None) -> Generator[Cut | Failure]:
         try:
             with contextlib.closing(self._parser.records(place, self._size)) as chunks:
@@ -152,11 +196,12 @@ class _FileCursor(Cursor):
 
     @cached_property
     def _parser(self) -> Parser[Any]:
-        return self._node.parser(File.of(self._name))
+        return self._node.parser(self._identified())
 
     @cached_property
     def _index(self) -> Index | None:
-        with contextlib.suppress(Error, OSError):  # Reading will report it, in its turn.
+        # Reading will report an error, in its turn.
+        with contextlib.suppress(Error, OSError), cancelled_when(lambda: self._cancelled):
             if self._node.seeks and self._parser.has_index:
                 return self._parser.index()
         return None
@@ -164,4 +209,6 @@ class _FileCursor(Cursor):
     def _release(self) -> None:
         # Stages downstream keep closed cursors, to ask them for their state.
         self._pieces, self._unparsed, self._index = iter(()), None, None
+        vars(self).pop("_parser", None)
+        self._file = None
         self._chunks.close()

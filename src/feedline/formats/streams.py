@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import bz2
 import codecs
 import contextlib
 import functools
-import gzip
-import lzma
-import os
 import re
-import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO
-
-import pyarrow
+from typing import Any
 
 from feedline.core.errors import DataLossError, Error, InvalidArgumentError
+from feedline.formats.decompression import DAMAGE, decompressing
 from feedline.formats.locations import File
 
 _MAGIC = {
@@ -30,7 +23,7 @@ _MAGIC = {
     "ZSTD": rb"\x28\xb5\x2f\xfd",
     "LZ4": rb"\x04\x22\x4d\x18",
 }
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, UnicodeError)
+_DAMAGE = (*DAMAGE, UnicodeError, DataLossError)
 _COMPRESSED_READ = 1 << 16  # What a failed read had decompressed is lost, so reads are small.
 _MAX_READ = 1 << 24  # Python allocates what a read asks for, however little there is.
 
@@ -78,7 +71,7 @@ class Stream:
         with contextlib.ExitStack() as stack:
             self._raw: Any = stack.enter_context(file.open())
             try:
-                self._next = self._start(self._raw, storage, offset, stack)
+                self._next = self._start(self._raw, storage, stack)
             except _DAMAGE as error:
                 raise self._as_damage(error) from None
             self._opened = stack.pop_all()
@@ -98,21 +91,31 @@ class Stream:
 
     def read_into(self, target: memoryview) -> int:
         """As `read`. The bytes of a plain local file are not copied on the way."""
-        if self.length is None or self.file.is_remote or self.damage:
+        if self.length is None or self.file.is_remote or self.damage or self._rest:
             data = self.read(len(target))
             target[: len(data)] = data
             return len(data)
         try:
             count: int = self._raw.readinto(target)
-        except OSError as error:
+        except _DAMAGE as error:
             self.damage, count = self._as_damage(error), 0
         self.position += count
         return count
+
+    def peek(self, size: int) -> bytes:
+        """The bytes that `read` would give, which stay to be read. So does any damage."""
+        data = self.read(size)
+        self._rest, self.position = data + self._rest, self.position - len(data)
+        if self.damage is not None:
+            self._next, self.damage = functools.partial(_fail, self.damage), None
+        return data
 
     def tell(self) -> int:
         return self.position
 
     def seek(self, position: int) -> None:
+        if self.length is not None and position > self.position + _COMPRESSED_READ:
+            self.position, self._rest = self._raw.seek(position), b""
         while self.position < position and self.read(min(position - self.position, 1 << 20)):
             pass
 
@@ -123,20 +126,17 @@ class Stream:
         self._opened.close()
 
     def _start(
-        self, raw: Any, storage: Storage, offset: int, stack: contextlib.ExitStack
+        self, raw: Any, storage: Storage, stack: contextlib.ExitStack
     ) -> Callable[[int], bytes]:
         compression = storage.compression
         if compression is None:
             compression = storage.recognise(raw.peek(16))
         encoding = None if storage.encoding == "utf-8" else storage.encoding
         if not (compression or encoding) and raw.seekable():
-            self.length = (
-                raw.seek(0, os.SEEK_END) if self.file.is_remote else self.file.stamp().size
-            )
-            self.position = raw.seek(offset)
+            self.length = self.file.size_of(raw)
         read: Callable[[int], bytes] = raw.read
         if compression:
-            stream = stack.enter_context(_decompressing(raw, compression))
+            stream = stack.enter_context(decompressing(raw, compression))
             read = lambda _: stream.read1(_COMPRESSED_READ)  # noqa: E731
         if encoding is None:
             return read
@@ -149,56 +149,8 @@ class Stream:
         return DataLossError(f"{self.file} can't be read to its end: {error}")
 
 
-class _Inflating:
-    """A zlib stream. Python has no file class for one, and Arrow's loses what it has read."""
-
-    def __init__(self, raw: BinaryIO):
-        self._raw = raw
-        self._inflater = zlib.decompressobj()
-
-    def read1(self, size: int) -> bytes:
-        while True:
-            ended = self._inflater.eof
-            rest = self._inflater.unused_data if ended else self._inflater.unconsumed_tail
-            data = rest or self._raw.read(size)
-            if ended and not data:
-                return b""
-            if ended:  # Files that were joined end to end.
-                self._inflater = zlib.decompressobj()
-            if piece := self._inflater.decompress(data, size):
-                return piece
-            if not data:
-                raise EOFError("it ends before its compressed stream does")
-
-
-def _decompressing(raw: BinaryIO, compression: str) -> Any:
-    match compression:
-        case "GZIP":
-            return gzip.open(raw)
-        case "ZLIB":
-            return contextlib.nullcontext(_Inflating(raw))
-        case "BZIP2":
-            return bz2.open(raw)
-        case "XZ":
-            return lzma.open(raw)
-        case "ZIP":
-            return _only_member(zipfile.ZipFile(raw))
-    return pyarrow.CompressedInputStream(raw, compression.lower())
-
-
-def _only_member(archive: zipfile.ZipFile) -> Any:
-    names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX/")]
-    if len(names) != 1:
-        raise InvalidArgumentError(
-            f"Expected {archive.filename} to hold one file, but it holds {len(names)}: "
-            f"{names[:5]}. Unpack it or, if it is a spreadsheet, export it as CSV."
-        )
-    try:
-        return archive.open(names[0])
-    except RuntimeError as error:  # It has a password, or a compression that Python lacks.
-        raise InvalidArgumentError(
-            f"{archive.filename} can't be read: {error}. Unpack it first."
-        ) from None
+def _fail(error: Exception, size: int) -> bytes:
+    raise error
 
 
 def _transcoding(pieces: Iterable[bytes], encoding: str) -> Iterator[bytes]:
