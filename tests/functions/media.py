@@ -23,16 +23,21 @@ def encoded(pixels, format, mode=None, **options):
     return file.getvalue()
 
 
+def png_chunk(body):
+    return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+
+def png(header, data, *others):
+    """From the fields of its header, its compressed rows, and any chunks between them."""
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", *header), *others, b"IDAT" + data, b"IEND"]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(png_chunk, chunks))
+
+
 def deep_png(pixels):
     """Of 16 bits a sample, which Pillow can't write in colour."""
-
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
     height, width, channels = pixels.shape
-    header = struct.pack(">IIBBBBB", width, height, 16, [0, 4, 2, 6][channels - 1], 0, 0, 0)
     data = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
-    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [b"IHDR" + header, b"IDAT" + data, b"IEND"]))
+    return png((width, height, 16, [0, 4, 2, 6][channels - 1], 0, 0, 0), data)
 
 
 def animation(count):

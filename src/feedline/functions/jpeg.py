@@ -14,15 +14,15 @@ from feedline.core.errors import DataLossError
 from feedline.kernels import huffman, jpeg
 
 FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_START, END = b"\xff\xd8", b"\xff\xd9"
-_BASELINE_MARKERS = (0xC0, 0xC1)
-_TABLES, _SCAN, _RESTARTS = 0xC4, 0xDA, 0xDD
+START, END = b"\xff\xd8", b"\xff\xd9"
+BASELINE_MARKERS, PROGRESSIVE_MARKERS, LOSSLESS_MARKERS = (0xC0, 0xC1), (0xC2, 0xCA), (0xC3, 0xCB)
+TABLES, SCAN, RESTARTS = 0xC4, 0xDA, 0xDD
 _MAX_BLOCKS, _MAX_TABLES = 10, 8
 """In a unit and in a scan, by the standard."""
 _LARGEST_SHARE = 0.75
 """Of the image's area. Cutting out more than this takes longer than it saves."""
 _NEW_TABLES = b"".join(
-    struct.pack(">BBHB", 0xFF, _TABLES, 3 + len(jpeg.DC_TABLE), slot) + jpeg.DC_TABLE
+    struct.pack(">BBHB", 0xFF, TABLES, 3 + len(jpeg.DC_TABLE), slot) + jpeg.DC_TABLE
     for slot in range(4)
 )
 
@@ -32,19 +32,29 @@ def segments(contents: memoryview) -> list[memoryview]:
     parts: list[memoryview] = []
     at, stop = 2, len(contents) - 10
     while at < stop:
-        if (marker := contents[at + 1] if contents[at] == 0xFF else 0) == _SCAN:
+        if (marker := contents[at + 1] if contents[at] == 0xFF else 0) == SCAN:
             return [*parts, contents[at:]]
-        if marker in (0, 0xFF):
+        if not 0xC0 <= marker < 0xFF or 0xD0 <= marker < 0xD8:  # These start no segment.
             at += 1
         else:
             parts.append(contents[at : (at := at + 2 + (contents[at + 2] << 8 | contents[at + 3]))])
     raise DataLossError("The JPEG is damaged: it ends within its header.")
 
 
-def tidied(parts: Sequence[memoryview]) -> bytes:
-    """Without the harmless faults that simplejpeg refuses in a header: stray bytes, a version."""
-    fixed = (x[:9] + b"\1" + x[10:] if x[4:9] == b"JFIF\0" else x for x in map(bytes, parts))
-    return b"".join([_START, *fixed])
+def tables_in(definitions: bytes) -> dict[int, bytes]:
+    """The Huffman tables in a segment, by slot. Those for AC coefficients are from 0x10 on."""
+    tables, at = {}, 0
+    while at < len(definitions):
+        stop = at + 17 + sum(definitions[at + 1 : at + 17])
+        tables[definitions[at]], at = definitions[at + 1 : stop], stop
+    return tables
+
+
+def fill_table(tables: dict[int, bytes], slot: int, codes: Array, leaps: Array) -> bool:
+    """Fill one row of each of `huffman.Tables`. False if the table is absent or not valid."""
+    definition = np.frombuffer(tables.get(slot, b""), np.uint8)
+    is_sound = len(definition) > 16 and (slot >> 4 or definition[16:].max() < 16)
+    return bool(is_sound and huffman.fill_table(definition, slot < 0x10, codes, leaps))
 
 
 class Cut(NamedTuple):
@@ -68,9 +78,9 @@ def cut(parts: Sequence[memoryview], rows: range, columns: range) -> Cut | None:
     *header, last = parts
     start = 2 + int.from_bytes(last[2:4])
     frames = [x for x in header if x[1] in FRAME_MARKERS]
-    if len(frames) != 1 or len(frames[0]) < 10 or frames[0][1] not in _BASELINE_MARKERS:
+    if len(frames) != 1 or len(frames[0]) < 10 or frames[0][1] not in BASELINE_MARKERS:
         return None
-    definitions = b"".join(x[4:] for x in header if x[1] == _TABLES)
+    definitions = b"".join(x[4:] for x in header if x[1] == TABLES)
     coding = _coding(bytes(frames[0][9:]), bytes(last[4:start]), definitions)
     if coding is None:
         return None
@@ -83,13 +93,13 @@ def cut(parts: Sequence[memoryview], rows: range, columns: range) -> Cut | None:
 
     per_row = -(-width // across)
     units = per_row * -(-height // down)
-    interval = [0, *(int.from_bytes(x[4:6]) for x in header if x[1] == _RESTARTS)][-1] or units
+    interval = [0, *(int.from_bytes(x[4:6]) for x in header if x[1] == RESTARTS)][-1] or units
     bounds = rows.start // down, -(-rows.stop // down), columns.start // across
     grid = (units, per_row, interval, *bounds, -(-columns.stop // across))
     scan = np.frombuffer(last[start:].toreadonly(), np.uint8)  # So Numba compiles only one form.
     frame = b"".join([frames[0][:5], struct.pack(">HH", len(rows), len(columns)), frames[0][9:]])
-    kept = (frame if x is frames[0] else x for x in header if x[1] != _RESTARTS)
-    new_header = b"".join([_START, *kept, _NEW_TABLES, last[:start]])
+    kept = (frame if x is frames[0] else x for x in header if x[1] != RESTARTS)
+    new_header = b"".join([START, *kept, _NEW_TABLES, last[:start]])
     return Cut(rows, columns, new_header, scan, coding, grid)
 
 
@@ -113,21 +123,15 @@ def _coding(frame: bytes, scan: bytes, definitions: bytes) -> _Coding | None:
     if not count or len(scan) != 2 * count + 4 or scan[1:-3:2] != frame[1::3]:
         return None
     factors = [(x & 15, x >> 4) for x in frame[2::3]] if count > 1 else [(1, 1)]
-    defined = {}
-    while definitions:
-        size = 17 + sum(definitions[1:17])
-        defined[definitions[0]], definitions = definitions[1:size], definitions[size:]
+    defined = tables_in(definitions)
     choices = [(x >> 4, 0x10 | x & 15) for x in scan[2:-3:2]]
     slots = sorted({slot for pair in choices for slot in pair})
     if len(slots) > _MAX_TABLES:
         return None
     codes = np.empty((len(slots), 1 << huffman.CODE_BITS), np.uint16)
     leaps = np.empty((len(slots), 1 << huffman.LEAP_BITS), np.uint16)
-    for slot, *table in zip(slots, codes, leaps, strict=True):
-        definition = np.frombuffer(defined.get(slot, b""), np.uint8)
-        is_sound = len(definition) > 16 and (slot >> 4 or definition[16:].max() < 16)
-        if not (is_sound and huffman.fill_table(definition, slot < 0x10, *table)):
-            return None
+    if not all(fill_table(defined, *table) for table in zip(slots, codes, leaps, strict=True)):
+        return None
     if len(factors) != count or not all(0 < x <= 4 for pair in factors for x in pair):
         return None
     if sum(down * across for down, across in factors) > _MAX_BLOCKS:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
-import io
+import itertools
 import math
 import struct
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,12 +20,12 @@ from feedline.core.effort import is_long
 from feedline.core.elements import Array
 from feedline.core.errors import DataLossError, InvalidArgumentError
 from feedline.core.extras import from_extra
-from feedline.functions import jpeg
+from feedline.functions import image_checks, jpeg, jpeg_repair
 from feedline.tracing.ir import Window
 from feedline.tracing.uneven import Uneven
 
-_DAMAGE = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
-"""Among libjpeg's warnings, those that mean pixels were lost."""
+_DECODER_ERRORS = (OSError, SyntaxError, EOFError, ValueError, IndexError, struct.error, zlib.error)
+_GREY = 128
 _LUMA = np.array([9797, 19234, 3737])
 """Out of 32,768, as libpng rounds the weights 0.299, 0.587 and 0.114."""
 
@@ -82,10 +84,11 @@ def picture_of(contents: memoryview, settings: Settings) -> Picture:
     head = bytes(contents[:40])
     if head.startswith(b"\xff\xd8\xff"):
         return _Jpeg(contents, settings)
-    formats = {b"\x89PNG": "Png", b"GIF8": "Gif", b"BM": "Bmp", b"RIFF": "WebP"}
-    for start, name in formats.items():
-        if head.startswith(start) and (name != "WebP" or head[8:12] == b"WEBP"):
-            return _Other(contents, settings, name)
+    for start, kind in {b"\x89PNG": _Png, b"GIF8": _Gif, b"BM": _Bmp}.items():
+        if head.startswith(start):
+            return kind(contents, settings)
+    if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
+        return _WebP(contents, settings)
     raise InvalidArgumentError(
         f"Expected a JPEG, PNG, GIF, BMP or WebP file, but got {head!r}. "
         "To decode the file at a path, pass it through fl.io.read_file first."
@@ -106,9 +109,16 @@ class _Jpeg(Picture):
             raise InvalidArgumentError(
                 f"A JPEG decodes to 1 or 3 channels, not {settings.channels}."
             )
+        if settings.ratio > 1 and frame[1] in jpeg.LOSSLESS_MARKERS:
+            # libjpeg would ignore the ratio, and write the whole image past the end of the array.
+            raise InvalidArgumentError(
+                "A lossless JPEG can't be shrunk as it is decoded. Pass ratio=1."
+            )
         channels = settings.channels or (1 if components == 1 else 3)
         self.shape = (-(-height // settings.ratio), -(-width // settings.ratio), channels)
         self._has_inks = components == 4
+        is_progressive = frame[1] in jpeg.PROGRESSIVE_MARKERS
+        self._has_several_scans = is_progressive or self._segments[-1][4] < components
 
     def decode(self, out: Array) -> None:
         self._fill(self._contents, out)
@@ -139,40 +149,55 @@ class _Jpeg(Picture):
             pixels = _from_inks(pixels, is_inverted, out.shape[2])
         out[...] = _as_dtype(pixels, self.dtype)
 
-    def _decode(self, contents: memoryview, out: Array, *, strict: bool = True) -> None:
-        settings, scaled = self._settings, self._settings.ratio > 1
+    def _decode(self, contents: memoryview, out: Array) -> None:
         try:
-            _import("simplejpeg").decode_jpeg(
-                contents,
-                {1: "GRAY", 3: "RGB", 4: "CMYK"}[out.shape[2]],
-                fastdct=settings.fast_transform,
-                fastupsample=not settings.smooth_colours,
-                min_height=out.shape[0] * scaled,
-                min_width=out.shape[1] * scaled,
-                min_factor=settings.ratio,
-                buffer=out,
-                strict=strict,
-            )
+            try:
+                self._decode_with_simplejpeg(contents, out)
+            except ValueError:
+                self._decode_rewritten(jpeg_repair.repaired(contents), out)
+            if self._has_several_scans:
+                jpeg_repair.require_all_scans(contents)
         except ValueError as error:
-            if "subsampling" in str(error):
-                self._decode_with_pillow(contents, out)
-                return
-            ends = (data := bytes(contents)).rfind(jpeg.END) > data.rfind(b"\xff\xda")
-            damaged = not ends or any(words in str(error).lower() for words in _DAMAGE)
-            if not strict or (damaged and not settings.recovers):
-                raise DataLossError(f"The JPEG is damaged: {error}.") from None
-            self._decode(memoryview(jpeg.tidied(jpeg.segments(contents))), out, strict=False)
+            if not self._settings.recovers:
+                raise DataLossError(
+                    f"The JPEG is damaged: {error}. To take what is left of it, use "
+                    "decode_jpeg(try_recover_truncated=True)."
+                ) from None
+            out[...] = _GREY  # After a warning, libjpeg may give up and report no error.
+            with _as_damage("JPEG"):
+                self._decode_rewritten(jpeg_repair.salvaged(contents), out, strict=False)
 
-    def _decode_with_pillow(self, contents: memoryview, out: Array) -> None:
-        """simplejpeg knows only the usual ways of sampling colour."""
-        mode, ratio = {1: "L", 3: "RGB", 4: "CMYK"}[out.shape[2]], self._settings.ratio
+    def _decode_rewritten(self, contents: bytes, out: Array, *, strict: bool = True) -> None:
         try:
-            image = _import("PIL.JpegImagePlugin").JpegImageFile(io.BytesIO(contents))
-            image.draft(mode, [max(1, size // ratio) for size in image.size])
-            pixels = np.atleast_3d(image.convert(mode))
-            out[...] = 255 - pixels if mode == "CMYK" else pixels  # Pillow inverts inks.
-        except _PILLOW_ERRORS as error:
-            raise DataLossError(f"The JPEG is damaged: {error}.") from None
+            self._decode_with_simplejpeg(memoryview(contents), out, strict=strict)
+        except ValueError as error:
+            if "subsampling" not in str(error):
+                raise
+            # simplejpeg knows only the usual ways of sampling colour. Pillow reports no warnings,
+            # so it gets only files whose scans have been checked.
+            mode, size = {1: "L", 3: "RGB", 4: "CMYK"}[out.shape[2]], out.shape[1::-1]
+            options = mode, "", self._settings.ratio, 0
+            image = _import("PIL.Image").frombytes(mode, size, contents, "jpeg", options)
+            out[...] = np.atleast_3d(image)
+
+    def _decode_with_simplejpeg(
+        self, contents: memoryview, out: Array, *, strict: bool = True
+    ) -> None:
+        """If it is `strict`, any warning from libjpeg is a `ValueError`."""
+        settings, scaled = self._settings, self._settings.ratio > 1
+        pixels = _import("simplejpeg").decode_jpeg(
+            contents,
+            {1: "GRAY", 3: "RGB", 4: "CMYK"}[out.shape[2]],
+            fastdct=settings.fast_transform,
+            fastupsample=not settings.smooth_colours,
+            min_height=out.shape[0] * scaled,
+            min_width=out.shape[1] * scaled,
+            min_factor=settings.ratio,
+            buffer=out,
+            strict=strict,
+        )
+        if pixels.shape != out.shape:
+            raise ValueError("its header gives two sizes")
 
 
 def _from_inks(inks: Array, inverted: bool, channels: int) -> Array:
@@ -180,40 +205,95 @@ def _from_inks(inks: Array, inverted: bool, channels: int) -> Array:
     return _with_channels((light[..., :3] * light[..., 3:] // 255).astype(np.uint8), channels)
 
 
-class _Other(Picture):
-    def __init__(self, contents: memoryview, settings: Settings, name: str):
+class _PillowPicture(Picture):
+    plugin: str
+    """Pillow's name for the format."""
+
+    def __init__(self, contents: memoryview, settings: Settings):
         super().__init__(contents, settings)
         # Not by `Image.open`, which has a pixel limit of its own and would try other formats.
-        self._class = getattr(_import(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
-        self._name = name.upper()
-        try:
+        self._class = getattr(_import(f"PIL.{self.plugin}ImagePlugin"), f"{self.plugin}ImageFile")
+        with _as_damage(self.plugin.upper()):
+            frames = self._prepare()
             image = self._open()
-            frames = [image.n_frames] if settings.animated and name == "Gif" else []
-        except _PILLOW_ERRORS as error:
-            raise DataLossError(f"The {self._name} is damaged: {error}.") from None
         self._require_small(*frames, image.height, image.width)
-        self._is_deep = name == "Png" and contents[24] == 16
-        is_grey = name == "Png" and contents[25] in (0, 4)
-        has_alpha = name != "Gif" and image.has_transparency_data
-        self._mode = ("L" if is_grey else "RGB") + "A" * has_alpha
+        self._mode = self._mode_of(image)
         self.shape = (*frames, image.height, image.width, settings.channels or len(self._mode))
 
     def decode(self, out: Array) -> None:
-        try:
+        with _as_damage(self.plugin.upper()):
             image = self._open()
             for index, frame in enumerate(out if out.ndim == 4 else [out]):
-                image.seek(index)
-                pixels = (
-                    self._deep(image) if self._is_deep else np.asarray(image.convert(self._mode))
-                )
-                pixels = _with_channels(np.atleast_3d(pixels), out.shape[-1])
+                pixels = _with_channels(np.atleast_3d(self._frame(image, index)), out.shape[-1])
                 # As in TensorFlow, only a PNG's white is the largest uint16.
-                frame[...] = _as_dtype(pixels, self.dtype, 256 + (self._name == "PNG"))
-        except _PILLOW_ERRORS as error:
-            raise DataLossError(f"The {self._name} is damaged: {error}.") from None
+                frame[...] = _as_dtype(pixels, self.dtype, 256 + (self.plugin == "Png"))
+
+    def _prepare(self) -> list[int]:
+        """Check what can be checked before Pillow opens the file, and give any axis of frames."""
+        return []
 
     def _open(self) -> Any:
-        return self._class(io.BytesIO(self._contents))
+        return self._class(image_checks.WholeFile(self._contents))
+
+    def _mode_of(self, image: Any) -> str:
+        return "RGBA" if image.has_transparency_data else "RGB"
+
+    def _frame(self, image: Any, index: int) -> Array:
+        return np.asarray(image.convert(self._mode))
+
+
+class _Bmp(_PillowPicture):
+    plugin = "Bmp"
+
+
+class _WebP(_PillowPicture):
+    plugin = "WebP"
+
+
+class _Gif(_PillowPicture):
+    plugin = "Gif"
+
+    def _prepare(self) -> list[int]:
+        animated = self._settings.animated
+        frames = image_checks.gif_frames(self._contents)
+        self._frames = list(itertools.islice(frames, None if animated else 1))
+        for frame in self._frames:
+            self._require_small(frame.bottom, frame.right)
+        return [len(self._frames)] * animated
+
+    def _mode_of(self, image: Any) -> str:
+        return "RGB"
+
+    def _frame(self, image: Any, index: int) -> Array:
+        # Alone, this fails if it has too few codes. In the file, Pillow would read on past them.
+        *_, size, code_bits, data = self._frames[index]
+        _import("PIL.Image").frombytes("P", size, data, "gif", code_bits, False, -1)
+        image.seek(index)
+        return super()._frame(image, index)
+
+
+class _Png(_PillowPicture):
+    plugin = "Png"
+    _DEPTH, _COLOUR_TYPE, _INTERLACING = 24, 25, 28
+    """Places in the file."""
+
+    def _prepare(self) -> list[int]:
+        self._file = image_checks.png_for_pixels(self._contents)
+        return []
+
+    def _open(self) -> Any:
+        return self._class(image_checks.WholeFile(self._file))
+
+    def _mode_of(self, image: Any) -> str:
+        is_grey = self._file[self._COLOUR_TYPE] in (0, 4)
+        return ("L" if is_grey else "RGB") + "A" * bool(image.has_transparency_data)
+
+    def _frame(self, image: Any, index: int) -> Array:
+        # Pillow starts from zeros, so anything else in the last row shows that it got that far.
+        last_row = image.crop((0, image.height - 1, image.width, image.height))
+        if self._file[self._INTERLACING] or not np.asarray(last_row).any():
+            image_checks.require_png_rows(self._file)
+        return self._deep(image) if self._file[self._DEPTH] == 16 else super()._frame(image, index)
 
     def _deep(self, image: Any) -> Any:
         """16-bit samples. Of several channels, Pillow would keep the high bytes alone."""
@@ -229,7 +309,15 @@ class _Other(Picture):
         return np.asarray(image)
 
 
-_PILLOW_ERRORS = (OSError, SyntaxError, EOFError, ValueError, IndexError, struct.error)
+@contextlib.contextmanager
+def _as_damage(name: str) -> Iterator[None]:
+    """Turn what a decoder or a check raises for a bad file into a `DataLossError`."""
+    try:
+        yield
+    except InvalidArgumentError:
+        raise
+    except _DECODER_ERRORS as error:
+        raise DataLossError(f"The {name} is damaged: {error}.") from None
 
 
 def _with_channels(pixels: Array, channels: int) -> Array:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import io
-import wave
+import re
+import struct
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +19,11 @@ from feedline.tracing.ir import Type
 from feedline.tracing.uneven import Uneven
 
 _TYPICAL_CLIP_BYTES = 1 << 16
+_PCM, _EXTENSIBLE = 1, 0xFFFE
+_UNKNOWN_SIZE = 0xFFFFFFFF
+"""What a writer that can't seek back, as in a pipe, gives as the size of the samples."""
+_CHUNK_NAME = re.compile(rb"\0?[A-Za-z_][\w ]{2}")
+"""The start of a chunk or a tag, perhaps after a byte of padding."""
 
 
 class Wav(NamedTuple):
@@ -61,15 +66,14 @@ class _DecodeWav(Operation):
         return Uneven.column_of(clips), np.array(rates, np.int32)
 
     def _clip(self, contents: bytes) -> tuple[Array, int]:
-        try:
-            with wave.open(io.BytesIO(contents)) as file:
-                channels, width, rate, frames = file.getparams()[:4]
-                frames = frames if self.samples is None else min(frames, self.samples)
-                data = np.frombuffer(file.readframes(frames), np.uint8)
-        except (wave.Error, EOFError, RuntimeError) as error:
-            raise InvalidArgumentError(f"Expected a WAV file of PCM samples: {error!r}.") from None
-        if len(data) < frames * channels * width:
-            raise DataLossError(f"The WAV file ends before its {frames} samples do.")
+        channels, width, rate, start, size = _layout(contents)
+        frames = size // (channels * width)
+        wanted = frames if self.samples is None else min(frames, self.samples)
+        needed = wanted if size == _UNKNOWN_SIZE else frames
+        if start + needed * channels * width > len(contents):
+            raise DataLossError(f"The WAV file ends before its {needed} samples do.")
+        frames = wanted
+        data = np.frombuffer(contents, np.uint8, frames * channels * width, start)
         # Of any width, a sample becomes the high bytes of an int32. Only single bytes are unsigned.
         words = np.zeros((frames, channels, 4), np.uint8)
         signed = (data ^ 128 if width == 1 else data).reshape(frames, channels, width)
@@ -78,3 +82,52 @@ class _DecodeWav(Operation):
         if self.channels is not None:
             audio = audio[:, np.minimum(np.arange(self.channels), channels - 1)]
         return np.pad(audio, [(0, (self.samples or frames) - frames), (0, 0)]), rate
+
+
+def _layout(contents: bytes) -> tuple[int, int, int, int, int]:
+    """The channels, the bytes in a sample, the rate, and the start and size of the samples."""
+    if contents[:4] != b"RIFF" or contents[8:12] != b"WAVE":
+        raise InvalidArgumentError(
+            f"Expected a WAV file of PCM samples, but got {contents[:12]!r}."
+        )
+    at, description = 12, b""
+    while at + 8 <= len(contents):
+        name, size = struct.unpack_from("<4sI", contents, at)
+        start, at = at + 8, at + 8 + size + size % 2
+        if name == b"fmt ":
+            description = contents[start : start + size]
+        elif name == b"data":
+            sampling = _sampling(description)
+            # A recorder that was stopped leaves every size at zero.
+            end = 8 + int.from_bytes(contents[4:8], "little") if size else len(contents)
+            rest = contents[start + size : end]
+            if len(rest) >= 8 and rest.strip(b"\0") and not _CHUNK_NAME.match(rest):
+                raise _damaged(f"{len(rest)} bytes follow the samples that its header counts")
+            return *sampling, start, size
+    raise _damaged("it ends before its samples start")
+
+
+def _sampling(description: bytes) -> tuple[int, int, int]:
+    """The channels, the bytes in a sample and the rate, from the `fmt` chunk."""
+    if len(description) < 16:
+        raise _damaged("its header does not describe its samples")
+    coding, channels, rate, byte_rate, frame_bytes, bits = struct.unpack_from(
+        "<HHIIHH", description
+    )
+    if coding == _EXTENSIBLE:
+        coding = int.from_bytes(description[24:26], "little")
+    if coding != _PCM:
+        raise InvalidArgumentError(
+            f"Expected a WAV file of PCM samples (format {_PCM}), but its format is {coding}."
+        )
+    width = -(-bits // 8)
+    if not (0 < frame_bytes == channels * width and 0 < byte_rate == rate * frame_bytes < 1 << 31):
+        raise _damaged(
+            f"{channels} channels of {bits} bits at {rate} Hz don't make {frame_bytes} bytes a "
+            f"frame and {byte_rate} a second"
+        )
+    return channels, width, rate
+
+
+def _damaged(reason: str) -> DataLossError:
+    return DataLossError(f"The WAV file is damaged: {reason}.")

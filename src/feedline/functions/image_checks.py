@@ -1,0 +1,119 @@
+"""Finds the damage in a PNG, GIF or BMP that Pillow would leave black or pass over.
+
+None of it depends on Pillow's `LOAD_TRUNCATED_IMAGES`, which many training scripts turn on for the
+whole process. Each check raises `ValueError`.
+"""
+
+from __future__ import annotations
+
+import io
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"\0\0\0\0IEND\xaeB`\x82"
+_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
+_PALETTE = 3
+_SAMPLES = {0: 1, 2: 3, _PALETTE: 1, 4: 2, 6: 4}
+"""In a pixel, for each of PNG's colour types."""
+_ADAM7_PASSES = (
+    (0, 8, 0, 8),
+    (0, 8, 4, 8),
+    (4, 8, 0, 4),
+    (0, 4, 2, 4),
+    (2, 4, 0, 2),
+    (0, 2, 1, 2),
+    (1, 2, 0, 1),
+)
+"""The first row and the step down, and the first column and the step across."""
+_LAST_FILTER = 4
+
+
+class WholeFile(io.BytesIO):
+    """A file for which a read at its end is an error."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        if not data and size:
+            raise ValueError("it is cut short")
+        return data
+
+
+def png_for_pixels(contents: memoryview) -> bytes:
+    """A PNG with only the chunks that its pixels depend on, whose checksums are right."""
+    chunks = [(name, chunk) for name, chunk in _png_chunks(contents) if name in _PIXEL_CHUNKS]
+    names = [name for name, _ in chunks]
+    if names[:1] != [b"IHDR"] or names.count(b"IHDR") > 1 or b"IDAT" not in names:
+        raise ValueError("it lacks its header or its pixels")
+    if chunks[0][1][17:18] == bytes([_PALETTE]) and b"PLTE" not in names:
+        raise ValueError("it lacks its palette")
+    return b"".join([contents[: len(_PNG_START)], *(chunk for _, chunk in chunks), _PNG_END])
+
+
+def require_png_rows(contents: bytes) -> None:
+    """Check that the compressed data has every row. Pillow stops wherever that data does."""
+    width, height, depth, colour, _, _, interlaced = struct.unpack_from(">IIBBBBB", contents, 16)
+    chunks = _png_chunks(memoryview(contents))
+    data = b"".join(chunk[8:-4] for name, chunk in chunks if name == b"IDAT")
+    inflater = zlib.decompressobj()
+    for top, down, left, across in _ADAM7_PASSES if interlaced else [(0, 1, 0, 1)]:
+        rows, columns = len(range(top, height, down)), len(range(left, width, across))
+        if rows and columns:
+            row_bytes = 1 + -(-columns * depth * _SAMPLES[colour] // 8)
+            found, data = inflater.decompress(data, rows * row_bytes), inflater.unconsumed_tail
+            if len(found) < rows * row_bytes or max(found[::row_bytes]) > _LAST_FILTER:
+                raise ValueError("some of its rows are missing")
+
+
+def _png_chunks(contents: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+    """The name and all the bytes of each chunk, up to the last one of pixels."""
+    at, has_pixels = len(_PNG_START), False
+    while (name := bytes(contents[at + 4 : at + 8])) == b"IDAT" or not has_pixels:
+        stop = at + 12 + int.from_bytes(contents[at : at + 4])
+        if stop > len(contents):
+            raise ValueError("it is cut short")
+        if zlib.crc32(contents[at + 4 : stop - 4]) != int.from_bytes(contents[stop - 4 : stop]):
+            raise ValueError(f"the chunk {name!r} fails its checksum")
+        yield name, contents[at:stop]
+        at, has_pixels = stop, name == b"IDAT"
+
+
+class GifFrame(NamedTuple):
+    right: int
+    bottom: int
+    size: tuple[int, int]
+    code_bits: int
+    data: bytes
+    """Its LZW codes, in the blocks that the file has them in."""
+
+
+def gif_frames(contents: memoryview) -> Iterator[GifFrame]:
+    """Up to the trailer, since a file without one may have lost any number of frames."""
+    file = WholeFile(contents)
+
+    def pass_palette(flags: int) -> None:
+        file.read(6 << (flags & 7) if flags & 0x80 else 0)
+
+    def blocks() -> bytes:
+        start = file.tell()
+        while size := file.read(1)[0]:
+            file.read(size)
+        return bytes(contents[start : file.tell()])
+
+    pass_palette(file.read(13)[10])
+    while file.tell() < len(contents):
+        if (kind := file.read(1)) == b";":
+            return
+        if kind == b",":
+            left, top, width, height, flags = struct.unpack("<HHHHB", file.read(9))
+            pass_palette(flags)
+            yield GifFrame(left + width, top + height, (width, height), file.read(1)[0], blocks())
+        elif kind == b"!":
+            file.read(1)
+            blocks()
+        elif kind != b"\0":  # Some encoders end a block twice.
+            raise ValueError(f"a block starts with {kind!r}")
+    raise ValueError(
+        "it has no trailer, so frames may be missing. For the first, pass expand_animations=False"
+    )

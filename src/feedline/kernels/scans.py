@@ -1,0 +1,79 @@
+"""Walks through a JPEG's scan code by code, to find where its blocks end (ITU-T T.81, F.2 and G.2).
+
+It is slower than `huffman`, but knows progressive scans too. Only suspect files come here.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from feedline.kernels.compiler import inlined, kernel
+from feedline.kernels.huffman import CODE_BITS, first_bits, word_at
+
+SLACK = 512
+"""More bytes than one block can take, so that the end of the data is checked once for each."""
+DAMAGED = -1
+
+
+@inlined
+def _symbol(scan: Any, at: int, codes: Any) -> tuple[int, int, int]:
+    """Where a code ends or else `DAMAGED`, and the high and low halves of its symbol."""
+    code: Any = np.int64(codes[first_bits(word_at(scan, at), CODE_BITS)])
+    return (at + (code >> 8) if code else DAMAGED), code >> 4 & 15, code & 15
+
+
+@kernel
+def _pass_band(
+    scan: Any, at: int, codes: Any, band: Any, nonzero: int, run: int
+) -> tuple[int, int, int]:
+    """Pass one block's AC coefficients. Give the new `at` or else `DAMAGED`, `nonzero` and `run`.
+
+    `run` counts the blocks, from this one on, that have no more codes.
+    """
+    first, last, refines = band
+    index = max(first, 1)
+    while index <= last and not run:
+        at, zeros, size = _symbol(scan, at, codes)
+        if at == DAMAGED or (refines and size > 1):
+            return DAMAGED, 0, 0
+        if not size and zeros < 15:
+            extra = zeros if first else 0  # Only a progressive scan has runs of blocks.
+            run = 1 << extra | (first_bits(word_at(scan, at), extra) if extra else 0)
+            at += extra
+            break
+        while index <= last and (zeros or refines & nonzero >> index):
+            has_correction = refines & nonzero >> index
+            at, zeros, index = at + has_correction, zeros - 1 + has_correction, index + 1
+        if index > last:
+            return DAMAGED, 0, 0
+        at, nonzero, index = at + size, nonzero | (size > 0) << index, index + 1
+    if refines:
+        for rest in range(index, last + 1):
+            at += nonzero >> rest & 1
+    return at, nonzero, max(run - 1, 0)
+
+
+@kernel
+def pass_units(scan: Any, at: int, codes: Any, blocks: Any, band: Any, nonzero: Any) -> int:
+    """The bit at which `len(nonzero)` units end, if they start at bit `at`, or else `DAMAGED`.
+
+    `scan` has no markers, and is followed by `SLACK` bytes. For each block of a unit, `blocks` has
+    the rows of `codes` for its DC and AC tables. `band` has the first and last coefficient, and 1
+    if the scan adds a bit to earlier ones. For each unit, `nonzero` has a bit for each AC
+    coefficient that earlier scans have set, and gets those of this one.
+    """
+    first, last, refines = band
+    run = 0
+    for unit in range(len(nonzero)):
+        for block in range(len(blocks)):
+            if first == 0 and refines:
+                at += 1
+            elif first == 0:
+                at, _, size = _symbol(scan, at, codes[blocks[block, 0]])
+                at += size
+            if last and at != DAMAGED:
+                table = codes[blocks[block, 1]]
+                at, nonzero[unit], run = _pass_band(scan, at, table, band, nonzero[unit], run)
+            if not 0 <= at <= 8 * (len(scan) - SLACK):
+                return DAMAGED
+    return at
