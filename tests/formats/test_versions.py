@@ -3,13 +3,14 @@
 import gzip
 import itertools
 import os
+import shutil
 
 import fsspec
 import pytest
 
 import feedline as fl
 from tests.formats.samples import COUNT, FORMATS, INDEXED, NEW, OLD
-from tests.helpers import outcomes
+from tests.helpers import outcomes, saved
 
 
 def overwrite(path, data):
@@ -145,3 +146,63 @@ def test_the_loss_of_a_files_rest_reaches_a_stage_that_passes_over_it(form, sele
     dataset = form.read([write(data, "whole"), write(data[: len(data) // 2], "cut")])
     errors = [x for x in outcomes(select(dataset)) if isinstance(x, Exception)]
     assert list(map(type, errors)) == [fl.DataLossError]
+
+
+@pytest.mark.parametrize("names", NAMES)
+@pytest.mark.parametrize("saves_first", [False, True])
+@pytest.mark.parametrize("changed", ["finished", "open"])
+def test_a_state_is_refused_once_a_file_that_was_read_has_another_size(
+    form, names, saves_first, changed, write
+):
+    paths = [write(form.encode(OLD[:5]), "finished"), write(form.encode(OLD[:40]), "open")]
+    iterator = started(form.read(NAMES[names](list(map(str, paths)))))
+    state = saved(iterator) if saves_first else None
+    write(form.encode(OLD[:60]), changed)
+    with pytest.raises(fl.CheckpointError, match="other files"):
+        restored(form.read(NAMES[names](list(map(str, paths)))), state or saved(iterator))
+
+
+@pytest.mark.parametrize("names", NAMES)
+def test_a_state_is_refused_once_a_file_that_is_still_to_come_has_another_size(names, write):
+    paths = [str(write("a\nb\n", name)) for name in "12"]
+    state = saved(started(fl.TextLineDataset(NAMES[names](paths)), 1))
+    write("a\n", "2")
+    with pytest.raises(fl.CheckpointError, match="other files"):
+        restored(fl.TextLineDataset(NAMES[names](paths)), state)
+
+
+PIPELINES = {
+    "plain": lambda form, path: form.read(path),
+    "shuffled": lambda form, path: form.read(path).shuffle(20, seed=0).prefetch(2),
+    "interleaved": lambda form, path: fl.Dataset.from_tensor_slices([str(path)]).interleave(
+        form.reader, 2, num_parallel_calls=2
+    ),
+    "computed name": lambda form, path: fl.Dataset.range(1).flat_map(lambda _: form.read(path)),
+}
+
+
+@pytest.mark.parametrize("pipeline", PIPELINES)
+def test_a_state_fits_a_copy_of_its_file_but_no_other_of_that_size(form, pipeline, write):
+    path, build = write(form.encode(OLD[:60])), PIPELINES[pipeline]
+    state = saved(iterator := started(build(form, path)))
+    rest = numbers(form, iterator)
+    shutil.copy(path, path.with_name("copy")).replace(path)
+    assert numbers(form, restored(build(form, path), state)) == rest
+    write(form.encode(NEW[:60]))
+    with pytest.raises(fl.CheckpointError, match="has changed since the saved pass"):
+        next(restored(build(form, path), state))
+
+
+@pytest.mark.parametrize("name", INDEXED)
+def test_the_state_of_a_global_shuffle_is_refused_for_another_file_of_that_size(name, write):
+    form = FORMATS[name]
+    state = saved(started(form.read(write(form.encode(OLD))).global_shuffle(seed=0)))
+    with pytest.raises(fl.CheckpointError, match="has changed since the saved pass"):
+        next(restored(form.read(write(form.encode(NEW))).global_shuffle(seed=0), state))
+
+
+def test_a_state_outlives_a_move_of_its_files(form, write, tmp_path):
+    state = saved(started(form.read(path := write(form.encode(OLD[:60])))))
+    (tmp_path / "moved").mkdir()
+    moved = path.rename(tmp_path / "moved" / path.name)
+    assert numbers(form, restored(form.read(moved), state)) == list(OLD[10:60])

@@ -76,6 +76,8 @@ class Catalogue:
         """For a pass that reads the files in this order, `cycle_length` at a time."""
         self._shelf.budget = context.ram_budget
         entries, threads = [self._entries[file] for file in files], threads_of(context)
+        for entry in entries:
+            entry.parser.file.record(context)
         counts = [entry.places.count for entry in entries]
         splits = splits_of(counts)
 

@@ -12,12 +12,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
+from feedline.core.context import Context
 from feedline.core.elements import Array
 from feedline.core.errors import (
     InvalidArgumentError,
     InvalidTypeError,
     NotFoundError,
 )
+from feedline.core.opened_files import Reading
 from feedline.core.redaction import redacted
 from feedline.core.redaction import without_secrets as without_secrets
 from feedline.formats import local, remote
@@ -76,6 +78,14 @@ class File:
             return (remote.open_file if self.is_remote else local.open_file)(
                 self.name, self.version
             )
+
+    def reading(self, context: Context) -> Reading:
+        return self.absolute().name, context.path
+
+    def record(self, context: Context) -> None:
+        """Tell a pass which version it reads. It raises if the pass has seen another."""
+        if self.version is not None:
+            context.files.add(self.reading(context), self.version.stamp.size, self.version.sample)
 
     def size_of(self, opened: BinaryIO) -> int:
         """The size of what `open` gave. It has to be at its start."""

@@ -167,7 +167,7 @@ class _FileCursor(Cursor):
         if not isinstance(self._name, str | bytes):
             return
         file = File.of(self._name)
-        if "size" in state:
+        if "size" in state or self._context.files.expects(file.reading(self._context)):
             with contextlib.suppress(NotFoundError), cancelled_when(lambda: self._cancelled):
                 self._identified()
                 if state.get("size") in (None, self._length):
@@ -178,6 +178,7 @@ class _FileCursor(Cursor):
         """The version of the file that all of this cursor's reads have to be from."""
         if self._file is None:
             file = File.of(self._name).identified()
+            file.record(self._context)
             self._file, self._length = file, None if file.version is None else file.stamp().size
         return self._file
 
