@@ -1,12 +1,13 @@
 import contextlib
 import functools
+import os
 import sqlite3
 
 import numpy as np
 import pytest
 
 import feedline as fl
-from tests.helpers import assert_resumes, exact, full_message, outcomes, plain
+from tests.helpers import assert_resumes, exact, full_message, outcomes, plain, saved
 
 
 @pytest.fixture
@@ -69,3 +70,95 @@ def test_a_missing_database_is_not_made(tmp_path):
     with pytest.raises(fl.NotFoundError):
         fl.SqlDataset("sqlite", tmp_path / "none.db", "SELECT 1", (int,))
     assert not list(tmp_path.iterdir())
+
+
+def with_rows(make_row):
+    def connect():
+        connection = sqlite3.connect(":memory:")
+        connection.row_factory = lambda cursor, row: make_row(*row)
+        return connection
+
+    return connect
+
+
+@pytest.mark.parametrize(
+    "make_row",
+    [lambda a, b: {"a": a, "b": b}, lambda a, b: {"b": b, "a": a}, lambda a, b: {"A": a, "t.b": b}],
+)
+def test_rows_that_are_dicts_give_their_values(make_row):
+    rows = fl.SqlDataset(with_rows(make_row), None, "SELECT 'x' AS a, 'y' AS b", (str, str))
+    assert plain(rows) == [("x", "y")]
+
+
+@pytest.mark.parametrize("make_row", [lambda a, b: a, lambda a, b: {"a": b}, lambda a, b: object()])
+def test_rows_that_lack_a_cell_for_each_column_are_refused(make_row):
+    rows = fl.SqlDataset(with_rows(make_row), None, "SELECT 'xy' AS a, 'z' AS a", (str, str))
+    with pytest.raises(fl.InvalidArgumentError, match="Use the driver's default rows"):
+        list(rows)
+
+
+@pytest.mark.parametrize(
+    ("cell", "dtype", "expected"),
+    [
+        (bytearray(b"\0\xff"), bytes, b"\0\xff"),
+        (bytearray("é", "utf-8"), str, "é"),
+        (memoryview(b"a"), bytes, b"a"),
+        ({"a": [True, None]}, str, '{"a": [true, null]}'),
+        (bytearray(b"7"), float, None),
+        (bytearray(b"7"), "M8[s]", None),
+        ([1.5, 2], float, None),
+        (object(), str, None),
+    ],
+)
+def test_a_cell_gives_its_value_or_an_error(cell, dtype, expected):
+    (row,) = outcomes(fl.SqlDataset(with_rows(lambda _: (cell,)), None, "SELECT 1", (dtype,)))
+    assert row == (expected,) if expected else isinstance(row, fl.InvalidArgumentError)
+
+
+def numbered(path, first, count=2000, journal="DELETE"):
+    with contextlib.closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute(f"PRAGMA journal_mode={journal}")
+        connection.execute("CREATE TABLE t (n, filler)")
+        connection.executemany(
+            "INSERT INTO t VALUES (?, zeroblob(99))", zip(range(first, first + count))
+        )
+    return path
+
+
+def numbers_in(path):
+    return iter(fl.SqlDataset("sqlite", path, "SELECT n FROM t", int))
+
+
+@pytest.mark.parametrize("journal", ["DELETE", "WAL"])
+@pytest.mark.parametrize(
+    "change",
+    [lambda old, new: old.write_bytes(new.read_bytes()), lambda old, _: os.truncate(old, 0)],
+)
+def test_a_database_that_is_overwritten_gives_old_rows_and_then_an_error(change, journal, tmp_path):
+    rows = numbers_in(old := numbered(tmp_path / "old", 0, journal=journal))
+    next(rows)
+    change(old, numbered(tmp_path / "new", 5000, journal=journal))
+    *rest, error = outcomes(rows)
+    assert rest == list(range(1, len(rest) + 1))
+    assert isinstance(error, fl.DataLossError)
+
+
+def test_a_database_that_is_renamed_over_is_read_whole_but_fits_no_state(tmp_path):
+    rows = numbers_in(old := numbered(tmp_path / "old", 0))
+    next(rows)
+    numbered(tmp_path / "new", 5000, 3000).replace(old)
+    state = saved(rows)
+    assert plain(rows) == list(range(1, 2000))
+    with pytest.raises(fl.CheckpointError, match="other files"):
+        numbers_in(old).load_state_dict(state)
+
+
+@pytest.mark.parametrize(("journal", "count"), [("WAL", 2000), ("DELETE", 5)])
+def test_a_writer_that_sqlite_lets_in_does_not_end_a_pass(journal, count, tmp_path):
+    path = numbered(tmp_path / "a", 0, count, journal)
+    with contextlib.closing(sqlite3.connect(path, 0, isolation_level=None)) as writer:
+        writer.execute("UPDATE t SET filler = zeroblob(999)")
+        next(rows := numbers_in(path))
+        writer.execute("UPDATE t SET n = -1")
+        writer.execute("PRAGMA wal_checkpoint")
+        assert plain(rows) == list(range(1, count))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import os
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,8 +28,10 @@ from feedline.core.text import Text
 from feedline.core.traits import STREAMED_SOURCE
 from feedline.formats.files import describe_files
 from feedline.formats.locations import File
+from feedline.formats.versions import changed
 
 _FIRST_ROWS = 16
+_STRINGS = (str, bytes, bytearray, memoryview)
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,19 @@ class SqliteFile:
         File(f"{self.file.name}-wal").note()
         uri = f"{Path(self.file.name).as_uri()}?mode=ro"
         return sqlite3.connect(uri, uri=True, check_same_thread=False)
+
+    def check(self, before: os.stat_result) -> None:
+        """Raise if the file has been overwritten since a transaction that is still open began.
+
+        SQLite's own writers wait for that transaction, unless they have a write-ahead log. The
+        file is not opened here, since closing it would drop the process's locks on it.
+        """
+        with contextlib.suppress(FileNotFoundError):
+            now, log = os.stat(self.file.name), Path(f"{os.path.realpath(self.file.name)}-wal")
+            differs = (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns)
+            has_log = log.exists() and log.stat().st_size
+            if differs and os.path.samestat(now, before) and not has_log:
+                raise changed(self.file.name)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,6 +103,11 @@ class _SqlCursor(Cursor):
         self._leaves, self._structure = nest.flatten(node.types)
         self._opened = contextlib.ExitStack()
         self._blocks = self._read(position)
+        self._database = node.connect if isinstance(node.connect, SqliteFile) else None
+        if self._database is not None:
+            file = self._database.file
+            with contextlib.suppress(OSError):  # Reading will report it.
+                context.files.add(file.reading(context), file.stamp().size, 0)
 
     def _produce(self, wanted: int) -> Block | None:
         return next(self._blocks, None)
@@ -95,14 +117,14 @@ class _SqlCursor(Cursor):
         try:
             connection = self._opened.enter_context(contextlib.closing(self._node.connect()))
             cursor = self._opened.enter_context(contextlib.closing(connection.cursor()))
-            cursor.execute(self._node.query)
+            fetch = self._execute(cursor)
             names = [column[0] for column in cursor.description or ()]
             if len(names) != len(self._leaves):
                 raise InvalidArgumentError(
                     f"Expected a column for each of the {len(self._leaves)} output_types, "
                     f"but the query gives {names}."
                 )
-            while rows := cursor.fetchmany(count):
+            while rows := _as_sequences(fetch(count), names):
                 if wanted := rows[max(0, start - done) :]:
                     yield from self._converted(wanted, names, max(start, done))
                 done += len(rows)
@@ -114,6 +136,28 @@ class _SqlCursor(Cursor):
         else:
             if done < start:
                 raise ended_early(start, done)
+
+    def _execute(self, cursor: Any) -> Callable[[int], Sequence[Any]]:
+        """Runs the query, and returns a function like `fetchmany`."""
+        if (database := self._database) is None:
+            cursor.execute(self._node.query)
+            return cursor.fetchmany  # type: ignore[no-any-return]
+        cursor.execute("BEGIN")
+        cursor.execute(self._node.query)
+        before = os.stat(database.file.name)
+
+        def fetch(count: int) -> Sequence[Any]:
+            if not cursor.connection.in_transaction:
+                return []
+            try:
+                rows: Sequence[Any] = cursor.fetchmany(count)
+            finally:
+                database.check(before)  # It is the cause of SQLite's own error, if there is one.
+            if len(rows) < count:
+                cursor.connection.rollback()  # Writers need not wait for the last rows to be used.
+            return rows
+
+        return fetch
 
     def _converted(self, rows: Sequence[Any], names: list[str], first: int) -> Iterator[Block]:
         block: Block | None
@@ -135,23 +179,40 @@ class _SqlCursor(Cursor):
         self._opened.close()
 
 
+def _as_sequences(rows: Sequence[Any], names: list[str]) -> Sequence[Any]:
+    """Rows with their cells in the query's order. A cursor may have been set up to give dicts."""
+    if not rows:
+        return rows
+    first = rows[0]
+    if isinstance(first, _STRINGS) or not isinstance(first, Sized) or len(first) != len(names):
+        raise InvalidArgumentError(
+            f"Expected each row as a sequence or a dict with a cell for each of {names}, but got "
+            f"{first!r:.80}. Use the driver's default rows."
+        )
+    if not isinstance(first, Mapping):
+        return rows
+    keys = names if first.keys() == set(names) else list(first)  # A driver may rename columns.
+    return [[row[key] for key in keys] for row in rows]
+
+
 def _size(value: Any) -> int:
-    return 64 + (len(value) if isinstance(value, str | bytes) else 0)
+    return 64 + (len(value) if isinstance(value, _STRINGS) else 0)
 
 
 def _column(values: Sequence[Any], spec: TensorSpec, name: str) -> Column:
     dtype, kinds = spec.dtype, set(map(type, values))
+    are_scalars = not any(issubclass(kind, Sized) for kind in kinds)  # NumPy would unpack these.
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         if spec.is_text:
             texts = values if kinds == {dtype} else [_as_text(value, dtype) for value in values]
             return Text(object_array(texts), dtype)
-        if dtype.kind in "mM":
+        if dtype.kind in "mM" and not any(issubclass(x, Sized) for x in kinds - {str, bytes}):
             return np.array(values, dtype)
-        if dtype.kind == "f" and not kinds & {str, bytes}:
+        if dtype.kind == "f" and are_scalars:
             return declared_cast(np.array(values, np.float64), dtype)
         if kinds <= {int, bool}:
             return declared_cast(np.array(values, dtype if dtype.kind in "iu" else None), dtype)
-        if not kinds & {str, bytes} and all(int(value) == value for value in values):
+        if are_scalars and all(int(value) == value for value in values):
             return _column(list(map(int, values)), spec, name)
     gap = " Declare a float, or fill it with COALESCE." if values[0] is None else ""
     raise InvalidArgumentError(
@@ -160,7 +221,11 @@ def _column(values: Sequence[Any], spec: TensorSpec, name: str) -> Column:
 
 
 def _as_text(value: Any, dtype: type) -> Any:
-    if isinstance(value, bytes | memoryview):
+    if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value) if dtype is bytes else str(value, "utf-8")
+    if isinstance(value, dict | list):  # As drivers give the values of JSON and array columns.
+        value = json.dumps(value, ensure_ascii=False, default=str)
+    elif not isinstance(value, str) and str(value) == object.__repr__(value):
+        raise TypeError  # Its text would be an address in memory.
     text = "" if value is None else str(value)
     return text if dtype is str else text.encode()
