@@ -168,3 +168,50 @@ def test_an_object_without_keys_is_refused_for_parquet(write, tmp_path):
     (line,) = fails("convert", write('{"a": 1, "b": {}}', "a.jsonl"), tmp_path / "a.parquet")
     assert "Parquet can't hold" in line
     assert not (tmp_path / "a.parquet").exists()
+
+
+FORMULAS = [
+    *("=1+1", "=A1", " =1", "\t=1", "@SUM(A1)", "+SUM(A1)", "-1+sum(A1)", "+A1 + SUM(B1)"),
+    *("-2+3+cmd|' /C calc'!A0", "@ SUM(A1)", '+"a b"&T(A1)', "+1+1", "-A1*2", "+A1"),
+]
+NO_FORMULAS = [
+    *("@name", "- item", "-5", "+1.5e-3", "+47 22 33 44 55", "+1 (555) 010-2000", "+1-555-0100"),
+    *(
+        "=",
+        "====",
+        "-",
+        "--flag",
+        "a=1",
+        "- see f(x)",
+        "@name thanks (again)!",
+        "-_-",
+        "-5%",
+        "@name | wow!",
+        "",
+    ),
+]
+
+
+def table_of(cells, write):
+    return write("\n".join(json.dumps({"n": -1, "text": cell}) for cell in cells), "a.jsonl")
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_a_formula_stops_a_conversion_to_csv_and_is_named(formula, write, tmp_path):
+    (message,) = fails("convert", table_of([None, formula], write), tmp_path / "b.csv")
+    assert f"Row 2, column 'text': a spreadsheet would run {formula!r}" in message
+    assert not (tmp_path / "b.csv").exists()
+
+
+@pytest.mark.parametrize(("policy", "prefix"), [("keep", ""), ("escape", "'")])
+def test_formulas_are_kept_or_escaped_on_request(policy, prefix, write, tmp_path):
+    source = table_of(FORMULAS + NO_FORMULAS, write)
+    succeeds("convert", source, tmp_path / "b.tsv", "--formulas", policy)
+    cells = [row["text"] for row in fl.CsvDataset(tmp_path / "b.tsv", field_delim="\t")]
+    assert cells == [prefix + formula for formula in FORMULAS] + NO_FORMULAS
+
+
+def test_a_formula_counts_in_the_header_too_but_in_no_other_format(write, tmp_path):
+    source = write('{"=1+1": "=2+2"}', "a.jsonl")
+    assert "The header: a spreadsheet" in fails("convert", source, tmp_path / "b.csv")[0]
+    succeeds("convert", source, tmp_path / "b.parquet")

@@ -28,6 +28,8 @@ _MAX_REPORTED = 20
 _MAX_ITEMS = 6
 _PRINTER = reprlib.Repr()
 _PRINTER.maxstring = _PRINTER.maxother = 60
+_OWN_OPTIONS = ("rows", "output", "to", "formulas")
+"""Those that a command takes itself. The others are for its reader."""
 _TYPES = {"int": int, "float": float, "bool": bool, "str": str, "bytes": bytes}
 
 
@@ -71,7 +73,7 @@ def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(files: tuple[str, ...], kind: str | None, **options: Any) -> None:
-        own = {name: options.pop(name) for name in ("rows", "output", "to") if name in options}
+        own = {name: options.pop(name) for name in _OWN_OPTIONS if name in options}
         with warnings.catch_warnings():
             warnings.simplefilter("default")
             warnings.showwarning = _show_warning
@@ -154,7 +156,13 @@ def verify(source: Source) -> None:
 @_reads_files
 @click.argument("output")
 @click.option("--to", type=click.Choice(CONVERTIBLE), help="By OUTPUT's extension unless given.")
-def convert(source: Source, output: str, to: str | None) -> None:
+@click.option(
+    "--formulas",
+    type=click.Choice(["keep", "escape"]),
+    help="CSV: write text that a spreadsheet would run as it is, or after an apostrophe. "
+    "Such text is an error unless this is given.",
+)
+def convert(source: Source, output: str, to: str | None, formulas: str | None) -> None:
     """Convert among CSV, JSON Lines, Parquet and TFRecord.
 
     OUTPUT is replaced only once it is complete. It is compressed if its name ends in .gz.
@@ -162,7 +170,7 @@ def convert(source: Source, output: str, to: str | None) -> None:
     from feedline.cli import tables, writers  # The other commands should not wait for them.
 
     with progress_bar("Converting") as bar:
-        total = writers.write(output, to, functools.partial(tables.read, source, bar))
+        total = writers.write(output, to, functools.partial(tables.read, source, bar), formulas)
     click.echo(f"Wrote {total:,} records to {output}.")
 
 

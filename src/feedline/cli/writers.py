@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 from pyarrow import types
 
+from feedline.cli.formulas import without_formulas
 from feedline.cli.sources import COMPRESSED, format_by_name
 from feedline.core.atomic import replacing
 from feedline.core.errors import DataWarning, InvalidArgumentError, warn
@@ -31,7 +32,9 @@ from feedline.formats.strings import arrow_type
 _ROW_GROUP_BYTES = 32 << 20
 
 
-def write(output: str, kind: str | None, read: Callable[[], Iterator[Any]]) -> int:
+def write(
+    output: str, kind: str | None, read: Callable[[], Iterator[Any]], formulas: str | None = None
+) -> int:
     """Write a file, whole or not at all, and say how many records it has."""
     file, total = File.of(output), 0
     if (kind := kind or format_by_name(file.base_name)) not in _WRITERS:
@@ -57,8 +60,9 @@ def write(output: str, kind: str | None, read: Callable[[], Iterator[Any]]) -> i
         if extension == "gz":
             sink = stack.enter_context(gzip.GzipFile("", "wb", 6, sink, mtime=0))
         batches = stack.enter_context(contextlib.closing(counted()))
-        if kind == "csv" and re.search(r"(?i)\.tsv(-\d+-of-\d+)?(\.gz)?$", file.name):
-            _write_csv(batches, sink, "\t")
+        if kind == "csv":
+            has_tabs = re.search(r"(?i)\.tsv(-\d+-of-\d+)?(\.gz)?$", file.name)
+            _write_csv(batches, sink, "\t" if has_tabs else ",", formulas)
         else:
             _WRITERS[kind](batches, sink)
     return total
@@ -92,7 +96,9 @@ def _write_json_lines(batches: Iterator[Any], sink: BinaryIO) -> None:
         sink.write("".join(f"{encode(row)}\n" for row in rows).encode())
 
 
-def _write_csv(batches: Iterator[Any], sink: BinaryIO, delimiter: str = ",") -> None:
+def _write_csv(
+    batches: Iterator[Any], sink: BinaryIO, delimiter: str = ",", formulas: str | None = None
+) -> None:
     def lines(columns: list[Any]) -> bytes:
         quote, nothing, between, end = pyarrow.array(['"', "", delimiter, "\n"], arrow_type(str))
         special = r'["\r\n,;|\t]|^\s|\s$' + "|^$" * (len(columns) == 1)
@@ -107,16 +113,22 @@ def _write_csv(batches: Iterator[Any], sink: BinaryIO, delimiter: str = ",") -> 
         data, splits = to_buffers(rows)
         return data[splits[0] : splits[-1]].tobytes()
 
+    written = 0
     for index, batch in enumerate(batches):
-        columns = dict(_flat_columns(batch))
+        columns, texts = dict(_flat_columns(batch)), []
         if index == 0:
-            sink.write(lines([pyarrow.array([name], arrow_type(str)) for name in columns]))
+            names = (pyarrow.array([name], arrow_type(str)) for name in columns)
+            sink.write(lines([without_formulas(name, formulas) for name in names]))
         for name, array in columns.items():
             if is_list(array.type):
                 raise InvalidArgumentError(
                     f"CSV can't hold the lists of {name!r}. Name the others with --columns."
                 )
-        sink.write(lines(list(itertools.starmap(_as_text, columns.items()))))
+            text = _as_text(name, array)
+            is_number = _is_number(array.type)
+            texts.append(text if is_number else without_formulas(text, formulas, name, written))
+        sink.write(lines(texts))
+        written += len(batch)
 
 
 def _write_tf_records(batches: Iterator[Any], sink: BinaryIO) -> None:
