@@ -67,7 +67,7 @@ def test_text_that_starts_like_a_magic_number_is_text(write):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
 def test_every_kind_of_stream_resumes(encoding, compress, write):
-    path = write(compress("é\r\nb\n\nüü\rlast".encode(encoding)))
+    path = write(compress("é\r\nb\n\nüü\nlast".encode(encoding)))
     assert plain(fl.TextLineDataset(path, encoding=encoding)) == ["é", "b", "", "üü", "last"]
     assert_resumes(lambda: fl.TextLineDataset(path, buffer_size=3, encoding=encoding))
 

@@ -12,7 +12,7 @@ from feedline.core.column import Column
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.spec import UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.formats.csv_cells import Cells, MissingCellError
-from feedline.formats.csv_layout import Dialect, is_number
+from feedline.formats.csv_layout import MIXED_LINE_BREAKS, Dialect, is_number
 from feedline.formats.csv_schema import Request, Schema, infer_schema
 from feedline.formats.csv_tokens import tokenize
 from feedline.formats.inference import Inferring, InferringReader
@@ -138,6 +138,8 @@ class _RowParser(Parser[Records]):
         row = split_cells(next(iter(records)), self._layout.delimiter, quoted=self._dialect.quoted)
         if len(row) == self._width:
             return undecodable(self.file, int(records.lines[0]), self._dialect.storage)
+        if len(row) > self._width and "\r" in "".join(row).strip("\r"):
+            return InvalidArgumentError(f"{self.where(records.place())}: {MIXED_LINE_BREAKS}")
         return InvalidArgumentError(
             f"{self.where(records.place())}: expected {self._width} cells separated by "
             f"{self._layout.delimiter.decode()!r}, but got {len(row)}: {row!r:.200}.\n"

@@ -13,10 +13,14 @@ from dataclasses import dataclass
 from feedline.core.errors import Error, InvalidArgumentError
 from feedline.formats.locations import File
 from feedline.formats.parser import Place
-from feedline.formats.records import Records, read_records, split_cells
+from feedline.formats.records import Records, read_records, record_ends, split_cells
 from feedline.formats.streams import Storage
 from feedline.formats.text_lines import undecodable
 
+MIXED_LINE_BREAKS = (
+    "the row has a CR within it, which ends no line in a file that has LFs. If it should, save "
+    "the file with one kind of line break."
+)
 _DELIMITERS = ",;\t|"
 _HEAD_RECORDS = 30
 _HEAD_BYTES = 1 << 14
@@ -56,7 +60,7 @@ class Dialect:
         """The records that are not blank."""
         quoting = delimiter if self.quoted else None
         filler = b" \t".replace(delimiter, b"") + (b"" if self.keeps_empty_rows else delimiter)
-        for records in read_records(file, self.storage, place, size, quoting):
+        for records in read_records(file, self.storage, place, size, quoting, quoted=self.quoted):
             yield records.without_blanks(filler)
 
     def rows_after_first(self, file: File, layout: Layout, size: int) -> Generator[Records]:
@@ -67,7 +71,8 @@ class Dialect:
                     yield rest
 
     def inspect(self, file: File) -> Layout:
-        lines = _head(read_records(file, self.storage, Place(), _HEAD_BYTES), self.skip)
+        chunks = read_records(file, self.storage, Place(), _HEAD_BYTES, quoted=self.quoted)
+        lines = _head(chunks, self.skip)
         delimiter = self.delimiter or self._recognise([line for _, line in lines if line.strip()])
         if not lines:
             return Layout(delimiter, None, None, None)
@@ -84,6 +89,8 @@ class Dialect:
                     f"{file} is a tar archive. Unpack it, and read its files."
                 )
             raise undecodable(file, places[at].line, self.storage)
+        if len(record_ends(head[at][1], delimiter if self.quoted else None)):
+            raise InvalidArgumentError(f"{file}, line {places[at].line}: {MIXED_LINE_BREAKS}")
         names = [name.strip() for name in rows[at]]
         padded = len(names) > 1 and head[at][1].count(delimiter + b" ") == len(names) - 1
         first_row = next(iter(rows[at + 1 :]), None)
@@ -113,7 +120,9 @@ def is_number(cell: str) -> bool:
 
 def _head(chunks: Generator[Records], skip: int) -> list[tuple[Place, bytes]]:
     """Some records after the first `skip`. Damage further on is met in its turn."""
-    each = ((chunk.place(i), record) for chunk in chunks for i, record in enumerate(chunk))
+    each = (
+        (chunk.place(i), record.strip(b"\r")) for chunk in chunks for i, record in enumerate(chunk)
+    )
     head = []
     with contextlib.closing(chunks):
         try:

@@ -1,6 +1,7 @@
 """Splits rows into cells, by Arrow's CSV reader or, in a long job, by a kernel if it can."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,14 +34,36 @@ def tokenize(
     leaves such rows out.
     """
     split = functools.partial(split_columns, layout.delimiter, dialect.quoted, width, columns)
+    mask = _absent_from(rows.data) if rows.has_inner_cr else b""
     try:
-        if (cells := _compiled_cells(rows, dialect, layout, width, columns)) is None:
-            cells = split(rows.joined())
+        if mask or (cells := _compiled_cells(rows, dialect, layout, width, columns)) is None:
+            cells = split(_joined(rows, mask))
     except pyarrow.ArrowInvalid:
         if not lenient:
             raise
-        cells = split(rows.joined().decode(errors="replace").encode(), lambda row: "skip")
+        cells = split(_joined(rows, mask).decode(errors="replace").encode(), lambda row: "skip")
+    if mask:
+        cells = [pc.replace_substring(column, mask, "\r") for column in cells]
     return [pc.utf8_trim(column, " ") for column in cells] if layout.padded else cells
+
+
+def _joined(rows: Records, mask: bytes) -> bytes:
+    """The rows' text. A `mask` stands in for each CR within a row, where Arrow would end it.
+
+    A CR at either end of a row belongs to a line break such as CR CR LF, which Python's `csv`
+    writes on Windows unless the file is opened with `newline=""`.
+    """
+    if not mask:
+        return rows.joined()
+    return b"".join(row.strip(b"\r").replace(b"\r", mask) + b"\n" for row in rows)
+
+
+def _absent_from(data: bytes) -> bytes:
+    """Some of Unicode's noncharacters, which no delimiter or quote is part of."""
+    candidates = (
+        ("\ufdd0" + "\ufdd1" * length + "\ufdd2").encode() for length in itertools.count()
+    )
+    return next(candidate for candidate in candidates if candidate not in data)
 
 
 def _compiled_cells(

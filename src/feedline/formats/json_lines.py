@@ -173,7 +173,7 @@ def _read(text: bytes, count: int, schema: Any, other_keys: str) -> Any:
 def _are_objects(lines: Records) -> bool:
     """Whether each line starts and ends as an object does, and is shallow enough for the stack."""
     text = lines.as_arrow()
-    if not pc.all(pc.match_substring_regex(text, r"^[ \t]*\{")).as_py():
+    if not pc.all(pc.match_substring_regex(text, r"^[ \t\r]*\{")).as_py():
         return False
     if not pc.all(pc.ends_with(pc.ascii_rtrim_whitespace(text.view("large_string")), "}")).as_py():
         return False

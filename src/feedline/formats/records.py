@@ -23,6 +23,9 @@ MAX_ROW_BYTES = 64 << 20
 """Unless a larger `buffer_size` is given. Without a limit, a stray quote would fill the memory."""
 
 _LF, _CR, _QUOTE = b'\n\r"'
+_LINE_BREAK_SAMPLE = 1 << 16
+_QUOTED_CELL = re.compile(rb'(?<![^\r,;|\t])"(?:[^"]++|"")*+"?')
+_CR_BEFORE_QUOTE = re.compile(rb'(?<=[^\r\n])\r++(?=")')
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,15 @@ class Records:
     starts: Array
     stops: Array
     lines: Array
+    has_inner_cr: bool = False
+    """Whether `data` has a CR that is no part of a line break."""
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, rows: slice | Array) -> Records:
-        return Records(
-            self.data, self.offset, self.starts[rows], self.stops[rows], self.lines[rows]
-        )
+        starts, stops, lines = self.starts[rows], self.stops[rows], self.lines[rows]
+        return Records(self.data, self.offset, starts, stops, lines, self.has_inner_cr)
 
     def __iter__(self) -> Iterator[bytes]:
         """Each record without its line break."""
@@ -68,21 +72,32 @@ class Records:
         may_be_blank = np.zeros(256, bool)
         may_be_blank[list(filler + b"\r\n")] = True
         suspects = np.flatnonzero(may_be_blank[np.frombuffer(self.data, np.uint8)[self.starts]])
-        blank = [not record.strip(filler) for record in self[suspects]]
+        blank = [not record.strip(filler + b"\r") for record in self[suspects]]
         return self[np.delete(np.arange(len(self)), suspects[blank])] if any(blank) else self
 
 
 def read_records(
-    file: File, storage: Storage, place: Place, size: int, delimiter: bytes | None = None
+    file: File,
+    storage: Storage,
+    place: Place,
+    size: int,
+    delimiter: bytes | None = None,
+    *,
+    quoted: bool = False,
 ) -> Generator[Records]:
     """The records from `place` on, about `size` bytes at a time.
 
-    LF, CRLF and CR each end a line. With a `delimiter`, they end no record inside a quoted cell.
+    LF and CRLF end a line. So does a lone CR, if the file's first 64 kB have no LF. In a file with
+    `quoted` cells, an LF inside one does not count for that. Given their `delimiter`, no line break
+    inside one ends a record.
+
     If the file proves damaged, all whole records before the damage come first.
     """
     (offset, line), data, ended = place, b"", False
     limit = max(size, MAX_ROW_BYTES)
-    with Stream(file, storage, offset) as stream:
+    with Stream(file, storage) as stream:
+        cr_ends_line = _lacks_lf(stream.peek(_LINE_BREAK_SAMPLE), quoted=quoted)
+        stream.seek(offset)
         while not ended:
             wanted = min(max(size, 2 * len(data), len(codecs.BOM_UTF8)), limit + 2)
             data, damage = data + stream.read(wanted - len(data)), stream.damage
@@ -90,15 +105,17 @@ def read_records(
             if offset == 0 and storage.encoding and data.startswith(codecs.BOM_UTF8):
                 data, offset = data.removeprefix(codecs.BOM_UTF8), len(codecs.BOM_UTF8)
 
-            breaks = _line_ends(data, final=ended or damage is not None)
-            quotes = _quote_bounds(data, delimiter)
+            breaks, lone = _line_ends(data, final=ended or damage is not None)
+            has_inner_cr = len(lone) > 0 and not cr_ends_line
+            breaks = np.union1d(breaks, lone) if len(lone) and cr_ends_line else breaks
+            quotes = _quote_bounds(_without_false_starts(data) if has_inner_cr else data, delimiter)
             # A break ends a record if an even number of quotes come before it.
             ending = np.flatnonzero(np.searchsorted(quotes, breaks) % 2 == 0)
             stops, lines = np.append(0, breaks[ending]), line + np.append(0, ending + 1)
             if ended and stops[-1] < len(data) and len(quotes) % 2 == 0:
                 stops, lines = np.append(stops, len(data)), np.append(lines, lines[-1])
             if len(stops) > 1:
-                yield Records(data, offset, stops[:-1], stops[1:], lines[:-1])
+                yield Records(data, offset, stops[:-1], stops[1:], lines[:-1], has_inner_cr)
             data, offset, line = data[stops[-1] :], offset + int(stops[-1]), int(lines[-1])
 
             if damage is not None:
@@ -106,6 +123,18 @@ def read_records(
                 raise damage
             if (ended and data) or len(data) > limit:
                 raise _unfinished(f"{file}, line {line}", len(quotes) % 2 == 1, ended, limit)
+
+
+def _lacks_lf(start: bytes, *, quoted: bool) -> bool:
+    # Spreadsheets that end their rows with CR still write LF within a cell.
+    if quoted and b"\r" in start and start.count(b"\r") > start.count(b"\r\n"):
+        start = _QUOTED_CELL.sub(b"", start.removeprefix(codecs.BOM_UTF8))
+    return b"\n" not in start
+
+
+def _without_false_starts(data: bytes) -> bytes:
+    """With spaces for the CRs within a line that would make the next quote seem to open a cell."""
+    return _CR_BEFORE_QUOTE.sub(lambda found: b" " * len(found[0]), data)
 
 
 def _quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
@@ -128,8 +157,9 @@ def _quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
 
 
 def record_ends(data: bytes, delimiter: bytes | None) -> Array:
-    """The position after each line break that is not in a quoted cell."""
-    breaks = _line_ends(data, final=True)
+    """The position after each LF, CRLF and CR that is not in a quoted cell."""
+    breaks, lone = _line_ends(data, final=True)
+    breaks = np.union1d(breaks, lone) if len(lone) else breaks
     ends: Array = breaks[np.searchsorted(_quote_bounds(data, delimiter), breaks) % 2 == 0]
     return ends
 
@@ -150,16 +180,18 @@ def _unquoted(cell: str) -> str:
     return cell if match is None else match[1].replace('""', '"')
 
 
-def _line_ends(data: bytes, *, final: bool) -> Array:
-    """The position after each line break. Unless `final`, a last CR may yet be half of a CRLF."""
+def _line_ends(data: bytes, *, final: bool) -> tuple[Array, Array]:
+    """The positions after each LF, and those after each lone CR.
+
+    Unless `final`, a last CR may yet be half of a CRLF.
+    """
     view = np.frombuffer(data, np.uint8)
-    ends = view == _LF
+    is_lf, is_lone_cr = view == _LF, np.empty(0, bool)
     if b"\r" in data:
-        alone = view == _CR
-        alone[:-1] &= ~ends[1:]
-        alone[-1] &= final
-        ends |= alone
-    return np.flatnonzero(ends) + 1
+        is_lone_cr = view == _CR
+        is_lone_cr[:-1] &= ~is_lf[1:]
+        is_lone_cr[-1] &= final
+    return np.flatnonzero(is_lf) + 1, np.flatnonzero(is_lone_cr) + 1
 
 
 def _unfinished(where: str, in_quotes: bool, ended: bool, limit: int) -> DataLossError:

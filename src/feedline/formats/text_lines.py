@@ -48,7 +48,10 @@ class _LineParser(Parser[Records]):
         for byte in b"\n\r":
             lengths -= (lengths > 0) & (view[records.starts + lengths - 1] == byte)
         offsets = np.append(0, lengths.cumsum())
-        text = records.joined().replace(b"\n", b"").replace(b"\r", b"")
+        if records.has_inner_cr:
+            text = b"".join(records)
+        else:
+            text = records.joined().replace(b"\n", b"").replace(b"\r", b"")
 
         dtype = bytes if self.storage.encoding is None else str
         try:
