@@ -73,6 +73,56 @@ def test_tensors_keep_structure_and_dtypes_and_the_rest_stays():
     assert next(iter(dataset.to_torch()))["pair"][0].shape == ()
 
 
+WITHOUT_DTYPE = {
+    "day": np.array(["2020-01-01", "NaT", "1969-12-31", "2262-01-01"], "M8[D]"),
+    "moment": np.arange(4).astype("M8[ns]"),
+    "delays": np.arange(8).reshape(4, 2).astype("m8[s]"),
+    "record": np.arange(4).astype("i4,f4"),
+    "precise": np.arange(4, dtype=np.longdouble),
+}
+
+
+@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_dates_and_other_leaves_without_a_dtype_pass_through_a_loader(kind, workers):
+    rows = fl.Dataset.from_tensor_slices({**WITHOUT_DTYPE, "x": np.arange(4)})
+    for elements, join in [
+        (loader(rows.to_torch(), workers, kind), np.stack),
+        (loader(rows.batch(3).to_torch(), workers, kind), np.concatenate),
+        (kind(rows.to_torch(), batch_size=3, num_workers=workers), np.concatenate),
+    ]:
+        elements = list(elements)
+        assert isinstance(elements[0]["x"], torch.Tensor)
+        for name, expected in WITHOUT_DTYPE.items():
+            np.testing.assert_array_equal(join([x[name] for x in elements]), expected, strict=True)
+
+
+def test_dates_keep_numpys_own_classes_without_a_loader_and_after_a_worker():
+    days = fl.Dataset.from_tensor_slices(WITHOUT_DTYPE["day"])
+    for dataset, expected in [(days, np.datetime64), (days.batch(2), np.ndarray)]:
+        found = [*dataset.to_torch(), *loader(dataset.to_torch(), 1)]
+        assert set(map(type, found)) == {expected}
+
+
+def test_a_loader_with_dates_resumes():
+    def days():
+        rows = fl.Dataset.from_tensor_slices(np.arange(6).astype("M8[D]"))
+        return loader(rows.batch(2).to_torch(), 0, StatefulDataLoader)
+
+    next(iter(first := days()))
+    (second := days()).load_state_dict(first.state_dict())
+    assert lists(x.astype(int) for x in second) == [[2, 3], [4, 5]]
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "ulonglong"])
+def test_numbers_that_pytorch_takes_only_by_their_bits_become_tensors(name):
+    ml_dtypes = pytest.importorskip("ml_dtypes")
+    values = np.arange(4).astype(getattr(ml_dtypes, name, name))
+    rows = fl.Dataset.from_tensor_slices(values)
+    for found in (torch.stack(list(rows.to_torch())), *loader(rows.batch(4).to_torch(), 0)):
+        assert (str(found.dtype), found.tolist()) == (f"torch.{values.dtype}", [0, 1, 2, 3])
+
+
 def test_tensors_share_memory_with_the_batches_and_not_with_the_source():
     source, addresses = np.zeros((4, 2)), []
     noted = fl.Dataset.from_tensor_slices(source).batch(2)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import get_worker_info
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from feedline.adapters.feed import converted_ahead
 from feedline.core import nest
@@ -20,7 +24,11 @@ from feedline.ops.convert import Convert
 
 Move = Callable[[Any], Any]
 
-_NUMBERS = "biufc"
+_NATIVE = frozenset(
+    np.dtype(code).type for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()
+)
+"""The types that `torch.from_numpy` takes."""
+_LOADERS = ("torch.utils.data.", "torchdata.stateful_dataloader.")
 
 
 def as_tensors(node: Node, device: Any) -> Node:
@@ -28,9 +36,10 @@ def as_tensors(node: Node, device: Any) -> Node:
     if device.type == "cuda":
         copier = _Copier(device)
         ahead = converted_ahead(node, lambda: copier.copy, "to_torch")
-        return Convert(ahead, lambda: copier.hand_over, name="to_torch")
+        return Convert(ahead, lambda: _for_this_loop(copier.hand_over), name="to_torch")
     moving = functools.partial(tensors_of, move=lambda tensor: tensor.to(device))
-    return Convert(node, lambda: tensors_of if device.type == "cpu" else moving, name="to_torch")
+    convert = tensors_of if device.type == "cpu" else moving
+    return Convert(node, lambda: _for_this_loop(convert), name="to_torch")
 
 
 def tensors_of(element: Element, move: Move = lambda tensor: tensor) -> Element:
@@ -40,20 +49,61 @@ def tensors_of(element: Element, move: Move = lambda tensor: tensor) -> Element:
 
 def _tensor(move: Move, leaf: Any) -> Any:
     """What PyTorch has no type for, such as text and dates, stays as it is."""
-    if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in _NUMBERS:
-        return move(torch.from_numpy(np.asarray(leaf)))
-    if isinstance(leaf, np.ndarray) and isinstance(next(leaf.flat, None), torch.Tensor):
-        return move(_stacked(leaf))
-    if isinstance(leaf, Sparse) and leaf.dtype.kind in _NUMBERS:
+    if isinstance(leaf, np.ndarray | np.generic):
+        if leaf.dtype.type in _NATIVE:
+            return move(torch.from_numpy(np.asarray(leaf)))
+        if (dtype := _torch_dtype(leaf.dtype)) is not None:
+            return move(torch.from_numpy(np.asarray(leaf).view(f"u{leaf.itemsize}")).view(dtype))
+        if isinstance(leaf, np.ndarray) and isinstance(next(leaf.flat, None), torch.Tensor):
+            return move(_stacked(leaf))
+        return _guarded(leaf) if get_worker_info() else leaf
+    if isinstance(leaf, Sparse) and _torch_dtype(leaf.dtype):
         indices, values = _tensor(move, leaf.indices).T, _tensor(move, leaf.values)
         return torch.sparse_coo_tensor(indices, values, leaf.shape, check_invariants=False)
-    if isinstance(leaf, Ragged) and leaf.dtype.kind in _NUMBERS and leaf.ragged_rank == 1:
+    if isinstance(leaf, Ragged) and _torch_dtype(leaf.dtype) and leaf.ragged_rank == 1:
         values, offsets = _tensor(move, leaf.values), _tensor(move, leaf.row_splits)
         lengths = leaf.row_lengths().tolist() or [0]  # Or it would have to ask the device.
         return torch.nested.nested_tensor_from_jagged(
             values, offsets, min_seqlen=min(lengths), max_seqlen=max(lengths)
         )
     return move(leaf) if isinstance(leaf, torch.Tensor) else leaf
+
+
+@functools.lru_cache
+def _torch_dtype(dtype: np.dtype[Any]) -> Any:
+    """The one with the same bits, or `None`. The small floats of ml_dtypes have PyTorch's names."""
+    if dtype.kind in "biufc" or "float" in dtype.name:
+        return getattr(torch, dtype.name, None)
+    return None
+
+
+class NumpyLeaf(np.ndarray[Any, Any]):
+    """Dates, records or other values that no tensor holds, on their way through a `DataLoader`.
+
+    A loader fails on those if their class is NumPy's own, and leaves any other class alone.
+    """
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A worker's results arrive as NumPy's own arrays and scalars."""
+        return np.asarray(self)[()].__reduce_ex__(protocol)
+
+
+# PyTorch documents this table as the way to batch a further class.
+default_collate_fn_map[NumpyLeaf] = lambda leaves, **_: np.stack(list(map(np.asarray, leaves)))
+
+
+def _guarded(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype != object:
+        return np.asarray(leaf).view(NumpyLeaf)
+    return leaf
+
+
+def _for_this_loop(convert: Callable[[Any], Element]) -> Callable[[Any], Element]:
+    """A loader without workers gives no sign of itself but its frames on the stack."""
+    frames = traceback.walk_stack(sys._getframe())
+    if any(str(frame.f_globals.get("__name__")).startswith(_LOADERS) for frame, _ in frames):
+        return lambda element: nest.map_leaves(_guarded, convert(element))
+    return convert
 
 
 def _stacked(tensors: Array) -> Any:
