@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import inspect
 import os
@@ -36,8 +37,16 @@ _C_METHODS = (
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType),
     *(types.WrapperDescriptorType, types.ClassMethodDescriptorType),
 )
-_BOOKKEEPING = re.compile(r"__\w+__|_[a-z]\w*[a-z]_|_abc_impl")
-"""The attributes in which Python and libraries keep their notes on a class or a module."""
+_MODULE_NOTES = re.compile(
+    "__(annotat.*|builtins|cached|conditional_annotations|file|loader|package|path|spec"
+    "|warningregistry)__"
+)
+_CLASS_NOTES = re.compile(
+    "__(abstractmethods|annotat.*|classdictcell|dataclass_.*|dict|firstlineno|module|orig_bases"
+    "|parameters|pydantic_(?!fields__|decorators__).*|signature|slotnames|static_attributes"
+    "|type_params|weakref)__|_abc_impl|_value2member_map_"
+)
+"""What Python and libraries note on a class. It follows from the rest, or varies between runs."""
 
 
 class CodeHasher(ValueHasher):
@@ -94,6 +103,8 @@ class CodeHasher(ValueHasher):
         counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
         head = f"code {names} {counts} {code.co_flags & _FLAGS}"
         self.reach.opens_unseen |= not libraries.UNWATCHED_NAMES.isdisjoint(code.co_names)
+        for name in sorted(libraries.INTROSPECTION.intersection(code.co_names)):
+            self._refuse(name)
         return combined(head, code.co_code, code.co_exceptiontable, self.digest(code.co_consts))
 
     def _of_name(self, module: str, name: str = "", value: Any = None) -> bytes:
@@ -105,7 +116,8 @@ class CodeHasher(ValueHasher):
         if not (is_pythons or package in libraries.TRANSPARENT):
             self.reach.opens_unseen = self.may_draw = True
         is_unwatched = package in libraries.UNWATCHED_MODULES or name in libraries.UNWATCHED_NAMES
-        self.reach.opens_unseen |= is_unwatched
+        is_native = not is_pythons and libraries.NATIVE_READERS.search(name) is not None
+        self.reach.opens_unseen |= is_unwatched or is_native
         if isinstance(value, type) and issubclass(value, np.generic):
             return combined("scalar type", value.__name__.encode())
         answer = repr(libraries.answer_of(full, value)).encode()
@@ -122,20 +134,19 @@ class CodeHasher(ValueHasher):
             # That a module imports `os` is no use of it. Its functions say what they use.
             name: x.__name__ if isinstance(x, types.ModuleType) and owner_of(x) != "user" else x
             for name, x in vars(module).items()
-            if not _BOOKKEEPING.fullmatch(name) or callable(x)
+            if not _MODULE_NOTES.fullmatch(name)
         }
-        members.pop("__loader__", None)
         return combined("module", self._of_attributes(members))
 
     def _of_class(self, cls: type) -> bytes:
         is_made = "<locals>" in cls.__qualname__ or cls.__module__ in ("types", "abc")
         if owner_of(cls) != "user" and not is_made:
             return self._of_name(cls.__module__, cls.__qualname__)
-        members = {
-            name: member
-            for name, member in vars(cls).items()
-            if not _BOOKKEEPING.fullmatch(name) or _is_method(name, member)
-        }
+        members = {k: v for k, v in vars(cls).items() if not _CLASS_NOTES.fullmatch(k)}
+        if dataclasses.is_dataclass(cls):  # Its docstring may be generated, and quote addresses.
+            members["__doc__"] = [(x.name, x.metadata) for x in dataclasses.fields(cls)]
+        if "__attrs_attrs__" in members and "repr_context" in _names_in(members.get("__repr__")):
+            del members["__repr__"]  # The one that attrs generates guards against recursion.
         bases = self._of_all("bases", [type(cls), *cls.__bases__])
         return combined(f"class {cls.__name__}", bases, self._of_attributes(members))
 
@@ -145,6 +156,8 @@ class CodeHasher(ValueHasher):
             return self._of_function(function, owner)
         if owner is None or isinstance(owner, types.ModuleType):  # A function that is written in C.
             return self._of_name(method.__module__ or module_of(owner), method.__name__, method)
+        if isinstance(owner, type) and function is None and owner_of(owner) != "user":
+            return self._of_name(owner.__module__, method.__qualname__, method)
         if isinstance(owner, type) and function and owner_of(function) == "python":
             name = self._of_name(module_of(function), function.__qualname__, method)
             return combined("method", name, self.digest(owner))
@@ -152,6 +165,8 @@ class CodeHasher(ValueHasher):
 
     def _of_function(self, function: Any, owner: Any = _MISSING) -> bytes:
         code = function.__code__
+        if code.co_qualname.startswith("singledispatch.") and owner_of(function) == "python":
+            return self._of_all("dispatcher", [function.registry])  # Without its cache.
         defaults = self._of_all("defaults", [function.__defaults__, function.__kwdefaults__])
         # `explain` is what `@fl.function` adds, and other decorators copy.
         attributes = self._of_attributes(
@@ -161,7 +176,8 @@ class CodeHasher(ValueHasher):
             # A library's decorator holds the user's function, or settings, in its closure.
             cells = self._of_all("cells", map(_contents, function.__closure__ or ()))
             name = self._of_name(module_of(function), code.co_qualname)
-            return combined("closure", name, defaults, cells, attributes)
+            is_made = "<locals>" in code.co_qualname  # Importing PyTorch marks some of the others.
+            return combined("closure", name, defaults, cells, attributes if is_made else b"")
         if (original := _before_compiling(function)) is not None:
             return self.digest(original if owner is _MISSING else types.MethodType(original, owner))
         uses, written = references_of(code, owner is not _MISSING)
@@ -170,7 +186,8 @@ class CodeHasher(ValueHasher):
         texts = (x for x in code.co_consts if isinstance(x, str) and "query" in code.co_names)
         queried = [Use("global", name) for text in texts for name in re.findall(r"@(\w+)", text)]
         reached = [self._of_use(function, owner, use) for use in (*uses, *queried)]
-        return combined("function", self.digest(code), defaults, attributes, *reached)
+        head = f"function {function.__name__}"
+        return combined(head, self.digest(code), defaults, attributes, *reached)
 
     def _of_use(self, function: Any, owner: Any, use: Use) -> bytes:
         outer, self._variable = self._variable, str(use)
@@ -210,9 +227,8 @@ class CodeHasher(ValueHasher):
         return self._of_all("environment", [name, value])
 
 
-def _is_method(name: str, member: Any) -> bool:
-    kinds = types.FunctionType, staticmethod, classmethod, property
-    return isinstance(member, kinds) and not name.startswith("__annotate")
+def _names_in(member: Any) -> tuple[str, ...]:
+    return member.__code__.co_names if isinstance(member, types.FunctionType) else ()
 
 
 def _before_compiling(function: Any) -> Any:

@@ -17,6 +17,7 @@ from typing import Any
 from feedline.core.block import Block
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.handle import Handle, node_of
+from feedline.core.nest import Structure
 from feedline.core.node import Node
 from feedline.core.seeds import Draw, Randomness
 from feedline.core.signature import Signature
@@ -29,23 +30,34 @@ from feedline.rewrite.value_hasher import Reach, combined
 
 _PUBLIC_NAMES = {
     "arrays": "tensors",
+    "boundaries": "bucket_boundaries",
     "chunks": "table",
+    "compression": "compression_type",
+    "connect": "driver_name",
     "declared": "output_signature",
+    "delimiter": "field_delim",
     "each_epoch": "reshuffle_each_iteration",
+    "exclude": "exclude_cols",
     "expected": "expected_cardinality",
     "factory": "generator",
     "factory_arguments": "args",
     "func": "function",
     "initial": "initial_state",
+    "limit": "max_record_bytes",
     "quoted": "use_quote_delim",
+    "selected": "columns",
+    "shapes": "padded_shapes",
     "shards": "num_shards",
     "splits_dtype": "row_splits_dtype",
     "stop_on_empty": "stop_on_empty_dataset",
+    "target": "target_dist",
     "to_boundary": "pad_to_bucket_boundary",
+    "types": "column_types",
 }
-"""The name that a key has for a field, where that is not the field's own.
+"""The label that a key has for a field, where that is not the field's own name.
 
-Two numbers or flags need names to tell them apart. To rename a field, enter its old name here.
+Without labels, `window(3, 2)` and `window(2, 3)` would have one key. Labels never change: when a
+field is renamed, enter its old label here, and the tests' pinned keys hold again.
 """
 _DRAWS_NOTHING = re.compile(
     r"(io|strings)\..*|Vocabulary|one_hot|Ragged|Sparse|TensorSpec|\w+Error"
@@ -149,6 +161,8 @@ class _PipelineHasher(CodeHasher):
             return combined("seed", b"%d" % self._sources.setdefault(value, len(self._sources)))
         if isinstance(value, Signature):
             return self.digest(value.spec)
+        if isinstance(value, Structure):
+            return self._of_all("structure", [value.kind, value.keys, value.children])
         if isinstance(value, Block):
             return self._of_all("elements", value.lent().elements())
         if isinstance(value, types.ModuleType):  # Its name is public, or the user should not care.
@@ -161,9 +175,8 @@ class _PipelineHasher(CodeHasher):
         ):
             name = public_name(type(value)) or "record"
             return combined(name, *self._of_fields(value))
-        if public_name(type(value)) is None and hasattr(value, "__dict__"):
-            return combined("private object", *sorted(map(self.digest, vars(value).values())))
-        return None
+        # A private object that is no record does not say which of its attributes matter.
+        return None if public_name(type(value)) else self._refuse_object(value)
 
     def _of_node(self, node: Node) -> bytes:
         self.reach.opens_unseen |= node.is_remote
@@ -204,13 +217,14 @@ class _PipelineHasher(CodeHasher):
         inputs = record.inputs if isinstance(record, Node) else ()
         kinds = list(map(type, values.values()))
         parts = []
-        for name, value in sorted((_PUBLIC_NAMES.get(k, k), v) for k, v in values.items()):
+        for name in sorted(values, key=lambda name: _PUBLIC_NAMES.get(name, name)):
+            label, value = _PUBLIC_NAMES.get(name, name), values[name]
             if inputs and (value is inputs or value is inputs[0]):
                 continue
             # One of our own objects says what it is, unless the record has two of its kind.
             is_ours = type(value).__module__.startswith("feedline.") and not callable(value)
-            needs_name = not is_ours or kinds.count(type(value)) > 1
-            parts.append(combined(name if needs_name else "", self.digest(value)))
+            needs_label = not is_ours or kinds.count(type(value)) > 1
+            parts.append(combined(label if needs_label else "", self.digest(value)))
         return sorted(parts)
 
     def _of_own_code(self, code: Any) -> bytes:
@@ -224,6 +238,6 @@ class _PipelineHasher(CodeHasher):
         if re.fullmatch(r"\w+\.[a-z]\w*", code.__qualname__):
             self.may_draw |= not code.__qualname__.startswith("Vocabulary.")
             return combined("method", code.__name__.encode())
-        # A helper that one of our stages calls has no public name, but its instructions hold none.
-        cells = (cell.cell_contents for cell in code.__closure__ or ())
-        return combined("helper", code.__code__.co_code, *map(self.digest, cells))
+        # Each of our stages has its own private helpers, so their settings alone tell them apart.
+        cells = [cell.cell_contents for cell in code.__closure__ or ()]
+        return self._of_all("helper", [code.__code__.co_argcount, code.__defaults__, *cells])

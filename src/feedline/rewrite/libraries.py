@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import collections
+import datetime
 import io
 import os
+import random
+import re
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,21 +38,35 @@ TRANSPARENT = frozenset(
 )
 """Packages that read data files through Python's `open`, and never call `fl.random`."""
 
+NATIVE_READERS = re.compile(r"read_(?!csv|json)|from_file|from_pretrained|HDFStore|truetype")
+"""The functions of those packages that open files in C all the same."""
+
+INTROSPECTION = frozenset("__closure__ __globals__ __subclasses__ f_back f_globals".split())
+"""The attributes through which code reaches what it does not name."""
+
+ADDRESSES = frozenset({"_stop_words_id", "cls_ref"})
+"""The attributes in which scikit-learn and Pydantic keep an `id`, which differs in each process."""
+
 UNWATCHED_MODULES = frozenset("asyncio concurrent ctypes multiprocessing subprocess".split())
 UNWATCHED_NAMES = frozenset(
     "Thread access exists getmtime getsize is_dir is_file isdir isfile popen stat system".split()
 )
 """The ways in Python's own library to look at a file where a pass can't see it."""
 
-_PLACES = {
-    *"posix.getcwd nt.getcwd posixpath.abspath ntpath.abspath posixpath.realpath".split(),
-    *"ntpath.realpath pathlib.Path.cwd pathlib._local.Path.cwd".split(),
+_ANSWERS: dict[str, Callable[[], Any]] = {
+    **dict.fromkeys("posix.getcwd nt.getcwd posixpath.abspath ntpath.abspath".split(), os.getcwd),
+    **dict.fromkeys("posixpath.realpath ntpath.realpath pathlib.Path.cwd".split(), os.getcwd),
+    **dict.fromkeys("posixpath.expanduser ntpath.expanduser pathlib.Path.home".split(), Path.home),
+    **dict.fromkeys("datetime.date.today datetime.datetime.today".split(), datetime.date.today),
+    **dict.fromkeys("datetime.datetime.now datetime.datetime.utcnow".split(), datetime.date.today),
 }
+"""What the results of some functions depend on, beside their arguments."""
 _QUESTIONS = {
     *(f"torch.distributed.distributed_c10d.{name}" for name in ("get_rank", "get_world_size")),
     *(f"jax._src.xla_bridge.{name}" for name in ("process_index", "process_count")),
-    *("_socket.gethostname", "platform.node", "pathlib.Path.home", "pathlib._local.Path.home"),
+    *("_socket.gethostname", "platform.node"),
 }
+"""Functions with no arguments that ask about this process."""
 _SINKS = {
     *"logging.Logger logging.LoggerAdapter logging.Handler loguru.Logger".split(),
     *"rich.Console rich.Progress torch.SummaryWriter _csv.writer".split(),
@@ -72,6 +90,16 @@ def kinds_of(value: Any) -> set[str]:
 
 def is_lock(value: Any) -> bool:
     return isinstance(value, _LOCKS)
+
+
+def is_global_generator(value: Any) -> bool:
+    """Whether it is the generator behind `random.random` or `np.random.rand`, as SciPy's is."""
+    return value is random.random.__self__ or value is np.random.rand.__self__  # type: ignore[attr-defined]
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether its pickle is no description of it. That of a Keras layer has a time, and no code."""
+    return value is os.environ or "keras.Layer" in kinds_of(value)
 
 
 def is_sink(value: Any) -> bool:
@@ -101,7 +129,9 @@ def answer_of(name: str, function: Callable[[], Any]) -> Any:
     try:
         if name == "torch.utils.data._utils.worker.get_worker_info":
             return (worker := function()) and (worker.id, worker.num_workers)
-        return os.getcwd() if name in _PLACES else function() if name in _QUESTIONS else None
+        if (answer := _ANSWERS.get(name.replace("pathlib._local.", "pathlib."))) is not None:
+            return answer()
+        return function() if name in _QUESTIONS else None
     except (RuntimeError, ValueError):  # No process group has been started.
         return None
 
@@ -116,6 +146,8 @@ def essence_of(value: Any) -> list[Any] | None:
         return [str(value.dtype), tuple(value.shape), flat.numpy()]
     if kinds & _TENSORS and "key" not in str(value.dtype):
         return [np.asarray(value)]
+    if "functools.singledispatchmethod" in kinds:
+        return [value.dispatcher]
     if "pyarrow.Buffer" in kinds:
         return [memoryview(value)]
     if "itertools.count" in kinds:

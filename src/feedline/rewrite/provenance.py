@@ -77,15 +77,18 @@ def public_name(value: Any) -> str | None:
     name, root = getattr(value, "__name__", ""), sys.modules["feedline"]
     if name in root.__all__ and getattr(root, name) is value:
         return name
-    for prefix in ("io", "strings", "image", "random", "experimental"):
+    return _names_in_submodules().get(id(value))
+
+
+@functools.cache
+def _names_in_submodules() -> dict[int, str]:
+    """By address. Where something has two names, the first counts, so add new modules last."""
+    names: dict[int, str] = {}
+    for prefix in ("io", "strings", "image", "random", "experimental", "graph", "testing"):
         module = importlib.import_module(f"feedline.{prefix}")
-        members = ((x, getattr(module, x)) for x in module.__all__)
-        for member_name, member in members:
-            if member is value:
-                return f"{prefix}.{member_name}"
-            if isinstance(member, type) and vars(member).get(name) is value:
-                return f"{prefix}.{member_name}.{name}"
-    return None
+        for name in module.__all__:
+            names.setdefault(id(getattr(module, name)), f"{prefix}.{name}")
+    return names
 
 
 @functools.cache

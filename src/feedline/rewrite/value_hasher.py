@@ -109,6 +109,8 @@ class ValueHasher(ABC):
         self._open[address], mark = len(self._open), len(self.reach.unkeyable)
         try:
             digest = self._of_data(value) or self._of_code(value) or self._of_object(value)
+        except (AttributeError, LookupError):  # A proxy may not even tell its class.
+            digest = self._refuse_object(value)
         finally:
             del self._open[address]
         digest = self._adjust(address, digest)
@@ -126,6 +128,9 @@ class ValueHasher(ABC):
         """`what` must not quote a value, which may be a password."""
         self.reach.unkeyable.append(what + (self._variable and f", through {self._variable}"))
         return combined("unkeyable")
+
+    def _refuse_object(self, value: Any) -> bytes:
+        return self._refuse(f"an object of type {type(value).__name__}")
 
     def _note_strings(self, strings: list[str]) -> None:
         short = [text for text in strings if len(text) < _MAX_PATH]
@@ -221,6 +226,8 @@ class ValueHasher(ABC):
 
     def _of_object(self, value: Any) -> bytes:
         """An object counts by its class and by what pickling it would write."""
+        if libraries.is_global_generator(value):
+            return combined("global generator")
         if libraries.is_sink(value) or (libraries.is_lock(value) and not self._library_depth):
             return combined("no bearing")
         kind, mark = self.digest(type(value)), len(self.reach.unkeyable)
@@ -234,7 +241,7 @@ class ValueHasher(ABC):
         if is_foreign and len(self.reach.unkeyable) > mark:
             # Beside a connection, a library keeps counters and times, which differ in each run.
             del self.reach.unkeyable[mark:]
-            state = self._refuse(f"a {type(value).__name__}")
+            state = self._refuse_object(value)
         return combined("object", kind, state)
 
     def _of_state(self, value: Any) -> bytes:
@@ -242,27 +249,32 @@ class ValueHasher(ABC):
         if isinstance(value, enum.Enum):
             extras = {k: v for k, v in vars(value).items() if not k.startswith("_")}
             return combined("member", self.digest(value.value), self._of_attributes(extras))
+        if libraries.is_opaque(value):
+            return self._refuse_object(value)
         try:
-            if (essence := libraries.essence_of(value)) is not None:
-                return self._of_all("essence", essence)
-            reducer = copyreg.dispatch_table.get(type(value))
-            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+            essence = libraries.essence_of(value)
+            reducer = copyreg.dispatch_table.get(type(value), lambda x: x.__reduce_ex__(4))
+            reduced = reducer(value) if essence is None else None
+            # The user's own `__getstate__` may leave out what is large, or can be made again.
+            whole = object.__getstate__(value) if owner_of(value) == "user" else None
         except RecursionError:
             raise
         except Exception:  # An object that can't be pickled may raise anything.
-            reduced = None
-        # The user's own `__getstate__` may leave out what is large, or can be made again.
-        is_users = owner_of(value) == "user" and type(attributes) is dict
-        if reduced is None or value is os.environ or (isinstance(reduced, str) and attributes):
-            return self._refuse(f"a {type(value).__name__}")
+            return self._refuse_object(value)
+        if essence is not None:
+            return self._of_all("essence", [*essence, whole])
         if isinstance(reduced, str):
+            if attributes or whole:
+                return self._refuse_object(value)
             return combined("singleton", reduced.encode())
-        make, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+        make, arguments, state, items, pairs = (*reduced, None, None, None)[:5]  # type: ignore[misc]
         parts = [make, arguments, list(items or ()), list(pairs or ())]
-        states = [*(state if type(state) is tuple else [state]), *[attributes] * is_users]
+        states = [x for y in (state, whole) for x in (y if type(y) is tuple else [y])]
         return combined("pickle", *map(self.digest, parts), *map(self._of_one_state, states))
 
     def _of_one_state(self, state: Any) -> bytes:
         """The order in which attributes were set has no bearing."""
         is_attributes = type(state) is dict and set(map(type, state)) == {str}
-        return self._of_attributes(state) if is_attributes else self.digest(state)
+        if not is_attributes:
+            return self.digest(state)
+        return self._of_attributes({k: v for k, v in state.items() if k not in libraries.ADDRESSES})

@@ -26,7 +26,7 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, RelayCursor, State
 from feedline.core.errors import is_own_file
 from feedline.core.node import Gatherer, Node
-from feedline.formats.locations import File, observers, version_of
+from feedline.formats.locations import File, observers
 from feedline.kernels.folders import cache_folder
 from feedline.ops.annotations import Annotation
 from feedline.ops.user_function import AnalysedNode
@@ -35,7 +35,8 @@ from feedline.storage.folder import is_stored_data
 from feedline.storage.masking import Masks
 from feedline.tracing.bytecode import is_installed
 
-_WRITING = os.O_WRONLY | os.O_CREAT
+_WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
+"""The flags with which nothing that a file held before can be read."""
 _MAX_PATH = 1024
 _READERS_OF_SOURCE = ("importlib", "_frozen_importlib", "linecache", "tokenize", "numba")
 
@@ -172,11 +173,20 @@ def _path_noter() -> Callable[[Block], Block]:
 def _version(file: File) -> str:
     """A name that was looked for and not found has a version too."""
     try:
-        return version_of(file)
+        stamps = [(match.base_name, *_stamp(match)) for match in file.matches()]
+    except FileNotFoundError:
+        stamps = []
     except OSError:
-        if file.is_remote:
-            return os.urandom(8).hex()  # A server that can't say is no proof that nothing changed.
-        return "unreadable"
+        # A server that can't say is no proof that nothing changed.
+        return os.urandom(8).hex() if file.is_remote else "unreadable"
+    if file.name.endswith("-wal"):  # SQLite's readers leave an empty log behind, and touch it.
+        stamps = [(name, size, written) for name, size, written, *_ in stamps if size]
+    return hashlib.sha256(ascii(stamps).encode()).hexdigest()[:16]
+
+
+def _stamp(file: File) -> tuple[Any, ...]:
+    """`cp -p` and `tar` set a file's time of writing back, but not the time of its last change."""
+    return file.stamp() if file.is_remote else (*file.stamp(), os.stat(file.name).st_ctime_ns)
 
 
 def _summary(
@@ -189,7 +199,7 @@ def _summary(
 
 
 def _named_files(reach: Reach) -> dict[str, Any]:
-    """The size, time and inode of each, by absolute path."""
+    """The stamp of each, by absolute path."""
     names = _files_among(reach.strings) | reach.mapped_files
     for folder in _folders_among(reach.literals) if reach.opens_unseen else ():
         for parent, folders, files in os.walk(folder):
@@ -198,7 +208,7 @@ def _named_files(reach: Reach) -> dict[str, Any]:
     found = {}
     for name in names:
         with contextlib.suppress(OSError):
-            found[name] = tuple(File(name).stamp())
+            found[name] = _stamp(File(name))
     return found
 
 
@@ -261,6 +271,12 @@ def _on_open(caller: FrameType, target: Any, _mode: Any = None, flags: int = 0) 
         File(name).note(writes=bool(flags & _WRITING))
 
 
+def _on_unpickling(caller: FrameType, module: str, _name: str) -> None:
+    """A pickle names the user's classes and functions, and so brings in code that no key covers."""
+    if file := getattr(sys.modules.get(module), "__file__", None):
+        _on_open(caller, file)
+
+
 def _on_database(caller: FrameType, database: Any) -> None:
     name = os.fsdecode(database).removeprefix("file:").partition("?")[0]
     if _is_users_call(caller):
@@ -294,6 +310,7 @@ def _is_users_call(frame: FrameType | None) -> bool:
 _HANDLERS: dict[str, Callable[..., None]] = {
     **dict.fromkeys(("open", "os.listdir", "os.scandir"), _on_open),
     **dict.fromkeys(("socket.connect", "http.client.send"), _on_network),
+    "pickle.find_class": _on_unpickling,
     "sqlite3.connect": _on_database,
     "subprocess.Popen": _on_command,
 }
