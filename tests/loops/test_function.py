@@ -1,6 +1,7 @@
 """A loop under `@fl.function` gives what it gives without, compiled or not."""
 
 import collections
+import dataclasses
 import linecache
 import math
 import pickle
@@ -552,3 +553,28 @@ def test_strict_allows_temporaries_and_pythons_numbers_of_the_same_kind(skipped)
 def test_strict_takes_nothing_else_for_a_variable(turn):
     function = define("numbers", f"total = 0.0\nfor x in numbers:\n    {turn}\nreturn total")
     assert fl.function(function, strict=True)(column("x")) == function(column("x"))
+
+
+@pytest.mark.parametrize("reach", ["Totals.n", "totals.n", "read(totals)", "totals.get()"])
+@pytest.mark.parametrize("is_dataclass", [False, True])
+def test_a_helper_sees_a_class_attribute_that_the_loop_changes(reach, is_dataclass):
+    def run(decorate):
+        class Totals:
+            n = 0
+
+        if "get" in reach:
+            Totals.get = lambda self: self.n
+        Totals = dataclasses.dataclass(Totals) if is_dataclass else Totals
+        names = {"Totals": Totals, "totals": Totals(), "read": lambda totals: totals.n}
+        helper = eval(f"lambda: {reach}", names)
+
+        def loop(numbers):
+            total = 0
+            for x in numbers:
+                Totals.n += x
+                total += helper()
+            return total, Totals.n
+
+        return decorate(loop)(column("n"))
+
+    assert run(fl.function) == run(lambda loop: loop)

@@ -41,8 +41,8 @@ class Scaler:
         return x
 
     @property
-    def noise(self):
-        return random.random()
+    def half(self):
+        return self.factor / 2
 
 
 SCALER = Scaler()
@@ -171,7 +171,7 @@ def test_stateful_functions_are_named_so_and_not_run_by_the_analysis(function, r
         (lambda x: x if x > 3 else "small", "its branches give int64 and str"),
         (lambda x: sum(range(x)), "needs a value as a Python number"),
         (lambda x: len({x}), "uses a value as a key"),
-        (lambda x: x + SCALER.noise, "it uses SCALER.noise"),
+        (lambda x: x + SCALER.half, "it uses SCALER.half"),
         (lambda x: type(x), "it uses type"),
         (guarded, "it uses try"),
     ],

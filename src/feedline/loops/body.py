@@ -20,10 +20,11 @@ from feedline.iteration.forwarding import Turn
 from feedline.loops.liveness import assigned_names, stores, temporaries
 from feedline.loops.places import UNBOUND, Place, Scope
 from feedline.loops.verifying import are_alike
+from feedline.tracing.attributes import Address
 from feedline.tracing.bytecode import place_in
 from feedline.tracing.graph import refuse
 from feedline.tracing.ir import UntraceableError
-from feedline.tracing.sandbox import Address, Sandbox
+from feedline.tracing.sandbox import Sandbox
 from feedline.tracing.source import compiled, keep_definition
 
 _TEMPLATE = """

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 import collections
-import inspect
 import types
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from feedline.tracing.sandbox import Address, address_of
+from feedline.tracing.attributes import MISSING, Address, address_of, inherited, locate
 
 UNBOUND: Any = type("Unbound", (), {"__repr__": lambda _: "undefined"})()
 
@@ -86,10 +85,11 @@ class Scope:
 
 
 def _is_plain_attribute(owner: Any, name: str) -> bool:
+    """Whether neither getting nor setting an attribute runs any code of the owner's class."""
     kind = type(owner)
-    hooks = (
-        getattr(kind, hook, None) for hook in ("__getattribute__", "__getattr__", "__setattr__")
-    )
-    found = inspect.getattr_static(kind, name, None)
-    is_computed = hasattr(type(found), "__get__") and type(found) is not types.MemberDescriptorType
-    return not (is_computed or any(isinstance(hook, types.FunctionType) for hook in hooks))
+    hooks = (inherited(kind, hook) for hook in ("__getattribute__", "__getattr__", "__setattr__"))
+    if any(hook is not MISSING and type(hook) is not types.WrapperDescriptorType for hook in hooks):
+        return False
+    of_class = inherited(kind, name)
+    is_computed = locate(owner, name)[1] or inherited(type(of_class), "__set__") is not MISSING
+    return not is_computed or type(of_class) is types.MemberDescriptorType

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from feedline.compiling.fusion import Fusing
 from feedline.core.block import Block, Columns, Item
@@ -32,6 +32,8 @@ class Map(FunctionNode):
     traits = MAP
     replaces_elements = True
     takes_workers = True
+    extra_arguments: ClassVar[int] = 0
+    """How many arguments the function gets after the element's own."""
 
     declared: Signature | None = None
     vectorize: bool | None = None
@@ -48,12 +50,21 @@ class Map(FunctionNode):
             in_blocks=self.input.pure,
             forbidden_by=self.untraced_because,
             captures=self.captures,
+            extra_arguments=self.extra_arguments,
         )
+        self._require_vectorised(analysis)
+        return analysis
+
+    def per_element(self, reason: str) -> Self:
+        node = super().per_element(reason)
+        self._require_vectorised(node.analysis)
+        return node
+
+    def _require_vectorised(self, analysis: Analysis) -> None:
         if self.vectorize and analysis.evaluator is None:
             unknown = "its input's spec is not known, so declare an output_signature upstream"
             reason = unknown if analysis.finding is None else analysis.finding.reason
             raise InvalidArgumentError(f"{self} has vectorize=True, but {reason}.")
-        return analysis
 
     @property
     def conversion(self) -> Callable[[Any], Element]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import itertools
 from abc import abstractmethod
@@ -19,21 +20,26 @@ from feedline.core.errors import warn
 from feedline.core.node import ExternalState, RandomOrder, UnaryNode
 from feedline.core.options import Options
 from feedline.core.seeds import Randomness
+from feedline.core.spec import UNKNOWN_SPEC
 from feedline.ops.callers import Caller
 from feedline.runtime.workers import Task, Workers
 from feedline.tracing.analysis import Analysis, Captures, analysis_for_a_pass
-from feedline.tracing.sandbox import Effect, Sandbox
+from feedline.tracing.effects import Effects
+from feedline.tracing.findings import Effect
 
 _EAGER_PIECES = 4
 
 
-def state_of(function: Callable[..., Any], decides_order: Effect | None) -> ExternalState | None:
+def state_of(
+    function: Callable[..., Any], decides_order: Effect | None, argument_count: int | None = None
+) -> ExternalState | None:
     """The state of a function that is never traced.
 
     `decides_order` is the least effect that would change which elements come, if any would.
+    With an `argument_count`, it is known which parameters keep their defaults.
     """
-    finding = Sandbox(function).finding
-    if finding is None or finding.effect is Effect.UNKNOWN:
+    finding = Effects(function, argument_count or 0, is_exact=argument_count is not None).finding
+    if finding is None:
         return None
     decides = decides_order is not None and finding.effect >= decides_order
     return ExternalState(finding.reason, decides, finding.effect is Effect.DRAWS)
@@ -68,6 +74,13 @@ class AnalysedNode(UnaryNode):
     def prepared(self, options: Options) -> Self:
         return dataclasses.replace(self, pass_analysis=analysis_for_a_pass(self.analyse, options))
 
+    def per_element(self, reason: str) -> Self:
+        """This prepared stage, with nothing kept of its trace, not even the spec."""
+        analysis = copy.copy(self.analysis)
+        analysis.forbid(reason)
+        analysis.spec, analysis.retypes = UNKNOWN_SPEC, False
+        return dataclasses.replace(self, pass_analysis=analysis)
+
     def random_source(self) -> Randomness:
         return self.randomness
 
@@ -82,8 +95,7 @@ class AnalysedNode(UnaryNode):
         return RandomOrder(self.randomness.chosen or None not in self.draws, each_epoch=True)
 
     def external_state(self) -> ExternalState | None:
-        finding = self.analysis.finding
-        if finding is None or not self.analysis.is_stateful:
+        if (finding := self.analysis.state) is None:
             return None
         return ExternalState(finding.reason, self.decides_order, finding.effect is Effect.DRAWS)
 

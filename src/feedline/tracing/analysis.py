@@ -6,25 +6,31 @@ import enum
 import sys
 import types
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from feedline.core import nest
 from feedline.core.block import Columns
+from feedline.core.components import spread_type
 from feedline.core.options import Options
 from feedline.core.signature import Signature
 from feedline.core.spec import UNKNOWN_SPEC, Spec, TensorSpec
+from feedline.tracing.attributes import Address
 from feedline.tracing.branches import TOO_MANY_WAYS
 from feedline.tracing.bytecode import scan
+from feedline.tracing.effects import Effects
 from feedline.tracing.evaluator import Evaluator
+from feedline.tracing.findings import Effect, Finding, gravest
 from feedline.tracing.graph import Graph
 from feedline.tracing.inner import Inner, ReadsFilesError
 from feedline.tracing.ir import Program, UntraceableError
-from feedline.tracing.sandbox import Effect, Finding, Sandbox, captured_value, is_bound
+from feedline.tracing.sandbox import Sandbox, captured_value, is_bound
 from feedline.tracing.trace import trace
 
 _MAX_LAYOUTS = 32
+_FEW_ROWS, _MANY_ROWS = 4, 1024
 _RETYPES = "its dtypes depend on the element"
 _BOOLEAN = TensorSpec((), np.bool_)
 
@@ -55,16 +61,20 @@ class Analysis:
         in_blocks: bool = True,
         forbidden_by: str | None = None,
         captures: Captures | None = None,
+        extra_arguments: int = 0,
     ):
         self._function = function
+        self._is_counted = spec is not UNKNOWN_SPEC
+        components: Any = spec if type(spec) is spread_type(function) else [spec]
+        self._argument_count = len(components) + extra_arguments
+        self._runs_ahead = False
         self._sandbox = Sandbox(function)
         self._signature = signature
         self._result = result
         self._by_layout: dict[Hashable, Evaluator | Finding] = {}
         self.finding = self._sandbox.finding
         self.evaluator: Evaluator | None = None
-        self.regular = False
-        """Whether all elements have one layout, and all go through the evaluator."""
+        self._has_one_layout = False
         self.reads_files = False
         """Whether all that keeps it from being pure is that its dataset is a reader's."""
         self.spec: Spec = UNKNOWN_SPEC
@@ -81,28 +91,69 @@ class Analysis:
             if isinstance(outcome, Finding):
                 self.finding = outcome
             else:
-                self.evaluator, self.regular, self.spec = outcome, regular, outcome.program.spec
+                self.evaluator, self.spec = outcome, outcome.program.spec
+                self._has_one_layout = regular
+                self._runs_ahead = in_blocks or result is Result.DATASET
                 self.retypes = outcome.program.retypes
                 if result is Result.DATASET:
                     self.spec = self.spec.spec()
+        if self.finding is not None:
+            self.finding = gravest(self.own_effects.finding, self.finding)
+
+    @cached_property
+    def own_effects(self) -> Effects:
+        """What the user's own code does when the function is called."""
+        count, is_exact = self._argument_count, self._is_counted
+        return Effects(self._function, count, is_exact=is_exact, in_libraries=False)
+
+    @cached_property
+    def effects(self) -> Effects:
+        """The same, with what the packages that it calls do. That takes longer to find."""
+        return Effects(self._function, self._argument_count, is_exact=self._is_counted)
+
+    @property
+    def state(self) -> Finding | None:
+        """What the function draws from or writes to, if it does either."""
+        found = None if self.evaluator else gravest(self.finding, self.effects.finding)
+        return None if found is None or found.effect is Effect.UNKNOWN else found
+
+    @property
+    def reaches_keyed_draws(self) -> bool:
+        """Whether the function may call one of feedline's random functions, traced or not."""
+        if self.evaluator is None:
+            return self.effects.reaches_keyed_draws
+        return bool(self.evaluator.program.draws)
+
+    @property
+    def reads(self) -> set[Address]:
+        """What a program of the function takes as fixed."""
+        return self._sandbox.reached if self.finding is None else set()
+
+    @property
+    def regular(self) -> bool:
+        """Whether every element goes through the evaluator, however small its block.
+
+        That is so if all have one layout. It is also so if a captured value may have changed under
+        a stage that runs ahead, since which elements saw the new value would depend on the blocks.
+        """
+        if self.evaluator is None or self._has_one_layout:
+            return self.evaluator is not None
+        return self._runs_ahead and not self._sandbox.snapshot.is_current(_FEW_ROWS)
 
     def forbid(self, reason: str) -> None:
         """Have the function called per element, whatever is known of it."""
-        if not self.is_stateful:
-            self.finding = Finding(Effect.UNKNOWN, reason)
-            self.evaluator, self.regular, self.reads_files = None, False, False
-
-    @property
-    def is_stateful(self) -> bool:
-        return self.finding is not None and self.finding.effect is not Effect.UNKNOWN
+        self.finding = gravest(Finding(Effect.UNKNOWN, reason), self.finding)
+        self.evaluator, self.reads_files = None, False
 
     def outcome_for(self, block: Columns) -> Evaluator | Finding:
         """The evaluator for a block, or why there is none."""
         layout = block.layout
+        if self.finding is None and not self._may_use_program(len(block)):
+            return Finding(Effect.UNKNOWN, "a value that it captures may have changed")
         if (known := self.finding or self._by_layout.get(layout)) is not None:
             return known
         spec, full = block.element_spec, len(self._by_layout) >= _MAX_LAYOUTS
-        if self.evaluator is not None and self.covers(spec):
+        if self.evaluator is not None and _covers(self.evaluator.program.input_spec, spec):
             known = self.evaluator
         elif full:
             known = Finding(Effect.UNKNOWN, "its input has too many different shapes")
@@ -117,12 +168,20 @@ class Analysis:
 
     def covers(self, spec: Spec) -> bool:
         """Whether `evaluator` takes such elements."""
-        return self.evaluator is not None and _covers(self.evaluator.program.input_spec, spec)
+        if self.evaluator is None or not self._may_use_program(_MANY_ROWS):
+            return False
+        return _covers(self.evaluator.program.input_spec, spec)
+
+    def _may_use_program(self, rows: int) -> bool:
+        """A stage that works only on demand sees captured values as they are, as Python would."""
+        return self._runs_ahead or self._sandbox.snapshot.is_current(rows)
 
     def __str__(self) -> str:
         if self.finding is not None:
-            kind = "stateful" if self.is_stateful else "opaque"
-            return f"per element, {kind}: {self.finding.reason}"
+            kind, finding = (
+                ("stateful", state) if (state := self.state) else ("opaque", self.finding)
+            )
+            return f"per element, {kind}: {finding.reason}"
         if self.evaluator is None:
             return "vectorised if it traces on the elements that come"
         return "vectorised"
@@ -135,7 +194,9 @@ class Analysis:
         if (last := captures.last_trace) and last[0] == form and self._sandbox.acts_as(last[1]):
             return last[2]
         outcome = self._trace(spec, regular)
-        if isinstance(outcome, Evaluator) and self._sandbox.is_fixed:
+        # The class of a record has attributes too, which the function may read through it.
+        has_records = not form[0][1].kinds() <= {tuple, dict}
+        if isinstance(outcome, Evaluator) and self._sandbox.is_fixed and not has_records:
             captures.last_trace = form, self._sandbox, outcome
         return outcome
 

@@ -2,14 +2,16 @@
 
 import dis
 import functools
-import itertools
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple
 
 from feedline.core.errors import is_own_file
+from feedline.tracing.expressions import Expression, expressions
+from feedline.tracing.instructions import nested, why_unreadable
 
 MUTATORS = frozenset(
     {
@@ -21,29 +23,23 @@ MUTATORS = frozenset(
 """The methods by which containers change."""
 
 # Ways to an effect, or to a writable array, that pass by the read-only view of a captured one.
-_ESCAPES = frozenset({"at", "base", "ctypes", "dump", "setflags", "tofile"})
+_ESCAPES = frozenset({"at", "base", "ctypes", "dump", "gi_frame", "setflags", "tofile"})
 
 _OBSTACLES = {
     "IMPORT_NAME": "it imports a module",
+    "BUILD_TEMPLATE": "it makes a template string",
     "LOAD_BUILD_CLASS": "it defines a class",
     "PUSH_EXC_INFO": "it uses try or with",
     "STORE_ATTR": "it assigns to an attribute",
     "DELETE_ATTR": "it deletes an attribute",
     **dict.fromkeys(("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"), "it matches a pattern"),
 }
-_STORES = {"STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE_SUBSCR", "DELETE_ATTR"}
-_FILLERS = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP"}
-_SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_FAST_CHECK": "LOAD_FAST"}
-_PAIRS = {
-    "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
-    "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
-    "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
-}
-"""From Python 3.13, one instruction may move two variables."""
+_TARGETS = {"STORE_SUBSCR": 1, "STORE_ATTR": 1, "DELETE_SUBSCR": 0, "DELETE_ATTR": 0}
+"""Which operand is the object that each changes."""
 _ENDS_OF_EXPRESSIONS = ("RAISE_VARARGS", "RETURN", "STORE", "POP_TOP", "YIELD")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
-Scope = Literal["global", "free", "parameter", "module"]
+Scope = Literal["global", "free", "parameter"]
 
 
 class Reference(NamedTuple):
@@ -57,8 +53,6 @@ class Reference(NamedTuple):
     """Whether it begins the target of an assignment, as in `counts[key] += 1`."""
     mutated: bool = False
     """Whether it begins a call of one of `MUTATORS`, as in `groups[key].append(x)`."""
-    called_bare: bool = False
-    """Whether it is called without arguments."""
 
     def __str__(self) -> str:
         return ".".join((self.name, *self.attributes))
@@ -84,30 +78,19 @@ def place_in(code: CodeType, line: int | None) -> str:
 
 
 def scan(code: CodeType) -> Scan:
-    """Read `code`, and the code of the functions and comprehensions within it."""
+    """Read `code`, and the code of the functions and comprehensions within it.
+
+    If its bytecode is not known, that is the obstacle, and the references are all that its names
+    could make: more than it has, but never fewer.
+    """
+    if reason := why_unreadable(code):
+        return Scan(tuple(_possible_references(code)), (Obstacle(reason, place_in(code, None)),))
     return _cached_scan(code, code.co_filename)  # Code objects compare equal across files.
 
 
-def instructions(code: CodeType) -> list[dis.Instruction]:
-    """Those that mean something, spelt alike on each version of Python. Each moves one name."""
-    given = list(dis.get_instructions(code))
-    claimed = {_start(x) for x in given if "LOAD" in x.opname and not _loads_attribute(x)}
-    steps = []
-    for index, step in enumerate(given):
-        if step.opname in _PAIRS:
-            (first, second), (one, other) = _PAIRS[step.opname], step.argval
-            # Only the first has a position. The second starts where the step that uses it does,
-            # unless that expression begins with another name.
-            user = _user_of_top(given[index + 1 :]) if second == "LOAD_FAST" else None
-            positions = dis.Positions(step.positions and step.positions.lineno)
-            if user is not None and user.positions and _start(user) not in claimed:
-                positions = user.positions
-                claimed.add(_start(user))
-            steps.append(step._replace(opname=first, argval=one))
-            steps.append(step._replace(opname=second, argval=other, positions=positions))
-        elif step.opname not in _FILLERS:
-            steps.append(step._replace(opname=_SYNONYMS.get(step.opname, step.opname)))
-    return steps
+def names_in(code: CodeType) -> list[str]:
+    """The globals, attributes and modules that code names, whatever its bytecode."""
+    return list(dict.fromkeys(name for part in nested(code) for name in part.co_names))
 
 
 def leads_to_raise(frame: FrameType) -> bool:
@@ -140,24 +123,16 @@ def is_assigning_in_place() -> bool:
 def is_installed(source: CodeType | str) -> bool:
     """Whether code, or the file at a path, is of the standard library or an installed package."""
     file = source if isinstance(source, str) else source.co_filename
-    in_packages = "site-packages" in file or "dist-packages" in file
-    return in_packages or file.startswith((_STANDARD_LIBRARY + os.sep, "<frozen "))
+    return _is_in_packages(file) or is_standard(file)
 
 
-def _user_of_top(steps: list[dis.Instruction]) -> dis.Instruction | None:
-    """The first of the steps that uses the value which is on top of the stack before them."""
-    above = resume = 0
-    for step in steps:
-        if step.offset < resume:
-            continue
-        if not above and _loads_attribute(step):
-            return step
-        if jumps := step.opcode in dis.hasjrel:
-            resume = step.argval  # Either way through an expression leaves the same stack.
-        above += dis.stack_effect(step.opcode, step.arg, jump=jumps)
-        if above <= 0 and not jumps:
-            return step
-    return None
+def is_standard(file: str) -> bool:
+    """Whether a file is of the standard library."""
+    return file.startswith((_STANDARD_LIBRARY + os.sep, "<frozen ")) and not _is_in_packages(file)
+
+
+def _is_in_packages(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
 
 
 def _steps_from(frame: FrameType) -> Iterator[dis.Instruction]:
@@ -166,89 +141,75 @@ def _steps_from(frame: FrameType) -> Iterator[dis.Instruction]:
     return iter(steps[sum(step.offset <= frame.f_lasti for step in steps) - 1 :])
 
 
-@functools.lru_cache(maxsize=1024)
-def _cached_scan(code: CodeType, _: str) -> Scan:
+def _own_scopes(code: CodeType) -> dict[str, Scope]:
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     scopes: dict[str, Scope] = dict.fromkeys(parameters, "parameter")
-    scopes.update(dict.fromkeys(code.co_freevars, "free"))
-    findings = list(_read(code, scopes, {}))
+    return scopes | dict.fromkeys(code.co_freevars, "free")
+
+
+def _possible_references(code: CodeType) -> Iterator[Reference]:
+    """Each is to a whole object, so it covers any of that object's attributes."""
+    place = place_in(code, None)
+    for name, scope in _own_scopes(code).items():
+        yield Reference(scope, name, (), place)
+    for name in names_in(code):
+        yield Reference("global", name, (), place)
+
+
+@functools.lru_cache(maxsize=1024)
+def _cached_scan(code: CodeType, _: str) -> Scan:
+    findings = list(_read(code, _own_scopes(code)))
     return Scan(
         tuple(finding for finding in findings if isinstance(finding, Reference)),
         tuple(finding for finding in findings if isinstance(finding, Obstacle)),
     )
 
 
-def _read(
-    code: CodeType, scopes: dict[str, Scope], imports: dict[str, list[str]]
-) -> Iterator[Reference | Obstacle]:
-    steps = instructions(code)
-    imports = imports | (own := dict(_imports(steps)))
-    scopes = scopes | dict.fromkeys(own, "module")
-    # An expression starts where its first name does, which ties `a[i].b = x` to `a`.
-    assigned = {_start(step) for step in steps if step.opname in _STORES} - {None}
-    mutated = {_start(s) for s in steps if _loads_attribute(s) and s.argval in MUTATORS} - {None}
+def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | Obstacle]:
+    steps = expressions(code)
+    assigned = {x.operands[_TARGETS[x.name]].root for x in steps if x.name in _TARGETS}
+    mutated = {x.root for x in steps if x.name == "LOAD_ATTR" and x.argument in MUTATORS}
+    users = defaultdict(list)
+    for step in steps:
+        for operand in step.operands:
+            users[operand].append(step)
 
-    for index, step in enumerate(steps):
-        place = place_in(code, step.positions.lineno if step.positions else None)
-        if (scope := _scope_of_load(step, code, scopes)) is not None:
-            chain = list(itertools.takewhile(_loads_attribute, steps[index + 1 :]))
-            after = steps[index + 1 + len(chain)]
-            root, *path = imports[step.argval] if scope == "module" else [step.argval]
+    for step in steps:
+        place = place_in(code, step.line)
+        if (scope := _scope_of_load(step, scopes)) is not None:
+            link, path = step, []
+            while [user.name for user in users[link]] == ["LOAD_ATTR"]:
+                (link,) = users[link]
+                path.append(link.argument)
             yield Reference(
-                scope,
-                root,
-                (*path, *(link.argval for link in chain)),
-                place,
-                assigned_into=_start(step) in assigned,
-                mutated=_start(step) in mutated,
-                called_bare=after.opname == "CALL" and after.arg == 0,
+                scope, step.argument, tuple(path), place, step in assigned, step in mutated
             )
 
-        if step.opname in _OBSTACLES:
-            yield Obstacle(_OBSTACLES[step.opname], place)
-        elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") or (
-            step.opname in ("STORE_DEREF", "DELETE_DEREF") and scopes.get(step.argval) == "free"
+        if step.name in _OBSTACLES:
+            yield Obstacle(_OBSTACLES[step.name], place)
+        elif step.name in ("STORE_GLOBAL", "DELETE_GLOBAL") or (
+            step.name in ("STORE_DEREF", "DELETE_DEREF") and scopes.get(step.argument) == "free"
         ):
-            yield Obstacle(f"it assigns to {step.argval}", place, rebinds=step.argval)
-        elif step.opname == "IS_OP" and (steps[index - 1].argrepr != "None" or step.is_jump_target):
+            yield Obstacle(f"it assigns to {step.argument}", place, rebinds=step.argument)
+        elif step.name == "IS_OP" and not _is_safe_to_identify(step.operands[1]):
             yield Obstacle("it compares identities", place)
-        elif _loads_attribute(step) and (step.argval in _ESCAPES or step.argval[:2] == "__"):
-            yield Obstacle(f"it uses .{step.argval}", place)
+        elif step.name == "LOAD_ATTR" and (step.argument in _ESCAPES or step.argument[:2] == "__"):
+            yield Obstacle(f"it uses .{step.argument}", place)
 
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             free = {name: scopes[name] for name in inner.co_freevars if name in scopes}
-            yield from _read(inner, free, imports)
+            yield from _read(inner, free)
 
 
-def _imports(steps: list[dis.Instruction]) -> Iterator[tuple[str, list[str]]]:
-    """Each name that an absolute import binds, with the path of what it stands for."""
-    base: list[str] = []
-    path: list[str] = []
-    for index, step in enumerate(steps):
-        if step.opname == "IMPORT_NAME":
-            level, names = (x.argval for x in steps[index - 2 : index])
-            base = path = [] if level else step.argval.split(".")[: None if names else 1]
-        elif step.opname == "IMPORT_FROM" and base:
-            path = [*(base if names else path), step.argval]
-        elif step.opname.startswith("STORE") and path and "IMPORT" in steps[index - 1].opname:
-            yield step.argval, path
-
-
-def _scope_of_load(step: dis.Instruction, code: CodeType, scopes: dict[str, Scope]) -> Scope | None:
+def _scope_of_load(step: Expression, scopes: dict[str, Scope]) -> Scope | None:
     """`None` if the step loads no name, or a local variable."""
-    if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+    if step.name == "LOAD_GLOBAL":
         return "global"
-    # From Python 3.13, `LOAD_FAST` also loads the cells for a closure, which reads none of them.
-    if step.opname == "LOAD_FAST" and step.argval in code.co_cellvars + code.co_freevars:
-        return None
-    return scopes.get(step.argval) if step.opname in ("LOAD_FAST", "LOAD_DEREF") else None
+    return scopes.get(step.argument) if step.name in ("LOAD_FAST", "LOAD_DEREF") else None
 
 
-def _loads_attribute(step: dis.Instruction) -> bool:
-    return step.opname == "LOAD_ATTR"
-
-
-def _start(step: dis.Instruction) -> tuple[int | None, int] | None:
-    where = step.positions
-    return None if where is None or where.col_offset is None else (where.lineno, where.col_offset)
+def _is_safe_to_identify(operand: Expression) -> bool:
+    """Python 3.14 itself asks whether `any` is the built-in, and does the same either way."""
+    is_none = operand.name == "LOAD_CONST" and operand.argument is None
+    return is_none or operand.name == "LOAD_COMMON_CONSTANT"

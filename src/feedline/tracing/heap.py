@@ -5,21 +5,62 @@ import functools
 import operator
 import re
 import types
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import numpy as np
 
 from feedline.core.errors import is_own_file
+from feedline.tracing.graph import refuse, tracing
+from feedline.tracing.ir import UntraceableError
 from feedline.tracing.traced import Mixed, Sealed, Traced, View
 
 CONSTANT_CLASSES: set[type] = {operator.itemgetter, re.RegexFlag}
 """Their instances never change, and pure functions may use them."""
 
+
+class CapturedObject:
+    """Stands for a user's object. It has the given attributes, and refuses every protocol.
+
+    The exceptions are a call, if it is given the stand-in of `__call__`, and a test for truth, if
+    its class leaves that to Python's default.
+    """
+
+    def __init__(
+        self,
+        cls: type,
+        attributes: dict[str, Any],
+        call: Callable[..., Any] | None = None,
+        *,
+        is_true: bool = False,
+    ):
+        vars(self).update(attributes)
+        self.__call, self.__is_true, self.__cls = call or self.__refuse, is_true, cls
+
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        return self.__call(*arguments, **options)
+
+    def __bool__(self) -> bool:
+        return self.__is_true or self.__refuse()
+
+    def is_instance_of(self, classes: Any) -> bool:
+        return issubclass(self.__cls, classes)
+
+    def __refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        reason = f"it does more with a {self.__cls.__name__} than call it"
+        if tracing() is None:
+            raise UntraceableError(reason)
+        refuse(reason)
+
+    # Python has a default for each of these. Any other protocol raises a `TypeError`.
+    __eq__ = __ne__ = __hash__ = __str__ = __repr__ = __format__ = __array__ = __refuse
+
+
 # What the sandbox made of captured objects is here too: changing those ends the trace anyway.
 _UNCHANGING = (
     *(int, float, complex, str, bytes, range, frozenset, type, types.NoneType, types.EllipsisType),
     *(np.generic, np.dtype, np.ufunc, type(np.sum), re.Pattern, types.ModuleType),
-    *(types.SimpleNamespace, Sealed, Mixed),
+    *(types.SimpleNamespace, Sealed, Mixed, CapturedObject),
 )
 
 

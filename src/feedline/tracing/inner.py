@@ -311,6 +311,11 @@ class _Skipped(_Counted):
         return self.source.gather(count, rows, indices + self.count[rows])
 
 
+def repeats(spec: Any) -> bool:
+    """Whether the dataset that a traced function returns has a `repeat` in it."""
+    return _Repeated in nest.structure_of(spec).kinds()
+
+
 def _range(*bounds: Any, name: str | None = None) -> Inner:
     if len(bounds) == 1:
         bounds = (0, *bounds)

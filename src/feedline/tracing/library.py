@@ -8,13 +8,14 @@ import operator
 import re
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from feedline.tracing import numpy_rules, python_rules, strings
+from feedline.tracing.attributes import MISSING, attribute
 from feedline.tracing.graph import refuse
-from feedline.tracing.heap import CONSTANT_CLASSES
+from feedline.tracing.heap import CONSTANT_CLASSES, CapturedObject
 from feedline.tracing.merging import merging
 from feedline.tracing.traced import Sealed, unsealed
 
@@ -38,8 +39,14 @@ class _Class(Sealed):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        found = getattr(self._original, name)
-        return stand_in(found) or found
+        found = attribute(self._original, name)
+        if (allowed := stand_in(found)) is not None:
+            return allowed
+        # A user's exception class may hold anything.
+        is_users = issubclass(self._original, Exception)
+        if found is MISSING or is_users:
+            refuse(f"it uses {self._original.__name__}.{name}")
+        return found
 
     def __or__(self, other: Any) -> Any:
         return self._original | unsealed(other)
@@ -51,6 +58,9 @@ class _Class(Sealed):
 
     def __hash__(self) -> int:
         return hash(self._original)
+
+    def __repr__(self) -> str:
+        return repr(self._original)
 
 
 _HARMLESS = (
@@ -67,9 +77,23 @@ _ABSTRACT = (
     *(np.ndarray, np.generic, np.number, np.integer, np.floating),
     *(numbers.Number, numbers.Real, numbers.Integral),
 )
+
+
+def _isinstance(value: Any, classes: Any) -> Any:
+    if type(value) is CapturedObject:
+        return CapturedObject.is_instance_of(value, unsealed(classes))
+    return python_rules.RULES[isinstance](value, classes)
+
+
+def _raise(*arguments: Any, **options: Any) -> NoReturn:
+    """Stands for an exception's class, whose code must not run. Only `raise` may make one."""
+    raise Exception(*arguments, *options.values())
+
+
 _RULES = {
     **python_rules.RULES,
     **numpy_rules.RULES,
+    isinstance: _isinstance,
     **{
         cls: merging(functools.partial(numpy_rules.to_scalar, np.dtype(cls)))
         for cls in np.sctypeDict.values()
@@ -100,11 +124,11 @@ def allow_constants(cls: type) -> None:
 
 def stand_in(value: Any) -> Any | None:
     """What a traced function uses in place of `value`, or `None` if that is not allowed."""
-    if isinstance(value, np.ufunc):
+    if type(value) is np.ufunc:
         calls_python = all("O" in signature for signature in value.types)
         return None if calls_python else value
-    if isinstance(value, type) and issubclass(value, Exception):
-        return Exception  # An element for which it is raised goes through the function itself.
+    if issubclass(type(value), type) and issubclass(value, Exception):
+        return _Class(value, _raise)
     if type(value) is re.Pattern:
         return strings.Pattern(value)
     if type(value) is types.MethodDescriptorType and value.__name__ in strings.METHODS:

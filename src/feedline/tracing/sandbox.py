@@ -7,17 +7,15 @@ names. So a write that the bytecode does not show, say through an alias, can't e
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import enum
 import functools
-import inspect
 import operator
 import re
 import types
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -28,46 +26,42 @@ from feedline.core.mode import recorder
 from feedline.core.seeds import Randomness
 from feedline.core.spec import text_type
 from feedline.tracing import library
+from feedline.tracing.attributes import (
+    CONSTANTS,
+    MISSING,
+    Address,
+    address_of,
+    attribute,
+    inherited,
+    is_constant,
+    is_plain_record,
+    members_of,
+    memory_of,
+    value_in,
+    variables_of,
+)
 from feedline.tracing.bytecode import Reference, is_installed, scan
-from feedline.tracing.heap import CONSTANT_CLASSES
-from feedline.tracing.hidden_state import is_hidden_source, is_written, module_with_sources
+from feedline.tracing.effects import Effects
+from feedline.tracing.findings import Effect as Effect
+from feedline.tracing.findings import Finding, gravest
+from feedline.tracing.heap import CONSTANT_CLASSES, CapturedObject
+from feedline.tracing.hidden_state import is_written
+from feedline.tracing.ir import UntraceableError
 from feedline.tracing.lookups import SEALED, sealed
 from feedline.tracing.rewriting import HOOKS, HOOKS_NAME, rewritten
+from feedline.tracing.snapshot import Snapshot, copy_of, have_same_items, items_of
 from feedline.tracing.tracer import CapturedArray
 
-_CONSTANTS = {
-    *(bool, int, float, complex, str, bytes, range, slice, type(None), type(...)),
-    *(set(np.sctypeDict.values()) - {np.void, np.object_}),
-}
-_FIXED = _CONSTANTS - {slice} | {types.CodeType, types.FunctionType, types.ModuleType}
+_FIXED = CONSTANTS | {types.CodeType, types.FunctionType, types.ModuleType}
 """What matters of a function or a module is reached too, and so is compared on its own."""
 _MAX_CONTAINER = 10_000
 """A larger container is looked into only as far as to see whether it holds just constants."""
 _MAX_DEPTH = 40
-_MISSING = object()
+_NAMED = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, type, np.ufunc)
 _GLOBALS = {HOOKS_NAME: HOOKS, "__builtins__": {"__import__": __import__}}
 """NumPy's methods import what they need by way of their caller's globals."""
 _NO_STATE = (recorder, vars(Randomness)["create"].__func__)
 """Within a pass, these reach neither graph mode nor the system's random numbers."""
-
-Address = tuple[int, Any]
-
-
-class Effect(enum.IntEnum):
-    """What a function does beyond computing its result, from mild to grave."""
-
-    UNKNOWN = 0
-    WRITES = 1
-    DRAWS = 2
-
-
-class Finding(NamedTuple):
-    """Why a function is not pure."""
-
-    effect: Effect
-    reason: str
-    is_copied: bool = False
-    """Whether what it draws from is an object, of which each worker would get a copy."""
 
 
 class Sandbox:
@@ -78,9 +72,12 @@ class Sandbox:
 
     def __init__(self, function: Callable[..., Any], *, rewrite: bool = False):
         self._rewrite = rewrite
+        self._original = function
         self.lacks_source = False
         self.reached: set[Address] = set()
-        """The variables and attributes that it read. A whole container has `...` for its key."""
+        """The variables, attributes, containers and arrays that it read."""
+        self.snapshot = Snapshot()
+        """What those held then."""
         self.arrays: list[Any] = []
         """The arrays that it reached, which the copy sees through read-only views."""
         self._ingredients: list[Any] = []
@@ -90,14 +87,20 @@ class Sandbox:
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._watched: list[tuple[Any, Reference]] = []
         self._depth = 0
-        name = getattr(function, "__name__", type(function).__name__)
+        name = function.__name__ if type(function) in _NAMED else type(function).__name__
         self.function = self._freeze(function, [Reference("global", name, (), "")], 0)
+
+    @cached_property
+    def reaches_keyed_draws(self) -> bool:
+        """Whether the function may call one of feedline's random functions, traced or not."""
+        return Effects(self._original).reaches_keyed_draws
 
     def written(self) -> Finding | None:
         """The captured container that a call of the copy has tried to change, if any."""
         for copy, reference in self._watched:
-            if copy.is_written:
-                return Finding(Effect.WRITES, _at(f"it changes {reference}", reference.place))
+            # `list.append(captured, x)` passes by the stand-in's own methods.
+            if copy.is_written or not have_same_items(copy, copy._original):
+                return Finding.at(reference.place, Effect.WRITES, f"it changes {reference}")
         return None
 
     @property
@@ -110,9 +113,8 @@ class Sandbox:
         ours, theirs = self._ingredients, other._ingredients
         return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs)) and self.is_fixed
 
-    def _find(self, effect: Effect, reason: str, place: str, is_copied: bool = False) -> None:
-        if self.finding is None or effect > self.finding.effect:
-            self.finding = Finding(effect, _at(reason, place), is_copied)
+    def _find(self, effect: Effect, reason: str, place: str) -> None:
+        self.finding = gravest(self.finding, Finding.at(place, effect, reason))
 
     def _freeze(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
         """The stand-in for `value`, which each of `uses` reaches after `depth` attributes."""
@@ -120,104 +122,141 @@ class Sandbox:
         if type(value) is types.FunctionType:
             self._ingredients.append(value.__code__)
         for use in uses:
-            if is_hidden_source(value, use, use.attributes[depth:]):
-                self._find(Effect.DRAWS, f"it draws from {use}", use.place, not callable(value))
-                return None
             if is_written(value, use):
                 self._find(Effect.WRITES, f"it changes {use.name}", use.place)
 
-        if type(value) in _CONSTANTS or isinstance(value, np.dtype) or is_plain_record(value):
+        if type(value) not in SEALED and is_constant(value):
             return value
-        if (allowed := library.stand_in(value)) is not None:
-            return allowed
+        # An object has one stand-in, since `==` and `in` may go by identity.
         if id(value) in self._copies:
-            return self._copies[id(value)][1]
-
-        self._depth += 1
-        try:
-            copy = self._copy(value, uses, depth) if self._depth < _MAX_DEPTH else _MISSING
-        finally:
+            copy = self._copies[id(value)][1]
+        elif (copy := library.stand_in(value)) is not None:
+            self._copies[id(value)] = value, copy
+        else:
+            self._depth += 1
+            copy = self._copy(value, uses, depth) if self._depth < _MAX_DEPTH else MISSING
             self._depth -= 1
-        if copy is _MISSING:
+        if copy is MISSING:
             use = min(uses, key=lambda use: len(use.attributes))
             self._find(Effect.UNKNOWN, f"it uses {use}", use.place)
         return copy
 
     def _copy(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
-        """`_MISSING` if the value is not allowed. `None` if a part of it has a finding already."""
+        """`MISSING` if the value is not allowed. `None` if a part of it has a finding already."""
         kind = type(value)
         # What a container holds is reached by no name of its own.
         whole = [Reference("global", str(uses[0]), (), uses[0].place)]
         inner = functools.partial(self._freeze, uses=whole, depth=0)
 
-        if kind in (np.ndarray, np.memmap):
-            self.arrays.append(np.asarray(value))
-            has_objects = value.dtype.hasobject and text_type(value) is None
-            return _MISSING if has_objects else borrow(value).view(CapturedArray)
-        if kind in SEALED or (isinstance(value, tuple) and is_plain_record(kind)):
-            return self._copy_container(value, inner, uses[0])
-        if kind is types.MethodType and library.stand_in(value.__self__) is value.__self__:
-            return value
+        if kind is types.FunctionType:
+            return self._copy_function(value)
+        if kind is types.MethodType and type(value.__func__) is types.FunctionType:
+            is_ours = type(value.__self__) in CONSTANT_CLASSES
+            return value if is_ours else self._copy_function(value.__func__, value)
         if kind in (types.BuiltinMethodType, types.MethodWrapperType) and (
             type(value.__self__) in (*SEALED, re.Pattern)
         ):
-            return getattr(inner(value.__self__), value.__name__, _MISSING)
-        if kind is types.FunctionType:
-            return self._copy_function(value)
-        if kind is types.MethodType and isinstance(value.__func__, types.FunctionType):
-            return self._copy_function(value.__func__, value)
-        if isinstance(value, Wrapper):
+            return getattr(inner(value.__self__), value.__name__, MISSING)
+        if issubclass(kind, Wrapper):
             return dataclasses.replace(value, func=inner(value.func))
+        if kind in (np.ndarray, np.memmap):
+            return self._remember(value, self._copy_array(value))
         if kind is functools.partial:
-            function, arguments = inner(value.func), list(map(inner, value.args))
-            keywords = {name: inner(argument) for name, argument in value.keywords.items()}
-            if not callable(function):
-                return None
-            return functools.partial(function, *arguments, **keywords)
+            return self._remember(value, self._copy_partial(value, inner))
+        if kind in SEALED or (issubclass(kind, tuple) and self._admits_record(kind)):
+            self._remember(value, MISSING)  # For a container that holds itself.
+            return self._remember(value, self._copy_container(value, inner, uses[0]))
+
         named = [use for use in uses if len(use.attributes) > depth]
+        if len(named) < len(uses) and self._admits_record(value):
+            return value
         attributes = self._copy_attributes(value, named, depth)
         if len(named) == len(uses):
-            return attributes
-        call = _attribute(value, "__call__")
-        if not isinstance(call, types.MethodType) or isinstance(value, type):
-            return _MISSING
-        if not callable(call := inner(call)):
-            return None
-        copy = functools.partial(call)
-        vars(copy).update(vars(attributes))
+            return types.SimpleNamespace(**attributes)
+        return self._copy_callable(value, attributes, inner)
+
+    def _remember(self, value: Any, copy: Any) -> Any:
+        self._copies[id(value)] = value, copy
         return copy
+
+    def _read(self, read: Callable[..., Any], *arguments: Any) -> Any:
+        self.snapshot.note_value(value := read(*arguments), read, *arguments)
+        return value
+
+    def _admits_record(self, cls: Any) -> bool:
+        """The copy gets a plain record's real class, and so may read any of its attributes."""
+        if not is_plain_record(cls):
+            return False
+        self.reached.update((id(base), ...) for base in cls.__mro__)
+        for name, _ in members_of(cls):
+            self._read(inherited, cls, name)
+        return True
+
+    def _copy_array(self, array: Any) -> Any:
+        self.arrays.append(np.asarray(array))
+        self.reached.add(memory_of(array))
+        self.snapshot.note_array(array)
+        has_objects = array.dtype.hasobject and text_type(array) is None
+        return MISSING if has_objects else borrow(array).view(CapturedArray)
+
+    def _copy_partial(self, partial: Any, freeze: Callable[[Any], Any]) -> Any:
+        self.reached.add((id(partial.keywords), ...))
+        self.snapshot.note_container(partial.keywords, dict(partial.keywords))
+        function, arguments = freeze(partial.func), list(map(freeze, partial.args))
+        keywords = {name: freeze(argument) for name, argument in partial.keywords.items()}
+        return functools.partial(function, *arguments, **keywords) if callable(function) else None
+
+    def _copy_callable(
+        self, value: Any, attributes: dict[str, Any], freeze: Callable[[Any], Any]
+    ) -> Any:
+        """An object that is used as a whole can only be called, or tested for truth."""
+        kind = type(value)
+        call = self._read(inherited, kind, "__call__")
+        if type(call) is not types.FunctionType or issubclass(kind, type):
+            return MISSING
+        if not callable(call := freeze(types.MethodType(call, value))):
+            return None
+        tests = [self._read(inherited, kind, name) for name in ("__bool__", "__len__")]
+        return CapturedObject(kind, attributes, call, is_true=all(x is MISSING for x in tests))
 
     def _copy_container(self, value: Any, freeze: Callable[[Any], Any], use: Reference) -> Any:
         kind = type(value)
         self.reached.add((id(value), ...))
-        if set(map(type, _contents(value))) <= _CONSTANTS:
-            copy = value
+        self.snapshot.note_container(value, original := copy_of(value))
+        if variables_of(value):
+            return MISSING
+        if set(map(type, items_of(value))) <= CONSTANTS:
+            copy = original
         elif len(value) > _MAX_CONTAINER:
-            return _MISSING
-        elif isinstance(value, dict):
-            copy = kind((freeze(key), freeze(item)) for key, item in value.items())
-        elif isinstance(value, tuple):
+            return MISSING
+        elif issubclass(kind, tuple):
             copy = tuple.__new__(kind, map(freeze, value))
         else:
-            copy = kind(map(freeze, value))
+            try:
+                copy = copy_of(value, freeze)
+            except UntraceableError:  # A key is an object whose stand-in has no hash.
+                return MISSING
         if kind in SEALED:
-            self._watched.append((copy := sealed(copy), use))
-        self._copies[id(value)] = (value, copy)
+            stand_in = sealed(kind(copy) if kind is not type(copy) else copy)
+            stand_in._original = copy
+            self._watched.append((copy := stand_in, use))
         return copy
 
-    def _copy_attributes(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
+    def _copy_attributes(self, value: Any, uses: Sequence[Reference], depth: int) -> dict[str, Any]:
         groups = defaultdict(list)
         for use in uses:
             groups[use.attributes[depth]].append(use)
-        owners = (value, *(value if isinstance(value, type) else type(value)).__mro__)
+        owners = (value, *(value if issubclass(type(value), type) else type(value)).__mro__)
         self.reached.update(address_of(owner, name) for owner in owners for name in groups)
-        found = {n: self._freeze(_attribute(value, n), g, depth + 1) for n, g in groups.items()}
-        return types.SimpleNamespace(**found)
+        return {
+            name: self._freeze(self._read(attribute, value, name), group, depth + 1)
+            for name, group in groups.items()
+        }
 
     def _copy_function(self, function: Any, method: types.MethodType | None = None) -> Any:
         code = function.__code__
         if function in _NO_STATE or (is_installed(code) and not is_own_file(code.co_filename)):
-            return _MISSING
+            return MISSING
         key = function if method is None else method
         for original, known in self._copies.values():
             if type(original) is type(key) and original == key:
@@ -228,11 +267,12 @@ class Sandbox:
         cells = {name: types.CellType() for name in code.co_freevars}
         new_code = self._code_of(function)
         copy = types.FunctionType(new_code, names, function.__name__, None, tuple(cells.values()))
-        owner = types.SimpleNamespace()
+        owner = CapturedObject(type(method and method.__self__), {})
         result = copy if method is None else types.MethodType(copy, owner)
         self._copies[id(key)] = (key, result)
 
         references, obstacles = scan(code)
+        self._read(getattr, function, "__defaults__")
         for obstacle in obstacles:
             effect = Effect.WRITES if obstacle.rebinds else Effect.UNKNOWN
             self._find(effect, obstacle.reason, obstacle.place)
@@ -247,13 +287,11 @@ class Sandbox:
         for (scope, name), used in uses.items():
             if scope == "global":
                 self.reached.add((id(function.__globals__), name))
-                names[name] = self._freeze(captured_value(function, used[0]), used, 0)
+                names[name] = self._freeze(self._read(captured_value, function, used[0]), used, 0)
             elif scope == "free":
                 cell = function.__closure__[code.co_freevars.index(name)]
                 self.reached.add(address_of(cell, "cell_contents"))
-                cells[name].cell_contents = self._freeze(captured_value(function, used[0]), used, 0)
-            elif scope == "module" and (module := module_with_sources(name)) is not None:
-                self._freeze(module, used, 0)  # For its findings. An import is never traced.
+                cells[name].cell_contents = self._freeze(self._read(value_in, cell), used, 0)
         positional, defaults = code.co_varnames[: code.co_argcount], function.__defaults__ or ()
         with_defaults = positional[len(positional) - len(defaults) :]
         copy.__defaults__ = tuple(map(freeze_parameter, with_defaults, defaults))
@@ -261,7 +299,7 @@ class Sandbox:
         copy.__kwdefaults__ = {name: freeze_parameter(name, v) for name, v in keywords.items()}
         if method is not None:
             if not positional:
-                return _MISSING
+                return MISSING
             vars(owner).update(self._copy_self(method, uses["parameter", positional[0]]))
         return result
 
@@ -281,7 +319,7 @@ class Sandbox:
             elif not use.attributes:
                 self._find(Effect.UNKNOWN, f"it hands {use} on", use.place)
         named = [use for use in uses if use.attributes]
-        return dict(vars(self._copy_attributes(method.__self__, named, 0)))
+        return self._copy_attributes(method.__self__, named, 0)
 
 
 def _is_library(value: Any) -> bool:
@@ -291,60 +329,14 @@ def _is_library(value: Any) -> bool:
 def captured_value(function: Any, reference: Reference) -> Any:
     """What a global or free name of `function` is bound to now."""
     if reference.scope == "global":
-        builtin = function.__builtins__.get(reference.name, _MISSING)
+        builtin = function.__builtins__.get(reference.name, MISSING)
         return function.__globals__.get(reference.name, builtin)
-    cell = function.__closure__[function.__code__.co_freevars.index(reference.name)]
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _MISSING
-
-
-def address_of(owner: Any, attribute: str) -> Address:
-    """Where an attribute is kept. In a dict, as a module's globals are, it is that dict's item."""
-    with contextlib.suppress(AttributeError):
-        variables = object.__getattribute__(owner, "__dict__")
-        if type(variables) is dict and not isinstance(owner, type):
-            return id(variables), attribute
-    return id(owner), attribute
+    return value_in(function.__closure__[function.__code__.co_freevars.index(reference.name)])
 
 
 def is_bound(value: Any) -> bool:
     """Whether `captured_value` found a value."""
-    return value is not _MISSING
-
-
-def is_plain_record(cls: Any) -> bool:
-    """Whether `cls` is a named tuple or dataclass that holds no code of the user's."""
-    if not isinstance(cls, type):
-        return False
-    if dataclasses.is_dataclass(cls):
-        if any(f.default_factory is not dataclasses.MISSING for f in dataclasses.fields(cls)):
-            return False
-    elif not (issubclass(cls, tuple) and hasattr(cls, "_fields")):
-        return False
-    for base in cls.__mro__[:-1]:
-        for name, member in vars(base).items():
-            member = getattr(member, "__func__", member)
-            if isinstance(member, property | functools.cached_property):
-                return False
-            if isinstance(member, types.FunctionType) and not name.startswith("__annotate"):
-                code = member.__code__
-                generated = code.co_qualname.startswith(("__create_fn__", "<lambda>"))
-                if not (is_installed(code) or (generated and code.co_filename == "<string>")):
-                    return False
-    return True
-
-
-def _attribute(owner: Any, name: str) -> Any:
-    """An attribute, if getting it runs none of the user's code."""
-    if isinstance(owner, types.ModuleType | type):
-        return getattr(owner, name, _MISSING)
-    found = inspect.getattr_static(owner, name, _MISSING)
-    safe = (types.FunctionType, types.MemberDescriptorType, staticmethod, classmethod)
-    if isinstance(type(owner).__getattribute__, types.FunctionType):
-        return _MISSING
-    return getattr(owner, name, _MISSING) if isinstance(found, safe) else found
+    return value is not MISSING
 
 
 def _with_sealed_sets(code: types.CodeType) -> types.CodeType:
@@ -352,11 +344,3 @@ def _with_sealed_sets(code: types.CodeType) -> types.CodeType:
     changes = {types.CodeType: _with_sealed_sets, frozenset: sealed}
     constants = (changes[type(x)](x) if type(x) in changes else x for x in code.co_consts)
     return code.replace(co_consts=tuple(constants))
-
-
-def _contents(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
-
-
-def _at(reason: str, place: str) -> str:
-    return f"{reason} ({place})" if place else reason

@@ -5,7 +5,6 @@ import __future__
 
 import ast
 import copy
-import dis
 import functools
 import itertools
 import linecache
@@ -15,7 +14,7 @@ import weakref
 from types import CodeType, FunctionType
 from typing import Any
 
-from feedline.tracing.bytecode import instructions
+from feedline.tracing.instructions import Instruction, instructions, why_unreadable
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -29,7 +28,8 @@ def definition_of(function: FunctionType) -> Definition | None:
     """
     if (kept := _kept.get(function)) is not None:
         return copy.deepcopy(kept)
-    code = function.__code__
+    if why_unreadable(code := function.__code__):
+        return None
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     for node in _definitions(text).get((code.co_name, code.co_firstlineno), ()):
         try:
@@ -80,7 +80,9 @@ def _mangled(node: Definition, qualified_name: str) -> Definition:
 
 
 def _last_code(code: CodeType) -> CodeType:
-    return [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]
+    """From Python 3.14, a function's annotations have code of their own beside it."""
+    inner = (constant for constant in reversed(code.co_consts) if isinstance(constant, CodeType))
+    return next(constant for constant in inner if constant.co_name != "__annotate__")
 
 
 @functools.lru_cache(maxsize=16)
@@ -101,13 +103,19 @@ def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
 
 def _meaning(code: CodeType) -> list[Any]:
     """The instructions, without what depends on the rest of the file."""
-    steps = instructions(code)
+    # A call of a method is compiled otherwise if its object's name is imported anywhere.
+    steps = [step for step in instructions(code) if step.name != "PUSH_NULL"]
 
-    def operand(step: dis.Instruction) -> Any:
-        if step.opcode in dis.hasjrel:
-            return sum(other.offset < step.argval for other in steps)
-        value = step.argval
-        return _meaning(value) if isinstance(value, CodeType) else (type(value), value)
+    def operand(step: Instruction) -> Any:
+        if step.growth_on_jump is not None:
+            return sum(other.offset < step.argument for other in steps)
+        value = step.argument
+        return _meaning(value) if isinstance(value, CodeType) else _spelling(value)
 
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    return [parameters, code.co_freevars, *((step.opname, operand(step)) for step in steps)]
+    return [parameters, code.co_freevars, *((step.name, operand(step)) for step in steps)]
+
+
+def _spelling(constant: Any) -> Any:
+    """It differs between constants that are only equal, such as `(0, 1)` and `(-0.0, True)`."""
+    return set(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)

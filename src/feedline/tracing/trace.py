@@ -14,6 +14,7 @@ from feedline.core.elements import to_element
 from feedline.core.errors import is_own_file
 from feedline.core.signature import Signature
 from feedline.core.spec import UNKNOWN_SPEC, DatasetSpec, Spec, TensorSpec, dtype_name, leaf_spec
+from feedline.tracing.attributes import is_plain_record
 from feedline.tracing.branches import Raises, TooManyWaysError, Ways
 from feedline.tracing.bytecode import is_installed, place_in
 from feedline.tracing.comparisons import MixedTextError
@@ -23,7 +24,6 @@ from feedline.tracing.inner import Given
 from feedline.tracing.ir import Form, Program, Type, UntraceableError, Value, spec_of_type, type_of
 from feedline.tracing.merging import merging
 from feedline.tracing.promotion import common_type, converted
-from feedline.tracing.sandbox import is_plain_record
 from feedline.tracing.traced import (
     Mixed,
     Traced,
