@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from feedline.core import buffers, nest
 from feedline.core.errors import InvalidArgumentError
 from feedline.core.ragged import Ragged
+from feedline.core.redaction import redacted
 from feedline.core.sparse import Sparse
 
 Element = Any
@@ -143,6 +144,10 @@ def preview(element: Element) -> str:
             return _Verbatim("...")
         if isinstance(leaf, np.ndarray | Ragged | Sparse):
             return _Verbatim(f"{leaf.dtype}{list(leaf.shape)}")
+        if isinstance(leaf, str) and "://" in leaf:  # Before shortening, which may cut the URL.
+            leaf = redacted(leaf)
+        elif isinstance(leaf, bytes) and b"://" in leaf[:32]:
+            leaf = redacted(leaf.decode("latin-1")).encode("latin-1")
         return _Verbatim(leaf if isinstance(leaf, np.generic) else reprlib.repr(leaf))
 
     # `repr_instance` cuts long text short, and survives a record whose `__repr__` raises.
