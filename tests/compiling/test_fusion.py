@@ -29,6 +29,7 @@ def source():
     [
         (lambda row: ((row["x"] - row["x"].mean()) / row["x"].std(), row["n"], row["city"]), 1),
         (lambda row: np.exp(row["x"] * 2 - 1) * row["n"] + row["x"], 2),
+        (lambda row: np.digitize(np.round(row["x"] * 2 - 1, 1), WEIGHTS), 1),
         (lambda row: row["x"] * 3 + 1 if row["city"] == "Oslo" else -row["x"], 1),
         (
             lambda row: (

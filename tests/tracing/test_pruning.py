@@ -51,6 +51,12 @@ BODIES = bodies(r"""
         raise ValueError("in the table")
     return True
 
+    parts = re.split(r"(\d)|b", row["code"])
+    return row["id"] % 4 == 1 if any([part is None for part in parts]) else False
+
+    ones = np.ones((abs(row["n"]), 3))
+    return row["id"] > 0 if len(np.diagonal(ones)) < 3 else False
+
     root = float(row["n"]) ** 0.5
     return row["id"] > 100 if isinstance(root, complex) else True
 
@@ -83,6 +89,10 @@ def readers(tmp_path_factory):
         "csv": fl.CsvDataset(folder / "rows.csv"),
         "parquet": fl.ParquetDataset(folder / "rows.parquet"),
         "json": fl.JsonLinesDataset(folder / "rows.jsonl"),
+        "table": fl.Dataset.from_arrow(table),
+        "batches": fl.make_csv_dataset(
+            folder / "rows.csv", 3, num_epochs=1, shuffle=False
+        ).unbatch(),
     }
 
 

@@ -72,7 +72,7 @@ ROUNDED = expressions("""
     v[:i].sum(); math.log(s); math.exp(s); math.sin(s); math.atan2(s, i); math.pow(s, 0.5)
     math.log(s, 2); math.acosh(s); math.hypot(s, 1); math.radians(s); float(s) ** 2
     abs(float(s)) ** 0.5; sum(v[:i]); np.fft.rfft(v); np.interp(v, [0, 1], [2, 4])
-    np.percentile(m, 25); sum(x * x for x in v[:i].tolist())
+    np.fft.irfft(v); np.percentile(m, 25); sum(x * x for x in v[:i].tolist())
 """)
 STATEMENTS = bodies("""
     out = np.zeros(2)

@@ -184,3 +184,72 @@ def test_bytes_among_str_are_an_error(function):
 def test_a_string_against_a_list_is_an_error():
     with pytest.raises(TypeError, match=r"a whole list.*names\.index"):
         list(fl.Dataset.from_tensor_slices(["dog"] * ROWS).map(lambda x: np.argmax(x == LISTED)))
+
+
+@pytest.mark.parametrize(
+    "body",
+    expressions("""
+        [n for n in x if n > 1]; x[x > 1] if x.max() > 1 else []; x if x[0] else np.array([])
+        x if x[0] else np.zeros(0)
+    """),
+)
+def test_an_empty_result_does_not_make_floats_of_the_others(body):
+    rows = fl.Dataset.from_tensor_slices(np.array([[2**60 + 1, 2], [0, 1]] * ROWS))
+    results = rows.map(define("x", body))
+    assert is_vectorised(results)
+    assert plain(results) == [[2**60 + 1, 2], []] * ROWS
+    assert results.element_spec.dtype == np.int64
+
+
+def test_an_array_of_branches_has_each_rows_own_dtype():
+    rows = fl.Dataset.from_tensor_slices(np.array([[200] * 12, [0] + [200] * 11] * ROWS, np.uint8))
+    doubled = rows.map(define("x", "np.array([n if n else 0 for n in x])[-1] * 2"))
+    assert is_vectorised(doubled)
+    with np.errstate(over="ignore"):
+        assert list(doubled) == [144, 400] * ROWS
+
+
+def test_a_small_constant_is_not_rounded_to_zero():
+    assert list(repeated(0, np.float16).map(lambda x: x or 1e-12)) == [1e-12] * ROWS
+
+
+def test_arithmetic_on_constants_raises_as_the_error_state_says():
+    shifted = repeated(1.0).map(lambda x: x + np.log(0.0))
+    assert is_vectorised(shifted)
+    with np.errstate(divide="ignore"):
+        assert list(shifted) == [-np.inf] * ROWS
+    with np.errstate(divide="raise"):
+        assert stream(shifted) == [("error", "FloatingPointError")] * ROWS
+
+
+@pytest.mark.parametrize(
+    ("row", "body"),
+    [
+        ([1 + 1j * np.nan, 4 + 3j], "max(x)"),
+        ([1.7e308] * 3, "np.nanmedian(x)"),
+        (1, "np.argsort(x)"),
+        (1, "np.pad(x, (x - 2, 0))"),
+        (3, "np.arange(x, dtype=bool)"),
+        (3, "{0: 1.0}.get(x, np.nan) in [np.nan]"),
+        (30, "len(np.diff(np.arange(x), 20)), len(np.diagonal(np.ones((x // 15, 3))))"),
+    ],
+)
+def test_a_corner_of_numpy_is_as_called(row, body):
+    assert_as_called(repeated(row), define("x", body))
+
+
+def test_numpy_makes_its_own_strings_of_a_list():
+    lines = fl.Dataset.from_tensor_slices(["a\0 b"] * ROWS)
+    assert_as_called(lines, lambda line: np.roll(line.split(), 1))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32, np.float64])
+def test_the_length_of_a_vector_has_the_bits_of_the_call(dtype):
+    vectors = np.random.default_rng(0).normal(0, 99, (200, 37)).astype(dtype)
+    assert_as_called(fl.Dataset.from_tensor_slices(vectors), lambda x: x / np.linalg.norm(x))
+
+
+def test_a_sum_does_not_depend_on_the_layout_of_the_source():
+    values = np.random.default_rng(0).integers(0, 99, (200, 5, 7))
+    source = fl.Dataset.from_tensor_slices(np.asfortranarray(values))
+    assert_as_called(source, lambda x: x.std())

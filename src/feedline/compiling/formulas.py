@@ -83,6 +83,8 @@ def formula_of(step: Value) -> Formula | None:
     dtypes = loop_dtypes(function, operands)
     if function is operator.pow and _is_two(operands[1]) and step.type.dtype == dtypes[0]:
         function = np.square
+    if function is np.clip and _may_drop_a_bound(dtypes[0], *operands):
+        return None
     numbers = dtypes[1:] if function is np.where else dtypes
     if len(set(numbers)) > 1 or not all(map(is_supported, dtypes)):
         return None
@@ -130,6 +132,12 @@ def converted(source: str, dtype: np.dtype[Any]) -> str:
 
 def _places(count: int) -> list[str]:
     return [f"{{{n}}}" for n in range(count)]
+
+
+def _may_drop_a_bound(dtype: np.dtype[Any], clipped: Any, *bounds: Any) -> bool:
+    """`np.clip` ignores a Python integer that is beyond the range of the integers it clips."""
+    own = type_of(clipped)
+    return own.kind in "iu" and own.dtype != dtype and any(type(x) is int for x in bounds)
 
 
 def _is_two(operand: Any) -> bool:

@@ -1,5 +1,6 @@
 """Primitives that move an array's items about, put arrays together, and pad them."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -37,17 +38,28 @@ VIEWS = (
 
 def tried(
     function: Callable[..., Any], operand: Type, settings: Any, count: int, dtype: Any = None
-) -> list[Array]:
-    """What NumPy gives for arrays of a type, and for `count` traced integers among the settings."""
-    results = []
-    for size, integer in _TRIALS if count or None in operand.shape else _TRIALS[:1]:
-        shape = [size + axis if n is None else n for axis, n in enumerate(operand.shape)]
+) -> tuple[Shape, Array]:
+    """The shape of what NumPy gives for arrays of a type, and one such result.
+
+    The settings hold `count` traced integers.
+    """
+
+    def trial(size: int, integer: int) -> Any:
+        shape = [size and size + axis if n is None else n for axis, n in enumerate(operand.shape)]
         arguments, options = filled(settings, [integer] * count)
         array = np.arange(math.prod(shape)).astype(dtype or np.int64).reshape(shape)
-        results.append(function(array, *arguments, **options))
+        return function(array, *arguments, **options)
+
+    varies = count or None in operand.shape
+    results = [trial(*stand_ins) for stand_ins in (_TRIALS if varies else _TRIALS[:1])]
+    if varies:
+        with contextlib.suppress(ValueError, IndexError):
+            results.append(trial(0, 1))  # A size that is capped shows only for a short row.
     if len({np.ndim(result) for result in results}) > 1:
         raise UntraceableError(f"np.{function.__name__} may give elements different ranks")
-    return results
+    shape = common_shape([np.shape(result) for result in results])
+    # An axis that no trial was long enough to fill may have items for a longer row.
+    return tuple(size or None for size in shape) if varies else shape, results[0]
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
@@ -65,10 +77,12 @@ def _infer_rearrange(operand: Value, *sizes: Value, function: Any, settings: Any
     axes = [x for x in (*settings[0], *settings[1].values()) if x is not None]
     if function is np.squeeze and None in operand.type.shape and not axes:
         raise UntraceableError("it squeezes with no axis, and any size may be 1")
-    results = tried(function, operand.type, settings, len(sizes))
-    if not isinstance(results[0], np.ndarray) or not (results[0].ndim or operand.type.rank):
+    if function is np.diagonal and sizes:
+        raise UntraceableError("it passes part of the element as an option of np.diagonal")
+    shape, example = tried(function, operand.type, settings, len(sizes))
+    if not isinstance(example, np.ndarray) or not (example.ndim or operand.type.rank):
         raise UntraceableError(f"it passes a scalar to np.{function.__name__}")
-    return Type(common_shape([x.shape for x in results]), operand.type.dtype, Form.ARRAY)
+    return Type(shape, operand.type.dtype, Form.ARRAY)
 
 
 def _lower_rearrange(result: Type, operand: Value, *_: Any, function: Any, settings: Any) -> Kernel:
@@ -127,6 +141,8 @@ def _widths(widths: Any, rank: int) -> Array:
 
 def _infer_pad(operand: Value, *_: Value, widths: Any, fill: Any) -> Type:
     require_numbers([operand, fill])
+    if not operand.type.rank:
+        raise UntraceableError("it passes a scalar to np.pad")
     np.pad(np.zeros(1, operand.type.dtype), 1, constant_values=fill)
     shape = (
         None if size is None or any(isinstance(x, Slot) for x in pair) else size + int(sum(pair))

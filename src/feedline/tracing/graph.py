@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from feedline.tracing.ir import Primitive, UntraceableError, Value
+from feedline.tracing.ir import PLACE, Primitive, UntraceableError, Value
+from feedline.tracing.overflow import REPORT
 
 _MAX_DECISIONS = 200
 _LARGE = 1024  # A constant with more items is told from others by its address.
@@ -87,10 +88,14 @@ class Graph:
     def as_current(self) -> Iterator[None]:
         token = _current.set(self)
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="call", call=self._note_report):
                 yield
         finally:
             _current.reset(token)
+
+    def _note_report(self, message: str, flags: int) -> None:
+        """NumPy calls this for arithmetic on constants, which is done once and not for each row."""
+        self.way.add(self.value(REPORT, PLACE, message=message))
 
     @contextlib.contextmanager
     def following(self, way: Way) -> Iterator[None]:
@@ -121,7 +126,8 @@ class Graph:
         if not primitive.takes_uneven and any(x.type.ragged_rank for x in values):
             refuse("it computes with a Ragged")
         if (known := self._values.get(key := identity((primitive, operands, parameters)))) is None:
-            result = primitive.infer(*operands, **parameters)
+            with np.errstate(all="ignore"):  # It computes with examples.
+                result = primitive.infer(*operands, **parameters)
             new = Value(result, primitive, operands, tuple(parameters.items()))
             known = self._values[key] = self.known_as(new)
         return known

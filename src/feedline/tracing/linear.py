@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from feedline.core.elements import Array
-from feedline.tracing.arranging import common_shape, require_fit, tried
+from feedline.tracing.arranging import require_fit, tried
 from feedline.tracing.elementwise import broadcast_shapes
 from feedline.tracing.ir import (
     Kernel,
@@ -48,9 +48,10 @@ def _lower_product(result: Type, left: Any, right: Any) -> Kernel:
 
 def _infer_along(operand: Value, *, function: Any, axis: int, options: dict[str, Any]) -> Type:
     require_numbers([operand])
+    normalize_axis_index(axis, operand.type.rank)
     settings = (), {**options, "axis": axis}
-    results = tried(function, operand.type, settings, 0, operand.type.dtype)
-    return Type.of(common_shape([x.shape for x in results]), results[0].dtype)
+    shape, example = tried(function, operand.type, settings, 0, operand.type.dtype)
+    return Type.of(shape, example.dtype)
 
 
 def _lower_along(

@@ -120,6 +120,8 @@ class _Sequence(_Container):
         kinds = set(map(type, self._original))
         if isinstance(item := resolved(item), Traced) and not kind_of(item).rank:
             alike = kinds == {text_type(item)} if text_type(item) else kinds <= {int, float}
+            if float in kinds and any(x != x for x in self._original if type(x) is float):
+                refuse("it looks for a number among NaN, which only the very same object matches")
             if alike and 0 < len(self._original) <= _MAX_COMPARED:
                 matches = functools.reduce(operator.or_, (item == x for x in self._original))
                 return matches.item() if type(kind_of(matches).example()) is np.bool_ else matches

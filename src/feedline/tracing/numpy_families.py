@@ -19,6 +19,7 @@ from feedline.tracing.parameters import Rule
 from feedline.tracing.traced import (
     Traced,
     View,
+    array_operand,
     is_traced,
     kind_of,
     operand_of,
@@ -46,7 +47,7 @@ def as_tracer(argument: Any) -> Any:
     """An array's own tracer, or that of a new array."""
     if isinstance(argument := resolved(argument), Tracer) and kind_of(argument).rank:
         return argument
-    value = as_value(operand_of(argument))
+    value = as_value(array_operand(argument))
     return Tracer(value if value.type.rank else cast(value, value.type.dtype, Form.ARRAY))
 
 
@@ -68,7 +69,7 @@ def sharing(source: Traced, result: Traced) -> Any:
     return result
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Bound:
     """A function of one array, whose other arguments are constants."""
 
@@ -115,6 +116,15 @@ def _require_sorted(function: Any, table: Any) -> Any:
 
 def _reduction(function: Callable[..., Any], a: Any, **options: Any) -> Any:
     return wrap(reductions.reduce(function, operand_of(a), **constants(function, options)))
+
+
+def _norm(function: Callable[..., Any], x: Any, **options: Any) -> Any:
+    """With no options NumPy takes a dot product, which rounds unlike the sum along an axis."""
+    is_plain = all(x is None or x is False for x in constants(function, options).values())
+    if not is_plain or (flat := as_tracer(x).flatten()).dtype.kind not in "biuf":
+        return _reduction(function, x, **options)
+    flat = flat if flat.dtype.kind == "f" else flat.astype(float)
+    return np.sqrt(flat @ flat)
 
 
 def _quantile(function: Callable[..., Any], a: Any, **options: Any) -> Any:
@@ -165,13 +175,13 @@ _FAMILIES: dict[Any, dict[str, Any]] = {
         "a axis dtype * keepdims": [np.mean, np.nanmean],
         "a axis dtype * ddof keepdims": [np.std, np.var, np.nanstd, np.nanvar],
         "a axis dtype": [np.cumsum, np.cumprod, np.nancumsum, np.nancumprod],
-        "a axis * keepdims initial": [np.min, np.max, np.amin, np.amax, np.nanmin, np.nanmax],
+        "a axis * keepdims initial": [np.min, np.max, np.amin, np.amax],
         "a axis * keepdims": [
-            *(np.argmin, np.argmax, np.nanargmin, np.nanargmax),
+            *(np.argmin, np.argmax, np.nanargmin, np.nanargmax, np.nanmin, np.nanmax),
             *(np.any, np.all, np.count_nonzero, np.ptp, np.median, np.nanmedian),
         ],
-        "x ord axis keepdims": [np.linalg.norm],
     },
+    _norm: {"x ord axis keepdims": [np.linalg.norm]},
     _quantile: {"a q axis": [np.quantile, np.percentile]},
     _along: {
         "a n axis norm": [np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft],

@@ -36,12 +36,13 @@ from feedline.tracing.parameters import Rule, without_clock
 from feedline.tracing.traced import (
     Traced,
     View,
+    array_operand,
     is_traced,
     kind_of,
     operand_of,
     resolved,
     setting_of,
-    settled,
+    settled_together,
     unsealed,
     wrap,
 )
@@ -137,19 +138,19 @@ def _join(primitive: Primitive, arrays: Sequence[Any], axis: int = 0, dtype: Any
         if not all(np.can_cast(array.dtype, dtype, "same_kind") for array in arrays):
             refuse("it joins arrays as numbers of another kind")
         arrays = [array.astype(dtype) for array in arrays]
-    operands = [operand_of(settled(array)) for array in arrays]
+    operands = list(map(array_operand, settled_together(arrays)))
     if any(type_of(x).is_text and not shape_of(x) for x in operands):
         refuse("it makes an array of NumPy's strings")
     return wrap(emit(primitive, *operands, axis=axis))
 
 
 def _with_rank(array: Any, rank: int) -> Any:
-    array = as_tracer(settled(array))
+    array = as_tracer(array)
     return array[(None,) * max(0, rank - array.ndim)] if array.ndim < rank else array
 
 
 def _hstack(tup: Sequence[Any]) -> Any:
-    parts = [_with_rank(array, 1) for array in tup]
+    parts = [_with_rank(array, 1) for array in settled_together(tup)]
     return _join(CONCATENATE, parts, int(parts[0].ndim > 1))
 
 
@@ -262,6 +263,8 @@ def _arange(*bounds: Any, dtype: Any = None) -> Any:
         return made(without_clock(np.arange(*bounds, dtype=dtype), bounds))
     if not all(kind_of(x).kind == "i" and not kind_of(x).rank for x in map(resolved, bounds)):
         refuse("it passes np.arange something other than integers")
+    if dtype is not None and np.dtype(dtype).kind not in "iuf":
+        refuse(f"it asks np.arange for {np.dtype(dtype)}")
     numbers = wrap(emit(RANGE, PLACE, *map(operand_of, bounds)))
     return numbers if dtype is None else wrap(cast(numbers._value, dtype, Form.ARRAY, checked=True))
 
@@ -298,7 +301,7 @@ _SINGLE_RULES: dict[Any, Callable[..., Any]] = {
         CONCATENATE, arrays, axis, dtype
     ),
     np.hstack: _hstack,
-    np.vstack: lambda tup: _join(CONCATENATE, [_with_rank(x, 2) for x in tup]),
+    np.vstack: lambda tup: _join(CONCATENATE, [_with_rank(x, 2) for x in settled_together(tup)]),
     np.append: _append,
     np.split: _split,
     np.column_stack: lambda tup: _hstack([_with_rank(as_tracer(x).T, 2).T for x in tup]),

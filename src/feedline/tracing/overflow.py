@@ -1,7 +1,8 @@
-"""Errors that the user has asked NumPy for, and that only its scalars raise.
+"""Errors that the user has asked NumPy for, and that a program's arrays would not raise.
 
 Arithmetic on integer scalars reports an overflow, where that on arrays wraps around in silence.
-The value is the same, so a block has to be checked only if the report would be an error.
+Arithmetic on constants is done once, in the trace. The values are the same, so a block has to be
+checked only if the report would be an error.
 """
 
 import warnings
@@ -10,8 +11,14 @@ from typing import Any
 import numpy as np
 
 from feedline.core.elements import Array
-from feedline.tracing.ir import Form, Kernel, Type
+from feedline.tracing.ir import Form, Kernel, Primitive, Type, Value
 
+_CONDITIONS = {
+    "divide by zero": "divide",
+    "overflow": "over",
+    "underflow": "under",
+    "invalid value": "invalid",
+}
 _GROWING = (np.add, np.subtract, np.multiply, np.negative, np.absolute)
 
 
@@ -46,3 +53,16 @@ def checking_overflow(function: Kernel, result: Type) -> Kernel:
         return wrapped
 
     return kernel
+
+
+def _lower_report(result: Type, place: Value, *, message: str) -> Kernel:
+    def kernel(places: Array) -> Array:
+        if is_error(_CONDITIONS[message]):
+            raise FloatingPointError
+        return places
+
+    return kernel
+
+
+REPORT = Primitive("report", lambda place, message: place.type, _lower_report)
+"""Takes `PLACE`. It refuses every row if NumPy's `message` about some constants is an error."""

@@ -14,8 +14,8 @@ from feedline.tracing.ir import Form, Type, UntraceableError, Value, type_of
 from feedline.tracing.reductions import reduce
 
 
-def common_type(operands: Sequence[Any], *, weak: bool = True) -> Type:
-    """With `weak`, Python's constants take after the others if they fit, as in NumPy."""
+def common_type(operands: Sequence[Any]) -> Type:
+    """Empty arrays take after the others, and so do Python's constants if they fit, as in NumPy."""
     operands = [x for operand in operands for x in current().choices(operand)]
     types = [type_of(x if isinstance(x, Value) else to_element(x)) for x in operands]
     dtypes = {kind.dtype for kind in types}
@@ -27,12 +27,13 @@ def common_type(operands: Sequence[Any], *, weak: bool = True) -> Type:
     dtype = types[0].dtype
     if len(dtypes) > 1:
         current().retypes = True
-        dtype = np.result_type(*dtypes)
-        constants = [x for x in operands if weak and type(x) in (int, float)]
-        others = [type_of(x).dtype for x in operands if not (weak and type(x) in (int, float))]
+        filled = [x for x, kind in zip(operands, types, strict=True) if 0 not in kind.shape]
+        constants = [x for x in filled if type(x) in (int, float)]
+        others = [type_of(x).dtype for x in filled or operands if type(x) not in (int, float)]
+        dtype = np.result_type(*others, *(type_of(constant).dtype for constant in constants))
         narrow = np.result_type(*others, *constants)
         dtype = narrow if all(fits(constant, narrow) for constant in constants) else dtype
-        if dtype.kind == "f" and all(kind.kind in "biu" for kind in types):
+        if dtype.kind == "f" and all(type_of(x).kind in "biu" for x in filled or operands):
             raise UntraceableError("its branches give integers that no one type holds")
     marks = {kind.ragged_rank for kind in types}
     kind = Type.of(common_shape([kind.shape for kind in types]), dtype)
@@ -73,4 +74,6 @@ def fits(constant: float, dtype: np.dtype[Any]) -> bool:
         return bool(np.iinfo(dtype).min <= constant <= np.iinfo(dtype).max)
     if type(constant) is int:
         return bool(dtype.type(constant).item() == constant)
-    return bool(np.isfinite(dtype.type(constant)) == np.isfinite(constant))
+    with np.errstate(all="ignore"):
+        rounded = dtype.type(constant)
+    return bool(np.isfinite(rounded) == np.isfinite(constant) and bool(rounded) == bool(constant))

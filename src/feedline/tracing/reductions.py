@@ -22,6 +22,10 @@ from feedline.tracing.ir import (
 
 _CUMULATIVE = (np.cumsum, np.cumprod, np.nancumsum, np.nancumprod)
 _OF_FLAT_INPUT = (*_CUMULATIVE, np.argmin, np.argmax, np.nanargmin, np.nanargmax, np.linalg.norm)
+_ROUNDING = (
+    *(np.sum, np.prod, np.mean, np.std, np.var, np.linalg.norm),
+    *(np.nansum, np.nanprod, np.nanmean, np.nanstd, np.nanvar),
+)
 _EXACT_COUNT = 1 << 24  # What a float32 can count to.
 
 
@@ -60,14 +64,25 @@ def _lower(
     result: Type, operand: Value, *, function: Callable[..., Any], axis: Any = None, **options: Any
 ) -> Kernel:
     rank = operand.type.rank
+    rounds = function in _ROUNDING and result.kind in "fc"
+
+    def apply(column: Array, axis: Any) -> Array:
+        # The order of the additions follows the layout, which in an element is C's.
+        reduced: Array = function(
+            np.ascontiguousarray(column) if rounds else column, axis=axis, **options
+        )
+        if function is np.nanmedian and np.isinf(reduced).any():
+            raise OverflowError  # With an axis, NumPy doubles the middle number and halves it.
+        return reduced
+
     if axis is not None or (rank > 1 and function not in _OF_FLAT_INPUT):
         axes = tuple(index + 1 for index in _axes(axis, rank))
         shifted = axes[0] if len(axes) == 1 else axes
-        return lambda column: function(column, axis=shifted, **options)
+        return lambda column: apply(column, shifted)
 
     def along_flat_rows(column: Array) -> Array:
         rows = len(column)
-        reduced: Array = function(column.reshape(rows, column.size // rows), axis=1, **options)
+        reduced = apply(column.reshape(rows, column.size // rows), 1)
         return reduced if function in _CUMULATIVE else reduced.reshape(rows, *(1,) * result.rank)
 
     return along_flat_rows

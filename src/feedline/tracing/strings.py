@@ -171,7 +171,8 @@ class Pattern(Sealed):
         return self._listed(self._original.findall, string)
 
     def split(self, string: Any, maxsplit: int = 0) -> Any:
-        return self._listed(self._original.split, string, maxsplit)
+        varies = _may_skip_groups(self._original) and self._original.groups > 0
+        return self._listed(self._original.split, string, maxsplit, varies=varies)
 
     def search(self, string: Any) -> Any:
         return _match(self._original.search, string)
@@ -182,10 +183,11 @@ class Pattern(Sealed):
     def fullmatch(self, string: Any) -> Any:
         return _match(self._original.fullmatch, string)
 
-    def _listed(self, method: Any, string: Any, *others: Any) -> Any:
+    def _listed(self, method: Any, string: Any, *others: Any, varies: bool = False) -> Any:
         if self._original.groups > 1 and is_traced(string):
             refuse("it lists the matches of several groups")
-        return call_each(method, string, *others, returns=Type.python(self._type(string)).listed())
+        kind = Type.python(self._type(string)).listed()
+        return call_each(method, string, *others, returns=kind, varies=varies)
 
     def _type(self, string: Any) -> Any:
         return text_type(resolved(string)) or str

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,16 +12,16 @@ import numpy as np
 
 from feedline.core.components import name_of
 from feedline.core.elements import object_array
-from feedline.tracing.arranging import STACK
+from feedline.tracing.arranging import STACK, common_shape
 from feedline.tracing.branches import REQUIRE, Raises, Ways, decide
 from feedline.tracing.bytecode import unpacked_count
 from feedline.tracing.calls import CALL
 from feedline.tracing.comparisons import BYTES_WITH_STR, STRING_WITH_LIST, MixedTextError
-from feedline.tracing.elementwise import retyped
+from feedline.tracing.elementwise import ELEMENTWISE, retyped
 from feedline.tracing.graph import current, emit, holds, refuse
 from feedline.tracing.indexing import LENGTH
 from feedline.tracing.ir import Form, Type, Value, type_of
-from feedline.tracing.promotion import common_type, converted
+from feedline.tracing.promotion import converted
 
 MAX_UNROLLED = 1024
 
@@ -209,14 +209,55 @@ def as_type(argument: Any, kind: Type) -> Any:
     return ways.join([kind], lambda index: [ways.results[index]])[0]
 
 
-def settled(argument: Any) -> Any:
-    """An item of a list that becomes an array: with the one type that all its options give."""
-    if not isinstance(argument, Mixed):
-        return argument
-    if not current().regular and len({str(kind_of(x).dtype) for x in argument._options}) > 1:
+def settled_together(items: Iterable[Any]) -> list[Any]:
+    """Items that become one array, with no `Mixed` among them.
+
+    Rows take different ways only where the array's dtype differs, and not for each item's.
+    """
+    items = [item if _is_numbers(item) else resolved(item) for item in items]
+    if not any(isinstance(item, Mixed) for item in items) or not all(map(_is_numbers, items)):
+        return list(map(resolved, items))
+    present = [kind_of(item).dtype for item in items if not isinstance(item, Mixed)]
+    flags: dict[np.dtype[Any], list[Value]] = {}
+    for item in (item for item in items if isinstance(item, Mixed)):
+        for flag, option in zip(item._flags, item._options, strict=True):
+            flags.setdefault(kind_of(option).dtype, []).append(flag)
+    widest_first = sorted(flags, key=lambda dtype: (dtype.kind in "fc", dtype.itemsize))[::-1]
+    for dtype in widest_first:
+        is_last_choice = not present and dtype == widest_first[-1]
+        widens = not present or np.result_type(*present, dtype) != np.result_type(*present)
+        if is_last_choice or (widens and decide(functools.reduce(_either, flags[dtype]))):
+            present.append(dtype)
+    common = np.result_type(*present)
+    if common.kind == "f" and all(dtype.kind in "biu" for dtype in present):
+        refuse("its branches give integers that no one type holds")
+    return [settled(item, common) for item in items]
+
+
+def settled(argument: Any, dtype: np.dtype[Any] | None = None) -> Any:
+    """As `resolved`, but with no new way if it is known to go into an array of `dtype`."""
+    if dtype is None or not isinstance(argument, Mixed):
         return resolved(argument)
-    kind = common_type(list(map(operand_of, argument._options)), weak=False)
-    return wrap(as_type(argument, kind))
+    pairs = zip(argument._flags, argument._options, strict=True)
+    possible = [pair for pair in pairs if np.can_cast(kind_of(pair[1]).dtype, dtype)]
+    if not possible:
+        raise Raises  # No row comes this way.
+    shape = common_shape([kind_of(option).shape for _, option in possible])
+    return wrap(as_type(Mixed(*zip(*possible, strict=True)), Type.of(shape, dtype)))
+
+
+def _is_numbers(argument: Any) -> bool:
+    """Whether all its options are numbers, or arrays of them with one rank."""
+    options = options_of(argument)
+    if not all(isinstance(x, Traced | np.number) or type(x) in (bool, int, float) for x in options):
+        return False
+    kinds = list(map(kind_of, options))
+    are_numbers = all(kind.kind in "biufc" and not kind.is_list for kind in kinds)
+    return are_numbers and len({kind.rank for kind in kinds}) == 1
+
+
+def _either(one: Value, other: Value) -> Value:
+    return emit(ELEMENTWISE, one, other, function=np.logical_or)
 
 
 def operand_of(argument: Any) -> Any:
@@ -227,7 +268,7 @@ def operand_of(argument: Any) -> Any:
     if type(argument) is slice:
         return slice(*map(operand_of, (argument.start, argument.stop, argument.step)))
     if type(argument) in (list, tuple) and is_traced(argument):
-        items = [operand_of(settled(item)) for item in argument]
+        items = list(map(operand_of, settled_together(argument)))
         if any(isinstance(item, Value) for item in items):
             return emit(STACK, *items, axis=0)
         return np.array(items)
@@ -239,6 +280,18 @@ def operand_of(argument: Any) -> Any:
         return object_array(argument)
     # A copy, since the function may go on to change an array that it made.
     return np.array(argument) if isinstance(argument, list | tuple | np.ndarray) else argument
+
+
+def array_operand(argument: Any) -> Any:
+    """As `operand_of`, for an argument that NumPy makes an array of."""
+    argument = unsealed(resolved(argument))
+    operand = operand_of(argument)
+    is_array = isinstance(argument, np.ndarray) or (
+        isinstance(argument, Traced) and kind_of(argument).form is Form.ARRAY
+    )
+    if not is_array and isinstance(operand, Value) and operand.type.is_text:
+        refuse("it makes an array of NumPy's strings")  # Those have a width, and lose a last NUL.
+    return operand
 
 
 def _as_array(value: Value) -> Value:

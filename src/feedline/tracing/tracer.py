@@ -237,6 +237,8 @@ def elementwise(function: Callable[..., Any], *arguments: Any, spelling: Any = N
     operands = list(map(operand_of, arguments))
     if spelling is not None and function in COMPARISONS and any(map(text_kind, operands)):
         return wrap(emit(COMPARE_TEXT, *operands, function=function))
+    if spelling is not None and _are_complex_scalars(operands):
+        refuse("it computes with complex scalars")  # They round and compare NaN unlike arrays.
     if function is operator.pow and all(map(_is_scalar, operands)):
         kind = kind_of(function(*map(example_of, operands)))
         # Arrays have a power of their own, which rounds differently.
@@ -257,6 +259,11 @@ def elementwise(function: Callable[..., Any], *arguments: Any, spelling: Any = N
 
 def _is_scalar(operand: Any) -> bool:
     return type(operand) is not complex and type_of(operand).form is not Form.ARRAY
+
+
+def _are_complex_scalars(operands: list[Any]) -> bool:
+    examples = list(map(example_of, operands))
+    return not any(map(np.ndim, examples)) and any(map(np.iscomplexobj, examples))
 
 
 def _key_of(key: Any) -> tuple[Any, ...]:
