@@ -1,11 +1,12 @@
 PYTHON ?= python3
 COMPILE = --no-compile
 PYTEST = .venv/bin/python -m pytest
+TRACER_ENV := .venv-$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
 
 # Python compiles what is imported, once. That is far less than pip would compile of the frameworks.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-frameworks test-heavy test-package lint manual bench
+.PHONY: demo test test-all test-frameworks test-heavy test-package test-tracer lint manual bench
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/flights.py
@@ -27,6 +28,11 @@ test-frameworks: .venv/testing.installed
 # The comparisons with TensorFlow, and the tests on a Ray cluster.
 test-heavy: .venv/testing.installed
 	$(PYTEST) -m heavy
+
+# The tests of all that reads bytecode or syntax, which change with each Python: set PYTHON.
+test-tracer: $(TRACER_ENV)/pytest.installed
+	$(TRACER_ENV)/bin/python -m pytest --numprocesses auto --dist worksteal \
+		tests/tracing tests/loops tests/compiling tests/rewrite tests/ops/test_map.py docs/tracing.md
 
 test-package:
 	.ci/package $(or $(WHEEL_PYTHON),$(PYTHON)) wheel
