@@ -222,6 +222,7 @@ def test_a_module_that_a_function_imports_counts(statement, tmp_path, monkeypatc
         "calls = V\ndef f(x):\n global calls\n calls += 1\n return x",
         "calls = {0: V}\ndef f(x):\n calls[0] += 1\n return x",
         "calls = types.SimpleNamespace(n=V)\ndef f(x):\n calls.n += 1\n return x",
+        "class Model:\n def __call__(self, x):\n  self.n += 1\n  return x\nf = Model(); f.n = V",
         "lock = threading.Lock()\ndef f(x):\n with lock: return x",
         "import logging; log = logging.getLogger(str(V)); f = lambda x: log.debug(x) or x",
         "options = types.SimpleNamespace(size=2, rate=V); f = lambda x: x * options.size",

@@ -1,10 +1,10 @@
-import contextlib
-import os
+import gzip
 import shutil
 import sqlite3
 import subprocess
 import sys
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -14,6 +14,10 @@ from feedline import Dataset
 from tests.helpers import outcomes, plain, saved
 
 both = pytest.mark.parametrize("keep", [Dataset.cache, Dataset.snapshot])
+
+
+def generations(folder):
+    return set(folder.glob("*/data-*"))
 
 
 def logging(calls):
@@ -77,7 +81,54 @@ def test_a_cache_tells_of_another_pipelines_data_once_and_leaves_it(tmp_path):
     assert (plain(longer), plain(shorter), len(calls)) == (list(range(10)), list(range(5)), 5)
 
 
-def test_a_snapshot_is_made_anew_for_other_code_data_or_captured_values(tmp_path):
+def lines_of(folder, name):
+    (path := folder / name / "a.txt").parent.mkdir(exist_ok=True)
+    if not path.exists():
+        path.write_text(name[:3])
+    return fl.TextLineDataset(path)
+
+
+TWINS = {
+    "body": lambda i, _: Dataset.range(9).map([lambda x: x + 1, lambda x: x - 1][i]),
+    "fold": lambda i, _: Dataset.range(9).filter(lambda x: x % 3 != i),
+    "arrays": lambda i, _: Dataset.from_tensor_slices(np.arange(9) + i),
+    "files of one size": lambda i, folder: lines_of(folder, ["train", "val"][i]),
+    "seed": lambda i, _: Dataset.range(9).shuffle(9, seed=i),
+    "arguments": lambda i, _: Dataset.range(9).sliding_window(*[(3, 2), (2, 3)][i]),
+}
+SHARES = {
+    "split": lambda i: Dataset.range(20).split([0.5, 0.5])[i],
+    "streamed split": lambda i: Dataset.range(20).filter(bool).split([0.7, 0.3])[i],
+    "shard": lambda i: Dataset.range(20).shuffle(20, seed=0).shard(2, i),
+    "rank": lambda i: Dataset.range(20).batch(4).for_rank(i, 2),
+}
+
+
+@both
+@pytest.mark.filterwarnings("ignore:.*another pipeline")
+@pytest.mark.parametrize("name", TWINS)
+def test_each_pipeline_gets_its_own_rows_from_one_folder(keep, name, tmp_path):
+    for index in (0, 1, 0, 1):
+        kept = keep(TWINS[name](index, tmp_path), tmp_path / "kept")
+        assert plain(kept) == plain(TWINS[name](index, tmp_path))
+    assert len(generations(tmp_path / "kept")) == 2
+
+
+@both
+@pytest.mark.parametrize("name", SHARES)
+def test_parts_shards_and_ranks_share_a_folder_with_no_notice(keep, name, tmp_path):
+    for index in (0, 1, 0, 1):
+        assert plain(keep(SHARES[name](index), tmp_path)) == plain(SHARES[name](index))
+    assert len(generations(tmp_path)) == 2
+    with pytest.raises(fl.InvalidArgumentError, match="data of 2 pipelines"):
+        Dataset.load(tmp_path)
+
+
+def test_the_data_of_one_pipeline_opens_with_load(tmp_path):
+    assert plain(Dataset.range(3).cache(tmp_path)) == plain(Dataset.load(tmp_path))
+
+
+def test_one_dataset_follows_changes_to_its_data_and_captured_values(tmp_path):
     data, scale = np.arange(3), np.array([1])
     scaled = Dataset.from_tensor_slices(data).map(lambda x: x * scale[0]).snapshot(tmp_path)
     assert plain(scaled) == [0, 1, 2]
@@ -85,79 +136,139 @@ def test_a_snapshot_is_made_anew_for_other_code_data_or_captured_values(tmp_path
     assert plain(scaled) == [0, 2, 4]
     data[0] = 5
     assert plain(scaled) == [10, 2, 4]
-    added = Dataset.from_tensor_slices(data).map(lambda x: x + scale[0]).snapshot(tmp_path)
-    assert plain(added) == [7, 3, 4]
 
 
-def read_by_python(folder):
-    with open(os.path.join(folder, "a.txt")) as file:
-        return file.read()
+@pytest.mark.parametrize("function", [lambda s, x: x + s.fold, lambda s, x: int(str(x)) + s.fold])
+def test_a_pass_during_which_a_setting_changes_is_not_kept(function, tmp_path):
+    settings = types.SimpleNamespace(fold=0)
+    dataset = Dataset.range(3).map(lambda x: function(settings, x) + settings.fold)
+    iterator = iter(dataset.snapshot(tmp_path))
+    next(iterator)
+    settings.fold = 1
+    with pytest.warns(fl.DataWarning, match="settings.fold changed"):
+        list(iterator)
+    assert not generations(tmp_path)
 
 
-def read_unseen(name):
-    return subprocess.run(["cat", name], capture_output=True, text=True).stdout
+def test_a_function_that_draws_or_keeps_a_memo_fills_its_cache_once(tmp_path):
+    rng, memo = np.random.default_rng(0), {}
+    drawn = Dataset.range(3).map(lambda x: memo.setdefault(int(x), rng.random())).cache(tmp_path)
+    assert plain(drawn) == plain(drawn) == plain(drawn)
+    assert len(generations(tmp_path)) == 1
 
 
-READERS = {
-    "reader": lambda path: fl.TextLineDataset(path),
-    "inner": lambda path: Dataset.from_tensors(f"{path.parent}/*").flat_map(fl.TextLineDataset),
-    "read_file": lambda path: Dataset.list_files(path).map(lambda x: fl.io.read_file(x).decode()),
-    "open": lambda path: Dataset.from_tensors(str(path.parent)).map(read_by_python).prefetch(),
-    "named": lambda path: Dataset.from_generator(lambda: [read_unseen(path)]),
-}
+def test_old_elements_in_memory_are_not_stored_under_a_new_key(tmp_path):
+    scale = np.array([1])
+    in_memory = Dataset.range(3).map(lambda x: x * scale[0]).cache()
+    list(in_memory)
+    scale[0] = 2
+    assert plain(in_memory.snapshot(tmp_path)) == [0, 2, 4]
 
 
-@pytest.mark.parametrize("name", READERS)
-def test_a_snapshot_is_made_anew_when_a_file_changes_however_it_is_read(name, tmp_path):
-    (path := tmp_path / "data" / "a.txt").parent.mkdir()
-    folder, generations = tmp_path / "snapshot", []
-    for version, text in enumerate(["old", "new"]):
-        path.write_text(text)
-        os.utime(path, (version, version))
-        for _ in range(2):
-            assert plain(READERS[name](path).snapshot(folder)) == [text]
-            generations += folder.glob("*/data-*")
-    assert generations[0] == generations[1] != generations[2] == generations[3]
-
-
-def test_a_snapshot_is_made_anew_when_a_file_joins_a_folder_that_it_lists(write, tmp_path):
-    (folder := tmp_path / "data").mkdir()
-    os.utime(folder, (0, 0))
-    names = Dataset.from_generator(lambda: os.listdir(folder)).snapshot(tmp_path / "snapshot")
-    assert plain(names) == []
-    write("", "data/a")
-    assert plain(names) == ["a"]
-
-
-def test_a_snapshot_is_made_anew_when_a_database_changes(tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "db", isolation_level=None)) as connection:
-        connection.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t AS SELECT 1 AS n")
-        rows = fl.SqlDataset("sqlite", tmp_path / "db", "SELECT n FROM t", int).snapshot(tmp_path)
-        assert plain(rows) == [1]
-        connection.execute("UPDATE t SET n = 2")
-        assert plain(rows) == [2]
-
-
-def test_another_process_reads_a_snapshot_and_a_log_is_no_input(tmp_path):
+def test_another_process_reads_what_was_kept_and_a_log_is_no_input(tmp_path):
     (tmp_path / "run.py").write_text(
-        "import feedline as fl\n"
+        "import re, feedline as fl\n"
+        "DIGIT = re.compile('[0-9]')\n"
         "def double(x):\n"
         "    with open('calls.log', 'a') as log:\n"
         "        log.write('.')\n"
-        "    return x * 2\n"
-        "print(sum(fl.Dataset.range(4).map(double).snapshot('snapshots')))\n"
+        "    return int(DIGIT.match(str(x))[0]) * 2\n"
+        "doubled = fl.Dataset.range(4).shuffle(4).map(double)\n"
+        "print(sum(doubled.snapshot('snapshots')), sum(doubled.cache('caches')))\n"
     )
     for _ in range(2):
-        assert subprocess.check_output([sys.executable, "run.py"], cwd=tmp_path).strip() == b"12"
-    assert (tmp_path / "calls.log").read_text() == "...."
+        printed = subprocess.check_output([sys.executable, "-W", "error", "run.py"], cwd=tmp_path)
+        assert printed.split() == [b"12", b"12"]
+    assert (tmp_path / "calls.log").read_text() == "." * 8
 
 
-def test_a_snapshot_refuses_what_could_change_unseen(tmp_path):
+@both
+def test_what_could_change_unseen_needs_a_key(keep, tmp_path):
     lock = threading.Lock()
-    with pytest.raises(ValueError, match="can't be fingerprinted"):
-        Dataset.range(3).map(lambda x: (lock.locked(), x)).snapshot(tmp_path)
-    with pytest.raises(ValueError, match="could not tell when sql"):
-        fl.SqlDataset(sqlite3.connect, ":memory:", "SELECT 1", int).snapshot(tmp_path)
+    with pytest.raises(fl.InvalidArgumentError, match=r'lock.locked.*Pass key="v1"'):
+        keep(Dataset.range(3).map(lambda x: (lock.locked(), x)), tmp_path)
+    with pytest.raises(fl.InvalidArgumentError, match="could not tell when sql"):
+        keep(fl.SqlDataset(sqlite3.connect, ":memory:", "SELECT 1", int), tmp_path)
+
+
+@both
+@pytest.mark.filterwarnings("ignore:.*another pipeline")
+def test_a_key_stands_for_what_cannot_be_seen_and_for_nothing_else(keep, tmp_path):
+    hidden = threading.local()
+
+    def read(value, fold, key):
+        hidden.value = value
+        return plain(keep(Dataset.range(1).map(lambda x: (hidden.value, fold)), tmp_path, key=key))
+
+    assert read(1, 0, "v1") == read(2, 0, "v1") == [(1, 0)]
+    assert (read(2, 0, "v2"), read(2, 1, "v1")) == ([(2, 0)], [(2, 1)])
+
+
+def test_a_key_is_a_string_for_a_cache_on_disk(tmp_path):
+    with pytest.raises(TypeError, match="key must be a string"):
+        Dataset.range(3).cache(tmp_path, key=1)
+    with pytest.raises(ValueError, match="Pass a filename too"):
+        Dataset.range(3).cache(key="v1")
+
+
+@both
+@pytest.mark.parametrize(
+    "cut",
+    [
+        *(lambda x, i=i: x.shard(4, i) for i in range(4)),
+        *(lambda x, i=i: x.split([0.5, 0.5])[i] for i in range(2)),
+        lambda x: x.skip(10**6),
+        lambda x: x.shard(4, 0).batch(7).prefetch(),
+    ],
+)
+def test_a_cut_gzip_file_is_an_error_and_nothing_is_kept(keep, cut, write, tmp_path):
+    whole = gzip.compress("".join(f"{i}\n" for i in range(5000)).encode())
+    lines = fl.TextLineDataset(write(whole[: len(whole) // 2], "lines.gz"))
+    with pytest.raises(fl.DataLossError):
+        list(keep(cut(lines), tmp_path / "kept"))
+    assert any(isinstance(x, Exception) for x in outcomes(keep(cut(lines), tmp_path / "kept")))
+    assert not generations(tmp_path / "kept")
+
+
+def inverse(x):
+    return 6 // int(x)
+
+
+LOSSY = {
+    "plain": lambda: Dataset.range(4).map(inverse).ignore_errors(),
+    "on a thread": lambda: Dataset.range(4).map(inverse).ignore_errors().prefetch(),
+    "cut short": lambda: Dataset.range(9).map(inverse).ignore_errors().take(3),
+    "inner": lambda: Dataset.from_tensors(4).flat_map(
+        lambda n: Dataset.range(n).map(inverse).ignore_errors()
+    ),
+    "in memory": lambda: Dataset.range(4).map(inverse).ignore_errors().cache(),
+    "in a process": lambda: Dataset.from_tensors(4).interleave(
+        lambda n: Dataset.range(n).map(lambda x: 6 // int(x)).ignore_errors(),
+        num_parallel_calls=1,
+        executor="process",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOSSY)
+def test_every_pass_reports_what_was_dropped_and_how_to_fill_it_again(name, tmp_path):
+    with pytest.warns(fl.DataWarning, match="dropped 1"):
+        assert plain(LOSSY[name]().cache(tmp_path)) == [6, 3, 2]
+    for _ in range(2):
+        with pytest.warns(fl.DataWarning, match=f"remove {tmp_path}.*dropped 1.*ZeroDivision"):
+            assert plain(LOSSY[name]().cache(tmp_path)) == [6, 3, 2]
+
+
+def test_a_file_that_was_away_is_reported_until_it_is_back(write, tmp_path):
+    names = [str(write("a", "a.txt")), str(tmp_path / "b.txt")]
+    texts = Dataset.from_tensor_slices(names).map(fl.io.read_file).ignore_errors()
+    for _ in range(2):
+        with pytest.warns(fl.DataWarning, match="b.txt"):
+            assert plain(texts.cache(tmp_path / "cache")) == [b"a"]
+    write("b", "b.txt")
+    with pytest.warns(fl.DataWarning, match="filled again"):
+        assert plain(texts.cache(tmp_path / "cache")) == [b"a", b"b"]
+    assert plain(texts.cache(tmp_path / "cache")) == [b"a", b"b"]
 
 
 def test_a_spec_is_sampled_without_writing(tmp_path):

@@ -3,9 +3,11 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+import feedline as fl
 from feedline import Dataset
 from tests.helpers import plain
 
@@ -70,3 +72,33 @@ def test_its_states_resume(method, moment, stored, golden, tmp_path):
     iterator = iter(getattr(squares([]), method)(tmp_path / method))
     iterator.load_state_dict(golden[method][moment])
     assert plain(iterator) == rows(golden[method]["order"][40:])
+
+
+@pytest.mark.parametrize("change", [{"power": 3}, {"length": 101}])
+def test_another_pipeline_gets_its_own_rows_and_a_notice(change, golden, tmp_path):
+    with pytest.warns(fl.DataWarning, match="another pipeline"):
+        found = plain(squares([], **change).cache(tmp_path / "cache"))
+    expected = rows(range(change.get("length", 100)), change.get("power", 2))
+    assert sorted(found, key=lambda row: row["n"]) == expected
+
+
+def test_only_the_first_pipeline_that_matches_takes_its_cache_over(golden, tmp_path):
+    list(squares([]).cache(tmp_path / "cache"))
+    calls = []
+    with pytest.warns(fl.DataWarning, match="another pipeline"):
+        list(squares(calls).cache(tmp_path / "cache", key="v2"))
+    assert len(calls) == 100
+
+
+def test_its_cache_is_read_from_a_folder_that_is_read_only(golden, tmp_path):
+    before, refuse = contents(tmp_path), mock.Mock(side_effect=PermissionError)
+    with mock.patch.multiple(Path, touch=refuse, mkdir=refuse):
+        assert plain(squares([]).cache(tmp_path / "cache")) == rows(golden["cache"]["order"])
+    assert contents(tmp_path) == before
+
+
+def test_its_snapshot_is_made_again_once_and_stays(golden, tmp_path):
+    before, calls = contents(tmp_path), []
+    passes = [plain(squares(calls).snapshot(tmp_path / "snapshot")) for _ in range(2)]
+    assert (passes[0], len(calls)) == (passes[1], 100)
+    assert before.items() <= contents(tmp_path).items()

@@ -65,9 +65,12 @@ class Cache(UnaryNode):
 
 def repeat_report(stage: UnaryNode, report: str, remedy: str) -> None:
     """Warns a pass that reads stored elements of what is missing from them."""
-    message = f"{stage} lacks what the pass that filled it left out. To fill it again, {remedy}."
-    record(f"{message} That pass warned: {report}")
-    warn(f"{message} That pass warned: {report}", DataWarning)
+    message = (
+        f"{stage} lacks what the pass that filled it left out. To fill it again, {remedy}. "
+        f"That pass warned: {report}"
+    )
+    record(message)
+    warn(message, DataWarning)
 
 
 class _FillCursor(Cursor):

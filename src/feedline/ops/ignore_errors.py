@@ -13,13 +13,16 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.errors import DataWarning, Failure, warn
 from feedline.core.node import UnaryNode
+from feedline.core.redaction import redacted
 from feedline.core.reports import record, unrecorded
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.core.traits import Traits
 from feedline.ops.trail import Trail
 
+_FIRST_REPORT = {INFINITE_CARDINALITY: 1, UNKNOWN_CARDINALITY: 10}
+"""After how many dropped elements a pass reports, if it may have no end to report at."""
 _GROWTH = 10
-"""A pass reports each time that its count of dropped elements has grown by this factor."""
+"""It reports again each time that its count of dropped elements has grown by this factor."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,8 +62,7 @@ class _IgnoringCursor(Cursor):
         self._dropped = trail.input.position - trail.start
         self._truncated = 0
         self._first: str | None = None
-        # An endless pass has no end to report at, so it reports its first failure too.
-        self._next_report = 1 if node.input.cardinality == INFINITE_CARDINALITY else _GROWTH
+        self._next_report = _FIRST_REPORT.get(node.input.cardinality, 1000)
 
     def state(self, position: int) -> State:
         return self._trail.state(position)
@@ -87,9 +89,10 @@ class _IgnoringCursor(Cursor):
             return False
         self._dropped += 1
         self._truncated += element.truncates
-        self._first = self._first or element.describe()
+        self._first = self._first or redacted(element.describe())
         if self._node.log_warning:
-            logging.getLogger("feedline").warning("%s dropped: %s", self._node, element.describe())
+            cause = redacted(element.describe())
+            logging.getLogger("feedline").warning("%s dropped: %s", self._node, cause)
         return True
 
     def _report(self, when: str = "") -> str:

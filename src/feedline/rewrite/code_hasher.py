@@ -227,6 +227,13 @@ class CodeHasher(ValueHasher):
         return self._of_all("environment", [name, value])
 
 
+def as_called(function: Any) -> Any:
+    """The `__call__` of a user's object, so that only the attributes which that reads count."""
+    call = inspect.getattr_static(type(function), "__call__", None)
+    is_users = isinstance(call, types.FunctionType) and owner_of(call) == "user"
+    return types.MethodType(call, function) if is_users else function  # type: ignore[arg-type]
+
+
 def _names_in(member: Any) -> tuple[str, ...]:
     return member.__code__.co_names if isinstance(member, types.FunctionType) else ()
 

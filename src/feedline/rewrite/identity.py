@@ -24,9 +24,9 @@ from feedline.core.signature import Signature
 from feedline.ops.flat_map import Interleave
 from feedline.ops.random_map import RandomMap
 from feedline.ops.user_function import AnalysedNode
-from feedline.rewrite.code_hasher import CodeHasher
+from feedline.rewrite.code_hasher import CodeHasher, as_called
 from feedline.rewrite.provenance import public_name
-from feedline.rewrite.value_hasher import Reach, combined
+from feedline.rewrite.value_hasher import Hashed, Reach, combined
 
 _PUBLIC_NAMES = {
     "arrays": "tensors",
@@ -77,15 +77,17 @@ class Identity:
     reach: Reach
     settings: Mapping[Hashable, tuple[str, bytes]]
     """The name and digest of each value that only code outside the pipeline can change."""
-    objects: Mapping[Hashable, tuple[Any, bytes, list[str]]]
+    objects: Mapping[Hashable, Hashed]
+    """By address."""
 
     @classmethod
     def of(cls, plan: Node, earlier: Mapping[Hashable, bytes] | None = None) -> Identity:
         """An object in `earlier` keeps its digest there, if only passes have changed it since."""
 
         def adjust(address: Hashable, digest: bytes) -> bytes:
-            is_left = earlier and (address, digest) in _left_by_passes
-            return earlier.get(address, digest) if earlier and is_left else digest
+            if earlier and (address, digest) in _left_by_passes:
+                return earlier.get(address, digest)
+            return digest
 
         hasher = _PipelineHasher(adjust)
         for node in plan.walk():  # From the sources down, so that a long chain needs no recursion.
@@ -95,19 +97,16 @@ class Identity:
     @property
     def digest(self) -> bytes:
         """The key with the seeds as they are now. It is an error if that leaves anything out."""
-        self.require_complete("The pipeline")
+        if self.reach.unkeyable:
+            raise InvalidArgumentError(
+                f"The pipeline can't be fingerprinted, since it uses {self.reach.unkeyable[0]}."
+            )
         return self.key()
 
     def key(self, draws: Mapping[Randomness, Draw] | None = None, name: str | None = None) -> bytes:
         """The digest, with the seeds of a pass and the user's own `key=`."""
         seeds = [draws[x].seed if draws and x in draws else x.seed for x in self.seeded]
         return hashlib.sha256(self.unseeded + ascii([seeds, name]).encode()).digest()
-
-    def require_complete(self, stage: str, cure: str = "") -> None:
-        if self.reach.unkeyable:
-            raise InvalidArgumentError(
-                f"{stage} can't be fingerprinted, since it uses {self.reach.unkeyable[0]}.{cure}"
-            )
 
     def changed_setting(self, later: Identity) -> str | None:
         """The name of a value that code outside the pipeline has changed since, if one has."""
@@ -119,9 +118,9 @@ class Identity:
     def changed_by_pass(self, later: Identity) -> dict[Hashable, bytes]:
         """Notes the objects that differ after a pass, and gives the digests that they had."""
         both = self.objects.keys() & later.objects.keys()
-        changed = [x for x in both if self.objects[x][1] != later.objects[x][1]]
-        _left_by_passes.update((x, later.objects[x][1]) for x in changed)
-        return {x: self.objects[x][1] for x in changed}
+        changed = [x for x in both if self.objects[x].digest != later.objects[x].digest]
+        _left_by_passes.update((x, later.objects[x].digest) for x in changed)
+        return {x: self.objects[x].digest for x in changed}
 
 
 def digest_of(value: Any) -> bytes:
@@ -221,6 +220,7 @@ class _PipelineHasher(CodeHasher):
             label, value = _PUBLIC_NAMES.get(name, name), values[name]
             if inputs and (value is inputs or value is inputs[0]):
                 continue
+            value = as_called(value) if label == "function" else value
             # One of our own objects says what it is, unless the record has two of its kind.
             is_ours = type(value).__module__.startswith("feedline.") and not callable(value)
             needs_label = not is_ours or kinds.count(type(value)) > 1

@@ -16,7 +16,7 @@ import urllib.parse
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,6 +59,13 @@ class Reach:
     """A phrase for each thing that the digest does not cover."""
 
 
+class Hashed(NamedTuple):
+    value: Any
+    """It has to stay alive, or another object could get its address."""
+    digest: bytes
+    unkeyable: list[str]
+
+
 def combined(tag: str, *parts: bytes) -> bytes:
     """The digest of a kind of thing and of its parts."""
     return hashlib.sha256(marshal.dumps((tag, *parts), 2)).digest()
@@ -78,8 +85,8 @@ class ValueHasher(ABC):
 
     def __init__(self, adjust: Callable[[Hashable, bytes], bytes]):
         self.reach = Reach()
-        self.hashed: MutableMapping[Hashable, tuple[Any, bytes, list[str]]] = {}
-        """By address: the object, which must stay alive, its digest and its unkeyable parts."""
+        self.hashed: MutableMapping[Hashable, Hashed] = {}
+        """By address."""
         self._adjust = adjust
         self._open: dict[Hashable, int] = {}
         """The depth of each object that the one at hand is a part of, and may refer back to."""
@@ -104,8 +111,8 @@ class ValueHasher(ABC):
         if address in self._open:
             return combined("cycle", b"%d" % (len(self._open) - self._open[address]))
         if (known := self.hashed.get(address)) is not None:
-            self.reach.unkeyable += known[2]
-            return known[1]
+            self.reach.unkeyable += known.unkeyable
+            return known.digest
         self._open[address], mark = len(self._open), len(self.reach.unkeyable)
         try:
             digest = self._of_data(value) or self._of_code(value) or self._of_object(value)
@@ -114,7 +121,7 @@ class ValueHasher(ABC):
         finally:
             del self._open[address]
         digest = self._adjust(address, digest)
-        self.hashed[address] = value, digest, self.reach.unkeyable[mark : mark + 1]
+        self.hashed[address] = Hashed(value, digest, self.reach.unkeyable[mark : mark + 1])
         return digest
 
     def _of_all(self, tag: str, values: Iterable[Any]) -> bytes:

@@ -11,6 +11,7 @@ import functools
 import hashlib
 import os
 import stat
+import string
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -26,7 +27,9 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, RelayCursor, State
 from feedline.core.errors import is_own_file
 from feedline.core.node import Gatherer, Node
+from feedline.formats.files import FileList
 from feedline.formats.locations import File, observers
+from feedline.formats.reader import Reader
 from feedline.kernels.folders import cache_folder
 from feedline.ops.annotations import Annotation
 from feedline.ops.user_function import AnalysedNode
@@ -46,11 +49,13 @@ class Watcher:
 
     def __init__(self, reach: Reach):
         _install_hook()
-        self.unkeyable: str | None = None
+        self.unkeyable: list[str] = []
         """Something that the pass has read, and whose changes a later one could not see."""
         self._reach, self._masks = reach, Masks(reach)
         with unwatched():
             self._named = _named_files(reach)
+            self._own_cache = os.path.join(cache_folder(""), "")
+            """Where feedline keeps kernels and indexes, which change no element."""
         self._read: dict[str, str] = {}
         self._written: set[str] = set()
 
@@ -62,13 +67,19 @@ class Watcher:
 
     def __call__(self, file: File, writes: bool) -> None:
         """A relative name stays so, since from another working folder it means another file."""
+        if file.name.startswith(self._own_cache):
+            return
         if writes:
             self._written.add(file.absolute().name)
-        elif file.name not in self._read:
+        elif file.name not in self._read and not self._is_named(file):
             if file.is_remote and self._masks.hide(file.name) is None:
-                self.unkeyable = f"the URL {file}, whose credentials it works out as it runs"
+                self.unkeyable = [f"the URL {file}, whose credentials it works out as it runs"]
             with unwatched():
                 self._read[file.name] = _version(file)
+
+    def _is_named(self, file: File) -> bool:
+        """A file that the pipeline names needs no entry of its own, and there may be millions."""
+        return file.name in self._reach.strings and os.path.abspath(file.name) in self._named
 
     def description(self) -> dict[str, Any]:
         """For the manifest: the version that each input had when it was first seen."""
@@ -80,12 +91,7 @@ class Watcher:
             for name, version in self._read.items()
             if File(name).absolute().name not in self._written and self._masks.hide(name)
         }
-        # A name that the pipeline holds needs no entry of its own, and there may be millions.
-        listed = {
-            self._masks.hide(name): version
-            for name, version in read.items()
-            if name not in self._reach.strings or os.path.abspath(name) not in self._named
-        }
+        listed = {self._masks.hide(name): version for name, version in read.items()}
         outputs = sorted(filter(None, map(self._masks.hide, written)))
         named = _summary(self._named, written, self._masks.urls, read)
         return {"read": listed, "written": outputs, "named": named}
@@ -115,6 +121,16 @@ def unwatched() -> Iterator[None]:
         yield
     finally:
         observers.reset(token)
+
+
+def note_urls(plan: Node) -> None:
+    """Notes the listed URLs that a pass may not reach, or may open only in another process."""
+    has_processes = any(node.is_remote for node in plan.walk())
+    for node in plan.walk():
+        for names in node.inputs if has_processes or isinstance(node, Reader) else ():
+            for file in names.files if isinstance(names, FileList) else ():
+                if file.is_remote:
+                    file.note()
 
 
 def with_elements_watched(plan: Node) -> Node:
@@ -186,7 +202,10 @@ def _version(file: File) -> str:
 
 def _stamp(file: File) -> tuple[Any, ...]:
     """`cp -p` and `tar` set a file's time of writing back, but not the time of its last change."""
-    return file.stamp() if file.is_remote else (*file.stamp(), os.stat(file.name).st_ctime_ns)
+    if file.is_remote:
+        return file.stamp()
+    status = os.stat(file.name)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def _summary(
@@ -213,14 +232,11 @@ def _named_files(reach: Reach) -> dict[str, Any]:
 
 
 def _files_among(strings: Iterable[str]) -> set[str]:
-    """Most strings are text. Asking once for each folder spares a system call for each of them."""
-    here, is_folder = set(os.listdir()), functools.cache(os.path.isdir)
-    paths = map(os.path.expanduser, (x for x in strings if x in here or "/" in x or os.sep in x))
-    return {
-        os.path.abspath(name)
-        for name in paths
-        if is_folder(os.path.dirname(name) or ".") and os.path.isfile(name) and not _is_system(name)
-    }
+    """Most strings are text. Looking at how each begins spares a system call for it."""
+    starts = {*os.listdir(), "", ".", "..", "~", *(f"{x}:" for x in string.ascii_letters)}
+    paths = (x for x in strings if x.partition("/")[0].partition("\\")[0] in starts)
+    files = filter(os.path.isfile, map(os.path.expanduser, paths))
+    return {os.path.abspath(name) for name in files if not _is_system(name)}
 
 
 def _folders_among(literals: set[str]) -> set[Path]:
@@ -265,9 +281,7 @@ def _on_open(caller: FrameType, target: Any, _mode: Any = None, flags: int = 0) 
     path = os.path.abspath(name := os.fsdecode(target))
     if _is_system(path) or is_own_file(path) or is_installed(path) or "__pycache__" in path:
         return
-    with unwatched():
-        is_ours = path.startswith(os.path.abspath(cache_folder("")) + os.sep)
-    if not (is_ours or caller.f_globals.get("__name__", "").startswith(_READERS_OF_SOURCE)):
+    if not caller.f_globals.get("__name__", "").startswith(_READERS_OF_SOURCE):
         File(name).note(writes=bool(flags & _WRITING))
 
 
@@ -295,7 +309,7 @@ def _on_network(caller: FrameType, _connection: Any, target: Any) -> None:
     if not isinstance(target, str) and _is_users_call(caller):  # A name is that of a local socket.
         for observer in observers.get():
             if isinstance(observer, Watcher):
-                observer.unkeyable = "the network"
+                observer.unkeyable = ["the network"]
 
 
 def _is_users_call(frame: FrameType | None) -> bool:

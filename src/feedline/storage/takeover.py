@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
 from feedline.core.block import Block
 from feedline.core.errors import Error
+from feedline.core.seeds import Draw, Randomness
 from feedline.rewrite.identity import digest_of
 from feedline.storage.folder import Generation
+from feedline.storage.keying import Draws
 from feedline.storage.store import Store
 
 MIN_COMPARED = 32
@@ -40,6 +43,13 @@ class UnkeyedCache:
                 return found if fits and not (found._data / _CLAIM).exists() else None
         return None
 
+    def draws_for(self, draws: Draws, fixed: Container[Randomness]) -> Draws | None:
+        """The seeds that it was made with, unless one differs from a seed that is `fixed`."""
+        if len(seeds := self.store.manifest["seeds"]) != len(draws):
+            return None
+        own = {source: Draw(seed, 0) for source, seed in zip(draws, seeds, strict=True)}
+        return own if all(own[x] == draws[x] for x in draws if x in fixed) else None
+
     def matches(self, block: Block, start: int) -> bool:
         if start + len(block) > len(self.store):
             return False
@@ -53,8 +63,8 @@ class UnkeyedCache:
         """Links its files into a pipeline's folder, unless another pipeline has come first."""
         try:
             (self._data / _CLAIM).touch(exist_ok=False)
-        except FileExistsError:
-            return False
+        except OSError as error:  # In a folder that is read-only, each pass compares it anew.
+            return not isinstance(error, FileExistsError)
         with contextlib.closing(Generation(folder)) as generation:
             for file in self._data.glob("*.arrow"):
                 try:

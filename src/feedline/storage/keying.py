@@ -1,0 +1,157 @@
+"""Finds the data of one pipeline in a folder that holds that of many.
+
+Each pipeline has a subfolder that is named by its key. The `origin` in the manifest there describes
+the files that the pass read, and the data is made anew once one of those has changed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+import re
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from feedline.core.errors import DataWarning, Error, FailedPreconditionError, warn
+from feedline.core.node import Node
+from feedline.core.reports import unrecorded
+from feedline.core.seeds import Draw, Randomness
+from feedline.rewrite.identity import Identity
+from feedline.storage.folder import MANIFEST, keyed_folders, read_manifest, remove_leftovers
+from feedline.storage.inputs import Watcher, changed_input, unwatched
+from feedline.storage.masking import Masks
+from feedline.storage.store import Store
+
+ORIGIN_VERSION = 1
+_MAX_NEIGHBOURS = 64
+_SHARE = re.compile(r"\b(rank|index|lots)=(\d+|\([\d, ]+\))")
+"""The arguments in which the ranks, the shards or the parts of one pipeline differ."""
+
+Draws = Mapping[Randomness, Draw]
+
+
+class Memory:
+    """What one dataset knows from its earlier passes. Pickles omit it."""
+
+    def __init__(self) -> None:
+        self.store: Store | None = None
+        """The one that was read last, whose batches need no verifying again."""
+        self.filled: Identity | None = None
+        self.changed: dict[Hashable, bytes] = {}
+        """The objects that the filling pass itself changed, with the digests that they had."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memory, ()
+
+
+class Keying:
+    """Keys a pipeline by what it was when its pass began. `stage` is for messages."""
+
+    def __init__(self, stage: str, plan: Node, path: Path, key: str | None, memory: Memory):
+        self._stage, self._path, self._key, self._memory = stage, path, key, memory
+        self.plan = plan
+        """As it was written. The input of the stage that runs has been rewritten."""
+        with unwatched():
+            self.identity = Identity.of(plan)
+
+    @cached_property
+    def stages(self) -> list[str]:
+        return [x.signature() for x in self.plan.walk() if x.shapes_stream or x.cuts_elements]
+
+    def folder(self, draws: Draws, identity: Identity | None = None) -> Path:
+        return self._path / (identity or self.identity).key(draws, self._key).hex()[:32]
+
+    def find(self, draws: Draws) -> Store | None:
+        """What an earlier pass has left, if its files have not changed since."""
+        identity = self._identity_for_reading()
+        with unwatched():
+            store = Store.open(self.folder(draws, identity), self._memory.store)
+        if store is None:
+            return None
+        if (origin := store.manifest.get("origin", {})).get("version") != ORIGIN_VERSION:
+            raise FailedPreconditionError(
+                f"{self._stage} can't read {store.folder}, which this version of feedline did not "
+                "write. Upgrade feedline, or remove that folder."
+            )
+        if (changed := changed_input(origin["inputs"], identity.reach)) is None:
+            self._memory.store = store
+            return store
+        message = f"{self._stage} is filled again, since {changed} has changed."
+        if origin["report"]:
+            _notify(f"{message} The pass that filled it before warned: {origin['report']}")
+        else:
+            logging.getLogger("feedline").info(message)
+        return None
+
+    def origin(self, watcher: Watcher, report: str) -> dict[str, Any]:
+        """For the manifest: what the data was made from, and what is missing from it."""
+        return {
+            "version": ORIGIN_VERSION,
+            "stages": self.stages,
+            "inputs": watcher.description(),
+            "report": Masks(self.identity.reach).redact(report),
+        }
+
+    def may_commit(self, draws: Draws) -> bool:
+        """The first of several writers to finish wins, since others may be reading its data."""
+        if not self._is_unchanged():
+            return False
+        with contextlib.suppress(Error):
+            inputs = (read_manifest(self.folder(draws)) or {}).get("origin", {}).get("inputs")
+            return inputs is None or bool(changed_input(inputs, self.identity.reach))
+        return True
+
+    def look_around(self, draws: Draws, *, warns: bool) -> None:
+        """Before a pipeline's first fill: clears up after killed writers, and sees who is there."""
+        if (self.folder(draws) / MANIFEST).exists():
+            return
+        has_strangers = False
+        for folder in [self._path, *itertools.islice(keyed_folders(self._path), _MAX_NEIGHBOURS)]:
+            remove_leftovers(folder)
+            with contextlib.suppress(Error, OSError):
+                if folder != self.folder(draws) and (manifest := read_manifest(folder)):
+                    theirs = manifest.get("origin", manifest).get("stages", [])
+                    has_strangers |= not _are_shares_of_one(self.stages, theirs)
+        if has_strangers and warns:
+            _notify(
+                f"{self._stage} found the data of another pipeline in {self._path}, or of this one "
+                "before its code, values or seeds changed. It stores its own beside that. Remove "
+                "the folder to free the space of both."
+            )
+
+    def _is_unchanged(self) -> bool:
+        """At the end of a filling pass: whether its elements are all the keyed pipeline's."""
+        later = Identity.of(self.plan)
+        name = self.identity.changed_setting(later)
+        if name is None and self.plan.pure and later.unseeded != self.identity.unseeded:
+            name = "a value that it captures"
+        if name is not None:
+            _notify(f"{self._stage} keeps nothing of this pass, since {name} changed during it.")
+            return False
+        self._memory.changed = self.identity.changed_by_pass(later)
+        self._memory.filled = self.identity if self._memory.changed else None
+        return True
+
+    def _identity_for_reading(self) -> Identity:
+        """A function that keeps a memo or a count is still the one that filled the cache."""
+        filled = self._memory.filled
+        if filled is None or filled.unseeded == self.identity.unseeded:
+            return self.identity
+        with unwatched():
+            is_same = Identity.of(self.plan, self._memory.changed).unseeded == filled.unseeded
+        return filled if is_same else self.identity
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Keying, (self._stage, self.plan, self._path, self._key, self._memory)
+
+
+def _are_shares_of_one(ours: list[str], theirs: list[str]) -> bool:
+    return ours != theirs and _SHARE.sub("", str(ours)) == _SHARE.sub("", str(theirs))
+
+
+def _notify(message: str) -> None:
+    with unrecorded():
+        warn(message, DataWarning)
