@@ -211,6 +211,12 @@ def test_a_pngs_metadata_and_ending_change_nothing():
     assert decoded(files, fl.io.decode_png) == stream([photo(6, 8)]) * len(files)
 
 
+def test_a_webp_that_claims_a_huge_size_is_refused_unread():
+    data = spliced(OTHERS["lossless WebP"], 21, b"\xff\xff\xff\x0f", 4)
+    with pytest.raises(fl.InvalidArgumentError, match="max_pixels"):
+        fl.io.decode_image(data)
+
+
 def test_a_gif_without_its_trailer_gives_only_its_first_frame():
     data = animation(3)
     with pytest.raises(fl.DataLossError, match="expand_animations=False"):

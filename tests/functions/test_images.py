@@ -3,6 +3,7 @@
 import colorsys
 import io
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline.functions import pictures
-from tests.functions.media import animation, deep_png, encoded, photo, wav
+from tests.functions.media import animation, deep_png, encoded, photo, png, wav
 from tests.helpers import outcomes, stream
 from tests.tracing.oracle import define, expressions
 
@@ -137,6 +138,33 @@ def test_a_gif_among_other_images_keeps_its_frames():
     ]
     firsts = files.map(lambda data: fl.io.decode_image(data, expand_animations=False))
     assert next(iter(firsts.batch(3))).shape == (3, 6, 8, 3)
+
+
+def test_an_animated_webp_keeps_its_frames():
+    first, second = frames = [photo(6, 8, seed=n) for n in range(2)]
+    data = encoded(
+        first, "WEBP", lossless=True, save_all=True, append_images=[Image.fromarray(second)]
+    )
+    assert np.array_equal(fl.io.decode_image(data, 3), frames)
+    assert np.array_equal(fl.io.decode_image(data, 3, expand_animations=False), first)
+    assert fl.io.decode_image(encoded(first, "WEBP")).shape == first.shape
+
+
+@pytest.mark.parametrize(
+    ("depth", "colour_type", "row", "key"),
+    [
+        (1, 0, b"\x80", b"\0\1"),
+        (2, 0, b"\x60", b"\0\1"),
+        (4, 0, b"\x12", b"\0\1"),
+        (8, 0, b"\1\2", b"\0\1"),
+        (16, 0, b"\1\2\1\3", b"\1\2"),
+        (8, 2, b"\1\2\3\1\2\4", b"\0\1\0\2\0\3"),
+        (16, 2, b"aabbccaabbcd", b"aabbcc"),
+    ],
+)
+def test_a_pngs_transparent_colour_is_found_at_any_depth(depth, colour_type, row, key):
+    data = png((2, 1, depth, colour_type, 0, 0, 0), zlib.compress(b"\0" + row), b"tRNS" + key)
+    assert fl.io.decode_png(data, 4)[0, :, 3].tolist() == [0, 255]
 
 
 def test_a_path_in_the_place_of_a_file_gets_a_hint():

@@ -118,7 +118,7 @@ def test_a_user_with_no_home_has_kernels_and_indexes(monkeypatch, write):
         (numba, "__version__", "0.0"),
         (np, "__version__", "0.0"),
         (sys, "version", sys.version + "+"),
-        (numba.config, "BOUNDSCHECK", not numba.config.BOUNDSCHECK),
+        (numba.config, "LOOP_VECTORIZE", not numba.config.LOOP_VECTORIZE),
         (numba.core.codegen.JITCPUCodegen, "magic_tuple", lambda _: ("another processor",)),
     ],
 )
@@ -129,6 +129,23 @@ def test_code_is_never_shared_between_environments(folder, monkeypatch, owner, n
         assert call(own()) == (42, "compiler")
     assert call(own()) == (42, "cache")
     assert len(list(folder.iterdir())) == 2
+
+
+def test_code_with_bounds_checks_is_kept_apart(folder, monkeypatch):
+    def in_a_new_process(is_checked):
+        monkeypatch.setattr(cache, "_checks_seen", set())
+        monkeypatch.setattr(numba.config, "BOUNDSCHECK", is_checked)
+        return call(own())[1]
+
+    assert list(map(in_a_new_process, [1, 0, 1, 0])) == ["compiler"] * 2 + ["cache"] * 2
+    files = sorted(folder.rglob("*.nbc"))
+    assert [file.parent.name for file in files] == ["bounds-checked", "kernels"]
+
+    # Once it has changed the setting, a process may link helpers of both kinds into one kernel.
+    for is_checked in (1, 0):
+        monkeypatch.setattr(numba.config, "BOUNDSCHECK", is_checked)
+        assert [call(own())[1], call(kernel(triple))[1]] == ["compiler"] * 2
+    assert sorted(folder.rglob("*.nbc")) == files
 
 
 def test_a_change_in_another_modules_helper_or_constant_is_noticed(folder, tmp_path, monkeypatch):

@@ -39,8 +39,8 @@ def decode_jpeg(
     4 or 8 as it is decoded. `dct_method="INTEGER_ACCURATE"` is more exact than the default, and
     `fancy_upscaling=False` is coarser in its colours.
 
-    A file that is cut short is a `DataLossError`. With `try_recover_truncated` it gives what there
-    is, whatever `acceptable_fraction` says. An image of more than `max_pixels` is refused unread.
+    A damaged file is a `DataLossError`. With `try_recover_truncated` it gives what there is,
+    whatever `acceptable_fraction` says. An image of more than `max_pixels` is refused unread.
     """
     methods = ("", "INTEGER_FAST", "INTEGER_ACCURATE")
     settings = Settings(
@@ -82,9 +82,9 @@ def decode_image(
 ) -> Any:
     """The bytes of a JPEG, PNG, GIF, BMP or WebP file as an image of height by width by channels.
 
-    `dtype` is uint8, uint16, or float32 from 0 to 1. A GIF has a first axis for its frames, unless
-    `expand_animations` is false: then it gives its first. `channels` and `max_pixels` are as for
-    `decode_png`.
+    `dtype` is uint8, uint16, or float32 from 0 to 1. A GIF or an animated WebP has a first axis for
+    its frames, unless `expand_animations` is false: then it gives its first. `channels` and
+    `max_pixels` are as for `decode_png`.
     """
     settings = Settings(*_basics(channels, dtype, max_pixels), animated=bool(expand_animations))
     return _DecodeImage(settings)(contents)

@@ -16,7 +16,7 @@ from feedline.kernels import huffman, jpeg
 FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 START, END = b"\xff\xd8", b"\xff\xd9"
 BASELINE_MARKERS, PROGRESSIVE_MARKERS, LOSSLESS_MARKERS = (0xC0, 0xC1), (0xC2, 0xCA), (0xC3, 0xCB)
-TABLES, SCAN, RESTARTS = 0xC4, 0xDA, 0xDD
+TABLES, SCAN, RESTARTS, ADOBE = 0xC4, 0xDA, 0xDD, 0xEE
 _MAX_BLOCKS, _MAX_TABLES = 10, 8
 """In a unit and in a scan, by the standard."""
 _LARGEST_SHARE = 0.75

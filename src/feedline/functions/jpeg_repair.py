@@ -26,8 +26,8 @@ _MARKER = re.compile(rb"\xff(?:[^\x00\xff]|\Z)")
 _FILL = re.compile(rb"\xff\xff+")
 _WALKABLE = (*jpeg.BASELINE_MARKERS, 0xC2)
 """The frames with Huffman codes for blocks. The others are arithmetic or lossless, and rare."""
-_ADOBE, _COMMENT = 0xEE, 0xFE
-_METADATA = {*range(0xE1, 0xF0), _COMMENT} - {_ADOBE}
+_COMMENT = 0xFE
+_METADATA = {*range(0xE1, 0xF0), _COMMENT} - {jpeg.ADOBE}
 _WHOLE_BAND = bytes([0, 63, 0])
 _FEW_BYTES = 8
 
@@ -104,7 +104,7 @@ def _tidied(contents: bytes) -> list[_Segment]:
     for index, (marker, body, data) in enumerate(segments):
         if marker == 0xE0 and body.startswith(b"JFIF\0"):
             body = body[:5] + b"\1" + body[6:]  # The major version.
-        elif marker == _ADOBE and any(body[11:12]):
+        elif marker == jpeg.ADOBE and any(body[11:12]):
             body = body[:11] + transform + body[12:]
         elif marker == jpeg.SCAN and is_sequential:
             body = body[:-3] + _WHOLE_BAND

@@ -42,7 +42,7 @@ class Settings:
     recovers: bool = False
     """Whether what is missing from a JPEG is left grey."""
     animated: bool = False
-    """Whether a GIF has an axis for its frames."""
+    """Whether a GIF or an animated WebP has an axis for its frames."""
 
 
 class Picture(ABC):
@@ -145,7 +145,7 @@ class _Jpeg(Picture):
         pixels = np.empty((*out.shape[:2], 4 if self._has_inks else out.shape[2]), np.uint8)
         self._decode(contents, pixels)
         if self._has_inks:
-            is_inverted = any(bytes(x[4:9]) == b"Adobe" for x in self._segments)
+            is_inverted = any(x[1] == jpeg.ADOBE and x[4:9] == b"Adobe" for x in self._segments)
             pixels = _from_inks(pixels, is_inverted, out.shape[2])
         out[...] = _as_dtype(pixels, self.dtype)
 
@@ -214,8 +214,9 @@ class _PillowPicture(Picture):
         # Not by `Image.open`, which has a pixel limit of its own and would try other formats.
         self._class = getattr(_import(f"PIL.{self.plugin}ImagePlugin"), f"{self.plugin}ImageFile")
         with _as_damage(self.plugin.upper()):
-            frames = self._prepare()
+            self._check()
             image = self._open()
+        frames = self._frame_axis(image) if settings.animated else []
         self._require_small(*frames, image.height, image.width)
         self._mode = self._mode_of(image)
         self.shape = (*frames, image.height, image.width, settings.channels or len(self._mode))
@@ -228,8 +229,10 @@ class _PillowPicture(Picture):
                 # As in TensorFlow, only a PNG's white is the largest uint16.
                 frame[...] = _as_dtype(pixels, self.dtype, 256 + (self.plugin == "Png"))
 
-    def _prepare(self) -> list[int]:
-        """Check what can be checked before Pillow opens the file, and give any axis of frames."""
+    def _check(self) -> None:
+        """Raise `ValueError` for damage that shows before Pillow opens the file."""
+
+    def _frame_axis(self, image: Any) -> list[int]:
         return []
 
     def _open(self) -> Any:
@@ -239,6 +242,7 @@ class _PillowPicture(Picture):
         return "RGBA" if image.has_transparency_data else "RGB"
 
     def _frame(self, image: Any, index: int) -> Array:
+        image.seek(index)
         return np.asarray(image.convert(self._mode))
 
 
@@ -249,17 +253,21 @@ class _Bmp(_PillowPicture):
 class _WebP(_PillowPicture):
     plugin = "WebP"
 
+    def _frame_axis(self, image: Any) -> list[int]:
+        return [image.n_frames] if image.is_animated else []
+
 
 class _Gif(_PillowPicture):
     plugin = "Gif"
 
-    def _prepare(self) -> list[int]:
-        animated = self._settings.animated
+    def _check(self) -> None:
         frames = image_checks.gif_frames(self._contents)
-        self._frames = list(itertools.islice(frames, None if animated else 1))
+        self._frames = list(itertools.islice(frames, None if self._settings.animated else 1))
         for frame in self._frames:
             self._require_small(frame.bottom, frame.right)
-        return [len(self._frames)] * animated
+
+    def _frame_axis(self, image: Any) -> list[int]:
+        return [len(self._frames)]
 
     def _mode_of(self, image: Any) -> str:
         return "RGB"
@@ -268,7 +276,6 @@ class _Gif(_PillowPicture):
         # Alone, this fails if it has too few codes. In the file, Pillow would read on past them.
         *_, size, code_bits, data = self._frames[index]
         _import("PIL.Image").frombytes("P", size, data, "gif", code_bits, False, -1)
-        image.seek(index)
         return super()._frame(image, index)
 
 
@@ -277,9 +284,8 @@ class _Png(_PillowPicture):
     _DEPTH, _COLOUR_TYPE, _INTERLACING = 24, 25, 28
     """Places in the file."""
 
-    def _prepare(self) -> list[int]:
+    def _check(self) -> None:
         self._file = image_checks.png_for_pixels(self._contents)
-        return []
 
     def _open(self) -> Any:
         return self._class(image_checks.WholeFile(self._file))
@@ -293,7 +299,15 @@ class _Png(_PillowPicture):
         last_row = image.crop((0, image.height - 1, image.width, image.height))
         if self._file[self._INTERLACING] or not np.asarray(last_row).any():
             image_checks.require_png_rows(self._file)
-        return self._deep(image) if self._file[self._DEPTH] == 16 else super()._frame(image, index)
+        depth = self._file[self._DEPTH]
+        pixels = self._deep(image) if depth == 16 else super()._frame(image, index)
+        if depth in (2, 4, 16) and image.mode != "P" and "transparency" in image.info:
+            # The file names one colour as transparent, which Pillow finds only at 1 or 8 bits.
+            colour = np.atleast_3d(pixels)[..., : len(self._mode) - 1]
+            white = np.iinfo(colour.dtype).max
+            key = np.multiply(image.info["transparency"], white // ((1 << depth) - 1))
+            return np.dstack([colour, (colour != key).any(axis=-1) * colour.dtype.type(white)])
+        return pixels
 
     def _deep(self, image: Any) -> Any:
         """16-bit samples. Of several channels, Pillow would keep the high bytes alone."""
@@ -316,6 +330,10 @@ def _as_damage(name: str) -> Iterator[None]:
         yield
     except InvalidArgumentError:
         raise
+    except _import("PIL.Image").DecompressionBombError as error:
+        raise InvalidArgumentError(
+            f"{error} If that size is meant, raise PIL.Image.MAX_IMAGE_PIXELS as well as max_pixels."
+        ) from None
     except _DECODER_ERRORS as error:
         raise DataLossError(f"The {name} is damaged: {error}.") from None
 

@@ -5,6 +5,8 @@ another module. Here each kernel and signature has one file, named by a digest o
 depends on. A file is a checksum and then a pickle. One that is absent or fails its checksum is a
 miss, and the compiled kernel is renamed over it, so processes need no lock.
 
+Code with bounds checks has a folder of its own, so it never takes the place of ordinary code.
+
 Numba has no public interface for this. `attach` checks the private one that it uses.
 """
 
@@ -28,6 +30,8 @@ from feedline.kernels.folders import cache_folder
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _IRRELEVANT_SETTINGS = ("CACHE", "CUDA", "THREAD")
 """Words in the names of Numba's settings that change no kernel. Any other setting might."""
+_checks_seen: set[bool] = set()
+"""Whether bounds checks were on, each time that this process came to the cache."""
 
 
 def attach(dispatcher: Any) -> None:
@@ -107,10 +111,14 @@ class _KernelCache:
                 _replace(path, _checksum(path, data) + data)
 
     def _path(self, signature: Any, codegen: Any) -> Path:
+        _checks_seen.add(is_checked := bool(numba.config.BOUNDSCHECK))
+        if len(_checks_seen) > 1:
+            raise LookupError("A kernel may hold helpers that were compiled the other way.")
+        folder = self._folder / "bounds-checked" if is_checked else self._folder
         versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
         processor = codegen.magic_tuple()
         key = repr((self._identity, signature, versions, processor, _numba_settings()))
-        return self._folder / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.nbc"
+        return folder / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.nbc"
 
 
 def _folder() -> Path:

@@ -25,8 +25,11 @@ def number_at(data: Any, at: int, size: int) -> int:
 
 
 def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(start, [arguments[1]]), IntType(64).as_pointer())
+    array, at = context.make_array(signature.args[0])(context, builder, arguments[0]), arguments[1]
+    if context.enable_boundscheck:  # Numba checks only the indexing that it compiles itself.
+        for index in (at, builder.add(at, at.type(7))):
+            numba.core.cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [at]), IntType(64).as_pointer())
 
 
 def _type_load(_: Any, data: Any, at: Any) -> Any:

@@ -1,0 +1,23 @@
+"""The fuzzer's first cases. They run in another process, since bounds checks are set for all of one."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    "targets",
+    [
+        "example sequence_example written_example",
+        "tf_record csv_file text",
+        "jpeg_crop jpeg_whole",
+        "other_images image_operations sound",
+    ],
+)
+def test_damaged_inputs_are_read_within_bounds_and_as_other_decoders_read_them(targets):
+    command = [sys.executable, "-m", "tests.fuzz", "--cases", "400", *targets.split()]
+    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert ["'same" in line for line in run.stdout.splitlines()] == [True] * len(targets.split())
