@@ -34,7 +34,7 @@ def test_a_part_keeps_random_access():
 
 
 def test_after_a_reshuffle_it_says_to_split_first():
-    shuffled = fl.Dataset.range(10).shuffle(10)
+    shuffled = fl.Dataset.range(10).shuffle(10, seed=0)
     with pytest.raises(ValueError, match="Split first"):
         shuffled.split([0.5, 0.5])
     assert len(shuffled.cache().split([0.5, 0.5])) == 2

@@ -9,8 +9,10 @@ from feedline.core.arguments import integer
 from feedline.core.handle import as_dataset
 from feedline.core.node import Node
 from feedline.core.seeds import Cell
+from feedline.iteration.epochs import Epochs
 from feedline.iteration.iterator import DatasetIterator, Iterator
-from feedline.iteration.run import Plan, Run, counters_of
+from feedline.iteration.plan import Plan
+from feedline.iteration.run import Run
 from feedline.ops.convert import Convert, Converter
 from feedline.ops.prefetch import Prefetch
 
@@ -48,7 +50,7 @@ class Feed:
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch, unless it resumes from a state. Later ones count on."""
         number = integer("epoch", epoch, 0)
-        for counter in counters_of(self._node):
+        for counter in Epochs(self._node).counters.values():
             counter.next_epoch = number
         self._run = None
 

@@ -18,16 +18,18 @@ from typing import Any
 import cloudpickle
 
 from feedline.adapters.feed import Feed
-from feedline.core.errors import CheckpointError, InvalidArgumentError
+from feedline.core.errors import CheckpointError, InvalidArgumentError, LeakError
 from feedline.core.extras import from_extra
 from feedline.core.node import Node
 from feedline.core.options import Options
 from feedline.core.seeds import Draw
+from feedline.iteration.epochs import Epochs
 from feedline.iteration.iterator import DatasetIterator
-from feedline.iteration.run import Plan, Run, counters_of
-from feedline.ops.agreement import require_one_order
-from feedline.ops.annotations import WithOptions, options_of
+from feedline.iteration.plan import Plan
+from feedline.iteration.run import Run
+from feedline.ops.annotations import WithOptions
 from feedline.ops.deferred import Resolved
+from feedline.ops.leaks import check_stage
 from feedline.ops.remote import warn_if_draws_are_copied
 from feedline.ops.user_function import AnalysedNode
 from feedline.rewrite.parallelism import drop_threads
@@ -39,7 +41,9 @@ with from_extra("torch", "feed PyTorch"):
 
     from feedline.adapters.board import Board, SharedCell
     from feedline.adapters.tensors import as_tensors, tensors_of
-    from feedline.adapters.witness import Witness
+
+_PEEK = 3
+"""For one batch, a loader asks its first worker for two in advance and for one more after it."""
 
 
 class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
@@ -66,12 +70,9 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                 f"A DataLoader's worker can't copy to {self._device}. Leave out device= and pass "
                 "pin_memory=True to the loader, or loop over the dataset with no loader."
             )
-        alone, witness = drop_progress(drop_threads(self._source)), Witness(self._board, self._seen)
-        if worker.num_workers > 1:
-            require_one_order(alone, shares_seeds=True)
-            if options_of(alone).external_state in (None, "fail"):
-                alone = alone.transform(witness.watching)
-        plan = Plan(WithOptions(Resolved(alone), Options(max_threads=1)))
+        alone = Resolved(drop_progress(drop_threads(self._source)), worker.num_workers > 1)
+        check_stage(alone)
+        plan = Plan(WithOptions(alone, Options(max_threads=1)))
         for node in plan.written.walk() if worker.id == 0 else ():
             if isinstance(node, AnalysedNode):
                 warn_if_draws_are_copied(node)
@@ -83,8 +84,8 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             self._own_run, self._own_state = plan.restore(state), None
             return _Turns(self._own_run, worker.num_workers)
         name, self._own_run = self._join(plan, worker)
-        _skip(self._own_run, worker.id)
-        turns = _Turns(self._own_run, worker.num_workers, functools.partial(witness.compare, name))
+        self._own_run.skip(worker.id)
+        turns = _Turns(self._own_run, worker.num_workers, functools.partial(self._compare, name))
         if _is_fetching():
             weakref.finalize(turns, self._leave, name).atexit = False
         return turns
@@ -124,7 +125,8 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
         """Those that some of a loader's workers have yet to join, oldest first."""
         self._seen = SharedCell({}, board)
         self._cells = [self._loaded]
-        for counter in counters_of(self._source):
+        counters = Epochs(self._source).counters
+        for counter in dict.fromkeys([*counters, *counters.values()]):
             if not isinstance(counter.cell, SharedCell):
                 counter.cell = SharedCell(counter.cell.value, board)
             self._cells.append(counter.cell)
@@ -137,7 +139,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             ours = (x for x in passes if x["loader"] == loader and worker.id not in x["workers"])
             if (found := next(ours, None)) is None:
                 state = self._take_loaded()
-                draws = None if state else plan.take_epoch()
+                draws = None if state else list(plan.epochs.take().values())
                 found = {"loader": loader, "workers": [], "state": state, "draws": draws}
                 found["name"] = uuid.uuid4().hex
                 passes.append(found)
@@ -145,7 +147,19 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             self._passes.value = [x for x in passes if len(x["workers"]) < x["loader"][1]]
         if found["state"] is not None:
             return found["name"], plan.restore(found["state"])
-        return found["name"], plan.start_with(map(Draw._make, found["draws"]))
+        peek = None if worker.id else _PEEK
+        return found["name"], plan.start_as_worker(map(Draw._make, found["draws"]), peek)
+
+    def _compare(self, name: str, run: Run) -> None:
+        """What this worker's witnesses have seen, with what the others' have in the same pass."""
+        if not run.context.sightings:
+            return
+        with self._board.lock():
+            posted = self._seen.value.get(name, {})
+            for key, (value, error) in run.context.take_sightings():
+                if posted.setdefault(key, value) != value:
+                    raise LeakError(error)
+            self._seen.value = {name: posted}
 
     def _leave(self, name: str) -> None:
         """Close a pass that a wrapper began, if it is the loader that has dropped it.
@@ -172,7 +186,7 @@ def _unpickled(data: bytes) -> TorchDataset:
 class _Turns(Iterator[Any]):
     """One worker's elements. Between them it stands at its next, so its state is like any other."""
 
-    def __init__(self, run: Run, workers: int, check: Callable[[], None] = lambda: None):
+    def __init__(self, run: Run, workers: int, check: Callable[[Run], None] = lambda _: None):
         self._iterator, self._others = DatasetIterator(None).follow(run), workers - 1
         self._length, self._check = run.plan.node.cardinality, check
 
@@ -183,17 +197,12 @@ class _Turns(Iterator[Any]):
             return tensors_of(next(self._iterator))
         finally:
             if run.position > start:
-                _skip(run, self._others)
+                run.skip(self._others)
             if run.position == self._length:
                 run.peek()  # A loop that stops at `len` has had the whole epoch.
-            self._check()
+            self._check(run)
 
 
 def _is_fetching() -> bool:
     """Whether a worker is making a batch, as opposed to starting or ending an epoch."""
     return any(x.f_code.co_name == "fetch" for x, _ in traceback.walk_stack(sys._getframe()))
-
-
-def _skip(run: Run, count: int) -> None:
-    """The cursor of `Resolved` gives one element at a time, so it stands where the run does."""
-    run.position += run.cursor.skip(count)

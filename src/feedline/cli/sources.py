@@ -19,7 +19,7 @@ from feedline.core.handle import node_of
 from feedline.dataset import Dataset
 from feedline.formats.locations import File, find_files
 from feedline.formats.streams import Storage, Stream
-from feedline.iteration.run import Plan
+from feedline.iteration.plan import Plan
 from feedline.storage.folder import MANIFEST
 
 _READERS = {

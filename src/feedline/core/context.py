@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline.core.belongings import Belongings
 from feedline.core.cores import usable_cores
@@ -13,7 +14,15 @@ from feedline.core.draws import Stream
 from feedline.core.hashing import fold
 from feedline.core.opened_files import OpenedFiles
 from feedline.core.options import Options
-from feedline.core.seeds import Draw, Randomness
+from feedline.core.seeds import Cell, Draw, Randomness
+
+
+class Sighting(NamedTuple):
+    """A number that stands for what a pass had at some point, and that others must have too."""
+
+    value: int
+    error: str
+    """The message for a pass that has another."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +33,16 @@ class Context:
     """Makes the node that runs of one that `flat_map` built. It lies in a layer above."""
     path: tuple[int, ...] = ()
     """The index of each enclosing `repeat` or outer element, outermost first."""
-    has_ranks: bool = False
-    """Whether other processes have to arrive at the same order."""
     queues: int = 1
     """How many stages share the `ram_budget`."""
     belongings: Belongings = dataclasses.field(default_factory=Belongings)
     files: OpenedFiles = dataclasses.field(default_factory=OpenedFiles)
+    sightings: deque[tuple[str, Sighting]] | None = None
+    """What witnesses have seen, by name, for other processes to compare, if there are any."""
+    is_sample: bool = False
+    """Whether this is feedline's own look at some elements, which the next pass has to get too."""
+    consumed: Cell | None = None
+    """Where the input of the nearest witnessed stage counts the elements that it hands on."""
 
     @property
     def block_bytes(self) -> int:
@@ -49,6 +62,11 @@ class Context:
         """How many rows make a block from `start`: as many as fit, ending on a whole multiple."""
         multiples = max(1, self.block_bytes // max(row_bytes, 8) // multiple)
         return multiples * multiple - start % multiple
+
+    def take_sightings(self) -> list[tuple[str, Sighting]]:
+        """Those that have come since the last call. Other threads may be adding more."""
+        waiting = self.sightings or deque()
+        return [waiting.popleft() for _ in range(len(waiting))]
 
     def with_larger_blocks(self) -> Context:
         """With blocks four times as large, unless the user has set their size."""

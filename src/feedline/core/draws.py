@@ -62,6 +62,10 @@ class Drawing:
         self.stream = stream
         self._position, self._draws = -1, 0
 
+    @property
+    def has_drawn(self) -> bool:
+        return self._position >= 0
+
     def take(self, position: int, counted: bool) -> tuple[Array, int]:
         if position != self._position:
             self._position, self._draws = position, 0

@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterable
 from typing import TypeGuard
 
+from feedline.core.reports import record
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NOT_USERS = ("feedline", "functools", "contextlib")  # These two wrap functions of ours.
 
@@ -143,4 +145,6 @@ def user_frame() -> tuple[str, int, int]:
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning that points at the user's line."""
+    if category is DataWarning:
+        record(message)
     warnings.warn(message, category, stacklevel=user_frame()[2])

@@ -11,21 +11,21 @@ from feedline.core.effort import is_long
 from feedline.core.elements import Array
 
 _MASK = (1 << 64) - 1
-_GOLDEN = 0x9E3779B97F4A7C15
+GOLDEN = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _LAST_SHIFT = 31
 _MAX_TABLE = 1 << 16
 _FEISTEL_ROUNDS = 6
 _BY_DIGITS, _STEPS_PER_HASH = range(1 << 17, 1 << 24), 150
 _STRIP = 1 << 14  # Hashes worked on at once, so that they stay in the cache.
-_STRIDES = np.arange(_STRIP, dtype=np.uint64) * np.uint64(_GOLDEN)
+_STRIDES = np.arange(_STRIP, dtype=np.uint64) * np.uint64(GOLDEN)
 
 
 def fold(*words: int) -> int:
     """Hash integers to a 64-bit key. Their order and number matter."""
     key = 0
     for word in words:
-        key = ((key ^ (word & _MASK)) + _GOLDEN) & _MASK
+        key = ((key ^ (word & _MASK)) + GOLDEN) & _MASK
         for shift, factor in _ROUNDS:
             key = (key ^ key >> shift) * factor & _MASK
         key ^= key >> _LAST_SHIFT
@@ -37,7 +37,7 @@ def random_bits(key: int, start: int, stop: int, draw: int = 0) -> Array:
     bits = np.empty(stop - start, np.uint64)
     for begin in range(0, len(bits), _STRIP):
         strip = bits[begin : begin + _STRIP]
-        first = (fold(key, draw) + (start + begin) * _GOLDEN) & _MASK
+        first = (fold(key, draw) + (start + begin) * GOLDEN) & _MASK
         np.add(_STRIDES[: len(strip)], np.uint64(first), out=strip)
         _mix(strip)
     return bits
@@ -45,7 +45,7 @@ def random_bits(key: int, start: int, stop: int, draw: int = 0) -> Array:
 
 def mixed(keys: Array, words: Array | int) -> Array:
     """New keys, each from a key and a word. The two are broadcast together."""
-    steps = (np.array(words, np.uint64, ndmin=1) + np.uint64(1)) * np.uint64(_GOLDEN)
+    steps = (np.array(words, np.uint64, ndmin=1) + np.uint64(1)) * np.uint64(GOLDEN)
     _mix(bits := keys + steps)
     return bits
 

@@ -19,6 +19,7 @@ from feedline.core.errors import user_frame
 from feedline.core.mode import replaying
 from feedline.core.options import Options
 from feedline.core.parallel import Parallel
+from feedline.core.requirement import Requirement
 from feedline.core.seeds import Randomness
 from feedline.core.spec import UNKNOWN_SPEC, Spec, row_bytes
 from feedline.core.traits import Traits
@@ -36,11 +37,18 @@ class ExternalState(NamedTuple):
     """Whether it gets values from there, and does not only write."""
 
 
-class RandomOrder(NamedTuple):
-    """How a stage leaves to chance which elements come when."""
+class Chance(NamedTuple):
+    """How a stage draws feedline's random numbers, for its order or for its values."""
 
     seeded: bool
     each_epoch: bool
+
+
+class History(dict[str, Any]):
+    """What has been learnt of a stage since it was built. Copies share it, and pickles omit it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return History, ()
 
 
 def call_site() -> str:
@@ -69,6 +77,7 @@ class Node(ABC):
     name: str | None = field(default=None, compare=False)
     site: str = field(default_factory=call_site, compare=False)
     parallel: Parallel | None = field(default=None, compare=False)
+    history: History = field(default_factory=History, compare=False)
 
     @property
     @abstractmethod
@@ -163,8 +172,17 @@ class Node(ABC):
         """The seeds that its traced function draws random numbers by. `None` is its own."""
         return frozenset()
 
-    def random_order(self) -> RandomOrder | None:
+    def chance(self) -> Chance | None:
         return None
+
+    @property
+    def requirement(self) -> Requirement | None:
+        """What it needs of its inputs' order, if other passes or processes take the other rows."""
+        return None
+
+    def inner_datasets(self) -> list[Node]:
+        """One of each form of dataset that its function has made so far."""
+        return []
 
     def external_state(self) -> ExternalState | None:
         return None
@@ -206,13 +224,6 @@ class Node(ABC):
         for node in self.inputs:
             yield from node.walk()
         yield self
-
-    def reshuffler(self) -> Node | None:
-        """A stage that gives this one's elements a new order in each pass, if there is one."""
-        if (order := self.random_order()) is not None and order.each_epoch:
-            return self
-        upstream = () if self.fixes_epoch else self.inputs
-        return next(filter(None, (node.reshuffler() for node in upstream)), None)
 
     def random_sources(self) -> list[Randomness]:
         """The distinct sources of randomness in the tree, in the order of `walk`."""

@@ -21,7 +21,8 @@ _lock = threading.Lock()
 _global_seed: int | None = None
 _built: Counter[str] = Counter()
 _times_seeded = 0
-_within_a_pass = contextvars.ContextVar("within_a_pass", default=False)
+_outer_seed_is_chosen = contextvars.ContextVar[bool | None]("outer_seed_is_chosen", default=None)
+"""Set while a stage's function builds a dataset."""
 
 
 def set_seed(seed: int | None) -> None:
@@ -41,13 +42,20 @@ def times_seeded() -> int:
 
 
 @contextlib.contextmanager
-def building_within_a_pass() -> Iterator[None]:
-    """Stages built here use up none of `set_seed`'s sequence, however often that happens."""
-    token = _within_a_pass.set(True)
+def building_within_a_pass(*, is_seeded: bool = True) -> Iterator[None]:
+    """Stages built here use up none of `set_seed`'s sequence, however often that happens.
+
+    They take their seeds from the outer stage's, and `is_seeded` says whether the user chose that.
+    """
+    token = _outer_seed_is_chosen.set(is_seeded)
     try:
         yield
     finally:
-        _within_a_pass.reset(token)
+        _outer_seed_is_chosen.reset(token)
+
+
+def is_within_a_pass() -> bool:
+    return _outer_seed_is_chosen.get() is not None
 
 
 class Draw(NamedTuple):
@@ -71,35 +79,12 @@ class Cell:
 
 
 class EpochCounter:
-    chosen = True
+    """Says which epoch the next pass is. All its numbers are in one cell, which can be shared."""
 
-    def __init__(self, seed: int = 0):
-        self.cell = Cell((seed, 0))
-        """The seed and the next epoch."""
-
-    @property
-    def next_epoch(self) -> int:
-        return (own_epochs.get() or {}).get(self, int(self.cell.value[1]))
-
-    @next_epoch.setter
-    def next_epoch(self, epoch: int) -> None:
-        seed, shared = self.cell.value
-        if (own := own_epochs.get()) is not None:
-            own[self] = epoch
-            # With no seed, a new session is expected to bring a new order.
-            epoch = shared if self.chosen else max(shared, epoch)
-        self.cell.value = seed, epoch
-
-
-class Randomness(EpochCounter):
-    """A node's seed and epoch counter. Rewritten copies of the node share this one object."""
-
-    def __init__(self, seed: int, chosen: bool = True, given: bool = False):
-        super().__init__(seed)
+    def __init__(self, seed: int = 0, chosen: bool = True, next_epoch: int = 0):
+        self.cell = Cell((seed, next_epoch, 0))
         self.chosen = chosen
         """Whether the user chose the seed, so that other processes have the same one."""
-        self.given = given
-        """Whether it was passed to this very stage."""
 
     @property
     def seed(self) -> int:
@@ -107,11 +92,53 @@ class Randomness(EpochCounter):
 
     @seed.setter
     def seed(self, seed: int) -> None:
-        self.cell.value = seed, self.cell.value[1]
+        self.cell.value = seed, *self.cell.value[1:]
+
+    @property
+    def next_epoch(self) -> int:
+        return (own_epochs.get() or {}).get(self, int(self.cell.value[1]))
+
+    @next_epoch.setter
+    def next_epoch(self, epoch: int) -> None:
+        seed, shared, _ = self.cell.value
+        if (own := own_epochs.get()) is not None:
+            own[self] = epoch
+            # With no seed, a new session is expected to bring a new order.
+            epoch = shared if self.chosen else max(shared, epoch)
+        self.cell.value = seed, epoch, 0
+
+    @property
+    def unfinished(self) -> int:
+        """How many passes may yet change `next_epoch`. Setting that makes this 0."""
+        return int(self.cell.value[2])
+
+    @unfinished.setter
+    def unfinished(self, count: int) -> None:
+        self.cell.value = *self.cell.value[:2], count
+
+
+class Randomness(EpochCounter):
+    """A node's seed and epoch counters. Rewritten copies of the node share this one object."""
+
+    def __init__(self, seed: int, chosen: bool = True, given: bool = False):
+        super().__init__(seed, chosen)
+        self.given = given
+        """Whether it was passed to this very stage."""
+        self.restored_seed: int | None = None
+        """The seed that a saved state has brought, which an earlier process had too."""
+        self.shares: dict[str, EpochCounter] = {}
+        """Each shard and rank counts its own epochs, so that it moves no other's."""
+        self.first_epoch_of_shares = 0
+
+    def counter_of(self, share: str) -> EpochCounter:
+        if share not in self.shares:
+            counter = EpochCounter(0, self.chosen, self.first_epoch_of_shares)
+            self.shares.setdefault(share, counter)
+        return self.shares[share]
 
     @classmethod
     def create(cls, kind: str, seed: int | None) -> Randomness:
-        if (replay := replaying.get()) is None or _within_a_pass.get():
+        if (replay := replaying.get()) is None or is_within_a_pass():
             return cls._new(kind, seed)
         if replay.used == len(replay.seeds):
             replay.seeds.append(cls._new(kind, seed))
@@ -122,8 +149,8 @@ class Randomness(EpochCounter):
     def _new(cls, kind: str, seed: int | None) -> Randomness:
         if seed is not None:
             return cls(seed_of(seed), chosen=True, given=True)
-        if _within_a_pass.get():
-            return cls(0, chosen=True)  # The outer stage's seed stands in for it.
+        if (chosen := _outer_seed_is_chosen.get()) is not None:
+            return cls(0, chosen)  # The outer stage's seed stands in for it.
         with _lock:
             if _global_seed is None:
                 bits, chosen = int.from_bytes(os.urandom(8)), False
@@ -133,13 +160,13 @@ class Randomness(EpochCounter):
         return cls(bits >> (64 - _SEED_BITS), chosen)
 
 
-def start_epoch(sources: Iterable[Randomness]) -> dict[Randomness, Draw]:
-    """Give each source's next epoch to a new pass."""
+def start_epoch(counters: Iterable[EpochCounter]) -> dict[EpochCounter, int]:
+    """Give each counter's next epoch to a new pass."""
     with _lock:
-        draws = {source: Draw(source.seed, source.next_epoch) for source in sources}
-        for source in draws:
-            source.next_epoch += 1
-    return draws
+        epochs = {counter: counter.next_epoch for counter in counters}
+        for counter in epochs:
+            counter.next_epoch += 1
+    return epochs
 
 
 def fixed_epoch(sources: Iterable[Randomness], epoch: int) -> dict[Randomness, Draw]:

@@ -13,7 +13,7 @@ from feedline.core.mode import eagerly, recorded
 from feedline.core.signature import Signature
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, Spec, are_compatible
 from feedline.dataset.base import why_no_length, wrap
-from feedline.iteration.run import Plan
+from feedline.iteration.plan import Plan
 from feedline.ops.cache import Cache
 from feedline.ops.keyed import Keyed
 from feedline.ops.sequence import FromSequence

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from feedline.core import nest
-from feedline.core.arguments import AUTOTUNE, integer, seed_of, tunable
+from feedline.core.arguments import AUTOTUNE, integer, require_callable, seed_of, tunable
 from feedline.core.errors import InvalidArgumentError, InvalidTypeError
 from feedline.core.handle import Handle, node_of
 from feedline.core.mode import builds_datasets
@@ -17,6 +17,7 @@ from feedline.core.options import Options
 from feedline.core.seeds import Randomness
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.dataset.base import why_no_length, with_random_access, wrap
+from feedline.functions.keyed_split import KeyedSplit
 from feedline.ops import leaks
 from feedline.ops.annotations import WithOptions
 from feedline.ops.assert_cardinality import AssertCardinality
@@ -84,15 +85,28 @@ class Transformations(Handle):
         return wrap(GlobalShuffle((source, order), name=name))
 
     def split(
-        self, fractions: Sequence[float], seed: int = 0, name: str | None = None
+        self,
+        fractions: Sequence[float],
+        seed: int = 0,
+        name: str | None = None,
+        *,
+        key: Callable[..., Any] | None = None,
     ) -> tuple[Dataset, ...]:
         """Random parts that are disjoint, complete, in order, and the same in every epoch.
 
-        Their sizes are exact where the length is known.
+        An element's position decides its part, and the sizes are exact where the length is known.
+        So the order has to be the same in every pass and process, or it is an `fl.LeakError`.
 
         >>> train, test = Dataset.range(50).split([0.8, 0.2])
         >>> len(train), len(test)
         (40, 10)
+
+        With a `key`, a hash of `key(element)` decides. That holds after any stage and when data is
+        added, and equal keys stay together. A key is numbers, text or dates, or a nest of them.
+
+        >>> visits = Dataset.from_tensor_slices(["ann", "bo", "ann", "cy", "bo"])
+        >>> [list(part) for part in visits.split([0.5, 0.5], key=lambda patient: patient)]
+        [['ann', 'ann', 'cy'], ['bo', 'bo']]
         """
         if (
             np.ndim(fractions) != 1
@@ -100,20 +114,19 @@ class Transformations(Handle):
             or not np.isclose(sum(fractions), 1)
         ):
             raise InvalidArgumentError(f"Expected fractions that add up to 1, but got {fractions}.")
-        if (culprit := self._node.reshuffler()) is not None:
-            raise InvalidArgumentError(
-                f"The parts would change with every epoch, since {culprit} reshuffles. Split first."
-            )
         bounds = [
             0.0,
             *(min(float(total), 1.0) for total in itertools.accumulate(fractions[:-1])),
             1.0,
         ]
-        parts = (
-            Part(low, high, seed_of(seed), self._node.cardinality)
-            for low, high in itertools.pairwise(bounds)
-        )
-        return tuple(wrap(split_node(self._node, part, name)) for part in parts)
+        pairs, length = itertools.pairwise(bounds), self._node.cardinality
+        if key is not None:
+            require_callable("key", key)
+            lots = [Part(*pair, seed_of(seed), UNKNOWN_CARDINALITY) for pair in pairs]
+            return tuple(wrap(KeyedSplit.of(self._node, key, part, name)) for part in lots)
+        parts = [split_node(self._node, Part(*pair, seed_of(seed), length), name) for pair in pairs]
+        leaks.check_stage(parts[0])
+        return tuple(map(wrap, parts))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """The dataset `count` times over, or for ever. Each time is a new epoch for a shuffle."""
@@ -142,7 +155,7 @@ class Transformations(Handle):
         if first >= shards:
             raise InvalidArgumentError(f"index must be below num_shards, {shards}, but is {first}.")
         node = Shard(self._node, shards, first, name=name)
-        leaks.check_shard(node)
+        leaks.check_stage(node)
         return wrap(node)
 
     def concatenate(self, dataset: Dataset, name: str | None = None) -> Dataset:

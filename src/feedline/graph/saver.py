@@ -22,6 +22,7 @@ from feedline.core.errors import (
     InvalidTypeError,
     NotFoundError,
 )
+from feedline.core.seeds import Randomness
 from feedline.core.stored import decode_leaf, encode_leaf
 from feedline.graph.datasets import seeds_of
 from feedline.graph.making import adopted
@@ -152,12 +153,22 @@ def latest_checkpoint(checkpoint_dir: Any) -> str | None:
 
 
 def _numbers(groups: Iterable[list[Any]]) -> list[Any]:
-    return [[[source.seed, source.next_epoch] for source in group] for group in groups]
+    return [list(map(_numbers_of, group)) for group in groups]
+
+
+def _numbers_of(source: Randomness) -> list[Any]:
+    shares = {name: counter.next_epoch for name, counter in source.shares.items()}
+    return [source.seed, source.next_epoch, {"": source.first_epoch_of_shares, **shares}]
 
 
 def _set_numbers(pairs: Iterable[tuple[Any, Any]]) -> None:
-    for source, (seed, next_epoch) in pairs:
+    for source, (seed, next_epoch, *rest) in pairs:
         source.seed, source.next_epoch = seed, next_epoch
+        # In a file that has no counts of shares, shards counted with the source itself.
+        shares = dict(*rest)
+        source.first_epoch_of_shares = shares.pop("", next_epoch)
+        for name in {*shares, *source.shares}:
+            source.counter_of(name).next_epoch = shares.get(name, source.first_epoch_of_shares)
 
 
 def _state_of(session: Session, slot: Slot) -> dict[str, Any]:
@@ -186,7 +197,7 @@ def _restore(session: Session, states: Mapping[Slot, Any]) -> None:
             )
         seeds += zip(sum(ours, []), sum(state["seeds"], []), strict=True)  # noqa: RUF017
     with contextlib.ExitStack() as undoing:
-        undoing.callback(_set_numbers, [(x, (x.seed, x.next_epoch)) for x, _ in seeds])
+        undoing.callback(_set_numbers, [(x, _numbers_of(x)) for x, _ in seeds])
         for slot, state in states.items():
             if state["position"]:
                 index, position = state["position"]

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 from feedline.core.atomic import replacing
 from feedline.core.cursor import State
 from feedline.core.errors import CheckpointError, CheckpointWarning, NotFoundError, warn
-from feedline.core.node import Node
+from feedline.core.node import ExternalState, Node
+from feedline.core.requirement import Cause
 from feedline.core.seeds import Draw, Randomness
 from feedline.core.stored import checksum_of
 from feedline.ops.for_rank import ForRank
+from feedline.ops.repeatability import Need, obstacles
 
 FORMAT = "feedline iterator"
 VERSION = 1
@@ -94,20 +96,43 @@ def _ties_to_world_size(node: Node) -> Iterator[str]:
             yield f"{node.kind}{_AFTER_RANKS}world_size={stage.world_size})"
 
 
-def check_external_state(plan: Node, policy: str | None) -> None:
-    """Refuse to save, or warn, where a function has state that a checkpoint would lack."""
-    if policy == "ignore":
+def require_resumable(plan: Node, policy: str | None) -> None:
+    """Refuse to save where state that a checkpoint would lack decides which rows come when."""
+    if policy in ("warn", "ignore"):
         return
-    found = [(node, state) for node in plan.walk() if (state := node.external_state())]
-    for node, state in found:
-        if policy == "fail" or (policy is None and state.decides_order):
-            raise CheckpointError(
-                f"The iterator can't be resumed exactly: {node} has state of its own, as "
-                f"{state.reason}. To save it anyway, set Options(external_state='warn')."
-            )
+    reasons = itertools.chain(
+        (
+            f"{node} has state of its own, as {state.reason}"
+            for node, state in _external_states(plan)
+            if policy == "fail" or state.decides_order
+        ),
+        (
+            f"{obstacle.reason}, and a later stage orders its results by value"
+            for obstacle in obstacles(plan, Need(Cause.HIDDEN_DRAW))
+        ),
+    )
+    for reason in reasons:
+        raise CheckpointError(
+            f"The iterator can't be resumed exactly: {reason}. Draw with fl.random or random_map "
+            "or, to save it anyway, set Options(external_state='warn')."
+        )
+
+
+def warn_of_external_state(plan: Node, policy: str | None) -> bool:
+    """Say whether there was any to warn of."""
+    found = [] if policy == "ignore" else list(_external_states(plan))
     if found:
         causes = "; ".join(f"{node}, as {state.reason}" for node, state in found)
         warn(f"The saved state leaves out the state of {causes}.", CheckpointWarning)
+    return bool(found)
+
+
+def _external_states(plan: Node) -> Iterator[tuple[Node, ExternalState]]:
+    for node in plan.walk():
+        if (state := node.external_state()) is not None:
+            yield node, state
+        for inner in node.inner_datasets():
+            yield from _external_states(inner)
 
 
 def write_state(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:

@@ -17,7 +17,7 @@ from feedline.core.spec import spec_of
 from feedline.iteration.forwarding import Forwarding, Turn
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.loop_sources import Elements
-from feedline.iteration.run import Plan
+from feedline.iteration.plan import Plan
 from feedline.ops.callers import Caller
 from feedline.ops.scan import Scan, Scanner
 from feedline.ops.take_while import END, TakeWhile

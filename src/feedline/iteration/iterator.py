@@ -29,7 +29,8 @@ from feedline.core.signature import Signature
 from feedline.core.spec import Spec, are_compatible
 from feedline.iteration.checkpoint import read_state, write_state
 from feedline.iteration.optional import Optional
-from feedline.iteration.run import Plan, Run
+from feedline.iteration.plan import Plan
+from feedline.iteration.run import Run
 from feedline.rewrite.sampling import sampled_spec
 
 

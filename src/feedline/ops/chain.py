@@ -121,7 +121,7 @@ class Concatenate(Chain, VariadicNode):
 
 
 def _has_alike_epochs(source: Node) -> bool:
-    return source.reshuffler() is None and not any(node.draws for node in source.walk())
+    return not any((chance := node.chance()) and chance.each_epoch for node in source.walk())
 
 
 class _TiledCursor(Cursor):

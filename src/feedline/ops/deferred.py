@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from feedline.core.cursor import Cursor, RelayCursor, State
 from feedline.core.elements import Array, Element, object_array
 from feedline.core.errors import CheckpointError, Failure, first_failure, is_loss
 from feedline.core.node import Node, UnaryNode
+from feedline.core.requirement import WORKERS, Requirement
 from feedline.core.spec import Spec
 from feedline.core.traits import MAP, Traits
 from feedline.ops.batch import Batch
@@ -109,6 +110,13 @@ class Resolved(UnaryNode):
     )
     shapes_stream = False
     forwards_leaves = True
+
+    is_shared: bool = field(default=False, compare=False)
+    """Whether other workers make the elements that this one skips."""
+
+    @property
+    def requirement(self) -> Requirement | None:
+        return WORKERS if self.is_shared else None
 
     @property
     def pure(self) -> bool:

@@ -12,6 +12,7 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.landmarks import ON_CLUSTER
 from feedline.core.node import Node, UnaryNode
+from feedline.core.requirement import WORKERS, Requirement
 from feedline.core.traits import Traits
 
 
@@ -25,6 +26,12 @@ class Distribute(UnaryNode):
 
     sent: Node = field(compare=False)
     """Its input as it was written. The workers analyse and rewrite that for themselves."""
+    is_shared: bool = field(compare=False)
+    """Whether more than one worker may run it."""
+
+    @property
+    def requirement(self) -> Requirement | None:
+        return WORKERS if self.is_shared else None
 
     def remark(self) -> str:
         return f"all of the above {self.parallel}" if self.parallel else ""

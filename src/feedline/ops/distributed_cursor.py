@@ -18,7 +18,7 @@ from feedline.runtime.scheduler import Piece, Scheduler
 
 
 def _open(plan: Node, context: Context, _: None, position: int, state: State) -> Cursor:
-    node: Node = context.plan_inner(Resolved(plan), context.options)
+    node: Node = context.plan_inner(plan, context.options)
     return node.open(context, position, state)
 
 
@@ -27,7 +27,8 @@ class DistributedCursor(Cursor):
         super().__init__(position=position, pure=node.pure)
         assert node.parallel is not None
         self._node, self._crew = node, crew_of(context, node.parallel)
-        self._job = job_of(node, Reading(functools.partial(_open, node.sent, context), context))
+        opening = functools.partial(_open, Resolved(node.sent, node.is_shared), context)
+        self._job = job_of(node, Reading(opening, context))
         self._scheduler = Scheduler(context, node.parallel)
         self._landmarks = Landmarks(start, state)
         self._reached: dict[int, State] = {}

@@ -14,7 +14,7 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Array
 from feedline.core.hashing import random_below
-from feedline.core.node import Node, RandomOrder
+from feedline.core.node import Chance, Node
 from feedline.core.seeds import Randomness
 from feedline.core.spec import INFINITE_CARDINALITY, Spec, TensorSpec
 from feedline.core.traits import SOURCE
@@ -70,8 +70,8 @@ class Random(Endless):
     def random_source(self) -> Randomness:
         return self.randomness
 
-    def random_order(self) -> RandomOrder:
-        return RandomOrder(self.randomness.chosen, self.each_epoch)
+    def chance(self) -> Chance:
+        return Chance(self.randomness.chosen, self.each_epoch)
 
     def between(self, context: Context, start: int, stop: int) -> Array:
         key = context.key(self.randomness, each_epoch=self.each_epoch)

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from feedline.core.components import call
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.draws import Drawing, calls_user_code
 from feedline.core.elements import Element, preview
-from feedline.core.errors import Failure, InvalidArgumentError
+from feedline.core.errors import Failure, LeakError
 from feedline.core.handle import node_of
 from feedline.core.landmarks import ON_WORKER
-from feedline.core.node import Node
+from feedline.core.node import Chance, Node
 from feedline.core.parallel import Parallel
 from feedline.core.seeds import Randomness, building_within_a_pass
 from feedline.core.spec import Spec
@@ -24,6 +24,19 @@ from feedline.ops.scheduled import MAX_BLOCK_LENGTH, ScheduledCursor
 from feedline.ops.templates import template_of
 from feedline.ops.user_function import AnalysedNode
 from feedline.tracing.analysis import Analysis, Captures, Result
+from feedline.tracing.inner import repeats
+
+_MAX_FORMS = 16
+
+
+class InnerDataset(NamedTuple):
+    """What a function has made of one element."""
+
+    node: Node
+    form: Hashable
+    """Equal for two datasets that the analysis of repeatability would say the same of."""
+    has_drawn: bool
+    """Whether the function itself drew one of feedline's random numbers."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +46,12 @@ class Interleave(AnalysedNode, Interleaving):
 
     postpone: Callable[[Node], Node] | None = field(default=None, kw_only=True, compare=False)
     """A further rule for its datasets' plans."""
+    check: Callable[[Interleave, Context, InnerDataset], Node] | None = field(
+        default=None, kw_only=True, compare=False
+    )
+    """Set where a later stage needs a repeatable order. It gives the dataset with its checks."""
+    minds_copies: bool = field(default=False, kw_only=True, compare=False)
+    """Whether that check rules out a row that comes twice."""
 
     @classmethod
     def of(
@@ -77,8 +96,19 @@ class Interleave(AnalysedNode, Interleaving):
     @property
     def is_scheduled(self) -> bool:
         """Whether it makes many of its datasets at once, by its function's program."""
-        has_program = self.pure and not self.reads_files
-        return has_program and not self.is_remote and self.block_length <= MAX_BLOCK_LENGTH
+        if not self.pure or self.reads_files or self.is_remote:
+            return False
+        assert self.analysis.evaluator is not None
+        needs_a_look = self.minds_copies and repeats(self.analysis.evaluator.program.spec)
+        return self.block_length <= MAX_BLOCK_LENGTH and not needs_a_look
+
+    def chance(self) -> Chance | None:
+        """An untraced function's draws may be its datasets' own. Each call shows which they are."""
+        has_drawn = self.draws or self.history.get("has_drawn")
+        return super().chance() if has_drawn else None
+
+    def inner_datasets(self) -> list[Node]:
+        return list(self.history.get("inner", {}).values())
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         if self.is_scheduled:
@@ -97,16 +127,28 @@ class Interleave(AnalysedNode, Interleaving):
         # `next_draw` reads these two.
         drawing, position = Drawing(context.stream(self.randomness)), 0  # noqa: F841
         try:
-            with building_within_a_pass():
+            with building_within_a_pass(is_seeded=self.randomness.chosen):
                 inner = node_of(f"The function of {self.kind}", call(self.function, element))
-            if context.has_ranks and not self.randomness.chosen:
-                _require_seeds(inner)
-            plan: Node = context.plan_inner(inner, context.options)
+            made = InnerDataset(inner, _form_of(inner), drawing.has_drawn)
+            self._remember(made)
+            checked = inner if self.check is None else self.check(self, context, made)
+            plan: Node = context.plan_inner(checked, context.options)
             plan = plan if self.postpone is None else self.postpone(plan)
+        except LeakError:
+            raise  # It is no fault of this element's, for `ignore_errors` to drop.
         except Exception as error:
             note = f"In {self}, on element {context.path[-1]}: {preview(element)}"
             return Failure(error, note, truncates=True)
         return plan, context.nested(self.randomness, inner.random_sources())
+
+    def _remember(self, made: InnerDataset) -> None:
+        """Keep an example of each form, for the analysis to look into when a state is saved."""
+        if made.has_drawn:
+            self.history["has_drawn"] = True
+        examples = self.history.setdefault("inner", {})
+        # Arrays alone draw nothing, and an example would keep them in memory.
+        if (made.node.inputs or not made.node.pure) and len(examples) < _MAX_FORMS:
+            examples.setdefault(made.form, made.node)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,10 +157,7 @@ class FlatMap(Interleave):
     takes_workers = False
 
 
-def _require_seeds(inner: Node) -> None:
-    for node in inner.walk():
-        if node.random_order() and (source := node.random_source()) and not source.given:
-            raise InvalidArgumentError(
-                f"Each rank would have an order of its own, since {node} has no seed. "
-                "Give it one, or call fl.set_seed first."
-            )
+def _form_of(node: Node) -> Hashable:
+    source = node.random_source()
+    own = node.kind, node.site, node.traits.copies, source is not None and source.given
+    return *own, *map(_form_of, node.inputs)

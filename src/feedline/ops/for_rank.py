@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ from feedline.core.elements import Array, Element
 from feedline.core.errors import DataWarning, InvalidArgumentError, warn
 from feedline.core.node import Node, UnaryNode
 from feedline.core.ragged import ranges
-from feedline.core.seeds import EpochCounter
+from feedline.core.requirement import RANKS, WORKERS, Requirement
 from feedline.core.sparse import Sparse
 from feedline.core.spec import (
     INFINITE_CARDINALITY,
@@ -55,8 +54,8 @@ class ForRank(UnaryNode):
     remainder: str
     shares_seeds: bool = field(default=False, compare=False)
     """Whether the ranks' datasets are copies of one, and so agree even on seeds left to chance."""
-    counter: EpochCounter = field(default_factory=EpochCounter, compare=False)
-    """Counts the epochs of all that is upstream, by the passes that have reached their end."""
+    defaults: tuple[str, ...] = field(default=(), compare=False)
+    """Which of `rank` and `world_size` the user left out."""
     is_early: bool = field(default=False, kw_only=True, compare=False)
     """Set by rewriting where its input is a `batch` of postponed rows, which it stacks itself."""
     work: int | None = field(default=None, kw_only=True, compare=False)
@@ -85,6 +84,10 @@ class ForRank(UnaryNode):
     def pure(self) -> bool:
         return self.input.pure and self.work != 0
 
+    @property
+    def requirement(self) -> Requirement | None:
+        return None if self.world_size == 1 else WORKERS if self.shares_seeds else RANKS
+
     def arguments(self) -> dict[str, Any]:
         return {"rank": self.rank, "world_size": self.world_size, "remainder": self.remainder}
 
@@ -100,8 +103,6 @@ class ForRank(UnaryNode):
         dropped = 0
         if isinstance(state, dict) and DROPPED in state:
             dropped, state = state[DROPPED], state["input"]
-        if self.world_size > 1 and not self.shares_seeds:
-            context = dataclasses.replace(context, has_ranks=True)
         if not self.is_early:
             source = self.input.open(context, position + dropped, state)
             if self.is_whole and not dropped:

@@ -12,7 +12,7 @@ from feedline.core.block import Block, Columns
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.hashing import Bijection
-from feedline.core.node import Gatherer, Node, RandomOrder
+from feedline.core.node import Chance, Gatherer, Node
 from feedline.core.seeds import Randomness
 from feedline.core.spec import Spec, TensorSpec
 from feedline.core.traits import SOURCE
@@ -56,8 +56,8 @@ class Permutation(Node):
     def random_source(self) -> Randomness:
         return self.randomness
 
-    def random_order(self) -> RandomOrder:
-        return RandomOrder(self.randomness.chosen, self.each_epoch)
+    def chance(self) -> Chance:
+        return Chance(self.randomness.chosen, self.each_epoch)
 
     def gatherer(self, context: Context) -> Gatherer:
         permute = Bijection(self.length, context.key(self.randomness, each_epoch=self.each_epoch))

@@ -12,6 +12,7 @@ import numpy as np
 from feedline.core.context import Context
 from feedline.core.elements import Element
 from feedline.core.hashing import fold
+from feedline.core.node import Chance
 from feedline.ops.map import Map
 
 
@@ -22,6 +23,9 @@ class RandomMap(Map):
     @property
     def untraced_because(self) -> str:
         return "it is given a generator"
+
+    def chance(self) -> Chance:
+        return Chance(self.randomness.chosen, each_epoch=True)
 
     def by_position(self, context: Context) -> Callable[[Element, int], Any]:
         return functools.partial(self._call, context.key(self.randomness))

@@ -20,7 +20,7 @@ from feedline.core.cursor import Cursor, State
 from feedline.core.elements import Array
 from feedline.core.errors import Failure, InvalidArgumentError
 from feedline.core.hashing import random_below
-from feedline.core.node import RandomOrder, UnaryNode
+from feedline.core.node import Chance, UnaryNode
 from feedline.core.seeds import Randomness
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.core.traits import Traits
@@ -71,8 +71,8 @@ class RejectionResample(UnaryNode):
     def random_source(self) -> Randomness:
         return self.randomness
 
-    def random_order(self) -> RandomOrder:
-        return RandomOrder(self.randomness.chosen, each_epoch=True)
+    def chance(self) -> Chance:
+        return Chance(self.randomness.chosen, each_epoch=True)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         trail = Trail(self.input, context, state)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from feedline.core.cursor import (
     places_of_losses,
 )
 from feedline.core.node import Gatherer, UnaryNode
+from feedline.core.requirement import INNER_SHARDS, SHARDS, Requirement
+from feedline.core.seeds import is_within_a_pass
 from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.core.traits import CUT
 
@@ -34,6 +36,11 @@ class Selection(UnaryNode):
     @property
     def random_access(self) -> bool:
         return self.input.random_access
+
+    @property
+    def requirement(self) -> Requirement | None:
+        """A `take` or a `skip` has one once the other has been applied to the same dataset."""
+        return self.history.get("requirement")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,6 +119,12 @@ class Shard(Selection):
 
     shards: int
     index: int
+    is_inner: bool = field(default_factory=is_within_a_pass, kw_only=True, compare=False)
+
+    @property
+    def requirement(self) -> Requirement | None:
+        # Each inner dataset has an order of its own, so its shards can't share one that varies.
+        return None if self.shards == 1 else INNER_SHARDS if self.is_inner else SHARDS
 
     @property
     def cardinality(self) -> int:

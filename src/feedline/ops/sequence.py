@@ -11,10 +11,11 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, ElementCursor, State
 from feedline.core.elements import Element, to_element
 from feedline.core.errors import Failure
-from feedline.core.node import Gatherer, Node
+from feedline.core.node import ExternalState, Gatherer, Node
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.spec import UNKNOWN_SPEC, Spec
 from feedline.core.traits import SOURCE
+from feedline.ops.user_function import state_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +46,10 @@ class FromSequence(Node):
 
     def arguments(self) -> dict[str, Any]:
         return {"length": self.length}
+
+    def external_state(self) -> ExternalState | None:
+        state = state_of(self.sequence.__getitem__, None)
+        return state if state is not None and state.draws else None
 
     def fetch(self, index: int) -> Element:
         try:

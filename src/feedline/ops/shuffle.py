@@ -13,7 +13,7 @@ from feedline.core.block import Block, Item
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, ElementCursor, State, ended_early
 from feedline.core.elements import Array
-from feedline.core.node import Node, RandomOrder, UnaryNode
+from feedline.core.node import Chance, Node, UnaryNode
 from feedline.core.seeds import Randomness
 from feedline.core.traits import Traits
 from feedline.ops.pool import Pool
@@ -51,8 +51,8 @@ class Shuffle(UnaryNode):
     def random_source(self) -> Randomness:
         return self.randomness
 
-    def random_order(self) -> RandomOrder:
-        return RandomOrder(self.randomness.chosen, self.each_epoch)
+    def chance(self) -> Chance:
+        return Chance(self.randomness.chosen, self.each_epoch)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         key = context.key(self.randomness, each_epoch=self.each_epoch)

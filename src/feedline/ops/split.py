@@ -16,6 +16,7 @@ from feedline.core.cursor import Cursor, State, places_of_losses
 from feedline.core.elements import Array
 from feedline.core.hashing import Bijection, fold, random_below
 from feedline.core.node import Gatherer, Node, UnaryNode
+from feedline.core.requirement import SPLIT
 from feedline.core.spec import INFINITE_CARDINALITY, Spec, TensorSpec
 from feedline.core.traits import CUT
 from feedline.ops.gather import Gather
@@ -38,13 +39,13 @@ class Part:
 
     @property
     def cardinality(self) -> int:
-        start, stop = self._bounds
+        start, stop = self.bounds
         if self.length == INFINITE_CARDINALITY and start == stop:
             return 0
         return stop - start if self.length >= 0 else self.length
 
     def arguments(self) -> dict[str, Any]:
-        return {"lots": self._bounds, "seed": self.seed}
+        return {"lots": self.bounds, "seed": self.seed}
 
     def members(self, start: int, stop: int) -> Array:
         """Which of the elements at these positions belong, counted from `start`."""
@@ -52,14 +53,14 @@ class Part:
             lots = self._permute(np.arange(start, stop) % max(self.length, 1))
         else:
             lots = random_below(_LOTS, fold(self.seed), start, stop)
-        return np.flatnonzero((lots >= self._bounds[0]) & (lots < self._bounds[1]))
+        return np.flatnonzero((lots >= self.bounds[0]) & (lots < self.bounds[1]))
 
     @cached_property
     def _permute(self) -> Bijection:
         return Bijection(self.length, fold(self.seed))
 
     @cached_property
-    def _bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[int, int]:
         lots = self.length if self.length >= 0 else _LOTS
         return round(self.low * lots), round(self.high * lots)
 
@@ -73,6 +74,7 @@ def split_node(source: Node, part: Part, name: str | None) -> Node:
 @dataclass(frozen=True, eq=False, repr=False)
 class _Gathered(Gather):
     kind = "split"
+    requirement = SPLIT
 
     def title(self) -> str:
         return "split(elements, indices)"
@@ -112,6 +114,7 @@ class _Members(IndexedSource):
 class _Streamed(UnaryNode):
     kind = "split"
     traits = CUT
+    requirement = SPLIT
     forwards_leaves = True
 
     part: Part

@@ -17,7 +17,7 @@ from feedline.core.context import Context
 from feedline.core.cursor import Cursor, ElementCursor
 from feedline.core.elements import Element
 from feedline.core.errors import warn
-from feedline.core.node import ExternalState, RandomOrder, UnaryNode
+from feedline.core.node import Chance, ExternalState, UnaryNode
 from feedline.core.options import Options
 from feedline.core.seeds import Randomness
 from feedline.core.spec import UNKNOWN_SPEC
@@ -89,10 +89,11 @@ class AnalysedNode(UnaryNode):
         evaluator = self.analysis.evaluator
         return frozenset() if evaluator is None else evaluator.program.draws
 
-    def random_order(self) -> RandomOrder | None:
-        if not (self.decides_order and self.draws):
+    def chance(self) -> Chance | None:
+        if not self.analysis.reaches_keyed_draws:
             return None
-        return RandomOrder(self.randomness.chosen or None not in self.draws, each_epoch=True)
+        has_own_seeds = bool(self.draws) and None not in self.draws
+        return Chance(self.randomness.chosen or has_own_seeds, each_epoch=True)
 
     def external_state(self) -> ExternalState | None:
         if (finding := self.analysis.state) is None:

@@ -15,8 +15,9 @@ from feedline.core.cursor import Cursor
 from feedline.core.node import Node
 from feedline.core.spec import INFINITE_CARDINALITY
 from feedline.iteration.iterator import DatasetIterator
-from feedline.iteration.run import Plan
+from feedline.iteration.plan import Plan
 from feedline.ops.deferred import Deferred
+from feedline.ops.witness import Check
 from feedline.profiling.report import Profile
 from feedline.profiling.stages import Stage
 from feedline.runtime.statistics import Meter
@@ -40,6 +41,8 @@ def profile(node: Node, steps: int | None) -> Profile:
 
 
 def _stage_of(node: Node, meters: dict[Node, Meter]) -> Stage:
+    if isinstance(node, Check):
+        return _stage_of(node.input, meters)
     meter, inputs = meters[node], tuple(_stage_of(x, meters) for x in node.inputs)
     fill = meter.fill / meter.looks if meter.looks else None
     elements = max(meter.elements.values(), default=0)

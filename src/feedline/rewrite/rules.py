@@ -14,6 +14,7 @@ from feedline.ops.prefetch import ReadAhead
 from feedline.ops.progress import Progress
 from feedline.ops.selection import Shard, Skip
 from feedline.ops.sources import Range
+from feedline.rewrite.guards import guarded
 from feedline.rewrite.parallelism import allow_disorder, drop_threads, postpone_maps
 
 _MIN_INDEXED_SKIP = 1000
@@ -48,7 +49,8 @@ def plan_inner(plan: Node, options: Options) -> Node:
         return plan
     # With many open at once, a thread for each would cost more than it gains.
     # Nor may one be out of order, since the outer stage replays it.
-    return rewrite(prepare(plan, options), options.merge(Options(max_threads=1)), in_order=True)
+    plan = guarded(prepare(plan, options), options)
+    return rewrite(plan, options.merge(Options(max_threads=1)), in_order=True)
 
 
 def drop_annotations(plan: Node) -> Node:

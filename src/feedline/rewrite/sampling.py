@@ -17,6 +17,7 @@ from feedline.core.options import Options
 from feedline.core.seeds import fixed_epoch
 from feedline.core.spec import UNKNOWN_SPEC, DatasetSpec, Spec, spec_from_sample
 from feedline.ops.annotations import Described
+from feedline.ops.leaks import require_seeded_splits
 from feedline.rewrite.parallelism import drop_threads
 from feedline.rewrite.rules import (
     drop_annotations,
@@ -46,6 +47,7 @@ def sample(plan: Node, count: int) -> list[Element]:
 def element_at(plan: Node, index: int) -> Element:
     """One element of a plan with random access, as its first epoch has it."""
     with _first_epoch(plan) as context:
+        require_seeded_splits(plan, context.draws)
         (element,) = drop_threads(plan).gatherer(context)(np.array([index])).elements()
     if type(element) is Failure:
         raise element.deliver()
@@ -85,7 +87,8 @@ def _spec_of_leaf(leaf: Any) -> Spec:
 
 @contextlib.contextmanager
 def _first_epoch(plan: Node) -> Iterator[Context]:
-    context = Context(Options(max_threads=1), fixed_epoch(plan.random_sources(), 0), plan_inner)
+    draws = fixed_epoch(plan.random_sources(), 0)
+    context = Context(Options(max_threads=1), draws, plan_inner, is_sample=True)
     try:
         yield context
     finally:

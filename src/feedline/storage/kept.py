@@ -17,6 +17,7 @@ from feedline.core.reports import Reports
 from feedline.core.seeds import Draw
 from feedline.core.traits import STORE
 from feedline.ops.cache import Cache, repeat_report
+from feedline.ops.leaks import check_stored
 from feedline.rewrite.identity import Identity
 from feedline.storage.inputs import Watcher, note_urls, unwatched, with_elements_watched
 from feedline.storage.keying import Keying, Memory
@@ -49,6 +50,7 @@ class Kept(UnaryNode):
         """Raises where the pipeline can't be keyed, on the line that builds it."""
         if not isinstance(self.key, str | None):
             raise InvalidTypeError(f"key must be a string, but is a {type(self.key).__name__}.")
+        check_stored(self.input)
         if self.key is None:
             self.require_key_for(Identity.of(self.input).reach.unkeyable)
         return self

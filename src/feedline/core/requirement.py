@@ -1,0 +1,90 @@
+"""What a stage requires of the order of its input, and what it says where that is not met.
+
+`split`, `shard` and ranks select rows by position, in passes that know nothing of each other. They
+get disjoint rows only if every pass has the same row at the same position.
+"""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+
+class Cause(enum.Flag):
+    """Why two passes may have different rows at one position, or one row at two."""
+
+    EPOCH = enum.auto()
+    """A stage draws anew in each epoch."""
+    NO_SEED = enum.auto()
+    """A stage draws by a seed that each process picks for itself."""
+    HIDDEN_DRAW = enum.auto()
+    """A function draws from something that feedline does not control, such as `np.random`."""
+    COPIES = enum.auto()
+    """A stage gives a row more than once."""
+
+
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    harm: str
+    """What would go wrong, as the start of a sentence."""
+    cures: Mapping[Cause, str]
+    """The causes that it rules out, each with what users can do about it."""
+    can_be_waived: bool = True
+    """Whether `Options(external_state=...)` can vouch that hidden draws agree."""
+    spans_processes: bool = False
+    """Whether several processes run the pass side by side, and so can compare what they see."""
+
+    @cached_property
+    def forbidden(self) -> Cause:
+        return Cause(sum(cause.value for cause in self.cures))
+
+    def explain(self, cause: Cause, reason: str) -> str:
+        return f"{self.harm}, since {reason}. {self.cures[cause]}"
+
+
+_SEED = "Give it one, or call fl.set_seed first."
+_BY_KEY = "or pass key= to split, so that a row's own value decides its part."
+_KEYED_DRAWS = (
+    "Draw with shuffle, fl.random or random_map. If every process does get the same, set "
+    "Options(external_state='warn') before it."
+)
+
+SPLIT = Requirement(
+    "The parts of split would share rows",
+    {
+        Cause.EPOCH: f"Split first, {_BY_KEY}",
+        Cause.NO_SEED: f"Give it one, split first, {_BY_KEY}",
+        Cause.HIDDEN_DRAW: f"Split first, {_BY_KEY}",
+        Cause.COPIES: f"Split first, {_BY_KEY}",
+    },
+    can_be_waived=False,
+)
+TAKE_AND_SKIP = Requirement(
+    "take and skip of this dataset would share rows",
+    {
+        Cause.EPOCH: "Use split before that stage, or split(key=...) after it.",
+        Cause.HIDDEN_DRAW: "Use split before that stage, or split(key=...) after it.",
+    },
+    can_be_waived=False,
+)
+SHARDS = Requirement(
+    "The shards would share rows", {Cause.NO_SEED: _SEED, Cause.HIDDEN_DRAW: _KEYED_DRAWS}
+)
+INNER_SHARDS = Requirement(
+    "Within flat_map or interleave, the shards would share rows",
+    {**SHARDS.cures, Cause.EPOCH: "Shard before that stage."},
+)
+RANKS = Requirement("Each rank would have an order of its own", SHARDS.cures, spans_processes=True)
+WORKERS = Requirement(
+    "Each worker would have an order of its own",
+    {
+        Cause.HIDDEN_DRAW: "Take its shuffling, draws and sharding out into the pipeline, or use "
+        "at most one worker. If every worker does get the same, set Options(external_state='warn')."
+    },
+    spans_processes=True,
+)
+"""Workers are given copies of one pipeline, so they agree even on seeds left to chance."""
+STORED_CUT = Requirement(
+    "A later run would read stored rows that its own order has in another part",
+    {Cause.NO_SEED: _SEED},
+)

@@ -1,0 +1,92 @@
+"""Checks a rank's pass against the other ranks', through the store of PyTorch's process group.
+
+Nothing here waits for another rank. The first to arrive leaves a value, and the others compare.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from feedline.core.context import Context, Sighting
+from feedline.core.errors import InvalidArgumentError, LeakError
+from feedline.core.node import Node
+from feedline.core.requirement import RANKS, Cause
+from feedline.ops.for_rank import ForRank
+from feedline.ops.process_group import running_place, torch_group
+from feedline.ops.repeatability import Need, obstacles
+
+_passes: Counter[str] = Counter()
+"""How many passes of each name this process has compared."""
+
+
+def require_the_groups_place(rank: ForRank) -> None:
+    if not rank.defaults or (place := running_place()) is None:
+        return
+    if any(getattr(rank, name) != getattr(place, name) for name in rank.defaults):
+        raise InvalidArgumentError(
+            f"{rank} was built before the process group started, in which this is rank "
+            f"{place.rank} of {place.world_size}. Call for_rank once the group has started, or "
+            "pass rank and world_size."
+        )
+
+
+class Peers:
+    """The other ranks, for one pass."""
+
+    def __init__(self, group: Any, rank: ForRank, *, is_counted: bool):
+        self._group, self._rank = group, rank
+        stages = " ".join(node.signature() for node in rank.input.walk() if node.shapes_stream)
+        self._stream = f"{rank.site}/{zlib.crc32(stages.encode())}/{is_counted}"
+        self._name: str | None = None
+
+    @classmethod
+    def of(cls, ranks: list[ForRank], *, is_counted: bool) -> Peers | None:
+        """`None` unless a running group's processes are these very ranks."""
+        if not ranks or ranks[-1].requirement is not RANKS or (group := torch_group()) is None:
+            return None
+        is_same = (group.rank(), group.size()) == (ranks[-1].rank, ranks[-1].world_size)
+        return cls(group, ranks[-1], is_counted=is_counted) if is_same else None
+
+    def compare(self, context: Context) -> None:
+        """First called as a pass goes beyond a peek, since one rank may take those alone."""
+        sightings: list[tuple[str, Sighting]] = []
+        if self._name is None:
+            # Passes belong together if they began between the same two collective operations.
+            name = f"{self._stream}/{self._group._get_sequence_number_for_group()}"
+            _passes[name] += 1
+            self._name = f"feedline/{name}/{_passes[name]}"
+            sightings += self._draws(context)
+        sightings += context.take_sightings()
+        # The process that holds the store may have finished, and then nobody is left to ask.
+        with contextlib.suppress(RuntimeError):
+            store = self._group.get_group_store()
+            for key, (value, error) in sightings:
+                if store.compare_set(f"{self._name}/{key}", "", str(value)).decode() != str(value):
+                    raise LeakError(error)
+
+    def _draws(self, context: Context) -> Iterator[tuple[str, Sighting]]:
+        """The seed and the epoch of each stage that decides the order."""
+        plan, need = self._rank.input, Need(Cause.EPOCH)
+        deciding: set[Node] = {stage for _, stage, _ in obstacles(plan, need)}
+        for index, stage in enumerate(plan.walk()):
+            inner = (node for example in stage.inner_datasets() for node in example.walk())
+            source = stage.random_source()
+            if source is None or deciding.isdisjoint([stage, *inner]):
+                continue
+            seed, epoch = context.draws[source]
+            problem = (
+                f"The ranks would share rows, since this one is in epoch {epoch} of {stage} and "
+                "another is not. Give a pass that only some ranks make an epoch of its own, with "
+                "dataset.iterator(epoch=n), or call an adapter's set_epoch(n) on every rank."
+            )
+            yield f"epoch {index}", Sighting(epoch, problem)
+            if source.chosen and stage in deciding:
+                problem = (
+                    f"The ranks would share rows, since {stage} has another seed on another rank. "
+                    "Give all the same one: for_rank is what sets them apart."
+                )
+                yield f"seed {index}", Sighting(seed, problem)
