@@ -24,7 +24,7 @@ from feedline.core.spec import INFINITE_CARDINALITY, dtype_name
 from feedline.core.text import Text, distinct_strings
 from feedline.functions.operation import OfEachValue, require_integers
 from feedline.tracing import library
-from feedline.tracing.comparisons import MixedTextError
+from feedline.tracing.comparisons import BYTES_WITH_STR, MixedTextError
 from feedline.tracing.ir import Type
 
 _UNKNOWN = np.iinfo(np.int64).min
@@ -174,7 +174,7 @@ class _LookUp(OfEachValue):
     def value_type(self, dtype: Any) -> Type:
         kind = self.vocabulary._kind
         if {dtype, kind} == {str, bytes}:
-            raise MixedTextError
+            raise MixedTextError(BYTES_WITH_STR)
         if kind is int:
             require_integers("A vocabulary of integers", dtype)
         elif dtype is not kind:

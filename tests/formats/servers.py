@@ -44,7 +44,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         parts = urllib.parse.urlsplit(self.path)
         name = urllib.parse.unquote(parts.path).removeprefix("/data").removeprefix("/")
-        self.prefix = dict(urllib.parse.parse_qsl(parts.query, True)).get("prefix")
+        query = dict(urllib.parse.parse_qsl(parts.query))
+        self.prefix = query.get("prefix", "") if "list-type" in query else None
         found = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         self.start = found and int(found[1])
         if (fault := self.server.fault(self)) == STALL:

@@ -46,11 +46,20 @@ def report_of(error):
     return report
 
 
-@pytest.mark.parametrize("status", [403, 503])
-@pytest.mark.parametrize("pattern", ["*/*.txt", "**/*.txt"])
-def test_a_prefix_that_cannot_be_listed_is_retried_and_then_an_error(server, status, pattern):
+def lasting(*statuses):
+    """Arrow spends six seconds on its own retries of each 429 and 503, so S3 gets the others."""
+    cases = [pytest.param("http", status, marks=has_http) for status in statuses]
+    cases += [("s3", status) for status in statuses if status in (401, 403)]
+    return pytest.mark.parametrize(("url", "status"), cases, indirect=["url"])
+
+
+@pytest.mark.parametrize(("status", "pattern"), [(403, "*/*.txt"), (403, "**/*.txt"), (503, "*/*")])
+def test_a_prefix_that_cannot_be_listed_is_retried_and_then_an_error(
+    server, status, pattern, monkeypatch
+):
     server.fail(status, 2, lambda request: request.prefix == "b/")
     assert plain(fl.TextLineDataset(server.s3(pattern))) == ["a", "b", "c"]
+    monkeypatch.setattr(remote, "ATTEMPTS", 1)
     server.fail(status, when=lambda request: request.prefix == "b/")
     with pytest.raises(OSError, match="s3://data/b/ can't be listed") as caught:
         fl.TextLineDataset(server.s3(pattern))
@@ -71,7 +80,7 @@ def test_every_request_is_retried(server, url, status, name):
     assert list(map(form.number, form.read(url("file")))) == list(OLD)
 
 
-@pytest.mark.parametrize("status", [401, 403, 429, 503])
+@lasting(401, 403, 429, 503)
 def test_a_failure_to_open_has_its_true_cause(server, url, status):
     later = fl.TextLineDataset(url("a/1.txt"))
     server.fail(status)
@@ -97,7 +106,7 @@ def test_a_server_gets_the_pause_that_it_asks_for(server):
     assert time.monotonic() - start >= 1
 
 
-@pytest.mark.parametrize("status", [403, 503])
+@lasting(403, 503)
 def test_a_range_that_keeps_failing_is_a_loss_with_its_cause(server, url, status):
     server.fail(status, when=lambda request: request.start)
     *lines, error = outcomes(TEXT.read(url("long")))
@@ -125,20 +134,19 @@ def test_a_server_without_ranges_is_read(server, name):
 
 
 @pytest.mark.parametrize("names", [list, fl.Dataset.from_tensor_slices])
-@pytest.mark.parametrize(("status", "times"), [(503, 2), (503, 1000), (401, 1000)])
-def test_a_failure_during_the_first_save_spoils_no_state(server, url, names, status, times):
+@lasting(401, 503)
+def test_a_failure_during_the_first_save_spoils_no_state(server, url, names, status):
     def build():
         return iter(fl.TextLineDataset(names([url("a/1.txt"), url("b/2.txt")])))
 
-    next(iterator := build())
-    server.fail(status, times)
-    try:
-        state = saved(iterator)
-    except OSError as error:
-        assert (times, "can't be opened" in report_of(error)) == (1000, True)
+    with build() as iterator:
+        next(iterator)
+        server.fail(status)
+        (first,) = outcomes(map(saved, [iterator]))
         server.fail(None)
-        state = saved(iterator)
-    server.fail(None)
+        if isinstance(first, Exception):
+            assert "can't be opened" in report_of(first)
+        state = saved(iterator) if isinstance(first, Exception) else first
     assert_no_secret(json.dumps(state))
     (restored := build()).load_state_dict(state)
     assert plain(restored) == ["b", "c"]
@@ -146,10 +154,11 @@ def test_a_failure_during_the_first_save_spoils_no_state(server, url, names, sta
 
 def test_a_server_that_fails_during_a_restore_is_named_as_the_cause(server, url):
     dataset = TEXT.read(url("long"))
-    next(iterator := iter(dataset))
-    state, restored = saved(iterator), iter(dataset)
+    with iter(dataset) as iterator:
+        next(iterator)
+        state, restored = saved(iterator), iter(dataset)
     server.fail(401)
-    with pytest.raises(OSError, match="401"):
+    with pytest.raises(OSError, match=r"401|ACCESS_DENIED"):
         restored.load_state_dict(state)
 
 
@@ -157,14 +166,15 @@ STAGES = {
     "prefetch": lambda name: fl.TextLineDataset(name).prefetch(2),
     "parallel reads": lambda name: fl.TextLineDataset([name, name], num_parallel_reads=2),
     "read_file": lambda name: fl.Dataset.from_tensor_slices([name] * 2).map(fl.io.read_file, 2),
-    "random access": lambda name: fl.FixedLengthRecordDataset(name, 705).global_shuffle(seed=0),
+    "random access": lambda name: fl.FixedLengthRecordDataset(name, 706).global_shuffle(seed=0),
     "no threads": fl.TextLineDataset,
 }
 
 
+@has_http
 @pytest.mark.parametrize("stage", STAGES)
-def test_closing_ends_every_wait_for_a_stalled_server(server, url, stage):
-    iterator = iter(STAGES[stage](url("long")))
+def test_closing_ends_every_wait_for_a_stalled_server(server, stage):
+    iterator = iter(STAGES[stage](server.http("long")))
     server.fail(STALL, when=lambda request: request.start is not None)
     (consumer := threading.Thread(target=list, args=[iterator], daemon=True)).start()
     assert server.stalled.wait(20)

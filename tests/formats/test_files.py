@@ -115,7 +115,7 @@ def test_list_files_shuffles_each_pass_unless_told_not_to(paths, tmp_path, monke
         True,
         {frozenset(names)},
     )
-    with pytest.warns(fl.LeakWarning, match="no seed"):
+    with pytest.raises(fl.LeakError, match="no seed"):
         fl.Dataset.list_files("*.txt").shard(2, 0)
     with pytest.raises(fl.NotFoundError, match=r"\*\.png"):
         fl.Dataset.list_files("*.png")

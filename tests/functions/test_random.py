@@ -74,7 +74,7 @@ def test_calls_with_one_seed_agree_within_an_element():
 
 def test_a_random_filter_counts_as_reshuffling():
     sample = fl.Dataset.range(9).filter(lambda x: fl.random.uniform([]) < 0.5)
-    with pytest.warns(fl.LeakWarning):
+    with pytest.raises(fl.LeakError):
         sample.take(2), sample.skip(2)
 
 

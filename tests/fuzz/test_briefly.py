@@ -1,4 +1,4 @@
-"""The fuzzer's first cases. They run in another process, since bounds checks are set for all of one."""
+"""The fuzzer's first cases. Bounds checks hold for a whole process, so they get their own."""
 
 import subprocess
 import sys

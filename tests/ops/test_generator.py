@@ -1,4 +1,6 @@
+import functools
 import itertools
+import types
 
 import numpy as np
 import pytest
@@ -25,10 +27,36 @@ def test_break_runs_the_generators_finally_and_the_next_loop_starts_afresh():
 
 
 @pytest.mark.parametrize("spent", [lambda: (n for n in range(2)), lambda: iter([0, 1])])
-def test_a_spent_generator_under_repeat_gets_a_warning(spent):
+def test_a_spent_generator_is_an_error_in_the_next_round_or_pass(spent):
     values = spent()
-    with pytest.warns(fl.DataWarning, match="already spent"):
-        assert plain(fl.Dataset.from_generator(lambda: values).repeat()) == [0, 1]
+    dataset = fl.Dataset.from_generator(lambda: values)
+    iterator = iter(dataset.repeat())
+    assert [next(iterator), next(iterator)] == [0, 1]
+    for later in (iterator, iter(dataset)):
+        with pytest.raises(fl.FailedPreconditionError, match="already spent"):
+            next(later)
+
+
+HOLDERS = {
+    "the generator": lambda held: lambda: held,
+    "a wrapper": lambda held: lambda: (n for n in held),
+    "a partial": lambda held: functools.partial(map, int, held),
+    "an attribute": lambda held: lambda box=types.SimpleNamespace(rows=held): iter(box.rows),  # noqa: B008
+}
+LOOKS = {
+    "spec": lambda x: x.element_spec,
+    "twice": lambda x: (x.element_spec, x.map(str).element_spec),
+    "batches": lambda x: x.shuffle(4, seed=0).batch(2).element_spec,
+    "explain": lambda x: (x.explain(), repr(x)),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.parametrize("look", LOOKS)
+def test_a_look_at_the_spec_takes_nothing_from_a_generator_that_is_held(holder, look):
+    dataset = fl.Dataset.from_generator(HOLDERS[holder](n for n in range(9)))
+    LOOKS[look](dataset)
+    assert plain(dataset) == list(range(9))
 
 
 def test_a_generator_in_place_of_its_function_is_refused():

@@ -42,7 +42,7 @@ def test_no_stage_passes_over_a_loss(cut, cut_short):
 
 @pytest.mark.parametrize("cut", CUTS)
 def test_a_restore_delivers_a_loss_once(cut, cut_short):
-    assert_resumes(lambda: CUTS[cut](cut_short().repeat(2)))
+    assert_resumes(lambda: CUTS[cut](cut_short().concatenate(cut_short())))
 
 
 def test_a_loss_in_another_shard_can_be_ignored(cut_short):

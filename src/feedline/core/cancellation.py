@@ -13,8 +13,9 @@ _is_cancelled: contextvars.ContextVar[Callable[[], bool]] = contextvars.ContextV
 
 @contextlib.contextmanager
 def cancelled_when(condition: Callable[[], bool]) -> Iterator[None]:
-    """Within the block, `check_cancelled` raises once the condition holds."""
-    token = _is_cancelled.set(condition)
+    """Within the block, `check_cancelled` raises once this condition or an outer one holds."""
+    outer = _is_cancelled.get()
+    token = _is_cancelled.set(lambda: condition() or outer())
     try:
         yield
     finally:

@@ -110,8 +110,13 @@ def _sizes(files: list[File], known: Mapping[str, int]) -> list[int]:
     def size(file: File) -> int:
         if known and (found := known.get(file.absolute().name)) is not None:
             return found
-        # Reading reports these. A server that fails for the moment is an error here.
-        with contextlib.suppress(FileNotFoundError, PermissionError, InvalidArgumentError):
+        # Reading reports these. A server may fail or refuse only for now, so that is an error here.
+        lasting = (
+            FileNotFoundError,
+            InvalidArgumentError,
+            *[PermissionError] * (not file.is_remote),
+        )
+        with contextlib.suppress(*lasting):
             return file.stamp().size
         return 0
 

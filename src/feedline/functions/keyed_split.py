@@ -133,7 +133,8 @@ def _words(column: Any) -> Array:
         column = np.where(is_whole, wholes, floats.view(np.int64))
     elif kind not in "biu":
         raise _no_key(column[0])
-    return column.astype(np.uint64)
+    bits: Array = column.astype(np.uint64)
+    return bits
 
 
 def _word(value: Any) -> int:

@@ -145,7 +145,9 @@ class _Jpeg(Picture):
         pixels = np.empty((*out.shape[:2], 4 if self._has_inks else out.shape[2]), np.uint8)
         self._decode(contents, pixels)
         if self._has_inks:
-            is_inverted = any(x[1] == jpeg.ADOBE and x[4:9] == b"Adobe" for x in self._segments)
+            is_inverted = any(
+                x[1] == jpeg.ADOBE and bytes(x[4:9]) == b"Adobe" for x in self._segments
+            )
             pixels = _from_inks(pixels, is_inverted, out.shape[2])
         out[...] = _as_dtype(pixels, self.dtype)
 
@@ -332,7 +334,7 @@ def _as_damage(name: str) -> Iterator[None]:
         raise
     except _import("PIL.Image").DecompressionBombError as error:
         raise InvalidArgumentError(
-            f"{error} If that size is meant, raise PIL.Image.MAX_IMAGE_PIXELS as well as max_pixels."
+            f"{error} If that size is meant, raise PIL.Image.MAX_IMAGE_PIXELS and max_pixels."
         ) from None
     except _DECODER_ERRORS as error:
         raise DataLossError(f"The {name} is damaged: {error}.") from None

@@ -231,7 +231,7 @@ def as_called(function: Any) -> Any:
     """The `__call__` of a user's object, so that only the attributes which that reads count."""
     call = inspect.getattr_static(type(function), "__call__", None)
     is_users = isinstance(call, types.FunctionType) and owner_of(call) == "user"
-    return types.MethodType(call, function) if is_users else function  # type: ignore[arg-type]
+    return types.MethodType(call, function) if is_users else function
 
 
 def _names_in(member: Any) -> tuple[str, ...]:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from feedline.core.arguments import AUTOTUNE
+from feedline.core.cancellation import cancelled_when
 from feedline.core.context import Context
 from feedline.core.parallel import Parallel
-from feedline.runtime.threads import Lane
+from feedline.runtime.threads import Lane, threads_of
 
 T = TypeVar("T")
 
@@ -43,12 +44,18 @@ class Workers(Generic[T]):
             is_large = task.nbytes >= max(1, block_bytes // 4)
             self._streak = self._streak + max(1, task.nbytes // block_bytes) if is_large else 0
             if not self._lane and (self._count == 1 or self._streak <= _WARM_UP):
-                return task.run()
+                return self._run_here(task)
             if self._lane is None:
                 self._lane = Lane(self._context, self._count)
             self._depth = min(self._count, self._context.ram_budget // max(1, task.nbytes))
             self._lane.submit(task.run)
         return self._lane.result() if self._lane else None
+
+    def _run_here(self, task: Task[T]) -> T:
+        """Another thread may close the pass while the task waits for a server."""
+        threads = threads_of(self._context)
+        with cancelled_when(lambda: threads.is_cancelled):
+            return task.run()
 
     def close(self) -> None:
         if self._lane is not None:
