@@ -18,7 +18,7 @@ test-all: test test-frameworks test-heavy test-package
 
 # A process for each, since JAX's threads don't survive the forks of PyTorch's loader.
 test-frameworks: .venv/testing.installed
-	$(PYTEST) tests/adapters/test_torch.py docs/from-dataloader.md
+	$(PYTEST) tests/adapters/test_torch*.py docs/from-dataloader.md
 	$(PYTEST) tests/adapters/test_jax.py
 	KERAS_BACKEND=jax $(PYTEST) docs/frameworks.md tests/adapters/test_examples.py
 	KERAS_BACKEND=jax $(PYTEST) tests/adapters/test_keras.py

@@ -8,7 +8,8 @@ collect_ignore = ["src/feedline/runtime/cluster.py"]
 collect_ignore += ["src/feedline/adapters", "docs/frameworks.md", "docs/from-dataloader.md"]
 collect_ignore += ["docs/fences.py"]
 collect_ignore += [
-    f"tests/adapters/test_{x}.py" for x in ("examples", "jax", "keras", "tensorflow", "torch")
+    f"tests/adapters/test_{name}.py"
+    for name in ("examples", "jax", "keras", "tensorflow", "torch", "torch_ranks")
 ]
 
 

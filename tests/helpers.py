@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 import feedline as fl
+from feedline.core.node import Node
 
 
 def exact(element):
@@ -94,3 +95,9 @@ def our_processes():
 def run_script(source, **options):
     command = [sys.executable, "-c", textwrap.dedent(source)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+
+
+def node_classes(base=Node):
+    for cls in base.__subclasses__():
+        if cls.__module__.startswith("feedline."):
+            yield from (cls, *node_classes(cls))

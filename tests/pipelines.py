@@ -6,6 +6,8 @@ So a failing example can be pasted into a test.
 
 import atexit
 import functools
+import json
+import re
 import shutil
 import tempfile
 import uuid
@@ -13,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 from hypothesis import strategies as st
 
@@ -46,6 +49,22 @@ def from_record(row):
 TOTAL = fl.experimental.Reducer(
     lambda key: key, lambda total, x: total + x, lambda total: total % 50
 )
+
+
+def to_row(x):
+    return {"n": x, "half": x / 2, "code": f"row {x}" if x % 3 else "none"}
+
+
+def by_its_code(row):
+    """With no number in the code, a row goes to the function itself, which reads another column."""
+    number = re.match(r"[a-z]+( \d+)?", row["code"]).group(1)
+    return int(row["half"] * 2) if number is None else int(number) + 1
+
+
+def checked(row):
+    if row["n"] % 7 == 5:
+        raise (KeyError if f"{row['half']}" == "0.0" else ValueError)(row["code"])
+    return row
 
 
 def ragged_rows(count):
@@ -88,6 +107,31 @@ def written(form, count):
     if form == "cut":
         (folder / "d").write_bytes(frames([example(n=integers(0))])[:-1])
     return folder / "*"
+
+
+@functools.cache
+def table_file(form, count):
+    rows = pa.Table.from_pylist([to_row(n) for n in range(count)])
+    write = {"csv": pyarrow.csv.write_csv, "parquet": pq.write_table}.get(form)
+    if write is None:
+        (path := new_folder()).write_text("".join(f"{json.dumps(x)}\n" for x in rows.to_pylist()))
+    else:
+        write(rows, path := new_folder())
+    return path
+
+
+TABLES = {
+    "csv": lambda path: fl.CsvDataset(path, column_types={"half": np.float64}),
+    "parquet": fl.ParquetDataset,
+    "json": fl.JsonLinesDataset,
+}
+
+
+def table(dataset_class, form, count):
+    """Rows of three columns, of which a reader parses only those that it finds to be needed."""
+    if dataset_class is fl.Dataset:
+        return TABLES[form](table_file(form, count))
+    return dataset_class.range(count).map(to_row)
 
 
 def parsed(record):
@@ -232,6 +276,28 @@ from_sequences = st.one_of(
     ),
 )
 sequence_sources = formatted("D.from_tensor_slices(ragged_rows({})){}", lengths, some_on_any)
+on_rows = st.one_of(
+    on_any_elements,
+    texts(
+        ".filter(lambda row: row['half'] != 2)",
+        ".filter(lambda row: row['code'] != 'row 4')",
+        ".take_while(lambda row: row['n'] < 30)",
+        ".map(checked)",
+        ".map(lambda row: {**row, 'half': row['half'] + 1})",
+        ".batch(3).unbatch()",
+        ".enumerate().map(lambda index, row: row)",
+    ),
+)
+table_sources = chained(
+    formatted("table(D, {!r}, {})", texts(*TABLES), st.integers(1, 40)),
+    st.lists(on_rows, max_size=3).map("".join),
+    texts(
+        ".map(lambda row: row['n'])",
+        ".map(lambda row: len(row['code']))",
+        ".map(by_its_code)",
+        ".map(lambda row: logged(row['half'] * 2))",
+    ),
+)
 
 on_integers = st.one_of(
     on_any_elements,
@@ -253,6 +319,8 @@ on_integers = st.one_of(
         ".filter(lambda x: x > 30)",
         ".filter(lambda x: fails_sometimes(x) % 2 == 0)",
         ".filter(logged_test)",
+        ".split([0.4, 0.6], 1, key=lambda x: x // 2)[1]",
+        ".split([0.4, 0.6], 1, key=lambda x: fails_sometimes(x))[0]",
         ".take_while(lambda x: x != 17)",
         ".take_while(lambda x: fails_sometimes(x) < 40)",
         ".take_while(logged_test)",
@@ -305,7 +373,9 @@ def joined(parts):
     )
 
 
-integer_sources = st.one_of(sources, sources, sources, chained(sequence_sources, from_sequences))
+integer_sources = st.one_of(
+    *[sources] * 3, table_sources, chained(sequence_sources, from_sequences)
+)
 integer_pipelines = st.recursive(chained(integer_sources, some_on_integers), joined, max_leaves=3)
 on_sequences = st.one_of(
     texts("", ".ragged_batch(3)", ".padded_batch(3)", ".sparse_batch(3, [None])"), packs

@@ -14,6 +14,7 @@ import numpy as np
 
 import feedline as fl
 from feedline.core.hashing import fold, permutation, random_below
+from feedline.functions.keyed_split import lot_of
 from feedline.ops.rejection_resample import stretch_end
 
 
@@ -299,6 +300,12 @@ class Reference:
             if round(low * total) <= lot < round(high * total) or is_loss(element):
                 yield element
 
+    def split(self, fractions, seed, key):
+        def part(low, high):
+            return self.filter(lambda x: low <= lot_of(key(x), seed) / 2**32 < high)
+
+        return list(itertools.starmap(part, itertools.pairwise(np.cumsum([0, *fractions]))))
+
     @operator
     def map(self, epoch, function, **options):
         for element in self.start(epoch):
@@ -354,7 +361,7 @@ class Reference:
     @operator
     def unbatch(self, epoch):
         for batch in self.start(epoch):
-            yield from [batch] if failed(batch) else sliced(batch)
+            yield from [loss(batch)] if failed(batch) else sliced(batch)
 
     @operator
     def repeat(self, epoch, count=None):
@@ -423,7 +430,7 @@ class Reference:
                     inner = listed([]) if failed(element) else function(element)
                 except Exception as error:
                     element = error
-                yield iter([element]) if failed(element) else inner.start((*epoch, index))
+                yield iter([loss(element)]) if failed(element) else inner.start((*epoch, index))
 
         waiting, slots, exhausted = opened(), [None] * cycle_length, False
         for turn in itertools.cycle(range(cycle_length)):

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
@@ -36,6 +36,13 @@ def test_every_epoch_is_the_references(source, options):
     dataset = build(source, fl.Dataset, []).with_options(options)
     for epoch in range(2):
         assert stream(dataset) == expected(source, epoch)
+
+
+@settings(max_examples=settings.default.max_examples // 3)
+@given(pipelines.pipelines, st.sampled_from([24, 1 << 20]))
+def test_so_it_is_where_all_that_can_be_is_compiled(compiling, source, block_bytes):
+    dataset = build(source, fl.Dataset, []).with_options(fl.Options(block_bytes=block_bytes))
+    assert stream(dataset) == expected(source)
 
 
 @given(
@@ -72,6 +79,16 @@ def share(batch, rank, ranks, remainder):
     return [(own, mask.sum(), len(mask)) if remainder == "pad" else own]
 
 
+def agrees(seen, wanted, may_drop):
+    """A batch fails only on the rank that maps the element at fault, and on none if dropped."""
+    if not wanted:
+        return not seen
+    is_same = bool(seen) and (failed(wanted[0]) or exact(seen[0]) == exact(wanted[0]))
+    return (is_same and agrees(seen[1:], wanted[1:], may_drop)) or (
+        may_drop and failed(wanted[0]) and agrees(seen, wanted[1:], may_drop)
+    )
+
+
 @given(
     pipelines.integer_pipelines,
     st.sampled_from(
@@ -87,8 +104,12 @@ def share(batch, rank, ranks, remainder):
 def test_each_rank_has_its_share_of_the_references_batches(rows, ending, remainder, options, data):
     source = f"{rows}.batch({6 if remainder == 'drop' else 5}){ending}"
     batches = list(build(source, Reference, []).start((0,)))
+    assume(not all(map(failed, batches)))
     ranks = data.draw(st.integers(1, 3))
     rank = data.draw(st.integers(0, ranks - 1))
+    # Where the first two batches have one size that can't be shared, dropping is refused.
+    sizes = [len(batch) for batch in batches if not failed(batch)][:2]
+    assume(remainder != "drop" or sizes != [sizes[0]] * 2 or sizes[0] % ranks == 0)
 
     def start():
         dataset = build(source, fl.Dataset, []).with_options(options)
@@ -101,11 +122,7 @@ def test_each_rank_has_its_share_of_the_references_batches(rows, ending, remaind
     if remainder == "pad":
         seen = [x if failed(x) else (x[0][x[1]], x[1].sum(), len(x[0])) for x in seen]
     wanted = [own for batch in batches for own in share(batch, rank, ranks, remainder)]
-    # A batch fails only on the rank that maps the element at fault, and maybe on none if dropped.
-    assert len(seen) == len(wanted) or (any(map(failed, wanted)) and len(seen) < len(wanted))
-    if len(seen) == len(wanted):
-        for ours, theirs in zip(seen, wanted, strict=True):
-            assert failed(theirs) or exact(ours) == exact(theirs)
+    assert agrees(seen, wanted, may_drop=remainder == "drop" and ranks > 1)
 
 
 @given(

@@ -80,7 +80,7 @@ def test_ranks_slices_make_one_array_across_their_processes():
         jax.config.update("jax_cpu_collectives_implementation", None)
         jax.distributed.initialize("{0}", 2, {1}, coordinator_bind_address="{0}")
         sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ["x"]), jax.P("x"))
-        (batch,) = fl.Dataset.range(4).batch(4).for_rank({1}, 2).to_jax(sharding)
+        (batch,) = fl.Dataset.range(4).batch(4).for_rank().to_jax(sharding)
         (shard,) = batch.addressable_shards
         print([len(batch), shard.index[0].start, shard.data.tolist()])
     """

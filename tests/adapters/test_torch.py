@@ -206,6 +206,19 @@ def test_a_peek_sets_no_worker_apart(persistent):
 
 
 @pytest.mark.parametrize("persistent", [False, True])
+def test_a_ranks_loader_that_keeps_being_left_is_told_to_set_the_epoch(persistent):
+    own = fl.Dataset.range(200).shuffle(seed=0).batch(4).for_rank(0, 2)
+    data = loader(tensors := own.to_torch(), persistent_workers=persistent)
+    for _ in range(2):
+        list(itertools.islice(data, 9))
+    with pytest.raises(fl.LeakError, match="set_epoch"):
+        list(loop := iter(data))
+    loop._shutdown_workers()
+    tensors.set_epoch(2)
+    assert lists(loader(tensors)) == epochs(own, 3)[2]
+
+
+@pytest.mark.parametrize("persistent", [False, True])
 def test_a_chain_that_is_left_where_one_worker_has_moved_on_loses_nothing_later(persistent):
     parts = fl.Dataset.range(12, 18), fl.Dataset.range(12).shuffle(seed=0)
     chain = ChainDataset([part.to_torch() for part in parts])
@@ -264,7 +277,9 @@ def streamed(order):
     "order", [lambda: np.random.permutation(20), lambda: range(get_worker_info().id, 20, 2)]
 )
 def test_workers_refuse_a_generator_that_gives_each_something_else(order):
-    assert_refused(streamed(order), r"from_generator.*each worker other")
+    assert_refused(
+        streamed(order), r"Each worker would have an order of its own, since.*from_generator"
+    )
 
 
 def test_a_generator_that_workers_agree_on_may_change_between_epochs_and_resumes():

@@ -126,3 +126,24 @@ def test_epochs_are_each_sessions_own_and_are_saved_for_reduce_too(tmp_path):
     other.run(order)
     saver.restore(other, path)
     assert other.run(order) == second != training.run(order)
+
+
+def test_a_shard_goes_on_to_its_next_epoch(tmp_path):
+    def passes(session, iterator, number, count):
+        for _ in range(count):
+            session.run(iterator.initializer)
+            yield drained(FEEDLINE, session, number)
+
+    def model():
+        shard = fl.Dataset.range(40).shuffle(seed=0).shard(2, 1)
+        iterator = shard.make_initializable_iterator()
+        return iterator, iterator.get_next()
+
+    with graph.Graph().as_default(), graph.Session() as session:
+        earlier = list(passes(session, *(steps := model()), 2))
+        path = graph.Saver().save(session, tmp_path / "model")
+        later = list(passes(session, *steps, 2))
+    with graph.Graph().as_default(), graph.Session() as session:
+        steps = model()
+        graph.Saver().restore(session, path)
+        assert list(passes(session, *steps, 2)) == later != earlier

@@ -301,3 +301,13 @@ def test_a_restore_notices_a_generator_that_starts_with_other_elements(monkeypat
     next(batches := iter(rows))
     with pytest.raises(fl.CheckpointError, match="now starts with other elements"):
         iter(rows).load_state_dict(saved(batches))
+
+
+@pytest.mark.parametrize("executor", ["thread", "process"])
+def test_a_leak_within_interleave_is_no_elements_error_to_ignore(executor):
+    def shuffled(start):
+        return fl.Dataset.range(start, start + 9).shuffle(9, seed=0)
+
+    rows = fl.Dataset.range(0, 90, 9).interleave(shuffled, 2, 1, 2, executor=executor)
+    with pytest.raises(fl.LeakError, match="key="):
+        list(rows.ignore_errors().split([0.5, 0.5])[0])

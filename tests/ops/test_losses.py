@@ -55,3 +55,19 @@ def test_a_loss_in_another_shard_can_be_ignored(cut_short):
 def test_an_error_in_one_element_concerns_its_own_shard_alone():
     numbers = fl.Dataset.from_tensor_slices(["0", "one", "2"]).map(int)
     assert plain(numbers.shard(2, 0)) == [0, 2]
+
+
+@pytest.mark.parametrize("vectorize", [None, False])
+@pytest.mark.parametrize(
+    "rows_of",
+    [
+        lambda x: x.flat_map(lambda n: fl.Dataset.range(n, n + 4)),
+        lambda x: x.interleave(lambda n: fl.Dataset.range(n, n + 4), 2, num_parallel_calls=2),
+        lambda x: x.repeat(3).batch(4).unbatch(),
+    ],
+)
+def test_an_element_that_would_have_given_several_is_lost_to_every_shard(rows_of, vectorize):
+    numbers = fl.Dataset.from_tensor_slices(["0", "1", "two", "3"]).map(int, vectorize=vectorize)
+    for index in range(4):
+        with pytest.raises(ValueError, match="two"):
+            list(rows_of(numbers).shard(4, index))

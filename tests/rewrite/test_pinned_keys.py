@@ -19,9 +19,9 @@ import pyarrow.parquet
 import pytest
 
 import feedline as fl
-from feedline.core.node import Node
 from feedline.rewrite import code_hasher, libraries
 from feedline.rewrite.identity import Identity, digest_of
+from tests.helpers import node_classes
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 PINNED = json.loads((GOLDEN / "keys_v1.json").read_text())
@@ -57,12 +57,6 @@ def plans(monkeypatch):
 
 def keys_of(plans):
     return {source: Identity.of(plan).key().hex()[:32] for source, plan in plans.items()}
-
-
-def node_classes(base=Node):
-    for cls in base.__subclasses__():
-        if cls.__module__.startswith("feedline."):
-            yield from (cls, *node_classes(cls))
 
 
 def test_every_key_is_as_pinned(plans):

@@ -18,7 +18,7 @@ from typing import Any
 import cloudpickle
 
 from feedline.adapters.feed import Feed
-from feedline.core.errors import CheckpointError, InvalidArgumentError, LeakError
+from feedline.core.errors import CheckpointError, Error, InvalidArgumentError, LeakError
 from feedline.core.extras import from_extra
 from feedline.core.node import Node
 from feedline.core.options import Options
@@ -65,6 +65,13 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
         if (worker := get_worker_info()) is None:
             self._is_with_workers.value = False
             return super().__iter__()
+        try:
+            return self._turns_of(worker)
+        except Error as error:
+            # A persistent worker dies, with no message, of an error at the start of an epoch.
+            return _raising(error)
+
+    def _turns_of(self, worker: Any) -> _Turns:
         if self._device.type != "cpu":
             raise InvalidArgumentError(
                 f"A DataLoader's worker can't copy to {self._device}. Leave out device= and pass "
@@ -201,6 +208,11 @@ class _Turns(Iterator[Any]):
             if run.position == self._length:
                 run.peek()  # A loop that stops at `len` has had the whole epoch.
             self._check(run)
+
+
+def _raising(error: Error) -> Iterator[Any]:
+    yield from ()
+    raise error
 
 
 def _is_fetching() -> bool:

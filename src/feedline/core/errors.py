@@ -74,8 +74,9 @@ class Failure:
     """Holds a failed element's place in the stream, until it is delivered and so raised.
 
     `truncates` marks a failure that cost more than one element: the rest of a file or of a
-    generator. Such a loss concerns every reader of the stream, so a stage that would pass over
-    its position, as `shard` may, delivers it all the same.
+    generator, an inner dataset, or the rows of a batch that is taken apart. Such a loss concerns
+    every reader of the stream, so a stage that would pass over its position, as `shard` may,
+    delivers it all the same.
     """
 
     __slots__ = ("error", "truncates")
@@ -108,6 +109,10 @@ class Failure:
                 twin.__cause__, twin.__notes__ = error.__cause__, [*getattr(error, "__notes__", ())]
                 error = twin.with_traceback(error.__traceback__)
         return Failure(error, truncates=self.truncates)
+
+    def as_loss(self) -> "Failure":
+        """The same error, where it stands for all the elements that this one would have given."""
+        return Failure(self.error, truncates=True)
 
     def describe(self) -> str:
         notes = getattr(self.error, "__notes__", ())

@@ -29,7 +29,7 @@ class Gather(VariadicNode):
     traits = Traits(
         reads="values",
         order="by_value",
-        count="same",
+        count="by_length",
         rows="same",
         copies=False,
         whole_stream=False,

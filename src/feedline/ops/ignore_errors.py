@@ -96,7 +96,7 @@ class _IgnoringCursor(Cursor):
         return True
 
     def _report(self, when: str = "") -> str:
-        rest = f", {self._truncated} of them with the rest of a file or generator"
+        rest = f", {self._truncated} of them with the rest of a file, a generator or a batch"
         return (
             f"{self._node} dropped {self._dropped} failed element(s){when}"
             f"{rest if self._truncated else ''}. The first: {self._first}"

@@ -80,7 +80,7 @@ class FailedCursor(EmptyCursor):
 
     def __init__(self, failure: Failure, position: int):
         super().__init__(position=position, pure=True)
-        self._pending = None if position else Rows([failure])
+        self._pending = None if position else Rows([failure.as_loss()])
 
 
 class InterleaveCursor(Cursor):

@@ -215,9 +215,10 @@ class ScheduledCursor(Cursor):
             yield from self._pieces_of(block[count // 2 :], first + count // 2)
 
     def _called(self, block: Block, first: int) -> _Piece:
-        if block.failures():
-            return _Piece(first, np.ones(1, np.int64), lambda *_: block, 0)
         (element,) = block.elements()
+        if type(element) is Failure:
+            lost = Rows([element.as_loss()])
+            return _Piece(first, np.ones(1, np.int64), lambda *_: lost, 0)
         if isinstance(inner := self._call(self._context.within(first), element), Failure):
             return self._called(Rows([inner]), first)
         plan, context = inner

@@ -104,10 +104,12 @@ class _UnbatchCursor(Cursor):
 
     def _split(self, batch: Element, origin: int, position: int) -> Block:
         if type(batch) is Failure:
-            return Rows([batch])
+            return Rows([batch.as_loss()])
         try:
             block = slices(*nest.flatten(batch))
         except InvalidArgumentError as error:
-            return Rows([Failure(error, f"In {self._node}, on element {position}.")])
+            return Rows(
+                [Failure(error, f"In {self._node}, on element {position}.", truncates=True)]
+            )
         block.origins = None if origin == NO_ORIGIN else np.full(len(block), origin)
         return settled(block)
