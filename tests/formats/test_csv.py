@@ -51,8 +51,8 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(spelling, write):
 
 def test_a_title_that_might_name_the_only_column_is_reported(write):
     path = write("tags\na|b\nc|d\n")
-    with pytest.warns(fl.DataWarning, match="'tags' is taken for a title.*field_delim=','"):
-        assert list(fl.CsvDataset(path)) == [{"a": "c", "b": "d"}]
+    with pytest.raises(fl.InvalidArgumentError, match=r"'tags' may be a title.*field_delim=','"):
+        list(fl.CsvDataset(path))
     assert list(fl.CsvDataset(path, field_delim="|")) == [{"a": "c", "b": "d"}]
     assert list(fl.CsvDataset(path, field_delim=",")) == [{"tags": "a|b"}, {"tags": "c|d"}]
     assert list(fl.CsvDataset(write("Sales\na|b\nc|1\n"))) == [{"a": "c", "b": 1}]
@@ -170,9 +170,17 @@ def test_a_header_where_none_is_expected_is_called_one(options, write):
     assert len(row) == 2
 
 
-def test_data_where_a_header_is_assumed_gets_a_warning(write):
-    with pytest.warns(fl.DataWarning, match="header=False"):
-        list(fl.CsvDataset(write("5.1,3.5,x\n4.9,3.0,y\n")))
+@pytest.mark.parametrize("first", ["0,1,2", "land,2023,2024"])
+def test_numbers_that_count_columns_or_years_are_a_header(first, write):
+    assert [list(row) for row in fl.CsvDataset(write(f"{first}\n4,3,9\n"))] == [first.split(",")]
+
+
+@pytest.mark.parametrize("first", ["5.1,3.5,x", "1,2,3", "0,1,x"])
+def test_data_where_a_header_is_assumed_is_not_lost(first, write):
+    path = write(f"{first}\n4.9,3.0,y\n")
+    with pytest.raises(fl.InvalidArgumentError, match="header=False"):
+        list(fl.CsvDataset(path))
+    assert [fl.CsvDataset(path, header=header).count() for header in (False, True)] == [2, 1]
 
 
 def test_a_first_row_counts_towards_the_types(write):

@@ -162,3 +162,21 @@ def test_a_writer_that_sqlite_lets_in_does_not_end_a_pass(journal, count, tmp_pa
         writer.execute("UPDATE t SET n = -1")
         writer.execute("PRAGMA wal_checkpoint")
         assert plain(rows) == list(range(1, count))
+
+
+def test_a_restore_notices_a_server_whose_rows_come_in_another_order(database):
+    orders = ["OFF"]
+
+    def connect():
+        connection = sqlite3.connect(database)
+        connection.execute(f"PRAGMA reverse_unordered_selects = {orders[-1]}")
+        return connection
+
+    dataset = fl.SqlDataset(connect, None, "SELECT id FROM t", int)
+    assert_resumes(lambda: dataset)
+    with iter(dataset) as first, iter(dataset) as second:
+        next(first)
+        orders.append("ON")
+        second.load_state_dict(saved(first))
+        with pytest.raises(fl.CheckpointError, match="ORDER BY"):
+            next(second)

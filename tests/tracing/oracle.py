@@ -51,11 +51,16 @@ def define(parameters, body, *, with_source=True):
     """A function, as a notebook would make it. `body` may be an expression."""
     body = body if "return" in body else f"return {body}"
     text = f"def function({parameters}):\n{textwrap.indent(body, '    ')}\n"
+    return run_cell(text, with_source=with_source)["function"]
+
+
+def run_cell(text, *, with_source=True):
+    """The names that some code defines."""
     name, scope = f"<cell {next(_numbers)}>", dict(NAMES)
     if with_source:
         linecache.cache[name] = len(text), None, text.splitlines(True), name
     exec(compile(text, name, "exec"), scope)
-    return scope["function"]
+    return scope
 
 
 @st.composite

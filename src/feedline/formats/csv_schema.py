@@ -5,13 +5,14 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.core import nest
 from feedline.core.arguments import integer
-from feedline.core.errors import DataWarning, Error, InvalidArgumentError, warn
+from feedline.core.errors import Error, InvalidArgumentError
 from feedline.core.spec import Spec, TensorSpec
 from feedline.formats.csv_cells import CellType, has_words_for_values, strings
 from feedline.formats.csv_inference import TypeGuess
@@ -169,21 +170,28 @@ def _names(file: File, layout: Layout, request: Request) -> list[str]:
         return _named([""] * request.width)
     if layout.header is None:
         return _named([""] * len(layout.first_row or ()))
-    if request.header_assumed and 2 * sum(map(is_number, layout.header)) > len(layout.header):
-        warn(
-            f"{file}: the first row, {layout.header[:5]}, is taken for the header but looks like "
-            "data. Pass header=False if it is, or header=True if it is not.",
-            DataWarning,
+    if request.header_assumed and _looks_like_data(layout.header):
+        raise InvalidArgumentError(
+            f"{file}: the first row, {layout.header[:5]}, stands where a header is expected but "
+            "looks like data. Pass header=False if it is data, or header=True if it is a header."
         )
     if layout.lone_name is not None:
-        delimiter = layout.delimiter.decode()
-        warn(
-            f"{file}: {layout.lone_name!r} is taken for a title above the columns "
-            f"{layout.header[:5]}. Pass field_delim={delimiter!r} if it is, or field_delim=',' if "
-            "it names the only column.",
-            DataWarning,
+        raise InvalidArgumentError(
+            f"{file}: {layout.lone_name!r} may be a title above the columns {layout.header[:5]}. "
+            f"Pass field_delim={layout.delimiter.decode()!r} if it is, or field_delim=',' if it "
+            "names the only column."
         )
     return _named(layout.header)
+
+
+def _looks_like_data(header: Sequence[str]) -> bool:
+    """Whether most cells are numbers, other than years in a row or pandas's 0, 1, 2."""
+    numbers = [cell.strip() for cell in header if is_number(cell)]
+    if len(numbers) > 1 and re.fullmatch(r"0|(18|19|20)\d\d", numbers[0]):
+        first = int(numbers[0])
+        if numbers == [str(n) for n in range(first, first + len(numbers))] != ["0", "1"]:
+            return False
+    return 2 * len(numbers) > len(header)
 
 
 def _selected(file: File, names: list[str], request: Request) -> list[int]:

@@ -19,8 +19,9 @@ from feedline.core.block import Block, Columns, Rows
 from feedline.core.column import Column
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State, ended_early
+from feedline.core.digests import digest
 from feedline.core.elements import object_array
-from feedline.core.errors import Failure, InvalidArgumentError
+from feedline.core.errors import CheckpointError, Failure, InvalidArgumentError
 from feedline.core.node import Node
 from feedline.core.signature import declared_cast
 from feedline.core.spec import UNKNOWN_CARDINALITY, Spec, TensorSpec, dtype_name
@@ -31,6 +32,7 @@ from feedline.formats.locations import File
 from feedline.formats.versions import changed
 
 _FIRST_ROWS = 16
+_DIGESTED = 4
 _STRINGS = (str, bytes, bytearray, memoryview)
 
 
@@ -61,7 +63,10 @@ class SqliteFile:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sql(Node):
-    """It has no state: a restore runs the query again, and passes over the rows so far."""
+    """A restore runs the query again, and passes over the rows so far.
+
+    A server's rows may come in another order then, so the state has digests of the first few.
+    """
 
     kind = "sql"
     traits = STREAMED_SOURCE
@@ -90,17 +95,18 @@ class Sql(Node):
         return f"sql({' '.join(self.query.split())!r:.60})"
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _SqlCursor(self, context, position)
+        return _SqlCursor(self, context, position, state)
 
 
 class _SqlCursor(Cursor):
     """Connects when it is first read, since a connection may belong to the thread that made it."""
 
-    def __init__(self, node: Sql, context: Context, position: int):
+    def __init__(self, node: Sql, context: Context, position: int, state: State):
         super().__init__(position=position, pure=True)
         self._node = node
         self._context = context
         self._leaves, self._structure = nest.flatten(node.types)
+        self._first: list[int] = state["first"] if state and position else []
         self._opened = contextlib.ExitStack()
         self._blocks = self._read(position)
         self._database = node.connect if isinstance(node.connect, SqliteFile) else None
@@ -108,6 +114,9 @@ class _SqlCursor(Cursor):
             file = self._database.file
             with contextlib.suppress(OSError):  # Reading will report it.
                 context.files.add(file.reading(context), file.stamp().size, 0)
+
+    def state(self, position: int) -> State:
+        return {"first": self._first} if self._first else None
 
     def _produce(self, wanted: int) -> Block | None:
         return next(self._blocks, None)
@@ -125,17 +134,32 @@ class _SqlCursor(Cursor):
                     f"but the query gives {names}."
                 )
             while rows := _as_sequences(fetch(count), names):
+                if not done and self._database is None:
+                    self._compare_first(rows[:_DIGESTED], names)
                 if wanted := rows[max(0, start - done) :]:
                     yield from self._converted(wanted, names, max(start, done))
                 done += len(rows)
                 size = max(sum(map(_size, row)) for row in (rows[0], rows[-1]))
                 count = min(4 * count, self._context.block_rows(size))
+        except CheckpointError:
+            raise
         except Exception as error:
             if start != done + 1:  # Otherwise this very failure came before the restore.
                 yield Rows([Failure(error, f"In {self._node}.", truncates=True)])
         else:
             if done < start:
                 raise ended_early(start, done)
+
+    def _compare_first(self, rows: Sequence[Any], names: list[str]) -> None:
+        found = [digest(row) for x in self._converted(rows, names, 0) for row in x.elements()]
+        is_checked = self._context.options.external_state in (None, "fail")
+        if is_checked and found[: len(self._first)] != self._first:
+            raise CheckpointError(
+                f"The iterator can't be resumed exactly: {self._node} now starts with other rows "
+                "than when the state was taken. Give the query an ORDER BY or, to go on anyway, "
+                "set Options(external_state='warn')."
+            )
+        self._first = found
 
     def _execute(self, cursor: Any) -> Callable[[int], Sequence[Any]]:
         """Runs the query, and returns a function like `fetchmany`."""

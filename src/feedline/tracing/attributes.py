@@ -128,7 +128,7 @@ def is_plain_record(cls: Any) -> bool:
 def members_of(record: type) -> Iterator[tuple[str, Any]]:
     """What the class of a record and its bases define."""
     for base in record.__mro__:
-        if base not in (object, tuple) and base.__module__ != "typing":
+        if base not in (object, tuple) and getattr(base, "__module__", "") != "typing":
             yield from vars(base).items()
 
 

@@ -230,7 +230,7 @@ class Effects(Follower):
 
     def _call_own_record(self, callee: Option, arguments: Arguments) -> Options | None:
         """feedline's callable records, such as a `Wrapper`, call the functions that they hold."""
-        if not class_of(callee.value).__module__.startswith("feedline."):
+        if not _is_ours(class_of(callee.value)):
             return None
         self.hand_on(self._parts_of(callee))
         return self._call_opaque(arguments, may_change=False)
@@ -391,7 +391,7 @@ def _lacks_seed(function: Any, arguments: Arguments) -> bool:
 
 
 def _is_own_record(cls: type) -> bool:
-    is_own = cls.__module__.startswith("feedline.") and not issubclass(cls, Made)
+    is_own = _is_ours(cls) and not issubclass(cls, Made)
     return is_own and dataclasses.is_dataclass(cls)
 
 
@@ -405,3 +405,8 @@ def _is_users(function: Any) -> bool:
 
 def _has_python_call(value: Any) -> bool:
     return type(inherited(class_of(value), "__call__")) is types.FunctionType
+
+
+def _is_ours(cls: type) -> bool:
+    """A class that `type()` has made under `exec` may have no module."""
+    return getattr(cls, "__module__", "").startswith("feedline.")

@@ -144,7 +144,7 @@ def _table(values: Sequence[Any]) -> Any:
     if not issubclass(kind, bool | int | float | np.number | np.bool_ | np.ndarray):
         return None
     table = np.array(values)
-    known = kind.__module__ == "builtins" or issubclass(kind, np.generic | np.ndarray)
+    known = kind in (bool, int, float) or issubclass(kind, np.generic | np.ndarray)
     return borrow(table) if known and table.dtype == type_of(values[0]).dtype else None
 
 
