@@ -311,3 +311,13 @@ def test_a_leak_within_interleave_is_no_elements_error_to_ignore(executor):
     rows = fl.Dataset.range(0, 90, 9).interleave(shuffled, 2, 1, 2, executor=executor)
     with pytest.raises(fl.LeakError, match="key="):
         list(rows.ignore_errors().split([0.5, 0.5])[0])
+
+
+def test_fl_random_in_a_generator_is_a_hidden_draw():
+    def sampled():
+        return (n for n in range(50) if fl.random.uniform([]) < 0.5)
+
+    with pytest.raises(fl.CheckpointError, match="outside any map"):
+        iter(fl.Dataset.from_generator(sampled)).state_dict()
+    with pytest.raises(fl.LeakError, match="outside any map"):
+        fl.Dataset.from_generator(sampled).split([0.5, 0.5])

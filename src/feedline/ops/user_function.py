@@ -38,8 +38,11 @@ def state_of(
     `decides_order` is the least effect that would change which elements come, if any would.
     With an `argument_count`, it is known which parameters keep their defaults.
     """
-    finding = Effects(function, argument_count or 0, is_exact=argument_count is not None).finding
-    if finding is None:
+    effects = Effects(function, argument_count or 0, is_exact=argument_count is not None)
+    if effects.reaches_keyed_draws:
+        reason = "it draws outside any map, where fl.random follows one sequence for the process"
+        return ExternalState(reason, decides_order is not None, draws=True)
+    if (finding := effects.finding) is None:
         return None
     decides = decides_order is not None and finding.effect >= decides_order
     return ExternalState(finding.reason, decides, finding.effect is Effect.DRAWS)
