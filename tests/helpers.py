@@ -6,12 +6,16 @@ import subprocess
 import sys
 import textwrap
 import threading
+from pathlib import Path
 
 import numpy as np
 import psutil
 
 import feedline as fl
 from feedline.core.node import Node
+
+ROOT = Path(__file__).parents[1]
+GOLDEN = ROOT / "tests" / "golden"
 
 
 def exact(element):

@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 from examples import flights, iris
 
@@ -15,7 +14,7 @@ def test_the_demo_is_vectorised_and_beats_the_majority_class(capsys, monkeypatch
 
 
 def test_the_readmes_pipeline_runs_vectorised(capsys):
-    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    readme = (ROOT / "README.md").read_text()
     names = {}
     exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
     assert capsys.readouterr().out.count("vectorised") == 2

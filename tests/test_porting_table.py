@@ -1,16 +1,16 @@
 """Each replacement that the manual gives for a function of TensorFlow's is right, and traces."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import feedline as fl
+from tests.helpers import ROOT
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore")]
 
-PAGE = (Path(__file__).parents[1] / "docs" / "from-tf-data.md").read_text()
+PAGE = (ROOT / "docs" / "from-tf-data.md").read_text()
 TABLE = PAGE.split("| TensorFlow | in feedline |")[1].split("\n\n")[0]
 VALUES = {
     "x": np.float32([1.5, -2, 0.25, 3]),

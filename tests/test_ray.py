@@ -6,7 +6,6 @@ import pickle
 import sys
 import time
 import warnings
-from pathlib import Path
 
 import cloudpickle
 import numpy as np
@@ -16,6 +15,7 @@ from hypothesis import given, settings
 import feedline as fl
 from tests import pipelines
 from tests.helpers import (
+    ROOT,
     assert_resumes,
     exact,
     full_message,
@@ -197,7 +197,7 @@ def test_removing_a_node_in_mid_epoch_changes_nothing(cluster, way):
 
 
 def test_the_manuals_example(cluster):
-    page = (Path(__file__).parents[1] / "docs" / "scaling.md").read_text()
+    page = (ROOT / "docs" / "scaling.md").read_text()
     example = page.split("```python")[1].split("```")[0]
     script = run_script(example, env=os.environ | {"RAY_ADDRESS": cluster.address})
     _, errors = script.communicate(timeout=200)

@@ -1,11 +1,10 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 
 def run(name):
-    path = Path(__file__).parents[2] / "examples" / name
+    path = ROOT / "examples" / name
     return subprocess.check_output([sys.executable, path], text=True)
 
 

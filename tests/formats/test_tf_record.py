@@ -4,7 +4,6 @@ import shutil
 import struct
 import tracemalloc
 import zlib
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -13,7 +12,7 @@ from hypothesis import strategies as st
 import feedline as fl
 from feedline.formats import offsets, tf_record
 from feedline.formats.locations import File, Stamp
-from tests.helpers import assert_resumes, full_message, outcomes, plain
+from tests.helpers import GOLDEN, assert_resumes, full_message, outcomes, plain
 from tests.wire import checked, frames
 
 RECORDS = [b"first", b"", b"x" * 300, b"last one"]
@@ -187,7 +186,7 @@ def test_a_cache_folder_that_cannot_be_written_costs_only_time(shards, write, mo
 def test_an_index_of_version_1_is_read(tmp_path):
     file = File(str(tmp_path / "a"))
     (path := offsets.path_for(file)).parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(Path(__file__).parents[1] / "golden" / "offsets_v1.arrow", path)
+    shutil.copy(GOLDEN / "offsets_v1.arrow", path)
     assert offsets.read(file, Stamp(58, "1 2")).tolist() == [0, 21, 37, 58]
 
 

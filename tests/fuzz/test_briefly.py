@@ -2,9 +2,10 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+
+from tests.helpers import ROOT
 
 
 @pytest.mark.parametrize(
@@ -18,6 +19,6 @@ import pytest
 )
 def test_damaged_inputs_are_read_within_bounds_and_as_other_decoders_read_them(targets):
     command = [sys.executable, "-m", "tests.fuzz", "--cases", "400", *targets.split()]
-    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     assert ["'same" in line for line in run.stdout.splitlines()] == [True] * len(targets.split())

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +9,9 @@ import feedline as fl
 from feedline import graph
 from tests.graph import training
 from tests.graph.programs import FEEDLINE, drained
+from tests.helpers import GOLDEN
 
-GOLDEN = Path(__file__).parents[1] / "golden" / "session_v1.npz"
+STORED = GOLDEN / "session_v1.npz"
 
 
 @pytest.mark.parametrize("steps", [1, 6, 7])
@@ -57,7 +57,7 @@ def test_the_first_format_opens():
     expected = [1, 2], list(shuffled.iterator(epoch=1)), [[[1, 0], [0, 1]], ["é"]]
     with graph.Session() as session:
         model = Switching()
-        graph.Saver().restore(session, GOLDEN)
+        graph.Saver().restore(session, STORED)
         assert model.rest(session) == expected
 
 
@@ -101,7 +101,7 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path, build, reason):
 @pytest.mark.parametrize("cut", [0, 100, -30])
 def test_a_damaged_file_is_refused(session, write, cut):
     with pytest.raises(fl.CheckpointError, match="damaged"):
-        graph.Saver().restore(session, write(GOLDEN.read_bytes()[:cut]))
+        graph.Saver().restore(session, write(STORED.read_bytes()[:cut]))
 
 
 def test_a_list_restores_only_what_it_names(tmp_path):

@@ -2,15 +2,12 @@
 
 import json
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import feedline as fl
-from tests.helpers import plain
-
-GOLDEN = Path(__file__).parents[1] / "golden"
+from tests.helpers import GOLDEN, plain
 
 
 def cases(file, prefixes=""):

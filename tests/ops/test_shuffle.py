@@ -3,15 +3,14 @@ import gc
 import json
 import random
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import feedline as fl
-from tests.helpers import assert_resumes, plain
+from tests.helpers import GOLDEN, assert_resumes, plain
 
-GOLDEN = Path(__file__).parents[1] / "golden" / "shuffle_orders.json"
+STORED = GOLDEN / "shuffle_orders.json"
 SOURCES = {
     "range": lambda n: fl.Dataset.range(n),
     "gathered": lambda n: fl.Dataset.from_tensor_slices(np.arange(n)),
@@ -22,7 +21,7 @@ SOURCES = {
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_a_seed_gives_the_order_that_stored_states_depend_on(source):
-    for case in json.loads(GOLDEN.read_text()):
+    for case in json.loads(STORED.read_text()):
         dataset = SOURCES[source](case["length"]).shuffle(case["buffer_size"], case["seed"])
         assert plain(dataset.iterator(epoch=case["epoch"]))[:24] == case["start"]
 

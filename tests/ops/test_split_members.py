@@ -6,7 +6,6 @@ import json
 import sqlite3
 import tarfile
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,13 +15,13 @@ import pytest
 
 import feedline as fl
 from tests import pipelines
-from tests.helpers import plain
+from tests.helpers import GOLDEN, plain
 
 D = fl.Dataset
 COUNT = 60
 NUMBERS = np.arange(COUNT)
 LINES = "".join(f"{n}\n" for n in NUMBERS)
-GOLDEN = Path(__file__).parents[1] / "golden" / "split_members.json"
+STORED = GOLDEN / "split_members.json"
 
 
 def written(path, content):
@@ -97,4 +96,4 @@ def members(dataset):
 @pytest.mark.parametrize("source", SOURCES)
 def test_each_source_holds_out_the_rows_that_it_always_has(source, prepare, tmp_path):
     dataset = prepare(SOURCES[source](tmp_path / "data"))
-    assert members(dataset) == json.loads(GOLDEN.read_text())[source]
+    assert members(dataset) == json.loads(STORED.read_text())[source]

@@ -2,15 +2,14 @@ import os
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import feedline as fl
+from tests.helpers import ROOT
 
-ROOT = Path(__file__).parents[2]
 PROGRAM = """
 import functools, numpy as np, feedline as fl
 STOP = {"a", "the", "of"}

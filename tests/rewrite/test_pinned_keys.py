@@ -10,7 +10,6 @@ import json
 import operator
 import tarfile
 import types
-from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -21,9 +20,8 @@ import pytest
 import feedline as fl
 from feedline.rewrite import code_hasher, libraries
 from feedline.rewrite.identity import Identity, digest_of
-from tests.helpers import node_classes
+from tests.helpers import GOLDEN, node_classes
 
-GOLDEN = Path(__file__).parents[1] / "golden"
 PINNED = json.loads((GOLDEN / "keys_v1.json").read_text())
 MADE_BY_PASSES = {"any_name", "deferred", "elsewhere", "gather"}
 """The kinds that no pipeline has as it is written."""

@@ -9,9 +9,9 @@ import pytest
 
 import feedline as fl
 from feedline import Dataset
-from tests.helpers import plain
+from tests.helpers import GOLDEN, plain
 
-GOLDEN = Path(__file__).parents[1] / "golden" / "stores_v1"
+STORED = GOLDEN / "stores_v1"
 
 
 def squares(calls, power=2, length=100):
@@ -34,7 +34,7 @@ def contents(folder):
 
 @pytest.fixture
 def golden(tmp_path):
-    shutil.copytree(GOLDEN, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     return json.loads((tmp_path / "states.json").read_text())
 
 

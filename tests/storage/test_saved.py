@@ -5,7 +5,6 @@ import json
 import mmap
 import pickle
 import threading
-from pathlib import Path
 
 import numpy as np
 import pyarrow.ipc
@@ -17,7 +16,7 @@ from hypothesis.extra import numpy as arrays
 import feedline as fl
 from feedline import Dataset
 from feedline.storage import writer
-from tests.helpers import assert_resumes, exact, outcomes, plain, stream
+from tests.helpers import GOLDEN, assert_resumes, exact, outcomes, plain, stream
 
 Point = collections.namedtuple("Point", "x y")
 
@@ -180,5 +179,5 @@ def test_a_class_that_the_program_lacks_has_a_stand_in(tmp_path):
 
 @pytest.mark.parametrize("name", [*DATASETS, "mixed"])
 def test_a_dataset_of_version_1_is_read(name):
-    loaded = Dataset.load(Path(__file__).parents[1] / "golden" / "datasets_v1" / name)
+    loaded = Dataset.load(GOLDEN / "datasets_v1" / name)
     assert stream(loaded) == stream(DATASETS.get(name, lambda: Dataset.from_sequence(MIXED))())

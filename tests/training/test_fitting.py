@@ -1,5 +1,4 @@
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ from sklearn.neural_network import MLPClassifier
 
 import feedline as fl
 from feedline.training import fitting
-from tests.helpers import full_message
+from tests.helpers import GOLDEN, full_message
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 Y = np.where(X[:, 0] > 0, 7, 3)
@@ -60,7 +59,7 @@ def test_a_scikit_learn_model_is_kept_and_trained_further(model, tmp_path):
 
 
 def test_a_file_of_format_1_still_resumes(tmp_path):
-    shutil.copy(Path(__file__).parents[1] / "golden" / "training_v1.json", tmp_path / "run")
+    shutil.copy(GOLDEN / "training_v1.json", tmp_path / "run")
     model = fl.fit(Recorder(), batches, 2, tmp_path / "run")
     assert [total for total, _ in model.seen] == [x for x, _ in fl.fit(Recorder(), batches, 2).seen]
     assert (model.total.tolist(), model.total.dtype) == ([80, 80], np.float32)

@@ -15,10 +15,10 @@ from feedline.core.block import Block, Item
 from feedline.core.context import Context
 from feedline.core.cursor import Cursor, State
 from feedline.core.errors import Cancelled
+from feedline.core.spot_checks import next_checked
 from feedline.iteration.epochs import PassCount
 from feedline.iteration.peers import Peers
 from feedline.ops.progress import Progress
-from feedline.ops.witness import next_checked
 
 if TYPE_CHECKING:
     from feedline.iteration.plan import Plan

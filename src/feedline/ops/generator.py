@@ -29,9 +29,9 @@ from feedline.core.node import ExternalState, Node
 from feedline.core.origins import NO_ORIGIN
 from feedline.core.signature import Signature
 from feedline.core.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.core.spot_checks import is_checked
 from feedline.core.traits import STREAMED_SOURCE
 from feedline.ops.user_function import state_of
-from feedline.ops.witness import is_checked
 from feedline.tracing.sandbox import Effect
 
 _DIGESTED = 4

@@ -21,25 +21,14 @@ from feedline.core.errors import Failure, LeakError
 from feedline.core.node import History, Node, UnaryNode
 from feedline.core.requirement import Cause, Requirement
 from feedline.core.seeds import Cell
+from feedline.core.spot_checks import is_checked, next_checked
 from feedline.core.traits import PASS_THROUGH, STORE, Traits
 
-_DENSE = 16
 _MAX_RECORDS = 256
 
 Measure = Literal["elements", "failures", "consumed", "length"]
 """What is noted: an element's digest, which elements failed, or how many of its own input's
 elements the stage has used. The length is always noted."""
-
-
-def next_checked(position: int) -> int:
-    """The first checked position from this one on. After the first 16, four to each doubling."""
-    step = 1 if position < _DENSE else 1 << position.bit_length() - 3
-    return -(-position // step) * step
-
-
-def is_checked(path: tuple[int, ...]) -> bool:
-    """Of the rounds of a `repeat`, and of inner datasets, those at 0, 1, 2, 4, 8 and so on."""
-    return not any(index & index - 1 for index in path)
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,11 @@ from feedline.core.digests import digest
 from feedline.core.node import History, Node
 from feedline.core.options import Options
 from feedline.core.requirement import Cause, Requirement
+from feedline.core.spot_checks import is_checked
 from feedline.ops.flat_map import InnerDataset, Interleave
 from feedline.ops.interleave import Interleaving
 from feedline.ops.repeatability import Need, Obstacle, need_of, obstacles, refuse, waived_by
-from feedline.ops.witness import Ledger, Measure, Record, Tap, Witness, is_checked
+from feedline.ops.witness import Ledger, Measure, Record, Tap, Witness
 
 _SAMPLED_ROWS = 8
 
