@@ -32,7 +32,7 @@ test-heavy: .venv/testing.installed
 # The tests of all that reads bytecode or syntax, which change with each Python: set PYTHON.
 test-tracer: $(TRACER_ENV)/pytest.installed
 	$(TRACER_ENV)/bin/python -m pytest --numprocesses auto --dist worksteal \
-		tests/tracing tests/loops tests/compiling tests/rewrite tests/ops/test_map.py docs/tracing.md
+		tests/tracing tests/loops tests/compiling tests/rewrite tests/ops/elementwise/test_map.py docs/tracing.md
 
 test-package:
 	.ci/package $(or $(WHEEL_PYTHON),$(PYTHON)) wheel

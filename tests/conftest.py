@@ -5,8 +5,8 @@ import hypothesis
 import pytest
 
 import feedline as fl
+from feedline.base import warmup
 from feedline.compiling.stepping import Stepper
-from feedline.core import effort
 from feedline.iteration import forwarding
 from tests.helpers import our_threads
 
@@ -60,7 +60,7 @@ def write(tmp_path):
 @pytest.fixture
 def compiling(monkeypatch):
     """All work counts as long, and so is compiled."""
-    monkeypatch.setattr(effort, "LONG", 0)
+    monkeypatch.setattr(warmup, "LONG", 0)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 import feedline as fl
-from feedline.core.node import Node
+from feedline.engine.node import Node
 
 ROOT = Path(__file__).parents[1]
 GOLDEN = ROOT / "tests" / "golden"

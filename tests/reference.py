@@ -13,9 +13,9 @@ import itertools
 import numpy as np
 
 import feedline as fl
-from feedline.core.hashing import fold, permutation, random_below
+from feedline.data.hashing import fold, permutation, random_below
 from feedline.functions.keyed_split import lot_of
-from feedline.ops.rejection_resample import stretch_end
+from feedline.ops.elementwise.rejection_resample import stretch_end
 
 
 def failed(element):

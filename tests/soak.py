@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import feedline as fl
-from feedline.core.atomic import replacing
+from feedline.base.atomic import replacing
 
 FILES, ROWS = 4, 500
 

@@ -10,11 +10,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.core import nest
-from feedline.core.context import Context
-from feedline.core.seeds import fixed_epoch
-from feedline.core.spec import leaf_spec
-from feedline.ops.deferred import Resolved
+from feedline.data import nest
+from feedline.data.spec import leaf_spec
+from feedline.engine.context import Context
+from feedline.engine.seeds import fixed_epoch
+from feedline.ranks.deferred import Resolved
 from feedline.rewrite.rules import plan_inner
 from tests import pipelines
 from tests.helpers import exact, outcomes, saved, stream

@@ -1,6 +1,7 @@
 import re
 
 from examples import flights, iris
+from tests.helpers import ROOT
 
 
 def test_the_demo_is_vectorised_and_beats_the_majority_class(capsys, monkeypatch):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
-from tests.functions.test_parsing import damaged_records
+from tests.functions.example.test_parsing import damaged_records
 from tests.helpers import plain
 from tests.wire import example, feature_lists, floats, integers, strings
 

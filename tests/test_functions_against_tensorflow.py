@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.functions.resampling import METHODS
+from feedline.functions.image.resampling import METHODS
 from tests.functions.media import animation, deep_png, encoded, photo, wav
 from tests.helpers import plain
 

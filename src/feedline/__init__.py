@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from feedline import experimental
-from feedline.core.arguments import AUTOTUNE
-from feedline.core.errors import (
+from feedline.base.arguments import AUTOTUNE
+from feedline.base.errors import (
     CheckpointError,
     CheckpointWarning,
     DataLossError,
@@ -19,11 +19,9 @@ from feedline.core.errors import (
     OutOfRangeError,
     WorkerDiedError,
 )
-from feedline.core.options import Options
-from feedline.core.ragged import Ragged
-from feedline.core.seeds import set_seed
-from feedline.core.sparse import Sparse
-from feedline.core.spec import (
+from feedline.data.ragged import Ragged
+from feedline.data.sparse import Sparse
+from feedline.data.spec import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
     DatasetSpec,
@@ -31,6 +29,8 @@ from feedline.core.spec import (
     TensorSpec,
 )
 from feedline.dataset import Dataset
+from feedline.engine.options import Options
+from feedline.engine.seeds import set_seed
 from feedline.iteration.drivers import BREAK, for_each_batch, map_reduce, until_out_of_range
 from feedline.iteration.iterator import Iterator
 from feedline.iteration.optional import Optional

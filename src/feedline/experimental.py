@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core.arguments import AUTOTUNE
-from feedline.core.mode import eagerly
-from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec
+from feedline.base.arguments import AUTOTUNE
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec
 from feedline.dataset import Dataset
+from feedline.engine.mode import eagerly
 from feedline.iteration.iterator import Iterator
 from feedline.iteration.optional import Optional
-from feedline.ops.group_by_reducer import Reducer
+from feedline.ops.batching.group_by_reducer import Reducer
 
 __all__ = [
     "AUTOTUNE",

@@ -1,6 +1,6 @@
 """Functions of images, whose channels come last. Inside `map` they run on whole blocks."""
 
-from feedline.functions.colours import (
+from feedline.functions.image.colours import (
     adjust_hue,
     adjust_saturation,
     convert_image_dtype,
@@ -10,7 +10,7 @@ from feedline.functions.colours import (
     random_hue,
     random_saturation,
 )
-from feedline.functions.geometry import (
+from feedline.functions.image.geometry import (
     central_crop,
     flip_left_right,
     random_crop,

@@ -3,20 +3,20 @@
 from feedline.formats.tf_record_writer import TFRecordOptions, TFRecordWriter
 from feedline.functions.csv_lines import decode_csv
 from feedline.functions.decoding import decode_raw, read_file
-from feedline.functions.feature_inference import infer_features, infer_sequence_features
-from feedline.functions.features import (
+from feedline.functions.example.features import (
     FixedLenFeature,
     FixedLenSequenceFeature,
     RaggedFeature,
     VarLenFeature,
 )
-from feedline.functions.image_files import decode_image, decode_jpeg, decode_png
-from feedline.functions.parsing import (
+from feedline.functions.example.inference import infer_features, infer_sequence_features
+from feedline.functions.example.parsing import (
     parse_example,
     parse_single_example,
     parse_single_sequence_example,
 )
-from feedline.functions.serializing import serialize_example
+from feedline.functions.example.serializing import serialize_example
+from feedline.functions.image.decoders import decode_image, decode_jpeg, decode_png
 from feedline.functions.sound import decode_wav
 
 __all__ = [

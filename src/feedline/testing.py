@@ -12,14 +12,14 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.arguments import integer
-from feedline.core.elements import preview
-from feedline.core.handle import node_of
-from feedline.core.node import Node
-from feedline.core.ragged import Ragged
-from feedline.core.sparse import Sparse
+from feedline.base.arguments import integer
+from feedline.data import nest
+from feedline.data.elements import preview
+from feedline.data.ragged import Ragged
+from feedline.data.sparse import Sparse
 from feedline.dataset import Dataset
+from feedline.engine.handle import node_of
+from feedline.engine.node import Node
 
 __all__ = ["assert_resumable"]
 

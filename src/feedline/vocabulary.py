@@ -12,20 +12,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedline.core import column
-from feedline.core.arguments import integer
-from feedline.core.column import Column
-from feedline.core.elements import Array, object_array, preview
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.handle import node_of
-from feedline.core.mode import eagerly
-from feedline.core.ragged import Ragged
-from feedline.core.spec import INFINITE_CARDINALITY, dtype_name
-from feedline.core.text import Text, distinct_strings
+from feedline.base.arguments import integer
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import column
+from feedline.data.column import Column
+from feedline.data.elements import Array, object_array, preview
+from feedline.data.ragged import Ragged
+from feedline.data.spec import INFINITE_CARDINALITY, dtype_name
+from feedline.data.text import Text, distinct_strings
+from feedline.engine.handle import node_of
+from feedline.engine.mode import eagerly
 from feedline.functions.operation import OfEachValue, require_integers
-from feedline.tracing import library
-from feedline.tracing.comparisons import BYTES_WITH_STR, MixedTextError
-from feedline.tracing.ir import Type
+from feedline.tracing.ir.program import Type
+from feedline.tracing.primitives.comparisons import BYTES_WITH_STR, MixedTextError
+from feedline.tracing.rules import library
 
 _UNKNOWN = np.iinfo(np.int64).min
 

@@ -2,6 +2,8 @@ import re
 import subprocess
 import sys
 
+from tests.helpers import ROOT
+
 
 def run(name):
     path = ROOT / "examples" / name

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.base import buffers
 from feedline.compiling import fusion
-from feedline.core import buffers
 from tests.helpers import stream
 
 RNG = np.random.default_rng(0)

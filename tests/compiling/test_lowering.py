@@ -10,8 +10,8 @@ import feedline as fl
 from feedline.compiling.lowering import Lowering
 from feedline.compiling.row_loop import RowLoop
 from feedline.compiling.support import can_lower
-from feedline.core import nest
-from feedline.core.elements import to_element
+from feedline.data import nest
+from feedline.data.elements import to_element
 from feedline.tracing.analysis import Analysis
 from tests.helpers import exact
 from tests.tracing.oracle import bodies, define, expressions

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 import feedline as fl
-from feedline.core import nest
-from feedline.core.spec import leaf_spec
+from feedline.data import nest
+from feedline.data.spec import leaf_spec
 from tests.helpers import assert_resumes, exact, plain
 
 DAY = datetime.date(2024, 2, 29)

@@ -10,8 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.formats import offsets, tf_record
-from feedline.formats.locations import File, Stamp
+from feedline.files import offsets
+from feedline.files.locations import File
+from feedline.files.versions import Stamp
+from feedline.formats import tf_record
 from tests.helpers import GOLDEN, assert_resumes, full_message, outcomes, plain
 from tests.wire import checked, frames
 

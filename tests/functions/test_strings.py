@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.core import effort
-from feedline.ops.padded_batch import PaddedBatch
+from feedline.base import warmup
+from feedline.ops.batching.padded_batch import PaddedBatch
 from tests.helpers import plain, stream
 from tests.tracing.oracle import define, expressions
 
@@ -96,11 +96,11 @@ def test_a_long_job_splits_and_pads_as_a_short_one_does(lines):
         return stream(buckets), stream(pairs.padded_batch(2, padding_values=("?", -1, 0)))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(effort, "LONG", 2**62)
+        patch.setattr(warmup, "LONG", 2**62)
         patch.setattr(PaddedBatch, "each_to_its_width", lambda *_: None)
         expected = batches()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(effort, "LONG", 0)
+        patch.setattr(warmup, "LONG", 0)
         assert batches() == expected
 
 

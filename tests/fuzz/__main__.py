@@ -21,7 +21,7 @@ os.environ["NUMBA_BOUNDSCHECK"] = "1"  # Numba reads it when it is imported.
 
 import numpy as np
 
-from feedline.core import effort
+from feedline.base import warmup
 from feedline.kernels.compiler import kernel
 from feedline.kernels.memory import big_word_at, byte_at
 from tests.fuzz import media, records
@@ -65,7 +65,7 @@ def main():
     limit.add_argument("--seconds", type=float, default=np.inf, help="of CPU time, for all")
     options = parser.parse_args()
     warnings.simplefilter("error")
-    effort.LONG = 0
+    warmup.LONG = 0
     require_bounds_checks()
     cases = range(options.first, options.first + options.cases)
     passed = [run(name, cases, options.seconds / len(options.targets)) for name in options.targets]

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageFile
 
 import feedline as fl
-from feedline.functions.pictures import Settings, picture_of
+from feedline.functions.image.encoded import Settings, picture_of
 from tests.functions.media import animation, deep_png, encoded, photo, png_chunk, wav
 from tests.fuzz.damage import damaged
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import feedline as fl
-from feedline.core import effort
+from feedline.base import warmup
 from tests import wire
 from tests.fuzz.damage import damaged
 
@@ -208,9 +208,9 @@ def csv_file(draw):
         "use_quote_delim": draw.random() < 0.7,
         "buffer_size": draw.choice([30, None]),
     }
-    effort.LONG = np.inf
+    warmup.LONG = np.inf
     by_arrow = read_all(fl.CsvDataset, data, **options)
-    effort.LONG = 0
+    warmup.LONG = 0
     found, error = read_all(fl.CsvDataset, data, **options)
     assert (found, error) == by_arrow
     if error:

@@ -14,7 +14,7 @@ import pytest
 
 import feedline as fl
 from feedline.formats import tf_record
-from feedline.kernels import cache, frames
+from feedline.kernels import cache, record_frames
 from feedline.kernels.compiler import kernel
 from feedline.kernels.generated import compiled
 from tests import wire
@@ -195,7 +195,7 @@ def test_a_failure_to_compile_is_not_blamed_on_the_file(folder, monkeypatch, wri
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(tf_record, "unframe", kernel(frames.unframe.py_func))
+    monkeypatch.setattr(tf_record, "unframe", kernel(record_frames.unframe.py_func))
     monkeypatch.setattr(numba.core.compiler, "compile_extra", fail)
     with pytest.raises(RuntimeError, match="could not compile feedline's kernel"):
         list(fl.TFRecordDataset(write(wire.frames([b"a"]))).ignore_errors())

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.core import effort
-from feedline.formats import csv_tokens
+from feedline.base import warmup
+from feedline.formats.csv import tokens as csv_tokens
 
 CELLS = [b"", b" ", b"7", b"NA", b"8 letter", b"9 letters", b"\0", "\ufeffé".encode(), b"x" * 70]
 TROUBLE = [b'"a,b"', b'5" disk', b"\xff", b"\xc3", b",", b"\n", b"\r"]
@@ -39,9 +39,9 @@ def test_rows_and_errors_are_the_same_once_splitting_is_compiled(seed, tmp_path,
         "use_quote_delim": draw.random() < 0.7,
         "buffer_size": draw.choice([30, None]),
     }
-    monkeypatch.setattr(effort, "LONG", np.inf)
+    monkeypatch.setattr(warmup, "LONG", np.inf)
     expected = read(path, **arguments)
-    monkeypatch.setattr(effort, "LONG", 0)
+    monkeypatch.setattr(warmup, "LONG", 0)
     assert read(path, **arguments) == expected
 
 

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.core.elements import object_array
-from feedline.core.text import Text
-from feedline.functions.examples import FLOATS, INTEGERS, Examples, Keys
+from feedline.data.elements import object_array
+from feedline.data.text import Text
+from feedline.functions.example.value_lists import FLOATS, INTEGERS, Examples, Keys
 from tests.helpers import exact
 from tests.wire import entry, example, field, floats, integers, strings
 

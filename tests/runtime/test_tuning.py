@@ -4,8 +4,8 @@ import types
 import pytest
 
 import feedline as fl
-from feedline.core.context import Context
-from feedline.core.cores import quotas
+from feedline.base.cores import quotas
+from feedline.engine.context import Context
 from feedline.runtime import tuning
 from tests.helpers import our_threads
 
@@ -15,7 +15,7 @@ def tuned(monkeypatch, computing, waiting, parallel, consumer=0.0, **options):
     clock = types.SimpleNamespace(now=0.0, used=0.0)
     times = {"perf_counter": lambda: clock.now, "process_time": lambda: clock.used}
     monkeypatch.setattr(tuning, "time", types.SimpleNamespace(**times))
-    monkeypatch.setattr("feedline.core.context.usable_cores", lambda: 8)
+    monkeypatch.setattr("feedline.engine.context.usable_cores", lambda: 8)
     climber = tuning.Climber(Context(fl.Options(**options), {}, None), None)
     for _ in range(20_000):
         step = max((computing + waiting) / climber.width, computing / parallel, consumer)

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow
 
 import feedline as fl
-from feedline.tracing import numpy_rules
-from feedline.tracing.tracer import FUNCTION_RULES
+from feedline.tracing.rules import numpy_rules
+from feedline.tracing.tracers.arrays import FUNCTION_RULES
 from tests.tracing.oracle import NAMES, bodies, expressions
 
 ROWS = 12

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import feedline as fl
-from feedline.core import nest
+from feedline.data import nest
 from tests.helpers import exact, outcomes
 
 DTYPES = ["bool", "uint8", "int32", "int64", "float32", "float64"]

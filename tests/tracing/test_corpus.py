@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.core import nest
-from feedline.core.components import name_of
+from feedline.data import nest
+from feedline.data.components import name_of
 from tests.helpers import exact, outcomes
 from tests.tracing.corpus import CORPUS
 

@@ -11,8 +11,8 @@ from hypothesis import settings
 
 import feedline as fl
 from feedline.compiling import fusion
-from feedline.core.elements import to_element
-from feedline.tracing.comparisons import MixedTextError
+from feedline.data.elements import to_element
+from feedline.tracing.primitives.comparisons import MixedTextError
 from tests.helpers import exact, outcomes
 from tests.tracing.generated import ARGUMENTS, RULES, Case
 from tests.tracing.oracle import define

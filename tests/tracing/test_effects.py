@@ -18,7 +18,7 @@ import pandas as pd
 import pytest
 
 import feedline as fl
-from feedline.tracing import instructions
+from feedline.tracing.inspection import instructions
 from feedline.tracing.sandbox import Sandbox
 from tests.tracing.oracle import bodies, expressions
 

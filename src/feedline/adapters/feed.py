@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Self
 
-from feedline.core.arguments import integer
-from feedline.core.handle import as_dataset
-from feedline.core.node import Node
-from feedline.core.seeds import Cell
+from feedline.base.arguments import integer
+from feedline.engine.handle import as_dataset
+from feedline.engine.node import Node
+from feedline.engine.seeds import Cell
 from feedline.iteration.epochs import Epochs
 from feedline.iteration.iterator import DatasetIterator, Iterator
 from feedline.iteration.plan import Plan
 from feedline.iteration.run import Run
-from feedline.ops.convert import Convert, Converter
-from feedline.ops.prefetch import Prefetch
+from feedline.ops.passthrough.convert import Convert, Converter
+from feedline.ops.passthrough.prefetch import Prefetch
 
 _AHEAD = 2
 

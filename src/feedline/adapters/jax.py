@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from feedline.adapters.feed import Feed, converted_ahead
-from feedline.core import nest
-from feedline.core.elements import Element
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.extras import from_extra
-from feedline.core.node import Node
+from feedline.base.errors import InvalidArgumentError
+from feedline.base.extras import from_extra
+from feedline.data import nest
+from feedline.data.elements import Element
+from feedline.engine.node import Node
 
 with from_extra("jax", "feed JAX"):
     import jax

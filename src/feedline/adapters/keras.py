@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from feedline.adapters.feed import Feed
-from feedline.core.elements import Element
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.extras import from_extra
-from feedline.core.node import Node
+from feedline.base.errors import InvalidArgumentError
+from feedline.base.extras import from_extra
+from feedline.data.elements import Element
+from feedline.engine.node import Node
 
 with from_extra("keras", "feed Keras (whose backend KERAS_BACKEND names)"):
     from keras.src.trainers.data_adapters.generator_data_adapter import GeneratorDataAdapter

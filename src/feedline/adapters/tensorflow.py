@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from feedline.adapters.feed import Feed
-from feedline.core import nest
-from feedline.core.elements import Element
-from feedline.core.errors import InvalidTypeError
-from feedline.core.extras import from_extra
-from feedline.core.node import Node
-from feedline.core.ragged import Ragged
-from feedline.core.sparse import Sparse
-from feedline.core.spec import UNKNOWN_CARDINALITY, SparseSpec, TensorSpec, dtype_name
-from feedline.ops.convert import Convert
+from feedline.base.errors import InvalidTypeError
+from feedline.base.extras import from_extra
+from feedline.data import nest
+from feedline.data.elements import Element
+from feedline.data.ragged import Ragged
+from feedline.data.sparse import Sparse
+from feedline.data.spec import UNKNOWN_CARDINALITY, SparseSpec, TensorSpec, dtype_name
+from feedline.engine.node import Node
+from feedline.ops.passthrough.convert import Convert
 from feedline.rewrite.sampling import sampled_spec
 
 with from_extra("tensorflow", "feed TensorFlow"):

@@ -14,13 +14,13 @@ from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from feedline.adapters.feed import converted_ahead
-from feedline.core import nest
-from feedline.core.elements import Array, Element
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.node import Node
-from feedline.core.ragged import Ragged
-from feedline.core.sparse import Sparse
-from feedline.ops.convert import Convert
+from feedline.base.errors import InvalidArgumentError
+from feedline.data import nest
+from feedline.data.elements import Array, Element
+from feedline.data.ragged import Ragged
+from feedline.data.sparse import Sparse
+from feedline.engine.node import Node
+from feedline.ops.passthrough.convert import Convert
 
 Move = Callable[[Any], Any]
 

@@ -18,20 +18,20 @@ from typing import Any
 import cloudpickle
 
 from feedline.adapters.feed import Feed
-from feedline.core.errors import CheckpointError, Error, InvalidArgumentError, LeakError
-from feedline.core.extras import from_extra
-from feedline.core.node import Node
-from feedline.core.options import Options
-from feedline.core.seeds import Draw
+from feedline.base.errors import CheckpointError, Error, InvalidArgumentError, LeakError
+from feedline.base.extras import from_extra
+from feedline.engine.node import Node
+from feedline.engine.options import Options
+from feedline.engine.seeds import Draw
 from feedline.iteration.epochs import Epochs
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.plan import Plan
 from feedline.iteration.run import Run
-from feedline.ops.annotations import WithOptions
-from feedline.ops.deferred import Resolved
-from feedline.ops.leaks import check_stage
-from feedline.ops.remote import warn_if_draws_are_copied
-from feedline.ops.user_function import AnalysedNode
+from feedline.leaks.cuts import check_stage
+from feedline.ops.calling.remote import warn_if_draws_are_copied
+from feedline.ops.calling.user_function import AnalysedNode
+from feedline.ops.passthrough.annotations import WithOptions
+from feedline.ranks.deferred import Resolved
 from feedline.rewrite.parallelism import drop_threads
 from feedline.rewrite.rules import drop_progress
 
@@ -39,7 +39,7 @@ with from_extra("torch", "feed PyTorch"):
     import torch
     from torch.utils.data import IterableDataset, get_worker_info
 
-    from feedline.adapters.board import Board, SharedCell
+    from feedline.adapters.loader_state import Board, SharedCell
     from feedline.adapters.tensors import as_tensors, tensors_of
 
 _PEEK = 3

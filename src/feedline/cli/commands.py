@@ -16,12 +16,12 @@ import click
 import numpy as np
 
 from feedline import __version__
+from feedline.base.errors import Error
 from feedline.cli.sources import CONVERTIBLE, FORMATS, Source, blocks_of, progress_bar
-from feedline.core import nest
-from feedline.core.block import raising
-from feedline.core.errors import Error
-from feedline.core.ragged import Ragged
-from feedline.core.spec import dtype_name
+from feedline.data import nest
+from feedline.data.block import raising
+from feedline.data.ragged import Ragged
+from feedline.data.spec import dtype_name
 from feedline.dataset import Dataset
 
 _MAX_REPORTED = 20

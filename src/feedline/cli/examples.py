@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-from feedline.core.errors import InvalidArgumentError
+from feedline.base.errors import InvalidArgumentError
 from feedline.dataset import Dataset
+from feedline.files.streams import Storage
 from feedline.formats.inference import INFERENCE_BYTES
-from feedline.formats.streams import Storage
-from feedline.functions.feature_inference import Survey, survey
-from feedline.functions.parsing import parse_single_sequence_example
+from feedline.functions.example.inference import Survey, survey
+from feedline.functions.example.parsing import parse_single_sequence_example
 
 if TYPE_CHECKING:
     from feedline.cli.sources import Source

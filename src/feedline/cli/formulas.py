@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from feedline.core.errors import InvalidArgumentError
+from feedline.base.errors import InvalidArgumentError
 
 # Spreadsheets also start a formula at +, - and @, but so do numbers, lists and user names. After
 # one of those it takes a call, as in `@SUM(A1)`, a link to a program, as in `-cmd|'x'!A1`, or

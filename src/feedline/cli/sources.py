@@ -13,12 +13,12 @@ from typing import Any
 from tqdm import tqdm
 
 import feedline
-from feedline.core.block import Block
-from feedline.core.errors import InvalidArgumentError, warn
-from feedline.core.handle import node_of
+from feedline.base.errors import InvalidArgumentError, warn
+from feedline.data.block import Block
 from feedline.dataset import Dataset
-from feedline.formats.locations import File, find_files
-from feedline.formats.streams import Storage, Stream
+from feedline.engine.handle import node_of
+from feedline.files.locations import File, find_files
+from feedline.files.streams import Storage, Stream
 from feedline.iteration.plan import Plan
 from feedline.storage.folder import MANIFEST
 

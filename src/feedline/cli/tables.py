@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow
 import pyarrow.compute as pc
 
+from feedline.base.errors import InvalidArgumentError
 from feedline.cli.sources import Source, blocks_of
-from feedline.core.block import Columns, raising, zeros
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.handle import node_of
-from feedline.core.ragged_column import RaggedColumn
-from feedline.core.text import Text
+from feedline.data.arrow_strings import to_arrow
+from feedline.data.block import Columns, raising, zeros
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.text import Text
 from feedline.dataset import Dataset
+from feedline.engine.handle import node_of
 from feedline.formats.arrow_files import ArrowParser, ArrowReader
-from feedline.formats.strings import to_arrow
 
 _CHUNK_BYTES = 4 << 20
 

@@ -18,16 +18,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 from pyarrow import types
 
+from feedline.base.atomic import replacing
+from feedline.base.errors import DataWarning, InvalidArgumentError, warn
 from feedline.cli.formulas import without_formulas
 from feedline.cli.sources import COMPRESSED, format_by_name
-from feedline.core.atomic import replacing
-from feedline.core.errors import DataWarning, InvalidArgumentError, warn
-from feedline.core.ragged import splits_of
-from feedline.core.ragged_column import RaggedColumn
-from feedline.core.text import Text, to_buffers
+from feedline.data.arrow_strings import arrow_type
+from feedline.data.ragged import splits_of
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.text import Text, to_buffers
+from feedline.files.locations import File
 from feedline.formats.arrow import is_list, plain_array
-from feedline.formats.locations import File
-from feedline.formats.strings import arrow_type
 
 _ROW_GROUP_BYTES = 32 << 20
 
@@ -133,7 +133,7 @@ def _write_csv(
 
 def _write_tf_records(batches: Iterator[Any], sink: BinaryIO) -> None:
     from feedline.formats.tf_record_writer import Framing  # These bring in Numba.
-    from feedline.functions.serializing import writer_of
+    from feedline.functions.example.serializing import writer_of
 
     framing, rounded = Framing(None), set[str]()
     for batch in batches:

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.tracing import python_numbers
-from feedline.tracing.calls import CALL
-from feedline.tracing.comparisons import COMPARISONS
-from feedline.tracing.elementwise import CAST, ELEMENTWISE, loop_dtypes
-from feedline.tracing.ir import Form, Value, type_of
-from feedline.tracing.numpy_rules import clip_above, clip_below
-from feedline.tracing.overflow import may_overflow
+from feedline.tracing.ir.overflow import may_overflow
+from feedline.tracing.ir.program import Form, Value, type_of
+from feedline.tracing.primitives import python_numbers
+from feedline.tracing.primitives.calls import CALL
+from feedline.tracing.primitives.comparisons import COMPARISONS
+from feedline.tracing.primitives.elementwise import CAST, ELEMENTWISE, loop_dtypes
+from feedline.tracing.rules.numpy_rules import clip_above, clip_below
 
 _NAMES = {"i": "int", "u": "uint", "f": "float"}
 _SIGNS: dict[Any, str] = {

@@ -10,22 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.base import buffers
+from feedline.base.warmup import is_long
 from feedline.compiling.lowering import Lowering
 from feedline.compiling.row_loop import RowLoop, unless_flagged
 from feedline.compiling.support import can_lower, is_plain
-from feedline.core import buffers, column
-from feedline.core.block import Block, Columns, Selected
-from feedline.core.components import name_of
-from feedline.core.draws import Places
-from feedline.core.effort import is_long
-from feedline.core.elements import Array
-from feedline.tracing.arranging import RESHAPE
-from feedline.tracing.branches import BRANCH, PICK, several
+from feedline.data import column
+from feedline.data.block import Block, Columns, Selected
+from feedline.data.components import name_of
+from feedline.data.elements import Array
+from feedline.engine.draws import Places
 from feedline.tracing.composition import replaced
-from feedline.tracing.elementwise import CONSTANT, RETYPE
-from feedline.tracing.evaluator import Evaluator, Machine
-from feedline.tracing.indexing import SLICE
-from feedline.tracing.ir import Primitive, Region, Value
+from feedline.tracing.ir.program import Primitive, Region, Value
+from feedline.tracing.primitives.arranging import RESHAPE
+from feedline.tracing.primitives.branches import BRANCH, PICK, several
+from feedline.tracing.primitives.elementwise import CONSTANT, RETYPE
+from feedline.tracing.primitives.evaluator import Evaluator, Machine
+from feedline.tracing.primitives.indexing import SLICE
 
 _FREE = (SLICE, RESHAPE, RETYPE, CONSTANT, PICK)
 """NumPy makes no pass for these."""

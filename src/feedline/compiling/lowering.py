@@ -14,12 +14,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from feedline.compiling.formulas import UNLIKE_ZEROS, converted, formula_of, overflow_of
 from feedline.compiling.support import FOLDS
 from feedline.compiling.terms import Index, Term, place_of
-from feedline.tracing.arranging import CONCATENATE, REARRANGE, RESHAPE, STACK, order_of
-from feedline.tracing.branches import BLANK, BRANCH, PICK, REQUIRE
-from feedline.tracing.elementwise import CONSTANT, RETYPE
-from feedline.tracing.indexing import ASSIGN, SLICE, TAKE
-from feedline.tracing.ir import Region, Type, Value, type_of, values_among
-from feedline.tracing.reductions import REDUCE, SUM
+from feedline.tracing.ir.program import Region, Type, Value, type_of, values_among
+from feedline.tracing.primitives.arranging import CONCATENATE, REARRANGE, RESHAPE, STACK, order_of
+from feedline.tracing.primitives.branches import BLANK, BRANCH, PICK, REQUIRE
+from feedline.tracing.primitives.elementwise import CONSTANT, RETYPE
+from feedline.tracing.primitives.indexing import ASSIGN, SLICE, TAKE
+from feedline.tracing.primitives.reductions import REDUCE, SUM
 
 _ALL = slice(None)
 _SHORT_SUM = 128

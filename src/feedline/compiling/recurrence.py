@@ -14,16 +14,16 @@ import numpy as np
 from feedline.compiling.lowering import Lowering
 from feedline.compiling.row_loop import RowLoop, unless_flagged
 from feedline.compiling.support import can_lower, is_plain
-from feedline.core import nest
-from feedline.core.block import Columns
-from feedline.core.components import name_of
-from feedline.core.draws import Places
-from feedline.core.elements import Array
-from feedline.tracing.branches import BRANCH, PICK
-from feedline.tracing.elementwise import CONSTANT
-from feedline.tracing.evaluator import Evaluator
-from feedline.tracing.ir import Program, Region, UntraceableError, Value, values_among
-from feedline.tracing.overflow import is_error
+from feedline.data import nest
+from feedline.data.block import Columns
+from feedline.data.components import name_of
+from feedline.data.elements import Array
+from feedline.engine.draws import Places
+from feedline.tracing.ir.overflow import is_error
+from feedline.tracing.ir.program import Program, Region, UntraceableError, Value, values_among
+from feedline.tracing.primitives.branches import BRANCH, PICK
+from feedline.tracing.primitives.elementwise import CONSTANT
+from feedline.tracing.primitives.evaluator import Evaluator
 
 _MAX_STEPS = 1000
 _MAX_GUARDED = 256

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from feedline.base import buffers
 from feedline.compiling.lowering import Lowering
-from feedline.core import buffers
-from feedline.core.column import borrow
-from feedline.core.elements import Array
+from feedline.data.column import borrow
+from feedline.data.elements import Array
 from feedline.kernels.folders import cache_folder
-from feedline.tracing.overflow import is_error
+from feedline.tracing.ir.overflow import is_error
 
 T = TypeVar("T")
 

@@ -14,16 +14,24 @@ import numpy as np
 
 from feedline.compiling.recurrence import Recurrence
 from feedline.compiling.support import is_plain
-from feedline.core import nest
-from feedline.core.block import Columns
-from feedline.core.elements import Array
-from feedline.tracing.branches import BLANK
-from feedline.tracing.graph import Graph
-from feedline.tracing.heap import Heap
-from feedline.tracing.ir import Form, Region, Type, UntraceableError, Value, type_of
-from feedline.tracing.merging import merged
-from feedline.tracing.trace import explaining
-from feedline.tracing.traced import Mixed, Traced, kind_of, operand_of, options_of, require, wrap
+from feedline.data import nest
+from feedline.data.block import Columns
+from feedline.data.elements import Array
+from feedline.tracing.ir.builder import Graph
+from feedline.tracing.ir.program import Form, Region, Type, UntraceableError, Value, type_of
+from feedline.tracing.primitives.branches import BLANK
+from feedline.tracing.recording import explaining
+from feedline.tracing.tracers.base import (
+    Mixed,
+    Traced,
+    kind_of,
+    operand_of,
+    options_of,
+    require,
+    wrap,
+)
+from feedline.tracing.tracers.heap import Heap
+from feedline.tracing.tracers.merging import merged
 
 Step = Callable[[Any, list[Any]], list[Any]]
 

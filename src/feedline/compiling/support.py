@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from feedline.compiling.formulas import formula_of, is_supported
-from feedline.tracing.arranging import CONCATENATE, REARRANGE, RESHAPE, STACK
-from feedline.tracing.branches import BLANK, BRANCH, PICK, REQUIRE
-from feedline.tracing.elementwise import CONSTANT, RETYPE
-from feedline.tracing.indexing import ASSIGN, SLICE, TAKE
-from feedline.tracing.ir import Type, UntraceableError, Value, type_of
-from feedline.tracing.promotion import fits
-from feedline.tracing.reductions import REDUCE, SUM
+from feedline.tracing.ir.program import Type, UntraceableError, Value, type_of
+from feedline.tracing.primitives.arranging import CONCATENATE, REARRANGE, RESHAPE, STACK
+from feedline.tracing.primitives.branches import BLANK, BRANCH, PICK, REQUIRE
+from feedline.tracing.primitives.elementwise import CONSTANT, RETYPE
+from feedline.tracing.primitives.indexing import ASSIGN, SLICE, TAKE
+from feedline.tracing.primitives.promotion import fits
+from feedline.tracing.primitives.reductions import REDUCE, SUM
 
 FOLDS: dict[Any, str] = {
     **dict.fromkeys((np.min, np.amin), "np.minimum({0}, {1})"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from feedline.core.handle import Handle, node_of
 from feedline.dataset.batching import Batching
 from feedline.dataset.consumers import Consumers
 from feedline.dataset.frameworks import Frameworks
@@ -13,6 +12,7 @@ from feedline.dataset.scaling import Scaling
 from feedline.dataset.sources import Sources
 from feedline.dataset.storing import Storing
 from feedline.dataset.transformations import Transformations
+from feedline.engine.handle import Handle, node_of
 
 
 class Dataset(

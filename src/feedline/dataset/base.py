@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
-from feedline.core.errors import InvalidTypeError
-from feedline.core.handle import as_dataset
-from feedline.core.node import Node
-from feedline.core.spec import INFINITE_CARDINALITY
+from feedline.base.errors import InvalidTypeError
+from feedline.data.spec import INFINITE_CARDINALITY
+from feedline.engine.handle import as_dataset
+from feedline.engine.node import Node
 from feedline.rewrite.rules import with_indexes
 
 if TYPE_CHECKING:

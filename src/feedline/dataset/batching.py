@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core.arguments import integer, one_of, require_callable
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.handle import Handle
-from feedline.core.mode import builds_datasets
-from feedline.core.parallel import Parallel
+from feedline.base.arguments import integer, one_of, require_callable
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.dataset.base import wrap
-from feedline.ops.batch import Batch
-from feedline.ops.buckets import BucketOf, Buckets, Padding
-from feedline.ops.groups import Groups
-from feedline.ops.keyed import Keyed
-from feedline.ops.pack import STRATEGIES, Pack
-from feedline.ops.padded_batch import PaddedBatch, as_shape
-from feedline.ops.ragged_batch import RaggedBatch
-from feedline.ops.rebatch import Rebatch
-from feedline.ops.sparse_batch import SparseBatch
-from feedline.ops.unbatch import Unbatch
-from feedline.ops.window import SlidingWindow, Window
+from feedline.engine.handle import Handle
+from feedline.engine.mode import builds_datasets
+from feedline.engine.parallel import Parallel
+from feedline.ops.batching.batch import Batch
+from feedline.ops.batching.buckets import BucketOf, Buckets, Padding
+from feedline.ops.batching.groups import Groups
+from feedline.ops.batching.pack import STRATEGIES, Pack
+from feedline.ops.batching.padded_batch import PaddedBatch, as_shape
+from feedline.ops.batching.ragged_batch import RaggedBatch
+from feedline.ops.batching.rebatch import Rebatch
+from feedline.ops.batching.sparse_batch import SparseBatch
+from feedline.ops.batching.unbatch import Unbatch
+from feedline.ops.batching.window import SlidingWindow, Window
+from feedline.ops.elementwise.keyed import Keyed
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset

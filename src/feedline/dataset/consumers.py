@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.arguments import integer, require_callable
-from feedline.core.elements import to_element
-from feedline.core.errors import DataLossError, InvalidArgumentError, InvalidTypeError
-from feedline.core.frames import frame_of
-from feedline.core.handle import Handle
-from feedline.core.mode import eagerly, recorded
-from feedline.core.node import Node
-from feedline.core.options import Options
-from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, Spec, map_specs
+from feedline.base.arguments import integer, require_callable
+from feedline.base.errors import DataLossError, InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.dataframes import frame_of
+from feedline.data.elements import to_element
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, Spec, map_specs
 from feedline.dataset.base import why_no_length, with_random_access
+from feedline.engine.handle import Handle
+from feedline.engine.mode import eagerly, recorded
+from feedline.engine.node import Node
+from feedline.engine.options import Options
+from feedline.fingerprint.identity import Identity
 from feedline.iteration.folding import reduced
 from feedline.iteration.iterator import DatasetIterator, Iterator
-from feedline.ops.annotations import options_of
+from feedline.ops.passthrough.annotations import options_of
 from feedline.rewrite.explain import as_html, explain
-from feedline.rewrite.identity import Identity
 from feedline.rewrite.rules import prepare, rewrite, with_indexes
 from feedline.rewrite.sampling import element_at, sampled_spec
 

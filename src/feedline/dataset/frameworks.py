@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from feedline.core.handle import Handle
+from feedline.engine.handle import Handle
 
 if TYPE_CHECKING:
     from feedline.adapters.feed import Feed

@@ -5,28 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from feedline.core.arguments import AUTOTUNE, integer, require_callable, tunable, weights_of
-from feedline.core.components import ALL, OnComponents
-from feedline.core.elements import to_element
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.handle import Handle
-from feedline.core.mode import builds_datasets
-from feedline.core.parallel import Parallel
-from feedline.core.seeds import Randomness
-from feedline.core.signature import Signature
-from feedline.core.spec import Spec
+from feedline.base.arguments import AUTOTUNE, integer, require_callable, tunable, weights_of
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data.components import ALL, OnComponents
+from feedline.data.elements import to_element
+from feedline.data.signature import Signature
+from feedline.data.spec import Spec
 from feedline.dataset.base import wrap
-from feedline.ops.filter import Filter
-from feedline.ops.flat_map import FlatMap, Interleave
-from feedline.ops.group_by_reducer import GroupByReducer, Reducer
-from feedline.ops.groups import Groups
-from feedline.ops.interleave import AUTOTUNED_CYCLE
-from feedline.ops.keyed import Keyed
-from feedline.ops.map import Map
-from feedline.ops.random_map import RandomMap
-from feedline.ops.rejection_resample import RejectionResample
-from feedline.ops.scan import Scan
-from feedline.ops.take_while import TakeWhile
+from feedline.engine.handle import Handle
+from feedline.engine.mode import builds_datasets
+from feedline.engine.parallel import Parallel
+from feedline.engine.seeds import Randomness
+from feedline.ops.batching.group_by_reducer import GroupByReducer, Reducer
+from feedline.ops.batching.groups import Groups
+from feedline.ops.combining.flat_map import FlatMap, Interleave
+from feedline.ops.combining.interleave import AUTOTUNED_CYCLE
+from feedline.ops.elementwise.filter import Filter
+from feedline.ops.elementwise.keyed import Keyed
+from feedline.ops.elementwise.map import Map
+from feedline.ops.elementwise.random_map import RandomMap
+from feedline.ops.elementwise.rejection_resample import RejectionResample
+from feedline.ops.elementwise.scan import Scan
+from feedline.ops.elementwise.take_while import TakeWhile
 from feedline.tracing.analysis import Captures
 
 if TYPE_CHECKING:

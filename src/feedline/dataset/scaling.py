@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from feedline.core.arguments import integer
-from feedline.core.handle import Handle
-from feedline.core.mode import builds_datasets
-from feedline.core.options import Options
-from feedline.core.parallel import Parallel
+from feedline.base.arguments import integer
 from feedline.dataset.base import wrap
-from feedline.ops.agreement import require_batches
-from feedline.ops.annotations import WithOptions
-from feedline.ops.distribute import Distribute
-from feedline.ops.for_rank import ForRank
-from feedline.ops.leaks import check_stage
-from feedline.ops.process_group import place_of
+from feedline.engine.handle import Handle
+from feedline.engine.mode import builds_datasets
+from feedline.engine.options import Options
+from feedline.engine.parallel import Parallel
+from feedline.leaks.cuts import check_stage
+from feedline.ops.passthrough.annotations import WithOptions
+from feedline.ranks.distribute import Distribute
+from feedline.ranks.for_rank import ForRank
+from feedline.ranks.process_group import place_of
+from feedline.ranks.shareable import require_batches
 from feedline.rewrite.parallelism import drop_threads
 from feedline.rewrite.rules import drop_progress
 

@@ -10,26 +10,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.arguments import integer, weights_of
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.frames import arrays_of
-from feedline.core.handle import Handle, node_of
-from feedline.core.mode import builds_datasets
-from feedline.core.node import Node
-from feedline.core.seeds import Randomness
-from feedline.core.signature import Signature
-from feedline.core.spec import Spec, TensorSpec
+from feedline.base.arguments import integer, weights_of
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.dataframes import arrays_of
+from feedline.data.signature import Signature
+from feedline.data.spec import Spec, TensorSpec
 from feedline.dataset.base import wrap
-from feedline.formats.files import FileList
-from feedline.formats.locations import find_files
-from feedline.ops.choose import Choose, draw_by
-from feedline.ops.endless import Counter, Random
-from feedline.ops.generator import FromGenerator
-from feedline.ops.sequence import FromSequence
-from feedline.ops.sources import Range, Slices, Tensors
-from feedline.ops.zip import Zip
-from feedline.tracing import inner, library
+from feedline.engine.handle import Handle, node_of
+from feedline.engine.mode import builds_datasets
+from feedline.engine.node import Node
+from feedline.engine.seeds import Randomness
+from feedline.files.file_list import FileList
+from feedline.files.locations import find_files
+from feedline.ops.combining.choose import Choose, draw_by
+from feedline.ops.combining.zip import Zip
+from feedline.ops.sources.endless import Counter, Random
+from feedline.ops.sources.generator import FromGenerator
+from feedline.ops.sources.indexed import Range, Slices, Tensors
+from feedline.ops.sources.sequence import FromSequence
+from feedline.tracing.rules import library
+from feedline.tracing.tracers import inner_datasets
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -251,5 +252,5 @@ def _nodes_to_mix(datasets: Sequence[Dataset]) -> list[Node]:
     return [node_of("Mixing", dataset) for dataset in datasets]
 
 
-for _name, _traced in inner.SOURCES.items():
+for _name, _traced in inner_datasets.SOURCES.items():
     library.allow(getattr(Sources, _name), _traced)

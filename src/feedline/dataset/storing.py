@@ -6,17 +6,17 @@ import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from feedline.core.arguments import require_callable
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.handle import Handle, node_of
-from feedline.core.mode import eagerly, recorded
-from feedline.core.signature import Signature
-from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, Spec, are_compatible
+from feedline.base.arguments import require_callable
+from feedline.base.errors import InvalidArgumentError
+from feedline.data.signature import Signature
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, Spec, are_compatible
 from feedline.dataset.base import why_no_length, wrap
+from feedline.engine.handle import Handle, node_of
+from feedline.engine.mode import eagerly, recorded
 from feedline.iteration.plan import Plan
-from feedline.ops.cache import Cache
-from feedline.ops.keyed import Keyed
-from feedline.ops.sequence import FromSequence
+from feedline.ops.elementwise.keyed import Keyed
+from feedline.ops.passthrough.cache import Cache
+from feedline.ops.sources.sequence import FromSequence
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -44,9 +44,9 @@ class Storing(Handle):
             if key is not None:
                 raise InvalidArgumentError("A key is for a cache on disk. Pass a filename too.")
             return wrap(Cache(self._node, name=name))
-        from feedline.storage import folder, kept
+        from feedline.storage import disk_cache, folder
 
-        node = kept.FileCache(self._node, folder.folder_of(filename), key=key, name=name)
+        node = disk_cache.FileCache(self._node, folder.folder_of(filename), key=key, name=name)
         return wrap(node.checked())
 
     @recorded("build")
@@ -64,7 +64,7 @@ class Storing(Handle):
 
         Elements always come in their order, so `shard_func` has no effect.
         """
-        from feedline.storage import folder, kept, saved
+        from feedline.storage import disk_cache, folder, saved
 
         if reader_func is not None:
             raise InvalidArgumentError(
@@ -72,7 +72,7 @@ class Storing(Handle):
                 "than the one that writes. Shuffle after it, or use save and load."
             )
         codec = saved.codec_of(compression)
-        node = kept.Snapshot(self._node, folder.folder_of(path), codec, key=key, name=name)
+        node = disk_cache.Snapshot(self._node, folder.folder_of(path), codec, key=key, name=name)
         return wrap(node.checked())
 
     @eagerly

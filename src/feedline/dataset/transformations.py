@@ -8,30 +8,30 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.arguments import AUTOTUNE, integer, require_callable, seed_of, tunable
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.handle import Handle, node_of
-from feedline.core.mode import builds_datasets
-from feedline.core.options import Options
-from feedline.core.seeds import Randomness
-from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
+from feedline.base.arguments import AUTOTUNE, integer, require_callable, seed_of, tunable
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.dataset.base import why_no_length, with_random_access, wrap
+from feedline.engine.handle import Handle, node_of
+from feedline.engine.mode import builds_datasets
+from feedline.engine.options import Options
+from feedline.engine.seeds import Randomness
 from feedline.functions.keyed_split import KeyedSplit
-from feedline.ops import leaks
-from feedline.ops.annotations import WithOptions
-from feedline.ops.assert_cardinality import AssertCardinality
-from feedline.ops.chain import Concatenate, Repeat
-from feedline.ops.endless import Counter
-from feedline.ops.global_shuffle import GlobalShuffle, Permutation
-from feedline.ops.ignore_errors import IgnoreErrors
-from feedline.ops.prefetch import Prefetch
-from feedline.ops.progress import Progress
-from feedline.ops.selection import Shard, Skip, Take
-from feedline.ops.shuffle import Shuffle
-from feedline.ops.split import Part, split_node
-from feedline.ops.unique import Unique
-from feedline.ops.zip import Zip
+from feedline.leaks import cuts
+from feedline.ops.combining.chain import Concatenate, Repeat
+from feedline.ops.combining.zip import Zip
+from feedline.ops.elementwise.ignore_errors import IgnoreErrors
+from feedline.ops.elementwise.unique import Unique
+from feedline.ops.ordering.global_shuffle import GlobalShuffle, Permutation
+from feedline.ops.ordering.selection import Shard, Skip, Take
+from feedline.ops.ordering.shuffle import Shuffle
+from feedline.ops.ordering.split import Part, split_node
+from feedline.ops.passthrough.annotations import WithOptions
+from feedline.ops.passthrough.assert_cardinality import AssertCardinality
+from feedline.ops.passthrough.prefetch import Prefetch
+from feedline.ops.passthrough.progress import Progress
+from feedline.ops.sources.endless import Counter
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -125,7 +125,7 @@ class Transformations(Handle):
             lots = [Part(*pair, seed_of(seed), UNKNOWN_CARDINALITY) for pair in pairs]
             return tuple(wrap(KeyedSplit.of(self._node, key, part, name)) for part in lots)
         parts = [split_node(self._node, Part(*pair, seed_of(seed), length), name) for pair in pairs]
-        leaks.check_stage(parts[0])
+        cuts.check_stage(parts[0])
         return tuple(map(wrap, parts))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
@@ -136,13 +136,13 @@ class Transformations(Handle):
     def take(self, count: int, name: str | None = None) -> Dataset:
         """At most the first `count` elements. -1 takes all."""
         node = Take(self._node, max(-1, integer("count", count)), name=name)
-        leaks.check_cut(node)
+        cuts.check_cut(node)
         return wrap(node)
 
     def skip(self, count: int, name: str | None = None) -> Dataset:
         """All but the first `count` elements. -1 skips all."""
         node = Skip(self._node, max(-1, integer("count", count)), name=name)
-        leaks.check_cut(node)
+        cuts.check_cut(node)
         return wrap(node)
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
@@ -155,7 +155,7 @@ class Transformations(Handle):
         if first >= shards:
             raise InvalidArgumentError(f"index must be below num_shards, {shards}, but is {first}.")
         node = Shard(self._node, shards, first, name=name)
-        leaks.check_stage(node)
+        cuts.check_stage(node)
         return wrap(node)
 
     def concatenate(self, dataset: Dataset, name: str | None = None) -> Dataset:

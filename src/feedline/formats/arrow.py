@@ -15,15 +15,15 @@ import pyarrow
 import pyarrow.compute as pc
 from pyarrow import types
 
-from feedline.core import column, nest
-from feedline.core.block import Columns
-from feedline.core.column import Column
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.ragged import splits_of
-from feedline.core.ragged_column import RaggedColumn
-from feedline.core.spec import Spec, TensorSpec, map_specs
-from feedline.core.text import Text
-from feedline.formats.strings import arrow_type
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import column, nest
+from feedline.data.arrow_strings import arrow_type
+from feedline.data.block import Columns
+from feedline.data.column import Column
+from feedline.data.ragged import splits_of
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.spec import Spec, TensorSpec, map_specs
+from feedline.data.text import Text
 
 Path = tuple[str, ...]
 """The names of the fields that lead to a leaf."""

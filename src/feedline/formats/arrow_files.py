@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow
 from pyarrow import types
 
-from feedline.core import nest
-from feedline.core.block import Columns, zeros
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.spec import Spec, TensorSpec
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.block import Columns, zeros
+from feedline.data.spec import Spec, TensorSpec
+from feedline.files.locations import File
 from feedline.formats.arrow import Conversion, Path
 from feedline.formats.inference import Inferring, InferringReader
-from feedline.formats.locations import File
 from feedline.formats.parser import C, Parser
 
 

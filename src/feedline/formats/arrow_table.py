@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow
 
-from feedline.core.block import Block, concatenate
-from feedline.core.context import Context
-from feedline.core.elements import Array
-from feedline.core.errors import InvalidTypeError
-from feedline.core.node import Gatherer
-from feedline.core.ragged import splits_of
-from feedline.core.spec import Spec
+from feedline.base.errors import InvalidTypeError
+from feedline.data.block import Block, concatenate
+from feedline.data.elements import Array
+from feedline.data.ragged import splits_of
+from feedline.data.spec import Spec
+from feedline.engine.context import Context
+from feedline.engine.node import Gatherer
 from feedline.formats.arrow import Conversion, gappy_leaves
-from feedline.ops.gather import gather_from_parts
-from feedline.ops.sources import IndexedSource
+from feedline.ops.sources.gather import gather_from_parts
+from feedline.ops.sources.indexed import IndexedSource
 
 
 @dataclass(frozen=True, eq=False, repr=False)

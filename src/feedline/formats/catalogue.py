@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.block import Block, Rows, concatenate
-from feedline.core.cancellation import cancelled_when
-from feedline.core.context import Context
-from feedline.core.elements import Array
-from feedline.core.errors import DataLossError, Error, Failure, NotFoundError
-from feedline.core.node import Gatherer
-from feedline.core.ragged import splits_of
-from feedline.core.shelf import Shelf
-from feedline.formats import local
-from feedline.formats.locations import File
+from feedline.base.cancellation import cancelled_when
+from feedline.base.errors import DataLossError, Error, Failure, NotFoundError
+from feedline.base.lru_cache import Shelf
+from feedline.data.block import Block, Rows, concatenate
+from feedline.data.elements import Array
+from feedline.data.ragged import splits_of
+from feedline.engine.context import Context
+from feedline.engine.node import Gatherer
+from feedline.files import local
+from feedline.files.locations import File
+from feedline.files.versions import changed
 from feedline.formats.parser import Index, Parser
-from feedline.formats.versions import changed
-from feedline.ops.gather import gather_from_parts
+from feedline.ops.sources.gather import gather_from_parts
 from feedline.runtime.threads import threads_of
 
 

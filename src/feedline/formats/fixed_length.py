@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.block import Columns
-from feedline.core.elements import Array
-from feedline.core.errors import DataLossError, Error
-from feedline.core.shelf import Shelf
-from feedline.core.spec import Spec, TensorSpec
-from feedline.core.text import Text
-from feedline.formats.locations import File
+from feedline.base.errors import DataLossError, Error
+from feedline.base.lru_cache import Shelf
+from feedline.data import nest
+from feedline.data.arrow_strings import from_buffers
+from feedline.data.block import Columns
+from feedline.data.elements import Array
+from feedline.data.spec import Spec, TensorSpec
+from feedline.data.text import Text
+from feedline.files.locations import File
+from feedline.files.streams import Storage, Stream
 from feedline.formats.parser import Chunk, Index, Parser, Place
 from feedline.formats.reader import Reader
-from feedline.formats.streams import Storage, Stream
-from feedline.formats.strings import from_buffers
 
 _TRIAL_BYTES = 1 << 16
 

@@ -12,13 +12,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
-from feedline.core.errors import Error, InvalidArgumentError
-from feedline.core.node import Node
-from feedline.core.options import Options
-from feedline.core.spec import UNKNOWN_SPEC, Spec
-from feedline.formats.locations import File, observers
+from feedline.base.errors import Error, InvalidArgumentError
+from feedline.data.spec import UNKNOWN_SPEC, Spec
+from feedline.engine.node import Node
+from feedline.engine.options import Options
+from feedline.files.locations import File, observers
 from feedline.formats.reader import Reader
-from feedline.ops.templates import AnyName
+from feedline.ops.calling.templates import AnyName
 
 INFERENCE_BYTES = 64 << 20
 _CHECKED_FOR_PIPES = 64

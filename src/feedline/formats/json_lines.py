@@ -15,15 +15,15 @@ import pyarrow.compute as pc
 import pyarrow.json
 from pyarrow import types
 
-from feedline.core.errors import Error, InvalidArgumentError
+from feedline.base.errors import Error, InvalidArgumentError
+from feedline.data.arrow_strings import owned_by_arrow
+from feedline.files.locations import File
+from feedline.files.streams import Storage
 from feedline.formats.arrow import Conversion, Path, gappy_leaves, leaf_arrays
 from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES
-from feedline.formats.locations import File
 from feedline.formats.parser import Parser, Place
 from feedline.formats.records import Records, read_records
-from feedline.formats.streams import Storage
-from feedline.formats.strings import owned_by_arrow
 from feedline.formats.text_lines import undecodable
 
 _CHUNK_BYTES = 1 << 20

@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 
-from feedline.core import nest
-from feedline.core.elements import Array
-from feedline.core.errors import DataLossError, Error, InvalidArgumentError
-from feedline.core.ragged import splits_of
-from feedline.core.shelf import Shelf
+from feedline.base.errors import DataLossError, Error, InvalidArgumentError
+from feedline.base.lru_cache import Shelf
+from feedline.data import nest
+from feedline.data.elements import Array
+from feedline.data.ragged import splits_of
+from feedline.files.locations import File
+from feedline.files.versions import changed
 from feedline.formats.arrow import Conversion, Path, gappy_leaves
 from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES
-from feedline.formats.locations import File
 from feedline.formats.parser import Chunk, Index, Parser, Place
-from feedline.formats.versions import changed
 
 _MAX_ROWS = 1 << 16
 _READ_BYTES = 1 << 20

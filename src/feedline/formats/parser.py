@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
-from feedline.core.block import Block, Columns, Rows
-from feedline.core.elements import Array
-from feedline.core.errors import DataLossError, Error, Failure, InvalidArgumentError
-from feedline.core.origins import origin_of_file
-from feedline.core.shelf import Shelf
-from feedline.formats.locations import File
+from feedline.base.errors import DataLossError, Error, Failure, InvalidArgumentError
+from feedline.base.lru_cache import Shelf
+from feedline.data.block import Block, Columns, Rows
+from feedline.data.elements import Array
+from feedline.data.origins import origin_of_file
+from feedline.files.locations import File
 
 MAX_RECORD_BYTES = 1 << 30
 """For formats that state their records' lengths, unless the user gives another."""

@@ -10,25 +10,25 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
-from feedline.core.block import Block, Rows
-from feedline.core.cancellation import cancelled_when
-from feedline.core.context import Context
-from feedline.core.cursor import Cursor, State
-from feedline.core.elements import Element
-from feedline.core.errors import Error, Failure, NotFoundError
-from feedline.core.landmarks import Landmarks
-from feedline.core.node import Gatherer, Node
-from feedline.core.opened_files import changed_since_saved
-from feedline.core.options import Options
-from feedline.core.parallel import Parallel
-from feedline.core.spec import UNKNOWN_CARDINALITY
+from feedline.base.cancellation import cancelled_when
+from feedline.base.errors import Error, Failure, NotFoundError
+from feedline.data.block import Block, Rows
+from feedline.data.elements import Element
+from feedline.data.spec import UNKNOWN_CARDINALITY
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.landmarks import Landmarks
+from feedline.engine.node import Gatherer, Node
+from feedline.engine.opened_files import changed_since_saved
+from feedline.engine.options import Options
+from feedline.engine.parallel import Parallel
+from feedline.files.locations import File
+from feedline.files.remote import RefusedError, UnavailableError
 from feedline.formats.catalogue import Catalogue
-from feedline.formats.locations import File
 from feedline.formats.parser import Cut, Index, Parser, Place
-from feedline.formats.remote import RefusedError, UnavailableError
-from feedline.ops.interleave import Interleaving
-from feedline.ops.shuffle import Shuffle
-from feedline.ops.sources import Slices
+from feedline.ops.combining.interleave import Interleaving
+from feedline.ops.ordering.shuffle import Shuffle
+from feedline.ops.sources.indexed import Slices
 
 _MIN_SEEK = 256
 

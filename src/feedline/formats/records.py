@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.elements import Array
-from feedline.core.errors import DataLossError
-from feedline.core.ragged import splits_of
-from feedline.formats.locations import File
+from feedline.base.errors import DataLossError
+from feedline.data.arrow_strings import from_buffers
+from feedline.data.elements import Array
+from feedline.data.ragged import splits_of
+from feedline.files.locations import File
+from feedline.files.streams import Storage, Stream
 from feedline.formats.parser import Place
-from feedline.formats.streams import Storage, Stream
-from feedline.formats.strings import from_buffers
 
 MAX_ROW_BYTES = 64 << 20
 """Unless a larger `buffer_size` is given. Without a limit, a stray quote would fill the memory."""

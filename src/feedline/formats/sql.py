@@ -14,22 +14,22 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.block import Block, Columns, Rows
-from feedline.core.column import Column
-from feedline.core.context import Context
-from feedline.core.cursor import Cursor, State, ended_early
-from feedline.core.digests import digest
-from feedline.core.elements import object_array
-from feedline.core.errors import CheckpointError, Failure, InvalidArgumentError
-from feedline.core.node import Node
-from feedline.core.signature import declared_cast
-from feedline.core.spec import UNKNOWN_CARDINALITY, Spec, TensorSpec, dtype_name
-from feedline.core.text import Text
-from feedline.core.traits import STREAMED_SOURCE
-from feedline.formats.files import describe_files
-from feedline.formats.locations import File
-from feedline.formats.versions import changed
+from feedline.base.errors import CheckpointError, Failure, InvalidArgumentError
+from feedline.data import nest
+from feedline.data.block import Block, Columns, Rows
+from feedline.data.column import Column
+from feedline.data.digests import digest
+from feedline.data.elements import object_array
+from feedline.data.signature import declared_cast
+from feedline.data.spec import UNKNOWN_CARDINALITY, Spec, TensorSpec, dtype_name
+from feedline.data.text import Text
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State, ended_early
+from feedline.engine.node import Node
+from feedline.engine.traits import STREAMED_SOURCE
+from feedline.files.file_list import describe_files
+from feedline.files.locations import File
+from feedline.files.versions import changed
 
 _FIRST_ROWS = 16
 _DIGESTED = 4

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.block import Columns
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.spec import Spec, TensorSpec
-from feedline.core.text import Text
-from feedline.formats.locations import File
+from feedline.base.errors import InvalidArgumentError
+from feedline.data import nest
+from feedline.data.arrow_strings import from_buffers
+from feedline.data.block import Columns
+from feedline.data.spec import Spec, TensorSpec
+from feedline.data.text import Text
+from feedline.files.locations import File
+from feedline.files.streams import Storage
 from feedline.formats.parser import Parser, Place
 from feedline.formats.reader import Reader
 from feedline.formats.records import Records, read_records
-from feedline.formats.streams import Storage
-from feedline.formats.strings import from_buffers
 
 
 @dataclass(frozen=True, eq=False, repr=False)

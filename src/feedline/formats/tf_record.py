@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.block import Columns
-from feedline.core.elements import Array
-from feedline.core.errors import DataLossError
-from feedline.core.shelf import Shelf
-from feedline.core.spec import Spec, TensorSpec
-from feedline.core.text import Text
-from feedline.formats import offsets
-from feedline.formats.locations import File
+from feedline.base.errors import DataLossError
+from feedline.base.lru_cache import Shelf
+from feedline.data import nest
+from feedline.data.arrow_strings import from_buffers
+from feedline.data.block import Columns
+from feedline.data.elements import Array
+from feedline.data.spec import Spec, TensorSpec
+from feedline.data.text import Text
+from feedline.files import offsets
+from feedline.files.locations import File
+from feedline.files.streams import Storage, Stream, by_magic
 from feedline.formats.parser import Chunk, Index, Parser, Place, too_long
 from feedline.formats.reader import Reader
-from feedline.formats.streams import Storage, Stream, by_magic
-from feedline.formats.strings import from_buffers
-from feedline.kernels.frames import HEADER, OVERHEAD, has_header, unframe
+from feedline.kernels.record_frames import HEADER, OVERHEAD, has_header, unframe
 
 _START = Place(0, 0)
 _INDEXING_BYTES = 1 << 21

@@ -11,11 +11,11 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from feedline.core.elements import Array
-from feedline.core.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
-from feedline.core.ragged import splits_of
-from feedline.formats.locations import File
-from feedline.kernels.frames import OVERHEAD, frame
+from feedline.base.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from feedline.data.elements import Array
+from feedline.data.ragged import splits_of
+from feedline.files.locations import File
+from feedline.kernels.record_frames import OVERHEAD, frame
 
 _WINDOWS = {"": None, "ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS | 16}
 _BUFFER_BYTES = 1 << 20

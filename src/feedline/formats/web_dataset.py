@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.block import Columns
-from feedline.core.elements import object_array
-from feedline.core.errors import DataWarning, Error, InvalidArgumentError, warn
-from feedline.core.spec import Spec, TensorSpec
-from feedline.core.text import Text
+from feedline.base.errors import DataWarning, Error, InvalidArgumentError, warn
+from feedline.data import nest
+from feedline.data.block import Columns
+from feedline.data.elements import object_array
+from feedline.data.spec import Spec, TensorSpec
+from feedline.data.text import Text
+from feedline.files.locations import File
+from feedline.files.streams import Storage, Stream
 from feedline.formats.inference import INFERENCE_BYTES, Inferring, InferringReader
-from feedline.formats.locations import File
 from feedline.formats.parser import Chunk, Parser, Place, too_long
-from feedline.formats.streams import Storage, Stream
 
 KEY = "__key__"
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.S)

@@ -10,24 +10,24 @@ import numpy as np
 import pyarrow
 import pyarrow.compute as pc
 
-from feedline.core import column
-from feedline.core.arguments import integer, listed
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.spec import TensorSpec
-from feedline.core.text import to_buffers
-from feedline.formats.csv_cells import (
+from feedline.base.arguments import integer, listed
+from feedline.base.errors import InvalidArgumentError
+from feedline.data import column
+from feedline.data.arrow_strings import arrow_type, to_arrow
+from feedline.data.spec import TensorSpec
+from feedline.data.text import to_buffers
+from feedline.formats.csv.cells import (
     CellType,
     MissingCellError,
     default_types,
     has_words_for_values,
     strings,
 )
-from feedline.formats.csv_layout import checked_delimiter
-from feedline.formats.csv_tokens import split_columns
+from feedline.formats.csv.layout import checked_delimiter
+from feedline.formats.csv.tokens import split_columns
 from feedline.formats.records import record_ends, split_cells
-from feedline.formats.strings import arrow_type, to_arrow
 from feedline.functions.operation import Operation, require_text, shaped_like, traceable
-from feedline.tracing.ir import Type
+from feedline.tracing.ir.program import Type
 
 
 @traceable

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import column
-from feedline.core.arguments import integer
-from feedline.core.elements import object_array, standard_dtype
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.ragged import ranges
-from feedline.core.spec import TensorSpec
-from feedline.core.text import Text, to_buffers
-from feedline.formats.locations import File
-from feedline.formats.strings import to_arrow
+from feedline.base.arguments import integer
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import column
+from feedline.data.arrow_strings import to_arrow
+from feedline.data.elements import object_array, standard_dtype
+from feedline.data.ragged import ranges
+from feedline.data.spec import TensorSpec
+from feedline.data.text import Text, to_buffers
+from feedline.files.locations import File
 from feedline.functions.operation import Operation, require_text, traceable
-from feedline.tracing.graph import refuse, tracing
-from feedline.tracing.ir import Type
-from feedline.tracing.traced import is_traced
+from feedline.tracing.ir.builder import refuse, tracing
+from feedline.tracing.ir.program import Type
+from feedline.tracing.tracers.base import is_traced
 
 
 @traceable

@@ -17,23 +17,23 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.components import Wrapper, call
-from feedline.core.elements import Array, Element, preview, to_element
-from feedline.core.errors import InvalidTypeError, LeakError
-from feedline.core.hashing import GOLDEN, fold, mixed
-from feedline.core.node import Node
-from feedline.core.ragged import Ragged, ranges
-from feedline.core.ragged_column import RaggedColumn
-from feedline.core.seeds import Randomness
-from feedline.core.spec import TensorSpec
-from feedline.core.text import Text
+from feedline.base.errors import InvalidTypeError, LeakError
+from feedline.data import nest
+from feedline.data.components import Wrapper, call
+from feedline.data.elements import Array, Element, preview, to_element
+from feedline.data.hashing import GOLDEN, fold, mixed
+from feedline.data.ragged import Ragged, ranges
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.spec import TensorSpec
+from feedline.data.text import Text
+from feedline.engine.node import Node
+from feedline.engine.seeds import Randomness
 from feedline.functions.operation import Operation, traceable
-from feedline.ops.filter import Filter
-from feedline.ops.split import Part
+from feedline.ops.elementwise.filter import Filter
+from feedline.ops.ordering.split import Part
 from feedline.tracing.analysis import Captures
-from feedline.tracing.ir import Type
-from feedline.tracing.traced import is_traced
+from feedline.tracing.ir.program import Type
+from feedline.tracing.tracers.base import is_traced
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import column
-from feedline.core.arguments import integer
-from feedline.core.column import Column
-from feedline.core.elements import Array, object_array
-from feedline.core.errors import InvalidTypeError
-from feedline.core.text import Text
+from feedline.base.arguments import integer
+from feedline.base.errors import InvalidTypeError
+from feedline.data import column
+from feedline.data.column import Column
+from feedline.data.elements import Array, object_array
+from feedline.data.text import Text
 from feedline.functions.operation import OfEachValue, require_integers, traceable
-from feedline.tracing.ir import Type
+from feedline.tracing.ir.program import Type
 
 
 @traceable

@@ -8,22 +8,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from feedline.core import column, nest
-from feedline.core.block import Columns, map_arrays, repeated, sliceable, to_column
-from feedline.core.column import Column
-from feedline.core.elements import Array, to_element
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.mode import MODE
-from feedline.core.ragged import Ragged
-from feedline.core.ragged_column import RaggedColumn
-from feedline.core.spec import TensorSpec, dtype_name
-from feedline.core.text import Text
-from feedline.tracing import library, numpy_rules
-from feedline.tracing.branches import PICK, Raises, several
-from feedline.tracing.graph import emit
-from feedline.tracing.ir import Kernel, Primitive, Type, Value, spec_of_type
-from feedline.tracing.traced import is_traced, operand_of, wrap
-from feedline.tracing.uneven import Uneven
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import column, nest
+from feedline.data.block import Columns, map_arrays, repeated, sliceable, to_column
+from feedline.data.column import Column
+from feedline.data.elements import Array, to_element
+from feedline.data.ragged import Ragged
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.spec import TensorSpec, dtype_name
+from feedline.data.text import Text
+from feedline.engine.mode import MODE
+from feedline.tracing.ir.builder import emit
+from feedline.tracing.ir.program import Kernel, Primitive, Type, Value, spec_of_type
+from feedline.tracing.ir.uneven import Uneven
+from feedline.tracing.primitives.branches import PICK, Raises, several
+from feedline.tracing.rules import library, numpy_rules
+from feedline.tracing.tracers.base import is_traced, operand_of, wrap
 
 F = TypeVar("F", bound=Callable[..., Any])
 

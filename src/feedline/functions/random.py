@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.arguments import seed_of
-from feedline.core.draws import bits_at, next_draw
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
+from feedline.base.arguments import seed_of
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.engine.draws import bits_at, next_draw
 from feedline.functions.operation import as_array, require, traceable
-from feedline.tracing.graph import emit, tracing
-from feedline.tracing.ir import PLACE, Kernel, Primitive, Type, Value
-from feedline.tracing.traced import is_traced, operand_of, wrap
+from feedline.tracing.ir.builder import emit, tracing
+from feedline.tracing.ir.program import PLACE, Kernel, Primitive, Type, Value
+from feedline.tracing.tracers.base import is_traced, operand_of, wrap
 
 
 @traceable

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core import column
-from feedline.core.arguments import integer
-from feedline.core.elements import Array
-from feedline.core.errors import DataLossError, InvalidArgumentError
-from feedline.core.spec import TensorSpec
+from feedline.base.arguments import integer
+from feedline.base.errors import DataLossError, InvalidArgumentError
+from feedline.data import column
+from feedline.data.elements import Array
+from feedline.data.spec import TensorSpec
 from feedline.functions.operation import Operation, require_file, traceable
-from feedline.tracing.ir import Type
-from feedline.tracing.uneven import Uneven
+from feedline.tracing.ir.program import Type
+from feedline.tracing.ir.uneven import Uneven
 
 _TYPICAL_CLIP_BYTES = 1 << 16
 _PCM, _EXTENSIBLE = 1, 0xFFFE

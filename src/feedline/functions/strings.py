@@ -11,21 +11,21 @@ import numpy as np
 import pyarrow
 import pyarrow.compute as pc
 
-from feedline.core import column
-from feedline.core.arguments import integer, one_of
-from feedline.core.column import Column
-from feedline.core.elements import Array
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.ragged import ranges, splits_of
-from feedline.core.ragged_column import RaggedColumn
-from feedline.core.spec import TensorSpec, dtype_name
-from feedline.core.text import Text, to_buffers
-from feedline.formats.strings import arrow_type, from_buffers, to_arrow
+from feedline.base.arguments import integer, one_of
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import column
+from feedline.data.arrow_strings import arrow_type, from_buffers, to_arrow
+from feedline.data.column import Column
+from feedline.data.elements import Array
+from feedline.data.ragged import ranges, splits_of
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.spec import TensorSpec, dtype_name
+from feedline.data.text import Text, to_buffers
 from feedline.functions.operation import OfEachValue, Operation, require_text, traceable
-from feedline.tracing.arrow_shortcuts import SPACES, lists_of, words_of
-from feedline.tracing.elementwise import broadcast_shapes
-from feedline.tracing.ir import Type
-from feedline.tracing.traced import is_traced
+from feedline.tracing.ir.program import Type
+from feedline.tracing.primitives.arrow_shortcuts import SPACES, lists_of, words_of
+from feedline.tracing.primitives.elementwise import broadcast_shapes
+from feedline.tracing.tracers.base import is_traced
 
 _UNITS = ("BYTE", "UTF8_CHAR")
 

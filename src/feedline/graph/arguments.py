@@ -7,10 +7,10 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from feedline.core import nest
-from feedline.core.handle import Handle
+from feedline.data import nest
+from feedline.engine.handle import Handle
 from feedline.graph.building import Symbolic
-from feedline.tracing.bytecode import scan
+from feedline.tracing.inspection.bytecode import scan
 from feedline.tracing.sandbox import captured_value
 
 

@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from feedline.core.errors import (
+from feedline.base.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     InvalidTypeError,
 )
-from feedline.core.mode import MODE, in_mode
-from feedline.core.node import call_site
+from feedline.engine.mode import MODE, in_mode
+from feedline.engine.node import call_site
 from feedline.graph.steps import Step, running
 
 EARLY, LATE = -(1 << 62), 1 << 62

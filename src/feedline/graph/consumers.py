@@ -7,12 +7,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from feedline.core import nest
-from feedline.core.elements import to_element
-from feedline.core.handle import Handle
-from feedline.core.mode import MODE, RECORDERS, eagerly
-from feedline.core.spec import UNKNOWN_SPEC, Spec, spec_of
+from feedline.data import nest
+from feedline.data.elements import to_element
+from feedline.data.spec import UNKNOWN_SPEC, Spec, spec_of
 from feedline.dataset import Dataset
+from feedline.engine.handle import Handle
+from feedline.engine.mode import MODE, RECORDERS, eagerly
 from feedline.graph.arguments import Template, symbolic_in
 from feedline.graph.building import Symbolic
 from feedline.graph.inference import Box, boxes_of
@@ -22,7 +22,7 @@ from feedline.graph.variables import Variable
 from feedline.iteration.drivers import fold
 from feedline.iteration.iterator import Iterator
 from feedline.tracing.analysis import Analysis
-from feedline.tracing.source import definition_of
+from feedline.tracing.inspection.source import definition_of
 
 
 def _called(function: Callable[..., Any], arguments: Any, options: Any, boxes: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.spec import dtype_name
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.spec import dtype_name
 from feedline.graph.arguments import leaves_of, rebuilt
 from feedline.graph.building import Graph, Symbolic, graph_for, symbolic_of
 from feedline.graph.inference import Box, Kind

@@ -15,21 +15,21 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.elements import to_element
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.handle import Handle
-from feedline.core.mode import MODE, RECORDERS, Replay, eagerly, replaying
-from feedline.core.node import call_site
-from feedline.core.seeds import Randomness
-from feedline.core.spec import Spec, TensorSpec, common_spec, leaf_spec, map_specs
+from feedline.base.errors import InvalidArgumentError
+from feedline.data import nest
+from feedline.data.elements import to_element
+from feedline.data.spec import Spec, TensorSpec, common_spec, leaf_spec, map_specs
 from feedline.dataset import Dataset
+from feedline.engine.handle import Handle
+from feedline.engine.mode import MODE, RECORDERS, Replay, eagerly, replaying
+from feedline.engine.node import call_site
+from feedline.engine.seeds import Randomness
 from feedline.graph.arguments import Template, leaves_of
 from feedline.graph.building import Graph, Symbolic
 from feedline.graph.inference import Kind
 from feedline.graph.steps import Step
 from feedline.graph.tensor import Tensor
-from feedline.ops.templates import NAME, describing
+from feedline.ops.calling.templates import NAME, describing
 
 _SIZES = (2, 3)
 _KEEPING_SPEC = (

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.errors import InvalidTypeError
-from feedline.core.spec import TensorSpec, common_spec, dtype_name, leaf_spec
+from feedline.base.errors import InvalidTypeError
+from feedline.data import nest
+from feedline.data.spec import TensorSpec, common_spec, dtype_name, leaf_spec
 from feedline.graph.arguments import leaves_of, replaced
-from feedline.tracing.graph import Graph
-from feedline.tracing.ir import Form, Type, Value, spec_of_type
-from feedline.tracing.traced import kind_of, wrap
+from feedline.tracing.ir.builder import Graph
+from feedline.tracing.ir.program import Form, Type, Value, spec_of_type
+from feedline.tracing.tracers.base import kind_of, wrap
 
 
 class Kind(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedline.core.errors import InvalidTypeError, warn
-from feedline.core.mode import MODE, eagerly
-from feedline.core.spec import Spec, TensorSpec
+from feedline.base.errors import InvalidTypeError, warn
+from feedline.data.spec import Spec, TensorSpec
 from feedline.dataset import Dataset
+from feedline.engine.mode import MODE, eagerly
 from feedline.graph.arguments import Template
 from feedline.graph.building import (
     Operation,

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from feedline.core.errors import InvalidTypeError
-from feedline.core.handle import Handle
-from feedline.core.mode import MODE, RECORDERS, eagerly
-from feedline.core.spec import Spec
+from feedline.base.errors import InvalidTypeError
+from feedline.data.spec import Spec
 from feedline.dataset import Dataset
+from feedline.engine.handle import Handle
+from feedline.engine.mode import MODE, RECORDERS, eagerly
 from feedline.graph.building import (
     ADOPTERS,
     EARLY,

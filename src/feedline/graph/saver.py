@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.arguments import integer
-from feedline.core.atomic import replacing
-from feedline.core.errors import (
+from feedline.base.arguments import integer
+from feedline.base.atomic import replacing
+from feedline.base.errors import (
     CheckpointError,
     InvalidArgumentError,
     InvalidTypeError,
     NotFoundError,
 )
-from feedline.core.seeds import Randomness
-from feedline.core.stored import decode_leaf, encode_leaf
+from feedline.data.json_values import decode_leaf, encode_leaf
+from feedline.engine.seeds import Randomness
 from feedline.graph.datasets import seeds_of
 from feedline.graph.making import adopted
 from feedline.graph.session import Session, Started

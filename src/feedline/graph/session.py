@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.column import borrow, stacked
-from feedline.core.elements import to_element
-from feedline.core.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
-from feedline.core.mode import MODE
-from feedline.core.seeds import own_epochs
-from feedline.core.signature import Signature
+from feedline.base.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.column import borrow, stacked
+from feedline.data.elements import to_element
+from feedline.data.signature import Signature
+from feedline.engine.mode import MODE
+from feedline.engine.seeds import own_epochs
 from feedline.graph.arguments import Template
 from feedline.graph.building import Graph, Operation, Symbolic, symbolic_of
 from feedline.graph.slots import Slot

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from feedline.core.errors import FailedPreconditionError
-from feedline.core.spec import UNKNOWN_SPEC, Spec
+from feedline.base.errors import FailedPreconditionError
+from feedline.data.spec import UNKNOWN_SPEC, Spec
 from feedline.dataset import Dataset
 from feedline.graph.building import EARLY, Graph, Operation
 from feedline.graph.steps import running

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.tracing.evaluator import Machine
-from feedline.tracing.ir import Kernel, Primitive, Region, Type, Value
+from feedline.tracing.ir.program import Kernel, Primitive, Region, Type, Value
+from feedline.tracing.primitives.evaluator import Machine
 
 running: contextvars.ContextVar[Any] = contextvars.ContextVar("running", default=None)
 """The session whose `run` is under way."""

@@ -10,19 +10,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.arguments import require_callable
-from feedline.core.column import borrow
-from feedline.core.components import name_of
-from feedline.core.elements import to_element
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.signature import Signature
-from feedline.core.spec import Shape, Spec, TensorSpec, dtype_name
+from feedline.base.arguments import require_callable
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.column import borrow
+from feedline.data.components import name_of
+from feedline.data.elements import to_element
+from feedline.data.signature import Signature
+from feedline.data.spec import Shape, Spec, TensorSpec, dtype_name
 from feedline.graph.arguments import Template, leaves_of, rebuilt, replaced, symbolic_in
 from feedline.graph.building import Graph, Operation, Symbolic, graph_for, open_session
 from feedline.graph.inference import Box, Kind, boxes_of, inferred
 from feedline.graph.steps import Step
-from feedline.tracing.bytecode import unpacked_count
+from feedline.tracing.inspection.bytecode import unpacked_count
 
 _WRITERS = (np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal)
 

@@ -6,10 +6,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from feedline.core.errors import FailedPreconditionError
-from feedline.core.mode import MODE
-from feedline.core.signature import Signature
-from feedline.core.spec import TensorSpec
+from feedline.base.errors import FailedPreconditionError
+from feedline.data.signature import Signature
+from feedline.data.spec import TensorSpec
+from feedline.engine.mode import MODE
 from feedline.graph.arguments import Template
 from feedline.graph.building import LATE, Operation, graph_for
 from feedline.graph.inference import Box, Kind

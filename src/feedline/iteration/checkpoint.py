@@ -8,15 +8,15 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from feedline.core.atomic import replacing
-from feedline.core.cursor import State
-from feedline.core.errors import CheckpointError, CheckpointWarning, NotFoundError, warn
-from feedline.core.node import ExternalState, Node
-from feedline.core.requirement import Cause
-from feedline.core.seeds import Draw, Randomness
-from feedline.core.stored import checksum_of
-from feedline.ops.for_rank import ForRank
-from feedline.ops.repeatability import Need, obstacles
+from feedline.base.atomic import replacing
+from feedline.base.errors import CheckpointError, CheckpointWarning, NotFoundError, warn
+from feedline.data.json_values import checksum_of
+from feedline.engine.cursor import State
+from feedline.engine.node import ExternalState, Node
+from feedline.engine.requirement import Cause
+from feedline.engine.seeds import Draw, Randomness
+from feedline.leaks.repeatability import Need, obstacles
+from feedline.ranks.for_rank import ForRank
 
 FORMAT = "feedline iterator"
 VERSION = 1

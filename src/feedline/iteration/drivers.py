@@ -7,12 +7,12 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from feedline.core import nest
-from feedline.core.arguments import require_callable
-from feedline.core.elements import Element
-from feedline.core.errors import InvalidArgumentError, OutOfRangeError
-from feedline.core.handle import Handle
-from feedline.core.mode import recorded
+from feedline.base.arguments import require_callable
+from feedline.base.errors import InvalidArgumentError, OutOfRangeError
+from feedline.data import nest
+from feedline.data.elements import Element
+from feedline.engine.handle import Handle
+from feedline.engine.mode import recorded
 from feedline.iteration.iterator import one_pass
 
 

@@ -15,13 +15,13 @@ import contextvars
 from collections import defaultdict
 from collections.abc import Mapping
 
-from feedline.core.errors import LeakError
-from feedline.core.node import Node
-from feedline.core.requirement import Cause
-from feedline.core.seeds import Draw, EpochCounter, Randomness, start_epoch
-from feedline.ops.for_rank import ForRank
-from feedline.ops.repeatability import Need, obstacles
-from feedline.ops.selection import Shard, Take
+from feedline.base.errors import LeakError
+from feedline.engine.node import Node
+from feedline.engine.requirement import Cause
+from feedline.engine.seeds import Draw, EpochCounter, Randomness, start_epoch
+from feedline.leaks.repeatability import Need, obstacles
+from feedline.ops.ordering.selection import Shard, Take
+from feedline.ranks.for_rank import ForRank
 
 _MAX_UNFINISHED = 2
 

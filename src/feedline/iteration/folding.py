@@ -6,26 +6,26 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from feedline.base.errors import Failure
 from feedline.compiling.stepping import Step, is_number
-from feedline.core import nest
-from feedline.core.block import Item
-from feedline.core.components import call
-from feedline.core.elements import preview
-from feedline.core.errors import Failure
-from feedline.core.node import Node
-from feedline.core.spec import spec_of
+from feedline.data import nest
+from feedline.data.block import Item
+from feedline.data.components import call
+from feedline.data.elements import preview
+from feedline.data.spec import spec_of
+from feedline.engine.node import Node
 from feedline.iteration.forwarding import Forwarding, Turn
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.loop_sources import Elements
 from feedline.iteration.plan import Plan
-from feedline.ops.callers import Caller
-from feedline.ops.scan import Scan, Scanner
-from feedline.ops.take_while import END, TakeWhile
-from feedline.tracing.branches import Raises
+from feedline.ops.calling.callers import Caller
+from feedline.ops.elementwise.scan import Scan, Scanner
+from feedline.ops.elementwise.take_while import END, TakeWhile
 from feedline.tracing.composition import inlined
-from feedline.tracing.graph import refuse
+from feedline.tracing.ir.builder import refuse
+from feedline.tracing.primitives.branches import Raises
 from feedline.tracing.sandbox import Sandbox
-from feedline.tracing.traced import kind_of, require, resolved
+from feedline.tracing.tracers.base import kind_of, require, resolved
 
 
 def reduced(node: Node, state: Any, function: Callable[[Any, Any], Any], name: str | None) -> Any:

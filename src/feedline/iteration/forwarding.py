@@ -13,16 +13,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
+from feedline.base.warmup import is_long
 from feedline.compiling.recurrence import Pace, may_compile_loops
 from feedline.compiling.stepping import Step, Stepper
-from feedline.core.effort import is_long
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.loop_sources import Source, Upcoming
-from feedline.tracing.comparisons import MixedTextError
-from feedline.tracing.graph import Graph
-from feedline.tracing.ir import Type, UntraceableError, Value
+from feedline.tracing.ir.builder import Graph
+from feedline.tracing.ir.program import Type, UntraceableError, Value
+from feedline.tracing.primitives.comparisons import MixedTextError
+from feedline.tracing.recording import inputs_of
 from feedline.tracing.sandbox import Sandbox
-from feedline.tracing.trace import inputs_of
 
 WARM_UP = 4096
 """The turns that Python takes before each look at whether the loop has become long."""

@@ -13,20 +13,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, Self
 
-from feedline.core.arguments import require_callable
-from feedline.core.components import ALL, OnComponents, call
-from feedline.core.elements import to_element
-from feedline.core.errors import (
+from feedline.base.arguments import require_callable
+from feedline.base.errors import (
     FailedPreconditionError,
     Failure,
     InvalidArgumentError,
     OutOfRangeError,
 )
-from feedline.core.handle import node_of
-from feedline.core.mode import recorded
-from feedline.core.node import Node
-from feedline.core.signature import Signature
-from feedline.core.spec import Spec, are_compatible
+from feedline.data.components import ALL, OnComponents, call
+from feedline.data.elements import to_element
+from feedline.data.signature import Signature
+from feedline.data.spec import Spec, are_compatible
+from feedline.engine.handle import node_of
+from feedline.engine.mode import recorded
+from feedline.engine.node import Node
 from feedline.iteration.checkpoint import read_state, write_state
 from feedline.iteration.optional import Optional
 from feedline.iteration.plan import Plan

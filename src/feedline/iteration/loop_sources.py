@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.block import Columns
+from feedline.data import nest
+from feedline.data.block import Columns
 from feedline.iteration.iterator import DatasetIterator
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from feedline.core.errors import InvalidArgumentError
+from feedline.base.errors import InvalidArgumentError
 
 
 class Optional:

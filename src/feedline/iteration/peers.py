@@ -11,13 +11,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from feedline.core.context import Context, Sighting
-from feedline.core.errors import InvalidArgumentError, LeakError
-from feedline.core.node import Node
-from feedline.core.requirement import RANKS, Cause
-from feedline.ops.for_rank import ForRank
-from feedline.ops.process_group import running_place, torch_group
-from feedline.ops.repeatability import Need, obstacles
+from feedline.base.errors import InvalidArgumentError, LeakError
+from feedline.engine.context import Context, Sighting
+from feedline.engine.node import Node
+from feedline.engine.requirement import RANKS, Cause
+from feedline.leaks.repeatability import Need, obstacles
+from feedline.ranks.for_rank import ForRank
+from feedline.ranks.process_group import running_place, torch_group
 
 _passes: Counter[str] = Counter()
 """How many passes of each name this process has compared."""

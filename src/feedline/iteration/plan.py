@@ -9,14 +9,14 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from feedline.core.arguments import AUTOTUNE
-from feedline.core.context import Context
-from feedline.core.cursor import Cursor, State
-from feedline.core.errors import CheckpointError, InvalidArgumentError
-from feedline.core.landmarks import ON_CLUSTER
-from feedline.core.node import Node
-from feedline.core.seeds import Draw, Randomness, fixed_epoch
-from feedline.formats.files import restore_files, save_files
+from feedline.base.arguments import AUTOTUNE
+from feedline.base.errors import CheckpointError, InvalidArgumentError
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.landmarks import ON_CLUSTER
+from feedline.engine.node import Node
+from feedline.engine.seeds import Draw, Randomness, fixed_epoch
+from feedline.files.file_list import restore_files, save_files
 from feedline.iteration.checkpoint import (
     Checkpoint,
     Fingerprint,
@@ -26,13 +26,13 @@ from feedline.iteration.checkpoint import (
 from feedline.iteration.epochs import Epochs, PassCount
 from feedline.iteration.peers import Peers, require_the_groups_place
 from feedline.iteration.run import Run
-from feedline.ops.annotations import options_of
-from feedline.ops.distribute import Distribute
-from feedline.ops.for_rank import DROPPED, ForRank
-from feedline.ops.leaks import require_seeded_splits
-from feedline.ops.prefetch import Prefetch
-from feedline.ops.user_function import AnalysedNode
-from feedline.rewrite.guards import guarded
+from feedline.leaks.cuts import require_seeded_splits
+from feedline.leaks.placement import guarded
+from feedline.ops.calling.user_function import AnalysedNode
+from feedline.ops.passthrough.annotations import options_of
+from feedline.ops.passthrough.prefetch import Prefetch
+from feedline.ranks.distribute import Distribute
+from feedline.ranks.for_rank import DROPPED, ForRank
 from feedline.rewrite.rules import plan_inner, prepare, rewrite
 
 

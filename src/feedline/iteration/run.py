@@ -10,15 +10,15 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from feedline.core.belongings import Belongings
-from feedline.core.block import Block, Item
-from feedline.core.context import Context
-from feedline.core.cursor import Cursor, State
-from feedline.core.errors import Cancelled
-from feedline.core.spot_checks import next_checked
+from feedline.base.errors import Cancelled
+from feedline.data.block import Block, Item
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.resources import Belongings
+from feedline.engine.spot_checks import next_checked
 from feedline.iteration.epochs import PassCount
 from feedline.iteration.peers import Peers
-from feedline.ops.progress import Progress
+from feedline.ops.passthrough.progress import Progress
 
 if TYPE_CHECKING:
     from feedline.iteration.plan import Plan

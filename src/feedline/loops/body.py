@@ -15,17 +15,17 @@ from typing import Any
 import numpy as np
 
 from feedline.compiling.stepping import Step, Stepper, is_number
-from feedline.core import nest
+from feedline.data import nest
 from feedline.iteration.forwarding import Turn
 from feedline.loops.liveness import assigned_names, stores, temporaries
 from feedline.loops.places import UNBOUND, Place, Scope
 from feedline.loops.verifying import are_alike
-from feedline.tracing.attributes import Address
-from feedline.tracing.bytecode import place_in
-from feedline.tracing.graph import refuse
-from feedline.tracing.ir import UntraceableError
+from feedline.tracing.inspection.attributes import Address
+from feedline.tracing.inspection.bytecode import place_in
+from feedline.tracing.inspection.source import compiled, keep_definition
+from feedline.tracing.ir.builder import refuse
+from feedline.tracing.ir.program import UntraceableError
 from feedline.tracing.sandbox import Sandbox
-from feedline.tracing.source import compiled, keep_definition
 
 _TEMPLATE = """
 def turn(__element__, __variables__):

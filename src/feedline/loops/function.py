@@ -10,12 +10,12 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from feedline.core.arguments import require_callable
-from feedline.core.mode import recorded
+from feedline.base.arguments import require_callable
+from feedline.engine.mode import recorded
 from feedline.loops.liveness import live_after, live_names
 from feedline.loops.running import Loop
-from feedline.tracing.bytecode import place_in
-from feedline.tracing.source import compiled, definition_of
+from feedline.tracing.inspection.bytecode import place_in
+from feedline.tracing.inspection.source import compiled, definition_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 

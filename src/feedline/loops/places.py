@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from feedline.tracing.attributes import MISSING, Address, address_of, inherited, locate
+from feedline.tracing.inspection.attributes import MISSING, Address, address_of, inherited, locate
 
 UNBOUND: Any = type("Unbound", (), {"__repr__": lambda _: "undefined"})()
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedline.core.handle import Handle
+from feedline.engine.handle import Handle
 from feedline.iteration.forwarding import Forwarding
 from feedline.iteration.iterator import DatasetIterator, one_pass
 from feedline.iteration.iterator import Iterator as AnyIterator

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.errors import InvalidTypeError
+from feedline.base.errors import InvalidTypeError
+from feedline.data import nest
 from feedline.loops.liveness import assigned_names, stores
 from feedline.loops.places import UNBOUND, Scope
 

@@ -1,1 +1,1 @@
-"""The operators: for each, its node and its cursor side by side."""
+"""The operators, by family. Each has its node and its cursor side by side in one file."""

@@ -1,10 +1,10 @@
 """The one change to a pipeline that is most likely to speed it up."""
 
-from feedline.core.arguments import AUTOTUNE
-from feedline.ops.deferred import Deferred
-from feedline.ops.prefetch import Prefetch
-from feedline.ops.user_function import AnalysedNode
+from feedline.base.arguments import AUTOTUNE
+from feedline.ops.calling.user_function import AnalysedNode
+from feedline.ops.passthrough.prefetch import Prefetch
 from feedline.profiling.stages import Stage
+from feedline.ranks.deferred import Deferred
 
 _MOSTLY = 0.6
 _QUICK_CALL = 20e-6

@@ -10,16 +10,16 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from feedline.core.block import Item
-from feedline.core.cursor import Cursor
-from feedline.core.node import Node
-from feedline.core.spec import INFINITE_CARDINALITY
+from feedline.data.block import Item
+from feedline.data.spec import INFINITE_CARDINALITY
+from feedline.engine.cursor import Cursor
+from feedline.engine.node import Node
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.plan import Plan
-from feedline.ops.deferred import Deferred
-from feedline.ops.witness import Check
+from feedline.leaks.order_checks import Check
 from feedline.profiling.report import Profile
 from feedline.profiling.stages import Stage
+from feedline.ranks.deferred import Deferred
 from feedline.runtime.statistics import Meter
 
 _ENDLESS_SECONDS = 5

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from feedline.core.node import Node
+from feedline.engine.node import Node
 
 
 @dataclass(frozen=True, eq=False)

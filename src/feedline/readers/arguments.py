@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, TypeVar
 
-from feedline.core.arguments import AUTOTUNE, integer, tunable
-from feedline.core.handle import node_of
-from feedline.core.mode import builds_datasets
-from feedline.core.node import Node
-from feedline.core.spec import UNKNOWN_CARDINALITY
+from feedline.base.arguments import AUTOTUNE, integer, tunable
+from feedline.data.spec import UNKNOWN_CARDINALITY
 from feedline.dataset import Dataset
-from feedline.formats.files import FileList
-from feedline.formats.locations import File, find_files
-from feedline.ops.interleave import AUTOTUNED_CYCLE
-from feedline.ops.templates import AnyName, describing
+from feedline.engine.handle import node_of
+from feedline.engine.mode import builds_datasets
+from feedline.engine.node import Node
+from feedline.files.file_list import FileList
+from feedline.files.locations import File, find_files
+from feedline.ops.calling.templates import AnyName, describing
+from feedline.ops.combining.interleave import AUTOTUNED_CYCLE
 from feedline.rewrite.sampling import sample
-from feedline.tracing import inner, library
+from feedline.tracing.rules import library
+from feedline.tracing.tracers import inner_datasets
 
 _MAX_SAMPLED_NAMES = 10_000
 
@@ -52,7 +53,7 @@ class Files(NamedTuple):
 
 def reader(cls: D) -> D:
     """Marks a reader, so that an `interleave` that only opens it can be traced, and run ahead."""
-    library.allow(cls, inner.reader)
+    library.allow(cls, inner_datasets.reader)
     return builds_datasets(cls)
 
 

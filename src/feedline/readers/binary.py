@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from feedline.core.arguments import integer, listed
+from feedline.base.arguments import integer, listed
 from feedline.dataset import Dataset
+from feedline.files.streams import Storage
 from feedline.formats.fixed_length import FixedLengthRecords, Sizes
 from feedline.formats.parser import MAX_RECORD_BYTES
-from feedline.formats.streams import Storage
 from feedline.formats.web_dataset import KEY, Extensions, Shards
 from feedline.readers.arguments import Files, reader, record_limit
 

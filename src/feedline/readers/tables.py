@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.arguments import listed
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.mode import builds_datasets
-from feedline.core.spec import TensorSpec
+from feedline.base.arguments import listed
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.spec import TensorSpec
 from feedline.dataset import Dataset
+from feedline.engine.mode import builds_datasets
+from feedline.files.locations import File
+from feedline.files.streams import Storage
 from feedline.formats.arrow_files import declared_types
 from feedline.formats.json_lines import JsonLines, JsonSchema
-from feedline.formats.locations import File
 from feedline.formats.parquet import Parquet, ParquetSchema
 from feedline.formats.sql import Sql, SqliteFile
-from feedline.formats.streams import Storage
 from feedline.readers.arguments import Files, reader
 
 

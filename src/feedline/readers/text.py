@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from feedline.core.arguments import integer, listed
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.handle import node_of
-from feedline.core.mode import recorded
+from feedline.base.arguments import integer, listed
+from feedline.base.errors import InvalidArgumentError
 from feedline.dataset import Dataset
-from feedline.formats.csv import Csv, Table
-from feedline.formats.csv_cells import CellType, default_types
-from feedline.formats.csv_layout import Dialect, checked_delimiter
-from feedline.formats.csv_schema import Request
-from feedline.formats.streams import Storage
+from feedline.engine.handle import node_of
+from feedline.engine.mode import recorded
+from feedline.files.streams import Storage
+from feedline.formats.csv.cells import CellType, default_types
+from feedline.formats.csv.layout import Dialect, checked_delimiter
+from feedline.formats.csv.reader import Csv, Table
+from feedline.formats.csv.schema import Request
 from feedline.formats.text_lines import TextLines
 from feedline.readers.arguments import Files, reader
 

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.mode import recorded
+from feedline.base.errors import InvalidArgumentError
 from feedline.dataset import Dataset
+from feedline.engine.mode import recorded
+from feedline.files.streams import Storage
 from feedline.formats.parser import MAX_RECORD_BYTES
-from feedline.formats.streams import Storage
 from feedline.formats.tf_record import TFRecords
-from feedline.functions.features import Feature
-from feedline.functions.parsing import parse_example
+from feedline.functions.example.features import Feature
+from feedline.functions.example.parsing import parse_example
 from feedline.readers.arguments import Files, reader, record_limit
 
 

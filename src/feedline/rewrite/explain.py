@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any
 
-from feedline.core import nest
-from feedline.core.node import Node
-from feedline.core.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, UNKNOWN_SPEC
+from feedline.data import nest
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, UNKNOWN_SPEC
+from feedline.engine.node import Node
 
 
 def explain(plan: Node) -> str:

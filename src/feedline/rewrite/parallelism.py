@@ -5,24 +5,24 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from feedline.core.block import Block
-from feedline.core.context import Context
-from feedline.core.node import Node
-from feedline.core.options import Options
-from feedline.core.spec import INFINITE_CARDINALITY
-from feedline.core.traits import PASS_THROUGH
-from feedline.ops.batch import Batch
-from feedline.ops.deferred import Bundled, Deferred, MappedBundles, Resolved, stacking, unchanged
-from feedline.ops.flat_map import Interleave
-from feedline.ops.for_rank import ForRank
-from feedline.ops.gather import Gather, as_indices
-from feedline.ops.map import Map
-from feedline.ops.parallel_map import Runner
-from feedline.ops.prefetch import Prefetch
-from feedline.ops.selection import Take
-from feedline.ops.sequence import FromSequence
-from feedline.ops.sources import Range
-from feedline.ops.user_function import AnalysedNode
+from feedline.data.block import Block
+from feedline.data.spec import INFINITE_CARDINALITY
+from feedline.engine.context import Context
+from feedline.engine.node import Node
+from feedline.engine.options import Options
+from feedline.engine.traits import PASS_THROUGH
+from feedline.ops.batching.batch import Batch
+from feedline.ops.calling.parallel_map import Runner
+from feedline.ops.calling.user_function import AnalysedNode
+from feedline.ops.combining.flat_map import Interleave
+from feedline.ops.elementwise.map import Map
+from feedline.ops.ordering.selection import Take
+from feedline.ops.passthrough.prefetch import Prefetch
+from feedline.ops.sources.gather import Gather, as_indices
+from feedline.ops.sources.indexed import Range
+from feedline.ops.sources.sequence import FromSequence
+from feedline.ranks.deferred import Bundled, Deferred, MappedBundles, Resolved, stacking, unchanged
+from feedline.ranks.for_rank import ForRank
 
 
 def drop_threads(plan: Node) -> Node:

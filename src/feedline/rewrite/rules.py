@@ -4,17 +4,17 @@ import dataclasses
 
 import numpy as np
 
-from feedline.core.node import Node
-from feedline.core.options import Options
-from feedline.ops.annotations import Annotation
-from feedline.ops.filter import Filter
-from feedline.ops.gather import Gather
-from feedline.ops.map import Map
-from feedline.ops.prefetch import ReadAhead
-from feedline.ops.progress import Progress
-from feedline.ops.selection import Shard, Skip
-from feedline.ops.sources import Range
-from feedline.rewrite.guards import guarded
+from feedline.engine.node import Node
+from feedline.engine.options import Options
+from feedline.leaks.placement import guarded
+from feedline.ops.elementwise.filter import Filter
+from feedline.ops.elementwise.map import Map
+from feedline.ops.ordering.selection import Shard, Skip
+from feedline.ops.passthrough.annotations import Annotation
+from feedline.ops.passthrough.prefetch import ReadAhead
+from feedline.ops.passthrough.progress import Progress
+from feedline.ops.sources.gather import Gather
+from feedline.ops.sources.indexed import Range
 from feedline.rewrite.parallelism import allow_disorder, drop_threads, postpone_maps
 
 _MIN_INDEXED_SKIP = 1000

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.context import Context
-from feedline.core.elements import Element
-from feedline.core.errors import Failure, InvalidArgumentError
-from feedline.core.handle import Handle, node_of
-from feedline.core.node import Node
-from feedline.core.options import Options
-from feedline.core.seeds import fixed_epoch
-from feedline.core.spec import UNKNOWN_SPEC, DatasetSpec, Spec, spec_from_sample
-from feedline.ops.annotations import Described
-from feedline.ops.leaks import require_seeded_splits
+from feedline.base.errors import Failure, InvalidArgumentError
+from feedline.data import nest
+from feedline.data.elements import Element
+from feedline.data.spec import UNKNOWN_SPEC, DatasetSpec, Spec, spec_from_sample
+from feedline.engine.context import Context
+from feedline.engine.handle import Handle, node_of
+from feedline.engine.node import Node
+from feedline.engine.options import Options
+from feedline.engine.seeds import fixed_epoch
+from feedline.leaks.cuts import require_seeded_splits
+from feedline.ops.passthrough.annotations import Described
 from feedline.rewrite.parallelism import drop_threads
 from feedline.rewrite.rules import (
     drop_annotations,

@@ -10,8 +10,8 @@ import pickle
 import threading
 from typing import Any
 
-from feedline.core.errors import FailedPreconditionError, WorkerDiedError
-from feedline.core.extras import from_extra
+from feedline.base.errors import FailedPreconditionError, WorkerDiedError
+from feedline.base.extras import from_extra
 from feedline.runtime.serving import Reply, Request, Server, refusal
 from feedline.runtime.shipping import dumps
 

@@ -6,10 +6,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from feedline.core.block import Block
-from feedline.core.cancellation import cancelled_when
-from feedline.core.cursor import Cursor, State
-from feedline.core.errors import Cancelled
+from feedline.base.cancellation import cancelled_when
+from feedline.base.errors import Cancelled
+from feedline.data.block import Block
+from feedline.engine.cursor import Cursor, State
 from feedline.runtime.statistics import note_queue, working
 from feedline.runtime.threads import PATIENCE, wait_until
 

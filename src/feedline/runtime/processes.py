@@ -15,8 +15,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from feedline.core import buffers
-from feedline.core.errors import WorkerDiedError
+from feedline.base import buffers
+from feedline.base.errors import WorkerDiedError
 from feedline.runtime.serving import Reply, Request, Server, refusal
 from feedline.runtime.shipping import dumps
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from feedline.core.arguments import AUTOTUNE
-from feedline.core.block import Block
-from feedline.core.context import Context
-from feedline.core.parallel import Parallel
+from feedline.base.arguments import AUTOTUNE
+from feedline.data.block import Block
+from feedline.engine.context import Context
+from feedline.engine.parallel import Parallel
 from feedline.runtime.threads import Lane
 from feedline.runtime.tuning import Climber, Sizer
 
@@ -28,7 +28,7 @@ def width_of(context: Context, parallel: Parallel, if_threads: int) -> int:
         return parallel.count
     if not parallel.is_remote:
         return if_threads
-    from feedline.runtime.crew import crew_of  # Pickling and processes are slow to import.
+    from feedline.runtime.worker_pool import crew_of  # Pickling and processes are slow to import.
 
     return max(1, crew_of(context, parallel).cores // parallel.share)
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import cloudpickle
 
-from feedline.core.block import Block, Columns, Rows
-from feedline.core.errors import Error, Failure
-from feedline.core.origins import from_portable, to_portable
-from feedline.core.text import Text
+from feedline.base.errors import Error, Failure
+from feedline.data.block import Block, Columns, Rows
+from feedline.data.origins import from_portable, to_portable
+from feedline.data.text import Text
 
 
 class WorkerTraceback(Exception):

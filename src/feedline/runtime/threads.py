@@ -14,9 +14,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from feedline.core.cancellation import cancelled_when
-from feedline.core.context import Context
-from feedline.core.errors import Cancelled
+from feedline.base.cancellation import cancelled_when
+from feedline.base.errors import Cancelled
+from feedline.engine.context import Context
 from feedline.runtime.statistics import note_queue, waiting, working
 
 T = TypeVar("T")

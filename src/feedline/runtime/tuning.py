@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-from feedline.core.block import Block
-from feedline.core.context import Context
+from feedline.data.block import Block
+from feedline.engine.context import Context
 
 _TASK_SECONDS = {"thread": 0.002, "process": 0.03, "ray": 0.1}
 """Some 30 times what it costs to hand a task over."""

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from feedline.core import nest
-from feedline.core.errors import InvalidTypeError
-from feedline.core.ragged import Ragged
-from feedline.core.sparse import Sparse
-from feedline.core.spec import UNKNOWN_SPEC, SparseSpec, Spec, TensorSpec
+from feedline.base.errors import InvalidTypeError
+from feedline.data import nest
+from feedline.data.ragged import Ragged
+from feedline.data.sparse import Sparse
+from feedline.data.spec import UNKNOWN_SPEC, SparseSpec, Spec, TensorSpec
 
 _CONTAINERS = {cls.__name__: cls for cls in (tuple, dict, collections.OrderedDict, Ragged, Sparse)}
 

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow
 
-from feedline.core import column, nest
-from feedline.core.block import Block, Columns, Rows
-from feedline.core.column import borrow
-from feedline.core.elements import Array, Element
-from feedline.core.errors import InvalidTypeError
-from feedline.core.ragged import Ragged, splits_of
-from feedline.core.ragged_column import RaggedColumn
-from feedline.core.sparse import Sparse
-from feedline.core.spec import UNKNOWN_SPEC, Shape, Spec, TensorSpec, leaf_spec, text_type
-from feedline.core.text import Text
-from feedline.formats.strings import arrow_type, to_arrow
+from feedline.base.errors import InvalidTypeError
+from feedline.data import column, nest
+from feedline.data.arrow_strings import arrow_type, to_arrow
+from feedline.data.block import Block, Columns, Rows
+from feedline.data.column import borrow
+from feedline.data.elements import Array, Element
+from feedline.data.ragged import Ragged, splits_of
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.sparse import Sparse
+from feedline.data.spec import UNKNOWN_SPEC, Shape, Spec, TensorSpec, leaf_spec, text_type
+from feedline.data.text import Text
 
 
 class Leaf(NamedTuple):

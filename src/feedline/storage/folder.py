@@ -19,10 +19,10 @@ from typing import Any
 
 import filelock
 
-from feedline.core.atomic import replacing, sync_folder
-from feedline.core.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
-from feedline.core.stored import checksum_of
-from feedline.formats.locations import File
+from feedline.base.atomic import replacing, sync_folder
+from feedline.base.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
+from feedline.data.json_values import checksum_of
+from feedline.files.locations import File
 
 FORMAT = "feedline dataset"
 VERSION = 1

@@ -21,22 +21,22 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.block import Block
-from feedline.core.context import Context
-from feedline.core.cursor import Cursor, RelayCursor, State
-from feedline.core.errors import is_own_file
-from feedline.core.node import Gatherer, Node
-from feedline.formats.files import FileList
-from feedline.formats.locations import File, observers
+from feedline.base.errors import is_own_file
+from feedline.data import nest
+from feedline.data.block import Block
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, RelayCursor, State
+from feedline.engine.node import Gatherer, Node
+from feedline.files.file_list import FileList
+from feedline.files.locations import File, observers
+from feedline.fingerprint.value_hasher import Reach, unsigned
 from feedline.formats.reader import Reader
 from feedline.kernels.folders import cache_folder
-from feedline.ops.annotations import Annotation
-from feedline.ops.user_function import AnalysedNode
-from feedline.rewrite.value_hasher import Reach, unsigned
+from feedline.ops.calling.user_function import AnalysedNode
+from feedline.ops.passthrough.annotations import Annotation
 from feedline.storage.folder import is_stored_data
 from feedline.storage.masking import Masks
-from feedline.tracing.bytecode import is_installed
+from feedline.tracing.inspection.bytecode import is_installed
 
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 """The flags with which nothing that a file held before can be read."""

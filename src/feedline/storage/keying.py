@@ -15,11 +15,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from feedline.core.errors import DataWarning, Error, FailedPreconditionError, warn
-from feedline.core.node import Node
-from feedline.core.reports import unrecorded
-from feedline.core.seeds import Draw, Randomness
-from feedline.rewrite.identity import Identity
+from feedline.base.errors import DataWarning, Error, FailedPreconditionError, warn
+from feedline.base.reports import unrecorded
+from feedline.engine.node import Node
+from feedline.engine.seeds import Draw, Randomness
+from feedline.fingerprint.identity import Identity
 from feedline.storage.folder import MANIFEST, keyed_folders, read_manifest, remove_leftovers
 from feedline.storage.inputs import Watcher, changed_input, unwatched
 from feedline.storage.masking import Masks

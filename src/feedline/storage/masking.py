@@ -6,8 +6,8 @@ import os
 import re
 from functools import cached_property
 
-from feedline.core.redaction import redacted, without_secrets
-from feedline.rewrite.value_hasher import Reach, unsigned
+from feedline.base.redaction import redacted, without_secrets
+from feedline.fingerprint.value_hasher import Reach, unsigned
 
 _MARK = re.compile("\0([0-9]+)\0")
 _URL = re.compile(r"[^:/]+(?:::[^:/]+)*://(?:([^?]*)@)?[^?]*(?:\?(.*))?", re.DOTALL)

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.block import Block, Columns, Rows, raising
-from feedline.core.context import Context
-from feedline.core.elements import Array
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError, NotFoundError
-from feedline.core.node import Gatherer, Node
-from feedline.core.spec import Spec
-from feedline.ops.gather import Gather
-from feedline.ops.sources import IndexedSource, Slices
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError, NotFoundError
+from feedline.data import nest
+from feedline.data.block import Block, Columns, Rows, raising
+from feedline.data.elements import Array
+from feedline.data.spec import Spec
+from feedline.engine.context import Context
+from feedline.engine.node import Gatherer, Node
+from feedline.ops.sources.gather import Gather
+from feedline.ops.sources.indexed import IndexedSource, Slices
 from feedline.storage.folder import MANIFEST, keyed_folders
 from feedline.storage.store import Store
 from feedline.storage.writer import Writer

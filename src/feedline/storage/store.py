@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow
 import pyarrow.ipc
 
-from feedline.core.block import Block, Columns, Rows, concatenate
-from feedline.core.elements import Array
-from feedline.core.errors import DataLossError, Failure, NotFoundError
-from feedline.core.ragged import splits_of
-from feedline.core.shelf import Shelf
-from feedline.core.spec import Spec
-from feedline.ops.gather import gather_from_parts
+from feedline.base.errors import DataLossError, Failure, NotFoundError
+from feedline.base.lru_cache import Shelf
+from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.elements import Array
+from feedline.data.ragged import splits_of
+from feedline.data.spec import Spec
+from feedline.ops.sources.gather import gather_from_parts
 from feedline.storage.descriptions import dtype_from, spec_from, structure_from
 from feedline.storage.encoding import Decoded, Layout, Leaf
 from feedline.storage.folder import read_manifest

@@ -9,10 +9,10 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from feedline.core.block import Block
-from feedline.core.errors import Error
-from feedline.core.seeds import Draw, Randomness
-from feedline.rewrite.identity import digest_of
+from feedline.base.errors import Error
+from feedline.data.block import Block
+from feedline.engine.seeds import Draw, Randomness
+from feedline.fingerprint.identity import digest_of
 from feedline.storage.folder import Generation
 from feedline.storage.keying import Draws
 from feedline.storage.store import Store

@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow
 import pyarrow.ipc
 
-from feedline.core import nest
-from feedline.core.block import Block, Rows, concatenate
-from feedline.core.elements import Array
-from feedline.core.errors import InvalidArgumentError
-from feedline.core.spec import UNKNOWN_SPEC, Spec, spec_from_sample
+from feedline.base.errors import InvalidArgumentError
+from feedline.data import nest
+from feedline.data.block import Block, Rows, concatenate
+from feedline.data.elements import Array
+from feedline.data.spec import UNKNOWN_SPEC, Spec, spec_from_sample
 from feedline.storage.descriptions import describe_dtype, describe_spec, describe_structure
 from feedline.storage.encoding import Layout, Leaf, encode, shapes_in
 from feedline.storage.folder import Generation

@@ -11,23 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.block import Columns
-from feedline.core.components import spread_type
-from feedline.core.options import Options
-from feedline.core.signature import Signature
-from feedline.core.spec import UNKNOWN_SPEC, Spec, TensorSpec
-from feedline.tracing.attributes import Address
-from feedline.tracing.branches import TOO_MANY_WAYS
-from feedline.tracing.bytecode import scan
+from feedline.data import nest
+from feedline.data.block import Columns
+from feedline.data.components import spread_type
+from feedline.data.signature import Signature
+from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
+from feedline.engine.options import Options
 from feedline.tracing.effects import Effects
-from feedline.tracing.evaluator import Evaluator
-from feedline.tracing.findings import Effect, Finding, gravest
-from feedline.tracing.graph import Graph
-from feedline.tracing.inner import Inner, ReadsFilesError
-from feedline.tracing.ir import Program, UntraceableError
+from feedline.tracing.inspection.attributes import Address
+from feedline.tracing.inspection.bytecode import scan
+from feedline.tracing.inspection.findings import Effect, Finding, gravest
+from feedline.tracing.ir.builder import Graph
+from feedline.tracing.ir.program import Program, UntraceableError
+from feedline.tracing.primitives.branches import TOO_MANY_WAYS
+from feedline.tracing.primitives.evaluator import Evaluator
+from feedline.tracing.recording import trace
 from feedline.tracing.sandbox import Sandbox, captured_value, is_bound
-from feedline.tracing.trace import trace
+from feedline.tracing.tracers.inner_datasets import Inner, ReadsFilesError
 
 _MAX_LAYOUTS = 32
 _FEW_ROWS, _MANY_ROWS = 4, 1024

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core import nest
-from feedline.core.draws import Stream
-from feedline.core.elements import Array
-from feedline.tracing.elementwise import CONSTANT, RETYPE, as_value, retyped
-from feedline.tracing.graph import Graph, current, refuse
-from feedline.tracing.ir import (
+from feedline.data import nest
+from feedline.data.elements import Array
+from feedline.engine.draws import Stream
+from feedline.tracing.ir.builder import Graph, current, refuse
+from feedline.tracing.ir.program import (
     PLACE,
     Kernel,
     Primitive,
@@ -21,7 +20,8 @@ from feedline.tracing.ir import (
     spec_of_type,
     type_of,
 )
-from feedline.tracing.traced import kind_of, wrap
+from feedline.tracing.primitives.elementwise import CONSTANT, RETYPE, as_value, retyped
+from feedline.tracing.tracers.base import kind_of, wrap
 
 
 def composed(stages: Sequence[tuple[Program, Stream]]) -> Program:

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.components import name_of
-from feedline.core.errors import is_own_file
-from feedline.core.handle import Handle
-from feedline.tracing import hidden_state as known
-from feedline.tracing import library
-from feedline.tracing.attributes import (
+from feedline.base.errors import is_own_file
+from feedline.data.components import name_of
+from feedline.engine.handle import Handle
+from feedline.tracing.inspection import hidden_state as known
+from feedline.tracing.inspection.attributes import (
     CONSTANTS,
     MISSING,
     Address,
@@ -25,11 +24,26 @@ from feedline.tracing.attributes import (
     memory_of,
     variables_of,
 )
-from feedline.tracing.bytecode import MUTATORS, is_installed, is_standard, names_in, place_in
-from feedline.tracing.findings import Effect, Finding, gravest
-from feedline.tracing.following import Follower, class_of, imported
-from feedline.tracing.frames import UNKNOWN, Arguments, Closure, Made, Option, Options, derived
-from feedline.tracing.instructions import why_unreadable
+from feedline.tracing.inspection.bytecode import (
+    MUTATORS,
+    is_installed,
+    is_standard,
+    names_in,
+    place_in,
+)
+from feedline.tracing.inspection.call_frames import (
+    UNKNOWN,
+    Arguments,
+    Closure,
+    Made,
+    Option,
+    Options,
+    derived,
+)
+from feedline.tracing.inspection.findings import Effect, Finding, gravest
+from feedline.tracing.inspection.following import Follower, class_of, imported
+from feedline.tracing.inspection.instructions import why_unreadable
+from feedline.tracing.rules import library
 
 _MAX_DEPTH = 40
 _MAX_LIBRARY_DEPTH = 8

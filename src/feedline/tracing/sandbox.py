@@ -19,14 +19,15 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.column import borrow
-from feedline.core.components import Wrapper
-from feedline.core.errors import is_own_file
-from feedline.core.mode import recorder
-from feedline.core.seeds import Randomness
-from feedline.core.spec import text_type
-from feedline.tracing import library
-from feedline.tracing.attributes import (
+from feedline.base.errors import is_own_file
+from feedline.data.column import borrow
+from feedline.data.components import Wrapper
+from feedline.data.spec import text_type
+from feedline.engine.mode import recorder
+from feedline.engine.seeds import Randomness
+from feedline.tracing.captured_values import Snapshot, copy_of, have_same_items, items_of
+from feedline.tracing.effects import Effects
+from feedline.tracing.inspection.attributes import (
     CONSTANTS,
     MISSING,
     Address,
@@ -40,17 +41,15 @@ from feedline.tracing.attributes import (
     value_in,
     variables_of,
 )
-from feedline.tracing.bytecode import Reference, is_installed, scan
-from feedline.tracing.effects import Effects
-from feedline.tracing.findings import Effect as Effect
-from feedline.tracing.findings import Finding, gravest
-from feedline.tracing.heap import CONSTANT_CLASSES, CapturedObject
-from feedline.tracing.hidden_state import is_written
-from feedline.tracing.ir import UntraceableError
-from feedline.tracing.lookups import SEALED, sealed
-from feedline.tracing.rewriting import HOOKS, HOOKS_NAME, rewritten
-from feedline.tracing.snapshot import Snapshot, copy_of, have_same_items, items_of
-from feedline.tracing.tracer import CapturedArray
+from feedline.tracing.inspection.bytecode import Reference, is_installed, scan
+from feedline.tracing.inspection.findings import Effect, Finding, gravest
+from feedline.tracing.inspection.hidden_state import is_written
+from feedline.tracing.ir.program import UntraceableError
+from feedline.tracing.rules import library
+from feedline.tracing.rules.rewriting import HOOKS, HOOKS_NAME, rewritten
+from feedline.tracing.tracers.arrays import CapturedArray
+from feedline.tracing.tracers.heap import CONSTANT_CLASSES, CapturedObject
+from feedline.tracing.tracers.lookups import SEALED, sealed
 
 _FIXED = CONSTANTS | {types.CodeType, types.FunctionType, types.ModuleType}
 """What matters of a function or a module is reached too, and so is compared on its own."""

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from feedline.core.arguments import integer
-from feedline.core.errors import CheckpointError, InvalidArgumentError, InvalidTypeError
-from feedline.core.handle import node_of
-from feedline.core.mode import eagerly
+from feedline.base.arguments import integer
+from feedline.base.errors import CheckpointError, InvalidArgumentError, InvalidTypeError
 from feedline.dataset import Dataset
+from feedline.engine.handle import node_of
+from feedline.engine.mode import eagerly
 from feedline.iteration.iterator import one_pass
 from feedline.training.input_functions import distinct_values
 from feedline.training.model_state import TrainingCheckpoint

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.elements import Array
-from feedline.core.errors import InvalidArgumentError, InvalidTypeError
-from feedline.core.frames import arrays_of
-from feedline.core.handle import node_of
-from feedline.core.mode import eagerly
-from feedline.core.spec import INFINITE_CARDINALITY, Spec, TensorSpec
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data.dataframes import arrays_of
+from feedline.data.elements import Array
+from feedline.data.spec import INFINITE_CARDINALITY, Spec, TensorSpec
 from feedline.dataset import Dataset
+from feedline.engine.handle import node_of
+from feedline.engine.mode import eagerly
 
 _RESPONSE = "(response)"
 """The column's name where the response came without one."""

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.errors import CheckpointError, InvalidArgumentError
-from feedline.core.stored import decode_leaf, encode_leaf
+from feedline.base.errors import CheckpointError, InvalidArgumentError
+from feedline.data.json_values import decode_leaf, encode_leaf
 from feedline.iteration.checkpoint import read_state, sealed, verify, write_state
 from feedline.iteration.iterator import Iterator
 

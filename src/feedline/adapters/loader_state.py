@@ -1,0 +1,78 @@
+"""Values that a process shares with the workers of its `DataLoader`s.
+
+A loader tells a dataset nothing of its epochs, and its workers may be new for each. So they keep
+count themselves, in small files. Those of each process that trains are apart: ranks that were
+given copies of one dataset must not move each other's epochs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import multiprocessing
+import multiprocessing.util
+import os
+import shutil
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+import filelock
+from torch.utils.data import get_worker_info
+
+from feedline.engine.seeds import Cell
+
+
+class Board:
+    """A folder, which the first worker makes, and which goes with its last user here."""
+
+    def __init__(self) -> None:
+        self._root = Path(tempfile.gettempdir(), f"feedline-{uuid.uuid4().hex}")
+        # Unlike `weakref.finalize`, it does nothing in a forked child.
+        multiprocessing.util.Finalize(self, shutil.rmtree, (self._root, True), exitpriority=0)
+
+    def path(self, name: str) -> Path:
+        parent = get_worker_info() and multiprocessing.parent_process()
+        return self._root / f"{parent.pid if parent else os.getpid()}-{name}"
+
+    def exists(self) -> bool:
+        return self._root.exists()
+
+    def write(self, name: str, value: Any) -> None:
+        self._root.mkdir(0o700, exist_ok=True)
+        (draft := self.path(f"{os.getpid()}.draft")).write_text(json.dumps(value))
+        draft.replace(self.path(name))
+
+    def lock(self) -> filelock.BaseFileLock:
+        self._root.mkdir(0o700, exist_ok=True)
+        return filelock.FileLock(self.path("lock"), poll_interval=0.002)
+
+
+class SharedCell(Cell):
+    """Holds a JSON value. It is in memory alone until a worker has posted it."""
+
+    def __init__(self, value: Any, board: Board, name: str | None = None):
+        self._value, self._board, self._name = value, board, name or uuid.uuid4().hex
+
+    @property
+    def value(self) -> Any:
+        with contextlib.suppress(FileNotFoundError):
+            self._value = json.loads(self._board.path(self._name).read_text())
+        return self._value
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self._value = value
+        if get_worker_info() or self._board.path(self._name).exists():
+            self._board.write(self._name, value)
+
+    def post(self) -> None:
+        """From now on, this worker will see what the process that trains changes."""
+        if not self._board.path(self._name).exists():
+            self._board.write(self._name, self._value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if multiprocessing.context.get_spawning_popen() is None:
+            return Cell, (self.value,)
+        return SharedCell, (self.value, self._board, self._name)

@@ -1,0 +1,1 @@
+"""Errors, argument checks and small utilities. Nothing here knows of elements or pipelines."""

@@ -1,0 +1,27 @@
+"""Lets a wait that knows of no cursor, such as one for a server, end when its pass is closed."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+
+from feedline.base.errors import Cancelled
+
+_is_cancelled: contextvars.ContextVar[Callable[[], bool]] = contextvars.ContextVar(
+    "is_cancelled", default=lambda: False
+)
+
+
+@contextlib.contextmanager
+def cancelled_when(condition: Callable[[], bool]) -> Iterator[None]:
+    """Within the block, `check_cancelled` raises once this condition or an outer one holds."""
+    outer = _is_cancelled.get()
+    token = _is_cancelled.set(lambda: condition() or outer())
+    try:
+        yield
+    finally:
+        _is_cancelled.reset(token)
+
+
+def check_cancelled() -> None:
+    if _is_cancelled.get()():
+        raise Cancelled

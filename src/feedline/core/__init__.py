@@ -1,1 +1,0 @@
-"""Elements, blocks, randomness, errors, and the contracts that every operator fulfils."""

@@ -1,0 +1,1 @@
+"""Elements and blocks: nests, specs, columns, and the hashes that random numbers come from."""

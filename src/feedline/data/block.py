@@ -1,0 +1,364 @@
+"""Blocks: runs of consecutive elements, held as columns or as a list of rows."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import Failure, InvalidArgumentError
+from feedline.data import column, nest
+from feedline.data.column import Column, Packed
+from feedline.data.elements import (
+    Array,
+    Element,
+    object_array,
+    preview,
+    stack_leaves,
+    standard_dtype,
+    to_element,
+)
+from feedline.data.origins import NO_ORIGIN
+from feedline.data.ragged import Ragged
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.sparse import Sparse
+from feedline.data.spec import TensorSpec, text_type
+from feedline.data.text import Text
+
+Item = tuple[Element, int]
+"""An element, or the `Failure` in its place, and its origin."""
+
+
+class Block(ABC):
+    """At least one element. Whoever receives a block is the only one to hold its elements."""
+
+    __slots__ = ("origins",)
+    origins: Array | None
+    """Where in a file each element came from, if they did."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: slice) -> Block: ...
+
+    @abstractmethod
+    def take(self, indices: Array) -> Block:
+        """The elements at `indices`. Only a borrowed block may be asked for one twice."""
+
+    @abstractmethod
+    def elements(self) -> Iterable[Element]:
+        """Each element, safe to hand to user code, or the `Failure` in its place."""
+
+    @abstractmethod
+    def lent(self) -> Block:
+        """The same elements, in a form through which nobody can change these."""
+
+    @abstractmethod
+    def as_columns(self) -> Columns | None:
+        """The same elements as columns, if they are regular enough."""
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """Roughly how much memory the elements take."""
+
+    def failures(self) -> list[Failure]:
+        return []
+
+    def items(self) -> Iterator[Item]:
+        origins = itertools.repeat(NO_ORIGIN) if self.origins is None else self.origins.tolist()
+        return zip(self.elements(), origins, strict=False)
+
+    def _origins_at(self, rows: slice | Array) -> Array | None:
+        return None if self.origins is None else self.origins[rows]
+
+
+class Columns(Block):
+    """Elements of one structure, dtype and shape, as one array per leaf with a leading axis.
+
+    A `None` leaf has a `None` column.
+    """
+
+    __slots__ = ("_length", "columns", "structure")
+
+    def __init__(
+        self,
+        structure: nest.Structure,
+        columns: Sequence[Column | None],
+        length: int,
+        origins: Array | None = None,
+    ):
+        self.structure = structure
+        self.columns = columns
+        self._length = length
+        self.origins = origins
+
+    @classmethod
+    def side_by_side(cls, structure: nest.Structure, blocks: Sequence[Columns]) -> Columns:
+        """Elements that have those of a block in the place of each of the structure's leaves."""
+        return cls(
+            structure.graft(block.structure for block in blocks),
+            [source for block in blocks for source in block.columns],
+            len(blocks[0]),
+            next((block.origins for block in blocks if block.origins is not None), None),
+        )
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, rows: slice) -> Columns:
+        length = len(range(self._length)[rows])
+        return self.map_columns(operator.itemgetter(rows), length, self._origins_at(rows))
+
+    def take(self, indices: Array) -> Columns:
+        origins = self._origins_at(indices)
+        return self.map_columns(lambda c: column.take(c, indices), len(indices), origins)
+
+    def map_columns(
+        self, function: Callable[[Any], Column], length: int, origins: Array | None = None
+    ) -> Columns:
+        columns = [None if c is None else function(c) for c in self.columns]
+        return Columns(self.structure, columns, length, origins)
+
+    def elements(self) -> Iterator[Element]:
+        length = self._length
+        leaves = (
+            itertools.repeat(None, length) if c is None else column.leaves(c) for c in self.columns
+        )
+        return self.structure.build_each(leaves, length)
+
+    def ungrouped(self) -> tuple[Columns, Array]:
+        """The slices of all the elements along their first axis, and how many each has."""
+        parts = {i: column.ungrouped(c) for i, c in enumerate(self.columns) if c is not None}
+        counts = [np.broadcast_to(count, self._length) for _, count in parts.values()]
+        if not counts or any(not np.array_equal(counts[0], other) for other in counts[1:]):
+            raise InvalidArgumentError("The components differ in length.")
+        columns = [parts[i][0] if i in parts else None for i in range(len(self.columns))]
+        origins = None if self.origins is None else np.repeat(self.origins, counts[0])
+        return Columns(self.structure, columns, int(counts[0].sum()), origins), counts[0]
+
+    def lent(self) -> Columns:
+        return self.map_columns(column.borrowed, self._length, self.origins)
+
+    def as_columns(self) -> Columns:
+        return self
+
+    @property
+    def nbytes(self) -> int:
+        return sum(c.nbytes for c in self.columns if c is not None)
+
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        """Equal for two blocks whose columns can be joined."""
+        return (self.structure, *(c if c is None else column.layout(c) for c in self.columns))
+
+    @property
+    def element_spec(self) -> Any:
+        return self.structure.build(c if c is None else column.spec(c) for c in self.columns)
+
+
+class Selected(Columns):
+    """Some rows of a block. They are copied when first needed, and nothing else holds the copy.
+
+    It can be made again, so a computation that may fail halfway can still work in place on it.
+    """
+
+    __slots__ = ("_copy", "indices", "source")
+
+    def __init__(self, source: Columns, indices: Array):
+        self.source, self.indices = source, indices
+        self.structure, self._length = source.structure, len(indices)
+        self.origins = source._origins_at(indices)
+        self._copy: Sequence[Column | None] | None = None
+
+    @property
+    def columns(self) -> Sequence[Column | None]:  # type: ignore[override]
+        if self._copy is None:
+            self._copy = self.source.take(self.indices).columns
+        return self._copy
+
+    def again(self) -> Selected:
+        return Selected(self.source, self.indices)
+
+    @property
+    def nbytes(self) -> int:
+        return self.source.nbytes * len(self) // len(self.source)
+
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        return self.source.layout
+
+
+class Rows(Block):
+    """Any elements, as a list: of differing shapes, holding objects, or failed."""
+
+    __slots__ = ("rows",)
+
+    def __init__(self, rows: list[Element], origins: Array | None = None):
+        self.rows = rows
+        self.origins = origins
+
+    @classmethod
+    def of(cls, items: Sequence[Item]) -> Rows:
+        known = items[0][1] != NO_ORIGIN or items[-1][1] != NO_ORIGIN
+        origins = np.array([origin for _, origin in items]) if known else None
+        return cls([element for element, _ in items], origins)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: slice) -> Rows:
+        return Rows(self.rows[rows], self._origins_at(rows))
+
+    def take(self, indices: Array) -> Rows:
+        return Rows([self.rows[index] for index in indices.tolist()], self._origins_at(indices))
+
+    def elements(self) -> list[Element]:
+        return self.rows
+
+    def lent(self) -> Rows:
+        return Rows(list(map(to_element, self.rows)), self.origins)
+
+    def failures(self) -> list[Failure]:
+        return [row for row in self.rows if type(row) is Failure]
+
+    def as_columns(self) -> Columns | None:
+        structure = nest.structure_of(self.rows[0])
+        try:
+            columns = list(map(_uniform_column, structure.columns_of(self.rows, exact=True)))
+        except InvalidArgumentError:
+            return None
+        return Columns(structure, columns, len(self), self.origins)
+
+    @property
+    def nbytes(self) -> int:
+        leaves = nest.flatten(self.rows[0])[0]
+        sizes = (
+            x.nbytes if isinstance(x, np.ndarray | Ragged | Sparse) else sys.getsizeof(x)
+            for x in leaves
+        )
+        return len(self.rows) * sum(sizes)
+
+
+def to_column(array: Array) -> Array | Text:
+    """An array as a column. Objects other than text have no columnar form."""
+    if array.dtype != object:
+        return array
+    dtype = text_type(array)
+    if dtype is None:
+        raise InvalidArgumentError("Only numbers, dates and text form columns.")
+    return Text.of(array, dtype)
+
+
+def repeated(constant: Any, rows: int) -> Column | None:
+    """A borrowed column that has one leaf in every row, and takes no more memory than that."""
+    if constant is None:
+        return None
+    if type(constant) in (str, bytes):
+        return Text(np.broadcast_to(object_array([constant]), rows), type(constant))
+    return to_column(np.broadcast_to(constant, (rows, *np.shape(constant))))
+
+
+def zeros(spec: TensorSpec, rows: int) -> Column:
+    """A column in the place of one that nothing reads. Leaves of varying length are empty."""
+    shape = spec.shape or ()
+    if spec.ragged_rank is not None:
+        inner = zeros(spec.unbatched(), rows * (shape[0] or 0))
+        return RaggedColumn(inner, np.arange(rows + 1) * (shape[0] or 0), shape[0])
+    zero = object_array([spec.dtype()]).reshape(()) if spec.is_text else np.zeros((), spec.dtype)
+    array = np.broadcast_to(zero, (rows, *(size or 0 for size in shape)))
+    return Text.of(array, spec.dtype) if spec.is_text else array
+
+
+def slices(leaves: Sequence[Any], structure: nest.Structure) -> Columns:
+    """The slices of arrays along their first axis. `settled` makes the result a proper block."""
+    lengths, leaves = {}, list(map(sliceable, leaves))
+    for leaf, path in zip(leaves, structure.paths(), strict=True):
+        if leaf is not None and not (
+            isinstance(leaf, Packed) or (isinstance(leaf, np.ndarray) and leaf.ndim)
+        ):
+            raise InvalidArgumentError(
+                f"Expected {path} to have an axis to slice along, but got {preview(leaf)}."
+            )
+        if leaf is not None:
+            lengths[path] = len(leaf)
+    if len(set(lengths.values())) != 1:
+        found = ", ".join(f"{length} for {path}" for path, length in lengths.items())
+        raise InvalidArgumentError(
+            f"Expected components of one length along their first axis, but got {found or 'none'}."
+        )
+    return Columns(structure, leaves, next(iter(lengths.values())))
+
+
+def sliceable(leaf: Any) -> Any:
+    """A leaf as the column of its own slices, if it has an axis."""
+    return RaggedColumn(sliceable(leaf.values), leaf.row_splits) if type(leaf) is Ragged else leaf
+
+
+def settled(block: Columns) -> Block:
+    """Arrays of any dtype as a proper block: text as `Text`, and rows if there are objects."""
+    try:
+        return block.map_columns(functools.partial(map_arrays, _settle), len(block), block.origins)
+    except InvalidArgumentError:
+        standard = block.map_columns(functools.partial(map_arrays, _standard), len(block))
+        return Rows(list(standard.elements()), block.origins)
+
+
+def map_arrays(function: Callable[[Array], Column], source: Column) -> Column:
+    """Apply a function to the plain array that a column is, or that holds its ragged values."""
+    if isinstance(source, RaggedColumn):
+        return RaggedColumn(map_arrays(function, source.values), source.splits, source.size)
+    return source if isinstance(source, Packed) else function(source)
+
+
+def _settle(array: Array) -> Column:
+    return to_column(_standard(array))
+
+
+def _standard(array: Array) -> Array:
+    return array.astype(standard_dtype(array.dtype), copy=False)
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    """One block with the elements of all, as columns if they all are and agree."""
+    if len(blocks) == 1:
+        return blocks[0]
+    origins = None
+    if any(block.origins is not None for block in blocks):
+        origins = np.concatenate(
+            [np.full(len(b), NO_ORIGIN) if b.origins is None else b.origins for b in blocks]
+        )
+    tables = [block for block in blocks if isinstance(block, Columns)]
+    if len(tables) < len(blocks) or any(table.layout != tables[0].layout for table in tables[1:]):
+        return Rows([element for block in blocks for element in block.elements()], origins)
+    groups = zip(*(table.columns for table in tables), strict=True)
+    columns = [None if parts[0] is None else column.join(parts) for parts in groups]
+    return Columns(tables[0].structure, columns, sum(map(len, blocks)), origins)
+
+
+def raising(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The blocks before the first that has a failure, which is raised."""
+    for block in blocks:
+        for failure in block.failures():
+            raise failure.deliver()
+        yield block
+
+
+def _uniform_column(leaves: Sequence[Any]) -> Column | None:
+    """The column of leaves that have one type, dtype and shape."""
+    first = leaves[0]
+    uniform = len(set(map(type, leaves))) == 1
+    if uniform and first is None:
+        return None
+    if uniform and isinstance(first, np.ndarray | np.datetime64 | np.timedelta64 | np.void):
+        uniform = len({leaf.dtype for leaf in leaves}) == 1
+    if not uniform:
+        raise InvalidArgumentError("The leaves differ in type.")
+    return to_column(stack_leaves(leaves))

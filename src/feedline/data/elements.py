@@ -1,0 +1,230 @@
+"""Turning what users hand over into elements."""
+
+import contextlib
+import copy
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.base import buffers
+from feedline.base.errors import InvalidArgumentError
+from feedline.base.redaction import redacted
+from feedline.data import nest
+from feedline.data.ragged import Ragged
+from feedline.data.sparse import Sparse
+
+Element = Any
+Array = NDArray[Any]
+
+# Arithmetic on these makes a NumPy number several times faster than its constructor does.
+_INTEGER_ZERO, _FLOAT_ONE = np.int64(0), np.float64(1)
+
+_LARGE = 1 << 14
+_EXACT_IN_FLOAT64 = np.float64(2**53)
+_NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+
+
+def to_element(value: Any) -> Element:
+    """`value` with NumPy numbers for Python's, arrays for lists, and arrays of its own."""
+    return _CONVERTERS.get(type(value), _from_other)(value)
+
+
+def _from_other(value: Any) -> Element:
+    if nest.container_kind(value.__class__) is None:
+        return value
+    if nest.is_special_dict(type(value)):
+        with contextlib.suppress(TypeError):  # One that can't be copied becomes a plain dict.
+            return _with_elements(copy.copy(value), value)
+    structure = nest.outermost_of(value)
+    assert structure.kind is not None
+    children = (nest.getter(structure.kind, key)(value) for key in structure.keys)
+    return structure.build(map(to_element, children))
+
+
+def _with_elements(twin: dict[Any, Any], original: dict[Any, Any]) -> dict[Any, Any]:
+    """Fill the copy of a dict, without the methods that its class may have overridden."""
+    if twin is original:
+        raise TypeError
+    dict.update(twin, [(key, to_element(item)) for key, item in dict.items(original)])
+    return twin
+
+
+def standard_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype that arrays of `dtype` have in a pipeline: objects for text, native byte order."""
+    if dtype.kind in "SUT":
+        return np.dtype(object)
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def object_array(items: Sequence[Any]) -> Array:
+    """A vector that holds each item as it is, even one that NumPy would look into."""
+    return np.fromiter(items, object, len(items))
+
+
+def list_to_array(items: Sequence[Any]) -> Array:
+    """The array that a list stands for."""
+    types = set(map(type, items))
+    if all(issubclass(cls, _NUMBERS) for cls in types):
+        array = np.array(items)
+        integers = all(issubclass(cls, int | np.integer) for cls in types)
+        if items and integers and array.dtype.kind in "fO":
+            raise _not_an_array(items, "no integer type holds all of its numbers")
+        return array
+    if types == {str} or types == {bytes}:
+        return object_array(items)
+
+    parts = [list_to_array(item) if type(item) is tuple else to_element(item) for item in items]
+    if any(part is None or nest.container_kind(part.__class__) for part in parts):
+        raise _not_an_array(items, "it holds None, dicts or records")
+    try:
+        return stack_leaves(parts)
+    except InvalidArgumentError as error:
+        raise _not_an_array(items, f"it holds {error}") from None
+
+
+def stack_leaves(leaves: Sequence[Any]) -> Array:
+    """Stack leaves along a new first axis, promoting dtypes as `np.stack` does.
+
+    The error's message is a phrase, such as "different shapes, (2,) and (3,)".
+    """
+    types = set(map(type, leaves))
+    if types == {np.ndarray}:
+        shapes = {leaf.shape for leaf in leaves}
+        if len(shapes) > 1:
+            raise _unequal("shapes", [leaf.shape for leaf in leaves])
+        # An empty list became a float array, whatever it would have held.
+        dtypes = {leaf.dtype for leaf in leaves}
+        if leaves[0].size and len(set(map(_family, dtypes))) > 1:
+            raise _unequal("types", [_family(leaf.dtype) for leaf in leaves])
+        first = leaves[0]
+        if len(dtypes) > 1:
+            return _promoted(leaves)
+        if first.nbytes < _LARGE or first.dtype.hasobject:
+            return np.array(leaves)
+        return np.stack(leaves, out=buffers.empty((len(leaves), *first.shape), first.dtype))
+    if np.ndarray in types:
+        raise _unequal("shapes", [x.shape if type(x) is np.ndarray else () for x in leaves])
+
+    families = {cls: _scalar_family(cls) for cls in types}
+    if len(set(families.values())) > 1:
+        raise _unequal("types", [families[type(leaf)] for leaf in leaves])
+    if not isinstance(leaves[0], np.generic):
+        return object_array(leaves)
+    return _promoted(leaves) if len(types) > 1 else np.array(leaves)
+
+
+def rounds_integers(values: Array | np.generic, dtype: np.dtype[Any]) -> bool:
+    """Whether converting to `dtype` would make a float of an integer that it can't hold."""
+    if values.dtype.kind not in "iu" or dtype.kind not in "fc":
+        return False
+    with np.errstate(over="ignore"):
+        return bool(values.astype(dtype).tolist() != values.tolist())
+
+
+def _promoted(leaves: Sequence[Any]) -> Array:
+    """Leaves of several dtypes as one array. No integer may change on the way."""
+    array = np.array(leaves)
+    if array.dtype.kind in "fc" and (np.abs(array) >= _EXACT_IN_FLOAT64).any():
+        for index, leaf in enumerate(leaves):
+            if rounds_integers(leaf, array.dtype):
+                raise InvalidArgumentError(
+                    f"different dtypes, whose common {array.dtype} would round the {leaf.dtype} "
+                    f"at index {index}. Give them all one dtype"
+                )
+    return array
+
+
+def preview(element: Element) -> str:
+    """An element in a line or two, for an error message. An `Ellipsis` marks a leaf left out."""
+
+    def shorten(leaf: Any) -> _Verbatim:
+        if leaf is ...:
+            return _Verbatim("...")
+        if isinstance(leaf, np.ndarray | Ragged | Sparse):
+            return _Verbatim(f"{leaf.dtype}{list(leaf.shape)}")
+        if isinstance(leaf, str) and "://" in leaf:  # Before shortening, which may cut the URL.
+            leaf = redacted(leaf)
+        elif isinstance(leaf, bytes) and b"://" in leaf[:32]:
+            leaf = redacted(leaf.decode("latin-1")).encode("latin-1")
+        return _Verbatim(leaf if isinstance(leaf, np.generic) else reprlib.repr(leaf))
+
+    # `repr_instance` cuts long text short, and survives a record whose `__repr__` raises.
+    printer = reprlib.Repr()
+    printer.maxother = 500
+    return printer.repr_instance(nest.map_leaves(shorten, element), 0)
+
+
+class _Verbatim(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _family(dtype: np.dtype[Any]) -> str:
+    names = {"O": "text or objects", "M": "dates", "m": "durations", "V": "records"}
+    return names.get(dtype.kind, "numbers")
+
+
+def _scalar_family(cls: type) -> str:
+    if issubclass(cls, np.generic):
+        return _family(np.dtype(cls))
+    return cls.__name__ if cls in (str, bytes, type(None)) else "objects"
+
+
+def require_alike(what: str, values: list[Any]) -> None:
+    if len(set(values)) > 1:
+        raise _unequal(what, values)
+
+
+def _unequal(what: str, values: list[Any]) -> InvalidArgumentError:
+    index, other = next((i, value) for i, value in enumerate(values) if value != values[0])
+    return InvalidArgumentError(
+        f"different {what}: {values[0]} at index 0 and {other} at index {index}"
+    )
+
+
+def _not_an_array(items: Sequence[Any], reason: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"A list becomes one array, but {reprlib.repr(items)} can't: {reason}. "
+        "To keep several components apart, use a tuple."
+    )
+
+
+def _from_int(value: int) -> np.int64:
+    try:
+        return _INTEGER_ZERO + value
+    except OverflowError:
+        raise InvalidArgumentError(
+            f"Python integers become int64, which can't hold {value}. "
+            "Convert it to np.uint64, float or str."
+        ) from None
+
+
+def _from_array(array: Array) -> Any:
+    own = np.array(array, dtype=standard_dtype(array.dtype), order="C")
+    return own if own.ndim else to_element(own[()])
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+_CONVERTERS: dict[type, Callable[[Any], Any]] = {
+    **dict.fromkeys([str, bytes, *np.sctypeDict.values()], _unchanged),
+    bool: (np.False_, np.True_).__getitem__,
+    int: _from_int,
+    float: _FLOAT_ONE.__mul__,
+    complex: np.complex128,
+    np.str_: str,
+    np.bytes_: bytes,
+    np.void: np.void.copy,
+    np.ndarray: _from_array,
+    np.memmap: _from_array,
+    Ragged: lambda value: Ragged.unchecked(to_element(value.values), value.row_splits.copy()),
+    Sparse: lambda value: Sparse(*to_element((value.indices, value.values, value.dense_shape))),
+    list: list_to_array,
+    tuple: lambda value: tuple(map(to_element, value)),
+    dict: lambda value: {key: to_element(item) for key, item in value.items()},
+}

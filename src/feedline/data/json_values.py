@@ -1,0 +1,59 @@
+"""Elements as JSON values, exactly, for the few states that positions can't give."""
+
+import base64
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import CheckpointError, InvalidArgumentError
+from feedline.data import nest
+from feedline.data.elements import Element, object_array
+from feedline.data.ragged import Ragged
+
+
+def to_json(element: Element, like: Element, what: str) -> list[Any]:
+    """The leaves of an element, which has to have the structure of `like`."""
+    try:
+        return list(map(encode_leaf, nest.structure_of(like).leaves_of(element)))
+    except InvalidArgumentError as error:
+        raise CheckpointError(f"The iterator can't be saved with {what}. {error}") from None
+
+
+def from_json(leaves: list[Any], like: Element) -> Element:
+    return nest.structure_of(like).build(map(decode_leaf, leaves))
+
+
+def encode_leaf(leaf: Any) -> Any:
+    if leaf is None or type(leaf) is str:
+        return leaf
+    if type(leaf) is bytes:
+        return {"bytes": base64.b64encode(leaf).decode()}
+    if type(leaf) is Ragged:
+        return {"values": encode_leaf(leaf.values), "row_splits": encode_leaf(leaf.row_splits)}
+    if not isinstance(leaf, np.ndarray | np.generic) or leaf.dtype.kind == "V":
+        raise InvalidArgumentError(f"Expected numbers, dates and text, but got {leaf!r:.80}.")
+    if leaf.dtype == object:
+        return {"shape": list(leaf.shape), "items": list(map(encode_leaf, leaf.flat))}
+    return {"shape": list(leaf.shape), "dtype": leaf.dtype.str, **encode_leaf(leaf.tobytes())}
+
+
+def decode_leaf(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "row_splits" in value:
+        return Ragged(decode_leaf(value["values"]), decode_leaf(value["row_splits"]))
+    if "items" in value:
+        return object_array(list(map(decode_leaf, value["items"]))).reshape(value["shape"])
+    data = base64.b64decode(value["bytes"])
+    if "dtype" not in value:
+        return data
+    return np.frombuffer(data, value["dtype"]).reshape(value["shape"]).copy()[()]
+
+
+def checksum_of(document: Mapping[str, Any]) -> int:
+    """Of a JSON object, leaving out the `checksum` that it may have."""
+    contents = {key: value for key, value in document.items() if key != "checksum"}
+    return zlib.crc32(json.dumps(contents, sort_keys=True, default=repr).encode())

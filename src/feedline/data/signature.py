@@ -1,0 +1,111 @@
+"""Specs that users declare, and holding elements to them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.elements import Array, Element, rounds_integers, to_element
+from feedline.data.ragged import Ragged
+from feedline.data.spec import Spec, TensorSpec, dtype_name, leaf_spec
+
+
+class Signature:
+    """A spec that a user declared, to which elements are held."""
+
+    def __init__(self, spec: Spec):
+        self.spec = spec
+        self.leaves, self.structure = nest.flatten(spec)
+        if not all(leaf is None or isinstance(leaf, TensorSpec) for leaf in self.leaves):
+            raise InvalidTypeError(
+                f"output_signature must be a TensorSpec, or a tuple or dict of them, not {spec!r}."
+            )
+        self._paths = self.structure.paths()
+
+    @classmethod
+    def of_types(cls, types: Any, shapes: Any = None) -> Signature:
+        """From a nest of dtypes, and one of shapes with the same structure down to them."""
+        return cls(_specs_of_types(types, shapes))
+
+    def conform(self, value: Any) -> Element:
+        """`value` as an element of this signature, its numbers cast to the declared dtypes."""
+        leaves = map(to_element, self.structure.leaves_of(value))
+        return self.structure.build(map(_conform_leaf, leaves, self.leaves, self._paths))
+
+    def promote(self, value: Any) -> Element:
+        """`value` as an element. Its numbers and empty arrays get this signature's dtypes."""
+        leaves, structure = nest.flatten(element := to_element(value))
+        same = structure == self.structure
+        return structure.build(map(_promote_leaf, leaves, self.leaves)) if same else element
+
+
+def _promote_leaf(leaf: Any, spec: TensorSpec | None) -> Any:
+    if spec is None or not isinstance(leaf, np.ndarray | np.generic):
+        return leaf
+    if not leaf.size:
+        return leaf.astype(object if spec.is_text else spec.dtype)
+    are_numbers = not spec.is_text and {leaf.dtype.kind, spec.dtype.kind} <= set("biufc")
+    fits = are_numbers and (leaf.dtype.kind != "c" or spec.dtype.kind == "c")
+    if fits and rounds_integers(leaf, spec.dtype):
+        raise InvalidArgumentError(
+            f"The function's branches give integers and floats, so its result is {spec.dtype}, "
+            f"which would round {leaf!r}. Return one type from every branch, or pass "
+            "vectorize=False to keep each element's own."
+        )
+    return leaf.astype(spec.dtype, copy=False) if fits else leaf
+
+
+def _specs_of_types(types: Any, shapes: Any) -> Spec:
+    structure = nest.structure_of(types)
+    if structure.kind is None:
+        return TensorSpec(shapes, types)
+    # One level at a time, since a shape may be a tuple too.
+    parts = [None] * len(structure.keys) if shapes is None else structure.children_of(shapes)
+    return structure.outermost().build(map(_specs_of_types, structure.children_of(types), parts))
+
+
+def _conform_leaf(leaf: Any, declared: TensorSpec | None, path: str) -> Any:
+    found = leaf_spec(leaf)
+    if found == declared:
+        return leaf
+    if found is not None and declared is not None and _may_fit(found, declared):
+        if declared.is_object:
+            return leaf
+        if (found.ragged_rank or 0) == (declared.ragged_rank or 0):
+            if dtype_name(found.dtype) == dtype_name(declared.dtype):
+                return leaf
+            if isinstance(leaf, Ragged):
+                flat = TensorSpec(None, declared.dtype, ragged_rank=leaf.ragged_rank - 1)
+                values = _conform_leaf(leaf.values, flat, path)
+                return Ragged.unchecked(values, leaf.row_splits)
+            if 0 in (found.shape or ()):
+                return leaf.astype(object if declared.is_text else declared.dtype)
+            if not (found.is_text or found.is_object or declared.is_text):
+                return declared_cast(leaf, declared.dtype)
+    raise InvalidArgumentError(f"Expected {path} to be {declared}, as declared, but got {found}.")
+
+
+def _may_fit(found: TensorSpec, declared: TensorSpec) -> bool:
+    """Whether the shapes agree, apart from the ragged axes, which have no one size."""
+    shape = found.shape or ()
+    if found.ragged_rank and declared.shape and len(shape) == len(declared.shape):
+        shape = tuple(a if a is not None else b for a, b in zip(shape, declared.shape, strict=True))
+    return declared.admits(shape)
+
+
+def declared_cast(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Cast to a declared dtype. Floats may be rounded; nothing else may change."""
+    kinds = values.dtype.kind + dtype.kind
+    if ("c" not in kinds[0] or kinds == "cc") and (kinds[0] in "mM") == (kinds[1] in "mM"):
+        with np.errstate(all="ignore"):
+            cast = values.astype(dtype)
+        if dtype.kind in "fc":
+            intact = np.array_equal(np.isfinite(cast), np.isfinite(values))
+        else:
+            intact = np.array_equal(cast, values, equal_nan=True)
+        if intact:
+            return cast
+    raise InvalidArgumentError(f"Expected values that {dtype} can hold, but got {values!r}.")

@@ -1,0 +1,256 @@
+"""What is known of elements before they are read: their specs, and how many there are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from feedline.base.arguments import integer
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.elements import Array, Element
+from feedline.data.ragged import Ragged
+from feedline.data.sparse import Sparse
+
+INFINITE_CARDINALITY = -1
+"""The cardinality of a dataset that never ends."""
+
+UNKNOWN_CARDINALITY = -2
+"""The cardinality of a dataset whose length is not known until it has been read."""
+
+Shape = tuple[int | None, ...]
+Spec = Any
+"""A nest of `TensorSpec`s, with `None` where the element has `None`."""
+
+UNKNOWN_SPEC: Any = ...
+"""Stands for the spec of elements that can't be described without running a user's code."""
+
+
+class TensorSpec:
+    """The shape and dtype of one leaf. `None` is a size, or a whole shape, that is not known.
+
+    The dtype is one of NumPy's, or the type `str` or `bytes`. `ragged_rank=0` marks an array of
+    varying length, which `batch` makes into a `Ragged`. From 1 on, the leaf is a `Ragged`.
+
+    >>> TensorSpec([None, 3], "float32")
+    TensorSpec(shape=(None, 3), dtype=float32)
+    """
+
+    __slots__ = ("dtype", "name", "ragged_rank", "shape")
+
+    def __init__(
+        self,
+        shape: Iterable[int | None] | None,
+        dtype: Any = np.float32,
+        name: str | None = None,
+        *,
+        ragged_rank: int | None = None,
+    ):
+        self.shape: Shape | None = None
+        if shape is not None:
+            self.shape = tuple(None if n is None else integer("A size", n, 0) for n in shape)
+        dtype = np.dtype(dtype)
+        self.dtype: Any = {"U": str, "T": str, "S": bytes}.get(dtype.kind, dtype)
+        self.name = name
+        self.ragged_rank = None if ragged_rank is None else integer("ragged_rank", ragged_rank, 0)
+        if ragged_rank is not None and self.shape is not None and len(self.shape) <= ragged_rank:
+            raise InvalidArgumentError(
+                f"ragged_rank must be below the number of axes, but is {ragged_rank} for {shape}."
+            )
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the leaf holds `str` or `bytes`."""
+        return self.dtype is str or self.dtype is bytes
+
+    @property
+    def is_object(self) -> bool:
+        """Whether stages pass the leaf on whole, as an object."""
+        return not self.is_text and self.dtype.hasobject
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every size is known."""
+        return self.shape is not None and None not in self.shape
+
+    def admits(self, shape: Shape) -> bool:
+        """Whether every leaf of `shape` has a shape that this spec allows."""
+        return self.shape is None or (
+            len(shape) == len(self.shape)
+            and all(ours in (None, theirs) for ours, theirs in zip(self.shape, shape, strict=True))
+        )
+
+    def with_shape(self, shape: Iterable[int | None] | None) -> TensorSpec:
+        """The same spec with another shape."""
+        return TensorSpec(shape, self.dtype, ragged_rank=self.ragged_rank)
+
+    def batched(self, size: int | None) -> TensorSpec:
+        """The spec of a batch of `size` such leaves."""
+        rank = None if self.ragged_rank is None else self.ragged_rank + 1
+        shape = None if self.shape is None else (size, *self.shape)
+        return TensorSpec(shape, self.dtype, ragged_rank=rank)
+
+    def with_first_size(self, size: int | None) -> TensorSpec:
+        """The same spec with another size for its first axis, if it has one."""
+        return self.with_shape(self.shape and (size, *self.shape[1:]))
+
+    def unbatched(self) -> TensorSpec:
+        """The spec of one slice along the first axis."""
+        rank = self.ragged_rank - 1 if self.ragged_rank else None
+        return TensorSpec(self.shape and self.shape[1:], self.dtype, ragged_rank=rank)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TensorSpec) or type(other) is not type(self):
+            return False
+        ours, theirs = ((x.shape, x.dtype, x.ragged_rank) for x in (self, other))
+        return ours == theirs
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
+    def __repr__(self) -> str:
+        mark = "" if self.ragged_rank is None else f", ragged_rank={self.ragged_rank}"
+        return f"{type(self).__name__}(shape={self.shape}, dtype={dtype_name(self.dtype)}{mark})"
+
+
+class SparseSpec(TensorSpec):
+    """Describes a `Sparse`. To other stages that is an object."""
+
+    __slots__ = ()
+
+    @property
+    def is_object(self) -> bool:
+        return True
+
+    def with_shape(self, shape: Iterable[int | None] | None) -> TensorSpec:
+        return SparseSpec(shape, self.dtype)
+
+    def batched(self, size: int | None) -> TensorSpec:
+        return TensorSpec([size], object)
+
+
+class DatasetSpec(TensorSpec):
+    """Describes a leaf that is a dataset, as `window` makes. To other stages that is an object."""
+
+    __slots__ = ("element_spec",)
+
+    def __init__(self, element_spec: Spec):
+        super().__init__((), object)
+        self.element_spec = element_spec
+
+    def with_shape(self, shape: Iterable[int | None] | None) -> TensorSpec:
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DatasetSpec) and self.element_spec == other.element_spec
+
+    def __hash__(self) -> int:
+        return hash(DatasetSpec)
+
+    def __repr__(self) -> str:
+        return f"DatasetSpec({'...' if self.element_spec is UNKNOWN_SPEC else self.element_spec})"
+
+
+def dtype_name(dtype: Any) -> str:
+    return dtype.__name__ if isinstance(dtype, type) else str(dtype)
+
+
+def row_bytes(spec: Spec) -> int:
+    """The least that an element of a known spec takes in a block."""
+    return sum(
+        math.prod(size or 1 for size in leaf.shape or ())
+        * (64 if leaf.is_text else leaf.dtype.itemsize)
+        for leaf in nest.flatten(spec)[0]
+        if leaf is not None
+    )
+
+
+def map_specs(function: Any, spec: Spec) -> Spec:
+    """Apply `function` to each `TensorSpec` of a spec that may be unknown."""
+    if spec is UNKNOWN_SPEC:
+        return spec
+    return nest.map_leaves(lambda leaf: None if leaf is None else function(leaf), spec)
+
+
+def text_type(array: Array) -> type | None:
+    """`str` or `bytes`, if an object array holds that and nothing else."""
+    types = set(map(type, array.flat))
+    return types.pop() if types in ({str}, {bytes}) else None
+
+
+def leaf_spec(leaf: Any) -> TensorSpec | None:
+    if leaf is None:
+        return None
+    if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
+        text = text_type(np.asarray(leaf)) if leaf.dtype == object else None
+        return TensorSpec(leaf.shape, text or leaf.dtype)
+    if isinstance(leaf, Ragged):
+        dtype = text_type(leaf.flat_values) if leaf.dtype == object else None
+        return TensorSpec(leaf.shape, dtype or leaf.dtype, ragged_rank=leaf.ragged_rank)
+    if isinstance(leaf, Sparse):
+        dtype = text_type(leaf.values) if leaf.dtype == object else None
+        return SparseSpec(leaf.shape, dtype or leaf.dtype)
+    return TensorSpec((), type(leaf) if type(leaf) in (str, bytes) else object)
+
+
+def spec_of(element: Element) -> Spec:
+    return nest.map_leaves(leaf_spec, element)
+
+
+def spec_from_sample(element: Element) -> Spec:
+    """What one element suggests of the others: structure, dtypes and ranks, but no sizes."""
+    return map_specs(lambda leaf: leaf.with_shape([None] * len(leaf.shape)), spec_of(element))
+
+
+def common_spec(first: Spec, second: Spec) -> Spec:
+    """The most exact spec that covers both. Structures and dtypes must agree."""
+    if first is UNKNOWN_SPEC or second is UNKNOWN_SPEC:
+        return UNKNOWN_SPEC
+    if first == second:
+        return first
+    mismatch = InvalidTypeError(
+        f"Expected elements of the same structure and dtypes, but got {first} and {second}."
+    )
+    leaves, structure = nest.flatten(first)
+    try:
+        others = structure.leaves_of(second)
+    except InvalidArgumentError:
+        raise mismatch from None
+
+    def cover(ours: TensorSpec | None, theirs: TensorSpec | None) -> TensorSpec | None:
+        if ours is None and theirs is None:
+            return None
+        if ours is None or theirs is None or dtype_name(ours.dtype) != dtype_name(theirs.dtype):
+            raise mismatch
+        if (ours.ragged_rank or 0) != (theirs.ragged_rank or 0):
+            raise mismatch
+        if isinstance(ours, DatasetSpec) and isinstance(theirs, DatasetSpec):
+            return DatasetSpec(common_spec(ours.element_spec, theirs.element_spec))
+        if ours.shape is None or theirs.shape is None or len(ours.shape) != len(theirs.shape):
+            return TensorSpec(None, ours.dtype, ragged_rank=ours.ragged_rank or None)
+        sizes = zip(ours.shape, theirs.shape, strict=True)
+        wider = ours if ours.ragged_rank is not None or type(theirs) is not TensorSpec else theirs
+        return wider.with_shape([a if a == b else None for a, b in sizes])
+
+    return structure.build(map(cover, leaves, others))
+
+
+def are_compatible(first: Spec, second: Spec) -> bool:
+    """Whether one element could have both specs."""
+    leaves, structure = nest.flatten(first)
+    try:
+        common_spec(first, second)
+    except InvalidTypeError:
+        return False
+    shapes = [
+        (a.shape, b.shape) for a, b in zip(leaves, structure.leaves_of(second), strict=True) if a
+    ]
+    return all(
+        len(ours) == len(theirs)
+        and all(None in (a, b) or a == b for a, b in zip(ours, theirs, strict=True))
+        for ours, theirs in shapes
+        if ours is not None and theirs is not None
+    )

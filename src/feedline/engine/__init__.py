@@ -1,0 +1,1 @@
+"""The contracts that every operator fulfils, `Node` and `Cursor`, and what a pass gives them."""

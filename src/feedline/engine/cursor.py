@@ -1,0 +1,300 @@
+"""Cursors: one pass through one node."""
+
+from __future__ import annotations
+
+import contextvars
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from typing import Any, Self
+
+from feedline.base.errors import Cancelled, CheckpointError, Failure, is_loss
+from feedline.data.block import Block, Item, Rows, concatenate
+
+State = Any
+"""A JSON value that helps a node to open at a position. `None` means the position says it all."""
+
+_MAX_ROWS = 1024
+
+_losses = contextvars.ContextVar[list[Failure] | None]("losses", default=None)
+"""Set by `skip_to_loss`. A skip is handed up through many cursors, and any may meet the loss."""
+
+
+class Cursor(ABC):
+    """A position in a node's output.
+
+    A subclass writes `_produce`, and `state` if it has an input. This class keeps what was
+    produced and not yet asked for, counts positions, and closes and cancels inputs.
+
+    A consumer uses either blocks (`pull`, `read`, `peek`, `skip`) or, from some point on, `items`.
+    """
+
+    def __init__(self, *inputs: Cursor, position: int, pure: bool):
+        self.position = position
+        """How many elements come before the next block. `items` does not move it."""
+        self.pure = pure
+        """Whether nobody could tell if this cursor and all upstream of it ran ahead."""
+        self.current: Block | None = None
+        """The block that `items` is going through, which ends at `position`."""
+        self._inputs = list(inputs)
+        self._pending: Block | None = None
+        self._taken = 0
+        self._closed = False
+        self._cancelled = False
+
+    @abstractmethod
+    def _produce(self, wanted: int) -> Block | None:
+        """The block that starts at `position`, or `None` at the end.
+
+        The consumer is sure to need `wanted` elements. Fewer will do. Only a pure cursor may do
+        work for more, and it does well to make its block a multiple of that number.
+        """
+
+    def state(self, position: int) -> State:
+        """What `Node.open` needs to start at `position`, which this cursor has reached before.
+
+        It may be called after `close`, and while another thread is pulling.
+        """
+        return None
+
+    def _skip(self, count: int) -> int:
+        """Pass over 1 to `count` elements, and say how many. None are left if that is 0.
+
+        A failure that truncates has to be the last of them, and goes to `passed_over`.
+        """
+        block = self._produce(1 if self.pure else count)
+        if block is None:
+            return 0
+        self._pending, self._taken = block, 0
+        return self._skip_pending(count)
+
+    def assured(self) -> int:
+        """How many elements are sure to follow, as far as that is known without reading them."""
+        return 0
+
+    def _release(self) -> None:  # noqa: B027 (most cursors hold nothing)
+        """Free what this cursor holds, apart from its inputs."""
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def peek(self, wanted: int = 1) -> int:
+        """Make a block ready, and say how many elements `pull` can now give. 0 is the end."""
+        if self._pending is None and not self._closed:
+            self._check_cancelled()
+            self._pending, self._taken = self._produce(wanted), 0
+        if self._pending is None:
+            self.close()
+            return 0
+        return len(self._pending) - self._taken
+
+    def pull(self, count: int) -> Block | None:
+        """The next 1 to `count` elements, or `None` at the end."""
+        return self._hand_on(min(count, self.peek(count)))
+
+    def read(self, wanted: int = 1) -> Block | None:
+        """As `pull`, but a pure cursor gives all it has ready, even if that is more."""
+        return self._hand_on(self.peek(wanted))
+
+    def collect(self, count: int) -> Block | None:
+        """The next `count` elements, from as many blocks as it takes. Fewer only at the end."""
+        parts, missing = [], count
+        # Asking a pure cursor for them all makes its next block end where such a run does.
+        while missing and self.peek(count if self.pure else missing):
+            parts.append(self._cut(min(missing, self.peek())))
+            self.position += len(parts[-1])
+            missing -= len(parts[-1])
+        return concatenate(parts) if parts else None
+
+    def skip(self, count: int) -> int:
+        """Pass over `count` elements as cheaply as possible, and say how many there were."""
+        start = self.position
+        while (left := start + count - self.position) and not self._closed:
+            self._check_cancelled()
+            skipped = self._skip(left) if self._pending is None else self._skip_pending(left)
+            self.position += skipped
+            if not skipped:
+                self.close()
+            if _losses.get():
+                break
+        return self.position - start
+
+    def skip_to_loss(self, count: int) -> Failure | None:
+        """As `skip`, but stop just after a failure that truncates the data, and return it.
+
+        For a stage that drops elements for good. A restore, or a worker that leaves elements to
+        the others, uses `skip`: someone else delivers the failure.
+        """
+        losses: list[Failure] = []
+        token = _losses.set(losses)
+        try:
+            self.skip(count)
+        finally:
+            _losses.reset(token)
+        return losses[0] if losses else None
+
+    def advance_to(self, position: int) -> Self:
+        """Go on from a landmark to the position at which this cursor was asked to open."""
+        token = _losses.set(None)
+        try:
+            self.skip(position - self.position)
+            if self.position < position:
+                raise ended_early(position, self.position)
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            _losses.reset(token)
+        return self
+
+    def items(self) -> Iterator[Item]:
+        """All further elements, for a consumer that wants them one at a time."""
+        return itertools.chain.from_iterable(x.items() for x in iter(self.read_current, None))
+
+    def read_current(self) -> Block | None:
+        self.current = self.read()
+        return self.current
+
+    def cancel(self) -> None:
+        """From any thread: make work in progress, here and upstream, raise `Cancelled` soon."""
+        self._cancelled = True
+        for cursor in tuple(self._inputs):
+            cursor.cancel()
+
+    def close(self) -> None:
+        """Release everything, upstream too. Safe to call twice."""
+        if not self._closed:
+            self._closed = True
+            self._pending = self.current = None
+            try:
+                self._release()
+            finally:
+                self._close_inputs()
+
+    def _close_inputs(self) -> None:
+        while self._inputs:
+            try:
+                self._inputs.pop().close()
+            except BaseException:
+                self._close_inputs()
+                raise
+
+    def abandon(self) -> None:
+        """Count as closed without releasing anything, since that is another process's to do."""
+        self._closed = True
+
+    def _adopt(self, cursor: Cursor) -> Cursor:
+        """Own an input that was opened along the way, and forget those that have ended."""
+        self._inputs = [*(other for other in self._inputs if not other.closed), cursor]
+        self._check_cancelled()
+        return cursor
+
+    def _check_cancelled(self) -> None:
+        if self._cancelled:
+            raise Cancelled
+
+    def _hand_on(self, count: int) -> Block | None:
+        self.position += count
+        return self._cut(count) if count else None
+
+    def _cut(self, count: int) -> Block:
+        block, start = self._pending, self._taken
+        assert block is not None
+        self._taken += count
+        if self._taken == len(block):
+            self._pending = None
+        return block if count == len(block) else block[start : start + count]
+
+    def _skip_pending(self, count: int) -> int:
+        count, block = min(count, self.peek()), self._pending
+        assert block is not None
+        if losses := places_of_losses(block[self._taken : self._taken + count]):
+            count = min(losses) + 1
+            passed_over(losses[count - 1])
+        return len(self._cut(count))
+
+
+class EmptyCursor(Cursor):
+    """Has no elements left. Opened from a state that says so, it gives that state back."""
+
+    def __init__(self, *, position: int, pure: bool, state: State = None):
+        super().__init__(position=position, pure=pure)
+        self._state = state
+
+    def state(self, position: int) -> State:
+        return self._state
+
+    def _produce(self, wanted: int) -> None:
+        return None
+
+
+class RelayCursor(Cursor):
+    """Passes on its input's elements one for one, and so needs no state of its own."""
+
+    def __init__(self, source: Cursor):
+        super().__init__(source, position=source.position, pure=source.pure)
+        self._input = source
+
+    def state(self, position: int) -> State:
+        return self._input.state(position)
+
+
+class ElementCursor(Cursor):
+    """A cursor that works an element at a time, as user code with side effects requires.
+
+    A subclass writes the generator `_generate`. Such cursors in a row chain their generators, so
+    no block is made between them.
+    """
+
+    def __init__(self, *inputs: Cursor, position: int):
+        super().__init__(*inputs, position=position, pure=False)
+        self._stream: Generator[Item] | None = None
+
+    @abstractmethod
+    def _generate(self) -> Generator[Item]: ...
+
+    def items(self) -> Iterator[Item]:
+        return self._started()
+
+    def _started(self) -> Iterator[Item]:
+        if self._stream is None and not self._closed:
+            self._stream = self._generate()
+        return self._stream or iter(())
+
+    def _produce(self, wanted: int) -> Block | None:
+        items = list(itertools.islice(self._started(), min(wanted, _MAX_ROWS)))
+        return Rows.of(items) if items else None
+
+    def _skip(self, count: int) -> int:
+        skipped = 0
+        for element, _ in itertools.islice(self._started(), count):
+            skipped += 1
+            if is_loss(element):
+                passed_over(element)
+                break
+        return skipped
+
+    def _release(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
+
+
+def places_of_losses(block: Block) -> dict[int, Failure]:
+    """The block's failures that truncate the data, by their index in it."""
+    if not block.failures():
+        return {}
+    return {index: element for index, element in enumerate(block.elements()) if is_loss(element)}
+
+
+def passed_over(loss: Failure) -> None:
+    """Tell the `skip_to_loss` that is under way, if any, that it has reached this failure."""
+    if (losses := _losses.get()) is not None:
+        losses.append(loss)
+
+
+def ended_early(expected: int, found: int) -> CheckpointError:
+    return CheckpointError(
+        f"The state was saved after {expected} elements of a stage that now ends after {found}. "
+        "The data or a function has changed since."
+    )

@@ -1,0 +1,47 @@
+"""How the layers below `Dataset` recognise and make one, without importing it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+from feedline.base.errors import FailedPreconditionError, InvalidTypeError
+from feedline.engine.node import Node
+
+
+class Handle:
+    """The base of `Dataset`."""
+
+    _dataset_class: ClassVar[type[Handle]]
+    """Set where `Dataset` is defined."""
+
+    _graph: Any = None
+    """The graph that it was built in."""
+    _recipe: Any = None
+    """What it has in the place of a node, if it was built from tensors."""
+
+    def __init__(self, node: Node):
+        self._node = node
+
+    @cached_property
+    def _node(self) -> Node:
+        raise FailedPreconditionError(
+            "This dataset is built from tensors, so it has no elements until they are fed. Within "
+            "its graph, use make_initializable_iterator(), and run that iterator's initializer."
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_node": self._node}
+
+
+def as_dataset(node: Node) -> Any:
+    return Handle._dataset_class(node)
+
+
+def node_of(method: str, dataset: Any) -> Node:
+    if not isinstance(dataset, Handle):
+        hint = " Use a tuple, since a list is one leaf." if isinstance(dataset, list) else ""
+        raise InvalidTypeError(
+            f"{method} expected a Dataset, but got a {type(dataset).__name__}.{hint}"
+        )
+    return dataset._node

@@ -1,0 +1,290 @@
+"""Nodes: the immutable tree that a dataset describes."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+from feedline.base.errors import user_frame
+from feedline.data.block import Block
+from feedline.data.elements import Array
+from feedline.data.spec import UNKNOWN_SPEC, Spec, row_bytes
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.mode import replaying
+from feedline.engine.options import Options
+from feedline.engine.parallel import Parallel
+from feedline.engine.requirement import Requirement
+from feedline.engine.seeds import Randomness
+from feedline.engine.traits import Traits
+
+Gatherer = Callable[[Array], Block]
+"""Gives the elements at some indices, in that order."""
+
+
+class ExternalState(NamedTuple):
+    """State that a user's function keeps, and a saved iterator therefore lacks."""
+
+    reason: str
+    decides_order: bool
+    draws: bool
+    """Whether it gets values from there, and does not only write."""
+
+
+class Chance(NamedTuple):
+    """How a stage draws feedline's random numbers, for its order or for its values."""
+
+    seeded: bool
+    each_epoch: bool
+
+
+class History(dict[str, Any]):
+    """What has been learnt of a stage since it was built. Copies share it, and pickles omit it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return History, ()
+
+
+def call_site() -> str:
+    if (replay := replaying.get()) is not None:
+        return replay.site
+    file, line, _ = user_frame()
+    return f"{os.path.basename(file)}:{line}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Node(ABC):
+    """One stage of a pipeline."""
+
+    kind: ClassVar[str]
+    """The operator's name. Saved states hold it, so it never changes."""
+    shapes_stream: ClassVar[bool] = True
+    """False for a stage that passes every element on, and so is no part of a saved state."""
+    cuts_elements: ClassVar[bool] = False
+    """True for one of those that changes them all the same, and so is part of what is stored."""
+    fixes_epoch: ClassVar[bool] = False
+    """Whether everything upstream always runs its first epoch."""
+    takes_workers: ClassVar[bool] = False
+    """Whether users can have its function run by several threads or processes."""
+
+    # A field with `compare=False` has no bearing on the elements, and is no part of a fingerprint.
+    name: str | None = field(default=None, compare=False)
+    site: str = field(default_factory=call_site, compare=False)
+    parallel: Parallel | None = field(default=None, compare=False)
+    history: History = field(default_factory=History, compare=False)
+
+    @property
+    @abstractmethod
+    def traits(self) -> Traits:
+        """What the stage does to its stream. Most operators give this as a class attribute."""
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return ()
+
+    @property
+    def read_inputs(self) -> tuple[Node, ...]:
+        """The inputs whose elements it looks at. Those of the others are only handed on."""
+        return () if self.traits.reads == "nothing" else self.inputs
+
+    def with_inputs(self, *inputs: Node) -> Self:
+        return self
+
+    @property
+    @abstractmethod
+    def spec(self) -> Spec:
+        """The elements' spec, or `UNKNOWN_SPEC`. Runs no user code for its effects."""
+
+    @property
+    @abstractmethod
+    def cardinality(self) -> int: ...
+
+    @abstractmethod
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        """A cursor at `position`, given what an earlier cursor's `state(position)` returned."""
+
+    @property
+    def pure(self) -> bool:
+        """Whether this node and all upstream of it may run ahead, twice or not at all."""
+        return all(node.pure for node in self.inputs)
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether processes or Ray's workers do its work."""
+        return self.parallel is not None and self.parallel.is_remote
+
+    @property
+    def is_row_by_row(self) -> bool:
+        """Whether each row of a batch that it gives would be the same in any other batch."""
+        return False
+
+    @property
+    def batch_sizes(self) -> tuple[int, ...]:
+        """The sizes of its full batches, if it is a stage that makes batches."""
+        return ()
+
+    @property
+    def random_access(self) -> bool:
+        """Whether `gatherer` works. The cursors of such a node have no state."""
+        return False
+
+    def gatherer(self, context: Context) -> Gatherer:
+        raise NotImplementedError
+
+    def indexed(self) -> Node:
+        """This node with random access, if it can have that by means of an index."""
+        return self
+
+    def seeking(self) -> Node:
+        """This node, told that it is worth building an index to skip by."""
+        return self
+
+    @property
+    def row_bytes(self) -> int:
+        """About what an element takes in a block, as far as that is known."""
+        return 0 if self.spec is UNKNOWN_SPEC else row_bytes(self.spec)
+
+    @property
+    def reads_files(self) -> bool:
+        """Whether it streams from files, and so gains from a thread of its own."""
+        return False
+
+    @property
+    def has_hidden_input(self) -> bool:
+        """Whether it reads data that may change with no trace in any file."""
+        return False
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that decide which elements come, and in what order, as JSON values."""
+        return {}
+
+    def random_source(self) -> Randomness | None:
+        return None
+
+    @property
+    def draws(self) -> frozenset[int | None]:
+        """The seeds that its traced function draws random numbers by. `None` is its own."""
+        return frozenset()
+
+    def chance(self) -> Chance | None:
+        return None
+
+    @property
+    def requirement(self) -> Requirement | None:
+        """What it needs of its inputs' order, if other passes or processes take the other rows."""
+        return None
+
+    def inner_datasets(self) -> list[Node]:
+        """One of each form of dataset that its function has made so far."""
+        return []
+
+    def external_state(self) -> ExternalState | None:
+        return None
+
+    def prepared(self, options: Options) -> Node:
+        """This node for one pass, having read what its functions capture. Inputs are prepared."""
+        return self
+
+    def reading(self, leaves: frozenset[int] | None) -> Node:
+        """This node, told that only these leaves of its elements are read (`None`: all)."""
+        return self.with_inputs(*(node.reading(None) for node in self.inputs))
+
+    def remark(self) -> str:
+        """What `explain` says of how the node runs."""
+        return ""
+
+    def signature(self) -> str:
+        """The stage as saved states know it."""
+        arguments = ", ".join(f"{key}={value!r}" for key, value in self.arguments().items())
+        return f"{self.kind}({arguments})"
+
+    def title(self) -> str:
+        """The stage as plans and errors show it."""
+        return self.signature()
+
+    def label(self) -> str:
+        """Its title, and the name that the user gave it."""
+        return self.title() + ("" if self.name is None else f' "{self.name}"')
+
+    def __str__(self) -> str:
+        return f"{self.label()} at {self.site}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Without the cached properties, which hold traced programs.
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def walk(self) -> Iterator[Node]:
+        """Every node of the tree, each after its inputs."""
+        for node in self.inputs:
+            yield from node.walk()
+        yield self
+
+    def random_sources(self) -> list[Randomness]:
+        """The distinct sources of randomness in the tree, in the order of `walk`."""
+        sources = (node.random_source() for node in self.walk())
+        return list(dict.fromkeys(source for source in sources if source is not None))
+
+    def transform(self, rule: Callable[[Node], Node]) -> Node:
+        """A copy of the tree with `rule` applied to every node, each after its inputs."""
+        return rule(self.with_inputs(*(node.transform(rule) for node in self.inputs)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UnaryNode(Node):
+    """A node with one input, whose spec and cardinality it has unless it says otherwise."""
+
+    forwards_leaves: ClassVar[bool] = False
+    """Whether each leaf comes out where it went in, and is not looked at on the way."""
+
+    input: Node
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.input,)
+
+    def with_inputs(self, *inputs: Node) -> Self:
+        return dataclasses.replace(self, input=inputs[0])
+
+    @cached_property
+    def spec(self) -> Spec:
+        return self.input.spec
+
+    @property
+    def cardinality(self) -> int:
+        return self.input.cardinality
+
+    def reading(self, leaves: frozenset[int] | None) -> Node:
+        return self.with_inputs(self.input.reading(leaves if self.forwards_leaves else None))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VariadicNode(Node):
+    """A node with any number of inputs."""
+
+    parts: tuple[Node, ...]
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.parts
+
+    def with_inputs(self, *inputs: Node) -> Self:
+        return dataclasses.replace(self, parts=inputs)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"inputs": len(self.parts)}
+
+    def open_parts(self, context: Context, places: Iterable[tuple[int, State]]) -> list[Cursor]:
+        """Open each input at its position and state. If one fails, the others are closed."""
+        with contextlib.ExitStack() as opened:
+            cursors = [
+                opened.enter_context(contextlib.closing(part.open(context, *place)))
+                for part, place in zip(self.parts, places, strict=True)
+            ]
+            opened.pop_all()
+        return cursors

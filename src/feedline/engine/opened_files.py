@@ -1,0 +1,85 @@
+"""The files that one pass has opened, as they were when it opened them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any
+
+from feedline.base.errors import CheckpointError, DataLossError
+from feedline.base.redaction import without_secrets
+
+MAX_SAVED = 24
+"""How many files a state marks. Those that a restore reads again are the ones opened last."""
+_MAX_REMEMBERED = 1024
+
+Reading = tuple[str, tuple[int, ...]]
+"""A file's name and its cursor's `Context.path`, so that each round of a `repeat` starts afresh."""
+
+
+class OpenedFiles:
+    """Holds a pass, and any pass that is restored from its state, to one version of each file.
+
+    A mark is a short hash of a reading, and one of the file's size and of a sample of its bytes.
+    Times are no part of it, so a file may be copied. It takes no lock, since a signal handler may
+    save a state.
+    """
+
+    def __init__(self, saved_marks: Iterable[str] = (), digests: dict[str, str] | None = None):
+        self.sizes: dict[str, int] = {}
+        """The size that each file had when the pass first opened it."""
+        self.digests = digests
+        """The digest of each list of names in the pipeline, once a state has needed them."""
+        self._saved = list(saved_marks)
+        self._contents: OrderedDict[Reading, tuple[int, int]] = OrderedDict()
+
+    def add(self, reading: Reading, size: int, sample: int) -> None:
+        """Note an opened file. It is an error if this reading has seen another version of it."""
+        name, content = reading[0], (size, sample)
+        if self.expects(reading) and _mark(reading, content) not in self._saved:
+            raise changed_since_saved(name)
+        if self._contents.setdefault(reading, content) != content:
+            raise DataLossError(changed_while_read(name))
+        self.sizes.setdefault(name, size)
+        if len(self._contents) > _MAX_REMEMBERED:
+            self._contents.popitem(last=False)
+
+    def expects(self, reading: Reading) -> bool:
+        """Whether the state that this pass was restored from has a mark for the reading."""
+        key = _key(reading) if self._saved else ""
+        return any(mark.startswith(key) for mark in self._saved)
+
+    def marks(self) -> list[str]:
+        latest = list(self._contents.items())[-MAX_SAVED:]
+        marks = dict.fromkeys([*self._saved, *(_mark(*entry) for entry in latest)])
+        return list(marks)[-MAX_SAVED:]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenedFiles, (self._saved,)
+
+
+def changed_while_read(name: str) -> str:
+    return (
+        f"{without_secrets(name)} has changed since it was opened or indexed. Leave a file as it "
+        "is while a pass reads it, and build the dataset again to read the new one."
+    )
+
+
+def changed_since_saved(name: str) -> CheckpointError:
+    return CheckpointError(
+        f"The state is from other files: {without_secrets(name)} has changed since the saved pass "
+        "opened it. Put the old file back, or start a new pass."
+    )
+
+
+def _key(reading: Reading) -> str:
+    return _hashed((without_secrets(reading[0]), *map(int, reading[1])), 5)
+
+
+def _mark(reading: Reading, content: tuple[int, int]) -> str:
+    return _key(reading) + _hashed(content, 3)
+
+
+def _hashed(value: tuple[Any, ...], length: int) -> str:
+    return hashlib.blake2b(ascii(value).encode(), digest_size=length).hexdigest()

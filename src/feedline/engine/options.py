@@ -1,0 +1,49 @@
+"""Settings that apply to a whole pipeline."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal
+
+from feedline.base.arguments import integer, one_of
+
+_POLICIES = ("fail", "warn", "ignore")
+
+
+@dataclass(slots=True, kw_only=True)
+class Options:
+    """Settings for `Dataset.with_options`, given as keywords or assigned. `None` is unset.
+
+    >>> options = Options(debug=True)
+    >>> options.block_bytes = 1 << 16
+    """
+
+    deterministic: bool | None = None
+    """`False` lets parallel stages that don't say otherwise hand on whatever is ready."""
+    optimize: bool | None = None
+    """`False` runs the stages in the order written, with no compiled loop or thread unasked."""
+    debug: bool | None = None
+    """`True` calls every function per element on the consumer's thread, so a debugger stops."""
+    max_threads: int | None = None
+    """The most that a stage starts unasked, or under `AUTOTUNE`."""
+    ram_budget: int | None = None
+    """The bytes that the queues of self-tuning stages may hold together. 256 MiB unless set."""
+    block_bytes: int | None = None
+    """The size of the blocks that stages work on. 2 MiB unless set."""
+    external_state: Literal["fail", "warn", "ignore"] | None = None
+    """What saving an iterator does about a function with state of its own."""
+    ray_address: str | None = None
+    """The Ray cluster to join, if this process has joined none."""
+
+    def merge(self, options: Options) -> Options:
+        """A copy of these options, overridden by all that `options` sets."""
+        values = dataclasses.asdict(options)
+        return dataclasses.replace(self, **{k: v for k, v in values.items() if v is not None})
+
+    def __post_init__(self) -> None:
+        for name in ("max_threads", "ram_budget", "block_bytes"):
+            if getattr(self, name) is not None:
+                integer(name, getattr(self, name), minimum=1)
+        if self.external_state is not None:
+            one_of("external_state", self.external_state, _POLICIES)

@@ -1,0 +1,1 @@
+"""Bytes by path or URL: finding, opening, decompressing and identifying files. Knows no format."""

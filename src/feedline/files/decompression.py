@@ -1,0 +1,93 @@
+"""Compressed files, which may hold several streams end to end."""
+
+from __future__ import annotations
+
+import bz2
+import contextlib
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+import pyarrow
+
+from feedline.base.errors import InvalidArgumentError
+
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+"""What reading a damaged file raises."""
+
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "GZIP": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
+    "ZLIB": zlib.decompressobj,
+    "BZIP2": bz2.BZ2Decompressor,
+    "XZ": lzma.LZMADecompressor,
+}
+_INPUT_BYTES = 1 << 15
+_XZ_PADDING = 4
+
+
+def decompressing(raw: BinaryIO, compression: str) -> Any:
+    """A context manager, whose value has the method `read1`."""
+    if compression in _DECOMPRESSORS:
+        return contextlib.nullcontext(_Streams(raw, compression))
+    if compression == "ZIP":
+        return _only_member(zipfile.ZipFile(raw))
+    return pyarrow.CompressedInputStream(raw, compression.lower())
+
+
+class _Streams:
+    """Reads one stream after another, and allows nothing but padding besides.
+
+    Python's `bz2` and `lzma` take a damaged stream for the end of the file, and its `gzip` passes
+    over one that has been zeroed. Arrow's readers lose what they have read before the damage.
+    """
+
+    def __init__(self, raw: BinaryIO, compression: str):
+        self._raw, self._compression = raw, compression
+        self._decompressor = _DECOMPRESSORS[compression]()
+        self._input = raw.read(_INPUT_BYTES)
+        self._has_ended = compression == "GZIP" and not self._input  # As for the gzip module.
+
+    def read1(self, size: int) -> bytes:
+        while not self._has_ended:
+            if self._decompressor.eof:
+                self._start_next()
+                continue
+            needs_input = not self._input and getattr(self._decompressor, "needs_input", True)
+            data = self._raw.read(_INPUT_BYTES) if needs_input else self._input
+            piece: bytes = self._decompressor.decompress(data, size)
+            self._input = getattr(self._decompressor, "unconsumed_tail", b"")
+            if piece:
+                return piece
+            if needs_input and not data and not self._decompressor.eof:
+                raise EOFError("it ends before its compressed stream does")
+        return b""
+
+    def _start_next(self) -> None:
+        data, zeros = self._decompressor.unused_data, 0
+        while not (rest := data.lstrip(b"\0")):
+            zeros += len(data)
+            if not (data := self._raw.read(_INPUT_BYTES)):
+                self._has_ended = True
+                return
+        zeros += len(data) - len(rest)
+        # Zeros may pad the end of any file. Only xz allows them between its streams.
+        if zeros and (self._compression != "XZ" or zeros % _XZ_PADDING):
+            raise OSError(f"{zeros} zero bytes stand where a compressed stream should start")
+        self._decompressor, self._input = _DECOMPRESSORS[self._compression](), rest
+
+
+def _only_member(archive: zipfile.ZipFile) -> Any:
+    names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX/")]
+    if len(names) != 1:
+        raise InvalidArgumentError(
+            f"Expected {archive.filename} to hold one file, but it holds {len(names)}: "
+            f"{names[:5]}. Unpack it or, if it is a spreadsheet, export it as CSV."
+        )
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:  # It has a password, or a compression that Python lacks.
+        raise InvalidArgumentError(
+            f"{archive.filename} can't be read: {error}. Unpack it first."
+        ) from None

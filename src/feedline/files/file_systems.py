@@ -1,0 +1,192 @@
+"""Single requests about a URL: by Arrow's file systems where it has one, otherwise by fsspec's."""
+
+from __future__ import annotations
+
+import functools
+import os
+import posixpath
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine
+from typing import Any, NamedTuple
+
+from feedline.base.cancellation import check_cancelled
+from feedline.base.errors import InvalidArgumentError
+from feedline.base.redaction import redacted, without_secrets
+from feedline.files.versions import Stamp
+from feedline.runtime.threads import NAP
+
+URL = re.compile(r"(?P<root>(?P<scheme>[a-z][\w+.-]+)://[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.S)
+_ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
+_VERSION_KEYS = ("mtime", "ETag", "etag", "LastModified", "Last-Modified", "created", "updated")
+
+
+class Answer(NamedTuple):
+    data: bytes
+    is_confirmed: bool = False
+    """Whether the answer itself shows that it is from the version that was asked for."""
+
+
+class Resource(ABC):
+    """What a URL names. Where there is nothing, its methods raise `FileNotFoundError`."""
+
+    def __init__(self, files: Any, path: str):
+        self._files, self._path = files, path
+
+    @abstractmethod
+    def is_file(self) -> bool: ...
+
+    @abstractmethod
+    def stamp(self) -> Stamp:
+        """As it is now, and not as a cache has it."""
+
+    @abstractmethod
+    def read(self, start: int, stop: int, stamp: Stamp) -> Answer: ...
+
+    @abstractmethod
+    def entries(self) -> dict[str, bool]:
+        """The names in the folder, and whether each is a folder itself."""
+
+    @abstractmethod
+    def create(self) -> Any: ...
+
+    def close(self) -> None:  # noqa: B027 (most hold nothing)
+        """Free what reading has opened."""
+
+
+def locate(url: str) -> Resource:
+    import fsspec  # Local files should not wait for it.
+
+    parts, shown = URL.match(url), without_secrets(url)
+    assert parts is not None
+    try:
+        if not shown.startswith(without_secrets(parts["root"])):
+            raise ValueError("its password has a / or a ?. Write those as %2F and %3F.")
+        if parts["scheme"] not in _ARROW_SCHEMES:
+            kind = _HttpResource if parts["scheme"] in ("http", "https") else _FsspecResource
+            return kind(*fsspec.core.url_to_fs(url))
+        files, root = _arrow_file_system(f"{parts['root']}/{parts['query']}", os.getpid())
+        return _ArrowResource(files, root.rstrip("/") + parts["path"])
+    except (ImportError, ValueError) as error:
+        reason = redacted(str(error), url)
+    raise InvalidArgumentError(f"{shown} can't be opened: {reason}")  # The cause has the secrets.
+
+
+@functools.lru_cache(32)
+def _arrow_file_system(url: str, process: int) -> Any:
+    """Kept, since making one may ask a server for its region. Connections don't survive a fork."""
+    import pyarrow.fs
+
+    return pyarrow.fs.FileSystem.from_uri(url)
+
+
+class _ArrowResource(Resource):
+    _file: Any = None
+
+    def is_file(self) -> bool:
+        return bool(self._files.get_file_info(self._path).is_file)
+
+    def stamp(self) -> Stamp:
+        """By the entity tag if there is one, since S3's times count only whole seconds."""
+        self.close()
+        details = {key.lower(): value for key, value in self._opened().metadata().items()}
+        tag = details.get("etag", b"").decode() or self._files.get_file_info(self._path).mtime_ns
+        return Stamp(self._opened().size(), str(tag))
+
+    def read(self, start: int, stop: int, stamp: Stamp) -> Answer:
+        return Answer(self._opened().read_at(stop - start, start))
+
+    def entries(self) -> dict[str, bool]:
+        from pyarrow.fs import FileSelector, FileType
+
+        found = self._files.get_file_info(FileSelector(self._path.rstrip("/")))
+        return {entry.base_name: entry.type == FileType.Directory for entry in found}
+
+    def create(self) -> Any:
+        return self._files.open_output_stream(self._path, compression=None)
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            file.close()
+
+    def _opened(self) -> Any:
+        if self._file is None:
+            self._file = self._files.open_input_file(self._path)
+        return self._file
+
+
+class _FsspecResource(Resource):
+    def is_file(self) -> bool:
+        return bool(self._details()["type"] == "file")
+
+    def stamp(self) -> Stamp:
+        details = self._details()
+        if details.get("size") is None:
+            raise InvalidArgumentError(
+                f"The server does not say how long {without_secrets(self._path)} is. Download it."
+            )
+        version = " ".join(str(details[key]) for key in _VERSION_KEYS if key in details)
+        return Stamp(details["size"], version)
+
+    def read(self, start: int, stop: int, stamp: Stamp) -> Answer:
+        return Answer(self._files.cat_file(self._path, start=start, end=stop))
+
+    def entries(self) -> dict[str, bool]:
+        self._files.invalidate_cache(self._path)
+        found = {x["name"].rstrip("/"): x["type"] for x in self._files.ls(self._path, detail=True)}
+        found.pop(self._path.rstrip("/"), None)  # A file, or a folder's marker, lists itself.
+        return {posixpath.basename(name): kind == "directory" for name, kind in found.items()}
+
+    def create(self) -> Any:
+        return self._files.open(self._path, "wb")
+
+    def _details(self) -> Any:
+        self._files.invalidate_cache(self._path)
+        return self._files.info(self._path)
+
+
+class _HttpResource(_FsspecResource):
+    """Uses the coroutines of fsspec's file system, since those can be cancelled."""
+
+    def read(self, start: int, stop: int, stamp: Stamp) -> Answer:
+        return self._wait(self._get(start, stop, stamp))  # type: ignore[no-any-return]
+
+    def entries(self) -> dict[str, bool]:
+        links = self._wait(self._files._ls(self._path, detail=False))
+        names = (link.removeprefix(self._path.rstrip("/") + "/") for link in links)
+        return {x.rstrip("/"): x.endswith("/") for x in names if re.fullmatch(r"[^/?#]+/?", x)}
+
+    def _details(self) -> Any:
+        try:
+            return self._wait(self._files._info(self._path))
+        except FileNotFoundError as error:  # fsspec calls every failure that.
+            if getattr(error.__cause__, "status", None) in (404, 410):
+                raise
+            raise error.__cause__ or error from None
+
+    async def _get(self, start: int, stop: int, stamp: Stamp) -> Answer:
+        options = dict(self._files.kwargs)
+        ranged = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+        options["headers"] = {**options.get("headers", {}), **ranged}
+        session = await self._files.set_session()
+        async with session.get(self._files.encode_url(self._path), **options) as response:
+            response.raise_for_status()
+            data, headers = await response.read(), response.headers
+        place = headers.get("Content-Range", f"bytes 0-{len(data) - 1}/{len(data)}")
+        if response.status == 206 and not place.startswith(f"bytes {start}-"):
+            raise OSError(f"the server sent {place}")
+        version = " ".join(headers[key] for key in ("ETag", "Last-Modified") if key in headers)
+        return Answer(data, (place.rpartition("/")[2], version) == (str(stamp.size), stamp.version))
+
+    def _wait(self, request: Coroutine[Any, Any, Any]) -> Any:
+        import asyncio  # Local files should not wait for these.
+        import concurrent.futures
+
+        future = asyncio.run_coroutine_threadsafe(request, self._files.loop)
+        try:
+            while not concurrent.futures.wait([future], NAP).done:
+                check_cancelled()
+            return future.result()
+        finally:
+            future.cancel()

@@ -1,0 +1,154 @@
+"""Local files, which are checked for changes after each read."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+import stat
+import time
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from feedline.files import patterns
+from feedline.files.versions import SAMPLE_BYTES, Stamp, Version, changed, sample_of
+
+_BUFFER_BYTES = 1 << 16
+_TICK = 0.005
+"""How often, in seconds, the clock that dates files advances. Linux takes 4 ms by default."""
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
+
+
+def describe(name: str) -> Stamp:
+    return _stamp(os.stat(name))
+
+
+def identify(name: str) -> Version | None:
+    """The file's present version. A pipe or a device has none, and is not opened."""
+    status = os.stat(name)
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    # A write within the same tick as the last one would leave the times as they are.
+    if status.st_size > SAMPLE_BYTES and 0 <= (age := time.time() - status.st_ctime) < _TICK:
+        time.sleep(_TICK - age)
+    with io.FileIO(name) as file:
+        status = os.fstat(file.fileno())
+        sample = _sample(file, status.st_size)
+    return Version(_stamp(status), sample, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def is_current(name: str, version: Version) -> bool:
+    """Whether the name still leads to this version, with nothing about it altered."""
+    with contextlib.suppress(OSError):
+        status = os.stat(name)
+        return (_stamp(status), status.st_ctime_ns) == (version.stamp, version.changed_ns)
+    return False
+
+
+def open_file(name: str, version: Version | None) -> BinaryIO:
+    return io.BufferedReader(_CheckedFile(name, version), _BUFFER_BYTES)
+
+
+@contextlib.contextmanager
+def checked_once(name: str, version: Version | None) -> Iterator[BinaryIO]:
+    """A file for many small reads, which is checked after the last of them."""
+    with _CheckedFile(name, version) as checked:
+        with open(checked.fileno(), "rb", closefd=False) as file:
+            yield file
+        checked.check()
+
+
+def matches(pattern: str) -> list[str]:
+    """As `glob.glob` with `recursive=True`, but a folder that can't be read is an error."""
+    try:
+        return sorted(patterns.expand(pattern, _Folders()))
+    except OSError as error:
+        error.add_note(f"Files that match {pattern!r} may be there. Narrow the pattern if none is.")
+        raise
+
+
+class _CheckedFile(io.FileIO):
+    """Gives no byte of another version than `version`, or than the one that it opened.
+
+    A write sets a file's times before it changes any byte, so checking after a read is enough.
+    """
+
+    def __init__(self, name: str, version: Version | None):
+        super().__init__(name)
+        self._version = version
+        if version is not None:
+            self._expected: Any = version.stamp.size, version.modified_ns
+            self._changed_ns = version.changed_ns
+        else:
+            status = os.fstat(self.fileno())
+            is_regular = stat.S_ISREG(status.st_mode)
+            self._expected = (status.st_size, status.st_mtime_ns) if is_regular else None
+
+    def readinto(self, target: Any) -> int:
+        count = super().readinto(target)
+        self.check()
+        return count
+
+    def readall(self) -> bytes:
+        data = super().readall()
+        self.check()
+        return data
+
+    def check(self) -> None:
+        status = os.fstat(self.fileno())
+        if self._expected not in (None, (status.st_size, status.st_mtime_ns)):
+            raise changed(str(self.name))
+        # A move or a chmod does this, and so does a write whose time was set back afterwards.
+        if self._version is not None and status.st_ctime_ns != self._changed_ns:
+            if _sample(self, status.st_size) != self._version.sample:
+                raise changed(str(self.name))
+            self._changed_ns = status.st_ctime_ns
+
+
+class _Folders(patterns.Tree):
+    paths = os.path
+
+    def entries(self, folder: str) -> dict[str, bool]:
+        with _unless_absent(), os.scandir(folder or os.curdir) as entries:
+            return {entry.name: _is_folder(entry) for entry in entries}
+        return {}
+
+    def has(self, folder: str, name: str) -> bool:
+        with _unless_absent():
+            return bool(os.lstat(os.path.join(folder, name)))
+        return False
+
+    def is_hidden(self, name: str) -> bool:
+        return name.startswith(".")
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """Only root can search the `lost+found` of a volume, and it holds no data."""
+    with _unless_absent():
+        return entry.is_dir() and entry.name != "lost+found"
+    return False
+
+
+@contextlib.contextmanager
+def _unless_absent() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _ABSENT:
+            raise
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return Stamp(status.st_size, f"{status.st_mtime_ns} {status.st_ino}")
+
+
+def _sample(file: io.FileIO, size: int) -> int:
+    """It leaves the file's position as it was. Files of /proc claim no size, and so have none."""
+    position, ends = file.tell(), []
+    for start in (0, max(SAMPLE_BYTES, size - SAMPLE_BYTES)):
+        if start < size:
+            file.seek(start)
+            ends.append(file.read(SAMPLE_BYTES))
+    file.seek(position)
+    return sample_of(*ends) if ends else 0

@@ -1,0 +1,181 @@
+"""Files by path or by URL: finding them, opening them, and telling when they have changed."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import hashlib
+import os
+import re
+import urllib.parse
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+from feedline.base.errors import (
+    InvalidArgumentError,
+    InvalidTypeError,
+    NotFoundError,
+)
+from feedline.base.redaction import redacted, without_secrets
+from feedline.data.elements import Array
+from feedline.engine.context import Context
+from feedline.engine.opened_files import Reading
+from feedline.files import local, remote
+from feedline.files.versions import Stamp, Version, changed
+
+_NUMBERED = re.compile(r"\{(\d+)\.\.(\d+)\}")
+
+observers: contextvars.ContextVar[tuple[Callable[[File, bool], None], ...]] = (
+    contextvars.ContextVar("observers", default=())
+)
+"""Told of each file that is opened or looked for, and whether it is to be written."""
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    version: Version | None = field(default=None, compare=False)
+    """Once the file is `identified`, reading any other version of it is a `DataLossError`."""
+
+    @classmethod
+    def of(cls, name: Any) -> File:
+        if not isinstance(name, str | bytes | os.PathLike):
+            shown = redacted(repr(name))
+            raise InvalidTypeError(f"Expected the name of a file, but got {shown:.80}.")
+        name = os.fsdecode(name)
+        if name.startswith("file://"):
+            from urllib.request import url2pathname  # It brings in an HTTP client.
+
+            return cls(url2pathname(urllib.parse.urlsplit(name).path))
+        return cls(os.path.expanduser(name))
+
+    @property
+    def is_remote(self) -> bool:
+        return remote.is_url(self.name)
+
+    @property
+    def base_name(self) -> str:
+        return os.path.basename(str(self))
+
+    def absolute(self) -> File:
+        return self if self.is_remote else File(os.path.abspath(self.name))
+
+    def identified(self, *, keeps_head: bool = True) -> File:
+        """This file as it is now. `keeps_head` saves fetching its first bytes a second time."""
+        self.note()
+        with self._found():
+            if self.is_remote:
+                return File(self.name, remote.identify(self.name, keeps_head=keeps_head))
+            return File(self.name, local.identify(self.name))
+
+    def open(self) -> BinaryIO:
+        """For reading. Each read checks that the file has not changed."""
+        self.note()
+        with self._found():
+            return (remote.open_file if self.is_remote else local.open_file)(
+                self.name, self.version
+            )
+
+    def reading(self, context: Context) -> Reading:
+        return self.absolute().name, context.path
+
+    def record(self, context: Context) -> None:
+        """Tell a pass which version it reads. It raises if the pass has seen another."""
+        if self.version is not None:
+            context.files.add(self.reading(context), self.version.stamp.size, self.version.sample)
+
+    def size_of(self, opened: BinaryIO) -> int:
+        """The size of what `open` gave. It has to be at its start."""
+        if not self.is_remote:
+            return os.fstat(opened.fileno()).st_size
+        size = opened.seek(0, os.SEEK_END)
+        opened.seek(0)
+        return size
+
+    def read_ranges(self, starts: Array, stops: Array) -> bytes:
+        """Several runs of bytes, end to end."""
+        self.note()
+        checked_once = remote.checked_once if self.is_remote else local.checked_once
+        with self._found(), checked_once(self.name, self.version) as file:
+            parts = []
+            for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+                file.seek(start)
+                parts.append(file.read(stop - start))
+        if len(data := b"".join(parts)) < (stops - starts).sum():
+            raise changed(self.name)
+        return data
+
+    def create(self) -> BinaryIO:
+        return remote.create(self.name) if self.is_remote else open(self.name, "wb")
+
+    def stamp(self) -> Stamp:
+        """That of the version that was identified, or else that of the file as it is now."""
+        if self.version is not None:
+            return self.version.stamp
+        with self._found():
+            return (remote.describe if self.is_remote else local.describe)(self.name)
+
+    def matches(self) -> list[File]:
+        """What the name matches as a pattern, sorted. A name that exists is no pattern."""
+        if not self.is_remote and os.path.exists(self.name):
+            return [self]
+        if numbered := _NUMBERED.search(self.name):
+            return self._numbered(numbered)
+        return list(map(File, (remote.matches if self.is_remote else local.matches)(self.name)))
+
+    def note(self, *, writes: bool = False) -> None:
+        """Tell the `observers` that the pass uses this file."""
+        for observe in observers.get():
+            observe(self, writes)
+
+    def __str__(self) -> str:
+        return without_secrets(self.name)
+
+    def __repr__(self) -> str:
+        return f"File({str(self)!r})"
+
+    def _numbered(self, numbered: re.Match[str]) -> list[File]:
+        """The files of a name such as `shard-{00..15}.tar`. Each has to be there."""
+        (first, last), (start, stop) = numbered.groups(), numbered.span()
+        numbers = (str(n).zfill(len(first)) for n in range(int(first), int(last) + 1))
+        names = (self.name[:start] + number + self.name[stop:] for number in numbers)
+        return find_files(names, folders=True)
+
+    @contextlib.contextmanager
+    def _found(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            error.filename = str(self)  # It stays chained, and a mistyped URL has its secrets.
+            raise NotFoundError(f"The file {self} does not exist.") from None
+
+
+def find_files(filenames: Any, *, folders: bool = False) -> list[File]:
+    """The files that paths, URLs or patterns name. Each has to name one at least."""
+    single = isinstance(filenames, str | bytes) or not isinstance(filenames, Iterable)
+    found: list[File] = []
+    for pattern in map(File.of, [filenames] if single else filenames):
+        if not folders and os.path.isdir(pattern.name):
+            example = os.path.join(pattern.name, "*")
+            raise InvalidArgumentError(
+                f"{pattern} is a folder. Pass a pattern, such as {example!r}."
+            )
+        pattern.note()
+        if not (files := [f for f in pattern.matches() if folders or not os.path.isdir(f.name)]):
+            within = "" if pattern == pattern.absolute() else f" in {os.getcwd()}"
+            raise NotFoundError(f"No file is named, or matches, {str(pattern)!r}{within}.")
+        found += files
+    if not found:
+        raise InvalidArgumentError("Expected at least one file, but got none.")
+    return found
+
+
+def version_of(pattern: File) -> str:
+    """Differs once a file that the name matches has come, gone or changed."""
+    try:
+        listing = [(file.base_name, *file.stamp()) for file in pattern.matches()]
+    except NotFoundError:
+        listing = []
+    # An empty file counts as none, since SQLite's readers leave an empty log behind.
+    return hashlib.sha256(ascii([entry for entry in listing if entry[1]]).encode()).hexdigest()[:16]

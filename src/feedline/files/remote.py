@@ -1,0 +1,242 @@
+"""Files behind URLs. Requests are retried, and each range is checked against the file's version."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import io
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, TypeVar
+
+from feedline.base.cancellation import check_cancelled
+from feedline.base.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
+from feedline.base.redaction import redacted, without_secrets
+from feedline.files import patterns
+from feedline.files.file_systems import URL, Answer, Resource, locate
+from feedline.files.versions import SAMPLE_BYTES, Stamp, Version, changed, sample_of
+from feedline.runtime.threads import NAP
+
+ATTEMPTS = 4
+FIRST_PAUSE = 0.2
+MAX_PAUSE = 60.0
+_FIRST_WINDOW, _MAX_WINDOW = 1 << 18, 8 << 20
+_WORTH_RETRYING = (408, 425, 429)
+"""Any other HTTP status from 400 to 499 says that the request itself is wrong."""
+
+T = TypeVar("T")
+
+
+class UnavailableError(Error, OSError):
+    """A server has failed to answer, as often as it was asked."""
+
+
+class RefusedError(Error, PermissionError):
+    """A server has refused a request, in a way that asking again would not change."""
+
+
+def is_url(name: str) -> bool:
+    return URL.match(name) is not None
+
+
+def matches(url: str) -> list[str]:
+    parts = URL.match(url)
+    assert parts is not None
+    is_pattern = glob.has_magic(parts["path"])
+    # A server may refuse a name with a wildcard, and still list its folder.
+    with contextlib.suppress(NotFoundError, *[RefusedError] * is_pattern):
+        if _ask(url, "opened", lambda found: found.is_file()):
+            return [url]
+    tree = _Prefixes(parts["root"], parts["query"])
+    paths = set(patterns.expand(parts["path"], tree)) if is_pattern else ()
+    return [tree.url(path) for path in sorted(paths) if path in tree.files]
+
+
+def describe(url: str) -> Stamp:
+    return _ask(url, "opened", lambda found: found.stamp())
+
+
+def identify(url: str, *, keeps_head: bool) -> Version:
+    with _RemoteFile(url, None) as file:
+        head = file.fetch(0, min(_FIRST_WINDOW if keeps_head else SAMPLE_BYTES, file.stamp.size))
+    return Version(file.stamp, sample_of(head), head=head if keeps_head else b"")
+
+
+def open_file(url: str, version: Version | None) -> BinaryIO:
+    return io.BufferedReader(_RemoteFile(url, version))
+
+
+@contextlib.contextmanager
+def checked_once(url: str, version: Version | None) -> Iterator[BinaryIO]:
+    """A file for many small reads, which is checked after the last of them."""
+    with io.BufferedReader(raw := _RemoteFile(url, version, checks_each_range=False)) as file:
+        yield file
+        raw.check()
+
+
+def create(url: str) -> BinaryIO:
+    stream: BinaryIO = _ask(url, "created", lambda found: found.create())
+    return stream
+
+
+class _Prefixes(patterns.Tree):
+    """The folders of one bucket or host, each listed once."""
+
+    def __init__(self, root: str, query: str):
+        self._root, self._query = root, query
+        self._listed: dict[str, dict[str, bool]] = {}
+        self.files: set[str] = set()
+
+    def url(self, path: str) -> str:
+        return f"{self._root}{path}{self._query}"
+
+    def entries(self, folder: str) -> dict[str, bool]:
+        folder = self.paths.join(folder, "")
+        if folder not in self._listed:
+            entries: dict[str, bool] = {}
+            with contextlib.suppress(NotFoundError):
+                entries = _ask(self.url(folder), "listed", lambda found: found.entries())
+            self.files |= {folder + name for name, is_folder in entries.items() if not is_folder}
+            self._listed[folder] = entries
+        return self._listed[folder]
+
+
+class _RemoteFile(io.RawIOBase):
+    """Reads by ranges, which grow while they follow on."""
+
+    def __init__(self, url: str, version: Version | None, *, checks_each_range: bool = True):
+        self.name, self._url = without_secrets(url), url
+        self._resource: Resource | None = None
+        self._checks_each_range, self._is_checked = checks_each_range, True
+        self._position = self._start = 0
+        self._window = b"" if version is None else version.head
+        self.stamp = self._stamp_now() if version is None else version.stamp
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.stamp.size)[whence]
+        return self._position
+
+    def readinto(self, target: Any) -> int:
+        end, size = self._start + len(self._window), self.stamp.size
+        if self._position < size and not self._start <= self._position < end:
+            ahead = max(2 * len(self._window), _FIRST_WINDOW) if self._position == end else 0
+            stop = min(self._position + max(len(target), min(ahead, _MAX_WINDOW)), size)
+            self._window = self.fetch(self._position, stop)
+            self._start = 0 if len(self._window) == size else self._position
+        piece = memoryview(self._window)[self._position - self._start :][: len(target)]
+        target[: len(piece)] = piece
+        self._position += len(piece)
+        return len(piece)
+
+    def fetch(self, start: int, stop: int) -> bytes:
+        """The bytes of a range or, from a server that knows no ranges, those of the whole file."""
+        if start == stop:
+            return b""
+
+        def read() -> Answer:
+            answer = self._located().read(start, stop, self.stamp)
+            if len(answer.data) not in (stop - start, self.stamp.size):
+                raise OSError(f"{len(answer.data)} bytes came")
+            return answer
+
+        try:
+            answer = _retried(self._url, f"read from byte {start} to {stop}", read)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                self._is_checked = False
+                self.check()  # A file that has been replaced or removed fails in many ways.
+            raise DataLossError(str(error)) from None
+        self._is_checked &= answer.is_confirmed
+        if self._checks_each_range:
+            self.check()
+        return answer.data
+
+    def check(self) -> None:
+        """Raises unless all that has been fetched is from the version that was opened."""
+        if self._is_checked:
+            return
+        with contextlib.suppress(NotFoundError):
+            self._is_checked = self._stamp_now() == self.stamp
+        if not self._is_checked:
+            raise changed(self._url)
+
+    def close(self) -> None:
+        super().close()
+        if self._resource is not None:
+            self._resource.close()
+
+    def _stamp_now(self) -> Stamp:
+        return _retried(self._url, "opened", lambda: self._located().stamp())
+
+    def _located(self) -> Resource:
+        self._resource = self._resource or locate(self._url)
+        return self._resource
+
+
+def _ask(url: str, done: str, request: Callable[[Resource], T]) -> T:
+    def once() -> T:
+        with contextlib.closing(locate(url)) as resource:
+            return request(resource)
+
+    return _retried(url, done, once)
+
+
+def _retried(url: str, done: str, request: Callable[[], T]) -> T:
+    """The request's result, or an error that says why the file can't be `done`.
+
+    No error is chained to that one, since a client's own errors hold the URL with its secrets.
+    """
+    what, pause = f"{without_secrets(url)} can't be {done}", 0.0
+    for attempt in range(1, ATTEMPTS + 1):
+        _wait(pause)
+        try:
+            return request()
+        except Exception as error:  # Each file system has its own.
+            problem = _problem(error, url, what)
+            asked = _retry_after(error)
+        if not isinstance(problem, UnavailableError):
+            break
+        pause = min(max(asked, FIRST_PAUSE * (2**attempt - 1)), MAX_PAUSE)
+    raise problem
+
+
+def _problem(error: Exception, url: str, what: str) -> Error:
+    if isinstance(error, FileNotFoundError):
+        return NotFoundError(f"The file {without_secrets(url)} does not exist.")
+    if isinstance(error, InvalidArgumentError):
+        return InvalidArgumentError(str(error))
+    if isinstance(status := getattr(error, "status", None), int):
+        cause = redacted(f"HTTP {status} {getattr(error, 'message', '')}".strip(), url)
+        if 400 <= status < 500 and status not in _WORTH_RETRYING:
+            cure = " Check the credentials, and whether they have expired." * (status in (401, 403))
+            return RefusedError(f"{what}: the server answered {cause}.{cure}")
+    else:
+        cause = redacted(f"{type(error).__name__}: {error}", url)
+    return UnavailableError(f"{what}, after {ATTEMPTS} attempts: {cause}")
+
+
+def _retry_after(error: Exception) -> float:
+    """The seconds that a server has asked us to wait, by their number or by a date."""
+    import email.utils  # Local files should not wait for it.
+
+    value = (getattr(error, "headers", None) or {}).get("Retry-After", "0").strip()
+    with contextlib.suppress(ValueError):
+        if value.isdecimal():
+            return int(value)
+        return email.utils.parsedate_to_datetime(value).timestamp() - time.time()
+    return 0
+
+
+def _wait(seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    check_cancelled()
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(left, NAP))
+        check_cancelled()

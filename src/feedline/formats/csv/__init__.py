@@ -1,0 +1,1 @@
+"""CSV files: their dialect, their columns' types, and the reader."""

@@ -1,0 +1,148 @@
+"""Finds the type of a CSV column: the first that holds all of its cells and changes none."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+
+from feedline.base.errors import DataWarning, warn
+from feedline.formats.csv.cells import REQUIRED, Cells, CellType, is_present, with_plain_signs
+
+_TEXT = CellType.declared(str)
+_DAYS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y"),
+    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"),
+)
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+
+# Leading zeros and hexadecimal mark an id. So do whole numbers that a float would round.
+_ID = r"^-?(0\d+|0[xX].*)$"
+_LONG = r"^-?\d{16,}$"
+_FRACTION = r"[.,eE]"
+_NUMBER = r"^\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*$"
+_MAX_INTRUDERS = 3
+_BOOLEAN = r"(?i)^(true|false)$"
+_DATE_LIKE = r"^\w+[-/. ]\w+[-/., ]+\d"
+
+
+class TypeGuess:
+    """The types that a column may still have, narrowed by each block of its cells.
+
+    With `narrow`, they are tf.data's: numbers of 32 bits where those do, or else text, and
+    gaps are filled with 0.
+    """
+
+    def __init__(self, decimal: str | None, na_value: str, *, narrow: bool):
+        self._decimal = decimal
+        self._na_value = na_value
+        self._narrow = narrow
+        self._candidates: list[CellType] | None = None
+        """Of one family, which the first values decide."""
+        self._intruder: str | None = None
+        """A cell that alone, or nearly, keeps the column from being numbers."""
+        self._has_gaps = self._has_long = self._has_fractions = False
+
+    @property
+    def is_empty(self) -> bool:
+        return self._candidates is None
+
+    @property
+    def _is_numeric(self) -> bool:
+        return any(kind.dtype.kind in "if" for kind in self._candidates or ())
+
+    def update(self, cells: Cells) -> None:
+        if self._candidates == []:
+            return
+        values = pc.utf8_trim_whitespace(cells.unique())
+        present = with_plain_signs(values.filter(is_present(values, self._na_value)))
+        self._has_gaps |= len(present) < len(values)
+        if not len(present):
+            return
+        was_numeric = self._is_numeric
+        for family in [self._candidates] if self._candidates else self._families(present):
+            # What plain integers hold, every later kind of number does.
+            integers = family[0].dtype.kind == "i" and not family[0].grouped
+            whole = integers and _holds(family[0], present)
+            self._candidates = [kind for kind in family if whole or _holds(kind, present)]
+            if self._candidates:
+                break
+        if not self._candidates:
+            self._intruder = _intruder(cells, present, among_numbers=was_numeric)
+        elif self._is_numeric:
+            self._has_fractions = self._has_fractions or _any(present, _FRACTION)
+            self._has_long |= not self._has_fractions and _any(present, _LONG)
+            if _any(present, _ID):
+                self._candidates = []
+
+    def result(self, name: str | None, delimiter: bytes) -> CellType:
+        """The type so far. Given the column's name, it warns if it has to leave a doubt open."""
+        if self._candidates is None:
+            return _TEXT if self._narrow else CellType.declared(np.float64)
+        fitting = [k for k in self._candidates if k.default is not REQUIRED or not self._has_gaps]
+        if self._intruder is not None:
+            remedy = f"na_value={self._intruder!r} if that marks a gap, or else the column's type"
+            return _undecided(name, f"it has {self._intruder!r} among its numbers", remedy)
+        if not fitting:
+            return _TEXT
+        best = fitting[0]
+        if best.dtype.kind == "f" and self._has_long and not self._has_fractions:
+            return _TEXT
+        # Semicolons are used where commas mark decimals. The other mark has to prove itself.
+        usual = "," if delimiter == b";" else "."
+        rivals = [kind for kind in fitting if kind.decimal == usual]
+        if best.dtype.kind == "f" and best.decimal != usual and rivals and not best.grouped:
+            if not rivals[0].grouped:
+                return rivals[0]
+            doubt = f"{best.decimal!r} in it may mark decimals or thousands"
+            return _undecided(name, doubt, "decimal='.' or decimal=',', whichever marks decimals")
+        if len(fitting) > 1 and "%m" in (best.date_format or ""):
+            formats = " or ".join(repr(kind.date_format) for kind in fitting)
+            remedy = f"the right one, as in column_types={{{name!r}: {best.date_format!r}}}"
+            return _undecided(name, f"its dates may be {formats}", remedy)
+        return best
+
+    def _families(self, values: Cells) -> Iterator[list[CellType]]:
+        sizes, marks = ("48" if self._narrow else "8"), self._decimal or ".,"
+        gaps = {"i": 0, "f": 0} if self._narrow else {"i": REQUIRED, "f": np.nan}
+        yield [
+            CellType(np.dtype(kind + size), gaps[kind], mark, grouped)
+            for grouped, kind, mark, size in itertools.product((False, True), "if", marks, sizes)
+        ]
+        if not self._narrow:
+            yield [CellType.declared(bool)]
+            if _any(values[:1], _DATE_LIKE):
+                yield [CellType.declared(f"M8[{unit}]") for unit in ("D", "s", "us", "ns")]
+                yield [CellType.declared(day + time) for time in _TIMES for day in _DAYS]
+
+
+def _holds(kind: CellType, values: Cells) -> bool:
+    if kind.dtype.kind == "b":
+        return bool(pc.all(pc.match_substring_regex(values, _BOOLEAN)).as_py())
+    try:
+        kind.parse(values[:1])
+        kind.parse(values)
+    except ValueError:
+        return False
+    return True
+
+
+def _intruder(cells: Cells, distinct: Cells, *, among_numbers: bool) -> str | None:
+    words = distinct.filter(pc.invert(pc.match_substring_regex(distinct, _NUMBER)))
+    if not 0 < len(words) <= _MAX_INTRUDERS:
+        return None
+    mostly_numbers = 2 * pc.match_substring_regex(cells, _NUMBER).true_count > len(cells)
+    return f"{words[0].as_py():.40}" if among_numbers or mostly_numbers else None
+
+
+def _any(values: Cells, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(values, pattern)).as_py())
+
+
+def _undecided(name: str | None, doubt: str, remedy: str) -> CellType:
+    if name is not None:
+        warn(f"The column {name!r} is read as text, since {doubt}. Pass {remedy}.", DataWarning)
+    return _TEXT

@@ -1,0 +1,164 @@
+"""The top of a CSV file: its delimiter, its header, and where its data starts."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Generator
+from dataclasses import dataclass
+
+from feedline.base.errors import Error, InvalidArgumentError
+from feedline.files.locations import File
+from feedline.files.streams import Storage
+from feedline.formats.parser import Place
+from feedline.formats.records import Records, read_records, record_ends, split_cells
+from feedline.formats.text_lines import undecodable
+
+MIXED_LINE_BREAKS = (
+    "the row has a CR within it, which ends no line in a file that has LFs. If it should, save "
+    "the file with one kind of line break."
+)
+_DELIMITERS = ",;\t|"
+_HEAD_RECORDS = 30
+_HEAD_BYTES = 1 << 14
+_MAX_TITLE_LINES = 10
+_NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: bytes
+    header: list[str] | None
+    first_row: list[str] | None
+    start: Place | None
+    """Where the header is, or else the first row. An empty file has neither."""
+    padded: bool = False
+    """Whether spaces follow the delimiters of the header, and so are no part of any cell."""
+    lone_name: str | None = None
+    """A title that might as well name a single column, whose cells hold the delimiter."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How the user says that the files are written."""
+
+    storage: Storage
+    delimiter: bytes | None
+    """`None` to recognise it in each file."""
+    quoted: bool
+    header: bool
+    skip: int
+    keeps_empty_rows: bool
+    """Whether a row of delimiters alone is an element, of defaults. Otherwise it is passed over."""
+    width: int | None
+    """How many columns there are, if the user's arguments tell."""
+
+    def rows(self, file: File, delimiter: bytes, place: Place, size: int) -> Generator[Records]:
+        """The records that are not blank."""
+        quoting = delimiter if self.quoted else None
+        filler = b" \t".replace(delimiter, b"") + (b"" if self.keeps_empty_rows else delimiter)
+        for records in read_records(file, self.storage, place, size, quoting, quoted=self.quoted):
+            yield records.without_blanks(filler)
+
+    def rows_after_first(self, file: File, layout: Layout, size: int) -> Generator[Records]:
+        """The records below the header or, if there is none, below the first row."""
+        if layout.start is not None:
+            for records in self.rows(file, layout.delimiter, layout.start, size):
+                if rest := records[int(records.lines[:1].tolist() == [layout.start.line]) :]:
+                    yield rest
+
+    def inspect(self, file: File) -> Layout:
+        chunks = read_records(file, self.storage, Place(), _HEAD_BYTES, quoted=self.quoted)
+        lines = _head(chunks, self.skip)
+        delimiter = self.delimiter or self._recognise([line for _, line in lines if line.strip()])
+        if not lines:
+            return Layout(delimiter, None, None, None)
+        head = _head(self.rows(file, delimiter, lines[0][0], _HEAD_BYTES), 0)
+        places = [place for place, _ in head]
+        rows = [split_cells(record, delimiter, quoted=self.quoted) for _, record in head]
+        if not self.header or not rows:
+            return Layout(delimiter, None, rows[0] if rows else None, places[0] if rows else None)
+
+        at = _title_rows(rows)
+        if re.search("[\0\ud800-\udfff]", "".join(rows[at])):
+            if head[0][1][257:262] == b"ustar":
+                raise InvalidArgumentError(
+                    f"{file} is a tar archive. Unpack it, and read its files."
+                )
+            raise undecodable(file, places[at].line, self.storage)
+        if len(record_ends(head[at][1], delimiter if self.quoted else None)):
+            raise InvalidArgumentError(f"{file}, line {places[at].line}: {MIXED_LINE_BREAKS}")
+        names = [name.strip() for name in rows[at]]
+        padded = len(names) > 1 and head[at][1].count(delimiter + b" ") == len(names) - 1
+        first_row = next(iter(rows[at + 1 :]), None)
+        is_guess = self.delimiter is None and at == 1 and places[1].line == places[0].line + 1
+        lone_name = rows[0][0] if is_guess and _may_be_one_column(rows, delimiter) else None
+        return Layout(delimiter, names, first_row, places[at], padded, lone_name)
+
+    def _recognise(self, lines: list[bytes]) -> bytes:
+        """A comma wherever that fits what is declared, since tf.data would take no other."""
+        widths = (len(split_cells(line, b",", quoted=self.quoted)) for line in lines)
+        return b"," if all(width == self.width for width in widths) else _sniff(lines)
+
+
+def checked_delimiter(field_delim: str | None) -> bytes | None:
+    if field_delim is None:
+        return None
+    if not isinstance(field_delim, str) or len(field_delim.encode()) != 1 or field_delim in '"\r\n':
+        raise InvalidArgumentError(
+            f"field_delim must be one ASCII character other than a quote, but is {field_delim!r}."
+        )
+    return field_delim.encode()
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def _head(chunks: Generator[Records], skip: int) -> list[tuple[Place, bytes]]:
+    """Some records after the first `skip`. Damage further on is met in its turn."""
+    each = (
+        (chunk.place(i), record.strip(b"\r")) for chunk in chunks for i, record in enumerate(chunk)
+    )
+    head = []
+    with contextlib.closing(chunks):
+        try:
+            for entry in itertools.islice(each, skip, skip + _HEAD_RECORDS):
+                head.append(entry)
+        except Error:
+            if not head:
+                raise
+    return head
+
+
+def _sniff(lines: list[bytes]) -> bytes:
+    """The delimiter, by the standard library's sniffer, from below any title."""
+    # It would take apostrophes for quotes, and what stands around them for the delimiter.
+    texts = [line.decode(errors="replace").replace("'", "_") for line in lines]
+    for start in range(min(len(texts), _MAX_TITLE_LINES)):
+        with contextlib.suppress(csv.Error):
+            sample = "\n".join(texts[start:])[:_HEAD_BYTES]
+            delimiter = csv.Sniffer().sniff(sample, _DELIMITERS).delimiter
+            if delimiter in _DELIMITERS and delimiter in texts[start]:
+                return delimiter.encode()
+    return b","
+
+
+def _title_rows(rows: list[list[str]]) -> int:
+    """How many rows come before the header: mostly empty ones, above a full one without numbers."""
+    width = collections.Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    for index, row in enumerate(rows[: _MAX_TITLE_LINES + 1]):
+        filled = sum(bool(cell.strip()) for cell in row)
+        if filled > width // 2 or (len(row) == width and not row[0].strip()):
+            return index if len(row) == width and not any(map(is_number, row)) else 0
+    return 0
+
+
+def _may_be_one_column(rows: list[list[str]], delimiter: bytes) -> bool:
+    """Numbers would tell the rows from the header, and a comma would make a second column."""
+    cells = itertools.chain.from_iterable(rows)
+    is_plain = not any("," in cell or is_number(cell) for cell in cells)
+    return delimiter != b"," and len(rows[0]) == 1 and is_plain

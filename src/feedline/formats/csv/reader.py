@@ -1,0 +1,148 @@
+"""CSV files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.base.errors import InvalidArgumentError
+from feedline.data.block import Columns, zeros
+from feedline.data.column import Column
+from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
+from feedline.files.locations import File
+from feedline.formats.csv.cells import Cells, MissingCellError
+from feedline.formats.csv.layout import MIXED_LINE_BREAKS, Dialect, is_number
+from feedline.formats.csv.schema import Request, Schema, infer_schema
+from feedline.formats.csv.tokens import tokenize
+from feedline.formats.inference import Inferring, InferringReader
+from feedline.formats.parser import Parser, Place
+from feedline.formats.records import Records, split_cells
+from feedline.formats.text_lines import undecodable
+
+_HEADER_HINT = "This line looks like a header. Pass header=True, or skip=1."
+
+
+@dataclass
+class Table(Inferring[Schema]):
+    """What the user says of the files, and the schema that they prove to have."""
+
+    dialect: Dialect
+    request: Request
+
+    def infer(self, files: list[File]) -> Schema:
+        return infer_schema(files, self.dialect, self.request)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Csv(InferringReader):
+    kind = "csv"
+
+    schema: Table
+
+    @property
+    def spec(self) -> Spec:
+        request = self.schema.request
+        if (spec := super().spec) is UNKNOWN_SPEC and request.as_tuple and request.types:
+            kinds: Any = request.types
+            return tuple(TensorSpec((), kind.dtype) for kind in kinds)
+        return spec
+
+    def known_spec(self) -> Spec:
+        return self.schema.found.spec
+
+    def arguments(self) -> dict[str, Any]:
+        dialect = self.schema.dialect
+        return super().arguments() | {"header": dialect.header, "skip": dialect.skip}
+
+    def remark(self) -> str:
+        if self.leaves is None:
+            return ""
+        return f"parses {len(self.leaves)} of {len(self.schema.found.names)} columns"
+
+    def parser(self, file: File) -> Parser[Records]:
+        return _RowParser(file, self.schema, self.leaves)
+
+
+class _RowParser(Parser[Records]):
+    def __init__(self, file: File, table: Table, leaves: frozenset[int] | None):
+        super().__init__(file)
+        self._dialect = table.dialect
+        self._schema = schema = table.found
+        self._layout = layout = table.dialect.inspect(file)
+        self._width, places = schema.locate(file, layout)
+        self._places = {i: place for i, place in enumerate(places) if leaves is None or i in leaves}
+        self._stray_header: int | None = None
+        if (
+            layout.header is None
+            and layout.start
+            and schema.looks_like_header(layout.first_row or ())
+        ):
+            self._stray_header = layout.start.line
+
+    def records(self, place: Place | None, size: int) -> Generator[Records]:
+        layout = self._layout
+        if place is None and layout.header is not None:
+            yield from self._dialect.rows_after_first(self.file, layout, size)
+        elif start := place or layout.start:
+            yield from self._dialect.rows(self.file, layout.delimiter, start, size)
+
+    def parse(self, records: Records) -> Columns:
+        try:
+            places = list(self._places.values())
+            cells = tokenize(records, self._dialect, self._layout, self._width, places)
+        except ValueError:
+            raise self._malformed(records) from None
+        by_leaf = dict(zip(self._places, cells, strict=True))
+        columns = [self._column(records, i, by_leaf.get(i)) for i in range(len(self._schema.types))]
+        if records.lines[0] == self._stray_header:
+            raise InvalidArgumentError(f"{self.where(records.place())}: {_HEADER_HINT}")
+        return Columns(self._schema.structure, columns, len(records))
+
+    def _column(self, records: Records, leaf: int, cells: Cells | None) -> Column | None:
+        kind = self._schema.types[leaf]
+        if cells is None:
+            return zeros(TensorSpec((), kind.dtype), len(records))
+        try:
+            return kind.convert(cells, self._schema.request.na_value)
+        except ValueError as error:
+            name, cell = self._schema.names[self._schema.columns[leaf]], cells[0].as_py()
+            missing = isinstance(error, MissingCellError)
+            problem = f"expected {kind}, but " + (
+                "it is missing" if missing else f"got {cell!r:.80}"
+            )
+            hint = (
+                _HEADER_HINT
+                if records.lines[0] == self._stray_header
+                else self._remedy(name, cell, missing)
+            )
+            raise InvalidArgumentError(
+                f'{self.where(records.place())}, column "{name}": {problem}.\n{hint}'
+            ) from None
+
+    def _remedy(self, name: str, cell: str, missing: bool) -> str:
+        request = self._schema.request
+        if request.decimal is None and re.fullmatch(r"\s*-?\d*,\d+\s*", cell):
+            return "If the comma marks decimals, pass decimal=','."
+        if request.as_tuple or request.narrow:
+            return (
+                "Give the column a default."
+                if missing
+                else "Give the column a default of a type that holds it."
+            )
+        kind = "float" if missing or is_number(cell) else "str"
+        return f"To read it, pass column_types={{{name!r}: {kind}}}."
+
+    def _malformed(self, records: Records) -> InvalidArgumentError:
+        row = split_cells(next(iter(records)), self._layout.delimiter, quoted=self._dialect.quoted)
+        if len(row) == self._width:
+            return undecodable(self.file, int(records.lines[0]), self._dialect.storage)
+        if len(row) > self._width and "\r" in "".join(row).strip("\r"):
+            return InvalidArgumentError(f"{self.where(records.place())}: {MIXED_LINE_BREAKS}")
+        return InvalidArgumentError(
+            f"{self.where(records.place())}: expected {self._width} cells separated by "
+            f"{self._layout.delimiter.decode()!r}, but got {len(row)}: {row!r:.200}.\n"
+            "If the delimiter is another, pass field_delim. If the table starts further down, "
+            "pass skip. To pass over such rows, use ignore_errors()."
+        )

@@ -1,0 +1,279 @@
+"""A CSV dataset's columns: their names, which are selected, and their types."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.base.arguments import integer
+from feedline.base.errors import Error, InvalidArgumentError
+from feedline.data import nest
+from feedline.data.spec import Spec, TensorSpec
+from feedline.files.locations import File
+from feedline.formats.csv.cells import CellType, has_words_for_values, strings
+from feedline.formats.csv.inference import TypeGuess
+from feedline.formats.csv.layout import Dialect, Layout, is_number
+from feedline.formats.csv.tokens import tokenize
+from feedline.formats.inference import INFERENCE_BYTES
+
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of the columns."""
+
+    names: tuple[str, ...] | None = None
+    select: tuple[str | int, ...] | None = None
+    exclude: tuple[str | int, ...] = ()
+    types: Mapping[str | int, CellType] | tuple[CellType, ...] = ()
+    """Of some columns by name, or of all selected ones in order."""
+    label: str | None = None
+    as_tuple: bool = False
+    narrow: bool = False
+    """Whether inferred types are tf.data's."""
+    decimal: str | None = None
+    na_value: str = ""
+    header_assumed: bool = False
+    """Whether the user left it unsaid that there is a header."""
+
+    @property
+    def width(self) -> int | None:
+        """How many columns a file has, if that follows from the names or the list of types."""
+        if self.names is not None:
+            return len(self.names)
+        if isinstance(self.types, tuple) and self.types and self.select is None:
+            return len(self.types) + len(self.exclude)
+        return None
+
+
+@dataclass(frozen=True)
+class Schema:
+    names: tuple[str, ...]
+    """Of all the columns, in the order of the first file."""
+    header: list[str] | None
+    """As the first file has it."""
+    columns: tuple[int, ...]
+    """Which column each leaf comes from."""
+    types: tuple[CellType, ...]
+    structure: nest.Structure
+    request: Request
+
+    @property
+    def spec(self) -> Spec:
+        return self.structure.build(TensorSpec((), kind.dtype) for kind in self.types)
+
+    def locate(self, file: File, layout: Layout) -> tuple[int, list[int]]:
+        """How many columns a file has, and where in it each leaf's is."""
+        header, ours = layout.header, self.header
+        if header is None or ours is None or header == ours:
+            return len(self.names), list(self.columns)
+        theirs = _named(header)
+        reordered = sorted(map(str.casefold, header)) == sorted(map(str.casefold, ours))
+        if not reordered and (self.request.names or self.request.as_tuple):
+            return len(self.names), list(self.columns)
+        if not reordered and self.request.select is None:
+            raise InvalidArgumentError(
+                f"Expected {file} to have the first file's columns, {ours}, but it has {header}. "
+                "Select those that all files have."
+            )
+        names = _named(ours)
+        return len(header), [_find_column(names[i], theirs, file) for i in self.columns]
+
+    def looks_like_header(self, row: Sequence[str]) -> bool:
+        """Whether a row repeats the names, or has words wherever other values belong."""
+        if [cell.strip().casefold() for cell in row] == [name.casefold() for name in self.names]:
+            return True
+        return has_words_for_values(row, self.columns, self.types, self.request.na_value)
+
+
+def infer_schema(files: Iterable[File], dialect: Dialect, request: Request) -> Schema:
+    """The schema, with undeclared types taken from the first `INFERENCE_BYTES` of data."""
+    files = list(files)
+    file, layout = _first_layout(files, dialect, request)
+    names = _names(file, layout, request)
+    columns = _selected(file, names, request)
+    declared = _declared(file, names, columns, request)
+    guesses = {
+        column: TypeGuess(request.decimal, request.na_value, narrow=request.narrow)
+        for column in columns
+        if column not in declared
+    }
+
+    def typed(columns: list[int], *, warns: bool) -> Schema:
+        ordered, structure = _arranged(file, names, columns, request)
+        types = [
+            declared.get(i) or guesses[i].result(names[i] if warns else None, layout.delimiter)
+            for i in ordered
+        ]
+        return Schema(tuple(names), layout.header, tuple(ordered), tuple(types), structure, request)
+
+    # A first row may be a header, which would make every column text. So it is judged last.
+    first_rows, complete = _sample(files, dialect, typed(columns, warns=False), guesses)
+    without_them = typed(columns, warns=False)
+    for row in first_rows:
+        if len(row) == len(names) and not without_them.looks_like_header(row):
+            for column, guess in guesses.items():
+                guess.update(strings([row[column].encode(errors="replace").decode()]))
+
+    # Delimiters at the ends of lines make columns with no name and nothing in them.
+    if complete and layout.header and request.names is None and request.select is None:
+        empty = {i for i, guess in guesses.items() if guess.is_empty and not layout.header[i]}
+        columns = [i for i in columns if i not in empty] or columns
+    return typed(columns, warns=True)
+
+
+def _find_column(key: str | int, names: Sequence[str], file: File | str) -> int:
+    """A column by index or by name. Letter case matters only where two names differ by it."""
+    if isinstance(key, str):
+        alike = [i for i, name in enumerate(names) if name.casefold() == key.strip().casefold()]
+        matches = [i for i in alike if names[i] == key] or alike
+    else:
+        matches = [index] if (index := integer("A column's index", key, 0)) < len(names) else []
+    if len(matches) != 1:
+        problem = "several columns" if matches else "no column"
+        raise InvalidArgumentError(f"{file} has {problem} {key!r}. Its columns are {list(names)}.")
+    return matches[0]
+
+
+def _first_layout(files: Sequence[File], dialect: Dialect, request: Request) -> tuple[File, Layout]:
+    """Of the first file that can be read and is not empty, unless the request says enough."""
+    nothing, problem = Layout(b",", None, None, None), None
+    positional = request.as_tuple and request.select is None and not request.exclude
+    for file in files:
+        try:
+            layout = dialect.inspect(file)
+        except (Error, OSError) as error:
+            problem = problem or error
+        else:
+            if layout.start is not None:
+                return file, layout
+    if request.names or positional:
+        return File("The file"), nothing
+    named = " and ".join(map(str, files[:3])) or "the list of files"
+    raise problem or InvalidArgumentError(f"Expected columns, but {named} is empty.")
+
+
+def _named(header: Sequence[str]) -> list[str]:
+    return [name or f"column_{index}" for index, name in enumerate(header)]
+
+
+def _names(file: File, layout: Layout, request: Request) -> list[str]:
+    if request.names is not None:
+        return list(request.names)
+    if request.as_tuple and request.width and request.width != len(layout.header or ()):
+        return _named([""] * request.width)
+    if layout.header is None:
+        return _named([""] * len(layout.first_row or ()))
+    if request.header_assumed and _looks_like_data(layout.header):
+        raise InvalidArgumentError(
+            f"{file}: the first row, {layout.header[:5]}, stands where a header is expected but "
+            "looks like data. Pass header=False if it is data, or header=True if it is a header."
+        )
+    if layout.lone_name is not None:
+        raise InvalidArgumentError(
+            f"{file}: {layout.lone_name!r} may be a title above the columns {layout.header[:5]}. "
+            f"Pass field_delim={layout.delimiter.decode()!r} if it is, or field_delim=',' if it "
+            "names the only column."
+        )
+    return _named(layout.header)
+
+
+def _looks_like_data(header: Sequence[str]) -> bool:
+    """Whether most cells are numbers, other than years in a row or pandas's 0, 1, 2."""
+    numbers = [cell.strip() for cell in header if is_number(cell)]
+    if len(numbers) > 1 and re.fullmatch(r"0|(18|19|20)\d\d", numbers[0]):
+        first = int(numbers[0])
+        if numbers == [str(n) for n in range(first, first + len(numbers))] != ["0", "1"]:
+            return False
+    return 2 * len(numbers) > len(header)
+
+
+def _selected(file: File, names: list[str], request: Request) -> list[int]:
+    """The selected columns, in the file's order. Each takes the spelling that it was asked by."""
+    keys = range(len(names)) if request.select is None else request.select
+    found = {_find_column(key, names, file): key for key in keys}
+    for column, key in found.items():
+        names[column] = key if isinstance(key, str) else names[column]
+    columns = sorted(found.keys() - {_find_column(key, names, file) for key in request.exclude})
+    if not columns:
+        raise InvalidArgumentError("Expected at least one column to be selected, but none is.")
+    return columns
+
+
+def _declared(
+    file: File, names: Sequence[str], columns: Sequence[int], request: Request
+) -> dict[int, CellType]:
+    pairs: Iterable[tuple[int, CellType]]
+    if isinstance(request.types, Mapping):
+        pairs = ((_find_column(key, names, file), kind) for key, kind in request.types.items())
+    elif len(request.types) in (0, len(columns)):
+        pairs = zip(columns, request.types, strict=False)
+    else:
+        raise InvalidArgumentError(
+            f"Expected a type or default for each of the {len(columns)} columns "
+            f"{[names[i] for i in columns]}, but got {len(request.types)}."
+        )
+    if request.decimal is None:
+        return dict(pairs)
+    return {
+        i: dataclasses.replace(kind, decimal=request.decimal, grouped=True) for i, kind in pairs
+    }
+
+
+def _arranged(
+    file: File, names: Sequence[str], columns: list[int], request: Request
+) -> tuple[list[int], nest.Structure]:
+    """The columns in the order of the element's leaves, and the element's structure."""
+    if request.as_tuple:
+        return columns, nest.structure_of(tuple(columns))
+    for name, count in collections.Counter(names[i] for i in columns).items():
+        if count > 1:
+            raise InvalidArgumentError(
+                f"{file} has {count} columns named {name!r}. Give each a name of its own with "
+                "column_names and header=True, or select one by its index."
+            )
+    element: Any = {names[i]: i for i in columns}
+    if request.label is not None:
+        label = list(element)[
+            _find_column(request.label, list(element), f"The selection of {file}")
+        ]
+        element = (element, element.pop(label))
+    return nest.flatten(element)
+
+
+def _sample(
+    files: Sequence[File], dialect: Dialect, schema: Schema, guesses: Mapping[int, TypeGuess]
+) -> tuple[list[list[str]], bool]:
+    """Show the guesses the data, but for the first row of each file that has no header.
+
+    It returns those rows, and whether the data ended within the budget.
+    """
+    first_rows, budget = [], INFERENCE_BYTES
+    for file in files if guesses else ():
+        # What is wrong with a file is reported when reading gets there.
+        with contextlib.suppress(Error, OSError):
+            layout = dialect.inspect(file)
+            if layout.start is None:
+                continue
+            if layout.header is None and layout.first_row is not None:
+                first_rows.append(layout.first_row)
+            width, places = schema.locate(file, layout)
+            wanted = {
+                place: guesses[i]
+                for i, place in zip(schema.columns, places, strict=True)
+                if i in guesses
+            }
+            for rows in dialect.rows_after_first(file, layout, _CHUNK_BYTES):
+                cells = tokenize(rows, dialect, layout, width, list(wanted), lenient=True)
+                for guess, column in zip(wanted.values(), cells, strict=True):
+                    guess.update(column)
+                budget -= len(rows.data)
+                if budget <= 0:
+                    return first_rows, False
+    return first_rows, True

@@ -1,0 +1,1 @@
+"""Parsing and writing tf.Example and SequenceExample."""

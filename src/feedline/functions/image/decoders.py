@@ -1,0 +1,119 @@
+"""The decoders of images."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.base.arguments import integer, one_of
+from feedline.data import column
+from feedline.data.spec import TensorSpec
+from feedline.data.text import Text, to_buffers
+from feedline.functions.image.encoded import Pictures, Settings, picture_of
+from feedline.functions.operation import Operation, require_file, traceable
+from feedline.tracing.ir.program import Type
+
+MAX_PIXELS = 100_000_000
+
+
+@traceable
+def decode_jpeg(
+    contents: Any,
+    channels: int = 0,
+    ratio: int = 1,
+    fancy_upscaling: bool = True,
+    try_recover_truncated: bool = False,
+    acceptable_fraction: float = 1,
+    dct_method: str = "",
+    name: str | None = None,
+    *,
+    max_pixels: int = MAX_PIXELS,
+) -> Any:
+    """The bytes of a JPEG as a uint8 image of height by width by channels. Other formats work too.
+
+    `channels` is 1 for grey, 3 for colour, or 0 for what the file has. `ratio` shrinks a JPEG by 2,
+    4 or 8 as it is decoded. `dct_method="INTEGER_ACCURATE"` is more exact than the default, and
+    `fancy_upscaling=False` is coarser in its colours.
+
+    A damaged file is a `DataLossError`. With `try_recover_truncated` it gives what there is,
+    whatever `acceptable_fraction` says. An image of more than `max_pixels` is refused unread.
+    """
+    methods = ("", "INTEGER_FAST", "INTEGER_ACCURATE")
+    settings = Settings(
+        *_basics(channels, np.uint8, max_pixels),
+        ratio=one_of("ratio", ratio, (1, 2, 4, 8)),
+        fast_transform=one_of("dct_method", dct_method, methods) != methods[-1],
+        smooth_colours=bool(fancy_upscaling),
+        recovers=bool(try_recover_truncated),
+    )
+    return _DecodeImage(settings)(contents)
+
+
+@traceable
+def decode_png(
+    contents: Any,
+    channels: int = 0,
+    dtype: Any = np.uint8,
+    name: str | None = None,
+    *,
+    max_pixels: int = MAX_PIXELS,
+) -> Any:
+    """The bytes of a PNG as an image of height by width by channels. Other formats work too.
+
+    `channels` is 1 for grey, 3 for colour, one more for either with alpha, or 0 for what the file
+    has. `dtype` is uint8 or uint16. An image of more than `max_pixels` is refused unread.
+    """
+    return _DecodeImage(Settings(*_basics(channels, dtype, max_pixels)))(contents)
+
+
+@traceable
+def decode_image(
+    contents: Any,
+    channels: int | None = None,
+    dtype: Any = np.uint8,
+    name: str | None = None,
+    expand_animations: bool = True,
+    *,
+    max_pixels: int = MAX_PIXELS,
+) -> Any:
+    """The bytes of a JPEG, PNG, GIF, BMP or WebP file as an image of height by width by channels.
+
+    `dtype` is uint8, uint16, or float32 from 0 to 1. A GIF or an animated WebP has a first axis for
+    its frames, unless `expand_animations` is false: then it gives its first. `channels` and
+    `max_pixels` are as for `decode_png`.
+    """
+    settings = Settings(*_basics(channels, dtype, max_pixels), animated=bool(expand_animations))
+    return _DecodeImage(settings)(contents)
+
+
+def _basics(channels: int | None, dtype: Any, max_pixels: int) -> tuple[int, np.dtype[Any], int]:
+    return (
+        one_of("channels", channels or 0, (0, 1, 2, 3, 4)),
+        np.dtype(one_of("dtype", np.dtype(dtype).name, ("uint8", "uint16", "float32"))),
+        integer("max_pixels", max_pixels, 1),
+    )
+
+
+def _views(files: Text) -> Iterable[memoryview]:
+    """Each file's contents. Copying them to `bytes` would hold the GIL."""
+    if not files.is_arrow:
+        return map(memoryview, files.values)
+    data, splits = to_buffers(files.values)
+    return (data.data[start:stop] for start, stop in itertools.pairwise(splits.tolist()))
+
+
+@dataclass(frozen=True)
+class _DecodeImage(Operation):
+    settings: Settings
+
+    def types(self, *specs: TensorSpec) -> Any:
+        require_file(specs[0])
+        return Type.of((None, None, self.settings.channels or None), self.settings.dtype)
+
+    def columns(self, *leaves: Any) -> Any:
+        require_file(column.spec(leaves[0]))
+        return Pictures([picture_of(contents, self.settings) for contents in _views(leaves[0])])

@@ -1,0 +1,78 @@
+"""Resizing images: which pixels each new one is made of, and with what weights."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from feedline.data.elements import Array
+from feedline.kernels.pixels import resample
+
+_BICUBIC_STEPS = 1024  # TensorFlow looks its weights up in a table of so many.
+_KERNEL_DTYPES = (np.uint8, np.float32)
+
+
+def _cubic(b: float, c: float, x: Array) -> Array:
+    """Mitchell and Netravali's family of filters."""
+    near = ((12 - 9 * b - 6 * c) * x + (12 * b + 6 * c - 18)) * x * x + 6 - 2 * b
+    far = (((-b - 6 * c) * x + 6 * b + 30 * c) * x - 12 * b - 48 * c) * x + 8 * b + 24 * c
+    return np.where(x < 1, near, far) / 6
+
+
+_FILTERS: dict[str, tuple[float, Callable[[Array], Array]]] = {
+    "bilinear": (1, lambda x: 1 - x),
+    "bicubic": (2, functools.partial(_cubic, 0, 1 / 2)),
+    "mitchellcubic": (2, functools.partial(_cubic, 1 / 3, 1 / 3)),
+    "lanczos3": (3, lambda x: np.sinc(x) * np.sinc(x / 3)),
+    "lanczos5": (5, lambda x: np.sinc(x) * np.sinc(x / 5)),
+    "gaussian": (1.5, lambda x: np.exp(-2 * x * x)),
+}
+"""How far each reaches, and its weight at a distance."""
+METHODS = (*_FILTERS, "area", "nearest")
+
+
+def resize_into(results: Array, images: Array, method: str, antialias: bool) -> None:
+    """The last three axes are height, width and channels.
+
+    `results` is contiguous, and float32 unless the method is `nearest`.
+    """
+    height, width = images.shape[-3:-1]
+    rows, down = _taps(height, results.shape[-3], method, antialias)
+    columns, across = _taps(width, results.shape[-2], method, antialias)
+    if method == "nearest":
+        results[...] = images.take(rows[:, 0], -3).take(columns[:, 0], -2)
+    elif results.size:
+        dtype = images.dtype if images.dtype in _KERNEL_DTYPES else np.float32
+        source = _as_matrices(np.ascontiguousarray(images, dtype)).view()
+        source.flags.writeable = False  # Numba would compile once more for a writable one.
+        line = np.empty(source.shape[2], np.float32)
+        resample(source, rows, down, columns, across, line, _as_matrices(results))
+
+
+def _as_matrices(images: Array) -> Array:
+    return images.reshape(-1, images.shape[-3], images.shape[-2] * images.shape[-1])
+
+
+@functools.lru_cache(1024)
+def _taps(old: int, new: int, method: str, antialias: bool) -> tuple[Array, Array]:
+    """Along one axis: for each new pixel, the indices of some old ones in order, and weights."""
+    scale = np.float32(old) / np.float32(new)
+    centres = ((np.arange(new, dtype=np.float32) + 0.5) * scale).astype(float)[:, None]
+    if method == "nearest":
+        return np.minimum(centres.astype(np.int64), old - 1), np.ones((new, 1), np.float32)
+    stretch = max(float(scale), 1) if antialias else 1
+    reach = (float(scale) + 1) / 2 if method == "area" else _FILTERS[method][0] * stretch
+    if method == "bicubic" and not antialias:
+        centres = np.rint(centres * _BICUBIC_STEPS) / _BICUBIC_STEPS
+    indices = np.floor(centres - reach + 0.5).astype(np.int64) + np.arange(math.ceil(2 * reach))
+    distances = np.abs(indices + 0.5 - centres)
+    if method == "area":
+        weights = np.minimum(reach - distances, min(float(scale), 1))
+    else:
+        weights = _FILTERS[method][1](distances / stretch)
+    weights *= (distances < reach) & (indices >= 0) & (indices < old)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return indices.clip(0, old - 1), weights.astype(np.float32)

@@ -1,0 +1,1 @@
+"""Keeps parts, shards and ranks disjoint: one analysis, and run-time checks for the rest."""

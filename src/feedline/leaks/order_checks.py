@@ -1,0 +1,265 @@
+"""Catches at run time what no analysis can see, such as a library that shuffles in a generator.
+
+A witness stands beside a stage whose order is in doubt, where a later stage needs it to be the same
+in every pass. It notes a number at some positions, and compares that with what earlier passes and
+other processes noted there.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from feedline.base.errors import Failure, LeakError
+from feedline.data.block import Block, Item
+from feedline.data.digests import digest
+from feedline.data.elements import Element
+from feedline.engine.context import Context, Sighting
+from feedline.engine.cursor import Cursor, RelayCursor, State
+from feedline.engine.node import History, Node, UnaryNode
+from feedline.engine.requirement import Cause, Requirement
+from feedline.engine.seeds import Cell
+from feedline.engine.spot_checks import is_checked, next_checked
+from feedline.engine.traits import PASS_THROUGH, STORE, Traits
+
+_MAX_RECORDS = 256
+
+Measure = Literal["elements", "failures", "consumed", "length"]
+"""What is noted: an element's digest, which elements failed, or how many of its own input's
+elements the stage has used. The length is always noted."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Where the passes of one stage leave what they saw."""
+
+    requirement: Requirement
+    history: History
+    name: str
+    """The same in every process that runs this plan."""
+    varies_by_epoch: bool
+    is_posted: bool
+    """Whether other processes have to see the same."""
+    scope: Hashable = None
+    """For a stage of an inner dataset, the outer stage's pass and element."""
+
+    def pass_of(self, node: Node, context: Context) -> Hashable:
+        """Equal for two passes over a node that have to agree."""
+        draws = tuple(context.draws[source] for source in node.random_sources())
+        if draws and self.varies_by_epoch:
+            return self.scope, draws, context.path
+        return self.scope, tuple(draw.seed for draw in draws)
+
+
+class Record:
+    """What the passes that have to agree with this one have seen of a stage."""
+
+    def __init__(self, ledger: Ledger, node: Node, context: Context, stage: str):
+        records = ledger.history.setdefault("sightings", {})
+        key = stage, ledger.pass_of(node, context)
+        # Moved to the end, so that those of past epochs are the first to go.
+        self._seen: dict[int | str, int] = records.pop(key, {})
+        records[key] = self._seen
+        for old in list(records)[:-_MAX_RECORDS]:
+            records.pop(old, None)
+        self._name = f"{ledger.name} {context.path}"
+        self._posted = context.sightings if ledger.is_posted else None
+        self._error = ledger.requirement.explain(
+            Cause.HIDDEN_DRAW, f"{stage} does not give the same elements every time"
+        )
+
+    def note(self, place: int | str, value: int) -> None:
+        if self._seen.setdefault(place, value) != value:
+            raise LeakError(self._error)
+        if self._posted is not None:
+            self._posted.append((f"{self._name} {place}", Sighting(value, self._error)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check(UnaryNode):
+    """A stage that feedline adds to a plan to watch another. Users never see it."""
+
+    shapes_stream = False
+
+    def title(self) -> str:
+        return self.input.title()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Witness(Check):
+    kind = "witness"
+
+    measure: Measure
+    ledger: Ledger = field(compare=False)
+    stage: str = field(compare=False)
+    """The one that errors name."""
+
+    @property
+    def traits(self) -> Traits:
+        base = PASS_THROUGH if self.measure in ("consumed", "length") else STORE
+        return dataclasses.replace(base, whole_stream=True)
+
+    def reading(self, leaves: frozenset[int] | None) -> Node:
+        return self.with_inputs(self.input.reading(None if self.read_inputs else leaves))
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        consumed = Cell(0)
+        source = self.input.open(dataclasses.replace(context, consumed=consumed), position, state)
+        if not is_checked(context.path):
+            return source
+        record = Record(self.ledger, self.input, context, self.stage)
+        if self.measure == "failures":
+            return _FailuresCursor(source, record)
+        if self.measure == "length":
+            return _LengthCursor(source, record)
+        return _SpotCursor(source, record, consumed if self.measure == "consumed" else None)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tap(Check):
+    """Counts what a witnessed stage uses. It is not pure, so the stage takes only what it needs."""
+
+    kind = "tap"
+    traits = dataclasses.replace(PASS_THROUGH, whole_stream=True)
+    forwards_leaves = True
+
+    @property
+    def pure(self) -> bool:
+        return False
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        assert context.consumed is not None
+        return _TapCursor(self.input.open(context, position, state), context.consumed)
+
+
+class _TapCursor(RelayCursor):
+    def __init__(self, source: Cursor, consumed: Cell):
+        super().__init__(source)
+        self.pure, self._consumed = False, consumed
+        consumed.value = source.position
+
+    def items(self) -> Iterator[Item]:
+        while self._pending is not None and (block := self.pull(1)) is not None:
+            yield from block.items()
+        consumed = self._consumed
+        for consumed.value, item in enumerate(self._input.items(), self.position + 1):
+            yield item
+
+    def _produce(self, wanted: int) -> Block | None:
+        block = self._input.pull(wanted)
+        self._consumed.value = self._input.position
+        return block
+
+    def _skip(self, count: int) -> int:
+        skipped = self._input.skip(count)
+        self._consumed.value = self._input.position
+        return skipped
+
+
+class _LengthCursor(RelayCursor):
+    def __init__(self, source: Cursor, record: Record):
+        super().__init__(source)
+        self._record = record
+
+    def items(self) -> Iterator[Item]:
+        return super().items() if self.pure or self._pending is not None else self._each()
+
+    def _each(self) -> Iterator[Item]:
+        length = self.position
+        for length, item in enumerate(self._input.items(), length + 1):  # noqa: B007, B020
+            yield item
+        self._ended(length)
+
+    def _produce(self, wanted: int) -> Block | None:
+        if (block := self._input.read(wanted)) is None:
+            self._ended(self.position)
+        return block
+
+    def _skip(self, count: int) -> int:
+        if not (skipped := self._input.skip(count)):
+            self._ended(self.position)
+        return skipped
+
+    def _ended(self, length: int) -> None:
+        if not (self._cancelled or self._closed):
+            self._record.note("length", length)
+
+
+class _SpotCursor(_LengthCursor):
+    """At checked positions, notes the element or, given `consumed`, what that holds."""
+
+    def __init__(self, source: Cursor, record: Record, consumed: Cell | None):
+        super().__init__(source, record)
+        self._consumed = consumed
+
+    def _each(self) -> Iterator[Item]:
+        position = self.position
+        checked = next_checked(position)
+        for item in self._input.items():
+            if position == checked:
+                self._note(position, item[0])
+                checked = next_checked(position + 1)
+            position += 1
+            yield item
+        self._ended(position)
+
+    def _produce(self, wanted: int) -> Block | None:
+        start = self.position
+        checked = next_checked(start)
+        if self.pure:
+            block = self._input.read(wanted)
+        else:  # No further than the checked element, so that `consumed` is what that one took.
+            block = self._input.pull(min(wanted, checked + 1 - start))
+        if block is None:
+            self._ended(start)
+        while block is not None and checked < start + len(block):
+            (element,) = block[checked - start : checked - start + 1].elements()
+            self._note(checked, element)
+            checked = next_checked(checked + 1)
+        return block
+
+    def _skip(self, count: int) -> int:
+        gap = next_checked(self.position) - self.position
+        return super()._skip(min(count, gap)) if gap else Cursor._skip(self, 1)
+
+    def _note(self, position: int, element: Element) -> None:
+        if self._consumed is not None:
+            self._record.note(position, self._consumed.value)
+        elif type(element) is not Failure:  # It has no value, and it keeps its place.
+            self._record.note(position, digest(element))
+
+
+class _FailuresCursor(RelayCursor):
+    """Notes the sum of the failed positions, for each stretch between two checked ones.
+
+    Its consumer is `ignore_errors`, which reads blocks and never skips.
+    """
+
+    def __init__(self, source: Cursor, record: Record):
+        super().__init__(source)
+        self._record = record
+        self._stop = next_checked(self.position + 1)
+        self._sum = 0 if next_checked(self.position) == self.position else None
+        """`None` where a restore began within the stretch."""
+
+    def _produce(self, wanted: int) -> Block | None:
+        if (block := self._input.read(wanted)) is None:
+            self._record.note("length", self.position)
+            if self._sum is not None:
+                self._record.note("last", self._sum)
+            return None
+        elements = block.elements() if block.failures() else ()
+        for position, element in enumerate(elements, self.position):
+            if type(element) is Failure:
+                self._reach(position)
+                self._sum = None if self._sum is None else self._sum + position + 1
+        self._reach(self.position + len(block))
+        return block
+
+    def _reach(self, position: int) -> None:
+        while self._stop <= position:
+            if self._sum is not None:
+                self._record.note(self._stop, self._sum)
+            self._stop, self._sum = next_checked(self._stop + 1), 0

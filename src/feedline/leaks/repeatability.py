@@ -1,0 +1,122 @@
+"""The one analysis of how repeatable a stream is, for all that select or resume by position.
+
+It works from the last stage up. A stage that is asked for the same order in every pass asks that of
+its inputs. One that orders by value, as `filter` does, asks for the same values too. So a draw in a
+map is harmless until a later stage looks at its results.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from feedline.base.errors import LeakError, LeakWarning, warn
+from feedline.data.spec import INFINITE_CARDINALITY
+from feedline.engine.node import Node
+from feedline.engine.requirement import Cause, Requirement
+
+_NOTHING = Cause(0)
+
+
+class Need(NamedTuple):
+    """The causes that must have no effect on a stream."""
+
+    order: Cause
+    """On which row comes at which position."""
+    values: Cause = _NOTHING
+    """On what the rows hold."""
+
+    def without(self, causes: Cause) -> Need:
+        return Need(self.order & ~causes, self.values & ~causes)
+
+
+class Obstacle(NamedTuple):
+    cause: Cause
+    stage: Node
+    reason: str
+    """A clause that names the stage."""
+
+
+def require(node: Node, requirement: Requirement, waived: Cause = _NOTHING) -> None:
+    """Raise a `LeakError` unless the order of a stream is as repeatable as a stage needs."""
+    refuse(obstacles(node, Need(requirement.forbidden & ~waived)), requirement)
+
+
+def refuse(found: Iterator[Obstacle], requirement: Requirement) -> None:
+    for cause, stage, reason in found:
+        if cause is not Cause.COPIES or stage.traits.rows != "grouped":
+            raise LeakError(requirement.explain(cause, reason))
+        # Windows that overlap are distinct examples, which some users do mean to split.
+        warn(f"Neighbouring windows of {stage} share rows, and go to different parts.", LeakWarning)
+
+
+def waived_by(policy: str | None, requirement: Requirement) -> Cause:
+    """What `Options.external_state` lets pass."""
+    is_waived = requirement.can_be_waived and policy in ("warn", "ignore")
+    return Cause.HIDDEN_DRAW if is_waived else _NOTHING
+
+
+def obstacles(node: Node, need: Need) -> Iterator[Obstacle]:
+    """All that keeps a stream from meeting a need, from the last stage up."""
+    if not need.order:
+        return
+    yield from _own_obstacles(node, need)
+    for inner in node.inner_datasets():
+        yield from obstacles(inner, need)
+    for source in node.inputs:
+        yield from obstacles(source, need_of(source, node, need))
+
+
+def need_of(source: Node, node: Node, need: Need) -> Need:
+    """What a stage has to ask of one of its inputs, to meet a need."""
+    if node.fixes_epoch:
+        need = need.without(Cause.EPOCH)
+    if _is_beside_the_rows(source, node):
+        need = need.without(Cause.COPIES)
+    if node.traits.by_value and source in node.read_inputs:
+        return Need(need.order, need.order & ~Cause.COPIES)
+    return need
+
+
+def _is_beside_the_rows(source: Node, node: Node) -> bool:
+    """Whether an input may repeat itself: choices among datasets, or a label zipped to each row."""
+    if len(node.inputs) < 2:
+        return False
+    if node.traits.rows == "grouped":
+        return source.cardinality == INFINITE_CARDINALITY != node.cardinality
+    return source in node.read_inputs
+
+
+def _own_obstacles(node: Node, need: Need) -> Iterator[Obstacle]:
+    traits = node.traits
+    causes = need.order if traits.by_value or traits.order != "kept" else need.values
+    if causes & (Cause.EPOCH | Cause.NO_SEED) and (chance := node.chance()) is not None:
+        if chance.each_epoch and Cause.EPOCH in causes:
+            yield Obstacle(Cause.EPOCH, node, f"{node} draws anew in each pass")
+        if not chance.seeded and Cause.NO_SEED in causes:
+            yield Obstacle(Cause.NO_SEED, node, f"{node} has no seed")
+    # What a generator draws may be its order, though it reads no values.
+    is_streamed = traits.whole_stream and not node.inputs
+    minds_draws = Cause.HIDDEN_DRAW in (need.order if is_streamed else causes)
+    if minds_draws and (state := node.external_state()) is not None and state.draws:
+        yield Obstacle(Cause.HIDDEN_DRAW, node, f"in {node} {state.reason}")
+    if Cause.COPIES in need.order and (traits.copies or _joins_copies(node)):
+        yield Obstacle(Cause.COPIES, node, f"{node} gives a row more than once")
+
+
+def _joins_copies(node: Node) -> bool:
+    """Whether one input has all the rows of a dataset, and another has rows of it too."""
+    parts = [source for source in node.inputs if source not in node.read_inputs]
+    return node.traits.rows == "same" and any(
+        _whole_origin(one).history is stage.history
+        for one, other in itertools.permutations(parts, 2)
+        for stage in other.walk()
+    )
+
+
+def _whole_origin(node: Node) -> Node:
+    """The first stage that has no rows but those that go into this one."""
+    while len(node.inputs) == 1 and node.traits.count in ("same", "by_length"):
+        (node,) = node.inputs
+    return node

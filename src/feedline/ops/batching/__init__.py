@@ -1,0 +1,1 @@
+"""Operators that put elements together, or take them apart."""

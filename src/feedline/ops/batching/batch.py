@@ -1,0 +1,234 @@
+"""`batch`, and the base of every stage that makes batches."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from feedline.base.errors import Failure, InvalidArgumentError, first_failure
+from feedline.data import column, nest
+from feedline.data.block import Block, Columns, Rows, concatenate, settled, sliceable
+from feedline.data.column import Column
+from feedline.data.elements import Element, object_array, preview, require_alike, stack_leaves
+from feedline.data.ragged import Ragged, splits_of
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, map_specs
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, EmptyCursor, State
+from feedline.engine.node import UnaryNode
+from feedline.engine.traits import Traits
+from feedline.runtime.scheduler import Piece, Scheduler
+
+ENDED = "ended"
+"""The state after a last batch that was short, and so has no position in the input."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Batch(UnaryNode):
+    kind = "batch"
+    traits = Traits(
+        reads="values",
+        order="kept",
+        count="by_length",
+        rows="grouped",
+        copies=False,
+        whole_stream=False,
+    )
+    forwards_leaves = True
+    has_one_size: ClassVar[bool] = True
+    """Whether every batch but the last is made of `size` elements."""
+
+    size: int
+    drop_remainder: bool
+
+    @cached_property
+    def spec(self) -> Spec:
+        return map_specs(lambda leaf: leaf.batched(self.known_size), self.input.spec)
+
+    @property
+    def batch_sizes(self) -> tuple[int, ...]:
+        return (self.size,)
+
+    @property
+    def known_size(self) -> int | None:
+        return self.size if self.drop_remainder else None
+
+    @property
+    def cardinality(self) -> int:
+        length = self.input.cardinality
+        if length < 0:
+            return length
+        return length // self.size if self.drop_remainder else -(-length // self.size)
+
+    @property
+    def is_row_by_row(self) -> bool:
+        return True
+
+    def arguments(self) -> dict[str, Any]:
+        return {"batch_size": self.size, "drop_remainder": self.drop_remainder}
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        if state == ENDED:
+            return EmptyCursor(position=position, pure=self.pure, state=state)
+        source = self.input.open(context, position * self.size, state)
+        if self.parallel is None or source.pure:  # Columns are batched by reshaping them.
+            return _BatchCursor(self, source, position)
+        return _ParallelCursor(self, source, position, Scheduler(context, self.parallel))
+
+    def assemble(self, block: Block, size: int, first: int) -> Block:
+        """A block's elements, `size` to a batch. `first` is the first batch's position."""
+        count = len(block) // size
+        if isinstance(block, Columns):
+            with contextlib.suppress(InvalidArgumentError):
+                return self.stack_columns(block, count, size)
+        if count > 1:
+            parts = (block[index * size : (index + 1) * size] for index in range(count))
+            return concatenate([self.assemble(p, size, i) for i, p in enumerate(parts, first)])
+        elements = list(block.elements())
+        if (failure := first_failure(elements)) is not None:
+            return Rows([failure])
+        try:
+            return self.stack_elements(elements)
+        except Exception as error:
+            return Rows([Failure(error, f"In {self}, on {self.describe_batch(first, size)}.")])
+
+    def dropped(self, remainder: Block) -> Block | None:
+        """An error in the remainder is raised all the same: it may be why the data ended."""
+        failure = first_failure(remainder.failures())
+        return None if failure is None else Rows([failure])
+
+    def describe_batch(self, position: int, size: int) -> str:
+        return f"elements {position * self.size} to {position * self.size + size - 1}"
+
+    def stack_columns(self, block: Columns, count: int, size: int) -> Block:
+        """`count` batches. After an `InvalidArgumentError` they are tried singly, then as rows."""
+
+        def stack(source: Column | None, path: str) -> Column | None:
+            if source is None:
+                return None
+            if isinstance(source, np.ndarray) and path in self._plain_paths:
+                return column.grouped(source, count, size)
+            found = column.spec(source)
+            if (rank := self.ragged_rank(path, found)) is not None:
+                source = RaggedColumn.of(source, rank)
+            elif found.ragged_rank is not None:
+                raise InvalidArgumentError("Leaves that are not marked must have one shape.")
+            return column.grouped(source, count, size)
+
+        columns = list(map(stack, block.columns, block.structure.paths()))
+        return Columns(block.structure, columns, count)
+
+    def stack_elements(self, elements: Sequence[Element]) -> Block:
+        """A block of one batch. Each leaf is written straight into its array."""
+        structure = nest.structure_of(elements[0])
+        columns = map(self.stack_leaves, structure.columns_of(elements), structure.paths())
+        return one_batch(structure, list(columns), len(elements))
+
+    def stack_leaves(self, leaves: Sequence[Any], path: str) -> Column | None:
+        known, first = self._input_specs.get(path), leaves[0]
+        if known is not None and known.is_object and known.batched(None).shape == (None,):
+            return object_array(leaves)  # Objects need not resemble each other.
+        if first is None and all(leaf is None for leaf in leaves):
+            return None
+        rank = None
+        if isinstance(first, np.ndarray | Ragged):
+            own = first.ragged_rank if isinstance(first, Ragged) else None
+            rank = self.ragged_rank(path, TensorSpec(first.shape, ragged_rank=own))
+        try:
+            return stack_leaves(leaves) if rank is None else _stack_ragged(leaves, rank)
+        except InvalidArgumentError as error:
+            hint = " Use padded_batch or ragged_batch." if "shapes" in str(error) else ""
+            raise InvalidArgumentError(
+                f"Expected {path} to be alike throughout the batch, but got {error}.{hint}"
+            ) from None
+
+    def ragged_rank(self, path: str, found: TensorSpec) -> int | None:
+        """How ragged to take a leaf for, if its batch is to be a `Ragged`.
+
+        An array is marked by the input's spec alone, so that how it was stored decides nothing.
+        """
+        known = self._input_specs.get(path)
+        return found.ragged_rank or (None if known is None else known.ragged_rank)
+
+    @cached_property
+    def _plain_paths(self) -> set[str]:
+        specs = self._input_specs.items()
+        return {path for path, x in specs if x is not None and self.ragged_rank(path, x) is None}
+
+    @cached_property
+    def _input_specs(self) -> dict[str, TensorSpec | None]:
+        if self.input.spec is UNKNOWN_SPEC:
+            return {}
+        leaves, structure = nest.flatten(self.input.spec)
+        return dict(zip(structure.paths(), leaves, strict=True))
+
+
+def one_batch(structure: nest.Structure, columns: Sequence[Column | None], size: int) -> Block:
+    return settled(
+        Columns(structure, columns, size).map_columns(lambda c: column.grouped(c, 1, size), 1)
+    )
+
+
+def _stack_ragged(leaves: Sequence[Any], rank: int) -> RaggedColumn:
+    for leaf in leaves:
+        if not isinstance(leaf, np.ndarray | Ragged):
+            raise InvalidArgumentError(f"{preview(leaf)} among arrays")
+    # An empty list became a float array, whatever it would have held.
+    filled = [leaf for leaf in leaves if len(leaf)] or leaves[:1]
+    require_alike("shapes beyond their ragged axes", [x.shape[rank + 1 :] for x in filled])
+    require_alike("ranks", [len(leaf.shape) for leaf in filled])
+    # This raises if the dtypes are of kinds that don't mix, such as numbers and text.
+    stack_leaves([np.zeros(1, dtype) for dtype in {leaf.dtype for leaf in filled}])
+    parts = [RaggedColumn.of(sliceable(leaf), rank - 1) for leaf in filled] if rank else filled
+    return RaggedColumn(column.join(parts), splits_of(list(map(len, leaves))))
+
+
+class _BatchCursor(Cursor):
+    def __init__(self, node: Batch, source: Cursor, position: int):
+        super().__init__(source, position=position, pure=source.pure)
+        self._node = node
+        self._input = source
+
+    def state(self, position: int) -> State:
+        consumed = position * self._node.size
+        return ENDED if consumed > self._input.position else self._input.state(consumed)
+
+    def _produce(self, wanted: int) -> Block | None:
+        size = self._node.size
+        count = self._input.peek(size if self.pure else size * wanted) // size
+        block = self._input.pull(count * size) if count else self._input.collect(size)
+        if block is None:
+            return None
+        if len(block) < size and self._node.drop_remainder:
+            return self._node.dropped(block)
+        return self._node.assemble(block, min(size, len(block)), self.position)
+
+
+class _ParallelCursor(_BatchCursor):
+    def __init__(self, node: Batch, source: Cursor, position: int, scheduler: Scheduler):
+        super().__init__(node, source, position)
+        self._scheduler = scheduler
+
+    def cancel(self) -> None:
+        self._scheduler.cancel()
+        super().cancel()
+
+    def _produce(self, wanted: int) -> Block | None:
+        return (result := self._scheduler.next_result(self._next_piece)) and result[1]
+
+    def _next_piece(self, _: int) -> Piece | None:
+        node, first = self._node, self._input.position // self._node.size
+        if (block := self._input.collect(node.size)) is None:
+            return None
+        if len(block) < node.size and node.drop_remainder:
+            return Piece(first, functools.partial(node.dropped, block))
+        return Piece(first, functools.partial(node.assemble, block, len(block), first))
+
+    def _release(self) -> None:
+        self._scheduler.cancel()

@@ -1,0 +1,156 @@
+"""`bucket_by_sequence_length`: makes a batch of each window of elements of like length."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import Failure, InvalidArgumentError
+from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.components import Wrapper, call
+from feedline.data.elements import Element
+from feedline.data.ragged import splits_of
+from feedline.data.spec import Spec
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, RelayCursor, State
+from feedline.engine.handle import node_of
+from feedline.engine.node import UnaryNode
+from feedline.engine.traits import MAP
+from feedline.ops.batching.batch import Batch
+from feedline.ops.batching.groups import Groups
+from feedline.ops.batching.padded_batch import PaddedBatch
+from feedline.ops.elementwise.keyed import element_spec
+from feedline.ops.passthrough.annotations import Described
+from feedline.ops.sources.window_source import Held, Windows
+
+
+@dataclass(frozen=True)
+class BucketOf(Wrapper):
+    """The number of the bucket that an element's length puts it in."""
+
+    boundaries: tuple[int, ...]
+
+    def __call__(self, element: Element) -> Any:
+        length = call(self.func, element)
+        if type(length) is not int and np.ndim(length):
+            raise InvalidArgumentError("Expected the element's length to be one number.")
+        return sum((length >= boundary for boundary in self.boundaries), np.int64(0))
+
+
+@dataclass(frozen=True)
+class Padding:
+    shapes: Any
+    values: Any
+    to_boundary: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Buckets(UnaryNode):
+    """Its input is the `Groups` of its buckets."""
+
+    kind = "bucket_by_sequence_length"
+    traits = MAP
+
+    boundaries: tuple[int, ...]
+    padding: Padding | None
+
+    @cached_property
+    def spec(self) -> Spec:
+        return self._batch.spec
+
+    @property
+    def batch_sizes(self) -> tuple[int, ...]:
+        assert isinstance(self._groups.sizes, tuple)
+        return self._groups.sizes
+
+    def arguments(self) -> dict[str, Any]:
+        return {"bucket_boundaries": list(self.boundaries)}
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _BucketCursor(self, self.input.open(context, position, state))
+
+    def all_at_once(self, windows: Windows) -> Block | None:
+        if not isinstance(self._batch, _Padded) or (self.padding and self.padding.to_boundary):
+            return None
+        return self._batch.each_to_its_width(windows.compact(), splits_of(windows.lengths))
+
+    def batch(self, bucket: int, window: Block, position: int) -> Block:
+        batch = self._batch
+        if isinstance(batch, _Padded) and self.padding and self.padding.to_boundary:
+            if bucket == len(self.boundaries):
+                problem = (
+                    "With pad_to_bucket_boundary, lengths must be below the last boundary, "
+                    f"{self.boundaries[-1] if self.boundaries else 'and there is none'}."
+                )
+                return Rows([Failure(InvalidArgumentError(problem), f"In {self}.")])
+            batch = self._to_boundaries[bucket]
+        return batch.assemble(window, len(window), position)
+
+    @cached_property
+    def _groups(self) -> Groups:
+        return next(node for node in reversed(list(self.walk())) if isinstance(node, Groups))
+
+    @cached_property
+    def _batch(self) -> Batch:
+        groups, sizes = self._groups, self.batch_sizes
+        fixed = groups.drop_remainder and len(set(sizes)) == 1
+        arguments = Described(groups, element_spec(groups.input)), sizes[0], fixed
+        if self.padding is None:
+            return _Unpadded(*arguments, name=self.name, site=self.site)
+        settings = self.padding.shapes, self.padding.values
+        return _Padded(*arguments, *settings, name=self.name, site=self.site)
+
+    @cached_property
+    def _to_boundaries(self) -> list[Batch]:
+        assert isinstance(self._batch, _Padded)
+        return [dataclasses.replace(self._batch, open_size=n - 1) for n in self.boundaries]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Unpadded(Batch):
+    def title(self) -> str:
+        return f"{Buckets.kind}()"
+
+    def describe_batch(self, position: int, size: int) -> str:
+        return f"batch {position}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Padded(_Unpadded, PaddedBatch):
+    pass
+
+
+class _BucketCursor(RelayCursor):
+    def __init__(self, node: Buckets, source: Cursor):
+        super().__init__(source)
+        self._node = node
+
+    def _produce(self, wanted: int) -> Block | None:
+        if (block := self._input.read(wanted)) is None:
+            return None
+        if isinstance(block, Columns):
+            buckets, windows = block.columns
+            assert isinstance(windows, Windows)
+            if batches := self._node.all_at_once(windows):
+                return batches
+            pairs = zip(np.asarray(buckets).tolist(), windows.blocks(), strict=True)
+            return concatenate(
+                [self._node.batch(*p, i) for i, p in enumerate(pairs, self.position)]
+            )
+        return concatenate(
+            [self._batch(x, i) for i, x in enumerate(block.elements(), self.position)]
+        )
+
+    def _batch(self, pair: Element, position: int) -> Block:
+        if type(pair) is Failure:
+            return Rows([pair])
+        held = node_of("A bucket", pair[1])
+        assert isinstance(held, Held)
+        return self._node.batch(int(pair[0]), held.block, position)
+
+    def _skip(self, count: int) -> int:
+        return self._input.skip(count)

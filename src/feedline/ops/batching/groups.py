@@ -1,0 +1,281 @@
+"""Collects keyed elements into windows, for `group_by_window` and `bucket_by_sequence_length`.
+
+A window comes out when its last element has come. At the end, those that are not full come out in
+the order of their keys. A saved state names the first element of each open window, and a restore
+replays the input from the oldest of them.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.base.arguments import integer
+from feedline.base.errors import Failure
+from feedline.data import column, nest
+from feedline.data.block import Block, Columns, Item, Rows, concatenate, settled
+from feedline.data.elements import Array, to_element
+from feedline.data.origins import NO_ORIGIN
+from feedline.data.ragged import ranges, splits_of
+from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, DatasetSpec, Spec, TensorSpec
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, ElementCursor, State, ended_early
+from feedline.engine.handle import as_dataset
+from feedline.engine.landmarks import Landmarks
+from feedline.engine.node import ExternalState, UnaryNode
+from feedline.engine.traits import Traits
+from feedline.ops.calling.user_function import state_of
+from feedline.ops.elementwise import keyed
+from feedline.ops.elementwise.keyed import Run
+from feedline.ops.sources.window_source import Held, Windows
+from feedline.tracing.analysis import Analysis
+from feedline.tracing.inspection.findings import Effect
+
+_PAIR = nest.structure_of((0, 0))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Groups(UnaryNode):
+    """Gives `(key, window)`."""
+
+    kind = "groups"
+    traits = Traits(
+        reads="values",
+        order="by_value",
+        count="by_value",
+        rows="grouped",
+        copies=False,
+        whole_stream=False,
+    )
+
+    sizes: int | tuple[int, ...] | Callable[[Any], Any]
+    """One for all keys, one for each, or a function of the key."""
+    drop_remainder: bool = False
+
+    @cached_property
+    def key_spec(self) -> TensorSpec | None:
+        key = None if self.input.spec is UNKNOWN_SPEC else self.input.spec[0]
+        if not isinstance(key, TensorSpec) or key.is_object:
+            return None
+        return TensorSpec((), key.dtype if key.is_text else np.int64)
+
+    @cached_property
+    def spec(self) -> Spec:
+        if self.key_spec is None:
+            return UNKNOWN_SPEC
+        return self.key_spec, DatasetSpec(keyed.element_spec(self.input))
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    @cached_property
+    def pure(self) -> bool:
+        if not self.input.pure or not callable(self.sizes):
+            return self.input.pure
+        return Analysis(self.sizes, self.key_spec or UNKNOWN_SPEC).evaluator is not None
+
+    def arguments(self) -> dict[str, Any]:
+        sizes = "by key" if callable(self.sizes) else self.sizes
+        return {"window_size": sizes, "drop_remainder": self.drop_remainder}
+
+    def external_state(self) -> ExternalState | None:
+        return state_of(self.sizes, Effect.WRITES) if callable(self.sizes) else None
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        ledger = _Ledger(self, context, state)
+        return (_BlockCursor if self.pure else _ElementCursor)(self, ledger).advance_to(position)
+
+
+class _Ledger:
+    """The keys' window sizes, and the points from which the cursor could start again."""
+
+    def __init__(self, node: Groups, context: Context, state: State):
+        state = state or {"start": 0, "consumed": 0, "open": [], "input": None}
+        self._node = node
+        self._type: type | None = None
+        self.sizes: dict[Any, int] = {}
+        self.start: int = state["start"]
+        self.consumed: int = state["consumed"]
+        self.firsts: list[int] = state["open"]
+        """With `consumed`, as the state has them."""
+        self.input = node.input.open(
+            context, min(self.firsts, default=self.consumed), state["input"]
+        )
+        self._landmarks = Landmarks(self.start, (self.consumed, self.firsts))
+
+    def size_of(self, key: Any) -> int:
+        if (size := self.sizes.get(key)) is None:
+            self._type = keyed.one_type(self._type, key)
+            sizes = self._node.sizes
+            if callable(sizes):
+                size = integer("A window's size", sizes(to_element(key)), 1)
+            else:
+                size = sizes if isinstance(sizes, int) else sizes[key]
+            self.sizes[key] = size
+        return size
+
+    def mark(self, position: int, consumed: int, firsts: list[int]) -> None:
+        self._landmarks.add(position, (consumed, firsts))
+
+    def state(self, position: int) -> State:
+        start, (consumed, firsts) = self._landmarks.before(position)
+        hints = self.input.state(min(firsts, default=consumed))
+        return {"start": start, "consumed": consumed, "open": sorted(firsts), "input": hints}
+
+
+class _BlockCursor(Cursor):
+    def __init__(self, node: Groups, ledger: _Ledger):
+        super().__init__(ledger.input, position=ledger.start, pure=True)
+        self._node = node
+        self._ledger = ledger
+        self._runs: deque[Run | Failure] = deque()
+        self._held: tuple[Array, Array, Block] | None = None
+        """The position and key of each element in an open window, and those elements."""
+        self._ended = False
+
+    def state(self, position: int) -> State:
+        return self._ledger.state(position)
+
+    def _produce(self, wanted: int) -> Block | None:
+        if self._ledger.input.position < self._ledger.consumed:
+            self._refill()
+        while not self._ended:
+            if not self._runs:
+                self._mark()
+                self._read()
+            if not self._runs:
+                self._ended = True
+                return None if self._node.drop_remainder else self._close_windows([], final=True)
+            if type(self._runs[0]) is Failure:
+                return Rows([self._runs.popleft()])
+            runs = list(itertools.takewhile(lambda run: isinstance(run, Run), self._runs))
+            for _ in runs:
+                self._runs.popleft()
+            if block := self._close_windows(runs, final=False):
+                return block
+        return None
+
+    def _read(self) -> None:
+        """At least as many elements as are held, so that sorting them all again stays cheap."""
+        source = self._ledger.input
+        enough = source.position + (0 if self._held is None else len(self._held[0]))
+        while source.position <= enough and (block := source.read()):
+            start = source.position - len(block)
+            self._runs.extend(keyed.runs(block, start, self._ledger.size_of, self._node))
+
+    def _close_windows(self, runs: Iterable[Any], *, final: bool) -> Block | None:
+        parts = [(np.arange(len(run.keys)) + run.start, run.keys, run.elements) for run in runs]
+        if not (parts := [self._held, *parts] if self._held else parts):
+            return None
+        positions, keys, elements = _joined(parts)
+        distinct, groups = column.distinct(keys)
+        counts = np.bincount(groups)
+        order = np.argsort(groups.astype(np.min_scalar_type(len(distinct))), kind="stable")
+        sizes = counts if final else np.array(list(map(self._ledger.sizes.get, distinct.tolist())))
+
+        # In `order` each key's elements lie together: its full windows, and then the rest.
+        firsts, full = splits_of(counts)[:-1], counts // sizes
+        left = np.sort(order[ranges(firsts + full * sizes, counts - full * sizes)])
+        self._held = (
+            (positions[left], keys[left], _regular(elements.take(left))) if len(left) else None
+        )
+        owners = np.repeat(np.arange(len(distinct)), full)
+        if not len(owners):
+            return None
+        lengths = sizes[owners]
+        starts = firsts[owners] + ranges(0, full) * lengths
+        turns = np.arange(len(owners)) if final else np.argsort(order[starts + lengths - 1])
+        lengths = lengths[turns]
+        members = elements.take(order[ranges(starts[turns], lengths)])
+        spec = keyed.element_spec(self._node.input)
+        windows = Windows(members, splits_of(lengths)[:-1], lengths, spec)
+        return settled(Columns(_PAIR, [distinct[owners[turns]], windows], len(owners)))
+
+    def _mark(self) -> None:
+        firsts = []
+        if self._held is not None:
+            positions, keys, _ = self._held
+            firsts = positions[np.unique(keys, return_index=True)[1]].tolist()
+        self._ledger.mark(self.position, self._ledger.input.position, firsts)
+
+    def _refill(self) -> None:
+        ledger, source, parts = self._ledger, self._ledger.input, []
+        opened: dict[Any, int] = {}
+        while (start := source.position) < ledger.consumed:
+            if (block := source.pull(min(ledger.consumed - start, source.peek()))) is None:
+                raise ended_early(ledger.consumed, start)
+            for run in keyed.runs(block, start, ledger.size_of, self._node):
+                if isinstance(run, Run):
+                    positions = np.arange(len(run.keys)) + run.start
+                    is_first = np.isin(positions, ledger.firsts)
+                    opened.update(
+                        zip(run.keys[is_first].tolist(), positions[is_first], strict=True)
+                    )
+                    distinct, groups = column.distinct(run.keys)
+                    since = [opened.get(key, ledger.consumed) for key in distinct.tolist()]
+                    kept = np.flatnonzero(positions >= np.array(since)[groups])
+                    if len(kept):
+                        parts.append((positions[kept], run.keys[kept], run.elements.take(kept)))
+        self._held = _joined(parts) if parts else None
+
+    def _release(self) -> None:
+        self._held = None
+        self._runs.clear()
+
+
+def _joined(parts: Sequence[tuple[Array, Array, Block]]) -> tuple[Array, Array, Block]:
+    positions, keys, blocks = zip(*parts, strict=True)
+    return np.concatenate(positions), np.concatenate(keys), concatenate(blocks)
+
+
+def _regular(block: Block) -> Block:
+    """As columns if it can be, or one odd block would make rows of all that follow."""
+    return block.as_columns() or block
+
+
+class _ElementCursor(ElementCursor):
+    def __init__(self, node: Groups, ledger: _Ledger):
+        super().__init__(ledger.input, position=ledger.start)
+        self._node = node
+        self._ledger = ledger
+
+    def state(self, position: int) -> State:
+        return self._ledger.state(position)
+
+    def _generate(self) -> Generator[Item]:
+        ledger, position = self._ledger, self._ledger.start
+        windows: dict[Any, list[Item]] = {}
+        firsts: dict[Any, int] = {}
+        saved, marked = set(ledger.firsts), ledger.consumed
+        for at, (pair, origin) in enumerate(ledger.input.items(), ledger.input.position):
+            pair = keyed.checked(pair, ledger.size_of, self._node, at)
+            replaying = at < ledger.consumed
+            if type(pair) is Failure:
+                if not replaying:
+                    position += 1
+                    yield pair, origin
+                continue
+            key, element = pair
+            if key not in windows and (not replaying or at in saved):
+                windows[key], firsts[key] = [], at
+            if key in windows:
+                windows[key].append((element, origin))
+                if len(windows[key]) == ledger.sizes[key]:
+                    del firsts[key]
+                    position += 1
+                    if at - marked >= len(firsts):  # So that copying them stays cheap.
+                        ledger.mark(position, marked := at + 1, list(firsts.values()))
+                    yield self._window(key, windows.pop(key))
+        for key in () if self._node.drop_remainder else sorted(windows):
+            yield self._window(key, windows.pop(key))
+
+    def _window(self, key: Any, items: list[Item]) -> Item:
+        held = Held(Rows.of(items), keyed.element_spec(self._node.input), site=self._node.site)
+        return (to_element(key), as_dataset(held)), NO_ORIGIN

@@ -1,0 +1,100 @@
+"""`rebatch`: batches of sizes that come round in turn, from an input that has been unbatched."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import Failure, InvalidArgumentError
+from feedline.data import nest
+from feedline.data.block import Block, Rows
+from feedline.data.ragged import Ragged
+from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, TensorSpec
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, EmptyCursor, State
+from feedline.ops.batching.batch import ENDED, Batch
+from feedline.ops.batching.unbatch import Unbatch
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rebatch(Batch):
+    """Its `size` is the sum of its `sizes`."""
+
+    kind = "rebatch"
+    has_one_size = False
+
+    sizes: tuple[int, ...]
+
+    @property
+    def batch_sizes(self) -> tuple[int, ...]:
+        return self.sizes
+
+    @property
+    def known_size(self) -> int | None:
+        before = self.input.batch_size if isinstance(self.input, Unbatch) else None
+        size = self.sizes[0]
+        if set(self.sizes) != {size}:
+            return None
+        return size if self.drop_remainder or (before is not None and before % size == 0) else None
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    def arguments(self) -> dict[str, Any]:
+        return {"batch_size": list(self.sizes), "drop_remainder": self.drop_remainder}
+
+    def consumed(self, position: int) -> int:
+        rounds, turn = divmod(position, len(self.sizes))
+        return rounds * self.size + sum(self.sizes[:turn])
+
+    def describe_batch(self, position: int, size: int) -> str:
+        return f"batch {position}"
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        if len(self.sizes) == 1:
+            return super().open(context, position, state)
+        if state == ENDED:
+            return EmptyCursor(position=position, pure=self.pure, state=state)
+        source = self.input.open(context, self.consumed(position), state)
+        return _RebatchCursor(self, source, position)
+
+    def empty_batch(self) -> Any:
+        if self.spec is UNKNOWN_SPEC:
+            problem = "A batch of 0 takes its form from the spec. Declare an output_signature."
+            return Failure(InvalidArgumentError(problem), f"In {self}.")
+        return nest.map_leaves(lambda leaf: leaf and _empty(leaf), self.spec)
+
+
+def _empty(spec: TensorSpec) -> Any:
+    rank, shape = spec.ragged_rank or 0, spec.shape or (0,)
+    sizes = (size or 0 for size in shape[rank + 1 :])
+    leaf: Any = np.zeros((0, *sizes), object if spec.is_text else spec.dtype)
+    for _ in range(rank):
+        leaf = Ragged(leaf, [0])
+    return leaf
+
+
+class _RebatchCursor(Cursor):
+    def __init__(self, node: Rebatch, source: Cursor, position: int):
+        super().__init__(source, position=position, pure=source.pure)
+        self._node = node
+        self._input = source
+
+    def state(self, position: int) -> State:
+        consumed = self._node.consumed(position)
+        return ENDED if consumed > self._input.position else self._input.state(consumed)
+
+    def _produce(self, wanted: int) -> Block | None:
+        node = self._node
+        if self._input.closed:
+            return None
+        if not (size := node.sizes[self.position % len(node.sizes)]):
+            return Rows([node.empty_batch()])
+        if (block := self._input.collect(size)) is None:
+            return None
+        if len(block) < size and node.drop_remainder:
+            return node.dropped(block)
+        return node.assemble(block, len(block), self.position)

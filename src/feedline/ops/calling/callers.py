@@ -1,0 +1,146 @@
+"""Running a user's function on a block: by its program, or else on each element."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from feedline.base.errors import Cancelled, Failure
+from feedline.compiling.fusion import Fusing
+from feedline.data import nest
+from feedline.data.block import Block, Columns, Item, Rows, Selected, concatenate
+from feedline.data.components import spread_type
+from feedline.data.elements import Array, Element, preview
+from feedline.data.origins import NO_ORIGIN, describe_origin
+from feedline.engine.context import Context
+from feedline.engine.draws import Drawing, Places, calls_user_code
+from feedline.tracing.composition import composed
+from feedline.tracing.primitives.evaluator import Evaluator
+
+if TYPE_CHECKING:
+    from feedline.ops.calling.user_function import FunctionNode
+
+KEPT, DROPPED = object(), object()
+
+_MIN_BLOCK = 8  # For fewer elements, calling the function is faster than running its program.
+
+
+class Caller:
+    """Runs a node's function. An element for which that raises becomes a `Failure`."""
+
+    def __init__(self, node: FunctionNode, context: Context):
+        self._node = node
+        self.context = context
+        self._analysis = node.analysis
+        self._stream = context.stream(node.randomness)
+        self.evaluator = _fusing(node.analysis.evaluator, context)
+        self.cancelled = False
+        self.traces = node.analysis.evaluator is not None
+        """Whether the function has a program for elements like the last."""
+
+    @calls_user_code
+    def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
+        """The outcome for each element, as it is asked for. It may be `DROPPED`."""
+        function, convert = self._node.function, self._node.conversion
+        spread, by_position = spread_type(function), self._node.by_position(self.context)
+        drawing = Drawing(self._stream)  # noqa: F841 (`next_draw` reads it)
+        for (element, origin), position in zip(items, positions, strict=False):
+            if self.cancelled:
+                raise Cancelled
+            kind = type(element)
+            try:
+                if kind is Failure:
+                    outcome = element
+                elif by_position:
+                    outcome = convert(by_position(element, position))
+                else:
+                    outcome = convert(function(*element) if kind is spread else function(element))
+            except Exception as error:
+                outcome = Failure(
+                    error, note_on(self._node, position, origin, self._as_read(element))
+                )
+            yield element if outcome is KEPT else outcome, origin
+
+    def __call__(self, block: Block, positions: range | Array) -> Block:
+        """For a map, which has an outcome for each element."""
+        return concatenate(list(self.on_block(block, positions)))
+
+    def on_block(self, block: Block, positions: range | Array) -> Iterator[Block]:
+        """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
+        length = len(block)
+        columns, evaluator = (None, None) if self._analysis.finding else self._plan(block)
+        # Well over a block of intermediate values would fall out of the cache.
+        if columns and evaluator and length <= 2 * self.context.block_rows(evaluator.scratch_bytes):
+            in_place = self._node.replaces_elements and isinstance(block, Selected)
+            try:
+                results = evaluator(columns, Places(self._stream, positions), in_place=in_place)
+                outcomes = self._node.outcomes(columns, results)
+            except Exception:
+                block = block.again() if isinstance(block, Selected) else block
+            else:
+                yield from () if outcomes is None else (outcomes,)
+                return
+        # Of regular elements, only failures keep a block from being columns.
+        if length > 1 and (evaluator or (columns is None and self._analysis.regular)):
+            for half in (slice(length // 2), slice(length // 2, None)):
+                yield from self.on_block(block[half], positions[half])
+        else:
+            yield from self._without_program(block, positions)
+
+    def _without_program(self, block: Block, positions: range | Array) -> Iterator[Block]:
+        if kept := [x for x in self.on_items(block.items(), positions) if x[0] is not DROPPED]:
+            yield Rows.of(kept)
+
+    def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
+        """A block as columns, and the program to run on them, as far as either is worthwhile."""
+        analysis = self._analysis
+        worthwhile = analysis.regular or len(block) >= _MIN_BLOCK
+        if self.traces and not worthwhile:
+            return None, None
+        columns = block.as_columns()
+        outcome = None if columns is None else analysis.outcome_for(columns)
+        evaluator = outcome if isinstance(outcome, Evaluator) else None
+        self.traces = analysis.evaluator is not None or evaluator is not None
+        evaluator = self.evaluator if evaluator is analysis.evaluator else evaluator
+        return columns, evaluator if worthwhile else None
+
+    def _as_read(self, element: Element) -> Element:
+        """An element without the leaves that a program passes by, which may be unparsed."""
+        evaluator = self._analysis.evaluator
+        leaves, structure = nest.flatten(element)
+        if evaluator is None or len(leaves) != len(evaluator.program.inputs):
+            return element
+        read = evaluator.program.reads(frozenset())
+        return structure.build(leaf if i in read else ... for i, leaf in enumerate(leaves))
+
+
+class FusedCaller(Caller):
+    """Runs the programs of adjacent maps as one. What that can't take goes through each in turn."""
+
+    def __init__(self, nodes: Sequence[FunctionNode], context: Context):
+        super().__init__(nodes[-1], context)
+        self._callers = [Caller(node, context) for node in nodes]
+        self._analysis = nodes[0].analysis
+        stages = [(x.evaluator.program, x._stream) for x in self._callers if x.evaluator]
+        self.evaluator = _fusing(Evaluator(composed(stages)), context)
+
+    def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
+        columns, evaluator = self._callers[0]._plan(block)
+        return columns, self.evaluator if evaluator is self._callers[0].evaluator else None
+
+    def _without_program(self, block: Block, positions: range | Array) -> Iterator[Block]:
+        for caller in self._callers:
+            block = caller(block, positions)
+        yield block
+
+
+def note_on(node: FunctionNode, position: int, origin: int, element: Element) -> str:
+    where = "" if origin == NO_ORIGIN else f" ({describe_origin(origin)})"
+    return f"In {node}, on element {position}{where}: {preview(element)}"
+
+
+def _fusing(evaluator: Evaluator | None, context: Context) -> Evaluator | None:
+    if evaluator is None or context.options.optimize is False:
+        return evaluator
+    evaluator.fusing = evaluator.fusing or Fusing(evaluator)
+    return evaluator.fusing

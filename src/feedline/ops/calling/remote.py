@@ -1,0 +1,170 @@
+"""What stages send to their workers: a function to run on blocks, or a dataset to read."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from feedline.base.errors import FailedPreconditionError, Failure, WorkerDiedError, warn
+from feedline.data.block import Block, Rows, concatenate
+from feedline.data.elements import Array
+from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.node import Node
+from feedline.engine.traits import SOURCE
+from feedline.ops.calling.callers import Caller, note_on
+from feedline.ops.calling.user_function import AnalysedNode, FunctionNode
+from feedline.runtime.shipping import UnpicklableError
+from feedline.runtime.worker_pool import ATTEMPTS, Job, crew_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Elsewhere(Node):
+    """Stands for a stage's input, which stays behind."""
+
+    kind = "elsewhere"
+    traits = SOURCE
+
+    known: Spec
+    is_pure: bool
+
+    @property
+    def spec(self) -> Spec:
+        return self.known
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    @property
+    def pure(self) -> bool:
+        return self.is_pure
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        raise FailedPreconditionError("It is in another process.")
+
+
+def warn_if_draws_are_copied(node: AnalysedNode) -> None:
+    if (finding := node.analysis.finding) is not None and finding.is_copied:
+        warn(
+            f"In {node}, {finding.reason}. Each worker gets a copy of that in each epoch, so the "
+            "draws will repeat. Use random_map or fl.random."
+        )
+
+
+def detached(node: AnalysedNode) -> Any:
+    warn_if_draws_are_copied(node)
+    source = _Elsewhere(node.input.spec, node.input.pure)
+    return dataclasses.replace(node, input=source, pass_analysis=None, parallel=None)
+
+
+def job_of(node: Node, function: Any) -> Job:
+    try:
+        return Job(function)
+    except UnpicklableError as error:
+        error.add_note(f"In {node}.")
+        raise
+
+
+class _Mapping:
+    def __init__(self, node: FunctionNode, context: Context):
+        self._node, self._context = detached(node), context
+        self._retypes_to = node.spec if node.analysis.retypes else UNKNOWN_SPEC
+
+    def __call__(self, block: Block, positions: range | Array) -> Block:
+        return self._caller(block, positions)
+
+    def close(self) -> None:
+        pass
+
+    @cached_property
+    def _caller(self) -> Caller:
+        if self._retypes_to is not UNKNOWN_SPEC:  # Without its source, it may not trace here.
+            self._node.analysis.spec, self._node.analysis.retypes = self._retypes_to, True
+        return Caller(self._node, self._context)
+
+
+class RemoteMap:
+    """Has a worker run a stage's function on a block."""
+
+    def __init__(self, node: FunctionNode, context: Context):
+        assert node.parallel is not None
+        self._node, self._crew = node, crew_of(context, node.parallel)
+        self._job = job_of(node, _Mapping(node, context))
+
+    def __call__(self, block: Block, positions: range | Array) -> Block:
+        def call(start: int, stop: int) -> Any:
+            return self._crew.call(self._job, block[start:stop], positions[start:stop])
+
+        def failed(row: int, cause: Exception) -> Block:
+            ((element, origin),) = block[row : row + 1].items()
+            note = note_on(self._node, positions[row], origin, element)
+            return Rows.of([(repeated_failure(cause, note), origin)])
+
+        return concatenate(persistently(call, failed, 0, len(block)))
+
+
+def persistently(
+    call: Callable[[int, int], Block | None],
+    failed: Callable[[int, Exception], Block],
+    start: int,
+    stop: int,
+) -> list[Block]:
+    """Have workers make some elements, and try again where one dies.
+
+    They are then made singly, so that which of them fail does not depend on their block.
+    """
+    for _ in range(ATTEMPTS if stop - start == 1 else 1):
+        try:
+            return [] if (block := call(start, stop)) is None else [block]
+        except (WorkerDiedError, UnpicklableError) as error:
+            cause = error
+    if stop - start == 1:
+        return [failed(start, cause)]
+    return [x for at in range(start, stop) for x in persistently(call, failed, at, at + 1)]
+
+
+def repeated_failure(error: Exception, note: str, *, truncates: bool = False) -> Failure:
+    if isinstance(error, WorkerDiedError):
+        error = WorkerDiedError(f"{error} So did each of the {ATTEMPTS} that were given this.")
+    return Failure(error, note, truncates=truncates)
+
+
+class Landmark(NamedTuple):
+    position: int
+    state: State
+
+
+class Reading:
+    """In a worker: gives any part of a dataset, by a cursor that it keeps for the next request.
+
+    A worker that has none opens one at the landmark, so any worker can take over from another.
+    """
+
+    def __init__(self, open: Callable[[Any, int, State], Cursor], context: Context):
+        self._open, self._context = open, context
+        self._cursors: dict[Hashable, Cursor] = {}
+
+    def __call__(
+        self, key: Hashable, subject: Any, landmark: Landmark, start: int, count: int
+    ) -> tuple[Block | None, Landmark]:
+        cursor = self._cursors.pop(key, None)
+        if cursor is not None and cursor.position > start:
+            cursor.close()
+            cursor = None
+        cursor = cursor or self._open(subject, *landmark)
+        cursor.skip(start - cursor.position)
+        block = cursor.collect(count)
+        self._cursors[key] = cursor
+        if cursor.closed and key is not None:
+            del self._cursors[key]
+        return block, Landmark(cursor.position, cursor.state(cursor.position))
+
+    def close(self) -> None:
+        for cursor in self._cursors.values():
+            cursor.close()
+        self._context.belongings.release()

@@ -1,0 +1,1 @@
+"""Operators that make one stream of several datasets."""

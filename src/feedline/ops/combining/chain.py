@@ -1,0 +1,212 @@
+"""The operators that run passes one after another: `repeat` and `concatenate`."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.data.block import Block, Item
+from feedline.data.spec import (
+    INFINITE_CARDINALITY,
+    UNKNOWN_CARDINALITY,
+    Spec,
+    common_spec,
+)
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, EmptyCursor, State
+from feedline.engine.landmarks import Landmarks
+from feedline.engine.node import Node, UnaryNode, VariadicNode
+from feedline.engine.traits import Traits
+
+_MIN_TILES = 16
+_FIRST_BLOCK = 256
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Chain(Node):
+    @abstractmethod
+    def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor: ...
+
+    @abstractmethod
+    def goes_on(self, index: int, length: int) -> bool:
+        """Whether another part follows the part `index`, which had `length` elements."""
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _ChainCursor(self, context, state).advance_to(position)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Repeat(Chain, UnaryNode):
+    kind = "repeat"
+    forwards_leaves = True
+
+    count: int
+    """Negative for ever."""
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            reads="nothing",
+            order="kept",
+            count="by_length",
+            rows="same",
+            copies=self.count not in (0, 1),
+            whole_stream=False,
+        )
+
+    @property
+    def cardinality(self) -> int:
+        length = self.input.cardinality
+        if self.count == 0 or length == 0:
+            return 0
+        if self.count < 0:
+            return INFINITE_CARDINALITY
+        return length if length < 0 else length * self.count
+
+    def arguments(self) -> dict[str, Any]:
+        return {"count": self.count}
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        source = self.input
+        if source.random_access and source.pure and _has_alike_epochs(source):
+            size = max(node.row_bytes for node in source.walk())
+            if 0 < source.cardinality <= context.block_rows(size) // _MIN_TILES:
+                return _TiledCursor(self, context, position, size)
+        return super().open(context, position, state)
+
+    def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor:
+        if self.count == 0:
+            return EmptyCursor(position=0, pure=self.pure)
+        return self.input.open(context.within(index), position, state)
+
+    def goes_on(self, index: int, length: int) -> bool:
+        # Repeating nothing for ever would hang.
+        return length > 0 if self.count < 0 else index + 1 < self.count
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Concatenate(Chain, VariadicNode):
+    kind = "concatenate"
+    traits = Traits(
+        reads="nothing",
+        order="kept",
+        count="by_length",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
+
+    @cached_property
+    def spec(self) -> Spec:
+        return functools.reduce(common_spec, (part.spec for part in self.parts))
+
+    @property
+    def cardinality(self) -> int:
+        lengths = [part.cardinality for part in self.parts]
+        if INFINITE_CARDINALITY in lengths:
+            return INFINITE_CARDINALITY
+        return UNKNOWN_CARDINALITY if UNKNOWN_CARDINALITY in lengths else sum(lengths)
+
+    def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor:
+        return self.parts[index].open(context, position, state)
+
+    def goes_on(self, index: int, length: int) -> bool:
+        return index + 1 < len(self.parts)
+
+
+def _has_alike_epochs(source: Node) -> bool:
+    return not any((chance := node.chance()) and chance.each_epoch for node in source.walk())
+
+
+class _TiledCursor(Cursor):
+    """Gathers many short epochs at once, where all of them are alike."""
+
+    def __init__(self, node: Repeat, context: Context, position: int, row_bytes: int):
+        super().__init__(position=position, pure=True)
+        self._node = node
+        self._context = context
+        self._row_bytes = row_bytes
+        self._gather = node.input.gatherer(context)
+        self._length = node.input.cardinality
+
+    def state(self, position: int) -> State:
+        part = max(0, position - 1) // self._length
+        start = part * self._length
+        return {"part": part, "start": start, "offset": position - start, "input": None}
+
+    def _produce(self, wanted: int) -> Block | None:
+        # Blocks grow as the pass goes on, since many consumers take only a few.
+        rows = self._context.block_rows(self._row_bytes, wanted, self.position)
+        count = self._skip(min(rows, max(wanted, self.position, _FIRST_BLOCK)))
+        return self._gather((np.arange(count) + self.position) % self._length) if count else None
+
+    def _skip(self, count: int) -> int:
+        total = self._node.cardinality
+        return count if total < 0 else min(count, total - self.position)
+
+
+@dataclass
+class _Part:
+    index: int
+    start: int
+    cursor: Cursor
+    length: int | None = None
+    """Known once it has ended."""
+
+
+class _ChainCursor(Cursor):
+    def __init__(self, node: Chain, context: Context, state: State):
+        state = state or {"part": 0, "start": 0, "offset": 0, "input": None}
+        cursor = node.open_part(context, state["part"], state["offset"], state["input"])
+        super().__init__(cursor, position=state["start"] + state["offset"], pure=node.pure)
+        self._node = node
+        self._context = context
+        self._part = _Part(state["part"], state["start"], cursor)
+        self._landmarks = Landmarks(self._part.start, self._part)
+
+    def state(self, position: int) -> State:
+        start, part = self._landmarks.before(position)
+        offset = position - start if part.length is None else min(position - start, part.length)
+        hints = part.cursor.state(offset)
+        return {"part": part.index, "start": start, "offset": offset, "input": hints}
+
+    def items(self) -> Iterator[Item]:
+        if self.pure or self._pending is not None or self._closed:
+            yield from super().items()
+            return
+        position = self.position
+        while True:
+            for item in self._part.cursor.items():
+                position += 1
+                yield item
+            if not self._next_part(position):
+                return
+
+    def _produce(self, wanted: int) -> Block | None:
+        while (block := self._part.cursor.read(wanted)) is None:
+            if not self._next_part(self.position):
+                break
+        return block
+
+    def _skip(self, count: int) -> int:
+        while not (skipped := self._part.cursor.skip(count)):
+            if not self._next_part(self.position):
+                break
+        return skipped
+
+    def _next_part(self, position: int) -> bool:
+        ended = self._part
+        ended.length = position - ended.start
+        ended.cursor.close()
+        if not self._node.goes_on(ended.index, ended.length):
+            return False
+        cursor = self._adopt(self._node.open_part(self._context, ended.index + 1, 0, None))
+        self._part = _Part(ended.index + 1, position, cursor)
+        self._landmarks.add(position, self._part)
+        return True

@@ -1,0 +1,150 @@
+"""`choose_from_datasets`, and `sample_from_datasets`, which draws the choices."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import Failure, InvalidArgumentError
+from feedline.data import nest
+from feedline.data.block import Block, Rows, concatenate
+from feedline.data.elements import Array, preview
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec, common_spec
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.landmarks import Landmarks
+from feedline.engine.node import Node, VariadicNode
+from feedline.engine.traits import Traits
+
+_CHOICES_AT_ONCE = 8192
+
+
+def draw_by(weights: Any, number: Any) -> Any:
+    """An index, with these odds, made of a random integer below 2**32."""
+    totals = np.cumsum(weights * np.float64(1))
+    return (totals[:-1] / totals[-1] <= number / 2**32).sum()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Choose(VariadicNode):
+    """Its first input says which of the others gives each element."""
+
+    kind = "choose_from_datasets"
+    traits = Traits(
+        reads="values",
+        order="by_value",
+        count="by_value",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
+
+    stop_on_empty: bool
+    weights: tuple[float, ...] | None = None
+    """The odds with which the choices are drawn, if they are fixed. None of them is 0."""
+
+    @property
+    def read_inputs(self) -> tuple[Node, ...]:
+        return self.parts[:1]
+
+    @cached_property
+    def spec(self) -> Spec:
+        return functools.reduce(common_spec, (part.spec for part in self.parts[1:]))
+
+    @property
+    def cardinality(self) -> int:
+        choices, *endless = (part.cardinality == INFINITE_CARDINALITY for part in self.parts)
+        outlasts = self.weights is not None and not self.stop_on_empty and any(endless)
+        return (
+            INFINITE_CARDINALITY if choices and (all(endless) or outlasts) else UNKNOWN_CARDINALITY
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        own = {"stop_on_empty_dataset": self.stop_on_empty, "weights": self.weights}
+        return super().arguments() | own
+
+    def title(self) -> str:
+        return f"{self.kind}(choices, {len(self.parts) - 1} datasets)"
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        state = state or {"start": 0, "inputs": [[0, None]] * len(self.parts)}
+        cursors = self.open_parts(context, state["inputs"])
+        return _ChooseCursor(self, cursors, state["start"]).advance_to(position)
+
+
+class _ChooseCursor(Cursor):
+    def __init__(self, node: Choose, cursors: Sequence[Cursor], position: int):
+        super().__init__(*cursors, position=position, pure=node.pure)
+        self._node = node
+        self._choices, *self._datasets = cursors
+        self._unused: Block | None = None
+        """Choices that have been read and not yet followed."""
+        self._landmarks = Landmarks(position, self._positions())
+
+    def state(self, position: int) -> State:
+        start, positions = self._landmarks.before(position)
+        cursors = zip([self._choices, *self._datasets], positions, strict=True)
+        return {"start": start, "inputs": [[at, cursor.state(at)] for cursor, at in cursors]}
+
+    def _produce(self, wanted: int) -> Block | None:
+        self._landmarks.add(self.position, self._positions())
+        while not all(dataset.closed for dataset in self._datasets):
+            if not self._unused:
+                self._unused = self._choices.pull(_CHOICES_AT_ONCE if self.pure else 1)
+            if self._unused is None:
+                return None
+            indices = self._valid_start(self._unused)
+            if not len(indices):
+                return self._bad_choice(self._unused)
+            count, block = self._follow(indices)
+            self._unused = self._unused[count:]
+            if block is not None or not count:
+                return block
+        return None
+
+    def _follow(self, indices: Array) -> tuple[int, Block | None]:
+        """Follow choices until a dataset has no more ready. Following none means the end."""
+        count, turns = len(indices), []
+        for number in np.unique(indices).tolist():
+            dataset, places = self._datasets[number], np.flatnonzero(indices == number)
+            ready = dataset.peek()
+            if ready < len(places) and (ready or self._node.stop_on_empty):
+                count = min(count, int(places[ready]))
+            if ready:
+                turns.append((dataset, places))
+        turns = [(dataset, places[places < count]) for dataset, places in turns]
+        blocks = [
+            b for dataset, places in turns if len(places) and (b := dataset.pull(len(places)))
+        ]
+        if len(blocks) < 2:
+            return count, blocks[0] if blocks else None
+        order = np.argsort(np.concatenate([places for _, places in turns]), kind="stable")
+        return count, concatenate(blocks).take(order)
+
+    def _valid_start(self, choices: Block) -> Array:
+        """The choices before the first that names no dataset."""
+        columns = choices.as_columns() or choices[:1].as_columns()
+        column = columns.columns[0] if columns and columns.structure == nest.LEAF else None
+        if not isinstance(column, np.ndarray) or column.ndim > 1 or column.dtype.kind not in "iu":
+            return np.empty(0, np.int64)
+        bad = np.flatnonzero((column < 0) | (column >= len(self._datasets)))
+        return column[: bad[0]] if len(bad) else column
+
+    def _bad_choice(self, choices: Block) -> Block:
+        (choice,), self._unused = choices[:1].elements(), choices[1:]
+        if type(choice) is not Failure:
+            problem = f"Expected an index below {len(self._datasets)}, but got {preview(choice)}."
+            choice = Failure(InvalidArgumentError(problem), f"In {self._node}.")
+        return Rows([choice])
+
+    def _positions(self) -> list[int]:
+        followed = self._choices.position - len(self._unused or ())
+        return [followed, *(dataset.position for dataset in self._datasets)]
+
+    def _release(self) -> None:
+        self._unused = None

@@ -1,0 +1,179 @@
+"""An interleave whose datasets are opened and read ahead, each by a thread of its own."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from feedline.data.block import Block
+from feedline.data.elements import Element
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.landmarks import Journal
+from feedline.ops.combining.interleave import InterleaveCursor, Interleaving, Slot, Snapshot
+from feedline.runtime.prefetcher import Prefetcher
+from feedline.runtime.scheduler import width_of
+from feedline.runtime.statistics import note_queue, waiting
+from feedline.runtime.threads import NAP
+from feedline.runtime.tuning import Sizer
+
+
+class ParallelCursor(InterleaveCursor):
+    def __init__(self, node: Interleaving, context: Context, state: State):
+        assert node.parallel is not None
+        self._parallel = node.parallel
+        self._width = width_of(context, node.parallel, node.cycle_length)
+        self._gate = threading.Semaphore(self._width)
+        self._changed = threading.Event()
+        self._upcoming: deque[Slot] = deque()
+        self._is_started = False
+        self._remote = None
+        if node.parallel.is_remote:
+            from feedline.ops.combining.remote_interleave import (
+                RemoteDatasets,
+            )  # It is slow to import.
+
+            self._remote = RemoteDatasets(node, context, self._width)
+        super().__init__(node, context, state)
+
+    def _produce(self, wanted: int) -> Block | None:
+        if not self._is_started:
+            self._is_started = True
+            for slot in filter(None, self._slots):
+                _start(slot)
+        cursors = [slot.cursor for slot in self._slots if slot]
+        note_queue(
+            sum(map(_is_ready, cursors)) / max(1, len(cursors)), min(self._width, len(self._slots))
+        )
+        return self._next_block(wanted)
+
+    def _next_block(self, wanted: int) -> Block | None:
+        return super()._produce(wanted)
+
+    @property
+    def _consumed(self) -> int:
+        return self._upcoming[0].source if self._upcoming else self._input.position
+
+    def _open_next(self, position: int = 0, state: State = None) -> Slot | None:
+        if not (self._is_started or self._upcoming):
+            return super()._open_next(position, state)
+        # A file opens quickly. A function may do all of its work before it returns a dataset.
+        spare = 0 if self._node.reads_files else min(self._width, len(self._slots))
+        while len(self._upcoming) < self._slots.count(None) + spare and (slot := self._open()):
+            self._upcoming.append(_start(slot))
+        self._exhausted = not self._upcoming
+        return self._upcoming.popleft() if self._upcoming else None
+
+    def _inner(self, source: int, element: Element, position: int, state: State) -> Cursor:
+        sizer = Sizer(self._context, self._parallel.executor)
+        inner: Cursor
+        if self._remote is None:
+            opening = functools.partial(super()._inner, source, element, position, state)
+            inner = _LocalCursor(opening, position, state, sizer, self._gate)
+        else:
+            inner = self._remote.cursor(source, element, position, state, sizer)
+        budget = self._context.ram_budget // (len(self._slots) + self._width)
+        return Prefetcher(inner, None, budget, self._changed.set)
+
+    def _release(self) -> None:
+        self.cancel()  # All at once, so that the waits for their threads overlap.
+
+
+class UnorderedCursor(ParallelCursor):
+    """Takes from whichever dataset has something ready. Its states are exact, with no replay."""
+
+    def __init__(self, node: Interleaving, context: Context, state: State):
+        self._journal: Journal[Snapshot] | None = None
+        super().__init__(node, context, state)
+
+    def state(self, position: int) -> State:
+        if self._journal is None or position < self._first:
+            return super().state(position)
+        start, snapshot = self._journal.before(position)
+        slots, turn = list(snapshot.slots), snapshot.turn
+        if entry := slots[turn]:
+            slots[turn] = entry[0], entry[1] + position - start
+        return self._state_of(position, snapshot._replace(slots=slots, taken=0))
+
+    def become_unordered(self) -> Cursor:
+        """Once it has reached the position to start from, by replaying in order."""
+        self._first, take_state = self.position, self._context.belongings.take_state
+        if self._pending is not None:
+            return self  # It has read past that point already, and so stays in order.
+        self._journal = Journal(self.position, self._snapshot(), take_state)
+        return self
+
+    def _skip(self, count: int) -> int:
+        return super()._skip(count) if self._journal is None else Cursor._skip(self, count)
+
+    def _next_block(self, wanted: int) -> Block | None:
+        if self._journal is None:
+            return super()._next_block(wanted)
+        while not self._exhausted or any(self._slots):
+            self._changed.clear()
+            self._check_cancelled()
+            for _ in self._slots:
+                self._end_turn()
+                if self._slots[self._turn] is None and not self._exhausted:
+                    self._slots[self._turn] = self._open_next()
+                if (slot := self._slots[self._turn]) and _is_ready(slot.cursor):
+                    snapshot = self._snapshot()
+                    if (block := slot.cursor.read()) is not None:
+                        self._journal.add(self.position, snapshot)
+                        return block
+                    self._slots[self._turn] = None
+                    self._changed.set()
+            if any(self._slots):
+                waiting(self._changed.wait, NAP)
+        return None
+
+
+def _start(slot: Slot) -> Slot:
+    if isinstance(slot.cursor, Prefetcher):
+        slot.cursor.start()
+    return slot
+
+
+def _is_ready(cursor: Cursor) -> bool:
+    return not isinstance(cursor, Prefetcher) or cursor.is_ready
+
+
+class _LocalCursor(Cursor):
+    """Opens its dataset on the thread that first reads it. Reading ahead was asked for."""
+
+    def __init__(
+        self, opening: Callable[[], Cursor], position: int, state: State, sizer: Sizer, gate: Any
+    ):
+        super().__init__(position=position, pure=True)
+        self._opening, self._first_state, self._sizer, self._gate = opening, state, sizer, gate
+        self._inner: Cursor | None = None
+
+    def state(self, position: int) -> State:
+        return self._first_state if self._inner is None else self._inner.state(position)
+
+    def _produce(self, wanted: int) -> Block | None:
+        waiting(self._gate.acquire)
+        try:
+            inner, start = self._opened(), time.perf_counter()
+            block = inner.read() if inner.pure else inner.pull(self._sizer.size)
+        finally:
+            self._gate.release()
+        if block is not None:
+            self._sizer.observe(block, time.perf_counter() - start)
+        return block
+
+    def _skip(self, count: int) -> int:
+        return self._opened().skip(count)
+
+    def _opened(self) -> Cursor:
+        self._check_cancelled()
+        if self._inner is None:
+            self._inner = self._adopt(self._opening())
+        return self._inner
+
+    def _release(self) -> None:
+        del self._opening

@@ -1,0 +1,112 @@
+"""`zip`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from feedline.base.errors import first_failure
+from feedline.data.block import Block, Columns, Item, Rows
+from feedline.data.nest import Structure
+from feedline.data.origins import NO_ORIGIN
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, ElementCursor, State
+from feedline.engine.node import Gatherer, VariadicNode
+from feedline.engine.traits import Traits
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Zip(VariadicNode):
+    kind = "zip"
+    traits = Traits(
+        reads="nothing",
+        order="kept",
+        count="by_length",
+        rows="grouped",
+        copies=False,
+        whole_stream=True,
+    )
+
+    structure: Structure
+
+    @cached_property
+    def spec(self) -> Spec:
+        specs = [part.spec for part in self.parts]
+        return (
+            UNKNOWN_SPEC if any(s is UNKNOWN_SPEC for s in specs) else self.structure.build(specs)
+        )
+
+    @property
+    def cardinality(self) -> int:
+        lengths = {part.cardinality for part in self.parts}
+        if UNKNOWN_CARDINALITY in lengths:
+            return UNKNOWN_CARDINALITY
+        return min(lengths - {INFINITE_CARDINALITY}, default=INFINITE_CARDINALITY)
+
+    @property
+    def random_access(self) -> bool:
+        return all(part.random_access for part in self.parts)
+
+    def gatherer(self, context: Context) -> Gatherer:
+        gatherers = [part.gatherer(context) for part in self.parts]
+        return lambda indices: zipped(self.structure, [gather(indices) for gather in gatherers])
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        states = state or [None] * len(self.parts)
+        sources = self.open_parts(context, ((position, hints) for hints in states))
+        return (_BlockCursor if self.pure else _ElementCursor)(self, sources, position)
+
+
+def zipped(structure: Structure, blocks: Sequence[Block]) -> Block:
+    """Elements that have those of a block in the place of each of the structure's leaves."""
+    tables = [block for block in blocks if isinstance(block, Columns)]
+    if len(tables) < len(blocks):
+        rows = zip(*(block.items() for block in blocks), strict=True)
+        return Rows.of([_joined(structure, items) for items in rows])
+    return Columns.side_by_side(structure, tables)
+
+
+def _joined(structure: Structure, items: Sequence[Item]) -> Item:
+    elements, origins = zip(*items, strict=True)
+    origin = next((origin for origin in origins if origin != NO_ORIGIN), NO_ORIGIN)
+    return first_failure(elements) or structure.build(elements), origin
+
+
+def _state(sources: Sequence[Cursor], position: int) -> State:
+    states = [source.state(position) for source in sources]
+    return None if all(state is None for state in states) else states
+
+
+class _BlockCursor(Cursor):
+    def __init__(self, node: Zip, sources: Sequence[Cursor], position: int):
+        super().__init__(*sources, position=position, pure=True)
+        self._node = node
+        self._sources = sources
+
+    def state(self, position: int) -> State:
+        return _state(self._sources, position)
+
+    def _produce(self, wanted: int) -> Block | None:
+        if not all(source.peek(wanted) for source in self._sources):
+            return None
+        count = min(source.peek() for source in self._sources)
+        return zipped(self._node.structure, [b for s in self._sources if (b := s.pull(count))])
+
+
+class _ElementCursor(ElementCursor):
+    """Takes from each input in turn, and from none after one that has ended."""
+
+    def __init__(self, node: Zip, sources: Sequence[Cursor], position: int):
+        super().__init__(*sources, position=position)
+        self._node = node
+        self._sources = sources
+
+    def state(self, position: int) -> State:
+        return _state(self._sources, position)
+
+    def _generate(self) -> Generator[Item]:
+        rows = zip(*(source.items() for source in self._sources), strict=False)
+        yield from map(functools.partial(_joined, self._node.structure), rows)

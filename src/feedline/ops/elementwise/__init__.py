@@ -1,0 +1,1 @@
+"""Operators that change or drop each element, in order."""

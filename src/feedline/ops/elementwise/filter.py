@@ -1,0 +1,111 @@
+"""`filter`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import InvalidTypeError
+from feedline.data.block import Block, Columns, Item, Selected
+from feedline.data.elements import Element, preview
+from feedline.data.spec import UNKNOWN_CARDINALITY
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.node import Node
+from feedline.engine.replay import Trail
+from feedline.engine.traits import Traits
+from feedline.ops.calling.callers import DROPPED, KEPT, Caller
+from feedline.ops.calling.user_function import FunctionCursor, FunctionNode
+from feedline.tracing.analysis import Analysis, Result
+
+
+def truth(result: Any) -> bool:
+    """A predicate's answer, which has to be one boolean."""
+    if type(result) is bool or type(result) is np.bool_:
+        return bool(result)
+    array = np.asarray(result) if hasattr(result, "__array__") else None
+    if array is not None and array.dtype == bool and array.ndim == 0:
+        return bool(array)
+    many = array is not None and array.ndim > 0
+    raise InvalidTypeError(
+        f"Expected the predicate to return one boolean, but got {preview(result)}. "
+        + ("Reduce it with .all() or .any()." if many else "Compare it, or pass it to bool().")
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predicated(FunctionNode):
+    """A stage whose function decides which elements go on."""
+
+    replaces_elements = False
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    def analyse(self) -> Analysis:
+        return Analysis(
+            self.function,
+            self.input.spec,
+            result=Result.BOOLEAN,
+            in_blocks=self.input.pure,
+            captures=self.captures,
+        )
+
+    def reading(self, leaves: frozenset[int] | None) -> Node:
+        evaluator = self.analysis.evaluator
+        read = (
+            None if evaluator is None or leaves is None else leaves | evaluator.program.reads(None)
+        )
+        return self.with_inputs(self.input.reading(read))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Filter(Predicated):
+    kind = "filter"
+    traits = Traits(
+        reads="values",
+        order="kept",
+        count="by_value",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
+
+    @property
+    def conversion(self) -> Callable[[Any], Element]:
+        return lambda result: KEPT if truth(result) else DROPPED
+
+    def outcomes(self, block: Columns, results: Columns) -> Block | None:
+        (kept,) = np.asarray(results.columns[0]).nonzero()
+        if len(kept) == len(block):
+            return block
+        if not len(kept):
+            return None
+        return Selected(block, kept) if self.fused else block.take(kept)
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _FilterCursor(self, context, Trail(self.input, context, state)).advance_to(position)
+
+
+class _FilterCursor(FunctionCursor):
+    def __init__(self, node: Filter, context: Context, trail: Trail):
+        super().__init__(node, Caller(node, context), trail.input, trail.start)
+        self._trail = trail
+
+    def state(self, position: int) -> State:
+        return self._trail.state(position)
+
+    def _generate(self) -> Generator[Item]:
+        position, before = self.position, self._input.position
+        for consumed, item in enumerate(self._outcomes(), before + 1):
+            if item[0] is not DROPPED:
+                position += 1
+                self._trail.mark(position, consumed)
+                yield item
+
+    def _at_boundary(self, consumed: int) -> None:
+        self._trail.mark(self.position, consumed)

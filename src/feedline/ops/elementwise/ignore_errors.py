@@ -1,0 +1,108 @@
+"""`ignore_errors`."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import DataWarning, Failure, warn
+from feedline.base.redaction import redacted
+from feedline.base.reports import record, unrecorded
+from feedline.data.block import Block
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.node import UnaryNode
+from feedline.engine.replay import Trail
+from feedline.engine.traits import Traits
+
+_FIRST_REPORT = {INFINITE_CARDINALITY: 1, UNKNOWN_CARDINALITY: 10}
+"""After how many dropped elements a pass reports, if it may have no end to report at."""
+_GROWTH = 10
+"""It reports again each time that its count of dropped elements has grown by this factor."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IgnoreErrors(UnaryNode):
+    """It does not forward leaves: which elements exist must not depend on what is read later."""
+
+    kind = "ignore_errors"
+    traits = Traits(
+        reads="failures",
+        order="kept",
+        count="by_value",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
+
+    log_warning: bool = False
+    max_errors: int | None = None
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    def arguments(self) -> dict[str, Any]:
+        return {} if self.max_errors is None else {"max_errors": self.max_errors}
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _IgnoringCursor(self, Trail(self.input, context, state)).advance_to(position)
+
+
+class _IgnoringCursor(Cursor):
+    def __init__(self, node: IgnoreErrors, trail: Trail):
+        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
+        self._node = node
+        self._trail = trail
+        self._input = trail.input
+        self._dropped = trail.input.position - trail.start
+        self._truncated = 0
+        self._first: str | None = None
+        self._next_report = _FIRST_REPORT.get(node.input.cardinality, 1000)
+
+    def state(self, position: int) -> State:
+        return self._trail.state(position)
+
+    def _produce(self, wanted: int) -> Block | None:
+        while True:
+            self._trail.mark(self.position, self._input.position)
+            block = self._input.read(wanted)
+            if block is None or not block.failures():
+                return block
+            kept = [i for i, element in enumerate(block.elements()) if not self._drops(element)]
+            if self._first is not None and self._dropped >= self._next_report:
+                self._next_report = _GROWTH * self._dropped
+                with unrecorded():
+                    warn(self._report(" so far"), DataWarning)
+            if kept:
+                return block.take(np.array(kept))
+
+    def _drops(self, element: Any) -> bool:
+        if type(element) is not Failure:
+            return False
+        if self._dropped == self._node.max_errors:
+            element.error.add_note(f"{self._node} has already dropped as many as it may.")
+            return False
+        self._dropped += 1
+        self._truncated += element.truncates
+        self._first = self._first or redacted(element.describe())
+        if self._node.log_warning:
+            cause = redacted(element.describe())
+            logging.getLogger("feedline").warning("%s dropped: %s", self._node, cause)
+        return True
+
+    def _report(self, when: str = "") -> str:
+        rest = f", {self._truncated} of them with the rest of a file, a generator or a batch"
+        return (
+            f"{self._node} dropped {self._dropped} failed element(s){when}"
+            f"{rest if self._truncated else ''}. The first: {self._first}"
+        )
+
+    def _release(self) -> None:
+        if self._first is not None:
+            record(self._report())
+            warn(self._report(), DataWarning)

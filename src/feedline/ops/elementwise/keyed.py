@@ -1,0 +1,134 @@
+"""Pairs each element with a key, for the stages that group or count by one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.base.errors import Failure, InvalidTypeError
+from feedline.data.block import Block, Columns, Rows
+from feedline.data.column import few_integers, spec
+from feedline.data.components import Wrapper, call
+from feedline.data.elements import Array, Element, object_array, preview
+from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
+from feedline.data.text import Text
+from feedline.engine.node import Node
+from feedline.engine.seeds import Randomness
+from feedline.ops.elementwise.map import Map
+from feedline.tracing.analysis import Captures
+
+_ANY = TensorSpec(None, object)
+
+
+@dataclass(frozen=True)
+class WithKey(Wrapper):
+    def __call__(self, element: Element) -> Element:
+        return call(self.func, element), element
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Keyed(Map):
+    """Gives `(key, element)`. As any map, it is traced if it can be."""
+
+    kind = "key"
+    decides_order = True
+    takes_workers = False
+
+    @classmethod
+    def of(cls, source: Node, function: Callable[..., Any]) -> Keyed:
+        return cls(source, WithKey(function), Randomness.create("key", None), Captures(function))
+
+    @property
+    def spec(self) -> Spec:
+        """The element's own spec holds even where the key's function can't be traced."""
+        traced, element = self.analysis.spec, self.input.spec
+        return traced if traced is not UNKNOWN_SPEC or element is UNKNOWN_SPEC else (_ANY, element)
+
+
+def element_spec(keyed: Node) -> Spec:
+    return keyed.spec if keyed.spec is UNKNOWN_SPEC else keyed.spec[1]
+
+
+def key_of(value: Any) -> Any:
+    """A key as a Python integer or string."""
+    if isinstance(value, np.integer | np.bool_):
+        return int(value)
+    if type(value) is str or type(value) is bytes:
+        return value
+    raise InvalidTypeError(
+        f"Expected the key to be an integer or a string, but got {preview(value)}."
+    )
+
+
+def one_type(known: type | None, key: Any) -> type:
+    """The type of all keys, which have to be sorted in the end."""
+    if known not in (None, type(key)):
+        raise InvalidTypeError(f"Expected keys of one type, but got {key!r} after another.")
+    return type(key)
+
+
+class Run(NamedTuple):
+    """Consecutive elements, with their keys."""
+
+    start: int
+    keys: Array
+    elements: Block
+
+
+def runs(
+    block: Block, start: int, check: Callable[[Any], object], stage: Node
+) -> Iterator[Run | Failure]:
+    """A keyed block in pieces. An element fails if `check` raises for its key."""
+    if isinstance(block, Columns) and (keys := _key_column(block)) is not None:
+        try:
+            counted = few_integers(keys)
+            for key in (np.unique(keys) if counted is None else counted[0]).tolist():
+                check(key)
+        except Exception:
+            pass  # Which elements fail is found below.
+        else:
+            structure = block.structure.children[1]
+            yield Run(start, keys, Columns(structure, block.columns[1:], len(block), block.origins))
+            return
+
+    items = [
+        (checked(pair, check, stage, i), origin)
+        for i, (pair, origin) in enumerate(block.items(), start)
+    ]
+    for failed, group in itertools.groupby(items, lambda item: type(item[0]) is Failure):
+        run = list(group)
+        if failed:
+            yield from (failure for failure, _ in run)
+        else:
+            found = [key for (key, _), _ in run]
+            elements = Rows.of([(element, origin) for (_, element), origin in run])
+            yield Run(
+                start, np.array(found) if type(found[0]) is int else object_array(found), elements
+            )
+        start += len(run)
+
+
+def checked(pair: Element, check: Callable[[Any], object], stage: Node, position: int) -> Any:
+    """A `(key, element)` with a plain key, or a `Failure`."""
+    if type(pair) is Failure:
+        return pair
+    try:
+        check(key := key_of(pair[0]))
+    except Exception as error:
+        return Failure(error, f"In {stage}, on element {position}: {preview(pair[1])}")
+    return key, pair[1]
+
+
+def _key_column(block: Columns) -> Array | None:
+    keys = block.columns[0] if block.structure.children[0].kind is None else None
+    if keys is None or spec(keys).shape != ():
+        return None
+    if isinstance(keys, Text):
+        return keys.objects()
+    if isinstance(keys, np.ndarray) and np.can_cast(keys.dtype, np.int64):
+        return keys.astype(np.int64, copy=False)
+    return None

@@ -1,0 +1,37 @@
+"""`random_map`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.data.elements import Element
+from feedline.data.hashing import fold
+from feedline.engine.context import Context
+from feedline.engine.node import Chance
+from feedline.ops.elementwise.map import Map
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RandomMap(Map):
+    kind = "random_map"
+
+    @property
+    def untraced_because(self) -> str:
+        return "it is given a generator"
+
+    def chance(self) -> Chance:
+        return Chance(self.randomness.chosen, each_epoch=True)
+
+    def by_position(self, context: Context) -> Callable[[Element, int], Any]:
+        return functools.partial(self._call, context.key(self.randomness))
+
+    def _call(self, key: int, element: Element, position: int) -> Any:
+        # Philox is a fixed function of its key and counter, whatever the version of NumPy.
+        bits = np.random.Philox(key=fold(key, int(position)))
+        arguments = element if type(element) is tuple else (element,)
+        return self.function(*arguments, np.random.Generator(bits))

@@ -1,0 +1,132 @@
+"""`rejection_resample`. Saved states depend on every detail of which elements it keeps.
+
+An element of class c is kept with a chance in proportion to target[c] / initial[c], and the class
+that is most wanting is always kept. Without an initial distribution, that of the elements so far
+stands in for it, brought up to date at the end of each stretch of the input.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import Failure, InvalidArgumentError
+from feedline.data import nest
+from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.elements import Array
+from feedline.data.hashing import random_below
+from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec, TensorSpec
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.node import Chance, UnaryNode
+from feedline.engine.replay import Trail
+from feedline.engine.seeds import Randomness
+from feedline.engine.traits import Traits
+from feedline.ops.elementwise import keyed
+
+_PRIOR = 10
+"""How many of each class are taken to have been seen at the start."""
+_LOTS = 1 << 32
+
+
+def stretch_end(position: int) -> int:
+    """Stretches grow from 32 elements to 4,096, as the estimate settles."""
+    length = min(4096, 1 << max(5, position.bit_length() - 3))
+    return position - position % length + length
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RejectionResample(UnaryNode):
+    """Its input gives `(class, element)`."""
+
+    kind = "rejection_resample"
+    traits = Traits(
+        reads="values",
+        order="kept",
+        count="by_value",
+        rows="mapped",
+        copies=False,
+        whole_stream=True,
+    )
+
+    target: tuple[float, ...]
+    initial: tuple[float, ...] | None
+    randomness: Randomness
+
+    @cached_property
+    def spec(self) -> Spec:
+        element = keyed.element_spec(self.input)
+        return element if element is UNKNOWN_SPEC else (TensorSpec((), np.int64), element)
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    def arguments(self) -> dict[str, Any]:
+        return {"target_dist": self.target, "initial_dist": self.initial}
+
+    def random_source(self) -> Randomness:
+        return self.randomness
+
+    def chance(self) -> Chance:
+        return Chance(self.randomness.chosen, each_epoch=True)
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        trail = Trail(self.input, context, state)
+        return _ResampleCursor(self, trail, context.key(self.randomness)).advance_to(position)
+
+    def check(self, label: Any) -> None:
+        if type(label) is not int or not 0 <= label < len(self.target):
+            raise InvalidArgumentError(
+                f"Expected a class below {len(self.target)}, but got {label!r}."
+            )
+
+
+class _ResampleCursor(Cursor):
+    def __init__(self, node: RejectionResample, trail: Trail, key: int):
+        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
+        self._node = node
+        self._trail = trail
+        self._key = key
+        self._counts = np.array(trail.carried or [_PRIOR] * len(node.target))
+        self._stop = trail.input.position
+        self._bounds = np.empty(0)
+        """For each class, the lot below which an element is kept."""
+
+    def state(self, position: int) -> State:
+        return self._trail.state(position)
+
+    def _produce(self, wanted: int) -> Block | None:
+        node, source = self._node, self._trail.input
+        while True:
+            if (start := source.position) == self._stop:
+                self._start_stretch()
+            if (block := source.pull(min(self._stop - start, source.peek(wanted)))) is None:
+                return None
+            runs = keyed.runs(block, start, node.check, node)
+            pieces = [Rows([run]) if isinstance(run, Failure) else self._kept(run) for run in runs]
+            if pieces := [piece for piece in pieces if len(piece)]:
+                return concatenate(pieces)
+
+    def _start_stretch(self) -> None:
+        initial, start = self._node.initial, self._trail.input.position
+        self._trail.mark(self.position, start, None if initial else self._counts.tolist())
+        found = np.array(initial) if initial else self._counts
+        wanting = np.divide(self._node.target, found, out=np.zeros(len(found)), where=found > 0)
+        self._bounds, self._stop = wanting / wanting.max() * _LOTS, stretch_end(start)
+
+    def _kept(self, run: keyed.Run) -> Block:
+        self._counts += np.bincount(run.keys, minlength=len(self._counts))
+        lots = random_below(_LOTS, self._key, run.start, run.start + len(run.keys))
+        kept = np.flatnonzero(lots < self._bounds[run.keys])
+        return _paired(run.keys[kept], run.elements.take(kept))
+
+
+def _paired(labels: Array, elements: Block) -> Block:
+    if not isinstance(elements, Columns):
+        return Rows(list(zip(labels, elements.elements(), strict=True)), elements.origins)
+    structure = nest.Structure(tuple, (0, 1), (nest.LEAF, elements.structure))
+    return Columns(structure, [labels, *elements.columns], len(labels), elements.origins)

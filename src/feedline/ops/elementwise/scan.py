@@ -1,0 +1,244 @@
+"""`scan`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import Failure, InvalidTypeError
+from feedline.base.warmup import is_long
+from feedline.compiling.recurrence import Pace, Recurrence, may_compile_loops
+from feedline.data import nest
+from feedline.data.block import Block, Columns, Item, Rows
+from feedline.data.elements import Element, preview, to_element
+from feedline.data.json_values import from_json, to_json
+from feedline.data.signature import Signature
+from feedline.data.spec import UNKNOWN_SPEC, Spec, spec_of
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, ElementCursor, State
+from feedline.engine.draws import Drawing, Places, calls_user_code
+from feedline.engine.landmarks import Landmarks
+from feedline.engine.traits import Traits
+from feedline.ops.calling.user_function import AnalysedNode
+from feedline.tracing.analysis import Analysis
+from feedline.tracing.ir.program import Region, UntraceableError
+
+_MAX_WIDENINGS = 3
+_LANDMARK_EVERY = 16
+_MAX_PIECE = 1024
+_STEPS_PER_CALL = 4096
+
+
+class _ScanAnalysis(Analysis):
+    """Of the function once its state has the types that it keeps, as `0` becomes a float."""
+
+    def __init__(self, function: Callable[[Any, Any], Any], initial: Element, element: Spec):
+        self.promotions: list[tuple[Spec, Signature]] = []
+        """For each spec of the state, what the function's result is promoted to, if anything."""
+        self.recurrence: Recurrence | None = None
+        self.obstacle = ""
+        state, results = spec_of(initial), []
+        for _ in range(_MAX_WIDENINGS):
+            spec = UNKNOWN_SPEC if element is UNKNOWN_SPEC else (state, element)
+            super().__init__(function, spec, in_blocks=False)
+            if self.evaluator is None or type(self.spec) is not tuple or len(self.spec) != 2:
+                break
+            if self.retypes:
+                self.promotions.append((state, Signature(self.spec)))
+            results.append(self.spec[1])
+            if _are_same(self.spec[0], state):
+                are_alike = all(_are_same(result, results[0]) for result in results)
+                self.spec = results[0] if are_alike else UNKNOWN_SPEC
+                self._compile(len(nest.flatten(state)[0]))
+                return
+            state = self.spec[0]
+        self.spec, self.promotions = UNKNOWN_SPEC, []
+        if self.finding is None:
+            self.forbid(
+                "its input is not known"
+                if element is UNKNOWN_SPEC
+                else "its state keeps changing type"
+            )
+
+    def _compile(self, count: int) -> None:
+        assert self.evaluator is not None
+        program = self.evaluator.program
+        states: Any = program.inputs[:count]
+        region = Region(program.steps, program.outputs[count:] + program.outputs[:count])
+        try:
+            if None in states:
+                raise UntraceableError("its state is not just numbers")
+            self.recurrence = Recurrence(region, program.inputs[count:], states)
+        except UntraceableError as error:
+            self.obstacle = str(error)
+
+    def __str__(self) -> str:
+        if self.evaluator is None:
+            return super().__str__()
+        return f"per element: {self.obstacle}" if self.obstacle else "compiled once it is long"
+
+
+def _are_same(first: Spec, second: Spec) -> bool:
+    return nest.flatten(first) == nest.flatten(second)  # Dicts in another order are equal.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(AnalysedNode):
+    kind = "scan"
+    traits = Traits(
+        reads="values", order="kept", count="same", rows="mapped", copies=False, whole_stream=True
+    )
+
+    initial: Element
+
+    def analyse(self) -> Analysis:
+        return _ScanAnalysis(self.function, self.initial, self.input.spec)
+
+    @property
+    def spec(self) -> Spec:
+        return self.analysis.spec
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        state = state or {"start": 0, "input": None}
+        carried = from_json(state["carried"], self.initial) if state["start"] else self.initial
+        source = self.input.open(context, state["start"], state["input"])
+        scanner = Scanner(self, context, carried, state["start"])
+        return (_BlockCursor if self.pure else _ElementCursor)(scanner, source).advance_to(position)
+
+
+class Scanner:
+    """Carries the state. An element that fails leaves it as the function left it."""
+
+    def __init__(self, node: Scan, context: Context, carried: Element, position: int = 0):
+        assert isinstance(node.analysis, _ScanAnalysis)
+        self._node, self._analysis = node, node.analysis
+        self._stream = context.stream(node.randomness)
+        self._compiles = context.options.optimize is not False
+        self._landmarks = Landmarks(position, carried)
+        self.carried = to_element(carried)  # A copy, since the function may change it in place.
+
+    def mark(self, position: int) -> None:
+        self._landmarks.add(position, to_element(self.carried))
+
+    def state(self, position: int, source: Cursor) -> State:
+        start, carried = self._landmarks.before(position)
+        what = f"the state of {self._node}"
+        stored = to_json(carried, self._node.initial, what) if start else None
+        return {"start": start, "carried": stored, "input": source.state(start)}
+
+    @calls_user_code
+    def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
+        function = self._node.function
+        drawing = Drawing(self._stream)  # noqa: F841 (`next_draw` reads it)
+        promotes = bool(self._analysis.promotions)
+        for (element, origin), position in zip(items, positions, strict=False):
+            outcome = element
+            if type(element) is not Failure:
+                try:
+                    convert = self._conversion() if promotes else to_element
+                    self.carried, outcome = convert(_pair(function(self.carried, element)))
+                except Exception as error:
+                    note = f"In {self._node}, on element {position}: {preview(element)}"
+                    outcome = Failure(error, note)
+            yield outcome, origin
+
+    def is_compiled(self, calls: int) -> bool:
+        """Count some calls of the function, and say whether `on_block` is worth trying now."""
+        work = getattr(self._node.function, "__code__", Scan)
+        can = self._compiles and self._analysis.recurrence is not None and may_compile_loops()
+        return can and is_long(work, _STEPS_PER_CALL * calls)
+
+    @property
+    def most_rows(self) -> int:
+        return self._analysis.recurrence.most_rows if self._analysis.recurrence else 0
+
+    def on_block(self, block: Block, position: int) -> Block | None:
+        """The results for as much of a block's start as the compiled loop can take."""
+        recurrence, evaluator = self._analysis.recurrence, self._analysis.evaluator
+        assert recurrence is not None
+        assert evaluator is not None
+        columns, (leaves, structure) = block.as_columns(), nest.flatten(self.carried)
+        if columns is None or not self._analysis.covers(
+            (spec_of(self.carried), columns.element_spec)
+        ):
+            return None
+        places = Places(self._stream, range(position, position + len(block)))
+        reached, states, results = recurrence.run(columns, list(map(np.asarray, leaves)), places)
+        if not reached:
+            return None
+        self.carried = structure.build(state[()] for state in states)
+        results = [None if source is None else source[:reached] for source in results]
+        origins = None if block.origins is None else block.origins[:reached]
+        return Columns(evaluator.program.structure.children[1], results, reached, origins)
+
+    def _conversion(self) -> Callable[[Any], Any]:
+        spec = spec_of(self.carried)
+        return next((x.promote for own, x in self._analysis.promotions if own == spec), to_element)
+
+
+class _ElementCursor(ElementCursor):
+    def __init__(self, scanner: Scanner, source: Cursor):
+        super().__init__(source, position=source.position)
+        self._scanner = scanner
+        self._input = source
+
+    def state(self, position: int) -> State:
+        return self._scanner.state(position, self._input)
+
+    def _generate(self) -> Generator[Item]:
+        items = self._scanner.on_items(self._input.items(), itertools.count(self.position))
+        for position, item in enumerate(items, self.position + 1):
+            if position % _LANDMARK_EVERY == 0:
+                self._scanner.mark(position)
+            yield item
+            self._check_cancelled()
+
+
+class _BlockCursor(Cursor):
+    def __init__(self, scanner: Scanner, source: Cursor):
+        super().__init__(source, position=source.position, pure=True)
+        self._scanner = scanner
+        self._input = source
+        self._pace = Pace(_LANDMARK_EVERY * 4)
+        self._left: Block | None = None
+        """What has been read of the input, and not yet scanned."""
+        self._pause = 0
+
+    def state(self, position: int) -> State:
+        return self._scanner.state(position, self._input)
+
+    def _produce(self, wanted: int) -> Block | None:
+        if (block := self._left or self._input.read(wanted)) is None:
+            return None
+        self._scanner.mark(start := self.position)
+        # Pieces grow as the pass goes on, since many consumers take only a few.
+        count = min(len(block), _MAX_PIECE, max(wanted, start, _LANDMARK_EVERY))
+        results = None
+        if self._pause <= 0 and self._scanner.is_compiled(count):
+            results = self._scanner.on_block(
+                span := block[: min(self._pace.span, self._scanner.most_rows)], start
+            )
+            if results is not None and len(results) == len(span):
+                self._pace.went_on(len(span))
+            else:
+                self._pause = 1 + self._pace.stopped(len(results or ()))
+        if results is None:
+            count = min(count, self._pause) if self._pause > 0 else count
+            results = Rows.of(
+                list(self._scanner.on_items(block[:count].items(), itertools.count(start)))
+            )
+            self._pause -= count
+        self._left = block[len(results) :] if len(results) < len(block) else None
+        return results
+
+
+def _pair(result: Any) -> tuple[Any, ...]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise InvalidTypeError(
+            f"Expected the function to return (state, element), but got {preview(result)}."
+        )
+    return tuple(result)

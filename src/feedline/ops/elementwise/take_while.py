@@ -1,0 +1,68 @@
+"""`take_while`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.data.block import Block, Columns, Item, Rows
+from feedline.data.elements import Element
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.traits import Traits
+from feedline.ops.calling.callers import KEPT, Caller
+from feedline.ops.calling.user_function import FunctionCursor
+from feedline.ops.elementwise.filter import Predicated, truth
+
+END = object()
+"""The outcome of an element that the predicate rejects."""
+
+
+class _EndsWithin(Exception):
+    """Has a block halved, until the first element that is rejected stands alone."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TakeWhile(Predicated):
+    kind = "take_while"
+    traits = Traits(
+        reads="values", order="kept", count="by_value", rows="same", copies=False, whole_stream=True
+    )
+
+    @property
+    def conversion(self) -> Callable[[Any], Element]:
+        return lambda result: KEPT if truth(result) else END
+
+    def outcomes(self, block: Columns, results: Columns) -> Block:
+        if not np.asarray(results.columns[0]).all():
+            raise _EndsWithin
+        return block
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _TakeWhileCursor(self, context, self.input.open(context, position, state))
+
+
+class _TakeWhileCursor(FunctionCursor):
+    def __init__(self, node: TakeWhile, context: Context, source: Cursor):
+        super().__init__(node, Caller(node, context), source, source.position)
+        self._by_element = not self.pure  # Any element may be the last that is needed.
+        self._ended = False
+
+    def state(self, position: int) -> State:
+        return self._input.state(position)
+
+    def _generate(self) -> Generator[Item]:
+        yield from itertools.takewhile(lambda item: item[0] is not END, self._outcomes())
+
+    def _produce(self, wanted: int) -> Block | None:
+        block = None if self._ended else super()._produce(wanted)
+        if isinstance(block, Rows):
+            for index, outcome in enumerate(block.rows):
+                if outcome is END:
+                    self._ended = True
+                    return block[:index] if index else None
+        return block

@@ -1,0 +1,110 @@
+"""`unique`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import Failure, InvalidTypeError
+from feedline.data.block import Block, Columns, Rows
+from feedline.data.elements import Element, preview
+from feedline.data.spec import UNKNOWN_CARDINALITY
+from feedline.data.text import Text
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.node import UnaryNode
+from feedline.engine.replay import Trail
+from feedline.engine.traits import Traits
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unique(UnaryNode):
+    kind = "unique"
+    traits = Traits(
+        reads="values", order="kept", count="by_value", rows="same", copies=False, whole_stream=True
+    )
+
+    @property
+    def cardinality(self) -> int:
+        return UNKNOWN_CARDINALITY
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        given = [] if state is None else list(map(_decode, state["given"]))
+        return _UniqueCursor(self, Trail(self.input, context, state), given).advance_to(position)
+
+
+class _UniqueCursor(Cursor):
+    def __init__(self, node: Unique, trail: Trail, given: list[Any]):
+        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
+        self._node = node
+        self._trail = trail
+        self._given = given
+        """The value at each position, with `None` for a failure."""
+        self._seen = set(given)
+
+    def state(self, position: int) -> State:
+        state = self._trail.state(position)
+        return {**state, "given": list(map(_encode, self._given[: state["start"]]))}
+
+    def _produce(self, wanted: int) -> Block | None:
+        source = self._trail.input
+        while True:
+            self._trail.mark(self.position, start := source.position)
+            if (block := source.read(wanted)) is None:
+                return None
+            column = block.columns[0] if isinstance(block, Columns) and block.columns else None
+            if isinstance(block, Columns) and block.structure.kind is None and _is_keys(column):
+                new = self._new_of_column(block, column)
+            else:
+                new = self._new_of_rows(block, start)
+            if len(new):
+                return new
+
+    def _new_of_column(self, block: Columns, column: Any) -> Block:
+        if isinstance(column, Text):
+            values = column.objects().tolist()
+            firsts = dict(zip(reversed(values), reversed(range(len(values))), strict=True))
+            column, indices = column.objects(), np.fromiter(firsts.values(), np.int64)
+        else:
+            indices = np.unique(column, return_index=True)[1]
+        indices.sort()
+        seen = np.fromiter(map(self._seen.__contains__, column[indices].tolist()), bool)
+        new = column[indices[~seen]].tolist()
+        self._seen.update(new)
+        self._given += new
+        return block.take(indices[~seen])
+
+    def _new_of_rows(self, block: Block, start: int) -> Block:
+        kept = []
+        for position, (element, origin) in enumerate(block.items(), start):
+            if not isinstance(element, Failure | np.integer | np.bool_ | str | bytes):
+                problem = f"Expected one integer or string, but got {preview(element)}."
+                note = f"In {self._node}, on element {position}."
+                element = Failure(InvalidTypeError(problem), note)
+            value = _value_of(element)
+            if value is None or value not in self._seen:
+                self._seen.add(value)
+                self._given.append(value)
+                kept.append((element, origin))
+        return Rows.of(kept) if kept else Rows([])
+
+
+def _is_keys(column: Any) -> bool:
+    is_integers = isinstance(column, np.ndarray) and column.dtype.kind in "iub"
+    return (is_integers or isinstance(column, Text)) and len(column.shape) == 1
+
+
+def _value_of(element: Element) -> Any:
+    if isinstance(element, np.generic):
+        return element.item()
+    return None if isinstance(element, Failure) else element
+
+
+def _encode(value: Any) -> Any:
+    return [value.hex()] if isinstance(value, bytes) else value
+
+
+def _decode(value: Any) -> Any:
+    return bytes.fromhex(value[0]) if isinstance(value, list) else value

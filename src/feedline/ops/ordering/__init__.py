@@ -1,0 +1,1 @@
+"""Operators that select or reorder elements by their position alone."""

@@ -1,0 +1,81 @@
+"""`global_shuffle`: a gather at the indices of a permutation that is computed, not stored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.data import nest
+from feedline.data.block import Block, Columns
+from feedline.data.hashing import Bijection
+from feedline.data.spec import Spec, TensorSpec
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.node import Chance, Gatherer, Node
+from feedline.engine.seeds import Randomness
+from feedline.engine.traits import SOURCE
+from feedline.ops.sources.gather import Gather
+
+_INDICES_AT_ONCE = 1 << 15  # So many are hashed within the cache.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GlobalShuffle(Gather):
+    kind = "global_shuffle"
+
+    def title(self) -> str:
+        return "global_shuffle(elements, indices)"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Permutation(Node):
+    kind = "permutation"
+    traits = SOURCE
+
+    length: int
+    randomness: Randomness
+    each_epoch: bool
+
+    @property
+    def spec(self) -> Spec:
+        return TensorSpec((), np.int64)
+
+    @property
+    def cardinality(self) -> int:
+        return self.length
+
+    @property
+    def random_access(self) -> bool:
+        return True
+
+    def arguments(self) -> dict[str, Any]:
+        return {"length": self.length, "reshuffle_each_iteration": self.each_epoch}
+
+    def random_source(self) -> Randomness:
+        return self.randomness
+
+    def chance(self) -> Chance:
+        return Chance(self.randomness.chosen, self.each_epoch)
+
+    def gatherer(self, context: Context) -> Gatherer:
+        permute = Bijection(self.length, context.key(self.randomness, each_epoch=self.each_epoch))
+        return lambda indices: Columns(nest.LEAF, [permute(indices)], len(indices))
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _PermutationCursor(self.gatherer(context), self.length, position)
+
+
+class _PermutationCursor(Cursor):
+    def __init__(self, gather: Gatherer, length: int, position: int):
+        super().__init__(position=position, pure=True)
+        self._gather = gather
+        self._length = length
+
+    def _produce(self, wanted: int) -> Block | None:
+        count = self._skip(max(1, _INDICES_AT_ONCE // wanted) * wanted)
+        return self._gather(np.arange(self.position, self.position + count)) if count else None
+
+    def _skip(self, count: int) -> int:
+        return min(count, self._length - self.position)

@@ -1,0 +1,226 @@
+"""The operators that select elements by position: `take`, `skip` and `shard`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from feedline.data.block import Block, Item, Rows
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
+from feedline.engine.context import Context
+from feedline.engine.cursor import (
+    Cursor,
+    EmptyCursor,
+    RelayCursor,
+    State,
+    passed_over,
+    places_of_losses,
+)
+from feedline.engine.node import Gatherer, UnaryNode
+from feedline.engine.requirement import INNER_SHARDS, SHARDS, Requirement
+from feedline.engine.seeds import is_within_a_pass
+from feedline.engine.traits import CUT
+
+_ANCHOR = "after_loss"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(UnaryNode):
+    traits = CUT
+    forwards_leaves = True
+
+    @property
+    def random_access(self) -> bool:
+        return self.input.random_access
+
+    @property
+    def requirement(self) -> Requirement | None:
+        """A `take` or a `skip` has one once the other has been applied to the same dataset."""
+        return self.history.get("requirement")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Take(Selection):
+    kind = "take"
+
+    count: int
+    """Negative for all."""
+
+    @property
+    def cardinality(self) -> int:
+        length = self.input.cardinality
+        if self.count < 0 or length == UNKNOWN_CARDINALITY:
+            return length
+        return self.count if length == INFINITE_CARDINALITY else min(length, self.count)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"count": self.count}
+
+    def gatherer(self, context: Context) -> Gatherer:
+        return self.input.gatherer(context)
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        source = self.input.open(context, position, state)
+        return source if self.count < 0 else _TakeCursor(source, self.count)
+
+
+class _TakeCursor(RelayCursor):
+    def __init__(self, source: Cursor, count: int):
+        super().__init__(source)
+        self._count = count
+
+    def items(self) -> Iterator[Item]:
+        if self.pure or self._pending is not None:
+            return super().items()
+        return itertools.islice(self._input.items(), self._count - self.position)
+
+    def _produce(self, wanted: int) -> Block | None:
+        left = self._count - self.position
+        return self._input.pull(min(left, self._input.peek(min(left, wanted)))) if left else None
+
+    def _skip(self, count: int) -> int:
+        return self._input.skip(min(count, self._count - self.position))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Skip(Selection):
+    kind = "skip"
+
+    count: int
+    """Negative for all."""
+
+    @property
+    def cardinality(self) -> int:
+        length = self.input.cardinality
+        if length < 0:
+            return length
+        return 0 if self.count < 0 else max(0, length - self.count)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"count": self.count}
+
+    def gatherer(self, context: Context) -> Gatherer:
+        gather = self.input.gatherer(context)
+        return lambda indices: gather(indices + self.count)
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        if self.count < 0:
+            return EmptyCursor(position=0, pure=self.pure)
+        return _StrideCursor(self, context, position, state, first=self.count, step=1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shard(Selection):
+    kind = "shard"
+
+    shards: int
+    index: int
+    is_inner: bool = field(default_factory=is_within_a_pass, kw_only=True, compare=False)
+
+    @property
+    def requirement(self) -> Requirement | None:
+        # Each inner dataset has an order of its own, so its shards can't share one that varies.
+        return None if self.shards == 1 else INNER_SHARDS if self.is_inner else SHARDS
+
+    @property
+    def cardinality(self) -> int:
+        length = self.input.cardinality
+        return length if length < 0 else -((self.index - length) // self.shards)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"num_shards": self.shards, "index": self.index}
+
+    def gatherer(self, context: Context) -> Gatherer:
+        gather = self.input.gatherer(context)
+        return lambda indices: gather(indices * self.shards + self.index)
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _StrideCursor(self, context, position, state, first=self.index, step=self.shards)
+
+
+class _StrideCursor(Cursor):
+    """Every `step`th element from `first` on. A gap is passed when the next element is wanted.
+
+    A failure that truncates the data is delivered even if it lies in a gap, as an extra element.
+    """
+
+    def __init__(
+        self, node: Selection, context: Context, position: int, state: State, first: int, step: int
+    ):
+        self._first = first
+        self._step = step
+        self._anchors = [(0, 0)]
+        """Its position and the input's, at the start and after each extra element."""
+        if _has_anchor(state):
+            self._anchors, state = [tuple(state[_ANCHOR])], state["input"]
+        self._input = node.input.open(context, self._consumed(position), state)
+        super().__init__(self._input, position=position, pure=self._input.pure)
+
+    def state(self, position: int) -> State:
+        anchor, state = self._anchor(position), self._input.state(self._consumed(position))
+        # An anchor of the input's must not be taken for this stage's.
+        return {_ANCHOR: list(anchor), "input": state} if anchor[0] or _has_anchor(state) else state
+
+    def items(self) -> Iterator[Item]:
+        if self.pure or self._step > 1 or self._pending is not None:
+            yield from super().items()
+            return
+        while self._gap() and (block := self.read_current()) is not None:
+            yield from block.items()
+        if not self._gap():
+            yield from self._input.items()
+
+    def _produce(self, wanted: int) -> Block | None:
+        if (gap := self._gap()) and (loss := self._input.skip_to_loss(gap)) is not None:
+            self._anchors.append((self.position + 1, self._input.position))
+            return Rows([loss])
+        if self._gap():
+            return None
+        if self._step == 1:
+            return self._input.read(wanted)
+        start = self._input.position
+        if (block := self._input.read() if self.pure else self._input.pull(1)) is None:
+            return None
+        if not (extras := [index for index in places_of_losses(block) if index % self._step]):
+            return block[:: self._step]
+        kept = sorted([*range(0, len(block), self._step), *extras])
+        self._anchors += [(self.position + kept.index(x) + 1, start + x + 1) for x in extras]
+        return block.take(np.array(kept))
+
+    def _skip(self, count: int) -> int:
+        source, before = self._input, self._members_before(self._input.position)
+        loss = source.skip_to_loss(self._consumed(self.position + count) - source.position)
+        skipped = self._members_before(source.position) - before
+        if loss is not None:
+            passed_over(loss)
+            if self._members_before(source.position - 1) == before + skipped:  # It was in a gap.
+                skipped += 1
+                self._anchors.append((self.position + skipped, source.position))
+        return skipped
+
+    def _anchor(self, position: int) -> tuple[int, int]:
+        return next((anchor for anchor in self._anchors[::-1] if anchor[0] <= position), (0, 0))
+
+    def _members_before(self, consumed: int) -> int:
+        """How many of the input's first `consumed` elements are this stage's own."""
+        return max(0, -((self._first - consumed) // self._step))
+
+    def _consumed(self, position: int) -> int:
+        """How much of the input it takes to give `position` elements."""
+        start, consumed = self._anchor(position)
+        if position == start:
+            return consumed
+        members = self._members_before(consumed) + position - start
+        return self._first + (members - 1) * self._step + 1
+
+    def _gap(self) -> int:
+        """How many of the input's elements lie before the next one that is its own."""
+        return self._consumed(self.position + 1) - 1 - self._input.position
+
+
+def _has_anchor(state: State) -> bool:
+    return isinstance(state, dict) and _ANCHOR in state

@@ -1,0 +1,293 @@
+"""`shuffle`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.data.block import Block, Item
+from feedline.data.elements import Array
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, ElementCursor, State, ended_early
+from feedline.engine.node import Chance, Node, UnaryNode
+from feedline.engine.seeds import Randomness
+from feedline.engine.traits import Traits
+from feedline.ops.ordering.element_pool import Pool
+from feedline.ops.ordering.shuffle_order import WHOLE, ShuffleOrder
+from feedline.ops.sources.indexed import Range
+
+_SLOTS_AT_ONCE = 1024
+_RECENT_BLOCKS = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shuffle(UnaryNode):
+    kind = "shuffle"
+    traits = Traits(
+        reads="nothing",
+        order="by_position",
+        count="same",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
+    forwards_leaves = True
+
+    size: int | None
+    """`None` for the whole input."""
+    randomness: Randomness
+    each_epoch: bool
+
+    def arguments(self) -> dict[str, Any]:
+        return {"buffer_size": self.size, "reshuffle_each_iteration": self.each_epoch}
+
+    def title(self) -> str:
+        return f"shuffle({self.size or ''})"
+
+    def random_source(self) -> Randomness:
+        return self.randomness
+
+    def chance(self) -> Chance:
+        return Chance(self.randomness.chosen, self.each_epoch)
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        key = context.key(self.randomness, each_epoch=self.each_epoch)
+        order = ShuffleOrder(key, min(self.size or WHOLE, WHOLE))
+        if isinstance(self.input, Range):
+            return _RangeCursor(self.input, order, context, position)
+        buffer = _Buffer(self.input, order, context, position, state or {})
+        try:
+            if buffer.input.pure:
+                return _BlockCursor(buffer, context, self.input.cardinality)
+            return _ElementCursor(buffer)
+        except BaseException:
+            buffer.input.close()
+            raise
+
+
+class _Buffer:
+    """What the buffer holds at any step, as positions of the input, and how to get them back."""
+
+    def __init__(
+        self, source: Node, order: ShuffleOrder, context: Context, position: int, state: State
+    ):
+        self.order = order
+        self.start = position
+        self.length: int | None = state.get("length")
+        """The input's, once it has ended."""
+        self._input_has_state = not source.random_access
+        self.wanted, self._consumed = self._contents(position)
+        """The positions to start with: by slot or, if the input has ended, as they come out."""
+        self.input = source.open(context, self._oldest(position), state.get("input"))
+
+    def state(self, position: int, oldest: int | None = None) -> State:
+        state = {"length": self.order.length_needed(position, self.length)}
+        if self._input_has_state:
+            state["input"] = self.input.state(self._oldest(position) if oldest is None else oldest)
+        return {key: value for key, value in state.items() if value is not None} or None
+
+    def refill(self) -> Iterator[tuple[Array, Block]]:
+        """Replay the input, and give the wanted elements, each with its index in `wanted`."""
+        indices = np.argsort(self.wanted)
+        indices = indices[self.wanted[indices] < self._consumed]
+        positions, done = self.wanted[indices], 0
+        while done < len(positions):
+            start = int(positions[done])
+            self.input.advance_to(start)
+            block = self.input.pull(min(self._consumed - start, self.input.peek()))
+            if block is None:
+                raise ended_early(self._consumed, start)
+            stop = int(np.searchsorted(positions, start + len(block)))
+            yield indices[done:stop], block.take(positions[done:stop] - start)
+            done = stop
+        self.input.advance_to(self._consumed)
+
+    def _contents(self, position: int) -> tuple[Array, int]:
+        if (length := self.order.length_needed(position, self.length)) is not None:
+            return self.order.left_after(position, length), length
+        if position == 0:
+            return np.empty(0, np.int64), 0
+        return self.order.held_after(position), self.order.size - 1 + position
+
+    def _oldest(self, position: int) -> int:
+        held, consumed = (
+            (self.wanted, self._consumed) if position == self.start else self._contents(position)
+        )
+        return int(held.min(initial=consumed))
+
+
+class _RangeCursor(Cursor):
+    """Shuffles positions and stores nothing else, since a position is as good as its number."""
+
+    def __init__(self, source: Range, order: ShuffleOrder, context: Context, position: int):
+        super().__init__(position=position, pure=True)
+        self._order = order
+        self._context = context
+        self._length = source.cardinality
+        self._numbers_at = source.gatherer(context)
+        self._held: Array | None = None
+        self._left: Array | None = None
+
+    def state(self, position: int) -> State:
+        length = self._order.length_needed(position, self._length)
+        return None if length is None else {"length": length}
+
+    def _produce(self, wanted: int) -> Block | None:
+        order, start = self._order, self.position
+        stop, steps = (
+            start + self._context.block_rows(8, wanted, start),
+            order.steps_for(self._length),
+        )
+        if (start, steps) == (0, 1):
+            return self._numbers_at(order.slots(0, 1))  # Each slot still holds its own number.
+        if start < steps:
+            if self._held is None:
+                self._held = order.held_after(start)
+            return self._numbers_at(order.emitted(self._held, start, min(stop, steps)))
+        if self._left is None:
+            self._held, self._left = None, order.left_after(steps, self._length)
+        positions = self._left[start - steps : stop - steps]
+        return self._numbers_at(positions) if len(positions) else None
+
+    def _skip(self, count: int) -> int:
+        if count < self._order.size:
+            return super()._skip(count)
+        self._held = None  # Working the buffer out anew takes about as long as so many steps.
+        return min(count, self._length - self.position)
+
+    def _release(self) -> None:
+        self._held = self._left = None
+
+
+class _BlockCursor(Cursor):
+    """Takes a block's worth of steps at once, on handles to the elements in a pool."""
+
+    def __init__(self, buffer: _Buffer, context: Context, cardinality: int):
+        super().__init__(buffer.input, position=buffer.start, pure=True)
+        self._buffer = buffer
+        self._context = context
+        size = buffer.order.size
+        self._pool = Pool(min(size, max(cardinality, 0)), limit=size)
+        self._row_bytes = 0
+        self._handles = np.zeros(len(buffer.wanted), np.int64)
+        """By slot, and once the input has ended, in the order that they come out."""
+        self._ages = _Ages()
+        for indices, block in buffer.refill():
+            self._handles[indices] = self._add(block, buffer.wanted[indices])
+
+    def state(self, position: int) -> State:
+        return self._buffer.state(position, self._ages.oldest(position))
+
+    def _produce(self, wanted: int) -> Block | None:
+        buffer = self._buffer
+        if buffer.length is None:
+            if self.position == 0:
+                self._fill()
+            if (block := buffer.input.read(wanted)) is not None:
+                outgoing = buffer.order.exchange(self._handles, self._add(block), self.position)
+                self._ages.leave(outgoing, self.position)
+                self._pool.recycle(outgoing)
+                return self._pool.remove(outgoing)
+            held = self._handles[: buffer.input.position]
+            self._handles = buffer.order.drain(held, self.position)
+            buffer.length = buffer.input.position
+        rows = self._context.block_rows(self._row_bytes, wanted, self.position)
+        outgoing, self._handles = self._handles[:rows], self._handles[rows:]
+        return self._pool.remove(outgoing) if len(outgoing) else None
+
+    def _fill(self) -> None:
+        source, size = self._buffer.input, self._buffer.order.size
+        while (missing := size - 1 - source.position) and (ready := source.peek()):
+            block = source.pull(min(missing, ready))
+            assert block is not None
+            self._add(block)
+        self._handles = np.arange(source.position + 1)  # A new pool counts its handles from 0.
+
+    def _add(self, block: Block, positions: Array | None = None) -> Array:
+        self._row_bytes, stop = block.nbytes // len(block), self._buffer.input.position
+        handles = self._pool.add(block)
+        self._ages.enter(
+            handles, np.arange(stop - len(block), stop) if positions is None else positions
+        )
+        return handles
+
+    def _release(self) -> None:
+        # A `repeat` keeps closed cursors, to ask them for their state.
+        del self._pool, self._handles
+        self._ages = _Ages()
+
+
+class _Ages:
+    """Knows the oldest position in a buffer, now and a few blocks ago.
+
+    That follows from the order too, but takes twenty times as long, in every saved state.
+    """
+
+    def __init__(self) -> None:
+        self._held = np.empty(0, np.int64)
+        """By handle."""
+        self._left: tuple[tuple[int, Array], ...] = ()
+        """The first step of each recent block, and the positions that went out in it."""
+
+    def enter(self, handles: Array, positions: Array) -> None:
+        if (missing := int(handles.max()) + 1 - len(self._held)) > 0:
+            self._held = np.append(self._held, np.full(max(missing, len(self._held)), WHOLE))
+        self._held[handles] = positions
+
+    def leave(self, handles: Array, step: int) -> None:
+        self._left = (*self._left[-_RECENT_BLOCKS:], (step, self._held[handles]))
+        self._held[handles] = WHOLE
+
+    def oldest(self, step: int) -> int | None:
+        # In this order, an element that another thread is moving is seen in one place or both.
+        held, left = self._held.min(initial=WHOLE), self._left
+        if not (step and left and left[0][0] <= step <= left[-1][0] + len(left[-1][1])):
+            return None
+        later = (x[max(0, step - first) :].min(initial=WHOLE) for first, x in left)
+        return None if (oldest := int(min(held, *later))) == WHOLE else oldest
+
+
+class _ElementCursor(ElementCursor):
+    """Takes one element for each that it gives, as an input with side effects requires."""
+
+    def __init__(self, buffer: _Buffer):
+        super().__init__(buffer.input, position=buffer.start)
+        self._buffer = buffer
+        self._held: list[Any] = [None] * len(buffer.wanted)
+        for indices, block in buffer.refill():
+            for index, item in zip(indices.tolist(), block.items(), strict=True):
+                self._held[index] = item
+
+    def state(self, position: int) -> State:
+        return self._buffer.state(position)
+
+    def _generate(self) -> Generator[Item]:
+        buffer, order, held = self._buffer, self._buffer.order, self._held
+        if buffer.length is None:
+            items, steps = buffer.input.items(), buffer.start
+            if steps == 0:
+                held += itertools.islice(items, order.size - 1)
+                held += [None] * (len(held) == order.size - 1)
+            vacant = order.vacancy(steps)
+            for item, slot in zip(items, self._slots(steps), strict=False):
+                held[vacant] = item
+                item, held[slot], vacant = held[slot], None, slot
+                steps += 1
+                yield item
+            held[:] = [held[slot] for slot in order.drain(np.arange(len(held)), steps).tolist()]
+            buffer.length = steps + len(held)
+        held.reverse()
+        while held:
+            yield held.pop()
+
+    def _slots(self, steps: int) -> Iterator[int]:
+        for start in itertools.count(steps, _SLOTS_AT_ONCE):
+            yield from self._buffer.order.slots(start, start + _SLOTS_AT_ONCE).tolist()
+
+    def _release(self) -> None:
+        super()._release()
+        self._held.clear()

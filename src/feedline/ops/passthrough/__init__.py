@@ -1,0 +1,1 @@
+"""Operators that hand on every element in order, and only watch, keep or convert it."""

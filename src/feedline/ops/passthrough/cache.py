@@ -1,0 +1,126 @@
+"""`cache`, in memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from feedline.base.errors import DataWarning, warn
+from feedline.base.reports import Reports, record
+from feedline.data.block import Block, Rows, concatenate
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.node import UnaryNode
+from feedline.engine.seeds import Draw
+from feedline.engine.traits import STORE
+
+_MIN_ROWS = 256
+
+
+class _Contents(NamedTuple):
+    blocks: list[Block]
+    seeds: tuple[int, ...]
+    """Those that made the blocks, since a restore may bring others."""
+    report: str
+    """What the pass warned of, such as the elements that `ignore_errors` dropped."""
+
+
+class _Store:
+    """The blocks of a whole pass. Rewritten copies of the node share it, and pickles leave it."""
+
+    def __init__(self) -> None:
+        self.contents: _Contents | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Store, ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cache(UnaryNode):
+    """It has no state: where the cache is empty, opening at a position fills it up to there."""
+
+    kind = "cache"
+    traits = STORE
+    fixes_epoch = True
+
+    store: _Store = field(default_factory=_Store, compare=False)
+
+    def emptied(self) -> Cache:
+        return dataclasses.replace(self, store=_Store())
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        draws = {s: Draw(context.draws[s].seed, 0) for s in self.input.random_sources()}
+        seeds, contents = tuple(draw.seed for draw in draws.values()), self.store.contents
+        if contents is not None and contents.seeds == seeds:
+            if contents.report:
+                repeat_report(self, contents.report, "build the dataset again")
+            return _ReplayCursor(contents.blocks).advance_to(position)
+        with (reports := Reports()):
+            source = self.input.open(dataclasses.replace(context, draws=draws, path=()))
+        return _FillCursor(source, self.store, seeds, reports).advance_to(position)
+
+
+def repeat_report(stage: UnaryNode, report: str, remedy: str) -> None:
+    """Warns a pass that reads stored elements of what is missing from them."""
+    message = (
+        f"{stage} lacks what the pass that filled it left out. To fill it again, {remedy}. "
+        f"That pass warned: {report}"
+    )
+    record(message)
+    warn(message, DataWarning)
+
+
+class _FillCursor(Cursor):
+    def __init__(self, source: Cursor, store: _Store, seeds: tuple[int, ...], reports: Reports):
+        super().__init__(source, position=0, pure=source.pure)
+        self._input = source
+        self._store = store
+        self._seeds = seeds
+        self._reports = reports
+        self._blocks: list[Block] | None = []
+        """`None` once an element has failed: the next pass should try again."""
+
+    def _produce(self, wanted: int) -> Block | None:
+        # If the read raises, the input may seem to have ended when it is asked again.
+        blocks, self._blocks = self._blocks, None
+        with self._reports:
+            block = self._input.read(wanted)
+        if blocks is None or self.closed or (block is not None and block.failures()):
+            return block
+        if block is None:
+            if (report := self._reports.summary()) and not blocks:
+                return None  # Everything was lost, as from a generator that is spent.
+            self._store.contents = _Contents(list(_merged(blocks)), self._seeds, report)
+            return None
+        blocks.append(block)
+        self._blocks = blocks
+        return block.lent()
+
+    def _release(self) -> None:
+        self._blocks = None
+
+
+class _ReplayCursor(Cursor):
+    def __init__(self, blocks: list[Block]):
+        super().__init__(position=0, pure=True)
+        self._blocks = iter(blocks)
+
+    def _produce(self, wanted: int) -> Block | None:
+        block = next(self._blocks, None)
+        return None if block is None else block.lent()
+
+
+def _merged(blocks: list[Block]) -> Iterator[Block]:
+    """Rows that came one by one, as columns where they are regular."""
+    for is_rows, run in itertools.groupby(blocks, lambda block: isinstance(block, Rows)):
+        if not is_rows:
+            yield from run
+            continue
+        rows = concatenate(list(run))
+        for start in range(0, len(rows), _MIN_ROWS):
+            piece = rows[start : start + _MIN_ROWS]
+            # Large elements gain nothing as columns, and would be held twice on the way.
+            yield (piece.nbytes < 1 << 20 and piece.as_columns()) or piece

@@ -1,0 +1,39 @@
+"""`prefetch`."""
+
+from dataclasses import dataclass
+
+from feedline.base.arguments import AUTOTUNE
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.node import UnaryNode
+from feedline.engine.traits import PASS_THROUGH
+from feedline.runtime.prefetcher import Prefetcher
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prefetch(UnaryNode):
+    kind = "prefetch"
+    traits = PASS_THROUGH
+    shapes_stream = False
+    forwards_leaves = True
+
+    depth: int
+
+    def title(self) -> str:
+        return f"prefetch({'AUTOTUNE' if self.depth == AUTOTUNE else self.depth})"
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        source = self.input.open(context, position, state)
+        if self.depth == 0:
+            return source
+        return Prefetcher(
+            source, None if self.depth == AUTOTUNE else self.depth, context.ram_budget
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ReadAhead(Prefetch):
+    """Put in by rewriting."""
+
+    def title(self) -> str:
+        return "read_ahead()"

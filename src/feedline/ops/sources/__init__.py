@@ -1,0 +1,1 @@
+"""Operators that start a pipeline from memory or from Python code."""

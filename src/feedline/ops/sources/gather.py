@@ -1,0 +1,127 @@
+"""Fetches elements by index, so that only indices need be shuffled and rows are moved once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from feedline.data.block import Block, Columns, concatenate
+from feedline.data.elements import Array
+from feedline.data.spec import Spec
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, RelayCursor, State
+from feedline.engine.node import Gatherer, Node, VariadicNode
+from feedline.engine.traits import Traits
+from feedline.runtime.lookahead import Task, Workers
+
+_PARALLEL_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gather(VariadicNode):
+    """The elements of its first input, which has random access, at the indices of its second."""
+
+    kind = "gather"
+    traits = Traits(
+        reads="values",
+        order="by_value",
+        count="by_length",
+        rows="same",
+        copies=False,
+        whole_stream=False,
+    )
+
+    @property
+    def source(self) -> Node:
+        return self.parts[0]
+
+    @property
+    def indices(self) -> Node:
+        return self.parts[1]
+
+    @property
+    def read_inputs(self) -> tuple[Node, ...]:
+        return (self.indices,)
+
+    @property
+    def spec(self) -> Spec:
+        return self.source.spec
+
+    @property
+    def cardinality(self) -> int:
+        return self.indices.cardinality
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return max(node.row_bytes for node in self.source.walk())
+
+    @property
+    def random_access(self) -> bool:
+        return self.indices.random_access
+
+    def gatherer(self, context: Context) -> Gatherer:
+        elements, indices = self.source.gatherer(context), self.indices.gatherer(context)
+        return lambda positions: elements(as_indices(indices(positions)))
+
+    def title(self) -> str:
+        return "gather(elements, indices)"
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _GatherCursor(self, context, self.indices.open(context, position, state))
+
+
+class _GatherCursor(RelayCursor):
+    def __init__(self, node: Gather, context: Context, indices: Cursor):
+        super().__init__(indices)
+        self.pure = node.pure
+        self._node = node
+        self._context = context
+        self._gather = node.source.gatherer(context)
+        self._workers: Workers[Block] = Workers(context)
+        self._is_parallel = any(stage.parallel for stage in node.source.walk())
+
+    def _produce(self, wanted: int) -> Block | None:
+        return self._workers.next_result(lambda: self._next_task(wanted))
+
+    def _next_task(self, wanted: int) -> Task[Block] | None:
+        # One at a time, if functions with effects are to be called in the order written.
+        size = self._node.row_bytes if self.pure else 0
+        rows = self._context.block_rows(size, wanted, self._input.position) if self.pure else 1
+        rows = max(wanted, _PARALLEL_ROWS) if self._is_parallel and not self.pure else rows
+        indices = self._input.pull(min(rows, self._input.peek(wanted)))
+        if indices is None:
+            return None
+        return Task(functools.partial(self._gather, as_indices(indices)), len(indices) * size)
+
+    def _skip(self, count: int) -> int:
+        if self._input.position == self.position:
+            return self._input.skip(count)
+        return super()._skip(count)
+
+    def _release(self) -> None:
+        self._workers.close()
+
+
+def gather_from_parts(
+    splits: Array, take: Callable[[int, Array], Block], indices: Array, *, in_order: bool = False
+) -> Block:
+    """Gather from parts that start at `splits`, by one call of `take` for each that is needed.
+
+    With `in_order`, `take` needs indices that rise.
+    """
+    if len(splits) == 2 and not in_order:
+        return take(0, indices)
+    order = np.argsort(indices)
+    ordered = indices[order]
+    cuts = np.searchsorted(ordered, splits)
+    parts = np.flatnonzero(cuts[1:] > cuts[:-1]).tolist()
+    blocks = [take(part, ordered[cuts[part] : cuts[part + 1]] - splits[part]) for part in parts]
+    return concatenate(blocks).take(np.argsort(order))
+
+
+def as_indices(block: Block) -> Array:
+    return np.asarray(block.columns[0] if isinstance(block, Columns) else block.elements())

@@ -1,0 +1,220 @@
+"""The sources whose elements can be had by index: `range`, `from_tensor_slices`, `from_tensors`."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.block import Block, Columns, Rows, map_arrays, settled, slices
+from feedline.data.column import Column, borrow, borrowed
+from feedline.data.elements import (
+    Array,
+    Element,
+    list_to_array,
+    stack_leaves,
+    standard_dtype,
+    to_element,
+)
+from feedline.data.ragged import Ragged
+from feedline.data.signature import declared_cast
+from feedline.data.spec import Spec, TensorSpec, map_specs, row_bytes, text_type
+from feedline.data.text import Text
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.node import Gatherer, Node
+from feedline.engine.traits import SOURCE
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IndexedSource(Node):
+    traits = SOURCE
+
+    @abstractmethod
+    def between(self, start: int, stop: int) -> Block:
+        """The elements from `start` up to `stop`."""
+
+    @property
+    def random_access(self) -> bool:
+        return True
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return row_bytes(self.spec)
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return _IndexedCursor(self, context, position)
+
+
+class _IndexedCursor(Cursor):
+    def __init__(self, node: IndexedSource, context: Context, position: int):
+        super().__init__(position=position, pure=True)
+        self._node = node
+        self._context = context
+
+    def _produce(self, wanted: int) -> Block | None:
+        count = self._skip(self._context.block_rows(self._node.row_bytes, wanted, self.position))
+        return self._node.between(self.position, self.position + count) if count else None
+
+    def _skip(self, count: int) -> int:
+        return min(count, self._node.cardinality - self.position)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Range(IndexedSource):
+    kind = "range"
+
+    values: range
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def checked(cls, values: range, dtype: Any, name: str | None) -> Range:
+        dtype = np.dtype(dtype)
+        if dtype.kind not in "iuf":
+            raise InvalidTypeError(f"output_type must be an integer or float type, not {dtype}.")
+        to_element((values.start, values.stop, values.step))  # Raises beyond 64 bits.
+        if values:
+            declared_cast(np.array([values[0], values[-1]]), dtype)
+        return cls(values, dtype, name=name)
+
+    @cached_property
+    def spec(self) -> Spec:
+        return TensorSpec((), self.dtype)
+
+    @cached_property
+    def cardinality(self) -> int:
+        return max(0, -((self.values.start - self.values.stop) // self.values.step))
+
+    def arguments(self) -> dict[str, Any]:
+        return {"start": self.values.start, "stop": self.values.stop, "step": self.values.step}
+
+    def between(self, start: int, stop: int) -> Block:
+        return self._at(np.arange(start, stop))
+
+    def gatherer(self, context: Context) -> Gatherer:
+        # The indices may be another gatherer's too, so they can't go out as elements.
+        return lambda indices: self._at(borrow(indices))
+
+    def _at(self, indices: Array) -> Block:
+        if self.values.step != 1:
+            indices = indices * self.values.step
+        if self.values.start:
+            indices = indices + self.values.start
+        return Columns(nest.LEAF, [indices.astype(self.dtype, copy=False)], len(indices))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Slices(IndexedSource):
+    kind = "from_tensor_slices"
+
+    structure: nest.Structure
+    arrays: tuple[Array | Ragged | None, ...]
+    """The caller's own, of any dtype. They are converted a block at a time."""
+
+    @classmethod
+    def of(cls, tensors: Any, name: str | None = None) -> Slices:
+        leaves, structure = nest.flatten(tensors)
+        arrays = tuple(map(_as_array, leaves))
+        slices(arrays, structure)  # Raises unless they have one length.
+        return cls(structure, arrays, name=name)
+
+    @cached_property
+    def spec(self) -> Spec:
+        return map_specs(_native, self._table.element_spec)
+
+    @cached_property
+    def cardinality(self) -> int:
+        return next(len(array) for array in self.arrays if array is not None)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"length": self.cardinality}
+
+    def between(self, start: int, stop: int) -> Block:
+        return self._finish(self._table[start:stop])
+
+    def gatherer(self, context: Context) -> Gatherer:
+        return lambda indices: self._finish(self._table.take(indices))
+
+    @cached_property
+    def _table(self) -> Columns:
+        return slices(self.arrays, self.structure).map_columns(_borrowed, self.cardinality)
+
+    @cached_property
+    def _is_settled(self) -> bool:
+        pairs = zip(self.arrays, self._table.columns, strict=True)
+        dtypes = (a.dtype for a, c in pairs if a is not None and not isinstance(c, Text))
+        return all(dtype.isnative and dtype.kind not in "OSUT" for dtype in dtypes)
+
+    def _finish(self, block: Columns) -> Block:
+        return block if self._is_settled else settled(block)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensors(Slices):
+    kind = "from_tensors"
+
+    original: Element = field(default=None, kw_only=True)
+    """The element itself, if columns would lose the class of a dict in it, such as `Counter`."""
+
+    @classmethod
+    def of(cls, tensors: Any, name: str | None = None) -> Tensors:
+        leaves, structure = nest.flatten(tensors)
+        arrays = tuple(map(_single, map(_as_array, leaves)))
+        original = to_element(tensors) if nest.has_special_dict(tensors) else None
+        return cls(structure, arrays, name=name, original=original)
+
+    def _finish(self, block: Columns) -> Block:
+        if self.original is None:
+            return super()._finish(block)
+        return Rows([to_element(self.original) for _ in range(len(block))])
+
+    @property
+    def cardinality(self) -> int:
+        return 1
+
+    def arguments(self) -> dict[str, Any]:
+        return {}
+
+    @cached_property
+    def _table(self) -> Columns:
+        if all(array is None for array in self.arrays):
+            return Columns(self.structure, [None] * len(self.arrays), 1)
+        return super()._table
+
+
+def _native(leaf: TensorSpec) -> TensorSpec:
+    dtype = leaf.dtype if leaf.is_text else standard_dtype(leaf.dtype)
+    return TensorSpec(leaf.shape, dtype, ragged_rank=leaf.ragged_rank)
+
+
+def _single(leaf: Any) -> Array | Ragged | None:
+    if isinstance(leaf, Ragged):
+        return Ragged(leaf, [0, len(leaf)])
+    if isinstance(leaf, np.ndarray):
+        return leaf[None]
+    return None if leaf is None else stack_leaves([to_element(leaf)])
+
+
+def _as_array(leaf: Any) -> Any:
+    """A leaf as an array if it is any kind of one, without a copy where it allows."""
+    if isinstance(leaf, list | range):
+        return list_to_array(leaf)
+    if isinstance(leaf, np.ndarray) and hasattr(leaf, "mask"):
+        raise InvalidArgumentError(
+            "Expected a plain array, but got a masked one, whose mask would be lost. "
+            "Pass (array.data, array.mask), or array.filled()."
+        )
+    return np.asarray(leaf) if hasattr(leaf, "__array__") else leaf
+
+
+def _borrowed(source: Column) -> Column:
+    def as_text(array: Array) -> Column:
+        text = text_type(array) if array.dtype == object else None
+        return array if text is None else Text.of(array, text)
+
+    return map_arrays(as_text, borrowed(source))

@@ -1,0 +1,1 @@
+"""Sharing a pipeline's batches among training processes, and among a cluster's workers."""

@@ -1,0 +1,215 @@
+"""`for_rank`: one rank's slice of every global batch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline.base.errors import DataWarning, InvalidArgumentError, warn
+from feedline.data import column, nest
+from feedline.data.block import sliceable, slices
+from feedline.data.elements import Array, Element
+from feedline.data.ragged import ranges
+from feedline.data.sparse import Sparse
+from feedline.data.spec import (
+    INFINITE_CARDINALITY,
+    UNKNOWN_CARDINALITY,
+    UNKNOWN_SPEC,
+    Spec,
+    TensorSpec,
+    map_specs,
+)
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, EmptyCursor, State
+from feedline.engine.node import Node, UnaryNode
+from feedline.engine.requirement import RANKS, WORKERS, Requirement
+from feedline.engine.traits import Traits
+from feedline.ops.batching.batch import ENDED, Batch
+
+REMAINDERS = ("drop", "pad", "uneven")
+DROPPED = "dropped_by_ranks"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ForRank(UnaryNode):
+    kind = "for_rank"
+    traits = Traits(
+        reads="values",
+        order="kept",
+        count="by_length",
+        rows="split",
+        copies=False,
+        whole_stream=True,
+    )
+    shapes_stream = False
+    cuts_elements = True
+
+    rank: int
+    world_size: int
+    remainder: str
+    shares_seeds: bool = field(default=False, compare=False)
+    """Whether the ranks' datasets are copies of one, and so agree even on seeds left to chance."""
+    defaults: tuple[str, ...] = field(default=(), compare=False)
+    """Which of `rank` and `world_size` the user left out."""
+    is_early: bool = field(default=False, kw_only=True, compare=False)
+    """Set by rewriting where its input is a `batch` of postponed rows, which it stacks itself."""
+    work: int | None = field(default=None, kw_only=True, compare=False)
+    """Where rows are postponed: the bytes that one takes, or 0 if it must not be mapped ahead."""
+
+    @cached_property
+    def spec(self) -> Spec:
+        def sliced(leaf: TensorSpec) -> TensorSpec:
+            return leaf.with_first_size(self._share(leaf.shape[0])) if leaf.shape else leaf
+
+        if self.is_whole or (spec := map_specs(sliced, self.input.spec)) is UNKNOWN_SPEC:
+            return self.input.spec
+        mask = TensorSpec([self._share(known_size(self.input.spec))], bool)
+        return (spec, mask) if self.remainder == "pad" else spec
+
+    @property
+    def cardinality(self) -> int:
+        return self._kept(self.input)
+
+    @property
+    def drops_only_the_last(self) -> bool:
+        batch = batching_of(self.input, counts_alike=True)
+        return self._keeps_all(self.input) or (isinstance(batch, Batch) and batch.has_one_size)
+
+    @property
+    def pure(self) -> bool:
+        return self.input.pure and self.work != 0
+
+    @property
+    def requirement(self) -> Requirement | None:
+        return None if self.world_size == 1 else WORKERS if self.shares_seeds else RANKS
+
+    def arguments(self) -> dict[str, Any]:
+        return {"rank": self.rank, "world_size": self.world_size, "remainder": self.remainder}
+
+    def title(self) -> str:
+        return f"for_rank({self.rank} of {self.world_size})"
+
+    def reading(self, leaves: frozenset[int] | None) -> Node:
+        return self.with_inputs(self.input.reading(leaves if self.remainder != "pad" else None))
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        from feedline.ranks.rank_cursors import EarlyCursor, SlicingCursor  # They build on this.
+
+        dropped = 0
+        if isinstance(state, dict) and DROPPED in state:
+            dropped, state = state[DROPPED], state["input"]
+        if not self.is_early:
+            source = self.input.open(context, position + dropped, state)
+            if self.is_whole and not dropped:
+                return source
+            return SlicingCursor(self, source, context, position)
+        assert isinstance(self.input, Batch)
+        if state == ENDED:
+            return EmptyCursor(position=position, pure=True, state=state)
+        rows = self.input.input.open(context, position * self.input.size, state)
+        return EarlyCursor(self, self.input, rows, context, position)
+
+    def rows_of(self, size: int) -> range | None:
+        """Its part of a global batch, unless that is dropped."""
+        share, extra = divmod(size, self.world_size)
+        if extra and self.remainder == "drop":
+            warn(
+                f"{self} dropped a batch of {size}, which {self.world_size} ranks can't share "
+                'equally. To keep it, pass remainder="pad" or "uneven".',
+                DataWarning,
+            )
+            return None
+        start = self.rank * share + min(self.rank, extra)
+        return range(start, start + share + (self.rank < extra))
+
+    def cut(self, batch: Element, rows: range, size: int) -> Element:
+        """Some rows of a batch, padded if need be with copies of one, as its share of `size`."""
+        indices = np.arange(rows.start, rows.stop)
+        if self.remainder == "pad":
+            mask = np.arange(-(-size // self.world_size)) < len(rows)
+            indices = np.append(indices, [rows.start if rows else 0] * int((~mask).sum()))
+        own = nest.map_leaves(functools.partial(_rows_at, indices.astype(np.int64)), batch)
+        return (own, mask) if self.remainder == "pad" else own
+
+    @property
+    def is_whole(self) -> bool:
+        return self.world_size == 1 and self.remainder != "pad"
+
+    def _keeps_all(self, node: Node) -> bool:
+        return self.remainder != "drop" or self.world_size == 1 or bool(known_size(node.spec))
+
+    def _kept(self, node: Node) -> int:
+        """How many of a stage's batches are not dropped, if that is known."""
+        if (length := node.cardinality) < 0 or self._keeps_all(node):
+            return length
+        if isinstance(node, Batch):
+            last = 0 if node.drop_remainder else max(0, node.input.cardinality) % node.size
+            return length - bool(last % self.world_size)
+        if not _hands_on_batches(node) or node.traits.by_value:
+            return UNKNOWN_CARDINALITY
+        (source,) = node.inputs
+        if source.cardinality < 0:
+            batch = batching_of(source)
+            is_endless = isinstance(batch, Batch) and batch.cardinality == INFINITE_CARDINALITY
+            return length if is_endless else UNKNOWN_CARDINALITY
+        if (kept := self._kept(source)) in (source.cardinality, UNKNOWN_CARDINALITY):
+            return kept if kept < 0 else length
+        return (
+            UNKNOWN_CARDINALITY
+            if node.traits.count == "cut"
+            else kept * length // source.cardinality
+        )
+
+    def _share(self, size: int | None) -> int | None:
+        if size is None or (size % self.world_size and self.remainder != "pad"):
+            return None
+        return -(-size // self.world_size)
+
+
+def unshareable(sizes: Iterable[int], world_size: int) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"Batches of {', '.join(map(str, sizes))} can't be shared equally among {world_size} "
+        'ranks. Choose another size, or pass remainder="pad" or "uneven".'
+    )
+
+
+def size_of(batch: Element) -> int:
+    def with_axis(leaf: Any) -> Any:
+        return np.empty((leaf.shape[0], 0)) if isinstance(leaf, Sparse) else leaf
+
+    return len(slices(*nest.flatten(nest.map_leaves(with_axis, batch))))
+
+
+def _rows_at(indices: Array, leaf: Any) -> Any:
+    if not isinstance(leaf, Sparse):
+        return leaf if leaf is None else column.stacked(column.take(sliceable(leaf), indices))
+    starts, stops = np.searchsorted(leaf.indices[:, 0], [indices, indices + 1])
+    places = leaf.indices[picked := ranges(starts, stops - starts)]
+    places[:, 0] = np.repeat(np.arange(len(indices)), stops - starts)
+    return Sparse(places, leaf.values[picked], [len(indices), *leaf.shape[1:]])
+
+
+def known_size(spec: Spec) -> int | None:
+    leaves = [] if spec is UNKNOWN_SPEC else nest.flatten(spec)[0]
+    return next((leaf.shape[0] for leaf in leaves if leaf and leaf.shape), None)
+
+
+def batching_of(node: Node, *, counts_alike: bool = False) -> Node | None:
+    """The stage that made a stage's batches, if those in between only hand them on.
+
+    With `counts_alike`, those also have to keep every batch at its position.
+    """
+    while _hands_on_batches(node) and (node.traits.is_one_for_one or not counts_alike):
+        (node,) = node.inputs
+    return node if node.batch_sizes else None
+
+
+def _hands_on_batches(node: Node) -> bool:
+    """Whether each batch that a stage gives has the rows of one batch of its input."""
+    rows = node.traits.rows
+    return len(node.inputs) == 1 and (rows == "same" or (rows == "mapped" and node.is_row_by_row))

@@ -1,0 +1,210 @@
+"""The stages that keep a pass on disk for later ones: `cache` with a filename, and `snapshot`."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.base.reports import Reports
+from feedline.data.block import Block
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, RelayCursor, State
+from feedline.engine.node import Node, UnaryNode
+from feedline.engine.options import Options
+from feedline.engine.seeds import Draw
+from feedline.engine.traits import STORE
+from feedline.fingerprint.identity import Identity
+from feedline.leaks.cuts import check_stored
+from feedline.ops.passthrough.cache import Cache, repeat_report
+from feedline.storage.inputs import Watcher, note_urls, unwatched, with_elements_watched
+from feedline.storage.keying import Keying, Memory
+from feedline.storage.saved import Loaded
+from feedline.storage.takeover import MIN_COMPARED, UnkeyedCache
+from feedline.storage.writer import Writer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Kept(UnaryNode):
+    """Reads what an earlier pass has left on disk, or else writes what passes through.
+
+    Its state is the seeds that made the elements, which may be those of an earlier run.
+    """
+
+    traits = STORE
+    fixes_epoch = True
+    expects_one_pipeline: ClassVar[bool]
+    """Whether another pipeline's data in its folder is worth a warning."""
+
+    path: Path = field(compare=False)
+    codec: str | None = field(default=None, compare=False)
+    key: str | None = field(default=None, kw_only=True)
+    """The user's name for whatever can't be keyed."""
+    memory: Memory = field(default_factory=Memory, kw_only=True, compare=False)
+    keying: Keying | None = field(default=None, kw_only=True, compare=False)
+    """Set once a pass is prepared. Until then, as for a spec, nothing is read or written."""
+
+    def checked(self) -> Self:
+        """Raises where the pipeline can't be keyed, on the line that builds it."""
+        if not isinstance(self.key, str | None):
+            raise InvalidTypeError(f"key must be a string, but is a {type(self.key).__name__}.")
+        check_stored(self.input)
+        if self.key is None:
+            self.require_key_for(Identity.of(self.input).reach.unkeyable)
+        return self
+
+    def require_key_for(self, unkeyable: list[str]) -> None:
+        if unkeyable and self.key is None:
+            raise InvalidArgumentError(
+                f"The input of {self} can't be fingerprinted, since it uses {unkeyable[0]}. "
+                'Pass key="v1" to stand for that, and another key whenever it has changed.'
+            )
+
+    def prepared(self, options: Options) -> Node:
+        keying = Keying(str(self), self.input, self.path, self.key, self.memory)
+        return dataclasses.replace(self, keying=keying)
+
+    def title(self) -> str:
+        return f"{self.kind}({self.path.name})"
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        sources = self.input.random_sources()
+        is_restored = state is not None and len(state) == len(sources)
+        seeds = state if is_restored else [context.draws[source].seed for source in sources]
+        draws = {source: Draw(seed, 0) for source, seed in zip(sources, seeds, strict=True)}
+        context = dataclasses.replace(context, draws=draws, path=())
+        store = None if self.keying is None else self.keying.find(draws)
+        if self.keying is not None and store is None:
+            return _FillCursor.start(self, self.keying, context, is_restored).advance_to(position)
+        if store is None or (is_restored and store.manifest["seeds"] != seeds):
+            # The order that the state was reading is gone, and others may be reading the new one.
+            return _Seeded(self.input.open(context), seeds).advance_to(position)
+        if report := store.manifest["origin"]["report"]:
+            repeat_report(self, report, f"remove {store.folder}")
+        return _Seeded(Loaded.of(store).open(context, position), store.manifest["seeds"])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FileCache(Kept):
+    kind = "file_cache"
+    expects_one_pipeline = True
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Snapshot(Kept):
+    kind = "snapshot"
+    expects_one_pipeline = False
+
+
+class _Seeded(RelayCursor):
+    def __init__(self, source: Cursor, seeds: list[int]):
+        super().__init__(source)
+        self._seeds = seeds
+
+    def state(self, position: int) -> State:
+        return self._seeds
+
+    def _produce(self, wanted: int) -> Block | None:
+        return self._input.read(wanted)
+
+    def _skip(self, count: int) -> int:
+        return self._input.skip(count)
+
+
+class _FillCursor(RelayCursor):
+    """Commits at the end, unless an element has failed: then the next pass should try again."""
+
+    def __init__(self, node: Kept, keying: Keying, context: Context, old: UnkeyedCache | None):
+        self._node, self._keying, self._context, self._old = node, keying, context, old
+        self._seeds = [draw.seed for draw in context.draws.values()]
+        self._folder = keying.folder(context.draws)
+        self._watcher, self._reports = Watcher(keying.identity.reach), Reports()
+        self._writer: Writer | None = Writer(self._folder, node.spec, node.codec)
+        self._unwritten: list[Block] = []
+        """Blocks wait here for as long as the `old` cache may turn out to hold them."""
+        plan = node.input.transform(_without_old_elements)
+        plan = with_elements_watched(plan) if keying.identity.reach.opens_unseen else plan
+        with self._watcher, self._reports:
+            note_urls(keying.plan)
+            super().__init__(plan.open(context))
+
+    @classmethod
+    def start(cls, node: Kept, keying: Keying, context: Context, is_restored: bool) -> Cursor:
+        node.require_key_for(keying.identity.reach.unkeyable)
+        with unwatched():
+            old = UnkeyedCache.find(node.path, keying.stages, keying.plan.cardinality)
+            # Only the seeds that were drawn by chance may give way to the old cache's.
+            fixed = context.draws if is_restored else keying.identity.seeded
+            if old is not None and (draws := old.draws_for(context.draws, fixed)) is not None:
+                context = dataclasses.replace(context, draws=draws)
+            else:
+                old = None
+                keying.look_around(context.draws, warns=node.expects_one_pipeline)
+        return cls(node, keying, context, old)
+
+    def state(self, position: int) -> State:
+        return self._seeds
+
+    def _produce(self, wanted: int) -> Block | None:
+        try:
+            with self._watcher, self._reports:
+                block = self._input.read(wanted)
+            self._node.require_key_for(self._watcher.unkeyable)
+            if self._writer is None or (block is not None and block.failures()):
+                self._release()
+                return block
+            with unwatched():
+                self._keep(self._writer, block)
+        except BaseException:
+            self._release()  # The input may seem to have ended when it is asked again.
+            raise
+        return None if block is None else block.lent()
+
+    def _keep(self, writer: Writer, block: Block | None) -> None:
+        self._unwritten += [] if block is None else [block]
+        if self._old is not None and self._keeps_to_old(self._old, block):
+            return
+        while self._unwritten:
+            writer.add(self._unwritten.pop(0))
+        # With no elements and a warning, everything was lost, as from a spent generator.
+        is_whole = block is None and (self.position or not self._reports.summary())
+        if is_whole and self._keying.may_commit(self._context.draws):
+            writer.commit(self._notes())
+
+    def _keeps_to_old(self, old: UnkeyedCache, block: Block | None) -> bool:
+        """Whether the old cache still matches. Once enough of it has, the rest is read from it."""
+        end = self.position + (0 if block is None else len(block))
+        matches = end == len(old.store) if block is None else old.matches(block, self.position)
+        if matches and block is not None and end < MIN_COMPARED:
+            return True
+        self._old = None
+        may_take = matches and self._keying.may_commit(self._context.draws)
+        if may_take and old.move_in(self._folder, self._notes()):
+            self._release()
+            self._input.close()
+            self._input = self._adopt(Loaded.of(old.store).open(self._context, end))
+            return True
+        self._keying.look_around(self._context.draws, warns=self._node.expects_one_pipeline)
+        return False
+
+    def _notes(self) -> dict[str, Any]:
+        origin = self._keying.origin(self._watcher, self._reports.summary())
+        return {"seeds": self._seeds, "origin": origin}
+
+    def _release(self) -> None:
+        writer, self._writer, self._unwritten = self._writer, None, []
+        if writer is not None:
+            with unwatched():
+                writer.close()
+
+
+def _without_old_elements(node: Node) -> Node:
+    """A cache in memory may hold what other values or files gave, so its input runs again.
+
+    One that follows a function with state stays, since running that again gives other elements.
+    """
+    if isinstance(node, Cache) and node.store.contents is not None:
+        return node if any(x.external_state() for x in node.walk()) else node.emptied()
+    return node

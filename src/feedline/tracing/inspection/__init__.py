@@ -1,0 +1,1 @@
+"""Reads users' functions and objects without running them: bytecode, source and attributes."""

@@ -1,0 +1,1 @@
+"""The intermediate representation of a traced function, and how one is built."""

@@ -1,0 +1,208 @@
+"""A program under construction, and the way through the function that is being recorded."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import re
+import types
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from feedline.tracing.ir.overflow import REPORT
+from feedline.tracing.ir.program import PLACE, Primitive, UntraceableError, Value
+
+_MAX_DECISIONS = 200
+_LARGE = 1024  # A constant with more items is told from others by its address.
+_THEMSELVES = (Value, Primitive, str, bytes, type, np.ufunc, types.NoneType)
+_AS_PRINTED = (int, float, complex, slice, range, np.dtype)
+
+_current: contextvars.ContextVar[Graph | None] = contextvars.ContextVar("graph", default=None)
+
+
+class Way:
+    """One call of the function. At each `if` on a value it follows `script`, and then says yes."""
+
+    def __init__(self, outer: Way | None = None, script: tuple[bool, ...] = ()):
+        self.script = script
+        self.conditions: list[Value] = []
+        self.stretches: list[list[Value]] = [[]]
+        """The steps before the first condition, and after each."""
+        self.depth: int = 0 if outer is None else outer.depth + 1
+        self.draws: int = 0 if outer is None else outer.draws
+        self.refusal: UntraceableError | None = None
+        self._computed: set[Value] = set() if outer is None else outer._computed.copy()
+        self._decided: dict[Value, bool] = {} if outer is None else outer._decided.copy()
+
+    def add(self, step: Value) -> Value:
+        if step not in self._computed:
+            self._computed.add(step)
+            self.stretches[-1].append(step)
+        return step
+
+    def decide(self, condition: Value) -> bool:
+        if condition not in self._decided:
+            if (count := len(self.conditions)) == _MAX_DECISIONS:
+                refuse("it loops for as long as a value decides")
+            if count == len(self.script):
+                self.script += (True,)
+            self._decided[condition] = self.script[count]
+            self.conditions.append(condition)
+            self.stretches.append([])
+        return self._decided[condition]
+
+
+class Graph:
+    """Asked twice for one computation, on any way through the function, it gives one value."""
+
+    def __init__(
+        self, *, regular: bool, thorough: bool = False, merges: bool = False, budget: int = 20_000
+    ):
+        self.regular = regular
+        """Whether every element will run through the program and none through the function.
+        Only then may a list's items get a common type before they are used: otherwise an
+        element's value would depend on the block it fell in."""
+        self.thorough = thorough
+        """Whether the function's source was rewritten, and the arrays that it makes are traced."""
+        self.merges = merges
+        """Whether the ways through each of its statements and calls are joined again."""
+        self._budget = budget
+        """How many more steps it may be asked for, on all the ways together."""
+        self.retypes = False
+        self.draws: set[int | None] = set()
+        """These two are as in `Program`."""
+        self.permutes = False
+        """Whether any array so far may have its axes in an unusual order in memory."""
+        self.viewed: list[tuple[Any, Any]] = []
+        """Arrays of the function's own that a tracer has a view of, and what they held then."""
+        self.way = Way()
+        self._choices: dict[Value, list[Any]] = {}
+        self._values: dict[Hashable, Value] = {}
+        self._kept: list[Any] = []  # What is known by its address, so that none is used again.
+
+    @contextlib.contextmanager
+    def as_current(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            with np.errstate(all="call", call=self._note_report):
+                yield
+        finally:
+            _current.reset(token)
+
+    def _note_report(self, message: str, flags: int) -> None:
+        """NumPy calls this for arithmetic on constants, which is done once and not for each row."""
+        self.way.add(self.value(REPORT, PLACE, message=message))
+
+    @contextlib.contextmanager
+    def following(self, way: Way) -> Iterator[None]:
+        outer, self.way = self.way, way
+        try:
+            yield
+        finally:
+            self.way = outer
+
+    def note_choice(self, result: Any, operands: Sequence[Any]) -> None:
+        """Remember that a value is always one of some operands, if those are all constants."""
+        options = [x for operand in operands for x in self.choices(operand)]
+        if isinstance(result, Value) and not any(isinstance(x, Value) for x in options):
+            self._choices[result] = options
+
+    def choices(self, operand: Any) -> list[Any]:
+        """The constants that an operand is one of, or else itself."""
+        return self._choices.get(operand, [operand]) if isinstance(operand, Value) else [operand]
+
+    def value(self, primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
+        """The result of a step, which is not yet a part of any way."""
+        if not self._budget:
+            refuse("it has too many steps, once its loops and branches are written out")
+        self._budget -= 1
+        values = [x for x in operands if isinstance(x, Value)]
+        if not values:
+            refuse("it needs a value that its branches make differently")
+        if not primitive.takes_uneven and any(x.type.ragged_rank for x in values):
+            refuse("it computes with a Ragged")
+        if (known := self._values.get(key := identity((primitive, operands, parameters)))) is None:
+            with np.errstate(all="ignore"):  # It computes with examples.
+                result = primitive.infer(*operands, **parameters)
+            new = Value(result, primitive, operands, tuple(parameters.items()))
+            known = self._values[key] = self.known_as(new)
+        return known
+
+    def known_as(self, step: Value) -> Value:
+        """The first step that was made for the same computation."""
+        # How an operation was spelt decides its type, but not its value.
+        meaning = [pair for pair in step.parameters if pair[0] != "spelling"]
+        self._kept.append(step)
+        key = identity((step.primitive, step.operands, meaning, repr(step.type)))
+        return self._values.setdefault(key, step)
+
+
+def tracing() -> Graph | None:
+    """The graph that is being traced into, if any."""
+    return _current.get()
+
+
+def current() -> Graph:
+    graph = _current.get()
+    assert graph is not None
+    return graph
+
+
+def emit(primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
+    """Add a step to the current way, and give its result."""
+    graph = current()
+    return graph.way.add(graph.value(primitive, *operands, **parameters))
+
+
+def refuse(reason: str) -> NoReturn:
+    """End the trace, for a reason that `explain()` shows."""
+    # Recorded as well as raised, since NumPy swallows some errors and tries another way.
+    way = current().way
+    way.refusal = way.refusal or UntraceableError(reason)
+    raise way.refusal
+
+
+def identity(part: Any) -> Any:
+    """A key that is equal for two constants only if they act alike, unlike 1 and 1.0."""
+    if type(part) is tuple:
+        return tuple, *map(identity, part)
+    if isinstance(part, _THEMSELVES):
+        return part
+    if isinstance(part, _AS_PRINTED):
+        return type(part), repr(part)
+    if isinstance(part, np.ndarray) and part.size > _LARGE and not part.flags.writeable:
+        return part.ctypes.data, part.dtype.str, part.shape, part.strides
+    if isinstance(part, np.ndarray | np.generic):
+        contents = identity(part.tolist()) if part.dtype.hasobject else part.tobytes()
+        return type(part), part.dtype.str, part.shape, contents
+    parts = _parts(part)
+    return id(part) if parts is None else (type(part), *map(identity, parts))
+
+
+def holds(constant: Any, classes: tuple[type, ...]) -> bool:
+    """Whether a constant is an instance of one of the classes, or has one among its parts."""
+    if isinstance(constant, _THEMSELVES):
+        return False
+    if isinstance(constant, classes):
+        return True
+    return any(holds(part, classes) for part in _parts(constant) or ())
+
+
+def _parts(constant: Any) -> Any:
+    """What decides how a constant acts, if a new one like it may be made on each way."""
+    if isinstance(constant, tuple | list | set | frozenset | dict):
+        items = constant.items() if isinstance(constant, dict) else constant
+        return items if len(constant) <= _LARGE or isinstance(constant, tuple) else None
+    if isinstance(constant, functools.partial):
+        return constant.func, constant.args, constant.keywords
+    if isinstance(constant, re.Pattern):
+        return constant.pattern, constant.flags
+    if isinstance(constant, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
+        return constant.__name__, constant.__self__
+    if dataclasses.is_dataclass(constant):
+        return [getattr(constant, field.name) for field in dataclasses.fields(constant)]
+    return None

@@ -1,0 +1,235 @@
+"""Runs kernels that are written for plain arrays on rows that differ in shape.
+
+The rows are sorted into groups of one shape, so Python loops over the shapes and not the rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.data import column
+from feedline.data.block import Block, Columns, Rows
+from feedline.data.column import Column, Packed
+from feedline.data.elements import Array, object_array
+from feedline.data.ragged import Ragged, splits_of
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.spec import TensorSpec
+from feedline.data.text import Text
+from feedline.tracing.ir.program import Kernel, Value, Window, shape_of
+
+
+class Uneven(Packed):
+    """Arrays of one rank and dtype but any shapes, such as photos. No block goes on with one."""
+
+    def __init__(self, arrays: Sequence[Any]):
+        self._arrays = arrays
+
+    @classmethod
+    def of(cls, source: Column) -> Uneven:
+        if isinstance(source, RaggedColumn):
+            return cls(list(Ragged.unchecked(source.values, source.splits)))
+        return source if isinstance(source, Uneven) else cls(list(source))  # type: ignore[arg-type]
+
+    @staticmethod
+    def empty(shapes: Sequence[tuple[int, ...]], dtype: Any) -> Any:
+        """Room for an array of each shape: one array if they are all the same, or else a list."""
+        if len(set(shapes)) == 1:
+            return np.empty((len(shapes), *shapes[0]), dtype)
+        return [np.empty(shape, dtype) for shape in shapes]
+
+    @staticmethod
+    def column_of(arrays: Sequence[Array] | Array) -> Column:
+        is_even = isinstance(arrays, np.ndarray) or len({x.shape for x in arrays}) == 1
+        return np.asarray(arrays) if is_even else Uneven(arrays)  # type: ignore[arg-type]
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Uneven]) -> Uneven:
+        return Uneven([array for part in parts for array in part.leaves()])
+
+    @property
+    def shapes(self) -> Array:
+        return np.array([array.shape for array in self._arrays], np.int64)
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec([None] * self.shapes.shape[1], self._arrays[0].dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __getitem__(self, rows: slice) -> Uneven:
+        return self.take(np.arange(len(self))[rows])
+
+    def take(self, indices: Array) -> Uneven:
+        return type(self)([self._arrays[index] for index in indices.tolist()])
+
+    def borrowed(self) -> Uneven:
+        return self
+
+    def stacked(self) -> Any:
+        """Copies, since other columns may hold the same arrays."""
+        return object_array([np.array(self.array(row), order="C") for row in range(len(self))])
+
+    def array(self, index: int, window: Window = ()) -> Array:
+        """One of them or a part of it, to be read only."""
+        return self._arrays[index][*window, ...]  # type: ignore[no-any-return]
+
+    def parts(self, windows: Sequence[Window]) -> Iterator[Array]:
+        """As `array`, for each of them."""
+        return map(self.array, range(len(self)), windows)
+
+    def check(self) -> None:
+        """Raise what making the arrays would, for those that nothing has looked at."""
+
+    def dense(self, window: Window = ()) -> Array:
+        """As one array, where the shapes are all the same. Only the window of each is read."""
+        return np.array(self._arrays) if len(self) > 1 else column.borrow(self._arrays[0][None])
+
+
+def over_groups(kernel: Kernel, step: Value) -> Kernel:
+    """The kernel of a step, made to take any columns that its operands may have."""
+    assert step.primitive is not None
+    traced = [i for i, x in enumerate(step.operands) if isinstance(x, Value)]
+    sizes = [i for i in traced if i >= (step.primitive.first_size or len(step.operands))]
+    open_shapes = [i for i in traced if None in step.operands[i].type.shape]
+    if step.primitive.takes_uneven or not (sizes or open_shapes):
+        return kernel
+    window_of = step.primitive.window
+    flattens = step.primitive.per_value and all(
+        i in open_shapes or len(shape_of(x)) < step.type.rank for i, x in enumerate(step.operands)
+    )
+
+    def grouped(*arguments: Any) -> Any:
+        uneven = [i for i in open_shapes if isinstance(arguments[i], RaggedColumn | Uneven)]
+        if not (uneven or sizes):
+            return kernel(*arguments)
+        if flattens and uneven == open_shapes and _are_aligned(step, arguments, uneven):
+            return _flat(kernel, arguments, traced, uneven)
+        keys = [_shapes(arguments[i]) for i in uneven] + [arguments[i][:, None] for i in sizes]
+        groups, parts = list(_groups(np.hstack(keys, dtype=np.int64, casting="unsafe"))), []
+        for rows in groups:
+            given = list(arguments)
+            for i in sizes:
+                given[i] = int(given[i][rows[0]])
+            for i in set(traced) - set(sizes):
+                window: Window = ()
+                if window_of and isinstance(given[i], Uneven):
+                    window = window_of(keys[0][rows[0]], *given[1:], **dict(step.parameters))
+                given[i] = _dense(given[i], rows, window)
+            parts.append(kernel(*given))
+        if isinstance(parts[0], list):
+            return [interleaved(groups, results) for results in zip(*parts, strict=True)]
+        return interleaved(groups, parts)
+
+    return grouped
+
+
+def interleaved(groups: Sequence[Array], parts: Sequence[Any]) -> Column:
+    """One column that has each part's leaves at its group's rows."""
+    if len(parts) == 1:
+        return parts[0]  # type: ignore[no-any-return]
+    count = sum(map(len, groups))
+    if len(set(map(column.layout, parts))) == 1 and isinstance(parts[0], np.ndarray):
+        joined = np.empty((count, *parts[0].shape[1:]), parts[0].dtype)
+        for rows, part in zip(groups, parts, strict=True):
+            joined[rows] = part
+        return joined
+    order = np.empty(count, np.int64)
+    order[np.concatenate(groups)] = np.arange(count)
+    return column.take(_joined(parts), order)
+
+
+def evened(block: Columns, marked: Sequence[bool]) -> Block:
+    """A proper block: with plain arrays where the shapes allow, and rows where they leave no way.
+
+    A leaf that is `marked` is ragged in its spec, and so stays that way.
+    """
+    columns = [
+        source if mark or not isinstance(source, RaggedColumn | Uneven) else _evened(source)
+        for source, mark in zip(block.columns, marked, strict=True)
+    ]
+    block = Columns(block.structure, columns, len(block), block.origins)
+    if any(isinstance(source, Uneven) for source in columns):
+        return Rows(list(block.elements()), block.origins)
+    return block
+
+
+def _evened(source: RaggedColumn | Uneven) -> Column:
+    shapes = _shapes(source)
+    return _dense(source, np.arange(len(source))) if (shapes == shapes[0]).all() else source
+
+
+def _joined(parts: Sequence[Any]) -> Column:
+    if not any(isinstance(part, Uneven) for part in parts):
+        if len(set(map(column.layout, parts))) == 1:
+            return column.join(parts)
+        ragged = [RaggedColumn.of(part, 0) for part in parts]
+        if len({column.layout(part.values) for part in ragged}) == 1:
+            return RaggedColumn.concatenate(ragged)
+    return Uneven([leaf for part in parts for leaf in column.leaves(part)])
+
+
+def _shapes(source: RaggedColumn | Uneven) -> Array:
+    return source.shapes if isinstance(source, Uneven) else source.lengths[:, None]
+
+
+def _groups(keys: Array) -> Iterator[Array]:
+    order = np.lexsort(keys.T)
+    ordered = keys[order]
+    return iter(np.split(order, np.flatnonzero((ordered[1:] != ordered[:-1]).any(axis=1)) + 1))
+
+
+def _dense(source: Column, rows: Array, window: Window = ()) -> Column:
+    """Some rows, which have one shape."""
+    if isinstance(source, RaggedColumn):
+        starts, size = source.splits[rows], int(source.splits[rows[0] + 1] - source.splits[rows[0]])
+        values = source.values
+        if len(rows) < len(source):
+            values = column.take(values, (starts[:, None] + np.arange(size)).reshape(-1))
+        return column.grouped(values, len(rows), size)
+    taken = source if len(rows) == len(source) else column.take(source, rows)
+    if not isinstance(taken, Uneven):
+        return taken
+    array = taken.dense(window)
+    return Text.of(array, type(next(array.flat, ""))) if array.dtype == object else array
+
+
+def _are_aligned(step: Value, arguments: Sequence[Any], uneven: Sequence[int]) -> bool:
+    first = arguments[uneven[0]]
+    return all(
+        isinstance(source := arguments[i], RaggedColumn)
+        and step.operands[i].type.rank == step.type.rank
+        and len(source.values) > 0
+        and (source.splits is first.splits or np.array_equal(source.splits, first.splits))
+        for i in uneven
+    )
+
+
+def _flat(kernel: Kernel, arguments: Sequence[Any], traced: list[int], ragged: list[int]) -> Column:
+    """Take each item for a row of length 1."""
+    first, given = arguments[ragged[0]], list(arguments)
+    for i in traced:
+        if i in ragged:
+            given[i] = column.grouped(given[i].values, len(first.values), 1)
+        else:
+            given[i] = column.take(given[i], owners(first.lengths))
+    return RaggedColumn(column.ungrouped(kernel(*given))[0], first.splits)
+
+
+def owners(lengths: Array) -> Array:
+    """For each item of rows of these lengths, its row."""
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
+def kept_items(values: Column, lengths: Array, kept: Array) -> RaggedColumn:
+    """Rows of these lengths, without the items for which `kept` is false."""
+    return RaggedColumn(
+        column.take(values, np.flatnonzero(kept)), splits_of(kept)[splits_of(lengths)]
+    )

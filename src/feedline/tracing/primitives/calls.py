@@ -1,0 +1,118 @@
+"""The primitive that calls one of Python's own functions on each row's values.
+
+It is exact by construction, and so serves string methods and look-ups. The loop over the rows runs
+in C, and values that repeat a lot are worked on once. A shortcut may do the whole column instead.
+"""
+
+import contextlib
+import itertools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from feedline.data import column
+from feedline.data.column import Column
+from feedline.data.components import name_of
+from feedline.data.elements import Array, object_array
+from feedline.data.ragged import splits_of
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.text import Text, distinct_strings, repeats_a_lot
+from feedline.tracing.ir.program import (
+    Form,
+    Kernel,
+    Primitive,
+    Type,
+    UntraceableError,
+    Value,
+    type_of,
+)
+from feedline.tracing.primitives.arrow_shortcuts import shortcut
+
+
+def _infer(*operands: Any, function: Callable[..., Any], kind: Type, **_: Any) -> Type:
+    if any(isinstance(x, Value) and x.type.rank and x.type.form is not Form.LIST for x in operands):
+        raise UntraceableError(f"it passes an array to {name_of(function)}")
+    return kind
+
+
+def _lower(result: Type, *operands: Any, function: Callable[..., Any], **_: Any) -> Kernel:
+    traced = [i for i, operand in enumerate(operands) if isinstance(operand, Value)]
+    is_sure = hasattr(function, "__objclass__")
+
+    def row_by_row(*arguments: Any) -> Column:
+        rows = (
+            _objects(x, operands[i].type) if i in traced else itertools.repeat(x)
+            for i, x in enumerate(arguments)
+        )
+        return _column(list(map(function, *rows)), result, is_sure=is_sure)
+
+    power = _power_of_columns(result, *operands) if function is operator.pow else None
+
+    def kernel(*arguments: Any) -> Column:
+        if power is not None:
+            with contextlib.suppress(FloatingPointError), np.errstate(all="raise"):
+                return power(*arguments, dtype=result.dtype)  # type: ignore[no-any-return]
+        if traced == [0] and (quick := shortcut(function, *arguments)) is not None:
+            return quick
+        if len(traced) == 1 and (found := _distinct(arguments[traced[0]])) is not None:
+            given = (found[0] if i in traced else x for i, x in enumerate(arguments))
+            return column.take(row_by_row(*given), found[1])
+        return row_by_row(*arguments)
+
+    return kernel
+
+
+def _power_of_columns(result: Type, base: Any, exponent: Any) -> np.ufunc | None:
+    """The ufunc that gives the bits of `base ** exponent`, if there is one.
+
+    Python and NumPy's floats call the C library's `pow`, as `np.float_power` does. `np.power` has
+    vector code that rounds differently, and NumPy's integers hand a Python float on to that.
+    """
+    kinds = [type_of(base), type_of(exponent)]
+    if result.dtype != np.float64 or "f" not in (kinds[0].kind, kinds[1].kind):
+        return None
+    if all(kind.form is Form.PYTHON or kind.dtype == np.float64 for kind in kinds):
+        return np.float_power
+    return np.power if kinds[0].kind in "iu" and type(exponent) is float else None
+
+
+def _distinct(source: Column) -> tuple[Column, Array] | None:
+    """A column's distinct values and each row's index among them, where that is worth it."""
+    if (
+        isinstance(source, Text)
+        and not source.shape[1:]
+        and source.is_arrow
+        and repeats_a_lot(source.values)
+    ):
+        strings, indices = distinct_strings(source.values)
+        return Text(strings, source.dtype), indices
+    return column.few_integers(source) if isinstance(source, np.ndarray) else None
+
+
+def _objects(source: Any, kind: Type) -> Iterable[Any]:
+    if isinstance(source, RaggedColumn):
+        return source.stacked().to_list()
+    array = source.objects() if isinstance(source, Text) else source
+    return array if kind.form is Form.SCALAR else array.tolist()
+
+
+def _column(results: list[Any], kind: Type, *, is_sure: bool) -> Column:
+    """Only the methods of Python's own types are sure to give the type that was traced."""
+    if kind.is_list:
+        items = list(itertools.chain.from_iterable(results))
+        return RaggedColumn(
+            _column(items, kind.item, is_sure=is_sure), splits_of(list(map(len, results)))
+        )
+    if not (is_sure or {type(kind.example())}.issuperset(map(type, results))):
+        raise TypeError
+    if kind.is_text:
+        return Text(object_array(results), kind.dtype)
+    return np.array(results, kind.dtype)
+
+
+CALL = Primitive(
+    "call", _infer, _lower, takes_uneven=True, leaves_trace=lambda *_, varies, **__: varies
+)
+"""`kind` is the type of what `function` returns. If that `varies`, it is the type for most rows."""

@@ -1,0 +1,191 @@
+"""Primitives that work on each number alone, once their operands' ranks are aligned."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.data.block import repeated
+from feedline.data.components import name_of
+from feedline.data.elements import Array, to_element
+from feedline.data.signature import declared_cast
+from feedline.data.spec import Shape
+from feedline.tracing.ir.builder import emit
+from feedline.tracing.ir.overflow import checking_overflow, may_overflow
+from feedline.tracing.ir.program import (
+    PLACE,
+    Form,
+    Kernel,
+    Primitive,
+    Type,
+    UntraceableError,
+    Value,
+    example_of,
+    require_numbers,
+    shape_of,
+    type_of,
+)
+
+_MAX_TILED = 8
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    rank = max(map(len, shapes))
+    result: list[int | None] = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        known = set(sizes) - {1, None}
+        if len(known) > 1:
+            raise UntraceableError(f"it combines the shapes {' and '.join(map(str, shapes))}")
+        result.append(known.pop() if known else None if None in sizes else 1)
+    return tuple(result)
+
+
+def _infer(
+    *operands: Any,
+    function: Callable[..., Any],
+    spelling: Callable[..., Any] | None = None,
+    output: int | None = None,
+) -> Type:
+    """`spelling` is the operator that stood for `function`. `output` picks one of its results."""
+    require_numbers(operands)
+    shape = broadcast_shapes([shape_of(operand) for operand in operands])
+    example = (spelling or function)(*map(example_of, operands))
+    example = example if output is None else example[output]
+
+    if not isinstance(example, np.ndarray | np.generic):
+        raise UntraceableError(f"its arithmetic gives a {type(example).__name__}")
+    form = Form.ARRAY if isinstance(example, np.ndarray) else Form.SCALAR
+    result = Type(shape, example.dtype, form, mark_of(operands, shape))
+
+    # NumPy's scalars and arrays differ in a few corners. Those that show in a dtype end here.
+    kernel = _lower(result, *operands, function=function, spelling=spelling, output=output)
+    columns = [np.asarray(example_of(x))[None] if isinstance(x, Value) else x for x in operands]
+    if kernel(*columns).dtype != result.dtype or result.dtype.hasobject:
+        raise UntraceableError(f"{name_of(function)} gives scalars and arrays different dtypes")
+    return result
+
+
+def _lower(
+    result: Type,
+    *operands: Any,
+    function: Callable[..., Any],
+    spelling: Callable[..., Any] | None = None,
+    output: int | None = None,
+) -> Kernel:
+    dtypes = loop_dtypes(function, operands)
+    if may_overflow(result, function, spelling):
+        function = checking_overflow(function, result)
+    adapters = [_adapter(*pair, result) for pair in zip(operands, dtypes, strict=True)]
+
+    if output is None and not any(adapters):
+        return function
+
+    def kernel(*arguments: Any, **keywords: Any) -> Any:
+        aligned = [x if f is None else f(x) for f, x in zip(adapters, arguments, strict=True)]
+        return function(*aligned, **keywords) if output is None else function(*aligned)[output]
+
+    return kernel
+
+
+def can_write_into(step: Value) -> bool:
+    """Whether the step's kernel takes `out=`, which may be one of its own operands."""
+    parameters = dict(step.parameters)
+    if step.primitive is None or None in step.type.shape:
+        return False
+    return step.primitive.takes_out or (
+        step.primitive is ELEMENTWISE
+        and isinstance(parameters["function"], np.ufunc)
+        and parameters.get("output") is None
+    )
+
+
+def mark_of(operands: Sequence[Any], shape: Shape) -> int | None:
+    """A result that has the length of a leaf which is marked as ragged is marked too."""
+    types = (x.type for x in operands if isinstance(x, Value) and x.type.rank == len(shape))
+    return 0 if shape[:1] == (None,) and any(x.ragged_rank == 0 for x in types) else None
+
+
+def loop_dtypes(function: Callable[..., Any], operands: Sequence[Any]) -> list[np.dtype[Any]]:
+    """The dtype that NumPy converts each operand to. Python's numbers take after the others."""
+    examples = list(map(example_of, operands))
+    if function is np.where:
+        return [np.dtype(bool), *[np.result_type(*examples[1:])] * 2]
+    if not isinstance(ufunc := np.power if function is operator.pow else function, np.ufunc):
+        return [np.result_type(*examples)] * len(operands)
+    given = [type(x) if type(x) in (int, float, complex) else np.asarray(x).dtype for x in examples]
+    return list(ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[: ufunc.nin])
+
+
+def _adapter(operand: Any, dtype: np.dtype[Any], result: Type) -> Callable[[Array], Array] | None:
+    """What to do to a column so that it broadcasts and promotes as one element's value would."""
+    rank = result.rank
+    if not isinstance(operand, Value):
+        # NumPy starts a loop for each line along the last axis, as for the channels of each pixel.
+        is_short = np.ndim(operand) == 1 and 1 < len(operand) <= _MAX_TILED
+        if is_short and rank > 2 and None not in result.shape[-2:]:
+            tiled = np.broadcast_to(operand, result.shape[-2:]).copy()  # type: ignore[arg-type]
+            return lambda _: tiled
+        return None
+    new_axes = (slice(None), *(None,) * (rank - operand.type.rank))
+    if operand.type.form is Form.PYTHON and dtype not in (operand.type.dtype, object):
+        if dtype.kind == "b":
+            return lambda column: column.astype(bool)[new_axes]
+        return lambda column: declared_cast(column, dtype)[new_axes]
+    return operator.itemgetter(new_axes) if len(new_axes) > 1 else None
+
+
+def _infer_cast(operand: Value, *, dtype: np.dtype[Any], form: Form, exact: bool = False) -> Type:
+    """With `exact`, a number that the dtype can't hold is an error, as for Python's numbers."""
+    require_numbers([operand, np.empty(0, dtype)])
+    if not dtype.isnative or (dtype.kind in "mM" and np.datetime_data(dtype)[0] == "generic"):
+        raise UntraceableError(f"it casts to {dtype}")
+    shape = operand.type.shape
+    return Type(shape, dtype, Form.ARRAY if shape else form, operand.type.ragged_rank)
+
+
+def _lower_cast(result: Type, operand: Value, *, exact: bool = False, **_: Any) -> Kernel:
+    if exact:
+        return lambda column: declared_cast(column, result.dtype)
+    if operand.type.dtype.kind not in "fc" or result.dtype.kind not in "iu":
+        return lambda column: column.astype(result.dtype, copy=False)
+
+    def to_integers(column: Array) -> Array:
+        # What a float outside the integer's range becomes depends on the loop that casts it.
+        limits = np.iinfo(result.dtype)
+        least, most = (float(column.min()), float(column.max())) if column.size else (0, 0)
+        if not limits.min - 1 < least <= most < limits.max + 1:
+            raise OverflowError
+        return column.astype(result.dtype)
+
+    return to_integers
+
+
+ELEMENTWISE = Primitive("elementwise", _infer, _lower, per_value=True)
+CAST = Primitive("cast", _infer_cast, _lower_cast, per_value=True)
+RETYPE = Primitive(
+    "retype", lambda operand, kind: kind, lambda *_, kind: lambda column: column, takes_uneven=True
+)
+"""The same column for another kind of object, such as an array for a list."""
+CONSTANT = Primitive(
+    "constant",
+    lambda place, constant: type_of(constant),
+    lambda *_: lambda places, constant: repeated(to_element(constant), len(places)),
+)
+"""Takes `PLACE`, and gives every row a constant."""
+
+
+def retyped(value: Value, kind: Type) -> Value:
+    return value if value.type == kind else emit(RETYPE, value, kind=kind)
+
+
+def as_value(operand: Any) -> Value:
+    return operand if isinstance(operand, Value) else emit(CONSTANT, PLACE, operand)
+
+
+def cast(value: Value, dtype: Any, form: Form, *, checked: bool = False) -> Value:
+    """As `astype`, but an integer has to fit if it is `checked`, or is one of Python's."""
+    dtype = np.dtype(dtype)
+    checked |= value.type.form in (Form.PYTHON, Form.LIST)
+    exact = checked and {value.type.kind, dtype.kind} <= {"i", "u"}
+    return emit(CAST, value, dtype=dtype, form=form, exact=exact)

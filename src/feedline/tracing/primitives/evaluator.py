@@ -1,0 +1,244 @@
+"""Runs a program on whole blocks."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.data import column
+from feedline.data.block import Block, Columns, repeated, zeros
+from feedline.data.column import Column, borrowed
+from feedline.data.elements import Array, to_element
+from feedline.data.ragged import splits_of
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.text import Text
+from feedline.engine.draws import Places
+from feedline.tracing.ir.program import PLACE, Kernel, Program, Region, Type, Value, spec_of_type
+from feedline.tracing.ir.uneven import Uneven, evened, interleaved, kept_items, over_groups, owners
+from feedline.tracing.primitives.branches import BLANK, BRANCH, EACH, PICK
+from feedline.tracing.primitives.elementwise import can_write_into
+from feedline.tracing.primitives.reductions import SUM
+
+
+class Evaluator:
+    """A program as a function from block to block."""
+
+    fusing: "Evaluator | None" = None
+    """The one that compiles this one's program, kept for the next pass."""
+
+    def __init__(self, program: Program):
+        self.program = program
+        values = [value for value in (*program.inputs, *program.walk()) if value is not None]
+        self._needs_places = PLACE in program.captured
+        self._machine = Machine((*program.inputs, PLACE), program)
+        self.row_bytes = max((value.type.nbytes for value in values), default=0)
+        """The size of the largest thing that it holds for one element."""
+        scratch = set(values) - self._machine.written_once()
+        self.scratch_bytes = max((value.type.nbytes for value in scratch), default=0)
+        """The same, among the things that gain from staying in the cache."""
+        types = [x.type if isinstance(x, Value) else None for x in program.outputs]
+        self._marked = [
+            x is None or x.ragged_rank is not None or None not in x.shape for x in types
+        ]
+
+    def __call__(
+        self, block: Columns, places: Places | None = None, *, in_place: bool = False
+    ) -> Block:
+        """The results for a block, which is left alone unless `in_place`."""
+        where = None
+        if self._needs_places:
+            where = np.zeros((len(block), 3), np.uint64) if places is None else places.column()
+        columns = self._machine([*block.columns, where], len(block), in_place=in_place)
+        results = Columns(self.program.structure, columns, len(block), block.origins)
+        return results if all(self._marked) else evened(results, self._marked)
+
+
+class _Instruction(NamedTuple):
+    kernel: Kernel
+    operands: list[int]
+    result: int
+    reuses: int | None
+    """An operand whose array may take the result, since nothing reads it afterwards."""
+    frees: list[int]
+
+
+class Machine:
+    """A region as a list of kernels over numbered registers."""
+
+    def __init__(self, inputs: Sequence[Value | None], region: Region, types: Sequence[Type] = ()):
+        self._region = region
+        self._types = types
+        self._registers: list[Any] = [None] * (len(inputs) + len(region.steps))
+        self._numbers = {value: n for n, value in enumerate((*inputs, *region.steps))}
+        self._readers: dict[Value, list[Value]] = {}
+        for step in region.steps:
+            for operand in step.operands:
+                if isinstance(operand, Value):
+                    self._readers.setdefault(operand, []).append(step)
+        self._outputs = {output for output in region.outputs if isinstance(output, Value)}
+        self._images = [
+            self._numbers[step]
+            for step in region.steps
+            if _is_image(step) and step not in self._outputs
+        ]
+        self._instructions = list(map(self._compile, region.steps))
+
+    def values(self, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs as their kernels gave them, where each is a `Value`."""
+        registers = self._run(inputs, in_place=False)
+        return [registers[self._numbers[output]] for output in self._region.outputs]
+
+    def _run(self, inputs: Sequence[Any], *, in_place: bool) -> list[Any]:
+        registers = self._registers.copy()
+        first_spare = 0 if in_place else len(inputs)
+        registers[: len(inputs)] = inputs
+        for kernel, operands, result, reuses, frees in self._instructions:
+            arguments = [registers[number] for number in operands]
+            if reuses is None or reuses < first_spare or not registers[reuses].flags.writeable:
+                registers[result] = kernel(*arguments)
+            else:
+                registers[result] = kernel(*arguments, out=registers[reuses])
+            for number in frees:
+                registers[number] = None
+        return registers
+
+    def __call__(self, inputs: Sequence[Any], rows: int, *, in_place: bool = False) -> list[Any]:
+        """The outputs as columns, constants too. With `in_place` it may write to the inputs."""
+        registers = self._run(inputs, in_place=in_place)
+        for number in self._images:
+            if isinstance(registers[number], Uneven):
+                registers[number].check()
+
+        columns: list[Column | None] = []
+        memories: list[int | None] = []
+        seen: set[int] = set()
+        shared: set[int] = set()
+        for index, output in enumerate(self._region.outputs):
+            if not isinstance(output, Value):
+                blank = output is BLANK and spec_of_type(self._types[index])
+                columns.append(zeros(blank, rows) if blank else repeated(to_element(output), rows))
+                memories.append(None)
+                continue
+            columns.append(array := registers[self._numbers[output]])
+            while isinstance(array, RaggedColumn | Text):
+                array = array.values
+            base = getattr(array, "base", None)
+            memories.append(memory := id(array if base is None else base))
+            may_view = output.primitive is not None and not output.primitive.owns_result
+            if (may_view and base is not None) or id(array) in seen:
+                shared.add(memory)
+            seen.add(id(array))
+        # Whoever gets these may write to them, so none that share memory may be writable.
+        pairs = zip(columns, memories, strict=True)
+        return [borrowed(x) if x is not None and memory in shared else x for x, memory in pairs]
+
+    def written_once(self) -> set[Value]:
+        """Results of a known size, in their earlier states too, and images that stay encoded."""
+        steps = self._region.steps
+        found = {x for x in self._outputs if None not in x.type.shape}
+        for step, instruction in zip(steps[::-1], self._instructions[::-1], strict=True):
+            if step in found and step.primitive and step.primitive.takes_out and instruction.reuses:
+                found.add(step.operands[0])
+        for step in steps:
+            readers = (x.primitive for x in self._readers.get(step, ()))
+            stays_encoded = _is_image(step) and all(x and x.takes_uneven for x in readers)
+            if stays_encoded and step not in self._outputs:
+                found.add(step)
+        return found
+
+    def _compile(self, step: Value) -> _Instruction:
+        assert step.primitive is not None
+        lower = _REGIONS.get(step.primitive, step.primitive.lower)
+        kernel = over_groups(lower(step.type, *step.operands, **dict(step.parameters)), step)
+        dying = [
+            x
+            for x in step.operands
+            if isinstance(x, Value) and self._readers[x][-1] is step and x not in self._outputs
+        ]
+        spare = [x for x in dying if can_write_into(step) and self._is_scratch(x, step)]
+        return _Instruction(
+            kernel,
+            list(map(self._register_of, step.operands)),
+            self._numbers[step],
+            self._numbers[spare[0]] if spare else None,
+            [self._numbers[value] for value in dying if not _is_image(value)],
+        )
+
+    def _is_scratch(self, value: Value, result: Value) -> bool:
+        """Whether `value` is an array of the result's type, of which no view was made."""
+        return (
+            (value.primitive in (None, PICK) or can_write_into(value))
+            and value.type == result.type
+            and all(can_write_into(s) or s.primitive is SUM for s in self._readers[value])
+        )
+
+    def _register_of(self, operand: Any) -> int:
+        if isinstance(operand, Value):
+            return self._numbers[operand]
+        self._registers.append(operand)
+        return len(self._registers) - 1
+
+
+def _is_image(step: Value) -> bool:
+    """Whether its column may be of images that have not been decoded yet."""
+    return step.primitive is PICK and step.type.shape[:2] == (None, None)
+
+
+class _Side:
+    """A region, run on some rows of the columns that its step was given."""
+
+    def __init__(self, region: Region, operands: Sequence[Value], types: Sequence[Type]):
+        self._places = list(map(operands.index, region.captured))
+        self._machine = Machine(region.captured, region, types)
+
+    def __call__(self, columns: Sequence[Column], rows: Array | None) -> list[Any]:
+        given = [columns[place] for place in self._places]
+        if rows is None:
+            return self._machine(list(map(borrowed, given)), len(columns[0]))
+        return self._machine([column.take(source, rows) for source in given], len(rows))
+
+
+def _lower_branch(
+    result: Type, *operands: Value, yes: Region, no: Region, types: Sequence[Type]
+) -> Kernel:
+    sides = [_Side(region, operands, types) for region in (yes, no)]
+    only_selects = not (yes.steps or no.steps) and all(
+        x.kind != "O" and None not in x.shape for x in types
+    )
+
+    def kernel(*columns: Any) -> list[Any]:
+        condition = columns[0]
+        if (count := np.count_nonzero(condition)) in (0, len(condition)):
+            return sides[not count](columns, None)
+        if only_selects:
+            pairs = zip(*(side(columns, None) for side in sides), strict=True)
+            return [np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]
+        groups = [np.flatnonzero(condition), np.flatnonzero(~condition)]
+        results = [side(columns, rows) for side, rows in zip(sides, groups, strict=True)]
+        return [interleaved(groups, parts) for parts in zip(*results, strict=True)]
+
+    return kernel
+
+
+def _lower_each(result: Type, *operands: Value, item: Value, body: Region, kind: Type) -> Kernel:
+    places = [None if value is item else operands.index(value) for value in body.captured]
+    machine = Machine(body.captured, body, [Type.python(bool), kind.item])
+
+    def kernel(*columns: Any) -> Column:
+        items, counts = column.ungrouped(columns[0])
+        lengths = np.broadcast_to(counts, len(columns[0]))
+        if not len(items):
+            return RaggedColumn(zeros(spec_of_type(kind.item), 0), splits_of(lengths))
+        given = [
+            borrowed(items) if place is None else column.take(columns[place], owners(lengths))
+            for place in places
+        ]
+        kept, values = machine(given, len(items))
+        if body.outputs[0] is True:
+            return RaggedColumn(values, splits_of(lengths))
+        return kept_items(values, lengths, kept)
+
+    return kernel
+
+
+_REGIONS: dict[Any, Any] = {BRANCH: _lower_branch, EACH: _lower_each}

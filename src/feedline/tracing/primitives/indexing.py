@@ -1,0 +1,329 @@
+"""Primitives that pick parts of an array, and that assign to them."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.data import column
+from feedline.data.column import Column
+from feedline.data.elements import Array
+from feedline.data.ragged import splits_of
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.text import Text
+from feedline.tracing.ir.builder import current, emit
+from feedline.tracing.ir.program import (
+    Form,
+    Kernel,
+    Primitive,
+    Type,
+    UntraceableError,
+    Value,
+    Window,
+    require_numbers,
+    shape_of,
+    type_of,
+)
+from feedline.tracing.ir.uneven import Uneven
+from feedline.tracing.primitives.elementwise import ELEMENTWISE, as_value, broadcast_shapes, cast
+
+_ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """In a parameter, stands for one of the step's further operands."""
+
+    number: int
+
+
+def slotted(part: Any, operands: list[Value]) -> Any:
+    """`part` with a `Slot` for each traced integer in it, which is added to `operands`."""
+    if isinstance(part, Value):
+        if part.type.rank or part.type.kind not in "iu":
+            raise UntraceableError(f"it uses {part.type} for an integer")
+        operands.append(part)
+        return Slot(len(operands) - 1)
+    return _map_parts(lambda inner: slotted(inner, operands), part)
+
+
+def filled(part: Any, sizes: Sequence[Any]) -> Any:
+    """The reverse of `slotted`."""
+    if isinstance(part, Slot):
+        return sizes[part.number]
+    return _map_parts(lambda inner: filled(inner, sizes), part)
+
+
+def _map_parts(function: Callable[[Any], Any], part: Any) -> Any:
+    if isinstance(part, slice):
+        return slice(*map(function, (part.start, part.stop, part.step)))
+    if isinstance(part, dict):
+        return {name: function(item) for name, item in part.items()}
+    return tuple(map(function, part)) if isinstance(part, tuple | list) else part
+
+
+def moving(move: Callable[..., Array], operand: Any) -> Kernel:
+    """A kernel that only moves its first operand's items about, made to take text too."""
+    if not type_of(operand).is_text:
+        return move
+
+    def move_text(source: Any, *others: Any) -> Text:
+        source = source if isinstance(source, Text) else Text.of(source, type_of(operand).dtype)
+        order = move(np.arange(len(source.values)).reshape(source.shape), *others)
+        return Text(source.values.take(order.reshape(-1)), source.dtype, order.shape)
+
+    return move_text
+
+
+def index(operand: Any, key: tuple[Any, ...]) -> Value:
+    """`operand[key]`, where the key has one array at most."""
+    if (mask := _mask(key)) is not None:
+        return emit(COMPRESS, as_value(operand), mask)
+    keeps_array = any(item is Ellipsis for item in key)
+    key = _spelt_out(key, len(shape_of(operand)))
+    picks = _picks(key, keeps_array)
+    rest = tuple(_ALL if i in picks else item for i, item in enumerate(key))
+    sizes: list[Value] = []
+    rest = slotted(rest, sizes)
+    if not picks:
+        return emit(SLICE, as_value(operand), *sizes, key=rest, keeps_array=keeps_array)
+
+    if not (isinstance(operand, Value) or sizes):
+        operand = operand[rest]
+    elif any(item != _ALL for item in rest):
+        operand = emit(SLICE, as_value(operand), *sizes, key=rest, keeps_array=False)
+    for where in reversed(picks):
+        indices, axis = key[where], sum(not isinstance(item, int) for item in key[:where])
+        if isinstance(indices, np.ndarray) and indices.dtype == bool:
+            if indices.shape != (shape_of(operand)[axis],):
+                raise UntraceableError("it indexes with a mask that may not fit")
+            indices = np.flatnonzero(indices)
+        current().permutes |= bool(axis and shape_of(indices))
+        operand = emit(TAKE, operand, indices, axis=axis)
+    return operand  # type: ignore[no-any-return]
+
+
+def gives_view(key: tuple[Any, ...]) -> bool:
+    """Whether indexing with a key shares memory, as it does unless the key has an array."""
+    arrays = (item for item in key if isinstance(item, Value | np.ndarray))
+    return not any(type_of(item).form is Form.ARRAY for item in arrays)
+
+
+def assigned(target: Value, key: tuple[Any, ...], new: Any) -> Value:
+    """What `target` is after `target[key] = new`."""
+    new = _converted(new, target.type.dtype)
+    if (mask := _mask(key)) is not None:
+        COMPRESS.infer(target, mask)
+        if len(shape_of(new)) > target.type.rank - mask.type.rank or None in mask.type.shape[1:]:
+            raise UntraceableError("it assigns an array through a mask")
+        spread = index(mask, (..., *[None] * (target.type.rank - mask.type.rank)))
+        return _same_shape(target, emit(ELEMENTWISE, spread, new, target, function=np.where))
+
+    region = index(target, key).type
+    if len(shape_of(new)) > region.rank:
+        raise UntraceableError("it assigns an array that has too many axes")
+    broadcast_shapes([region.shape, shape_of(new)])
+    key = _spelt_out(key, target.type.rank)
+    picks = [i for i, item in enumerate(key) if isinstance(item, Value)]
+    arrays = [item for item in key if isinstance(item, Value | np.ndarray) and shape_of(item)]
+    if picks and arrays and (shape_of(new) or len(picks) > 1 or arrays[0] is not key[picks[0]]):
+        raise UntraceableError("it assigns an array at indices that it computes")
+    rest = tuple(_ALL if i in picks else item for i, item in enumerate(key))
+    bounds: list[Value] = []
+    bounded = slotted(rest, bounds)
+    if bounds:
+        if picks or arrays:
+            raise UntraceableError("it assigns at both bounds and indices that it computes")
+        return emit(ASSIGN_SLICE, target, new, *bounds, key=bounded)
+    axes = tuple(sum(not isinstance(item, int) for item in key[:where]) for where in picks)
+    return emit(ASSIGN, target, new, *(key[i] for i in picks), key=rest, axes=axes)
+
+
+def _same_shape(target: Value, result: Value) -> Value:
+    if result.type.shape != target.type.shape:
+        raise UntraceableError("it assigns an array that may not fit")
+    return result
+
+
+def _converted(new: Any, dtype: Any) -> Any:
+    require_numbers([new, Value(Type.of((), dtype))])
+    if not isinstance(new, Value):
+        converted = np.empty(np.shape(new), dtype)
+        converted[...] = new
+        return converted[()]
+    # NumPy refuses an integer that does not fit, but wraps an array of them around.
+    return cast(new, dtype, Form.SCALAR, checked=new.type.form is not Form.ARRAY)
+
+
+def _mask(key: tuple[Any, ...]) -> Value | None:
+    is_mask = len(key) == 1 and isinstance(key[0], Value) and key[0].type.kind == "b"
+    return key[0] if is_mask else None
+
+
+def _picks(key: tuple[Any, ...], keeps_array: bool) -> list[int]:
+    """Where the key has arrays and traced integers."""
+    picks = [i for i, item in enumerate(key) if isinstance(item, Value | np.ndarray)]
+    if not picks:
+        return picks
+    picking = [i for i, item in enumerate(key) if i in picks or isinstance(item, int)]
+    arrays = sum(bool(shape_of(key[i])) for i in picks)
+    # NumPy moves the new axes to the front when the picking items are apart.
+    apart = picking[-1] - picking[0] >= len(picking) or (keeps_array and len(picking) > 1)
+    if arrays > 1 or (arrays and apart):
+        raise UntraceableError("it indexes with several arrays at once")
+    if keeps_array and len(picking) == len(key) and not arrays:
+        raise UntraceableError("it indexes down to an array without axes")
+    return picks
+
+
+def _spelt_out(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
+    """A key with an item for every axis, and plain integers in place of NumPy's."""
+    items = list(map(_key_item, key))
+    missing = rank - sum(item is not None and item is not Ellipsis for item in items)
+    ellipses = [i for i, item in enumerate(items) if item is Ellipsis]
+    if missing < 0 or len(ellipses) > 1:
+        raise UntraceableError("it uses more indices than there are axes")
+    start = ellipses[0] if ellipses else len(items)
+    items[start : start + 1] = [_ALL] * missing
+    return tuple(items)
+
+
+def _key_item(item: Any) -> Any:
+    if isinstance(item, slice):
+        return _map_parts(_key_item, item)
+    if item is None or item is Ellipsis or isinstance(item, Value | np.ndarray):
+        return item
+    if isinstance(item, bool | np.bool_):
+        raise UntraceableError("it indexes with a boolean")
+    return operator.index(item)
+
+
+def _infer_slice(operand: Value, *_: Value, key: tuple[Any, ...], keeps_array: bool) -> Type:
+    if operand.type.form is Form.PYTHON:
+        raise UntraceableError("it indexes a Python number")
+    sizes = iter(operand.type.shape)
+    shape: list[int | None] = []
+    for item in key:
+        size = 1 if item is None else next(sizes)
+        if isinstance(item, int):
+            if size is not None and not -size <= item < size:
+                raise UntraceableError(f"index {item} is outside an axis of {size}")
+        elif item is None or size is None:
+            shape.append(size)
+        else:
+            traced = any(isinstance(x, Slot) for x in (item.start, item.stop, item.step))
+            shape.append(None if traced else len(range(size)[item]))
+    result = Type.of(shape, operand.type.dtype)
+    return result._replace(form=Form.ARRAY) if keeps_array else result
+
+
+def _lower_slice(
+    result: Type, operand: Value, *_: Value, key: tuple[Any, ...], **__: Any
+) -> Kernel:
+    key = (_ALL, *key)
+    return moving(lambda source, *sizes: source[filled(key, sizes) if sizes else key], operand)
+
+
+def _window_of_slice(shape: Array, *sizes: int, key: tuple[Any, ...], **_: Any) -> Window:
+    items = (item for item in filled(key, sizes) if item is not None)
+    picked = (range(size)[item] for size, item in zip(shape, items, strict=False))
+    ends = ([x] if isinstance(x, int) else [*x[:1], *x[-1:]] for x in picked)
+    return tuple(slice(min(x, default=0), max(x, default=-1) + 1) for x in ends)
+
+
+def _infer_take(operand: Any, indices: Any, *, axis: int) -> Type:
+    require_numbers([indices])
+    kind, picks = type_of(operand), type_of(indices)
+    # An unsigned index of 2**63 or more would wrap around to a valid one.
+    if picks.kind not in "iu" or not np.can_cast(picks.dtype, np.intp):
+        raise UntraceableError(f"it indexes with {picks.dtype} values")
+    result = Type.of((*kind.shape[:axis], *picks.shape, *kind.shape[axis + 1 :]), kind.dtype)
+    return result if axis else result._replace(ragged_rank=picks.ragged_rank)
+
+
+def _lower_take(result: Type, operand: Any, indices: Any, *, axis: int) -> Kernel:
+    before, rank = (_ALL,) * axis, len(shape_of(indices))
+
+    def take_per_row(source: Array, picks: Array) -> Array:
+        rows = np.arange(len(source)).reshape(-1, *(1,) * rank)
+        taken = np.moveaxis(source, axis + 1, 1)[rows, picks]
+        return np.moveaxis(taken, range(1, 1 + rank), range(1 + axis, 1 + axis + rank))
+
+    if not isinstance(indices, Value):
+        return moving(lambda source, picks: source.take(picks, axis + 1), operand)
+    if not isinstance(operand, Value):
+        return moving(lambda table, picks: np.moveaxis(table[(*before, picks)], axis, 0), operand)
+    return moving(take_per_row, operand)
+
+
+def _infer_compress(operand: Value, mask: Value) -> Type:
+    shape, rank = operand.type.shape, mask.type.rank
+    sizes = zip(shape, mask.type.shape, strict=False)
+    if not 0 < rank <= len(shape) or any(a != b and None not in (a, b) for a, b in sizes):
+        raise UntraceableError("it indexes with a mask that does not fit")
+    return Type.of((None, *shape[rank:]), operand.type.dtype)
+
+
+def _lower_compress(result: Type, operand: Value, _: Value) -> Kernel:
+    pick = moving(operator.getitem, operand)
+
+    def kernel(source: Column, mask: Array) -> Column:
+        lengths = np.count_nonzero(mask, axis=tuple(range(1, mask.ndim)))
+        return RaggedColumn(pick(source, mask), splits_of(lengths))
+
+    return kernel
+
+
+def _lower_assign(
+    result: Type, target: Value, new: Any, *indices: Value, key: Any, axes: tuple[int, ...]
+) -> Kernel:
+    front = range(1, 1 + len(axes))
+    rank = max((x.type.rank for x in indices), default=0)
+
+    def kernel(source: Array, values: Any, *picks: Array) -> Array:
+        changed = region = np.array(source, order="C")
+        where = (_ALL, *key)
+        if picks:
+            region = np.moveaxis(changed[where], [axis + 1 for axis in axes], front)
+            where = (np.arange(len(source)).reshape(-1, *(1,) * rank), *picks)
+        if isinstance(new, Value):
+            needed = region.ndim - len(picks) + rank if picks else region[:0][where].ndim
+            values = np.expand_dims(values, tuple(range(1, 1 + needed - values.ndim)))
+        region[where] = values
+        return changed
+
+    return kernel
+
+
+def _lower_assign_slice(result: Type, target: Value, new: Any, *_: Value, key: Any) -> Kernel:
+    def kernel(source: Array, values: Any, *sizes: int) -> Any:
+        assign = _lower_assign(result, target, new, key=filled(key, sizes), axes=())
+        return assign(source, values)
+
+    return kernel
+
+
+def _lengths(source: Column, axis: int) -> Array:
+    if isinstance(source, RaggedColumn) and not axis:
+        return source.lengths.astype(np.int64, copy=False)
+    if isinstance(source, Uneven):
+        return np.array(source.shapes[:, axis])
+    return np.full(len(source), (column.spec(source).shape or ())[axis])
+
+
+SLICE = Primitive("slice", _infer_slice, _lower_slice, first_size=1, window=_window_of_slice)
+TAKE = Primitive("take", _infer_take, _lower_take)
+COMPRESS = Primitive("compress", _infer_compress, _lower_compress)
+ASSIGN = Primitive("assign", lambda target, *_, key, axes: target.type, _lower_assign)
+"""Takes the array, the new values, and an index for each of `axes` of the part that `key` picks."""
+ASSIGN_SLICE = Primitive(
+    "assign to a slice", lambda target, *_, key: target.type, _lower_assign_slice, first_size=2
+)
+LENGTH = Primitive(
+    "length",
+    lambda operand, axis: Type.python(int),
+    lambda result, operand, axis: lambda source: _lengths(source, axis),
+    takes_uneven=True,
+)

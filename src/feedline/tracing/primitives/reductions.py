@@ -1,0 +1,143 @@
+"""Primitives that reduce, or accumulate, along axes of one element."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from feedline.data.elements import Array
+from feedline.tracing.ir.builder import emit
+from feedline.tracing.ir.program import (
+    Kernel,
+    Primitive,
+    Type,
+    UntraceableError,
+    Value,
+    require_numbers,
+)
+from feedline.tracing.primitives.elementwise import ELEMENTWISE
+from feedline.tracing.primitives.indexing import SLICE
+
+_CUMULATIVE = (np.cumsum, np.cumprod, np.nancumsum, np.nancumprod)
+_OF_FLAT_INPUT = (*_CUMULATIVE, np.argmin, np.argmax, np.nanargmin, np.nanargmax, np.linalg.norm)
+_ROUNDING = (
+    *(np.sum, np.prod, np.mean, np.std, np.var, np.linalg.norm),
+    *(np.nansum, np.nanprod, np.nanmean, np.nanstd, np.nanvar),
+)
+_EXACT_COUNT = 1 << 24  # What a float32 can count to.
+
+
+def reduce(function: Callable[..., Any], operand: Value, **options: Any) -> Value:
+    if _is_sum(function, operand.type, options):
+        return _in_sums(function, operand, **options)
+    return emit(REDUCE, operand, function=function, **options)
+
+
+def _axes(axis: Any, rank: int) -> tuple[int, ...]:
+    return tuple(range(rank)) if axis is None else tuple(normalize_axis_tuple(axis, rank))
+
+
+def _infer(operand: Value, *, function: Callable[..., Any], **options: Any) -> Type:
+    require_numbers([operand])
+    shape, axis = operand.type.shape, options.get("axis")
+    if options.get("ord") is not None and axis is None and len(shape) != 1:
+        raise UntraceableError("it takes the norm of a matrix")
+    typing_options = {name: value for name, value in options.items() if name != "ddof"}
+    example = function(operand.type.example(), **typing_options)
+    if not isinstance(example, np.ndarray | np.generic):
+        raise UntraceableError(f"{function.__name__} returns a Python number")
+
+    axes = _axes(axis, len(shape))
+    if function in _CUMULATIVE:
+        size = None if None in shape else math.prod(n for n in shape if n is not None)
+        shape = (size,) if axis is None else shape
+    elif options.get("keepdims"):
+        shape = tuple(1 if i in axes else size for i, size in enumerate(shape))
+    else:
+        shape = tuple(size for i, size in enumerate(shape) if i not in axes)
+    return Type.of(shape, example.dtype)
+
+
+def _lower(
+    result: Type, operand: Value, *, function: Callable[..., Any], axis: Any = None, **options: Any
+) -> Kernel:
+    rank = operand.type.rank
+    rounds = function in _ROUNDING and result.kind in "fc"
+
+    def apply(column: Array, axis: Any) -> Array:
+        # The order of the additions follows the layout, which in an element is C's.
+        reduced: Array = function(
+            np.ascontiguousarray(column) if rounds else column, axis=axis, **options
+        )
+        if function is np.nanmedian and np.isinf(reduced).any():
+            raise OverflowError  # With an axis, NumPy doubles the middle number and halves it.
+        return reduced
+
+    if axis is not None or (rank > 1 and function not in _OF_FLAT_INPUT):
+        axes = tuple(index + 1 for index in _axes(axis, rank))
+        shifted = axes[0] if len(axes) == 1 else axes
+        return lambda column: apply(column, shifted)
+
+    def along_flat_rows(column: Array) -> Array:
+        rows = len(column)
+        reduced = apply(column.reshape(rows, column.size // rows), 1)
+        return reduced if function in _CUMULATIVE else reduced.reshape(rows, *(1,) * result.rank)
+
+    return along_flat_rows
+
+
+def _is_sum(function: Callable[..., Any], operand: Type, options: dict[str, Any]) -> bool:
+    """Whether it is a statistic of floats that lie side by side."""
+    if function not in (np.sum, np.mean, np.var, np.std) or options.keys() - {"axis", "keepdims"}:
+        return False
+    axes = sorted(_axes(options.get("axis"), operand.rank))
+    return (
+        operand.dtype in (np.float32, np.float64)
+        and all(operand.shape)
+        and bool(axes)
+        and axes == list(range(axes[0], operand.rank))
+        and operand.size < _EXACT_COUNT
+    )
+
+
+def _in_sums(
+    function: Callable[..., Any], operand: Value, axis: Any = None, keepdims: bool = False
+) -> Value:
+    """Spell out a statistic as NumPy computes it. Its steps are then shared with the caller's."""
+    axes = len(_axes(axis, operand.type.rank))
+    count = Type.of(operand.type.shape[-axes:], operand.type.dtype).size
+
+    def with_axes(value: Value) -> Value:
+        key = (*[slice(None)] * value.type.rank, *[None] * axes)
+        return emit(SLICE, value, key=key, keeps_array=False)
+
+    def each(function: np.ufunc, *operands: Any) -> Value:
+        return emit(ELEMENTWISE, *operands, function=function)
+
+    result = emit(SUM, operand, axes=axes)
+    if function is not np.sum:
+        result = each(np.true_divide, result, count)
+    if function in (np.var, np.std):
+        deviations = each(np.subtract, operand, with_axes(result) if result.type.rank else result)
+        squares = emit(SUM, each(np.multiply, deviations, deviations), axes=axes)
+        result = each(np.true_divide, squares, count)
+    if function is np.std:
+        result = each(np.sqrt, result)
+    return with_axes(result) if keepdims else result
+
+
+def _lower_sum(result: Type, operand: Value, *, axes: int) -> Kernel:
+    shape = (*(size or 0 for size in result.shape), -1)
+    # Side by side, so that the order of the additions never depends on the block.
+    return lambda column: np.add.reduce(
+        np.ascontiguousarray(column).reshape(len(column), *shape), axis=-1
+    )
+
+
+REDUCE = Primitive("reduce", _infer, _lower)
+SUM = Primitive(
+    "sum", lambda operand, axes: Type.of(operand.type.shape[:-axes], operand.type.dtype), _lower_sum
+)
+"""Of floats, over the last `axes`."""

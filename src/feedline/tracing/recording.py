@@ -1,0 +1,227 @@
+"""Calls a function on tracers, once for each way through it, to learn its program."""
+
+import contextlib
+import functools
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.base.errors import is_own_file
+from feedline.data import nest
+from feedline.data.components import call
+from feedline.data.elements import to_element
+from feedline.data.signature import Signature
+from feedline.data.spec import UNKNOWN_SPEC, DatasetSpec, Spec, TensorSpec, dtype_name, leaf_spec
+from feedline.tracing.inspection.attributes import is_plain_record
+from feedline.tracing.inspection.bytecode import is_installed, place_in
+from feedline.tracing.ir.builder import Graph, emit, identity
+from feedline.tracing.ir.program import (
+    Form,
+    Program,
+    Type,
+    UntraceableError,
+    Value,
+    spec_of_type,
+    type_of,
+)
+from feedline.tracing.primitives.branches import Raises, TooManyWaysError, Ways
+from feedline.tracing.primitives.comparisons import MixedTextError
+from feedline.tracing.primitives.elementwise import CAST
+from feedline.tracing.primitives.promotion import common_type, converted
+from feedline.tracing.tracers.arrays import CapturedArray
+from feedline.tracing.tracers.base import (
+    Mixed,
+    Traced,
+    as_type,
+    is_traced,
+    operand_of,
+    options_of,
+    unsealed,
+    wrap,
+)
+from feedline.tracing.tracers.inner_datasets import Given
+from feedline.tracing.tracers.merging import merging
+
+
+class _Result(NamedTuple):
+    structure: nest.Structure
+    leaves: list[Any]
+    """Operands, or a `Mixed`."""
+    changes_input: bool
+
+
+def trace(
+    function: Callable[..., Any],
+    spec: Spec,
+    signature: Signature | None,
+    graph: Graph,
+    *,
+    patient: bool,
+) -> Program:
+    """The program of `function` for elements of `spec`, or an `UntraceableError`."""
+    inputs = inputs_of(spec)
+    with explaining(graph, function):
+        ways = Ways(functools.partial(_run, function, spec, inputs, signature), patient=patient)
+        outputs = _joined(ways)
+    declared = dict(zip(inputs, nest.flatten(spec)[0], strict=True))
+    structure = ways.results[0].structure
+    return Program(
+        steps=tuple(graph.way.stretches[0]),
+        outputs=tuple(outputs),
+        input_spec=spec,
+        inputs=inputs,
+        structure=structure,
+        spec=structure.build(_spec_of_output(output, declared) for output in outputs),
+        changes_input=any(result.changes_input for result in ways.results),
+        draws=frozenset(graph.draws),
+        retypes=graph.retypes,
+    )
+
+
+def inputs_of(spec: Spec) -> tuple[Value | None, ...]:
+    leaves, structure = nest.flatten(spec)
+    for kind in structure.kinds():
+        if not (kind is tuple or issubclass(kind, dict) or is_plain_record(kind)):
+            raise UntraceableError(f"its element is a {kind.__name__}, which has methods")
+    return tuple(None if leaf is None else Value(_input_type(leaf)) for leaf in leaves)
+
+
+@contextlib.contextmanager
+def explaining(graph: Graph, function: Any = None) -> Iterator[None]:
+    """Trace into a graph. Whatever goes wrong becomes an `UntraceableError` with a line."""
+    try:
+        with graph.as_current():
+            yield
+        if any(now.tobytes() != before.tobytes() for now, before in graph.viewed):
+            raise UntraceableError("it changes an array in place that may share its memory")
+    except (MixedTextError, TooManyWaysError):
+        raise
+    except Exception as error:
+        raise UntraceableError(_reason(error, function)) from error
+    finally:
+        graph.way.refusal = None
+
+
+def _run(
+    function: Callable[..., Any],
+    spec: Spec,
+    inputs: Sequence[Value | None],
+    signature: Signature | None,
+) -> _Result:
+    specs, structure = nest.flatten(spec)
+    element = structure.build(map(_argument, inputs, specs))
+    given = nest.structure_of(element)
+    result = unsealed(call(function, element))
+    if signature is None:
+        leaves, structure = nest.flatten(result)
+        leaves = [x if isinstance(x, Mixed) else _output(x) for x in leaves]
+    else:
+        structure = signature.structure
+        leaves = list(map(merging(_conformed), structure.leaves_of(result), signature.leaves))
+        leaves = list(map(_output, leaves))
+    after, after_structure = nest.flatten(element)
+    intact = after_structure == given and all(
+        (leaf._value if isinstance(leaf, Traced) else leaf) is value
+        for leaf, value in zip(after, inputs, strict=True)
+    )
+    return _Result(structure, leaves, not intact)
+
+
+def _joined(ways: Ways[_Result]) -> list[Any]:
+    """The outputs, each with the one type that its versions on all the ways have in common."""
+    results = ways.results
+    if len({result.structure for result in results}) > 1:
+        raise UntraceableError("its branches return different structures")
+    versions = list(zip(*(result.leaves for result in results), strict=True))
+    kinds = list(map(_common_type, versions))
+    differing = [index for index, kind in enumerate(kinds) if kind is not None]
+
+    def outputs(way: int) -> list[Any]:
+        pairs = ((versions[index][way], kinds[index]) for index in differing)
+        return [(as_type if isinstance(x, Mixed) else converted)(x, kind) for x, kind in pairs]
+
+    joined = dict(zip(differing, ways.join([kinds[i] for i in differing], outputs), strict=True))
+    leaves = [joined.get(index, same[0]) for index, same in enumerate(versions)]
+    return [leaf if isinstance(leaf, Value) else to_element(leaf) for leaf in leaves]
+
+
+def _common_type(versions: Sequence[Any]) -> Any:
+    """`None` for a constant or an input that is the same on every way."""
+    first = versions[0]
+    is_computed = isinstance(first, Mixed) or getattr(first, "primitive", None) is not None
+    if not is_computed and all(identity(x) == identity(first) for x in versions):
+        return None
+    if any(version is None for version in versions):
+        raise UntraceableError("only some of its branches return None")
+    options = (option for version in versions for option in options_of(version))
+    return common_type([x._value if isinstance(x, Traced) else x for x in options])
+
+
+def _argument(value: Value | None, leaf: TensorSpec | None) -> Any:
+    return Given(wrap(value)) if isinstance(leaf, DatasetSpec) else wrap(value)
+
+
+def _input_type(leaf: TensorSpec) -> Type:
+    if isinstance(leaf, DatasetSpec) and leaf.element_spec is not UNKNOWN_SPEC:
+        return Type.of((), leaf.dtype)
+    if leaf.shape is None:
+        raise UntraceableError("the rank of its input is not known")
+    if leaf.is_object or (not leaf.is_text and leaf.dtype.kind == "V"):
+        raise UntraceableError("its element holds objects")
+    return Type.of(leaf.shape, leaf.dtype)._replace(ragged_rank=leaf.ragged_rank)
+
+
+def _output(leaf: Any) -> Any:
+    if is_traced(leaf):
+        operand = operand_of(leaf)
+        if isinstance(leaf, list) and type_of(operand).kind == "f" and not _has_floats(operand):
+            raise UntraceableError("it returns a list of integers that no one type holds")
+        return operand
+    leaf = _plain(unsealed(leaf))
+    spec = leaf_spec(constant := to_element(leaf))
+    if spec is not None and (spec.is_object or spec.ragged_rank is not None):
+        raise UntraceableError(f"it returns a {type(leaf).__name__}")
+    return leaf if type(leaf) in (int, float) else constant  # Python's numbers are weak.
+
+
+def _has_floats(stacked: Any) -> bool:
+    items = stacked.operands if isinstance(stacked, Value) else [stacked]
+    return any(type_of(item).kind == "f" for item in items)
+
+
+def _plain(constant: Any) -> Any:
+    if type(constant) is list:
+        return list(map(_plain, constant))
+    return np.asarray(constant) if isinstance(constant, CapturedArray) else constant
+
+
+def _conformed(leaf: Any, declared: TensorSpec | None) -> Any:
+    if not isinstance(output := _output(leaf), Value):
+        return Signature(declared).conform(output)
+    if declared is None or not declared.admits(output.type.shape):
+        raise UntraceableError(f"it may not return the declared {declared}")
+    if (declared.ragged_rank or 0) != (output.type.ragged_rank or 0):
+        raise UntraceableError(f"it does not return the declared {declared}")
+    if dtype_name(declared.dtype) == dtype_name(output.type.dtype):
+        return wrap(output)
+    return wrap(emit(CAST, output, dtype=np.dtype(declared.dtype), form=Form.SCALAR, exact=True))
+
+
+def _spec_of_output(output: Any, inputs: dict[Value | None, Any]) -> TensorSpec | None:
+    if not isinstance(output, Value):
+        return leaf_spec(output)
+    return inputs[output] if output in inputs else spec_of_type(output.type)
+
+
+def _reason(error: Exception, function: Any) -> str:
+    reason = str(error) if isinstance(error, UntraceableError) else f"tracing it raised {error!r}"
+    reason = "it raises for every element" if isinstance(error, Raises) else reason
+    lines = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    places = [
+        place_in(code, line)
+        for code, line in [(getattr(function, "__code__", None), 0), *lines]
+        if code and not (is_installed(code) or is_own_file(code.co_filename))
+    ]
+    return f"{reason} ({places[-1]})" if places else reason

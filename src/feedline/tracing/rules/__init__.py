@@ -1,0 +1,1 @@
+"""What a trace does in place of each function of NumPy's and Python's that it knows."""

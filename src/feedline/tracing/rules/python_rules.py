@@ -1,0 +1,303 @@
+"""What a trace calls in place of Python's built-in functions, and those of `math` and `re`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import os
+import re
+import sys
+import unicodedata
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline.tracing.ir.builder import emit, refuse
+from feedline.tracing.ir.program import Form, Type
+from feedline.tracing.primitives.elementwise import cast
+from feedline.tracing.primitives.python_numbers import ARITHMETIC
+from feedline.tracing.tracers.arrays import Tracer
+from feedline.tracing.tracers.base import (
+    Lazy,
+    Traced,
+    call_each,
+    is_traced,
+    kind_of,
+    options_of,
+    require,
+    resolved,
+    unsealed,
+    wrap,
+)
+from feedline.tracing.tracers.lists import List, each, is_open, listed
+from feedline.tracing.tracers.merging import merged, merging
+from feedline.tracing.tracers.strings import Pattern, String, text_type
+
+_EXACT = {"sqrt": np.sqrt, "fabs": np.absolute, "copysign": np.copysign}
+_EXACT |= {name: getattr(np, name) for name in ("isnan", "isinf", "isfinite")}
+"""The functions of `math` for which a ufunc gives the same bits."""
+_OTHER_FLOATS = (
+    "exp exp2 expm1 log log2 log10 log1p pow cbrt hypot sin cos tan sinh cosh tanh radians degrees "
+    "asin acos atan atan2 asinh acosh atanh erf erfc gamma lgamma fmod remainder ldexp "
+    "nextafter ulp"
+).split()
+"""Those that are called for each row, since a last bit can decide a comparison or an integer."""
+_OTHER_INTEGERS = "gcd lcm isqrt factorial comb perm".split()
+_COMPENSATES = sys.version_info >= (3, 12)
+"""Whether `sum` makes up for rounding as it adds Python's floats, which `+` does not."""
+
+
+def _is_number(argument: Any) -> bool:
+    if not isinstance(argument, Tracer):
+        return False
+    kind = kind_of(argument)
+    return not kind.rank and kind.kind in "biuf" and kind.dtype != np.longdouble
+
+
+def _conversion(target: type) -> Callable[..., Any]:
+    def convert(*arguments: Any, **options: Any) -> Any:
+        if len(arguments) == 1 and _is_number(number := arguments[0]) and not options:
+            return wrap(cast(number._value, Type.python(target).dtype, Form.PYTHON, checked=True))
+        return _called(target, target)(*arguments, **options)
+
+    return convert
+
+
+def _called(function: Callable[..., Any], returns: type) -> Callable[..., Any]:
+    def call(*arguments: Any, **options: Any) -> Any:
+        bound = functools.partial(function, **options) if options else function
+        return call_each(bound, *arguments, returns=returns)
+
+    return call
+
+
+_int, _float = _conversion(int), _conversion(float)
+
+
+def _bool(argument: Any = False) -> Any:
+    if _is_number(argument):
+        return _conversion(bool)(argument)
+    return merged(lambda: bool(argument))
+
+
+def _len(argument: Any) -> Any:
+    return argument._length() if isinstance(argument, Traced) else len(argument)
+
+
+def _to_integer(function: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
+    def rule(number: Any) -> Any:
+        if not _is_number(number):
+            return function(number)
+        if type(function(kind_of(number).example())) is not int:
+            refuse(f"it passes {kind_of(number)} to {function.__name__}")
+        if kind_of(number).kind == "f":
+            return _int(ufunc(_float(number)))
+        # `math` takes NumPy's integers by way of a float.
+        require(abs(_float(number)) < 2**53)
+        return _int(number)
+
+    return rule
+
+
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _to_integer(round, np.rint)(number)
+    if not isinstance(number, Tracer):
+        return call_each(round, number, ndigits, returns=type(number))
+    kind = kind_of(number)
+    if kind.form is Form.PYTHON:
+        return call_each(round, number, ndigits, returns=type(round(kind.example(), 0)))
+    round(kind.example(), ndigits)  # Arrays and booleans can't be rounded.
+    return np.round(number, ndigits)
+
+
+def _of_floats(function: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
+    def rule(*arguments: Any) -> Any:
+        numbers = all(_is_number(x) or isinstance(x, int | float | np.floating) for x in arguments)
+        if not (numbers and len(arguments) == ufunc.nin and is_traced(arguments)):
+            return call_each(function, *arguments, returns=type(function(*[1.0] * ufunc.nin)))
+        operands = (x._value if isinstance(x, Traced) else x for x in map(_float, arguments))
+        return wrap(emit(ARITHMETIC, *operands, function=ufunc, spelling=function))
+
+    return rule
+
+
+def _extreme(function: Callable[..., Any], beats: Callable[..., Any]) -> Callable[..., Any]:
+    def better(best: Any, other: Any) -> Any:
+        def compare() -> Any:
+            a, b = resolved(best), resolved(other)
+            return b if beats(b, a) else a
+
+        return merged(compare)
+
+    def rule(*arguments: Any, **options: Any) -> Any:
+        if len(arguments) == 1 and is_open(items := resolved(arguments[0])) and not options:
+            return _extreme_of_many(function, listed(items))
+        items = list(arguments[0] if len(arguments) == 1 else arguments)
+        if options or not is_traced(items):
+            return function(*(arguments if len(arguments) != 1 else [items]), **options)
+        return functools.reduce(better, items)
+
+    return rule
+
+
+def _extreme_of_many(function: Callable[..., Any], items: List) -> Any:
+    kind = kind_of(items)
+    if kind.form is Form.LIST:
+        return call_each(function, items, returns=kind.item)
+    array = _as_vector(items)
+    require(~np.any(array != array))  # Python's answer depends on where a NaN is.
+    return getattr(np, function.__name__)(array)
+
+
+def _as_vector(items: List) -> Any:
+    from_list = kind_of(items)
+    if from_list.rank != 1 or from_list.kind not in "biuf":
+        refuse("it loops over an array whose length may differ between elements")
+    return Tracer(cast(items._value, from_list.dtype, Form.ARRAY))
+
+
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    if not is_open(items := resolved(items)):
+        return _sum_of_few(start, *items)
+    kind = kind_of(items := listed(items))
+    if type(start) is not int or start or kind.is_text:
+        refuse("it sums from a start of its own")
+    result = type(0 + kind.item.example())
+    if result is int:
+        return call_each(sum, items, returns=int)
+    # The sum of nothing is Python's 0, which raises where NumPy's zeros give NaN.
+    return merged(lambda: _sum_of_many(items, result) if items else 0)
+
+
+def _sum_of_many(items: List, result: type) -> Any:
+    if kind_of(items).form is Form.LIST:
+        return call_each(sum, items, returns=result)
+    # One by one, as Python adds.
+    terms = _as_vector(items).astype(result)
+    totals: Any = np.cumsum(np.append(result(0), terms), dtype=result)
+    if kind_of(totals).kind in "iu":
+        # Python's additions report an overflow, so such a row is left to them.
+        require(np.all((totals[1:] < totals[:-1]) == (terms < 0)))
+    return totals[-1]
+
+
+def _sum_of_few(*terms: Any) -> Any:
+    floats = sum(any(map(_is_python_float, options_of(term))) for term in terms)
+    if not _COMPENSATES or floats < 2 or not is_traced(terms):
+        return _added(*terms)
+    terms = tuple(map(resolved, terms))
+    example = _added(*(kind_of(term).example() for term in terms))
+    return call_each(_added, *terms, returns=kind_of(example))
+
+
+def _added(start: Any, *items: Any) -> Any:
+    return sum(items, start)
+
+
+def _is_python_float(term: Any) -> bool:
+    return type(kind_of(term).example() if isinstance(term, Tracer) else term) is float
+
+
+def _any_or_all(function: Callable[..., Any]) -> Callable[..., Any]:
+    def rule(items: Any) -> Any:
+        if isinstance(items := resolved(items), Tracer) and kind_of(items).rank == 1:
+            items = List(items._value) if is_open(items) else items
+            return getattr(np, function.__name__)(_as_vector(items)).item()
+        if not is_open(items):
+            return function(items)
+        if kind_of(items := listed(items)).form is Form.LIST:
+            return call_each(function, items, returns=bool)
+        return rule(_as_vector(items))
+
+    return rule
+
+
+def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    if not is_open(items := resolved(items)):
+        return sorted(items, key=key, reverse=reverse)
+    if key is not None:
+        refuse("it sorts by a key")
+    items = listed(items)
+    return call_each(functools.partial(sorted, reverse=reverse), items, returns=kind_of(items))
+
+
+def _reversed(items: Any) -> Any:
+    if isinstance(items, List | String):
+        return Lazy(lambda: listed(items)[::-1])
+    return reversed(items)
+
+
+def _map(function: Callable[..., Any], *iterables: Any) -> Any:
+    if len(iterables) == 1 and is_open(iterables[0]):
+        return Lazy(each, iterables[0], lambda items: map(function, items))
+    return map(function, *iterables)
+
+
+def _filter(function: Callable[..., Any] | None, items: Any) -> Any:
+    if is_open(items):
+        return Lazy(each, items, lambda items: filter(function, items))
+    return filter(function, items)
+
+
+def _isinstance(argument: Any, classes: Any) -> bool:
+    if isinstance(argument, Traced):
+        argument = [] if isinstance(argument, List) else kind_of(argument).example()
+    return isinstance(unsealed(argument), unsealed(classes))
+
+
+def _by_pattern(name: str) -> Callable[..., Any]:
+    def rule(pattern: Any, *arguments: Any, flags: int = 0, **options: Any) -> Any:
+        return getattr(Pattern(pattern, flags), name)(*arguments, **options)
+
+    return rule
+
+
+def _of_path(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda path: call_each(function, path, returns=text_type(path) or str)
+
+
+def _list(items: Any = ()) -> Any:
+    return listed(items)
+
+
+_OF_VALUES: dict[Any, Callable[..., Any]] = {
+    int: _int,
+    float: _float,
+    bool: _bool,
+    len: _len,
+    round: _round,
+    isinstance: _isinstance,
+    **{f: _called(f, str) for f in (str, repr, ascii, format, chr, hex, bin)},
+    **{f: _called(f, str) for f in (unicodedata.normalize, unicodedata.category)},
+    **{f: _called(f, int) for f in (ord, zlib.crc32, zlib.adler32, unicodedata.combining)},
+    **{
+        getattr(math, n): _to_integer(getattr(math, n), getattr(np, n))
+        for n in ("floor", "ceil", "trunc")
+    },
+    **{getattr(math, n): _of_floats(getattr(math, n), f) for n, f in _EXACT.items()},
+    **{getattr(math, n): _called(getattr(math, n), float) for n in _OTHER_FLOATS},
+    **{getattr(math, n): _called(getattr(math, n), int) for n in _OTHER_INTEGERS},
+    math.isclose: _called(math.isclose, bool),
+    re.compile: Pattern,
+    **{function: _of_path(function) for function in (os.path.basename, os.path.dirname)},
+    **{getattr(re, n): _by_pattern(n) for n in "sub findall split search match fullmatch".split()},
+}
+RULES: dict[Any, Callable[..., Any]] = {
+    **{function: merging(rule) for function, rule in _OF_VALUES.items()},
+    # These may use up an iterator, and so can't be run once for each way.
+    list: _list,
+    min: _extreme(min, operator.lt),
+    max: _extreme(max, operator.gt),
+    sum: _sum,
+    any: _any_or_all(any),
+    all: _any_or_all(all),
+    sorted: _sorted,
+    reversed: _reversed,
+    map: _map,
+    filter: _filter,
+}
+"""What a trace calls in place of each."""

@@ -1,0 +1,230 @@
+"""Rewrites a function's source where Python gives a tracer no say.
+
+That is in f-strings, comprehensions, look-ups in literals and methods of constant strings, and
+wherever branches come together again. The rewritten function is only ever called on tracers.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any
+
+from feedline.tracing.inspection.source import compiled, definition_of
+from feedline.tracing.ir.builder import current
+from feedline.tracing.rules import python_rules
+from feedline.tracing.tracers import strings
+from feedline.tracing.tracers.base import Lazy, is_traced, resolved
+from feedline.tracing.tracers.heap import Heap
+from feedline.tracing.tracers.lists import each, is_open
+from feedline.tracing.tracers.lookups import SEALED, sealed
+from feedline.tracing.tracers.merging import merged
+
+HOOKS_NAME = "__feedline__"
+
+_LEAVING = (ast.Return, ast.Break, ast.Continue)
+_BOUND_TO_THEIR_SCOPE = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
+_DECLARING = (ast.FunctionDef, ast.Nonlocal, ast.Global, ast.Delete, ast.AnnAssign, ast.Match)
+_LOOKING_UP = {"get", "index"}
+_CONVERSIONS = {ord("s"): "str", ord("r"): "repr", ord("a"): "ascii"}
+
+_rewritten: dict[tuple[CodeType, str], CodeType | None] = {}
+
+
+def rewritten(function: FunctionType) -> CodeType | None:
+    """The new code, which needs `HOOKS` among its globals. `None` if there is no source."""
+    code = function.__code__
+    if (key := (code, code.co_filename)) not in _rewritten:
+        if (node := definition_of(function)) is not None:
+            _Rewriter().generic_visit(node)
+        _rewritten[key] = None if node is None else compiled(node, code)
+    return _rewritten[key]
+
+
+def _hook(name: str, *arguments: ast.expr) -> ast.expr:
+    hook = ast.Attribute(ast.Name(HOOKS_NAME, ast.Load()), name, ast.Load())
+    return ast.Call(hook, list(arguments), [])
+
+
+def _parameters(*names: str) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def _has(node: ast.AST, kinds: tuple[type, ...]) -> bool:
+    return any(isinstance(part, kinds) for part in ast.walk(node))
+
+
+def _assigned_names(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id
+    elif not isinstance(node, ast.comprehension):
+        for child in ast.iter_child_nodes(node):
+            yield from _assigned_names(child)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.Raise | ast.pattern):
+            return node
+        new = super().visit(node)
+        for part in new if isinstance(new, list) else [new]:
+            if part is not node:
+                ast.copy_location(part, node)
+        return new
+
+    def visit_If(self, node: ast.If) -> Any:
+        movable = not _has(node, _LEAVING + _BOUND_TO_THEIR_SCOPE + _DECLARING)
+        names = sorted(set(_assigned_names(node)))
+        self.generic_visit(node)
+        if not movable:
+            return node
+        # An assignment that never runs keeps each name a variable of the outer function.
+        template = (
+            f"if 0: {' = '.join([*names, '0'])}\n"
+            f"def __statement__():\n    {'nonlocal ' + ', '.join(names) if names else 'pass'}\n"
+            f"{HOOKS_NAME}.merged(__statement__)"
+        )
+        statements: Any = ast.parse(template).body
+        for part in ast.walk(ast.Module(statements, [])):
+            ast.copy_location(part, node)
+        statements[1].body.append(node)
+        return statements
+
+    def visit_IfExp(self, node: ast.expr) -> ast.expr:
+        return self._merged(self.generic_visit(node))
+
+    visit_BoolOp = visit_IfExp
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        self.generic_visit(node)
+        return self._merged(node) if isinstance(node.op, ast.Not) else node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        if len(node.ops) > 1:
+            return self._merged(node)
+        if not isinstance(node.ops[0], ast.In | ast.NotIn):
+            return node
+        found = _hook("contains", node.left, node.comparators[0])
+        return self._merged(found if type(node.ops[0]) is ast.In else ast.UnaryOp(ast.Not(), found))
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        # Only as an argument is a generator sure to be used up before its variables change.
+        arguments = [
+            self._comprehension(x, "generated")
+            if isinstance(x, ast.GeneratorExp)
+            else self.visit(x)
+            for x in node.args
+        ]
+        node.args = []
+        self.generic_visit(node)
+        node.args, callee = arguments, node.func
+        if isinstance(callee, ast.Attribute) and callee.attr in {*strings.METHODS, *_LOOKING_UP}:
+            node.func = _hook("method", callee.value, ast.Constant(callee.attr))
+        return self._merged(node)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        return self._comprehension(node, "listed")
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        key = ast.Subscript(_hook("key"), node.slice, ast.Load())
+        return _hook("subscript", node.value, key)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        return _hook("modulo", node.left, node.right) if isinstance(node.op, ast.Mod) else node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        self.generic_visit(node)
+        return self._merged(_hook("joined", *node.values))
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        self.generic_visit(node)
+        conversion = _CONVERSIONS.get(node.conversion)
+        value = node.value if conversion is None else _hook(conversion, node.value)
+        return _hook("format", value, node.format_spec or ast.Constant(""))
+
+    def _comprehension(self, node: ast.ListComp | ast.GeneratorExp, hook: str) -> ast.expr:
+        self.generic_visit(node)
+        if _has(node, _BOUND_TO_THEIR_SCOPE):
+            return node
+        items, node.generators[0].iter = node.generators[0].iter, ast.Name("__items__", ast.Load())
+        return ast.copy_location(
+            _hook(hook, items, ast.Lambda(_parameters("__items__"), node)), node
+        )
+
+    def _merged(self, node: Any) -> ast.expr:
+        stays = _has(node, _BOUND_TO_THEIR_SCOPE)
+        return node if stays else _hook("merged", ast.Lambda(_parameters(), node))
+
+
+class _Key:
+    """Makes an object of what stands in square brackets, where slices can be written."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return key
+
+
+def _merged(run: Callable[[], Any]) -> Any:
+    return merged(run, Heap(run)) if current().merges else run()
+
+
+def _aware(container: Any, *arguments: Any) -> Any:
+    """The container, or a stand-in for it if a traced value is to be looked up."""
+    if type(container) not in SEALED or not is_traced(*arguments):
+        return container
+    return sealed(copy.copy(container))  # The function may go on to change its own.
+
+
+def _subscript(container: Any, key: Any) -> Any:
+    if type(container) in (str, bytes) and is_traced(key):
+        return strings.subscript(container, key)
+    return _aware(container, key)[key]
+
+
+def _contains(item: Any, container: Any) -> Any:
+    container = _aware(resolved(container), item)
+    if strings.text_type(container):
+        return strings.contains(container, item)
+    return container._has(item) if hasattr(type(container), "_has") else item in container
+
+
+def _method(owner: Any, name: str) -> Any:
+    if type(owner) in (str, bytes) and hasattr(owner, name):
+        return functools.partial(strings.call_method, name, owner)
+    if type(owner) in SEALED and name in _LOOKING_UP:
+        return lambda *arguments: getattr(_aware(owner, *arguments[:1]), name)(*arguments)
+    return getattr(owner, name)
+
+
+def _modulo(left: Any, right: Any) -> Any:
+    formats = strings.text_type(left) and is_traced(left, right) and not isinstance(right, dict)
+    return strings.interpolated(left, right) if formats else left % right
+
+
+def _listed(items: Any, comprehension: Callable[[Any], Iterable[Any]]) -> Any:
+    return each(items, comprehension) if is_open(items := resolved(items)) else comprehension(items)
+
+
+def _generated(items: Any, generator: Callable[[Any], Iterable[Any]]) -> Any:
+    return Lazy(each, items, generator) if is_open(items := resolved(items)) else generator(items)
+
+
+HOOKS = SimpleNamespace(
+    merged=_merged,
+    key=_Key,
+    subscript=_subscript,
+    contains=_contains,
+    method=_method,
+    modulo=_modulo,
+    listed=_listed,
+    generated=_generated,
+    joined=lambda *parts: strings.call_method("join", "", parts),
+    **{function.__name__: python_rules.RULES[function] for function in (format, str, repr, ascii)},
+)

@@ -1,0 +1,1 @@
+"""The objects that stand for arrays, strings, lists and datasets while a function is traced."""

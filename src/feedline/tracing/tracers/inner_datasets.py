@@ -1,0 +1,345 @@
+"""What stands for a dataset that the function of `flat_map` or `interleave` makes, in a trace.
+
+Each stand-in is a dataclass, and so a nest: the trace's result holds its arguments as leaves.
+Built again around a program's outputs, it says what the elements are like. Built around the
+columns that the program gives for a block, it is the datasets of that whole block, and can give
+any element of any of them by arithmetic on indices.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.data import column, nest
+from feedline.data.block import Columns
+from feedline.data.column import Column
+from feedline.data.elements import Array
+from feedline.data.ragged import ranges, splits_of
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.spec import Spec, TensorSpec, map_specs
+from feedline.data.text import Text
+from feedline.tracing.ir.program import UntraceableError
+
+ENDLESS = 1 << 48
+"""The length of a dataset that never ends. No pass gets that far."""
+
+
+class Inner(ABC):
+    """Stands for a dataset. It has those of `Dataset`'s methods that can be traced."""
+
+    @abstractmethod
+    def spec(self) -> Spec:
+        """Around specs: that of the elements, or an `UntraceableError`."""
+
+    @abstractmethod
+    def lengths(self, count: int) -> Array:
+        """Around columns of `count` rows: each dataset's length. It raises if one has none."""
+
+    @abstractmethod
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        """Around columns: for each pair, the element at that index in the dataset of that row."""
+
+    def batch(
+        self, batch_size: Any, drop_remainder: Any = False, *others: Any, name: str | None = None
+    ) -> Inner:
+        if type(batch_size) not in (int, np.int64) or batch_size < 1 or others:
+            raise UntraceableError("it batches by a size that is not a constant")
+        return _Batched(self, _constant(int(batch_size)), _constant(bool(drop_remainder)))
+
+    def repeat(self, count: Any = None, name: str | None = None) -> Inner:
+        return _Repeated(self, -1 if count is None else count)
+
+    def take(self, count: Any, name: str | None = None) -> Inner:
+        return _Taken(self, count)
+
+    def skip(self, count: Any, name: str | None = None) -> Inner:
+        return _Skipped(self, count)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise UntraceableError(f"it uses .{name} of a dataset")
+
+    def __iter__(self) -> Any:
+        raise UntraceableError("it loops over a dataset")
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def _constant(value: Any) -> dict[Any, None]:
+    """A value as part of the nest's structure, where it stays what it is."""
+    return {value: None}
+
+
+def _require_counts(*specs: Any) -> None:
+    for spec in specs:
+        is_number = type(spec) is TensorSpec and spec.shape == () and not spec.is_text
+        if not (is_number and spec.dtype.kind in "iu" and np.can_cast(spec.dtype, np.int64)):
+            raise UntraceableError("it counts with something other than one integer")
+
+
+def _counts(values: Array) -> Array:
+    if values.min() <= -ENDLESS or values.max() >= ENDLESS:
+        raise OverflowError
+    return values.astype(np.int64, copy=False)
+
+
+def _columns(tensors: Any, pick: Callable[[Column], Column], length: int) -> Columns:
+    leaves, structure = nest.flatten(tensors)
+    return Columns(structure, leaves, length).map_columns(pick, length)
+
+
+def _require_plain(tensors: Any) -> None:
+    if any(issubclass(kind, Inner) for kind in nest.structure_of(tensors).kinds()):
+        raise UntraceableError("it makes a dataset of datasets")
+
+
+@dataclass
+class Given(Inner):
+    """A leaf of the element that is a dataset already."""
+
+    windows: Any
+
+    def spec(self) -> Spec:
+        return self.windows.element_spec
+
+    def lengths(self, count: int) -> Array:
+        if not isinstance(self.windows.block, Columns):
+            raise TypeError
+        lengths: Array = self.windows.lengths
+        return lengths
+
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        block: Columns = self.windows.block
+        return block.take(self.windows.starts[rows] + indices * self.windows.stride)
+
+
+class ReadsFilesError(UntraceableError):
+    """The function's dataset is a reader's, and the same but for its files for every element."""
+
+
+@dataclass
+class _Reader(Inner):
+    """Stands for a reader, and for whatever is built on it."""
+
+    def spec(self) -> Spec:
+        raise ReadsFilesError("it reads files")
+
+    def lengths(self, count: int) -> Array:
+        raise NotImplementedError
+
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        return super().__getattr__(name) if name.startswith("_") else reader
+
+    def batch(self, *arguments: Any, **keywords: Any) -> Inner:
+        return self
+
+    repeat = take = skip = batch
+
+
+def reader(*arguments: Any, **keywords: Any) -> Inner:
+    """What a trace calls in place of any reader."""
+    return _Reader()
+
+
+@dataclass
+class _Range(Inner):
+    start: Any
+    stop: Any
+    step: Any
+
+    def spec(self) -> Spec:
+        _require_counts(self.start, self.stop, self.step)
+        return TensorSpec((), np.int64)
+
+    def lengths(self, count: int) -> Array:
+        if not self.step.all():
+            raise ZeroDivisionError
+        start, stop, step = map(_counts, (self.start, self.stop, self.step))
+        lengths: Array = np.maximum(0, -((start - stop) // step))
+        return lengths
+
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        return Columns(nest.LEAF, [self.start[rows] + indices * self.step[rows]], len(rows))
+
+
+@dataclass
+class _Single(Inner):
+    tensors: Any
+
+    def spec(self) -> Spec:
+        _require_plain(self.tensors)
+        # As an array of its own, a leaf of varying length loses its mark.
+        return map_specs(
+            lambda x: x if x.ragged_rank else TensorSpec(x.shape, x.dtype), self.tensors
+        )
+
+    def lengths(self, count: int) -> Array:
+        return np.ones(count, np.int64)
+
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        return _columns(self.tensors, lambda source: column.take(source, rows), len(rows))
+
+
+@dataclass
+class _Slices(Inner):
+    tensors: Any
+
+    def spec(self) -> Spec:
+        _require_plain(self.tensors)
+        leaves = [leaf for leaf in nest.flatten(self.tensors)[0] if leaf is not None]
+        if not leaves or not all(leaf.shape for leaf in leaves):
+            raise UntraceableError("it slices something that has no axis")
+        return map_specs(TensorSpec.unbatched, self.tensors)
+
+    def lengths(self, count: int) -> Array:
+        first, *others = (
+            leaf.lengths if isinstance(leaf, RaggedColumn) else np.full(count, leaf.shape[1])
+            for leaf in nest.flatten(self.tensors)[0]
+            if leaf is not None
+        )
+        if not all(np.array_equal(first, other) for other in others):
+            raise ValueError
+        return first.astype(np.int64)
+
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        def pick(source: Any) -> Column:
+            if isinstance(source, RaggedColumn):
+                return column.take(source.values, source.splits[rows] + indices)
+            if isinstance(source, Text):
+                return source.ungrouped()[0].take(rows * source.shape[1] + indices)
+            picked: Array = source[rows, indices]
+            return picked
+
+        return _columns(self.tensors, pick, len(rows))
+
+
+@dataclass
+class _Zipped(Inner):
+    structure: dict[nest.Structure, None]
+    parts: tuple[Inner, ...]
+
+    def spec(self) -> Spec:
+        return next(iter(self.structure)).build(part.spec() for part in self.parts)
+
+    def lengths(self, count: int) -> Array:
+        lengths: Array = np.min([part.lengths(count) for part in self.parts], axis=0)
+        return lengths
+
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        blocks = [part.gather(count, rows, indices) for part in self.parts]
+        return Columns.side_by_side(next(iter(self.structure)), blocks)
+
+
+@dataclass
+class _Batched(Inner):
+    source: Inner
+    size: dict[int, None]
+    drop_remainder: dict[bool, None]
+
+    def spec(self) -> Spec:
+        (size,), (drop_remainder,) = self.size, self.drop_remainder
+
+        def batched(leaf: TensorSpec) -> TensorSpec:
+            if leaf.is_object or not leaf.is_complete or leaf.ragged_rank is not None:
+                raise UntraceableError("it batches leaves that may differ in shape")
+            return leaf.batched(size if drop_remainder else None)
+
+        return map_specs(batched, self.source.spec())
+
+    def lengths(self, count: int) -> Array:
+        (size,), (drop_remainder,) = self.size, self.drop_remainder
+        lengths = self.source.lengths(count)
+        return lengths // size if drop_remainder else -(-lengths // size)
+
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        (size,) = self.size
+        sizes = np.minimum(size, self.source.lengths(count)[rows] - indices * size)
+        flat = self.source.gather(count, np.repeat(rows, sizes), ranges(indices * size, sizes))
+        if sizes.min() == sizes.max():
+            return flat.map_columns(
+                lambda c: column.grouped(c, len(rows), int(sizes[0])), len(rows)
+            )
+        return flat.map_columns(lambda c: RaggedColumn(c, splits_of(sizes)), len(rows))
+
+
+@dataclass
+class _Counted(Inner):
+    source: Inner
+    count: Any
+    """Negative for all, or for ever."""
+
+    def spec(self) -> Spec:
+        _require_counts(self.count)
+        return self.source.spec()
+
+
+class _Repeated(_Counted):
+    def lengths(self, count: int) -> Array:
+        times = np.where(self.count < 0, ENDLESS, _counts(self.count))
+        lengths: Array = np.minimum(ENDLESS, self.source.lengths(count) * times.astype(float))
+        return lengths.astype(np.int64)
+
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        return self.source.gather(count, rows, indices % self.source.lengths(count)[rows])
+
+
+class _Taken(_Counted):
+    def lengths(self, count: int) -> Array:
+        lengths = self.source.lengths(count)
+        return np.where(self.count < 0, lengths, np.minimum(lengths, _counts(self.count)))
+
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        return self.source.gather(count, rows, indices)
+
+
+class _Skipped(_Counted):
+    def lengths(self, count: int) -> Array:
+        left = np.maximum(0, self.source.lengths(count) - _counts(self.count))
+        return np.where(self.count < 0, 0, left)
+
+    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
+        return self.source.gather(count, rows, indices + self.count[rows])
+
+
+def repeats(spec: Any) -> bool:
+    """Whether the dataset that a traced function returns has a `repeat` in it."""
+    return _Repeated in nest.structure_of(spec).kinds()
+
+
+def _range(*bounds: Any, name: str | None = None) -> Inner:
+    if len(bounds) == 1:
+        bounds = (0, *bounds)
+    if len(bounds) == 2:
+        bounds = (*bounds, 1)
+    return _Range(*bounds)
+
+
+def _zip(*args: Any, name: str | None = None) -> Inner:
+    def split(part: Any) -> tuple[nest.Structure, list[Inner]]:
+        if isinstance(part, Inner):
+            return nest.LEAF, [part]
+        outer = nest.structure_of(part).outermost()
+        structures, leaves = zip(*map(split, outer.children_of(part)), strict=True)
+        return outer.graft(iter(structures)), [leaf for each in leaves for leaf in each]
+
+    structure, parts = split(args[0] if len(args) == 1 else args)
+    return _Zipped(_constant(structure), tuple(parts))
+
+
+SOURCES: dict[str, Callable[..., Inner]] = {
+    "range": _range,
+    "from_tensors": lambda tensors, name=None: _Single(tensors),
+    "from_tensor_slices": lambda tensors, name=None: _Slices(tensors),
+    "zip": _zip,
+}
+"""By the name of the method of `Dataset` that each stands for."""

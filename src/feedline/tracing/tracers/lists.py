@@ -1,0 +1,185 @@
+"""The object that stands for a list whose length may differ between elements, as `split` gives."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from feedline.tracing.inspection.bytecode import is_assigning_in_place
+from feedline.tracing.ir.builder import Way, current, emit, refuse
+from feedline.tracing.ir.program import Form, Region, Type, Value, shape_of
+from feedline.tracing.primitives import indexing
+from feedline.tracing.primitives.arranging import CONCATENATE, STACK
+from feedline.tracing.primitives.branches import BLANK, EACH, ITEM, Ways
+from feedline.tracing.primitives.elementwise import as_value, retyped
+from feedline.tracing.tracers.base import (
+    MAX_UNROLLED,
+    Lazy,
+    Traced,
+    call_each,
+    kind_of,
+    operand_of,
+    require_comparable,
+    require_same_text,
+    resolved,
+    unsealed,
+    wrap,
+)
+from feedline.tracing.tracers.heap import Heap
+from feedline.tracing.tracers.strings import String
+
+
+class List(Traced):
+    __slots__ = ()
+
+    @classmethod
+    def _stands_for(cls, kind: Type) -> bool:
+        return kind.is_list
+
+    def copy(self) -> List:
+        return List(self._value)
+
+    def append(self, item: Any) -> None:
+        self.extend([item])
+
+    def extend(self, items: Any) -> None:
+        self._change((self + listed(items))._value)
+
+    def insert(self, index: Any, item: Any) -> None:
+        self._change((self[:index] + [item] + self[index:])._value)  # noqa: RUF005
+
+    def index(self, item: Any) -> Any:
+        require_same_text(item, self)
+        return call_each(list.index, self, item, returns=int)
+
+    def count(self, item: Any) -> Any:
+        require_same_text(item, self)
+        return call_each(list.count, self, item, returns=int)
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(self._has(item))
+
+    def _has(self, item: Any) -> Any:
+        require_same_text(item, self)
+        return call_each(operator.contains, self, item, returns=bool)
+
+    def __getitem__(self, key: Any) -> Any:
+        item, key = kind_of(self).item, operand_of(key)
+        if key is None or key is Ellipsis or (type(key) is not slice and shape_of(key)):
+            refuse("it indexes a list as if it were an array")
+        value = indexing.index(_as_array(self), (key,))
+        return _frozen(
+            retyped(value, item.listed(value.type.shape[0]) if type(key) is slice else item)
+        )
+
+    def __add__(self, other: Any) -> Any:
+        return _concatenated(self, other)
+
+    def __radd__(self, other: Any) -> Any:
+        if is_assigning_in_place():
+            refuse("it extends a list in place by one whose length may differ between elements")
+        return _concatenated(other, self)
+
+    def __iadd__(self, other: Any) -> Any:
+        self.extend(other)
+        return self
+
+
+def listed(items: Any) -> Any:
+    """`list(items)`."""
+    items = resolved(items)
+    if isinstance(items, Lazy):
+        return items.taken()
+    if not is_open(items):
+        return list(items)
+    if isinstance(items, String):
+        item = str if kind_of(items).dtype is str else int
+        return call_each(list, items, returns=Type.python(item).listed())
+    if kind_of(items).rank > 1:
+        items._root._frozen = True  # The rows are views.
+    return List(retyped(items._value, kind_of(items).item.listed(kind_of(items).shape[0])))
+
+
+def is_open(items: Any) -> bool:
+    """Whether a loop over these can't be written out item by item."""
+    if not isinstance(items, Traced):
+        return isinstance(items, Lazy)
+    sizes = kind_of(items).shape[:1]
+    return isinstance(items, String) or any(n is None or n > MAX_UNROLLED for n in sizes)
+
+
+def each(items: Any, comprehension: Callable[[list[Any]], Iterable[Any]]) -> List:
+    """The list that a comprehension gives. It is traced for one item that stands for all."""
+    graph, sequence = current(), listed(items)._value
+    item = graph.value(ITEM, sequence, depth=graph.way.depth)
+    heap, draws = Heap(comprehension), graph.way.draws
+    before = heap.read()
+
+    def for_one_item() -> Any:
+        results = list(map(resolved, comprehension([_frozen(item)])))
+        if not (heap.complete and heap.holds(before)) or graph.way.draws != draws:
+            refuse("its comprehension has effects, and a length that may differ between elements")
+        if len(results) > 1 or any(isinstance(x, list | tuple | dict | List) for x in results):
+            refuse("its comprehension gives several values for each item")
+        for result in results:
+            if isinstance(result, Traced):
+                result._root._frozen = True
+        return operand_of(results[0]) if results else BLANK
+
+    with graph.following(inner := Way(graph.way)):
+        ways = Ways(for_one_item)
+        results = ways.results
+        kind = _item_type([wrap(x) for x in results if x is not BLANK])
+        outputs = ways.join(
+            [Type.python(bool), kind], lambda way: [results[way] is not BLANK, results[way]]
+        )
+    body = Region(tuple(inner.stretches[0]), tuple(outputs))
+    captured = (value for value in body.captured if value is not item)
+    return List(emit(EACH, sequence, *captured, item=item, body=body, kind=kind.listed()))
+
+
+def _item_type(items: list[Any]) -> Type:
+    kinds = {repr(kind): kind for kind in map(kind_of, items)}
+    if len(kinds) != 1 or None in (kind := kinds.popitem()[1]).shape:
+        refuse("it makes a list of several types, whose length may differ between elements")
+    return kind
+
+
+def _concatenated(*parts: Any) -> List:
+    lists = [unsealed(resolved(part)) for part in parts]
+    if not all(isinstance(part, list | List) for part in lists):
+        refuse("it adds a list to something else")
+    lists = [part if isinstance(part, List) else list(map(resolved, part)) for part in lists]
+    plain = [item for part in lists if isinstance(part, list) for item in part]
+    traced = [Traced(Value(kind_of(part).item)) for part in lists if isinstance(part, List)]
+    if (kind := _item_type(plain + traced)).rank:
+        refuse("it adds up lists of arrays")
+    arrays = [_as_array(part) for part in lists if isinstance(part, List) or part]
+    value = emit(CONCATENATE, *arrays, axis=0)
+    return List(retyped(value, kind.listed(value.type.shape[0])))
+
+
+def _as_array(items: Any) -> Any:
+    if isinstance(items, List):
+        return retyped(items._value, kind_of(items)._replace(form=Form.ARRAY))
+    return emit(STACK, *map(as_value, map(operand_of, items)), axis=0)
+
+
+def _frozen(value: Value) -> Any:
+    """The tracer of an item. If that is an array, the list has it too."""
+    tracer = wrap(value)
+    tracer._frozen = value.type.form is Form.ARRAY
+    return tracer
+
+
+def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: List, other: Any) -> Any:
+        require_comparable(self, other := resolved(other))
+        return call_each(function, self, other, returns=bool)
+
+    return method
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(List, f"__{_name}__", _comparison(getattr(operator, _name)))

@@ -1,0 +1,246 @@
+"""The object that stands for a `str` or `bytes` in a trace, and regular expressions on it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline.tracing.ir.builder import emit, refuse
+from feedline.tracing.ir.program import Form, Type
+from feedline.tracing.primitives.comparisons import COMPARE_TEXT, COMPARISONS
+from feedline.tracing.primitives.elementwise import retyped
+from feedline.tracing.tracers.base import (
+    Lazy,
+    Sealed,
+    Traced,
+    call_each,
+    is_traced,
+    kind_of,
+    operand_of,
+    require_comparable,
+    require_same_text,
+    resolved,
+    resolving,
+    wrap,
+)
+
+_SAME, _LIST, _TRIPLE = object(), object(), object()
+_TESTS = "alnum alpha ascii decimal digit identifier lower numeric printable space title upper"
+_EDITS = "lower upper casefold title capitalize swapcase replace translate expandtabs format"
+_TRIMS = "strip lstrip rstrip removeprefix removesuffix zfill ljust rjust center"
+METHODS: dict[str, Any] = {
+    **dict.fromkeys([*_EDITS.split(), *_TRIMS.split(), "join"], _SAME),
+    **dict.fromkeys(["startswith", "endswith", *(f"is{name}" for name in _TESTS.split())], bool),
+    **dict.fromkeys(["find", "rfind", "index", "rindex", "count"], int),
+    **dict.fromkeys(["split", "rsplit", "splitlines"], _LIST),
+    **dict.fromkeys(["partition", "rpartition"], _TRIPLE),
+    "encode": bytes,
+    "decode": str,
+    "hex": str,
+}
+"""What each returns."""
+_OPTIONAL = re.compile(r"\||\)[?*{]|\(\?(?!:|P<)")
+"""Finds an alternative, a group that may be repeated no times, or a special kind of group."""
+
+
+class String(Traced):
+    __slots__ = ()
+
+    @classmethod
+    def _stands_for(cls, kind: Type) -> bool:
+        return kind.is_text and kind.form is Form.PYTHON
+
+    def _length(self, axis: int = 0) -> Any:
+        return call_each(len, self, returns=int)
+
+    def __getitem__(self, key: Any) -> Any:
+        return subscript(self, key)
+
+    def __contains__(self, part: Any) -> bool:
+        return bool(contains(self, part))
+
+    def __add__(self, other: Any) -> Any:
+        return call_each(operator.add, self, other, returns=text_type(self))
+
+    def __radd__(self, other: Any) -> Any:
+        return call_each(operator.add, other, self, returns=text_type(self))
+
+    def __mul__(self, count: Any) -> Any:
+        return call_each(operator.mul, self, count, returns=text_type(self))
+
+    __rmul__ = __mul__
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc in COMPARISONS and method == "__call__":
+            require_same_text(*inputs)
+        refuse(f"it passes a string to np.{ufunc.__name__}")
+
+    def __getattr__(self, name: str) -> Any:
+        known = name in METHODS and hasattr(text_type(self), name)
+        return functools.partial(call_method, name, self) if known else super().__getattr__(name)
+
+
+def text_type(argument: Any) -> Any:
+    """`str` or `bytes` for a string or its tracer, and otherwise `None`."""
+    kind = kind_of(argument).dtype if isinstance(argument, String) else type(argument)
+    return kind if kind in (str, bytes) else None
+
+
+def subscript(text: Any, key: Any) -> Any:
+    kind = text_type(text)
+    if type(key) is slice:
+        return call_each(_sliced, text, key.start, key.stop, key.step, returns=kind)
+    return call_each(operator.getitem, text, key, returns=str if kind is str else int)
+
+
+def contains(text: Any, part: Any) -> Any:
+    return call_each(operator.contains, text, part, returns=bool)
+
+
+@resolving
+def call_method(name: str, text: Any, /, *arguments: Any, **options: Any) -> Any:
+    """A method of a string, where that or any argument may be traced."""
+    if (kind := text_type(text)) is None:
+        refuse(f"it calls .{name} of a string on something else")
+    if name == "join":
+        return _joined(text, *arguments, **options)
+    function, returns = getattr(kind, name), METHODS[name]
+    if is_traced(*options.values()):
+        function = functools.partial(_with_keywords, function, tuple(options))
+        arguments = (*arguments, *options.values())
+    elif options:
+        function = functools.partial(function, **options)
+    if returns is _TRIPLE:
+        return tuple(call_each(function, text, *arguments, returns=Type.python(kind).listed(3)))
+    returns = {_SAME: kind, _LIST: Type.python(kind).listed()}.get(returns, returns)
+    return call_each(function, text, *arguments, returns=returns)
+
+
+def interpolated(template: Any, values: Any) -> Any:
+    """`template % values`."""
+    parts = values if isinstance(values, tuple) else (values,)
+    return call_each(_interpolated, template, *parts, returns=text_type(template))
+
+
+def _joined(separator: Any, parts: Any, /) -> Any:
+    kind = text_type(separator)
+    parts = parts.taken() if isinstance(parts, Lazy) else parts
+    if isinstance(parts, Traced):
+        if (items := kind_of(parts)).is_text and items.rank == 1:
+            parts = wrap(retyped(parts._value, items.item.listed(items.shape[0])))
+        return call_each(kind.join, separator, parts, returns=kind)
+    return call_each(_join, separator, *parts, returns=kind)
+
+
+def _join(separator: Any, *parts: Any) -> Any:
+    return separator.join(parts)
+
+
+def _interpolated(template: Any, *values: Any) -> Any:
+    return template % values
+
+
+def _sliced(text: Any, start: Any, stop: Any, step: Any) -> Any:
+    return text[start:stop:step]
+
+
+def _with_keywords(function: Any, names: tuple[str, ...], *arguments: Any) -> Any:
+    first = len(arguments) - len(names)
+    return function(*arguments[:first], **dict(zip(names, arguments[first:], strict=True)))
+
+
+class Pattern(Sealed):
+    """Stands for a compiled regular expression."""
+
+    def __init__(self, pattern: Any, flags: int = 0):
+        self._original = re.compile(
+            pattern._original if type(pattern) is Pattern else pattern, flags
+        )
+
+    def sub(self, repl: Any, string: Any, count: int = 0) -> Any:
+        if callable(repl):
+            refuse("it replaces matches by way of a function")
+        return call_each(self._original.sub, repl, string, count, returns=self._type(string))
+
+    def findall(self, string: Any) -> Any:
+        return self._listed(self._original.findall, string)
+
+    def split(self, string: Any, maxsplit: int = 0) -> Any:
+        varies = _may_skip_groups(self._original) and self._original.groups > 0
+        return self._listed(self._original.split, string, maxsplit, varies=varies)
+
+    def search(self, string: Any) -> Any:
+        return _match(self._original.search, string)
+
+    def match(self, string: Any) -> Any:
+        return _match(self._original.match, string)
+
+    def fullmatch(self, string: Any) -> Any:
+        return _match(self._original.fullmatch, string)
+
+    def _listed(self, method: Any, string: Any, *others: Any, varies: bool = False) -> Any:
+        if self._original.groups > 1 and is_traced(string):
+            refuse("it lists the matches of several groups")
+        kind = Type.python(self._type(string)).listed()
+        return call_each(method, string, *others, returns=kind, varies=varies)
+
+    def _type(self, string: Any) -> Any:
+        return text_type(resolved(string)) or str
+
+
+class _Match(Sealed):
+    def __init__(self, find: Any, string: String):
+        self._find, self._string = find, string
+
+    def group(self, name: Any = 0) -> Any:
+        kind, varies = text_type(self._string), _may_skip_groups(self._find.__self__)
+        return call_each(_group, self._find, self._string, name, returns=kind, varies=varies)
+
+    __getitem__ = group
+
+    def __getattr__(self, name: str) -> Any:
+        refuse("it uses a match for more than its groups")
+
+    def groups(self) -> tuple[Any, ...]:
+        return tuple(self.group(n + 1) for n in range(self._find.__self__.groups))
+
+
+@resolving
+def _match(find: Callable[..., Any], string: Any) -> Any:
+    if not is_traced(string):
+        return find(string)
+    return _Match(find, string) if call_each(_matches, find, string, returns=bool) else None
+
+
+def _may_skip_groups(pattern: re.Pattern[Any]) -> bool:
+    """Whether a match may have a group that is `None`. In doubt it says yes."""
+    return bool(pattern.flags & re.VERBOSE or _OPTIONAL.search(repr(pattern.pattern)))
+
+
+def _matches(find: Callable[..., Any], string: Any) -> bool:
+    return find(string) is not None
+
+
+def _group(find: Callable[..., Any], string: Any, name: Any) -> Any:
+    return find(string).group(name)
+
+
+def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: String, other: Any) -> Any:
+        require_comparable(self, other := resolved(other))
+        if isinstance(other, list | tuple) or (
+            isinstance(other, Traced) and kind_of(other).is_list
+        ):
+            refuse("it compares a string with a list")
+        return wrap(emit(COMPARE_TEXT, self._value, operand_of(other), function=function))
+
+    return method
+
+
+for _name, _function in zip(("eq", "ne", "lt", "le", "gt", "ge"), COMPARISONS, strict=True):
+    setattr(String, f"__{_name}__", _comparison(_function))
