@@ -12,6 +12,7 @@ import pyarrow
 import pyarrow.compute as pc
 
 from feedline.base.errors import InvalidArgumentError
+from feedline.base.halving import first_bad_row
 from feedline.cli.sources import Source, blocks_of
 from feedline.data.arrow_strings import to_arrow
 from feedline.data.block import Columns, raising, zeros
@@ -58,11 +59,10 @@ def _as_stored(source: Source, bar: Any) -> Iterator[Any]:
 def _table(parser: ArrowParser[Any], records: Any) -> Any:
     try:
         return parser.table(records)
-    except InvalidArgumentError:
-        if len(records) > 1:  # Only the error of a single record says where it is.
-            _table(parser, records[: len(records) // 2])
-            _table(parser, records[len(records) // 2 :])
-        raise
+    except InvalidArgumentError as error:
+        # Only the error of a single record says where it is.
+        bad = first_bad_row(len(records), lambda x: parser.table(records[x]), InvalidArgumentError)
+        raise (error if bad is None else bad[1]) from None
 
 
 def _of_columns(dataset: Dataset, bar: Any, *, nan_is_gap: bool = False) -> Iterator[Any]:

@@ -37,6 +37,7 @@ def with_random_access(method: str, plan: Node) -> Node:
             node = source
         raise InvalidTypeError(
             f"{method} needs random access, which {node} prevents. Arrays, sequences, uncompressed "
-            "record files, Parquet, saved datasets and maps of them have it."
+            "record files, Parquet and saved datasets have it, and stages such as map, batch and "
+            "concatenate keep it."
         )
     return plan

@@ -6,7 +6,7 @@ import contextvars
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from feedline.base.errors import Cancelled, CheckpointError, Failure, is_loss
 from feedline.data.block import Block, Item, Rows, concatenate
@@ -18,6 +18,20 @@ _MAX_ROWS = 1024
 
 _losses = contextvars.ContextVar[list[Failure] | None]("losses", default=None)
 """Set by `skip_to_loss`. A skip is handed up through many cursors, and any may meet the loss."""
+
+
+class Owned(Protocol):
+    """What a cursor cancels and closes: an input, or the tasks that work ahead for it."""
+
+    @property
+    def closed(self) -> bool: ...
+
+    def cancel(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+OwnedT = TypeVar("OwnedT", bound=Owned)
 
 
 class Cursor(ABC):
@@ -36,7 +50,7 @@ class Cursor(ABC):
         """Whether nobody could tell if this cursor and all upstream of it ran ahead."""
         self.current: Block | None = None
         """The block that `items` is going through, which ends at `position`."""
-        self._inputs = list(inputs)
+        self._inputs: list[Owned] = list(inputs)
         self._pending: Block | None = None
         self._taken = 0
         self._closed = False
@@ -184,11 +198,11 @@ class Cursor(ABC):
         """Count as closed without releasing anything, since that is another process's to do."""
         self._closed = True
 
-    def _adopt(self, cursor: Cursor) -> Cursor:
-        """Own an input that was opened along the way, and forget those that have ended."""
-        self._inputs = [*(other for other in self._inputs if not other.closed), cursor]
+    def _own(self, owned: OwnedT) -> OwnedT:
+        """Cancel and close this along with the cursor, and forget any input that has ended."""
+        self._inputs = [*(other for other in self._inputs if not other.closed), owned]
         self._check_cancelled()
-        return cursor
+        return owned
 
     def _check_cancelled(self) -> None:
         if self._cancelled:

@@ -6,22 +6,15 @@ before it in that call. A call per element and a traced program get the same one
 
 from __future__ import annotations
 
-import opcode
-import sys
+import contextvars
 import threading
-from collections.abc import Callable
-from types import CodeType
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from feedline.data.elements import Array
 from feedline.data.hashing import fold, mixed
 from feedline.engine.seeds import Randomness, times_seeded
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-_FOR_ITER = opcode.opmap["FOR_ITER"]
 
 
 class Stream(NamedTuple):
@@ -55,47 +48,42 @@ def bits_at(places: Array, draw: int, seed: int | None, count: int) -> Array:
     return mixed(mixed(keys, places[:, 2])[:, None], np.arange(count, dtype=np.uint64))
 
 
-class Drawing:
-    """Counts the draws of the call that a stage is making."""
+class DrawCounter:
+    """Counts the draws of the calls that a stage makes, from 0 for each element."""
+
+    __slots__ = ("_counted_at", "_draws", "position", "stream")
 
     def __init__(self, stream: Stream):
         self.stream = stream
-        self._position, self._draws = -1, 0
+        self.position = 0
+        """That of the element that the function is called on."""
+        self._counted_at, self._draws = -1, 0
 
     @property
     def has_drawn(self) -> bool:
-        return self._position >= 0
+        return self._counted_at >= 0
 
-    def take(self, position: int, counted: bool) -> tuple[Array, int]:
-        if position != self._position:
-            self._position, self._draws = position, 0
-        self._draws += counted
-        return Places(self.stream, np.array([position])).column(), self._draws - counted
-
-
-_callers: set[CodeType] = set()
+    def take(self, seed: int | None) -> tuple[Array, int]:
+        if self.position != self._counted_at:
+            self._counted_at, self._draws = int(self.position), 0
+        draw, self._draws = self._draws, self._draws + (seed is None)
+        return Places(self.stream, np.array([self._counted_at])).column(), draw
 
 
-def calls_user_code(function: F) -> F:
-    """Marks a function that has the locals `drawing` and `position` while it calls the user's.
-
-    A draw finds them on the stack, so that the many functions which draw nothing pay nothing.
-    """
-    _callers.add(function.__code__)
-    return function
+current_counter = contextvars.ContextVar[DrawCounter | None]("current_counter", default=None)
+"""A stage sets this for as long as it is within a call of the user's function."""
 
 
 def next_draw(seed: int | None) -> tuple[Array, int]:
     """The place of the element that is being worked on, and the number of this draw."""
-    frame: Any = sys._getframe(1)
-    while frame is not None and frame.f_code not in _callers:
-        frame = frame.f_back
-    # At the head of its loop it is waiting for its input, which is where this draw comes from.
-    if frame is None or frame.f_code.co_code[frame.f_lasti] == _FOR_ITER:
-        return _outside.take(seed)
-    variables = frame.f_locals
-    drawing: Drawing = variables["drawing"]
-    return drawing.take(int(variables["position"]), seed is None)
+    return (current_counter.get() or _outside).take(seed)
+
+
+def context_for_thread() -> contextvars.Context:
+    """The caller's context, as for NumPy's error settings, but outside any function's call."""
+    context = contextvars.copy_context()
+    context.run(current_counter.set, None)
+    return context
 
 
 class _Outside:
@@ -104,14 +92,14 @@ class _Outside:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._times_seeded = -1
-        self._drawing = Drawing(Stream(0, 0))
+        self._counter = DrawCounter(Stream(0, 0))
 
     def take(self, seed: int | None) -> tuple[Array, int]:
         with self._lock:
             if self._times_seeded != times_seeded():
                 self._times_seeded = times_seeded()
-                self._drawing = Drawing(Stream(fold(Randomness.create("draw", None).seed), 0))
-            return self._drawing.take(0, seed is None)
+                self._counter = DrawCounter(Stream(fold(Randomness.create("draw", None).seed), 0))
+            return self._counter.take(seed)
 
 
 _outside = _Outside()

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 from feedline.base.errors import user_frame
 from feedline.data.block import Block
@@ -58,9 +58,16 @@ def call_site() -> str:
     return f"{os.path.basename(file)}:{line}"
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Node(ABC):
-    """One stage of a pipeline."""
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+class _Record(ABC):  # noqa: B024
+    """Makes each subclass a frozen dataclass that is equal only to itself."""
+
+    def __init_subclass__(cls, *, kw_only: bool = False) -> None:
+        dataclass(cls, frozen=True, eq=False, repr=False, kw_only=kw_only)
+
+
+class Node(_Record, kw_only=True):
+    """One stage of a pipeline. A subclass lists the operator's arguments as fields."""
 
     kind: ClassVar[str]
     """The operator's name. Saved states hold it, so it never changes."""
@@ -235,7 +242,27 @@ class Node(ABC):
         return rule(self.with_inputs(*(node.transform(rule) for node in self.inputs)))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+class IndexedOnRequest(Node):
+    """A node that has random access only where `ds[i]` or `global_shuffle` has asked for it.
+
+    Elsewhere it streams, since `split` and `shuffle` choose their algorithm, and with it their
+    saved states, by whether their input has random access.
+    """
+
+    has_index: bool = field(default=False, kw_only=True, compare=False)
+
+    @property
+    def can_index(self) -> bool:
+        return all(node.random_access for node in self.inputs)
+
+    @property
+    def random_access(self) -> bool:
+        return self.has_index and self.cardinality >= 0 and self.can_index
+
+    def indexed(self) -> Node:
+        return dataclasses.replace(self, has_index=True)
+
+
 class UnaryNode(Node):
     """A node with one input, whose spec and cardinality it has unless it says otherwise."""
 
@@ -263,7 +290,6 @@ class UnaryNode(Node):
         return self.with_inputs(self.input.reading(leaves if self.forwards_leaves else None))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class VariadicNode(Node):
     """A node with any number of inputs."""
 

@@ -1,16 +1,41 @@
-"""The saved state of a stage whose position says nothing of its input's."""
+"""Saved states for stages whose position says nothing of their inputs' positions.
+
+Such a stage marks landmarks as it runs: points from which it could start again. Its state is the
+last landmark before the position, and a restored cursor replays from there with `advance_to`.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
 
 from feedline.engine.context import Context
-from feedline.engine.cursor import State
+from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import Landmarks
 from feedline.engine.node import Node
 
+T = TypeVar("T")
 
-class Trail:
-    """Opens an input, and remembers pairs of positions at which the stage and it were level.
 
-    A restored cursor starts at `start`, and has to `advance_to` its position from there.
-    """
+class Replaying(ABC, Generic[T]):
+    """Gives `state` to a cursor, or to a helper that several share. `T` is a landmark."""
+
+    def _start_marking(self, position: int, landmark: T) -> None:
+        """Called once, by the subclass's constructor."""
+        self._landmarks = Landmarks(position, landmark)
+
+    def mark(self, position: int, landmark: T) -> None:
+        """The stage could give its element at `position` next, if it started from `landmark`."""
+        self._landmarks.add(position, landmark)
+
+    def state(self, position: int) -> State:
+        return self._state_from(*self._landmarks.before(position), position)
+
+    @abstractmethod
+    def _state_from(self, start: int, landmark: T, position: int, /) -> State:
+        """The state for `position`, given the landmark that was marked at `start`."""
+
+
+class Trail(Replaying[tuple[int, State]]):
+    """Opens a stage's one input. A landmark is how much of that the stage had consumed."""
 
     def __init__(self, node: Node, context: Context, state: State):
         state = state or {"start": 0, "consumed": 0, "input": None}
@@ -18,13 +43,24 @@ class Trail:
         self.carried: State = state.get("carried")
         """Whatever else the stage had marked at `start`."""
         self.input = node.open(context, state["consumed"], state["input"])
-        self._landmarks = Landmarks(self.start, (state["consumed"], self.carried))
+        self._start_marking(self.start, (state["consumed"], self.carried))
 
-    def mark(self, position: int, consumed: int, carried: State = None) -> None:
-        """The first `consumed` elements of the input gave exactly `position` elements."""
-        self._landmarks.add(position, (consumed, carried))
-
-    def state(self, position: int) -> State:
-        start, (consumed, carried) = self._landmarks.before(position)
+    def _state_from(self, start: int, landmark: tuple[int, State], position: int) -> State:
+        consumed, carried = landmark
         state = {"start": start, "consumed": consumed, "input": self.input.state(consumed)}
         return state if carried is None else {**state, "carried": carried}
+
+
+class TrailCursor(Cursor):
+    """The base for a stage with one input, whose count depends on that input's elements."""
+
+    def __init__(self, trail: Trail):
+        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
+        self._input, self._trail = trail.input, trail
+
+    def state(self, position: int) -> State:
+        return self._trail.state(position)
+
+    def _mark(self, consumed: int, carried: State = None) -> None:
+        """The input's first `consumed` elements gave exactly the elements before `position`."""
+        self._trail.mark(self.position, (consumed, carried))

@@ -6,7 +6,6 @@ import contextlib
 import threading
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from feedline.base.errors import CheckpointError, InvalidArgumentError
@@ -24,7 +23,6 @@ from feedline.ops.sources.indexed import Slices
 _REQUESTS_AT_ONCE = 16
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class FileList(Slices):
     kind = "files"
 

@@ -72,7 +72,6 @@ def _retyped(kind: Any, path: Path, declared: dict[str, Any]) -> Any:
     return declared.pop(".".join(path), kind)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ArrowReader(InferringReader):
     schema: ArrowSchema
 

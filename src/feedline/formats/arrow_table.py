@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -22,7 +21,6 @@ from feedline.ops.sources.gather import gather_from_parts
 from feedline.ops.sources.indexed import IndexedSource
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ArrowTable(IndexedSource):
     kind = "from_arrow"
 

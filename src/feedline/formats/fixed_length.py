@@ -44,7 +44,6 @@ class Sizes(NamedTuple):
         return Chunk(records, self.header_bytes + numbers * self.record_bytes, numbers)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class FixedLengthRecords(Reader):
     kind = "fixed_length_record"
 

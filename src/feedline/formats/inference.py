@@ -73,7 +73,6 @@ def _stamp(file: File) -> tuple[Any, ...] | None:
     return None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class InferringReader(Reader):
     schema: Inferring[Any]
     leaves: frozenset[int] | None = field(default=None, kw_only=True, compare=False)

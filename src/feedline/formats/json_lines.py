@@ -16,6 +16,7 @@ import pyarrow.json
 from pyarrow import types
 
 from feedline.base.errors import Error, InvalidArgumentError
+from feedline.base.halving import halving
 from feedline.data.arrow_strings import owned_by_arrow
 from feedline.files.locations import File
 from feedline.files.streams import Storage
@@ -64,14 +65,16 @@ class JsonSchema(ArrowSchema):
         """Runs of lines that agree among themselves, and their objects. The rest fail later."""
 
         def agreeing(file: File, lines: Records) -> Iterator[tuple[Records, Any]]:
-            try:
-                yield lines, _decode(lines, None, "infer").to_struct_array()
-            except ValueError as error:
-                if len(lines) == 1:
-                    problems.append(_explained(file, lines, self.storage, error))
-                elif len(problems) < _MAX_FAILURES:
-                    yield from agreeing(file, lines[: len(lines) // 2])
-                    yield from agreeing(file, lines[len(lines) // 2 :])
+            def decode(rows: slice) -> Any:
+                return _decode(lines[rows], None, "infer").to_struct_array()
+
+            for rows, objects in halving(len(lines), decode, ValueError):
+                if not isinstance(objects, ValueError):
+                    yield lines[rows], objects
+                    continue
+                problems.append(_explained(file, lines[rows], self.storage, objects))
+                if len(problems) >= _MAX_FAILURES:
+                    return
 
         budget = INFERENCE_BYTES
         for file in files:
@@ -88,7 +91,6 @@ class JsonSchema(ArrowSchema):
                 problems.append(error)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class JsonLines(ArrowReader):
     kind = "json_lines"
 

@@ -49,7 +49,6 @@ class ParquetSchema(ArrowSchema):
         return Conversion(kind, frozenset(gappy))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Parquet(ArrowReader):
     kind = "parquet"
 

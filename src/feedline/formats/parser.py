@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from feedline.base.errors import DataLossError, Error, Failure, InvalidArgumentError
+from feedline.base.halving import halving
 from feedline.base.lru_cache import Shelf
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.elements import Array
@@ -113,16 +114,10 @@ class Parser(ABC, Generic[C]):
 
     def blocks(self, records: C, note: str) -> Iterator[Block]:
         """The elements, in pieces. Halving isolates the records that are bad."""
-        block: Block | None
-        try:
-            block = self.parse(records)
-        except (InvalidArgumentError, DataLossError) as error:
-            block = Rows([Failure(error, note)]) if len(records) == 1 else None
-        if block is None:
-            yield from self.blocks(records[: len(records) // 2], note)
-            yield from self.blocks(records[len(records) // 2 :], note)
-        else:
-            block.origins = records.lines + self._origin
+        errors = InvalidArgumentError, DataLossError
+        for rows, parsed in halving(len(records), lambda rows: self.parse(records[rows]), *errors):
+            block = Rows([Failure(parsed, note)]) if isinstance(parsed, Exception) else parsed
+            block.origins = records.lines[rows] + self._origin
             yield block
 
     def where(self, place: Place) -> str:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -17,11 +17,11 @@ from feedline.data.elements import Element
 from feedline.data.spec import UNKNOWN_CARDINALITY
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.landmarks import Landmarks
 from feedline.engine.node import Gatherer, Node
 from feedline.engine.opened_files import changed_since_saved
 from feedline.engine.options import Options
 from feedline.engine.parallel import Parallel
+from feedline.engine.replay import Replaying
 from feedline.files.locations import File
 from feedline.files.remote import RefusedError, UnavailableError
 from feedline.formats.catalogue import Catalogue
@@ -33,7 +33,6 @@ from feedline.ops.sources.indexed import Slices
 _MIN_SEEK = 256
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Reader(Interleaving):
     """Reads the files whose names its input gives."""
 
@@ -106,7 +105,7 @@ class Reader(Interleaving):
         return _FileCursor(self, context, element, state).advance_to(position)
 
 
-class _FileCursor(Cursor):
+class _FileCursor(Replaying[Place | None], Cursor):
     def __init__(self, node: Reader, context: Context, name: Element, state: State):
         super().__init__(position=0 if state is None else state["start"], pure=True)
         self._node = node
@@ -116,15 +115,14 @@ class _FileCursor(Cursor):
         self._length: int | None = None
         self._size = node.buffer_size or node.blocks_per_read * context.block_bytes
         place = None if state is None else Place(state["offset"], state["line"])
-        self._landmarks = Landmarks(self.position, place)
+        self._start_marking(self.position, place)
         self._chunks = self._read(place)
         self._pieces: Iterator[Block] = iter(())
         self._parsed_until = self.position
         self._unparsed: Cut | Failure | None = None
         self._verify(state or {})
 
-    def state(self, position: int) -> State:
-        start, place = self._landmarks.before(position)
+    def _state_from(self, start: int, place: Place | None, position: int) -> State:
         if place is None:
             return None
         size = {} if self._length is None else {"size": self._length}
@@ -157,7 +155,7 @@ class _FileCursor(Cursor):
     def _seek(self, count: int) -> int:
         assert self._index is not None
         place = self._index.place(self.position + count)
-        self._landmarks.add(self.position + count, place)
+        self.mark(self.position + count, place)
         self._chunks.close()
         self._chunks = self._read(place)
         return count
@@ -190,7 +188,7 @@ class _FileCursor(Cursor):
         try:
             with contextlib.closing(self._parser.records(place, self._size)) as chunks:
                 for records in filter(None, chunks):
-                    self._landmarks.add(self.position, records.place())
+                    self.mark(self.position, records.place())
                     yield records
         except (Error, OSError) as error:
             yield Failure(error, f"In {self._node}.", truncates=True)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from feedline.base.errors import CheckpointError, Failure, InvalidArgumentError
+from feedline.base.halving import halving
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import Column
@@ -61,7 +62,6 @@ class SqliteFile:
                 raise changed(self.file.name)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Sql(Node):
     """A restore runs the query again, and passes over the rows so far.
 
@@ -184,19 +184,15 @@ class _SqlCursor(Cursor):
         return fetch
 
     def _converted(self, rows: Sequence[Any], names: list[str], first: int) -> Iterator[Block]:
-        block: Block | None
-        try:
-            columns = list(map(_column, zip(*rows, strict=True), self._leaves, names))
-            block = Columns(self._structure, columns, len(rows))
-        except InvalidArgumentError as error:
-            note = f"In {self._node}, on row {first}."
-            block = Rows([Failure(error, note)]) if len(rows) == 1 else None
-        if block is not None:
-            yield block
-        else:
-            half = len(rows) // 2
-            yield from self._converted(rows[:half], names, first)
-            yield from self._converted(rows[half:], names, first + half)
+        def convert(some: slice) -> Block:
+            columns = list(map(_column, zip(*rows[some], strict=True), self._leaves, names))
+            return Columns(self._structure, columns, some.stop - some.start)
+
+        for some, block in halving(len(rows), convert, InvalidArgumentError):
+            if isinstance(block, Exception):
+                yield Rows([Failure(block, f"In {self._node}, on row {first + some.start}.")])
+            else:
+                yield block
 
     def _release(self) -> None:
         self._blocks = iter(())

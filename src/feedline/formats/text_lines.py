@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +19,6 @@ from feedline.formats.reader import Reader
 from feedline.formats.records import Records, read_records
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TextLines(Reader):
     kind = "text_lines"
 

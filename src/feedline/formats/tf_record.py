@@ -29,7 +29,6 @@ _START = Place(0, 0)
 _INDEXING_BYTES = 1 << 21
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TFRecords(Reader):
     kind = "tf_record"
     blocks_per_read = 4  # Kernels go through one block faster than threads can hand it on.

@@ -57,7 +57,6 @@ class Extensions(Inferring[tuple[str, ...]]):
                 yield from _ShardParser(file, self).samples()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Shards(InferringReader):
     kind = "web_dataset"
 

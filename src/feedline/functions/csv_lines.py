@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from feedline.base.arguments import integer, listed
 from feedline.base.errors import InvalidArgumentError
+from feedline.base.halving import first_bad_row
 from feedline.data import column
 from feedline.data.arrow_strings import arrow_type, to_arrow
 from feedline.data.spec import TensorSpec
@@ -81,11 +82,15 @@ class _DecodeCsv(Operation):
         require_text("decode_csv", column.spec(leaves[0]))
         lines = to_arrow(leaves[0]).view(arrow_type(bytes))
         try:
-            cells = self._cells(lines) if len(lines) else [strings([])] * len(self.kinds)
-            columns = [k.convert(x, self.na_value) for k, x in zip(self.kinds, cells, strict=True)]
+            columns = self._converted(lines)
         except ValueError:
-            raise self._explained(lines) from None
+            bad = first_bad_row(len(lines), lambda rows: self._converted(lines[rows]), ValueError)
+            raise self._explained(lines[bad[0] if bad else -1 :][:1]) from None
         return tuple(shaped_like(values, leaves[0]) for values in columns)
+
+    def _converted(self, lines: Any) -> list[Any]:
+        cells = self._cells(lines) if len(lines) else [strings([])] * len(self.kinds)
+        return [kind.convert(x, self.na_value) for kind, x in zip(self.kinds, cells, strict=True)]
 
     @property
     def _places(self) -> Sequence[int]:
@@ -108,10 +113,7 @@ class _DecodeCsv(Operation):
         return split_cells(line, self.delimiter, quoted=self.quoted)
 
     def _explained(self, lines: Any) -> InvalidArgumentError:
-        """What is wrong with the first bad line."""
-        while len(lines) > 1:
-            half = len(lines) // 2
-            lines = lines[half:] if self._accepts(lines[:half]) else lines[:half]
+        """What is wrong with a bad line, given in an array of its own."""
         row, count = self._row(line := lines[0].as_py()), self._places[-1] + 1
         if len(row) < count or (len(row) > count and not self.selected):
             return InvalidArgumentError(
@@ -136,11 +138,3 @@ class _DecodeCsv(Operation):
         return InvalidArgumentError(
             f"Expected {kind} in column {place}, but got {found!r:.80}.{hint}"
         )
-
-    def _accepts(self, lines: Any) -> bool:
-        try:
-            for kind, cells in zip(self.kinds, self._cells(lines), strict=True):
-                kind.convert(cells, self.na_value)
-        except ValueError:
-            return False
-        return True

@@ -36,7 +36,6 @@ from feedline.tracing.ir.program import Type
 from feedline.tracing.tracers.base import is_traced
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class KeyedSplit(Filter):
     kind = "split_by_key"
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from feedline.base.arguments import integer, one_of
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.base.halving import first_bad_row
 from feedline.data import column
 from feedline.data.arrow_strings import arrow_type, from_buffers, to_arrow
 from feedline.data.column import Column
@@ -264,13 +265,13 @@ def _numbers(strings: Any, dtype: np.dtype[Any]) -> Array:
     trimmed = _stripped(strings)
     if dtype.kind != "f":  # Arrow takes no plus sign for these, and does take hexadecimal.
         trimmed = pc.replace_substring_regex(trimmed, r"^\+(\d)|^(0[xX].*)", r"\1")
+    kind = pyarrow.from_numpy_dtype(dtype)
     try:
-        return np.array(trimmed.cast(pyarrow.from_numpy_dtype(dtype)))
+        return np.array(trimmed.cast(kind))
     except pyarrow.ArrowInvalid:
-        if len(strings) > 1:  # The half with the first bad string raises for that one.
-            _numbers(strings[: len(strings) // 2], dtype)
-            _numbers(strings[len(strings) // 2 :], dtype)
-        found = strings.view(arrow_type(bytes))[0].as_py().decode(errors="replace")
+        bad = first_bad_row(len(trimmed), lambda x: trimmed[x].cast(kind), pyarrow.ArrowInvalid)
+        index = 0 if bad is None else bad[0]
+        found = strings.view(arrow_type(bytes))[index].as_py().decode(errors="replace")
         raise InvalidArgumentError(f"Expected {dtype}, but got {found!r:.80}.") from None
 
 

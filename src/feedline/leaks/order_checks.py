@@ -77,7 +77,6 @@ class Record:
             self._posted.append((f"{self._name} {place}", Sighting(value, self._error)))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Check(UnaryNode):
     """A stage that feedline adds to a plan to watch another. Users never see it."""
 
@@ -87,7 +86,6 @@ class Check(UnaryNode):
         return self.input.title()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Witness(Check):
     kind = "witness"
 
@@ -117,7 +115,6 @@ class Witness(Check):
         return _SpotCursor(source, record, consumed if self.measure == "consumed" else None)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Tap(Check):
     """Counts what a witnessed stage uses. It is not pure, so the stage takes only what it needs."""
 

@@ -1,24 +1,26 @@
-"""Puts maps off, so that they run only for the elements that turn out to be needed.
+"""Postpones maps and batching, so that they run only for the elements that turn out to be needed.
 
-In place of its result, a map hands on a `Postponed`. That is a nest like any other, so stages that
-never look at elements carry it, in columns, with no change. `resolved` makes the calls.
+In place of its result, a stage hands on a `Postponed`: the call that would make it. That is a nest
+like any other, so stages that never look at elements carry it, in columns, with no change. The
+argument of a postponed call may be postponed too. `resolved` makes the calls.
 """
 
 from __future__ import annotations
 
-import itertools
+import functools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.base.errors import CheckpointError, Failure, first_failure, is_loss
+from feedline.base.errors import CheckpointError, first_failure, is_loss
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.column import Packed
 from feedline.data.elements import Array, Element, object_array
-from feedline.data.spec import Spec
+from feedline.data.spec import Spec, TensorSpec
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, RelayCursor, State
 from feedline.engine.node import Node, UnaryNode
@@ -27,11 +29,12 @@ from feedline.engine.traits import MAP, Traits
 from feedline.ops.batching.batch import Batch
 from feedline.ops.calling.parallel_map import UNORDERED, Runner
 from feedline.ops.combining.zip import zipped
-from feedline.runtime.scheduler import width_of
-from feedline.runtime.threads import on_threads
+from feedline.runtime.lookahead import RequestedLookahead
 
 
 class Postponed(NamedTuple):
+    """Stands for `run`'s result for an element at a position of its stage's input."""
+
     run: Runner
     position: int
     element: Element
@@ -39,9 +42,24 @@ class Postponed(NamedTuple):
 
 _POSTPONED = nest.structure_of(Postponed(len, 0, 0))  # type: ignore[arg-type]
 
+Each = Callable[[Iterable[Callable[[], Block]]], list[Block]]
+"""Makes some calls, perhaps on several threads, and lists their results."""
 
-@dataclass(frozen=True, eq=False, repr=False)
+
+def _in_turn(calls: Iterable[Callable[[], Block]]) -> list[Block]:
+    return [call() for call in calls]
+
+
+def _postponed(run: Runner, first: int, block: Block) -> Block:
+    runs = np.broadcast_to(object_array([run]), len(block))
+    positions = np.arange(first, first + len(block))
+    tags = (Columns(nest.LEAF, [tag], len(block)) for tag in (runs, positions))
+    return zipped(_POSTPONED, [*tags, block])
+
+
 class Deferred(UnaryNode):
+    """Takes the place of a map, or of another stage that makes each element by one call."""
+
     kind = "deferred"
     traits = MAP
 
@@ -66,9 +84,9 @@ class Deferred(UnaryNode):
                 "share. Finish that pass without for_rank or distribute."
             )
         run = self.runner(context)
-        each: Any = map
-        if self.parallel is not None:
-            each = on_threads(context, width_of(context, self.parallel, context.max_threads))
+        each = (
+            _in_turn if self.parallel is None else RequestedLookahead(context, self.parallel).each
+        )
         source = self.input.open(context, position, state)
         return _DeferringCursor(source, lambda block, at: run(resolved(block, each), at))
 
@@ -85,13 +103,7 @@ class _DeferringCursor(RelayCursor):
 
     def _produce(self, wanted: int) -> Block | None:
         run, block = self._run, self._input.read(wanted)
-        return run and block and self._put_off(run, block)
-
-    def _put_off(self, run: Runner, block: Block) -> Block:
-        runs = np.broadcast_to(object_array([run]), len(block))
-        positions = np.arange(self.position, self.position + len(block))
-        tags = (Columns(nest.LEAF, [tag], len(block)) for tag in (runs, positions))
-        return zipped(_POSTPONED, [*tags, block])
+        return run and block and _postponed(run, self.position, block)
 
     def _skip(self, count: int) -> int:
         return self._input.skip(count)
@@ -100,7 +112,6 @@ class _DeferringCursor(RelayCursor):
         self._run = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Resolved(UnaryNode):
     """Makes the calls for the elements that are asked for, and none for those that are skipped."""
 
@@ -138,22 +149,52 @@ class _ResolvingCursor(RelayCursor):
         return self._input.skip(count)
 
 
-Call = tuple[Runner, int]
-"""A map, and an element's position in its input."""
+class Unstacked(Packed):
+    """A column of batches that are still rows, `size` to a batch. A leaf is a column of one."""
+
+    def __init__(self, rows: Block, size: int):
+        self.rows, self.size = rows, size
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Unstacked]) -> Unstacked:
+        return cls(concatenate([part.rows for part in parts]), parts[0].size)
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec((), object)
+
+    @property
+    def layout(self) -> Hashable:
+        return Unstacked, self.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes
+
+    def __len__(self) -> int:
+        return len(self.rows) // self.size
+
+    def __getitem__(self, batches: slice) -> Unstacked:
+        start, stop, step = batches.indices(len(self))
+        if step != 1:
+            return self.take(np.arange(start, stop, step))
+        return Unstacked(self.rows[start * self.size : stop * self.size], self.size)
+
+    def take(self, indices: Array, rows: Sequence[int] | None = None) -> Unstacked:
+        """Some of the batches, with only these `rows` of each if they are given."""
+        offsets = np.arange(self.size) if rows is None else np.array(rows)
+        taken = self.rows.take((indices[:, None] * self.size + offsets).reshape(-1))
+        return Unstacked(taken, len(offsets))
+
+    def borrowed(self) -> Unstacked:
+        return Unstacked(self.rows.lent(), self.size)
+
+    def stacked(self) -> list[Unstacked]:
+        return [self[index : index + 1] for index in range(len(self))]
 
 
-class Bundle:
-    """The postponed rows of one batch."""
-
-    def __init__(self, batch: Batch, rows: Block, position: int, maps: Sequence[Call] = ()):
-        self.batch, self.rows, self.position = batch, rows, position
-        self.maps = maps
-        """Those to run on the batch, or on any of its rows."""
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Bundled(Batch):
-    """Hands on a `Bundle` in the place of each batch."""
+class DeferredBatch(Batch):
+    """Takes the place of `batch`, and postpones the stacking of its rows."""
 
     batch: Batch
 
@@ -165,66 +206,47 @@ class Bundled(Batch):
         return self.batch.title()
 
     def assemble(self, block: Block, size: int, first: int) -> Block:
-        starts = enumerate(range(0, len(block), size), first)
-        return Rows([self._bundle(block[x : x + size], index) for index, x in starts])
-
-    def _bundle(self, rows: Block, position: int) -> Bundle | Failure:
-        """A loss of data stays in sight, since later stages have to deliver it."""
-        failure = first_failure(rows.failures())
-        return failure if is_loss(failure) else Bundle(self.batch, rows, position)
+        failure = first_failure(block.failures())
+        if not is_loss(failure):
+            column = Unstacked(block, size)
+            return _postponed(self._stack, first, Columns(nest.LEAF, [column], len(column)))
+        # A loss of data stays in sight, since later stages have to deliver it.
+        if len(block) == size:
+            return Rows([failure])
+        parts = enumerate(Unstacked(block, size).stacked(), first)
+        return concatenate([self.assemble(part.rows, size, at) for at, part in parts])
 
     def dropped(self, remainder: Block) -> Block | None:
         return super().dropped(resolved(remainder))
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class MappedBundles(Deferred):
-    """Stands for a map that takes batches row by row, and adds it to their bundles."""
-
-    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _BundleCursor(self.input.open(context, position, state), self.runner(context))
+    def _stack(self, batches: Block, positions: range | Array) -> Block:
+        parts: Any = batches.columns if isinstance(batches, Columns) else list(batches.elements())
+        sizes = [part.size for part in parts for _ in range(len(part))]
+        rows = concatenate([resolved(part.rows) for part in parts])
+        return self.batch.assemble_at(rows, sizes, positions)
 
 
-class _BundleCursor(_DeferringCursor):
-    def _put_off(self, run: Runner, block: Block) -> Block:
-        def with_map(position: int, x: Any) -> Element:
-            if type(x) is Failure:
-                return x
-            return Bundle(x.batch, x.rows, x.position, (*x.maps, (run, position)))
-
-        return Rows(list(itertools.starmap(with_map, enumerate(block.elements(), self.position))))
-
-
-def stacking(context: Context) -> Runner:
-    """Makes the batches of bundles."""
-
-    def stacked(bundle: Any) -> Block:
-        if type(bundle) is Failure:
-            return Rows([bundle])
-        return bundle.batch.assemble(resolved(bundle.rows), len(bundle.rows), bundle.position)  # type: ignore[no-any-return]
-
-    return lambda bundles, _: concatenate(list(map(stacked, bundles.elements())))
-
-
-def resolved(block: Block, each: Any = map) -> Block:
-    """`each` is like `map`, and is given a task for each of the stages that put a call off."""
+def resolved(block: Block, each: Each = _in_turn) -> Block:
+    """The block with its postponed calls made. `each` gets a task for each stage that has some."""
     if isinstance(block, Columns):
         if Postponed not in block.structure.kinds():
             return block
         return _assembled(block.structure.outermost(), _components(block), each)
     forms = [nest.structure_of(row) for row in block.elements()]
     forms = [form.outermost() if Postponed in form.kinds() else nest.LEAF for form in forms]
-    return _in_groups(forms, lambda form, rows: _resolved_rows(form, block.take(rows), each), map)
+    return _in_groups(
+        forms, lambda form, rows: _resolved_rows(form, block.take(rows), each), _in_turn
+    )
 
 
-def _resolved_rows(form: nest.Structure, block: Block, each: Any) -> Block:
+def _resolved_rows(form: nest.Structure, block: Block, each: Each) -> Block:
     if form.kind is None:
         return block
     parts = zip(*map(form.children_of, block.elements()), strict=True)
     return _assembled(form, [Rows(list(part), block.origins) for part in parts], each)
 
 
-def _assembled(form: nest.Structure, parts: Sequence[Block], each: Any) -> Block:
+def _assembled(form: nest.Structure, parts: Sequence[Block], each: Each) -> Block:
     if form.kind is not Postponed:
         return zipped(form, [resolved(part, each) for part in parts])
     positions, inputs = np.array(_listed(parts[1])), parts[2]
@@ -235,7 +257,7 @@ def _assembled(form: nest.Structure, parts: Sequence[Block], each: Any) -> Block
     return _in_groups(_listed(parts[0]), call, each)
 
 
-def _in_groups(keys: Sequence[Any], make: Callable[[Any, Array], Block], each: Any) -> Block:
+def _in_groups(keys: Sequence[Any], make: Callable[[Any, Array], Block], each: Each) -> Block:
     """One block, from one for the rows of each distinct key."""
     if len(set(keys)) == 1:
         return make(keys[0], np.arange(len(keys)))
@@ -243,7 +265,8 @@ def _in_groups(keys: Sequence[Any], make: Callable[[Any, Array], Block], each: A
     for row, key in enumerate(keys):
         groups[key].append(row)
     rows = list(map(np.array, groups.values()))
-    return concatenate(list(each(make, groups, rows))).take(np.argsort(np.concatenate(rows)))
+    made = each(functools.partial(make, *group) for group in zip(groups, rows, strict=True))
+    return concatenate(made).take(np.argsort(np.concatenate(rows)))
 
 
 def _components(block: Columns) -> list[Block]:

@@ -6,17 +6,20 @@ workers share nothing, and any of them can take over from another.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import functools
+from dataclasses import field
 
+from feedline.data.block import Block
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import ON_CLUSTER
 from feedline.engine.node import Node, UnaryNode
 from feedline.engine.requirement import WORKERS, Requirement
 from feedline.engine.traits import Traits
+from feedline.ranks.deferred import Resolved
+from feedline.runtime.lookahead import Task, TaskCursor
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Distribute(UnaryNode):
     kind = "distribute"
     traits = Traits(
@@ -40,6 +43,42 @@ class Distribute(UnaryNode):
         start, state = ON_CLUSTER.start_for(position, state)
         if self.parallel is None:
             return self.input.open(context, start, state).advance_to(position)
-        from feedline.ranks.distributed_cursor import DistributedCursor  # It is slow to import.
+        return _DistributedCursor(self, context, position, start, state)
 
-        return DistributedCursor(self, context, position, start, state)
+
+class _DistributedCursor(TaskCursor):
+    def __init__(self, node: Distribute, context: Context, position: int, start: int, state: State):
+        # Pickling and processes are slow to import.
+        from feedline.ops.calling import remote, remote_reading
+        from feedline.runtime.worker_pool import crew_of
+
+        super().__init__(position=position, pure=node.pure)
+        assert node.parallel is not None
+        opening = functools.partial(_open, Resolved(node.sent, node.is_shared), context)
+        self._reader = remote_reading.RemoteReader(
+            crew_of(context, node.parallel),
+            remote.job_of(node, remote_reading.ReadingJob(opening, context)),
+            remote_reading.RemoteDataset(),
+            remote_reading.Landmark(start, state),
+            ON_CLUSTER,
+            lambda at: f"In {node}, on element {at}.",
+        )
+        self._length, self._next = node.cardinality, position
+        self._work_ahead(context, node.parallel)
+
+    def state(self, position: int) -> State:
+        return self._reader.state(position)
+
+    def _next_task(self, wanted: int) -> Task[Block] | None:
+        if not self._reader.has(self._next) or 0 <= self._length < self._next:
+            return None
+        start, self._next = self._next, self._next + wanted
+        return Task(functools.partial(self._reader.read, start, wanted), start=start)
+
+    def _handing_on(self, start: int, block: Block) -> None:
+        self._reader.handed_on(start + len(block))
+
+
+def _open(plan: Node, context: Context, _: object, position: int, state: State) -> Cursor:
+    node: Node = context.plan_inner(plan, context.options)
+    return node.open(context, position, state)

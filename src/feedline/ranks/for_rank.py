@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from feedline.base.errors import DataWarning, InvalidArgumentError, warn
+from feedline.base.errors import DataWarning, Failure, InvalidArgumentError, first_failure, warn
 from feedline.data import column, nest
-from feedline.data.block import sliceable, slices
+from feedline.data.block import Block, Columns, Rows, concatenate, sliceable, slices
 from feedline.data.elements import Array, Element
 from feedline.data.ragged import ranges
 from feedline.data.sparse import Sparse
@@ -25,17 +26,18 @@ from feedline.data.spec import (
     map_specs,
 )
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, EmptyCursor, State
+from feedline.engine.cursor import Cursor, State, passed_over, places_of_losses
 from feedline.engine.node import Node, UnaryNode
 from feedline.engine.requirement import RANKS, WORKERS, Requirement
 from feedline.engine.traits import Traits
-from feedline.ops.batching.batch import ENDED, Batch
+from feedline.ops.batching.batch import Batch
+from feedline.ranks.deferred import Unstacked, resolved
+from feedline.runtime.lookahead import Task, TaskCursor
 
 REMAINDERS = ("drop", "pad", "uneven")
 DROPPED = "dropped_by_ranks"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ForRank(UnaryNode):
     kind = "for_rank"
     traits = Traits(
@@ -56,10 +58,8 @@ class ForRank(UnaryNode):
     """Whether the ranks' datasets are copies of one, and so agree even on seeds left to chance."""
     defaults: tuple[str, ...] = field(default=(), compare=False)
     """Which of `rank` and `world_size` the user left out."""
-    is_early: bool = field(default=False, kw_only=True, compare=False)
-    """Set by rewriting where its input is a `batch` of postponed rows, which it stacks itself."""
-    work: int | None = field(default=None, kw_only=True, compare=False)
-    """Where rows are postponed: the bytes that one takes, or 0 if it must not be mapped ahead."""
+    share_bytes: int | None = field(default=None, kw_only=True, compare=False)
+    """Where batches are postponed: the size of its part of one, or 0 if it must not work ahead."""
 
     @cached_property
     def spec(self) -> Spec:
@@ -82,7 +82,7 @@ class ForRank(UnaryNode):
 
     @property
     def pure(self) -> bool:
-        return self.input.pure and self.work != 0
+        return self.input.pure and self.share_bytes != 0
 
     @property
     def requirement(self) -> Requirement | None:
@@ -98,21 +98,13 @@ class ForRank(UnaryNode):
         return self.with_inputs(self.input.reading(leaves if self.remainder != "pad" else None))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        from feedline.ranks.rank_cursors import EarlyCursor, SlicingCursor  # They build on this.
-
         dropped = 0
         if isinstance(state, dict) and DROPPED in state:
             dropped, state = state[DROPPED], state["input"]
-        if not self.is_early:
-            source = self.input.open(context, position + dropped, state)
-            if self.is_whole and not dropped:
-                return source
-            return SlicingCursor(self, source, context, position)
-        assert isinstance(self.input, Batch)
-        if state == ENDED:
-            return EmptyCursor(position=position, pure=True, state=state)
-        rows = self.input.input.open(context, position * self.input.size, state)
-        return EarlyCursor(self, self.input, rows, context, position)
+        source = self.input.open(context, position + dropped, state)
+        if self.is_whole and not dropped:
+            return source
+        return _RankCursor(self, source, context, position)
 
     def rows_of(self, size: int) -> range | None:
         """Its part of a global batch, unless that is dropped."""
@@ -169,6 +161,112 @@ class ForRank(UnaryNode):
         if size is None or (size % self.world_size and self.remainder != "pad"):
             return None
         return -(-size // self.world_size)
+
+
+class _RankCursor(TaskCursor):
+    """Cuts finished batches or, better, picks its rows before they are mapped and stacked."""
+
+    def __init__(self, node: ForRank, source: Cursor, context: Context, position: int):
+        super().__init__(source, position=position, pure=source.pure and node.pure)
+        self._node, self._input = node, source
+        self._work_ahead(context)
+        self._batches_per_task = context.block_rows(node.share_bytes) if node.share_bytes else 1
+        self._position_ahead, self._first_size = position, 0
+        self._dropped_before = source.position - position
+        self._drops: list[int] = []
+        """For each batch that it has dropped, the position of the next that it did not."""
+
+    def state(self, position: int) -> State:
+        dropped = self._dropped_before + bisect.bisect_left(self._drops, position)
+        state = self._input.state(position + dropped)
+        return {DROPPED: dropped, "input": state} if dropped else state
+
+    def _next_task(self, wanted: int) -> Task[Block] | None:
+        most = wanted if self._node.share_bytes == 0 else self._batches_per_task
+        start = self._position_ahead
+        shares: list[Callable[[], Block]] = []
+        while not shares:
+            if (block := self._input.pull(min(most, self._input.peek()))) is None:
+                return None
+            shares = self._shares_of(block)
+        nbytes = (self._position_ahead - start) * (self._node.share_bytes or 0)
+        return Task(lambda: concatenate([share() for share in shares]), nbytes)
+
+    def _skip(self, count: int) -> int:
+        if self._position_ahead != self.position:
+            return super()._skip(count)
+        if self._node.share_bytes is None and self._node.drops_only_the_last:
+            self._position_ahead += self._input.skip(count)
+        while self._position_ahead == self.position and (block := self._input.pull(1)):
+            for loss in places_of_losses(block).values():
+                passed_over(loss)
+            self._shares_of(block)
+        return self._position_ahead - self.position
+
+    def _shares_of(self, block: Block) -> list[Callable[[], Block]]:
+        """The work that makes this rank's part of some batches. It counts those that it drops."""
+        shares = []
+        for part in (
+            [block] if _unstacked_in(block) else [block[i : i + 1] for i in range(len(block))]
+        ):
+            batches = _unstacked_in(part)
+            share = self._picked(part, batches) if batches else self._cut_out(*part.elements())
+            if share is None:
+                self._drops += [self._position_ahead] * len(part)
+            else:
+                self._position_ahead += len(part)
+                shares.append(share)
+        return shares
+
+    def _picked(self, block: Block, batches: Unstacked) -> Callable[[], Block] | None:
+        node = self._node
+        if (failure := first_failure(batches.rows.failures())) is not None:
+            return lambda: Rows([failure])  # Every rank fails, whichever has the row.
+        if (rows := node.rows_of(batches.size)) is None:
+            return None
+
+        def make() -> Block:
+            # A rank that gets no row still needs one, for the form of its batch.
+            own = batches.take(np.arange(len(batches)), rows or [0])
+
+            def narrowed(leaf: Any) -> Any:
+                return own if leaf is batches else leaf
+
+            if isinstance(block, Columns):
+                made = resolved(block.map_columns(narrowed, len(block)))
+            else:
+                made = resolved(Rows([nest.map_leaves(narrowed, *block.elements())]))
+            if rows and node.remainder != "pad":
+                return made
+            cut = functools.partial(node.cut, rows=range(len(rows)), size=batches.size)
+            return Rows([x if type(x) is Failure else cut(x) for x in made.elements()])
+
+        return make
+
+    def _cut_out(self, batch: Element) -> Callable[[], Block] | None:
+        node, own = self._node, batch
+        try:
+            if type(batch) is not Failure and not node.is_whole:
+                size = size_of(batch)
+                if size == self._first_size and not self._position_ahead:  # So it is the full size.
+                    raise unshareable([size], node.world_size)
+                self._first_size = self._first_size or size
+                if (rows := node.rows_of(size)) is None:
+                    return None
+                own = node.cut(batch, rows, size)
+        except InvalidArgumentError as error:
+            own = Failure(error, f"In {node}, which takes batches.")
+        return lambda: Rows([own])
+
+
+def _unstacked_in(block: Block) -> Unstacked | None:
+    """The rows of a block of postponed batches, if those can be treated alike."""
+    if len(block) > 1 and not isinstance(block, Columns):
+        return None
+    leaves = block.columns if isinstance(block, Columns) else nest.flatten(*block.elements())[0]
+    last = leaves[-1] if leaves else None
+    is_alike = isinstance(last, Unstacked) and not (len(last) > 1 and last.rows.failures())
+    return last if is_alike else None  # type: ignore[return-value]
 
 
 def unshareable(sizes: Iterable[int], world_size: int) -> InvalidArgumentError:

@@ -21,7 +21,7 @@ from feedline.ops.passthrough.prefetch import Prefetch
 from feedline.ops.sources.gather import Gather, as_indices
 from feedline.ops.sources.indexed import Range
 from feedline.ops.sources.sequence import FromSequence
-from feedline.ranks.deferred import Bundled, Deferred, MappedBundles, Resolved, stacking, unchanged
+from feedline.ranks.deferred import Deferred, DeferredBatch, Resolved, unchanged
 from feedline.ranks.for_rank import ForRank
 
 
@@ -79,36 +79,35 @@ def _for_rank(rank: ForRank, *, sparse: bool) -> Node:
     source = rank.input
     if source.traits == PASS_THROUGH:
         return source.with_inputs(_for_rank(rank.with_inputs(*source.inputs), sparse=sparse))
-    if rank.world_size == 1 or (bundled := _bundled(source)) is None:
+    if rank.world_size == 1 or (unstacked := _unstacked(source)) is None:
         return (
             rank.with_inputs(Resolved(postponed(source, sparse=True))) if sparse else _within(rank)
         )
     is_ahead = source.pure and not (sparse or _has_executors(source))
-    work = max(8, *(x.row_bytes for x in _rows_of(source).walk())) * is_ahead
-    if isinstance(source, Batch):
-        rows = source.with_inputs(bundled.inputs[0])
-        return dataclasses.replace(rank, input=rows, is_early=True, work=work)
-    return dataclasses.replace(rank, input=bundled, work=work)
+    batch = _batching_of(source)
+    row_bytes = max(8, *(x.row_bytes for x in batch.input.walk()))
+    share_bytes = row_bytes * -(-batch.size // rank.world_size) * is_ahead
+    return dataclasses.replace(rank, input=unstacked, share_bytes=share_bytes)
 
 
-def _unstacked(batch: Batch) -> Bundled:
+def _deferred_batch(batch: Batch) -> DeferredBatch:
     own = batch.size, batch.drop_remainder, batch
-    return Bundled(postponed(batch.input), *own, site=batch.site, name=batch.name)
+    return DeferredBatch(postponed(batch.input), *own, site=batch.site, name=batch.name)
 
 
-def _rows_of(node: Node) -> Node:
-    return node.inputs[0] if isinstance(node, Batch) else _rows_of(node.inputs[0])
+def _batching_of(node: Node) -> Batch:
+    return node if isinstance(node, Batch) else _batching_of(node.inputs[0])
 
 
-def _bundled(node: Node) -> Node | None:
-    """The plan with its batches left unstacked, if a row's part in one is its own affair."""
+def _unstacked(node: Node) -> Node | None:
+    """The plan with its batching postponed, if no row of a batch depends on the others."""
     if _is_one_size(node):
-        return _unstacked(node) if node.is_row_by_row else None
+        return _deferred_batch(node) if node.is_row_by_row else None
     if isinstance(node, Map) and all(stage.is_row_by_row for stage in node.stages):
-        source = _bundled(node.stages[0].input)
-        return source and MappedBundles(source, node, node.runner, site=node.site, name=node.name)
+        source = _unstacked(node.stages[0].input)
+        return source and Deferred(source, node, node.runner, site=node.site, name=node.name)
     if len(node.inputs) == 1 and not node.read_inputs:
-        return (source := _bundled(node.inputs[0])) and node.with_inputs(source)
+        return (source := _unstacked(node.inputs[0])) and node.with_inputs(source)
     return None
 
 
@@ -137,7 +136,7 @@ def postponed(node: Node, *, sparse: bool = False) -> Node:
             return source
         return Deferred(source, node, unchanged, parallel=node.parallel, **own)
     if sparse and _is_one_size(node):
-        return Deferred(_unstacked(node), node, stacking, **own)
+        return _deferred_batch(node)
     return _for_rank(node, sparse=True) if sparse and isinstance(node, ForRank) else node
 
 

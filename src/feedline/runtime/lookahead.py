@@ -1,15 +1,26 @@
-"""Works on a pure stage's next few blocks at once. NumPy releases the GIL for that long."""
+"""Works on a stage's next few blocks at once, and hands their results on in order.
+
+There is one loop, and two policies for it: `AutomaticLookahead` for pure stages, and
+`RequestedLookahead` for stages that were given `num_parallel_calls` or an executor.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from feedline.base.arguments import AUTOTUNE
 from feedline.base.cancellation import cancelled_when
+from feedline.base.errors import Cancelled
+from feedline.data.block import Block
 from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor
 from feedline.engine.parallel import Parallel
-from feedline.runtime.threads import Lane, threads_of
+from feedline.runtime.threads import Executor
+from feedline.runtime.tuning import Climber, Sizer
 
 T = TypeVar("T")
 
@@ -19,44 +30,181 @@ _WARM_UP = 2
 
 
 class Task(NamedTuple, Generic[T]):
-    run: Callable[[], T]
-    nbytes: int
+    """Work that may run on any thread. A result of `None` is passed over."""
+
+    run: Callable[[], T | None]
+    nbytes: int = 0
+    """The size of the data that it works on."""
+    start: int = 0
+    """The position of its first element, for a stage that needs to know it with the result."""
 
 
-class Workers(Generic[T]):
-    """Gives the results of tasks in their order, on threads where the tasks are large enough."""
+class Lookahead(ABC, Generic[T]):
+    """A cursor owns one, and so cancels and closes it along with its inputs."""
 
-    def __init__(self, context: Context, asked: Parallel | None = None):
-        self._count = min(context.max_threads, _MAX_THREADS)
-        if asked is not None:
-            self._count = context.max_threads if asked.count == AUTOTUNE else asked.count
-        self._context = context
-        self._depth = self._count
-        self._streak = 0
-        self._lane: Lane[T] | None = None
+    def __init__(self, context: Context, width: int, *, in_order: bool = True):
+        self.width, self.closed = width, False
+        self._context, self._in_order = context, in_order
+        self._executor: Executor[tuple[Task[T], T | None, float]] | None = None
 
-    def next_result(self, next_task: Callable[[], Task[T] | None]) -> T | None:
-        """The result of the oldest task, or `None` if there are no more."""
-        block_bytes = self._context.block_bytes
-        while not self._lane or (self._streak and len(self._lane) <= self._depth):
-            if (task := next_task()) is None:
-                break
-            is_large = task.nbytes >= max(1, block_bytes // 4)
-            self._streak = self._streak + max(1, task.nbytes // block_bytes) if is_large else 0
-            if not self._lane and (self._count == 1 or self._streak <= _WARM_UP):
-                return self._run_here(task)
-            if self._lane is None:
-                self._lane = Lane(self._context, self._count)
-            self._depth = min(self._count, self._context.ram_budget // max(1, task.nbytes))
-            self._lane.submit(task.run)
-        return self._lane.result() if self._lane else None
+    def __len__(self) -> int:
+        """How many tasks have been started, and their results not yet taken."""
+        return 0 if self._executor is None else len(self._executor)
 
-    def _run_here(self, task: Task[T]) -> T:
-        """Another thread may close the pass while the task waits for a server."""
-        threads = threads_of(self._context)
-        with cancelled_when(lambda: threads.is_cancelled):
-            return task.run()
+    def next_result(
+        self, next_task: Callable[[int], Task[T] | None], wanted: int = 1
+    ) -> tuple[int, T] | None:
+        """The oldest task's `start` and result, or `None` if there are no more tasks.
+
+        `next_task` is told how many elements would suit.
+        """
+        result: T | None = None
+        while result is None:
+            if (task := self._fill(next_task, wanted)) is not None:
+                with cancelled_when(lambda: self.closed):
+                    result = task.run()
+            elif self._executor:
+                asked = time.perf_counter()
+                task, result, seconds = self._executor.result(in_order=self._in_order)
+                if result is not None:
+                    self._observe(task, result, seconds, time.perf_counter() - asked)
+                    self._executor.width = self.width
+            else:
+                return None
+        assert task is not None
+        return task.start, result
+
+    def all_results(self, next_task: Callable[[int], Task[T] | None]) -> list[T]:
+        """For a stage that is asked for elements by position, and so can't work ahead."""
+        return [result for _, result in iter(functools.partial(self.next_result, next_task), None)]
+
+    def each(self, calls: Iterable[Callable[[], T]]) -> list[T]:
+        tasks = (Task[T](call) for call in calls)
+        return self.all_results(lambda _: next(tasks, None))
 
     def close(self) -> None:
-        if self._lane is not None:
-            self._lane.cancel()
+        self.closed = True
+        if self._executor is not None:
+            self._executor.cancel()
+
+    cancel = close
+
+    def _fill(self, next_task: Callable[[int], Task[T] | None], wanted: int) -> Task[T] | None:
+        """Start tasks while there is room. If one is best run on this thread, return it."""
+        while self._has_room() and (task := next_task(self._task_size(wanted))) is not None:
+            if self._runs_here(task):
+                return task
+            if self._executor is None:
+                self._executor = Executor(self._context, self.width)
+            self._executor.submit(functools.partial(_timed, task))
+            if self.closed:  # By another thread, before there was an executor to cancel.
+                self._executor.cancel()
+                raise Cancelled
+        return None
+
+    @abstractmethod
+    def _has_room(self) -> bool: ...
+
+    def _task_size(self, wanted: int) -> int:
+        return wanted
+
+    def _runs_here(self, task: Task[T]) -> bool:
+        return False
+
+    def _observe(self, task: Task[T], result: T, seconds: float, waited: float) -> None:
+        """Told how long a task took, and how long the consumer waited for it."""
+
+
+class AutomaticLookahead(Lookahead[T]):
+    """Uses threads only for large tasks, during which NumPy releases the GIL."""
+
+    def __init__(self, context: Context, asked: Parallel | None = None):
+        width = min(context.max_threads, _MAX_THREADS)
+        if asked is not None:
+            width = context.max_threads if asked.count == AUTOTUNE else asked.count
+        super().__init__(context, width)
+        self._depth = width
+        self._streak = 0
+        """How many blocks' worth of large tasks have come in a row."""
+
+    def _has_room(self) -> bool:
+        return not self or bool(self._streak and len(self) <= self._depth)
+
+    def _runs_here(self, task: Task[T]) -> bool:
+        block_bytes = self._context.block_bytes
+        is_large = task.nbytes >= max(1, block_bytes // 4)
+        self._streak = self._streak + max(1, task.nbytes // block_bytes) if is_large else 0
+        self._depth = min(self.width, self._context.ram_budget // max(1, task.nbytes))
+        return not self and (self.width == 1 or self._streak <= _WARM_UP)
+
+
+class RequestedLookahead(Lookahead[Block]):
+    """Keeps every worker supplied. It tunes the tasks' size and, under `AUTOTUNE`, the threads."""
+
+    def __init__(self, context: Context, parallel: Parallel):
+        self._parallel = parallel
+        self._sizer = Sizer(context, parallel.executor)
+        self._tuner = None
+        if parallel.count == AUTOTUNE and not parallel.is_remote:
+            self._tuner = Climber(context, parallel.home.threads)
+        width = width_of(context, parallel, self._tuner.width if self._tuner else 1)
+        super().__init__(context, width, in_order=parallel.in_order)
+
+    def _has_room(self) -> bool:
+        """With as many tasks waiting as running, no worker is idle while the consumer is away."""
+        sizer, width, context = self._sizer, self.width, self._context
+        if not sizer.row_bytes:
+            return len(self) < (min(width, context.max_threads) if self._tuner else width)
+        least = 1 if self._parallel.count == AUTOTUNE else width
+        fitting = context.ram_budget // sizer.size // sizer.row_bytes
+        return len(self) < max(least, min(2 * width, fitting))
+
+    def _task_size(self, wanted: int) -> int:
+        return self._sizer.size
+
+    def _observe(self, task: Task[Block], result: Block, seconds: float, waited: float) -> None:
+        self._sizer.observe(result, seconds, task.nbytes)
+        if (tuner := self._tuner) is not None:
+            tuner.observe(len(result), waited)
+            self.width, self._parallel.home.threads = tuner.width, tuner.settled
+
+
+class TaskCursor(Cursor):
+    """A cursor whose blocks are the results of tasks. A subclass writes `_next_task`."""
+
+    _lookahead: Lookahead[Block]
+
+    def _work_ahead(self, context: Context, requested: Parallel | None = None) -> None:
+        """Called once, by the subclass's constructor."""
+        self._lookahead = self._own(
+            RequestedLookahead(context, requested) if requested else AutomaticLookahead(context)
+        )
+
+    @abstractmethod
+    def _next_task(self, wanted: int) -> Task[Block] | None:
+        """Read the input for about `wanted` more elements, and return the work that makes them."""
+
+    def _handing_on(self, start: int, block: Block) -> None:
+        """Called with each result, and the `start` of its task."""
+
+    def _produce(self, wanted: int) -> Block | None:
+        if (result := self._lookahead.next_result(self._next_task, wanted)) is None:
+            return None
+        self._handing_on(*result)
+        return result[1]
+
+
+def width_of(context: Context, parallel: Parallel, if_threads: int) -> int:
+    """How many tasks run at once. `if_threads` is what `AUTOTUNE` means for threads."""
+    if parallel.count != AUTOTUNE:
+        return parallel.count
+    if not parallel.is_remote:
+        return if_threads
+    from feedline.runtime.worker_pool import crew_of  # Pickling and processes are slow to import.
+
+    return max(1, crew_of(context, parallel).cores // parallel.share)
+
+
+def _timed(task: Task[T]) -> tuple[Task[T], T | None, float]:
+    start = time.perf_counter()
+    return task, task.run(), time.perf_counter() - start

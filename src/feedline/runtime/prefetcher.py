@@ -1,6 +1,5 @@
 """Runs a cursor ahead of its consumer, on a thread of its own."""
 
-import contextvars
 import threading
 import time
 from collections import deque
@@ -10,6 +9,7 @@ from feedline.base.cancellation import cancelled_when
 from feedline.base.errors import Cancelled
 from feedline.data.block import Block
 from feedline.engine.cursor import Cursor, State
+from feedline.engine.draws import context_for_thread
 from feedline.runtime.statistics import note_queue, working
 from feedline.runtime.threads import PATIENCE, wait_until
 
@@ -68,8 +68,7 @@ class Prefetcher(Cursor):
 
     def start(self) -> None:
         if self._thread is None and not self._closed:
-            # The consumer's context holds NumPy's error settings, among others.
-            run = contextvars.copy_context().run
+            run = context_for_thread().run
             self._thread = threading.Thread(
                 None, run, "feedline-prefetch", [self._fill], daemon=True
             )

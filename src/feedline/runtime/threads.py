@@ -1,12 +1,10 @@
-"""The threads of a pass, and each stage's lane through them.
+"""The threads of a pass, and the executor through which a stage uses them.
 
 Not on `concurrent.futures`, which refuses work once the main thread has ended.
 """
 
 from __future__ import annotations
 
-import contextvars
-import functools
 import queue
 import threading
 import time
@@ -17,6 +15,7 @@ from typing import Any, Generic, TypeVar
 from feedline.base.cancellation import cancelled_when
 from feedline.base.errors import Cancelled
 from feedline.engine.context import Context
+from feedline.engine.draws import context_for_thread
 from feedline.runtime.statistics import note_queue, waiting, working
 
 T = TypeVar("T")
@@ -90,15 +89,17 @@ class _Task:
     __slots__ = ("context", "error", "is_done", "result", "run")
 
     def __init__(self, run: Callable[[], Any]):
-        # The caller's context holds NumPy's error settings, among others.
-        self.run, self.context = run, contextvars.copy_context()
+        self.run, self.context = run, context_for_thread()
         self.is_done = False
         self.result: Any = None
         self.error: BaseException | None = None
 
 
-class Lane(Generic[T]):
-    """Runs tasks in the order given, at most `width` at a time. Every executor is behind one."""
+class Executor(Generic[T]):
+    """Runs tasks on the pass's threads in the order given, at most `width` at a time.
+
+    A task for a process or for Ray is one that sends its work there and waits for the reply.
+    """
 
     def __init__(self, context: Context, width: int):
         self.width = width
@@ -170,18 +171,3 @@ class Lane(Generic[T]):
                 return self._unstarted.popleft()
             self._running -= 1
             return None
-
-
-def on_threads(context: Context, width: int) -> Callable[..., list[Any]]:
-    """A function like `map`, which makes `width` calls at a time."""
-
-    def each(function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        lane: Lane[Any] = Lane(context, width)
-        try:
-            for row in zip(*arguments, strict=True):
-                lane.submit(functools.partial(function, *row))
-            return [lane.result() for _ in range(len(lane))]
-        finally:
-            lane.cancel()
-
-    return each

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -26,7 +26,6 @@ from feedline.storage.takeover import MIN_COMPARED, UnkeyedCache
 from feedline.storage.writer import Writer
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Kept(UnaryNode):
     """Reads what an earlier pass has left on disk, or else writes what passes through.
 
@@ -86,13 +85,11 @@ class Kept(UnaryNode):
         return _Seeded(Loaded.of(store).open(context, position), store.manifest["seeds"])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class FileCache(Kept):
     kind = "file_cache"
     expects_one_pipeline = True
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Snapshot(Kept):
     kind = "snapshot"
     expects_one_pipeline = False
@@ -184,7 +181,7 @@ class _FillCursor(RelayCursor):
         if may_take and old.move_in(self._folder, self._notes()):
             self._release()
             self._input.close()
-            self._input = self._adopt(Loaded.of(old.store).open(self._context, end))
+            self._input = self._own(Loaded.of(old.store).open(self._context, end))
             return True
         self._keying.look_around(self._context.draws, warns=self._node.expects_one_pipeline)
         return False

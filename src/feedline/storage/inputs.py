@@ -14,7 +14,6 @@ import stat
 import string
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -144,7 +143,6 @@ def with_elements_watched(plan: Node) -> Node:
     return plan.transform(rule)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _WatchedElements(Annotation):
     kind = "watched"
 

@@ -7,7 +7,7 @@ import hashlib
 import json
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,6 @@ def save(blocks: Iterable[Block], spec: Spec, folder: Path, codec: str | None, k
         writer.commit({}, np.concatenate(shards) if keyed else None)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Loaded(IndexedSource):
     kind = "load"
 

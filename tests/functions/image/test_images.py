@@ -61,6 +61,14 @@ def test_a_crop_has_the_pixels_of_the_whole_image_wherever_it_ends(options):
     assert stream(tops) == stream(fl.io.decode_jpeg(data)[:n] for n in range(1, 51))
 
 
+@pytest.mark.parametrize("segment", [b"\xff\xe0\x00\x00", b"\xff\xee\x00\x01"])
+def test_a_crop_passes_over_a_segment_that_is_shorter_than_its_length_field(compiling, segment):
+    (data,) = jpegs([(128, 160)])
+    files = fl.Dataset.from_tensor_slices([data[:2] + segment + data[2:]] * 4)
+    crops = files.map(lambda data: fl.io.decode_jpeg(data)[40:60, 50:70], vectorize=True)
+    assert stream(crops) == stream([fl.io.decode_jpeg(data)[40:60, 50:70]] * 4)
+
+
 @pytest.mark.parametrize(
     "body",
     [

@@ -35,7 +35,6 @@ class Table(Inferring[Schema]):
         return infer_schema(files, self.dialect, self.request)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Csv(InferringReader):
     kind = "csv"
 

@@ -37,7 +37,9 @@ def segments(contents: memoryview) -> list[memoryview]:
         if not 0xC0 <= marker < 0xFF or 0xD0 <= marker < 0xD8:  # These start no segment.
             at += 1
         else:
-            parts.append(contents[at : (at := at + 2 + (contents[at + 2] << 8 | contents[at + 3]))])
+            # The length counts its own two bytes. Decoders pass over those even if it says less.
+            length = max(2, contents[at + 2] << 8 | contents[at + 3])
+            parts.append(contents[at : (at := at + 2 + length)])
     raise DataLossError("The JPEG is damaged: it ends within its header.")
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -15,22 +15,29 @@ from feedline.base.errors import Failure, InvalidArgumentError, first_failure
 from feedline.data import column, nest
 from feedline.data.block import Block, Columns, Rows, concatenate, settled, sliceable
 from feedline.data.column import Column
-from feedline.data.elements import Element, object_array, preview, require_alike, stack_leaves
+from feedline.data.elements import (
+    Array,
+    Element,
+    object_array,
+    preview,
+    require_alike,
+    stack_leaves,
+)
 from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, map_specs
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, EmptyCursor, State
-from feedline.engine.node import UnaryNode
+from feedline.engine.index_maps import Batching
+from feedline.engine.node import Gatherer, IndexedOnRequest, UnaryNode
 from feedline.engine.traits import Traits
-from feedline.runtime.scheduler import Piece, Scheduler
+from feedline.runtime.lookahead import Task, TaskCursor
 
 ENDED = "ended"
 """The state after a last batch that was short, and so has no position in the input."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Batch(UnaryNode):
+class Batch(UnaryNode, IndexedOnRequest):
     kind = "batch"
     traits = Traits(
         reads="values",
@@ -62,9 +69,21 @@ class Batch(UnaryNode):
     @property
     def cardinality(self) -> int:
         length = self.input.cardinality
-        if length < 0:
-            return length
-        return length // self.size if self.drop_remainder else -(-length // self.size)
+        return length if length < 0 else Batching(self.size, self.drop_remainder).length(length)
+
+    @property
+    def can_index(self) -> bool:
+        return self.has_one_size and super().can_index
+
+    def gatherer(self, context: Context) -> Gatherer:
+        gather, length = self.input.gatherer(context), self.input.cardinality
+        batching = Batching(self.size, self.drop_remainder)
+
+        def gather_batches(indices: Array) -> Block:
+            rows = gather(batching.input_indices(indices, length))
+            return self.assemble_at(rows, batching.sizes(indices, length).tolist(), indices)
+
+        return gather_batches
 
     @property
     def is_row_by_row(self) -> bool:
@@ -79,7 +98,7 @@ class Batch(UnaryNode):
         source = self.input.open(context, position * self.size, state)
         if self.parallel is None or source.pure:  # Columns are batched by reshaping them.
             return _BatchCursor(self, source, position)
-        return _ParallelCursor(self, source, position, Scheduler(context, self.parallel))
+        return _ParallelBatchCursor(self, source, position, context)
 
     def assemble(self, block: Block, size: int, first: int) -> Block:
         """A block's elements, `size` to a batch. `first` is the first batch's position."""
@@ -97,6 +116,15 @@ class Batch(UnaryNode):
             return self.stack_elements(elements)
         except Exception as error:
             return Rows([Failure(error, f"In {self}, on {self.describe_batch(first, size)}.")])
+
+    def assemble_at(self, block: Block, sizes: list[int], positions: range | Array) -> Block:
+        """As `assemble`, for batches that need not be neighbours, nor of one size."""
+        if len(set(sizes)) == 1:
+            batches = self.assemble(block, sizes[0], int(positions[0]))
+            if len(sizes) == 1 or not batches.failures():  # Each error has to name its own batch.
+                return batches
+        places = zip(itertools.accumulate(sizes), sizes, map(int, positions), strict=True)
+        return concatenate([self.assemble(block[end - n : end], n, at) for end, n, at in places])
 
     def dropped(self, remainder: Block) -> Block | None:
         """An error in the remainder is raised all the same: it may be why the data ended."""
@@ -210,25 +238,15 @@ class _BatchCursor(Cursor):
         return self._node.assemble(block, min(size, len(block)), self.position)
 
 
-class _ParallelCursor(_BatchCursor):
-    def __init__(self, node: Batch, source: Cursor, position: int, scheduler: Scheduler):
+class _ParallelBatchCursor(TaskCursor, _BatchCursor):
+    def __init__(self, node: Batch, source: Cursor, position: int, context: Context):
         super().__init__(node, source, position)
-        self._scheduler = scheduler
+        self._work_ahead(context, node.parallel)
 
-    def cancel(self) -> None:
-        self._scheduler.cancel()
-        super().cancel()
-
-    def _produce(self, wanted: int) -> Block | None:
-        return (result := self._scheduler.next_result(self._next_piece)) and result[1]
-
-    def _next_piece(self, _: int) -> Piece | None:
+    def _next_task(self, wanted: int) -> Task[Block] | None:
         node, first = self._node, self._input.position // self._node.size
         if (block := self._input.collect(node.size)) is None:
             return None
         if len(block) < node.size and node.drop_remainder:
-            return Piece(first, functools.partial(node.dropped, block))
-        return Piece(first, functools.partial(node.assemble, block, len(block), first))
-
-    def _release(self) -> None:
-        self._scheduler.cancel()
+            return Task(functools.partial(node.dropped, block))
+        return Task(functools.partial(node.assemble, block, len(block), first))

@@ -48,7 +48,6 @@ class Padding:
     to_boundary: bool
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Buckets(UnaryNode):
     """Its input is the `Groups` of its buckets."""
 
@@ -110,7 +109,6 @@ class Buckets(UnaryNode):
         return [dataclasses.replace(self._batch, open_size=n - 1) for n in self.boundaries]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Unpadded(Batch):
     def title(self) -> str:
         return f"{Buckets.kind}()"
@@ -119,7 +117,6 @@ class _Unpadded(Batch):
         return f"batch {position}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Padded(_Unpadded, PaddedBatch):
     pass
 

@@ -38,7 +38,6 @@ class Reducer:
             require_callable(name, function)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class GroupByReducer(UnaryNode):
     """It has no state: a restore folds the whole input again."""
 

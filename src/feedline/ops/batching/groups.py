@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -27,8 +26,8 @@ from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, DatasetSpec, S
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, ElementCursor, State, ended_early
 from feedline.engine.handle import as_dataset
-from feedline.engine.landmarks import Landmarks
 from feedline.engine.node import ExternalState, UnaryNode
+from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
 from feedline.ops.calling.user_function import state_of
 from feedline.ops.elementwise import keyed
@@ -40,7 +39,6 @@ from feedline.tracing.inspection.findings import Effect
 _PAIR = nest.structure_of((0, 0))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Groups(UnaryNode):
     """Gives `(key, window)`."""
 
@@ -93,7 +91,7 @@ class Groups(UnaryNode):
         return (_BlockCursor if self.pure else _ElementCursor)(self, ledger).advance_to(position)
 
 
-class _Ledger:
+class _Ledger(Replaying[tuple[int, list[int]]]):
     """The keys' window sizes, and the points from which the cursor could start again."""
 
     def __init__(self, node: Groups, context: Context, state: State):
@@ -108,7 +106,7 @@ class _Ledger:
         self.input = node.input.open(
             context, min(self.firsts, default=self.consumed), state["input"]
         )
-        self._landmarks = Landmarks(self.start, (self.consumed, self.firsts))
+        self._start_marking(self.start, (self.consumed, self.firsts))
 
     def size_of(self, key: Any) -> int:
         if (size := self.sizes.get(key)) is None:
@@ -121,11 +119,8 @@ class _Ledger:
             self.sizes[key] = size
         return size
 
-    def mark(self, position: int, consumed: int, firsts: list[int]) -> None:
-        self._landmarks.add(position, (consumed, firsts))
-
-    def state(self, position: int) -> State:
-        start, (consumed, firsts) = self._landmarks.before(position)
+    def _state_from(self, start: int, landmark: tuple[int, list[int]], position: int) -> State:
+        consumed, firsts = landmark
         hints = self.input.state(min(firsts, default=consumed))
         return {"start": start, "consumed": consumed, "open": sorted(firsts), "input": hints}
 
@@ -203,7 +198,7 @@ class _BlockCursor(Cursor):
         if self._held is not None:
             positions, keys, _ = self._held
             firsts = positions[np.unique(keys, return_index=True)[1]].tolist()
-        self._ledger.mark(self.position, self._ledger.input.position, firsts)
+        self._ledger.mark(self.position, (self._ledger.input.position, firsts))
 
     def _refill(self) -> None:
         ledger, source, parts = self._ledger, self._ledger.input, []
@@ -271,7 +266,7 @@ class _ElementCursor(ElementCursor):
                     del firsts[key]
                     position += 1
                     if at - marked >= len(firsts):  # So that copying them stays cheap.
-                        ledger.mark(position, marked := at + 1, list(firsts.values()))
+                        ledger.mark(position, (marked := at + 1, list(firsts.values())))
                     yield self._window(key, windows.pop(key))
         for key in () if self._node.drop_remainder else sorted(windows):
             yield self._window(key, windows.pop(key))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,13 +20,12 @@ from feedline.data.text import Text
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import UnaryNode
-from feedline.engine.replay import Trail
+from feedline.engine.replay import Trail, TrailCursor
 from feedline.engine.traits import Traits
 
 STRATEGIES = ("first_fit", "concat")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Pack(UnaryNode):
     kind = "pack"
     traits = Traits(
@@ -80,22 +78,18 @@ class _Sequences(NamedTuple):
     tokens: Columns
 
 
-class _PackCursor(Cursor):
+class _PackCursor(TrailCursor):
     """A sequence that fails comes out at once, ahead of the rows that are open."""
 
     def __init__(self, node: Pack, trail: Trail):
-        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
+        super().__init__(trail)
         self._node = node
-        self._trail = trail
         carried = trail.carried or {"offset": 0, "form": None}
         self._form: str | None = carried["form"]
         """The spec of the first token, which all the others must have."""
         self._layout: tuple[Any, ...] | None = None
         is_concat = node.strategy == "concat"
         self._blocks = self._concat(carried["offset"]) if is_concat else self._first_fit()
-
-    def state(self, position: int) -> State:
-        return self._trail.state(position)
 
     def _produce(self, wanted: int) -> Block | None:
         return next(self._blocks, None)
@@ -119,7 +113,7 @@ class _PackCursor(Cursor):
                     break
                 yield self._rows(held)
                 held, filled[:] = [], 0
-                self._mark(run.positions[done], 0)
+                self._mark_sequence(run.positions[done], 0)
         if held:
             yield self._rows(held)
 
@@ -146,14 +140,14 @@ class _PackCursor(Cursor):
             starts, ends, total = np.maximum(starts[left] - cut, 0), ends[left] - cut, total - cut
             held = [(tokens[given:], starts, ends - starts)] if total else []
             if total:
-                self._mark(run.positions[left][0], run.lengths[left][0] - ends[0])
+                self._mark_sequence(run.positions[left][0], run.lengths[left][0] - ends[0])
             else:
-                self._mark(run.positions[-1] + 1, 0)
+                self._mark_sequence(run.positions[-1] + 1, 0)
         if held:
             yield self._rows(held)
 
-    def _mark(self, consumed: Any, offset: Any) -> None:
-        self._trail.mark(self.position, int(consumed), {"offset": int(offset), "form": self._form})
+    def _mark_sequence(self, consumed: Any, offset: Any) -> None:
+        self._mark(int(consumed), {"offset": int(offset), "form": self._form})
 
     def _rows(self, held: list[tuple[Columns, Array, Array]]) -> Block:
         """From tokens, with the place and the length of each sequence among them."""
@@ -183,7 +177,7 @@ class _PackCursor(Cursor):
         return Columns(structure, columns, rows)
 
     def _sequences(self) -> Iterator[_Sequences | Failure]:
-        source = self._trail.input
+        source = self._input
         while (block := source.read()) is not None:
             yield from self._of_block(block, source.position - len(block))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +24,6 @@ from feedline.data.text import Text
 from feedline.ops.batching.batch import Batch, one_batch
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class PaddedBatch(Batch):
     kind = "padded_batch"
     forwards_leaves = False

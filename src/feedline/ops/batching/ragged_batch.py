@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +17,6 @@ from feedline.ops.batching.batch import Batch
 from feedline.ops.passthrough.annotations import Described
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class RaggedBatch(Batch):
     """Every axis is ragged up to the last whose size the input's spec leaves open."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from feedline.ops.batching.batch import ENDED, Batch
 from feedline.ops.batching.unbatch import Unbatch
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Rebatch(Batch):
     """Its `size` is the sum of its `sizes`."""
 

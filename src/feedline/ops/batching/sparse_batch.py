@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +19,6 @@ from feedline.ops.batching.batch import Batch
 from feedline.ops.batching.padded_batch import padded_shape
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SparseBatch(Batch):
     kind = "sparse_batch"
     forwards_leaves = False

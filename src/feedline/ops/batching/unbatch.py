@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -24,11 +23,10 @@ from feedline.data.spec import (
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node, UnaryNode
-from feedline.engine.replay import Trail
+from feedline.engine.replay import Trail, TrailCursor
 from feedline.engine.traits import Traits
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Unbatch(UnaryNode):
     kind = "unbatch"
     traits = Traits(
@@ -77,20 +75,15 @@ class Unbatch(UnaryNode):
         return _UnbatchCursor(self, Trail(self.input, context, state)).advance_to(position)
 
 
-class _UnbatchCursor(Cursor):
+class _UnbatchCursor(TrailCursor):
     def __init__(self, node: Unbatch, trail: Trail):
-        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
+        super().__init__(trail)
         self._node = node
-        self._trail = trail
-        self._input = trail.input
-
-    def state(self, position: int) -> State:
-        return self._trail.state(position)
 
     def _produce(self, wanted: int) -> Block | None:
         while True:
             start = self._input.position
-            self._trail.mark(self.position, start)
+            self._mark(start)
             if (block := self._input.read()) is None:
                 return None
             if pieces := [piece for piece in self._pieces(block, start) if len(piece)]:

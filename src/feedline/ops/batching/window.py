@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +21,6 @@ from feedline.ops.batching.batch import ENDED, Batch
 from feedline.ops.sources.window_source import Windows
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Windowing(UnaryNode):
     size: int
     shift: int
@@ -74,7 +72,6 @@ class Windowing(UnaryNode):
         return _WindowCursor(self, context, source, position)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Window(Windowing):
     kind = "window"
 
@@ -126,7 +123,6 @@ class Window(Windowing):
         return Columns(structure, columns, len(starts))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class SlidingWindow(Windowing):
     kind = "sliding_window"
     forwards_leaves = True
@@ -144,7 +140,6 @@ class SlidingWindow(Windowing):
         return _Stacking(self.input, self.size, True, name=self.name, site=self.site)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Stacking(Batch):
     def title(self) -> str:
         return f"sliding_window(size={self.size})"

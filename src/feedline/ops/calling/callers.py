@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from feedline.base.errors import Cancelled, Failure
+from feedline.base.halving import halving
 from feedline.compiling.fusion import Fusing
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Item, Rows, Selected, concatenate
@@ -13,7 +14,7 @@ from feedline.data.components import spread_type
 from feedline.data.elements import Array, Element, preview
 from feedline.data.origins import NO_ORIGIN, describe_origin
 from feedline.engine.context import Context
-from feedline.engine.draws import Drawing, Places, calls_user_code
+from feedline.engine.draws import DrawCounter, Places, current_counter
 from feedline.tracing.composition import composed
 from feedline.tracing.primitives.evaluator import Evaluator
 
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 KEPT, DROPPED = object(), object()
 
 _MIN_BLOCK = 8  # For fewer elements, calling the function is faster than running its program.
+
+
+class _TryHalvesError(Exception):
+    """The program can't take a block, but may take parts of it."""
 
 
 class Caller:
@@ -38,16 +43,19 @@ class Caller:
         self.traces = node.analysis.evaluator is not None
         """Whether the function has a program for elements like the last."""
 
-    @calls_user_code
     def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
         """The outcome for each element, as it is asked for. It may be `DROPPED`."""
         function, convert = self._node.function, self._node.conversion
         spread, by_position = spread_type(function), self._node.by_position(self.context)
-        drawing = Drawing(self._stream)  # noqa: F841 (`next_draw` reads it)
+        counter, enter, leave = (
+            DrawCounter(self._stream),
+            current_counter.set,
+            current_counter.reset,
+        )
         for (element, origin), position in zip(items, positions, strict=False):
             if self.cancelled:
                 raise Cancelled
-            kind = type(element)
+            kind, counter.position, token = type(element), position, enter(counter)
             try:
                 if kind is Failure:
                     outcome = element
@@ -59,6 +67,8 @@ class Caller:
                 outcome = Failure(
                     error, note_on(self._node, position, origin, self._as_read(element))
                 )
+            finally:
+                leave(token)
             yield element if outcome is KEPT else outcome, origin
 
     def __call__(self, block: Block, positions: range | Array) -> Block:
@@ -67,25 +77,31 @@ class Caller:
 
     def on_block(self, block: Block, positions: range | Array) -> Iterator[Block]:
         """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
-        length = len(block)
-        columns, evaluator = (None, None) if self._analysis.finding else self._plan(block)
-        # Well over a block of intermediate values would fall out of the cache.
-        if columns and evaluator and length <= 2 * self.context.block_rows(evaluator.scratch_bytes):
-            in_place = self._node.replaces_elements and isinstance(block, Selected)
-            try:
-                results = evaluator(columns, Places(self._stream, positions), in_place=in_place)
-                outcomes = self._node.outcomes(columns, results)
-            except Exception:
-                block = block.again() if isinstance(block, Selected) else block
-            else:
-                yield from () if outcomes is None else (outcomes,)
-                return
-        # Of regular elements, only failures keep a block from being columns.
-        if length > 1 and (evaluator or (columns is None and self._analysis.regular)):
-            for half in (slice(length // 2), slice(length // 2, None)):
-                yield from self.on_block(block[half], positions[half])
-        else:
-            yield from self._without_program(block, positions)
+
+        def attempt(rows: slice) -> Iterable[Block]:
+            nonlocal block
+            part = block if rows.stop - rows.start == len(block) else block[rows]
+            columns, evaluator = (None, None) if self._analysis.finding else self._plan(part)
+            # Well over a block of intermediate values would fall out of the cache.
+            most = 2 * self.context.block_rows(evaluator.scratch_bytes) if evaluator else 0
+            if columns and evaluator and len(part) <= most:
+                in_place = self._node.replaces_elements and isinstance(part, Selected)
+                try:
+                    results = evaluator(
+                        columns, Places(self._stream, positions[rows]), in_place=in_place
+                    )
+                    return filter(None, [self._node.outcomes(columns, results)])
+                except Exception:
+                    if isinstance(part, Selected):
+                        block = part = part.again()
+            # Of regular elements, only failures keep a block from being columns.
+            if len(part) > 1 and (evaluator or (columns is None and self._analysis.regular)):
+                raise _TryHalvesError
+            return self._without_program(part, positions[rows])
+
+        for _, pieces in halving(len(block), attempt, _TryHalvesError):
+            assert not isinstance(pieces, _TryHalvesError)
+            yield from pieces
 
     def _without_program(self, block: Block, positions: range | Array) -> Iterator[Block]:
         if kept := [x for x in self.on_items(block.items(), positions) if x[0] is not DROPPED]:

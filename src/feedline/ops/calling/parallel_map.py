@@ -12,7 +12,7 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import Journal
 from feedline.engine.parallel import Parallel
-from feedline.runtime.scheduler import Piece, Scheduler
+from feedline.runtime.lookahead import RequestedLookahead, Task, TaskCursor
 
 Runner = Callable[[Block, "range | Array"], Block]
 """Gives a map's results for the elements at some positions."""
@@ -44,7 +44,7 @@ class Done(NamedTuple):
         return cls(state["below"], tuple(map(tuple, state["done"]))), state["input"]
 
 
-class ParallelCursor(Cursor):
+class ParallelMapCursor(TaskCursor):
     def __init__(
         self,
         source: Cursor,
@@ -61,7 +61,7 @@ class ParallelCursor(Cursor):
         super().__init__(source, position=position, pure=False)
         self._input, self._run, self._stage = source, run, stage
         self._may_omit_calls = may_omit_calls
-        self._scheduler = Scheduler(context, parallel)
+        self._work_ahead(context, parallel)
         self._done, self._passed_over = done, list(done.spans)
         self._journal: Journal[tuple[Done, int]] | None = None
         """For each block that was handed on: what was done before it, and where it came from."""
@@ -81,27 +81,23 @@ class ParallelCursor(Cursor):
         self._stop()
         super().cancel()
 
-    def _produce(self, wanted: int) -> Block | None:
-        if (result := self._scheduler.next_result(self._next_piece)) is None:
-            return None
-        start, block = result
+    def _handing_on(self, start: int, block: Block) -> None:
         if self._journal is not None:
             self._journal.add(self.position, (self._done, start))
             self._done = self._done.adding(start, start + len(block))
-        return block
 
-    def _next_piece(self, size: int) -> Piece | None:
+    def _next_task(self, wanted: int) -> Task[Block] | None:
         source, spans = self._input, self._passed_over
         if spans and source.position == spans[0][0]:
             source.advance_to(spans.pop(0)[1])
         start = source.position
-        if (block := source.pull(min(size, spans[0][0] - start) if spans else size)) is None:
+        if (block := source.pull(min(wanted, spans[0][0] - start) if spans else wanted)) is None:
             return None
         make = functools.partial(self._run, block, range(start, source.position))
-        return Piece(start, make, block.nbytes)
+        return Task(make, block.nbytes, start)
 
     def _skip(self, count: int) -> int:
-        if self._may_omit_calls and self._journal is None and self._scheduler.is_idle:
+        if self._may_omit_calls and self._journal is None and not self._lookahead:
             return self._input.skip(count)
         return super()._skip(count)
 
@@ -109,26 +105,24 @@ class ParallelCursor(Cursor):
         self._stop()
 
     def _stop(self) -> None:
-        self._scheduler.cancel()
         run: Any = self._run
         run.cancelled = True
 
 
 def in_parallel(run: Runner, context: Context, parallel: Parallel) -> Runner:
-    """For a stage that is asked for elements by position, and so can't work ahead."""
-    scheduler = Scheduler(context, parallel)
+    """A runner that shares each block out among the stage's workers."""
+    lookahead = RequestedLookahead(context, parallel)
 
     def run_all(block: Block, positions: range | Array) -> Block:
         start = 0
 
-        def next_piece(size: int) -> Piece | None:
+        def next_task(size: int) -> Task[Block] | None:
             nonlocal start
             if start >= len(block):
                 return None
-            rows = slice(start, start := start + min(size, -(-len(block) // scheduler.width)))
-            return Piece(rows.start, functools.partial(run, block[rows], positions[rows]))
+            rows = slice(start, start := start + min(size, -(-len(block) // lookahead.width)))
+            return Task(functools.partial(run, block[rows], positions[rows]))
 
-        results = iter(functools.partial(scheduler.next_result, next_piece), None)
-        return concatenate([part for _, part in results])
+        return concatenate(lookahead.all_results(next_task))
 
     return run_all

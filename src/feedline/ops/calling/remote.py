@@ -1,12 +1,11 @@
-"""What stages send to their workers: a function to run on blocks, or a dataset to read."""
+"""Has workers run a stage's function on blocks, and tries again when one of them dies."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from feedline.base.errors import FailedPreconditionError, Failure, WorkerDiedError, warn
 from feedline.data.block import Block, Rows, concatenate
@@ -22,7 +21,6 @@ from feedline.runtime.shipping import UnpicklableError
 from feedline.runtime.worker_pool import ATTEMPTS, Job, crew_of
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Elsewhere(Node):
     """Stands for a stage's input, which stays behind."""
 
@@ -132,39 +130,3 @@ def repeated_failure(error: Exception, note: str, *, truncates: bool = False) ->
     if isinstance(error, WorkerDiedError):
         error = WorkerDiedError(f"{error} So did each of the {ATTEMPTS} that were given this.")
     return Failure(error, note, truncates=truncates)
-
-
-class Landmark(NamedTuple):
-    position: int
-    state: State
-
-
-class Reading:
-    """In a worker: gives any part of a dataset, by a cursor that it keeps for the next request.
-
-    A worker that has none opens one at the landmark, so any worker can take over from another.
-    """
-
-    def __init__(self, open: Callable[[Any, int, State], Cursor], context: Context):
-        self._open, self._context = open, context
-        self._cursors: dict[Hashable, Cursor] = {}
-
-    def __call__(
-        self, key: Hashable, subject: Any, landmark: Landmark, start: int, count: int
-    ) -> tuple[Block | None, Landmark]:
-        cursor = self._cursors.pop(key, None)
-        if cursor is not None and cursor.position > start:
-            cursor.close()
-            cursor = None
-        cursor = cursor or self._open(subject, *landmark)
-        cursor.skip(start - cursor.position)
-        block = cursor.collect(count)
-        self._cursors[key] = cursor
-        if cursor.closed and key is not None:
-            del self._cursors[key]
-        return block, Landmark(cursor.position, cursor.state(cursor.position))
-
-    def close(self) -> None:
-        for cursor in self._cursors.values():
-            cursor.close()
-        self._context.belongings.release()

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from feedline.base.errors import FailedPreconditionError
@@ -29,7 +28,6 @@ describing = contextvars.ContextVar("describing", default=False)
 """While it is set, readers take `AnyName` for their files."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class AnyName(Node):
     kind = "any_name"
     traits = SOURCE

@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -22,12 +22,15 @@ from feedline.engine.node import Chance, ExternalState, UnaryNode
 from feedline.engine.options import Options
 from feedline.engine.seeds import Randomness
 from feedline.ops.calling.callers import Caller
-from feedline.runtime.lookahead import Task, Workers
+from feedline.runtime.lookahead import AutomaticLookahead, Task
 from feedline.tracing.analysis import Analysis, Captures, analysis_for_a_pass
 from feedline.tracing.effects import Effects
 from feedline.tracing.inspection.findings import Effect
 
 _EAGER_PIECES = 4
+
+_Outcomes = tuple[int, Iterator[Block]]
+"""The input's position after a block, and that block's outcomes in pieces."""
 
 
 def state_of(
@@ -48,7 +51,6 @@ def state_of(
     return ExternalState(finding.reason, decides, finding.effect is Effect.DRAWS)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class AnalysedNode(UnaryNode):
     """A stage that calls a function on each element, or runs its program on blocks."""
 
@@ -118,7 +120,6 @@ class AnalysedNode(UnaryNode):
             )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class FunctionNode(AnalysedNode):
     """A stage that has an outcome for each element."""
 
@@ -156,7 +157,7 @@ class FunctionCursor(ElementCursor):
         self._context = caller.context
         self._caller = caller
         self._by_element = node.analysis.finding is not None
-        self._workers: Workers[tuple[int, Iterator[Block]]] = Workers(caller.context, node.parallel)
+        self._lookahead = self._own(AutomaticLookahead[_Outcomes](caller.context, node.parallel))
         self._pieces: Iterator[Block] = iter(())
         self._consumed = source.position
         """How much of the input the pieces so far have come from."""
@@ -176,12 +177,12 @@ class FunctionCursor(ElementCursor):
             return super()._produce(wanted)
         while (piece := next(self._pieces, None)) is None:
             self._at_boundary(self._consumed)
-            if (result := self._workers.next_result(lambda: self._next_task(wanted))) is None:
+            if (result := self._lookahead.next_result(self._next_task, wanted)) is None:
                 return None
-            self._consumed, self._pieces = result
+            _, (self._consumed, self._pieces) = result
         return piece
 
-    def _next_task(self, wanted: int) -> Task[tuple[int, Iterator[Block]]] | None:
+    def _next_task(self, wanted: int) -> Task[_Outcomes] | None:
         start, evaluator = self._input.position, self._caller.evaluator
         row_bytes = evaluator.row_bytes if evaluator and self.pure else 0
         # Where one batch is more than a block, as of photos, a task makes one whole batch.
@@ -202,7 +203,7 @@ class FunctionCursor(ElementCursor):
         pieces = self._caller.on_block(block, range(start, stop))
         is_whole = is_batch or not self.pure
 
-        def run() -> tuple[int, Iterator[Block]]:
+        def run() -> _Outcomes:
             # Where elements fail there are many pieces, and a pure stage makes them as needed.
             ready = list(itertools.islice(pieces, None if is_whole else _EAGER_PIECES))
             joined = [concatenate(ready)] if is_whole and ready else ready
@@ -226,5 +227,4 @@ class FunctionCursor(ElementCursor):
 
     def _release(self) -> None:
         self._pieces = iter(())
-        self._workers.close()
         super()._release()

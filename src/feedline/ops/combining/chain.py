@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from feedline.data.block import Block, Item
+from feedline.data.elements import Array
+from feedline.data.ragged import splits_of
 from feedline.data.spec import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
@@ -20,16 +22,18 @@ from feedline.data.spec import (
 )
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, EmptyCursor, State
-from feedline.engine.landmarks import Landmarks
-from feedline.engine.node import Node, UnaryNode, VariadicNode
+from feedline.engine.index_maps import Repeating
+from feedline.engine.node import Gatherer, IndexedOnRequest, Node, UnaryNode, VariadicNode
+from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
+from feedline.ops.sources.gather import gather_from_parts
 
 _MIN_TILES = 16
 _FIRST_BLOCK = 256
+_GATHERERS_KEPT = 64
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Chain(Node):
+class Chain(IndexedOnRequest):
     @abstractmethod
     def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor: ...
 
@@ -41,7 +45,6 @@ class Chain(Node):
         return _ChainCursor(self, context, state).advance_to(position)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Repeat(Chain, UnaryNode):
     kind = "repeat"
     forwards_leaves = True
@@ -67,14 +70,31 @@ class Repeat(Chain, UnaryNode):
             return 0
         if self.count < 0:
             return INFINITE_CARDINALITY
-        return length if length < 0 else length * self.count
+        return length if length < 0 else Repeating(self.count).length(length)
 
     def arguments(self) -> dict[str, Any]:
         return {"count": self.count}
 
+    def gatherer(self, context: Context) -> Gatherer:
+        source, length = self.input, self.input.cardinality
+        if _has_alike_epochs(source):
+            gather = source.gatherer(context)
+            return lambda indices: gather(Repeating(self.count).input_indices(indices, length))
+
+        @functools.lru_cache(_GATHERERS_KEPT)
+        def gatherer_of(epoch: int) -> Gatherer:
+            return source.gatherer(context.within(epoch))
+
+        def gather_by_epoch(indices: Array) -> Block:
+            epochs = np.unique(indices // length)
+            starts = np.append(epochs, epochs[-1] + 1) * length
+            return gather_from_parts(starts, lambda i, x: gatherer_of(int(epochs[i]))(x), indices)
+
+        return gather_by_epoch
+
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         source = self.input
-        if source.random_access and source.pure and _has_alike_epochs(source):
+        if source.random_access and _has_alike_epochs(source):
             size = max(node.row_bytes for node in source.walk())
             if 0 < source.cardinality <= context.block_rows(size) // _MIN_TILES:
                 return _TiledCursor(self, context, position, size)
@@ -90,7 +110,6 @@ class Repeat(Chain, UnaryNode):
         return length > 0 if self.count < 0 else index + 1 < self.count
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Concatenate(Chain, VariadicNode):
     kind = "concatenate"
     traits = Traits(
@@ -113,6 +132,11 @@ class Concatenate(Chain, VariadicNode):
             return INFINITE_CARDINALITY
         return UNKNOWN_CARDINALITY if UNKNOWN_CARDINALITY in lengths else sum(lengths)
 
+    def gatherer(self, context: Context) -> Gatherer:
+        gatherers = [part.gatherer(context) for part in self.parts]
+        starts = splits_of([part.cardinality for part in self.parts])
+        return functools.partial(gather_from_parts, starts, lambda i, x: gatherers[i](x))
+
     def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor:
         return self.parts[index].open(context, position, state)
 
@@ -121,7 +145,8 @@ class Concatenate(Chain, VariadicNode):
 
 
 def _has_alike_epochs(source: Node) -> bool:
-    return not any((chance := node.chance()) and chance.each_epoch for node in source.walk())
+    chances = (node.chance() for node in source.walk())
+    return source.pure and not any(chance and chance.each_epoch for chance in chances)
 
 
 class _TiledCursor(Cursor):
@@ -132,7 +157,7 @@ class _TiledCursor(Cursor):
         self._node = node
         self._context = context
         self._row_bytes = row_bytes
-        self._gather = node.input.gatherer(context)
+        self._gather = node.gatherer(context)
         self._length = node.input.cardinality
 
     def state(self, position: int) -> State:
@@ -144,7 +169,7 @@ class _TiledCursor(Cursor):
         # Blocks grow as the pass goes on, since many consumers take only a few.
         rows = self._context.block_rows(self._row_bytes, wanted, self.position)
         count = self._skip(min(rows, max(wanted, self.position, _FIRST_BLOCK)))
-        return self._gather((np.arange(count) + self.position) % self._length) if count else None
+        return self._gather(np.arange(count) + self.position) if count else None
 
     def _skip(self, count: int) -> int:
         total = self._node.cardinality
@@ -160,7 +185,7 @@ class _Part:
     """Known once it has ended."""
 
 
-class _ChainCursor(Cursor):
+class _ChainCursor(Replaying[_Part], Cursor):
     def __init__(self, node: Chain, context: Context, state: State):
         state = state or {"part": 0, "start": 0, "offset": 0, "input": None}
         cursor = node.open_part(context, state["part"], state["offset"], state["input"])
@@ -168,10 +193,9 @@ class _ChainCursor(Cursor):
         self._node = node
         self._context = context
         self._part = _Part(state["part"], state["start"], cursor)
-        self._landmarks = Landmarks(self._part.start, self._part)
+        self._start_marking(self._part.start, self._part)
 
-    def state(self, position: int) -> State:
-        start, part = self._landmarks.before(position)
+    def _state_from(self, start: int, part: _Part, position: int) -> State:
         offset = position - start if part.length is None else min(position - start, part.length)
         hints = part.cursor.state(offset)
         return {"part": part.index, "start": start, "offset": offset, "input": hints}
@@ -206,7 +230,7 @@ class _ChainCursor(Cursor):
         ended.cursor.close()
         if not self._node.goes_on(ended.index, ended.length):
             return False
-        cursor = self._adopt(self._node.open_part(self._context, ended.index + 1, 0, None))
+        cursor = self._own(self._node.open_part(self._context, ended.index + 1, 0, None))
         self._part = _Part(ended.index + 1, position, cursor)
-        self._landmarks.add(position, self._part)
+        self.mark(position, self._part)
         return True

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -17,8 +16,8 @@ from feedline.data.elements import Array, preview
 from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec, common_spec
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.landmarks import Landmarks
 from feedline.engine.node import Node, VariadicNode
+from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
 
 _CHOICES_AT_ONCE = 8192
@@ -30,7 +29,6 @@ def draw_by(weights: Any, number: Any) -> Any:
     return (totals[:-1] / totals[-1] <= number / 2**32).sum()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Choose(VariadicNode):
     """Its first input says which of the others gives each element."""
 
@@ -77,22 +75,21 @@ class Choose(VariadicNode):
         return _ChooseCursor(self, cursors, state["start"]).advance_to(position)
 
 
-class _ChooseCursor(Cursor):
+class _ChooseCursor(Replaying[list[int]], Cursor):
     def __init__(self, node: Choose, cursors: Sequence[Cursor], position: int):
         super().__init__(*cursors, position=position, pure=node.pure)
         self._node = node
         self._choices, *self._datasets = cursors
         self._unused: Block | None = None
         """Choices that have been read and not yet followed."""
-        self._landmarks = Landmarks(position, self._positions())
+        self._start_marking(position, self._positions())
 
-    def state(self, position: int) -> State:
-        start, positions = self._landmarks.before(position)
+    def _state_from(self, start: int, positions: list[int], position: int) -> State:
         cursors = zip([self._choices, *self._datasets], positions, strict=True)
         return {"start": start, "inputs": [[at, cursor.state(at)] for cursor, at in cursors]}
 
     def _produce(self, wanted: int) -> Block | None:
-        self._landmarks.add(self.position, self._positions())
+        self.mark(self.position, self._positions())
         while not all(dataset.closed for dataset in self._datasets):
             if not self._unused:
                 self._unused = self._choices.pull(_CHOICES_AT_ONCE if self.pure else 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +13,7 @@ from feedline.data.elements import Element, preview
 from feedline.data.spec import Spec
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.draws import Drawing, calls_user_code
+from feedline.engine.draws import DrawCounter, current_counter
 from feedline.engine.handle import node_of
 from feedline.engine.landmarks import ON_WORKER
 from feedline.engine.node import Chance, Node
@@ -39,7 +39,6 @@ class InnerDataset(NamedTuple):
     """Whether the function itself drew one of feedline's random numbers."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Interleave(AnalysedNode, Interleaving):
     kind = "interleave"
     takes_workers = True
@@ -122,14 +121,13 @@ class Interleave(AnalysedNode, Interleaving):
         plan, context = inner
         return plan.open(context, *ON_WORKER.start_for(position, state)).advance_to(position)
 
-    @calls_user_code
     def _inner(self, context: Context, element: Element) -> tuple[Node, Context] | Failure:
-        # `next_draw` reads these two.
-        drawing, position = Drawing(context.stream(self.randomness)), 0  # noqa: F841
+        counter = DrawCounter(context.stream(self.randomness))
+        token = current_counter.set(counter)
         try:
             with building_within_a_pass(is_seeded=self.randomness.chosen):
                 inner = node_of(f"The function of {self.kind}", call(self.function, element))
-            made = InnerDataset(inner, _form_of(inner), drawing.has_drawn)
+            made = InnerDataset(inner, _form_of(inner), counter.has_drawn)
             self._remember(made)
             checked = inner if self.check is None else self.check(self, context, made)
             plan: Node = context.plan_inner(checked, context.options)
@@ -139,6 +137,8 @@ class Interleave(AnalysedNode, Interleaving):
         except Exception as error:
             note = f"In {self}, on element {context.path[-1]}: {preview(element)}"
             return Failure(error, note, truncates=True)
+        finally:
+            current_counter.reset(token)
         return plan, context.nested(self.randomness, inner.random_sources())
 
     def _remember(self, made: InnerDataset) -> None:
@@ -151,7 +151,6 @@ class Interleave(AnalysedNode, Interleaving):
             examples.setdefault(made.form, made.node)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class FlatMap(Interleave):
     kind = "flat_map"
     takes_workers = False

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +14,8 @@ from feedline.data.elements import Element
 from feedline.data.spec import UNKNOWN_CARDINALITY
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, EmptyCursor, State, ended_early
-from feedline.engine.landmarks import Landmarks
 from feedline.engine.node import UnaryNode
+from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
 
 AUTOTUNED_CYCLE = 16
@@ -26,7 +25,6 @@ START: State = {"start": 0, "slots": [], "turn": 0, "taken": 0, "consumed": 0, "
 """A slot has its `source` and `position`. Without an `input` too, it is read from its start."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Interleaving(UnaryNode):
     traits = Traits(
         reads="values",
@@ -83,7 +81,7 @@ class FailedCursor(EmptyCursor):
         self._pending = None if position else Rows([failure.as_loss()])
 
 
-class InterleaveCursor(Cursor):
+class InterleaveCursor(Replaying[Snapshot], Cursor):
     """A slot whose dataset ends loses its turn, and is filled when the cycle comes back to it."""
 
     def __init__(self, node: Interleaving, context: Context, state: State):
@@ -103,12 +101,9 @@ class InterleaveCursor(Cursor):
             self._reopen(state["slots"])
             self._input.advance_to(state["consumed"])
             on_error.pop_all()
-        self._landmarks = Landmarks(self.position, self._snapshot())
+        self._start_marking(self.position, self._snapshot())
 
-    def state(self, position: int) -> State:
-        return self._state_of(*self._landmarks.before(position))
-
-    def _state_of(self, start: int, snapshot: Snapshot) -> State:
+    def _state_from(self, start: int, snapshot: Snapshot, position: int) -> State:
         slots = [entry and _slot_state(*entry) for entry in snapshot.slots]
         oldest = min([*(entry[0].source for entry in snapshot.slots if entry), snapshot.consumed])
         return {
@@ -121,7 +116,7 @@ class InterleaveCursor(Cursor):
         }
 
     def _produce(self, wanted: int) -> Block | None:
-        self._landmarks.add(self.position, self._snapshot())
+        self.mark(self.position, self._snapshot())
         while not self._exhausted or any(self._slots):
             self._check_cancelled()
             if self._slots[self._turn] is None and not self._exhausted:
@@ -135,7 +130,7 @@ class InterleaveCursor(Cursor):
 
     def _skip(self, count: int) -> int:
         """By the datasets' own skipping, where no more than one can end on the way."""
-        self._landmarks.add(self.position, self._snapshot())
+        self.mark(self.position, self._snapshot())
         if self._node.cycle_length == 1:
             while slot := self._slots[0] or (None if self._exhausted else self._open_next()):
                 self._slots[0] = slot
@@ -195,7 +190,7 @@ class InterleaveCursor(Cursor):
         (element,) = block.elements()
         if type(element) is Failure:
             return Slot(source, FailedCursor(element, position))
-        return Slot(source, self._adopt(self._inner(source, element, position, state)))
+        return Slot(source, self._own(self._inner(source, element, position, state)))
 
     def _inner(self, source: int, element: Element, position: int, state: State) -> Cursor:
         return self._node.open_inner(self._context.within(source), element, position, state)

@@ -15,8 +15,8 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import Journal
 from feedline.ops.combining.interleave import InterleaveCursor, Interleaving, Slot, Snapshot
+from feedline.runtime.lookahead import width_of
 from feedline.runtime.prefetcher import Prefetcher
-from feedline.runtime.scheduler import width_of
 from feedline.runtime.statistics import note_queue, waiting
 from feedline.runtime.threads import NAP
 from feedline.runtime.tuning import Sizer
@@ -97,7 +97,7 @@ class UnorderedCursor(ParallelCursor):
         slots, turn = list(snapshot.slots), snapshot.turn
         if entry := slots[turn]:
             slots[turn] = entry[0], entry[1] + position - start
-        return self._state_of(position, snapshot._replace(slots=slots, taken=0))
+        return self._state_from(position, snapshot._replace(slots=slots, taken=0), position)
 
     def become_unordered(self) -> Cursor:
         """Once it has reached the position to start from, by replaying in order."""
@@ -172,7 +172,7 @@ class _LocalCursor(Cursor):
     def _opened(self) -> Cursor:
         self._check_cancelled()
         if self._inner is None:
-            self._inner = self._adopt(self._opening())
+            self._inner = self._own(self._opening())
         return self._inner
 
     def _release(self) -> None:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.base.errors import Failure
+from feedline.base.halving import halving
 from feedline.data import column, nest
 from feedline.data.block import Block, Columns, Rows, concatenate
 from feedline.data.elements import Array, Element
@@ -23,12 +24,13 @@ from feedline.data.ragged import ranges, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State, ended_early
-from feedline.engine.landmarks import Landmarks
+from feedline.engine.index_maps import ENDLESS
 from feedline.engine.node import Node
+from feedline.engine.replay import Replaying
 from feedline.ops.combining.interleave import START, Interleaving
 from feedline.tracing.analysis import Analysis
+from feedline.tracing.ir.program import UntraceableError
 from feedline.tracing.primitives.evaluator import Evaluator
-from feedline.tracing.tracers.inner_datasets import ENDLESS
 
 MAX_BLOCK_LENGTH = 4096
 """A block holds at least one whole turn."""
@@ -52,7 +54,7 @@ class _Moment(NamedTuple):
     lengths: Array
 
 
-class ScheduledCursor(Cursor):
+class ScheduledCursor(Replaying[_Moment], Cursor):
     def __init__(
         self,
         node: Interleaving,
@@ -80,10 +82,9 @@ class ScheduledCursor(Cursor):
         except BaseException:
             self.close()
             raise
-        self._landmarks = Landmarks(self.position, self._now)
+        self._start_marking(self.position, self._now)
 
-    def state(self, position: int) -> State:
-        start, now = self._landmarks.before(position)
+    def _state_from(self, start: int, now: _Moment, position: int) -> State:
         slots: list[State] = [None] * self._cycle
         given = self._given(now, now.time).tolist()
         for source, time, count in zip(
@@ -113,7 +114,7 @@ class ScheduledCursor(Cursor):
     def _produce(self, wanted: int) -> Block | None:
         while (block := next(self._ready, None)) is None:
             self._check_cancelled()
-            self._landmarks.add(self.position, self._now)
+            self.mark(self.position, self._now)
             piece = self._piece_of(self._now.consumed)
             if piece is None and not len(self._now.sources):
                 return None
@@ -194,25 +195,25 @@ class ScheduledCursor(Cursor):
 
     def _pieces_of(self, block: Block, first: int) -> Iterator[_Piece]:
         """Halving isolates the elements that the program can't take. The function takes those."""
+        for rows, piece in halving(len(block), lambda rows: self._traced(block[rows]), Exception):
+            start = first + rows.start
+            if isinstance(piece, Exception):
+                yield self._called(block[rows], start)
+            else:
+                yield _Piece(start, *piece)
+
+    def _traced(self, block: Block) -> tuple[Array, Callable[[Array, Array], Block], int]:
+        """The lengths of the elements' datasets, how to gather from them, and an element's size."""
         columns, count = block.as_columns(), len(block)
         evaluator = columns and self._analysis.outcome_for(columns)
-        if columns and isinstance(evaluator, Evaluator):
-            try:
-                results: Any = evaluator(columns)
-                datasets = results.structure.build(results.columns)
-                lengths = np.minimum(datasets.lengths(count), ENDLESS)
-                longest = lengths.argmax(keepdims=True)
-                size = datasets.gather(count, longest, longest * 0).nbytes if lengths.any() else 0
-            except Exception:
-                pass
-            else:
-                yield _Piece(first, lengths, lambda *pairs: datasets.gather(count, *pairs), size)
-                return
-        if count == 1:
-            yield self._called(block, first)
-        else:
-            yield from self._pieces_of(block[: count // 2], first)
-            yield from self._pieces_of(block[count // 2 :], first + count // 2)
+        if not (columns and isinstance(evaluator, Evaluator)):
+            raise UntraceableError("its elements have no program")
+        results: Any = evaluator(columns)
+        datasets = results.structure.build(results.columns)
+        lengths = np.minimum(datasets.lengths(count), ENDLESS)
+        longest = lengths.argmax(keepdims=True)
+        size = datasets.gather(count, longest, longest * 0).nbytes if lengths.any() else 0
+        return lengths, lambda *pairs: datasets.gather(count, *pairs), size
 
     def _called(self, block: Block, first: int) -> _Piece:
         (element,) = block.elements()

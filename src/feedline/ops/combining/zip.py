@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from feedline.base.errors import first_failure
@@ -18,7 +17,6 @@ from feedline.engine.node import Gatherer, VariadicNode
 from feedline.engine.traits import Traits
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Zip(VariadicNode):
     kind = "zip"
     traits = Traits(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,6 @@ def truth(result: Any) -> bool:
     )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Predicated(FunctionNode):
     """A stage whose function decides which elements go on."""
 
@@ -63,7 +61,6 @@ class Predicated(FunctionNode):
         return self.with_inputs(self.input.reading(read))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Filter(Predicated):
     kind = "filter"
     traits = Traits(
@@ -104,8 +101,8 @@ class _FilterCursor(FunctionCursor):
         for consumed, item in enumerate(self._outcomes(), before + 1):
             if item[0] is not DROPPED:
                 position += 1
-                self._trail.mark(position, consumed)
+                self._trail.mark(position, (consumed, None))
                 yield item
 
     def _at_boundary(self, consumed: int) -> None:
-        self._trail.mark(self.position, consumed)
+        self._trail.mark(self.position, (consumed, None))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import UnaryNode
-from feedline.engine.replay import Trail
+from feedline.engine.replay import Trail, TrailCursor
 from feedline.engine.traits import Traits
 
 _FIRST_REPORT = {INFINITE_CARDINALITY: 1, UNKNOWN_CARDINALITY: 10}
@@ -25,7 +24,6 @@ _GROWTH = 10
 """It reports again each time that its count of dropped elements has grown by this factor."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class IgnoreErrors(UnaryNode):
     """It does not forward leaves: which elements exist must not depend on what is read later."""
 
@@ -53,23 +51,18 @@ class IgnoreErrors(UnaryNode):
         return _IgnoringCursor(self, Trail(self.input, context, state)).advance_to(position)
 
 
-class _IgnoringCursor(Cursor):
+class _IgnoringCursor(TrailCursor):
     def __init__(self, node: IgnoreErrors, trail: Trail):
-        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
+        super().__init__(trail)
         self._node = node
-        self._trail = trail
-        self._input = trail.input
         self._dropped = trail.input.position - trail.start
         self._truncated = 0
         self._first: str | None = None
         self._next_report = _FIRST_REPORT.get(node.input.cardinality, 1000)
 
-    def state(self, position: int) -> State:
-        return self._trail.state(position)
-
     def _produce(self, wanted: int) -> Block | None:
         while True:
-            self._trail.mark(self.position, self._input.position)
+            self._mark(self._input.position)
             block = self._input.read(wanted)
             if block is None or not block.failures():
                 return block

@@ -30,7 +30,6 @@ class WithKey(Wrapper):
         return call(self.func, element), element
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Keyed(Map):
     """Gives `(key, element)`. As any map, it is traced if it can be."""
 

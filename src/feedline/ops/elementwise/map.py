@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -19,14 +18,13 @@ from feedline.engine.node import Gatherer, Node
 from feedline.engine.parallel import Parallel
 from feedline.engine.traits import MAP
 from feedline.ops.calling.callers import Caller, FusedCaller
-from feedline.ops.calling.parallel_map import Done, ParallelCursor, Runner, in_parallel
+from feedline.ops.calling.parallel_map import Done, ParallelMapCursor, Runner, in_parallel
 from feedline.ops.calling.user_function import FunctionCursor, FunctionNode
 from feedline.ops.elementwise.filter import Filter
 from feedline.tracing.analysis import Analysis
 from feedline.tracing.primitives.row_wise import is_row_by_row
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Map(FunctionNode):
     kind = "map"
     traits = MAP
@@ -123,7 +121,7 @@ class Map(FunctionNode):
             run, parallel = self._one_call(context), self.parallel or Parallel(1)
             settings = run, context, parallel, done, last
             omits = self.analysis.evaluator is not None
-            return ParallelCursor(
+            return ParallelMapCursor(
                 source.open(context, done.below, state), *settings, may_omit_calls=omits
             )
         caller = self.caller(context)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from feedline.engine.node import Chance
 from feedline.ops.elementwise.map import Map
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class RandomMap(Map):
     kind = "random_map"
 

@@ -7,7 +7,6 @@ stands in for it, brought up to date at the end of each stretch of the input.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +21,7 @@ from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec, TensorSp
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Chance, UnaryNode
-from feedline.engine.replay import Trail
+from feedline.engine.replay import Trail, TrailCursor
 from feedline.engine.seeds import Randomness
 from feedline.engine.traits import Traits
 from feedline.ops.elementwise import keyed
@@ -38,7 +37,6 @@ def stretch_end(position: int) -> int:
     return position - position % length + length
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class RejectionResample(UnaryNode):
     """Its input gives `(class, element)`."""
 
@@ -85,22 +83,18 @@ class RejectionResample(UnaryNode):
             )
 
 
-class _ResampleCursor(Cursor):
+class _ResampleCursor(TrailCursor):
     def __init__(self, node: RejectionResample, trail: Trail, key: int):
-        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
+        super().__init__(trail)
         self._node = node
-        self._trail = trail
         self._key = key
         self._counts = np.array(trail.carried or [_PRIOR] * len(node.target))
         self._stop = trail.input.position
         self._bounds = np.empty(0)
         """For each class, the lot below which an element is kept."""
 
-    def state(self, position: int) -> State:
-        return self._trail.state(position)
-
     def _produce(self, wanted: int) -> Block | None:
-        node, source = self._node, self._trail.input
+        node, source = self._node, self._input
         while True:
             if (start := source.position) == self._stop:
                 self._start_stretch()
@@ -112,8 +106,8 @@ class _ResampleCursor(Cursor):
                 return concatenate(pieces)
 
     def _start_stretch(self) -> None:
-        initial, start = self._node.initial, self._trail.input.position
-        self._trail.mark(self.position, start, None if initial else self._counts.tolist())
+        initial, start = self._node.initial, self._input.position
+        self._mark(start, None if initial else self._counts.tolist())
         found = np.array(initial) if initial else self._counts
         wanting = np.divide(self._node.target, found, out=np.zeros(len(found)), where=found > 0)
         self._bounds, self._stop = wanting / wanting.max() * _LOTS, stretch_end(start)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,8 @@ from feedline.data.signature import Signature
 from feedline.data.spec import UNKNOWN_SPEC, Spec, spec_of
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, ElementCursor, State
-from feedline.engine.draws import Drawing, Places, calls_user_code
-from feedline.engine.landmarks import Landmarks
+from feedline.engine.draws import DrawCounter, Places, current_counter
+from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.tracing.analysis import Analysis
@@ -86,7 +85,6 @@ def _are_same(first: Spec, second: Spec) -> bool:
     return nest.flatten(first) == nest.flatten(second)  # Dicts in another order are equal.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Scan(AnalysedNode):
     kind = "scan"
     traits = Traits(
@@ -106,44 +104,36 @@ class Scan(AnalysedNode):
         state = state or {"start": 0, "input": None}
         carried = from_json(state["carried"], self.initial) if state["start"] else self.initial
         source = self.input.open(context, state["start"], state["input"])
-        scanner = Scanner(self, context, carried, state["start"])
-        return (_BlockCursor if self.pure else _ElementCursor)(scanner, source).advance_to(position)
+        cursor = _BlockCursor if self.pure else _ElementCursor
+        return cursor(self, Scanner(self, context, carried), source).advance_to(position)
 
 
 class Scanner:
     """Carries the state. An element that fails leaves it as the function left it."""
 
-    def __init__(self, node: Scan, context: Context, carried: Element, position: int = 0):
+    def __init__(self, node: Scan, context: Context, carried: Element):
         assert isinstance(node.analysis, _ScanAnalysis)
         self._node, self._analysis = node, node.analysis
         self._stream = context.stream(node.randomness)
         self._compiles = context.options.optimize is not False
-        self._landmarks = Landmarks(position, carried)
         self.carried = to_element(carried)  # A copy, since the function may change it in place.
 
-    def mark(self, position: int) -> None:
-        self._landmarks.add(position, to_element(self.carried))
-
-    def state(self, position: int, source: Cursor) -> State:
-        start, carried = self._landmarks.before(position)
-        what = f"the state of {self._node}"
-        stored = to_json(carried, self._node.initial, what) if start else None
-        return {"start": start, "carried": stored, "input": source.state(start)}
-
-    @calls_user_code
     def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
         function = self._node.function
-        drawing = Drawing(self._stream)  # noqa: F841 (`next_draw` reads it)
+        counter = DrawCounter(self._stream)
         promotes = bool(self._analysis.promotions)
         for (element, origin), position in zip(items, positions, strict=False):
             outcome = element
             if type(element) is not Failure:
+                counter.position, token = position, current_counter.set(counter)
                 try:
                     convert = self._conversion() if promotes else to_element
                     self.carried, outcome = convert(_pair(function(self.carried, element)))
                 except Exception as error:
                     note = f"In {self._node}, on element {position}: {preview(element)}"
                     outcome = Failure(error, note)
+                finally:
+                    current_counter.reset(token)
             yield outcome, origin
 
     def is_compiled(self, calls: int) -> bool:
@@ -180,41 +170,46 @@ class Scanner:
         return next((x.promote for own, x in self._analysis.promotions if own == spec), to_element)
 
 
-class _ElementCursor(ElementCursor):
-    def __init__(self, scanner: Scanner, source: Cursor):
-        super().__init__(source, position=source.position)
-        self._scanner = scanner
-        self._input = source
+class _ScanCursor(Replaying[Element], Cursor):
+    """A landmark is a copy of the carried state."""
 
-    def state(self, position: int) -> State:
-        return self._scanner.state(position, self._input)
+    def _start(self, node: Scan, scanner: Scanner, source: Cursor) -> None:
+        self._node, self._scanner, self._input = node, scanner, source
+        self._start_marking(source.position, to_element(scanner.carried))
+
+    def _state_from(self, start: int, carried: Element, position: int) -> State:
+        what = f"the state of {self._node}"
+        stored = to_json(carried, self._node.initial, what) if start else None
+        return {"start": start, "carried": stored, "input": self._input.state(start)}
+
+
+class _ElementCursor(_ScanCursor, ElementCursor):
+    def __init__(self, node: Scan, scanner: Scanner, source: Cursor):
+        super().__init__(source, position=source.position)
+        self._start(node, scanner, source)
 
     def _generate(self) -> Generator[Item]:
         items = self._scanner.on_items(self._input.items(), itertools.count(self.position))
         for position, item in enumerate(items, self.position + 1):
             if position % _LANDMARK_EVERY == 0:
-                self._scanner.mark(position)
+                self.mark(position, to_element(self._scanner.carried))
             yield item
             self._check_cancelled()
 
 
-class _BlockCursor(Cursor):
-    def __init__(self, scanner: Scanner, source: Cursor):
+class _BlockCursor(_ScanCursor):
+    def __init__(self, node: Scan, scanner: Scanner, source: Cursor):
         super().__init__(source, position=source.position, pure=True)
-        self._scanner = scanner
-        self._input = source
+        self._start(node, scanner, source)
         self._pace = Pace(_LANDMARK_EVERY * 4)
         self._left: Block | None = None
         """What has been read of the input, and not yet scanned."""
         self._pause = 0
 
-    def state(self, position: int) -> State:
-        return self._scanner.state(position, self._input)
-
     def _produce(self, wanted: int) -> Block | None:
         if (block := self._left or self._input.read(wanted)) is None:
             return None
-        self._scanner.mark(start := self.position)
+        self.mark(start := self.position, to_element(self._scanner.carried))
         # Pieces grow as the pass goes on, since many consumers take only a few.
         count = min(len(block), _MAX_PIECE, max(wanted, start, _LANDMARK_EVERY))
         results = None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,6 @@ class _EndsWithin(Exception):
     """Has a block halved, until the first element that is rejected stands alone."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class TakeWhile(Predicated):
     kind = "take_while"
     traits = Traits(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,10 @@ from feedline.data.text import Text
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import UnaryNode
-from feedline.engine.replay import Trail
+from feedline.engine.replay import Trail, TrailCursor
 from feedline.engine.traits import Traits
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Unique(UnaryNode):
     kind = "unique"
     traits = Traits(
@@ -35,23 +33,22 @@ class Unique(UnaryNode):
         return _UniqueCursor(self, Trail(self.input, context, state), given).advance_to(position)
 
 
-class _UniqueCursor(Cursor):
+class _UniqueCursor(TrailCursor):
     def __init__(self, node: Unique, trail: Trail, given: list[Any]):
-        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
+        super().__init__(trail)
         self._node = node
-        self._trail = trail
         self._given = given
         """The value at each position, with `None` for a failure."""
         self._seen = set(given)
 
     def state(self, position: int) -> State:
-        state = self._trail.state(position)
+        state = super().state(position)
         return {**state, "given": list(map(_encode, self._given[: state["start"]]))}
 
     def _produce(self, wanted: int) -> Block | None:
-        source = self._trail.input
+        source = self._input
         while True:
-            self._trail.mark(self.position, start := source.position)
+            self._mark(start := source.position)
             if (block := source.read(wanted)) is None:
                 return None
             column = block.columns[0] if isinstance(block, Columns) and block.columns else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from feedline.ops.sources.gather import Gather
 _INDICES_AT_ONCE = 1 << 15  # So many are hashed within the cache.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class GlobalShuffle(Gather):
     kind = "global_shuffle"
 
@@ -29,7 +27,6 @@ class GlobalShuffle(Gather):
         return "global_shuffle(elements, indices)"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Permutation(Node):
     kind = "permutation"
     traits = SOURCE

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import itertools
+from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from feedline.data.block import Block, Item, Rows
-from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
+from feedline.data.spec import INFINITE_CARDINALITY
 from feedline.engine.context import Context
 from feedline.engine.cursor import (
     Cursor,
@@ -20,6 +21,7 @@ from feedline.engine.cursor import (
     passed_over,
     places_of_losses,
 )
+from feedline.engine.index_maps import IndexMap, Skipping, Taking
 from feedline.engine.node import Gatherer, UnaryNode
 from feedline.engine.requirement import INNER_SHARDS, SHARDS, Requirement
 from feedline.engine.seeds import is_within_a_pass
@@ -28,14 +30,26 @@ from feedline.engine.traits import CUT
 _ANCHOR = "after_loss"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Selection(UnaryNode):
     traits = CUT
     forwards_leaves = True
 
     @property
+    @abstractmethod
+    def index_map(self) -> IndexMap: ...
+
+    @property
+    def cardinality(self) -> int:
+        length = self.input.cardinality
+        return length if length < 0 else int(self.index_map.length(length))
+
+    @property
     def random_access(self) -> bool:
         return self.input.random_access
+
+    def gatherer(self, context: Context) -> Gatherer:
+        gather, index_map = self.input.gatherer(context), self.index_map
+        return lambda indices: gather(index_map.input_indices(indices, self.input.cardinality))
 
     @property
     def requirement(self) -> Requirement | None:
@@ -43,7 +57,6 @@ class Selection(UnaryNode):
         return self.history.get("requirement")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Take(Selection):
     kind = "take"
 
@@ -51,17 +64,17 @@ class Take(Selection):
     """Negative for all."""
 
     @property
+    def index_map(self) -> IndexMap:
+        return Taking(self.count)
+
+    @property
     def cardinality(self) -> int:
-        length = self.input.cardinality
-        if self.count < 0 or length == UNKNOWN_CARDINALITY:
-            return length
-        return self.count if length == INFINITE_CARDINALITY else min(length, self.count)
+        if self.count >= 0 and self.input.cardinality == INFINITE_CARDINALITY:
+            return self.count
+        return super().cardinality
 
     def arguments(self) -> dict[str, Any]:
         return {"count": self.count}
-
-    def gatherer(self, context: Context) -> Gatherer:
-        return self.input.gatherer(context)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         source = self.input.open(context, position, state)
@@ -86,7 +99,6 @@ class _TakeCursor(RelayCursor):
         return self._input.skip(min(count, self._count - self.position))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Skip(Selection):
     kind = "skip"
 
@@ -94,18 +106,11 @@ class Skip(Selection):
     """Negative for all."""
 
     @property
-    def cardinality(self) -> int:
-        length = self.input.cardinality
-        if length < 0:
-            return length
-        return 0 if self.count < 0 else max(0, length - self.count)
+    def index_map(self) -> IndexMap:
+        return Skipping(self.count)
 
     def arguments(self) -> dict[str, Any]:
         return {"count": self.count}
-
-    def gatherer(self, context: Context) -> Gatherer:
-        gather = self.input.gatherer(context)
-        return lambda indices: gather(indices + self.count)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         if self.count < 0:
@@ -113,7 +118,6 @@ class Skip(Selection):
         return _StrideCursor(self, context, position, state, first=self.count, step=1)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Shard(Selection):
     kind = "shard"
 
@@ -127,16 +131,11 @@ class Shard(Selection):
         return None if self.shards == 1 else INNER_SHARDS if self.is_inner else SHARDS
 
     @property
-    def cardinality(self) -> int:
-        length = self.input.cardinality
-        return length if length < 0 else -((self.index - length) // self.shards)
+    def index_map(self) -> IndexMap:
+        return Skipping(self.index, self.shards)
 
     def arguments(self) -> dict[str, Any]:
         return {"num_shards": self.shards, "index": self.index}
-
-    def gatherer(self, context: Context) -> Gatherer:
-        gather = self.input.gatherer(context)
-        return lambda indices: gather(indices * self.shards + self.index)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _StrideCursor(self, context, position, state, first=self.index, step=self.shards)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,6 @@ _SLOTS_AT_ONCE = 1024
 _RECENT_BLOCKS = 8
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Shuffle(UnaryNode):
     kind = "shuffle"
     traits = Traits(

@@ -17,7 +17,7 @@ from feedline.data.spec import INFINITE_CARDINALITY, Spec, TensorSpec
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State, places_of_losses
 from feedline.engine.node import Gatherer, Node, UnaryNode
-from feedline.engine.replay import Trail
+from feedline.engine.replay import Trail, TrailCursor
 from feedline.engine.requirement import SPLIT
 from feedline.engine.traits import CUT
 from feedline.ops.sources.gather import Gather
@@ -71,7 +71,6 @@ def split_node(source: Node, part: Part, name: str | None) -> Node:
     return _Streamed(source, part, name=name)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Gathered(Gather):
     kind = "split"
     requirement = SPLIT
@@ -80,7 +79,6 @@ class _Gathered(Gather):
         return "split(elements, indices)"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Members(IndexedSource):
     kind = "members"
 
@@ -110,7 +108,6 @@ class _Members(IndexedSource):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Streamed(UnaryNode):
     kind = "split"
     traits = CUT
@@ -130,19 +127,15 @@ class _Streamed(UnaryNode):
         return _SplitCursor(self.part, Trail(self.input, context, state)).advance_to(position)
 
 
-class _SplitCursor(Cursor):
+class _SplitCursor(TrailCursor):
     def __init__(self, part: Part, trail: Trail):
-        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
+        super().__init__(trail)
         self._part = part
-        self._trail = trail
-
-    def state(self, position: int) -> State:
-        return self._trail.state(position)
 
     def _produce(self, wanted: int) -> Block | None:
-        source = self._trail.input
+        source = self._input
         while self._part.cardinality:
-            self._trail.mark(self.position, start := source.position)
+            self._mark(start := source.position)
             if (block := source.read(wanted)) is None:
                 break
             members = self._part.members(start, source.position)

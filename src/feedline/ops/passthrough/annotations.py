@@ -1,7 +1,5 @@
 """Stages that only say something about a pipeline: `with_options`, and a spec that was sampled."""
 
-from dataclasses import dataclass
-
 from feedline.data.spec import Spec
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
@@ -10,7 +8,6 @@ from feedline.engine.options import Options
 from feedline.engine.traits import PASS_THROUGH
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Annotation(UnaryNode):
     traits = PASS_THROUGH
     shapes_stream = False
@@ -27,14 +24,12 @@ class Annotation(UnaryNode):
         return self.input.open(context, position, state)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class WithOptions(Annotation):
     kind = "with_options"
 
     options: Options
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Described(Annotation):
     kind = "described"
 

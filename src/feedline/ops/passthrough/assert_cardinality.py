@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from feedline.base.errors import FailedPreconditionError, Failure
@@ -17,7 +16,6 @@ _BROKEN = "broken"
 """The state after the error, which has no position in the input."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class AssertCardinality(UnaryNode):
     kind = "assert_cardinality"
     traits = Traits(

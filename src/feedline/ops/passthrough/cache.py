@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import itertools
+import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from feedline.base.errors import DataWarning, warn
 from feedline.base.reports import Reports, record
 from feedline.data.block import Block, Rows, concatenate
+from feedline.data.elements import Array
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.node import UnaryNode
+from feedline.engine.node import Gatherer, IndexedOnRequest, UnaryNode
 from feedline.engine.seeds import Draw
 from feedline.engine.traits import STORE
 
@@ -38,8 +42,7 @@ class _Store:
         return _Store, ()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Cache(UnaryNode):
+class Cache(UnaryNode, IndexedOnRequest):
     """It has no state: where the cache is empty, opening at a position fills it up to there."""
 
     kind = "cache"
@@ -50,6 +53,32 @@ class Cache(UnaryNode):
 
     def emptied(self) -> Cache:
         return dataclasses.replace(self, store=_Store())
+
+    @property
+    def can_index(self) -> bool:
+        return True
+
+    def gatherer(self, context: Context) -> Gatherer:
+        """The first element that is asked for fills the whole cache."""
+        whole, lock = functools.cache(lambda: self._as_one_block(context)), threading.Lock()
+
+        def gather(indices: Array) -> Block:
+            with lock:
+                block = whole()
+            # If the input ended early, its last element is the failure that says why.
+            return block.take(indices.clip(max=len(block) - 1)).lent()
+
+        return gather
+
+    def _as_one_block(self, context: Context) -> Block:
+        before = self.store.contents
+        with contextlib.closing(self.open(context)) as cursor:
+            read = [] if isinstance(cursor, _ReplayCursor) else list(iter(cursor.read, None))
+        contents = self.store.contents
+        if contents is None or (read and contents is before):  # An element has failed.
+            return concatenate(read)
+        self.store.contents = contents._replace(blocks=[whole := concatenate(contents.blocks)])
+        return whole
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         draws = {s: Draw(context.draws[s].seed, 0) for s in self.input.random_sources()}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 
 from feedline.base.errors import Failure
 from feedline.data.block import Item
@@ -17,7 +16,6 @@ Converter = Callable[[], Callable[[Element], Element]]
 """Gives the function for one pass. It is called on the loop's thread, so it sees its settings."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Convert(UnaryNode):
     """Unlike a map it is no part of a saved state, and leaves its results as they are."""
 

@@ -1,17 +1,14 @@
 """`prefetch`."""
 
-from dataclasses import dataclass
-
 from feedline.base.arguments import AUTOTUNE
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.node import UnaryNode
+from feedline.engine.node import Gatherer, IndexedOnRequest, UnaryNode
 from feedline.engine.traits import PASS_THROUGH
 from feedline.runtime.prefetcher import Prefetcher
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Prefetch(UnaryNode):
+class Prefetch(UnaryNode, IndexedOnRequest):
     kind = "prefetch"
     traits = PASS_THROUGH
     shapes_stream = False
@@ -22,6 +19,9 @@ class Prefetch(UnaryNode):
     def title(self) -> str:
         return f"prefetch({'AUTOTUNE' if self.depth == AUTOTUNE else self.depth})"
 
+    def gatherer(self, context: Context) -> Gatherer:
+        return self.input.gatherer(context)
+
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         source = self.input.open(context, position, state)
         if self.depth == 0:
@@ -31,7 +31,6 @@ class Prefetch(UnaryNode):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ReadAhead(Prefetch):
     """Put in by rewriting."""
 

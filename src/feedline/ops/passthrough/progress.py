@@ -1,7 +1,6 @@
 """`progress`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from feedline.data.block import Block, Item
@@ -11,7 +10,6 @@ from feedline.engine.node import UnaryNode
 from feedline.engine.traits import PASS_THROUGH
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Progress(UnaryNode):
     kind = "progress"
     traits = PASS_THROUGH

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ from feedline.engine.traits import SOURCE
 _FIRST_BLOCK = 256
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Endless(Node):
     traits = SOURCE
 
@@ -43,7 +41,6 @@ class Endless(Node):
         return _EndlessCursor(self, context, position)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Counter(Endless):
     kind = "counter"
 
@@ -57,7 +54,6 @@ class Counter(Endless):
         return np.arange(start, stop) * self.step + self.start
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Random(Endless):
     kind = "random"
 

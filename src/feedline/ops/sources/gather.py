@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,12 +15,11 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, RelayCursor, State
 from feedline.engine.node import Gatherer, Node, VariadicNode
 from feedline.engine.traits import Traits
-from feedline.runtime.lookahead import Task, Workers
+from feedline.runtime.lookahead import Task, TaskCursor
 
 _PARALLEL_ROWS = 256
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Gather(VariadicNode):
     """The elements of its first input, which has random access, at the indices of its second."""
 
@@ -74,18 +72,15 @@ class Gather(VariadicNode):
         return _GatherCursor(self, context, self.indices.open(context, position, state))
 
 
-class _GatherCursor(RelayCursor):
+class _GatherCursor(RelayCursor, TaskCursor):
     def __init__(self, node: Gather, context: Context, indices: Cursor):
         super().__init__(indices)
         self.pure = node.pure
         self._node = node
         self._context = context
         self._gather = node.source.gatherer(context)
-        self._workers: Workers[Block] = Workers(context)
+        self._work_ahead(context)
         self._is_parallel = any(stage.parallel for stage in node.source.walk())
-
-    def _produce(self, wanted: int) -> Block | None:
-        return self._workers.next_result(lambda: self._next_task(wanted))
 
     def _next_task(self, wanted: int) -> Task[Block] | None:
         # One at a time, if functions with effects are to be called in the order written.
@@ -102,9 +97,6 @@ class _GatherCursor(RelayCursor):
             return self._input.skip(count)
         return super()._skip(count)
 
-    def _release(self) -> None:
-        self._workers.close()
-
 
 def gather_from_parts(
     splits: Array, take: Callable[[int, Array], Block], indices: Array, *, in_order: bool = False
@@ -114,7 +106,7 @@ def gather_from_parts(
     With `in_order`, `take` needs indices that rise.
     """
     if len(splits) == 2 and not in_order:
-        return take(0, indices)
+        return take(0, indices - splits[0])
     order = np.argsort(indices)
     ordered = indices[order]
     cuts = np.searchsorted(ordered, splits)

@@ -9,7 +9,6 @@ import itertools
 import queue
 import types
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from feedline.base.errors import (
@@ -37,7 +36,6 @@ from feedline.tracing.inspection.findings import Effect
 _DIGESTED = 4
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class FromGenerator(Node):
     kind = "from_generator"
     traits = STREAMED_SOURCE

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
@@ -31,7 +31,6 @@ from feedline.engine.node import Gatherer, Node
 from feedline.engine.traits import SOURCE
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class IndexedSource(Node):
     traits = SOURCE
 
@@ -65,7 +64,6 @@ class _IndexedCursor(Cursor):
         return min(count, self._node.cardinality - self.position)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Range(IndexedSource):
     kind = "range"
 
@@ -108,7 +106,6 @@ class Range(IndexedSource):
         return Columns(nest.LEAF, [indices.astype(self.dtype, copy=False)], len(indices))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Slices(IndexedSource):
     kind = "from_tensor_slices"
 
@@ -154,7 +151,6 @@ class Slices(IndexedSource):
         return block if self._is_settled else settled(block)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Tensors(Slices):
     kind = "from_tensors"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from dataclasses import dataclass
 from typing import Any
 
 from feedline.base.errors import Failure
@@ -18,7 +17,6 @@ from feedline.engine.traits import SOURCE
 from feedline.ops.calling.user_function import state_of
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class FromSequence(Node):
     """Indexing may run any code, so an item is fetched only when it is needed."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ from feedline.engine.node import Gatherer
 from feedline.ops.sources.indexed import IndexedSource
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Held(IndexedSource):
     """The elements of a block that is in memory."""
 

@@ -1,9 +1,9 @@
-"""What stands for a dataset that the function of `flat_map` or `interleave` makes, in a trace.
+"""Stand-ins for the dataset that the function of `flat_map` or `interleave` makes, in a trace.
 
 Each stand-in is a dataclass, and so a nest: the trace's result holds its arguments as leaves.
-Built again around a program's outputs, it says what the elements are like. Built around the
-columns that the program gives for a block, it is the datasets of that whole block, and can give
-any element of any of them by arithmetic on indices.
+The nest is later built again with other leaves. With specs as leaves, `spec` works. With the
+columns that the program gives for a block, it stands for the datasets of that whole block, and
+`lengths` and `gather` reach any element of any of them by arithmetic on indices.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,14 +19,12 @@ from feedline.data import column, nest
 from feedline.data.block import Columns
 from feedline.data.column import Column
 from feedline.data.elements import Array
-from feedline.data.ragged import ranges, splits_of
+from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import Spec, TensorSpec, map_specs
 from feedline.data.text import Text
+from feedline.engine.index_maps import ENDLESS, Batching, IndexMap, Repeating, Skipping, Taking
 from feedline.tracing.ir.program import UntraceableError
-
-ENDLESS = 1 << 48
-"""The length of a dataset that never ends. No pass gets that far."""
 
 
 class Inner(ABC):
@@ -34,22 +32,22 @@ class Inner(ABC):
 
     @abstractmethod
     def spec(self) -> Spec:
-        """Around specs: that of the elements, or an `UntraceableError`."""
+        """The spec of the datasets' elements. Raises `UntraceableError` if they can't be traced."""
 
     @abstractmethod
     def lengths(self, count: int) -> Array:
-        """Around columns of `count` rows: each dataset's length. It raises if one has none."""
+        """The length of each of the `count` datasets. Raises if building one of them would."""
 
     @abstractmethod
     def gather(self, count: int, rows: Array, indices: Array) -> Columns:
-        """Around columns: for each pair, the element at that index in the dataset of that row."""
+        """For each row and index, the element at that index in the dataset of that row."""
 
     def batch(
         self, batch_size: Any, drop_remainder: Any = False, *others: Any, name: str | None = None
     ) -> Inner:
         if type(batch_size) not in (int, np.int64) or batch_size < 1 or others:
             raise UntraceableError("it batches by a size that is not a constant")
-        return _Batched(self, _constant(int(batch_size)), _constant(bool(drop_remainder)))
+        return _Batched(self, _constant(Batching(int(batch_size), bool(drop_remainder))))
 
     def repeat(self, count: Any = None, name: str | None = None) -> Inner:
         return _Repeated(self, -1 if count is None else count)
@@ -243,28 +241,26 @@ class _Zipped(Inner):
 @dataclass
 class _Batched(Inner):
     source: Inner
-    size: dict[int, None]
-    drop_remainder: dict[bool, None]
+    batching: dict[Batching, None]
 
     def spec(self) -> Spec:
-        (size,), (drop_remainder,) = self.size, self.drop_remainder
+        (batching,) = self.batching
 
         def batched(leaf: TensorSpec) -> TensorSpec:
             if leaf.is_object or not leaf.is_complete or leaf.ragged_rank is not None:
                 raise UntraceableError("it batches leaves that may differ in shape")
-            return leaf.batched(size if drop_remainder else None)
+            return leaf.batched(batching.size if batching.drop_remainder else None)
 
         return map_specs(batched, self.source.spec())
 
     def lengths(self, count: int) -> Array:
-        (size,), (drop_remainder,) = self.size, self.drop_remainder
-        lengths = self.source.lengths(count)
-        return lengths // size if drop_remainder else -(-lengths // size)
+        lengths: Array = next(iter(self.batching)).length(self.source.lengths(count))
+        return lengths
 
     def gather(self, count: int, rows: Array, indices: Array) -> Columns:
-        (size,) = self.size
-        sizes = np.minimum(size, self.source.lengths(count)[rows] - indices * size)
-        flat = self.source.gather(count, np.repeat(rows, sizes), ranges(indices * size, sizes))
+        (batching,), lengths = self.batching, self.source.lengths(count)[rows]
+        sizes, members = batching.sizes(indices, lengths), batching.input_indices(indices, lengths)
+        flat = self.source.gather(count, np.repeat(rows, sizes), members)
         if sizes.min() == sizes.max():
             return flat.map_columns(
                 lambda c: column.grouped(c, len(rows), int(sizes[0])), len(rows)
@@ -274,41 +270,38 @@ class _Batched(Inner):
 
 @dataclass
 class _Counted(Inner):
+    """`take`, `skip` or `repeat`."""
+
+    index_map: ClassVar[Callable[[Array], IndexMap]]
+
     source: Inner
     count: Any
-    """Negative for all, or for ever."""
 
     def spec(self) -> Spec:
         _require_counts(self.count)
         return self.source.spec()
 
-
-class _Repeated(_Counted):
     def lengths(self, count: int) -> Array:
-        times = np.where(self.count < 0, ENDLESS, _counts(self.count))
-        lengths: Array = np.minimum(ENDLESS, self.source.lengths(count) * times.astype(float))
-        return lengths.astype(np.int64)
+        index_map = type(self).index_map(_counts(self.count))
+        lengths: Array = index_map.length(self.source.lengths(count))
+        return lengths
 
     def gather(self, count: int, rows: Array, indices: Array) -> Columns:
-        return self.source.gather(count, rows, indices % self.source.lengths(count)[rows])
+        index_map = type(self).index_map(self.count[rows])
+        lengths = self.source.lengths(count)[rows]
+        return self.source.gather(count, rows, index_map.input_indices(indices, lengths))
+
+
+class _Repeated(_Counted):
+    index_map = Repeating
 
 
 class _Taken(_Counted):
-    def lengths(self, count: int) -> Array:
-        lengths = self.source.lengths(count)
-        return np.where(self.count < 0, lengths, np.minimum(lengths, _counts(self.count)))
-
-    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
-        return self.source.gather(count, rows, indices)
+    index_map = Taking
 
 
 class _Skipped(_Counted):
-    def lengths(self, count: int) -> Array:
-        left = np.maximum(0, self.source.lengths(count) - _counts(self.count))
-        return np.where(self.count < 0, 0, left)
-
-    def gather(self, count: int, rows: Array, indices: Array) -> Columns:
-        return self.source.gather(count, rows, indices + self.count[rows])
+    index_map = Skipping
 
 
 def repeats(spec: Any) -> bool:

@@ -1,0 +1,93 @@
+"""The arithmetic of operators that only select, repeat or group elements by their positions.
+
+Nodes use it for their length and for random access. Traced `flat_map` uses it for many small
+datasets at once, so each count and length is either one integer or an array of them.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from feedline.data.elements import Array
+from feedline.data.ragged import ranges
+
+Counts = Any
+"""An integer, or an array of integers."""
+
+ENDLESS = 1 << 48
+"""In an array, the length of a dataset that never ends. No pass gets that far."""
+
+
+class IndexMap(Protocol):
+    def length(self, input_length: Counts, /) -> Counts:
+        """How many elements there are, if the input has this many."""
+
+    def input_indices(self, indices: Array, input_length: Counts, /) -> Array:
+        """Which of the input's elements those at these indices are made of."""
+
+
+@dataclass(frozen=True)
+class Taking:
+    count: Counts
+    """Negative for all."""
+
+    def length(self, input_length: Counts) -> Counts:
+        return _where((self.count < 0) | (input_length < self.count), input_length, self.count)
+
+    def input_indices(self, indices: Array, input_length: Counts) -> Array:
+        return indices
+
+
+@dataclass(frozen=True)
+class Skipping:
+    """Passes over `count` elements, and from there keeps every `step`th."""
+
+    count: Counts
+    """Negative for all."""
+    step: int = 1
+
+    def length(self, input_length: Counts) -> Counts:
+        is_empty = (self.count < 0) | (input_length < self.count)
+        return _where(is_empty, 0, -((self.count - input_length) // self.step))
+
+    def input_indices(self, indices: Array, input_length: Counts) -> Array:
+        return indices * self.step + self.count  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Repeating:
+    count: Counts
+    """In an array, negative for ever."""
+
+    def length(self, input_length: Counts) -> Counts:
+        if not isinstance(self.count, np.ndarray):
+            return input_length * self.count
+        times = np.where(self.count < 0, ENDLESS, self.count).astype(float)  # Floats don't wrap.
+        return np.minimum(ENDLESS, input_length * times).astype(np.int64)
+
+    def input_indices(self, indices: Array, input_length: Counts) -> Array:
+        return indices % input_length  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Batching:
+    size: int
+    drop_remainder: bool
+
+    def length(self, input_length: Counts) -> Counts:
+        return input_length // self.size if self.drop_remainder else -(-input_length // self.size)
+
+    def sizes(self, indices: Array, input_length: Counts) -> Array:
+        """Those of the batches at these indices."""
+        return np.minimum(self.size, input_length - indices * self.size)  # type: ignore[no-any-return]
+
+    def input_indices(self, indices: Array, input_length: Counts) -> Array:
+        return ranges(indices * self.size, self.sizes(indices, input_length))
+
+
+def _where(condition: Any, if_true: Counts, if_false: Counts) -> Counts:
+    """As `np.where`, but Python's integers stay what they are, however large."""
+    if isinstance(condition, np.ndarray):
+        return np.where(condition, if_true, if_false)
+    return if_true if condition else if_false

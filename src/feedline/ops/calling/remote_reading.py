@@ -1,0 +1,119 @@
+"""Has workers read a dataset piece by piece. If one dies, another takes over from a saved state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from feedline.data.block import Block, Rows, concatenate
+from feedline.engine.context import Context
+from feedline.engine.cursor import Cursor, State
+from feedline.engine.landmarks import Lag
+from feedline.engine.replay import Replaying
+from feedline.ops.calling.remote import persistently, repeated_failure
+from feedline.runtime.worker_pool import Crew, Job
+
+
+class Landmark(NamedTuple):
+    position: int
+    state: State
+
+
+class RemoteDataset(NamedTuple):
+    """Which of a job's datasets to read, and in which worker."""
+
+    key: Hashable = None
+    argument: object = None
+    """What the job opens the dataset from."""
+    slot: int | None = None
+    """`None` for any worker that is free."""
+
+
+class RemoteReader(Replaying[State]):
+    """The consumer's end. Several threads may `read` at once."""
+
+    def __init__(
+        self,
+        pool: Crew,
+        job: Job,
+        dataset: RemoteDataset,
+        first: Landmark,
+        offset: Lag,
+        note: Callable[[int], str],
+    ):
+        """`note` says where an element is, given its position, if it keeps killing workers."""
+        self._pool, self._job, self._dataset = pool, job, dataset
+        self._offset, self._note = offset, note
+        self._reached: dict[int, State] = {}
+        """By position, the states that came with pieces which have yet to be handed on."""
+        self._stop: int | None = None
+        """The position at which the dataset ends, or a later one, once that is known."""
+        self._start_marking(*first)
+
+    def has(self, position: int) -> bool:
+        return self._stop is None or position < self._stop
+
+    def read(self, start: int, count: int) -> Block | None:
+        blocks = persistently(self._ask, self._failed, start, start + count)
+        return concatenate(blocks) if blocks else None
+
+    def handed_on(self, position: int) -> None:
+        for stop in sorted(stop for stop in list(self._reached) if stop <= position):
+            self.mark(stop, self._reached.pop(stop))
+
+    def close(self) -> None:
+        """Closed cursors are kept for their states, and should not keep an element alive."""
+        self._dataset = self._dataset._replace(argument=None)
+
+    def _state_from(self, start: int, landmark: State, position: int) -> State:
+        return self._offset.state_at(position, start, landmark)
+
+    def _ask(self, start: int, stop: int) -> Block | None:
+        if not self.has(start):
+            return None
+        request = self._dataset, Landmark(*self._landmarks.before(start)), start, stop - start
+        reply: tuple[Block | None, Landmark] = self._pool.call(
+            self._job, *request, seat=self._dataset.slot
+        )
+        block, reached = reply
+        if block is None or len(block) < stop - start:
+            self._stop = start + len(block or ())
+        if block is not None:
+            self._reached[reached.position] = reached.state
+        return block
+
+    def _failed(self, position: int, cause: Exception) -> Block:
+        # A whole pipeline can skip an element. An inner dataset would have to run it again.
+        if ends := self._dataset.key is not None:
+            self._stop = position + 1
+        return Rows([repeated_failure(cause, self._note(position), truncates=ends)])
+
+
+class ReadingJob:
+    """The worker's end. It keeps each dataset's cursor for the next request.
+
+    A worker that has none opens one at the landmark, so any worker can take over from another.
+    """
+
+    def __init__(self, open: Callable[[object, int, State], Cursor], context: Context):
+        self._open, self._context = open, context
+        self._cursors: dict[Hashable, Cursor] = {}
+
+    def __call__(
+        self, dataset: RemoteDataset, landmark: Landmark, start: int, count: int
+    ) -> tuple[Block | None, Landmark]:
+        cursor = self._cursors.pop(dataset.key, None)
+        if cursor is not None and cursor.position > start:
+            cursor.close()
+            cursor = None
+        cursor = cursor or self._open(dataset.argument, *landmark)
+        cursor.skip(start - cursor.position)
+        block = cursor.collect(count)
+        if not cursor.closed or dataset.key is None:
+            self._cursors[dataset.key] = cursor
+        return block, Landmark(cursor.position, cursor.state(cursor.position))
+
+    def close(self) -> None:
+        for cursor in self._cursors.values():
+            cursor.close()
+        self._context.belongings.release()
