@@ -23,7 +23,8 @@ def failed(element):
 
 
 def loss(error):
-    """Marks an error that cost more than its own element. No stage passes over one."""
+    """A copy of an error, marked as costing more than its own element. No stage passes over one."""
+    error = copy.copy(error)  # The original may be in further windows.
     error.truncates = True
     return error
 

@@ -3,6 +3,7 @@ import pytest
 
 import feedline as fl
 from feedline import graph
+from feedline.data.spec import common_spec
 from tests.graph.programs import FEEDLINE, drained, listed
 from tests.helpers import exact
 
@@ -43,7 +44,7 @@ def test_a_dataset_of_placeholders_is_that_of_their_values(write, code):
         dataset = eval(code, names | tensors)
         found = everything(session, dataset, {tensors[name]: x for name, x in values.items()})
         assert list(map(exact, found)) == list(map(exact, expected))
-        assert fl.core.spec.common_spec(dataset.element_spec, spec) == dataset.element_spec
+        assert common_spec(dataset.element_spec, spec) == dataset.element_spec
 
 
 def test_each_start_is_the_next_epoch_as_in_eager_mode():

@@ -39,7 +39,7 @@ class Feed:
 
     def __iter__(self) -> Iterator:
         plan, state = Plan(self._node), self._take_loaded()
-        return _Loop(self).follow(plan.start() if state is None else plan.restore(state))
+        return _Loop(self).follow(Run.start(plan) if state is None else Run.restore(plan, state))
 
     def __len__(self) -> int:
         return len(as_dataset(self._node))
@@ -61,11 +61,11 @@ class Feed:
         """
         if (state := self._loaded.value) is not None:
             return dict(state)
-        return Plan(self._node).save(None) if (run := self._run) is None else run.plan.save(run)
+        return Plan(self._node).next_state() if (run := self._run) is None else run.save()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next loop go on from a state. A `CheckpointError` if it does not belong."""
-        Plan(self._node).check(state)
+        Plan(self._node).decode(state)
         self._loaded.value = dict(state)
 
     def _take_loaded(self) -> dict[str, Any] | None:

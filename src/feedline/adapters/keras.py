@@ -1,11 +1,13 @@
 """`to_keras`.
 
 Keras's public `PyDataset` can't end unless it knows its length, and a generator gives one epoch
-only. So this is a data adapter, which Keras takes as it is.
+only. So this is a data adapter, which Keras takes as it is. An adapter is not told who uses it, so
+two methods look at their caller's frame.
 """
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import sys
 from collections.abc import Iterator
@@ -13,12 +15,14 @@ from typing import Any
 
 from feedline.adapters.feed import Feed
 from feedline.base.errors import InvalidArgumentError
-from feedline.base.extras import from_extra
+from feedline.base.extras import from_extra, require_internal
 from feedline.data.elements import Element
 from feedline.engine.node import Node
 
 with from_extra("keras", "feed Keras (whose backend KERAS_BACKEND names)"):
+    import keras
     from keras.src.trainers.data_adapters.generator_data_adapter import GeneratorDataAdapter
+    from keras.src.trainers.epoch_iterator import EpochIterator
 
 _REMEDIES = {
     "y": "Make each element (inputs, targets).",
@@ -26,6 +30,11 @@ _REMEDIES = {
     "class_weight": "With an array of the classes' weights, use "
     "map(lambda x, y: (x, y, weights[y])).",
 }
+require_internal(
+    _REMEDIES.keys() <= inspect.signature(EpochIterator).parameters.keys(),
+    keras,
+    "the arguments of EpochIterator",
+)
 
 
 class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
@@ -53,7 +62,10 @@ class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
     def on_epoch_begin(self) -> None:
         # Keras takes the first epoch's length for all, and would cut a longer one short.
         if self._node.cardinality < 0:
-            sys._getframe(1).f_locals["self"]._num_batches = None
+            caller: Any = sys._getframe(1).f_locals.get("self")
+            is_known = isinstance(caller, EpochIterator) and hasattr(caller, "_num_batches")
+            require_internal(is_known, keras, "the length that EpochIterator remembers")
+            caller._num_batches = None
 
     @property
     def num_batches(self) -> int | None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +12,7 @@ from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from feedline.adapters.feed import converted_ahead
+from feedline.adapters.loader_frames import is_under_a_loader
 from feedline.base.errors import InvalidArgumentError
 from feedline.data import nest
 from feedline.data.elements import Array, Element
@@ -28,7 +27,6 @@ _NATIVE = frozenset(
     np.dtype(code).type for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()
 )
 """The types that `torch.from_numpy` takes."""
-_LOADERS = ("torch.utils.data.", "torchdata.stateful_dataloader.")
 
 
 def as_tensors(node: Node, device: Any) -> Node:
@@ -99,9 +97,7 @@ def _guarded(leaf: Any) -> Any:
 
 
 def _for_this_loop(convert: Callable[[Any], Element]) -> Callable[[Any], Element]:
-    """A loader without workers gives no sign of itself but its frames on the stack."""
-    frames = traceback.walk_stack(sys._getframe())
-    if any(str(frame.f_globals.get("__name__")).startswith(_LOADERS) for frame, _ in frames):
+    if is_under_a_loader():
         return lambda element: nest.map_leaves(_guarded, convert(element))
     return convert
 

@@ -8,8 +8,6 @@ pipeline's own.
 from __future__ import annotations
 
 import functools
-import sys
-import traceback
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -39,6 +37,7 @@ with from_extra("torch", "feed PyTorch"):
     import torch
     from torch.utils.data import IterableDataset, get_worker_info
 
+    from feedline.adapters.loader_frames import is_fetching
     from feedline.adapters.loader_state import Board, SharedCell
     from feedline.adapters.tensors import as_tensors, tensors_of
 
@@ -88,12 +87,12 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                 cell.post()
             self._is_with_workers.value = True
         if (state := self._own_state) is not None:
-            self._own_run, self._own_state = plan.restore(state), None
+            self._own_run, self._own_state = Run.restore(plan, state), None
             return _Turns(self._own_run, worker.num_workers)
         name, self._own_run = self._join(plan, worker)
         self._own_run.skip(worker.id)
         turns = _Turns(self._own_run, worker.num_workers, functools.partial(self._compare, name))
-        if _is_fetching():
+        if is_fetching():
             weakref.finalize(turns, self._leave, name).atexit = False
         return turns
 
@@ -105,7 +104,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                     "A worker has no state before its loop has started. A wrapper's __iter__ has "
                     "to start it at once: return (f(x) for x in dataset), with no yield."
                 )
-            return run.plan.save(run)
+            return run.save()
         if self._is_with_workers.value:
             raise CheckpointError(
                 "The dataset can't know which of its workers' elements a DataLoader has delivered. "
@@ -153,9 +152,9 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             found["workers"].append(worker.id)
             self._passes.value = [x for x in passes if len(x["workers"]) < x["loader"][1]]
         if found["state"] is not None:
-            return found["name"], plan.restore(found["state"])
+            return found["name"], Run.restore(plan, found["state"])
         peek = None if worker.id else _PEEK
-        return found["name"], plan.start_as_worker(map(Draw._make, found["draws"]), peek)
+        return found["name"], Run.start_as_worker(plan, map(Draw._make, found["draws"]), peek)
 
     def _compare(self, name: str, run: Run) -> None:
         """What this worker's witnesses have seen, with what the others' have in the same pass."""
@@ -173,7 +172,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
 
         Other workers may not have got that far, and must not join it in the loader's next epoch.
         """
-        if not _is_fetching() and self._board.exists():
+        if not is_fetching() and self._board.exists():
             with self._board.lock():
                 self._passes.value = [x for x in self._passes.value if x["name"] != name]
 
@@ -213,8 +212,3 @@ class _Turns(Iterator[Any]):
 def _raising(error: Error) -> Iterator[Any]:
     yield from ()
     raise error
-
-
-def _is_fetching() -> bool:
-    """Whether a worker is making a batch, as opposed to starting or ending an epoch."""
-    return any(x.f_code.co_name == "fetch" for x, _ in traceback.walk_stack(sys._getframe()))

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from feedline.base.errors import InvalidArgumentError
 from feedline.dataset import Dataset
+from feedline.files.locations import File
 from feedline.files.streams import Storage
 from feedline.formats.inference import INFERENCE_BYTES
 from feedline.functions.example.inference import Survey, survey
 from feedline.functions.example.parsing import parse_single_sequence_example
 
-if TYPE_CHECKING:
-    from feedline.cli.sources import Source
 
-
-def survey_of(source: Source, budget: float = INFERENCE_BYTES) -> Survey:
-    found = survey(source.files, Storage(), budget)
+def survey_of(files: list[File], columns: Any, budget: float = INFERENCE_BYTES) -> Survey:
+    """The features of the files' first `budget` bytes. If `columns` are given, only those."""
+    found = survey(files, Storage(), budget)
     names = [*found.context, *found.lists]
     if not names:
-        raise InvalidArgumentError(f"No record of {source.files[0]} has a feature.")
+        raise InvalidArgumentError(f"No record of {files[0]} has a feature.")
     if both := found.context.keys() & found.lists.keys():
         raise InvalidArgumentError(f"{min(both)!r} is both a feature and a feature list.")
-    for name in (columns := source.options.get("columns", names)):
+    for name in (columns := names if columns is None else columns):
         if name not in names:
             raise InvalidArgumentError(f"No record has the feature {name!r}. They have {names}.")
     found.context = {name: seen for name, seen in found.context.items() if name in columns}
@@ -31,9 +30,9 @@ def survey_of(source: Source, budget: float = INFERENCE_BYTES) -> Survey:
     return found
 
 
-def parse(source: Source, found: Survey) -> Dataset:
+def parse(records: Dataset, found: Survey) -> Dataset:
     features = found.features(text=True), found.feature_lists(text=True)
-    return source.records().map(functools.partial(_parse, *features))
+    return records.map(functools.partial(_parse, *features))
 
 
 def _parse(features: Any, feature_lists: Any, record: bytes) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from feedline.engine.handle import node_of
 from feedline.files.locations import File, find_files
 from feedline.files.streams import Storage, Stream
 from feedline.iteration.plan import Plan
+from feedline.iteration.run import Run
 from feedline.storage.folder import MANIFEST
 
 _READERS = {
@@ -89,11 +90,11 @@ class Source:
         from feedline.cli.examples import parse, survey_of  # It brings in Numba.
 
         try:
-            found = survey_of(self)
+            found = survey_of(self.files, self.options.get("columns"))
         except InvalidArgumentError as error:
             warn(f"The records are shown as bytes. {error}")
             return self.records()
-        return parse(self, found)
+        return parse(self.records(), found)
 
     @property
     def _names(self) -> list[str]:
@@ -106,7 +107,7 @@ def progress_bar(label: str) -> tqdm[Any]:
 
 
 def blocks_of(dataset: Dataset, bar: tqdm[Any]) -> Iterator[Block]:
-    with contextlib.closing(Plan(node_of("A command", dataset)).start()) as run:
+    with contextlib.closing(Run.start(Plan(node_of("A command", dataset)))) as run:
         for block in iter(run.cursor.read, None):
             bar.update(len(block))
             yield block

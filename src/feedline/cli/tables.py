@@ -38,9 +38,12 @@ def read(source: Source, bar: Any) -> Iterator[Any]:
         )
     from feedline.cli.examples import parse, survey_of  # It brings in Numba.
 
-    found = survey_of(source, math.inf)  # A feature that only the last record has must not be lost.
+    # A feature that only the last record has must not be lost.
+    found = survey_of(source.files, source.options.get("columns"), math.inf)
     optional = [name for name, seen in found.context.items() if seen.counts == {0, 1}]
-    return (_unlisted(batch, optional) for batch in _of_columns(parse(source, found), bar))
+    return (
+        _unlisted(batch, optional) for batch in _of_columns(parse(source.records(), found), bar)
+    )
 
 
 def _as_stored(source: Source, bar: Any) -> Iterator[Any]:

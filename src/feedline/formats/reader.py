@@ -27,6 +27,7 @@ from feedline.files.remote import RefusedError, UnavailableError
 from feedline.formats.catalogue import Catalogue
 from feedline.formats.parser import Cut, Index, Parser, Place
 from feedline.ops.combining.interleave import Interleaving
+from feedline.ops.combining.parallel_interleave import open_interleaving
 from feedline.ops.ordering.shuffle import Shuffle
 from feedline.ops.sources.indexed import Slices
 
@@ -100,6 +101,9 @@ class Reader(Interleaving):
 
     def title(self) -> str:
         return f"{self.kind}({'' if self.cycle_length == 1 else f'{self.cycle_length} at a time'})"
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        return open_interleaving(self, context, position, state)
 
     def open_inner(self, context: Context, element: Element, position: int, state: State) -> Cursor:
         return _FileCursor(self, context, element, state).advance_to(position)

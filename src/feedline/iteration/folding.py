@@ -18,6 +18,7 @@ from feedline.iteration.forwarding import Forwarding, Turn
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.loop_sources import Elements
 from feedline.iteration.plan import Plan
+from feedline.iteration.run import Run
 from feedline.ops.calling.callers import Caller
 from feedline.ops.elementwise.scan import Scan, Scanner
 from feedline.ops.elementwise.take_while import END, TakeWhile
@@ -35,10 +36,10 @@ def reduced(node: Node, state: Any, function: Callable[[Any, Any], Any], name: s
     may_compile = all(map(is_number, nest.flatten(state)[0])) and not Sandbox(function).finding
     if may_compile and isinstance(scan, Scan) and scan.pure and not scan.draws:
         plan.rewritten = scan.input
-        iterator = DatasetIterator(None).follow(plan.start())
+        iterator = DatasetIterator(None).follow(Run.start(plan))
         source: Elements = _Chained(iterator, scan, limit)
     else:
-        source = Elements(iterator := DatasetIterator(None).follow(plan.start()))
+        source = Elements(iterator := DatasetIterator(None).follow(Run.start(plan)))
 
     holder = [state]
     work: Any = getattr(function, "__code__", type(function))

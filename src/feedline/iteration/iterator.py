@@ -5,9 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import sys
 import threading
-import traceback
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping
@@ -184,7 +182,7 @@ class DatasetIterator(Iterator):
         _iterators.add(self)
 
     def start(self, node: Node, epoch: int | None = None) -> Self:
-        return self.follow(Plan(node).start(epoch))
+        return self.follow(Run.start(Plan(node), epoch))
 
     def follow(self, run: Run) -> Self:
         with self.lock:
@@ -249,13 +247,12 @@ class DatasetIterator(Iterator):
 
     @recorded("use_if_open")
     def state_dict(self) -> dict[str, Any]:
-        run = self.run  # Without the lock, so that a signal handler need not wait.
-        return run.plan.save(run)
+        return self.run.save()  # Without the lock, so that a signal handler need not wait.
 
     @recorded("use_if_open")
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         plan = Plan(self.node) if self._run is None and self.node else self.run.plan
-        self.follow(plan.restore(state))
+        self.follow(Run.restore(plan, state))
 
     def close(self) -> None:
         self.leave(for_good=True)
@@ -265,7 +262,7 @@ class DatasetIterator(Iterator):
         if (run := self._run) is not None:
             run.cancel()
             # As from a signal handler. The `next` that it interrupted closes on its way out.
-            if _is_within_next(run):
+            if _is_held_here(self.lock):
                 return
             with self.lock:
                 run.close(for_good=for_good)
@@ -330,10 +327,13 @@ def require_fit(expected: Spec, found: Spec) -> None:
         )
 
 
-def _is_within_next(run: Run) -> bool:
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    code = DatasetIterator.__next__.__code__
-    return any(x.f_code is code and x.f_locals.get("run") is run for x in frames)
+def _is_held_here(lock: threading.RLock) -> bool:
+    """Whether this thread holds a lock. A condition refuses to notify if it does not."""
+    try:
+        threading.Condition(lock).notify(0)
+    except RuntimeError:
+        return False
+    return True
 
 
 def no_dataset() -> InvalidArgumentError:

@@ -6,12 +6,14 @@ Nothing here waits for another rank. The first to arrive leaves a value, and the
 from __future__ import annotations
 
 import contextlib
+import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from feedline.base.errors import InvalidArgumentError, LeakError
+from feedline.base.extras import require_internal
 from feedline.engine.context import Context, Sighting
 from feedline.engine.node import Node
 from feedline.engine.requirement import RANKS, Cause
@@ -56,7 +58,9 @@ class Peers:
         sightings: list[tuple[str, Sighting]] = []
         if self._name is None:
             # Passes belong together if they began between the same two collective operations.
-            name = f"{self._stream}/{self._group._get_sequence_number_for_group()}"
+            count: Any = getattr(self._group, "_get_sequence_number_for_group", None)
+            require_internal(callable(count), sys.modules["torch"], "a group's count of operations")
+            name = f"{self._stream}/{count()}"
             _passes[name] += 1
             self._name = f"feedline/{name}/{_passes[name]}"
             sightings += self._draws(context)

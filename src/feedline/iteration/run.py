@@ -7,21 +7,23 @@ import dataclasses
 import functools
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
-from feedline.base.errors import Cancelled
+from feedline.base.errors import Cancelled, InvalidArgumentError
 from feedline.data.block import Block, Item
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.resources import Belongings
+from feedline.engine.seeds import Draw, fixed_epoch
 from feedline.engine.spot_checks import next_checked
+from feedline.files.file_list import save_files
+from feedline.iteration.checkpoint import Checkpoint
 from feedline.iteration.epochs import PassCount
 from feedline.iteration.peers import Peers
+from feedline.iteration.plan import Plan
 from feedline.ops.passthrough.progress import Progress
-
-if TYPE_CHECKING:
-    from feedline.iteration.plan import Plan
 
 
 class Run:
@@ -39,7 +41,7 @@ class Run:
         refusal: Exception | None = None,
     ):
         self.plan = plan
-        self.context = context
+        self.context = dataclasses.replace(context, sightings=deque()) if peers else context
         self.position = position
         """How many elements have been delivered."""
         self.skipped = 0
@@ -48,6 +50,54 @@ class Run:
         self._closing = self._has_ended = False
         self._open(hints)
         self.items = self._stream = self._followed(self.cursor.items())
+
+    @classmethod
+    def start(cls, plan: Plan, epoch: int | None = None) -> Run:
+        """If the pass may not run, its first read says so. A state can be loaded before that."""
+        epochs = plan.epochs
+        draws = epochs.next_draws() if epoch is None else fixed_epoch(list(epochs.counters), epoch)
+        try:
+            plan.require_own_rows(draws)
+            draws = epochs.take() if epoch is None else draws
+        except InvalidArgumentError as error:
+            return cls(plan, plan.context(draws), refusal=error)
+        count = PassCount(epochs, draws) if epoch is None and epochs.is_shared else None
+        peers = Peers.of(epochs.ranks, is_counted=epoch is None)
+        return cls(plan, plan.context(draws), count=count, peers=peers)
+
+    @classmethod
+    def start_as_worker(cls, plan: Plan, draws: Iterable[Draw], peek: int | None) -> Run:
+        """One of several runs of a pass, for which one worker has taken the epochs."""
+        context = plan.context(dict(zip(plan.epochs.counters, draws, strict=True)))
+        plan.require_own_rows(context.draws)
+        context = dataclasses.replace(context, sightings=deque())
+        return cls(plan, context, count=PassCount(plan.epochs, context.draws, peek))
+
+    @classmethod
+    def restore(cls, plan: Plan, state: Mapping[str, Any]) -> Run:
+        saved, files = plan.decode(state)
+        context = dataclasses.replace(plan.context(saved.draws), files=files)
+        for source, draw in saved.draws.items():
+            source.restored_seed = draw.seed
+        plan.require_own_rows(saved.draws)
+        peers = Peers.of(plan.epochs.ranks, is_counted=True)
+        run = cls(plan, context, saved.position, saved.hints, peers=peers)
+        for source, counter in plan.epochs.counters.items():
+            source.seed, counter.next_epoch = saved.draws[source].seed, saved.next_epochs[source]
+        return run
+
+    def save(self) -> dict[str, Any]:
+        position, draws, epochs = self.position, self.context.draws, self.plan.epochs
+        # What is restored is no peek, and with ranks nothing would count it at its end.
+        next_epochs = {
+            source: draws[source].epoch + 1
+            if epochs.ranks
+            else max(counter.next_epoch, (draws[source].epoch + 1) * bool(self.count))
+            for source, counter in epochs.counters.items()
+        }
+        hints = self.cursor.state(position)
+        files = save_files(self.plan.written, self.context.files)
+        return self.plan.encode(Checkpoint(position, hints, draws, next_epochs, files))
 
     def peek(self) -> bool:
         """Whether there is another item, which stays to be taken."""

@@ -16,6 +16,7 @@ from feedline.engine.cursor import Cursor
 from feedline.engine.node import Node
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.plan import Plan
+from feedline.iteration.run import Run
 from feedline.leaks.order_checks import Check
 from feedline.profiling.report import Profile
 from feedline.profiling.stages import Stage
@@ -30,7 +31,7 @@ def profile(node: Node, steps: int | None) -> Profile:
     plan.rewritten = plan.rewritten.transform(functools.partial(_metered, meters))
     is_timed = steps is None and node.cardinality == INFINITE_CARDINALITY
     start, processor, first, count = time.perf_counter(), time.process_time(), 0.0, 0
-    with DatasetIterator(None).follow(plan.start(epoch=0)) as elements:
+    with DatasetIterator(None).follow(Run.start(plan, epoch=0)) as elements:
         for _ in itertools.islice(elements, steps):
             first, count = first or time.perf_counter() - start, count + 1
             if is_timed and time.perf_counter() - start > _ENDLESS_SECONDS:

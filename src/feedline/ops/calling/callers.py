@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from feedline.base.errors import Cancelled, Failure
 from feedline.base.halving import halving
@@ -15,11 +14,9 @@ from feedline.data.elements import Array, Element, preview
 from feedline.data.origins import NO_ORIGIN, describe_origin
 from feedline.engine.context import Context
 from feedline.engine.draws import DrawCounter, Places, current_counter
+from feedline.ops.calling.user_function import FunctionNode
 from feedline.tracing.composition import composed
 from feedline.tracing.primitives.evaluator import Evaluator
-
-if TYPE_CHECKING:
-    from feedline.ops.calling.user_function import FunctionNode
 
 KEPT, DROPPED = object(), object()
 

@@ -22,6 +22,7 @@ from feedline.engine.seeds import Randomness, building_within_a_pass
 from feedline.ops.calling.templates import template_of
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.ops.combining.interleave import FailedCursor, Interleaving
+from feedline.ops.combining.parallel_interleave import open_interleaving
 from feedline.ops.combining.traced_interleave import MAX_BLOCK_LENGTH, ScheduledCursor
 from feedline.tracing.analysis import Analysis, Captures, Result
 from feedline.tracing.tracers.inner_datasets import repeats
@@ -113,7 +114,7 @@ class Interleave(AnalysedNode, Interleaving):
         if self.is_scheduled:
             cursor = ScheduledCursor(self, self.analysis, self._inner, context, state)
             return cursor.advance_to(position)
-        return super().open(context, position, state)
+        return open_interleaving(self, context, position, state)
 
     def open_inner(self, context: Context, element: Element, position: int, state: State) -> Cursor:
         if isinstance(inner := self._inner(context, element), Failure):

@@ -49,16 +49,6 @@ class Interleaving(UnaryNode):
     def arguments(self) -> dict[str, Any]:
         return {"cycle_length": self.cycle_length, "block_length": self.block_length}
 
-    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        if self.parallel is None:
-            return InterleaveCursor(self, context, state).advance_to(position)
-        from feedline.ops.combining import parallel_interleave  # It builds on this module.
-
-        if self.parallel.in_order:
-            return parallel_interleave.ParallelCursor(self, context, state).advance_to(position)
-        cursor = parallel_interleave.UnorderedCursor(self, context, state)
-        return cursor.advance_to(position).become_unordered()
-
 
 class Slot(NamedTuple):
     source: int

@@ -22,6 +22,14 @@ from feedline.runtime.threads import NAP
 from feedline.runtime.tuning import Sizer
 
 
+def open_interleaving(node: Interleaving, context: Context, position: int, state: State) -> Cursor:
+    if node.parallel is None:
+        return InterleaveCursor(node, context, state).advance_to(position)
+    if node.parallel.in_order:
+        return ParallelCursor(node, context, state).advance_to(position)
+    return UnorderedCursor(node, context, state).advance_to(position).become_unordered()
+
+
 class ParallelCursor(InterleaveCursor):
     def __init__(self, node: Interleaving, context: Context, state: State):
         assert node.parallel is not None
@@ -33,9 +41,8 @@ class ParallelCursor(InterleaveCursor):
         self._is_started = False
         self._remote = None
         if node.parallel.is_remote:
-            from feedline.ops.combining.remote_interleave import (
-                RemoteDatasets,
-            )  # It is slow to import.
+            # Pickling and processes are slow to import.
+            from feedline.ops.combining.remote_interleave import RemoteDatasets
 
             self._remote = RemoteDatasets(node, context, self._width)
         super().__init__(node, context, state)

@@ -17,7 +17,8 @@ from feedline.engine.node import Node
 from feedline.engine.replay import Trail
 from feedline.engine.traits import Traits
 from feedline.ops.calling.callers import DROPPED, KEPT, Caller
-from feedline.ops.calling.user_function import FunctionCursor, FunctionNode
+from feedline.ops.calling.function_cursor import FunctionCursor
+from feedline.ops.calling.user_function import FunctionNode
 from feedline.tracing.analysis import Analysis, Result
 
 

@@ -18,8 +18,9 @@ from feedline.engine.node import Gatherer, Node
 from feedline.engine.parallel import Parallel
 from feedline.engine.traits import MAP
 from feedline.ops.calling.callers import Caller, FusedCaller
+from feedline.ops.calling.function_cursor import FunctionCursor
 from feedline.ops.calling.parallel_map import Done, ParallelMapCursor, Runner, in_parallel
-from feedline.ops.calling.user_function import FunctionCursor, FunctionNode
+from feedline.ops.calling.user_function import FunctionNode
 from feedline.ops.elementwise.filter import Filter
 from feedline.tracing.analysis import Analysis
 from feedline.tracing.primitives.row_wise import is_row_by_row
@@ -138,9 +139,8 @@ class Map(FunctionNode):
     def _one_call(self, context: Context) -> Runner:
         if not self.is_remote:
             return self.caller(context)
-        from feedline.ops.calling.remote import (
-            RemoteMap,
-        )  # Pickling and processes are slow to import.
+        # Pickling and processes are slow to import.
+        from feedline.ops.calling.remote import RemoteMap
 
         return RemoteMap(self, context)
 

@@ -14,7 +14,7 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.traits import Traits
 from feedline.ops.calling.callers import KEPT, Caller
-from feedline.ops.calling.user_function import FunctionCursor
+from feedline.ops.calling.function_cursor import FunctionCursor
 from feedline.ops.elementwise.filter import Predicated, truth
 
 END = object()

@@ -23,7 +23,7 @@ from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import Spec, TensorSpec, map_specs
 from feedline.data.text import Text
-from feedline.engine.index_maps import ENDLESS, Batching, IndexMap, Repeating, Skipping, Taking
+from feedline.engine.index_maps import ENDLESS, Batching, Repeating, Skipping, Taking
 from feedline.tracing.ir.program import UntraceableError
 
 
@@ -272,7 +272,7 @@ class _Batched(Inner):
 class _Counted(Inner):
     """`take`, `skip` or `repeat`."""
 
-    index_map: ClassVar[Callable[[Array], IndexMap]]
+    index_map: ClassVar[type[Repeating | Taking | Skipping]]
 
     source: Inner
     count: Any
@@ -282,12 +282,12 @@ class _Counted(Inner):
         return self.source.spec()
 
     def lengths(self, count: int) -> Array:
-        index_map = type(self).index_map(_counts(self.count))
+        index_map = self.index_map(_counts(self.count))
         lengths: Array = index_map.length(self.source.lengths(count))
         return lengths
 
     def gather(self, count: int, rows: Array, indices: Array) -> Columns:
-        index_map = type(self).index_map(self.count[rows])
+        index_map = self.index_map(self.count[rows])
         lengths = self.source.lengths(count)[rows]
         return self.source.gather(count, rows, index_map.input_indices(indices, lengths))
 
