@@ -146,11 +146,11 @@ def assert_skips_right(node, wanted, counts):
     for skipped, taken in itertools.pairwise(counts):
         start = cursor.position + skipped
         cursor.skip(skipped)
-        block = cursor.collect(taken)
+        block = cursor.read_exactly(taken)
         found = [getattr(x, "error", x) for x in (block.elements() if block else ())]
         assert list(map(exact, found)) == wanted[start : start + taken]
     cursor.close()
-    context.belongings.release()
+    context.resources.release()
 
 
 @given(pipelines.pipelines)

@@ -128,7 +128,7 @@ def get_single_element(dataset: Dataset) -> Any:
     return dataset.get_single_element()
 
 
-def get_structure(dataset: Dataset, /) -> Spec:
+def get_structure(dataset: Dataset, /) -> Any:
     """The same as `Dataset.element_spec`."""
     return dataset.element_spec
 

@@ -61,7 +61,7 @@ STAGES = """
 """.strip().split("\n    ")
 BEYOND_THE_REFERENCE = {"Annotation", "Convert", "Distribute", "ForRank"}
 """Options, converting for a framework, and ranks."""
-MADE_BY_PASSES = {"Deferred", "Resolved", "Tap", "Witness"}
+MADE_BY_PASSES = {"Deferred", "Resolved", "ConsumptionCounter", "AgreementCheck"}
 IDS = list(range(1001, 1025))
 OTHER_IDS = (1000 + np.random.default_rng(0).permutation(500)[: len(IDS)]).tolist()
 

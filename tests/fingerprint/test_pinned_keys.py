@@ -62,7 +62,7 @@ def test_every_key_is_as_pinned(plans):
 
 
 def test_every_kind_of_stage_is_pinned(plans):
-    counted = (x for x in node_classes() if x.shapes_stream or x.cuts_elements)
+    counted = (x for x in node_classes() if x.in_checkpoint or x.in_fingerprint is True)
     kinds = {x.kind for x in counted if hasattr(x, "kind")} - MADE_BY_PASSES
     assert kinds <= {node.kind for plan in plans.values() for node in plan.walk()}
 

@@ -16,7 +16,7 @@ def tuned(monkeypatch, computing, waiting, parallel, consumer=0.0, **options):
     times = {"perf_counter": lambda: clock.now, "process_time": lambda: clock.used}
     monkeypatch.setattr(tuning, "time", types.SimpleNamespace(**times))
     monkeypatch.setattr("feedline.engine.context.usable_cores", lambda: 8)
-    climber = tuning.Climber(Context(fl.Options(**options), {}, None), None)
+    climber = tuning.ThreadTuner(Context(fl.Options(**options), {}, None), None)
     for _ in range(20_000):
         step = max((computing + waiting) / climber.width, computing / parallel, consumer)
         clock.now, clock.used = clock.now + step, clock.used + computing

@@ -39,7 +39,9 @@ class Feed:
 
     def __iter__(self) -> Iterator:
         plan, state = Plan(self._node), self._take_loaded()
-        return _Loop(self).follow(Run.start(plan) if state is None else Run.restore(plan, state))
+        return _FeedIterator(self).follow(
+            Run.start(plan) if state is None else Run.restore(plan, state)
+        )
 
     def __len__(self) -> int:
         return len(as_dataset(self._node))
@@ -80,7 +82,7 @@ class Feed:
         return f"<{type(self).__name__} of {as_dataset(self._node)!r}>"
 
 
-class _Loop(DatasetIterator):
+class _FeedIterator(DatasetIterator):
     """The feed holds its run and not itself, so that `break` still closes it."""
 
     def __init__(self, feed: Feed):

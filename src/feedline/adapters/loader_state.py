@@ -24,7 +24,7 @@ from torch.utils.data import get_worker_info
 from feedline.engine.seeds import Cell
 
 
-class Board:
+class LoaderSharedState:
     """A folder, which the first worker makes, and which goes with its last user here."""
 
     def __init__(self) -> None:
@@ -52,27 +52,27 @@ class Board:
 class SharedCell(Cell):
     """Holds a JSON value. It is in memory alone until a worker has posted it."""
 
-    def __init__(self, value: Any, board: Board, name: str | None = None):
-        self._value, self._board, self._name = value, board, name or uuid.uuid4().hex
+    def __init__(self, value: Any, shared: LoaderSharedState, name: str | None = None):
+        self._value, self._shared, self._name = value, shared, name or uuid.uuid4().hex
 
     @property
     def value(self) -> Any:
         with contextlib.suppress(FileNotFoundError):
-            self._value = json.loads(self._board.path(self._name).read_text())
+            self._value = json.loads(self._shared.path(self._name).read_text())
         return self._value
 
     @value.setter
     def value(self, value: Any) -> None:
         self._value = value
-        if get_worker_info() or self._board.path(self._name).exists():
-            self._board.write(self._name, value)
+        if get_worker_info() or self._shared.path(self._name).exists():
+            self._shared.write(self._name, value)
 
     def post(self) -> None:
         """From now on, this worker will see what the process that trains changes."""
-        if not self._board.path(self._name).exists():
-            self._board.write(self._name, self._value)
+        if not self._shared.path(self._name).exists():
+            self._shared.write(self._name, self._value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if multiprocessing.context.get_spawning_popen() is None:
             return Cell, (self.value,)
-        return SharedCell, (self.value, self._board, self._name)
+        return SharedCell, (self.value, self._shared, self._name)

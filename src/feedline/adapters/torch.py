@@ -20,7 +20,7 @@ from feedline.base.errors import CheckpointError, Error, InvalidArgumentError, L
 from feedline.base.extras import from_extra
 from feedline.engine.node import Node
 from feedline.engine.options import Options
-from feedline.engine.seeds import Draw
+from feedline.engine.seeds import SeedAndEpoch
 from feedline.iteration.epochs import Epochs
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.plan import Plan
@@ -38,7 +38,7 @@ with from_extra("torch", "feed PyTorch"):
     from torch.utils.data import IterableDataset, get_worker_info
 
     from feedline.adapters.loader_frames import is_fetching
-    from feedline.adapters.loader_state import Board, SharedCell
+    from feedline.adapters.loader_state import LoaderSharedState, SharedCell
     from feedline.adapters.tensors import as_tensors, tensors_of
 
 _PEEK = 3
@@ -70,7 +70,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             # A persistent worker dies, with no message, of an error at the start of an epoch.
             return _raising(error)
 
-    def _turns_of(self, worker: Any) -> _Turns:
+    def _turns_of(self, worker: Any) -> _WorkerIterator:
         if self._device.type != "cpu":
             raise InvalidArgumentError(
                 f"A DataLoader's worker can't copy to {self._device}. Leave out device= and pass "
@@ -82,16 +82,18 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
         for node in plan.written.walk() if worker.id == 0 else ():
             if isinstance(node, AnalysedNode):
                 warn_if_draws_are_copied(node)
-        with self._board.lock():
+        with self._shared.lock():
             for cell in self._cells:
                 cell.post()
             self._is_with_workers.value = True
         if (state := self._own_state) is not None:
             self._own_run, self._own_state = Run.restore(plan, state), None
-            return _Turns(self._own_run, worker.num_workers)
+            return _WorkerIterator(self._own_run, worker.num_workers)
         name, self._own_run = self._join(plan, worker)
         self._own_run.skip(worker.id)
-        turns = _Turns(self._own_run, worker.num_workers, functools.partial(self._compare, name))
+        turns = _WorkerIterator(
+            self._own_run, worker.num_workers, functools.partial(self._compare, name)
+        )
         if is_fetching():
             weakref.finalize(turns, self._leave, name).atexit = False
         return turns
@@ -124,23 +126,23 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
         self._is_with_workers.value = False
 
     def _share(self) -> None:
-        self._board = board = Board()
-        self._loaded = SharedCell(self._loaded.value, board)
-        self._is_with_workers = SharedCell(False, board)
-        self._passes = SharedCell([], board)
+        self._shared = shared = LoaderSharedState()
+        self._loaded = SharedCell(self._loaded.value, shared)
+        self._is_with_workers = SharedCell(False, shared)
+        self._passes = SharedCell([], shared)
         """Those that some of a loader's workers have yet to join, oldest first."""
-        self._seen = SharedCell({}, board)
+        self._seen = SharedCell({}, shared)
         self._cells = [self._loaded]
         counters = Epochs(self._source).counters
         for counter in dict.fromkeys([*counters, *counters.values()]):
             if not isinstance(counter.cell, SharedCell):
-                counter.cell = SharedCell(counter.cell.value, board)
+                counter.cell = SharedCell(counter.cell.value, shared)
             self._cells.append(counter.cell)
 
     def _join(self, plan: Plan, worker: Any) -> tuple[str, Run]:
         """The first worker to arrive starts a pass, and the others take its seeds and epochs."""
         loader = [worker.seed - worker.id, worker.num_workers]
-        with self._board.lock():
+        with self._shared.lock():
             passes = self._passes.value
             ours = (x for x in passes if x["loader"] == loader and worker.id not in x["workers"])
             if (found := next(ours, None)) is None:
@@ -154,15 +156,17 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
         if found["state"] is not None:
             return found["name"], Run.restore(plan, found["state"])
         peek = None if worker.id else _PEEK
-        return found["name"], Run.start_as_worker(plan, map(Draw._make, found["draws"]), peek)
+        return found["name"], Run.start_as_worker(
+            plan, map(SeedAndEpoch._make, found["draws"]), peek
+        )
 
     def _compare(self, name: str, run: Run) -> None:
         """What this worker's witnesses have seen, with what the others' have in the same pass."""
-        if not run.context.sightings:
+        if not run.context.observations:
             return
-        with self._board.lock():
+        with self._shared.lock():
             posted = self._seen.value.get(name, {})
-            for key, (value, error) in run.context.take_sightings():
+            for key, (value, error) in run.context.take_observations():
                 if posted.setdefault(key, value) != value:
                     raise LeakError(error)
             self._seen.value = {name: posted}
@@ -172,8 +176,8 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
 
         Other workers may not have got that far, and must not join it in the loader's next epoch.
         """
-        if not is_fetching() and self._board.exists():
-            with self._board.lock():
+        if not is_fetching() and self._shared.exists():
+            with self._shared.lock():
                 self._passes.value = [x for x in self._passes.value if x["name"] != name]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -189,7 +193,7 @@ def _unpickled(data: bytes) -> TorchDataset:
     return dataset
 
 
-class _Turns(Iterator[Any]):
+class _WorkerIterator(Iterator[Any]):
     """One worker's elements. Between them it stands at its next, so its state is like any other."""
 
     def __init__(self, run: Run, workers: int, check: Callable[[Run], None] = lambda _: None):

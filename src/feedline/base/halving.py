@@ -4,38 +4,41 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
-E = TypeVar("E", bound=Exception)
+Errors = type[Exception] | tuple[type[Exception], ...]
 
 
 def halving(
-    count: int, attempt: Callable[[slice], T], *errors: type[E]
-) -> Iterator[tuple[slice, T | E]]:
-    """Runs of rows, in order, each with `attempt`'s result or, for one bad row, with its error.
+    count: int,
+    attempt: Callable[[slice], T],
+    errors: Errors,
+    on_bad_row: Callable[[int, Exception], T],
+) -> Iterator[T]:
+    """In order, `attempt`'s result for each run of good rows and `on_bad_row`'s for each other row.
 
     >>> cells = ["1", "2", "x", "4"]
-    >>> for rows, outcome in halving(4, lambda rows: list(map(int, cells[rows])), ValueError):
-    ...     print(rows.start, outcome)
-    0 [1, 2]
-    2 invalid literal for int() with base 10: 'x'
-    3 [4]
+    >>> list(halving(4, lambda rows: list(map(int, cells[rows])), ValueError, lambda i, error: i))
+    [[1, 2], 2, [4]]
     """
     waiting = [slice(0, count)]
     while waiting:
         rows = waiting.pop()
-        outcome: T | E
         try:
-            outcome = attempt(rows)
+            result = attempt(rows)
         except errors as error:
             if (middle := (rows.start + rows.stop) // 2) > rows.start:
                 waiting += slice(middle, rows.stop), slice(rows.start, middle)
                 continue
-            outcome = error
-        yield rows, outcome
+            result = on_bad_row(rows.start, error)
+        yield result  # Outside the handler: an error that it held would keep the pass alive.
 
 
 def first_bad_row(
-    count: int, attempt: Callable[[slice], object], *errors: type[E]
-) -> tuple[int, E] | None:
+    count: int, attempt: Callable[[slice], object], errors: Errors
+) -> tuple[int, Exception] | None:
     """The index and the error of the first row for which `attempt` fails, if one does alone."""
-    outcomes = halving(count, attempt, *errors)
-    return next(((rows.start, x) for rows, x in outcomes if isinstance(x, errors)), None)
+
+    def check(rows: slice) -> tuple[int, Exception] | None:
+        attempt(rows)
+        return None
+
+    return next(filter(None, halving(count, check, errors, lambda *bad: bad)), None)

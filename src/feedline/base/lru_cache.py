@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 
-class Shelf:
+class LruCache:
     """Holds things that have `nbytes`. The newest stays, whatever its size."""
 
     def __init__(self, budget: float):

@@ -12,7 +12,7 @@ LONG = 1 << 28
 _steps: Counter[Hashable] = Counter()
 
 
-def is_long(work: Hashable, steps: int) -> bool:
+def count_and_check(work: Hashable, steps: int) -> bool:
     """Count some steps of a kind of work, and say if this process has done `LONG` of them."""
     _steps[work] += steps
     return _steps[work] >= LONG

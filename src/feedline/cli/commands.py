@@ -17,7 +17,7 @@ import numpy as np
 
 from feedline import __version__
 from feedline.base.errors import Error
-from feedline.cli.sources import CONVERTIBLE, FORMATS, Source, blocks_of, progress_bar
+from feedline.cli.sources import CONVERTIBLE, FORMATS, InputFiles, blocks_of, progress_bar
 from feedline.data import nest
 from feedline.data.block import raising
 from feedline.data.ragged import Ragged
@@ -69,7 +69,7 @@ _READING = [
 
 
 def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command a `Source` of its files, and make each of its errors one line."""
+    """Give a command a `InputFiles` of its files, and make each of its errors one line."""
 
     @functools.wraps(command)
     def run(files: tuple[str, ...], kind: str | None, **options: Any) -> None:
@@ -78,7 +78,7 @@ def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
             warnings.simplefilter("default")
             warnings.showwarning = _show_warning
             try:
-                command(Source(files, kind, options), **own)
+                command(InputFiles(files, kind, options), **own)
             except BrokenPipeError:
                 raise  # As when piped to `head`. Click ends quietly.
             except (Error, OSError) as error:
@@ -103,7 +103,7 @@ def main() -> None:
 @click.option(
     "-n", "--rows", type=click.IntRange(0), default=5, show_default=True, help="How many to show."
 )
-def peek(source: Source, rows: int) -> None:
+def peek(source: InputFiles, rows: int) -> None:
     """Show the inferred schema and the first rows."""
     dataset = source.parsed()
     specs, structure = nest.flatten(dataset.element_spec)
@@ -121,7 +121,7 @@ def peek(source: Source, rows: int) -> None:
 
 @main.command()
 @_reads_files
-def count(source: Source) -> None:
+def count(source: InputFiles) -> None:
     """Print the number of records."""
     records = source.records()
     if source.kind in ("parquet", "saved"):
@@ -134,7 +134,7 @@ def count(source: Source) -> None:
 
 @main.command()
 @_reads_files
-def verify(source: Source) -> None:
+def verify(source: InputFiles) -> None:
     """Read everything, and count the bad records.
 
     Those are damaged or do not fit. The first 20 are listed, and the exit status is then 1.
@@ -162,7 +162,7 @@ def verify(source: Source) -> None:
     help="CSV: write text that a spreadsheet would run as it is, or after an apostrophe. "
     "Such text is an error unless this is given.",
 )
-def convert(source: Source, output: str, to: str | None, formulas: str | None) -> None:
+def convert(source: InputFiles, output: str, to: str | None, formulas: str | None) -> None:
     """Convert among CSV, JSON Lines, Parquet and TFRecord.
 
     OUTPUT is replaced only once it is complete. It is compressed if its name ends in .gz.

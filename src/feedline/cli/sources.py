@@ -18,7 +18,7 @@ from feedline.data.block import Block
 from feedline.dataset import Dataset
 from feedline.engine.handle import node_of
 from feedline.files.locations import File, find_files
-from feedline.files.streams import Storage, Stream
+from feedline.files.streams import ByteStream, Storage
 from feedline.iteration.plan import Plan
 from feedline.iteration.run import Run
 from feedline.storage.folder import MANIFEST
@@ -58,7 +58,7 @@ def format_by_name(name: str) -> str | None:
     return None
 
 
-class Source:
+class InputFiles:
     """The files, their format, and the options for its reader that were given."""
 
     def __init__(self, names: Sequence[str], kind: str | None, options: dict[str, Any]):
@@ -108,7 +108,7 @@ def progress_bar(label: str) -> tqdm[Any]:
 
 def blocks_of(dataset: Dataset, bar: tqdm[Any]) -> Iterator[Block]:
     with contextlib.closing(Run.start(Plan(node_of("A command", dataset)))) as run:
-        for block in iter(run.cursor.read, None):
+        for block in iter(run.cursor.read_ready, None):
             bar.update(len(block))
             yield block
 
@@ -120,7 +120,7 @@ def _load(folders: list[File]) -> Dataset:
 def _format_of(file: File) -> str:
     if kind := format_by_name(file.base_name):
         return kind
-    with Stream(file, Storage()) as stream:
+    with ByteStream(file, Storage()) as stream:
         start = stream.read(512)
     if kind := next((kind for kind, mark in _STARTS.items() if re.match(mark, start)), None):
         return kind

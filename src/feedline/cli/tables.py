@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from feedline.base.errors import InvalidArgumentError
 from feedline.base.halving import first_bad_row
-from feedline.cli.sources import Source, blocks_of
+from feedline.cli.sources import InputFiles, blocks_of
 from feedline.data.arrow_strings import to_arrow
 from feedline.data.block import Columns, raising, zeros
 from feedline.data.ragged_column import RaggedColumn
@@ -25,7 +25,7 @@ from feedline.formats.arrow_files import ArrowParser, ArrowReader
 _CHUNK_BYTES = 4 << 20
 
 
-def read(source: Source, bar: Any) -> Iterator[Any]:
+def read(source: InputFiles, bar: Any) -> Iterator[Any]:
     """The first batch may be empty, so that there is always one to take the schema from."""
     if source.kind in ("parquet", "jsonl"):
         return _as_stored(source, bar)
@@ -46,7 +46,7 @@ def read(source: Source, bar: Any) -> Iterator[Any]:
     )
 
 
-def _as_stored(source: Source, bar: Any) -> Iterator[Any]:
+def _as_stored(source: InputFiles, bar: Any) -> Iterator[Any]:
     """Without a round trip through elements, which would make floats of integers with gaps."""
     reader = node_of("convert", source.records())
     assert isinstance(reader, ArrowReader)

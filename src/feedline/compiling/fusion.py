@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.base import buffers
-from feedline.base.warmup import is_long
+from feedline.base.warmup import count_and_check
 from feedline.compiling.lowering import Lowering
 from feedline.compiling.row_loop import RowLoop, unless_flagged
 from feedline.compiling.support import can_lower, is_plain
@@ -19,7 +19,7 @@ from feedline.data import column
 from feedline.data.block import Block, Columns, Selected
 from feedline.data.components import name_of
 from feedline.data.elements import Array
-from feedline.engine.draws import Places
+from feedline.engine.draws import DrawPositions
 from feedline.tracing.composition import replaced
 from feedline.tracing.ir.program import Primitive, Region, Value
 from feedline.tracing.primitives.arranging import RESHAPE
@@ -37,7 +37,7 @@ _agrees: dict[str, bool] = {}
 """Whether a loop gave NumPy's bits for its first block. Another NumPy may add in another order."""
 
 
-class Fusing(Evaluator):
+class FusingEvaluator(Evaluator):
     """An evaluator that counts its work, and changes to compiled loops once that is long."""
 
     def __init__(self, plain: Evaluator):
@@ -50,13 +50,13 @@ class Fusing(Evaluator):
     @property
     def is_one_loop(self) -> bool:
         """Whether all of the program runs as one compiled loop by now."""
-        fused = is_long(self._work, 0) and self._fused
+        fused = count_and_check(self._work, 0) and self._fused
         return bool(fused and {x.primitive for x in fused[0].program.steps} == {_FUSED, PICK})
 
     def __call__(
-        self, block: Columns, places: Places | None = None, *, in_place: bool = False
+        self, block: Columns, places: DrawPositions | None = None, *, in_place: bool = False
     ) -> Block:
-        if not (is_long(self._work, self._steps_per_row * len(block)) and self._fused):
+        if not (count_and_check(self._work, self._steps_per_row * len(block)) and self._fused):
             return self._plain(block, places, in_place=in_place)
         evaluator, gathered = self._fused
         if isinstance(block, Selected):
@@ -132,7 +132,7 @@ def _are_same(ours: Array, theirs: Array) -> bool:
 
 
 def _as_one_step(region: Region, gathered: set[Value]) -> Region:
-    step = Value(several(), _FUSED, region.captured, (("loop", _Loop(region, gathered)),))
+    step = Value(several(), _FUSED, region.captured, (("loop", _FusedLoop(region, gathered)),))
     picks = [
         Value(x.type, PICK, (step,), (("index", n), ("kind", x.type)))
         for n, x in enumerate(region.outputs)
@@ -140,7 +140,7 @@ def _as_one_step(region: Region, gathered: set[Value]) -> Region:
     return Region((step, *picks), tuple(picks))
 
 
-class _Loop:
+class _FusedLoop:
     """A block that the loop can't take, or that NumPy would warn of, goes through NumPy."""
 
     def __init__(self, region: Region, gathered: set[Value]):

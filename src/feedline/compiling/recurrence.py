@@ -18,7 +18,7 @@ from feedline.data import nest
 from feedline.data.block import Columns
 from feedline.data.components import name_of
 from feedline.data.elements import Array
-from feedline.engine.draws import Places
+from feedline.engine.draws import DrawPositions
 from feedline.tracing.ir.overflow import is_error
 from feedline.tracing.ir.program import Program, Region, UntraceableError, Value, values_among
 from feedline.tracing.primitives.branches import BRANCH, PICK
@@ -32,7 +32,7 @@ _MAX_BYTES = 8 << 20
 _SHORTEST_SPAN = 1024
 
 
-class Progress(NamedTuple):
+class LoopResult(NamedTuple):
     reached: int
     """The first row that has to be left to Python, or the block's length."""
     states: list[Array]
@@ -92,13 +92,13 @@ class Recurrence:
         self,
         block: Columns,
         states: Sequence[Array],
-        places: Places | None = None,
+        places: DrawPositions | None = None,
         *,
         behind: int = 0,
-    ) -> Progress:
+    ) -> LoopResult:
         """The states that it gives are those before the last `behind` rows that it took."""
         if (prepared := self._prepared(block, places)) is None:
-            return Progress(0, list(states), [])
+            return LoopResult(0, list(states), [])
         columns, ready = prepared.columns[: self._count], iter(prepared.columns[self._count :])
         count, results = len(prepared), self._loop.room(len(prepared))
 
@@ -115,9 +115,9 @@ class Recurrence:
         if reached < count:
             after = run(0, max(0, reached - behind), states)[1]
         late = iter(results)
-        return Progress(reached, after, [next(late if x else ready) for x in self._from_loop])
+        return LoopResult(reached, after, [next(late if x else ready) for x in self._from_loop])
 
-    def _prepared(self, block: Columns, places: Places | None) -> Columns | None:
+    def _prepared(self, block: Columns, places: DrawPositions | None) -> Columns | None:
         """What NumPy works out for the block, or for as much of its start as it can."""
         count = len(block)
         while True:

@@ -17,7 +17,7 @@ from feedline.compiling.support import is_plain
 from feedline.data import nest
 from feedline.data.block import Columns
 from feedline.data.elements import Array
-from feedline.tracing.ir.builder import Graph
+from feedline.tracing.ir.builder import ProgramBuilder
 from feedline.tracing.ir.program import Form, Region, Type, UntraceableError, Value, type_of
 from feedline.tracing.primitives.branches import BLANK
 from feedline.tracing.recording import explaining
@@ -108,7 +108,7 @@ class Stepper:
         structure: nest.Structure,
         inputs: Sequence[Value | None],
         leaves: Sequence[Any],
-        new_graph: Callable[[], Graph],
+        new_graph: Callable[[], ProgramBuilder],
     ):
         kinds = [[type_of(leaf)] for leaf in leaves]
         if sum(options[0].nbytes for options in kinds) > _MAX_STATE_BYTES:
@@ -144,7 +144,7 @@ class Stepper:
         groups = ([next(after) for _ in each] for each in states)
         return progress.reached, list(map(_Variable.leaf, self.variables, groups, leaves))
 
-    def _traced(self, graph: Graph, step: Step, element: Callable[[], Any]) -> list[Any]:
+    def _traced(self, graph: ProgramBuilder, step: Step, element: Callable[[], Any]) -> list[Any]:
         tracers = [variable.tracer for variable in self.variables]
 
         def turn() -> list[Any]:

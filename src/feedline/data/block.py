@@ -278,7 +278,7 @@ def zeros(spec: TensorSpec, rows: int) -> Column:
 
 
 def slices(leaves: Sequence[Any], structure: nest.Structure) -> Columns:
-    """The slices of arrays along their first axis. `settled` makes the result a proper block."""
+    """The slices of arrays along their first axis. Pass the result to `normalize_dtypes`."""
     lengths, leaves = {}, list(map(sliceable, leaves))
     for leaf, path in zip(leaves, structure.paths(), strict=True):
         if leaf is not None and not (
@@ -302,10 +302,12 @@ def sliceable(leaf: Any) -> Any:
     return RaggedColumn(sliceable(leaf.values), leaf.row_splits) if type(leaf) is Ragged else leaf
 
 
-def settled(block: Columns) -> Block:
+def normalize_dtypes(block: Columns) -> Block:
     """Arrays of any dtype as a proper block: text as `Text`, and rows if there are objects."""
     try:
-        return block.map_columns(functools.partial(map_arrays, _settle), len(block), block.origins)
+        return block.map_columns(
+            functools.partial(map_arrays, _normalized), len(block), block.origins
+        )
     except InvalidArgumentError:
         standard = block.map_columns(functools.partial(map_arrays, _standard), len(block))
         return Rows(list(standard.elements()), block.origins)
@@ -318,7 +320,7 @@ def map_arrays(function: Callable[[Array], Column], source: Column) -> Column:
     return source if isinstance(source, Packed) else function(source)
 
 
-def _settle(array: Array) -> Column:
+def _normalized(array: Array) -> Column:
     return to_column(_standard(array))
 
 

@@ -7,7 +7,7 @@ SplitMix64's (Steele, Lea and Flood, 2014), in 64-bit arithmetic that wraps arou
 import numpy as np
 
 from feedline.base import buffers
-from feedline.base.warmup import is_long
+from feedline.base.warmup import count_and_check
 from feedline.data.elements import Array
 
 _MASK = (1 << 64) - 1
@@ -86,7 +86,7 @@ def permutation(length: int, key: int, draw: int = 0, gap: int | None = None) ->
 
 def _sort(hashes: Array) -> None:
     """On some processors, NumPy's sort takes longer than all the rest of a pass."""
-    if len(hashes) not in _BY_DIGITS or not is_long(_sort, _STEPS_PER_HASH * len(hashes)):
+    if len(hashes) not in _BY_DIGITS or not count_and_check(_sort, _STEPS_PER_HASH * len(hashes)):
         hashes.sort()
         return
     from feedline.kernels.sorting import DIGITS, sort_hashes  # Numba is slow to import.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from feedline.base.warmup import is_long
+from feedline.base.warmup import count_and_check
 from feedline.data.elements import Array
 from feedline.data.ragged import ranges
 
@@ -18,7 +18,11 @@ def copy_runs(
     """
     count = len(source if starts is None else target)
     is_plain = source.ndim == 1 and source.dtype.kind in "biuf" and source.itemsize <= 8
-    if is_plain and source.flags.c_contiguous and is_long(copy_runs, _STEPS_PER_ITEM * count):
+    if (
+        is_plain
+        and source.flags.c_contiguous
+        and count_and_check(copy_runs, _STEPS_PER_ITEM * count)
+    ):
         from feedline.kernels.memory import copy_each  # It loads Numba.
 
         packed, bits = lengths.cumsum() - lengths, f"u{source.itemsize}"

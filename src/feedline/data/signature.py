@@ -10,7 +10,7 @@ from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
 from feedline.data.elements import Array, Element, rounds_integers, to_element
 from feedline.data.ragged import Ragged
-from feedline.data.spec import Spec, TensorSpec, dtype_name, leaf_spec
+from feedline.data.spec import Spec, TensorSpec, dtype_name, leaf_spec, nested
 
 
 class Signature:
@@ -64,7 +64,7 @@ def _specs_of_types(types: Any, shapes: Any) -> Spec:
         return TensorSpec(shapes, types)
     # One level at a time, since a shape may be a tuple too.
     parts = [None] * len(structure.keys) if shapes is None else structure.children_of(shapes)
-    return structure.outermost().build(map(_specs_of_types, structure.children_of(types), parts))
+    return nested(structure.outermost(), map(_specs_of_types, structure.children_of(types), parts))
 
 
 def _conform_leaf(leaf: Any, declared: TensorSpec | None, path: str) -> Any:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from types import EllipsisType
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 
@@ -22,10 +23,10 @@ UNKNOWN_CARDINALITY = -2
 """The cardinality of a dataset whose length is not known until it has been read."""
 
 Shape = tuple[int | None, ...]
-Spec = Any
-"""A nest of `TensorSpec`s, with `None` where the element has `None`."""
+Spec: TypeAlias = "TensorSpec | tuple[Spec, ...] | Mapping[Any, Spec] | EllipsisType | None"
+"""A nest of `TensorSpec`s, with `None` where the element has `None`, or else `UNKNOWN_SPEC`."""
 
-UNKNOWN_SPEC: Any = ...
+UNKNOWN_SPEC: Final = ...
 """Stands for the spec of elements that can't be described without running a user's code."""
 
 
@@ -168,11 +169,18 @@ def row_bytes(spec: Spec) -> int:
     )
 
 
-def map_specs(function: Any, spec: Spec) -> Spec:
+def map_specs(function: Callable[[TensorSpec], Any], spec: Spec) -> Spec:
     """Apply `function` to each `TensorSpec` of a spec that may be unknown."""
     if spec is UNKNOWN_SPEC:
         return spec
-    return nest.map_leaves(lambda leaf: None if leaf is None else function(leaf), spec)
+    leaves, structure = nest.flatten(spec)
+    return nested(structure, (None if leaf is None else function(leaf) for leaf in leaves))
+
+
+def nested(structure: nest.Structure, leaves: Iterable[Spec]) -> Spec:
+    """The spec of elements that have a structure, from the specs of its leaves."""
+    spec: Spec = structure.build(leaves)
+    return spec
 
 
 def text_type(array: Array) -> type | None:
@@ -197,12 +205,18 @@ def leaf_spec(leaf: Any) -> TensorSpec | None:
 
 
 def spec_of(element: Element) -> Spec:
-    return nest.map_leaves(leaf_spec, element)
+    leaves, structure = nest.flatten(element)
+    return nested(structure, map(leaf_spec, leaves))
 
 
 def spec_from_sample(element: Element) -> Spec:
     """What one element suggests of the others: structure, dtypes and ranks, but no sizes."""
-    return map_specs(lambda leaf: leaf.with_shape([None] * len(leaf.shape)), spec_of(element))
+    return map_specs(lambda leaf: leaf.with_shape([None] * len(leaf.shape or ())), spec_of(element))
+
+
+def component(spec: Spec, index: int) -> Spec:
+    """The spec of one item of elements that are tuples, or else `UNKNOWN_SPEC`."""
+    return spec[index] if isinstance(spec, tuple) else UNKNOWN_SPEC
 
 
 def common_spec(first: Spec, second: Spec) -> Spec:
@@ -235,7 +249,7 @@ def common_spec(first: Spec, second: Spec) -> Spec:
         wider = ours if ours.ragged_rank is not None or type(theirs) is not TensorSpec else theirs
         return wider.with_shape([a if a == b else None for a, b in sizes])
 
-    return structure.build(map(cover, leaves, others))
+    return nested(structure, map(cover, leaves, others))
 
 
 def are_compatible(first: Spec, second: Spec) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from feedline.dataset.batching import Batching
+from feedline.dataset.batching import BatchingStages
 from feedline.dataset.consumers import Consumers
 from feedline.dataset.frameworks import Frameworks
 from feedline.dataset.functions import FunctionStages
@@ -16,7 +16,14 @@ from feedline.engine.handle import Handle, node_of
 
 
 class Dataset(
-    Sources, FunctionStages, Batching, Transformations, Storing, Scaling, Frameworks, Consumers
+    Sources,
+    FunctionStages,
+    BatchingStages,
+    Transformations,
+    Storing,
+    Scaling,
+    Frameworks,
+    Consumers,
 ):
     """A recipe for a stream of elements. It never changes, and each loop over it is a new pass.
 

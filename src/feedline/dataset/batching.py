@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 @builds_datasets
-class Batching(Handle):
+class BatchingStages(Handle):
     def batch(
         self,
         batch_size: int,

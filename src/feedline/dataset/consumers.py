@@ -15,7 +15,7 @@ from feedline.base.errors import DataLossError, InvalidArgumentError, InvalidTyp
 from feedline.data import nest
 from feedline.data.dataframes import frame_of
 from feedline.data.elements import to_element
-from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, Spec, map_specs
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, map_specs
 from feedline.dataset.base import why_no_length, with_random_access
 from feedline.engine.handle import Handle
 from feedline.engine.mode import eagerly, recorded
@@ -145,7 +145,7 @@ class Consumers(Handle):
 
     @cached_property
     @eagerly
-    def element_spec(self) -> Spec:
+    def element_spec(self) -> Any:
         """A `TensorSpec` for each leaf.
 
         After a generator or a function that can't be traced, and unless they declare a signature,

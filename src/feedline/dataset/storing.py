@@ -14,6 +14,7 @@ from feedline.dataset.base import why_no_length, wrap
 from feedline.engine.handle import Handle, node_of
 from feedline.engine.mode import eagerly, recorded
 from feedline.iteration.plan import Plan
+from feedline.iteration.run import Run
 from feedline.ops.elementwise.keyed import Keyed
 from feedline.ops.passthrough.cache import Cache
 from feedline.ops.sources.sequence import FromSequence
@@ -101,9 +102,11 @@ class Storing(Handle):
         if shard_func is not None:
             require_callable("shard_func", shard_func)
             node = Keyed.of(node, shard_func)
-        with contextlib.closing((plan := Plan(node)).start()) as run:
+        with contextlib.closing(Run.start(plan := Plan(node))) as run:
             spec = plan.written.spec if shard_func is None else plan.written.inputs[0].spec
-            saved.save(iter(run.cursor.read, None), spec, target, codec, shard_func is not None)
+            saved.save(
+                iter(run.cursor.read_ready, None), spec, target, codec, shard_func is not None
+            )
 
     @staticmethod
     @recorded("build")

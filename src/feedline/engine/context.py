@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from feedline.base.cores import usable_cores
 from feedline.data.hashing import fold
-from feedline.engine.draws import Stream
+from feedline.engine.draws import DrawKeys
 from feedline.engine.opened_files import OpenedFiles
 from feedline.engine.options import Options
-from feedline.engine.resources import Belongings
-from feedline.engine.seeds import Cell, Draw, Randomness
+from feedline.engine.resources import PassResources
+from feedline.engine.seeds import Cell, Randomness, SeedAndEpoch
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     """A number that stands for what a pass had at some point, and that others must have too."""
 
     value: int
@@ -28,16 +28,16 @@ class Sighting(NamedTuple):
 @dataclass(frozen=True)
 class Context:
     options: Options
-    draws: Mapping[Randomness, Draw]
+    draws: Mapping[Randomness, SeedAndEpoch]
     plan_inner: Callable[[Any, Options], Any]
     """Makes the node that runs of one that `flat_map` built. It lies in a layer above."""
     path: tuple[int, ...] = ()
     """The index of each enclosing `repeat` or outer element, outermost first."""
     queues: int = 1
     """How many stages share the `ram_budget`."""
-    belongings: Belongings = dataclasses.field(default_factory=Belongings)
+    resources: PassResources = dataclasses.field(default_factory=PassResources)
     files: OpenedFiles = dataclasses.field(default_factory=OpenedFiles)
-    sightings: deque[tuple[str, Sighting]] | None = None
+    observations: deque[tuple[str, Observation]] | None = None
     """What witnesses have seen, by name, for other processes to compare, if there are any."""
     is_sample: bool = False
     """Whether this is feedline's own look at some elements, which the next pass has to get too."""
@@ -63,9 +63,9 @@ class Context:
         multiples = max(1, self.block_bytes // max(row_bytes, 8) // multiple)
         return multiples * multiple - start % multiple
 
-    def take_sightings(self) -> list[tuple[str, Sighting]]:
+    def take_observations(self) -> list[tuple[str, Observation]]:
         """Those that have come since the last call. Other threads may be adding more."""
-        waiting = self.sightings or deque()
+        waiting = self.observations or deque()
         return [waiting.popleft() for _ in range(len(waiting))]
 
     def with_larger_blocks(self) -> Context:
@@ -86,7 +86,7 @@ class Context:
             return self
         seed, epoch = self.draws[outer]
         draws = {
-            source: Draw(source.seed if source.given else fold(seed, ordinal), epoch)
+            source: SeedAndEpoch(source.seed if source.given else fold(seed, ordinal), epoch)
             for ordinal, source in enumerate(sources)
         }
         return dataclasses.replace(self, draws=draws)
@@ -96,6 +96,6 @@ class Context:
         seed, epoch = self.draws[randomness]
         return fold(seed, epoch, *self.path) if each_epoch else fold(seed, 0)
 
-    def stream(self, randomness: Randomness) -> Stream:
+    def stream(self, randomness: Randomness) -> DrawKeys:
         """The keys of what a node's function draws in this pass."""
-        return Stream(self.key(randomness), fold(self.draws[randomness].epoch, *self.path))
+        return DrawKeys(self.key(randomness), fold(self.draws[randomness].epoch, *self.path))

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self, TypeVar
 from feedline.base.errors import Cancelled, CheckpointError, Failure, is_loss
 from feedline.data.block import Block, Item, Rows, concatenate
 
-State = Any
+State = dict[str, Any] | list[Any] | str | None
 """A JSON value that helps a node to open at a position. `None` means the position says it all."""
 
 _MAX_ROWS = 1024
@@ -40,7 +40,7 @@ class Cursor(ABC):
     A subclass writes `_produce`, and `state` if it has an input. This class keeps what was
     produced and not yet asked for, counts positions, and closes and cancels inputs.
 
-    A consumer uses either blocks (`pull`, `read`, `peek`, `skip`) or, from some point on, `items`.
+    A consumer either reads and skips blocks or, from some point on, takes `items`.
     """
 
     def __init__(self, *inputs: Cursor, position: int, pure: bool):
@@ -82,7 +82,7 @@ class Cursor(ABC):
         self._pending, self._taken = block, 0
         return self._skip_pending(count)
 
-    def assured(self) -> int:
+    def known_remaining(self) -> int:
         """How many elements are sure to follow, as far as that is known without reading them."""
         return 0
 
@@ -94,7 +94,7 @@ class Cursor(ABC):
         return self._closed
 
     def peek(self, wanted: int = 1) -> int:
-        """Make a block ready, and say how many elements `pull` can now give. 0 is the end."""
+        """Make a block ready, and return how many of its elements are unread. 0 is the end."""
         if self._pending is None and not self._closed:
             self._check_cancelled()
             self._pending, self._taken = self._produce(wanted), 0
@@ -103,15 +103,15 @@ class Cursor(ABC):
             return 0
         return len(self._pending) - self._taken
 
-    def pull(self, count: int) -> Block | None:
+    def read_at_most(self, count: int) -> Block | None:
         """The next 1 to `count` elements, or `None` at the end."""
         return self._hand_on(min(count, self.peek(count)))
 
-    def read(self, wanted: int = 1) -> Block | None:
-        """As `pull`, but a pure cursor gives all it has ready, even if that is more."""
+    def read_ready(self, wanted: int = 1) -> Block | None:
+        """As `read_at_most`, but a pure cursor gives all it has ready, even if that is more."""
         return self._hand_on(self.peek(wanted))
 
-    def collect(self, count: int) -> Block | None:
+    def read_exactly(self, count: int) -> Block | None:
         """The next `count` elements, from as many blocks as it takes. Fewer only at the end."""
         parts, missing = [], count
         # Asking a pure cursor for them all makes its next block end where such a run does.
@@ -167,7 +167,7 @@ class Cursor(ABC):
         return itertools.chain.from_iterable(x.items() for x in iter(self.read_current, None))
 
     def read_current(self) -> Block | None:
-        self.current = self.read()
+        self.current = self.read_ready()
         return self.current
 
     def cancel(self) -> None:
@@ -305,6 +305,13 @@ def passed_over(loss: Failure) -> None:
     """Tell the `skip_to_loss` that is under way, if any, that it has reached this failure."""
     if (losses := _losses.get()) is not None:
         losses.append(loss)
+
+
+def fields_of(state: State) -> dict[str, Any]:
+    """The state of a stage that saves a dict. It is empty at the start of a pass."""
+    if not isinstance(state, dict | None):
+        raise CheckpointError(f"The state is damaged: expected a dict, but got {state!r:.80}.")
+    return state or {}
 
 
 def ended_early(expected: int, found: int) -> CheckpointError:

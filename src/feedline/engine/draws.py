@@ -17,7 +17,7 @@ from feedline.data.hashing import fold, mixed
 from feedline.engine.seeds import Randomness, times_seeded
 
 
-class Stream(NamedTuple):
+class DrawKeys(NamedTuple):
     """The keys of one stage in one pass."""
 
     key: int
@@ -25,10 +25,10 @@ class Stream(NamedTuple):
     """Without the stage's seed, for a draw that has its own."""
 
 
-class Places(NamedTuple):
+class DrawPositions(NamedTuple):
     """Where some elements are."""
 
-    stream: Stream
+    stream: DrawKeys
     positions: range | Array
 
     def column(self) -> Array:
@@ -40,7 +40,7 @@ class Places(NamedTuple):
 
 
 def bits_at(places: Array, draw: int, seed: int | None, count: int) -> Array:
-    """`count` times 64 random bits for each row of `Places.column`.
+    """`count` times 64 random bits for each row of `DrawPositions.column`.
 
     With a seed, the stage's seed and the number of the draw play no part.
     """
@@ -53,7 +53,7 @@ class DrawCounter:
 
     __slots__ = ("_counted_at", "_draws", "position", "stream")
 
-    def __init__(self, stream: Stream):
+    def __init__(self, stream: DrawKeys):
         self.stream = stream
         self.position = 0
         """That of the element that the function is called on."""
@@ -67,7 +67,7 @@ class DrawCounter:
         if self.position != self._counted_at:
             self._counted_at, self._draws = int(self.position), 0
         draw, self._draws = self._draws, self._draws + (seed is None)
-        return Places(self.stream, np.array([self._counted_at])).column(), draw
+        return DrawPositions(self.stream, np.array([self._counted_at])).column(), draw
 
 
 current_counter = contextvars.ContextVar[DrawCounter | None]("current_counter", default=None)
@@ -92,13 +92,13 @@ class _Outside:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._times_seeded = -1
-        self._counter = DrawCounter(Stream(0, 0))
+        self._counter = DrawCounter(DrawKeys(0, 0))
 
     def take(self, seed: int | None) -> tuple[Array, int]:
         with self._lock:
             if self._times_seeded != times_seeded():
                 self._times_seeded = times_seeded()
-                self._counter = DrawCounter(Stream(fold(Randomness.create("draw", None).seed), 0))
+                self._counter = DrawCounter(DrawKeys(fold(Randomness.create("draw", None).seed), 0))
             return self._counter.take(seed)
 
 

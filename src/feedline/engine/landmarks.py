@@ -5,6 +5,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from feedline.engine.cursor import State
+
 T = TypeVar("T")
 
 _DENSITY = 32
@@ -67,24 +69,24 @@ class Journal(Generic[T]):
         return entries[_index(entries, position)]
 
 
-class Lag(NamedTuple):
+class ReplayOffset(NamedTuple):
     """Workers give a state only for where a piece ends. This makes one serve for a later point."""
 
     key: str
 
-    def state_at(self, position: int, start: int, state: Any) -> Any:
+    def state_at(self, position: int, start: int, state: State) -> State:
         start, state = self.start_for(start, state)
         lag = position - start
         return {self.key: lag, "at": position, "input": state} if lag else state
 
-    def start_for(self, position: int, state: Any) -> tuple[int, Any]:
+    def start_for(self, position: int, state: State) -> tuple[int, State]:
         """Where to open and with which state, before advancing to `position`."""
         if isinstance(state, dict) and self.key in state and state["at"] == position:
             return position - state[self.key], state["input"]
         return position, state
 
 
-ON_WORKER, ON_CLUSTER = Lag("behind_on_worker"), Lag("behind_on_cluster")
+ON_WORKER, ON_CLUSTER = ReplayOffset("behind_on_worker"), ReplayOffset("behind_on_cluster")
 
 
 def _index(entries: Sequence[tuple[Any, ...]], position: int) -> int:

@@ -9,39 +9,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from feedline.base.errors import user_frame
-from feedline.data.block import Block
-from feedline.data.elements import Array
 from feedline.data.spec import UNKNOWN_SPEC, Spec, row_bytes
+from feedline.engine.capabilities import Capabilities
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.mode import replaying
 from feedline.engine.options import Options
 from feedline.engine.parallel import Parallel
-from feedline.engine.requirement import Requirement
 from feedline.engine.seeds import Randomness
 from feedline.engine.traits import Traits
-
-Gatherer = Callable[[Array], Block]
-"""Gives the elements at some indices, in that order."""
-
-
-class ExternalState(NamedTuple):
-    """State that a user's function keeps, and a saved iterator therefore lacks."""
-
-    reason: str
-    decides_order: bool
-    draws: bool
-    """Whether it gets values from there, and does not only write."""
-
-
-class Chance(NamedTuple):
-    """How a stage draws feedline's random numbers, for its order or for its values."""
-
-    seeded: bool
-    each_epoch: bool
 
 
 class History(dict[str, Any]):
@@ -66,19 +45,16 @@ class _Record(ABC):  # noqa: B024
         dataclass(cls, frozen=True, eq=False, repr=False, kw_only=kw_only)
 
 
-class Node(_Record, kw_only=True):
-    """One stage of a pipeline. A subclass lists the operator's arguments as fields."""
+class Node(_Record, Capabilities, kw_only=True):
+    """One stage of a pipeline.
+
+    A subclass lists the operator's arguments as fields, and gives `kind`, `traits`, `arguments`
+    and `open`. One with no `UnaryNode` or `VariadicNode` to inherit from gives `spec` and
+    `cardinality` too. All else has a default.
+    """
 
     kind: ClassVar[str]
     """The operator's name. Saved states hold it, so it never changes."""
-    shapes_stream: ClassVar[bool] = True
-    """False for a stage that passes every element on, and so is no part of a saved state."""
-    cuts_elements: ClassVar[bool] = False
-    """True for one of those that changes them all the same, and so is part of what is stored."""
-    fixes_epoch: ClassVar[bool] = False
-    """Whether everything upstream always runs its first epoch."""
-    takes_workers: ClassVar[bool] = False
-    """Whether users can have its function run by several threads or processes."""
 
     # A field with `compare=False` has no bearing on the elements, and is no part of a fingerprint.
     name: str | None = field(default=None, compare=False)
@@ -126,30 +102,12 @@ class Node(_Record, kw_only=True):
         """Whether processes or Ray's workers do its work."""
         return self.parallel is not None and self.parallel.is_remote
 
-    @property
-    def is_row_by_row(self) -> bool:
-        """Whether each row of a batch that it gives would be the same in any other batch."""
-        return False
-
-    @property
-    def batch_sizes(self) -> tuple[int, ...]:
-        """The sizes of its full batches, if it is a stage that makes batches."""
-        return ()
-
-    @property
-    def random_access(self) -> bool:
-        """Whether `gatherer` works. The cursors of such a node have no state."""
-        return False
-
-    def gatherer(self, context: Context) -> Gatherer:
-        raise NotImplementedError
-
-    def indexed(self) -> Node:
+    def with_index(self) -> Node:
         """This node with random access, if it can have that by means of an index."""
         return self
 
-    def seeking(self) -> Node:
-        """This node, told that it is worth building an index to skip by."""
+    def with_seeking(self) -> Node:
+        """This node, told that a long `skip` follows, for which it pays to index its files."""
         return self
 
     @property
@@ -157,50 +115,21 @@ class Node(_Record, kw_only=True):
         """About what an element takes in a block, as far as that is known."""
         return 0 if self.spec is UNKNOWN_SPEC else row_bytes(self.spec)
 
-    @property
-    def reads_files(self) -> bool:
-        """Whether it streams from files, and so gains from a thread of its own."""
-        return False
-
-    @property
-    def has_hidden_input(self) -> bool:
-        """Whether it reads data that may change with no trace in any file."""
-        return False
-
     def arguments(self) -> dict[str, Any]:
         """The arguments that decide which elements come, and in what order, as JSON values."""
         return {}
-
-    def random_source(self) -> Randomness | None:
-        return None
-
-    @property
-    def draws(self) -> frozenset[int | None]:
-        """The seeds that its traced function draws random numbers by. `None` is its own."""
-        return frozenset()
-
-    def chance(self) -> Chance | None:
-        return None
-
-    @property
-    def requirement(self) -> Requirement | None:
-        """What it needs of its inputs' order, if other passes or processes take the other rows."""
-        return None
 
     def inner_datasets(self) -> list[Node]:
         """One of each form of dataset that its function has made so far."""
         return []
 
-    def external_state(self) -> ExternalState | None:
-        return None
-
     def prepared(self, options: Options) -> Node:
         """This node for one pass, having read what its functions capture. Inputs are prepared."""
         return self
 
-    def reading(self, leaves: frozenset[int] | None) -> Node:
-        """This node, told that only these leaves of its elements are read (`None`: all)."""
-        return self.with_inputs(*(node.reading(None) for node in self.inputs))
+    def with_projection(self, leaves: frozenset[int] | None) -> Node:
+        """This node, told that only these leaves of its elements are read. `None` means all."""
+        return self.with_inputs(*(node.with_projection(None) for node in self.inputs))
 
     def remark(self) -> str:
         """What `explain` says of how the node runs."""
@@ -259,7 +188,7 @@ class IndexedOnRequest(Node):
     def random_access(self) -> bool:
         return self.has_index and self.cardinality >= 0 and self.can_index
 
-    def indexed(self) -> Node:
+    def with_index(self) -> Node:
         return dataclasses.replace(self, has_index=True)
 
 
@@ -286,8 +215,10 @@ class UnaryNode(Node):
     def cardinality(self) -> int:
         return self.input.cardinality
 
-    def reading(self, leaves: frozenset[int] | None) -> Node:
-        return self.with_inputs(self.input.reading(leaves if self.forwards_leaves else None))
+    def with_projection(self, leaves: frozenset[int] | None) -> Node:
+        return self.with_inputs(
+            self.input.with_projection(leaves if self.forwards_leaves else None)
+        )
 
 
 class VariadicNode(Node):

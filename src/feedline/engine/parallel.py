@@ -10,17 +10,17 @@ from feedline.base.arguments import AUTOTUNE, one_of, tunable
 EXECUTORS = ("thread", "process", "ray")
 
 
-class Home:
+class AcrossPasses:
     """What a stage keeps from one pass to the next. Rewritten copies share it, pickles don't."""
 
     def __init__(self) -> None:
         self.threads: int | None = None
         """As many as tuning last chose."""
-        self.crews: dict[Any, Any] = {}
+        self.pools: dict[Any, Any] = {}
         """Idle workers. They end when nothing refers to them."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Home, ()
+        return AcrossPasses, ()
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Parallel:
     """Rewriting clears it, where that was asked for and nothing downstream rests on the order."""
     share: int = 1
     """Among how many stages like it `AUTOTUNE` divides the cores."""
-    home: Home = field(default_factory=Home, compare=False)
+    across_passes: AcrossPasses = field(default_factory=AcrossPasses, compare=False)
 
     @classmethod
     def of(

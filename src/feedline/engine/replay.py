@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State
+from feedline.engine.cursor import Cursor, State, fields_of
 from feedline.engine.landmarks import Landmarks
 from feedline.engine.node import Node
 
@@ -34,11 +34,11 @@ class Replaying(ABC, Generic[T]):
         """The state for `position`, given the landmark that was marked at `start`."""
 
 
-class Trail(Replaying[tuple[int, State]]):
+class ReplayedInput(Replaying[tuple[int, State]]):
     """Opens a stage's one input. A landmark is how much of that the stage had consumed."""
 
     def __init__(self, node: Node, context: Context, state: State):
-        state = state or {"start": 0, "consumed": 0, "input": None}
+        state = fields_of(state) or {"start": 0, "consumed": 0, "input": None}
         self.start: int = state["start"]
         self.carried: State = state.get("carried")
         """Whatever else the stage had marked at `start`."""
@@ -51,16 +51,16 @@ class Trail(Replaying[tuple[int, State]]):
         return state if carried is None else {**state, "carried": carried}
 
 
-class TrailCursor(Cursor):
+class ReplayingCursor(Cursor):
     """The base for a stage with one input, whose count depends on that input's elements."""
 
-    def __init__(self, trail: Trail):
-        super().__init__(trail.input, position=trail.start, pure=trail.input.pure)
-        self._input, self._trail = trail.input, trail
+    def __init__(self, replayed: ReplayedInput):
+        super().__init__(replayed.input, position=replayed.start, pure=replayed.input.pure)
+        self._input, self._replayed = replayed.input, replayed
 
     def state(self, position: int) -> State:
-        return self._trail.state(position)
+        return self._replayed.state(position)
 
     def _mark(self, consumed: int, carried: State = None) -> None:
         """The input's first `consumed` elements gave exactly the elements before `position`."""
-        self._trail.mark(self.position, (consumed, carried))
+        self._replayed.mark(self.position, (consumed, carried))

@@ -9,17 +9,17 @@ from typing import Any, Protocol, TypeVar
 from feedline.base.errors import Cancelled
 
 
-class Belonging(Protocol):
+class PassResource(Protocol):
     def cancel(self) -> None:
         """From any thread: make its work end soon."""
 
     def release(self, *, for_next_pass: bool) -> None: ...
 
 
-B = TypeVar("B", bound=Belonging)
+B = TypeVar("B", bound=PassResource)
 
 
-class Belongings:
+class PassResources:
     def __init__(self, take_state: Callable[[], object] = lambda: None):
         self.take_state = take_state
         """Has each cursor asked for its state at the last element delivered, as saving would."""
@@ -36,14 +36,14 @@ class Belongings:
             return self._held[key]  # type: ignore[no-any-return]
 
     def cancel(self) -> None:
-        for belonging in list(self._held.values()):
-            belonging.cancel()
+        for resource in list(self._held.values()):
+            resource.cancel()
 
     def release(self, *, for_next_pass: bool = False) -> None:
         """With `for_next_pass`, workers are kept, until this is called again without."""
         self._is_released = True
-        for belonging in list(self._held.values()):
-            belonging.release(for_next_pass=for_next_pass)
+        for resource in list(self._held.values()):
+            resource.release(for_next_pass=for_next_pass)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Belongings, ()
+        return PassResources, ()

@@ -58,7 +58,7 @@ def is_within_a_pass() -> bool:
     return _outer_seed_is_chosen.get() is not None
 
 
-class Draw(NamedTuple):
+class SeedAndEpoch(NamedTuple):
     """What one node's randomness is, for one whole pass."""
 
     seed: int
@@ -169,6 +169,6 @@ def start_epoch(counters: Iterable[EpochCounter]) -> dict[EpochCounter, int]:
     return epochs
 
 
-def fixed_epoch(sources: Iterable[Randomness], epoch: int) -> dict[Randomness, Draw]:
+def fixed_epoch(sources: Iterable[Randomness], epoch: int) -> dict[Randomness, SeedAndEpoch]:
     """The draws of a pass that leaves the counters alone."""
-    return {source: Draw(source.seed, epoch) for source in sources}
+    return {source: SeedAndEpoch(source.seed, epoch) for source in sources}

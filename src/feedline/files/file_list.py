@@ -11,7 +11,7 @@ from typing import Any
 from feedline.base.errors import CheckpointError, InvalidArgumentError
 from feedline.data import nest
 from feedline.data.elements import object_array
-from feedline.engine.cursor import State
+from feedline.engine.cursor import State, fields_of
 from feedline.engine.node import Node
 from feedline.engine.opened_files import OpenedFiles
 from feedline.files.locations import File
@@ -69,7 +69,7 @@ def save_files(plan: Node, opened: OpenedFiles) -> State:
 
 def restore_files(plan: Node, state: State) -> OpenedFiles:
     """Checks the files that the plan lists. The result checks the others as they are opened."""
-    if state is None:
+    if not (state := fields_of(state)):
         return OpenedFiles()
     sources = _sources(plan)
     for key, digest in state["digests"].items():

@@ -58,7 +58,7 @@ class Storage:
         return cls(None if compression == "AUTO" else compression, encoding)
 
 
-class Stream:
+class ByteStream:
     """Reads forward from an offset. A read comes short at the end, or else `damage` says why."""
 
     def __init__(self, file: File, storage: Storage, offset: int = 0):
@@ -119,7 +119,7 @@ class Stream:
         while self.position < position and self.read(min(position - self.position, 1 << 20)):
             pass
 
-    def __enter__(self) -> Stream:
+    def __enter__(self) -> ByteStream:
         return self
 
     def __exit__(self, *_: object) -> None:

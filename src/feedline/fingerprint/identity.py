@@ -20,7 +20,7 @@ from feedline.data.nest import Structure
 from feedline.data.signature import Signature
 from feedline.engine.handle import Handle, node_of
 from feedline.engine.node import Node
-from feedline.engine.seeds import Draw, Randomness
+from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.fingerprint.code_hasher import CodeHasher, as_called
 from feedline.fingerprint.provenance import public_name
 from feedline.fingerprint.value_hasher import Hashed, Reach, combined
@@ -103,7 +103,9 @@ class Identity:
             )
         return self.key()
 
-    def key(self, draws: Mapping[Randomness, Draw] | None = None, name: str | None = None) -> bytes:
+    def key(
+        self, draws: Mapping[Randomness, SeedAndEpoch] | None = None, name: str | None = None
+    ) -> bytes:
         """The digest, with the seeds of a pass and the user's own `key=`."""
         seeds = [draws[x].seed if draws and x in draws else x.seed for x in self.seeded]
         return hashlib.sha256(self.unseeded + ascii([seeds, name]).encode()).digest()
@@ -179,7 +181,7 @@ class _PipelineHasher(CodeHasher):
 
     def _of_node(self, node: Node) -> bytes:
         self.reach.opens_unseen |= node.is_remote
-        if not (node.shapes_stream or node.cuts_elements):
+        if not node.in_fingerprint:
             return self.digest(node.inputs[0])
         if isinstance(node, AnalysedNode) and not isinstance(node, RandomMap | Interleave):
             self._for_functions.add(node.randomness)

@@ -68,11 +68,11 @@ def references_of(code: CodeType, is_method: bool) -> References:
         scopes[code.co_varnames[0]] = ["self"]
     if is_method and (not code.co_argcount or "__class__" in code.co_freevars):
         uses.append(Use("self", "self"))  # It is in `*args`, or `super()` takes it from the frame.
-    uses += _Reader(code, scopes).uses(written)
+    uses += _BytecodeReader(code, scopes).uses(written)
     return References(tuple(dict.fromkeys(uses)), frozenset(written))
 
 
-class _Reader:
+class _BytecodeReader:
     def __init__(self, code: CodeType, scopes: Mapping[str, list[Scope]]):
         self._code = code
         self._steps = [x for x in dis.get_instructions(code) if x.opname not in _FILLERS]
@@ -103,7 +103,7 @@ class _Reader:
         for inner in self._code.co_consts:
             if isinstance(inner, CodeType):
                 scopes = {k: v for k, v in self._scopes.items() if k in inner.co_freevars}
-                yield from _Reader(inner, scopes).uses(written)
+                yield from _BytecodeReader(inner, scopes).uses(written)
 
     def _names_read_by(self, step: dis.Instruction) -> tuple[str, ...]:
         if _loads_global(step):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow
@@ -48,8 +48,8 @@ class Conversion:
     """The leaves that have gaps anywhere in the data, so that a dtype never changes midway."""
 
     @property
-    def spec(self) -> Spec:
-        return self._spec(self.kind, ())
+    def spec(self) -> dict[str, Spec]:
+        return cast("dict[str, Spec]", self._spec(self.kind, ()))
 
     def block(self, array: Any) -> Columns:
         columns, structure = nest.flatten(self.columns(array))

@@ -75,7 +75,7 @@ def _retyped(kind: Any, path: Path, declared: dict[str, Any]) -> Any:
 class ArrowReader(InferringReader):
     schema: ArrowSchema
 
-    def known_spec(self) -> Spec:
+    def known_spec(self) -> dict[str, Spec]:
         return self.schema.found.spec
 
     @property

@@ -14,8 +14,8 @@ from feedline.data.block import Block, concatenate
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
 from feedline.data.spec import Spec
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.engine.node import Gatherer
 from feedline.formats.arrow import Conversion, gappy_leaves
 from feedline.ops.sources.gather import gather_from_parts
 from feedline.ops.sources.indexed import IndexedSource

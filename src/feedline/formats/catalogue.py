@@ -12,12 +12,12 @@ import numpy as np
 
 from feedline.base.cancellation import cancelled_when
 from feedline.base.errors import DataLossError, Error, Failure, NotFoundError
-from feedline.base.lru_cache import Shelf
+from feedline.base.lru_cache import LruCache
 from feedline.data.block import Block, Rows, concatenate
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.engine.node import Gatherer
 from feedline.files import local
 from feedline.files.locations import File
 from feedline.files.versions import changed
@@ -53,7 +53,7 @@ class Catalogue:
         self._files, self._parser_of = files, parser_of
         self._counts = dict(counts or {})
         """Stages downstream have been built for these, so they never change."""
-        self._shelf = Shelf(0)
+        self._cache = LruCache(0)
 
     @cached_property
     def count(self) -> int:
@@ -74,7 +74,7 @@ class Catalogue:
         self, files: Sequence[File], cycle_length: int, context: Context, note: str
     ) -> Gatherer:
         """For a pass that reads the files in this order, `cycle_length` at a time."""
-        self._shelf.budget = context.ram_budget
+        self._cache.budget = context.ram_budget
         entries, threads = [self._entries[file] for file in files], threads_of(context)
         for entry in entries:
             entry.parser.file.record(context)
@@ -84,7 +84,7 @@ class Catalogue:
         def read(entry: _Entry, numbers: Array) -> Block:
             try:
                 with cancelled_when(lambda: threads.is_cancelled):
-                    records = entry.places.take(numbers, self._shelf)
+                    records = entry.places.take(numbers, self._cache)
             except (Error, OSError) as error:
                 if len(runs := entry.places.read_together(numbers)) > 1:
                     return concatenate([read(entry, run) for run in runs])
@@ -95,7 +95,7 @@ class Catalogue:
         def take(part: int, numbers: Array) -> Block:
             return read(entries[part], numbers)
 
-        in_files = _Turns(counts, cycle_length) if cycle_length > 1 else np.asarray
+        in_files = _InterleavedOrder(counts, cycle_length) if cycle_length > 1 else np.asarray
         return lambda indices: gather_from_parts(splits, take, in_files(indices), in_order=True)
 
     @cached_property
@@ -119,7 +119,7 @@ class Catalogue:
         return Catalogue, (self._files, self._parser_of, self._counts)
 
 
-class _Turns:
+class _InterleavedOrder:
     """From a position among files that take turns, to that among the same files end to end.
 
     Each file has a slot for a run of rounds, and the slot loses a round before its next file.

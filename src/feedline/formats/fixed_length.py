@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.base.errors import DataLossError, Error
-from feedline.base.lru_cache import Shelf
+from feedline.base.lru_cache import LruCache
 from feedline.data import nest
 from feedline.data.arrow_strings import from_buffers
 from feedline.data.block import Columns
@@ -19,8 +19,8 @@ from feedline.data.elements import Array
 from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
-from feedline.files.streams import Storage, Stream
-from feedline.formats.parser import Chunk, Index, Parser, Place
+from feedline.files.streams import ByteStream, Storage
+from feedline.formats.parser import Chunk, Index, Parser, RecordStart
 from feedline.formats.reader import Reader
 
 _TRIAL_BYTES = 1 << 16
@@ -31,8 +31,8 @@ class Sizes(NamedTuple):
     header_bytes: int
     footer_bytes: int
 
-    def place(self, number: int) -> Place:
-        return Place(self.header_bytes + number * self.record_bytes, number)
+    def place(self, number: int) -> RecordStart:
+        return RecordStart(self.header_bytes + number * self.record_bytes, number)
 
     def records_in(self, length: int) -> tuple[int, int]:
         """How many whole records a file of this length has, and how many bytes are over."""
@@ -69,11 +69,11 @@ class _SliceParser(Parser[Chunk]):
         self._declared = storage
         self.sizes = sizes
 
-    def records(self, place: Place | None, size: int) -> Generator[Chunk]:
+    def records(self, place: RecordStart | None, size: int) -> Generator[Chunk]:
         width, _, footer = self.sizes
         offset, number = place or self.sizes.place(0)
         data, wanted = b"", max(1, size // width) * width + footer
-        with Stream(self.file, self._storage, offset) as stream:
+        with ByteStream(self.file, self._storage, offset) as stream:
             ended = False
             while not ended:
                 data += stream.read(wanted - len(data))
@@ -112,7 +112,7 @@ class _SliceParser(Parser[Chunk]):
             return self._declared
         plain = dataclasses.replace(self._declared, compression="")
         try:
-            with Stream(self.file, self._declared) as stream:
+            with ByteStream(self.file, self._declared) as stream:
                 stream.read(_TRIAL_BYTES)
             if stream.length is not None:
                 return plain
@@ -127,10 +127,10 @@ class _SliceParser(Parser[Chunk]):
 class _SliceIndex(Index):
     parser: _SliceParser
 
-    def place(self, number: int) -> Place:
+    def place(self, number: int) -> RecordStart:
         return self.parser.sizes.place(number)
 
-    def take(self, numbers: Array, shelf: Shelf) -> Chunk:
+    def take(self, numbers: Array, cache: LruCache) -> Chunk:
         width, header, _ = sizes = self.parser.sizes
         starts = header + numbers * width
         return sizes.chunk(self.parser.file.read_ranges(starts, starts + width), numbers)

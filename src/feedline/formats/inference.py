@@ -97,5 +97,5 @@ class InferringReader(Reader):
         schema = self.schema.current()
         return self if schema is self.schema else dataclasses.replace(self, schema=schema)
 
-    def reading(self, leaves: frozenset[int] | None) -> Node:
-        return dataclasses.replace(self, input=self.input.reading(None), leaves=leaves)
+    def with_projection(self, leaves: frozenset[int] | None) -> Node:
+        return dataclasses.replace(self, input=self.input.with_projection(None), leaves=leaves)

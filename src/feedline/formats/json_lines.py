@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import json
 import re
 from collections.abc import Generator, Iterator, Sequence
@@ -23,7 +24,7 @@ from feedline.files.streams import Storage
 from feedline.formats.arrow import Conversion, Path, gappy_leaves, leaf_arrays
 from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES
-from feedline.formats.parser import Parser, Place
+from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.records import Records, read_records
 from feedline.formats.text_lines import undecodable
 
@@ -65,21 +66,21 @@ class JsonSchema(ArrowSchema):
         """Runs of lines that agree among themselves, and their objects. The rest fail later."""
 
         def agreeing(file: File, lines: Records) -> Iterator[tuple[Records, Any]]:
-            def decode(rows: slice) -> Any:
-                return _decode(lines[rows], None, "infer").to_struct_array()
+            def decoded(rows: slice) -> Any:
+                return lines[rows], _decode(lines[rows], None, "infer").to_struct_array()
 
-            for rows, objects in halving(len(lines), decode, ValueError):
-                if not isinstance(objects, ValueError):
-                    yield lines[rows], objects
-                    continue
-                problems.append(_explained(file, lines[rows], self.storage, objects))
-                if len(problems) >= _MAX_FAILURES:
-                    return
+            def failed(row: int, error: Any) -> None:
+                problems.append(_explained(file, lines[row : row + 1], self.storage, error))
+
+            samples = halving(len(lines), decoded, ValueError, failed)
+            return filter(
+                None, itertools.takewhile(lambda _: len(problems) < _MAX_FAILURES, samples)
+            )
 
         budget = INFERENCE_BYTES
         for file in files:
             try:
-                for lines in filter(None, _lines(file, self.storage, Place(), _CHUNK_BYTES)):
+                for lines in filter(None, _lines(file, self.storage, RecordStart(), _CHUNK_BYTES)):
                     for sample in agreeing(file, lines):
                         budget -= max(int(sample[0].stops[-1] - sample[0].starts[0]), 1 << 12)
                         yield sample
@@ -107,8 +108,8 @@ class _ObjectParser(ArrowParser[Records]):
         reads_all = schema.selected is None and len(names) == schema.found.kind.num_fields
         self._other_keys = "error" if reads_all else "ignore"
 
-    def records(self, place: Place | None, size: int) -> Generator[Records]:
-        return _lines(self.file, self._schema.storage, place or Place(), size)
+    def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
+        return _lines(self.file, self._schema.storage, place or RecordStart(), size)
 
     def table(self, records: Records) -> Any:
         try:
@@ -134,7 +135,7 @@ class _ObjectParser(ArrowParser[Records]):
                     )
 
 
-def _lines(file: File, storage: Storage, place: Place, size: int) -> Generator[Records]:
+def _lines(file: File, storage: Storage, place: RecordStart, size: int) -> Generator[Records]:
     with contextlib.closing(read_records(file, storage, place, size)) as chunks:
         yield from (records.without_blanks(_WHITESPACE) for records in chunks)
 

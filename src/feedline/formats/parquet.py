@@ -12,7 +12,7 @@ import pyarrow
 import pyarrow.parquet
 
 from feedline.base.errors import DataLossError, Error, InvalidArgumentError
-from feedline.base.lru_cache import Shelf
+from feedline.base.lru_cache import LruCache
 from feedline.data import nest
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
@@ -21,7 +21,7 @@ from feedline.files.versions import changed
 from feedline.formats.arrow import Conversion, Path, gappy_leaves
 from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES
-from feedline.formats.parser import Chunk, Index, Parser, Place
+from feedline.formats.parser import Chunk, Index, Parser, RecordStart
 
 _MAX_ROWS = 1 << 16
 _READ_BYTES = 1 << 20
@@ -64,7 +64,7 @@ class _RowGroupParser(ArrowParser[Chunk]):
         self._expected = [field.name for field in schema.found.kind]
         self._others_allowed = schema.selected is not None
 
-    def records(self, place: Place | None, size: int) -> Generator[Chunk]:
+    def records(self, place: RecordStart | None, size: int) -> Generator[Chunk]:
         first = 0 if place is None else place.line
         with self.opened() as parquet:
             splits = _splits(parquet)
@@ -72,12 +72,14 @@ class _RowGroupParser(ArrowParser[Chunk]):
                 row, count = int(splits[group]), int(splits[group + 1] - splits[group])
                 stored = parquet.metadata.row_group(group).total_byte_size
                 rows = min(max(1, size * count // max(stored, 1)), _MAX_ROWS)
-                with _reporting(lambda: self.where(Place(0, row))):  # noqa: B023 (the latest)
+                with _reporting(lambda: self.where(RecordStart(0, row))):  # noqa: B023 (the latest)
                     for batch in parquet.iter_batches(rows, [group], self.columns.names, False):
                         yield _chunk(batch, row + np.arange(len(batch)))[max(0, first - row) :]
                         row += len(batch)
                 if row != splits[group + 1]:
-                    raise self.cut_short(Place(0, row), None, "its row group has too few rows.")
+                    raise self.cut_short(
+                        RecordStart(0, row), None, "its row group has too few rows."
+                    )
 
     def table(self, records: Chunk) -> Any:
         columns = []
@@ -120,13 +122,13 @@ class _RowGroupIndex(Index):
     parser: _RowGroupParser
     splits: Array
 
-    def place(self, number: int) -> Place:
-        return Place(0, number)
+    def place(self, number: int) -> RecordStart:
+        return RecordStart(0, number)
 
-    def take(self, numbers: Array, shelf: Shelf) -> Chunk:
+    def take(self, numbers: Array, cache: LruCache) -> Chunk:
         cuts, parts, file = np.searchsorted(numbers, self.splits), [], self.parser.file
         for group in np.flatnonzero(np.diff(cuts)).tolist():
-            table = shelf.get((file, file.version, group), lambda group=group: self._read(group))  # type: ignore[misc]
+            table = cache.get((file, file.version, group), lambda group=group: self._read(group))  # type: ignore[misc]
             parts.append(table.take(numbers[cuts[group] : cuts[group + 1]] - self.splits[group]))
         (batch,) = pyarrow.concat_tables(parts).combine_chunks().to_batches()
         return _chunk(batch, numbers)
@@ -135,7 +137,7 @@ class _RowGroupIndex(Index):
         return [run for run in np.split(numbers, np.searchsorted(numbers, self.splits)) if len(run)]
 
     def _read(self, group: int) -> Any:
-        where = self.parser.where(Place(0, int(self.splits[group])))
+        where = self.parser.where(RecordStart(0, int(self.splits[group])))
         with self.parser.opened() as parquet, _reporting(lambda: where):
             if not np.array_equal(_splits(parquet), self.splits):
                 raise changed(self.parser.file.name)

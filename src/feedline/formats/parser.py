@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from feedline.base.errors import DataLossError, Error, Failure, InvalidArgumentError
 from feedline.base.halving import halving
-from feedline.base.lru_cache import Shelf
+from feedline.base.lru_cache import LruCache
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.elements import Array
 from feedline.data.origins import origin_of_file
@@ -20,14 +20,14 @@ MAX_RECORD_BYTES = 1 << 30
 """For formats that state their records' lengths, unless the user gives another."""
 
 
-class Place(NamedTuple):
+class RecordStart(NamedTuple):
     """Where a record starts. Lines count from 1, and other formats' records from 0."""
 
     offset: int = 0
     line: int = 1
 
 
-class Cut(Protocol):
+class RawRecords(Protocol):
     """Some records that have been found, and not yet parsed."""
 
     @property
@@ -37,13 +37,13 @@ class Cut(Protocol):
 
     def __getitem__(self, rows: slice) -> Self: ...
 
-    def place(self) -> Place:
+    def place(self) -> RecordStart:
         """That of the first."""
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """A `Cut` whose items are anything that can be sliced."""
+    """A `RawRecords` whose items are anything that can be sliced."""
 
     items: Any
     offsets: Array
@@ -55,11 +55,11 @@ class Chunk:
     def __getitem__(self, rows: slice) -> Chunk:
         return Chunk(self.items[rows], self.offsets[rows], self.lines[rows])
 
-    def place(self) -> Place:
-        return Place(int(self.offsets[0]), int(self.lines[0]))
+    def place(self) -> RecordStart:
+        return RecordStart(int(self.offsets[0]), int(self.lines[0]))
 
 
-C = TypeVar("C", bound=Cut)
+C = TypeVar("C", bound=RawRecords)
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,11 @@ class Index(ABC):
     """Why no further record can be reached, unless the file ends there."""
 
     @abstractmethod
-    def place(self, number: int) -> Place:
+    def place(self, number: int) -> RecordStart:
         """Where a record starts. Given `count`, it is where the last one ends."""
 
     @abstractmethod
-    def take(self, numbers: Array, shelf: Shelf) -> Chunk:
+    def take(self, numbers: Array, cache: LruCache) -> Chunk:
         """The records with these numbers, which rise."""
 
     def read_together(self, numbers: Array) -> list[Array]:
@@ -95,7 +95,7 @@ class Parser(ABC, Generic[C]):
         self.file = file
 
     @abstractmethod
-    def records(self, place: Place | None, size: int) -> Generator[C]:
+    def records(self, place: RecordStart | None, size: int) -> Generator[C]:
         """A record for each element, from `place` or else the first, about `size` bytes at a time.
 
         If the file proves damaged, all whole records before the damage come first.
@@ -114,17 +114,22 @@ class Parser(ABC, Generic[C]):
 
     def blocks(self, records: C, note: str) -> Iterator[Block]:
         """The elements, in pieces. Halving isolates the records that are bad."""
-        errors = InvalidArgumentError, DataLossError
-        for rows, parsed in halving(len(records), lambda rows: self.parse(records[rows]), *errors):
-            block = Rows([Failure(parsed, note)]) if isinstance(parsed, Exception) else parsed
-            block.origins = records.lines[rows] + self._origin
-            yield block
 
-    def where(self, place: Place) -> str:
+        def parsed(rows: slice) -> Block:
+            block = self.parse(records[rows])
+            block.origins = records.lines[rows] + self._origin
+            return block
+
+        def failed(row: int, error: Exception) -> Block:
+            return Rows([Failure(error, note)], records.lines[row : row + 1] + self._origin)
+
+        return halving(len(records), parsed, (InvalidArgumentError, DataLossError), failed)
+
+    def where(self, place: RecordStart) -> str:
         offset = f" at offset {place.offset}" if self.unit == "record" else ""
         return f"{self.file}, {self.unit} {place.line}{offset}"
 
-    def cut_short(self, place: Place, damage: Error | None, problem: str) -> Error:
+    def cut_short(self, place: RecordStart, damage: Error | None, problem: str) -> Error:
         """The error for a record that is not all there, with the stream's own if it has one."""
         return DataLossError(f"{self.where(place)}: {damage or problem}")
 

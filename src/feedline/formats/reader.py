@@ -15,9 +15,10 @@ from feedline.base.errors import Error, Failure, NotFoundError
 from feedline.data.block import Block, Rows
 from feedline.data.elements import Element
 from feedline.data.spec import UNKNOWN_CARDINALITY
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State
-from feedline.engine.node import Gatherer, Node
+from feedline.engine.cursor import Cursor, State, fields_of
+from feedline.engine.node import Node
 from feedline.engine.opened_files import changed_since_saved
 from feedline.engine.options import Options
 from feedline.engine.parallel import Parallel
@@ -25,7 +26,7 @@ from feedline.engine.replay import Replaying
 from feedline.files.locations import File
 from feedline.files.remote import RefusedError, UnavailableError
 from feedline.formats.catalogue import Catalogue
-from feedline.formats.parser import Cut, Index, Parser, Place
+from feedline.formats.parser import Index, Parser, RawRecords, RecordStart
 from feedline.ops.combining.interleave import Interleaving
 from feedline.ops.combining.parallel_interleave import open_interleaving
 from feedline.ops.ordering.shuffle import Shuffle
@@ -63,7 +64,7 @@ class Reader(Interleaving):
     def row_bytes(self) -> int:
         return super().row_bytes if self.catalogue is None else self.catalogue.row_bytes
 
-    def indexed(self) -> Node:
+    def with_index(self) -> Node:
         names = self.input.input if isinstance(self.input, Shuffle) else self.input
         if self.catalogue is None and isinstance(names, Slices):
             node = self.refreshed()
@@ -83,7 +84,7 @@ class Reader(Interleaving):
             self.catalogue.refresh()
         return self
 
-    def seeking(self) -> Node:
+    def with_seeking(self) -> Node:
         return dataclasses.replace(self, seeks=True, parallel=None)
 
     def gatherer(self, context: Context) -> Gatherer:
@@ -109,30 +110,31 @@ class Reader(Interleaving):
         return _FileCursor(self, context, element, state).advance_to(position)
 
 
-class _FileCursor(Replaying[Place | None], Cursor):
+class _FileCursor(Replaying[RecordStart | None], Cursor):
     def __init__(self, node: Reader, context: Context, name: Element, state: State):
-        super().__init__(position=0 if state is None else state["start"], pure=True)
+        state = fields_of(state)
+        super().__init__(position=state.get("start", 0), pure=True)
         self._node = node
         self._name = name
         self._context = context
         self._file: File | None = None
         self._length: int | None = None
         self._size = node.buffer_size or node.blocks_per_read * context.block_bytes
-        place = None if state is None else Place(state["offset"], state["line"])
+        place = RecordStart(state["offset"], state["line"]) if state else None
         self._start_marking(self.position, place)
         self._chunks = self._read(place)
         self._pieces: Iterator[Block] = iter(())
         self._parsed_until = self.position
-        self._unparsed: Cut | Failure | None = None
-        self._verify(state or {})
+        self._unparsed: RawRecords | Failure | None = None
+        self._verify(state)
 
-    def _state_from(self, start: int, place: Place | None, position: int) -> State:
+    def _state_from(self, start: int, place: RecordStart | None, position: int) -> State:
         if place is None:
             return None
         size = {} if self._length is None else {"size": self._length}
         return {"start": start, **place._asdict(), **size}
 
-    def assured(self) -> int:
+    def known_remaining(self) -> int:
         return 0 if self._index is None else self._index.count - self.position
 
     def _produce(self, wanted: int) -> Block | None:
@@ -148,8 +150,8 @@ class _FileCursor(Replaying[Place | None], Cursor):
     def _skip(self, count: int) -> int:
         if self.position < self._parsed_until:
             return super()._skip(count)
-        if self._unparsed is None and count >= _MIN_SEEK and self.assured() > 0:
-            return self._seek(min(count, self.assured()))
+        if self._unparsed is None and count >= _MIN_SEEK and self.known_remaining() > 0:
+            return self._seek(min(count, self.known_remaining()))
         records = self._unparsed = self._next_records()
         if records is None or isinstance(records, Failure):
             return super()._skip(count)
@@ -164,7 +166,7 @@ class _FileCursor(Replaying[Place | None], Cursor):
         self._chunks = self._read(place)
         return count
 
-    def _verify(self, state: State) -> None:
+    def _verify(self, state: dict[str, Any]) -> None:
         """A file that a saved state has seen is opened at once, so that a restore can refuse it."""
         if not isinstance(self._name, str | bytes):
             return
@@ -184,11 +186,11 @@ class _FileCursor(Replaying[Place | None], Cursor):
             self._file, self._length = file, None if file.version is None else file.stamp().size
         return self._file
 
-    def _next_records(self) -> Cut | Failure | None:
+    def _next_records(self) -> RawRecords | Failure | None:
         with cancelled_when(lambda: self._cancelled):
             return self._unparsed or next(self._chunks, None)
 
-    def _read(self, place: Place | None) -> Generator[Cut | Failure]:
+    def _read(self, place: RecordStart | None) -> Generator[RawRecords | Failure]:
         try:
             with contextlib.closing(self._parser.records(place, self._size)) as chunks:
                 for records in filter(None, chunks):

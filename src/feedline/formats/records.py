@@ -16,8 +16,8 @@ from feedline.data.arrow_strings import from_buffers
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
 from feedline.files.locations import File
-from feedline.files.streams import Storage, Stream
-from feedline.formats.parser import Place
+from feedline.files.streams import ByteStream, Storage
+from feedline.formats.parser import RecordStart
 
 MAX_ROW_BYTES = 64 << 20
 """Unless a larger `buffer_size` is given. Without a limit, a stray quote would fill the memory."""
@@ -53,8 +53,8 @@ class Records:
         for start, stop in zip(self.starts.tolist(), self.stops.tolist(), strict=True):
             yield self.data[start:stop].removesuffix(b"\n").removesuffix(b"\r")
 
-    def place(self, index: int = 0) -> Place:
-        return Place(self.offset + int(self.starts[index]), int(self.lines[index]))
+    def place(self, index: int = 0) -> RecordStart:
+        return RecordStart(self.offset + int(self.starts[index]), int(self.lines[index]))
 
     def joined(self) -> bytes:
         gaps = np.flatnonzero(self.starts[1:] != self.stops[:-1])
@@ -79,7 +79,7 @@ class Records:
 def read_records(
     file: File,
     storage: Storage,
-    place: Place,
+    place: RecordStart,
     size: int,
     delimiter: bytes | None = None,
     *,
@@ -95,7 +95,7 @@ def read_records(
     """
     (offset, line), data, ended = place, b"", False
     limit = max(size, MAX_ROW_BYTES)
-    with Stream(file, storage) as stream:
+    with ByteStream(file, storage) as stream:
         cr_ends_line = _lacks_lf(stream.peek(_LINE_BREAK_SAMPLE), quoted=quoted)
         stream.seek(offset)
         while not ended:

@@ -25,7 +25,7 @@ from feedline.data.signature import declared_cast
 from feedline.data.spec import UNKNOWN_CARDINALITY, Spec, TensorSpec, dtype_name
 from feedline.data.text import Text
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State, ended_early
+from feedline.engine.cursor import Cursor, State, ended_early, fields_of
 from feedline.engine.node import Node
 from feedline.engine.traits import STREAMED_SOURCE
 from feedline.files.file_list import describe_files
@@ -106,7 +106,7 @@ class _SqlCursor(Cursor):
         self._node = node
         self._context = context
         self._leaves, self._structure = nest.flatten(node.types)
-        self._first: list[int] = state["first"] if state and position else []
+        self._first: list[int] = fields_of(state).get("first", []) if position else []
         self._opened = contextlib.ExitStack()
         self._blocks = self._read(position)
         self._database = node.connect if isinstance(node.connect, SqliteFile) else None
@@ -188,11 +188,10 @@ class _SqlCursor(Cursor):
             columns = list(map(_column, zip(*rows[some], strict=True), self._leaves, names))
             return Columns(self._structure, columns, some.stop - some.start)
 
-        for some, block in halving(len(rows), convert, InvalidArgumentError):
-            if isinstance(block, Exception):
-                yield Rows([Failure(block, f"In {self._node}, on row {first + some.start}.")])
-            else:
-                yield block
+        def failed(row: int, error: Exception) -> Block:
+            return Rows([Failure(error, f"In {self._node}, on row {first + row}.")])
+
+        return halving(len(rows), convert, InvalidArgumentError, failed)
 
     def _release(self) -> None:
         self._blocks = iter(())

@@ -14,7 +14,7 @@ from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
 from feedline.files.streams import Storage
-from feedline.formats.parser import Parser, Place
+from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.reader import Reader
 from feedline.formats.records import Records, read_records
 
@@ -37,8 +37,8 @@ class _LineParser(Parser[Records]):
         super().__init__(file)
         self.storage = storage
 
-    def records(self, place: Place | None, size: int) -> Generator[Records]:
-        return read_records(self.file, self.storage, place or Place(), size)
+    def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
+        return read_records(self.file, self.storage, place or RecordStart(), size)
 
     def parse(self, records: Records) -> Columns:
         view = np.frombuffer(records.data, np.uint8)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from feedline.base.errors import DataLossError
-from feedline.base.lru_cache import Shelf
+from feedline.base.lru_cache import LruCache
 from feedline.data import nest
 from feedline.data.arrow_strings import from_buffers
 from feedline.data.block import Columns
@@ -20,12 +20,12 @@ from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files import offsets
 from feedline.files.locations import File
-from feedline.files.streams import Storage, Stream, by_magic
-from feedline.formats.parser import Chunk, Index, Parser, Place, too_long
+from feedline.files.streams import ByteStream, Storage, by_magic
+from feedline.formats.parser import Chunk, Index, Parser, RecordStart, too_long
 from feedline.formats.reader import Reader
 from feedline.kernels.record_frames import HEADER, OVERHEAD, has_header, unframe
 
-_START = Place(0, 0)
+_START = RecordStart(0, 0)
 _INDEXING_BYTES = 1 << 21
 
 
@@ -66,10 +66,10 @@ class FrameParser(Parser[Chunk]):
         self._storage = dataclasses.replace(storage, recognise=_recognise)
         self._limit = limit
 
-    def records(self, place: Place | None, size: int) -> Generator[Chunk]:
+    def records(self, place: RecordStart | None, size: int) -> Generator[Chunk]:
         (offset, number), data, wanted = place or _START, memoryview(b""), max(size, OVERHEAD)
         buffer = memoryview(b"")
-        with Stream(self.file, self._storage, offset) as stream:
+        with ByteStream(self.file, self._storage, offset) as stream:
             while True:
                 if len(buffer) != wanted:
                     buffer = np.empty(wanted, np.uint8).data
@@ -82,7 +82,7 @@ class FrameParser(Parser[Chunk]):
                 data, offset, number = data[used:], offset + used, number + count
                 if ended and not (data or stream.damage):
                     return
-                needed = self._next_size(data, Place(offset, number), stream, ended)
+                needed = self._next_size(data, RecordStart(offset, number), stream, ended)
                 # In steps, since a compressed file may end long before the length that it claims.
                 wanted = max(size, min(needed, OVERHEAD + 4 * len(data)))
 
@@ -93,7 +93,7 @@ class FrameParser(Parser[Chunk]):
 
     @property
     def has_index(self) -> bool:
-        with Stream(self.file, self._storage) as stream:
+        with ByteStream(self.file, self._storage) as stream:
             return stream.length is not None
 
     def index(self) -> Index:
@@ -111,7 +111,9 @@ class FrameParser(Parser[Chunk]):
                 offsets.write(self.file, stamp, starts)
         return _FrameIndex(len(starts) - 1, stamp.size, damage, self, starts)
 
-    def _next_size(self, data: memoryview, place: Place, stream: Stream, ended: bool) -> int:
+    def _next_size(
+        self, data: memoryview, place: RecordStart, stream: ByteStream, ended: bool
+    ) -> int:
         """The size of the frame that `data` is the start of, if that can be read."""
         if len(data) < HEADER:
             if ended:
@@ -149,10 +151,10 @@ class _FrameIndex(Index):
     parser: FrameParser
     starts: Array
 
-    def place(self, number: int) -> Place:
-        return Place(int(self.starts[number]), number)
+    def place(self, number: int) -> RecordStart:
+        return RecordStart(int(self.starts[number]), number)
 
-    def take(self, numbers: Array, shelf: Shelf) -> Chunk:
+    def take(self, numbers: Array, cache: LruCache) -> Chunk:
         starts, stops = self.starts[numbers], self.starts[numbers + 1]
         data = self.parser.file.read_ranges(starts, stops)
         payloads, found = _unframed(data, len(data))

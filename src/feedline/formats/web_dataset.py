@@ -18,9 +18,9 @@ from feedline.data.elements import object_array
 from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
-from feedline.files.streams import Storage, Stream
+from feedline.files.streams import ByteStream, Storage
 from feedline.formats.inference import INFERENCE_BYTES, Inferring, InferringReader
-from feedline.formats.parser import Chunk, Parser, Place, too_long
+from feedline.formats.parser import Chunk, Parser, RecordStart, too_long
 
 KEY = "__key__"
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.S)
@@ -71,7 +71,7 @@ class Shards(InferringReader):
 
 class _Sample(NamedTuple):
     key: str
-    place: Place
+    place: RecordStart
     members: list[tuple[str, bytes]]
 
     @property
@@ -99,7 +99,7 @@ class _ShardParser(Parser[Chunk]):
         super().__init__(file)
         self._schema = schema
 
-    def records(self, place: Place | None, size: int) -> Generator[Chunk]:
+    def records(self, place: RecordStart | None, size: int) -> Generator[Chunk]:
         held: list[_Sample] = []
         total, problem = 0, None
         with contextlib.closing(self.samples(place)) as samples:
@@ -115,14 +115,14 @@ class _ShardParser(Parser[Chunk]):
         if problem is not None:
             raise problem
 
-    def samples(self, place: Place | None = None) -> Generator[_Sample]:
-        place, sample = place or Place(0, 0), None
-        with Stream(self.file, self._schema.storage, place.offset) as stream:
+    def samples(self, place: RecordStart | None = None) -> Generator[_Sample]:
+        place, sample = place or RecordStart(0, 0), None
+        with ByteStream(self.file, self._schema.storage, place.offset) as stream:
             try:
                 for key, extension, member in _members(stream):
                     if sample is not None and key != sample.key:
                         yield sample
-                        place, sample = Place(member.offset, place.line + 1), None
+                        place, sample = RecordStart(member.offset, place.line + 1), None
                     sample = sample or _Sample(key, place, [])
                     sample.members.append((extension, self._read(stream, member, sample)))
             except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
@@ -133,7 +133,7 @@ class _ShardParser(Parser[Chunk]):
             # Zeros in the place of a header would pass for the end, and a checksum comes last.
             rest = iter(lambda: stream.read(1 << 16), b"")
             if any(piece.strip(b"\0") for piece in rest) or stream.damage:
-                after = Place(stream.position, place.line + (sample is not None))
+                after = RecordStart(stream.position, place.line + (sample is not None))
                 raise self.cut_short(after, stream.damage, "data follows the archive's end.")
 
     def parse(self, records: Chunk) -> Columns:
@@ -153,7 +153,7 @@ class _ShardParser(Parser[Chunk]):
         structure = nest.structure_of(dict.fromkeys((KEY, *extensions)))
         return Columns(structure, [keys, *files], len(rows))
 
-    def _read(self, stream: Stream, member: tarfile.TarInfo, sample: _Sample) -> bytes:
+    def _read(self, stream: ByteStream, member: tarfile.TarInfo, sample: _Sample) -> bytes:
         if not member.isreg() or member.issparse():
             raise InvalidArgumentError(
                 f"{self.where(sample.place)}: {member.name} is a link or a sparse file. Make the "

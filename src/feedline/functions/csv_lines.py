@@ -27,7 +27,7 @@ from feedline.formats.csv.cells import (
 from feedline.formats.csv.layout import checked_delimiter
 from feedline.formats.csv.tokens import split_columns
 from feedline.formats.records import record_ends, split_cells
-from feedline.functions.operation import Operation, require_text, shaped_like, traceable
+from feedline.functions.operation import ColumnOperation, require_text, shaped_like, traceable
 from feedline.tracing.ir.program import Type
 
 
@@ -66,7 +66,7 @@ def decode_csv(
 
 
 @dataclass(frozen=True, eq=False)
-class _DecodeCsv(Operation):
+class _DecodeCsv(ColumnOperation):
     kinds: tuple[CellType, ...]
     delimiter: bytes
     quoted: bool

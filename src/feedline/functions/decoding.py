@@ -16,7 +16,7 @@ from feedline.data.ragged import ranges
 from feedline.data.spec import TensorSpec
 from feedline.data.text import Text, to_buffers
 from feedline.files.locations import File
-from feedline.functions.operation import Operation, require_text, traceable
+from feedline.functions.operation import ColumnOperation, require_text, traceable
 from feedline.tracing.ir.builder import refuse, tracing
 from feedline.tracing.ir.program import Type
 from feedline.tracing.tracers.base import is_traced
@@ -61,7 +61,7 @@ def _contents_of(filename: Any) -> bytes:
 
 
 @dataclass(frozen=True)
-class _ReadFile(Operation):
+class _ReadFile(ColumnOperation):
     row_bytes = 1 << 17
 
     def types(self, *specs: TensorSpec) -> Any:
@@ -72,7 +72,7 @@ class _ReadFile(Operation):
 
 
 @dataclass(frozen=True, eq=False)
-class _DecodeRaw(Operation):
+class _DecodeRaw(ColumnOperation):
     dtype: np.dtype[Any]
     length: int | None
 

@@ -28,7 +28,7 @@ from feedline.data.spec import TensorSpec
 from feedline.data.text import Text
 from feedline.engine.node import Node
 from feedline.engine.seeds import Randomness
-from feedline.functions.operation import Operation, traceable
+from feedline.functions.operation import ColumnOperation, traceable
 from feedline.ops.elementwise.filter import Filter
 from feedline.ops.ordering.split import Part
 from feedline.tracing.analysis import Captures
@@ -49,7 +49,7 @@ class KeyedSplit(Filter):
         state = node.external_state()
         if reason := (
             (state is not None and state.draws and state.reason)
-            or (node.chance() is not None and "it draws random numbers")
+            or (node.random_use() is not None and "it draws random numbers")
             or (_uses_builtin_hash(key) and "Python's hash and id are others in each process")
         ):
             raise LeakError(
@@ -96,7 +96,7 @@ def _path(pair: tuple[str, Any]) -> str:
 
 
 @dataclass(frozen=True)
-class _Lots(Operation):
+class _Lots(ColumnOperation):
     seed: int
 
     def types(self, *specs: TensorSpec) -> Type:

@@ -28,7 +28,7 @@ from feedline.tracing.tracers.base import is_traced, operand_of, wrap
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Operation(ABC):
+class ColumnOperation(ABC):
     """A function of leaves, traced or plain. Its other arguments are fixed when it is made."""
 
     row_bytes = 0
@@ -66,7 +66,7 @@ class Operation(ABC):
         return structure.build(map(wrap, picks))
 
 
-class OfEachValue(Operation):
+class OfEachValue(ColumnOperation):
     """Has a result for each number or string of one leaf, which may be ragged."""
 
     takes_uneven = is_row_by_row = True
@@ -176,7 +176,7 @@ def _boxed(types: Any) -> Any:
     return tuple(map(_boxed, types))
 
 
-def _lower_apply(result: Type, *operands: Any, operation: Operation, ranks: Any) -> Kernel:
+def _lower_apply(result: Type, *operands: Any, operation: ColumnOperation, ranks: Any) -> Kernel:
     constants = [None if isinstance(x, Value) else _column_of(x) for x in operands]
 
     def kernel(*leaves: Any) -> Sequence[Column]:
@@ -195,7 +195,7 @@ def _lower_apply(result: Type, *operands: Any, operation: Operation, ranks: Any)
     return kernel
 
 
-def _infer_apply(*operands: Any, operation: Operation, ranks: Any) -> Type:
+def _infer_apply(*operands: Any, operation: ColumnOperation, ranks: Any) -> Type:
     return several(operation.row_bytes)
 
 

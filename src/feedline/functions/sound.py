@@ -14,7 +14,7 @@ from feedline.base.errors import DataLossError, InvalidArgumentError
 from feedline.data import column
 from feedline.data.elements import Array
 from feedline.data.spec import TensorSpec
-from feedline.functions.operation import Operation, require_file, traceable
+from feedline.functions.operation import ColumnOperation, require_file, traceable
 from feedline.tracing.ir.program import Type
 from feedline.tracing.ir.uneven import Uneven
 
@@ -49,7 +49,7 @@ def decode_wav(
 
 
 @dataclass(frozen=True)
-class _DecodeWav(Operation):
+class _DecodeWav(ColumnOperation):
     row_bytes = _TYPICAL_CLIP_BYTES
 
     samples: int | None

@@ -22,7 +22,7 @@ from feedline.data.ragged import ranges, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import TensorSpec, dtype_name
 from feedline.data.text import Text, to_buffers
-from feedline.functions.operation import OfEachValue, Operation, require_text, traceable
+from feedline.functions.operation import ColumnOperation, OfEachValue, require_text, traceable
 from feedline.tracing.ir.program import Type
 from feedline.tracing.primitives.arrow_shortcuts import SPACES, lists_of, words_of
 from feedline.tracing.primitives.elementwise import broadcast_shapes
@@ -303,7 +303,7 @@ def _common_shape(specs: Any) -> tuple[int | None, ...]:
 
 
 @dataclass(frozen=True)
-class _Substr(Operation):
+class _Substr(ColumnOperation):
     unit: str
 
     def types(self, *specs: TensorSpec) -> Any:
@@ -340,7 +340,7 @@ class _Substr(Operation):
 
 
 @dataclass(frozen=True)
-class _Join(Operation):
+class _Join(ColumnOperation):
     separator: bytes
 
     def types(self, *specs: TensorSpec) -> Any:
@@ -357,7 +357,7 @@ class _Join(Operation):
 
 
 @dataclass(frozen=True)
-class _JoinItems(Operation):
+class _JoinItems(ColumnOperation):
     takes_uneven = True
 
     separator: bytes

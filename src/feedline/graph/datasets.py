@@ -87,7 +87,9 @@ def _made_up_of(spec: Spec, size: int) -> Any:
 @eagerly
 def common_spec_of(examples: Sequence[Dataset]) -> Spec:
     try:
-        spec = functools.reduce(common_spec, (x.element_spec for x in dict.fromkeys(examples)))
+        spec: Spec = functools.reduce(
+            common_spec, (x.element_spec for x in dict.fromkeys(examples))
+        )
     except Exception as error:
         if len(set(examples)) == 1:
             raise

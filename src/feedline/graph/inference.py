@@ -13,7 +13,7 @@ from feedline.base.errors import InvalidTypeError
 from feedline.data import nest
 from feedline.data.spec import TensorSpec, common_spec, dtype_name, leaf_spec
 from feedline.graph.arguments import leaves_of, replaced
-from feedline.tracing.ir.builder import Graph
+from feedline.tracing.ir.builder import ProgramBuilder
 from feedline.tracing.ir.program import Form, Type, Value, spec_of_type
 from feedline.tracing.tracers.base import kind_of, wrap
 
@@ -55,7 +55,8 @@ class Kind(NamedTuple):
             if not all(np.iinfo(dtype).min <= x <= np.iinfo(dtype).max for x in extremes):
                 dtype = np.result_type(ours.dtype, theirs.dtype)
             ours, theirs = TensorSpec(ours.shape, dtype), TensorSpec(theirs.shape, dtype)
-        return Kind(common_spec(ours, theirs), self.is_weak and other.is_weak)
+        spec: Any = common_spec(ours, theirs)
+        return Kind(spec, self.is_weak and other.is_weak)
 
 
 class Box:
@@ -75,7 +76,7 @@ def inferred(compute: Callable[[Sequence[Any]], Any], kinds: Sequence[Kind]) -> 
     if len(specs) < len(kinds):
         return Box()
     has_ranks = all(spec.shape is not None for spec in specs)
-    with contextlib.suppress(Exception), Graph(regular=True).as_current():
+    with contextlib.suppress(Exception), ProgramBuilder(regular=True).as_current():
         tracers = [wrap(Value(_type_of(kind))) for kind in kinds]
         return replaced(compute(tracers), lambda x: _box_of(kind_of(x), has_ranks))
 

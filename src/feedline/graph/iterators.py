@@ -23,10 +23,10 @@ from feedline.graph.building import (
 )
 from feedline.graph.datasets import common_spec_of, examples_of, examples_with
 from feedline.graph.inference import Box, Kind, boxes_of
-from feedline.graph.slots import Slot
+from feedline.graph.slots import IteratorSlot
 from feedline.graph.steps import Step, running
 from feedline.graph.tensor import Tensor, tensors_of
-from feedline.iteration.iterator import Iterator, View, require_fit
+from feedline.iteration.iterator import Iterator, MappedIterator, require_fit
 from feedline.iteration.optional import Optional
 
 _MANY_CALLS = 32
@@ -36,7 +36,7 @@ _BOOLEAN = Box(Kind(TensorSpec((), bool)))
 class GraphIterator(Iterator, Symbolic):
     """In a function that a session calls, it is that session's real iterator."""
 
-    def __init__(self, slot: Slot, functions: tuple[Any, ...] = ()):
+    def __init__(self, slot: IteratorSlot, functions: tuple[Any, ...] = ()):
         self.graph, self._slot, self._functions = slot.graph, slot, Template(functions)
         self._is_view = bool(functions)
 
@@ -123,7 +123,7 @@ class GraphIterator(Iterator, Symbolic):
 
     def _real(self, *captured: Any) -> Iterator:
         real: Iterator = open_session(self.graph)._iterator(self._slot)
-        return functools.reduce(View, self._functions.filled(captured), real)
+        return functools.reduce(MappedIterator, self._functions.filled(captured), real)
 
     def _operation(self, name: str, use: Callable[[Iterator], Any]) -> Operation:
         graph_for([self])._require_own(self, self.graph)

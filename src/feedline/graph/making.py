@@ -21,10 +21,10 @@ from feedline.graph.building import (
     session_of,
 )
 from feedline.graph.iterators import GraphIterator
-from feedline.graph.slots import Slot, identity_of
+from feedline.graph.slots import IteratorSlot, identity_of
 from feedline.graph.steps import Schedule
 from feedline.graph.tensor import Tensor
-from feedline.iteration.iterator import Initializer, Iterator, View
+from feedline.iteration.iterator import Initializer, Iterator, MappedIterator
 
 
 def get_input_nodes(dataset: Any) -> dict[Any, str]:
@@ -56,11 +56,11 @@ def adopted(iterator: Any, graph: Graph) -> GraphIterator:
     """What stands for an iterator in a graph. Each session starts where the iterator is."""
     if isinstance(iterator, GraphIterator):
         return iterator
-    if isinstance(iterator, View):
+    if isinstance(iterator, MappedIterator):
         return adopted(iterator._source, graph)._view(iterator._function)  # type: ignore[return-value]
     if iterator not in graph._iterators:
         dataset = None if iterator.node is None else Dataset(iterator.node)
-        slot = Slot(graph, dataset, iterator.spec, iterator.copy, Slot.OUTSIDE)
+        slot = IteratorSlot(graph, dataset, iterator.spec, iterator.copy, IteratorSlot.OUTSIDE)
         graph._iterators[iterator] = GraphIterator(slot)
     return graph._iterators[iterator]  # type: ignore[no-any-return]
 
@@ -72,7 +72,7 @@ def _new(dataset: Any, spec: Spec = None, start: Any = None) -> GraphIterator:
         if waiting := graph._unclaimed.pop(identity_of(dataset), None):
             waiting._slot.start = start
             return waiting  # type: ignore[no-any-return]
-    iterator = GraphIterator(Slot(graph, dataset, spec, start, "Iterator"))
+    iterator = GraphIterator(IteratorSlot(graph, dataset, spec, start, "Iterator"))
     graph._iterators[iterator] = iterator
     return iterator
 

@@ -27,7 +27,7 @@ from feedline.engine.seeds import Randomness
 from feedline.graph.datasets import seeds_of
 from feedline.graph.making import adopted
 from feedline.graph.session import Session, Started
-from feedline.graph.slots import Slot
+from feedline.graph.slots import IteratorSlot
 from feedline.graph.tensor import Tensor
 from feedline.graph.variables import Variable
 from feedline.iteration.checkpoint import sealed, verify
@@ -108,7 +108,11 @@ class Saver:
         if self._iterators is not None:
             states = {name: states[name] for name in slots}
         for name, state in states.items():
-            if name not in slots and state["position"] and not name.startswith(Slot.OUTSIDE):
+            if (
+                name not in slots
+                and state["position"]
+                and not name.startswith(IteratorSlot.OUTSIDE)
+            ):
                 raise CheckpointError(
                     f"{save_path} has {name}. Build it before restoring, or list what to restore."
                 )
@@ -119,14 +123,14 @@ class Saver:
         sess._waiting = {
             name: functools.partial(_restore_one, sess, state)
             for name, state in states.items()
-            if name not in slots and name.startswith(Slot.OUTSIDE)
+            if name not in slots and name.startswith(IteratorSlot.OUTSIDE)
         }
 
     def _chosen(self, session: Session) -> Mapping[str, Variable]:
         every = {variable.name: variable for variable in session.graph._variables}
         return every if self._variables is None else self._variables
 
-    def _slots(self, session: Session) -> list[Slot]:
+    def _slots(self, session: Session) -> list[IteratorSlot]:
         chosen = session.graph._iterators.values() if self._iterators is None else self._iterators
         slots = [adopted(iterator, session.graph)._slot for iterator in list(chosen)]
         for slot in slots:
@@ -171,7 +175,7 @@ def _set_numbers(pairs: Iterable[tuple[Any, Any]]) -> None:
             source.counter_of(name).next_epoch = shares.get(name, source.first_epoch_of_shares)
 
 
-def _state_of(session: Session, slot: Slot) -> dict[str, Any]:
+def _state_of(session: Session, slot: IteratorSlot) -> dict[str, Any]:
     """With the seeds and epochs of all its datasets, since it may go back to another."""
     started = session._iterators.get(slot)
     return {
@@ -180,12 +184,12 @@ def _state_of(session: Session, slot: Slot) -> dict[str, Any]:
     }
 
 
-def _restore_one(session: Session, state: Any, slot: Slot) -> None:
+def _restore_one(session: Session, state: Any, slot: IteratorSlot) -> None:
     _restore(session, {slot: state})
 
 
-def _restore(session: Session, states: Mapping[Slot, Any]) -> None:
-    new: dict[Slot, Started] = {}
+def _restore(session: Session, states: Mapping[IteratorSlot, Any]) -> None:
+    new: dict[IteratorSlot, Started] = {}
     seeds: list[Any] = []
     for slot, state in states.items():
         ours = list(map(seeds_of, slot.datasets))[: len(state["seeds"])]

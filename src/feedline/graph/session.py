@@ -20,7 +20,7 @@ from feedline.engine.mode import MODE
 from feedline.engine.seeds import own_epochs
 from feedline.graph.arguments import Template
 from feedline.graph.building import Graph, Operation, Symbolic, symbolic_of
-from feedline.graph.slots import Slot
+from feedline.graph.slots import IteratorSlot
 from feedline.graph.steps import Schedule, Step, running
 from feedline.graph.tensor import Tensor
 from feedline.graph.variables import Variable
@@ -47,7 +47,7 @@ class Session:
             graph = target
         self.graph: Graph = graph or MODE.graph or Graph()
         self._values: dict[Variable, Any] = {}
-        self._iterators: dict[Slot, Started] = {}
+        self._iterators: dict[IteratorSlot, Started] = {}
         self._waiting: dict[str, functools.partial[None]] = {}
         """By name, how to restore the iterators from outside that the graph has yet to meet."""
         self._epochs: dict[Any, int] = {}
@@ -107,7 +107,7 @@ class Session:
         if self._is_closed:
             raise FailedPreconditionError("The session is closed. Open another.")
 
-    def _iterator(self, slot: Slot) -> DatasetIterator:
+    def _iterator(self, slot: IteratorSlot) -> DatasetIterator:
         if slot not in self._iterators:
             with self._lock:
                 self._require_open()
@@ -116,18 +116,20 @@ class Session:
                     self._iterators[slot] = Started(self._within(slot.started), 0)
         return self._iterators[slot].iterator
 
-    def _catch_up(self, slot: Slot) -> None:
+    def _catch_up(self, slot: IteratorSlot) -> None:
         if (restore := self._waiting.get(slot.name)) is not None:
             self._within(restore, slot)
             del self._waiting[slot.name]
 
-    def _replace(self, slot: Slot, iterator: DatasetIterator, dataset: int) -> None:
+    def _replace(self, slot: IteratorSlot, iterator: DatasetIterator, dataset: int) -> None:
         with self._lock:
             old, self._iterators[slot] = self._iterators.get(slot), Started(iterator, dataset)
         if old is not None:
             old.iterator.leave()
 
-    def _restored(self, slot: Slot, state: Mapping[str, Any], index: int | None = None) -> Started:
+    def _restored(
+        self, slot: IteratorSlot, state: Mapping[str, Any], index: int | None = None
+    ) -> Started:
         """A new iterator at a saved state, on one of the slot's datasets or else the last run."""
         old = self._iterators.get(slot)
         index = index if index is not None else 0 if old is None else old.dataset

@@ -14,7 +14,7 @@ from feedline.graph.steps import running
 from feedline.iteration.iterator import DatasetIterator, no_dataset, require_fit
 
 
-class Slot:
+class IteratorSlot:
     """What an iterator and its views share: the datasets that it may run, and how it starts."""
 
     OUTSIDE = "OutsideIterator"

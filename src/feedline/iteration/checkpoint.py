@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 from feedline.base.atomic import replacing
 from feedline.base.errors import CheckpointError, CheckpointWarning, NotFoundError, warn
 from feedline.data.json_values import checksum_of
+from feedline.engine.capabilities import ExternalState
 from feedline.engine.cursor import State
-from feedline.engine.node import ExternalState, Node
+from feedline.engine.node import Node
 from feedline.engine.requirement import Cause
-from feedline.engine.seeds import Draw, Randomness
+from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.leaks.repeatability import Need, obstacles
 from feedline.ranks.for_rank import ForRank
 
@@ -26,7 +27,7 @@ _AFTER_RANKS = " after for_rank("
 class Checkpoint(NamedTuple):
     position: int
     hints: State
-    draws: Mapping[Randomness, Draw]
+    draws: Mapping[Randomness, SeedAndEpoch]
     next_epochs: Mapping[Randomness, int]
     files: State = None
 
@@ -35,7 +36,7 @@ class Fingerprint:
     """What a state has to agree with: the stages of a plan as written, and its seeds."""
 
     def __init__(self, plan: Node):
-        self._stages = [node.signature() for node in plan.walk() if node.shapes_stream]
+        self._stages = [node.signature() for node in plan.walk() if node.in_checkpoint]
         counting = [node for node in plan.walk() if _counts_own_rows(node)]
         self._stages += sorted({tie for node in counting for tie in _ties_to_world_size(node)})
         self._counting_kinds = {node.kind for node in counting}
@@ -71,7 +72,7 @@ class Fingerprint:
         return Checkpoint(
             state["position"],
             state["hints"],
-            {source: Draw(seed, epoch) for source, (seed, epoch, _) in seeds.items()},
+            {source: SeedAndEpoch(seed, epoch) for source, (seed, epoch, _) in seeds.items()},
             {source: next_epoch for source, (_, _, next_epoch) in seeds.items()},
             state.get("files"),
         )
@@ -86,7 +87,7 @@ def _counts_own_rows(node: Node) -> bool:
     """Whether the stage's place in a rank's batches would differ if they had other rows."""
     traits = node.traits
     depends = traits.reads == "values" and (traits.by_value or traits.whole_stream)
-    return node.shapes_stream and depends
+    return node.in_checkpoint and depends
 
 
 def _ties_to_world_size(node: Node) -> Iterator[str]:

@@ -18,7 +18,7 @@ from collections.abc import Mapping
 from feedline.base.errors import LeakError
 from feedline.engine.node import Node
 from feedline.engine.requirement import Cause
-from feedline.engine.seeds import Draw, EpochCounter, Randomness, start_epoch
+from feedline.engine.seeds import EpochCounter, Randomness, SeedAndEpoch, start_epoch
 from feedline.leaks.repeatability import Need, obstacles
 from feedline.ops.ordering.selection import Shard, Take
 from feedline.ranks.for_rank import ForRank
@@ -44,16 +44,16 @@ class Epochs:
         }
         self.is_shared = bool(shares)
 
-    def next_draws(self) -> dict[Randomness, Draw]:
-        return {x: Draw(x.seed, counter.next_epoch) for x, counter in self.counters.items()}
+    def next_draws(self) -> dict[Randomness, SeedAndEpoch]:
+        return {x: SeedAndEpoch(x.seed, counter.next_epoch) for x, counter in self.counters.items()}
 
-    def take(self) -> dict[Randomness, Draw]:
+    def take(self) -> dict[Randomness, SeedAndEpoch]:
         """The seeds and epochs of a new pass."""
         if self.ranks:
             self._require_a_new_order()
             return self.next_draws()
         epochs = start_epoch(self.counters.values())
-        return {x: Draw(x.seed, epochs[counter]) for x, counter in self.counters.items()}
+        return {x: SeedAndEpoch(x.seed, epochs[counter]) for x, counter in self.counters.items()}
 
     @property
     def is_peek(self) -> bool:
@@ -80,7 +80,9 @@ class Epochs:
 class PassCount:
     """Moves the counters of shards and ranks as one of their passes goes on."""
 
-    def __init__(self, epochs: Epochs, draws: Mapping[Randomness, Draw], peek: int | None = 1):
+    def __init__(
+        self, epochs: Epochs, draws: Mapping[Randomness, SeedAndEpoch], peek: int | None = 1
+    ):
         self._has_ranks, self._is_peek = bool(epochs.ranks), epochs.is_peek
         self._epochs = {
             counter: draws[source].epoch

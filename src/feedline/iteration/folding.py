@@ -12,7 +12,7 @@ from feedline.data import nest
 from feedline.data.block import Item
 from feedline.data.components import call
 from feedline.data.elements import preview
-from feedline.data.spec import spec_of
+from feedline.data.spec import component, spec_of
 from feedline.engine.node import Node
 from feedline.iteration.forwarding import Forwarding, Turn
 from feedline.iteration.iterator import DatasetIterator
@@ -105,9 +105,8 @@ class _Folding(Turn):
             carried, state = self._structure.build(leaves)
             if chain is not None:
                 evaluator = chain.scan.analysis.evaluator
-                if (
-                    evaluator is None
-                    or spec_of(chain.scanner.carried) != evaluator.program.input_spec[0]
+                if evaluator is None or spec_of(chain.scanner.carried) != component(
+                    evaluator.program.input_spec, 0
                 ):
                     raise Raises
                 carried, element = inlined(evaluator.program, (carried, element))

@@ -13,12 +13,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from feedline.base.warmup import is_long
+from feedline.base.warmup import count_and_check
 from feedline.compiling.recurrence import Pace, may_compile_loops
 from feedline.compiling.stepping import Step, Stepper
 from feedline.iteration.iterator import DatasetIterator
-from feedline.iteration.loop_sources import Source, Upcoming
-from feedline.tracing.ir.builder import Graph
+from feedline.iteration.loop_sources import LoopSource, Upcoming
+from feedline.tracing.ir.builder import ProgramBuilder
 from feedline.tracing.ir.program import Type, UntraceableError, Value
 from feedline.tracing.primitives.comparisons import MixedTextError
 from feedline.tracing.recording import inputs_of
@@ -52,7 +52,7 @@ class Turn(ABC):
 
 
 class Forwarding:
-    def __init__(self, source: Source, turn: Callable[[], Turn], work: Hashable):
+    def __init__(self, source: LoopSource, turn: Callable[[], Turn], work: Hashable):
         self._source, self._new_turn, self._work = source, turn, work
         self._pace = Pace(_TURNS_PER_TRACE)
         self._ready: tuple[Hashable, Turn, Stepper] | None = None
@@ -82,7 +82,10 @@ class Forwarding:
                 if judge:
                     self._prepared(self._source.upcoming(self.done, 1))
                     judge, count, self._ready = False, WARM_UP, None
-                elif is_long(self._work, _STEPS_PER_TURN * count) and self._is_worth_skipping():
+                elif (
+                    count_and_check(self._work, _STEPS_PER_TURN * count)
+                    and self._is_worth_skipping()
+                ):
                     count = self._skip()
                 else:
                     count = WARM_UP
@@ -150,8 +153,10 @@ def _stepper(turn: Turn, upcoming: Upcoming) -> Stepper:
                 raise UntraceableError(sandbox.finding.reason)
             return sandbox.function
 
-        def new_graph() -> Graph:
-            return Graph(regular=False, thorough=rewrite, merges=rewrite, budget=_MAX_STEPS)
+        def new_graph() -> ProgramBuilder:
+            return ProgramBuilder(
+                regular=False, thorough=rewrite, merges=rewrite, budget=_MAX_STEPS
+            )
 
         stepper = Stepper(turn.step(sandboxed), upcoming.block.structure, inputs, leaves, new_graph)
         for finding in filter(None, (sandbox.written() for sandbox in sandboxes)):

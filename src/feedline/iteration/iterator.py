@@ -159,7 +159,7 @@ class Iterator(ABC):
         self.load_state_dict(read_state(path) if isinstance(path, str | os.PathLike) else path)
 
     def _view(self, function: Callable[..., Any]) -> Iterator:
-        return View(self, function)
+        return MappedIterator(self, function)
 
     def __enter__(self) -> Self:
         return self
@@ -278,7 +278,7 @@ class DatasetIterator(Iterator):
             self._run.close()
 
 
-class View(Iterator):
+class MappedIterator(Iterator):
     def __init__(self, source: Iterator, function: Callable[..., Any]):
         self._source = source
         self._function = function

@@ -20,7 +20,7 @@ class Upcoming(NamedTuple):
     """The leaves that are Python's integers."""
 
 
-class Source(ABC):
+class LoopSource(ABC):
     """What a loop runs over. `done` is always the number of turns so far."""
 
     @property
@@ -35,7 +35,7 @@ class Source(ABC):
         """Some of the next elements, which stay to be taken."""
 
 
-class Elements(Source):
+class Elements(LoopSource):
     def __init__(self, iterator: DatasetIterator):
         self._iterator = iterator
 
@@ -52,7 +52,7 @@ class Elements(Source):
         return None if columns is None else Upcoming(columns)
 
 
-class Counting(Source):
+class Counting(LoopSource):
     """As `range`."""
 
     def __init__(self, numbers: range):
@@ -73,10 +73,10 @@ class Counting(Source):
         return Upcoming(Columns(nest.LEAF, [column], len(numbers)), frozenset([0]))
 
 
-class Zipped(Source):
+class Zipped(LoopSource):
     """As `zip`."""
 
-    def __init__(self, sources: Sequence[Source], strict: bool):
+    def __init__(self, sources: Sequence[LoopSource], strict: bool):
         self._sources, self._strict = sources, strict
 
     @property

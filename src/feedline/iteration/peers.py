@@ -14,7 +14,7 @@ from typing import Any
 
 from feedline.base.errors import InvalidArgumentError, LeakError
 from feedline.base.extras import require_internal
-from feedline.engine.context import Context, Sighting
+from feedline.engine.context import Context, Observation
 from feedline.engine.node import Node
 from feedline.engine.requirement import RANKS, Cause
 from feedline.leaks.repeatability import Need, obstacles
@@ -41,7 +41,7 @@ class Peers:
 
     def __init__(self, group: Any, rank: ForRank, *, is_counted: bool):
         self._group, self._rank = group, rank
-        stages = " ".join(node.signature() for node in rank.input.walk() if node.shapes_stream)
+        stages = " ".join(node.signature() for node in rank.input.walk() if node.in_checkpoint)
         self._stream = f"{rank.site}/{zlib.crc32(stages.encode())}/{is_counted}"
         self._name: str | None = None
 
@@ -55,7 +55,7 @@ class Peers:
 
     def compare(self, context: Context) -> None:
         """First called as a pass goes beyond a peek, since one rank may take those alone."""
-        sightings: list[tuple[str, Sighting]] = []
+        observations: list[tuple[str, Observation]] = []
         if self._name is None:
             # Passes belong together if they began between the same two collective operations.
             count: Any = getattr(self._group, "_get_sequence_number_for_group", None)
@@ -63,16 +63,16 @@ class Peers:
             name = f"{self._stream}/{count()}"
             _passes[name] += 1
             self._name = f"feedline/{name}/{_passes[name]}"
-            sightings += self._draws(context)
-        sightings += context.take_sightings()
+            observations += self._draws(context)
+        observations += context.take_observations()
         # The process that holds the store may have finished, and then nobody is left to ask.
         with contextlib.suppress(RuntimeError):
             store = self._group.get_group_store()
-            for key, (value, error) in sightings:
+            for key, (value, error) in observations:
                 if store.compare_set(f"{self._name}/{key}", "", str(value)).decode() != str(value):
                     raise LeakError(error)
 
-    def _draws(self, context: Context) -> Iterator[tuple[str, Sighting]]:
+    def _draws(self, context: Context) -> Iterator[tuple[str, Observation]]:
         """The seed and the epoch of each stage that decides the order."""
         plan, need = self._rank.input, Need(Cause.EPOCH)
         deciding: set[Node] = {stage for _, stage, _ in obstacles(plan, need)}
@@ -87,10 +87,10 @@ class Peers:
                 "another is not. Give a pass that only some ranks make an epoch of its own, with "
                 "dataset.iterator(epoch=n), or call an adapter's set_epoch(n) on every rank."
             )
-            yield f"epoch {index}", Sighting(epoch, problem)
+            yield f"epoch {index}", Observation(epoch, problem)
             if source.chosen and stage in deciding:
                 problem = (
                     f"The ranks would share rows, since {stage} has another seed on another rank. "
                     "Give all the same one: for_rank is what sets them apart."
                 )
-                yield f"seed {index}", Sighting(seed, problem)
+                yield f"seed {index}", Observation(seed, problem)

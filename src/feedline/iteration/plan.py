@@ -13,7 +13,7 @@ from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import ON_CLUSTER
 from feedline.engine.node import Node
 from feedline.engine.opened_files import OpenedFiles
-from feedline.engine.seeds import Draw, Randomness
+from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.files.file_list import restore_files
 from feedline.iteration.checkpoint import (
     Checkpoint,
@@ -47,7 +47,7 @@ class Plan:
         self._has_warned = False
         self._forms_checked: int | None = None
 
-    def context(self, draws: Mapping[Randomness, Draw]) -> Context:
+    def context(self, draws: Mapping[Randomness, SeedAndEpoch]) -> Context:
         queues = sum(
             node.parallel is not None or (isinstance(node, Prefetch) and node.depth == AUTOTUNE)
             for node in self.written.walk()
@@ -82,7 +82,7 @@ class Plan:
                 )
         return self.rewritten.open(context, start, hints).advance_to(position)
 
-    def require_own_rows(self, draws: Mapping[Randomness, Draw]) -> None:
+    def require_own_rows(self, draws: Mapping[Randomness, SeedAndEpoch]) -> None:
         """The checks that building a stage came too early for."""
         require_seeded_splits(self.written, draws)
         for rank in self.epochs.ranks:

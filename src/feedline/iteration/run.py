@@ -15,8 +15,8 @@ from feedline.base.errors import Cancelled, InvalidArgumentError
 from feedline.data.block import Block, Item
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.resources import Belongings
-from feedline.engine.seeds import Draw, fixed_epoch
+from feedline.engine.resources import PassResources
+from feedline.engine.seeds import SeedAndEpoch, fixed_epoch
 from feedline.engine.spot_checks import next_checked
 from feedline.files.file_list import save_files
 from feedline.iteration.checkpoint import Checkpoint
@@ -41,7 +41,7 @@ class Run:
         refusal: Exception | None = None,
     ):
         self.plan = plan
-        self.context = dataclasses.replace(context, sightings=deque()) if peers else context
+        self.context = dataclasses.replace(context, observations=deque()) if peers else context
         self.position = position
         """How many elements have been delivered."""
         self.skipped = 0
@@ -66,11 +66,11 @@ class Run:
         return cls(plan, plan.context(draws), count=count, peers=peers)
 
     @classmethod
-    def start_as_worker(cls, plan: Plan, draws: Iterable[Draw], peek: int | None) -> Run:
+    def start_as_worker(cls, plan: Plan, draws: Iterable[SeedAndEpoch], peek: int | None) -> Run:
         """One of several runs of a pass, for which one worker has taken the epochs."""
         context = plan.context(dict(zip(plan.epochs.counters, draws, strict=True)))
         plan.require_own_rows(context.draws)
-        context = dataclasses.replace(context, sightings=deque())
+        context = dataclasses.replace(context, observations=deque())
         return cls(plan, context, count=PassCount(plan.epochs, context.draws, peek))
 
     @classmethod
@@ -174,7 +174,7 @@ class Run:
             self.items = self._stream = self._resume()
             self.cursor.abandon()
         self.count = self._peers = None
-        self.context = dataclasses.replace(self.context, belongings=Belongings())
+        self.context = dataclasses.replace(self.context, resources=PassResources())
 
     def cancel(self) -> None:
         """From any thread: make a `next` that is under way end soon."""
@@ -183,7 +183,7 @@ class Run:
         if not self.cursor.closed:
             self.cursor.cancel()
         if not self._has_ended:
-            self.context.belongings.cancel()
+            self.context.resources.cancel()
 
     def close(self, *, for_good: bool = False) -> None:
         """Workers stay for the next pass if this one reached its end, unless `for_good`."""
@@ -196,24 +196,24 @@ class Run:
         self._release(keeps_workers=self._has_ended and not for_good)
 
     def _release(self, *, keeps_workers: bool = False) -> None:
-        belongings = self.context.belongings
+        resources = self.context.resources
         try:
             if not keeps_workers:
-                belongings.cancel()
+                resources.cancel()
             self.cursor.close()
         finally:
-            belongings.release(for_next_pass=keeps_workers)
+            resources.release(for_next_pass=keeps_workers)
 
     def _open(self, hints: State) -> None:
-        belongings = Belongings(functools.partial(_take_state, weakref.ref(self)))
-        self.context = dataclasses.replace(self.context, belongings=belongings)
+        resources = PassResources(functools.partial(_take_state, weakref.ref(self)))
+        self.context = dataclasses.replace(self.context, resources=resources)
         if self._refusal is not None:
             self.cursor: Cursor = _RefusingCursor(self._refusal)
             return
         try:
             self.cursor = self.plan.open(self.context, self.position, hints)
         except BaseException:
-            belongings.release()
+            resources.release()
             raise
 
     def _resume(self) -> Iterator[Item]:

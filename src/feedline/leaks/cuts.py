@@ -8,7 +8,7 @@ from typing import NamedTuple
 from feedline.base.errors import LeakError, LeakWarning, warn
 from feedline.engine.node import History, Node
 from feedline.engine.requirement import SPLIT, STORED_CUT, TAKE_AND_SKIP, Cause
-from feedline.engine.seeds import Draw, Randomness, is_within_a_pass
+from feedline.engine.seeds import Randomness, SeedAndEpoch, is_within_a_pass
 from feedline.leaks.repeatability import Need, obstacles, require, waived_by
 from feedline.ops.ordering.selection import Skip, Take
 from feedline.ops.passthrough.annotations import options_of
@@ -25,7 +25,7 @@ def check_stage(node: Node) -> None:
         require(source, requirement, waived)
 
 
-def require_seeded_splits(plan: Node, draws: Mapping[Randomness, Draw]) -> None:
+def require_seeded_splits(plan: Node, draws: Mapping[Randomness, SeedAndEpoch]) -> None:
     """Refuse a pass whose parts would be others in the next process."""
     splits = (node for node in plan.walk() if node.requirement is SPLIT)
     for source in (source for split in splits for source in split.inputs):

@@ -16,7 +16,7 @@ from feedline.base.errors import Failure, LeakError
 from feedline.data.block import Block, Item
 from feedline.data.digests import digest
 from feedline.data.elements import Element
-from feedline.engine.context import Context, Sighting
+from feedline.engine.context import Context, Observation
 from feedline.engine.cursor import Cursor, RelayCursor, State
 from feedline.engine.node import History, Node, UnaryNode
 from feedline.engine.requirement import Cause, Requirement
@@ -32,7 +32,7 @@ elements the stage has used. The length is always noted."""
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Observations:
     """Where the passes of one stage leave what they saw."""
 
     requirement: Requirement
@@ -53,11 +53,11 @@ class Ledger:
         return self.scope, tuple(draw.seed for draw in draws)
 
 
-class Record:
+class PassObservations:
     """What the passes that have to agree with this one have seen of a stage."""
 
-    def __init__(self, ledger: Ledger, node: Node, context: Context, stage: str):
-        records = ledger.history.setdefault("sightings", {})
+    def __init__(self, ledger: Observations, node: Node, context: Context, stage: str):
+        records = ledger.history.setdefault("observations", {})
         key = stage, ledger.pass_of(node, context)
         # Moved to the end, so that those of past epochs are the first to go.
         self._seen: dict[int | str, int] = records.pop(key, {})
@@ -65,7 +65,7 @@ class Record:
         for old in list(records)[:-_MAX_RECORDS]:
             records.pop(old, None)
         self._name = f"{ledger.name} {context.path}"
-        self._posted = context.sightings if ledger.is_posted else None
+        self._posted = context.observations if ledger.is_posted else None
         self._error = ledger.requirement.explain(
             Cause.HIDDEN_DRAW, f"{stage} does not give the same elements every time"
         )
@@ -74,23 +74,23 @@ class Record:
         if self._seen.setdefault(place, value) != value:
             raise LeakError(self._error)
         if self._posted is not None:
-            self._posted.append((f"{self._name} {place}", Sighting(value, self._error)))
+            self._posted.append((f"{self._name} {place}", Observation(value, self._error)))
 
 
 class Check(UnaryNode):
     """A stage that feedline adds to a plan to watch another. Users never see it."""
 
-    shapes_stream = False
+    in_checkpoint = False
 
     def title(self) -> str:
         return self.input.title()
 
 
-class Witness(Check):
+class AgreementCheck(Check):
     kind = "witness"
 
     measure: Measure
-    ledger: Ledger = field(compare=False)
+    ledger: Observations = field(compare=False)
     stage: str = field(compare=False)
     """The one that errors name."""
 
@@ -99,15 +99,15 @@ class Witness(Check):
         base = PASS_THROUGH if self.measure in ("consumed", "length") else STORE
         return dataclasses.replace(base, whole_stream=True)
 
-    def reading(self, leaves: frozenset[int] | None) -> Node:
-        return self.with_inputs(self.input.reading(None if self.read_inputs else leaves))
+    def with_projection(self, leaves: frozenset[int] | None) -> Node:
+        return self.with_inputs(self.input.with_projection(None if self.read_inputs else leaves))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         consumed = Cell(0)
         source = self.input.open(dataclasses.replace(context, consumed=consumed), position, state)
         if not is_checked(context.path):
             return source
-        record = Record(self.ledger, self.input, context, self.stage)
+        record = PassObservations(self.ledger, self.input, context, self.stage)
         if self.measure == "failures":
             return _FailuresCursor(source, record)
         if self.measure == "length":
@@ -115,7 +115,7 @@ class Witness(Check):
         return _SpotCursor(source, record, consumed if self.measure == "consumed" else None)
 
 
-class Tap(Check):
+class ConsumptionCounter(Check):
     """Counts what a witnessed stage uses. It is not pure, so the stage takes only what it needs."""
 
     kind = "tap"
@@ -128,24 +128,24 @@ class Tap(Check):
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         assert context.consumed is not None
-        return _TapCursor(self.input.open(context, position, state), context.consumed)
+        return _ConsumptionCursor(self.input.open(context, position, state), context.consumed)
 
 
-class _TapCursor(RelayCursor):
+class _ConsumptionCursor(RelayCursor):
     def __init__(self, source: Cursor, consumed: Cell):
         super().__init__(source)
         self.pure, self._consumed = False, consumed
         consumed.value = source.position
 
     def items(self) -> Iterator[Item]:
-        while self._pending is not None and (block := self.pull(1)) is not None:
+        while self._pending is not None and (block := self.read_at_most(1)) is not None:
             yield from block.items()
         consumed = self._consumed
         for consumed.value, item in enumerate(self._input.items(), self.position + 1):
             yield item
 
     def _produce(self, wanted: int) -> Block | None:
-        block = self._input.pull(wanted)
+        block = self._input.read_at_most(wanted)
         self._consumed.value = self._input.position
         return block
 
@@ -156,7 +156,7 @@ class _TapCursor(RelayCursor):
 
 
 class _LengthCursor(RelayCursor):
-    def __init__(self, source: Cursor, record: Record):
+    def __init__(self, source: Cursor, record: PassObservations):
         super().__init__(source)
         self._record = record
 
@@ -170,7 +170,7 @@ class _LengthCursor(RelayCursor):
         self._ended(length)
 
     def _produce(self, wanted: int) -> Block | None:
-        if (block := self._input.read(wanted)) is None:
+        if (block := self._input.read_ready(wanted)) is None:
             self._ended(self.position)
         return block
 
@@ -187,7 +187,7 @@ class _LengthCursor(RelayCursor):
 class _SpotCursor(_LengthCursor):
     """At checked positions, notes the element or, given `consumed`, what that holds."""
 
-    def __init__(self, source: Cursor, record: Record, consumed: Cell | None):
+    def __init__(self, source: Cursor, record: PassObservations, consumed: Cell | None):
         super().__init__(source, record)
         self._consumed = consumed
 
@@ -206,9 +206,9 @@ class _SpotCursor(_LengthCursor):
         start = self.position
         checked = next_checked(start)
         if self.pure:
-            block = self._input.read(wanted)
+            block = self._input.read_ready(wanted)
         else:  # No further than the checked element, so that `consumed` is what that one took.
-            block = self._input.pull(min(wanted, checked + 1 - start))
+            block = self._input.read_at_most(min(wanted, checked + 1 - start))
         if block is None:
             self._ended(start)
         while block is not None and checked < start + len(block):
@@ -234,7 +234,7 @@ class _FailuresCursor(RelayCursor):
     Its consumer is `ignore_errors`, which reads blocks and never skips.
     """
 
-    def __init__(self, source: Cursor, record: Record):
+    def __init__(self, source: Cursor, record: PassObservations):
         super().__init__(source)
         self._record = record
         self._stop = next_checked(self.position + 1)
@@ -242,7 +242,7 @@ class _FailuresCursor(RelayCursor):
         """`None` where a restore began within the stretch."""
 
     def _produce(self, wanted: int) -> Block | None:
-        if (block := self._input.read(wanted)) is None:
+        if (block := self._input.read_ready(wanted)) is None:
             self._record.note("length", self.position)
             if self._sum is not None:
                 self._record.note("last", self._sum)

@@ -20,7 +20,13 @@ from feedline.engine.node import History, Node
 from feedline.engine.options import Options
 from feedline.engine.requirement import Cause, Requirement
 from feedline.engine.spot_checks import is_checked
-from feedline.leaks.order_checks import Ledger, Measure, Record, Tap, Witness
+from feedline.leaks.order_checks import (
+    AgreementCheck,
+    ConsumptionCounter,
+    Measure,
+    Observations,
+    PassObservations,
+)
 from feedline.leaks.repeatability import Need, Obstacle, need_of, obstacles, refuse, waived_by
 from feedline.ops.combining.flat_map import InnerDataset, Interleave
 from feedline.ops.combining.interleave import Interleaving
@@ -44,7 +50,7 @@ def guarded(plan: Node, options: Options) -> Node:
 @dataclass
 class _Guard:
     policy: str | None
-    outer: Ledger | None = None
+    outer: Observations | None = None
     """For an inner dataset, which is built anew in each pass: the outer stage's, which lasts."""
     is_witnessed: bool = True
     _numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
@@ -73,7 +79,7 @@ class _Guard:
             return node.with_inputs(*inputs)
         return _witnessed(node, inputs, ledger)
 
-    def ledger(self, node: Node, demands: list[_Demand]) -> Ledger | None:
+    def ledger(self, node: Node, demands: list[_Demand]) -> Observations | None:
         if not (doubting := [x for x in demands if Cause.HIDDEN_DRAW in x.need.order]):
             return None
         strictest = max(doubting, key=lambda demand: Cause.EPOCH in demand.need.order)
@@ -82,17 +88,17 @@ class _Guard:
         name = f"{next(self._numbers) if is_posted else node.kind}"
         varies = Cause.EPOCH not in strictest.need.order
         if (outer := self.outer) is None:
-            return Ledger(strictest.requirement, node.history, name, varies, is_posted)
+            return Observations(strictest.requirement, node.history, name, varies, is_posted)
         scope = outer.scope, name, node.site, len(list(node.walk()))
         own = f"{outer.name}.{name}", varies, is_posted, scope
-        return Ledger(strictest.requirement, outer.history, *own)
+        return Observations(strictest.requirement, outer.history, *own)
 
 
-def _witnessed(node: Node, inputs: list[Node], ledger: Ledger) -> Node:
+def _witnessed(node: Node, inputs: list[Node], ledger: Observations) -> Node:
     """A stage on its new inputs, and with a witness if its order is in doubt."""
 
     def witness(source: Node, measure: Measure) -> Node:
-        return Witness(source, measure, ledger, str(node), site=source.site)
+        return AgreementCheck(source, measure, ledger, str(node), site=source.site)
 
     traits = node.traits
     if not inputs:
@@ -107,7 +113,7 @@ def _witnessed(node: Node, inputs: list[Node], ledger: Ledger) -> Node:
     if not traits.by_value or node.pure:
         return node.with_inputs(*inputs)
     if len(inputs) == 1:
-        return witness(node.with_inputs(Tap(inputs[0], site=node.site)), "consumed")
+        return witness(node.with_inputs(ConsumptionCounter(inputs[0], site=node.site)), "consumed")
     chooses = [source in node.read_inputs and not source.pure for source in node.inputs]
     pairs = zip(inputs, chooses, strict=True)
     return node.with_inputs(*(witness(x, "elements") if doubt else x for x, doubt in pairs))
@@ -119,7 +125,7 @@ class _InnerCheck:
 
     policy: str | None
     demands: list[_Demand]
-    ledger: Ledger | None
+    ledger: Observations | None
     passed: History = dataclasses.field(default_factory=History)
     """The forms of dataset that the analysis has found nothing in."""
 
@@ -148,12 +154,12 @@ def _obstacles_in(inner: InnerDataset, stage: Interleave, need: Need) -> Iterato
     yield from obstacles(inner.node, need)
 
 
-def _compare_arrays(inner: Node, stage: Node, context: Context, ledger: Ledger) -> None:
+def _compare_arrays(inner: Node, stage: Node, context: Context, ledger: Observations) -> None:
     """Note the first rows of what a function has loaded, since it may have shuffled that."""
     total = 0
     for node in inner.walk():
-        is_data = not node.inputs and node.pure and node.random_access and node.chance() is None
+        is_data = not node.inputs and node.pure and node.random_access and node.random_use() is None
         if is_data and node.cardinality > 0:
             rows = node.gatherer(context)(np.arange(min(node.cardinality, _SAMPLED_ROWS)))
             total += sum(place * digest(row) for place, row in enumerate(rows.elements(), 1))
-    Record(ledger, stage, context, str(stage)).note("rows", total)
+    PassObservations(ledger, stage, context, str(stage)).note("rows", total)

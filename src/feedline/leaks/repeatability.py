@@ -91,7 +91,7 @@ def _is_beside_the_rows(source: Node, node: Node) -> bool:
 def _own_obstacles(node: Node, need: Need) -> Iterator[Obstacle]:
     traits = node.traits
     causes = need.order if traits.by_value or traits.order != "kept" else need.values
-    if causes & (Cause.EPOCH | Cause.NO_SEED) and (chance := node.chance()) is not None:
+    if causes & (Cause.EPOCH | Cause.NO_SEED) and (chance := node.random_use()) is not None:
         if chance.each_epoch and Cause.EPOCH in causes:
             yield Obstacle(Cause.EPOCH, node, f"{node} draws anew in each pass")
         if not chance.seeded and Cause.NO_SEED in causes:

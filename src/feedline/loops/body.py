@@ -18,7 +18,7 @@ from feedline.compiling.stepping import Step, Stepper, is_number
 from feedline.data import nest
 from feedline.iteration.forwarding import Turn
 from feedline.loops.liveness import assigned_names, stores, temporaries
-from feedline.loops.places import UNBOUND, Place, Scope
+from feedline.loops.places import UNBOUND, AssignmentTarget, Scope
 from feedline.loops.verifying import are_alike
 from feedline.tracing.inspection.attributes import Address
 from feedline.tracing.inspection.bytecode import place_in
@@ -138,7 +138,7 @@ class Body(Turn):
             return str(error)
         return finding and finding.reason
 
-    def _function_of(self, statements: list[ast.stmt]) -> tuple[Any, list[Place]]:
+    def _function_of(self, statements: list[ast.stmt]) -> tuple[Any, list[AssignmentTarget]]:
         """The statements as a function, and the places that it takes as its variables."""
         statements, scope = copy.deepcopy(statements), self._scope
         targets = list(stores(*statements))
@@ -161,7 +161,7 @@ class Body(Turn):
         keep_definition(function, tree)
         return function, [places[address] for address in renaming.names]
 
-    def _place_written(self, node: ast.expr) -> Place | None:
+    def _place_written(self, node: ast.expr) -> AssignmentTarget | None:
         """The variable that an assignment changes. `None` for a temporary."""
         root, scope = node, self._scope
         while isinstance(root, ast.Attribute | ast.Subscript):
@@ -186,7 +186,7 @@ class Body(Turn):
 class _Renaming(ast.NodeTransformer):
     """Puts a plain name in the place of each expression that names a variable."""
 
-    def __init__(self, scope: Scope, varying: set[Any], places: dict[Address, Place]):
+    def __init__(self, scope: Scope, varying: set[Any], places: dict[Address, AssignmentTarget]):
         self._scope, self._varying, self._places = scope, varying, places
         self._containers = {id(place.owner) for place in places.values() if place.is_item}
         self.names: dict[Address, str] = {}

@@ -17,7 +17,7 @@ _CONTAINERS = (dict, list, collections.defaultdict, collections.Counter, collect
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
+class AssignmentTarget:
     """An attribute of `owner`, or an item. A local variable is the contents of its cell."""
 
     owner: Any
@@ -54,24 +54,28 @@ class Scope:
             zip(self.code.co_freevars, witness.__closure__ or (), strict=True)
         )
 
-    def place_of(self, node: ast.AST, varying: Collection[Any] = ()) -> Place | None:
+    def place_of(self, node: ast.AST, varying: Collection[Any] = ()) -> AssignmentTarget | None:
         """What an expression such as `self.stats["n"]` names, if finding that runs no code."""
         if isinstance(node, ast.Name):
             if node.id in self.cells:
-                return Place(self.cells[node.id], "cell_contents")
-            return Place(self.globals, node.id, is_item=True)
+                return AssignmentTarget(self.cells[node.id], "cell_contents")
+            return AssignmentTarget(self.globals, node.id, is_item=True)
         if not isinstance(node, ast.Attribute | ast.Subscript):
             return None
         if (owner := self.value_of(node.value, varying)) is UNBOUND:
             return None
         if isinstance(node, ast.Attribute):
-            return Place(owner, node.attr) if _is_plain_attribute(owner, node.attr) else None
+            return (
+                AssignmentTarget(owner, node.attr)
+                if _is_plain_attribute(owner, node.attr)
+                else None
+            )
         key = self.value_of(node.slice, varying)
         if type(owner) not in _CONTAINERS or type(key) not in (int, str):
             return None
         if type(owner) is list and type(key) is int and key < 0:
             key += len(owner)
-        return Place(owner, key, is_item=True)
+        return AssignmentTarget(owner, key, is_item=True)
 
     def value_of(self, node: ast.AST, varying: Collection[Any] = ()) -> Any:
         """Its value, or `UNBOUND` if it rests on a name or address that is `varying`."""

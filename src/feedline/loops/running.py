@@ -14,7 +14,7 @@ from feedline.engine.handle import Handle
 from feedline.iteration.forwarding import Forwarding
 from feedline.iteration.iterator import DatasetIterator, one_pass
 from feedline.iteration.iterator import Iterator as AnyIterator
-from feedline.iteration.loop_sources import Counting, Elements, Source, Zipped
+from feedline.iteration.loop_sources import Counting, Elements, LoopSource, Zipped
 from feedline.loops.body import Body
 from feedline.loops.places import Scope
 from feedline.loops.verifying import Verifier
@@ -108,7 +108,7 @@ def _started(iterable: Any, opened: contextlib.ExitStack) -> Any:
     return opened.enter_context(one_pass(iterable)) if isinstance(iterable, Handle) else iterable
 
 
-def _source_of(iterable: Any) -> Source | None:
+def _source_of(iterable: Any) -> LoopSource | None:
     if not isinstance(iterable, _Call):
         kinds: dict[type, Any] = {DatasetIterator: Elements, range: Counting}
         return kinds[type(iterable)](iterable) if type(iterable) in kinds else None

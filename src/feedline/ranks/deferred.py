@@ -102,7 +102,7 @@ class _DeferringCursor(RelayCursor):
         self._run: Runner | None = run
 
     def _produce(self, wanted: int) -> Block | None:
-        run, block = self._run, self._input.read(wanted)
+        run, block = self._run, self._input.read_ready(wanted)
         return run and block and _postponed(run, self.position, block)
 
     def _skip(self, count: int) -> int:
@@ -119,7 +119,7 @@ class Resolved(UnaryNode):
     traits = Traits(
         reads="values", order="kept", count="same", rows="same", copies=False, whole_stream=True
     )
-    shapes_stream = False
+    in_checkpoint = False
     forwards_leaves = True
 
     is_shared: bool = field(default=False, compare=False)
@@ -143,7 +143,7 @@ class _ResolvingCursor(RelayCursor):
         self.pure = False
 
     def _produce(self, wanted: int) -> Block | None:
-        return (block := self._input.collect(wanted)) and resolved(block)
+        return (block := self._input.read_exactly(wanted)) and resolved(block)
 
     def _skip(self, count: int) -> int:
         return self._input.skip(count)

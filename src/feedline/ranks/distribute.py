@@ -25,7 +25,7 @@ class Distribute(UnaryNode):
     traits = Traits(
         reads="values", order="kept", count="same", rows="same", copies=False, whole_stream=True
     )
-    shapes_stream = False
+    in_checkpoint = False
 
     sent: Node = field(compare=False)
     """Its input as it was written. The workers analyse and rewrite that for themselves."""
@@ -50,13 +50,13 @@ class _DistributedCursor(TaskCursor):
     def __init__(self, node: Distribute, context: Context, position: int, start: int, state: State):
         # Pickling and processes are slow to import.
         from feedline.ops.calling import remote, remote_reading
-        from feedline.runtime.worker_pool import crew_of
+        from feedline.runtime.worker_pool import worker_pool_of
 
         super().__init__(position=position, pure=node.pure)
         assert node.parallel is not None
         opening = functools.partial(_open, Resolved(node.sent, node.is_shared), context)
         self._reader = remote_reading.RemoteReader(
-            crew_of(context, node.parallel),
+            worker_pool_of(context, node.parallel),
             remote.job_of(node, remote_reading.ReadingJob(opening, context)),
             remote_reading.RemoteDataset(),
             remote_reading.Landmark(start, state),

@@ -48,8 +48,8 @@ class ForRank(UnaryNode):
         copies=False,
         whole_stream=True,
     )
-    shapes_stream = False
-    cuts_elements = True
+    in_checkpoint = False
+    in_fingerprint = True
 
     rank: int
     world_size: int
@@ -94,8 +94,10 @@ class ForRank(UnaryNode):
     def title(self) -> str:
         return f"for_rank({self.rank} of {self.world_size})"
 
-    def reading(self, leaves: frozenset[int] | None) -> Node:
-        return self.with_inputs(self.input.reading(leaves if self.remainder != "pad" else None))
+    def with_projection(self, leaves: frozenset[int] | None) -> Node:
+        return self.with_inputs(
+            self.input.with_projection(leaves if self.remainder != "pad" else None)
+        )
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         dropped = 0
@@ -186,7 +188,7 @@ class _RankCursor(TaskCursor):
         start = self._position_ahead
         shares: list[Callable[[], Block]] = []
         while not shares:
-            if (block := self._input.pull(min(most, self._input.peek()))) is None:
+            if (block := self._input.read_at_most(min(most, self._input.peek()))) is None:
                 return None
             shares = self._shares_of(block)
         nbytes = (self._position_ahead - start) * (self._node.share_bytes or 0)
@@ -197,7 +199,7 @@ class _RankCursor(TaskCursor):
             return super()._skip(count)
         if self._node.share_bytes is None and self._node.drops_only_the_last:
             self._position_ahead += self._input.skip(count)
-        while self._position_ahead == self.position and (block := self._input.pull(1)):
+        while self._position_ahead == self.position and (block := self._input.read_at_most(1)):
             for loss in places_of_losses(block).values():
                 passed_over(loss)
             self._shares_of(block)

@@ -10,17 +10,17 @@ from feedline.base.arguments import integer
 from feedline.base.errors import InvalidArgumentError
 
 
-class Place(NamedTuple):
+class RankAndWorldSize(NamedTuple):
     rank: int
     world_size: int
 
 
-def running_place() -> Place | None:
+def running_place() -> RankAndWorldSize | None:
     """This process's place in the group, if one has been started."""
     if (group := _default_group()) is not None:
-        return Place(group.rank(), group.size())
+        return RankAndWorldSize(group.rank(), group.size())
     if (jax := sys.modules.get("jax")) is not None and jax.distributed.is_initialized():
-        return Place(jax.process_index(), jax.process_count())
+        return RankAndWorldSize(jax.process_index(), jax.process_count())
     return None
 
 
@@ -36,7 +36,7 @@ def _default_group() -> Any:
     return module.group.WORLD if module is not None and is_running else None
 
 
-def place_of(rank: int | None, world_size: int | None) -> Place:
+def place_of(rank: int | None, world_size: int | None) -> RankAndWorldSize:
     """What is left out comes from the running group, else from the environment, else is 0 and 1."""
     group = running_place() if rank is None or world_size is None else None
     if world_size is None:
@@ -46,7 +46,7 @@ def place_of(rank: int | None, world_size: int | None) -> Place:
         rank = group.rank if group else _from_environment("rank", 0 if size == 1 else None)
     if (own := integer("rank", rank, 0)) >= size:
         raise InvalidArgumentError(f"rank must be below world_size, {size}, but is {own}.")
-    return Place(own, size)
+    return RankAndWorldSize(own, size)
 
 
 def _from_environment(name: str, default: int | None) -> int:

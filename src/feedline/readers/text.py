@@ -14,7 +14,7 @@ from feedline.files.streams import Storage
 from feedline.formats.csv.cells import CellType, default_types
 from feedline.formats.csv.layout import Dialect, checked_delimiter
 from feedline.formats.csv.reader import Csv, Table
-from feedline.formats.csv.schema import Request
+from feedline.formats.csv.schema import ColumnRequest
 from feedline.formats.text_lines import TextLines
 from feedline.readers.arguments import Files, reader
 
@@ -120,7 +120,7 @@ class CsvDataset(Dataset):
             types = tuple(map(CellType.declared, listed("column_types", column_types) or ()))
         else:
             types = default_types("record_defaults", record_defaults)
-        request = Request(
+        request = ColumnRequest(
             names=listed("column_names", column_names),
             select=listed("select_cols", select_cols),
             exclude=listed("exclude_cols", exclude_cols) or (),
@@ -186,7 +186,7 @@ def make_csv_dataset(
     """
     if column_names is None and not header:
         raise InvalidArgumentError("Without a header, the columns need column_names.")
-    request = Request(
+    request = ColumnRequest(
         names=listed("column_names", column_names),
         select=listed("select_columns", select_columns),
         types=default_types("column_defaults", column_defaults),

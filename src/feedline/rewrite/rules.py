@@ -27,7 +27,7 @@ def prepare(plan: Node, options: Options) -> Node:
 
 def with_indexes(plan: Node) -> Node:
     """The plan, with random access to those of its files that allow it."""
-    return plan.transform(lambda node: node.indexed())
+    return plan.transform(lambda node: node.with_index())
 
 
 def rewrite(plan: Node, options: Options, *, in_order: bool = False) -> Node:
@@ -63,7 +63,7 @@ def drop_progress(plan: Node) -> Node:
 
 def prune_columns(plan: Node) -> Node:
     """Tell each reader which of its columns the traced functions downstream look at."""
-    return plan.reading(None)
+    return plan.with_projection(None)
 
 
 def seek_to_skip(plan: Node) -> Node:
@@ -71,7 +71,7 @@ def seek_to_skip(plan: Node) -> Node:
 
     def rule(node: Node) -> Node:
         if isinstance(node, Skip) and node.count >= _MIN_INDEXED_SKIP:
-            return node.with_inputs(node.input.transform(lambda stage: stage.seeking()))
+            return node.with_inputs(node.input.transform(lambda stage: stage.with_seeking()))
         return node
 
     return plan.transform(rule)

@@ -92,4 +92,4 @@ def _first_epoch(plan: Node) -> Iterator[Context]:
     try:
         yield context
     finally:
-        context.belongings.release()
+        context.resources.release()

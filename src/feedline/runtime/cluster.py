@@ -12,7 +12,7 @@ from typing import Any
 
 from feedline.base.errors import FailedPreconditionError, WorkerDiedError
 from feedline.base.extras import from_extra
-from feedline.runtime.serving import Reply, Request, Server, refusal
+from feedline.runtime.serving import Reply, Server, WorkerRequest, refusal
 from feedline.runtime.shipping import dumps
 
 with from_extra("ray", "use a Ray cluster"):
@@ -68,7 +68,7 @@ class Actor:
         self._session = _session()
         self._is_killed = False
 
-    def exchange(self, request: Request) -> Reply:
+    def exchange(self, request: WorkerRequest) -> Reply:
         data, cause = dumps(request), "it was stopped"
         try:
             reply = self._actor.answer_bytes.remote(data) if self._is_reachable() else None

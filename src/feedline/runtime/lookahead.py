@@ -20,7 +20,7 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor
 from feedline.engine.parallel import Parallel
 from feedline.runtime.threads import Executor
-from feedline.runtime.tuning import Climber, Sizer
+from feedline.runtime.tuning import TaskSizer, ThreadTuner
 
 T = TypeVar("T")
 
@@ -143,10 +143,10 @@ class RequestedLookahead(Lookahead[Block]):
 
     def __init__(self, context: Context, parallel: Parallel):
         self._parallel = parallel
-        self._sizer = Sizer(context, parallel.executor)
+        self._sizer = TaskSizer(context, parallel.executor)
         self._tuner = None
         if parallel.count == AUTOTUNE and not parallel.is_remote:
-            self._tuner = Climber(context, parallel.home.threads)
+            self._tuner = ThreadTuner(context, parallel.across_passes.threads)
         width = width_of(context, parallel, self._tuner.width if self._tuner else 1)
         super().__init__(context, width, in_order=parallel.in_order)
 
@@ -166,7 +166,7 @@ class RequestedLookahead(Lookahead[Block]):
         self._sizer.observe(result, seconds, task.nbytes)
         if (tuner := self._tuner) is not None:
             tuner.observe(len(result), waited)
-            self.width, self._parallel.home.threads = tuner.width, tuner.settled
+            self.width, self._parallel.across_passes.threads = tuner.width, tuner.settled
 
 
 class TaskCursor(Cursor):
@@ -200,9 +200,11 @@ def width_of(context: Context, parallel: Parallel, if_threads: int) -> int:
         return parallel.count
     if not parallel.is_remote:
         return if_threads
-    from feedline.runtime.worker_pool import crew_of  # Pickling and processes are slow to import.
+    from feedline.runtime.worker_pool import (
+        worker_pool_of,
+    )  # Pickling and processes are slow to import.
 
-    return max(1, crew_of(context, parallel).cores // parallel.share)
+    return max(1, worker_pool_of(context, parallel).cores // parallel.share)
 
 
 def _timed(task: Task[T]) -> tuple[Task[T], T | None, float]:

@@ -116,7 +116,7 @@ class Prefetcher(Cursor):
         try:
             try:
                 with cancelled_when(lambda: self._cancelled):
-                    while self._wait_for_room() and (block := working(self._input.read)):
+                    while self._wait_for_room() and (block := working(self._input.read_ready)):
                         self._put(block, block.nbytes)
             finally:
                 self._input.close()

@@ -17,7 +17,7 @@ import numpy as np
 
 from feedline.base import buffers
 from feedline.base.errors import WorkerDiedError
-from feedline.runtime.serving import Reply, Request, Server, refusal
+from feedline.runtime.serving import Reply, Server, WorkerRequest, refusal
 from feedline.runtime.shipping import dumps
 
 SHARED_FOLDER = "/dev/shm"
@@ -115,7 +115,7 @@ class Process:
         assert self._process.stdin is not None
         self._channel = Channel(self._process.stdout, self._process.stdin, shared)
 
-    def exchange(self, request: Request) -> Reply:
+    def exchange(self, request: WorkerRequest) -> Reply:
         try:
             self._channel.send(request)
             data, parts = self._channel.receive()

@@ -11,7 +11,7 @@ import numpy as np
 from feedline.runtime.shipping import portable
 
 
-class Request(NamedTuple):
+class WorkerRequest(NamedTuple):
     forgotten: list[int]
     """The jobs that will not be asked for again."""
     job: int | None = None
@@ -31,7 +31,7 @@ class Server:
     def __init__(self) -> None:
         self._jobs: dict[int, Any] = {}
 
-    def answer(self, request: Request) -> Reply:
+    def answer(self, request: WorkerRequest) -> Reply:
         with warnings.catch_warnings(record=True) as caught:
             try:
                 reply = Reply(self._result(request))
@@ -39,7 +39,7 @@ class Server:
                 reply = refusal(error)
         return reply._replace(warned=tuple((str(x.message), x.category) for x in caught))
 
-    def _result(self, request: Request) -> Any:
+    def _result(self, request: WorkerRequest) -> Any:
         for number in request.forgotten:
             if (job := self._jobs.pop(number, None)) is not None:
                 job.close()

@@ -82,7 +82,7 @@ class Threads:
 
 
 def threads_of(context: Context) -> Threads:
-    return context.belongings.get(Threads, Threads)
+    return context.resources.get(Threads, Threads)
 
 
 class _Task:

@@ -15,7 +15,7 @@ _WORTHWHILE = 1.15
 _BUSY = 0.85
 
 
-class Sizer:
+class TaskSizer:
     """Tasks start at one element and double, until they take long enough or fill a block."""
 
     def __init__(self, context: Context, executor: str):
@@ -32,7 +32,7 @@ class Sizer:
             self.size = max(1, min(int(fitting), 2 * count))
 
 
-class Climber:
+class ThreadTuner:
     """Starts with a thread for each core, and doubles them while that pays.
 
     More can only pay if the consumer has to wait and yet the processor is not kept busy, as when

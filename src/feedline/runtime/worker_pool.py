@@ -15,8 +15,8 @@ import numpy as np
 
 from feedline.base.errors import Cancelled, WorkerDiedError, warn
 from feedline.engine.context import Context
-from feedline.engine.parallel import Home, Parallel
-from feedline.runtime.serving import Reply, Request
+from feedline.engine.parallel import AcrossPasses, Parallel
+from feedline.runtime.serving import Reply, WorkerRequest
 from feedline.runtime.shipping import arrived, dumps
 from feedline.runtime.statistics import waiting
 from feedline.runtime.threads import threads_of
@@ -28,7 +28,7 @@ _numbers = itertools.count()
 
 
 class Worker(Protocol):
-    def exchange(self, request: Request) -> Reply:
+    def exchange(self, request: WorkerRequest) -> Reply:
         """It may raise `WorkerDiedError`."""
 
     def kill(self) -> None: ...
@@ -41,7 +41,7 @@ class Job:
         self.number, self.definition = next(_numbers), dumps(function)
 
 
-class _Seat:
+class _WorkerSlot:
     """Has a worker once it is needed, and a new one after that has died."""
 
     def __init__(self) -> None:
@@ -55,23 +55,23 @@ class _Seat:
             worker.kill()
 
 
-class _Seats:
+class _WorkerSlots:
     """Their workers end when this is collected, or at exit."""
 
     def __init__(self) -> None:
-        self.all: list[_Seat] = []
+        self.all: list[_WorkerSlot] = []
         self.process = os.getpid()
         weakref.finalize(self, _empty, self.all, self.process)
 
 
-def _empty(seats: list[_Seat], process: int) -> None:
-    for seat in list(seats) if process == os.getpid() else ():
-        seat.empty()
+def _empty(slots: list[_WorkerSlot], process: int) -> None:
+    for slot in list(slots) if process == os.getpid() else ():
+        slot.empty()
 
 
-class Crew:
+class WorkerPool:
     def __init__(self, context: Context, parallel: Parallel):
-        self._home: Home = parallel.home
+        self._home: AcrossPasses = parallel.across_passes
         # Workers that were started with other settings would find other modules and files.
         self._key = parallel.executor, os.getpid(), os.getcwd(), *sys.path, *os.environ.items()
         if parallel.executor == "ray":
@@ -82,19 +82,19 @@ class Crew:
             from feedline.runtime import processes
 
             self.cores, self._hire = context.max_threads, processes.Process  # type: ignore[assignment]
-        self._seats = self._home.crews.pop(self._key, None) or _Seats()
+        self._slots = self._home.pools.pop(self._key, None) or _WorkerSlots()
         self._lock = threading.RLock()
         self._is_over = False
 
-    def call(self, job: Job, *arguments: Any, seat: int | None = None) -> Any:
+    def call(self, job: Job, *arguments: Any, slot: int | None = None) -> Any:
         """Call a job in the worker with that number, or else in any that is free."""
-        taken = self._take(seat)
+        taken = self._take(slot)
         try:
             worker = self._worker_of(taken)
             forgotten = [number for number, known in taken.jobs.items() if known() is None]
             definition = None if job.number in taken.jobs else job.definition
             reply = worker.exchange(
-                Request(forgotten, job.number, definition, arguments, np.geterr())
+                WorkerRequest(forgotten, job.number, definition, arguments, np.geterr())
             )
             for number in forgotten:
                 taken.jobs.pop(number, None)
@@ -113,56 +113,56 @@ class Crew:
         with self._lock:
             was_over, self._is_over = self._is_over, True
         if not was_over:
-            _empty(self._seats.all, self._seats.process)
+            _empty(self._slots.all, self._slots.process)
 
     def release(self, *, for_next_pass: bool) -> None:
         if not for_next_pass:
             self.cancel()
-            if self._home.crews.get(self._key) is self._seats:
-                _empty(self._home.crews.pop(self._key).all, os.getpid())
+            if self._home.pools.get(self._key) is self._slots:
+                _empty(self._home.pools.pop(self._key).all, os.getpid())
         elif not self._is_over:
             self._is_over = True
-            for seat in self._seats.all:
-                self._clear(seat)
-            self._home.crews.clear()
-            self._home.crews[self._key] = self._seats
+            for slot in self._slots.all:
+                self._clear(slot)
+            self._home.pools.clear()
+            self._home.pools[self._key] = self._slots
 
-    def _clear(self, seat: _Seat) -> None:
-        if not seat.lock.acquire(blocking=False):
-            seat.empty()
+    def _clear(self, slot: _WorkerSlot) -> None:
+        if not slot.lock.acquire(blocking=False):
+            slot.empty()
             return
         try:
-            if seat.worker is not None:
-                reply, seat.jobs = seat.worker.exchange(Request(list(seat.jobs))), {}
+            if slot.worker is not None:
+                reply, slot.jobs = slot.worker.exchange(WorkerRequest(list(slot.jobs))), {}
                 _result_of(reply)
         except WorkerDiedError:
-            seat.empty()
+            slot.empty()
         finally:
-            seat.lock.release()
+            slot.lock.release()
 
-    def _take(self, number: int | None) -> _Seat:
-        seats = self._seats.all
+    def _take(self, number: int | None) -> _WorkerSlot:
+        slots = self._slots.all
         with self._lock:
             if self._is_over:
                 raise Cancelled
             if number is None:
-                if free := next((x for x in seats if x.lock.acquire(blocking=False)), None):
+                if free := next((x for x in slots if x.lock.acquire(blocking=False)), None):
                     return free
-                seats.append(new := _Seat())
+                slots.append(new := _WorkerSlot())
                 new.lock.acquire()
                 return new
-            seats += [_Seat() for _ in range(number + 1 - len(seats))]
-        waiting(seats[number].lock.acquire)
-        return seats[number]
+            slots += [_WorkerSlot() for _ in range(number + 1 - len(slots))]
+        waiting(slots[number].lock.acquire)
+        return slots[number]
 
-    def _worker_of(self, seat: _Seat) -> Worker:
+    def _worker_of(self, slot: _WorkerSlot) -> Worker:
         with self._lock:
             if self._is_over:
                 raise Cancelled
-            is_new = seat.worker is None
-            seat.worker = worker = seat.worker or self._hire()
+            is_new = slot.worker is None
+            slot.worker = worker = slot.worker or self._hire()
         if is_new:
-            waiting(worker.exchange, Request([]))  # Its start is no stage's work.
+            waiting(worker.exchange, WorkerRequest([]))  # Its start is no stage's work.
         return worker
 
 
@@ -174,6 +174,8 @@ def _result_of(reply: Reply) -> Any:
     return reply.result
 
 
-def crew_of(context: Context, parallel: Parallel) -> Crew:
-    threads_of(context)  # First, so that they have ended when the crew is put away.
-    return context.belongings.get(parallel.executor, functools.partial(Crew, context, parallel))
+def worker_pool_of(context: Context, parallel: Parallel) -> WorkerPool:
+    threads_of(context)  # First, so that they have ended when the pool is put away.
+    return context.resources.get(
+        parallel.executor, functools.partial(WorkerPool, context, parallel)
+    )

@@ -17,7 +17,7 @@ from feedline.base.errors import InvalidTypeError
 from feedline.data import nest
 from feedline.data.ragged import Ragged
 from feedline.data.sparse import Sparse
-from feedline.data.spec import UNKNOWN_SPEC, SparseSpec, Spec, TensorSpec
+from feedline.data.spec import UNKNOWN_SPEC, SparseSpec, Spec, TensorSpec, nested
 
 _CONTAINERS = {cls.__name__: cls for cls in (tuple, dict, collections.OrderedDict, Ragged, Sparse)}
 
@@ -83,7 +83,7 @@ def spec_from(description: Any) -> Spec:
     if description is None:
         return UNKNOWN_SPEC
     leaves = (leaf and leaf_from(leaf) for leaf in description["leaves"])
-    return structure_from(description["structure"]).build(leaves)
+    return nested(structure_from(description["structure"]), leaves)
 
 
 def _literal(key: Any) -> str:

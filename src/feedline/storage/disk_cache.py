@@ -14,7 +14,7 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, RelayCursor, State
 from feedline.engine.node import Node, UnaryNode
 from feedline.engine.options import Options
-from feedline.engine.seeds import Draw
+from feedline.engine.seeds import SeedAndEpoch
 from feedline.engine.traits import STORE
 from feedline.fingerprint.identity import Identity
 from feedline.leaks.cuts import check_stored
@@ -26,7 +26,7 @@ from feedline.storage.takeover import MIN_COMPARED, UnkeyedCache
 from feedline.storage.writer import Writer
 
 
-class Kept(UnaryNode):
+class DiskCache(UnaryNode):
     """Reads what an earlier pass has left on disk, or else writes what passes through.
 
     Its state is the seeds that made the elements, which may be those of an earlier run.
@@ -70,13 +70,15 @@ class Kept(UnaryNode):
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         sources = self.input.random_sources()
-        is_restored = state is not None and len(state) == len(sources)
-        seeds = state if is_restored else [context.draws[source].seed for source in sources]
-        draws = {source: Draw(seed, 0) for source, seed in zip(sources, seeds, strict=True)}
+        is_restored = isinstance(state, list) and len(state) == len(sources)
+        seeds: Any = state if is_restored else [context.draws[source].seed for source in sources]
+        draws = {source: SeedAndEpoch(seed, 0) for source, seed in zip(sources, seeds, strict=True)}
         context = dataclasses.replace(context, draws=draws, path=())
         store = None if self.keying is None else self.keying.find(draws)
         if self.keying is not None and store is None:
-            return _FillCursor.start(self, self.keying, context, is_restored).advance_to(position)
+            return _WritingCursor.start(self, self.keying, context, is_restored).advance_to(
+                position
+            )
         if store is None or (is_restored and store.manifest["seeds"] != seeds):
             # The order that the state was reading is gone, and others may be reading the new one.
             return _Seeded(self.input.open(context), seeds).advance_to(position)
@@ -85,12 +87,12 @@ class Kept(UnaryNode):
         return _Seeded(Loaded.of(store).open(context, position), store.manifest["seeds"])
 
 
-class FileCache(Kept):
+class FileCache(DiskCache):
     kind = "file_cache"
     expects_one_pipeline = True
 
 
-class Snapshot(Kept):
+class Snapshot(DiskCache):
     kind = "snapshot"
     expects_one_pipeline = False
 
@@ -104,16 +106,16 @@ class _Seeded(RelayCursor):
         return self._seeds
 
     def _produce(self, wanted: int) -> Block | None:
-        return self._input.read(wanted)
+        return self._input.read_ready(wanted)
 
     def _skip(self, count: int) -> int:
         return self._input.skip(count)
 
 
-class _FillCursor(RelayCursor):
+class _WritingCursor(RelayCursor):
     """Commits at the end, unless an element has failed: then the next pass should try again."""
 
-    def __init__(self, node: Kept, keying: Keying, context: Context, old: UnkeyedCache | None):
+    def __init__(self, node: DiskCache, keying: Keying, context: Context, old: UnkeyedCache | None):
         self._node, self._keying, self._context, self._old = node, keying, context, old
         self._seeds = [draw.seed for draw in context.draws.values()]
         self._folder = keying.folder(context.draws)
@@ -128,7 +130,7 @@ class _FillCursor(RelayCursor):
             super().__init__(plan.open(context))
 
     @classmethod
-    def start(cls, node: Kept, keying: Keying, context: Context, is_restored: bool) -> Cursor:
+    def start(cls, node: DiskCache, keying: Keying, context: Context, is_restored: bool) -> Cursor:
         node.require_key_for(keying.identity.reach.unkeyable)
         with unwatched():
             old = UnkeyedCache.find(node.path, keying.stages, keying.plan.cardinality)
@@ -147,7 +149,7 @@ class _FillCursor(RelayCursor):
     def _produce(self, wanted: int) -> Block | None:
         try:
             with self._watcher, self._reports:
-                block = self._input.read(wanted)
+                block = self._input.read_ready(wanted)
             self._node.require_key_for(self._watcher.unkeyable)
             if self._writer is None or (block is not None and block.failures()):
                 self._release()

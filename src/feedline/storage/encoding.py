@@ -48,7 +48,7 @@ class Leaf(NamedTuple):
         return pyarrow.list_(items, _size(self.shape)) if self.shape else items
 
 
-class Layout(NamedTuple):
+class FileLayout(NamedTuple):
     """What the elements of one file share. In it, a `Ragged` or `Sparse` is a nest of arrays."""
 
     structure: nest.Structure
@@ -61,7 +61,7 @@ class Layout(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    layout: Layout
+    layout: FileLayout
     rows: Array
     """Which of a block's elements these are."""
     arrays: list[Any]
@@ -103,7 +103,7 @@ def shapes_in(array: Any) -> Array:
 class Decoded:
     """The elements of one batch. They stay in its memory until they are asked for."""
 
-    def __init__(self, layout: Layout, sizes: Sequence[Shape], batch: Any, length: int):
+    def __init__(self, layout: FileLayout, sizes: Sequence[Shape], batch: Any, length: int):
         """`sizes` has `None` for the axes that vary in the file, so that its blocks can join."""
         arrays, shapes = iter(batch.columns), iter(sizes)
         columns = [x and _from_arrow(x, next(shapes), next(arrays)) for x in layout.leaves]
@@ -166,7 +166,7 @@ def _spec_of(leaf: Any) -> TensorSpec | None:
 
 def _layout(
     structure: nest.Structure, found: list[TensorSpec | None], declared: dict[str, TensorSpec]
-) -> Layout:
+) -> FileLayout:
     def leaf(path: str, spec: TensorSpec) -> Leaf:
         if spec.is_object:
             raise InvalidTypeError(
@@ -178,7 +178,7 @@ def _layout(
         return Leaf(spec.dtype, shape if fixed else (None,) * len(shape))
 
     pairs = zip(structure.paths(), found, strict=True)
-    return Layout(structure, tuple(None if x is None else leaf(path, x) for path, x in pairs))
+    return FileLayout(structure, tuple(None if x is None else leaf(path, x) for path, x in pairs))
 
 
 def _values_and_shapes(source: Any) -> tuple[Any, Array]:

@@ -23,9 +23,10 @@ import numpy as np
 from feedline.base.errors import is_own_file
 from feedline.data import nest
 from feedline.data.block import Block
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, RelayCursor, State
-from feedline.engine.node import Gatherer, Node
+from feedline.engine.node import Node
 from feedline.files.file_list import FileList
 from feedline.files.locations import File, observers
 from feedline.fingerprint.value_hasher import Reach, unsigned
@@ -160,7 +161,7 @@ class _NotingCursor(RelayCursor):
         self._note = _path_noter()
 
     def _produce(self, wanted: int) -> Block | None:
-        block = self._input.read(wanted)
+        block = self._input.read_ready(wanted)
         return None if block is None else self._note(block)
 
     def _skip(self, count: int) -> int:

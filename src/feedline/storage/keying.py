@@ -18,7 +18,7 @@ from typing import Any
 from feedline.base.errors import DataWarning, Error, FailedPreconditionError, warn
 from feedline.base.reports import unrecorded
 from feedline.engine.node import Node
-from feedline.engine.seeds import Draw, Randomness
+from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.fingerprint.identity import Identity
 from feedline.storage.folder import MANIFEST, keyed_folders, read_manifest, remove_leftovers
 from feedline.storage.inputs import Watcher, changed_input, unwatched
@@ -30,7 +30,7 @@ _MAX_NEIGHBOURS = 64
 _SHARE = re.compile(r"\b(rank|index|lots)=(\d+|\([\d, ]+\))")
 """The arguments in which the ranks, the shards or the parts of one pipeline differ."""
 
-Draws = Mapping[Randomness, Draw]
+Draws = Mapping[Randomness, SeedAndEpoch]
 
 
 class Memory:
@@ -59,7 +59,7 @@ class Keying:
 
     @cached_property
     def stages(self) -> list[str]:
-        return [x.signature() for x in self.plan.walk() if x.shapes_stream or x.cuts_elements]
+        return [x.signature() for x in self.plan.walk() if x.in_fingerprint]
 
     def folder(self, draws: Draws, identity: Identity | None = None) -> Path:
         return self._path / (identity or self.identity).key(draws, self._key).hex()[:32]

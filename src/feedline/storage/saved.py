@@ -18,8 +18,9 @@ from feedline.data import nest
 from feedline.data.block import Block, Columns, Rows, raising
 from feedline.data.elements import Array
 from feedline.data.spec import Spec
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.engine.node import Gatherer, Node
+from feedline.engine.node import Node
 from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import IndexedSource, Slices
 from feedline.storage.folder import MANIFEST, keyed_folders

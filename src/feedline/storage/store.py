@@ -15,14 +15,14 @@ import pyarrow
 import pyarrow.ipc
 
 from feedline.base.errors import DataLossError, Failure, NotFoundError
-from feedline.base.lru_cache import Shelf
+from feedline.base.lru_cache import LruCache
 from feedline.data.block import Block, Columns, Rows, concatenate
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
 from feedline.data.spec import Spec
 from feedline.ops.sources.gather import gather_from_parts
 from feedline.storage.descriptions import dtype_from, spec_from, structure_from
-from feedline.storage.encoding import Decoded, Layout, Leaf
+from feedline.storage.encoding import Decoded, FileLayout, Leaf
 from feedline.storage.folder import read_manifest
 
 _DECODED_BYTES = 256 << 20
@@ -42,7 +42,7 @@ class Store:
             if (part := manifest[name])
         }
         self._splits = splits_of([batch.rows for batch in self._batches])
-        self._shelf = Shelf(_DECODED_BYTES)
+        self._cache = LruCache(_DECODED_BYTES)
 
     @classmethod
     def open(cls, folder: Path, known: Store | None = None) -> Store | None:
@@ -101,7 +101,7 @@ class Store:
             return Rows([Failure(DataLossError(*error.args)) for _ in range(count)])
 
     def _decoded(self, batch: int) -> Decoded:
-        decoded: Decoded = self._shelf.get(batch, self._batches[batch].decode)
+        decoded: Decoded = self._cache.get(batch, self._batches[batch].decode)
         return decoded
 
     @cached_property
@@ -141,6 +141,6 @@ def _batches(folder: Path, part: dict[str, Any]) -> Iterator[_Batch]:
     with pyarrow.memory_map(os.fspath(path := folder / part["file"])) as file:
         data = file.read_buffer()
     leaves = (x and Leaf(dtype_from(x["dtype"]), tuple(x["shape"])) for x in part["leaves"])
-    layout = Layout(structure_from(part["structure"]), tuple(leaves))
+    layout = FileLayout(structure_from(part["structure"]), tuple(leaves))
     shared = layout, layout.schema, list(map(tuple, part["sizes"]))
     return (_Batch(path, data, entry, shared) for entry in part["batches"])

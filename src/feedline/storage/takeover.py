@@ -11,7 +11,7 @@ from typing import Any
 
 from feedline.base.errors import Error
 from feedline.data.block import Block
-from feedline.engine.seeds import Draw, Randomness
+from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.fingerprint.identity import digest_of
 from feedline.storage.folder import Generation
 from feedline.storage.keying import Draws
@@ -47,7 +47,7 @@ class UnkeyedCache:
         """The seeds that it was made with, unless one differs from a seed that is `fixed`."""
         if len(seeds := self.store.manifest["seeds"]) != len(draws):
             return None
-        own = {source: Draw(seed, 0) for source, seed in zip(draws, seeds, strict=True)}
+        own = {source: SeedAndEpoch(seed, 0) for source, seed in zip(draws, seeds, strict=True)}
         return own if all(own[x] == draws[x] for x in draws if x in fixed) else None
 
     def matches(self, block: Block, start: int) -> bool:

@@ -21,13 +21,13 @@ from feedline.data.block import Block, Rows, concatenate
 from feedline.data.elements import Array
 from feedline.data.spec import UNKNOWN_SPEC, Spec, spec_from_sample
 from feedline.storage.descriptions import describe_dtype, describe_spec, describe_structure
-from feedline.storage.encoding import Layout, Leaf, encode, shapes_in
+from feedline.storage.encoding import FileLayout, Leaf, encode, shapes_in
 from feedline.storage.folder import Generation
 
 _BATCH_BYTES = 2 << 20
 _BLOCK_OVERHEAD = 200
 _MAX_LAYOUTS = 200
-_NUMBERS = Layout(nest.LEAF, (Leaf(np.dtype(np.int64), ()),))
+_NUMBERS = FileLayout(nest.LEAF, (Leaf(np.dtype(np.int64), ()),))
 
 
 class Writer:
@@ -39,7 +39,7 @@ class Writer:
         self._generation: Generation | None = None
         self._pending: list[Block] = []
         self._pending_bytes = 0
-        self._parts: dict[Layout, _Part] = {}
+        self._parts: dict[FileLayout, _ArrowFile] = {}
         self._runs: list[list[int]] = []
         """The number of a part, and how many elements in a row went to it."""
         self._sampled: Spec = UNKNOWN_SPEC
@@ -75,8 +75,8 @@ class Writer:
             self._opened.callback(self._generation.close)
         return self._generation
 
-    def _open_part(self, name: str, layout: Layout) -> _Part:
-        part = _Part(self._started().path / f"{name}.arrow", layout, self._codec)
+    def _open_part(self, name: str, layout: FileLayout) -> _ArrowFile:
+        part = _ArrowFile(self._started().path / f"{name}.arrow", layout, self._codec)
         self._opened.callback(part.close)
         return part
 
@@ -104,7 +104,7 @@ class Writer:
             ]
             self._parts[layout].write(arrays, sum(len(piece.rows) for piece in alike))
 
-    def _number_of(self, layout: Layout) -> int:
+    def _number_of(self, layout: FileLayout) -> int:
         if layout not in self._parts:
             if len(self._parts) == _MAX_LAYOUTS:
                 raise InvalidArgumentError(
@@ -132,10 +132,10 @@ class _SummingFile(io.BufferedWriter):
         return super().write(data)
 
 
-class _Part:
+class _ArrowFile:
     """An Arrow file of the elements that have one layout."""
 
-    def __init__(self, path: Path, layout: Layout, codec: str | None):
+    def __init__(self, path: Path, layout: FileLayout, codec: str | None):
         self._name, self._layout, self._schema = path.name, layout, layout.schema
         self._structure = describe_structure(layout.structure)
         self._leaves = [leaf for leaf in layout.leaves if leaf]

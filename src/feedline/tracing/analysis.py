@@ -21,7 +21,7 @@ from feedline.tracing.effects import Effects
 from feedline.tracing.inspection.attributes import Address
 from feedline.tracing.inspection.bytecode import scan
 from feedline.tracing.inspection.findings import Effect, Finding, gravest
-from feedline.tracing.ir.builder import Graph
+from feedline.tracing.ir.builder import ProgramBuilder
 from feedline.tracing.ir.program import Program, UntraceableError
 from feedline.tracing.primitives.branches import TOO_MANY_WAYS
 from feedline.tracing.primitives.evaluator import Evaluator
@@ -96,7 +96,8 @@ class Analysis:
                 self._runs_ahead = in_blocks or result is Result.DATASET
                 self.retypes = outcome.program.retypes
                 if result is Result.DATASET:
-                    self.spec = self.spec.spec()
+                    stand_in: Any = self.spec
+                    self.spec = stand_in.spec()
         if self.finding is not None:
             self.finding = gravest(self.own_effects.finding, self.finding)
 
@@ -202,16 +203,16 @@ class Analysis:
 
     def _trace(self, spec: Spec, regular: bool) -> Evaluator | Finding:
         """Try the function as it is, and then rewritten, which takes longer."""
-        outcome = self._attempt(self._sandbox, spec, Graph(regular=regular), patient=False)
+        outcome = self._attempt(self._sandbox, spec, ProgramBuilder(regular=regular), patient=False)
         if not isinstance(outcome, Finding) or outcome.effect or self.reads_files:
             return outcome
         rewritten = Sandbox(self._function, rewrite=True)
         attempts = [
-            (rewritten, Graph(regular=regular, thorough=True, merges=True)),
-            (rewritten, Graph(regular=regular, thorough=True)),
+            (rewritten, ProgramBuilder(regular=regular, thorough=True, merges=True)),
+            (rewritten, ProgramBuilder(regular=regular, thorough=True)),
         ]
         if outcome.reason == TOO_MANY_WAYS:
-            attempts.append((self._sandbox, Graph(regular=regular)))
+            attempts.append((self._sandbox, ProgramBuilder(regular=regular)))
         reason = TOO_MANY_WAYS
         for sandbox, graph in attempts:
             outcome = self._attempt(sandbox, spec, graph, patient=True)
@@ -224,7 +225,7 @@ class Analysis:
         return Finding(Effect.UNKNOWN, reason)
 
     def _attempt(
-        self, sandbox: Sandbox, spec: Spec, graph: Graph, *, patient: bool
+        self, sandbox: Sandbox, spec: Spec, graph: ProgramBuilder, *, patient: bool
     ) -> Evaluator | Finding:
         try:
             program = trace(sandbox.function, spec, self._signature, graph, patient=patient)

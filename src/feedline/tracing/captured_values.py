@@ -11,7 +11,7 @@ _ITEMS_PER_ROW = 256
 """Comparing this many items takes about as long as one call of a function."""
 
 
-class Snapshot:
+class CapturedValues:
     def __init__(self) -> None:
         self._values: list[tuple[Any, Callable[..., Any], tuple[Any, ...]]] = []
         self._containers: list[tuple[Any, Any]] = []

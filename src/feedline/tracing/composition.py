@@ -8,8 +8,8 @@ import numpy as np
 
 from feedline.data import nest
 from feedline.data.elements import Array
-from feedline.engine.draws import Stream
-from feedline.tracing.ir.builder import Graph, current, refuse
+from feedline.engine.draws import DrawKeys
+from feedline.tracing.ir.builder import ProgramBuilder, current, refuse
 from feedline.tracing.ir.program import (
     PLACE,
     Kernel,
@@ -24,7 +24,7 @@ from feedline.tracing.primitives.elementwise import CONSTANT, RETYPE, as_value, 
 from feedline.tracing.tracers.base import kind_of, wrap
 
 
-def composed(stages: Sequence[tuple[Program, Stream]]) -> Program:
+def composed(stages: Sequence[tuple[Program, DrawKeys]]) -> Program:
     """Each takes what the one before gives, and draws from its own stage's stream."""
     first, last = stages[0][0], stages[-1][0]
     steps: list[Value] = []
@@ -76,7 +76,9 @@ def inlined(program: Program, element: Any) -> Any:
     return program.structure.build(x if x is None else wrap(as_value(x)) for x in region.outputs)
 
 
-def replaced(region: Region, new: dict[Value, Value], graph: Graph | None = None) -> Region:
+def replaced(
+    region: Region, new: dict[Value, Value], graph: ProgramBuilder | None = None
+) -> Region:
     """A region that has other values in the place of some that it captures."""
     new = new.copy()
 
@@ -92,7 +94,7 @@ def replaced(region: Region, new: dict[Value, Value], graph: Graph | None = None
     return Region(tuple(map(part, region.steps)), tuple(map(part, region.outputs)))
 
 
-def _lower_in_stream(*_: Any, stream: Stream) -> Kernel:
+def _lower_in_stream(*_: Any, stream: DrawKeys) -> Kernel:
     def kernel(places: Array) -> Array:
         moved = places.copy()
         moved[:, :2] = np.array(stream, np.uint64)

@@ -16,7 +16,7 @@ from feedline.data.signature import Signature
 from feedline.data.spec import UNKNOWN_SPEC, DatasetSpec, Spec, TensorSpec, dtype_name, leaf_spec
 from feedline.tracing.inspection.attributes import is_plain_record
 from feedline.tracing.inspection.bytecode import is_installed, place_in
-from feedline.tracing.ir.builder import Graph, emit, identity
+from feedline.tracing.ir.builder import ProgramBuilder, emit, identity
 from feedline.tracing.ir.program import (
     Form,
     Program,
@@ -26,7 +26,7 @@ from feedline.tracing.ir.program import (
     spec_of_type,
     type_of,
 )
-from feedline.tracing.primitives.branches import Raises, TooManyWaysError, Ways
+from feedline.tracing.primitives.branches import CodePaths, Raises, TooManyPathsError
 from feedline.tracing.primitives.comparisons import MixedTextError
 from feedline.tracing.primitives.elementwise import CAST
 from feedline.tracing.primitives.promotion import common_type, converted
@@ -56,14 +56,16 @@ def trace(
     function: Callable[..., Any],
     spec: Spec,
     signature: Signature | None,
-    graph: Graph,
+    graph: ProgramBuilder,
     *,
     patient: bool,
 ) -> Program:
     """The program of `function` for elements of `spec`, or an `UntraceableError`."""
     inputs = inputs_of(spec)
     with explaining(graph, function):
-        ways = Ways(functools.partial(_run, function, spec, inputs, signature), patient=patient)
+        ways = CodePaths(
+            functools.partial(_run, function, spec, inputs, signature), patient=patient
+        )
         outputs = _joined(ways)
     declared = dict(zip(inputs, nest.flatten(spec)[0], strict=True))
     structure = ways.results[0].structure
@@ -89,14 +91,14 @@ def inputs_of(spec: Spec) -> tuple[Value | None, ...]:
 
 
 @contextlib.contextmanager
-def explaining(graph: Graph, function: Any = None) -> Iterator[None]:
+def explaining(graph: ProgramBuilder, function: Any = None) -> Iterator[None]:
     """Trace into a graph. Whatever goes wrong becomes an `UntraceableError` with a line."""
     try:
         with graph.as_current():
             yield
         if any(now.tobytes() != before.tobytes() for now, before in graph.viewed):
             raise UntraceableError("it changes an array in place that may share its memory")
-    except (MixedTextError, TooManyWaysError):
+    except (MixedTextError, TooManyPathsError):
         raise
     except Exception as error:
         raise UntraceableError(_reason(error, function)) from error
@@ -129,7 +131,7 @@ def _run(
     return _Result(structure, leaves, not intact)
 
 
-def _joined(ways: Ways[_Result]) -> list[Any]:
+def _joined(ways: CodePaths[_Result]) -> list[Any]:
     """The outputs, each with the one type that its versions on all the ways have in common."""
     results = ways.results
     if len({result.structure for result in results}) > 1:

@@ -25,7 +25,7 @@ from feedline.data.components import Wrapper
 from feedline.data.spec import text_type
 from feedline.engine.mode import recorder
 from feedline.engine.seeds import Randomness
-from feedline.tracing.captured_values import Snapshot, copy_of, have_same_items, items_of
+from feedline.tracing.captured_values import CapturedValues, copy_of, have_same_items, items_of
 from feedline.tracing.effects import Effects
 from feedline.tracing.inspection.attributes import (
     CONSTANTS,
@@ -75,7 +75,7 @@ class Sandbox:
         self.lacks_source = False
         self.reached: set[Address] = set()
         """The variables, attributes, containers and arrays that it read."""
-        self.snapshot = Snapshot()
+        self.snapshot = CapturedValues()
         """What those held then."""
         self.arrays: list[Any] = []
         """The arrays that it reached, which the copy sees through read-only views."""

@@ -151,7 +151,7 @@ def _pairing(select: Callable[[Any], Any], response: str) -> Callable[[Any], Any
     return features_and_response
 
 
-def _require_table(columns: Spec) -> None:
+def _require_table(columns: Any) -> None:
     if not isinstance(columns, Mapping) or not all(
         isinstance(c, TensorSpec) for c in columns.values()
     ):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.tracing.ir.builder import Graph
+from feedline.tracing.ir.builder import ProgramBuilder
 from feedline.tracing.ir.program import UntraceableError
 from feedline.tracing.rules.numpy_rules import MAKING_RULES
 from feedline.tracing.tracers.arrays import FUNCTION_RULES
@@ -42,7 +42,10 @@ def test_every_other_keyword_is_refused(function):
     known = rule.signature.parameters
     required = [1 for x in known.values() if x.default is x.empty and x.kind not in VARIADIC]
     for name in {*parameters_of(function), "of_a_later_numpy"} - known.keys():
-        with Graph(regular=True).as_current(), pytest.raises(UntraceableError, match=f"{name}="):
+        with (
+            ProgramBuilder(regular=True).as_current(),
+            pytest.raises(UntraceableError, match=f"{name}="),
+        ):
             rule(*required, **{name: None})
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from feedline.base.errors import Error, InvalidArgumentError
 from feedline.files.locations import File
 from feedline.files.streams import Storage
-from feedline.formats.parser import Place
+from feedline.formats.parser import RecordStart
 from feedline.formats.records import Records, read_records, record_ends, split_cells
 from feedline.formats.text_lines import undecodable
 
@@ -29,11 +29,11 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     delimiter: bytes
     header: list[str] | None
     first_row: list[str] | None
-    start: Place | None
+    start: RecordStart | None
     """Where the header is, or else the first row. An empty file has neither."""
     padded: bool = False
     """Whether spaces follow the delimiters of the header, and so are no part of any cell."""
@@ -56,31 +56,35 @@ class Dialect:
     width: int | None
     """How many columns there are, if the user's arguments tell."""
 
-    def rows(self, file: File, delimiter: bytes, place: Place, size: int) -> Generator[Records]:
+    def rows(
+        self, file: File, delimiter: bytes, place: RecordStart, size: int
+    ) -> Generator[Records]:
         """The records that are not blank."""
         quoting = delimiter if self.quoted else None
         filler = b" \t".replace(delimiter, b"") + (b"" if self.keeps_empty_rows else delimiter)
         for records in read_records(file, self.storage, place, size, quoting, quoted=self.quoted):
             yield records.without_blanks(filler)
 
-    def rows_after_first(self, file: File, layout: Layout, size: int) -> Generator[Records]:
+    def rows_after_first(self, file: File, layout: CsvLayout, size: int) -> Generator[Records]:
         """The records below the header or, if there is none, below the first row."""
         if layout.start is not None:
             for records in self.rows(file, layout.delimiter, layout.start, size):
                 if rest := records[int(records.lines[:1].tolist() == [layout.start.line]) :]:
                     yield rest
 
-    def inspect(self, file: File) -> Layout:
-        chunks = read_records(file, self.storage, Place(), _HEAD_BYTES, quoted=self.quoted)
+    def inspect(self, file: File) -> CsvLayout:
+        chunks = read_records(file, self.storage, RecordStart(), _HEAD_BYTES, quoted=self.quoted)
         lines = _head(chunks, self.skip)
         delimiter = self.delimiter or self._recognise([line for _, line in lines if line.strip()])
         if not lines:
-            return Layout(delimiter, None, None, None)
+            return CsvLayout(delimiter, None, None, None)
         head = _head(self.rows(file, delimiter, lines[0][0], _HEAD_BYTES), 0)
         places = [place for place, _ in head]
         rows = [split_cells(record, delimiter, quoted=self.quoted) for _, record in head]
         if not self.header or not rows:
-            return Layout(delimiter, None, rows[0] if rows else None, places[0] if rows else None)
+            return CsvLayout(
+                delimiter, None, rows[0] if rows else None, places[0] if rows else None
+            )
 
         at = _title_rows(rows)
         if re.search("[\0\ud800-\udfff]", "".join(rows[at])):
@@ -96,7 +100,7 @@ class Dialect:
         first_row = next(iter(rows[at + 1 :]), None)
         is_guess = self.delimiter is None and at == 1 and places[1].line == places[0].line + 1
         lone_name = rows[0][0] if is_guess and _may_be_one_column(rows, delimiter) else None
-        return Layout(delimiter, names, first_row, places[at], padded, lone_name)
+        return CsvLayout(delimiter, names, first_row, places[at], padded, lone_name)
 
     def _recognise(self, lines: list[bytes]) -> bytes:
         """A comma wherever that fits what is declared, since tf.data would take no other."""
@@ -118,7 +122,7 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def _head(chunks: Generator[Records], skip: int) -> list[tuple[Place, bytes]]:
+def _head(chunks: Generator[Records], skip: int) -> list[tuple[RecordStart, bytes]]:
     """Some records after the first `skip`. Damage further on is met in its turn."""
     each = (
         (chunk.place(i), record.strip(b"\r")) for chunk in chunks for i, record in enumerate(chunk)

@@ -14,10 +14,10 @@ from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.files.locations import File
 from feedline.formats.csv.cells import Cells, MissingCellError
 from feedline.formats.csv.layout import MIXED_LINE_BREAKS, Dialect, is_number
-from feedline.formats.csv.schema import Request, Schema, infer_schema
+from feedline.formats.csv.schema import ColumnRequest, Schema, infer_schema
 from feedline.formats.csv.tokens import tokenize
 from feedline.formats.inference import Inferring, InferringReader
-from feedline.formats.parser import Parser, Place
+from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.records import Records, split_cells
 from feedline.formats.text_lines import undecodable
 
@@ -29,7 +29,7 @@ class Table(Inferring[Schema]):
     """What the user says of the files, and the schema that they prove to have."""
 
     dialect: Dialect
-    request: Request
+    request: ColumnRequest
 
     def infer(self, files: list[File]) -> Schema:
         return infer_schema(files, self.dialect, self.request)
@@ -80,7 +80,7 @@ class _RowParser(Parser[Records]):
         ):
             self._stray_header = layout.start.line
 
-    def records(self, place: Place | None, size: int) -> Generator[Records]:
+    def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
         layout = self._layout
         if place is None and layout.header is not None:
             yield from self._dialect.rows_after_first(self.file, layout, size)

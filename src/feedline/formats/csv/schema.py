@@ -13,11 +13,11 @@ from typing import Any
 from feedline.base.arguments import integer
 from feedline.base.errors import Error, InvalidArgumentError
 from feedline.data import nest
-from feedline.data.spec import Spec, TensorSpec
+from feedline.data.spec import Spec, TensorSpec, nested
 from feedline.files.locations import File
 from feedline.formats.csv.cells import CellType, has_words_for_values, strings
 from feedline.formats.csv.inference import TypeGuess
-from feedline.formats.csv.layout import Dialect, Layout, is_number
+from feedline.formats.csv.layout import CsvLayout, Dialect, is_number
 from feedline.formats.csv.tokens import tokenize
 from feedline.formats.inference import INFERENCE_BYTES
 
@@ -25,7 +25,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Request:
+class ColumnRequest:
     """What the user asks of the columns."""
 
     names: tuple[str, ...] | None = None
@@ -62,13 +62,13 @@ class Schema:
     """Which column each leaf comes from."""
     types: tuple[CellType, ...]
     structure: nest.Structure
-    request: Request
+    request: ColumnRequest
 
     @property
     def spec(self) -> Spec:
-        return self.structure.build(TensorSpec((), kind.dtype) for kind in self.types)
+        return nested(self.structure, (TensorSpec((), kind.dtype) for kind in self.types))
 
-    def locate(self, file: File, layout: Layout) -> tuple[int, list[int]]:
+    def locate(self, file: File, layout: CsvLayout) -> tuple[int, list[int]]:
         """How many columns a file has, and where in it each leaf's is."""
         header, ours = layout.header, self.header
         if header is None or ours is None or header == ours:
@@ -92,7 +92,7 @@ class Schema:
         return has_words_for_values(row, self.columns, self.types, self.request.na_value)
 
 
-def infer_schema(files: Iterable[File], dialect: Dialect, request: Request) -> Schema:
+def infer_schema(files: Iterable[File], dialect: Dialect, request: ColumnRequest) -> Schema:
     """The schema, with undeclared types taken from the first `INFERENCE_BYTES` of data."""
     files = list(files)
     file, layout = _first_layout(files, dialect, request)
@@ -141,9 +141,11 @@ def _find_column(key: str | int, names: Sequence[str], file: File | str) -> int:
     return matches[0]
 
 
-def _first_layout(files: Sequence[File], dialect: Dialect, request: Request) -> tuple[File, Layout]:
+def _first_layout(
+    files: Sequence[File], dialect: Dialect, request: ColumnRequest
+) -> tuple[File, CsvLayout]:
     """Of the first file that can be read and is not empty, unless the request says enough."""
-    nothing, problem = Layout(b",", None, None, None), None
+    nothing, problem = CsvLayout(b",", None, None, None), None
     positional = request.as_tuple and request.select is None and not request.exclude
     for file in files:
         try:
@@ -163,7 +165,7 @@ def _named(header: Sequence[str]) -> list[str]:
     return [name or f"column_{index}" for index, name in enumerate(header)]
 
 
-def _names(file: File, layout: Layout, request: Request) -> list[str]:
+def _names(file: File, layout: CsvLayout, request: ColumnRequest) -> list[str]:
     if request.names is not None:
         return list(request.names)
     if request.as_tuple and request.width and request.width != len(layout.header or ()):
@@ -194,7 +196,7 @@ def _looks_like_data(header: Sequence[str]) -> bool:
     return 2 * len(numbers) > len(header)
 
 
-def _selected(file: File, names: list[str], request: Request) -> list[int]:
+def _selected(file: File, names: list[str], request: ColumnRequest) -> list[int]:
     """The selected columns, in the file's order. Each takes the spelling that it was asked by."""
     keys = range(len(names)) if request.select is None else request.select
     found = {_find_column(key, names, file): key for key in keys}
@@ -207,7 +209,7 @@ def _selected(file: File, names: list[str], request: Request) -> list[int]:
 
 
 def _declared(
-    file: File, names: Sequence[str], columns: Sequence[int], request: Request
+    file: File, names: Sequence[str], columns: Sequence[int], request: ColumnRequest
 ) -> dict[int, CellType]:
     pairs: Iterable[tuple[int, CellType]]
     if isinstance(request.types, Mapping):
@@ -227,7 +229,7 @@ def _declared(
 
 
 def _arranged(
-    file: File, names: Sequence[str], columns: list[int], request: Request
+    file: File, names: Sequence[str], columns: list[int], request: ColumnRequest
 ) -> tuple[list[int], nest.Structure]:
     """The columns in the order of the element's leaves, and the element's structure."""
     if request.as_tuple:

@@ -9,10 +9,10 @@ import pyarrow
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from feedline.base.warmup import is_long
+from feedline.base.warmup import count_and_check
 from feedline.data.arrow_strings import from_buffers, owned_by_arrow
 from feedline.formats.csv.cells import Cells
-from feedline.formats.csv.layout import Dialect, Layout
+from feedline.formats.csv.layout import CsvLayout, Dialect
 from feedline.formats.records import Records
 
 _STEPS_PER_BYTE = 2
@@ -22,7 +22,7 @@ _STEPS_PER_BYTE = 2
 def tokenize(
     rows: Records,
     dialect: Dialect,
-    layout: Layout,
+    layout: CsvLayout,
     width: int,
     columns: Sequence[int],
     *,
@@ -67,14 +67,14 @@ def _absent_from(data: bytes) -> bytes:
 
 
 def _compiled_cells(
-    rows: Records, dialect: Dialect, layout: Layout, width: int, columns: Sequence[int]
+    rows: Records, dialect: Dialect, layout: CsvLayout, width: int, columns: Sequence[int]
 ) -> list[Cells] | None:
     """`None` unless the job is long, no row has a quote, and all have the right width."""
     if not rows:
         return None
     start, stop = int(rows.starts[0]), int(rows.stops[-1])
     has_quotes = dialect.quoted and rows.data.find(b'"', start, stop) >= 0
-    if has_quotes or not is_long(tokenize, _STEPS_PER_BYTE * (stop - start)):
+    if has_quotes or not count_and_check(tokenize, _STEPS_PER_BYTE * (stop - start)):
         return None
     from feedline.kernels.cells import WORD, find_cells, pack_cells  # It loads Numba.
 

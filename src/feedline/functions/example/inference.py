@@ -60,7 +60,7 @@ def infer_sequence_features(
 
 
 @dataclass
-class Sighting:
+class FeatureSummary:
     """What the records so far have had for one key."""
 
     counts: set[int] = field(default_factory=set)
@@ -82,8 +82,8 @@ class Survey:
     """What the records so far have had: in their features or context, and in their lists."""
 
     def __init__(self) -> None:
-        self.context: dict[str, Sighting] = {}
-        self.lists: dict[str, Sighting] = {}
+        self.context: dict[str, FeatureSummary] = {}
+        self.lists: dict[str, FeatureSummary] = {}
         self.records = 0
 
     def features(self, *, text: bool = False) -> dict[str, Feature]:
@@ -105,13 +105,13 @@ class Survey:
     def add(self, examples: Examples) -> None:
         names = examples.names(FEATURES, list(self.context))
         for name in names:
-            self.context.setdefault(name, Sighting({0} if self.records else set()))
+            self.context.setdefault(name, FeatureSummary({0} if self.records else set()))
         _note(self.context, names, examples, examples.features(Keys(names)))
 
         names = examples.names(FEATURE_LISTS, list(self.lists))
         entries = examples.locate(FEATURE_LISTS, Keys(names))
         for index, name in enumerate(names):
-            self.lists.setdefault(name, Sighting())
+            self.lists.setdefault(name, FeatureSummary())
             _note(self.lists, [name], examples, examples.steps(entries[:, index])[0])
         self.records += len(examples)
 
@@ -140,20 +140,24 @@ def _payloads(file: File, storage: Storage) -> Generator[Any]:
         yield from (payloads for chunk in chunks if len(payloads := chunk.items.drop_null()))
 
 
-def _note(seen: dict[str, Sighting], names: list[str], examples: Examples, found: Measured) -> None:
+def _note(
+    seen: dict[str, FeatureSummary], names: list[str], examples: Examples, found: Measured
+) -> None:
     if not len(found.counts):
         return
-    sightings = [seen[name] for name in names]
-    for name, sighting, kinds, counts in zip(
-        names, sightings, found.kinds.T, found.counts.T, strict=True
+    observations = [seen[name] for name in names]
+    for name, observation, kinds, counts in zip(
+        names, observations, found.kinds.T, found.counts.T, strict=True
     ):
-        sighting.counts |= {int(counts.min()), int(counts.max())}
+        observation.counts |= {int(counts.min()), int(counts.max())}
         for kind in np.unique(kinds[kinds > 0]).tolist():
-            if sighting.kind not in (None, kind):
-                both = " and ".join(dtype_name(DTYPES[x]) for x in (sighting.kind, kind) if x)
+            if observation.kind not in (None, kind):
+                both = " and ".join(dtype_name(DTYPES[x]) for x in (observation.kind, kind) if x)
                 raise InvalidArgumentError(f"the feature {name!r} holds both {both}.")
-            sighting.kind = kind
-    lists = examples.read(found, names, [sighting.dtype(text=False) for sighting in sightings])
-    for sighting, (values, _, _) in zip(sightings, lists, strict=True):
-        if isinstance(values, Text) and sighting.is_text:
-            sighting.is_text = is_utf8(values.values)
+            observation.kind = kind
+    lists = examples.read(
+        found, names, [observation.dtype(text=False) for observation in observations]
+    )
+    for observation, (values, _, _) in zip(observations, lists, strict=True):
+        if isinstance(values, Text) and observation.is_text:
+            observation.is_text = is_utf8(values.values)

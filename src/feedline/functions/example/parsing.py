@@ -22,7 +22,7 @@ from feedline.functions.example.features import (
     RaggedFeature,
 )
 from feedline.functions.example.value_lists import FEATURE_LISTS, KINDS, Examples, Keys
-from feedline.functions.operation import Operation, require_text, shaped_like, traceable
+from feedline.functions.operation import ColumnOperation, require_text, shaped_like, traceable
 from feedline.tracing.ir.program import Type, UntraceableError
 
 Features = Mapping[str, Feature]
@@ -96,9 +96,9 @@ def _items(features: Features) -> _Items:
 
 
 @functools.lru_cache(64)
-def _operation(kind: Any, *arguments: Any) -> Operation:
+def _operation(kind: Any, *arguments: Any) -> ColumnOperation:
     """Kept, since a function that is not traced asks for the same one for every record."""
-    operation: Operation = kind(*arguments)
+    operation: ColumnOperation = kind(*arguments)
     return operation
 
 
@@ -155,7 +155,7 @@ class _Context(_Map):
         return {name: columns[name] for name in self.features}
 
 
-class _ParseExamples(Operation):
+class _ParseExamples(ColumnOperation):
     def __init__(self, items: _Items, batches: bool):
         self._map = _Context(items)
         self._batches = batches
@@ -189,7 +189,7 @@ class _ParseExamples(Operation):
         return require_text("parse_single_example", spec, 0)
 
 
-class _ParseSequences(Operation):
+class _ParseSequences(ColumnOperation):
     def __init__(self, context: _Items, lists: _Items):
         self._context, self._lists = _Context(context), _Map(lists)
         self.row_bytes = self._context.row_bytes + _BYTES_PER_KEY * len(lists)

@@ -20,7 +20,7 @@ from feedline.data.signature import declared_cast
 from feedline.data.spec import TensorSpec, dtype_name
 from feedline.data.text import Text, to_buffers
 from feedline.functions.example.value_lists import DTYPES, Keys
-from feedline.functions.operation import Operation, traceable
+from feedline.functions.operation import ColumnOperation, traceable
 from feedline.kernels import example
 from feedline.kernels.example import BYTES, FLOATS, INTEGERS
 from feedline.tracing.ir.program import Type
@@ -51,7 +51,7 @@ def serialize_example(features: Mapping[str, Any]) -> bytes:
     return record
 
 
-class _Serialize(Operation):
+class _Serialize(ColumnOperation):
     takes_uneven = True
 
     def __init__(self, names: tuple[str, ...]):

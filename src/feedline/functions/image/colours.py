@@ -12,7 +12,7 @@ from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import column
 from feedline.data.spec import TensorSpec
 from feedline.functions.image.geometry import image_shape
-from feedline.functions.operation import Operation, as_array, require, traceable
+from feedline.functions.operation import ColumnOperation, as_array, require, traceable
 from feedline.functions.random import uniform
 from feedline.kernels.pixels import scale_saturations, turn_hues
 from feedline.tracing.ir.program import Type
@@ -144,7 +144,7 @@ def _require_factors(lower: Any, upper: Any) -> None:
 
 
 @dataclass(frozen=True)
-class _Tint(Operation):
+class _Tint(ColumnOperation):
     """Changes each pixel of float32 by an amount that is the same throughout an element."""
 
     name: str

@@ -14,7 +14,7 @@ from feedline.data import column
 from feedline.data.spec import TensorSpec
 from feedline.data.text import Text, to_buffers
 from feedline.functions.image.encoded import Pictures, Settings, picture_of
-from feedline.functions.operation import Operation, require_file, traceable
+from feedline.functions.operation import ColumnOperation, require_file, traceable
 from feedline.tracing.ir.program import Type
 
 MAX_PIXELS = 100_000_000
@@ -107,7 +107,7 @@ def _views(files: Text) -> Iterable[memoryview]:
 
 
 @dataclass(frozen=True)
-class _DecodeImage(Operation):
+class _DecodeImage(ColumnOperation):
     settings: Settings
 
     def types(self, *specs: TensorSpec) -> Any:

@@ -18,7 +18,7 @@ import numpy as np
 
 from feedline.base.errors import DataLossError, InvalidArgumentError
 from feedline.base.extras import from_extra
-from feedline.base.warmup import is_long
+from feedline.base.warmup import count_and_check
 from feedline.data.elements import Array
 from feedline.functions.image import damage_checks, jpeg, jpeg_repair
 from feedline.tracing.ir.program import Window
@@ -64,11 +64,11 @@ class Picture(ABC):
     def decode(self, out: Array) -> None:
         """Fill an array of this shape."""
 
-    def cut_for(self, window: Window) -> jpeg.Cut | None:
+    def cut_for(self, window: Window) -> jpeg.JpegCrop | None:
         """The way to a smaller file with the same pixels in a window, where that is quicker."""
         return None
 
-    def part(self, window: Window, cut: jpeg.Cut | None, smaller: bytes | None) -> Array:
+    def part(self, window: Window, cut: jpeg.JpegCrop | None, smaller: bytes | None) -> Array:
         self.decode(pixels := np.empty(self.shape, self.dtype))
         return pixels[window]
 
@@ -123,13 +123,13 @@ class _Jpeg(Picture):
     def decode(self, out: Array) -> None:
         self._fill(self._contents, out)
 
-    def cut_for(self, window: Window) -> jpeg.Cut | None:
-        if not (window and self._settings.ratio == 1 and is_long(jpeg.cut, self.nbytes)):
+    def cut_for(self, window: Window) -> jpeg.JpegCrop | None:
+        if not (window and self._settings.ratio == 1 and count_and_check(jpeg.cut, self.nbytes)):
             return None
         rows, columns = range(self.shape[0])[window[0]], range(self.shape[1])[window[1]]
         return jpeg.cut(self._segments, rows, columns) if rows and columns else None
 
-    def part(self, window: Window, cut: jpeg.Cut | None, smaller: bytes | None) -> Array:
+    def part(self, window: Window, cut: jpeg.JpegCrop | None, smaller: bytes | None) -> Array:
         if cut is None or smaller is None:
             return super().part(window, None, None)
         pixels = np.empty((len(cut.rows), len(cut.columns), self.shape[2]), self.dtype)

@@ -16,7 +16,13 @@ from feedline.data import column
 from feedline.data.elements import Array
 from feedline.data.spec import Shape, TensorSpec, dtype_name
 from feedline.functions.image.resampling import METHODS, resize_into
-from feedline.functions.operation import Operation, as_array, require, require_integers, traceable
+from feedline.functions.operation import (
+    ColumnOperation,
+    as_array,
+    require,
+    require_integers,
+    traceable,
+)
 from feedline.functions.random import below, fractions, random_bits
 from feedline.kernels.pixels import mirror
 from feedline.tracing.ir.builder import emit, tracing
@@ -187,7 +193,7 @@ _FLIP = Primitive(
 
 
 @dataclass(frozen=True)
-class _Crop(Operation):
+class _Crop(ColumnOperation):
     takes_uneven = True
 
     size: Shape
@@ -234,7 +240,7 @@ def _require_room(size: Shape, shape: Shape) -> None:
 
 
 @dataclass(frozen=True)
-class _Resize(Operation):
+class _Resize(ColumnOperation):
     takes_uneven = True
 
     size: Shape
@@ -304,7 +310,7 @@ class _ResizeWithPad(_Resize):
 
 
 @dataclass(frozen=True)
-class _ResizedCrop(Operation):
+class _ResizedCrop(ColumnOperation):
     takes_uneven = True
 
     size: tuple[int, int]

@@ -59,7 +59,7 @@ def fill_table(tables: dict[int, bytes], slot: int, codes: Array, leaps: Array) 
     return bool(is_sound and huffman.fill_table(definition, slot < 0x10, codes, leaps))
 
 
-class Cut(NamedTuple):
+class JpegCrop(NamedTuple):
     """How to make a JPEG that holds these rows and columns of another."""
 
     rows: range
@@ -75,7 +75,7 @@ class Cut(NamedTuple):
         return None if scan is None else b"".join([self.header, scan, END])
 
 
-def cut(parts: Sequence[memoryview], rows: range, columns: range) -> Cut | None:
+def cut(parts: Sequence[memoryview], rows: range, columns: range) -> JpegCrop | None:
     """One with at least these pixels. `None` where the whole had better be decoded."""
     *header, last = parts
     start = 2 + int.from_bytes(last[2:4])
@@ -102,7 +102,7 @@ def cut(parts: Sequence[memoryview], rows: range, columns: range) -> Cut | None:
     frame = b"".join([frames[0][:5], struct.pack(">HH", len(rows), len(columns)), frames[0][9:]])
     kept = (frame if x is frames[0] else x for x in header if x[1] != RESTARTS)
     new_header = b"".join([START, *kept, _NEW_TABLES, last[:start]])
-    return Cut(rows, columns, new_header, scan, coding, grid)
+    return JpegCrop(rows, columns, new_header, scan, coding, grid)
 
 
 def _in_units(pixels: range, unit: int, size: int) -> range:

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError, first_failure
 from feedline.data import column, nest
-from feedline.data.block import Block, Columns, Rows, concatenate, settled, sliceable
+from feedline.data.block import Block, Columns, Rows, concatenate, normalize_dtypes, sliceable
 from feedline.data.column import Column
 from feedline.data.elements import (
     Array,
@@ -26,10 +26,11 @@ from feedline.data.elements import (
 from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, map_specs
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, EmptyCursor, State
 from feedline.engine.index_maps import Batching
-from feedline.engine.node import Gatherer, IndexedOnRequest, UnaryNode
+from feedline.engine.node import IndexedOnRequest, UnaryNode
 from feedline.engine.traits import Traits
 from feedline.runtime.lookahead import Task, TaskCursor
 
@@ -198,7 +199,7 @@ class Batch(UnaryNode, IndexedOnRequest):
 
 
 def one_batch(structure: nest.Structure, columns: Sequence[Column | None], size: int) -> Block:
-    return settled(
+    return normalize_dtypes(
         Columns(structure, columns, size).map_columns(lambda c: column.grouped(c, 1, size), 1)
     )
 
@@ -230,7 +231,7 @@ class _BatchCursor(Cursor):
     def _produce(self, wanted: int) -> Block | None:
         size = self._node.size
         count = self._input.peek(size if self.pure else size * wanted) // size
-        block = self._input.pull(count * size) if count else self._input.collect(size)
+        block = self._input.read_at_most(count * size) if count else self._input.read_exactly(size)
         if block is None:
             return None
         if len(block) < size and self._node.drop_remainder:
@@ -245,7 +246,7 @@ class _ParallelBatchCursor(TaskCursor, _BatchCursor):
 
     def _next_task(self, wanted: int) -> Task[Block] | None:
         node, first = self._node, self._input.position // self._node.size
-        if (block := self._input.collect(node.size)) is None:
+        if (block := self._input.read_exactly(node.size)) is None:
             return None
         if len(block) < node.size and node.drop_remainder:
             return Task(functools.partial(node.dropped, block))

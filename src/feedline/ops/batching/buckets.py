@@ -25,7 +25,7 @@ from feedline.ops.batching.groups import Groups
 from feedline.ops.batching.padded_batch import PaddedBatch
 from feedline.ops.elementwise.keyed import element_spec
 from feedline.ops.passthrough.annotations import Described
-from feedline.ops.sources.window_source import Held, Windows
+from feedline.ops.sources.window_source import Windows, WindowSource
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class _BucketCursor(RelayCursor):
         self._node = node
 
     def _produce(self, wanted: int) -> Block | None:
-        if (block := self._input.read(wanted)) is None:
+        if (block := self._input.read_ready(wanted)) is None:
             return None
         if isinstance(block, Columns):
             buckets, windows = block.columns
@@ -146,7 +146,7 @@ class _BucketCursor(RelayCursor):
         if type(pair) is Failure:
             return Rows([pair])
         held = node_of("A bucket", pair[1])
-        assert isinstance(held, Held)
+        assert isinstance(held, WindowSource)
         return self._node.batch(int(pair[0]), held.block, position)
 
     def _skip(self, count: int) -> int:

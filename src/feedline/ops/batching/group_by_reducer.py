@@ -13,9 +13,10 @@ from feedline.data.components import call, name_of
 from feedline.data.elements import preview, to_element
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.engine.capabilities import ExternalState
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, ElementCursor, State
-from feedline.engine.node import ExternalState, UnaryNode
+from feedline.engine.node import UnaryNode
 from feedline.engine.traits import Traits
 from feedline.ops.calling.user_function import state_of
 from feedline.ops.elementwise import keyed

@@ -18,21 +18,29 @@ import numpy as np
 from feedline.base.arguments import integer
 from feedline.base.errors import Failure
 from feedline.data import column, nest
-from feedline.data.block import Block, Columns, Item, Rows, concatenate, settled
+from feedline.data.block import Block, Columns, Item, Rows, concatenate, normalize_dtypes
 from feedline.data.elements import Array, to_element
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.ragged import ranges, splits_of
-from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, DatasetSpec, Spec, TensorSpec
+from feedline.data.spec import (
+    UNKNOWN_CARDINALITY,
+    UNKNOWN_SPEC,
+    DatasetSpec,
+    Spec,
+    TensorSpec,
+    component,
+)
+from feedline.engine.capabilities import ExternalState
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, ElementCursor, State, ended_early
+from feedline.engine.cursor import Cursor, ElementCursor, State, ended_early, fields_of
 from feedline.engine.handle import as_dataset
-from feedline.engine.node import ExternalState, UnaryNode
+from feedline.engine.node import UnaryNode
 from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
 from feedline.ops.calling.user_function import state_of
 from feedline.ops.elementwise import keyed
-from feedline.ops.elementwise.keyed import Run
-from feedline.ops.sources.window_source import Held, Windows
+from feedline.ops.elementwise.keyed import KeyedRun
+from feedline.ops.sources.window_source import Windows, WindowSource
 from feedline.tracing.analysis import Analysis
 from feedline.tracing.inspection.findings import Effect
 
@@ -58,7 +66,7 @@ class Groups(UnaryNode):
 
     @cached_property
     def key_spec(self) -> TensorSpec | None:
-        key = None if self.input.spec is UNKNOWN_SPEC else self.input.spec[0]
+        key = component(self.input.spec, 0)
         if not isinstance(key, TensorSpec) or key.is_object:
             return None
         return TensorSpec((), key.dtype if key.is_text else np.int64)
@@ -87,15 +95,17 @@ class Groups(UnaryNode):
         return state_of(self.sizes, Effect.WRITES) if callable(self.sizes) else None
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        ledger = _Ledger(self, context, state)
-        return (_BlockCursor if self.pure else _ElementCursor)(self, ledger).advance_to(position)
+        ledger = _GroupsProgress(self, context, state)
+        return (_BlockGroupsCursor if self.pure else _ElementGroupsCursor)(self, ledger).advance_to(
+            position
+        )
 
 
-class _Ledger(Replaying[tuple[int, list[int]]]):
+class _GroupsProgress(Replaying[tuple[int, list[int]]]):
     """The keys' window sizes, and the points from which the cursor could start again."""
 
     def __init__(self, node: Groups, context: Context, state: State):
-        state = state or {"start": 0, "consumed": 0, "open": [], "input": None}
+        state = fields_of(state) or {"start": 0, "consumed": 0, "open": [], "input": None}
         self._node = node
         self._type: type | None = None
         self.sizes: dict[Any, int] = {}
@@ -125,12 +135,12 @@ class _Ledger(Replaying[tuple[int, list[int]]]):
         return {"start": start, "consumed": consumed, "open": sorted(firsts), "input": hints}
 
 
-class _BlockCursor(Cursor):
-    def __init__(self, node: Groups, ledger: _Ledger):
+class _BlockGroupsCursor(Cursor):
+    def __init__(self, node: Groups, ledger: _GroupsProgress):
         super().__init__(ledger.input, position=ledger.start, pure=True)
         self._node = node
         self._ledger = ledger
-        self._runs: deque[Run | Failure] = deque()
+        self._runs: deque[KeyedRun | Failure] = deque()
         self._held: tuple[Array, Array, Block] | None = None
         """The position and key of each element in an open window, and those elements."""
         self._ended = False
@@ -150,7 +160,7 @@ class _BlockCursor(Cursor):
                 return None if self._node.drop_remainder else self._close_windows([], final=True)
             if type(self._runs[0]) is Failure:
                 return Rows([self._runs.popleft()])
-            runs = list(itertools.takewhile(lambda run: isinstance(run, Run), self._runs))
+            runs = list(itertools.takewhile(lambda run: isinstance(run, KeyedRun), self._runs))
             for _ in runs:
                 self._runs.popleft()
             if block := self._close_windows(runs, final=False):
@@ -161,7 +171,7 @@ class _BlockCursor(Cursor):
         """At least as many elements as are held, so that sorting them all again stays cheap."""
         source = self._ledger.input
         enough = source.position + (0 if self._held is None else len(self._held[0]))
-        while source.position <= enough and (block := source.read()):
+        while source.position <= enough and (block := source.read_ready()):
             start = source.position - len(block)
             self._runs.extend(keyed.runs(block, start, self._ledger.size_of, self._node))
 
@@ -191,7 +201,7 @@ class _BlockCursor(Cursor):
         members = elements.take(order[ranges(starts[turns], lengths)])
         spec = keyed.element_spec(self._node.input)
         windows = Windows(members, splits_of(lengths)[:-1], lengths, spec)
-        return settled(Columns(_PAIR, [distinct[owners[turns]], windows], len(owners)))
+        return normalize_dtypes(Columns(_PAIR, [distinct[owners[turns]], windows], len(owners)))
 
     def _mark(self) -> None:
         firsts = []
@@ -204,10 +214,10 @@ class _BlockCursor(Cursor):
         ledger, source, parts = self._ledger, self._ledger.input, []
         opened: dict[Any, int] = {}
         while (start := source.position) < ledger.consumed:
-            if (block := source.pull(min(ledger.consumed - start, source.peek()))) is None:
+            if (block := source.read_at_most(min(ledger.consumed - start, source.peek()))) is None:
                 raise ended_early(ledger.consumed, start)
             for run in keyed.runs(block, start, ledger.size_of, self._node):
-                if isinstance(run, Run):
+                if isinstance(run, KeyedRun):
                     positions = np.arange(len(run.keys)) + run.start
                     is_first = np.isin(positions, ledger.firsts)
                     opened.update(
@@ -235,8 +245,8 @@ def _regular(block: Block) -> Block:
     return block.as_columns() or block
 
 
-class _ElementCursor(ElementCursor):
-    def __init__(self, node: Groups, ledger: _Ledger):
+class _ElementGroupsCursor(ElementCursor):
+    def __init__(self, node: Groups, ledger: _GroupsProgress):
         super().__init__(ledger.input, position=ledger.start)
         self._node = node
         self._ledger = ledger
@@ -272,5 +282,7 @@ class _ElementCursor(ElementCursor):
             yield self._window(key, windows.pop(key))
 
     def _window(self, key: Any, items: list[Item]) -> Item:
-        held = Held(Rows.of(items), keyed.element_spec(self._node.input), site=self._node.site)
+        held = WindowSource(
+            Rows.of(items), keyed.element_spec(self._node.input), site=self._node.site
+        )
         return (to_element(key), as_dataset(held)), NO_ORIGIN

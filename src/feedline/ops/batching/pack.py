@@ -11,16 +11,16 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data import column, nest
-from feedline.data.block import Block, Columns, Rows, concatenate, settled, slices
+from feedline.data.block import Block, Columns, Rows, concatenate, normalize_dtypes, slices
 from feedline.data.column import Column
 from feedline.data.elements import Array, preview
 from feedline.data.ragged import ranges, splits_of
 from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec, TensorSpec, map_specs
 from feedline.data.text import Text
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State
+from feedline.engine.cursor import Cursor, State, fields_of
 from feedline.engine.node import UnaryNode
-from feedline.engine.replay import Trail, TrailCursor
+from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.traits import Traits
 
 STRATEGIES = ("first_fit", "concat")
@@ -60,7 +60,7 @@ class Pack(UnaryNode):
         return {"length": self.length, "strategy": self.strategy} | own
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _PackCursor(self, Trail(self.input, context, state)).advance_to(position)
+        return _PackCursor(self, ReplayedInput(self.input, context, state)).advance_to(position)
 
 
 def _row(tokens: Any, segment_ids: Any, positions: Any) -> dict[Any, Any]:
@@ -78,13 +78,13 @@ class _Sequences(NamedTuple):
     tokens: Columns
 
 
-class _PackCursor(TrailCursor):
+class _PackCursor(ReplayingCursor):
     """A sequence that fails comes out at once, ahead of the rows that are open."""
 
-    def __init__(self, node: Pack, trail: Trail):
-        super().__init__(trail)
+    def __init__(self, node: Pack, replayed: ReplayedInput):
+        super().__init__(replayed)
         self._node = node
-        carried = trail.carried or {"offset": 0, "form": None}
+        carried = fields_of(replayed.carried) or {"offset": 0, "form": None}
         self._form: str | None = carried["form"]
         """The spec of the first token, which all the others must have."""
         self._layout: tuple[Any, ...] | None = None
@@ -178,7 +178,7 @@ class _PackCursor(TrailCursor):
 
     def _sequences(self) -> Iterator[_Sequences | Failure]:
         source = self._input
-        while (block := source.read()) is not None:
+        while (block := source.read_ready()) is not None:
             yield from self._of_block(block, source.position - len(block))
 
     def _of_block(self, block: Block, start: int) -> Iterator[_Sequences | Failure]:
@@ -191,7 +191,7 @@ class _PackCursor(TrailCursor):
                 yield element
                 continue
             try:
-                tokens = settled(slices(*nest.flatten(element)))
+                tokens = normalize_dtypes(slices(*nest.flatten(element)))
                 found = self._checked(tokens, np.array([len(tokens)]), position)
             except InvalidArgumentError as error:
                 yield Failure(error, f"In {self._node}, on element {position}: {preview(element)}")

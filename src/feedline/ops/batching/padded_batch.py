@@ -19,7 +19,7 @@ from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.runs import copy_runs
 from feedline.data.signature import declared_cast
-from feedline.data.spec import UNKNOWN_SPEC, Shape, Spec, TensorSpec, text_type
+from feedline.data.spec import UNKNOWN_SPEC, Shape, Spec, TensorSpec, nested, text_type
 from feedline.data.text import Text
 from feedline.ops.batching.batch import Batch, one_batch
 
@@ -49,7 +49,7 @@ class PaddedBatch(Batch):
             return TensorSpec(shape, leaf.dtype).batched(self.known_size)
 
         targets = _per_leaf(structure, self.shapes)
-        return structure.build(map(padded, leaves, targets, structure.paths()))
+        return nested(structure, map(padded, leaves, targets, structure.paths()))
 
     @property
     def is_row_by_row(self) -> bool:

@@ -12,7 +12,7 @@ from feedline.data import nest
 from feedline.data.block import Block, Columns
 from feedline.data.column import Column
 from feedline.data.ragged_column import RaggedColumn
-from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
+from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, nested
 from feedline.ops.batching.batch import Batch
 from feedline.ops.passthrough.annotations import Described
 
@@ -39,7 +39,7 @@ class RaggedBatch(Batch):
                 leaf = TensorSpec(shape, leaf.dtype, ragged_rank=rank)
             return leaf and leaf.batched(self.known_size)
 
-        return structure.build(map(batched, leaves, structure.paths()))
+        return nested(structure, map(batched, leaves, structure.paths()))
 
     def ragged_rank(self, path: str, found: TensorSpec) -> int | None:
         known = self._input_specs.get(path)

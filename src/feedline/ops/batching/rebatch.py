@@ -91,7 +91,7 @@ class _RebatchCursor(Cursor):
             return None
         if not (size := node.sizes[self.position % len(node.sizes)]):
             return Rows([node.empty_batch()])
-        if (block := self._input.collect(size)) is None:
+        if (block := self._input.read_exactly(size)) is None:
             return None
         if len(block) < size and node.drop_remainder:
             return node.dropped(block)

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Rows, concatenate, settled, slices
+from feedline.data.block import Block, Columns, Rows, concatenate, normalize_dtypes, slices
 from feedline.data.elements import Element
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.spec import (
@@ -23,7 +23,7 @@ from feedline.data.spec import (
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node, UnaryNode
-from feedline.engine.replay import Trail, TrailCursor
+from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.traits import Traits
 
 
@@ -64,27 +64,27 @@ class Unbatch(UnaryNode):
         size = self.batch_size
         return length * size if length >= 0 and size is not None else UNKNOWN_CARDINALITY
 
-    def reading(self, leaves: frozenset[int] | None) -> Node:
+    def with_projection(self, leaves: frozenset[int] | None) -> Node:
         """A ragged leaf is read in any case, since its lengths say how many slices there are."""
         if leaves is not None:
             specs = enumerate(nest.flatten(self.input.spec)[0])
             leaves |= {i for i, leaf in specs if leaf is not None and leaf.ragged_rank is not None}
-        return super().reading(leaves)
+        return super().with_projection(leaves)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _UnbatchCursor(self, Trail(self.input, context, state)).advance_to(position)
+        return _UnbatchCursor(self, ReplayedInput(self.input, context, state)).advance_to(position)
 
 
-class _UnbatchCursor(TrailCursor):
-    def __init__(self, node: Unbatch, trail: Trail):
-        super().__init__(trail)
+class _UnbatchCursor(ReplayingCursor):
+    def __init__(self, node: Unbatch, replayed: ReplayedInput):
+        super().__init__(replayed)
         self._node = node
 
     def _produce(self, wanted: int) -> Block | None:
         while True:
             start = self._input.position
             self._mark(start)
-            if (block := self._input.read()) is None:
+            if (block := self._input.read_ready()) is None:
                 return None
             if pieces := [piece for piece in self._pieces(block, start) if len(piece)]:
                 return concatenate(pieces)
@@ -105,4 +105,4 @@ class _UnbatchCursor(TrailCursor):
                 [Failure(error, f"In {self._node}, on element {position}.", truncates=True)]
             )
         block.origins = None if origin == NO_ORIGIN else np.full(len(block), origin)
-        return settled(block)
+        return normalize_dtypes(block)

@@ -180,7 +180,7 @@ class _WindowCursor(Cursor):
             self._loss = self._loss or loss
         parts = [self._held] if self._held else []
         while (missing := start + node.span - self._input.position) > 0:
-            if (part := self._input.read(missing)) is None:
+            if (part := self._input.read_ready(missing)) is None:
                 break
             parts.append(part)
         if not parts:

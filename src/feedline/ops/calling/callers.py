@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from feedline.base.errors import Cancelled, Failure
 from feedline.base.halving import halving
-from feedline.compiling.fusion import Fusing
+from feedline.compiling.fusion import FusingEvaluator
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Item, Rows, Selected, concatenate
 from feedline.data.components import spread_type
 from feedline.data.elements import Array, Element, preview
 from feedline.data.origins import NO_ORIGIN, describe_origin
 from feedline.engine.context import Context
-from feedline.engine.draws import DrawCounter, Places, current_counter
+from feedline.engine.draws import DrawCounter, DrawPositions, current_counter
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.tracing.composition import composed
 from feedline.tracing.primitives.evaluator import Evaluator
@@ -85,7 +86,7 @@ class Caller:
                 in_place = self._node.replaces_elements and isinstance(part, Selected)
                 try:
                     results = evaluator(
-                        columns, Places(self._stream, positions[rows]), in_place=in_place
+                        columns, DrawPositions(self._stream, positions[rows]), in_place=in_place
                     )
                     return filter(None, [self._node.outcomes(columns, results)])
                 except Exception:
@@ -96,9 +97,9 @@ class Caller:
                 raise _TryHalvesError
             return self._without_program(part, positions[rows])
 
-        for _, pieces in halving(len(block), attempt, _TryHalvesError):
-            assert not isinstance(pieces, _TryHalvesError)
-            yield from pieces
+        # One element alone goes to the function itself, so no row is ever left over as bad.
+        pieces = halving(len(block), attempt, _TryHalvesError, lambda *_: ())
+        return itertools.chain.from_iterable(pieces)
 
     def _without_program(self, block: Block, positions: range | Array) -> Iterator[Block]:
         if kept := [x for x in self.on_items(block.items(), positions) if x[0] is not DROPPED]:
@@ -155,5 +156,5 @@ def note_on(node: FunctionNode, position: int, origin: int, element: Element) ->
 def _fusing(evaluator: Evaluator | None, context: Context) -> Evaluator | None:
     if evaluator is None or context.options.optimize is False:
         return evaluator
-    evaluator.fusing = evaluator.fusing or Fusing(evaluator)
+    evaluator.fusing = evaluator.fusing or FusingEvaluator(evaluator)
     return evaluator.fusing

@@ -60,14 +60,14 @@ class FunctionCursor(ElementCursor):
         is_batch = self._context.block_bytes < wanted * row_bytes <= self._context.ram_budget // 4
         if not self.pure:
             # Until a function has been traced, it may yet prove to have effects.
-            block = self._input.pull(wanted if self._caller.traces else 1)
+            block = self._input.read_at_most(wanted if self._caller.traces else 1)
         elif is_batch:
-            block = self._input.collect(wanted - start % wanted)
+            block = self._input.read_exactly(wanted - start % wanted)
         else:
             multiple = wanted if wanted * row_bytes <= self._context.block_bytes else 1
             rows = self._context.block_rows(row_bytes, multiple, start)
             ready = self._input.peek(wanted)
-            block = self._input.pull(rows if ready > 2 * rows else ready) if ready else None
+            block = self._input.read_at_most(rows if ready > 2 * rows else ready) if ready else None
         if block is None:
             return None
         stop = self._input.position

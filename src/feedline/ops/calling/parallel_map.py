@@ -20,24 +20,24 @@ Runner = Callable[[Block, "range | Array"], Block]
 UNORDERED = "unordered"
 
 
-class Done(NamedTuple):
+class Delivered(NamedTuple):
     """The elements of the input whose results have been handed on."""
 
     below: int
     spans: tuple[tuple[int, int], ...] = ()
     """And these, in order and with gaps before each."""
 
-    def adding(self, start: int, stop: int) -> Done:
+    def adding(self, start: int, stop: int) -> Delivered:
         merged = [[0, self.below]]
         for first, last in sorted([*self.spans, (start, stop)] if stop > start else self.spans):
             if first == merged[-1][1]:
                 merged[-1][1] = last
             else:
                 merged.append([first, last])
-        return Done(merged[0][1], tuple((first, last) for first, last in merged[1:]))
+        return Delivered(merged[0][1], tuple((first, last) for first, last in merged[1:]))
 
     @classmethod
-    def of(cls, position: int, state: State, stages: range) -> tuple[Done, State]:
+    def of(cls, position: int, state: State, stages: range) -> tuple[Delivered, State]:
         """What a state says if it is that of one of these maps, and the state of the input."""
         if not (isinstance(state, dict) and state.get(UNORDERED) in stages):
             return cls(position), state
@@ -51,7 +51,7 @@ class ParallelMapCursor(TaskCursor):
         run: Runner,
         context: Context,
         parallel: Parallel,
-        done: Done,
+        done: Delivered,
         stage: int,
         *,
         may_omit_calls: bool,
@@ -63,10 +63,10 @@ class ParallelMapCursor(TaskCursor):
         self._may_omit_calls = may_omit_calls
         self._work_ahead(context, parallel)
         self._done, self._passed_over = done, list(done.spans)
-        self._journal: Journal[tuple[Done, int]] | None = None
+        self._journal: Journal[tuple[Delivered, int]] | None = None
         """For each block that was handed on: what was done before it, and where it came from."""
         if done.spans or not parallel.in_order:
-            self._journal = Journal(position, (done, done.below), context.belongings.take_state)
+            self._journal = Journal(position, (done, done.below), context.resources.take_state)
 
     def state(self, position: int) -> State:
         if self._journal is None:
@@ -91,7 +91,9 @@ class ParallelMapCursor(TaskCursor):
         if spans and source.position == spans[0][0]:
             source.advance_to(spans.pop(0)[1])
         start = source.position
-        if (block := source.pull(min(wanted, spans[0][0] - start) if spans else wanted)) is None:
+        if (
+            block := source.read_at_most(min(wanted, spans[0][0] - start) if spans else wanted)
+        ) is None:
             return None
         make = functools.partial(self._run, block, range(start, source.position))
         return Task(make, block.nbytes, start)

@@ -18,7 +18,7 @@ from feedline.engine.traits import SOURCE
 from feedline.ops.calling.callers import Caller, note_on
 from feedline.ops.calling.user_function import AnalysedNode, FunctionNode
 from feedline.runtime.shipping import UnpicklableError
-from feedline.runtime.worker_pool import ATTEMPTS, Job, crew_of
+from feedline.runtime.worker_pool import ATTEMPTS, Job, worker_pool_of
 
 
 class _Elsewhere(Node):
@@ -68,7 +68,7 @@ def job_of(node: Node, function: Any) -> Job:
         raise
 
 
-class _Mapping:
+class _MapJob:
     def __init__(self, node: FunctionNode, context: Context):
         self._node, self._context = detached(node), context
         self._retypes_to = node.spec if node.analysis.retypes else UNKNOWN_SPEC
@@ -91,22 +91,22 @@ class RemoteMap:
 
     def __init__(self, node: FunctionNode, context: Context):
         assert node.parallel is not None
-        self._node, self._crew = node, crew_of(context, node.parallel)
-        self._job = job_of(node, _Mapping(node, context))
+        self._node, self._pool = node, worker_pool_of(context, node.parallel)
+        self._job = job_of(node, _MapJob(node, context))
 
     def __call__(self, block: Block, positions: range | Array) -> Block:
         def call(start: int, stop: int) -> Any:
-            return self._crew.call(self._job, block[start:stop], positions[start:stop])
+            return self._pool.call(self._job, block[start:stop], positions[start:stop])
 
         def failed(row: int, cause: Exception) -> Block:
             ((element, origin),) = block[row : row + 1].items()
             note = note_on(self._node, positions[row], origin, element)
             return Rows.of([(repeated_failure(cause, note), origin)])
 
-        return concatenate(persistently(call, failed, 0, len(block)))
+        return concatenate(retry_on_worker_death(call, failed, 0, len(block)))
 
 
-def persistently(
+def retry_on_worker_death(
     call: Callable[[int, int], Block | None],
     failed: Callable[[int, Exception], Block],
     start: int,
@@ -123,7 +123,7 @@ def persistently(
             cause = error
     if stop - start == 1:
         return [failed(start, cause)]
-    return [x for at in range(start, stop) for x in persistently(call, failed, at, at + 1)]
+    return [x for at in range(start, stop) for x in retry_on_worker_death(call, failed, at, at + 1)]
 
 
 def repeated_failure(error: Exception, note: str, *, truncates: bool = False) -> Failure:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from feedline.data.block import Block, Rows, concatenate
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.landmarks import Lag
+from feedline.engine.landmarks import ReplayOffset
 from feedline.engine.replay import Replaying
-from feedline.ops.calling.remote import persistently, repeated_failure
-from feedline.runtime.worker_pool import Crew, Job
+from feedline.ops.calling.remote import repeated_failure, retry_on_worker_death
+from feedline.runtime.worker_pool import Job, WorkerPool
 
 
 class Landmark(NamedTuple):
@@ -34,11 +34,11 @@ class RemoteReader(Replaying[State]):
 
     def __init__(
         self,
-        pool: Crew,
+        pool: WorkerPool,
         job: Job,
         dataset: RemoteDataset,
         first: Landmark,
-        offset: Lag,
+        offset: ReplayOffset,
         note: Callable[[int], str],
     ):
         """`note` says where an element is, given its position, if it keeps killing workers."""
@@ -54,7 +54,7 @@ class RemoteReader(Replaying[State]):
         return self._stop is None or position < self._stop
 
     def read(self, start: int, count: int) -> Block | None:
-        blocks = persistently(self._ask, self._failed, start, start + count)
+        blocks = retry_on_worker_death(self._ask, self._failed, start, start + count)
         return concatenate(blocks) if blocks else None
 
     def handed_on(self, position: int) -> None:
@@ -73,7 +73,7 @@ class RemoteReader(Replaying[State]):
             return None
         request = self._dataset, Landmark(*self._landmarks.before(start)), start, stop - start
         reply: tuple[Block | None, Landmark] = self._pool.call(
-            self._job, *request, seat=self._dataset.slot
+            self._job, *request, slot=self._dataset.slot
         )
         block, reached = reply
         if block is None or len(block) < stop - start:
@@ -108,7 +108,7 @@ class ReadingJob:
             cursor = None
         cursor = cursor or self._open(dataset.argument, *landmark)
         cursor.skip(start - cursor.position)
-        block = cursor.collect(count)
+        block = cursor.read_exactly(count)
         if not cursor.closed or dataset.key is None:
             self._cursors[dataset.key] = cursor
         return block, Landmark(cursor.position, cursor.state(cursor.position))
@@ -116,4 +116,4 @@ class ReadingJob:
     def close(self) -> None:
         for cursor in self._cursors.values():
             cursor.close()
-        self._context.belongings.release()
+        self._context.resources.release()

@@ -15,8 +15,9 @@ from feedline.data.block import Block, Columns
 from feedline.data.components import name_of
 from feedline.data.elements import Element
 from feedline.data.spec import UNKNOWN_SPEC
+from feedline.engine.capabilities import ExternalState, RandomUse
 from feedline.engine.context import Context
-from feedline.engine.node import Chance, ExternalState, UnaryNode
+from feedline.engine.node import UnaryNode
 from feedline.engine.options import Options
 from feedline.engine.seeds import Randomness
 from feedline.tracing.analysis import Analysis, Captures, analysis_for_a_pass
@@ -85,11 +86,11 @@ class AnalysedNode(UnaryNode):
         evaluator = self.analysis.evaluator
         return frozenset() if evaluator is None else evaluator.program.draws
 
-    def chance(self) -> Chance | None:
+    def random_use(self) -> RandomUse | None:
         if not self.analysis.reaches_keyed_draws:
             return None
         has_own_seeds = bool(self.draws) and None not in self.draws
-        return Chance(self.randomness.chosen or has_own_seeds, each_epoch=True)
+        return RandomUse(self.randomness.chosen or has_own_seeds, each_epoch=True)
 
     def external_state(self) -> ExternalState | None:
         if (finding := self.analysis.state) is None:

@@ -20,10 +20,11 @@ from feedline.data.spec import (
     Spec,
     common_spec,
 )
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, EmptyCursor, State
+from feedline.engine.cursor import Cursor, EmptyCursor, State, fields_of
 from feedline.engine.index_maps import Repeating
-from feedline.engine.node import Gatherer, IndexedOnRequest, Node, UnaryNode, VariadicNode
+from feedline.engine.node import IndexedOnRequest, Node, UnaryNode, VariadicNode
 from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
 from feedline.ops.sources.gather import gather_from_parts
@@ -145,7 +146,7 @@ class Concatenate(Chain, VariadicNode):
 
 
 def _has_alike_epochs(source: Node) -> bool:
-    chances = (node.chance() for node in source.walk())
+    chances = (node.random_use() for node in source.walk())
     return source.pure and not any(chance and chance.each_epoch for chance in chances)
 
 
@@ -187,7 +188,7 @@ class _Part:
 
 class _ChainCursor(Replaying[_Part], Cursor):
     def __init__(self, node: Chain, context: Context, state: State):
-        state = state or {"part": 0, "start": 0, "offset": 0, "input": None}
+        state = fields_of(state) or {"part": 0, "start": 0, "offset": 0, "input": None}
         cursor = node.open_part(context, state["part"], state["offset"], state["input"])
         super().__init__(cursor, position=state["start"] + state["offset"], pure=node.pure)
         self._node = node
@@ -213,7 +214,7 @@ class _ChainCursor(Replaying[_Part], Cursor):
                 return
 
     def _produce(self, wanted: int) -> Block | None:
-        while (block := self._part.cursor.read(wanted)) is None:
+        while (block := self._part.cursor.read_ready(wanted)) is None:
             if not self._next_part(self.position):
                 break
         return block

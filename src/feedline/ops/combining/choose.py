@@ -15,7 +15,7 @@ from feedline.data.block import Block, Rows, concatenate
 from feedline.data.elements import Array, preview
 from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec, common_spec
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State
+from feedline.engine.cursor import Cursor, State, fields_of
 from feedline.engine.node import Node, VariadicNode
 from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
@@ -70,7 +70,7 @@ class Choose(VariadicNode):
         return f"{self.kind}(choices, {len(self.parts) - 1} datasets)"
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        state = state or {"start": 0, "inputs": [[0, None]] * len(self.parts)}
+        state = fields_of(state) or {"start": 0, "inputs": [[0, None]] * len(self.parts)}
         cursors = self.open_parts(context, state["inputs"])
         return _ChooseCursor(self, cursors, state["start"]).advance_to(position)
 
@@ -92,7 +92,7 @@ class _ChooseCursor(Replaying[list[int]], Cursor):
         self.mark(self.position, self._positions())
         while not all(dataset.closed for dataset in self._datasets):
             if not self._unused:
-                self._unused = self._choices.pull(_CHOICES_AT_ONCE if self.pure else 1)
+                self._unused = self._choices.read_at_most(_CHOICES_AT_ONCE if self.pure else 1)
             if self._unused is None:
                 return None
             indices = self._valid_start(self._unused)
@@ -116,7 +116,9 @@ class _ChooseCursor(Replaying[list[int]], Cursor):
                 turns.append((dataset, places))
         turns = [(dataset, places[places < count]) for dataset, places in turns]
         blocks = [
-            b for dataset, places in turns if len(places) and (b := dataset.pull(len(places)))
+            b
+            for dataset, places in turns
+            if len(places) and (b := dataset.read_at_most(len(places)))
         ]
         if len(blocks) < 2:
             return count, blocks[0] if blocks else None

@@ -11,12 +11,13 @@ from feedline.base.errors import Failure, LeakError
 from feedline.data.components import call
 from feedline.data.elements import Element, preview
 from feedline.data.spec import Spec
+from feedline.engine.capabilities import RandomUse
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.draws import DrawCounter, current_counter
 from feedline.engine.handle import node_of
 from feedline.engine.landmarks import ON_WORKER
-from feedline.engine.node import Chance, Node
+from feedline.engine.node import Node
 from feedline.engine.parallel import Parallel
 from feedline.engine.seeds import Randomness, building_within_a_pass
 from feedline.ops.calling.templates import template_of
@@ -102,10 +103,10 @@ class Interleave(AnalysedNode, Interleaving):
         needs_a_look = self.minds_copies and repeats(self.analysis.evaluator.program.spec)
         return self.block_length <= MAX_BLOCK_LENGTH and not needs_a_look
 
-    def chance(self) -> Chance | None:
+    def random_use(self) -> RandomUse | None:
         """An untraced function's draws may be its datasets' own. Each call shows which they are."""
         has_drawn = self.draws or self.history.get("has_drawn")
-        return super().chance() if has_drawn else None
+        return super().random_use() if has_drawn else None
 
     def inner_datasets(self) -> list[Node]:
         return list(self.history.get("inner", {}).values())

@@ -13,7 +13,7 @@ from feedline.data.block import Block, Rows, concatenate
 from feedline.data.elements import Element
 from feedline.data.spec import UNKNOWN_CARDINALITY
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, EmptyCursor, State, ended_early
+from feedline.engine.cursor import Cursor, EmptyCursor, State, ended_early, fields_of
 from feedline.engine.node import UnaryNode
 from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
@@ -21,7 +21,14 @@ from feedline.engine.traits import Traits
 AUTOTUNED_CYCLE = 16
 """Fixed, since the order of elements depends on it."""
 
-START: State = {"start": 0, "slots": [], "turn": 0, "taken": 0, "consumed": 0, "input": None}
+START: dict[str, Any] = {
+    "start": 0,
+    "slots": [],
+    "turn": 0,
+    "taken": 0,
+    "consumed": 0,
+    "input": None,
+}
 """A slot has its `source` and `position`. Without an `input` too, it is read from its start."""
 
 
@@ -50,14 +57,14 @@ class Interleaving(UnaryNode):
         return {"cycle_length": self.cycle_length, "block_length": self.block_length}
 
 
-class Slot(NamedTuple):
+class CycleSlot(NamedTuple):
     source: int
     """The position in the input of the element that this dataset was made from."""
     cursor: Cursor
 
 
-class Snapshot(NamedTuple):
-    slots: list[tuple[Slot, int] | None]
+class CycleState(NamedTuple):
+    slots: list[tuple[CycleSlot, int] | None]
     turn: int
     taken: int
     consumed: int
@@ -71,11 +78,11 @@ class FailedCursor(EmptyCursor):
         self._pending = None if position else Rows([failure.as_loss()])
 
 
-class InterleaveCursor(Replaying[Snapshot], Cursor):
+class InterleaveCursor(Replaying[CycleState], Cursor):
     """A slot whose dataset ends loses its turn, and is filled when the cycle comes back to it."""
 
     def __init__(self, node: Interleaving, context: Context, state: State):
-        state = state or START
+        state = fields_of(state) or START
         sources = [slot["source"] for slot in state["slots"] if slot]
         self._input = node.input.open(context, min([*sources, state["consumed"]]), state["input"])
         super().__init__(self._input, position=state["start"], pure=node.pure)
@@ -85,7 +92,7 @@ class InterleaveCursor(Replaying[Snapshot], Cursor):
         self._given: int = state["taken"]
         """How many elements the slot whose turn it is has given in this turn."""
         self._exhausted = False
-        self._slots: list[Slot | None] = [None] * node.cycle_length
+        self._slots: list[CycleSlot | None] = [None] * node.cycle_length
         with contextlib.ExitStack() as on_error:
             on_error.callback(self.close)
             self._reopen(state["slots"])
@@ -93,7 +100,7 @@ class InterleaveCursor(Replaying[Snapshot], Cursor):
             on_error.pop_all()
         self._start_marking(self.position, self._snapshot())
 
-    def _state_from(self, start: int, snapshot: Snapshot, position: int) -> State:
+    def _state_from(self, start: int, snapshot: CycleState, position: int) -> State:
         slots = [entry and _slot_state(*entry) for entry in snapshot.slots]
         oldest = min([*(entry[0].source for entry in snapshot.slots if entry), snapshot.consumed])
         return {
@@ -130,7 +137,7 @@ class InterleaveCursor(Replaying[Snapshot], Cursor):
             return 0
         cursors, run = self._in_turn(), self._node.block_length
         if cursors and (rounds := count // len(cursors) // run):
-            each = min(rounds, *(cursor.assured() // run for cursor in cursors)) * run
+            each = min(rounds, *(cursor.known_remaining() // run for cursor in cursors)) * run
             if each > 0:
                 return sum(cursor.skip(each) for cursor in cursors)
         return super()._skip(count)
@@ -146,20 +153,22 @@ class InterleaveCursor(Replaying[Snapshot], Cursor):
     def _whole_rounds(self, wanted: int) -> Block | None:
         """As many rounds as every open dataset has ready, if none can end or start in them."""
         if self._node.cycle_length == 1:
-            return self._slots[0] and self._slots[0].cursor.read(wanted)
+            return self._slots[0] and self._slots[0].cursor.read_ready(wanted)
         cursors, run = self._in_turn(), self._node.block_length
         if not cursors or not all(cursor.pure for cursor in cursors):
             return None
         rounds = min(cursor.peek() for cursor in cursors) // run
         if not rounds:
             return None
-        block = concatenate([part for cursor in cursors if (part := cursor.pull(rounds * run))])
+        block = concatenate(
+            [part for cursor in cursors if (part := cursor.read_at_most(rounds * run))]
+        )
         order = np.arange(len(block)).reshape(len(cursors), rounds, run).swapaxes(0, 1)
         return block.take(order.ravel())
 
-    def _rest_of_turn(self, slot: Slot, wanted: int) -> Block | None:
+    def _rest_of_turn(self, slot: CycleSlot, wanted: int) -> Block | None:
         left = self._node.block_length - self._given
-        block = slot.cursor.pull(left if slot.cursor.pure else min(left, wanted))
+        block = slot.cursor.read_at_most(left if slot.cursor.pure else min(left, wanted))
         if block is not None:
             self._given += len(block)
             if len(block) == left:
@@ -169,18 +178,18 @@ class InterleaveCursor(Replaying[Snapshot], Cursor):
     def _end_turn(self) -> None:
         self._turn, self._given = (self._turn + 1) % len(self._slots), 0
 
-    def _open_next(self, position: int = 0, state: State = None) -> Slot | None:
+    def _open_next(self, position: int = 0, state: State = None) -> CycleSlot | None:
         self._exhausted = (slot := self._open(position, state)) is None
         return slot
 
-    def _open(self, position: int = 0, state: State = None) -> Slot | None:
+    def _open(self, position: int = 0, state: State = None) -> CycleSlot | None:
         source = self._input.position
-        if (block := self._input.pull(1)) is None:
+        if (block := self._input.read_at_most(1)) is None:
             return None
         (element,) = block.elements()
         if type(element) is Failure:
-            return Slot(source, FailedCursor(element, position))
-        return Slot(source, self._own(self._inner(source, element, position, state)))
+            return CycleSlot(source, FailedCursor(element, position))
+        return CycleSlot(source, self._own(self._inner(source, element, position, state)))
 
     def _inner(self, source: int, element: Element, position: int, state: State) -> Cursor:
         return self._node.open_inner(self._context.within(source), element, position, state)
@@ -189,7 +198,7 @@ class InterleaveCursor(Replaying[Snapshot], Cursor):
     def _consumed(self) -> int:
         return self._input.position
 
-    def _reopen(self, slots: list[State]) -> None:
+    def _reopen(self, slots: list[Any]) -> None:
         for source, index in sorted((slot["source"], i) for i, slot in enumerate(slots) if slot):
             self._input.advance_to(source)
             saved = slots[index]
@@ -199,10 +208,10 @@ class InterleaveCursor(Replaying[Snapshot], Cursor):
             self._slots[index] = slot
             slot.cursor.advance_to(saved["position"])
 
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self) -> CycleState:
         slots = [slot and (slot, slot.cursor.position) for slot in self._slots]
-        return Snapshot(slots, self._turn, self._given, self._consumed)
+        return CycleState(slots, self._turn, self._given, self._consumed)
 
 
-def _slot_state(slot: Slot, position: int) -> State:
+def _slot_state(slot: CycleSlot, position: int) -> State:
     return {"source": slot.source, "position": position, "input": slot.cursor.state(position)}

@@ -14,12 +14,12 @@ from feedline.data.elements import Element
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import Journal
-from feedline.ops.combining.interleave import InterleaveCursor, Interleaving, Slot, Snapshot
+from feedline.ops.combining.interleave import CycleSlot, CycleState, InterleaveCursor, Interleaving
 from feedline.runtime.lookahead import width_of
 from feedline.runtime.prefetcher import Prefetcher
 from feedline.runtime.statistics import note_queue, waiting
 from feedline.runtime.threads import NAP
-from feedline.runtime.tuning import Sizer
+from feedline.runtime.tuning import TaskSizer
 
 
 def open_interleaving(node: Interleaving, context: Context, position: int, state: State) -> Cursor:
@@ -37,7 +37,7 @@ class ParallelCursor(InterleaveCursor):
         self._width = width_of(context, node.parallel, node.cycle_length)
         self._gate = threading.Semaphore(self._width)
         self._changed = threading.Event()
-        self._upcoming: deque[Slot] = deque()
+        self._upcoming: deque[CycleSlot] = deque()
         self._is_started = False
         self._remote = None
         if node.parallel.is_remote:
@@ -65,7 +65,7 @@ class ParallelCursor(InterleaveCursor):
     def _consumed(self) -> int:
         return self._upcoming[0].source if self._upcoming else self._input.position
 
-    def _open_next(self, position: int = 0, state: State = None) -> Slot | None:
+    def _open_next(self, position: int = 0, state: State = None) -> CycleSlot | None:
         if not (self._is_started or self._upcoming):
             return super()._open_next(position, state)
         # A file opens quickly. A function may do all of its work before it returns a dataset.
@@ -76,7 +76,7 @@ class ParallelCursor(InterleaveCursor):
         return self._upcoming.popleft() if self._upcoming else None
 
     def _inner(self, source: int, element: Element, position: int, state: State) -> Cursor:
-        sizer = Sizer(self._context, self._parallel.executor)
+        sizer = TaskSizer(self._context, self._parallel.executor)
         inner: Cursor
         if self._remote is None:
             opening = functools.partial(super()._inner, source, element, position, state)
@@ -94,7 +94,7 @@ class UnorderedCursor(ParallelCursor):
     """Takes from whichever dataset has something ready. Its states are exact, with no replay."""
 
     def __init__(self, node: Interleaving, context: Context, state: State):
-        self._journal: Journal[Snapshot] | None = None
+        self._journal: Journal[CycleState] | None = None
         super().__init__(node, context, state)
 
     def state(self, position: int) -> State:
@@ -108,7 +108,7 @@ class UnorderedCursor(ParallelCursor):
 
     def become_unordered(self) -> Cursor:
         """Once it has reached the position to start from, by replaying in order."""
-        self._first, take_state = self.position, self._context.belongings.take_state
+        self._first, take_state = self.position, self._context.resources.take_state
         if self._pending is not None:
             return self  # It has read past that point already, and so stays in order.
         self._journal = Journal(self.position, self._snapshot(), take_state)
@@ -129,7 +129,7 @@ class UnorderedCursor(ParallelCursor):
                     self._slots[self._turn] = self._open_next()
                 if (slot := self._slots[self._turn]) and _is_ready(slot.cursor):
                     snapshot = self._snapshot()
-                    if (block := slot.cursor.read()) is not None:
+                    if (block := slot.cursor.read_ready()) is not None:
                         self._journal.add(self.position, snapshot)
                         return block
                     self._slots[self._turn] = None
@@ -139,7 +139,7 @@ class UnorderedCursor(ParallelCursor):
         return None
 
 
-def _start(slot: Slot) -> Slot:
+def _start(slot: CycleSlot) -> CycleSlot:
     if isinstance(slot.cursor, Prefetcher):
         slot.cursor.start()
     return slot
@@ -153,7 +153,12 @@ class _LocalCursor(Cursor):
     """Opens its dataset on the thread that first reads it. Reading ahead was asked for."""
 
     def __init__(
-        self, opening: Callable[[], Cursor], position: int, state: State, sizer: Sizer, gate: Any
+        self,
+        opening: Callable[[], Cursor],
+        position: int,
+        state: State,
+        sizer: TaskSizer,
+        gate: Any,
     ):
         super().__init__(position=position, pure=True)
         self._opening, self._first_state, self._sizer, self._gate = opening, state, sizer, gate
@@ -166,7 +171,7 @@ class _LocalCursor(Cursor):
         waiting(self._gate.acquire)
         try:
             inner, start = self._opened(), time.perf_counter()
-            block = inner.read() if inner.pure else inner.pull(self._sizer.size)
+            block = inner.read_ready() if inner.pure else inner.read_at_most(self._sizer.size)
         finally:
             self._gate.release()
         if block is not None:

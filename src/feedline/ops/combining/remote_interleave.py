@@ -13,8 +13,8 @@ from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import ON_WORKER
 from feedline.ops.calling.remote import detached, job_of
 from feedline.ops.calling.remote_reading import Landmark, ReadingJob, RemoteDataset, RemoteReader
-from feedline.runtime.tuning import Sizer
-from feedline.runtime.worker_pool import crew_of
+from feedline.runtime.tuning import TaskSizer
+from feedline.runtime.worker_pool import worker_pool_of
 
 
 class RemoteDatasets:
@@ -22,12 +22,12 @@ class RemoteDatasets:
 
     def __init__(self, node: Any, context: Context, width: int):
         opening = functools.partial(_open_inner, detached(node), context)
-        self._node, self._pool = node, crew_of(context, node.parallel)
+        self._node, self._pool = node, worker_pool_of(context, node.parallel)
         self._job = job_of(node, ReadingJob(opening, context))
         self._loads = [0] * width
 
     def cursor(
-        self, source: int, element: Element, position: int, state: State, sizer: Sizer
+        self, source: int, element: Element, position: int, state: State, sizer: TaskSizer
     ) -> Cursor:
         def note(at: int) -> str:
             return f"In {node}, on item {at} of element {source}'s dataset: {shown}"
@@ -46,7 +46,7 @@ def _open_inner(node: Any, context: Context, argument: Any, position: int, state
 
 class _RemoteCursor(Cursor):
     def __init__(
-        self, reader: RemoteReader, position: int, sizer: Sizer, loads: list[int], slot: int
+        self, reader: RemoteReader, position: int, sizer: TaskSizer, loads: list[int], slot: int
     ):
         super().__init__(position=position, pure=True)
         self._reader, self._sizer, self._loads, self._slot = reader, sizer, loads, slot

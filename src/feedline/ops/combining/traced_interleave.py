@@ -23,7 +23,7 @@ from feedline.data.elements import Array, Element
 from feedline.data.ragged import ranges, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State, ended_early
+from feedline.engine.cursor import Cursor, State, ended_early, fields_of
 from feedline.engine.index_maps import ENDLESS
 from feedline.engine.node import Node
 from feedline.engine.replay import Replaying
@@ -63,7 +63,7 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
         context: Context,
         state: State,
     ):
-        state = state or START
+        state = fields_of(state) or START
         slots = sorted((slot["source"], i) for i, slot in enumerate(state["slots"]) if slot)
         oldest = slots[0][0] if slots else state["consumed"]
         self._input = node.input.open(context, oldest, state["input"])
@@ -95,7 +95,7 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
         own = {"turn": now.time % self._cycle, "consumed": now.consumed, "input": hints}
         return START | {"start": start, "slots": slots} | own
 
-    def _restored(self, state: State, slots: list[tuple[int, int]]) -> _Moment:
+    def _restored(self, state: dict[str, Any], slots: list[tuple[int, int]]) -> _Moment:
         """The moment at which the turn that the state was saved in began."""
         time, taken = state["turn"], state["taken"] if self._cycle > 1 else 0
         self.position -= taken
@@ -188,22 +188,21 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
                 continue
             assert self._analysis.evaluator is not None
             rows = self._context.block_rows(self._analysis.evaluator.row_bytes)
-            if (block := self._input.pull(min(rows, self._input.peek()))) is None:
+            if (block := self._input.read_at_most(min(rows, self._input.peek()))) is None:
                 return None
             self._upcoming = self._pieces_of(block, self._input.position - len(block))
         return self._pieces[-1]
 
     def _pieces_of(self, block: Block, first: int) -> Iterator[_Piece]:
         """Halving isolates the elements that the program can't take. The function takes those."""
-        for rows, piece in halving(len(block), lambda rows: self._traced(block[rows]), Exception):
-            start = first + rows.start
-            if isinstance(piece, Exception):
-                yield self._called(block[rows], start)
-            else:
-                yield _Piece(start, *piece)
+        return halving(
+            len(block),
+            lambda rows: self._traced(block[rows], first + rows.start),
+            Exception,
+            lambda row, _: self._called(block[row : row + 1], first + row),
+        )
 
-    def _traced(self, block: Block) -> tuple[Array, Callable[[Array, Array], Block], int]:
-        """The lengths of the elements' datasets, how to gather from them, and an element's size."""
+    def _traced(self, block: Block, first: int) -> _Piece:
         columns, count = block.as_columns(), len(block)
         evaluator = columns and self._analysis.outcome_for(columns)
         if not (columns and isinstance(evaluator, Evaluator)):
@@ -213,7 +212,7 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
         lengths = np.minimum(datasets.lengths(count), ENDLESS)
         longest = lengths.argmax(keepdims=True)
         size = datasets.gather(count, longest, longest * 0).nbytes if lengths.any() else 0
-        return lengths, lambda *pairs: datasets.gather(count, *pairs), size
+        return _Piece(first, lengths, lambda *pairs: datasets.gather(count, *pairs), size)
 
     def _called(self, block: Block, first: int) -> _Piece:
         (element,) = block.elements()
@@ -226,7 +225,7 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
         cursor: Cursor = plan.open(context)
 
         def gather(_: Array, indices: Array) -> Block:
-            found = cursor.advance_to(int(indices[0])).collect(len(indices))
+            found = cursor.advance_to(int(indices[0])).read_exactly(len(indices))
             assert found is not None
             return found
 

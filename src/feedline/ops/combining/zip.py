@@ -11,9 +11,10 @@ from feedline.data.block import Block, Columns, Item, Rows
 from feedline.data.nest import Structure
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, ElementCursor, State
-from feedline.engine.node import Gatherer, VariadicNode
+from feedline.engine.node import VariadicNode
 from feedline.engine.traits import Traits
 
 
@@ -55,7 +56,7 @@ class Zip(VariadicNode):
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         states = state or [None] * len(self.parts)
         sources = self.open_parts(context, ((position, hints) for hints in states))
-        return (_BlockCursor if self.pure else _ElementCursor)(self, sources, position)
+        return (_BlockZipCursor if self.pure else _ElementZipCursor)(self, sources, position)
 
 
 def zipped(structure: Structure, blocks: Sequence[Block]) -> Block:
@@ -78,7 +79,7 @@ def _state(sources: Sequence[Cursor], position: int) -> State:
     return None if all(state is None for state in states) else states
 
 
-class _BlockCursor(Cursor):
+class _BlockZipCursor(Cursor):
     def __init__(self, node: Zip, sources: Sequence[Cursor], position: int):
         super().__init__(*sources, position=position, pure=True)
         self._node = node
@@ -91,10 +92,12 @@ class _BlockCursor(Cursor):
         if not all(source.peek(wanted) for source in self._sources):
             return None
         count = min(source.peek() for source in self._sources)
-        return zipped(self._node.structure, [b for s in self._sources if (b := s.pull(count))])
+        return zipped(
+            self._node.structure, [b for s in self._sources if (b := s.read_at_most(count))]
+        )
 
 
-class _ElementCursor(ElementCursor):
+class _ElementZipCursor(ElementCursor):
     """Takes from each input in turn, and from none after one that has ended."""
 
     def __init__(self, node: Zip, sources: Sequence[Cursor], position: int):

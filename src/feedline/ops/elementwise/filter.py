@@ -14,7 +14,7 @@ from feedline.data.spec import UNKNOWN_CARDINALITY
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node
-from feedline.engine.replay import Trail
+from feedline.engine.replay import ReplayedInput
 from feedline.engine.traits import Traits
 from feedline.ops.calling.callers import DROPPED, KEPT, Caller
 from feedline.ops.calling.function_cursor import FunctionCursor
@@ -54,12 +54,12 @@ class Predicated(FunctionNode):
             captures=self.captures,
         )
 
-    def reading(self, leaves: frozenset[int] | None) -> Node:
+    def with_projection(self, leaves: frozenset[int] | None) -> Node:
         evaluator = self.analysis.evaluator
         read = (
             None if evaluator is None or leaves is None else leaves | evaluator.program.reads(None)
         )
-        return self.with_inputs(self.input.reading(read))
+        return self.with_inputs(self.input.with_projection(read))
 
 
 class Filter(Predicated):
@@ -86,24 +86,26 @@ class Filter(Predicated):
         return Selected(block, kept) if self.fused else block.take(kept)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _FilterCursor(self, context, Trail(self.input, context, state)).advance_to(position)
+        return _FilterCursor(self, context, ReplayedInput(self.input, context, state)).advance_to(
+            position
+        )
 
 
 class _FilterCursor(FunctionCursor):
-    def __init__(self, node: Filter, context: Context, trail: Trail):
-        super().__init__(node, Caller(node, context), trail.input, trail.start)
-        self._trail = trail
+    def __init__(self, node: Filter, context: Context, replayed: ReplayedInput):
+        super().__init__(node, Caller(node, context), replayed.input, replayed.start)
+        self._replayed = replayed
 
     def state(self, position: int) -> State:
-        return self._trail.state(position)
+        return self._replayed.state(position)
 
     def _generate(self) -> Generator[Item]:
         position, before = self.position, self._input.position
         for consumed, item in enumerate(self._outcomes(), before + 1):
             if item[0] is not DROPPED:
                 position += 1
-                self._trail.mark(position, (consumed, None))
+                self._replayed.mark(position, (consumed, None))
                 yield item
 
     def _at_boundary(self, consumed: int) -> None:
-        self._trail.mark(self.position, (consumed, None))
+        self._replayed.mark(self.position, (consumed, None))

@@ -15,7 +15,7 @@ from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import UnaryNode
-from feedline.engine.replay import Trail, TrailCursor
+from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.traits import Traits
 
 _FIRST_REPORT = {INFINITE_CARDINALITY: 1, UNKNOWN_CARDINALITY: 10}
@@ -48,14 +48,14 @@ class IgnoreErrors(UnaryNode):
         return {} if self.max_errors is None else {"max_errors": self.max_errors}
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _IgnoringCursor(self, Trail(self.input, context, state)).advance_to(position)
+        return _IgnoringCursor(self, ReplayedInput(self.input, context, state)).advance_to(position)
 
 
-class _IgnoringCursor(TrailCursor):
-    def __init__(self, node: IgnoreErrors, trail: Trail):
-        super().__init__(trail)
+class _IgnoringCursor(ReplayingCursor):
+    def __init__(self, node: IgnoreErrors, replayed: ReplayedInput):
+        super().__init__(replayed)
         self._node = node
-        self._dropped = trail.input.position - trail.start
+        self._dropped = replayed.input.position - replayed.start
         self._truncated = 0
         self._first: str | None = None
         self._next_report = _FIRST_REPORT.get(node.input.cardinality, 1000)
@@ -63,7 +63,7 @@ class _IgnoringCursor(TrailCursor):
     def _produce(self, wanted: int) -> Block | None:
         while True:
             self._mark(self._input.position)
-            block = self._input.read(wanted)
+            block = self._input.read_ready(wanted)
             if block is None or not block.failures():
                 return block
             kept = [i for i, element in enumerate(block.elements()) if not self._drops(element)]

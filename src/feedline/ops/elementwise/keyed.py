@@ -14,7 +14,7 @@ from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import few_integers, spec
 from feedline.data.components import Wrapper, call
 from feedline.data.elements import Array, Element, object_array, preview
-from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
+from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, component
 from feedline.data.text import Text
 from feedline.engine.node import Node
 from feedline.engine.seeds import Randomness
@@ -49,7 +49,7 @@ class Keyed(Map):
 
 
 def element_spec(keyed: Node) -> Spec:
-    return keyed.spec if keyed.spec is UNKNOWN_SPEC else keyed.spec[1]
+    return component(keyed.spec, 1)
 
 
 def key_of(value: Any) -> Any:
@@ -70,7 +70,7 @@ def one_type(known: type | None, key: Any) -> type:
     return type(key)
 
 
-class Run(NamedTuple):
+class KeyedRun(NamedTuple):
     """Consecutive elements, with their keys."""
 
     start: int
@@ -80,7 +80,7 @@ class Run(NamedTuple):
 
 def runs(
     block: Block, start: int, check: Callable[[Any], object], stage: Node
-) -> Iterator[Run | Failure]:
+) -> Iterator[KeyedRun | Failure]:
     """A keyed block in pieces. An element fails if `check` raises for its key."""
     if isinstance(block, Columns) and (keys := _key_column(block)) is not None:
         try:
@@ -91,7 +91,9 @@ def runs(
             pass  # Which elements fail is found below.
         else:
             structure = block.structure.children[1]
-            yield Run(start, keys, Columns(structure, block.columns[1:], len(block), block.origins))
+            yield KeyedRun(
+                start, keys, Columns(structure, block.columns[1:], len(block), block.origins)
+            )
             return
 
     items = [
@@ -105,7 +107,7 @@ def runs(
         else:
             found = [key for (key, _), _ in run]
             elements = Rows.of([(element, origin) for (_, element), origin in run])
-            yield Run(
+            yield KeyedRun(
                 start, np.array(found) if type(found[0]) is int else object_array(found), elements
             )
         start += len(run)

@@ -7,19 +7,20 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from feedline.base.errors import InvalidArgumentError
-from feedline.compiling.fusion import Fusing
+from feedline.compiling.fusion import FusingEvaluator
 from feedline.data.block import Block, Columns, Item
 from feedline.data.elements import Element, to_element
 from feedline.data.signature import Signature
 from feedline.data.spec import Spec, map_specs
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.node import Gatherer, Node
+from feedline.engine.node import Node
 from feedline.engine.parallel import Parallel
 from feedline.engine.traits import MAP
 from feedline.ops.calling.callers import Caller, FusedCaller
 from feedline.ops.calling.function_cursor import FunctionCursor
-from feedline.ops.calling.parallel_map import Done, ParallelMapCursor, Runner, in_parallel
+from feedline.ops.calling.parallel_map import Delivered, ParallelMapCursor, Runner, in_parallel
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.ops.elementwise.filter import Filter
 from feedline.tracing.analysis import Analysis
@@ -110,14 +111,14 @@ class Map(FunctionNode):
         evaluator = Analysis(self.function, batches, in_blocks=False).evaluator
         return evaluator is not None and is_row_by_row(evaluator.program)
 
-    def reading(self, leaves: frozenset[int] | None) -> Node:
+    def with_projection(self, leaves: frozenset[int] | None) -> Node:
         evaluator = self.analysis.evaluator
         read = None if evaluator is None else evaluator.program.reads(leaves)
-        return self.with_inputs(self.input.reading(read))
+        return self.with_inputs(self.input.with_projection(read))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         source, last = self.stages[0].input, self._ordinal
-        done, state = Done.of(position, state, range(last + 1 - len(self.stages), last + 1))
+        done, state = Delivered.of(position, state, range(last + 1 - len(self.stages), last + 1))
         if done.spans or (self.parallel is not None and not self.pure):
             run, parallel = self._one_call(context), self.parallel or Parallel(1)
             settings = run, context, parallel, done, last
@@ -126,7 +127,7 @@ class Map(FunctionNode):
                 source.open(context, done.below, state), *settings, may_omit_calls=omits
             )
         caller = self.caller(context)
-        if isinstance(caller.evaluator, Fusing) and caller.evaluator.is_one_loop:
+        if isinstance(caller.evaluator, FusingEvaluator) and caller.evaluator.is_one_loop:
             origin = source.input if isinstance(source, Filter) else source
             if origin.random_access and not origin.inputs:
                 # Nothing has to stay in the cache, so larger blocks only spare Python's time.

@@ -10,8 +10,8 @@ import numpy as np
 
 from feedline.data.elements import Element
 from feedline.data.hashing import fold
+from feedline.engine.capabilities import RandomUse
 from feedline.engine.context import Context
-from feedline.engine.node import Chance
 from feedline.ops.elementwise.map import Map
 
 
@@ -22,8 +22,8 @@ class RandomMap(Map):
     def untraced_because(self) -> str:
         return "it is given a generator"
 
-    def chance(self) -> Chance:
-        return Chance(self.randomness.chosen, each_epoch=True)
+    def random_use(self) -> RandomUse:
+        return RandomUse(self.randomness.chosen, each_epoch=True)
 
     def by_position(self, context: Context) -> Callable[[Element, int], Any]:
         return functools.partial(self._call, context.key(self.randomness))

@@ -18,10 +18,11 @@ from feedline.data.block import Block, Columns, Rows, concatenate
 from feedline.data.elements import Array
 from feedline.data.hashing import random_below
 from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec, TensorSpec
+from feedline.engine.capabilities import RandomUse
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.node import Chance, UnaryNode
-from feedline.engine.replay import Trail, TrailCursor
+from feedline.engine.node import UnaryNode
+from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.seeds import Randomness
 from feedline.engine.traits import Traits
 from feedline.ops.elementwise import keyed
@@ -69,12 +70,12 @@ class RejectionResample(UnaryNode):
     def random_source(self) -> Randomness:
         return self.randomness
 
-    def chance(self) -> Chance:
-        return Chance(self.randomness.chosen, each_epoch=True)
+    def random_use(self) -> RandomUse:
+        return RandomUse(self.randomness.chosen, each_epoch=True)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        trail = Trail(self.input, context, state)
-        return _ResampleCursor(self, trail, context.key(self.randomness)).advance_to(position)
+        replayed = ReplayedInput(self.input, context, state)
+        return _ResampleCursor(self, replayed, context.key(self.randomness)).advance_to(position)
 
     def check(self, label: Any) -> None:
         if type(label) is not int or not 0 <= label < len(self.target):
@@ -83,13 +84,13 @@ class RejectionResample(UnaryNode):
             )
 
 
-class _ResampleCursor(TrailCursor):
-    def __init__(self, node: RejectionResample, trail: Trail, key: int):
-        super().__init__(trail)
+class _ResampleCursor(ReplayingCursor):
+    def __init__(self, node: RejectionResample, replayed: ReplayedInput, key: int):
+        super().__init__(replayed)
         self._node = node
         self._key = key
-        self._counts = np.array(trail.carried or [_PRIOR] * len(node.target))
-        self._stop = trail.input.position
+        self._counts = np.array(replayed.carried or [_PRIOR] * len(node.target))
+        self._stop = replayed.input.position
         self._bounds = np.empty(0)
         """For each class, the lot below which an element is kept."""
 
@@ -98,7 +99,7 @@ class _ResampleCursor(TrailCursor):
         while True:
             if (start := source.position) == self._stop:
                 self._start_stretch()
-            if (block := source.pull(min(self._stop - start, source.peek(wanted)))) is None:
+            if (block := source.read_at_most(min(self._stop - start, source.peek(wanted)))) is None:
                 return None
             runs = keyed.runs(block, start, node.check, node)
             pieces = [Rows([run]) if isinstance(run, Failure) else self._kept(run) for run in runs]
@@ -112,7 +113,7 @@ class _ResampleCursor(TrailCursor):
         wanting = np.divide(self._node.target, found, out=np.zeros(len(found)), where=found > 0)
         self._bounds, self._stop = wanting / wanting.max() * _LOTS, stretch_end(start)
 
-    def _kept(self, run: keyed.Run) -> Block:
+    def _kept(self, run: keyed.KeyedRun) -> Block:
         self._counts += np.bincount(run.keys, minlength=len(self._counts))
         lots = random_below(_LOTS, self._key, run.start, run.start + len(run.keys))
         kept = np.flatnonzero(lots < self._bounds[run.keys])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline.base.errors import Failure, InvalidTypeError
-from feedline.base.warmup import is_long
+from feedline.base.warmup import count_and_check
 from feedline.compiling.recurrence import Pace, Recurrence, may_compile_loops
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Item, Rows
@@ -18,8 +18,8 @@ from feedline.data.json_values import from_json, to_json
 from feedline.data.signature import Signature
 from feedline.data.spec import UNKNOWN_SPEC, Spec, spec_of
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, ElementCursor, State
-from feedline.engine.draws import DrawCounter, Places, current_counter
+from feedline.engine.cursor import Cursor, ElementCursor, State, fields_of
+from feedline.engine.draws import DrawCounter, DrawPositions, current_counter
 from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
 from feedline.ops.calling.user_function import AnalysedNode
@@ -101,10 +101,10 @@ class Scan(AnalysedNode):
         return self.analysis.spec
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        state = state or {"start": 0, "input": None}
+        state = fields_of(state) or {"start": 0, "input": None}
         carried = from_json(state["carried"], self.initial) if state["start"] else self.initial
         source = self.input.open(context, state["start"], state["input"])
-        cursor = _BlockCursor if self.pure else _ElementCursor
+        cursor = _BlockScanCursor if self.pure else _ElementScanCursor
         return cursor(self, Scanner(self, context, carried), source).advance_to(position)
 
 
@@ -140,7 +140,7 @@ class Scanner:
         """Count some calls of the function, and say whether `on_block` is worth trying now."""
         work = getattr(self._node.function, "__code__", Scan)
         can = self._compiles and self._analysis.recurrence is not None and may_compile_loops()
-        return can and is_long(work, _STEPS_PER_CALL * calls)
+        return can and count_and_check(work, _STEPS_PER_CALL * calls)
 
     @property
     def most_rows(self) -> int:
@@ -156,7 +156,7 @@ class Scanner:
             (spec_of(self.carried), columns.element_spec)
         ):
             return None
-        places = Places(self._stream, range(position, position + len(block)))
+        places = DrawPositions(self._stream, range(position, position + len(block)))
         reached, states, results = recurrence.run(columns, list(map(np.asarray, leaves)), places)
         if not reached:
             return None
@@ -183,7 +183,7 @@ class _ScanCursor(Replaying[Element], Cursor):
         return {"start": start, "carried": stored, "input": self._input.state(start)}
 
 
-class _ElementCursor(_ScanCursor, ElementCursor):
+class _ElementScanCursor(_ScanCursor, ElementCursor):
     def __init__(self, node: Scan, scanner: Scanner, source: Cursor):
         super().__init__(source, position=source.position)
         self._start(node, scanner, source)
@@ -197,7 +197,7 @@ class _ElementCursor(_ScanCursor, ElementCursor):
             self._check_cancelled()
 
 
-class _BlockCursor(_ScanCursor):
+class _BlockScanCursor(_ScanCursor):
     def __init__(self, node: Scan, scanner: Scanner, source: Cursor):
         super().__init__(source, position=source.position, pure=True)
         self._start(node, scanner, source)
@@ -207,7 +207,7 @@ class _BlockCursor(_ScanCursor):
         self._pause = 0
 
     def _produce(self, wanted: int) -> Block | None:
-        if (block := self._left or self._input.read(wanted)) is None:
+        if (block := self._left or self._input.read_ready(wanted)) is None:
             return None
         self.mark(start := self.position, to_element(self._scanner.carried))
         # Pieces grow as the pass goes on, since many consumers take only a few.

@@ -12,9 +12,9 @@ from feedline.data.elements import Element, preview
 from feedline.data.spec import UNKNOWN_CARDINALITY
 from feedline.data.text import Text
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State
+from feedline.engine.cursor import Cursor, State, fields_of
 from feedline.engine.node import UnaryNode
-from feedline.engine.replay import Trail, TrailCursor
+from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.traits import Traits
 
 
@@ -29,27 +29,29 @@ class Unique(UnaryNode):
         return UNKNOWN_CARDINALITY
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        given = [] if state is None else list(map(_decode, state["given"]))
-        return _UniqueCursor(self, Trail(self.input, context, state), given).advance_to(position)
+        given = list(map(_decode, fields_of(state).get("given", ())))
+        return _UniqueCursor(self, ReplayedInput(self.input, context, state), given).advance_to(
+            position
+        )
 
 
-class _UniqueCursor(TrailCursor):
-    def __init__(self, node: Unique, trail: Trail, given: list[Any]):
-        super().__init__(trail)
+class _UniqueCursor(ReplayingCursor):
+    def __init__(self, node: Unique, replayed: ReplayedInput, given: list[Any]):
+        super().__init__(replayed)
         self._node = node
         self._given = given
         """The value at each position, with `None` for a failure."""
         self._seen = set(given)
 
     def state(self, position: int) -> State:
-        state = super().state(position)
+        state = fields_of(super().state(position))
         return {**state, "given": list(map(_encode, self._given[: state["start"]]))}
 
     def _produce(self, wanted: int) -> Block | None:
         source = self._input
         while True:
             self._mark(start := source.position)
-            if (block := source.read(wanted)) is None:
+            if (block := source.read_ready(wanted)) is None:
                 return None
             column = block.columns[0] if isinstance(block, Columns) and block.columns else None
             if isinstance(block, Columns) and block.structure.kind is None and _is_keys(column):

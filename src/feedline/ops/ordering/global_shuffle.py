@@ -10,9 +10,10 @@ from feedline.data import nest
 from feedline.data.block import Block, Columns
 from feedline.data.hashing import Bijection
 from feedline.data.spec import Spec, TensorSpec
+from feedline.engine.capabilities import Gatherer, RandomUse
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.node import Chance, Gatherer, Node
+from feedline.engine.node import Node
 from feedline.engine.seeds import Randomness
 from feedline.engine.traits import SOURCE
 from feedline.ops.sources.gather import Gather
@@ -53,8 +54,8 @@ class Permutation(Node):
     def random_source(self) -> Randomness:
         return self.randomness
 
-    def chance(self) -> Chance:
-        return Chance(self.randomness.chosen, self.each_epoch)
+    def random_use(self) -> RandomUse:
+        return RandomUse(self.randomness.chosen, self.each_epoch)
 
     def gatherer(self, context: Context) -> Gatherer:
         permute = Bijection(self.length, context.key(self.randomness, each_epoch=self.each_epoch))

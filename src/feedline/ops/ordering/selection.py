@@ -12,17 +12,19 @@ import numpy as np
 
 from feedline.data.block import Block, Item, Rows
 from feedline.data.spec import INFINITE_CARDINALITY
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import (
     Cursor,
     EmptyCursor,
     RelayCursor,
     State,
+    fields_of,
     passed_over,
     places_of_losses,
 )
 from feedline.engine.index_maps import IndexMap, Skipping, Taking
-from feedline.engine.node import Gatherer, UnaryNode
+from feedline.engine.node import UnaryNode
 from feedline.engine.requirement import INNER_SHARDS, SHARDS, Requirement
 from feedline.engine.seeds import is_within_a_pass
 from feedline.engine.traits import CUT
@@ -93,7 +95,11 @@ class _TakeCursor(RelayCursor):
 
     def _produce(self, wanted: int) -> Block | None:
         left = self._count - self.position
-        return self._input.pull(min(left, self._input.peek(min(left, wanted)))) if left else None
+        return (
+            self._input.read_at_most(min(left, self._input.peek(min(left, wanted))))
+            if left
+            else None
+        )
 
     def _skip(self, count: int) -> int:
         return self._input.skip(min(count, self._count - self.position))
@@ -155,7 +161,7 @@ class _StrideCursor(Cursor):
         self._anchors = [(0, 0)]
         """Its position and the input's, at the start and after each extra element."""
         if _has_anchor(state):
-            self._anchors, state = [tuple(state[_ANCHOR])], state["input"]
+            self._anchors, state = [tuple(fields_of(state)[_ANCHOR])], fields_of(state)["input"]
         self._input = node.input.open(context, self._consumed(position), state)
         super().__init__(self._input, position=position, pure=self._input.pure)
 
@@ -180,9 +186,11 @@ class _StrideCursor(Cursor):
         if self._gap():
             return None
         if self._step == 1:
-            return self._input.read(wanted)
+            return self._input.read_ready(wanted)
         start = self._input.position
-        if (block := self._input.read() if self.pure else self._input.pull(1)) is None:
+        if (
+            block := self._input.read_ready() if self.pure else self._input.read_at_most(1)
+        ) is None:
             return None
         if not (extras := [index for index in places_of_losses(block) if index % self._step]):
             return block[:: self._step]

@@ -10,12 +10,13 @@ import numpy as np
 
 from feedline.data.block import Block, Item
 from feedline.data.elements import Array
+from feedline.engine.capabilities import RandomUse
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, ElementCursor, State, ended_early
-from feedline.engine.node import Chance, Node, UnaryNode
+from feedline.engine.cursor import Cursor, ElementCursor, State, ended_early, fields_of
+from feedline.engine.node import Node, UnaryNode
 from feedline.engine.seeds import Randomness
 from feedline.engine.traits import Traits
-from feedline.ops.ordering.element_pool import Pool
+from feedline.ops.ordering.shuffle_buffer import ShuffleBuffer
 from feedline.ops.ordering.shuffle_order import WHOLE, ShuffleOrder
 from feedline.ops.sources.indexed import Range
 
@@ -49,19 +50,19 @@ class Shuffle(UnaryNode):
     def random_source(self) -> Randomness:
         return self.randomness
 
-    def chance(self) -> Chance:
-        return Chance(self.randomness.chosen, self.each_epoch)
+    def random_use(self) -> RandomUse:
+        return RandomUse(self.randomness.chosen, self.each_epoch)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         key = context.key(self.randomness, each_epoch=self.each_epoch)
         order = ShuffleOrder(key, min(self.size or WHOLE, WHOLE))
         if isinstance(self.input, Range):
             return _RangeCursor(self.input, order, context, position)
-        buffer = _Buffer(self.input, order, context, position, state or {})
+        buffer = _Buffer(self.input, order, context, position, state)
         try:
             if buffer.input.pure:
-                return _BlockCursor(buffer, context, self.input.cardinality)
-            return _ElementCursor(buffer)
+                return _BlockShuffleCursor(buffer, context, self.input.cardinality)
+            return _ElementShuffleCursor(buffer)
         except BaseException:
             buffer.input.close()
             raise
@@ -75,15 +76,15 @@ class _Buffer:
     ):
         self.order = order
         self.start = position
-        self.length: int | None = state.get("length")
+        self.length: int | None = fields_of(state).get("length")
         """The input's, once it has ended."""
         self._input_has_state = not source.random_access
         self.wanted, self._consumed = self._contents(position)
         """The positions to start with: by slot or, if the input has ended, as they come out."""
-        self.input = source.open(context, self._oldest(position), state.get("input"))
+        self.input = source.open(context, self._oldest(position), fields_of(state).get("input"))
 
     def state(self, position: int, oldest: int | None = None) -> State:
-        state = {"length": self.order.length_needed(position, self.length)}
+        state: dict[str, Any] = {"length": self.order.length_needed(position, self.length)}
         if self._input_has_state:
             state["input"] = self.input.state(self._oldest(position) if oldest is None else oldest)
         return {key: value for key, value in state.items() if value is not None} or None
@@ -96,7 +97,7 @@ class _Buffer:
         while done < len(positions):
             start = int(positions[done])
             self.input.advance_to(start)
-            block = self.input.pull(min(self._consumed - start, self.input.peek()))
+            block = self.input.read_at_most(min(self._consumed - start, self.input.peek()))
             if block is None:
                 raise ended_early(self._consumed, start)
             stop = int(np.searchsorted(positions, start + len(block)))
@@ -161,7 +162,7 @@ class _RangeCursor(Cursor):
         self._held = self._left = None
 
 
-class _BlockCursor(Cursor):
+class _BlockShuffleCursor(Cursor):
     """Takes a block's worth of steps at once, on handles to the elements in a pool."""
 
     def __init__(self, buffer: _Buffer, context: Context, cardinality: int):
@@ -169,7 +170,7 @@ class _BlockCursor(Cursor):
         self._buffer = buffer
         self._context = context
         size = buffer.order.size
-        self._pool = Pool(min(size, max(cardinality, 0)), limit=size)
+        self._pool = ShuffleBuffer(min(size, max(cardinality, 0)), limit=size)
         self._row_bytes = 0
         self._handles = np.zeros(len(buffer.wanted), np.int64)
         """By slot, and once the input has ended, in the order that they come out."""
@@ -185,7 +186,7 @@ class _BlockCursor(Cursor):
         if buffer.length is None:
             if self.position == 0:
                 self._fill()
-            if (block := buffer.input.read(wanted)) is not None:
+            if (block := buffer.input.read_ready(wanted)) is not None:
                 outgoing = buffer.order.exchange(self._handles, self._add(block), self.position)
                 self._ages.leave(outgoing, self.position)
                 self._pool.recycle(outgoing)
@@ -200,7 +201,7 @@ class _BlockCursor(Cursor):
     def _fill(self) -> None:
         source, size = self._buffer.input, self._buffer.order.size
         while (missing := size - 1 - source.position) and (ready := source.peek()):
-            block = source.pull(min(missing, ready))
+            block = source.read_at_most(min(missing, ready))
             assert block is not None
             self._add(block)
         self._handles = np.arange(source.position + 1)  # A new pool counts its handles from 0.
@@ -249,7 +250,7 @@ class _Ages:
         return None if (oldest := int(min(held, *later))) == WHOLE else oldest
 
 
-class _ElementCursor(ElementCursor):
+class _ElementShuffleCursor(ElementCursor):
     """Takes one element for each that it gives, as an input with side effects requires."""
 
     def __init__(self, buffer: _Buffer):

@@ -14,10 +14,11 @@ from feedline.data.column import borrow
 from feedline.data.elements import Array
 from feedline.data.hashing import Bijection, fold, random_below
 from feedline.data.spec import INFINITE_CARDINALITY, Spec, TensorSpec
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State, places_of_losses
-from feedline.engine.node import Gatherer, Node, UnaryNode
-from feedline.engine.replay import Trail, TrailCursor
+from feedline.engine.node import Node, UnaryNode
+from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.requirement import SPLIT
 from feedline.engine.traits import CUT
 from feedline.ops.sources.gather import Gather
@@ -124,19 +125,21 @@ class _Streamed(UnaryNode):
         return self.part.arguments()
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _SplitCursor(self.part, Trail(self.input, context, state)).advance_to(position)
+        return _SplitCursor(self.part, ReplayedInput(self.input, context, state)).advance_to(
+            position
+        )
 
 
-class _SplitCursor(TrailCursor):
-    def __init__(self, part: Part, trail: Trail):
-        super().__init__(trail)
+class _SplitCursor(ReplayingCursor):
+    def __init__(self, part: Part, replayed: ReplayedInput):
+        super().__init__(replayed)
         self._part = part
 
     def _produce(self, wanted: int) -> Block | None:
         source = self._input
         while self._part.cardinality:
             self._mark(start := source.position)
-            if (block := source.read(wanted)) is None:
+            if (block := source.read_ready(wanted)) is None:
                 break
             members = self._part.members(start, source.position)
             if losses := places_of_losses(block):  # Every part has lost rows.

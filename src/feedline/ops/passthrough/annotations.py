@@ -1,16 +1,17 @@
 """Stages that only say something about a pipeline: `with_options`, and a spec that was sampled."""
 
 from feedline.data.spec import Spec
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.node import Gatherer, Node, UnaryNode
+from feedline.engine.node import Node, UnaryNode
 from feedline.engine.options import Options
 from feedline.engine.traits import PASS_THROUGH
 
 
 class Annotation(UnaryNode):
     traits = PASS_THROUGH
-    shapes_stream = False
+    in_checkpoint = False
     forwards_leaves = True
 
     @property

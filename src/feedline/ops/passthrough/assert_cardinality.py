@@ -56,7 +56,7 @@ class _CountingCursor(RelayCursor):
         left = None if endless else self._node.expected - self.position
         ready = self._input.peek(wanted if left is None else max(1, min(wanted, left)))
         if ready and left != 0:
-            return self._input.pull(min(ready, left or ready))
+            return self._input.read_at_most(min(ready, left or ready))
         if not ready and left == 0:
             return None
 

@@ -15,10 +15,11 @@ from feedline.base.errors import DataWarning, warn
 from feedline.base.reports import Reports, record
 from feedline.data.block import Block, Rows, concatenate
 from feedline.data.elements import Array
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.node import Gatherer, IndexedOnRequest, UnaryNode
-from feedline.engine.seeds import Draw
+from feedline.engine.node import IndexedOnRequest, UnaryNode
+from feedline.engine.seeds import SeedAndEpoch
 from feedline.engine.traits import STORE
 
 _MIN_ROWS = 256
@@ -73,7 +74,7 @@ class Cache(UnaryNode, IndexedOnRequest):
     def _as_one_block(self, context: Context) -> Block:
         before = self.store.contents
         with contextlib.closing(self.open(context)) as cursor:
-            read = [] if isinstance(cursor, _ReplayCursor) else list(iter(cursor.read, None))
+            read = [] if isinstance(cursor, _ReplayCursor) else list(iter(cursor.read_ready, None))
         contents = self.store.contents
         if contents is None or (read and contents is before):  # An element has failed.
             return concatenate(read)
@@ -81,7 +82,7 @@ class Cache(UnaryNode, IndexedOnRequest):
         return whole
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        draws = {s: Draw(context.draws[s].seed, 0) for s in self.input.random_sources()}
+        draws = {s: SeedAndEpoch(context.draws[s].seed, 0) for s in self.input.random_sources()}
         seeds, contents = tuple(draw.seed for draw in draws.values()), self.store.contents
         if contents is not None and contents.seeds == seeds:
             if contents.report:
@@ -116,7 +117,7 @@ class _FillCursor(Cursor):
         # If the read raises, the input may seem to have ended when it is asked again.
         blocks, self._blocks = self._blocks, None
         with self._reports:
-            block = self._input.read(wanted)
+            block = self._input.read_ready(wanted)
         if blocks is None or self.closed or (block is not None and block.failures()):
             return block
         if block is None:

@@ -21,7 +21,7 @@ class Convert(UnaryNode):
 
     kind = "convert"
     traits = MAP
-    shapes_stream = False
+    in_checkpoint = False
 
     converter: Converter
 

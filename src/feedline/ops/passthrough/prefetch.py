@@ -1,9 +1,10 @@
 """`prefetch`."""
 
 from feedline.base.arguments import AUTOTUNE
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.node import Gatherer, IndexedOnRequest, UnaryNode
+from feedline.engine.node import IndexedOnRequest, UnaryNode
 from feedline.engine.traits import PASS_THROUGH
 from feedline.runtime.prefetcher import Prefetcher
 
@@ -11,7 +12,7 @@ from feedline.runtime.prefetcher import Prefetcher
 class Prefetch(UnaryNode, IndexedOnRequest):
     kind = "prefetch"
     traits = PASS_THROUGH
-    shapes_stream = False
+    in_checkpoint = False
     forwards_leaves = True
 
     depth: int

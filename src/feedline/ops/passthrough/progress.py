@@ -13,7 +13,7 @@ from feedline.engine.traits import PASS_THROUGH
 class Progress(UnaryNode):
     kind = "progress"
     traits = PASS_THROUGH
-    shapes_stream = False
+    in_checkpoint = False
     forwards_leaves = True
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
@@ -35,7 +35,7 @@ class _ProgressCursor(RelayCursor):
 
     def _produce(self, wanted: int) -> Block | None:
         bar = self._shown()
-        block = self._input.read(wanted)
+        block = self._input.read_ready(wanted)
         bar.update(0 if block is None else len(block))
         return block
 

@@ -12,9 +12,10 @@ from feedline.data.block import Block, Columns
 from feedline.data.elements import Array
 from feedline.data.hashing import random_below
 from feedline.data.spec import INFINITE_CARDINALITY, Spec, TensorSpec
+from feedline.engine.capabilities import RandomUse
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.node import Chance, Node
+from feedline.engine.node import Node
 from feedline.engine.seeds import Randomness
 from feedline.engine.traits import SOURCE
 
@@ -66,8 +67,8 @@ class Random(Endless):
     def random_source(self) -> Randomness:
         return self.randomness
 
-    def chance(self) -> Chance:
-        return Chance(self.randomness.chosen, self.each_epoch)
+    def random_use(self) -> RandomUse:
+        return RandomUse(self.randomness.chosen, self.each_epoch)
 
     def between(self, context: Context, start: int, stop: int) -> Array:
         key = context.key(self.randomness, each_epoch=self.each_epoch)

@@ -11,9 +11,10 @@ import numpy as np
 from feedline.data.block import Block, Columns, concatenate
 from feedline.data.elements import Array
 from feedline.data.spec import Spec
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, RelayCursor, State
-from feedline.engine.node import Gatherer, Node, VariadicNode
+from feedline.engine.node import Node, VariadicNode
 from feedline.engine.traits import Traits
 from feedline.runtime.lookahead import Task, TaskCursor
 
@@ -87,7 +88,7 @@ class _GatherCursor(RelayCursor, TaskCursor):
         size = self._node.row_bytes if self.pure else 0
         rows = self._context.block_rows(size, wanted, self._input.position) if self.pure else 1
         rows = max(wanted, _PARALLEL_ROWS) if self._is_parallel and not self.pure else rows
-        indices = self._input.pull(min(rows, self._input.peek(wanted)))
+        indices = self._input.read_at_most(min(rows, self._input.peek(wanted)))
         if indices is None:
             return None
         return Task(functools.partial(self._gather, as_indices(indices)), len(indices) * size)

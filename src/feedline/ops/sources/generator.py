@@ -25,9 +25,10 @@ from feedline.data.elements import Element, to_element
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.signature import Signature
 from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.engine.capabilities import ExternalState
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, ElementCursor, State
-from feedline.engine.node import ExternalState, Node
+from feedline.engine.cursor import Cursor, ElementCursor, State, fields_of
+from feedline.engine.node import Node
 from feedline.engine.spot_checks import is_checked
 from feedline.engine.traits import STREAMED_SOURCE
 from feedline.ops.calling.user_function import state_of
@@ -115,7 +116,7 @@ class _GeneratorCursor(ElementCursor):
         self._is_sample = context.is_sample
         minds_state = context.options.external_state in (None, "fail")
         self._digested = _DIGESTED if minds_state and is_checked(context.path) else 0
-        self._digests: list[int] = list(state["first"]) if state and minds_state else []
+        self._digests: list[int] = list(fields_of(state).get("first", ())) if minds_state else []
 
     def state(self, position: int) -> State:
         return {"first": list(self._digests)} if self._digests else None

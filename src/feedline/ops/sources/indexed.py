@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Rows, map_arrays, settled, slices
+from feedline.data.block import Block, Columns, Rows, map_arrays, normalize_dtypes, slices
 from feedline.data.column import Column, borrow, borrowed
 from feedline.data.elements import (
     Array,
@@ -25,9 +25,10 @@ from feedline.data.ragged import Ragged
 from feedline.data.signature import declared_cast
 from feedline.data.spec import Spec, TensorSpec, map_specs, row_bytes, text_type
 from feedline.data.text import Text
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
-from feedline.engine.node import Gatherer, Node
+from feedline.engine.node import Node
 from feedline.engine.traits import SOURCE
 
 
@@ -148,7 +149,7 @@ class Slices(IndexedSource):
         return all(dtype.isnative and dtype.kind not in "OSUT" for dtype in dtypes)
 
     def _finish(self, block: Columns) -> Block:
-        return block if self._is_settled else settled(block)
+        return block if self._is_settled else normalize_dtypes(block)
 
 
 class Tensors(Slices):

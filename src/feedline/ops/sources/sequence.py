@@ -10,9 +10,10 @@ from feedline.data.block import Item, Rows
 from feedline.data.elements import Element, to_element
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.spec import UNKNOWN_SPEC, Spec
+from feedline.engine.capabilities import ExternalState, Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, ElementCursor, State
-from feedline.engine.node import ExternalState, Gatherer, Node
+from feedline.engine.node import Node
 from feedline.engine.traits import SOURCE
 from feedline.ops.calling.user_function import state_of
 

@@ -13,13 +13,13 @@ from feedline.data.column import Packed
 from feedline.data.elements import Array, object_array
 from feedline.data.ragged import ranges, splits_of
 from feedline.data.spec import DatasetSpec, Spec
+from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.handle import as_dataset
-from feedline.engine.node import Gatherer
 from feedline.ops.sources.indexed import IndexedSource
 
 
-class Held(IndexedSource):
+class WindowSource(IndexedSource):
     """The elements of a block that is in memory."""
 
     kind = "window"
@@ -94,7 +94,9 @@ class Windows(Packed):
     def stacked(self) -> Any:
         # Each has a copy, so that a window that is kept does not keep the whole block.
         copies = (block.take(np.arange(len(block))) for block in self.blocks())
-        return object_array([as_dataset(Held(block, self._element_spec)) for block in copies])
+        return object_array(
+            [as_dataset(WindowSource(block, self._element_spec)) for block in copies]
+        )
 
     def compact(self) -> Block:
         """The elements of all, one after another."""

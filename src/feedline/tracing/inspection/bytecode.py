@@ -58,7 +58,7 @@ class Reference(NamedTuple):
         return ".".join((self.name, *self.attributes))
 
 
-class Obstacle(NamedTuple):
+class UntraceableStep(NamedTuple):
     """Something that the code does and that a trace would not reproduce."""
 
     reason: str
@@ -67,9 +67,9 @@ class Obstacle(NamedTuple):
     """The variable outside the function that is assigned to, if that is the obstacle."""
 
 
-class Scan(NamedTuple):
+class CodeSummary(NamedTuple):
     references: tuple[Reference, ...]
-    obstacles: tuple[Obstacle, ...]
+    obstacles: tuple[UntraceableStep, ...]
 
 
 def place_in(code: CodeType, line: int | None) -> str:
@@ -77,14 +77,16 @@ def place_in(code: CodeType, line: int | None) -> str:
     return f"{file}:{line or code.co_firstlineno}"
 
 
-def scan(code: CodeType) -> Scan:
+def scan(code: CodeType) -> CodeSummary:
     """Read `code`, and the code of the functions and comprehensions within it.
 
     If its bytecode is not known, that is the obstacle, and the references are all that its names
     could make: more than it has, but never fewer.
     """
     if reason := why_unreadable(code):
-        return Scan(tuple(_possible_references(code)), (Obstacle(reason, place_in(code, None)),))
+        return CodeSummary(
+            tuple(_possible_references(code)), (UntraceableStep(reason, place_in(code, None)),)
+        )
     return _cached_scan(code, code.co_filename)  # Code objects compare equal across files.
 
 
@@ -157,15 +159,15 @@ def _possible_references(code: CodeType) -> Iterator[Reference]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _cached_scan(code: CodeType, _: str) -> Scan:
+def _cached_scan(code: CodeType, _: str) -> CodeSummary:
     findings = list(_read(code, _own_scopes(code)))
-    return Scan(
+    return CodeSummary(
         tuple(finding for finding in findings if isinstance(finding, Reference)),
-        tuple(finding for finding in findings if isinstance(finding, Obstacle)),
+        tuple(finding for finding in findings if isinstance(finding, UntraceableStep)),
     )
 
 
-def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | Obstacle]:
+def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | UntraceableStep]:
     steps = expressions(code)
     assigned = {x.operands[_TARGETS[x.name]].root for x in steps if x.name in _TARGETS}
     mutated = {x.root for x in steps if x.name == "LOAD_ATTR" and x.argument in MUTATORS}
@@ -186,15 +188,15 @@ def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | Obst
             )
 
         if step.name in _OBSTACLES:
-            yield Obstacle(_OBSTACLES[step.name], place)
+            yield UntraceableStep(_OBSTACLES[step.name], place)
         elif step.name in ("STORE_GLOBAL", "DELETE_GLOBAL") or (
             step.name in ("STORE_DEREF", "DELETE_DEREF") and scopes.get(step.argument) == "free"
         ):
-            yield Obstacle(f"it assigns to {step.argument}", place, rebinds=step.argument)
+            yield UntraceableStep(f"it assigns to {step.argument}", place, rebinds=step.argument)
         elif step.name == "IS_OP" and not _is_safe_to_identify(step.operands[1]):
-            yield Obstacle("it compares identities", place)
+            yield UntraceableStep("it compares identities", place)
         elif step.name == "LOAD_ATTR" and (step.argument in _ESCAPES or step.argument[:2] == "__"):
-            yield Obstacle(f"it uses .{step.argument}", place)
+            yield UntraceableStep(f"it uses .{step.argument}", place)
 
     for inner in code.co_consts:
         if isinstance(inner, CodeType):

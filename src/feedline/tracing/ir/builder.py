@@ -21,13 +21,15 @@ _LARGE = 1024  # A constant with more items is told from others by its address.
 _THEMSELVES = (Value, Primitive, str, bytes, type, np.ufunc, types.NoneType)
 _AS_PRINTED = (int, float, complex, slice, range, np.dtype)
 
-_current: contextvars.ContextVar[Graph | None] = contextvars.ContextVar("graph", default=None)
+_current: contextvars.ContextVar[ProgramBuilder | None] = contextvars.ContextVar(
+    "graph", default=None
+)
 
 
-class Way:
+class CodePath:
     """One call of the function. At each `if` on a value it follows `script`, and then says yes."""
 
-    def __init__(self, outer: Way | None = None, script: tuple[bool, ...] = ()):
+    def __init__(self, outer: CodePath | None = None, script: tuple[bool, ...] = ()):
         self.script = script
         self.conditions: list[Value] = []
         self.stretches: list[list[Value]] = [[]]
@@ -56,7 +58,7 @@ class Way:
         return self._decided[condition]
 
 
-class Graph:
+class ProgramBuilder:
     """Asked twice for one computation, on any way through the function, it gives one value."""
 
     def __init__(
@@ -79,7 +81,7 @@ class Graph:
         """Whether any array so far may have its axes in an unusual order in memory."""
         self.viewed: list[tuple[Any, Any]] = []
         """Arrays of the function's own that a tracer has a view of, and what they held then."""
-        self.way = Way()
+        self.way = CodePath()
         self._choices: dict[Value, list[Any]] = {}
         self._values: dict[Hashable, Value] = {}
         self._kept: list[Any] = []  # What is known by its address, so that none is used again.
@@ -98,7 +100,7 @@ class Graph:
         self.way.add(self.value(REPORT, PLACE, message=message))
 
     @contextlib.contextmanager
-    def following(self, way: Way) -> Iterator[None]:
+    def following(self, way: CodePath) -> Iterator[None]:
         outer, self.way = self.way, way
         try:
             yield
@@ -141,12 +143,12 @@ class Graph:
         return self._values.setdefault(key, step)
 
 
-def tracing() -> Graph | None:
+def tracing() -> ProgramBuilder | None:
     """The graph that is being traced into, if any."""
     return _current.get()
 
 
-def current() -> Graph:
+def current() -> ProgramBuilder:
     graph = _current.get()
     assert graph is not None
     return graph

@@ -25,7 +25,7 @@ from feedline.tracing.ir.program import (
     shape_of,
     type_of,
 )
-from feedline.tracing.primitives.indexing import Slot, filled, moving
+from feedline.tracing.primitives.indexing import OperandSlot, filled, moving
 
 _TRIALS = ((7, 0), (7, 1), (12, 2), (17, 3))
 """Stand-ins for the first size that is not known, and for a traced integer."""
@@ -122,7 +122,7 @@ def require_fit(kind: Type, shape: tuple[int, ...]) -> None:
 
 
 def _infer_reshape(operand: Value, *_: Value, shape: tuple[Any, ...]) -> Type:
-    sizes = [None if isinstance(size, Slot) else size for size in shape]
+    sizes = [None if isinstance(size, OperandSlot) else size for size in shape]
     if None not in (*sizes, *operand.type.shape):
         sizes = list(np.broadcast_to(0, operand.type.shape).reshape(sizes).shape)  # type: ignore[arg-type]
     sizes = [None if size is None or size < 0 else size for size in sizes]
@@ -145,7 +145,9 @@ def _infer_pad(operand: Value, *_: Value, widths: Any, fill: Any) -> Type:
         raise UntraceableError("it passes a scalar to np.pad")
     np.pad(np.zeros(1, operand.type.dtype), 1, constant_values=fill)
     shape = (
-        None if size is None or any(isinstance(x, Slot) for x in pair) else size + int(sum(pair))
+        None
+        if size is None or any(isinstance(x, OperandSlot) for x in pair)
+        else size + int(sum(pair))
         for size, pair in zip(operand.type.shape, _widths(widths, operand.type.rank), strict=True)
     )
     return Type(tuple(shape), operand.type.dtype, Form.ARRAY)

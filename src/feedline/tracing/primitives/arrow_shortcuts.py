@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.base.warmup import is_long
+from feedline.base.warmup import count_and_check
 from feedline.data.column import Column
 from feedline.data.elements import Array
 from feedline.data.ragged_column import RaggedColumn
@@ -64,7 +64,9 @@ def words_of(strings: Any, dtype: type, most_splits: int | None = None) -> Ragge
     """What lies between runs of ASCII spaces."""
     import pyarrow.compute as pc
 
-    if most_splits is None and is_long(words_of, _STEPS_PER_BYTE * len(_buffers(strings)[0])):
+    if most_splits is None and count_and_check(
+        words_of, _STEPS_PER_BYTE * len(_buffers(strings)[0])
+    ):
         return _compiled_words(strings, dtype)
     trim = pc.ascii_trim if most_splits is None else pc.ascii_ltrim
     text = trim(strings.view("large_string"), SPACES)

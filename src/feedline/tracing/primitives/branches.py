@@ -15,7 +15,7 @@ import numpy as np
 
 from feedline.data.elements import Array
 from feedline.tracing.inspection.bytecode import leads_to_raise
-from feedline.tracing.ir.builder import Way, current, identity
+from feedline.tracing.ir.builder import CodePath, current, identity
 from feedline.tracing.ir.program import Kernel, Primitive, Region, Type, UntraceableError, Value
 from feedline.tracing.primitives.comparisons import MixedTextError
 
@@ -33,14 +33,14 @@ class Raises(Exception):
     """The function is sure to raise on this way. Its elements are left to the function itself."""
 
 
-class TooManyWaysError(UntraceableError):
+class TooManyPathsError(UntraceableError):
     """It ends the whole attempt, and is never taken for an error of the function's own."""
 
 
-class End(NamedTuple, Generic[T]):
+class PathEnd(NamedTuple, Generic[T]):
     """A way that does not raise, and what it returned."""
 
-    way: Way
+    way: CodePath
     result: T
 
 
@@ -56,17 +56,17 @@ class _Fork(NamedTuple):
     condition: Value
     yes: Any
     no: Any
-    """Each is a `_Fork`, an `End` or a `_DeadEnd`."""
+    """Each is a `_Fork`, an `PathEnd` or a `_DeadEnd`."""
 
 
-class Ways(Generic[T]):
+class CodePaths(Generic[T]):
     """All the ways through `run`, from the point that the current way has reached.
 
     Unless `patient`, it gives up after a few, since a rewritten function may have far fewer.
     """
 
     def __init__(self, run: Callable[[], T], *, patient: bool = True):
-        self.ends: list[End[T]] = []
+        self.ends: list[PathEnd[T]] = []
         self._run = run
         self._left = MAX_WAYS if patient else _MAX_WAYS_AT_FIRST
         self._graph = current()
@@ -95,12 +95,12 @@ class Ways(Generic[T]):
         self._outer.draws = max(end.way.draws for end in self.ends)
         return list(joined.outputs)
 
-    def _explore(self, script: tuple[bool, ...], earlier: Way | None) -> Any:
+    def _explore(self, script: tuple[bool, ...], earlier: CodePath | None) -> Any:
         """Follow the way that starts with `script`, then the other side of each later branch."""
         if not self._left:
-            raise TooManyWaysError(TOO_MANY_WAYS)
+            raise TooManyPathsError(TOO_MANY_WAYS)
         self._left -= 1
-        way = Way(self._outer, script)
+        way = CodePath(self._outer, script)
         tree: Any = self._follow(way)
         if earlier and way.stretches[: len(script)] != earlier.stretches[: len(script)]:
             raise UntraceableError("it makes a new object for each way through its branches")
@@ -109,14 +109,14 @@ class Ways(Generic[T]):
             tree = _Fork(way.stretches[depth], way.conditions[depth], tree, other)
         return tree
 
-    def _follow(self, way: Way) -> End[T] | _DeadEnd:
+    def _follow(self, way: CodePath) -> PathEnd[T] | _DeadEnd:
         try:
             with self._graph.following(way):
-                end = End(way, self._run())
+                end = PathEnd(way, self._run())
             if way.refusal is not None:
                 raise way.refusal
         except Exception as error:
-            if isinstance(error, MixedTextError | TooManyWaysError) or not _is_meant(error):
+            if isinstance(error, MixedTextError | TooManyPathsError) or not _is_meant(error):
                 raise way.refusal or error  # noqa: B904 (NumPy's error would hide the reason)
             return _DeadEnd(not way.stretches[-1] and _is_constant(error))
         finally:
@@ -127,11 +127,11 @@ class Ways(Generic[T]):
         return end
 
     def _joined(
-        self, tree: Any, operands: dict[Way, tuple[Any, ...]], types: Sequence[Type]
+        self, tree: Any, operands: dict[CodePath, tuple[Any, ...]], types: Sequence[Type]
     ) -> Region | None:
         if isinstance(tree, _DeadEnd):
             return None
-        if isinstance(tree, End):
+        if isinstance(tree, PathEnd):
             return Region(tuple(tree.way.stretches[-1]), operands[tree.way])
         yes, no = (self._joined(side, operands, types) for side in (tree.yes, tree.no))
         if yes and no:

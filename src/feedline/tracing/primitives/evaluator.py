@@ -12,7 +12,7 @@ from feedline.data.elements import Array, to_element
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text
-from feedline.engine.draws import Places
+from feedline.engine.draws import DrawPositions
 from feedline.tracing.ir.program import PLACE, Kernel, Program, Region, Type, Value, spec_of_type
 from feedline.tracing.ir.uneven import Uneven, evened, interleaved, kept_items, over_groups, owners
 from feedline.tracing.primitives.branches import BLANK, BRANCH, EACH, PICK
@@ -42,7 +42,7 @@ class Evaluator:
         ]
 
     def __call__(
-        self, block: Columns, places: Places | None = None, *, in_place: bool = False
+        self, block: Columns, places: DrawPositions | None = None, *, in_place: bool = False
     ) -> Block:
         """The results for a block, which is left alone unless `in_place`."""
         where = None

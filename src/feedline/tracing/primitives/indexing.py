@@ -33,25 +33,25 @@ _ALL = slice(None)
 
 
 @dataclass(frozen=True)
-class Slot:
+class OperandSlot:
     """In a parameter, stands for one of the step's further operands."""
 
     number: int
 
 
 def slotted(part: Any, operands: list[Value]) -> Any:
-    """`part` with a `Slot` for each traced integer in it, which is added to `operands`."""
+    """`part` with a `OperandSlot` for each traced integer in it, which is added to `operands`."""
     if isinstance(part, Value):
         if part.type.rank or part.type.kind not in "iu":
             raise UntraceableError(f"it uses {part.type} for an integer")
         operands.append(part)
-        return Slot(len(operands) - 1)
+        return OperandSlot(len(operands) - 1)
     return _map_parts(lambda inner: slotted(inner, operands), part)
 
 
 def filled(part: Any, sizes: Sequence[Any]) -> Any:
     """The reverse of `slotted`."""
-    if isinstance(part, Slot):
+    if isinstance(part, OperandSlot):
         return sizes[part.number]
     return _map_parts(lambda inner: filled(inner, sizes), part)
 
@@ -213,7 +213,7 @@ def _infer_slice(operand: Value, *_: Value, key: tuple[Any, ...], keeps_array: b
         elif item is None or size is None:
             shape.append(size)
         else:
-            traced = any(isinstance(x, Slot) for x in (item.start, item.stop, item.step))
+            traced = any(isinstance(x, OperandSlot) for x in (item.start, item.stop, item.step))
             shape.append(None if traced else len(range(size)[item]))
     result = Type.of(shape, operand.type.dtype)
     return result._replace(form=Form.ARRAY) if keeps_array else result

@@ -12,7 +12,7 @@ from feedline.tracing.primitives.arranging import CONCATENATE, REARRANGE, RESHAP
 from feedline.tracing.primitives.branches import PICK
 from feedline.tracing.primitives.comparisons import COMPARE_TEXT
 from feedline.tracing.primitives.elementwise import CAST, ELEMENTWISE, RETYPE
-from feedline.tracing.primitives.indexing import LENGTH, SLICE, TAKE, Slot
+from feedline.tracing.primitives.indexing import LENGTH, SLICE, TAKE, OperandSlot
 from feedline.tracing.primitives.reductions import REDUCE, SUM
 
 _MOVING_AXES = (np.transpose, np.swapaxes, np.moveaxis, np.expand_dims, np.squeeze, np.flip)
@@ -65,7 +65,7 @@ def _joins(step: Value, *parts: Any, axis: int) -> bool:
 
 def _reshapes(step: Value, source: Value, *sizes: Value, shape: tuple[Any, ...]) -> bool:
     if sizes:
-        return len(sizes) == 1 and shape[0] == Slot(0) and _is_batch_size(sizes[0])
+        return len(sizes) == 1 and shape[0] == OperandSlot(0) and _is_batch_size(sizes[0])
     row: Any = source.type.shape[1:]
     return shape[0] == -1 and None not in row and math.prod(row) == math.prod(shape[1:])
 

@@ -17,8 +17,8 @@ from feedline.tracing.primitives.indexing import slotted
 from feedline.tracing.primitives.linear import ALONG
 from feedline.tracing.tracers.arrays import Tracer, elementwise
 from feedline.tracing.tracers.base import (
+    ArrayView,
     Traced,
-    View,
     array_operand,
     is_traced,
     kind_of,
@@ -157,7 +157,7 @@ def rearranged(function: Callable[..., Any], a: Any, **options: Any) -> Any:
         return result
     if sizes or None in kind_of(source).shape or function in _READ_ONLY:
         return sharing(source, result)
-    return Tracer(View(source, read, write))
+    return Tracer(ArrayView(source, read, write))
 
 
 _FAMILIES: dict[Any, dict[str, Any]] = {

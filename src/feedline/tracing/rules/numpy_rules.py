@@ -32,8 +32,8 @@ from feedline.tracing.rules.numpy_families import (
 )
 from feedline.tracing.tracers.arrays import FUNCTION_RULES, CapturedArray, Tracer, elementwise, made
 from feedline.tracing.tracers.base import (
+    ArrayView,
     Traced,
-    View,
     array_operand,
     is_traced,
     kind_of,
@@ -171,10 +171,10 @@ def _reshape(a: Any, shape: Any) -> Any:
         return emit(RESHAPE, value, *sizes, shape=shape)
 
     # Only of an array that lies in order in memory is it sure to be a view.
-    if isinstance(source._held, View) or current().permutes or None in before:
+    if isinstance(source._held, ArrayView) or current().permutes or None in before:
         return sharing(source, Tracer(read(source._value)))
     read(source._value)  # The step may raise, so it is made even if nothing reads the view.
-    return Tracer(View(source, read, lambda _, new: emit(RESHAPE, new, shape=before)))
+    return Tracer(ArrayView(source, read, lambda _, new: emit(RESHAPE, new, shape=before)))
 
 
 def _pad(

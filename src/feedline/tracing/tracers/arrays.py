@@ -20,8 +20,8 @@ from feedline.tracing.primitives.comparisons import COMPARE_TEXT, COMPARISONS, t
 from feedline.tracing.primitives.elementwise import ELEMENTWISE, as_value, cast, retyped
 from feedline.tracing.primitives.python_numbers import ARITHMETIC, is_python_number
 from feedline.tracing.tracers.base import (
+    ArrayView,
     Traced,
-    View,
     call_each,
     is_traced,
     kind_of,
@@ -151,7 +151,9 @@ class Tracer(Traced):
         if kind_of(result).form is not Form.ARRAY or not indexing.gives_view(items):
             return result
         read = functools.partial(indexing.index, key=items)
-        return Tracer(View(self, read, lambda whole, part: indexing.assigned(whole, items, part)))
+        return Tracer(
+            ArrayView(self, read, lambda whole, part: indexing.assigned(whole, items, part))
+        )
 
     def __setitem__(self, key: Any, new: Any) -> None:
         if self._value.type.form is not Form.ARRAY:

@@ -16,7 +16,7 @@ from feedline.tracing.inspection.bytecode import unpacked_count
 from feedline.tracing.ir.builder import current, emit, holds, refuse
 from feedline.tracing.ir.program import Form, Type, Value, type_of
 from feedline.tracing.primitives.arranging import STACK, common_shape
-from feedline.tracing.primitives.branches import REQUIRE, Raises, Ways, decide
+from feedline.tracing.primitives.branches import REQUIRE, CodePaths, Raises, decide
 from feedline.tracing.primitives.calls import CALL
 from feedline.tracing.primitives.comparisons import BYTES_WITH_STR, STRING_WITH_LIST, MixedTextError
 from feedline.tracing.primitives.elementwise import ELEMENTWISE, retyped
@@ -26,7 +26,7 @@ from feedline.tracing.primitives.promotion import converted
 MAX_UNROLLED = 1024
 
 
-class View(NamedTuple):
+class ArrayView(NamedTuple):
     """How an array follows from another whose memory it shares."""
 
     parent: Traced
@@ -44,7 +44,7 @@ class Traced:
 
     __slots__ = ("_frozen", "_held")
 
-    def __init__(self, held: Value | View):
+    def __init__(self, held: Value | ArrayView):
         self._held = held
         self._frozen = False
         """Whether it may share memory in a way that the trace does not follow."""
@@ -61,7 +61,7 @@ class Traced:
     @property
     def _can_change(self) -> bool:
         held = self._held
-        return isinstance(held, View) or held.type.form not in (Form.PYTHON, Form.SCALAR)
+        return isinstance(held, ArrayView) or held.type.form not in (Form.PYTHON, Form.SCALAR)
 
     @property
     def _root(self) -> Traced:
@@ -205,7 +205,7 @@ def unsealed(argument: Any) -> Any:
 
 def as_type(argument: Any, kind: Type) -> Any:
     """An operand with the dtype of `kind`, whichever of its options an argument is."""
-    ways = Ways(lambda: converted(operand_of(argument), kind))
+    ways = CodePaths(lambda: converted(operand_of(argument), kind))
     return ways.join([kind], lambda index: [ways.results[index]])[0]
 
 

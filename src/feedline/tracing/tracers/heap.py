@@ -13,7 +13,7 @@ import numpy as np
 from feedline.base.errors import is_own_file
 from feedline.tracing.ir.builder import refuse, tracing
 from feedline.tracing.ir.program import UntraceableError
-from feedline.tracing.tracers.base import Mixed, Sealed, Traced, View
+from feedline.tracing.tracers.base import ArrayView, Mixed, Sealed, Traced
 
 CONSTANT_CLASSES: set[type] = {operator.itemgetter, re.RegexFlag}
 """Their instances never change, and pure functions may use them."""
@@ -126,7 +126,7 @@ def _parts(found: Any) -> Any:
     """The objects that one refers to, or `None` if it has state that can't be put back."""
     match found:
         case Traced():
-            return [found._held.parent] if isinstance(found._held, View) else []
+            return [found._held.parent] if isinstance(found._held, ArrayView) else []
         case dict():
             return list(found.values())
         case list() | tuple():

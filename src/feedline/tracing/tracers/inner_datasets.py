@@ -21,7 +21,7 @@ from feedline.data.column import Column
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
-from feedline.data.spec import Spec, TensorSpec, map_specs
+from feedline.data.spec import Spec, TensorSpec, map_specs, nested
 from feedline.data.text import Text
 from feedline.engine.index_maps import ENDLESS, Batching, Repeating, Skipping, Taking
 from feedline.tracing.ir.program import UntraceableError
@@ -105,7 +105,8 @@ class Given(Inner):
     windows: Any
 
     def spec(self) -> Spec:
-        return self.windows.element_spec
+        spec: Spec = self.windows.element_spec
+        return spec
 
     def lengths(self, count: int) -> Array:
         if not isinstance(self.windows.block, Columns):
@@ -123,7 +124,7 @@ class ReadsFilesError(UntraceableError):
 
 
 @dataclass
-class _Reader(Inner):
+class _AnyReader(Inner):
     """Stands for a reader, and for whatever is built on it."""
 
     def spec(self) -> Spec:
@@ -146,7 +147,7 @@ class _Reader(Inner):
 
 def reader(*arguments: Any, **keywords: Any) -> Inner:
     """What a trace calls in place of any reader."""
-    return _Reader()
+    return _AnyReader()
 
 
 @dataclass
@@ -227,7 +228,7 @@ class _Zipped(Inner):
     parts: tuple[Inner, ...]
 
     def spec(self) -> Spec:
-        return next(iter(self.structure)).build(part.spec() for part in self.parts)
+        return nested(next(iter(self.structure)), (part.spec() for part in self.parts))
 
     def lengths(self, count: int) -> Array:
         lengths: Array = np.min([part.lengths(count) for part in self.parts], axis=0)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from feedline.tracing.inspection.bytecode import is_assigning_in_place
-from feedline.tracing.ir.builder import Way, current, emit, refuse
+from feedline.tracing.ir.builder import CodePath, current, emit, refuse
 from feedline.tracing.ir.program import Form, Region, Type, Value, shape_of
 from feedline.tracing.primitives import indexing
 from feedline.tracing.primitives.arranging import CONCATENATE, STACK
-from feedline.tracing.primitives.branches import BLANK, EACH, ITEM, Ways
+from feedline.tracing.primitives.branches import BLANK, EACH, ITEM, CodePaths
 from feedline.tracing.primitives.elementwise import as_value, retyped
 from feedline.tracing.tracers.base import (
     MAX_UNROLLED,
@@ -127,8 +127,8 @@ def each(items: Any, comprehension: Callable[[list[Any]], Iterable[Any]]) -> Lis
                 result._root._frozen = True
         return operand_of(results[0]) if results else BLANK
 
-    with graph.following(inner := Way(graph.way)):
-        ways = Ways(for_one_item)
+    with graph.following(inner := CodePath(graph.way)):
+        ways = CodePaths(for_one_item)
         results = ways.results
         kind = _item_type([wrap(x) for x in results if x is not BLANK])
         outputs = ways.join(

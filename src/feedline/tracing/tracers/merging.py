@@ -15,7 +15,7 @@ import numpy as np
 from feedline.tracing.ir.builder import current, identity
 from feedline.tracing.ir.program import Type, Value, type_of
 from feedline.tracing.primitives.arranging import common_shape
-from feedline.tracing.primitives.branches import BLANK, Ways
+from feedline.tracing.primitives.branches import BLANK, CodePaths
 from feedline.tracing.primitives.elementwise import as_value
 from feedline.tracing.tracers.base import (
     Mixed,
@@ -46,7 +46,7 @@ def merged(run: Callable[[], Any], heap: Heap | None = None) -> Any:
         heap.write(before)
         return run(), heap.read()
 
-    ways = Ways(from_the_start)
+    ways = CodePaths(from_the_start)
     try:
         result, after = _Joining(ways, heap).outcome()
     except _Unlike:
@@ -111,7 +111,7 @@ class _Leaf:
 
 
 class _Joining:
-    def __init__(self, ways: Ways[tuple[Any, list[Any]]], heap: Heap):
+    def __init__(self, ways: CodePaths[tuple[Any, list[Any]]], heap: Heap):
         self._ways = ways
         self._heap = heap
         self._leaves: list[_Leaf] = []

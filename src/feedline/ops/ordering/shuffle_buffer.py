@@ -18,7 +18,7 @@ _GENEROUS_BYTES = 256 << 20
 _ORIGINS, _ODD, _IS_ODD = "origins", "odd", "is odd"
 
 
-class Pool:
+class ShuffleBuffer:
     """Holds each element under a handle, as a row of columns wherever it can.
 
     The first block of columns decides their layout. Elements of any other, and failures, are odd:
