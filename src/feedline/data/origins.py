@@ -3,19 +3,19 @@
 Files are numbered once for the whole process, since a cached element outlives its pass.
 """
 
-import threading
 from typing import Any
 
 import numpy as np
 
 from feedline.data.elements import Array
+from feedline.kernels.forks import fork_safe_lock
 
 NO_ORIGIN = -1
 _LINE_BITS = 40
 
 _numbers: dict[tuple[str, str], int] = {}
 _files: list[tuple[str, str]] = []
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def origin_of_file(path: str, unit: str) -> int:

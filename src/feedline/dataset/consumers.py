@@ -26,7 +26,8 @@ from feedline.iteration.folding import reduced
 from feedline.iteration.iterator import DatasetIterator, Iterator
 from feedline.ops.passthrough.annotations import options_of
 from feedline.rewrite.explain import as_html, explain
-from feedline.rewrite.rules import prepare, rewrite, with_indexes
+from feedline.rewrite.preparing import prepare
+from feedline.rewrite.rules import rewrite, with_indexes
 from feedline.rewrite.sampling import element_at, sampled_spec
 
 if TYPE_CHECKING:

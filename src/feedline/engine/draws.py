@@ -7,7 +7,6 @@ before it in that call. A call per element and a traced program get the same one
 from __future__ import annotations
 
 import contextvars
-import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from feedline.data.elements import Array
 from feedline.data.hashing import fold, mixed
 from feedline.engine.seeds import Randomness, times_seeded
+from feedline.kernels.forks import fork_safe_lock
 
 
 class DrawKeys(NamedTuple):
@@ -90,7 +90,7 @@ class _Outside:
     """Draws outside any pipeline follow one sequence, which `set_seed` starts again."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._times_seeded = -1
         self._counter = DrawCounter(DrawKeys(0, 0))
 

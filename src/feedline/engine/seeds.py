@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import os
-import threading
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -14,10 +13,11 @@ from typing import Any, NamedTuple
 from feedline.base.arguments import seed_of
 from feedline.data.hashing import fold
 from feedline.engine.mode import replaying
+from feedline.kernels.forks import fork_safe_lock
 
 _SEED_BITS = 53  # What every JSON library reads back exactly.
 
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _global_seed: int | None = None
 _built: Counter[str] = Counter()
 _times_seeded = 0

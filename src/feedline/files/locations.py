@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import hashlib
 import os
 import re
 import urllib.parse
@@ -169,13 +168,3 @@ def find_files(filenames: Any, *, folders: bool = False) -> list[File]:
     if not found:
         raise InvalidArgumentError("Expected at least one file, but got none.")
     return found
-
-
-def version_of(pattern: File) -> str:
-    """Differs once a file that the name matches has come, gone or changed."""
-    try:
-        listing = [(file.base_name, *file.stamp()) for file in pattern.matches()]
-    except NotFoundError:
-        listing = []
-    # An empty file counts as none, since SQLite's readers leave an empty log behind.
-    return hashlib.sha256(ascii([entry for entry in listing if entry[1]]).encode()).hexdigest()[:16]

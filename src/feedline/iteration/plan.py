@@ -30,7 +30,8 @@ from feedline.ops.passthrough.annotations import options_of
 from feedline.ops.passthrough.prefetch import Prefetch
 from feedline.ranks.distribute import Distribute
 from feedline.ranks.for_rank import DROPPED, ForRank
-from feedline.rewrite.rules import plan_inner, prepare, rewrite
+from feedline.rewrite.preparing import prepare
+from feedline.rewrite.rules import plan_inner, rewrite
 
 
 class Plan:

@@ -16,13 +16,9 @@ from feedline.ops.passthrough.progress import Progress
 from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import Range
 from feedline.rewrite.parallelism import allow_disorder, drop_threads, postpone_maps
+from feedline.rewrite.preparing import prepare
 
 _MIN_INDEXED_SKIP = 1000
-
-
-def prepare(plan: Node, options: Options) -> Node:
-    """The plan as written, with its functions analysed for one pass."""
-    return plan.transform(lambda node: node.prepared(options))
 
 
 def with_indexes(plan: Node) -> Node:

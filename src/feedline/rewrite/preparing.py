@@ -1,4 +1,4 @@
-"""Keeps a function from being traced if another stage of its pipeline changes what it reads.
+"""Prepares a plan for a pass. No function is traced if another stage changes what it reads.
 
 A program takes captured values as fixed, and runs on many elements at once. Python would run the
 two functions in turns, so that each sees what the other has just done.
@@ -16,8 +16,8 @@ from feedline.tracing.effects import Effects
 from feedline.tracing.inspection.attributes import Address
 
 
-def prepared_in_step(plan: Node, options: Options) -> Node:
-    """The plan with each stage prepared for one pass, and traced only where that can't show."""
+def prepare(plan: Node, options: Options) -> Node:
+    """The plan as written, with its functions analysed for one pass."""
     prepared = plan.transform(lambda node: node.prepared(options))
     if prepared.pure:
         return prepared
@@ -31,13 +31,13 @@ def prepared_in_step(plan: Node, options: Options) -> Node:
         if reader is not writer and _is_among(address, reader.analysis.reads)
     }
 
-    def prepare(node: Node) -> Node:
+    def untrace(node: Node) -> Node:
         node = node.prepared(options)
         if isinstance(node, AnalysedNode) and (reason := reasons.get(id(node.function))):
             return node.per_element(reason)
         return node
 
-    return plan.transform(prepare) if reasons else prepared
+    return plan.transform(untrace) if reasons else prepared
 
 
 def _effects_of(node: Node) -> Iterator[Effects]:
