@@ -1,4 +1,4 @@
-"""Compressed files, which may hold several streams end to end."""
+"""Decompresses files, which may hold several compressed streams end to end."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _XZ_PADDING = 4
 
 
 def decompressing(raw: BinaryIO, compression: str) -> Any:
-    """A context manager, whose value has the method `read1`."""
+    """A context manager for a decompressed view of `raw`, which is read by `read1`."""
     if compression in _DECOMPRESSORS:
         return contextlib.nullcontext(_Streams(raw, compression))
     if compression == "ZIP":
@@ -37,10 +37,10 @@ def decompressing(raw: BinaryIO, compression: str) -> Any:
 
 
 class _Streams:
-    """Reads one stream after another, and allows nothing but padding besides.
+    """Reads concatenated streams, and raises for anything but padding between or after them.
 
-    Python's `bz2` and `lzma` take a damaged stream for the end of the file, and its `gzip` passes
-    over one that has been zeroed. Arrow's readers lose what they have read before the damage.
+    Python's `bz2` and `lzma` take a damaged stream for the end of the file, and `gzip` skips a
+    stream that has been zeroed. Arrow's readers lose what they have read before the damage.
     """
 
     def __init__(self, raw: BinaryIO, compression: str):

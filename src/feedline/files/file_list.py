@@ -6,7 +6,7 @@ import contextlib
 import threading
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 from feedline.base.errors import CheckpointError, InvalidArgumentError
 from feedline.data import nest
@@ -27,7 +27,7 @@ class FileList(Slices):
     kind = "files"
 
     @classmethod
-    def of_files(cls, files: list[File], name: str | None = None) -> FileList:
+    def of_files(cls, files: list[File], name: str | None = None) -> Self:
         return cls(nest.LEAF, (object_array([file.name for file in files]),), name=name)
 
     @property
@@ -44,9 +44,9 @@ class FileList(Slices):
 
 
 def describe_files(files: list[File], known: Mapping[str, int] | None = None) -> dict[str, Any]:
-    """By base names and sizes, so that a state outlives a move but not an edit.
+    """Summarise files by base name and size, so that a state survives a move but not an edit.
 
-    `known` has sizes, by absolute name, that count in place of the files' present ones.
+    Sizes in `known`, by absolute name, are used in place of the files' present sizes.
     """
     sizes = _sizes(files, known or {})
     listing = "\n".join(f"{file.base_name} {size}" for file, size in zip(files, sizes, strict=True))
@@ -68,7 +68,7 @@ def save_files(plan: Node, opened: OpenedFiles) -> State:
 
 
 def restore_files(plan: Node, state: State) -> OpenedFiles:
-    """Checks the files that the plan lists. The result checks the others as they are opened."""
+    """Raise if a listed file differs from the state's. The result checks files as they open."""
     if not (state := fields_of(state)):
         return OpenedFiles()
     sources = _sources(plan)
@@ -82,7 +82,7 @@ def restore_files(plan: Node, state: State) -> OpenedFiles:
 
 
 def _sources(plan: Node) -> dict[str, Slices]:
-    """The plan's arrays, by numbers that hold for every plan that its states fit."""
+    """The plan's array sources, numbered alike in every plan that accepts the same states."""
     sources = (node for node in plan.walk() if isinstance(node, Slices))
     return {str(number): source for number, source in enumerate(sources)}
 
@@ -108,19 +108,15 @@ def _sizes(files: list[File], known: Mapping[str, int]) -> list[int]:
     def size(file: File) -> int:
         if known and (found := known.get(file.absolute().name)) is not None:
             return found
-        # Reading reports these. A server may fail or refuse only for now, so that is an error here.
-        lasting = (
-            FileNotFoundError,
-            InvalidArgumentError,
-            *[PermissionError] * (not file.is_remote),
-        )
-        with contextlib.suppress(*lasting):
+        # Reading will report these errors. A server's refusal may be temporary, so it is raised.
+        denied = () if file.is_remote else (PermissionError,)
+        with contextlib.suppress(FileNotFoundError, InvalidArgumentError, *denied):
             return file.stamp().size
         return 0
 
     # No thread can start once the main one has ended, as when a state is saved at exit.
     if len(files) > 1 and files[0].is_remote and threading.main_thread().is_alive():
-        from concurrent.futures import ThreadPoolExecutor  # Local files should not wait for it.
+        from concurrent.futures import ThreadPoolExecutor  # Slow to import, and rarely needed.
 
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "feedline-sizes") as pool:
             return list(pool.map(size, files))

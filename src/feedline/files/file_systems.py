@@ -1,4 +1,4 @@
-"""Single requests about a URL: by Arrow's file systems where it has one, otherwise by fsspec's."""
+"""Makes single requests to a URL, through Arrow's file system for the scheme or else fsspec's."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ _VERSION_KEYS = ("mtime", "ETag", "etag", "LastModified", "Last-Modified", "crea
 class Answer(NamedTuple):
     data: bytes
     is_confirmed: bool = False
-    """Whether the answer itself shows that it is from the version that was asked for."""
+    """Whether the response's own headers prove that it is from the expected version."""
 
 
 class Resource(ABC):
-    """What a URL names. Where there is nothing, its methods raise `FileNotFoundError`."""
+    """The file or folder at a URL. If there is none, its methods raise `FileNotFoundError`."""
 
     def __init__(self, files: Any, path: str):
         self._files, self._path = files, path
@@ -38,7 +38,7 @@ class Resource(ABC):
 
     @abstractmethod
     def stamp(self) -> Stamp:
-        """As it is now, and not as a cache has it."""
+        """The file's present size and version, bypassing any cache."""
 
     @abstractmethod
     def read(self, start: int, stop: int, stamp: Stamp) -> Answer: ...
@@ -55,7 +55,7 @@ class Resource(ABC):
 
 
 def locate(url: str) -> Resource:
-    import fsspec  # Local files should not wait for it.
+    import fsspec  # Slow to import, and local files don't need it.
 
     parts, shown = URL.match(url), without_secrets(url)
     assert parts is not None
@@ -69,12 +69,12 @@ def locate(url: str) -> Resource:
         return _ArrowResource(files, root.rstrip("/") + parts["path"])
     except (ImportError, ValueError) as error:
         reason = redacted(str(error), url)
-    raise InvalidArgumentError(f"{shown} can't be opened: {reason}")  # The cause has the secrets.
+    raise InvalidArgumentError(f"{shown} can't be opened: {reason}")  # Unchained, to hide secrets.
 
 
 @functools.lru_cache(32)
 def _arrow_file_system(url: str, process: int) -> Any:
-    """Kept, since making one may ask a server for its region. Connections don't survive a fork."""
+    """Cached, since making one may take a request. Per process, since a fork breaks connections."""
     import pyarrow.fs
 
     return pyarrow.fs.FileSystem.from_uri(url)
@@ -87,7 +87,7 @@ class _ArrowResource(Resource):
         return bool(self._files.get_file_info(self._path).is_file)
 
     def stamp(self) -> Stamp:
-        """By the entity tag if there is one, since S3's times count only whole seconds."""
+        """Uses the ETag if there is one, since S3's times count only whole seconds."""
         self.close()
         details = {key.lower(): value for key, value in self._opened().metadata().items()}
         tag = details.get("etag", b"").decode() or self._files.get_file_info(self._path).mtime_ns
@@ -160,7 +160,7 @@ class _HttpResource(_FsspecResource):
     def _details(self) -> Any:
         try:
             return self._wait(self._files._info(self._path))
-        except FileNotFoundError as error:  # fsspec calls every failure that.
+        except FileNotFoundError as error:  # fsspec reports every failure as a missing file.
             if getattr(error.__cause__, "status", None) in (404, 410):
                 raise
             raise error.__cause__ or error from None
@@ -180,7 +180,7 @@ class _HttpResource(_FsspecResource):
         return Answer(data, (place.rpartition("/")[2], version) == (str(stamp.size), stamp.version))
 
     def _wait(self, request: Coroutine[Any, Any, Any]) -> Any:
-        import asyncio  # Local files should not wait for these.
+        import asyncio  # Slow to import, and local files don't need these.
         import concurrent.futures
 
         future = asyncio.run_coroutine_threadsafe(request, self._files.loop)

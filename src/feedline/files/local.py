@@ -39,7 +39,7 @@ def identify(name: str) -> Version | None:
 
 
 def is_current(name: str, version: Version) -> bool:
-    """Whether the name still leads to this version, with nothing about it altered."""
+    """Whether the file at `name` is still this version, with even its metadata unchanged."""
     with contextlib.suppress(OSError):
         status = os.stat(name)
         return (_stamp(status), status.st_ctime_ns) == (version.stamp, version.changed_ns)
@@ -52,7 +52,7 @@ def open_file(name: str, version: Version | None) -> BinaryIO:
 
 @contextlib.contextmanager
 def checked_once(name: str, version: Version | None) -> Iterator[BinaryIO]:
-    """A file for many small reads, which is checked after the last of them."""
+    """Open a file for many small reads. It is checked for changes once, after the last read."""
     with _CheckedFile(name, version) as checked:
         with open(checked.fileno(), "rb", closefd=False) as file:
             yield file
@@ -69,7 +69,7 @@ def matches(pattern: str) -> list[str]:
 
 
 class _CheckedFile(io.FileIO):
-    """Gives no byte of another version than `version`, or than the one that it opened.
+    """Raises on a read if the file differs from `version`, or else from what it was when opened.
 
     A write sets a file's times before it changes any byte, so checking after a read is enough.
     """
@@ -99,7 +99,7 @@ class _CheckedFile(io.FileIO):
         status = os.fstat(self.fileno())
         if self._expected not in (None, (status.st_size, status.st_mtime_ns)):
             raise changed(str(self.name))
-        # A move or a chmod does this, and so does a write whose time was set back afterwards.
+        # A move or chmod changes the ctime, but so does a write whose mtime was set back afterwards.
         if self._version is not None and status.st_ctime_ns != self._changed_ns:
             if _sample(self, status.st_size) != self._version.sample:
                 raise changed(str(self.name))
@@ -124,7 +124,7 @@ class _Folders(patterns.Tree):
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
-    """Only root can search the `lost+found` of a volume, and it holds no data."""
+    """`lost+found` does not count: only root can search it, and it holds no data."""
     with _unless_absent():
         return entry.is_dir() and entry.name != "lost+found"
     return False
@@ -144,7 +144,7 @@ def _stamp(status: os.stat_result) -> Stamp:
 
 
 def _sample(file: io.FileIO, size: int) -> int:
-    """It leaves the file's position as it was. Files of /proc claim no size, and so have none."""
+    """A checksum of the file's two ends, or 0 if it claims no size. The position is restored."""
     position, ends = file.tell(), []
     for start in (0, max(SAMPLE_BYTES, size - SAMPLE_BYTES)):
         if start < size:

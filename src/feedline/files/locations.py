@@ -11,11 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
-from feedline.base.errors import (
-    InvalidArgumentError,
-    InvalidTypeError,
-    NotFoundError,
-)
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError, NotFoundError
 from feedline.base.redaction import redacted, without_secrets
 from feedline.data.elements import Array
 from feedline.engine.context import Context
@@ -28,7 +24,7 @@ _NUMBERED = re.compile(r"\{(\d+)\.\.(\d+)\}")
 observers: contextvars.ContextVar[tuple[Callable[[File, bool], None], ...]] = (
     contextvars.ContextVar("observers", default=())
 )
-"""Told of each file that is opened or looked for, and whether it is to be written."""
+"""Callbacks that get each file that is opened or looked for, and whether it is to be written."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,7 @@ class File:
         return self if self.is_remote else File(os.path.abspath(self.name))
 
     def identified(self, *, keeps_head: bool = True) -> File:
-        """This file as it is now. `keeps_head` saves fetching its first bytes a second time."""
+        """This file, pinned to its present version. `keeps_head` caches a URL's first bytes."""
         self.note()
         with self._found():
             if self.is_remote:
@@ -69,23 +65,22 @@ class File:
             return File(self.name, local.identify(self.name))
 
     def open(self) -> BinaryIO:
-        """For reading. Each read checks that the file has not changed."""
+        """Open for reading. Each read checks that the file has not changed."""
         self.note()
+        open_file = remote.open_file if self.is_remote else local.open_file
         with self._found():
-            return (remote.open_file if self.is_remote else local.open_file)(
-                self.name, self.version
-            )
+            return open_file(self.name, self.version)
 
     def reading(self, context: Context) -> Reading:
         return self.absolute().name, context.path
 
     def record(self, context: Context) -> None:
-        """Tell a pass which version it reads. It raises if the pass has seen another."""
+        """Tell the pass which version it reads. Raises if the pass has seen another version."""
         if self.version is not None:
             context.files.add(self.reading(context), self.version.stamp.size, self.version.sample)
 
     def size_of(self, opened: BinaryIO) -> int:
-        """The size of what `open` gave. It has to be at its start."""
+        """The size of a stream from `open`, which must be at position 0."""
         if not self.is_remote:
             return os.fstat(opened.fileno()).st_size
         size = opened.seek(0, os.SEEK_END)
@@ -93,7 +88,7 @@ class File:
         return size
 
     def read_ranges(self, starts: Array, stops: Array) -> bytes:
-        """Several runs of bytes, end to end."""
+        """Read several ranges of bytes, and concatenate them."""
         self.note()
         checked_once = remote.checked_once if self.is_remote else local.checked_once
         with self._found(), checked_once(self.name, self.version) as file:
@@ -109,7 +104,7 @@ class File:
         return remote.create(self.name) if self.is_remote else open(self.name, "wb")
 
     def stamp(self) -> Stamp:
-        """That of the version that was identified, or else that of the file as it is now."""
+        """The stamp of the pinned version, or else of the file as it is now."""
         if self.version is not None:
             return self.version.stamp
         with self._found():
@@ -146,12 +141,12 @@ class File:
         try:
             yield
         except FileNotFoundError as error:
-            error.filename = str(self)  # It stays chained, and a mistyped URL has its secrets.
+            error.filename = str(self)  # The error stays chained, and a mistyped URL has secrets.
             raise NotFoundError(f"The file {self} does not exist.") from None
 
 
 def find_files(filenames: Any, *, folders: bool = False) -> list[File]:
-    """The files that paths, URLs or patterns name. Each has to name one at least."""
+    """The files that paths, URLs or patterns name. Raises if one of them matches no file."""
     single = isinstance(filenames, str | bytes) or not isinstance(filenames, Iterable)
     found: list[File] = []
     for pattern in map(File.of, [filenames] if single else filenames):

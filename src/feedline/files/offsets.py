@@ -29,9 +29,9 @@ def path_for(file: File) -> Path:
 
 
 def read(file: File, stamp: Stamp) -> Array | None:
-    """A file's offsets, unless there are none that are whole and up to date.
+    """A file's cached offsets, or `None` if they are absent, damaged or out of date.
 
-    They are not memory-mapped, since a mapped file that is cut short kills the process.
+    They are not memory-mapped, since truncating a mapped file kills the process.
     """
     with contextlib.suppress(OSError, ValueError, LookupError, pyarrow.ArrowException):
         path = path_for(file)
@@ -46,7 +46,7 @@ def read(file: File, stamp: Stamp) -> Array | None:
 
 
 def write(file: File, stamp: Stamp, offsets: Array) -> None:
-    """Keep a file's offsets. Where that can't be done, they will be worked out again."""
+    """Cache a file's offsets. A failure is ignored, since they can be computed again."""
     batch = pyarrow.record_batch({"offset": offsets}, metadata=_metadata(stamp, offsets))
     with contextlib.suppress(OSError):
         (path := path_for(file)).parent.mkdir(parents=True, exist_ok=True)

@@ -28,7 +28,7 @@ class Tree(ABC):
         return name in self.entries(folder)
 
     def is_hidden(self, name: str) -> bool:
-        """Whether a wildcard passes over a name, unless the pattern is of that form too."""
+        """Whether wildcards skip this name, unless the pattern itself looks hidden."""
         return False
 
 
@@ -44,9 +44,8 @@ def expand(pattern: str, tree: Tree, *, only_folders: bool = False) -> Iterator[
         elif glob.has_magic(last):
             entries, shows_hidden = tree.entries(folder), tree.is_hidden(last)
             for name in fnmatch.filter(entries, last):
-                if (entries[name] or not only_folders) and (
-                    shows_hidden or not tree.is_hidden(name)
-                ):
+                is_visible = shows_hidden or not tree.is_hidden(name)
+                if is_visible and (entries[name] or not only_folders):
                     yield tree.paths.join(folder, name)
         elif tree.has(folder, last):
             yield tree.paths.join(folder, last)

@@ -29,11 +29,11 @@ T = TypeVar("T")
 
 
 class UnavailableError(Error, OSError):
-    """A server has failed to answer, as often as it was asked."""
+    """A server has failed to answer, even after retries."""
 
 
 class RefusedError(Error, PermissionError):
-    """A server has refused a request, in a way that asking again would not change."""
+    """A server has refused a request, and a retry would not help."""
 
 
 def is_url(name: str) -> bool:
@@ -69,7 +69,7 @@ def open_file(url: str, version: Version | None) -> BinaryIO:
 
 @contextlib.contextmanager
 def checked_once(url: str, version: Version | None) -> Iterator[BinaryIO]:
-    """A file for many small reads, which is checked after the last of them."""
+    """Open a file for many small reads. It is checked for changes once, after the last read."""
     with io.BufferedReader(raw := _RemoteFile(url, version, checks_each_range=False)) as file:
         yield file
         raw.check()
@@ -103,7 +103,7 @@ class _Prefixes(patterns.Tree):
 
 
 class _RemoteFile(io.RawIOBase):
-    """Reads by ranges, which grow while they follow on."""
+    """Reads by range requests. The lookahead doubles while reads are sequential."""
 
     def __init__(self, url: str, version: Version | None, *, checks_each_range: bool = True):
         self.name, self._url = without_secrets(url), url
@@ -189,16 +189,16 @@ def _ask(url: str, done: str, request: Callable[[Resource], T]) -> T:
 
 
 def _retried(url: str, done: str, request: Callable[[], T]) -> T:
-    """The request's result, or an error that says why the file can't be `done`.
+    """Run the request with retries. `done` completes the message "... can't be", as "opened" does.
 
-    No error is chained to that one, since a client's own errors hold the URL with its secrets.
+    The error has no chained cause, since a client's own errors hold the URL with its secrets.
     """
     what, pause = f"{without_secrets(url)} can't be {done}", 0.0
     for attempt in range(1, ATTEMPTS + 1):
         _wait(pause)
         try:
             return request()
-        except Exception as error:  # Each file system has its own.
+        except Exception as error:  # Each file system raises its own classes.
             problem = _problem(error, url, what)
             asked = _retry_after(error)
         if not isinstance(problem, UnavailableError):
@@ -223,8 +223,8 @@ def _problem(error: Exception, url: str, what: str) -> Error:
 
 
 def _retry_after(error: Exception) -> float:
-    """The seconds that a server has asked us to wait, by their number or by a date."""
-    import email.utils  # Local files should not wait for it.
+    """The seconds to wait by the `Retry-After` header, which holds a number or a date."""
+    import email.utils  # Slow to import, and local files don't need it.
 
     value = (getattr(error, "headers", None) or {}).get("Retry-After", "0").strip()
     with contextlib.suppress(ValueError):

@@ -8,7 +8,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from feedline.base.errors import DataLossError, Error, InvalidArgumentError
 from feedline.files.decompression import DAMAGE, decompressing
@@ -35,7 +35,7 @@ def by_magic(start: bytes) -> str:
 
 @dataclass(frozen=True)
 class Storage:
-    """How files are stored."""
+    """The compression and the text encoding of a reader's files."""
 
     compression: str | None = None
     """`None` to recognise it, and `""` for none."""
@@ -44,7 +44,7 @@ class Storage:
     recognise: Callable[[bytes], str] = by_magic
 
     @classmethod
-    def checked(cls, compression_type: str | None, encoding: str | None = None) -> Storage:
+    def checked(cls, compression_type: str | None, encoding: str | None = None) -> Self:
         compression = "AUTO" if compression_type is None else str(compression_type).upper()
         if compression not in ("AUTO", "", *_MAGIC):
             raise InvalidArgumentError(
@@ -59,14 +59,14 @@ class Storage:
 
 
 class ByteStream:
-    """Reads forward from an offset. A read comes short at the end, or else `damage` says why."""
+    """Reads forward from an offset. A short read means the end, unless `damage` has been set."""
 
     def __init__(self, file: File, storage: Storage, offset: int = 0):
         self.file = file
         self.position = 0
         self.damage: Error | None = None
         self.length: int | None = None
-        """Known if the bytes are the file's own, so that one can seek in them."""
+        """Known only for a seekable file that is neither decompressed nor transcoded."""
         self._rest = b""
         with contextlib.ExitStack() as stack:
             self._raw: Any = stack.enter_context(file.open())
@@ -103,7 +103,7 @@ class ByteStream:
         return count
 
     def peek(self, size: int) -> bytes:
-        """The bytes that `read` would give, which stay to be read. So does any damage."""
+        """The bytes that `read` would give, without consuming them. Damage is deferred too."""
         data = self.read(size)
         self._rest, self.position = data + self._rest, self.position - len(data)
         if self.damage is not None:
@@ -119,7 +119,7 @@ class ByteStream:
         while self.position < position and self.read(min(position - self.position, 1 << 20)):
             pass
 
-    def __enter__(self) -> ByteStream:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,7 +1,7 @@
-"""Arrow's types and arrays as specs and columns.
+"""Converts Arrow's types to specs, and its arrays to columns.
 
-Structs become dicts, lists become arrays, and a list of structs becomes a dict of lists. A gap is
-NaN in numbers, NaT in dates, and empty in text and lists. Integers with gaps become floats.
+Structs become dicts, lists become arrays, and a list of structs becomes a dict of lists. A null is
+NaN in numbers, NaT in dates, and empty in text and lists. Integers with nulls become floats.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ class Conversion:
 
     kind: Any
     gappy: Set[Path]
-    """The leaves that have gaps anywhere in the data, so that a dtype never changes midway."""
+    """The leaves that have nulls anywhere in the data, so that a dtype never changes midway."""
 
     @property
     def spec(self) -> dict[str, Spec]:
@@ -71,9 +71,8 @@ class Conversion:
         def listed(item: TensorSpec) -> TensorSpec:
             inner = None if item.ragged_rank is None else item.ragged_rank + 1
             rank = inner if shape else inner or 0
-            return TensorSpec(
-                (*(shape or [None]), *(item.shape or ())), item.dtype, ragged_rank=rank
-            )
+            axes = (*(shape or [None]), *(item.shape or ()))
+            return TensorSpec(axes, item.dtype, ragged_rank=rank)
 
         return map_specs(listed, self._spec(kind.value_type, path))
 
@@ -94,7 +93,7 @@ class Conversion:
         raise InvalidTypeError(f"The column {'.'.join(path)!r} holds {kind}, which no array can.")
 
     def columns(self, array: Any, path: Path = ()) -> Any:
-        """A nest with a column for each leaf."""
+        """The array as a nest with a column for each leaf."""
         shape, array = _plain_type(array.type)[1], plain_array(array)
         if types.is_struct(array.type):
             pairs = zip(array.type, array.flatten(), strict=True)
@@ -126,7 +125,7 @@ class Conversion:
         if types.is_time(kind):
             ticks = array.view(pyarrow.int32() if kind.bit_width == 32 else pyarrow.int64())
             array = ticks.cast(pyarrow.int64()).cast(pyarrow.duration(kind.unit))
-        elif types.is_decimal(kind):  # By way of text, which alone gives the nearest float.
+        elif types.is_decimal(kind):  # Only a cast through text gives the nearest float.
             array = array.cast(pyarrow.string()).cast(pyarrow.float64())
         elif dtype is np.float64:
             try:
@@ -145,7 +144,7 @@ def gappy_leaves(array: Any) -> Iterator[Path]:
 
 
 def leaf_arrays(array: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """All the values of each leaf."""
+    """The path of each leaf, and a flat array of all its values."""
     array = plain_array(array)
     if types.is_struct(array.type):
         for field, child in zip(array.type, array.flatten(), strict=True):
@@ -161,7 +160,7 @@ def is_list(kind: Any) -> bool:
 
 
 def _items(array: Any) -> Any:
-    """A list array's items. A missing list of a fixed size has that many gaps."""
+    """A list array's items. A null list of a fixed size counts as that many nulls."""
     if not types.is_fixed_size_list(array.type):
         return array.flatten()
     size = array.type.list_size
@@ -173,7 +172,7 @@ def _items(array: Any) -> Any:
 
 
 def _plain_type(kind: Any) -> tuple[Any, tuple[int, ...]]:
-    """A type without its encoding, and the shape of its lists if that is fixed."""
+    """A type without any extension or encoding, and the shape of its lists if that is fixed."""
     if isinstance(kind, pyarrow.FixedShapeTensorType):
         return kind.storage_type, tuple(kind.shape)
     if isinstance(kind, pyarrow.BaseExtensionType):

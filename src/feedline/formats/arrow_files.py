@@ -28,7 +28,7 @@ class ArrowSchema(Inferring[Conversion]):
     """Arrow types of leaves, by their dotted paths."""
 
     def chosen(self, kind: Any, file: File) -> Any:
-        """A struct type with the selected fields of another, and the declared types."""
+        """The struct type `kind`, cut down to the selected fields and given the declared types."""
         names = [field.name for field in kind]
         for name in self.selected or ():
             if name not in names:
@@ -61,7 +61,7 @@ def declared_types(column_types: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def _retyped(kind: Any, path: Path, declared: dict[str, Any]) -> Any:
-    """A type with the declared types for its leaves. It removes those that it uses."""
+    """`kind` with the declared types for its leaves. Used entries are removed from `declared`."""
     if types.is_struct(kind):
         fields = (f.with_type(_retyped(f.type, (*path, f.name), declared)) for f in kind)
         return pyarrow.struct(fields)
@@ -80,11 +80,11 @@ class ArrowReader(InferringReader):
 
     @property
     def needed(self) -> list[str]:
-        """The columns with a leaf that is read, or else the first, so that rows can be counted."""
+        """The columns in the projection. If it is empty, the first column, to count the rows by."""
         spec = self.known_spec()
-        owners = [name for name, part in spec.items() for _ in nest.flatten(part)[0]]
         if self.leaves is None:
             return list(spec)
+        owners = [name for name, part in spec.items() for _ in nest.flatten(part)[0]]
         return list(dict.fromkeys(owners[leaf] for leaf in sorted(self.leaves))) or list(spec)[:1]
 
     def remark(self) -> str:
@@ -98,11 +98,11 @@ class ArrowParser(Parser[C]):
         super().__init__(file)
         self._conversion, self._spec = schema.found, schema.found.spec
         self.columns = pyarrow.schema([self._conversion.kind[name] for name in names])
-        """Those that are read."""
+        """The Arrow schema of the columns that are read."""
 
     @abstractmethod
     def table(self, records: C) -> Any:
-        """The records as a batch of `columns`, with their gaps as they are."""
+        """The records as an Arrow batch of `columns`, in which missing values are still nulls."""
 
     def parse(self, records: C) -> Columns:
         table, rows = self.table(records), len(records)

@@ -1,10 +1,10 @@
-"""`from_arrow`."""
+"""`from_arrow`: a source that reads an Arrow table or array in memory."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow
@@ -29,7 +29,7 @@ class ArrowTable(IndexedSource):
     conversion: Conversion
 
     @classmethod
-    def of(cls, data: Any, name: str | None) -> ArrowTable:
+    def of(cls, data: Any, name: str | None) -> Self:
         if hasattr(data, "__arrow_c_stream__"):
             chunked = pyarrow.chunked_array(data)
         elif hasattr(data, "__arrow_c_array__"):

@@ -34,7 +34,7 @@ class _Entry(NamedTuple):
 
     @property
     def is_outdated(self) -> bool:
-        """A remote file is not asked. Each read of it is checked in any case."""
+        """Whether a local file has changed. Remote files are checked on each read instead."""
         file = self.parser.file
         if file.version is None or file.is_remote:
             return False
@@ -52,7 +52,7 @@ class Catalogue:
     ):
         self._files, self._parser_of = files, parser_of
         self._counts = dict(counts or {})
-        """Stages downstream have been built for these, so they never change."""
+        """Records per file. Stages downstream rely on these counts, so they must not change."""
         self._cache = LruCache(0)
 
     @cached_property
@@ -67,13 +67,13 @@ class Catalogue:
         """Index again each file that has changed. A pass that is under way keeps the old index."""
         for file, entry in self._entries.items():
             if entry.is_outdated:
-                with contextlib.suppress(NotFoundError):  # Reading will report it, in its turn.
+                with contextlib.suppress(NotFoundError):  # Reading will report the error.
                     self._entries[file] = self._entry(file)
 
     def gatherer(
         self, files: Sequence[File], cycle_length: int, context: Context, note: str
     ) -> Gatherer:
-        """For a pass that reads the files in this order, `cycle_length` at a time."""
+        """Fetches records by position in a pass that interleaves `cycle_length` of the files."""
         self._cache.budget = context.ram_budget
         entries, threads = [self._entries[file] for file in files], threads_of(context)
         for entry in entries:
@@ -81,19 +81,17 @@ class Catalogue:
         counts = [entry.places.count for entry in entries]
         splits = splits_of(counts)
 
-        def read(entry: _Entry, numbers: Array) -> Block:
+        def take(part: int, numbers: Array) -> Block:
+            entry = entries[part]
             try:
                 with cancelled_when(lambda: threads.is_cancelled):
                     records = entry.places.take(numbers, self._cache)
             except (Error, OSError) as error:
                 if len(runs := entry.places.read_together(numbers)) > 1:
-                    return concatenate([read(entry, run) for run in runs])
+                    return concatenate([take(part, run) for run in runs])
                 failure = Failure(error, note)
                 return Rows([failure.again() for _ in numbers])
             return concatenate(list(entry.parser.blocks(records, note)))
-
-        def take(part: int, numbers: Array) -> Block:
-            return read(entries[part], numbers)
 
         in_files = _InterleavedOrder(counts, cycle_length) if cycle_length > 1 else np.asarray
         return lambda indices: gather_from_parts(splits, take, in_files(indices), in_order=True)
@@ -120,10 +118,10 @@ class Catalogue:
 
 
 class _InterleavedOrder:
-    """From a position among files that take turns, to that among the same files end to end.
+    """Maps a position in the interleaved files to the position in the same files end to end.
 
-    Each file has a slot for a run of rounds, and the slot loses a round before its next file.
-    Between one file's start or end and the next, the same files take turns.
+    A file occupies one slot of the cycle for a run of rounds, and the slot idles for a round before
+    its next file. The set of files that take turns changes only where a file starts or ends.
     """
 
     def __init__(self, counts: Sequence[int], cycle_length: int):

@@ -35,7 +35,7 @@ class Sizes(NamedTuple):
         return RecordStart(self.header_bytes + number * self.record_bytes, number)
 
     def records_in(self, length: int) -> tuple[int, int]:
-        """How many whole records a file of this length has, and how many bytes are over."""
+        """How many whole records a file of this length has, and how many bytes are left over."""
         body = length - self.header_bytes - self.footer_bytes
         return divmod(body, self.record_bytes) if body >= 0 else (0, body)
 
@@ -107,7 +107,7 @@ class _SliceParser(Parser[Chunk]):
 
     @cached_property
     def _storage(self) -> Storage:
-        """Records may start as a compressed file does. They are plain if that alone makes sense."""
+        """Plain records may look compressed. They count as plain if decompressing them fails."""
         if self._declared.compression is not None:
             return self._declared
         plain = dataclasses.replace(self._declared, compression="")

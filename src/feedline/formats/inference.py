@@ -1,4 +1,4 @@
-"""What the readers share whose elements' types come from the files."""
+"""The base of the readers that infer their elements' types from the files."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 @dataclass
 class Inferring(ABC, Generic[T]):
-    """Looks at a dataset's files when that is first needed. Rewritten nodes share it."""
+    """Infers a schema from a dataset's files on first use. Rewritten copies of a node share it."""
 
     list_files: Callable[[], list[File]] = field(compare=False)
 
@@ -59,7 +59,7 @@ class Inferring(ABC, Generic[T]):
         return found
 
     def current(self) -> Self:
-        """This or, if a file that it has looked at has changed since, one that will look again."""
+        """This schema or, if a file that it was inferred from has changed, a fresh copy."""
         latest: Self = vars(self).get("_successor", self)
         stamps = vars(latest).get("_stamps", {})
         if any(_stamp(file) != stamp for file, stamp in stamps.items()):
@@ -68,7 +68,7 @@ class Inferring(ABC, Generic[T]):
 
 
 def _stamp(file: File) -> tuple[Any, ...] | None:
-    with contextlib.suppress(Error, OSError):  # Reading will report it, in its turn.
+    with contextlib.suppress(Error, OSError):  # Reading will report the error.
         return file.stamp() if file.is_remote else (*file.stamp(), os.stat(file.name).st_ctime_ns)
     return None
 
@@ -76,7 +76,7 @@ def _stamp(file: File) -> tuple[Any, ...] | None:
 class InferringReader(Reader):
     schema: Inferring[Any]
     leaves: frozenset[int] | None = field(default=None, kw_only=True, compare=False)
-    """Those that anything downstream reads. A format may fill the others with zeros."""
+    """The projection: the leaves that are read downstream. A format may zero the others."""
 
     @abstractmethod
     def known_spec(self) -> Spec: ...
@@ -92,7 +92,7 @@ class InferringReader(Reader):
         return node
 
     def refreshed(self) -> Reader:
-        if self.catalogue is not None:  # Its parsers keep their schema, and refuse what won't fit.
+        if self.catalogue is not None:  # Indexed files have to keep the schema that they had.
             return super().refreshed()
         schema = self.schema.current()
         return self if schema is self.schema else dataclasses.replace(self, schema=schema)

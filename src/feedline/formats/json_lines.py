@@ -38,7 +38,7 @@ _NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
 
 @dataclass
 class JsonSchema(ArrowSchema):
-    """Each key that the first 64 MB have, with the first type that its values have there."""
+    """Has every key in the first 64 MB, with the type of the key's first values."""
 
     storage: Storage
 
@@ -63,25 +63,23 @@ class JsonSchema(ArrowSchema):
         return Conversion(kind, frozenset(gappy))
 
     def _samples(self, files: list[File], problems: list[Exception]) -> Iterator[tuple[Any, Any]]:
-        """Runs of lines that agree among themselves, and their objects. The rest fail later."""
+        """Runs of lines that Arrow can decode, each with its array. Errors go to `problems`."""
 
-        def agreeing(file: File, lines: Records) -> Iterator[tuple[Records, Any]]:
+        def decodable_runs(file: File, lines: Records) -> Iterator[tuple[Records, Any]]:
             def decoded(rows: slice) -> Any:
                 return lines[rows], _decode(lines[rows], None, "infer").to_struct_array()
 
             def failed(row: int, error: Any) -> None:
                 problems.append(_explained(file, lines[row : row + 1], self.storage, error))
 
-            samples = halving(len(lines), decoded, ValueError, failed)
-            return filter(
-                None, itertools.takewhile(lambda _: len(problems) < _MAX_FAILURES, samples)
-            )
+            runs = halving(len(lines), decoded, ValueError, failed)
+            return filter(None, itertools.takewhile(lambda _: len(problems) < _MAX_FAILURES, runs))
 
         budget = INFERENCE_BYTES
         for file in files:
             try:
                 for lines in filter(None, _lines(file, self.storage, RecordStart(), _CHUNK_BYTES)):
-                    for sample in agreeing(file, lines):
+                    for sample in decodable_runs(file, lines):
                         budget -= max(int(sample[0].stops[-1] - sample[0].starts[0]), 1 << 12)
                         yield sample
                         if budget <= 0:
@@ -104,28 +102,25 @@ class JsonLines(ArrowReader):
 class _ObjectParser(ArrowParser[Records]):
     def __init__(self, file: File, schema: JsonSchema, names: Sequence[str]):
         super().__init__(file, schema, names)
-        self._schema = schema
+        self._storage, self._declared = schema.storage, schema.declared
         reads_all = schema.selected is None and len(names) == schema.found.kind.num_fields
         self._other_keys = "error" if reads_all else "ignore"
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
-        return _lines(self.file, self._schema.storage, place or RecordStart(), size)
+        return _lines(self.file, self._storage, place or RecordStart(), size)
 
     def table(self, records: Records) -> Any:
         try:
             batch = _decode(records, self.columns, self._other_keys)
         except ValueError as error:
-            raise _explained(
-                self.file, records, self._schema.storage, error, self.columns
-            ) from None
+            raise _explained(self.file, records, self._storage, error, self.columns) from None
         for path, values in leaf_arrays(batch.to_struct_array()):
-            name = ".".join(path)
-            if name not in self._schema.declared and _may_be_rounded(values):
+            if ".".join(path) not in self._declared and _may_be_rounded(values):
                 self._require_exact(records, path)
         return batch
 
     def _require_exact(self, records: Records, path: Path) -> None:
-        """Arrow makes a float of a whole number that is too long, or that stands among floats."""
+        """Raise if Arrow has rounded an integer that is too long, or that stands among floats."""
         for line in records:
             for value in _values_at(json.loads(line), path) if re.search(rb"\d{16}", line) else ():
                 if type(value) is int and abs(value) > _MAX_EXACT:
@@ -141,7 +136,7 @@ def _lines(file: File, storage: Storage, place: RecordStart, size: int) -> Gener
 
 
 def _decode(lines: Records, schema: Any, other_keys: str) -> Any:
-    """A batch with a row for each line, or a `ValueError`."""
+    """Decode the lines to a batch with a row for each. Raises `ValueError` if any line is bad."""
     if not _are_objects(lines):
         raise ValueError
     text = lines.joined()
@@ -150,7 +145,8 @@ def _decode(lines: Records, schema: Any, other_keys: str) -> Any:
     except ValueError:
         if b"NaN" not in text and b"Infinity" not in text:
             raise
-    # Python writes these, and Arrow may not read them. It still judges the keys and the types.
+    # Python writes NaN and Infinity, which Arrow may reject. Let it check the keys and types on a
+    # copy without them, and take the float columns from Python's parser.
     finite = _NOT_FINITE.sub(lambda found: found[1] or b"0.5", text)
     batch = _read(finite, len(lines), schema, other_keys)
     objects = [] if schema is None else list(map(json.loads, lines))
@@ -196,7 +192,7 @@ def _is_shallow(line: bytes) -> bool:
 def _explained(
     file: File, lines: Records, storage: Storage, error: Exception, schema: Any = ()
 ) -> InvalidArgumentError:
-    """Why the first of these lines can't be read."""
+    """The error that tells the user why the first of these lines can't be read."""
     line, number = next(iter(lines)), int(lines.lines[0])
     where = f"{file}, line {number}"
     try:
@@ -228,7 +224,7 @@ def _explained(
 
 
 def _merged(ours: Any, theirs: Any) -> Any:
-    """A type for the values of both, or else the first. Text that looks like a date stays text."""
+    """A type that holds both types' values, or else `ours`. Text that looks like a date is text."""
     if types.is_timestamp(theirs):
         theirs = pyarrow.string()
     if types.is_struct(theirs) and (types.is_struct(ours) or types.is_null(ours)):

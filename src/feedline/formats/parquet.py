@@ -1,4 +1,4 @@
-"""Parquet files."""
+"""Reads Parquet files, a row group at a time."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _READ_BYTES = 1 << 20
 
 @dataclass
 class ParquetSchema(ArrowSchema):
-    """Types come from the first file. Gaps are sought in the files that hold the first 64 MB."""
+    """Takes the types from the first file, and looks for nulls in the files of the first 64 MB."""
 
     def infer(self, files: list[File]) -> Conversion:
         kind, problem, budget = None, None, INFERENCE_BYTES
@@ -41,7 +41,7 @@ class ParquetSchema(ArrowSchema):
                     gappy.update(_gappy(file, parquet, Conversion(kind, gappy)))
                 budget -= file.stamp().size
             except (DataLossError, OSError) as error:
-                problem = problem or error  # It is reported when reading gets there.
+                problem = problem or error  # Reading will report the error.
             if budget <= 0:
                 break
         if kind is None:
@@ -77,9 +77,8 @@ class _RowGroupParser(ArrowParser[Chunk]):
                         yield _chunk(batch, row + np.arange(len(batch)))[max(0, first - row) :]
                         row += len(batch)
                 if row != splits[group + 1]:
-                    raise self.cut_short(
-                        RecordStart(0, row), None, "its row group has too few rows."
-                    )
+                    problem = "its row group has too few rows."
+                    raise self.cut_short(RecordStart(0, row), None, problem)
 
     def table(self, records: Chunk) -> Any:
         columns = []
@@ -158,7 +157,7 @@ def _opened(file: File) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def _reporting(where: Callable[[], str]) -> Iterator[None]:
-    """Makes a `DataLossError` of Arrow's errors, at the place that reading has reached by then."""
+    """Turn Arrow's errors into a `DataLossError`. `where` is called only when one occurs."""
     try:
         yield
     except Error:
@@ -177,7 +176,7 @@ def _chunk(batch: Any, numbers: Array) -> Chunk:
 
 
 def _cast(column: Any, kind: Any) -> Any:
-    """To another file's type, or a declared one, if the way back shows that nothing changed."""
+    """Cast to the schema's type. Raises `ValueError` if casting back shows a changed value."""
     cast = column.cast(kind)
     nested = pyarrow.types.is_nested(kind) or pyarrow.types.is_dictionary(kind)
     if not (nested or pyarrow.types.is_floating(kind) or column.null_count == len(column)):
@@ -188,7 +187,7 @@ def _cast(column: Any, kind: Any) -> Any:
 
 
 def _gappy(file: File, parquet: Any, conversion: Conversion) -> Iterator[Path]:
-    """The leaves with gaps that would change their dtype: by statistics, or else by reading."""
+    """The integer and boolean leaves that have nulls, found from statistics or else by reading."""
     candidates = {
         name
         for name, spec in conversion.spec.items()
@@ -202,7 +201,7 @@ def _gappy(file: File, parquet: Any, conversion: Conversion) -> Iterator[Path]:
             nulls = statistics.null_count if statistics and statistics.has_null_count else None
             if nulls and path in candidates:
                 yield (path,)
-            elif nulls != 0:  # In a list, an empty one counts as a null.
+            elif nulls != 0:  # Statistics may be absent, or count an empty list as a null.
                 suspects |= {name for name in candidates if f"{path}.".startswith(f"{name}.")}
         if suspects:
             with _reporting(lambda: str(file)):

@@ -17,7 +17,7 @@ from feedline.data.origins import origin_of_file
 from feedline.files.locations import File
 
 MAX_RECORD_BYTES = 1 << 30
-"""For formats that state their records' lengths, unless the user gives another."""
+"""The default `max_record_bytes` of the formats that store each record's length."""
 
 
 class RecordStart(NamedTuple):
@@ -38,7 +38,7 @@ class RawRecords(Protocol):
     def __getitem__(self, rows: slice) -> Self: ...
 
     def place(self) -> RecordStart:
-        """That of the first."""
+        """Where the first record starts."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,13 @@ C = TypeVar("C", bound=RawRecords)
 
 @dataclass(frozen=True)
 class Index(ABC):
-    """Reaches any of a file's records without reading the others."""
+    """Random access to the records of one file."""
 
     count: int
     nbytes: int
-    """What the records take, all together."""
+    """The total size of the records."""
     damage: Error | None
-    """Why no further record can be reached, unless the file ends there."""
+    """The error that stopped indexing before the end of the file, if any."""
 
     @abstractmethod
     def place(self, number: int) -> RecordStart:
@@ -78,10 +78,10 @@ class Index(ABC):
 
     @abstractmethod
     def take(self, numbers: Array, cache: LruCache) -> Chunk:
-        """The records with these numbers, which rise."""
+        """Read the records with these numbers, which must be in ascending order."""
 
     def read_together(self, numbers: Array) -> list[Array]:
-        """The numbers in runs, such that a failure to `take` one run says nothing of the others."""
+        """Split the numbers into runs that `take` can read, or fail to read, independently."""
         return [numbers]
 
 
@@ -96,14 +96,15 @@ class Parser(ABC, Generic[C]):
 
     @abstractmethod
     def records(self, place: RecordStart | None, size: int) -> Generator[C]:
-        """A record for each element, from `place` or else the first, about `size` bytes at a time.
+        """Yield the records from `place`, or from the start, in chunks of about `size` bytes.
 
-        If the file proves damaged, all whole records before the damage come first.
+        If the file proves damaged, all whole records before the damage are yielded before the
+        error.
         """
 
     @abstractmethod
     def parse(self, records: C) -> Columns:
-        """The elements. An error in the data need only make sense for a single record."""
+        """Convert records to elements. An error's message need only be right for one record."""
 
     @property
     def has_index(self) -> bool:
@@ -113,7 +114,7 @@ class Parser(ABC, Generic[C]):
         raise NotImplementedError
 
     def blocks(self, records: C, note: str) -> Iterator[Block]:
-        """The elements, in pieces. Halving isolates the records that are bad."""
+        """Parse the records into blocks, in which each bad record becomes a `Failure`."""
 
         def parsed(rows: slice) -> Block:
             block = self.parse(records[rows])
@@ -130,7 +131,7 @@ class Parser(ABC, Generic[C]):
         return f"{self.file}, {self.unit} {place.line}{offset}"
 
     def cut_short(self, place: RecordStart, damage: Error | None, problem: str) -> Error:
-        """The error for a record that is not all there, with the stream's own if it has one."""
+        """The error for a truncated record. It gives the stream's `damage`, or else `problem`."""
         return DataLossError(f"{self.where(place)}: {damage or problem}")
 
     @cached_property

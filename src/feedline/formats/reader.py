@@ -1,4 +1,4 @@
-"""What every reader shares: taking turns among files, and a place in each."""
+"""The base of every file reader: interleaving files, seeking in them, and resuming."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Reader(Interleaving):
     seeks: bool = field(default=False, kw_only=True, compare=False)
     """Whether to skip by an index, even if that has to be built first."""
     catalogue: Catalogue | None = field(default=None, kw_only=True, compare=False)
-    """Set where random access has been asked for."""
+    """The files' indexes, once random access has been asked for."""
 
     @abstractmethod
     def parser(self, file: File) -> Parser[Any]: ...
@@ -75,11 +75,11 @@ class Reader(Interleaving):
             except (RefusedError, UnavailableError):
                 raise
             except (Error, OSError):
-                pass  # Reading will report it, in its turn.
+                pass  # Reading will report the error.
         return self
 
     def refreshed(self) -> Reader:
-        """This node, with what it has learnt of its files brought up to date."""
+        """This node, with its indexes and schema updated for any files that have changed."""
         if self.catalogue is not None:
             self.catalogue.refresh()
         return self
@@ -111,6 +111,8 @@ class Reader(Interleaving):
 
 
 class _FileCursor(Replaying[RecordStart | None], Cursor):
+    """Reads one file. Its landmarks are the starts of chunks, and skipped records are not parsed."""
+
     def __init__(self, node: Reader, context: Context, name: Element, state: State):
         state = fields_of(state)
         super().__init__(position=state.get("start", 0), pure=True)
@@ -167,7 +169,7 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
         return count
 
     def _verify(self, state: dict[str, Any]) -> None:
-        """A file that a saved state has seen is opened at once, so that a restore can refuse it."""
+        """Open the file now if the saved state knows it, so that a restore fails if it changed."""
         if not isinstance(self._name, str | bytes):
             return
         file = File.of(self._name)
@@ -205,7 +207,7 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
 
     @cached_property
     def _index(self) -> Index | None:
-        # Reading will report an error, in its turn.
+        # Reading will report the error.
         with contextlib.suppress(Error, OSError), cancelled_when(lambda: self._cancelled):
             if self._node.seeks and self._parser.has_index:
                 return self._parser.index()

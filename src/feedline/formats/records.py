@@ -20,7 +20,7 @@ from feedline.files.streams import ByteStream, Storage
 from feedline.formats.parser import RecordStart
 
 MAX_ROW_BYTES = 64 << 20
-"""Unless a larger `buffer_size` is given. Without a limit, a stray quote would fill the memory."""
+"""The limit, unless `buffer_size` is larger. Without one, a stray quote would fill the memory."""
 
 _LF, _CR, _QUOTE = b'\n\r"'
 _LINE_BREAK_SAMPLE = 1 << 16
@@ -58,17 +58,15 @@ class Records:
 
     def joined(self) -> bytes:
         gaps = np.flatnonzero(self.starts[1:] != self.stops[:-1])
-        runs = zip(
-            self.starts[np.append(0, gaps + 1)], self.stops[np.append(gaps, -1)], strict=True
-        )
-        return b"".join(self.data[start:stop] for start, stop in runs)
+        starts, stops = self.starts[np.append(0, gaps + 1)], self.stops[np.append(gaps, -1)]
+        return b"".join(self.data[start:stop] for start, stop in zip(starts, stops, strict=True))
 
     def as_arrow(self) -> Any:
         """Each record with its line break, as an Arrow array of bytes."""
         return from_buffers(self.joined(), splits_of(self.stops - self.starts), bytes)
 
     def without_blanks(self, filler: bytes) -> Records:
-        """The records that have something other than these bytes."""
+        """Drop the records that hold nothing but bytes of `filler`."""
         may_be_blank = np.zeros(256, bool)
         may_be_blank[list(filler + b"\r\n")] = True
         suspects = np.flatnonzero(may_be_blank[np.frombuffer(self.data, np.uint8)[self.starts]])
@@ -85,13 +83,12 @@ def read_records(
     *,
     quoted: bool = False,
 ) -> Generator[Records]:
-    """The records from `place` on, about `size` bytes at a time.
+    """Yield the records from `place` on, in chunks of about `size` bytes.
 
-    LF and CRLF end a line. So does a lone CR, if the file's first 64 kB have no LF. In a file with
-    `quoted` cells, an LF inside one does not count for that. Given their `delimiter`, no line break
-    inside one ends a record.
+    LF and CRLF end a line. So does a lone CR, if the file's first 64 kB have no LF (outside quotes,
+    if `quoted`). If a `delimiter` is given, a line break inside a quoted cell ends no record.
 
-    If the file proves damaged, all whole records before the damage come first.
+    If the file proves damaged, all whole records before the damage are yielded before the error.
     """
     (offset, line), data, ended = place, b"", False
     limit = max(size, MAX_ROW_BYTES)
@@ -133,7 +130,7 @@ def _lacks_lf(start: bytes, *, quoted: bool) -> bool:
 
 
 def _without_false_starts(data: bytes) -> bytes:
-    """With spaces for the CRs within a line that would make the next quote seem to open a cell."""
+    """Blank out each CR within a line that would make the next quote seem to open a cell."""
     return _CR_BEFORE_QUOTE.sub(lambda found: b" " * len(found[0]), data)
 
 
@@ -144,7 +141,7 @@ def _quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
     view = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(view == _QUOTE)
     openings = quotes[::2]
-    # A doubled quote closes its cell and opens it again, which comes to the same.
+    # Fast path. A doubled quote counts as closing its cell and opening it again, which is harmless.
     if np.isin(view[openings[openings > 0] - 1], (delimiter[0], _LF, _CR, _QUOTE)).all():
         return quotes
 
@@ -167,9 +164,8 @@ def record_ends(data: bytes, delimiter: bytes | None) -> Array:
 def split_cells(record: bytes, delimiter: bytes, *, quoted: bool) -> list[str]:
     """One record's cells, to look at a header or to describe an error."""
     cuts = np.flatnonzero(np.frombuffer(record, np.uint8) == delimiter[0])
-    cuts = cuts[
-        np.searchsorted(_quote_bounds(record, delimiter if quoted else None), cuts) % 2 == 0
-    ]
+    quotes = _quote_bounds(record, delimiter if quoted else None)
+    cuts = cuts[np.searchsorted(quotes, cuts) % 2 == 0]
     cells = (record[a + 1 : b] for a, b in itertools.pairwise([-1, *cuts.tolist(), len(record)]))
     texts = [cell.decode(errors="surrogateescape") for cell in cells]
     return [_unquoted(text) for text in texts] if quoted else texts
@@ -181,10 +177,7 @@ def _unquoted(cell: str) -> str:
 
 
 def _line_ends(data: bytes, *, final: bool) -> tuple[Array, Array]:
-    """The positions after each LF, and those after each lone CR.
-
-    Unless `final`, a last CR may yet be half of a CRLF.
-    """
+    """The positions after each LF, and after each lone CR. A trailing CR counts only if `final`."""
     view = np.frombuffer(data, np.uint8)
     is_lf, is_lone_cr = view == _LF, np.empty(0, bool)
     if b"\r" in data:

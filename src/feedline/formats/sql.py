@@ -1,4 +1,4 @@
-"""The rows of a query."""
+"""Reads the rows of a SQL query, through any DB-API connection."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class SqliteFile:
     file: File
 
     def __call__(self) -> sqlite3.Connection:
-        """Read-only, so that a wrong name makes no database and a query changes none."""
+        """Connect read-only, so that a wrong name makes no database and a query changes none."""
         self.file.note()
         File(f"{self.file.name}-wal").note()
         uri = f"{Path(self.file.name).as_uri()}?mode=ro"
@@ -63,9 +63,9 @@ class SqliteFile:
 
 
 class Sql(Node):
-    """A restore runs the query again, and passes over the rows so far.
+    """The rows of a query. A restore runs the query again, and skips the rows already read.
 
-    A server's rows may come in another order then, so the state has digests of the first few.
+    A server may then return the rows in another order, so the state has digests of the first few.
     """
 
     kind = "sql"
@@ -112,7 +112,7 @@ class _SqlCursor(Cursor):
         self._database = node.connect if isinstance(node.connect, SqliteFile) else None
         if self._database is not None:
             file = self._database.file
-            with contextlib.suppress(OSError):  # Reading will report it.
+            with contextlib.suppress(OSError):  # Reading will report the error.
                 context.files.add(file.reading(context), file.stamp().size, 0)
 
     def state(self, position: int) -> State:
@@ -144,7 +144,7 @@ class _SqlCursor(Cursor):
         except CheckpointError:
             raise
         except Exception as error:
-            if start != done + 1:  # Otherwise this very failure came before the restore.
+            if start != done + 1:  # Otherwise the saved pass has delivered this failure.
                 yield Rows([Failure(error, f"In {self._node}.", truncates=True)])
         else:
             if done < start:
@@ -176,7 +176,7 @@ class _SqlCursor(Cursor):
             try:
                 rows: Sequence[Any] = cursor.fetchmany(count)
             finally:
-                database.check(before)  # It is the cause of SQLite's own error, if there is one.
+                database.check(before)  # An overwritten file explains any error of SQLite's.
             if len(rows) < count:
                 cursor.connection.rollback()  # Writers need not wait for the last rows to be used.
             return rows

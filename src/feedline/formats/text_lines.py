@@ -10,6 +10,7 @@ from feedline.base.errors import InvalidArgumentError
 from feedline.data import nest
 from feedline.data.arrow_strings import from_buffers
 from feedline.data.block import Columns
+from feedline.data.ragged import splits_of
 from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
@@ -45,7 +46,6 @@ class _LineParser(Parser[Records]):
         lengths = records.stops - records.starts
         for byte in b"\n\r":
             lengths -= (lengths > 0) & (view[records.starts + lengths - 1] == byte)
-        offsets = np.append(0, lengths.cumsum())
         if records.has_inner_cr:
             text = b"".join(records)
         else:
@@ -53,7 +53,7 @@ class _LineParser(Parser[Records]):
 
         dtype = bytes if self.storage.encoding is None else str
         try:
-            lines = from_buffers(text, offsets, dtype)
+            lines = from_buffers(text, splits_of(lengths), dtype)
         except ValueError:
             raise undecodable(self.file, int(records.lines[0]), self.storage) from None
         return Columns(nest.LEAF, [Text(lines, dtype)], len(records))

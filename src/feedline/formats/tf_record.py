@@ -1,4 +1,4 @@
-"""TFRecord files."""
+"""Reads TFRecord files, and verifies their checksums."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _INDEXING_BYTES = 1 << 21
 
 class TFRecords(Reader):
     kind = "tf_record"
-    blocks_per_read = 4  # Kernels go through one block faster than threads can hand it on.
+    blocks_per_read = 4  # Kernels finish one block faster than threads can hand it over.
 
     storage: Storage
     limit: int = field(compare=False)
@@ -49,7 +49,7 @@ def _starts_with_frame(start: bytes | memoryview) -> bool:
 
 
 def _recognise(start: bytes) -> str:
-    """A first length may look like any magic number, so its checksum decides."""
+    """The file's compression. A valid frame wins, since a length can look like a magic number."""
     if _starts_with_frame(start):
         return ""
     # Text may start with "x^", and so zlib's low levels are recognised only here.
@@ -83,7 +83,7 @@ class FrameParser(Parser[Chunk]):
                 if ended and not (data or stream.damage):
                     return
                 needed = self._next_size(data, RecordStart(offset, number), stream, ended)
-                # In steps, since a compressed file may end long before the length that it claims.
+                # Grow in steps: a compressed file may end long before the length that it claims.
                 wanted = max(size, min(needed, OVERHEAD + 4 * len(data)))
 
     def parse(self, records: Chunk) -> Columns:
@@ -114,7 +114,7 @@ class FrameParser(Parser[Chunk]):
     def _next_size(
         self, data: memoryview, place: RecordStart, stream: ByteStream, ended: bool
     ) -> int:
-        """The size of the frame that `data` is the start of, if that can be read."""
+        """The bytes needed for the frame that `data` starts. Raises if it is damaged or cut off."""
         if len(data) < HEADER:
             if ended:
                 raise self.cut_short(place, stream.damage, "the file ends within its length.")
@@ -136,7 +136,7 @@ class FrameParser(Parser[Chunk]):
 
 
 def _unframed(data: bytes | memoryview, limit: int) -> tuple[Any, Array]:
-    """The payloads of the whole frames that `data` starts with, and where the frames lie."""
+    """The payloads of the whole frames at the start of `data`, and the frames' boundaries."""
     most = len(data) // OVERHEAD
     payloads, splits = np.empty(len(data), np.uint8), np.empty(most + 1, np.int64)
     intact = np.empty(most, bool)

@@ -72,13 +72,13 @@ class TFRecordWriter:
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
-        # An exception on its way out is the one to see, be it this writer's or another.
+        # Don't let a failure to close hide an exception that is already propagating.
         with contextlib.suppress(*() if kind is None else (OSError,)):
             self.close()
 
 
 class Framing:
-    """Makes the bytes of a file from those of its records."""
+    """Turns records into a file's bytes: adds lengths and checksums, and compresses."""
 
     def __init__(self, options: str | TFRecordOptions | None):
         options = options if isinstance(options, TFRecordOptions) else TFRecordOptions(options)
@@ -103,6 +103,8 @@ class Framing:
 
 
 class _Sink:
+    """Buffers a writer's records. It is a separate object so that a finalizer can close it."""
+
     def __init__(self, stream: BinaryIO, framing: Framing, name: str):
         self._stream = stream
         self._framing = framing
@@ -137,7 +139,7 @@ class _Sink:
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
-        """Write the records so far, and then whatever the block does."""
+        """Write the buffered records, then run the `with` body. An `OSError` fails the writer."""
         if self._problem is not None:
             raise self._problem
         records, self._records, self._size = self._records, [], 0

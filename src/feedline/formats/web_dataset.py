@@ -30,7 +30,7 @@ _SAMPLE_OVERHEAD = 200
 
 @dataclass
 class Extensions(Inferring[tuple[str, ...]]):
-    """The extensions that the samples have, in the order that they first come."""
+    """Infers the extensions that the samples have, in order of first appearance."""
 
     storage: Storage
     limit: int
@@ -53,7 +53,7 @@ class Extensions(Inferring[tuple[str, ...]]):
 
     def _samples(self, files: list[File]) -> Generator[_Sample]:
         for file in files:
-            with contextlib.suppress(Error, OSError):  # Reading will report it, in its turn.
+            with contextlib.suppress(Error, OSError):  # Reading will report the error.
                 yield from _ShardParser(file, self).samples()
 
 
@@ -80,7 +80,7 @@ class _Sample(NamedTuple):
 
 
 class _Header(tarfile.TarInfo):
-    """`tarfile` takes a header that is cut off or damaged for the end of the archive."""
+    """Raises for a truncated or damaged header, which `tarfile` takes for the archive's end."""
 
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:
@@ -130,7 +130,7 @@ class _ShardParser(Parser[Chunk]):
                 raise self.cut_short(place, stream.damage, problem) from None
             if sample is not None:
                 yield sample
-            # Zeros in the place of a header would pass for the end, and a checksum comes last.
+            # Read on: a zeroed header looks like the end, and compression's checksum comes last.
             rest = iter(lambda: stream.read(1 << 16), b"")
             if any(piece.strip(b"\0") for piece in rest) or stream.damage:
                 after = RecordStart(stream.position, place.line + (sample is not None))

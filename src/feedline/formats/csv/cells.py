@@ -1,4 +1,4 @@
-"""What a CSV column holds, and how its cells become that."""
+"""The type of a CSV column, and the conversion of its cells from text to that type."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import dataclasses
 import datetime
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow
@@ -23,14 +23,14 @@ Cells = Any
 """An Arrow array of strings."""
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT")
-"""How gaps are spelt in a column that is not text, where "NA" may be Namibia."""
+"""The spellings of a missing value. They don't apply to text, where "NA" may be Namibia."""
 
 REQUIRED: Any = None
-"""The default of a column that may have no gaps."""
+"""The default of a column that may have no missing values."""
 
 
 class MissingCellError(ValueError):
-    """A column has a gap, and nothing to fill it with."""
+    """A column has a missing value, and no default to fill it with."""
 
 
 @dataclass(frozen=True)
@@ -40,24 +40,23 @@ class CellType:
     default: Any = REQUIRED
     decimal: str = "."
     grouped: bool = False
-    """Whether thousands may be set apart, by spaces or by the mark that is not `decimal`."""
+    """Whether thousands may be separated, by spaces or by the mark that is not `decimal`."""
     date_format: str | None = None
     """For `strptime`. Without one, dates are ISO 8601."""
 
     @classmethod
-    def declared(cls, declaration: Any) -> CellType:
+    def declared(cls, declaration: Any) -> Self:
         """From an entry of `column_types`: a dtype, or a format of dates."""
         if isinstance(declaration, str) and "%" in declaration:
             has_time = any(f"%{code}" in declaration for code in "HIXc")
             unit = "us" if "%f" in declaration else "s" if has_time else "D"
             return cls(np.dtype(f"M8[{unit}]"), "NaT", date_format=declaration)
         dtype = _checked_dtype(declaration)
-        return cls(
-            dtype, "" if dtype is str else {"f": np.nan, "M": "NaT"}.get(dtype.kind, REQUIRED)
-        )
+        default = "" if dtype is str else {"f": np.nan, "M": "NaT"}.get(dtype.kind, REQUIRED)
+        return cls(dtype, default)
 
     @classmethod
-    def of_default(cls, entry: Any) -> CellType:
+    def of_default(cls, entry: Any) -> Self:
         """From an entry of `record_defaults`: a default, or else a dtype or an empty list."""
         if isinstance(entry, type | np.dtype):
             return cls(_checked_dtype({int: np.int32, float: np.float32}.get(entry, entry)))  # type: ignore[arg-type]
@@ -72,11 +71,11 @@ class CellType:
         return cls(_checked_dtype(values.dtype), values.tolist()[0] if values.size else REQUIRED)
 
     def convert(self, cells: Cells, na_value: str = "") -> Array | Text:
-        """A column, or a `ValueError`."""
+        """Convert cells to a column, filling missing values. A bad cell raises `ValueError`."""
         if self.dtype is str:
             return Text(self._filled_text(cells, na_value), str)
         if self.default is REQUIRED and self.dtype.kind in "iu":
-            return self._filled(cells, na_value)  # As fast as finding the distinct ones.
+            return self._filled(cells, na_value)  # As fast as deduplicating the cells first.
         return convert_distinct(lambda distinct: self._filled(distinct, na_value), cells)
 
     def _filled(self, cells: Cells, na_value: str) -> Array:
@@ -99,7 +98,7 @@ class CellType:
         return column
 
     def parse(self, cells: Cells) -> Array:
-        """The values of cells that are neither padded nor missing, or a `ValueError`."""
+        """Parse cells that are neither padded nor missing. A bad cell raises `ValueError`."""
         if self.date_format is not None:
             return self._parse_dates(cells, self.date_format)
         if self.dtype.kind == "M":
@@ -144,9 +143,7 @@ class CellType:
         # Not by Arrow's `strptime`, which takes the 30th of February for a day in March.
         encoded = cells.dictionary_encode()
         dates = [datetime.datetime.strptime(x, date_format) for x in encoded.dictionary.to_pylist()]
-        naive = [
-            date.replace(tzinfo=None) - (date.utcoffset() or datetime.timedelta()) for date in dates
-        ]
+        naive = [x.replace(tzinfo=None) - (x.utcoffset() or datetime.timedelta()) for x in dates]
         column: Array = np.array(naive, self.dtype)[encoded.indices.to_numpy()]
         return column
 
@@ -183,7 +180,7 @@ def is_present(cells: Cells, na_value: str) -> Any:
 
 
 def with_plain_signs(cells: Cells) -> Cells:
-    """Without plus signs, and with hyphens for typographic minus signs."""
+    """Drop leading plus signs, and replace typographic minus signs with hyphens."""
     if pc.any(pc.match_substring_regex(cells, r"^[+\x{2212}]")).as_py():
         cells = pc.replace_substring_regex(cells, r"^\+(\d)", r"\1")
         return pc.replace_substring_regex(cells, r"^\x{2212}", "-")

@@ -32,8 +32,8 @@ _DATE_LIKE = r"^\w+[-/. ]\w+[-/., ]+\d"
 class TypeGuess:
     """The types that a column may still have, narrowed by each block of its cells.
 
-    With `narrow`, they are tf.data's: numbers of 32 bits where those do, or else text, and
-    gaps are filled with 0.
+    With `narrow`, the types are tf.data's: numbers, of 32 bits where they fit, or else text.
+    Missing numbers are then filled with 0.
     """
 
     def __init__(self, decimal: str | None, na_value: str, *, narrow: bool):
@@ -41,9 +41,9 @@ class TypeGuess:
         self._na_value = na_value
         self._narrow = narrow
         self._candidates: list[CellType] | None = None
-        """Of one family, which the first values decide."""
+        """All of one family (numbers, booleans or dates), which the first values decide."""
         self._intruder: str | None = None
-        """A cell that alone, or nearly, keeps the column from being numbers."""
+        """One of the few words that keep an otherwise numeric column from being numbers."""
         self._has_gaps = self._has_long = self._has_fractions = False
 
     @property
@@ -64,7 +64,7 @@ class TypeGuess:
             return
         was_numeric = self._is_numeric
         for family in [self._candidates] if self._candidates else self._families(present):
-            # What plain integers hold, every later kind of number does.
+            # Cells that parse as plain integers also parse as every later numeric type.
             integers = family[0].dtype.kind == "i" and not family[0].grouped
             whole = integers and _holds(family[0], present)
             self._candidates = [kind for kind in family if whole or _holds(kind, present)]
@@ -79,7 +79,7 @@ class TypeGuess:
                 self._candidates = []
 
     def result(self, name: str | None, delimiter: bytes) -> CellType:
-        """The type so far. Given the column's name, it warns if it has to leave a doubt open."""
+        """The best type so far. An ambiguous column is text, with a warning if `name` is given."""
         if self._candidates is None:
             return _TEXT if self._narrow else CellType.declared(np.float64)
         fitting = [k for k in self._candidates if k.default is not REQUIRED or not self._has_gaps]
@@ -91,7 +91,7 @@ class TypeGuess:
         best = fitting[0]
         if best.dtype.kind == "f" and self._has_long and not self._has_fractions:
             return _TEXT
-        # Semicolons are used where commas mark decimals. The other mark has to prove itself.
+        # Semicolons go with decimal commas. The other mark wins only if the data rules this out.
         usual = "," if delimiter == b";" else "."
         rivals = [kind for kind in fitting if kind.decimal == usual]
         if best.dtype.kind == "f" and best.decimal != usual and rivals and not best.grouped:

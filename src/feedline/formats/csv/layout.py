@@ -31,14 +31,14 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 @dataclass(frozen=True)
 class CsvLayout:
     delimiter: bytes
-    header: list[str] | None
-    first_row: list[str] | None
-    start: RecordStart | None
+    header: list[str] | None = None
+    first_row: list[str] | None = None
+    start: RecordStart | None = None
     """Where the header is, or else the first row. An empty file has neither."""
     padded: bool = False
     """Whether spaces follow the delimiters of the header, and so are no part of any cell."""
     lone_name: str | None = None
-    """A title that might as well name a single column, whose cells hold the delimiter."""
+    """A title line that could also be the header of one column whose cells hold the delimiter."""
 
 
 @dataclass(frozen=True)
@@ -77,21 +77,20 @@ class Dialect:
         lines = _head(chunks, self.skip)
         delimiter = self.delimiter or self._recognise([line for _, line in lines if line.strip()])
         if not lines:
-            return CsvLayout(delimiter, None, None, None)
+            return CsvLayout(delimiter)
         head = _head(self.rows(file, delimiter, lines[0][0], _HEAD_BYTES), 0)
         places = [place for place, _ in head]
         rows = [split_cells(record, delimiter, quoted=self.quoted) for _, record in head]
-        if not self.header or not rows:
-            return CsvLayout(
-                delimiter, None, rows[0] if rows else None, places[0] if rows else None
-            )
+        if not rows:
+            return CsvLayout(delimiter)
+        if not self.header:
+            return CsvLayout(delimiter, None, rows[0], places[0])
 
         at = _title_rows(rows)
         if re.search("[\0\ud800-\udfff]", "".join(rows[at])):
             if head[0][1][257:262] == b"ustar":
-                raise InvalidArgumentError(
-                    f"{file} is a tar archive. Unpack it, and read its files."
-                )
+                message = f"{file} is a tar archive. Unpack it, and read its files."
+                raise InvalidArgumentError(message)
             raise undecodable(file, places[at].line, self.storage)
         if len(record_ends(head[at][1], delimiter if self.quoted else None)):
             raise InvalidArgumentError(f"{file}, line {places[at].line}: {MIXED_LINE_BREAKS}")
@@ -103,7 +102,7 @@ class Dialect:
         return CsvLayout(delimiter, names, first_row, places[at], padded, lone_name)
 
     def _recognise(self, lines: list[bytes]) -> bytes:
-        """A comma wherever that fits what is declared, since tf.data would take no other."""
+        """Guess the delimiter. A comma wins if it gives the declared width, as in tf.data."""
         widths = (len(split_cells(line, b",", quoted=self.quoted)) for line in lines)
         return b"," if all(width == self.width for width in widths) else _sniff(lines)
 
@@ -123,7 +122,7 @@ def is_number(cell: str) -> bool:
 
 
 def _head(chunks: Generator[Records], skip: int) -> list[tuple[RecordStart, bytes]]:
-    """Some records after the first `skip`. Damage further on is met in its turn."""
+    """Some records after the first `skip`. An error is raised only if it leaves no record."""
     each = (
         (chunk.place(i), record.strip(b"\r")) for chunk in chunks for i, record in enumerate(chunk)
     )
@@ -140,7 +139,7 @@ def _head(chunks: Generator[Records], skip: int) -> list[tuple[RecordStart, byte
 
 def _sniff(lines: list[bytes]) -> bytes:
     """The delimiter, by the standard library's sniffer, from below any title."""
-    # It would take apostrophes for quotes, and what stands around them for the delimiter.
+    # The sniffer would take apostrophes for quotes, and their neighbours for the delimiter.
     texts = [line.decode(errors="replace").replace("'", "_") for line in lines]
     for start in range(min(len(texts), _MAX_TITLE_LINES)):
         with contextlib.suppress(csv.Error):
@@ -162,7 +161,7 @@ def _title_rows(rows: list[list[str]]) -> int:
 
 
 def _may_be_one_column(rows: list[list[str]], delimiter: bytes) -> bool:
-    """Numbers would tell the rows from the header, and a comma would make a second column."""
+    """Whether the file could be a single column: one cell on top, and no numbers or commas."""
     cells = itertools.chain.from_iterable(rows)
     is_plain = not any("," in cell or is_number(cell) for cell in cells)
     return delimiter != b"," and len(rows[0]) == 1 and is_plain

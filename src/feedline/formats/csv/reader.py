@@ -1,4 +1,4 @@
-"""CSV files."""
+"""The node and the parser of `CsvDataset`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _HEADER_HINT = "This line looks like a header. Pass header=True, or skip=1."
 
 @dataclass
 class Table(Inferring[Schema]):
-    """What the user says of the files, and the schema that they prove to have."""
+    """The user's description of the files, from which their columns are inferred."""
 
     dialect: Dialect
     request: ColumnRequest
@@ -72,13 +72,9 @@ class _RowParser(Parser[Records]):
         self._layout = layout = table.dialect.inspect(file)
         self._width, places = schema.locate(file, layout)
         self._places = {i: place for i, place in enumerate(places) if leaves is None or i in leaves}
-        self._stray_header: int | None = None
-        if (
-            layout.header is None
-            and layout.start
-            and schema.looks_like_header(layout.first_row or ())
-        ):
-            self._stray_header = layout.start.line
+        is_header = layout.header is None and schema.looks_like_header(layout.first_row or ())
+        self._stray_header = layout.start.line if is_header and layout.start else None
+        """The line of a first row that is read as data, but looks like a header."""
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
         layout = self._layout
@@ -108,28 +104,18 @@ class _RowParser(Parser[Records]):
         except ValueError as error:
             name, cell = self._schema.names[self._schema.columns[leaf]], cells[0].as_py()
             missing = isinstance(error, MissingCellError)
-            problem = f"expected {kind}, but " + (
-                "it is missing" if missing else f"got {cell!r:.80}"
-            )
-            hint = (
-                _HEADER_HINT
-                if records.lines[0] == self._stray_header
-                else self._remedy(name, cell, missing)
-            )
-            raise InvalidArgumentError(
-                f'{self.where(records.place())}, column "{name}": {problem}.\n{hint}'
-            ) from None
+            found = "it is missing" if missing else f"got {cell!r:.80}"
+            is_header = records.lines[0] == self._stray_header
+            hint = _HEADER_HINT if is_header else self._remedy(name, cell, missing)
+            where = f'{self.where(records.place())}, column "{name}"'
+            raise InvalidArgumentError(f"{where}: expected {kind}, but {found}.\n{hint}") from None
 
     def _remedy(self, name: str, cell: str, missing: bool) -> str:
         request = self._schema.request
         if request.decimal is None and re.fullmatch(r"\s*-?\d*,\d+\s*", cell):
             return "If the comma marks decimals, pass decimal=','."
         if request.as_tuple or request.narrow:
-            return (
-                "Give the column a default."
-                if missing
-                else "Give the column a default of a type that holds it."
-            )
+            return f"Give the column a default{'' if missing else ' of a type that holds it'}."
         kind = "float" if missing or is_number(cell) else "str"
         return f"To read it, pass column_types={{{name!r}: {kind}}}."
 

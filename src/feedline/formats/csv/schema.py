@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ class ColumnRequest:
     select: tuple[str | int, ...] | None = None
     exclude: tuple[str | int, ...] = ()
     types: Mapping[str | int, CellType] | tuple[CellType, ...] = ()
-    """Of some columns by name, or of all selected ones in order."""
+    """The types of some columns by name or index, or of all selected columns in order."""
     label: str | None = None
     as_tuple: bool = False
     narrow: bool = False
@@ -40,7 +41,7 @@ class ColumnRequest:
     decimal: str | None = None
     na_value: str = ""
     header_assumed: bool = False
-    """Whether the user left it unsaid that there is a header."""
+    """Whether `header` was left at its default."""
 
     @property
     def width(self) -> int | None:
@@ -55,9 +56,9 @@ class ColumnRequest:
 @dataclass(frozen=True)
 class Schema:
     names: tuple[str, ...]
-    """Of all the columns, in the order of the first file."""
+    """The names of all columns, selected or not, in the order of the first file."""
     header: list[str] | None
-    """As the first file has it."""
+    """The first file's header."""
     columns: tuple[int, ...]
     """Which column each leaf comes from."""
     types: tuple[CellType, ...]
@@ -69,7 +70,7 @@ class Schema:
         return nested(self.structure, (TensorSpec((), kind.dtype) for kind in self.types))
 
     def locate(self, file: File, layout: CsvLayout) -> tuple[int, list[int]]:
-        """How many columns a file has, and where in it each leaf's is."""
+        """How many columns a file has, and the index among them of each leaf's column."""
         header, ours = layout.header, self.header
         if header is None or ours is None or header == ours:
             return len(self.names), list(self.columns)
@@ -92,9 +93,8 @@ class Schema:
         return has_words_for_values(row, self.columns, self.types, self.request.na_value)
 
 
-def infer_schema(files: Iterable[File], dialect: Dialect, request: ColumnRequest) -> Schema:
+def infer_schema(files: Sequence[File], dialect: Dialect, request: ColumnRequest) -> Schema:
     """The schema, with undeclared types taken from the first `INFERENCE_BYTES` of data."""
-    files = list(files)
     file, layout = _first_layout(files, dialect, request)
     names = _names(file, layout, request)
     columns = _selected(file, names, request)
@@ -144,8 +144,8 @@ def _find_column(key: str | int, names: Sequence[str], file: File | str) -> int:
 def _first_layout(
     files: Sequence[File], dialect: Dialect, request: ColumnRequest
 ) -> tuple[File, CsvLayout]:
-    """Of the first file that can be read and is not empty, unless the request says enough."""
-    nothing, problem = CsvLayout(b",", None, None, None), None
+    """The first readable, non-empty file and its layout. Raises if one is needed and none is."""
+    problem = None
     positional = request.as_tuple and request.select is None and not request.exclude
     for file in files:
         try:
@@ -156,7 +156,7 @@ def _first_layout(
             if layout.start is not None:
                 return file, layout
     if request.names or positional:
-        return File("The file"), nothing
+        return File("The file"), CsvLayout(b",")
     named = " and ".join(map(str, files[:3])) or "the list of files"
     raise problem or InvalidArgumentError(f"Expected columns, but {named} is empty.")
 
@@ -187,7 +187,7 @@ def _names(file: File, layout: CsvLayout, request: ColumnRequest) -> list[str]:
 
 
 def _looks_like_data(header: Sequence[str]) -> bool:
-    """Whether most cells are numbers, other than years in a row or pandas's 0, 1, 2."""
+    """Whether most cells are numbers, other than consecutive years or pandas's 0, 1, 2."""
     numbers = [cell.strip() for cell in header if is_number(cell)]
     if len(numbers) > 1 and re.fullmatch(r"0|(18|19|20)\d\d", numbers[0]):
         first = int(numbers[0])
@@ -197,7 +197,7 @@ def _looks_like_data(header: Sequence[str]) -> bool:
 
 
 def _selected(file: File, names: list[str], request: ColumnRequest) -> list[int]:
-    """The selected columns, in the file's order. Each takes the spelling that it was asked by."""
+    """The selected columns' indices, ascending. Respells `names` as the user wrote them."""
     keys = range(len(names)) if request.select is None else request.select
     found = {_find_column(key, names, file): key for key in keys}
     for column, key in found.items():
@@ -223,9 +223,8 @@ def _declared(
         )
     if request.decimal is None:
         return dict(pairs)
-    return {
-        i: dataclasses.replace(kind, decimal=request.decimal, grouped=True) for i, kind in pairs
-    }
+    with_decimal = functools.partial(dataclasses.replace, decimal=request.decimal, grouped=True)
+    return {i: with_decimal(kind) for i, kind in pairs}
 
 
 def _arranged(
@@ -242,35 +241,29 @@ def _arranged(
             )
     element: Any = {names[i]: i for i in columns}
     if request.label is not None:
-        label = list(element)[
-            _find_column(request.label, list(element), f"The selection of {file}")
-        ]
-        element = (element, element.pop(label))
+        label = _find_column(request.label, list(element), f"The selection of {file}")
+        element = (element, element.pop(list(element)[label]))
     return nest.flatten(element)
 
 
 def _sample(
     files: Sequence[File], dialect: Dialect, schema: Schema, guesses: Mapping[int, TypeGuess]
 ) -> tuple[list[list[str]], bool]:
-    """Show the guesses the data, but for the first row of each file that has no header.
+    """Update the guesses with the data, except the first row of each file that has no header.
 
-    It returns those rows, and whether the data ended within the budget.
+    Returns those first rows, and whether all the data fitted in `INFERENCE_BYTES`.
     """
     first_rows, budget = [], INFERENCE_BYTES
     for file in files if guesses else ():
-        # What is wrong with a file is reported when reading gets there.
-        with contextlib.suppress(Error, OSError):
+        with contextlib.suppress(Error, OSError):  # Reading will report the error.
             layout = dialect.inspect(file)
             if layout.start is None:
                 continue
             if layout.header is None and layout.first_row is not None:
                 first_rows.append(layout.first_row)
             width, places = schema.locate(file, layout)
-            wanted = {
-                place: guesses[i]
-                for i, place in zip(schema.columns, places, strict=True)
-                if i in guesses
-            }
+            located = zip(schema.columns, places, strict=True)
+            wanted = {place: guesses[i] for i, place in located if i in guesses}
             for rows in dialect.rows_after_first(file, layout, _CHUNK_BYTES):
                 cells = tokenize(rows, dialect, layout, width, list(wanted), lenient=True)
                 for guess, column in zip(wanted.values(), cells, strict=True):

@@ -16,7 +16,7 @@ from feedline.formats.csv.layout import CsvLayout, Dialect
 from feedline.formats.records import Records
 
 _STEPS_PER_BYTE = 2
-"""What the kernel saves. One pass over a file of 100 MB does not make up for loading it."""
+"""The kernel's saving per byte, in `warmup`'s units. A 100 MB pass does not repay loading it."""
 
 
 def tokenize(
@@ -28,10 +28,10 @@ def tokenize(
     *,
     lenient: bool = False,
 ) -> list[Cells]:
-    """The cells of some columns.
+    """Split the rows, and return an array of cells for each of `columns`.
 
-    A row of another width, or a cell that is not UTF-8, is a `ValueError`, unless `lenient`
-    leaves such rows out.
+    A row of the wrong width, or a cell that is not UTF-8, raises `ValueError`. If `lenient`, such
+    rows are dropped and such bytes are replaced.
     """
     split = functools.partial(split_columns, layout.delimiter, dialect.quoted, width, columns)
     mask = _absent_from(rows.data) if rows.has_inner_cr else b""
@@ -59,17 +59,15 @@ def _joined(rows: Records, mask: bytes) -> bytes:
 
 
 def _absent_from(data: bytes) -> bytes:
-    """Some of Unicode's noncharacters, which no delimiter or quote is part of."""
-    candidates = (
-        ("\ufdd0" + "\ufdd1" * length + "\ufdd2").encode() for length in itertools.count()
-    )
+    """A marker that `data` lacks, made of Unicode noncharacters, so it has no delimiter or quote."""
+    candidates = (("\ufdd0" + "\ufdd1" * n + "\ufdd2").encode() for n in itertools.count())
     return next(candidate for candidate in candidates if candidate not in data)
 
 
 def _compiled_cells(
     rows: Records, dialect: Dialect, layout: CsvLayout, width: int, columns: Sequence[int]
 ) -> list[Cells] | None:
-    """`None` unless the job is long, no row has a quote, and all have the right width."""
+    """Split by the kernel. `None` if the job is short, or a row has a quote or the wrong width."""
     if not rows:
         return None
     start, stop = int(rows.starts[0]), int(rows.stops[-1])
