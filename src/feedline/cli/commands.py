@@ -29,7 +29,7 @@ _MAX_ITEMS = 6
 _PRINTER = reprlib.Repr()
 _PRINTER.maxstring = _PRINTER.maxother = 60
 _OWN_OPTIONS = ("rows", "output", "to", "formulas")
-"""Those that a command takes itself. The others are for its reader."""
+"""The options that a command takes itself. All others go to its reader."""
 _TYPES = {"int": int, "float": float, "bool": bool, "str": str, "bytes": bytes}
 
 
@@ -69,7 +69,7 @@ _READING = [
 
 
 def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command a `InputFiles` of its files, and make each of its errors one line."""
+    """Add the reading options to a command, pass it `InputFiles`, and print errors as one line."""
 
     @functools.wraps(command)
     def run(files: tuple[str, ...], kind: str | None, **options: Any) -> None:
@@ -167,7 +167,7 @@ def convert(source: InputFiles, output: str, to: str | None, formulas: str | Non
 
     OUTPUT is replaced only once it is complete. It is compressed if its name ends in .gz.
     """
-    from feedline.cli import tables, writers  # The other commands should not wait for them.
+    from feedline.cli import tables, writers  # Slow to import, and only needed here.
 
     with progress_bar("Converting") as bar:
         total = writers.write(output, to, functools.partial(tables.read, source, bar), formulas)

@@ -1,4 +1,4 @@
-"""TFRecord files as a command sees them: parsed by the features that they prove to have."""
+"""Parses TFRecord files for the commands, with features inferred from the records."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Text that a spreadsheet would run as a formula on opening a CSV file."""
+"""Detects text that a spreadsheet would run as a formula on opening a CSV file."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ _FORMULA = rf"(?s)^\s*(?:[=\x{{ff1d}}].*[^=\s]|{_SIGN}{_OPERANDS}(?:{_CALL}|{_LI
 def without_formulas(
     cells: Any, policy: str | None, column: str | None = None, first_row: int = 0
 ) -> Any:
-    """An Arrow array of text, as `--formulas` has it written. A header's cells have no `column`."""
+    """Keep, escape or refuse the formulas in Arrow text. A header's cells have no `column`."""
     if policy == "keep" or not (found := pc.match_substring_regex(cells, _FORMULA)).true_count:
         return cells
     if policy == "escape":

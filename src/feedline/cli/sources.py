@@ -68,12 +68,13 @@ class InputFiles:
         self.kind = kind or ("saved" if saved else _format_of(self.files[0]))
 
     def records(self) -> Dataset:
-        """What the format's own reader gives."""
+        """The dataset that the format's reader gives, with TFRecords left as bytes."""
         options = dict(self.options)
         if self.kind == "saved":
             read = functools.partial(_load, self.files)
         else:
-            read = functools.partial(getattr(feedline, _READERS[self.kind]), self._names)
+            names = [file.name for file in self.files]
+            read = functools.partial(getattr(feedline, _READERS[self.kind]), names)
         if self.kind == "csv":
             options["select_cols"] = options.pop("columns", None)
         elif self.kind == "tfrecord":
@@ -96,13 +97,9 @@ class InputFiles:
             return self.records()
         return parse(self.records(), found)
 
-    @property
-    def _names(self) -> list[str]:
-        return [file.name for file in self.files]
-
 
 def progress_bar(label: str) -> tqdm[Any]:
-    """Shown on a terminal only."""
+    """A progress bar that is shown only on a terminal."""
     return tqdm(desc=label, unit=" records", unit_scale=True, disable=None, leave=False)
 
 
@@ -124,7 +121,7 @@ def _format_of(file: File) -> str:
         start = stream.read(512)
     if kind := next((kind for kind, mark in _STARTS.items() if re.match(mark, start)), None):
         return kind
-    # A record's length ends in zeros, as no text has them. Its checksum is the reader's business.
+    # A TFRecord's length ends in zero bytes, which text lacks. The reader verifies its checksum.
     if start[5:8] == bytes(3) or (stream.damage and not start):
         return "tfrecord"
     lines = start.splitlines()[:2]

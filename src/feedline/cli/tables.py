@@ -1,4 +1,4 @@
-"""Files as Arrow batches of one schema, in which a gap is a null."""
+"""Reads files for `convert`, as Arrow batches of one schema with nulls for missing values."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _CHUNK_BYTES = 4 << 20
 
 
 def read(source: InputFiles, bar: Any) -> Iterator[Any]:
-    """The first batch may be empty, so that there is always one to take the schema from."""
+    """The files' batches. The first is empty, so that there is always one to give the schema."""
     if source.kind in ("parquet", "jsonl"):
         return _as_stored(source, bar)
     if source.kind == "csv":
@@ -41,13 +41,12 @@ def read(source: InputFiles, bar: Any) -> Iterator[Any]:
     # A feature that only the last record has must not be lost.
     found = survey_of(source.files, source.options.get("columns"), math.inf)
     optional = [name for name, seen in found.context.items() if seen.counts == {0, 1}]
-    return (
-        _unlisted(batch, optional) for batch in _of_columns(parse(source.records(), found), bar)
-    )
+    batches = _of_columns(parse(source.records(), found), bar)
+    return (_unlisted(batch, optional) for batch in batches)
 
 
 def _as_stored(source: InputFiles, bar: Any) -> Iterator[Any]:
-    """Without a round trip through elements, which would make floats of integers with gaps."""
+    """The parsers' own batches. Going through elements would make floats of integers with nulls."""
     reader = node_of("convert", source.records())
     assert isinstance(reader, ArrowReader)
     yield pyarrow.RecordBatch.from_pylist([], pyarrow.schema(reader.schema.found.kind))
@@ -87,11 +86,10 @@ def _array(source: Any, nan_is_gap: bool) -> Any:
 
 
 def _unlisted(batch: Any, names: list[str]) -> Any:
-    """With a value or a null in the place of each list that has at most one."""
+    """Replace each named column's lists, of at most one item, with that item or a null."""
     for name in names:
         lists = batch.column(name)
         firsts = pc.if_else(pc.equal(lists.value_lengths(), 1), lists.offsets[:-1], None)
-        batch = batch.set_column(
-            batch.schema.get_field_index(name), name, lists.values.take(firsts)
-        )
+        index = batch.schema.get_field_index(name)
+        batch = batch.set_column(index, name, lists.values.take(firsts))
     return batch

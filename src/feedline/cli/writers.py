@@ -21,7 +21,7 @@ from pyarrow import types
 from feedline.base.atomic import replacing
 from feedline.base.errors import DataWarning, InvalidArgumentError, warn
 from feedline.cli.formulas import without_formulas
-from feedline.cli.sources import COMPRESSED, format_by_name
+from feedline.cli.sources import COMPRESSED, CONVERTIBLE, format_by_name
 from feedline.data.arrow_strings import arrow_type
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
@@ -33,11 +33,11 @@ _ROW_GROUP_BYTES = 32 << 20
 
 
 def write(
-    output: str, kind: str | None, read: Callable[[], Iterator[Any]], formulas: str | None = None
+    output: str, kind: str | None, read: Callable[[], Iterator[Any]], formulas: str | None
 ) -> int:
     """Write a file, whole or not at all, and say how many records it has."""
     file, total = File.of(output), 0
-    if (kind := kind or format_by_name(file.base_name)) not in _WRITERS:
+    if (kind := kind or format_by_name(file.base_name)) not in CONVERTIBLE:
         raise InvalidArgumentError(f"The name {file} gives no format to write. Pass --to.")
     extension = os.path.splitext(file.name)[1][1:].lower()
     if file.is_remote or (extension in COMPRESSED and extension != "gz"):
@@ -63,8 +63,12 @@ def write(
         if kind == "csv":
             has_tabs = re.search(r"(?i)\.tsv(-\d+-of-\d+)?(\.gz)?$", file.name)
             _write_csv(batches, sink, "\t" if has_tabs else ",", formulas)
+        elif kind == "jsonl":
+            _write_json_lines(batches, sink)
+        elif kind == "parquet":
+            _write_parquet(batches, sink)
         else:
-            _WRITERS[kind](batches, sink)
+            _write_tf_records(batches, sink)
     return total
 
 
@@ -90,15 +94,12 @@ def _write_json_lines(batches: Iterator[Any], sink: BinaryIO) -> None:
     encode = json.JSONEncoder(ensure_ascii=False).encode
     for batch in batches:
         columns = (_for_json(name, x).to_pylist() for name, x in _columns(batch))
-        rows = (
-            dict(zip(batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True)
-        )
+        names = batch.schema.names
+        rows = (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
         sink.write("".join(f"{encode(row)}\n" for row in rows).encode())
 
 
-def _write_csv(
-    batches: Iterator[Any], sink: BinaryIO, delimiter: str = ",", formulas: str | None = None
-) -> None:
+def _write_csv(batches: Iterator[Any], sink: Any, delimiter: str, formulas: str | None) -> None:
     def lines(columns: list[Any]) -> bytes:
         quote, nothing, between, end = pyarrow.array(['"', "", delimiter, "\n"], arrow_type(str))
         special = r'["\r\n,;|\t]|^\s|\s$' + "|^$" * (len(columns) == 1)
@@ -107,10 +108,8 @@ def _write_csv(
             escaped = pc.replace_substring(texts, '"', '""')
             quoted = pc.binary_join_element_wise(quote, escaped, quote, nothing)
             cells.append(pc.if_else(pc.match_substring_regex(texts, special), quoted, texts))
-        rows = pc.binary_join_element_wise(
-            pc.binary_join_element_wise(*cells, between), nothing, end
-        )
-        data, splits = to_buffers(rows)
+        rows = pc.binary_join_element_wise(*cells, between)
+        data, splits = to_buffers(pc.binary_join_element_wise(rows, nothing, end))
         return data[splits[0] : splits[-1]].tobytes()
 
     written = 0
@@ -144,20 +143,12 @@ def _write_tf_records(batches: Iterator[Any], sink: BinaryIO) -> None:
         warn(f"tf.Example has 32-bit floats, so {sorted(rounded)} lost digits.", DataWarning)
 
 
-_WRITERS: dict[str | None, Callable[[Iterator[Any], BinaryIO], None]] = {
-    "csv": _write_csv,
-    "jsonl": _write_json_lines,
-    "parquet": _write_parquet,
-    "tfrecord": _write_tf_records,
-}
-
-
 def _columns(batch: Any) -> Iterator[tuple[str, Any]]:
     return zip(batch.schema.names, map(plain_array, batch.columns), strict=True)
 
 
 def _flat_columns(batch: Any) -> list[tuple[str, Any]]:
-    """With a column such as `a.b` for each field of a struct."""
+    """The batch's columns, with each struct replaced by a column such as `a.b` for each field."""
 
     def flatten(name: str, array: Any) -> Iterator[tuple[str, Any]]:
         if not types.is_struct(array.type):
@@ -191,7 +182,7 @@ def _is_number(kind: Any) -> bool:
 
 
 def _for_json(name: str, array: Any) -> Any:
-    """With text for dates, decimals and bytes, and nulls for what is not a number."""
+    """The array with dates, decimals and bytes as text, and NaN as null."""
     gaps = array.is_null()
     if types.is_struct(array.type):
         children = [_for_json(name, plain_array(child)) for child in array.flatten()]
@@ -207,7 +198,7 @@ def _for_json(name: str, array: Any) -> Any:
 
 
 def _as_feature(name: str, array: Any, rounded: set[str]) -> RaggedColumn:
-    """A list for each row. It is empty for a gap."""
+    """The column as a tf.Example feature: a list for each row, which is empty for a null."""
     if is_list(array.type):
         counts, items = pc.list_value_length(array).fill_null(0), plain_array(array.flatten())
     else:
@@ -230,7 +221,7 @@ def _as_feature(name: str, array: Any, rounded: set[str]) -> RaggedColumn:
 
 
 def _loses_digits(values: Any) -> bool:
-    """5.1 loses none: the nearest float32 is written as 5.1 too."""
+    """Whether float32 would lose digits. 5.1 loses none: its nearest float32 prints as 5.1."""
     with np.errstate(over="ignore"):
         shortest = pyarrow.array(values.astype(np.float32)).cast(pyarrow.string())
         exact = values.astype(np.float32) == values

@@ -1,4 +1,4 @@
-"""Digests of code. The user's counts with all that it can reach, and a library's by its name."""
+"""Hashes code: the user's with everything that it refers to, and a library's by name and release."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from feedline.fingerprint.value_hasher import ATOMS, ValueHasher, combined
 
 _MISSING: Any = type("Missing", (), {})
 _FLAGS = 0x3EF
-"""Of a code object's flags, all but those for being nested and for `__future__` imports."""
+"""The code flags that are hashed: all but `CO_NESTED` and those of `__future__` imports."""
 _WRITABLE = (list, dict, np.ndarray, collections.Counter, collections.defaultdict)
 _FIELDS = (types.MemberDescriptorType, type(vars(collections.namedtuple("Pair", "x"))["x"]))
 _C_METHODS = (
@@ -46,7 +46,7 @@ _CLASS_NOTES = re.compile(
     "|parameters|pydantic_(?!fields__|decorators__).*|signature|slotnames|static_attributes"
     "|type_params|weakref)__|_abc_impl|_value2member_map_"
 )
-"""What Python and libraries note on a class. It follows from the rest, or varies between runs."""
+"""Class attributes that are not hashed, since they follow from the rest or vary between runs."""
 
 
 class CodeHasher(ValueHasher):
@@ -62,7 +62,7 @@ class CodeHasher(ValueHasher):
         """The digest of one of feedline's own functions, classes, modules or records."""
 
     def settings(self) -> dict[Hashable, tuple[str, bytes]]:
-        """The name and digest of each variable that the code reads, and can't have changed."""
+        """The name and digest of each variable that the code reads and never writes."""
         return {
             address: (str(use), digest)
             for address, (use, digest) in self._settings.items()
@@ -86,8 +86,8 @@ class CodeHasher(ValueHasher):
             return self._of_feedline(value)
         if isinstance(value, types.ModuleType):
             return self._of_module(value)
-        is_named = callable(value) and (name := importable_name(value)) is not None
-        if is_named and name and owner != "user" and owner_of_module(name[0]) != "user":
+        name = importable_name(value) if callable(value) else None
+        if name and owner != "user" and owner_of_module(name[0]) != "user":
             return self._of_name(*name, value)
         if isinstance(value, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
             return self._of_method(value)
@@ -98,7 +98,7 @@ class CodeHasher(ValueHasher):
         return self._of_class(value) if isinstance(value, type) else None
 
     def _of_bytecode(self, code: types.CodeType) -> bytes:
-        """Without the file and the lines, which decide nothing."""
+        """Hash a code object without its file name and line numbers, which affect no result."""
         names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
         counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
         head = f"code {names} {counts} {code.co_flags & _FLAGS}"
@@ -108,7 +108,7 @@ class CodeHasher(ValueHasher):
         return combined(head, code.co_code, code.co_exceptiontable, self.digest(code.co_consts))
 
     def _of_name(self, module: str, name: str = "", value: Any = None) -> bytes:
-        """Code that is not hashed itself. The release of its package stands for it."""
+        """Hash code that is not the user's by its name and the release of its package."""
         package, full = package_of(module), f"{module}.{name}".rstrip(".")
         if full in libraries.UNKEYABLE or not libraries.CLIENTS.isdisjoint((package, module)):
             return self._refuse(full.removeprefix("builtins."))
@@ -126,12 +126,11 @@ class CodeHasher(ValueHasher):
     def _of_module(self, module: types.ModuleType) -> bytes:
         """A module that is used as a value, so that any of its attributes may be read."""
         file = vars(module).get("__file__") or ".py"
-        if sys.modules.get(module.__name__) is module and (
-            owner_of(module) != "user" or not file.endswith(".py")
-        ):
+        is_users_source = owner_of(module) == "user" and file.endswith(".py")
+        if sys.modules.get(module.__name__) is module and not is_users_source:
             return self._of_name(module.__name__)
         members = {
-            # That a module imports `os` is no use of it. Its functions say what they use.
+            # Merely importing `os` is no use of it. The module's functions show real uses.
             name: x.__name__ if isinstance(x, types.ModuleType) and owner_of(x) != "user" else x
             for name, x in vars(module).items()
             if not _MODULE_NOTES.fullmatch(name)
@@ -146,7 +145,7 @@ class CodeHasher(ValueHasher):
         if dataclasses.is_dataclass(cls):  # Its docstring may be generated, and quote addresses.
             members["__doc__"] = [(x.name, x.metadata) for x in dataclasses.fields(cls)]
         if "__attrs_attrs__" in members and "repr_context" in _names_in(members.get("__repr__")):
-            del members["__repr__"]  # The one that attrs generates guards against recursion.
+            del members["__repr__"]  # The `__repr__` from attrs keeps state against recursion.
         bases = self._of_all("bases", [type(cls), *cls.__bases__])
         return combined(f"class {cls.__name__}", bases, self._of_attributes(members))
 
@@ -169,14 +168,13 @@ class CodeHasher(ValueHasher):
             return self._of_all("dispatcher", [function.registry])  # Without its cache.
         defaults = self._of_all("defaults", [function.__defaults__, function.__kwdefaults__])
         # `explain` is what `@fl.function` adds, and other decorators copy.
-        attributes = self._of_attributes(
-            {k: v for k, v in vars(function).items() if k != "explain"}
-        )
+        own = {name: value for name, value in vars(function).items() if name != "explain"}
+        attributes = self._of_attributes(own)
         if owner_of(function) != "user":
             # A library's decorator holds the user's function, or settings, in its closure.
             cells = self._of_all("cells", map(_contents, function.__closure__ or ()))
             name = self._of_name(module_of(function), code.co_qualname)
-            is_made = "<locals>" in code.co_qualname  # Importing PyTorch marks some of the others.
+            is_made = "<locals>" in code.co_qualname  # Importing PyTorch marks global functions.
             return combined("closure", name, defaults, cells, attributes if is_made else b"")
         if (original := _before_compiling(function)) is not None:
             return self.digest(original if owner is _MISSING else types.MethodType(original, owner))
@@ -255,13 +253,16 @@ def _contents(cell: types.CellType) -> Any:
 
 
 def _is_left_unimported(statement: Import) -> bool:
-    """A library that a function imports is often slow to load, and a stored pass never needs it."""
+    """Whether to hash a function's import by name, to spare a cached pass a slow import."""
     is_library = not statement.level and owner_of_module(statement.module) == "library"
-    return is_library and package_of(statement.module) not in ("jax", "torch")  # These have ranks.
+    return is_library and package_of(statement.module) not in (
+        "jax",
+        "torch",
+    )  # Keys hold their ranks.
 
 
 def _only_writes(use: Use, value: Any, rest: tuple[str, ...]) -> bool:
-    """Whether the use adds to a log or a counter. What that holds counts only where it is read."""
+    """Whether the use only adds to a log or counter, whose contents count only where read."""
     if use.action == "rebind":
         return type(value) in (int, float)
     if use.action == "assign":
@@ -273,9 +274,9 @@ def _only_writes(use: Use, value: Any, rest: tuple[str, ...]) -> bool:
 
 
 def _follow(function: Any, owner: Any, use: Use) -> tuple[Any, tuple[str, ...], bool]:
-    """The innermost value that a use names, and the attributes that could not be followed from it.
+    """Resolve a use to its innermost value, and the attributes that could not be followed.
 
-    The flag says whether the way led through an object that a library may change.
+    The third result is whether the path led through an object that a library may change.
     """
     value, attributes, is_computed = owner, use.attributes, False
     if isinstance(use.scope, Import):

@@ -12,7 +12,7 @@ import re
 import types
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from feedline.base.errors import InvalidArgumentError
 from feedline.data.block import Block
@@ -54,7 +54,7 @@ _PUBLIC_NAMES = {
     "to_boundary": "pad_to_bucket_boundary",
     "types": "column_types",
 }
-"""The label that a key has for a field, where that is not the field's own name.
+"""The label under which a field is hashed, where that is not the field's own name.
 
 Without labels, `window(3, 2)` and `window(2, 3)` would have one key. Labels never change: when a
 field is renamed, enter its old label here, and the tests' pinned keys hold again.
@@ -70,19 +70,21 @@ _left_by_passes: set[tuple[Hashable, bytes]] = set()
 
 @dataclass(frozen=True)
 class Identity:
+    """A pipeline's fingerprint, and what hashing the pipeline found out about it."""
+
     unseeded: bytes
     """Equal for two pipelines, in any process, only if equal seeds give them equal elements."""
     seeded: list[Randomness]
-    """The seeds that count. The others were drawn by chance, or are never drawn from."""
+    """The seeds that belong in the key. The others were drawn at random, or are never used."""
     reach: Reach
     settings: Mapping[Hashable, tuple[str, bytes]]
     """The name and digest of each value that only code outside the pipeline can change."""
     objects: Mapping[Hashable, Hashed]
-    """By address."""
+    """Every object that was hashed, by address."""
 
     @classmethod
-    def of(cls, plan: Node, earlier: Mapping[Hashable, bytes] | None = None) -> Identity:
-        """An object in `earlier` keeps its digest there, if only passes have changed it since."""
+    def of(cls, plan: Node, earlier: Mapping[Hashable, bytes] | None = None) -> Self:
+        """Hash a plan. An object that only passes have changed keeps its digest in `earlier`."""
 
         def adjust(address: Hashable, digest: bytes) -> bytes:
             if earlier and (address, digest) in _left_by_passes:
@@ -96,7 +98,7 @@ class Identity:
 
     @property
     def digest(self) -> bytes:
-        """The key with the seeds as they are now. It is an error if that leaves anything out."""
+        """The key with the present seeds. Raises if part of the pipeline can't be hashed."""
         if self.reach.unkeyable:
             raise InvalidArgumentError(
                 f"The pipeline can't be fingerprinted, since it uses {self.reach.unkeyable[0]}."
@@ -110,15 +112,15 @@ class Identity:
         seeds = [draws[x].seed if draws and x in draws else x.seed for x in self.seeded]
         return hashlib.sha256(self.unseeded + ascii([seeds, name]).encode()).digest()
 
-    def changed_setting(self, later: Identity) -> str | None:
+    def changed_setting(self, later: Self) -> str | None:
         """The name of a value that code outside the pipeline has changed since, if one has."""
         for address, (name, digest) in self.settings.items():
             if later.settings.get(address, (name, digest))[1] != digest:
                 return name
         return None
 
-    def changed_by_pass(self, later: Identity) -> dict[Hashable, bytes]:
-        """Notes the objects that differ after a pass, and gives the digests that they had."""
+    def changed_by_pass(self, later: Self) -> dict[Hashable, bytes]:
+        """Record the objects that a pass has changed, and return their earlier digests."""
         both = self.objects.keys() & later.objects.keys()
         changed = [x for x in both if self.objects[x].digest != later.objects[x].digest]
         _left_by_passes.update((x, later.objects[x].digest) for x in changed)
@@ -166,16 +168,14 @@ class _PipelineHasher(CodeHasher):
             return self._of_all("structure", [value.kind, value.keys, value.children])
         if isinstance(value, Block):
             return self._of_all("elements", value.lent().elements())
-        if isinstance(value, types.ModuleType):  # Its name is public, or the user should not care.
+        if isinstance(value, types.ModuleType):  # Hashed by name: users refer to public modules.
             self.may_draw = True
             return combined(value.__name__)
         if isinstance(value, type | types.FunctionType):
             return self._of_own_code(value)
-        if dataclasses.is_dataclass(value) or (
-            isinstance(value, tuple) and hasattr(value, "_fields")
-        ):
-            name = public_name(type(value)) or "record"
-            return combined(name, *self._of_fields(value))
+        is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
+        if is_named_tuple or dataclasses.is_dataclass(value):
+            return combined(public_name(type(value)) or "record", *self._of_fields(value))
         # A private object that is no record does not say which of its attributes matter.
         return None if public_name(type(value)) else self._refuse_object(value)
 
@@ -191,19 +191,18 @@ class _PipelineHasher(CodeHasher):
         try:
             digest = combined(node.kind, *inputs, *self._of_fields(node))
         except RecursionError:
-            digest = combined(
-                node.kind, *inputs, self._refuse("objects that are nested too deeply")
-            )
+            refusal = self._refuse("objects that are nested too deeply")
+            digest = combined(node.kind, *inputs, refusal)
         self.reach.unkeyable[mark:] = (f"{x}, in {node}" for x in self.reach.unkeyable[mark:][:1])
         if not node.inputs and node.pure:
             self._data[id(node)] = f"the data of {node}", digest
         return digest
 
     def _of_fields(self, record: Any) -> list[bytes]:
-        """The fields that bear on the elements, in an order that does not follow the class's.
+        """Digests of the fields that affect the elements, sorted so that field order is free.
 
-        One that is left at a default of `None`, `False` or a function is passed over, so that
-        adding an option to a stage leaves the keys of those who don't use it.
+        A field left at a default of `None`, `False` or a function is skipped, so that adding an
+        option to a stage changes no key of a pipeline that does not use it.
         """
         if isinstance(record, tuple):
             values = dict(zip(record._fields, record, strict=True))  # type: ignore[attr-defined]
@@ -223,7 +222,7 @@ class _PipelineHasher(CodeHasher):
             if inputs and (value is inputs or value is inputs[0]):
                 continue
             value = as_called(value) if label == "function" else value
-            # One of our own objects says what it is, unless the record has two of its kind.
+            # Our own objects need no label, unless the record has two of one type.
             is_ours = type(value).__module__.startswith("feedline.") and not callable(value)
             needs_label = not is_ours or kinds.count(type(value)) > 1
             parts.append(combined(label if needs_label else "", self.digest(value)))
@@ -240,6 +239,6 @@ class _PipelineHasher(CodeHasher):
         if re.fullmatch(r"\w+\.[a-z]\w*", code.__qualname__):
             self.may_draw |= not code.__qualname__.startswith("Vocabulary.")
             return combined("method", code.__name__.encode())
-        # Each of our stages has its own private helpers, so their settings alone tell them apart.
+        # A private helper belongs to one stage, so its captured values are enough to identify it.
         cells = [cell.cell_contents for cell in code.__closure__ or ()]
         return self._of_all("helper", [code.__code__.co_argcount, code.__defaults__, *cells])

@@ -1,4 +1,4 @@
-"""What keys know of Python's library and of well-known packages, none of which is imported here."""
+"""What fingerprints need to know of Python's library and of popular packages, unimported."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ TRANSPARENT = frozenset(
 """Packages that read data files through Python's `open`, and never call `fl.random`."""
 
 NATIVE_READERS = re.compile(r"read_(?!csv|json)|from_file|from_pretrained|HDFStore|truetype")
-"""The functions of those packages that open files in C all the same."""
+"""The functions of the `TRANSPARENT` packages that do open files in C."""
 
 INTROSPECTION = frozenset("__closure__ __globals__ __subclasses__ f_back f_globals".split())
 """The attributes through which code reaches what it does not name."""
@@ -51,7 +51,7 @@ UNWATCHED_MODULES = frozenset("asyncio concurrent ctypes multiprocessing subproc
 UNWATCHED_NAMES = frozenset(
     "Thread access exists getmtime getsize is_dir is_file isdir isfile popen stat system".split()
 )
-"""The ways in Python's own library to look at a file where a pass can't see it."""
+"""The standard library's ways to look at a file that a pass can't observe."""
 
 _ANSWERS: dict[str, Callable[[], Any]] = {
     **dict.fromkeys("posix.getcwd nt.getcwd posixpath.abspath ntpath.abspath".split(), os.getcwd),
@@ -60,7 +60,7 @@ _ANSWERS: dict[str, Callable[[], Any]] = {
     **dict.fromkeys("datetime.date.today datetime.datetime.today".split(), datetime.date.today),
     **dict.fromkeys("datetime.datetime.now datetime.datetime.utcnow".split(), datetime.date.today),
 }
-"""What the results of some functions depend on, beside their arguments."""
+"""For functions that depend on more than their arguments, a function that gives that input."""
 _QUESTIONS = {
     *(f"torch.distributed.distributed_c10d.{name}" for name in ("get_rank", "get_world_size")),
     *(f"jax._src.xla_bridge.{name}" for name in ("process_index", "process_count")),
@@ -93,17 +93,17 @@ def is_lock(value: Any) -> bool:
 
 
 def is_global_generator(value: Any) -> bool:
-    """Whether it is the generator behind `random.random` or `np.random.rand`, as SciPy's is."""
+    """Whether the value is the global generator behind `random.random` or `np.random.rand`."""
     return value is random.random.__self__ or value is np.random.rand.__self__  # type: ignore[attr-defined]
 
 
 def is_opaque(value: Any) -> bool:
-    """Whether its pickle is no description of it. That of a Keras layer has a time, and no code."""
+    """Whether the value's pickle fails to describe it. A Keras layer's has a time, and no code."""
     return value is os.environ or "keras.Layer" in kinds_of(value)
 
 
 def is_sink(value: Any) -> bool:
-    """Whether code can only write to it, as to a logger."""
+    """Whether code can only write to the value, as to a logger."""
     if value is sys.stdout or value is sys.stderr or not _SINKS.isdisjoint(kinds_of(value)):
         return True
     if not isinstance(value, io.IOBase):
@@ -120,12 +120,12 @@ def is_log(value: Any, method: str) -> bool:
 
 
 def has_computed_settings(value: Any) -> bool:
-    """Whether it is a configuration whose attributes are safe to read, and are kept elsewhere."""
+    """Whether the value is a configuration object whose computed attributes are safe to read."""
     return not kinds_of(value).isdisjoint({"absl.FlagValues", "omegaconf.DictConfig"})
 
 
 def answer_of(name: str, function: Callable[[], Any]) -> Any:
-    """What a function that asks about this process, such as its rank, gives at present."""
+    """The present value of what a function depends on, such as the rank or the date, or `None`."""
     try:
         if name == "torch.utils.data._utils.worker.get_worker_info":
             return (worker := function()) and (worker.id, worker.num_workers)
@@ -137,7 +137,7 @@ def answer_of(name: str, function: Callable[[], Any]) -> Any:
 
 
 def essence_of(value: Any) -> list[Any] | None:
-    """All that decides how an object behaves, where its pickle has more than that or varies."""
+    """The state that decides an object's behaviour, if its pickle has more or varies, or `None`."""
     kinds = kinds_of(value)
     if wrappers := kinds & _WRAPPED.keys():
         return [getattr(value, _WRAPPED[wrappers.pop()], None)]

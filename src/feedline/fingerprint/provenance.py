@@ -1,4 +1,4 @@
-"""Whose a piece of code is, and the name by which a key knows code that is not the user's."""
+"""Tells who owns a piece of code, and names the code that is not the user's."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def package_of(module: str) -> str:
 
 
 def owner_of_module(name: str) -> Owner:
-    """Whose a module is. This does not import it."""
+    """Who owns a module. This does not import the module."""
     if (package := package_of(name)) == "feedline":
         return "feedline"
     place = None if package == "__main__" else _place_of(package)
@@ -82,7 +82,7 @@ def public_name(value: Any) -> str | None:
 
 @functools.cache
 def _names_in_submodules() -> dict[int, str]:
-    """By address. Where something has two names, the first counts, so add new modules last."""
+    """Public names by `id`. The first name of an object counts, so add new modules last."""
     names: dict[int, str] = {}
     for prefix in ("io", "strings", "image", "random", "experimental", "graph", "testing"):
         module = importlib.import_module(f"feedline.{prefix}")
@@ -106,7 +106,7 @@ def package_digest(package: str) -> bytes:
 
 
 def _place_of(package: str) -> str | None:
-    """The folder of a package, or the file of a module that is none."""
+    """The folder of a package, or the file of a single module."""
     if (module := sys.modules.get(package)) is not None:
         folders, file = vars(module).get("__path__"), vars(module).get("__file__")
     elif package.isidentifier() and (spec := importlib.util.find_spec(package)):
@@ -117,7 +117,7 @@ def _place_of(package: str) -> str | None:
 
 
 def _modules_in(place: Path) -> Iterator[Path]:
-    """Breadth first."""
+    """The module files at or under a path, breadth first."""
     paths = [place]
     for path in paths:
         if path.suffix in (".py", ".so", ".pyd") and path.is_file():

@@ -88,7 +88,7 @@ class _BytecodeReader:
         self._rebound = {(x.argval, _start(x)) for x in self._steps if x.opname in _REBINDINGS}
 
     def uses(self, written: set[str]) -> Iterator[Use]:
-        """Adds to `written` along the way."""
+        """Yield each use of an outer variable, and add the names that are changed to `written`."""
         for index, step in enumerate(self._steps):
             if step.opname in (*_REBINDINGS, "STORE_ATTR"):
                 written.add(step.argval)
@@ -120,10 +120,9 @@ class _BytecodeReader:
         return ["global"] if _loads_global(step) else self._scopes.get(name, [])
 
     def _attributes_after(self, index: int) -> tuple[str, ...]:
-        def continues(step: dis.Instruction) -> bool:
-            return step.opname in _ATTRIBUTE_LOADS
-
-        return tuple(x.argval for x in itertools.takewhile(continues, self._steps[index + 1 :]))
+        following = self._steps[index + 1 :]
+        loads = itertools.takewhile(lambda step: step.opname in _ATTRIBUTE_LOADS, following)
+        return tuple(step.argval for step in loads)
 
     def _use(self, index: int, scope: Scope, name: str) -> Use:
         step, attributes = self._steps[index], self._attributes_after(index)

@@ -1,4 +1,4 @@
-"""Digests of data and objects. What is not known to be described in full is noted as unkeyable."""
+"""Hashes data and objects. Whatever a digest might not fully cover is recorded as unkeyable."""
 
 from __future__ import annotations
 
@@ -43,12 +43,12 @@ _SIGNATURE = re.compile(
 
 @dataclass
 class Reach:
-    """What a hasher came across, beside the digest."""
+    """What a pipeline may depend on besides its digest: files, the environment, and the unknown."""
 
     strings: set[str] = field(default_factory=set)
     """The strings and paths that are short enough to name files."""
     literals: set[str] = field(default_factory=set)
-    """Those of them that are settings, and so are neither bulk data nor a library's own."""
+    """The `strings` that are settings, and so are neither bulk data nor a library's own."""
     mapped_files: set[str] = field(default_factory=set)
     """The files of read-only memory maps, whose contents were not hashed."""
     environment: dict[str, str] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class Reach:
 
 class Hashed(NamedTuple):
     value: Any
-    """It has to stay alive, or another object could get its address."""
+    """Kept alive, so that no other object gets its address."""
     digest: bytes
     unkeyable: list[str]
 
@@ -72,7 +72,7 @@ def combined(tag: str, *parts: bytes) -> bytes:
 
 
 def unsigned(text: str) -> str:
-    """A URL without what grants access to it. Options that choose the data are kept."""
+    """A URL without its credentials and signature. Options that select the data are kept."""
     if "://" not in text or not ("?" in text or "@" in text) or re.search(r"\s", text):
         return text
     options = urllib.parse.parse_qsl(text.partition("?")[2], keep_blank_values=True)
@@ -86,10 +86,10 @@ class ValueHasher(ABC):
     def __init__(self, adjust: Callable[[Hashable, bytes], bytes]):
         self.reach = Reach()
         self.hashed: MutableMapping[Hashable, Hashed] = {}
-        """By address."""
+        """Every object that has been hashed, by address."""
         self._adjust = adjust
         self._open: dict[Hashable, int] = {}
-        """The depth of each object that the one at hand is a part of, and may refer back to."""
+        """The depth of each object that is still being hashed, to detect cycles."""
         self._plain: set[int] = set()
         """The addresses of arrays, and of containers that hold only numbers and text."""
         self._sentinels: dict[int, int] = {}
@@ -132,7 +132,7 @@ class ValueHasher(ABC):
         return self._of_all(" ".join(["attributes", *names]), map(attributes.get, names))
 
     def _refuse(self, what: str) -> bytes:
-        """`what` must not quote a value, which may be a password."""
+        """Record `what` as unkeyable. It must not quote a value, which may be a password."""
         self.reach.unkeyable.append(what + (self._variable and f", through {self._variable}"))
         return combined("unkeyable")
 
@@ -170,13 +170,12 @@ class ValueHasher(ABC):
             digest, self._library_depth = self._of_all("path", [os.fspath(value)]), depth
             return digest
         if kind is object:
-            return combined(
-                "sentinel", b"%d" % self._sentinels.setdefault(id(value), len(self._sentinels))
-            )
+            number = self._sentinels.setdefault(id(value), len(self._sentinels))
+            return combined("sentinel", b"%d" % number)
         return None
 
     def _of_plain(self, container: Any) -> bytes | None:
-        """Hashes lists, tuples and dicts of numbers and text in bulk. It is `None` for others."""
+        """Hash nested lists, tuples and dicts of numbers and text in bulk, or else give `None`."""
         level, strings = [container], []
         for _ in range(_MAX_NESTING):
             kinds = set(map(type, level))
@@ -232,7 +231,7 @@ class ValueHasher(ABC):
         return combined(head, digest.digest())
 
     def _of_object(self, value: Any) -> bytes:
-        """An object counts by its class and by what pickling it would write."""
+        """Hash an object by its class and by what pickling it would write."""
         if libraries.is_global_generator(value):
             return combined("global generator")
         if libraries.is_sink(value) or (libraries.is_lock(value) and not self._library_depth):
@@ -280,7 +279,7 @@ class ValueHasher(ABC):
         return combined("pickle", *map(self.digest, parts), *map(self._of_one_state, states))
 
     def _of_one_state(self, state: Any) -> bytes:
-        """The order in which attributes were set has no bearing."""
+        """Hash a pickled state, ignoring the order in which attributes were set."""
         is_attributes = type(state) is dict and set(map(type, state)) == {str}
         if not is_attributes:
             return self.digest(state)

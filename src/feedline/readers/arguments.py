@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from feedline.base.arguments import AUTOTUNE, integer, tunable
 from feedline.data.spec import UNKNOWN_CARDINALITY
@@ -24,7 +24,7 @@ D = TypeVar("D", bound=type[Dataset])
 
 
 class Files(NamedTuple):
-    """The first fields of a `Reader`."""
+    """The checked arguments that all readers share, in the order of a `Reader`'s first fields."""
 
     names: Node
     cycle_length: int
@@ -34,7 +34,7 @@ class Files(NamedTuple):
     @classmethod
     def of(
         cls, filenames: Any, num_parallel_reads: int | None, buffer_size: int | None = None
-    ) -> Files:
+    ) -> Self:
         count = 1 if num_parallel_reads is None else num_parallel_reads
         count, size = tunable("num_parallel_reads", count), tunable("buffer_size", buffer_size, 0)
         cycle_length = AUTOTUNED_CYCLE if count == AUTOTUNE else count

@@ -55,9 +55,8 @@ def dtype_from(description: str) -> Any:
     try:
         return descr_to_dtype(ast.literal_eval(description))
     except TypeError:
-        raise InvalidTypeError(
-            f"Import the package that defines the dtype {description}."
-        ) from None
+        message = f"Import the package that defines the dtype {description}."
+        raise InvalidTypeError(message) from None
 
 
 def describe_spec(spec: Spec) -> Any:
@@ -69,10 +68,8 @@ def describe_spec(spec: Spec) -> Any:
     if spec is UNKNOWN_SPEC:
         return None
     leaves, structure = nest.flatten(spec)
-    return {
-        "structure": describe_structure(structure),
-        "leaves": [x and describe(x) for x in leaves],
-    }
+    described = [leaf and describe(leaf) for leaf in leaves]
+    return {"structure": describe_structure(structure), "leaves": described}
 
 
 def spec_from(description: Any) -> Spec:
@@ -95,11 +92,10 @@ def _literal(key: Any) -> str:
 
 
 def _record_class(form: str, name: str, fields: tuple[str, ...]) -> type:
-    """The latest class that this program has of that name and those fields, or else one like it."""
+    """The newest loaded class with this name and these fields, or else a generated stand-in."""
     for cls in _subclasses(tuple if form == "namedtuple" else object):
         if cls.__qualname__ == name.partition(":")[2] and name.startswith(f"{cls.__module__}:"):
-            is_record = nest.container_kind(cls) is cls
-            if is_record and fields == _fields(cls):
+            if nest.container_kind(cls) is cls and fields == _fields(cls):
                 return cls
     return _stand_in(form, name.rpartition(":")[2].rpartition(".")[2], fields)
 

@@ -40,13 +40,13 @@ class DiskCache(UnaryNode):
     path: Path = field(compare=False)
     codec: str | None = field(default=None, compare=False)
     key: str | None = field(default=None, kw_only=True)
-    """The user's name for whatever can't be keyed."""
+    """The user's label for whatever can't be fingerprinted."""
     memory: Memory = field(default_factory=Memory, kw_only=True, compare=False)
     keying: Keying | None = field(default=None, kw_only=True, compare=False)
     """Set once a pass is prepared. Until then, as for a spec, nothing is read or written."""
 
     def checked(self) -> Self:
-        """Raises where the pipeline can't be keyed, on the line that builds it."""
+        """Validate the stage, so that errors are raised on the line that builds it."""
         if not isinstance(self.key, str | None):
             raise InvalidTypeError(f"key must be a string, but is a {type(self.key).__name__}.")
         check_stored(self.input)
@@ -76,11 +76,10 @@ class DiskCache(UnaryNode):
         context = dataclasses.replace(context, draws=draws, path=())
         store = None if self.keying is None else self.keying.find(draws)
         if self.keying is not None and store is None:
-            return _WritingCursor.start(self, self.keying, context, is_restored).advance_to(
-                position
-            )
+            writing = _WritingCursor.start(self, self.keying, context, is_restored)
+            return writing.advance_to(position)
         if store is None or (is_restored and store.manifest["seeds"] != seeds):
-            # The order that the state was reading is gone, and others may be reading the new one.
+            # Run the input if the store has other seeds than the state: others may be reading it.
             return _Seeded(self.input.open(context), seeds).advance_to(position)
         if report := store.manifest["origin"]["report"]:
             repeat_report(self, report, f"remove {store.folder}")
@@ -98,6 +97,8 @@ class Snapshot(DiskCache):
 
 
 class _Seeded(RelayCursor):
+    """Passes its input on, and gives the seeds that made the elements as its state."""
+
     def __init__(self, source: Cursor, seeds: list[int]):
         super().__init__(source)
         self._seeds = seeds
@@ -113,7 +114,7 @@ class _Seeded(RelayCursor):
 
 
 class _WritingCursor(RelayCursor):
-    """Commits at the end, unless an element has failed: then the next pass should try again."""
+    """Writes what passes through. Commits at the end, unless an element has failed."""
 
     def __init__(self, node: DiskCache, keying: Keying, context: Context, old: UnkeyedCache | None):
         self._node, self._keying, self._context, self._old = node, keying, context, old
@@ -122,7 +123,7 @@ class _WritingCursor(RelayCursor):
         self._watcher, self._reports = Watcher(keying.identity.reach), Reports()
         self._writer: Writer | None = Writer(self._folder, node.spec, node.codec)
         self._unwritten: list[Block] = []
-        """Blocks wait here for as long as the `old` cache may turn out to hold them."""
+        """Blocks are held back while the `old` cache may still turn out to hold them."""
         plan = node.input.transform(_without_old_elements)
         plan = with_elements_watched(plan) if keying.identity.reach.opens_unseen else plan
         with self._watcher, self._reports:
@@ -134,7 +135,7 @@ class _WritingCursor(RelayCursor):
         node.require_key_for(keying.identity.reach.unkeyable)
         with unwatched():
             old = UnkeyedCache.find(node.path, keying.stages, keying.plan.cardinality)
-            # Only the seeds that were drawn by chance may give way to the old cache's.
+            # The old cache's seeds may replace only seeds that were drawn at random.
             fixed = context.draws if is_restored else keying.identity.seeded
             if old is not None and (draws := old.draws_for(context.draws, fixed)) is not None:
                 context = dataclasses.replace(context, draws=draws)
@@ -167,13 +168,13 @@ class _WritingCursor(RelayCursor):
             return
         while self._unwritten:
             writer.add(self._unwritten.pop(0))
-        # With no elements and a warning, everything was lost, as from a spent generator.
+        # No elements and a warning mean that all were lost, as from a spent generator.
         is_whole = block is None and (self.position or not self._reports.summary())
         if is_whole and self._keying.may_commit(self._context.draws):
             writer.commit(self._notes())
 
     def _keeps_to_old(self, old: UnkeyedCache, block: Block | None) -> bool:
-        """Whether the old cache still matches. Once enough of it has, the rest is read from it."""
+        """Whether the old cache still matches. After enough matches, reading switches to it."""
         end = self.position + (0 if block is None else len(block))
         matches = end == len(old.store) if block is None else old.matches(block, self.position)
         if matches and block is not None and end < MIN_COMPARED:
@@ -200,9 +201,9 @@ class _WritingCursor(RelayCursor):
 
 
 def _without_old_elements(node: Node) -> Node:
-    """A cache in memory may hold what other values or files gave, so its input runs again.
+    """Empty an in-memory cache, which may hold elements from outdated values or files.
 
-    One that follows a function with state stays, since running that again gives other elements.
+    A cache after a stateful function is kept, since running that again gives other elements.
     """
     if isinstance(node, Cache) and node.store.contents is not None:
         return node if any(x.external_state() for x in node.walk()) else node.emptied()

@@ -28,7 +28,7 @@ class Leaf(NamedTuple):
 
     dtype: Any
     shape: Shape
-    """Complete, or else all `None`, and then each element's own is stored."""
+    """Either fully known, or all `None`, in which case each element's shape is stored with it."""
 
     @property
     def has_own_shapes(self) -> bool:
@@ -49,7 +49,7 @@ class Leaf(NamedTuple):
 
 
 class FileLayout(NamedTuple):
-    """What the elements of one file share. In it, a `Ragged` or `Sparse` is a nest of arrays."""
+    """The structure and leaves of one file's elements. `Ragged` and `Sparse` count as nests."""
 
     structure: nest.Structure
     leaves: tuple[Leaf | None, ...]
@@ -63,12 +63,12 @@ class FileLayout(NamedTuple):
 class Encoded(NamedTuple):
     layout: FileLayout
     rows: Array
-    """Which of a block's elements these are."""
+    """The indices of these elements in their block."""
     arrays: list[Any]
 
 
 def encode(block: Block, spec: Spec) -> Iterator[Encoded]:
-    """A block's elements, by their layouts."""
+    """Encode a block's elements, in one group for each layout that they have."""
     declared = {}
     if spec is not UNKNOWN_SPEC:
         specs, structure = nest.flatten(spec)
@@ -95,13 +95,13 @@ def encode(block: Block, spec: Spec) -> Iterator[Encoded]:
 
 
 def shapes_in(array: Any) -> Array:
-    """Of a leaf that has its own shapes, with a row for each element."""
+    """The stored shapes of a leaf that `has_own_shapes`, with a row for each element."""
     shapes: Array = array.field("shape").flatten().to_numpy().reshape(len(array), -1)
     return shapes
 
 
 class Decoded:
-    """The elements of one batch. They stay in its memory until they are asked for."""
+    """The elements of one Arrow batch, as views of the batch's memory."""
 
     def __init__(self, layout: FileLayout, sizes: Sequence[Shape], batch: Any, length: int):
         """`sizes` has `None` for the axes that vary in the file, so that its blocks can join."""
@@ -118,7 +118,7 @@ class Decoded:
 
 
 class _Irregular(RaggedColumn):
-    """Leaves that differ beyond their first axis: each one's values, and its shape."""
+    """A column of leaves whose shapes vary beyond the first axis: flat values, and the shapes."""
 
     __slots__ = ("shapes",)
 
@@ -182,7 +182,7 @@ def _layout(
 
 
 def _values_and_shapes(source: Any) -> tuple[Any, Array]:
-    """A column's values in a row, and the shape of each of its leaves."""
+    """A column's values, flattened, and the shape of each of its leaves."""
     values: Any = source.values if isinstance(source, RaggedColumn) else source
     shape = values.shape[1:] if values is source else values.shape
     shapes = np.full((len(source), len(shape)), shape, np.int64)

@@ -1,8 +1,8 @@
-"""A saved dataset's folder, and how one version of it takes the place of another.
+"""A saved dataset's folder, and how a new version replaces the old one atomically.
 
 The manifest names the subfolder that holds the data. Each writer fills a subfolder of its own, and
-commits by replacing the manifest. It holds a lock there meanwhile, which the system frees if it
-dies. So any other subfolder that can be locked is a leftover, and the next writer removes it.
+commits by replacing the manifest. Meanwhile it holds a lock in that subfolder, which the system
+frees if the writer dies. Any other subfolder that can be locked is a leftover, and is removed.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ def keyed_folders(folder: Path) -> Iterator[Path]:
 
 
 def is_stored_data(name: str) -> bool:
-    """Whether a file or folder has one of the names that stores give their own."""
+    """Whether a name is one that feedline gives to a manifest or to a folder of stored data."""
     return name == MANIFEST or bool(_KEY.fullmatch(name) or _GENERATION.fullmatch(name))
 
 
@@ -77,7 +77,7 @@ def remove_leftovers(folder: Path) -> None:
 
 
 class Generation:
-    """A new subfolder. Unless it is committed, `close` removes it."""
+    """A locked subfolder for a new version of the data. `close` removes it unless committed."""
 
     def __init__(self, folder: Path):
         self._folder = folder
@@ -110,7 +110,7 @@ def _is_current(generation: Path) -> bool:
     try:
         return (read_manifest(generation.parent) or {}).get("data") == generation.name
     except (DataLossError, FailedPreconditionError):
-        return True  # What can't be told is kept, until a new manifest is in place.
+        return True  # With an unreadable manifest, keep everything until a new one is in place.
 
 
 def _lock_of(generation: Path) -> filelock.BaseFileLock:

@@ -1,7 +1,7 @@
 """Finds out which files a pass depends on, and whether they have changed since.
 
-They are the files that feedline or Python opens during the pass, and those that the pipeline names.
-Where code may open files unseen, they include all that lies in the folders which it names.
+The inputs are the files that feedline or Python opens during the pass, and the files that the
+pipeline names. If code may open files unseen, all files in the folders that it names count too.
 """
 
 from __future__ import annotations
@@ -39,18 +39,18 @@ from feedline.storage.masking import Masks
 from feedline.tracing.inspection.bytecode import is_installed
 
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
-"""The flags with which nothing that a file held before can be read."""
+"""Opening a file with one of these flags gives no access to its earlier contents."""
 _MAX_PATH = 1024
 _READERS_OF_SOURCE = ("importlib", "_frozen_importlib", "linecache", "tokenize", "numba")
 
 
 class Watcher:
-    """Watches inside its `with` blocks, and on the threads that feedline starts from there."""
+    """Records the files used inside its `with` blocks, and on feedline's threads started there."""
 
     def __init__(self, reach: Reach):
         _install_hook()
         self.unkeyable: list[str] = []
-        """Something that the pass has read, and whose changes a later one could not see."""
+        """Describes an input whose changes a later pass could not detect, if there is one."""
         self._reach, self._masks = reach, Masks(reach)
         with unwatched():
             self._named = _named_files(reach)
@@ -66,7 +66,7 @@ class Watcher:
         observers.reset(self._token)
 
     def __call__(self, file: File, writes: bool) -> None:
-        """A relative name stays so, since from another working folder it means another file."""
+        """Record a file. A relative name stays relative, as it depends on the working folder."""
         if file.name.startswith(self._own_cache):
             return
         if writes:
@@ -84,7 +84,7 @@ class Watcher:
     def description(self) -> dict[str, Any]:
         """For the manifest: the version that each input had when it was first seen."""
         written = {name for name in self._written if os.path.exists(name)}
-        if self._reach.opens_unseen:  # A name that has come into being is taken for an output.
+        if self._reach.opens_unseen:  # A named file that has appeared since is an output.
             written |= _files_among(self._reach.literals) - self._named.keys()
         read = {
             name: version
@@ -98,7 +98,7 @@ class Watcher:
 
 
 def changed_input(description: Mapping[str, Any], reach: Reach) -> str | None:
-    """A phrase for what has changed since a watcher gave the description, if anything has."""
+    """A phrase for an input that has changed since `description` was made, or `None`."""
     masks = Masks(reach)
     read = {masks.reveal(name): version for name, version in description["read"].items()}
     with unwatched():
@@ -134,7 +134,7 @@ def note_urls(plan: Node) -> None:
 
 
 def with_elements_watched(plan: Node) -> Node:
-    """The plan, in which each path that is handed to an untraced function counts as an input."""
+    """Rewrite the plan so that each path handed to an untraced function counts as an input."""
 
     def rule(node: Node) -> Node:
         if isinstance(node, AnalysedNode) and node.analysis.finding is not None:
@@ -186,13 +186,13 @@ def _path_noter() -> Callable[[Block], Block]:
 
 
 def _version(file: File) -> str:
-    """A name that was looked for and not found has a version too."""
+    """A digest of the stamps of the files that the name matches, even if there are none."""
     try:
         stamps = [(match.base_name, *_stamp(match)) for match in file.matches()]
     except FileNotFoundError:
         stamps = []
     except OSError:
-        # A server that can't say is no proof that nothing changed.
+        # An unreachable server counts as a change, so its version never matches.
         return os.urandom(8).hex() if file.is_remote else "unreadable"
     if file.name.endswith("-wal"):  # SQLite's readers leave an empty log behind, and touch it.
         stamps = [(name, size, written) for name, size, written, *_ in stamps if size]
@@ -200,7 +200,7 @@ def _version(file: File) -> str:
 
 
 def _stamp(file: File) -> tuple[Any, ...]:
-    """`cp -p` and `tar` set a file's time of writing back, but not the time of its last change."""
+    """Includes a local file's ctime, since `cp -p` and `tar` set the mtime back."""
     if file.is_remote:
         return file.stamp()
     status = os.stat(file.name)
@@ -217,7 +217,7 @@ def _summary(
 
 
 def _named_files(reach: Reach) -> dict[str, Any]:
-    """The stamp of each, by absolute path."""
+    """The stamp of each file that the pipeline names, by absolute path."""
     names = _files_among(reach.strings) | reach.mapped_files
     for folder in _folders_among(reach.literals) if reach.opens_unseen else ():
         for parent, folders, files in os.walk(folder):
@@ -231,7 +231,7 @@ def _named_files(reach: Reach) -> dict[str, Any]:
 
 
 def _files_among(strings: Iterable[str]) -> set[str]:
-    """Most strings are text. Looking at how each begins spares a system call for it."""
+    """The files that the strings name. A check of each one's prefix saves most system calls."""
     starts = {*os.listdir(), "", ".", "..", "~", *(f"{x}:" for x in string.ascii_letters)}
     paths = (x for x in strings if x.partition("/")[0].partition("\\")[0] in starts)
     files = filter(os.path.isfile, map(os.path.expanduser, paths))
@@ -268,9 +268,8 @@ def _install_hook() -> None:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _HANDLERS or not observers.get():
-        return
-    _HANDLERS[event](sys._getframe(1), *arguments)
+    if event in _HANDLERS and observers.get():
+        _HANDLERS[event](sys._getframe(1), *arguments)
 
 
 def _on_open(caller: FrameType, target: Any, _mode: Any = None, flags: int = 0) -> None:
@@ -305,7 +304,7 @@ def _on_command(caller: FrameType, _program: Any, command: Any, *_: Any) -> None
 
 
 def _on_network(caller: FrameType, _connection: Any, target: Any) -> None:
-    if not isinstance(target, str) and _is_users_call(caller):  # A name is that of a local socket.
+    if not isinstance(target, str) and _is_users_call(caller):  # A string names a local socket.
         for observer in observers.get():
             if isinstance(observer, Watcher):
                 observer.unkeyable = ["the network"]

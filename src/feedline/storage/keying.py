@@ -1,7 +1,7 @@
-"""Finds the data of one pipeline in a folder that holds that of many.
+"""Finds one pipeline's data in a cache folder that several pipelines may share.
 
 Each pipeline has a subfolder that is named by its key. The `origin` in the manifest there describes
-the files that the pass read, and the data is made anew once one of those has changed.
+the files that the pass read, and the cache is filled again once one of those has changed.
 """
 
 from __future__ import annotations
@@ -38,22 +38,22 @@ class Memory:
 
     def __init__(self) -> None:
         self.store: Store | None = None
-        """The one that was read last, whose batches need no verifying again."""
+        """The store that was read last, whose batches need no verifying again."""
         self.filled: Identity | None = None
         self.changed: dict[Hashable, bytes] = {}
-        """The objects that the filling pass itself changed, with the digests that they had."""
+        """The earlier digests of the objects that the filling pass itself changed."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Memory, ()
 
 
 class Keying:
-    """Keys a pipeline by what it was when its pass began. `stage` is for messages."""
+    """Finds a pipeline's store by its fingerprint at the start of a pass. `stage` is for messages."""
 
     def __init__(self, stage: str, plan: Node, path: Path, key: str | None, memory: Memory):
         self._stage, self._path, self._key, self._memory = stage, path, key, memory
         self.plan = plan
-        """As it was written. The input of the stage that runs has been rewritten."""
+        """The input as the user wrote it, before any rewrite."""
         with unwatched():
             self.identity = Identity.of(plan)
 
@@ -65,7 +65,7 @@ class Keying:
         return self._path / (identity or self.identity).key(draws, self._key).hex()[:32]
 
     def find(self, draws: Draws) -> Store | None:
-        """What an earlier pass has left, if its files have not changed since."""
+        """The store that an earlier pass wrote, or `None` if there is none or it is outdated."""
         identity = self._identity_for_reading()
         with unwatched():
             store = Store.open(self.folder(draws, identity), self._memory.store)
@@ -96,7 +96,7 @@ class Keying:
         }
 
     def may_commit(self, draws: Draws) -> bool:
-        """The first of several writers to finish wins, since others may be reading its data."""
+        """Whether to commit: not if the pipeline has changed, or another writer finished first."""
         if not self._is_unchanged():
             return False
         with contextlib.suppress(Error):
@@ -105,7 +105,7 @@ class Keying:
         return True
 
     def look_around(self, draws: Draws, *, warns: bool) -> None:
-        """Before a pipeline's first fill: clears up after killed writers, and sees who is there."""
+        """Before a first fill, remove killed writers' leftovers and warn of other pipelines."""
         if (self.folder(draws) / MANIFEST).exists():
             return
         has_strangers = False
@@ -123,7 +123,7 @@ class Keying:
             )
 
     def _is_unchanged(self) -> bool:
-        """At the end of a filling pass: whether its elements are all the keyed pipeline's."""
+        """Whether the pipeline still matches the key under which it began to fill the cache."""
         later = Identity.of(self.plan)
         name = self.identity.changed_setting(later)
         if name is None and self.plan.pure and later.unseeded != self.identity.unseeded:
@@ -136,7 +136,7 @@ class Keying:
         return True
 
     def _identity_for_reading(self) -> Identity:
-        """A function that keeps a memo or a count is still the one that filled the cache."""
+        """The identity to look up, ignoring changes that the pipeline's own functions made."""
         filled = self._memory.filled
         if filled is None or filled.unseeded == self.identity.unseeded:
             return self.identity

@@ -16,10 +16,10 @@ _MIN_LENGTH = 4
 
 
 class Masks:
-    """Writes the name of a file with numbers in the place of its secrets, and reads it back.
+    """Replaces the secrets in a file's name with numbered placeholders, and restores them.
 
     A number stands for a string that the pipeline holds. A later run with the same key holds the
-    same strings, apart from their signatures, and so can fill the name in with its own.
+    same strings, apart from URL signatures, and so can fill in the name with its own.
     """
 
     def __init__(self, reach: Reach):
@@ -29,7 +29,7 @@ class Masks:
         self._literals = sorted(reach.literals.difference(self.urls))
 
     def hide(self, name: str) -> str | None:
-        """`None` for a URL with a secret that the pipeline does not hold."""
+        """The masked name, or `None` for a URL with a secret that the pipeline does not hold."""
         if not _has_secrets(name):
             return self._substituted(name, list(self._environment.values()), _MIN_LENGTH)
         if name in self._numbers:
@@ -50,7 +50,7 @@ class Masks:
         return _MARK.sub(lambda mark: "".join(pieces[int(mark[1]) :][:1]), masked)
 
     def redact(self, message: str) -> str:
-        """For a message that is stored, and may quote anything that a function had at hand."""
+        """Remove secrets from a message that is to be stored, such as a function's warning."""
         for url in self.urls[:100] or [""]:
             message = redacted(message, url)
         secrets = {k: v for k, v in os.environ.items() if _SECRET_NAME.search(k)}

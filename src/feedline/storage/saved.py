@@ -1,4 +1,4 @@
-"""`save` and `load`."""
+"""`save` and `load`: writing a dataset to a folder, and the source that reads it back."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def codec_of(compression: str | None) -> str | None:
 
 
 def save(blocks: Iterable[Block], spec: Spec, folder: Path, codec: str | None, keyed: bool) -> None:
-    """If they are `keyed`, the blocks hold pairs of a shard and an element of the spec."""
+    """Write the blocks to a folder. If `keyed`, they hold pairs of shard number and element."""
     shards = [np.empty(0, np.int64)]
     with contextlib.closing(Writer(folder, spec, codec)) as writer:
         for block in raising(blocks):
@@ -61,7 +61,7 @@ class Loaded(IndexedSource):
 
     store: Store = field(compare=False)
     contents: str
-    """A digest, so that a state outlives a move but not a change."""
+    """A digest of the manifest, so that a saved state survives a move but not a change."""
 
     @classmethod
     def of(cls, store: Store) -> Loaded:

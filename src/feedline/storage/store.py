@@ -29,7 +29,7 @@ _DECODED_BYTES = 256 << 20
 
 
 class Store:
-    """Its files are mapped from the start, so a later save in the same folder does not reach it."""
+    """One version of the data. Its files are mapped at once, so a later save does not affect it."""
 
     def __init__(self, folder: Path, manifest: dict[str, Any]):
         self.folder = folder
@@ -46,7 +46,7 @@ class Store:
 
     @classmethod
     def open(cls, folder: Path, known: Store | None = None) -> Store | None:
-        """What the folder holds now, if anything. That may be one that is `known` already."""
+        """The folder's present store, if any. `known` is reused if it has the same manifest."""
         while (manifest := read_manifest(folder)) is not None:
             try:
                 return known if known and known.manifest == manifest else cls(folder, manifest)
@@ -59,7 +59,7 @@ class Store:
         return int(self._splits[-1])
 
     def __bool__(self) -> bool:
-        return True  # Though its length is 0.
+        return True  # An empty store is still a store.
 
     @cached_property
     def spec(self) -> Spec:
@@ -67,7 +67,7 @@ class Store:
 
     @cached_property
     def row_bytes(self) -> int:
-        """By the first batch, which has to be read for it if it is compressed."""
+        """An estimate from the first batch, which has to be decoded in case it is compressed."""
         try:
             return self._decoded(0).nbytes // self._batches[0].rows if self._batches else 0
         except DataLossError:
@@ -106,7 +106,7 @@ class Store:
 
     @cached_property
     def _places(self) -> Array | None:
-        """Where each element is among the parts, end to end."""
+        """Each element's index in the concatenated parts, or `None` if there is only one part."""
         order = self.numbers("order")
         return None if order is None else np.argsort(np.argsort(order, kind="stable"))
 

@@ -1,4 +1,4 @@
-"""Takes over a file cache that feedline 0.1 wrote, which says nothing of the code that made it."""
+"""Adopts a file cache written by feedline 0.1, which has no record of the code that made it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import shutil
 from collections.abc import Container
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from feedline.base.errors import Error
 from feedline.data.block import Block
@@ -24,18 +24,18 @@ _CLAIM = "taken-over"
 
 
 class UnkeyedCache:
-    """The first pipeline that matches it gets it. It stays where it is, for `Dataset.load`."""
+    """An old cache, which the first matching pipeline adopts. It stays in place for `load`."""
 
     def __init__(self, store: Store):
         self.store = store
         self._data: Path = store.folder / store.manifest["data"]
 
     @classmethod
-    def find(cls, folder: Path, stages: list[str], length: int) -> UnkeyedCache | None:
-        """The cache in the folder, if it has these stages and is nobody's yet."""
+    def find(cls, folder: Path, stages: list[str], length: int) -> Self | None:
+        """The old cache in the folder, if it has these stages and has not been adopted yet."""
         with contextlib.suppress(Error):
             store = Store.open(folder)
-            # What `ignore_errors` dropped from it is on no record, so it is filled again.
+            # Nothing records what `ignore_errors` dropped, so such a cache is filled again.
             is_whole = not any(stage.startswith("ignore_errors") for stage in stages)
             if store is not None and store.manifest.get("stages") == stages and is_whole:
                 found = cls(store)
@@ -44,7 +44,7 @@ class UnkeyedCache:
         return None
 
     def draws_for(self, draws: Draws, fixed: Container[Randomness]) -> Draws | None:
-        """The seeds that it was made with, unless one differs from a seed that is `fixed`."""
+        """The seeds that made the cache, or `None` if they conflict with a `fixed` seed."""
         if len(seeds := self.store.manifest["seeds"]) != len(draws):
             return None
         own = {source: SeedAndEpoch(seed, 0) for source, seed in zip(draws, seeds, strict=True)}
@@ -60,7 +60,7 @@ class UnkeyedCache:
         return digest_of(list(ours.elements())) == digest_of(list(theirs.elements()))
 
     def move_in(self, folder: Path, notes: dict[str, Any]) -> bool:
-        """Links its files into a pipeline's folder, unless another pipeline has come first."""
+        """Link the files into a pipeline's folder. False if another pipeline has claimed them."""
         try:
             (self._data / _CLAIM).touch(exist_ok=False)
         except OSError as error:  # In a folder that is read-only, each pass compares it anew.

@@ -41,11 +41,11 @@ class Writer:
         self._pending_bytes = 0
         self._parts: dict[FileLayout, _ArrowFile] = {}
         self._runs: list[list[int]] = []
-        """The number of a part, and how many elements in a row went to it."""
+        """Run lengths: the number of a part, and how many consecutive elements went to it."""
         self._sampled: Spec = UNKNOWN_SPEC
 
     def add(self, block: Block) -> None:
-        """The block must not change until the next `commit` or `close`."""
+        """Queue a block for writing. It must not change until the next `commit` or `close`."""
         if is_sampled := (self._spec is UNKNOWN_SPEC and self._sampled is UNKNOWN_SPEC):
             self._sampled = spec_from_sample(next(iter(block[:1].lent().elements())))
         self._pending.append(block)
@@ -99,9 +99,7 @@ class Writer:
                 self._extend_runs(numbers)
         for layout, alike in pieces.items():
             columns = zip(*(piece.arrays for piece in alike), strict=True)
-            arrays = [
-                parts[0] if len(parts) == 1 else pyarrow.concat_arrays(parts) for parts in columns
-            ]
+            arrays = [x[0] if len(x) == 1 else pyarrow.concat_arrays(x) for x in columns]
             self._parts[layout].write(arrays, sum(len(piece.rows) for piece in alike))
 
     def _number_of(self, layout: FileLayout) -> int:
@@ -157,9 +155,7 @@ class _ArrowFile:
                 shapes = shapes_in(array)
                 known = self._sizes.get(index, shapes[0].tolist())
                 pairs = zip(known, shapes.T, strict=True)
-                self._sizes[index] = [
-                    size if (axis == size).all() else None for size, axis in pairs
-                ]
+                self._sizes[index] = [n if (axis == n).all() else None for n, axis in pairs]
 
     def finish(self) -> dict[str, Any]:
         """Put the file safely on disk, and give its entry in the manifest."""
