@@ -1,7 +1,5 @@
 """Parses TFRecord files for the commands, with features inferred from the records."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads files for `convert`, as Arrow batches of one schema with nulls for missing values."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Iterator
@@ -49,7 +47,7 @@ def _as_stored(source: InputFiles, bar: Any) -> Iterator[Any]:
     """The parsers' own batches. Going through elements would make floats of integers with nulls."""
     reader = node_of("convert", source.records())
     assert isinstance(reader, ArrowReader)
-    yield pyarrow.RecordBatch.from_pylist([], pyarrow.schema(reader.schema.found.kind))
+    yield pyarrow.RecordBatch.from_pylist([], pyarrow.schema(reader.schema.inferred.kind))
     for parser in map(reader.parser, source.files):
         assert isinstance(parser, ArrowParser)
         with contextlib.closing(parser.records(None, _CHUNK_BYTES)) as chunks:

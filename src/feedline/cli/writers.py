@@ -1,7 +1,5 @@
 """Writes Arrow batches in each format. What a format can't hold is an error, or a warning."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import gzip

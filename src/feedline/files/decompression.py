@@ -1,7 +1,5 @@
 """Decompresses files, which may hold several compressed streams end to end."""
 
-from __future__ import annotations
-
 import bz2
 import contextlib
 import lzma
@@ -30,13 +28,13 @@ _XZ_PADDING = 4
 def decompressing(raw: BinaryIO, compression: str) -> Any:
     """A context manager for a decompressed view of `raw`, which is read by `read1`."""
     if compression in _DECOMPRESSORS:
-        return contextlib.nullcontext(_Streams(raw, compression))
+        return contextlib.nullcontext(_ConcatenatedStreams(raw, compression))
     if compression == "ZIP":
         return _only_member(zipfile.ZipFile(raw))
     return pyarrow.CompressedInputStream(raw, compression.lower())
 
 
-class _Streams:
+class _ConcatenatedStreams:
     """Reads concatenated streams, and raises for anything but padding between or after them.
 
     Python's `bz2` and `lzma` take a damaged stream for the end of the file, and `gzip` skips a

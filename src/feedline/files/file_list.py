@@ -1,7 +1,5 @@
 """The dataset of a reader's file names, and what a saved state says of the files."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 import zlib

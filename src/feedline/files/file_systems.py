@@ -1,7 +1,5 @@
 """Makes single requests to a URL, through Arrow's file system for the scheme or else fsspec's."""
 
-from __future__ import annotations
-
 import functools
 import os
 import posixpath
@@ -21,7 +19,7 @@ _ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
 _VERSION_KEYS = ("mtime", "ETag", "etag", "LastModified", "Last-Modified", "created", "updated")
 
 
-class Answer(NamedTuple):
+class RangeResponse(NamedTuple):
     data: bytes
     is_confirmed: bool = False
     """Whether the response's own headers prove that it is from the expected version."""
@@ -41,7 +39,7 @@ class Resource(ABC):
         """The file's present size and version, bypassing any cache."""
 
     @abstractmethod
-    def read(self, start: int, stop: int, stamp: Stamp) -> Answer: ...
+    def read(self, start: int, stop: int, stamp: Stamp) -> RangeResponse: ...
 
     @abstractmethod
     def entries(self) -> dict[str, bool]:
@@ -93,8 +91,8 @@ class _ArrowResource(Resource):
         tag = details.get("etag", b"").decode() or self._files.get_file_info(self._path).mtime_ns
         return Stamp(self._opened().size(), str(tag))
 
-    def read(self, start: int, stop: int, stamp: Stamp) -> Answer:
-        return Answer(self._opened().read_at(stop - start, start))
+    def read(self, start: int, stop: int, stamp: Stamp) -> RangeResponse:
+        return RangeResponse(self._opened().read_at(stop - start, start))
 
     def entries(self) -> dict[str, bool]:
         from pyarrow.fs import FileSelector, FileType
@@ -129,8 +127,8 @@ class _FsspecResource(Resource):
         version = " ".join(str(details[key]) for key in _VERSION_KEYS if key in details)
         return Stamp(details["size"], version)
 
-    def read(self, start: int, stop: int, stamp: Stamp) -> Answer:
-        return Answer(self._files.cat_file(self._path, start=start, end=stop))
+    def read(self, start: int, stop: int, stamp: Stamp) -> RangeResponse:
+        return RangeResponse(self._files.cat_file(self._path, start=start, end=stop))
 
     def entries(self) -> dict[str, bool]:
         self._files.invalidate_cache(self._path)
@@ -149,7 +147,7 @@ class _FsspecResource(Resource):
 class _HttpResource(_FsspecResource):
     """Uses the coroutines of fsspec's file system, since those can be cancelled."""
 
-    def read(self, start: int, stop: int, stamp: Stamp) -> Answer:
+    def read(self, start: int, stop: int, stamp: Stamp) -> RangeResponse:
         return self._wait(self._get(start, stop, stamp))  # type: ignore[no-any-return]
 
     def entries(self) -> dict[str, bool]:
@@ -165,7 +163,7 @@ class _HttpResource(_FsspecResource):
                 raise
             raise error.__cause__ or error from None
 
-    async def _get(self, start: int, stop: int, stamp: Stamp) -> Answer:
+    async def _get(self, start: int, stop: int, stamp: Stamp) -> RangeResponse:
         options = dict(self._files.kwargs)
         ranged = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
         options["headers"] = {**options.get("headers", {}), **ranged}
@@ -177,7 +175,8 @@ class _HttpResource(_FsspecResource):
         if response.status == 206 and not place.startswith(f"bytes {start}-"):
             raise OSError(f"the server sent {place}")
         version = " ".join(headers[key] for key in ("ETag", "Last-Modified") if key in headers)
-        return Answer(data, (place.rpartition("/")[2], version) == (str(stamp.size), stamp.version))
+        found = place.rpartition("/")[2], version
+        return RangeResponse(data, found == (str(stamp.size), stamp.version))
 
     def _wait(self, request: Coroutine[Any, Any, Any]) -> Any:
         import asyncio  # Slow to import, and local files don't need these.

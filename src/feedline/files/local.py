@@ -1,7 +1,5 @@
 """Local files, which are checked for changes after each read."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import io
@@ -62,7 +60,7 @@ def checked_once(name: str, version: Version | None) -> Iterator[BinaryIO]:
 def matches(pattern: str) -> list[str]:
     """As `glob.glob` with `recursive=True`, but a folder that can't be read is an error."""
     try:
-        return sorted(patterns.expand(pattern, _Folders()))
+        return sorted(patterns.expand(pattern, _LocalFolders()))
     except OSError as error:
         error.add_note(f"Files that match {pattern!r} may be there. Narrow the pattern if none is.")
         raise
@@ -99,14 +97,14 @@ class _CheckedFile(io.FileIO):
         status = os.fstat(self.fileno())
         if self._expected not in (None, (status.st_size, status.st_mtime_ns)):
             raise changed(str(self.name))
-        # A move or chmod changes the ctime, but so does a write whose mtime was set back afterwards.
+        # A move or chmod changes the ctime, and so does a write whose mtime was then set back.
         if self._version is not None and status.st_ctime_ns != self._changed_ns:
             if _sample(self, status.st_size) != self._version.sample:
                 raise changed(str(self.name))
             self._changed_ns = status.st_ctime_ns
 
 
-class _Folders(patterns.Tree):
+class _LocalFolders(patterns.FolderTree):
     paths = os.path
 
     def entries(self, folder: str) -> dict[str, bool]:

@@ -4,8 +4,6 @@ Python's `glob` and fsspec's both take a folder that they fail to list for an em
 leaves its files out of a dataset in silence.
 """
 
-from __future__ import annotations
-
 import fnmatch
 import glob
 import posixpath
@@ -14,7 +12,7 @@ from collections.abc import Iterator
 from types import ModuleType
 
 
-class Tree(ABC):
+class FolderTree(ABC):
     """The folders of a file system. Its methods raise for any failure but a missing folder."""
 
     paths: ModuleType = posixpath
@@ -32,7 +30,7 @@ class Tree(ABC):
         return False
 
 
-def expand(pattern: str, tree: Tree, *, only_folders: bool = False) -> Iterator[str]:
+def expand(pattern: str, tree: FolderTree, *, only_folders: bool = False) -> Iterator[str]:
     """The paths that match, in no order. Only folders that may hold a match are listed."""
     above, last = tree.paths.split(pattern)
     is_magic = above != pattern and glob.has_magic(above)
@@ -51,7 +49,7 @@ def expand(pattern: str, tree: Tree, *, only_folders: bool = False) -> Iterator[
             yield tree.paths.join(folder, last)
 
 
-def _below(folder: str, tree: Tree, only_folders: bool) -> Iterator[str]:
+def _below(folder: str, tree: FolderTree, only_folders: bool) -> Iterator[str]:
     for name, is_folder in tree.entries(folder).items():
         if not tree.is_hidden(name):
             if is_folder or not only_folders:

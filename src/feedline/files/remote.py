@@ -1,7 +1,5 @@
 """Files behind URLs. Requests are retried, and each range is checked against the file's version."""
 
-from __future__ import annotations
-
 import contextlib
 import glob
 import io
@@ -14,7 +12,7 @@ from feedline.base.cancellation import check_cancelled
 from feedline.base.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
 from feedline.base.redaction import redacted, without_secrets
 from feedline.files import patterns
-from feedline.files.file_systems import URL, Answer, Resource, locate
+from feedline.files.file_systems import URL, RangeResponse, Resource, locate
 from feedline.files.versions import SAMPLE_BYTES, Stamp, Version, changed, sample_of
 from feedline.runtime.threads import NAP
 
@@ -46,15 +44,15 @@ def matches(url: str) -> list[str]:
     is_pattern = glob.has_magic(parts["path"])
     # A server may refuse a name with a wildcard, and still list its folder.
     with contextlib.suppress(NotFoundError, *[RefusedError] * is_pattern):
-        if _ask(url, "opened", lambda found: found.is_file()):
+        if _request(url, "opened", lambda found: found.is_file()):
             return [url]
-    tree = _Prefixes(parts["root"], parts["query"])
+    tree = _RemoteFolders(parts["root"], parts["query"])
     paths = set(patterns.expand(parts["path"], tree)) if is_pattern else ()
     return [tree.url(path) for path in sorted(paths) if path in tree.files]
 
 
 def describe(url: str) -> Stamp:
-    return _ask(url, "opened", lambda found: found.stamp())
+    return _request(url, "opened", lambda found: found.stamp())
 
 
 def identify(url: str, *, keeps_head: bool) -> Version:
@@ -76,11 +74,11 @@ def checked_once(url: str, version: Version | None) -> Iterator[BinaryIO]:
 
 
 def create(url: str) -> BinaryIO:
-    stream: BinaryIO = _ask(url, "created", lambda found: found.create())
+    stream: BinaryIO = _request(url, "created", lambda found: found.create())
     return stream
 
 
-class _Prefixes(patterns.Tree):
+class _RemoteFolders(patterns.FolderTree):
     """The folders of one bucket or host, each listed once."""
 
     def __init__(self, root: str, query: str):
@@ -96,7 +94,7 @@ class _Prefixes(patterns.Tree):
         if folder not in self._listed:
             entries: dict[str, bool] = {}
             with contextlib.suppress(NotFoundError):
-                entries = _ask(self.url(folder), "listed", lambda found: found.entries())
+                entries = _request(self.url(folder), "listed", lambda found: found.entries())
             self.files |= {folder + name for name, is_folder in entries.items() if not is_folder}
             self._listed[folder] = entries
         return self._listed[folder]
@@ -140,23 +138,23 @@ class _RemoteFile(io.RawIOBase):
         if start == stop:
             return b""
 
-        def read() -> Answer:
-            answer = self._located().read(start, stop, self.stamp)
-            if len(answer.data) not in (stop - start, self.stamp.size):
-                raise OSError(f"{len(answer.data)} bytes came")
-            return answer
+        def read() -> RangeResponse:
+            response = self._located().read(start, stop, self.stamp)
+            if len(response.data) not in (stop - start, self.stamp.size):
+                raise OSError(f"{len(response.data)} bytes came")
+            return response
 
         try:
-            answer = _retried(self._url, f"read from byte {start} to {stop}", read)
+            response = _retried(self._url, f"read from byte {start} to {stop}", read)
         except OSError as error:
             with contextlib.suppress(OSError):
                 self._is_checked = False
                 self.check()  # A file that has been replaced or removed fails in many ways.
             raise DataLossError(str(error)) from None
-        self._is_checked &= answer.is_confirmed
+        self._is_checked &= response.is_confirmed
         if self._checks_each_range:
             self.check()
-        return answer.data
+        return response.data
 
     def check(self) -> None:
         """Raises unless all that has been fetched is from the version that was opened."""
@@ -180,7 +178,7 @@ class _RemoteFile(io.RawIOBase):
         return self._resource
 
 
-def _ask(url: str, done: str, request: Callable[[Resource], T]) -> T:
+def _request(url: str, done: str, request: Callable[[Resource], T]) -> T:
     def once() -> T:
         with contextlib.closing(locate(url)) as resource:
             return request(resource)

@@ -1,7 +1,5 @@
 """A file's bytes: decompressed, and as UTF-8 if they are text."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import functools

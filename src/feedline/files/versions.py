@@ -1,7 +1,5 @@
 """What tells one version of a file from another."""
 
-from __future__ import annotations
-
 import zlib
 from dataclasses import dataclass, field
 from typing import NamedTuple

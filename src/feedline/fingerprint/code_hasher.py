@@ -1,6 +1,4 @@
-"""Hashes code: the user's with everything that it refers to, and a library's by name and release."""
-
-from __future__ import annotations
+"""Hashes the user's code with all that it refers to, and a library's by name and release."""
 
 import collections
 import dataclasses
@@ -102,7 +100,7 @@ class CodeHasher(ValueHasher):
         names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
         counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
         head = f"code {names} {counts} {code.co_flags & _FLAGS}"
-        self.reach.opens_unseen |= not libraries.UNWATCHED_NAMES.isdisjoint(code.co_names)
+        self.dependencies.opens_unseen |= not libraries.UNWATCHED_NAMES.isdisjoint(code.co_names)
         for name in sorted(libraries.INTROSPECTION.intersection(code.co_names)):
             self._refuse(name)
         return combined(head, code.co_code, code.co_exceptiontable, self.digest(code.co_consts))
@@ -114,14 +112,14 @@ class CodeHasher(ValueHasher):
             return self._refuse(full.removeprefix("builtins."))
         is_pythons = owner_of_module(module) == "python"
         if not (is_pythons or package in libraries.TRANSPARENT):
-            self.reach.opens_unseen = self.may_draw = True
+            self.dependencies.opens_unseen = self.may_draw = True
         is_unwatched = package in libraries.UNWATCHED_MODULES or name in libraries.UNWATCHED_NAMES
         is_native = not is_pythons and libraries.NATIVE_READERS.search(name) is not None
-        self.reach.opens_unseen |= is_unwatched or is_native
+        self.dependencies.opens_unseen |= is_unwatched or is_native
         if isinstance(value, type) and issubclass(value, np.generic):
             return combined("scalar type", value.__name__.encode())
-        answer = repr(libraries.answer_of(full, value)).encode()
-        return combined(full, b"" if is_pythons else package_digest(package), answer)
+        hidden_input = repr(libraries.hidden_input_of(full, value)).encode()
+        return combined(full, b"" if is_pythons else package_digest(package), hidden_input)
 
     def _of_module(self, module: types.ModuleType) -> bytes:
         """A module that is used as a value, so that any of its attributes may be read."""
@@ -221,7 +219,7 @@ class CodeHasher(ValueHasher):
         if type(name) is not str or rest not in ((), ("get",), ("setdefault",)):
             return self._refuse("environment variables whose names are computed")
         if (value := os.environ.get(name)) is not None:
-            self.reach.environment[name] = value
+            self.dependencies.environment[name] = value
         return self._of_all("environment", [name, value])
 
 

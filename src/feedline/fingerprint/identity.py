@@ -4,8 +4,6 @@ Digests name folders on users' disks, so they must outlive any change to how fee
 They hold `kind` strings, public names and values, and none of our modules or private classes.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import re
@@ -23,7 +21,7 @@ from feedline.engine.node import Node
 from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.fingerprint.code_hasher import CodeHasher, as_called
 from feedline.fingerprint.provenance import public_name
-from feedline.fingerprint.value_hasher import Hashed, Reach, combined
+from feedline.fingerprint.value_hasher import Dependencies, Hashed, combined
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.ops.combining.flat_map import Interleave
 from feedline.ops.elementwise.random_map import RandomMap
@@ -76,7 +74,7 @@ class Identity:
     """Equal for two pipelines, in any process, only if equal seeds give them equal elements."""
     seeded: list[Randomness]
     """The seeds that belong in the key. The others were drawn at random, or are never used."""
-    reach: Reach
+    dependencies: Dependencies
     settings: Mapping[Hashable, tuple[str, bytes]]
     """The name and digest of each value that only code outside the pipeline can change."""
     objects: Mapping[Hashable, Hashed]
@@ -94,14 +92,14 @@ class Identity:
         hasher = _PipelineHasher(adjust)
         for node in plan.walk():  # From the sources down, so that a long chain needs no recursion.
             digest = hasher.digest(node)
-        return cls(digest, hasher.seeded(), hasher.reach, hasher.settings(), hasher.hashed)
+        return cls(digest, hasher.seeded(), hasher.dependencies, hasher.settings(), hasher.hashed)
 
     @property
     def digest(self) -> bytes:
         """The key with the present seeds. Raises if part of the pipeline can't be hashed."""
-        if self.reach.unkeyable:
+        if unkeyable := self.dependencies.unkeyable:
             raise InvalidArgumentError(
-                f"The pipeline can't be fingerprinted, since it uses {self.reach.unkeyable[0]}."
+                f"The pipeline can't be fingerprinted, since it uses {unkeyable[0]}."
             )
         return self.key()
 
@@ -148,7 +146,7 @@ class _PipelineHasher(CodeHasher):
         return super().settings() | self._data
 
     def _refuse(self, what: str) -> bytes:
-        self.may_draw = self.reach.opens_unseen = True
+        self.may_draw = self.dependencies.opens_unseen = True
         return super()._refuse(what)
 
     def _of_code(self, value: Any) -> bytes | None:
@@ -180,20 +178,21 @@ class _PipelineHasher(CodeHasher):
         return None if public_name(type(value)) else self._refuse_object(value)
 
     def _of_node(self, node: Node) -> bytes:
-        self.reach.opens_unseen |= node.is_remote
+        self.dependencies.opens_unseen |= node.is_remote
         if not node.in_fingerprint:
             return self.digest(node.inputs[0])
         if isinstance(node, AnalysedNode) and not isinstance(node, RandomMap | Interleave):
             self._for_functions.add(node.randomness)
         if node.has_hidden_input:
             self._refuse(f"a database, and could not tell when {node.kind} at {node.site} changes")
-        inputs, mark = list(map(self.digest, node.inputs)), len(self.reach.unkeyable)
+        inputs, unkeyable = list(map(self.digest, node.inputs)), self.dependencies.unkeyable
+        mark = len(unkeyable)
         try:
             digest = combined(node.kind, *inputs, *self._of_fields(node))
         except RecursionError:
             refusal = self._refuse("objects that are nested too deeply")
             digest = combined(node.kind, *inputs, refusal)
-        self.reach.unkeyable[mark:] = (f"{x}, in {node}" for x in self.reach.unkeyable[mark:][:1])
+        unkeyable[mark:] = (f"{x}, in {node}" for x in unkeyable[mark:][:1])
         if not node.inputs and node.pure:
             self._data[id(node)] = f"the data of {node}", digest
         return digest

@@ -1,7 +1,5 @@
 """What fingerprints need to know of Python's library and of popular packages, unimported."""
 
-from __future__ import annotations
-
 import collections
 import datetime
 import io
@@ -53,7 +51,7 @@ UNWATCHED_NAMES = frozenset(
 )
 """The standard library's ways to look at a file that a pass can't observe."""
 
-_ANSWERS: dict[str, Callable[[], Any]] = {
+_HIDDEN_INPUTS: dict[str, Callable[[], Any]] = {
     **dict.fromkeys("posix.getcwd nt.getcwd posixpath.abspath ntpath.abspath".split(), os.getcwd),
     **dict.fromkeys("posixpath.realpath ntpath.realpath pathlib.Path.cwd".split(), os.getcwd),
     **dict.fromkeys("posixpath.expanduser ntpath.expanduser pathlib.Path.home".split(), Path.home),
@@ -61,7 +59,7 @@ _ANSWERS: dict[str, Callable[[], Any]] = {
     **dict.fromkeys("datetime.datetime.now datetime.datetime.utcnow".split(), datetime.date.today),
 }
 """For functions that depend on more than their arguments, a function that gives that input."""
-_QUESTIONS = {
+_PROCESS_QUERIES = {
     *(f"torch.distributed.distributed_c10d.{name}" for name in ("get_rank", "get_world_size")),
     *(f"jax._src.xla_bridge.{name}" for name in ("process_index", "process_count")),
     *("_socket.gethostname", "platform.node"),
@@ -124,14 +122,14 @@ def has_computed_settings(value: Any) -> bool:
     return not kinds_of(value).isdisjoint({"absl.FlagValues", "omegaconf.DictConfig"})
 
 
-def answer_of(name: str, function: Callable[[], Any]) -> Any:
+def hidden_input_of(name: str, function: Callable[[], Any]) -> Any:
     """The present value of what a function depends on, such as the rank or the date, or `None`."""
     try:
         if name == "torch.utils.data._utils.worker.get_worker_info":
             return (worker := function()) and (worker.id, worker.num_workers)
-        if (answer := _ANSWERS.get(name.replace("pathlib._local.", "pathlib."))) is not None:
+        if (answer := _HIDDEN_INPUTS.get(name.replace("pathlib._local.", "pathlib."))) is not None:
             return answer()
-        return function() if name in _QUESTIONS else None
+        return function() if name in _PROCESS_QUERIES else None
     except (RuntimeError, ValueError):  # No process group has been started.
         return None
 

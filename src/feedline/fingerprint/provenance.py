@@ -1,7 +1,5 @@
 """Tells who owns a piece of code, and names the code that is not the user's."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import importlib
@@ -30,7 +28,7 @@ def owner_of_module(name: str) -> Owner:
     """Who owns a module. This does not import the module."""
     if (package := package_of(name)) == "feedline":
         return "feedline"
-    place = None if package == "__main__" else _place_of(package)
+    place = None if package == "__main__" else _path_of(package)
     if package in sys.stdlib_module_names and (place is None or is_installed(place)):
         return "python"
     return "library" if place is not None and is_installed(place) else "user"
@@ -62,13 +60,13 @@ def importable_name(value: Any) -> tuple[str, str] | None:
     if not isinstance(name, str):
         return None
     # These modules hand out ufuncs, and methods of their global generators, as functions.
-    for home in (module, "random", "numpy.random", "numpy", "scipy.special"):
+    for source in (module, "random", "numpy.random", "numpy", "scipy.special"):
         for path in (name, name.rpartition(".")[2]):
-            found: Any = sys.modules.get(home) if isinstance(home, str) else None
+            found: Any = sys.modules.get(source) if isinstance(source, str) else None
             for attribute in path.split("."):
                 found = getattr(found, "__dict__", {}).get(attribute)
             if found is value:
-                return str(home), path
+                return str(source), path
     return None
 
 
@@ -98,14 +96,14 @@ def package_digest(package: str) -> bytes:
     It covers the modules nearest to the package's top, where the version is kept.
     """
     digest = hashlib.sha256()
-    place = _place_of(package)
+    place = _path_of(package)
     for file in itertools.islice(_modules_in(Path(place)), _MAX_PACKAGE_FILES) if place else ():
         is_large = (size := file.stat().st_size) > 1 << 22
         digest.update(b"%d:%b" % (size, b"" if is_large else file.read_bytes()))
     return digest.digest()
 
 
-def _place_of(package: str) -> str | None:
+def _path_of(package: str) -> str | None:
     """The folder of a package, or the file of a single module."""
     if (module := sys.modules.get(package)) is not None:
         folders, file = vars(module).get("__path__"), vars(module).get("__file__")

@@ -1,7 +1,5 @@
 """Hashes data and objects. Whatever a digest might not fully cover is recorded as unkeyable."""
 
-from __future__ import annotations
-
 import collections
 import copyreg
 import enum
@@ -42,7 +40,7 @@ _SIGNATURE = re.compile(
 
 
 @dataclass
-class Reach:
+class Dependencies:
     """What a pipeline may depend on besides its digest: files, the environment, and the unknown."""
 
     strings: set[str] = field(default_factory=set)
@@ -84,7 +82,7 @@ class ValueHasher(ABC):
     """Each object is hashed once, however often it is reached."""
 
     def __init__(self, adjust: Callable[[Hashable, bytes], bytes]):
-        self.reach = Reach()
+        self.dependencies = Dependencies()
         self.hashed: MutableMapping[Hashable, Hashed] = {}
         """Every object that has been hashed, by address."""
         self._adjust = adjust
@@ -111,9 +109,9 @@ class ValueHasher(ABC):
         if address in self._open:
             return combined("cycle", b"%d" % (len(self._open) - self._open[address]))
         if (known := self.hashed.get(address)) is not None:
-            self.reach.unkeyable += known.unkeyable
+            self.dependencies.unkeyable += known.unkeyable
             return known.digest
-        self._open[address], mark = len(self._open), len(self.reach.unkeyable)
+        self._open[address], mark = len(self._open), len(self.dependencies.unkeyable)
         try:
             digest = self._of_data(value) or self._of_code(value) or self._of_object(value)
         except (AttributeError, LookupError):  # A proxy may not even tell its class.
@@ -121,7 +119,7 @@ class ValueHasher(ABC):
         finally:
             del self._open[address]
         digest = self._adjust(address, digest)
-        self.hashed[address] = Hashed(value, digest, self.reach.unkeyable[mark : mark + 1])
+        self.hashed[address] = Hashed(value, digest, self.dependencies.unkeyable[mark : mark + 1])
         return digest
 
     def _of_all(self, tag: str, values: Iterable[Any]) -> bytes:
@@ -133,7 +131,8 @@ class ValueHasher(ABC):
 
     def _refuse(self, what: str) -> bytes:
         """Record `what` as unkeyable. It must not quote a value, which may be a password."""
-        self.reach.unkeyable.append(what + (self._variable and f", through {self._variable}"))
+        through = self._variable and f", through {self._variable}"
+        self.dependencies.unkeyable.append(what + through)
         return combined("unkeyable")
 
     def _refuse_object(self, value: Any) -> bytes:
@@ -141,9 +140,9 @@ class ValueHasher(ABC):
 
     def _note_strings(self, strings: list[str]) -> None:
         short = [text for text in strings if len(text) < _MAX_PATH]
-        self.reach.strings.update(short)
+        self.dependencies.strings.update(short)
         if len(strings) <= _MAX_LITERALS and not self._library_depth:
-            self.reach.literals.update(short)
+            self.dependencies.literals.update(short)
 
     def _of_data(self, value: Any) -> bytes | None:
         kind = type(value)
@@ -221,7 +220,7 @@ class ValueHasher(ABC):
         while isinstance(whole.base, np.ndarray):
             whole = whole.base
         if isinstance(whole, np.memmap) and whole.mode == "r" and whole.filename:
-            self.reach.mapped_files.add(name := os.fspath(whole.filename))
+            self.dependencies.mapped_files.add(name := os.fspath(whole.filename))
             start = whole.offset + array.ctypes.data - whole.ctypes.data
             return self._of_all(head, [name, start, array.strides])
         array, digest = np.atleast_1d(array), hashlib.sha256()
@@ -236,7 +235,7 @@ class ValueHasher(ABC):
             return combined("global generator")
         if libraries.is_sink(value) or (libraries.is_lock(value) and not self._library_depth):
             return combined("no bearing")
-        kind, mark = self.digest(type(value)), len(self.reach.unkeyable)
+        kind, mark = self.digest(type(value)), len(self.dependencies.unkeyable)
         is_foreign = owner_of(value) in ("python", "library")
         is_foreign = is_foreign and package_of(module_of(value)) not in _HOLDERS
         self._library_depth += is_foreign
@@ -244,9 +243,9 @@ class ValueHasher(ABC):
             state = self._of_state(value)
         finally:
             self._library_depth -= is_foreign
-        if is_foreign and len(self.reach.unkeyable) > mark:
+        if is_foreign and len(self.dependencies.unkeyable) > mark:
             # Beside a connection, a library keeps counters and times, which differ in each run.
-            del self.reach.unkeyable[mark:]
+            del self.dependencies.unkeyable[mark:]
             state = self._refuse_object(value)
         return combined("object", kind, state)
 

@@ -4,8 +4,6 @@ Structs become dicts, lists become arrays, and a list of structs becomes a dict 
 NaN in numbers, NaT in dates, and empty in text and lists. Integers with nulls become floats.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from typing import Any, cast
@@ -139,7 +137,7 @@ class Conversion:
         return values
 
 
-def gappy_leaves(array: Any) -> Iterator[Path]:
+def leaves_with_nulls(array: Any) -> Iterator[Path]:
     return (path for path, values in leaf_arrays(array) if values.null_count)
 
 

@@ -1,7 +1,5 @@
 """What Parquet and JSON Lines share: records become an Arrow batch, and that becomes elements."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,12 +15,12 @@ from feedline.data.block import Columns, zeros
 from feedline.data.spec import Spec, TensorSpec
 from feedline.files.locations import File
 from feedline.formats.arrow import Conversion, Path
-from feedline.formats.inference import Inferring, InferringReader
+from feedline.formats.inference import InferringReader, LazySchema
 from feedline.formats.parser import C, Parser
 
 
 @dataclass
-class ArrowSchema(Inferring[Conversion]):
+class ArrowSchema(LazySchema[Conversion]):
     selected: tuple[str, ...] | None
     declared: Mapping[str, Any]
     """Arrow types of leaves, by their dotted paths."""
@@ -76,7 +74,7 @@ class ArrowReader(InferringReader):
     schema: ArrowSchema
 
     def known_spec(self) -> dict[str, Spec]:
-        return self.schema.found.spec
+        return self.schema.inferred.spec
 
     @property
     def needed(self) -> list[str]:
@@ -96,7 +94,7 @@ class ArrowReader(InferringReader):
 class ArrowParser(Parser[C]):
     def __init__(self, file: File, schema: ArrowSchema, names: Sequence[str]):
         super().__init__(file)
-        self._conversion, self._spec = schema.found, schema.found.spec
+        self._conversion, self._spec = schema.inferred, schema.inferred.spec
         self.columns = pyarrow.schema([self._conversion.kind[name] for name in names])
         """The Arrow schema of the columns that are read."""
 

@@ -1,7 +1,5 @@
 """`from_arrow`: a source that reads an Arrow table or array in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any, Self
@@ -16,7 +14,7 @@ from feedline.data.ragged import splits_of
 from feedline.data.spec import Spec
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.formats.arrow import Conversion, gappy_leaves
+from feedline.formats.arrow import Conversion, leaves_with_nulls
 from feedline.ops.sources.gather import gather_from_parts
 from feedline.ops.sources.indexed import IndexedSource
 
@@ -39,7 +37,7 @@ class ArrowTable(IndexedSource):
                 f"Expected a table or array that Arrow reads, but got a {type(data).__name__}."
             )
         chunks = tuple(chunk for chunk in chunked.chunks if len(chunk))
-        gappy = frozenset(path for chunk in chunks for path in gappy_leaves(chunk))
+        gappy = frozenset(path for chunk in chunks for path in leaves_with_nulls(chunk))
         node = cls(chunks, Conversion(chunked.type, gappy), name=name)
         node.spec  # noqa: B018 (raises for a type that no array can hold)
         return node

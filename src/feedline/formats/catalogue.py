@@ -1,7 +1,5 @@
 """Random access to the records of several files, in the order that a reader gives them."""
 
-from __future__ import annotations
-
 import contextlib
 import heapq
 from collections.abc import Callable, Mapping, Sequence

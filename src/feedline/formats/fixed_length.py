@@ -1,7 +1,5 @@
 """Files of records that all have one length."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Generator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The base of the readers that infer their elements' types from the files."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import os
@@ -27,7 +25,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Inferring(ABC, Generic[T]):
+class LazySchema(ABC, Generic[T]):
     """Infers a schema from a dataset's files on first use. Rewritten copies of a node share it."""
 
     list_files: Callable[[], list[File]] = field(compare=False)
@@ -36,7 +34,7 @@ class Inferring(ABC, Generic[T]):
     def infer(self, files: list[File]) -> T: ...
 
     @cached_property
-    def found(self) -> T:
+    def inferred(self) -> T:
         files = self.list_files()
         for file in files[:_CHECKED_FOR_PIPES]:
             if not file.is_remote and Path(file.name).is_fifo():
@@ -74,7 +72,7 @@ def _stamp(file: File) -> tuple[Any, ...] | None:
 
 
 class InferringReader(Reader):
-    schema: Inferring[Any]
+    schema: LazySchema[Any]
     leaves: frozenset[int] | None = field(default=None, kw_only=True, compare=False)
     """The projection: the leaves that are read downstream. A format may zero the others."""
 
@@ -91,7 +89,7 @@ class InferringReader(Reader):
         node.spec  # noqa: B018 (so that inference raises and warns here, and not as an element)
         return node
 
-    def refreshed(self) -> Reader:
+    def refreshed(self) -> Self:
         if self.catalogue is not None:  # Indexed files have to keep the schema that they had.
             return super().refreshed()
         schema = self.schema.current()

@@ -1,7 +1,5 @@
 """JSON Lines: an object on each line."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools
@@ -21,7 +19,7 @@ from feedline.base.halving import halving
 from feedline.data.arrow_strings import owned_by_arrow
 from feedline.files.locations import File
 from feedline.files.streams import Storage
-from feedline.formats.arrow import Conversion, Path, gappy_leaves, leaf_arrays
+from feedline.formats.arrow import Conversion, Path, leaf_arrays, leaves_with_nulls
 from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES
 from feedline.formats.parser import Parser, RecordStart
@@ -59,7 +57,7 @@ class JsonSchema(ArrowSchema):
             with contextlib.suppress(ValueError):
                 if batch.type != kind:
                     batch = _decode(lines, pyarrow.schema(kind), "ignore").to_struct_array()
-                gappy.update(gappy_leaves(batch))
+                gappy.update(leaves_with_nulls(batch))
         return Conversion(kind, frozenset(gappy))
 
     def _samples(self, files: list[File], problems: list[Exception]) -> Iterator[tuple[Any, Any]]:
@@ -70,7 +68,7 @@ class JsonSchema(ArrowSchema):
                 return lines[rows], _decode(lines[rows], None, "infer").to_struct_array()
 
             def failed(row: int, error: Any) -> None:
-                problems.append(_explained(file, lines[row : row + 1], self.storage, error))
+                problems.append(_line_error(file, lines[row : row + 1], self.storage, error))
 
             runs = halving(len(lines), decoded, ValueError, failed)
             return filter(None, itertools.takewhile(lambda _: len(problems) < _MAX_FAILURES, runs))
@@ -103,7 +101,7 @@ class _ObjectParser(ArrowParser[Records]):
     def __init__(self, file: File, schema: JsonSchema, names: Sequence[str]):
         super().__init__(file, schema, names)
         self._storage, self._declared = schema.storage, schema.declared
-        reads_all = schema.selected is None and len(names) == schema.found.kind.num_fields
+        reads_all = schema.selected is None and len(names) == schema.inferred.kind.num_fields
         self._other_keys = "error" if reads_all else "ignore"
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
@@ -113,7 +111,7 @@ class _ObjectParser(ArrowParser[Records]):
         try:
             batch = _decode(records, self.columns, self._other_keys)
         except ValueError as error:
-            raise _explained(self.file, records, self._storage, error, self.columns) from None
+            raise _line_error(self.file, records, self._storage, error, self.columns) from None
         for path, values in leaf_arrays(batch.to_struct_array()):
             if ".".join(path) not in self._declared and _may_be_rounded(values):
                 self._require_exact(records, path)
@@ -189,7 +187,7 @@ def _is_shallow(line: bytes) -> bool:
     return brackets.count(b"[") + brackets.count(b"{") <= _MAX_DEPTH
 
 
-def _explained(
+def _line_error(
     file: File, lines: Records, storage: Storage, error: Exception, schema: Any = ()
 ) -> InvalidArgumentError:
     """The error that tells the user why the first of these lines can't be read."""

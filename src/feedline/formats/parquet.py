@@ -1,7 +1,5 @@
 """Reads Parquet files, a row group at a time."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +16,7 @@ from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
 from feedline.files.locations import File
 from feedline.files.versions import changed
-from feedline.formats.arrow import Conversion, Path, gappy_leaves
+from feedline.formats.arrow import Conversion, Path, leaves_with_nulls
 from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES
 from feedline.formats.parser import Chunk, Index, Parser, RecordStart
@@ -38,7 +36,7 @@ class ParquetSchema(ArrowSchema):
             try:
                 with _opened(file) as parquet:
                     kind = kind or self.chosen(pyarrow.struct(parquet.schema_arrow), file)
-                    gappy.update(_gappy(file, parquet, Conversion(kind, gappy)))
+                    gappy.update(_leaves_to_widen(file, parquet, Conversion(kind, gappy)))
                 budget -= file.stamp().size
             except (DataLossError, OSError) as error:
                 problem = problem or error  # Reading will report the error.
@@ -61,7 +59,7 @@ class _RowGroupParser(ArrowParser[Chunk]):
 
     def __init__(self, file: File, schema: ArrowSchema, names: Sequence[str]):
         super().__init__(file, schema, names)
-        self._expected = [field.name for field in schema.found.kind]
+        self._expected = [field.name for field in schema.inferred.kind]
         self._others_allowed = schema.selected is not None
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Chunk]:
@@ -72,7 +70,7 @@ class _RowGroupParser(ArrowParser[Chunk]):
                 row, count = int(splits[group]), int(splits[group + 1] - splits[group])
                 stored = parquet.metadata.row_group(group).total_byte_size
                 rows = min(max(1, size * count // max(stored, 1)), _MAX_ROWS)
-                with _reporting(lambda: self.where(RecordStart(0, row))):  # noqa: B023 (the latest)
+                with _as_data_loss(lambda: self.where(RecordStart(0, row))):  # noqa: B023 (the latest)
                     for batch in parquet.iter_batches(rows, [group], self.columns.names, False):
                         yield _chunk(batch, row + np.arange(len(batch)))[max(0, first - row) :]
                         row += len(batch)
@@ -137,7 +135,7 @@ class _RowGroupIndex(Index):
 
     def _read(self, group: int) -> Any:
         where = self.parser.where(RecordStart(0, int(self.splits[group])))
-        with self.parser.opened() as parquet, _reporting(lambda: where):
+        with self.parser.opened() as parquet, _as_data_loss(lambda: where):
             if not np.array_equal(_splits(parquet), self.splits):
                 raise changed(self.parser.file.name)
             return parquet.read_row_group(group, self.parser.columns.names, False).combine_chunks()
@@ -146,7 +144,7 @@ class _RowGroupIndex(Index):
 @contextlib.contextmanager
 def _opened(file: File) -> Iterator[Any]:
     with file.open() as source:
-        with _reporting(lambda: str(file)):
+        with _as_data_loss(lambda: str(file)):
             # Without a buffer's size, Arrow reads each column of a row group whole.
             parquet = pyarrow.parquet.ParquetFile(
                 source, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True
@@ -156,7 +154,7 @@ def _opened(file: File) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def _reporting(where: Callable[[], str]) -> Iterator[None]:
+def _as_data_loss(where: Callable[[], str]) -> Iterator[None]:
     """Turn Arrow's errors into a `DataLossError`. `where` is called only when one occurs."""
     try:
         yield
@@ -186,7 +184,7 @@ def _cast(column: Any, kind: Any) -> Any:
     return cast
 
 
-def _gappy(file: File, parquet: Any, conversion: Conversion) -> Iterator[Path]:
+def _leaves_to_widen(file: File, parquet: Any, conversion: Conversion) -> Iterator[Path]:
     """The integer and boolean leaves that have nulls, found from statistics or else by reading."""
     candidates = {
         name
@@ -204,9 +202,9 @@ def _gappy(file: File, parquet: Any, conversion: Conversion) -> Iterator[Path]:
             elif nulls != 0:  # Statistics may be absent, or count an empty list as a null.
                 suspects |= {name for name in candidates if f"{path}.".startswith(f"{name}.")}
         if suspects:
-            with _reporting(lambda: str(file)):
+            with _as_data_loss(lambda: str(file)):
                 for batch in parquet.iter_batches(_MAX_ROWS, [index], sorted(suspects), False):
                     if budget <= 0:
                         break
                     budget -= batch.nbytes
-                    yield from gappy_leaves(batch.to_struct_array())
+                    yield from leaves_with_nulls(batch.to_struct_array())

@@ -1,7 +1,5 @@
 """What a file format has to provide: cutting a file into records, and making elements of them."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
@@ -52,8 +50,8 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def __getitem__(self, rows: slice) -> Chunk:
-        return Chunk(self.items[rows], self.offsets[rows], self.lines[rows])
+    def __getitem__(self, rows: slice) -> Self:
+        return type(self)(self.items[rows], self.offsets[rows], self.lines[rows])
 
     def place(self) -> RecordStart:
         return RecordStart(int(self.offsets[0]), int(self.lines[0]))

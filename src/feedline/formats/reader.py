@@ -1,14 +1,12 @@
 """The base of every file reader: interleaving files, seeking in them, and resuming."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from dataclasses import field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from feedline.base.cancellation import cancelled_when
 from feedline.base.errors import Error, Failure, NotFoundError
@@ -78,7 +76,7 @@ class Reader(Interleaving):
                 pass  # Reading will report the error.
         return self
 
-    def refreshed(self) -> Reader:
+    def refreshed(self) -> Self:
         """This node, with its indexes and schema updated for any files that have changed."""
         if self.catalogue is not None:
             self.catalogue.refresh()
@@ -111,7 +109,7 @@ class Reader(Interleaving):
 
 
 class _FileCursor(Replaying[RecordStart | None], Cursor):
-    """Reads one file. Its landmarks are the starts of chunks, and skipped records are not parsed."""
+    """Reads one file. Each chunk's start is a landmark, and skipped records are not parsed."""
 
     def __init__(self, node: Reader, context: Context, name: Element, state: State):
         state = fields_of(state)

@@ -1,7 +1,5 @@
 """Reads the rows of a SQL query, through any DB-API connection."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

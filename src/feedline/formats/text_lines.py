@@ -1,7 +1,5 @@
 """Text files, a line at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 
 import numpy as np

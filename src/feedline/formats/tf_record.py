@@ -1,7 +1,5 @@
 """Reads TFRecord files, and verifies their checksums."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import Generator

@@ -1,7 +1,5 @@
 """Writing TFRecord files."""
 
-from __future__ import annotations
-
 import contextlib
 import weakref
 import zlib

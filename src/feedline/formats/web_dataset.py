@@ -1,7 +1,5 @@
 """WebDataset shards: tar files whose adjacent members with one key form a sample."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import tarfile
@@ -19,7 +17,7 @@ from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
 from feedline.files.streams import ByteStream, Storage
-from feedline.formats.inference import INFERENCE_BYTES, Inferring, InferringReader
+from feedline.formats.inference import INFERENCE_BYTES, InferringReader, LazySchema
 from feedline.formats.parser import Chunk, Parser, RecordStart, too_long
 
 KEY = "__key__"
@@ -28,8 +26,18 @@ _METADATA = re.compile(r"__[^/]*__(/|$)")
 _SAMPLE_OVERHEAD = 200
 
 
+class _Sample(NamedTuple):
+    key: str
+    place: RecordStart
+    members: list[tuple[str, bytes]]
+
+    @property
+    def size(self) -> int:
+        return _SAMPLE_OVERHEAD + sum(len(data) for _, data in self.members)
+
+
 @dataclass
-class Extensions(Inferring[tuple[str, ...]]):
+class WebDatasetSchema(LazySchema[tuple[str, ...]]):
     """Infers the extensions that the samples have, in order of first appearance."""
 
     storage: Storage
@@ -57,26 +65,17 @@ class Extensions(Inferring[tuple[str, ...]]):
                 yield from _ShardParser(file, self).samples()
 
 
-class Shards(InferringReader):
+class TarShards(InferringReader):
     kind = "web_dataset"
 
-    schema: Extensions
+    schema: WebDatasetSchema
 
     def known_spec(self) -> Spec:
-        return {KEY: TensorSpec((), str)} | dict.fromkeys(self.schema.found, TensorSpec((), bytes))
+        members = dict.fromkeys(self.schema.inferred, TensorSpec((), bytes))
+        return {KEY: TensorSpec((), str)} | members
 
     def parser(self, file: File) -> Parser[Any]:
         return _ShardParser(file, self.schema)
-
-
-class _Sample(NamedTuple):
-    key: str
-    place: RecordStart
-    members: list[tuple[str, bytes]]
-
-    @property
-    def size(self) -> int:
-        return _SAMPLE_OVERHEAD + sum(len(data) for _, data in self.members)
 
 
 class _Header(tarfile.TarInfo):
@@ -95,7 +94,7 @@ class _Header(tarfile.TarInfo):
 class _ShardParser(Parser[Chunk]):
     unit = "record"
 
-    def __init__(self, file: File, schema: Extensions):
+    def __init__(self, file: File, schema: WebDatasetSchema):
         super().__init__(file)
         self._schema = schema
 
@@ -137,7 +136,7 @@ class _ShardParser(Parser[Chunk]):
                 raise self.cut_short(after, stream.damage, "data follows the archive's end.")
 
     def parse(self, records: Chunk) -> Columns:
-        extensions = self._schema.found
+        extensions = self._schema.inferred
         rows = [dict(sample.members) for sample in records.items]
         for sample, row in zip(records.items, rows, strict=True):
             where = f"{self.where(sample.place)}: the sample {sample.key!r}"

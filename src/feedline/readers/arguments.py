@@ -1,7 +1,5 @@
 """The arguments that every reader takes."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple, Self, TypeVar
 
 from feedline.base.arguments import AUTOTUNE, integer, tunable
@@ -23,7 +21,7 @@ _MAX_SAMPLED_NAMES = 10_000
 D = TypeVar("D", bound=type[Dataset])
 
 
-class Files(NamedTuple):
+class ReaderArguments(NamedTuple):
     """The checked arguments that all readers share, in the order of a `Reader`'s first fields."""
 
     names: Node

@@ -8,8 +8,8 @@ from feedline.dataset import Dataset
 from feedline.files.streams import Storage
 from feedline.formats.fixed_length import FixedLengthRecords, Sizes
 from feedline.formats.parser import MAX_RECORD_BYTES
-from feedline.formats.web_dataset import KEY, Extensions, Shards
-from feedline.readers.arguments import Files, reader, record_limit
+from feedline.formats.web_dataset import KEY, TarShards, WebDatasetSchema
+from feedline.readers.arguments import ReaderArguments, reader, record_limit
 
 
 @reader
@@ -41,7 +41,7 @@ class FixedLengthRecordDataset(Dataset):
             integer("header_bytes", header_bytes or 0, 0),
             integer("footer_bytes", footer_bytes or 0, 0),
         )
-        files = Files.of(filenames, num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
         storage = Storage.checked(compression_type)
         super().__init__(FixedLengthRecords(*files, storage, sizes, name=name, seeks=True))
 
@@ -71,7 +71,7 @@ class WebDataset(Dataset):
     ):
         if (selected := listed("columns", columns)) is not None:
             selected = tuple(dict.fromkeys(key.lower() for key in selected if key != KEY))
-        files = Files.of(filenames, num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
         storage, limit = Storage.checked(compression_type), record_limit(max_record_bytes)
-        extensions = Extensions(files.sampled, storage, limit, selected)
-        super().__init__(Shards(*files, extensions, name=name))
+        extensions = WebDatasetSchema(files.sampled, storage, limit, selected)
+        super().__init__(TarShards(*files, extensions, name=name))

@@ -18,7 +18,7 @@ from feedline.formats.arrow_files import declared_types
 from feedline.formats.json_lines import JsonLines, JsonSchema
 from feedline.formats.parquet import Parquet, ParquetSchema
 from feedline.formats.sql import Sql, SqliteFile
-from feedline.readers.arguments import Files, reader
+from feedline.readers.arguments import ReaderArguments, reader
 
 
 @reader
@@ -44,7 +44,7 @@ class ParquetDataset(Dataset):
         columns: Iterable[str] | None = None,
         column_types: Mapping[str, Any] | None = None,
     ):
-        files = Files.of(filenames, num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
         schema = ParquetSchema(files.sampled, _selected(columns), declared_types(column_types))
         super().__init__(Parquet(*files, schema, name=name, seeks=True))
 
@@ -74,7 +74,7 @@ class JsonLinesDataset(Dataset):
         column_types: Mapping[str, Any] | None = None,
         encoding: str = "utf-8",
     ):
-        files = Files.of(filenames, num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
         storage = Storage.checked(compression_type, encoding or "utf-8")
         types = declared_types(column_types)
         schema = JsonSchema(files.sampled, _selected(columns), types, storage)

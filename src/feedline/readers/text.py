@@ -1,7 +1,5 @@
 """The datasets of text lines and of CSV rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,10 +11,10 @@ from feedline.engine.mode import recorded
 from feedline.files.streams import Storage
 from feedline.formats.csv.cells import CellType, default_types
 from feedline.formats.csv.layout import Dialect, checked_delimiter
-from feedline.formats.csv.reader import Csv, Table
+from feedline.formats.csv.reader import Csv, CsvSchema
 from feedline.formats.csv.schema import ColumnRequest
 from feedline.formats.text_lines import TextLines
-from feedline.readers.arguments import Files, reader
+from feedline.readers.arguments import ReaderArguments, reader
 
 
 @reader
@@ -50,7 +48,7 @@ class TextLineDataset(Dataset):
         encoding: str | None = "utf-8",
     ):
         storage = Storage.checked(compression_type, encoding)
-        files = Files.of(filenames, num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
         super().__init__(TextLines(*files, storage, name=name))
 
 
@@ -139,8 +137,8 @@ class CsvDataset(Dataset):
             keeps_empty_rows=as_tuple,
             width=request.width,
         )
-        files = Files.of(filenames, num_parallel_reads, buffer_size)
-        super().__init__(Csv(*files, Table(files.sampled, dialect, request), name=name))
+        files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
+        super().__init__(Csv(*files, CsvSchema(files.sampled, dialect, request), name=name))
 
 
 @recorded("build")
@@ -203,8 +201,8 @@ def make_csv_dataset(
         keeps_empty_rows=False,
         width=request.width,
     )
-    files = Files.of(file_pattern, num_parallel_reads)
-    table = Table(files.sampled, dialect, request)
+    files = ReaderArguments.of(file_pattern, num_parallel_reads)
+    table = CsvSchema(files.sampled, dialect, request)
     if shuffle:
         files = files._replace(names=node_of("shuffle", files.shuffled(shuffle_seed)))
     rows = Dataset(Csv(*files, table))

@@ -12,7 +12,7 @@ from feedline.formats.parser import MAX_RECORD_BYTES
 from feedline.formats.tf_record import TFRecords
 from feedline.functions.example.features import Feature
 from feedline.functions.example.parsing import parse_example
-from feedline.readers.arguments import Files, reader, record_limit
+from feedline.readers.arguments import ReaderArguments, reader, record_limit
 
 
 @reader
@@ -39,7 +39,7 @@ class TFRecordDataset(Dataset):
         *,
         max_record_bytes: int = MAX_RECORD_BYTES,
     ):
-        files = Files.of(filenames, num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
         storage, limit = Storage.checked(compression_type), record_limit(max_record_bytes)
         super().__init__(TFRecords(*files, storage, limit, name=name))
 
@@ -76,7 +76,7 @@ def make_batched_features_dataset(
         raise InvalidArgumentError(
             f"label_key is {label_key!r}, but features has {list(features)}."
         )
-    files = Files.of(file_pattern, reader_num_threads)
+    files = ReaderArguments.of(file_pattern, reader_num_threads)
     names = files.shuffled(shuffle_seed) if shuffle else Dataset(files.names)
     read = functools.partial(_read, reader or TFRecordDataset, tuple(reader_args or ()))
     records = names.interleave(read, files.cycle_length)

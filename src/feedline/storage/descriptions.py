@@ -1,7 +1,5 @@
 """Structures, dtypes and specs as JSON values. Reading one imports nothing and runs no code."""
 
-from __future__ import annotations
-
 import ast
 import collections
 import contextlib
@@ -95,7 +93,8 @@ def _record_class(form: str, name: str, fields: tuple[str, ...]) -> type:
     """The newest loaded class with this name and these fields, or else a generated stand-in."""
     for cls in _subclasses(tuple if form == "namedtuple" else object):
         if cls.__qualname__ == name.partition(":")[2] and name.startswith(f"{cls.__module__}:"):
-            if nest.container_kind(cls) is cls and fields == _fields(cls):
+            is_record = nest.container_kind(cls) is cls
+            if is_record and fields == _fields(cls):
                 return cls
     return _stand_in(form, name.rpartition(":")[2].rpartition(".")[2], fields)
 

@@ -1,7 +1,5 @@
 """The stages that keep a pass on disk for later ones: `cache` with a filename, and `snapshot`."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import field
 from pathlib import Path
@@ -19,11 +17,11 @@ from feedline.engine.traits import STORE
 from feedline.fingerprint.identity import Identity
 from feedline.leaks.cuts import check_stored
 from feedline.ops.passthrough.cache import Cache, repeat_report
-from feedline.storage.inputs import Watcher, note_urls, unwatched, with_elements_watched
-from feedline.storage.keying import Keying, Memory
+from feedline.storage.inputs import InputWatcher, note_urls, unwatched, with_elements_watched
+from feedline.storage.lookup import CacheLookup, CacheMemo
 from feedline.storage.saved import Loaded
 from feedline.storage.takeover import MIN_COMPARED, UnkeyedCache
-from feedline.storage.writer import Writer
+from feedline.storage.writer import StoreWriter
 
 
 class DiskCache(UnaryNode):
@@ -41,8 +39,8 @@ class DiskCache(UnaryNode):
     codec: str | None = field(default=None, compare=False)
     key: str | None = field(default=None, kw_only=True)
     """The user's label for whatever can't be fingerprinted."""
-    memory: Memory = field(default_factory=Memory, kw_only=True, compare=False)
-    keying: Keying | None = field(default=None, kw_only=True, compare=False)
+    memo: CacheMemo = field(default_factory=CacheMemo, kw_only=True, compare=False)
+    lookup: CacheLookup | None = field(default=None, kw_only=True, compare=False)
     """Set once a pass is prepared. Until then, as for a spec, nothing is read or written."""
 
     def checked(self) -> Self:
@@ -51,7 +49,7 @@ class DiskCache(UnaryNode):
             raise InvalidTypeError(f"key must be a string, but is a {type(self.key).__name__}.")
         check_stored(self.input)
         if self.key is None:
-            self.require_key_for(Identity.of(self.input).reach.unkeyable)
+            self.require_key_for(Identity.of(self.input).dependencies.unkeyable)
         return self
 
     def require_key_for(self, unkeyable: list[str]) -> None:
@@ -62,8 +60,8 @@ class DiskCache(UnaryNode):
             )
 
     def prepared(self, options: Options) -> Node:
-        keying = Keying(str(self), self.input, self.path, self.key, self.memory)
-        return dataclasses.replace(self, keying=keying)
+        lookup = CacheLookup(str(self), self.input, self.path, self.key, self.memo)
+        return dataclasses.replace(self, lookup=lookup)
 
     def title(self) -> str:
         return f"{self.kind}({self.path.name})"
@@ -74,16 +72,16 @@ class DiskCache(UnaryNode):
         seeds: Any = state if is_restored else [context.draws[source].seed for source in sources]
         draws = {source: SeedAndEpoch(seed, 0) for source, seed in zip(sources, seeds, strict=True)}
         context = dataclasses.replace(context, draws=draws, path=())
-        store = None if self.keying is None else self.keying.find(draws)
-        if self.keying is not None and store is None:
-            writing = _WritingCursor.start(self, self.keying, context, is_restored)
+        store = None if self.lookup is None else self.lookup.find(draws)
+        if self.lookup is not None and store is None:
+            writing = _WritingCursor.start(self, self.lookup, context, is_restored)
             return writing.advance_to(position)
         if store is None or (is_restored and store.manifest["seeds"] != seeds):
             # Run the input if the store has other seeds than the state: others may be reading it.
-            return _Seeded(self.input.open(context), seeds).advance_to(position)
+            return _SeededCursor(self.input.open(context), seeds).advance_to(position)
         if report := store.manifest["origin"]["report"]:
             repeat_report(self, report, f"remove {store.folder}")
-        return _Seeded(Loaded.of(store).open(context, position), store.manifest["seeds"])
+        return _SeededCursor(Loaded.of(store).open(context, position), store.manifest["seeds"])
 
 
 class FileCache(DiskCache):
@@ -96,7 +94,7 @@ class Snapshot(DiskCache):
     expects_one_pipeline = False
 
 
-class _Seeded(RelayCursor):
+class _SeededCursor(RelayCursor):
     """Passes its input on, and gives the seeds that made the elements as its state."""
 
     def __init__(self, source: Cursor, seeds: list[int]):
@@ -116,33 +114,37 @@ class _Seeded(RelayCursor):
 class _WritingCursor(RelayCursor):
     """Writes what passes through. Commits at the end, unless an element has failed."""
 
-    def __init__(self, node: DiskCache, keying: Keying, context: Context, old: UnkeyedCache | None):
-        self._node, self._keying, self._context, self._old = node, keying, context, old
+    def __init__(
+        self, node: DiskCache, lookup: CacheLookup, context: Context, old: UnkeyedCache | None
+    ):
+        self._node, self._lookup, self._context, self._old = node, lookup, context, old
         self._seeds = [draw.seed for draw in context.draws.values()]
-        self._folder = keying.folder(context.draws)
-        self._watcher, self._reports = Watcher(keying.identity.reach), Reports()
-        self._writer: Writer | None = Writer(self._folder, node.spec, node.codec)
+        self._folder = lookup.folder(context.draws)
+        self._watcher, self._reports = InputWatcher(lookup.identity.dependencies), Reports()
+        self._writer: StoreWriter | None = StoreWriter(self._folder, node.spec, node.codec)
         self._unwritten: list[Block] = []
         """Blocks are held back while the `old` cache may still turn out to hold them."""
         plan = node.input.transform(_without_old_elements)
-        plan = with_elements_watched(plan) if keying.identity.reach.opens_unseen else plan
+        plan = with_elements_watched(plan) if lookup.identity.dependencies.opens_unseen else plan
         with self._watcher, self._reports:
-            note_urls(keying.plan)
+            note_urls(lookup.plan)
             super().__init__(plan.open(context))
 
     @classmethod
-    def start(cls, node: DiskCache, keying: Keying, context: Context, is_restored: bool) -> Cursor:
-        node.require_key_for(keying.identity.reach.unkeyable)
+    def start(
+        cls, node: DiskCache, lookup: CacheLookup, context: Context, is_restored: bool
+    ) -> Cursor:
+        node.require_key_for(lookup.identity.dependencies.unkeyable)
         with unwatched():
-            old = UnkeyedCache.find(node.path, keying.stages, keying.plan.cardinality)
+            old = UnkeyedCache.find(node.path, lookup.stages, lookup.plan.cardinality)
             # The old cache's seeds may replace only seeds that were drawn at random.
-            fixed = context.draws if is_restored else keying.identity.seeded
+            fixed = context.draws if is_restored else lookup.identity.seeded
             if old is not None and (draws := old.draws_for(context.draws, fixed)) is not None:
                 context = dataclasses.replace(context, draws=draws)
             else:
                 old = None
-                keying.look_around(context.draws, warns=node.expects_one_pipeline)
-        return cls(node, keying, context, old)
+                lookup.inspect_folder(context.draws, warns=node.expects_one_pipeline)
+        return cls(node, lookup, context, old)
 
     def state(self, position: int) -> State:
         return self._seeds
@@ -162,35 +164,35 @@ class _WritingCursor(RelayCursor):
             raise
         return None if block is None else block.lent()
 
-    def _keep(self, writer: Writer, block: Block | None) -> None:
+    def _keep(self, writer: StoreWriter, block: Block | None) -> None:
         self._unwritten += [] if block is None else [block]
-        if self._old is not None and self._keeps_to_old(self._old, block):
+        if self._old is not None and self._matches_old(self._old, block):
             return
         while self._unwritten:
             writer.add(self._unwritten.pop(0))
         # No elements and a warning mean that all were lost, as from a spent generator.
         is_whole = block is None and (self.position or not self._reports.summary())
-        if is_whole and self._keying.may_commit(self._context.draws):
+        if is_whole and self._lookup.may_commit(self._context.draws):
             writer.commit(self._notes())
 
-    def _keeps_to_old(self, old: UnkeyedCache, block: Block | None) -> bool:
+    def _matches_old(self, old: UnkeyedCache, block: Block | None) -> bool:
         """Whether the old cache still matches. After enough matches, reading switches to it."""
         end = self.position + (0 if block is None else len(block))
         matches = end == len(old.store) if block is None else old.matches(block, self.position)
         if matches and block is not None and end < MIN_COMPARED:
             return True
         self._old = None
-        may_take = matches and self._keying.may_commit(self._context.draws)
-        if may_take and old.move_in(self._folder, self._notes()):
+        may_take = matches and self._lookup.may_commit(self._context.draws)
+        if may_take and old.adopt(self._folder, self._notes()):
             self._release()
             self._input.close()
             self._input = self._own(Loaded.of(old.store).open(self._context, end))
             return True
-        self._keying.look_around(self._context.draws, warns=self._node.expects_one_pipeline)
+        self._lookup.inspect_folder(self._context.draws, warns=self._node.expects_one_pipeline)
         return False
 
     def _notes(self) -> dict[str, Any]:
-        origin = self._keying.origin(self._watcher, self._reports.summary())
+        origin = self._lookup.origin(self._watcher, self._reports.summary())
         return {"seeds": self._seeds, "origin": origin}
 
     def _release(self) -> None:

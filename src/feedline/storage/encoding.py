@@ -23,7 +23,7 @@ from feedline.data.spec import UNKNOWN_SPEC, Shape, Spec, TensorSpec, leaf_spec,
 from feedline.data.text import Text
 
 
-class Leaf(NamedTuple):
+class StoredLeaf(NamedTuple):
     """How one leaf is stored."""
 
     dtype: Any
@@ -52,7 +52,7 @@ class FileLayout(NamedTuple):
     """The structure and leaves of one file's elements. `Ragged` and `Sparse` count as nests."""
 
     structure: nest.Structure
-    leaves: tuple[Leaf | None, ...]
+    leaves: tuple[StoredLeaf | None, ...]
 
     @property
     def schema(self) -> Any:
@@ -60,14 +60,14 @@ class FileLayout(NamedTuple):
         return pyarrow.schema([(path, leaf.arrow_type) for path, leaf in pairs if leaf])
 
 
-class Encoded(NamedTuple):
+class EncodedRows(NamedTuple):
     layout: FileLayout
     rows: Array
     """The indices of these elements in their block."""
     arrays: list[Any]
 
 
-def encode(block: Block, spec: Spec) -> Iterator[Encoded]:
+def encode(block: Block, spec: Spec) -> Iterator[EncodedRows]:
     """Encode a block's elements, in one group for each layout that they have."""
     declared = {}
     if spec is not UNKNOWN_SPEC:
@@ -80,7 +80,7 @@ def encode(block: Block, spec: Spec) -> Iterator[Encoded]:
         layout = _layout(table.structure, list(found), declared)
         pairs = zip(layout.leaves, table.columns, strict=True)
         arrays = [_to_arrow(leaf, *_values_and_shapes(c)) for leaf, c in pairs if leaf]
-        yield Encoded(layout, np.arange(len(block)), arrays)
+        yield EncodedRows(layout, np.arange(len(block)), arrays)
         return
 
     groups = defaultdict(list)
@@ -91,7 +91,7 @@ def encode(block: Block, spec: Spec) -> Iterator[Encoded]:
     for layout, members in groups.items():
         rows, *columns = zip(*members, strict=True)
         arrays = [_joined(leaf, c) for leaf, c in zip(layout.leaves, columns, strict=True) if leaf]
-        yield Encoded(layout, np.array(rows), arrays)
+        yield EncodedRows(layout, np.array(rows), arrays)
 
 
 def shapes_in(array: Any) -> Array:
@@ -100,7 +100,7 @@ def shapes_in(array: Any) -> Array:
     return shapes
 
 
-class Decoded:
+class DecodedBatch:
     """The elements of one Arrow batch, as views of the batch's memory."""
 
     def __init__(self, layout: FileLayout, sizes: Sequence[Shape], batch: Any, length: int):
@@ -167,7 +167,7 @@ def _spec_of(leaf: Any) -> TensorSpec | None:
 def _layout(
     structure: nest.Structure, found: list[TensorSpec | None], declared: dict[str, TensorSpec]
 ) -> FileLayout:
-    def leaf(path: str, spec: TensorSpec) -> Leaf:
+    def leaf(path: str, spec: TensorSpec) -> StoredLeaf:
         if spec.is_object:
             raise InvalidTypeError(
                 f"Only numbers, dates and text can be stored, but {path} holds other objects. "
@@ -175,7 +175,7 @@ def _layout(
             )
         known, shape = declared.get(path), spec.shape or ()
         fixed = known is not None and known.is_complete and known.shape == shape
-        return Leaf(spec.dtype, shape if fixed else (None,) * len(shape))
+        return StoredLeaf(spec.dtype, shape if fixed else (None,) * len(shape))
 
     pairs = zip(structure.paths(), found, strict=True)
     return FileLayout(structure, tuple(None if x is None else leaf(path, x) for path, x in pairs))
@@ -191,7 +191,7 @@ def _values_and_shapes(source: Any) -> tuple[Any, Array]:
     return to_arrow(values) if isinstance(values, Text) else values.ravel(), shapes
 
 
-def _joined(leaf: Leaf, leaves: Sequence[Any]) -> Any:
+def _joined(leaf: StoredLeaf, leaves: Sequence[Any]) -> Any:
     shapes = np.array([getattr(x, "shape", ()) for x in leaves], np.int64)
     if not isinstance(leaf.dtype, type):
         return _to_arrow(leaf, np.concatenate([np.ravel(x) for x in leaves]), shapes)
@@ -199,7 +199,7 @@ def _joined(leaf: Leaf, leaves: Sequence[Any]) -> Any:
     return _to_arrow(leaf, pyarrow.array(strings, arrow_type(leaf.dtype)), shapes)
 
 
-def _to_arrow(leaf: Leaf, values: Any, shapes: Array) -> Any:
+def _to_arrow(leaf: StoredLeaf, values: Any, shapes: Array) -> Any:
     def lists(kind: Any, items: Any) -> Any:
         return pyarrow.Array.from_buffers(kind, len(shapes), [None], children=[items])
 
@@ -214,7 +214,7 @@ def _to_arrow(leaf: Leaf, values: Any, shapes: Array) -> Any:
     return pyarrow.StructArray.from_arrays([own, flat], ["shape", "values"])
 
 
-def _from_arrow(leaf: Leaf, sizes: Shape, array: Any) -> Any:
+def _from_arrow(leaf: StoredLeaf, sizes: Shape, array: Any) -> Any:
     items = array.field("values") if leaf.has_own_shapes else array
     items = items.values if leaf.shape else items
 

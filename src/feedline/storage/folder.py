@@ -5,8 +5,6 @@ commits by replacing the manifest. Meanwhile it holds a lock in that subfolder, 
 frees if the writer dies. Any other subfolder that can be locked is a leftover, and is removed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

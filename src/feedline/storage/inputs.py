@@ -4,8 +4,6 @@ The inputs are the files that feedline or Python opens during the pass, and the 
 pipeline names. If code may open files unseen, all files in the folders that it names count too.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib
@@ -29,13 +27,13 @@ from feedline.engine.cursor import Cursor, RelayCursor, State
 from feedline.engine.node import Node
 from feedline.files.file_list import FileList
 from feedline.files.locations import File, observers
-from feedline.fingerprint.value_hasher import Reach, unsigned
+from feedline.fingerprint.value_hasher import Dependencies, unsigned
 from feedline.formats.reader import Reader
 from feedline.kernels.folders import cache_folder
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.ops.passthrough.annotations import Annotation
 from feedline.storage.folder import is_stored_data
-from feedline.storage.masking import Masks
+from feedline.storage.masking import SecretMasks
 from feedline.tracing.inspection.bytecode import is_installed
 
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
@@ -44,16 +42,16 @@ _MAX_PATH = 1024
 _READERS_OF_SOURCE = ("importlib", "_frozen_importlib", "linecache", "tokenize", "numba")
 
 
-class Watcher:
+class InputWatcher:
     """Records the files used inside its `with` blocks, and on feedline's threads started there."""
 
-    def __init__(self, reach: Reach):
+    def __init__(self, dependencies: Dependencies):
         _install_hook()
         self.unkeyable: list[str] = []
         """Describes an input whose changes a later pass could not detect, if there is one."""
-        self._reach, self._masks = reach, Masks(reach)
+        self._dependencies, self._masks = dependencies, SecretMasks(dependencies)
         with unwatched():
-            self._named = _named_files(reach)
+            self._named = _named_files(dependencies)
             self._own_cache = os.path.join(cache_folder(""), "")
             """Where feedline keeps kernels and indexes, which change no element."""
         self._read: dict[str, str] = {}
@@ -79,13 +77,13 @@ class Watcher:
 
     def _is_named(self, file: File) -> bool:
         """A file that the pipeline names needs no entry of its own, and there may be millions."""
-        return file.name in self._reach.strings and os.path.abspath(file.name) in self._named
+        return file.name in self._dependencies.strings and os.path.abspath(file.name) in self._named
 
     def description(self) -> dict[str, Any]:
         """For the manifest: the version that each input had when it was first seen."""
         written = {name for name in self._written if os.path.exists(name)}
-        if self._reach.opens_unseen:  # A named file that has appeared since is an output.
-            written |= _files_among(self._reach.literals) - self._named.keys()
+        if self._dependencies.opens_unseen:  # A named file that has appeared since is an output.
+            written |= _files_among(self._dependencies.literals) - self._named.keys()
         read = {
             name: version
             for name, version in self._read.items()
@@ -97,16 +95,16 @@ class Watcher:
         return {"read": listed, "written": outputs, "named": named}
 
 
-def changed_input(description: Mapping[str, Any], reach: Reach) -> str | None:
+def changed_input(description: Mapping[str, Any], dependencies: Dependencies) -> str | None:
     """A phrase for an input that has changed since `description` was made, or `None`."""
-    masks = Masks(reach)
+    masks = SecretMasks(dependencies)
     read = {masks.reveal(name): version for name, version in description["read"].items()}
     with unwatched():
         for name, version in read.items():
             if _version(File(name)) != version:
                 return str(File(name))
         written = set(map(masks.reveal, description["written"]))
-        if _summary(_named_files(reach), written, masks.urls, read) != description["named"]:
+        if _summary(_named_files(dependencies), written, masks.urls, read) != description["named"]:
             return "a file that the pipeline names"
     # A store that is being filled from this one depends on the same files.
     for name in read if observers.get() else ():
@@ -216,10 +214,10 @@ def _summary(
     return hashlib.sha256(ascii([files, data]).encode()).hexdigest()[:16]
 
 
-def _named_files(reach: Reach) -> dict[str, Any]:
+def _named_files(dependencies: Dependencies) -> dict[str, Any]:
     """The stamp of each file that the pipeline names, by absolute path."""
-    names = _files_among(reach.strings) | reach.mapped_files
-    for folder in _folders_among(reach.literals) if reach.opens_unseen else ():
+    names = _files_among(dependencies.strings) | dependencies.mapped_files
+    for folder in _folders_among(dependencies.literals) if dependencies.opens_unseen else ():
         for parent, folders, files in os.walk(folder):
             folders[:] = [name for name in folders if not _is_no_input(name)]
             names.update(os.path.join(parent, name) for name in files if not _is_no_input(name))
@@ -306,7 +304,7 @@ def _on_command(caller: FrameType, _program: Any, command: Any, *_: Any) -> None
 def _on_network(caller: FrameType, _connection: Any, target: Any) -> None:
     if not isinstance(target, str) and _is_users_call(caller):  # A string names a local socket.
         for observer in observers.get():
-            if isinstance(observer, Watcher):
+            if isinstance(observer, InputWatcher):
                 observer.unkeyable = ["the network"]
 
 

@@ -1,13 +1,11 @@
 """Keeps secrets out of manifests, which are read by whoever can read the data."""
 
-from __future__ import annotations
-
 import os
 import re
 from functools import cached_property
 
 from feedline.base.redaction import redacted, without_secrets
-from feedline.fingerprint.value_hasher import Reach, unsigned
+from feedline.fingerprint.value_hasher import Dependencies, unsigned
 
 _MARK = re.compile("\0([0-9]+)\0")
 _URL = re.compile(r"[^:/]+(?:::[^:/]+)*://(?:([^?]*)@)?[^?]*(?:\?(.*))?", re.DOTALL)
@@ -15,18 +13,18 @@ _SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASSW|CREDENTIAL|AUTH", re.IGNORECAS
 _MIN_LENGTH = 4
 
 
-class Masks:
+class SecretMasks:
     """Replaces the secrets in a file's name with numbered placeholders, and restores them.
 
     A number stands for a string that the pipeline holds. A later run with the same key holds the
     same strings, apart from URL signatures, and so can fill in the name with its own.
     """
 
-    def __init__(self, reach: Reach):
-        self.urls = sorted((x for x in reach.strings if _has_secrets(x)), key=unsigned)
+    def __init__(self, dependencies: Dependencies):
+        self.urls = sorted((x for x in dependencies.strings if _has_secrets(x)), key=unsigned)
         """The URLs with secrets that the pipeline holds."""
-        self._environment = dict(sorted(reach.environment.items()))
-        self._literals = sorted(reach.literals.difference(self.urls))
+        self._environment = dict(sorted(dependencies.environment.items()))
+        self._literals = sorted(dependencies.literals.difference(self.urls))
 
     def hide(self, name: str) -> str | None:
         """The masked name, or `None` for a URL with a secret that the pipeline does not hold."""

@@ -1,7 +1,5 @@
 """`save` and `load`: writing a dataset to a folder, and the source that reads it back."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json
@@ -9,7 +7,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,7 +23,7 @@ from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import IndexedSource, Slices
 from feedline.storage.folder import MANIFEST, keyed_folders
 from feedline.storage.store import Store
-from feedline.storage.writer import Writer
+from feedline.storage.writer import StoreWriter
 
 # Arrow's files have these two codecs: one that is small, and one that is fast.
 _CODECS = {
@@ -47,7 +45,7 @@ def codec_of(compression: str | None) -> str | None:
 def save(blocks: Iterable[Block], spec: Spec, folder: Path, codec: str | None, keyed: bool) -> None:
     """Write the blocks to a folder. If `keyed`, they hold pairs of shard number and element."""
     shards = [np.empty(0, np.int64)]
-    with contextlib.closing(Writer(folder, spec, codec)) as writer:
+    with contextlib.closing(StoreWriter(folder, spec, codec)) as writer:
         for block in raising(blocks):
             if keyed:
                 numbers, block = _unkeyed(block)
@@ -64,7 +62,7 @@ class Loaded(IndexedSource):
     """A digest of the manifest, so that a saved state survives a move but not a change."""
 
     @classmethod
-    def of(cls, store: Store) -> Loaded:
+    def of(cls, store: Store) -> Self:
         manifest = store.manifest
         described = json.dumps([manifest[key] for key in ("spec", "parts", "order", "shards")])
         return cls(store, hashlib.sha256(described.encode()).hexdigest()[:16])

@@ -22,7 +22,7 @@ from feedline.data.ragged import splits_of
 from feedline.data.spec import Spec
 from feedline.ops.sources.gather import gather_from_parts
 from feedline.storage.descriptions import dtype_from, spec_from, structure_from
-from feedline.storage.encoding import Decoded, FileLayout, Leaf
+from feedline.storage.encoding import DecodedBatch, FileLayout, StoredLeaf
 from feedline.storage.folder import read_manifest
 
 _DECODED_BYTES = 256 << 20
@@ -100,8 +100,8 @@ class Store:
             count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
             return Rows([Failure(DataLossError(*error.args)) for _ in range(count)])
 
-    def _decoded(self, batch: int) -> Decoded:
-        decoded: Decoded = self._cache.get(batch, self._batches[batch].decode)
+    def _decoded(self, batch: int) -> DecodedBatch:
+        decoded: DecodedBatch = self._cache.get(batch, self._batches[batch].decode)
         return decoded
 
     @cached_property
@@ -128,19 +128,19 @@ class _Batch:
         self._checksum: int | None = entry["checksum"]
         self._layout, self._schema, self._sizes = part
 
-    def decode(self) -> Decoded:
+    def decode(self) -> DecodedBatch:
         # Arrow trusts what it reads, so it is shown nothing that has not been verified.
         if self._checksum is not None and zlib.crc32(self.data) != self._checksum:
             raise DataLossError(f"{self._where}: a batch of {self.rows} elements is damaged.")
         self._checksum = None
         batch = pyarrow.ipc.read_record_batch(self.data, self._schema)
-        return Decoded(self._layout, self._sizes, batch, self.rows)
+        return DecodedBatch(self._layout, self._sizes, batch, self.rows)
 
 
 def _batches(folder: Path, part: dict[str, Any]) -> Iterator[_Batch]:
     with pyarrow.memory_map(os.fspath(path := folder / part["file"])) as file:
         data = file.read_buffer()
-    leaves = (x and Leaf(dtype_from(x["dtype"]), tuple(x["shape"])) for x in part["leaves"])
+    leaves = (x and StoredLeaf(dtype_from(x["dtype"]), tuple(x["shape"])) for x in part["leaves"])
     layout = FileLayout(structure_from(part["structure"]), tuple(leaves))
     shared = layout, layout.schema, list(map(tuple, part["sizes"]))
     return (_Batch(path, data, entry, shared) for entry in part["batches"])

@@ -1,7 +1,5 @@
 """Adopts a file cache written by feedline 0.1, which has no record of the code that made it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil
@@ -14,7 +12,7 @@ from feedline.data.block import Block
 from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.fingerprint.identity import digest_of
 from feedline.storage.folder import Generation
-from feedline.storage.keying import Draws
+from feedline.storage.lookup import Draws
 from feedline.storage.store import Store
 
 MIN_COMPARED = 32
@@ -59,7 +57,7 @@ class UnkeyedCache:
             return False
         return digest_of(list(ours.elements())) == digest_of(list(theirs.elements()))
 
-    def move_in(self, folder: Path, notes: dict[str, Any]) -> bool:
+    def adopt(self, folder: Path, notes: dict[str, Any]) -> bool:
         """Link the files into a pipeline's folder. False if another pipeline has claimed them."""
         try:
             (self._data / _CLAIM).touch(exist_ok=False)

@@ -21,16 +21,16 @@ from feedline.data.block import Block, Rows, concatenate
 from feedline.data.elements import Array
 from feedline.data.spec import UNKNOWN_SPEC, Spec, spec_from_sample
 from feedline.storage.descriptions import describe_dtype, describe_spec, describe_structure
-from feedline.storage.encoding import FileLayout, Leaf, encode, shapes_in
+from feedline.storage.encoding import FileLayout, StoredLeaf, encode, shapes_in
 from feedline.storage.folder import Generation
 
 _BATCH_BYTES = 2 << 20
 _BLOCK_OVERHEAD = 200
 _MAX_LAYOUTS = 200
-_NUMBERS = FileLayout(nest.LEAF, (Leaf(np.dtype(np.int64), ()),))
+_NUMBERS = FileLayout(nest.LEAF, (StoredLeaf(np.dtype(np.int64), ()),))
 
 
-class Writer:
+class StoreWriter:
     """Nothing shows in the folder until `commit`, and `close` removes what was not committed."""
 
     def __init__(self, folder: Path, spec: Spec, codec: str | None):

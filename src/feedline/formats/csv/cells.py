@@ -1,7 +1,5 @@
 """The type of a CSV column, and the conversion of its cells from text to that type."""
 
-from __future__ import annotations
-
 import dataclasses
 import datetime
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Finds the type of a CSV column: the first that holds all of its cells and changes none."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 
@@ -24,7 +22,7 @@ _ID = r"^-?(0\d+|0[xX].*)$"
 _LONG = r"^-?\d{16,}$"
 _FRACTION = r"[.,eE]"
 _NUMBER = r"^\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*$"
-_MAX_INTRUDERS = 3
+_MAX_STRAY_WORDS = 3
 _BOOLEAN = r"(?i)^(true|false)$"
 _DATE_LIKE = r"^\w+[-/. ]\w+[-/., ]+\d"
 
@@ -42,7 +40,7 @@ class TypeGuess:
         self._narrow = narrow
         self._candidates: list[CellType] | None = None
         """All of one family (numbers, booleans or dates), which the first values decide."""
-        self._intruder: str | None = None
+        self._stray_word: str | None = None
         """One of the few words that keep an otherwise numeric column from being numbers."""
         self._has_gaps = self._has_long = self._has_fractions = False
 
@@ -71,7 +69,7 @@ class TypeGuess:
             if self._candidates:
                 break
         if not self._candidates:
-            self._intruder = _intruder(cells, present, among_numbers=was_numeric)
+            self._stray_word = _stray_word(cells, present, among_numbers=was_numeric)
         elif self._is_numeric:
             self._has_fractions = self._has_fractions or _any(present, _FRACTION)
             self._has_long |= not self._has_fractions and _any(present, _LONG)
@@ -83,9 +81,9 @@ class TypeGuess:
         if self._candidates is None:
             return _TEXT if self._narrow else CellType.declared(np.float64)
         fitting = [k for k in self._candidates if k.default is not REQUIRED or not self._has_gaps]
-        if self._intruder is not None:
-            remedy = f"na_value={self._intruder!r} if that marks a gap, or else the column's type"
-            return _undecided(name, f"it has {self._intruder!r} among its numbers", remedy)
+        if self._stray_word is not None:
+            remedy = f"na_value={self._stray_word!r} if that marks a gap, or else the column's type"
+            return _undecided(name, f"it has {self._stray_word!r} among its numbers", remedy)
         if not fitting:
             return _TEXT
         best = fitting[0]
@@ -130,9 +128,9 @@ def _holds(kind: CellType, values: Cells) -> bool:
     return True
 
 
-def _intruder(cells: Cells, distinct: Cells, *, among_numbers: bool) -> str | None:
+def _stray_word(cells: Cells, distinct: Cells, *, among_numbers: bool) -> str | None:
     words = distinct.filter(pc.invert(pc.match_substring_regex(distinct, _NUMBER)))
-    if not 0 < len(words) <= _MAX_INTRUDERS:
+    if not 0 < len(words) <= _MAX_STRAY_WORDS:
         return None
     mostly_numbers = 2 * pc.match_substring_regex(cells, _NUMBER).true_count > len(cells)
     return f"{words[0].as_py():.40}" if among_numbers or mostly_numbers else None

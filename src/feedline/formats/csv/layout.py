@@ -1,7 +1,5 @@
 """The top of a CSV file: its delimiter, its header, and where its data starts."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import csv

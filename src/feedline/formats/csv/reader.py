@@ -1,7 +1,5 @@
 """The node and the parser of `CsvDataset`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -14,9 +12,9 @@ from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.files.locations import File
 from feedline.formats.csv.cells import Cells, MissingCellError
 from feedline.formats.csv.layout import MIXED_LINE_BREAKS, Dialect, is_number
-from feedline.formats.csv.schema import ColumnRequest, Schema, infer_schema
+from feedline.formats.csv.schema import ColumnRequest, CsvColumns, infer_columns
 from feedline.formats.csv.tokens import tokenize
-from feedline.formats.inference import Inferring, InferringReader
+from feedline.formats.inference import InferringReader, LazySchema
 from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.records import Records, split_cells
 from feedline.formats.text_lines import undecodable
@@ -25,20 +23,20 @@ _HEADER_HINT = "This line looks like a header. Pass header=True, or skip=1."
 
 
 @dataclass
-class Table(Inferring[Schema]):
+class CsvSchema(LazySchema[CsvColumns]):
     """The user's description of the files, from which their columns are inferred."""
 
     dialect: Dialect
     request: ColumnRequest
 
-    def infer(self, files: list[File]) -> Schema:
-        return infer_schema(files, self.dialect, self.request)
+    def infer(self, files: list[File]) -> CsvColumns:
+        return infer_columns(files, self.dialect, self.request)
 
 
 class Csv(InferringReader):
     kind = "csv"
 
-    schema: Table
+    schema: CsvSchema
 
     @property
     def spec(self) -> Spec:
@@ -49,7 +47,7 @@ class Csv(InferringReader):
         return spec
 
     def known_spec(self) -> Spec:
-        return self.schema.found.spec
+        return self.schema.inferred.spec
 
     def arguments(self) -> dict[str, Any]:
         dialect = self.schema.dialect
@@ -58,18 +56,18 @@ class Csv(InferringReader):
     def remark(self) -> str:
         if self.leaves is None:
             return ""
-        return f"parses {len(self.leaves)} of {len(self.schema.found.names)} columns"
+        return f"parses {len(self.leaves)} of {len(self.schema.inferred.names)} columns"
 
     def parser(self, file: File) -> Parser[Records]:
         return _RowParser(file, self.schema, self.leaves)
 
 
 class _RowParser(Parser[Records]):
-    def __init__(self, file: File, table: Table, leaves: frozenset[int] | None):
+    def __init__(self, file: File, source: CsvSchema, leaves: frozenset[int] | None):
         super().__init__(file)
-        self._dialect = table.dialect
-        self._schema = schema = table.found
-        self._layout = layout = table.dialect.inspect(file)
+        self._dialect = source.dialect
+        self._schema = schema = source.inferred
+        self._layout = layout = source.dialect.inspect(file)
         self._width, places = schema.locate(file, layout)
         self._places = {i: place for i, place in enumerate(places) if leaves is None or i in leaves}
         is_header = layout.header is None and schema.looks_like_header(layout.first_row or ())

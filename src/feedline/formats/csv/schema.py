@@ -1,7 +1,5 @@
 """A CSV dataset's columns: their names, which are selected, and their types."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import dataclasses
@@ -54,7 +52,7 @@ class ColumnRequest:
 
 
 @dataclass(frozen=True)
-class Schema:
+class CsvColumns:
     names: tuple[str, ...]
     """The names of all columns, selected or not, in the order of the first file."""
     header: list[str] | None
@@ -93,7 +91,7 @@ class Schema:
         return has_words_for_values(row, self.columns, self.types, self.request.na_value)
 
 
-def infer_schema(files: Sequence[File], dialect: Dialect, request: ColumnRequest) -> Schema:
+def infer_columns(files: Sequence[File], dialect: Dialect, request: ColumnRequest) -> CsvColumns:
     """The schema, with undeclared types taken from the first `INFERENCE_BYTES` of data."""
     file, layout = _first_layout(files, dialect, request)
     names = _names(file, layout, request)
@@ -105,13 +103,13 @@ def infer_schema(files: Sequence[File], dialect: Dialect, request: ColumnRequest
         if column not in declared
     }
 
-    def typed(columns: list[int], *, warns: bool) -> Schema:
+    def typed(columns: list[int], *, warns: bool) -> CsvColumns:
         ordered, structure = _arranged(file, names, columns, request)
-        types = [
+        types = tuple(
             declared.get(i) or guesses[i].result(names[i] if warns else None, layout.delimiter)
             for i in ordered
-        ]
-        return Schema(tuple(names), layout.header, tuple(ordered), tuple(types), structure, request)
+        )
+        return CsvColumns(tuple(names), layout.header, tuple(ordered), types, structure, request)
 
     # A first row may be a header, which would make every column text. So it is judged last.
     first_rows, complete = _sample(files, dialect, typed(columns, warns=False), guesses)
@@ -247,7 +245,7 @@ def _arranged(
 
 
 def _sample(
-    files: Sequence[File], dialect: Dialect, schema: Schema, guesses: Mapping[int, TypeGuess]
+    files: Sequence[File], dialect: Dialect, schema: CsvColumns, guesses: Mapping[int, TypeGuess]
 ) -> tuple[list[list[str]], bool]:
     """Update the guesses with the data, except the first row of each file that has no header.
 

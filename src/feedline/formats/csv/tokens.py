@@ -59,7 +59,7 @@ def _joined(rows: Records, mask: bytes) -> bytes:
 
 
 def _absent_from(data: bytes) -> bytes:
-    """A marker that `data` lacks, made of Unicode noncharacters, so it has no delimiter or quote."""
+    """A marker that is not in `data`. Unicode's noncharacters hold no delimiter or quote."""
     candidates = (("\ufdd0" + "\ufdd1" * n + "\ufdd2").encode() for n in itertools.count())
     return next(candidate for candidate in candidates if candidate not in data)
 

@@ -4,8 +4,6 @@ Each pipeline has a subfolder that is named by its key. The `origin` in the mani
 the files that the pass read, and the cache is filled again once one of those has changed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import logging
@@ -21,19 +19,19 @@ from feedline.engine.node import Node
 from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.fingerprint.identity import Identity
 from feedline.storage.folder import MANIFEST, keyed_folders, read_manifest, remove_leftovers
-from feedline.storage.inputs import Watcher, changed_input, unwatched
-from feedline.storage.masking import Masks
+from feedline.storage.inputs import InputWatcher, changed_input, unwatched
+from feedline.storage.masking import SecretMasks
 from feedline.storage.store import Store
 
 ORIGIN_VERSION = 1
 _MAX_NEIGHBOURS = 64
-_SHARE = re.compile(r"\b(rank|index|lots)=(\d+|\([\d, ]+\))")
+_PART_ARGUMENTS = re.compile(r"\b(rank|index|lots)=(\d+|\([\d, ]+\))")
 """The arguments in which the ranks, the shards or the parts of one pipeline differ."""
 
 Draws = Mapping[Randomness, SeedAndEpoch]
 
 
-class Memory:
+class CacheMemo:
     """What one dataset knows from its earlier passes. Pickles omit it."""
 
     def __init__(self) -> None:
@@ -44,14 +42,14 @@ class Memory:
         """The earlier digests of the objects that the filling pass itself changed."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Memory, ()
+        return CacheMemo, ()
 
 
-class Keying:
-    """Finds a pipeline's store by its fingerprint at the start of a pass. `stage` is for messages."""
+class CacheLookup:
+    """Finds a pipeline's store by its fingerprint when a pass starts. `stage` is for messages."""
 
-    def __init__(self, stage: str, plan: Node, path: Path, key: str | None, memory: Memory):
-        self._stage, self._path, self._key, self._memory = stage, path, key, memory
+    def __init__(self, stage: str, plan: Node, path: Path, key: str | None, memo: CacheMemo):
+        self._stage, self._path, self._key, self._memo = stage, path, key, memo
         self.plan = plan
         """The input as the user wrote it, before any rewrite."""
         with unwatched():
@@ -68,7 +66,7 @@ class Keying:
         """The store that an earlier pass wrote, or `None` if there is none or it is outdated."""
         identity = self._identity_for_reading()
         with unwatched():
-            store = Store.open(self.folder(draws, identity), self._memory.store)
+            store = Store.open(self.folder(draws, identity), self._memo.store)
         if store is None:
             return None
         if (origin := store.manifest.get("origin", {})).get("version") != ORIGIN_VERSION:
@@ -76,8 +74,8 @@ class Keying:
                 f"{self._stage} can't read {store.folder}, which this version of feedline did not "
                 "write. Upgrade feedline, or remove that folder."
             )
-        if (changed := changed_input(origin["inputs"], identity.reach)) is None:
-            self._memory.store = store
+        if (changed := changed_input(origin["inputs"], identity.dependencies)) is None:
+            self._memo.store = store
             return store
         message = f"{self._stage} is filled again, since {changed} has changed."
         if origin["report"]:
@@ -86,13 +84,13 @@ class Keying:
             logging.getLogger("feedline").info(message)
         return None
 
-    def origin(self, watcher: Watcher, report: str) -> dict[str, Any]:
+    def origin(self, watcher: InputWatcher, report: str) -> dict[str, Any]:
         """For the manifest: what the data was made from, and what is missing from it."""
         return {
             "version": ORIGIN_VERSION,
             "stages": self.stages,
             "inputs": watcher.description(),
-            "report": Masks(self.identity.reach).redact(report),
+            "report": SecretMasks(self.identity.dependencies).redact(report),
         }
 
     def may_commit(self, draws: Draws) -> bool:
@@ -101,21 +99,21 @@ class Keying:
             return False
         with contextlib.suppress(Error):
             inputs = (read_manifest(self.folder(draws)) or {}).get("origin", {}).get("inputs")
-            return inputs is None or bool(changed_input(inputs, self.identity.reach))
+            return inputs is None or bool(changed_input(inputs, self.identity.dependencies))
         return True
 
-    def look_around(self, draws: Draws, *, warns: bool) -> None:
+    def inspect_folder(self, draws: Draws, *, warns: bool) -> None:
         """Before a first fill, remove killed writers' leftovers and warn of other pipelines."""
         if (self.folder(draws) / MANIFEST).exists():
             return
-        has_strangers = False
+        has_other_pipelines = False
         for folder in [self._path, *itertools.islice(keyed_folders(self._path), _MAX_NEIGHBOURS)]:
             remove_leftovers(folder)
             with contextlib.suppress(Error, OSError):
                 if folder != self.folder(draws) and (manifest := read_manifest(folder)):
                     theirs = manifest.get("origin", manifest).get("stages", [])
-                    has_strangers |= not _are_shares_of_one(self.stages, theirs)
-        if has_strangers and warns:
+                    has_other_pipelines |= not _are_parts_of_one_pipeline(self.stages, theirs)
+        if has_other_pipelines and warns:
             _notify(
                 f"{self._stage} found the data of another pipeline in {self._path}, or of this one "
                 "before its code, values or seeds changed. It stores its own beside that. Remove "
@@ -131,25 +129,26 @@ class Keying:
         if name is not None:
             _notify(f"{self._stage} keeps nothing of this pass, since {name} changed during it.")
             return False
-        self._memory.changed = self.identity.changed_by_pass(later)
-        self._memory.filled = self.identity if self._memory.changed else None
+        self._memo.changed = self.identity.changed_by_pass(later)
+        self._memo.filled = self.identity if self._memo.changed else None
         return True
 
     def _identity_for_reading(self) -> Identity:
         """The identity to look up, ignoring changes that the pipeline's own functions made."""
-        filled = self._memory.filled
+        filled = self._memo.filled
         if filled is None or filled.unseeded == self.identity.unseeded:
             return self.identity
         with unwatched():
-            is_same = Identity.of(self.plan, self._memory.changed).unseeded == filled.unseeded
+            is_same = Identity.of(self.plan, self._memo.changed).unseeded == filled.unseeded
         return filled if is_same else self.identity
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Keying, (self._stage, self.plan, self._path, self._key, self._memory)
+        return CacheLookup, (self._stage, self.plan, self._path, self._key, self._memo)
 
 
-def _are_shares_of_one(ours: list[str], theirs: list[str]) -> bool:
-    return ours != theirs and _SHARE.sub("", str(ours)) == _SHARE.sub("", str(theirs))
+def _are_parts_of_one_pipeline(ours: list[str], theirs: list[str]) -> bool:
+    without_parts = {_PART_ARGUMENTS.sub("", str(stages)) for stages in (ours, theirs)}
+    return ours != theirs and len(without_parts) == 1
 
 
 def _notify(message: str) -> None:
