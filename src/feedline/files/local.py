@@ -142,7 +142,7 @@ def _stamp(status: os.stat_result) -> Stamp:
 
 
 def _sample(file: io.FileIO, size: int) -> int:
-    """A checksum of the file's two ends, or 0 if it claims no size. The position is restored."""
+    """A checksum of the file's ends, or 0 if it has no size, as in /proc. Keeps the position."""
     position, ends = file.tell(), []
     for start in (0, max(SAMPLE_BYTES, size - SAMPLE_BYTES)):
         if start < size:

@@ -105,7 +105,7 @@ class _SliceParser(Parser[Chunk]):
 
     @cached_property
     def _storage(self) -> Storage:
-        """Plain records may look compressed. They count as plain if decompressing them fails."""
+        """Plain records may look compressed. They are plain if decoding fails and the size fits."""
         if self._declared.compression is not None:
             return self._declared
         plain = dataclasses.replace(self._declared, compression="")

@@ -183,7 +183,7 @@ def _line_ends(data: bytes, *, final: bool) -> tuple[Array, Array]:
     if b"\r" in data:
         is_lone_cr = view == _CR
         is_lone_cr[:-1] &= ~is_lf[1:]
-        is_lone_cr[-1] &= final
+        is_lone_cr[-1] &= final  # Otherwise it may be the first half of a CRLF.
     return np.flatnonzero(is_lf) + 1, np.flatnonzero(is_lone_cr) + 1
 
 

@@ -112,7 +112,7 @@ class _SeededCursor(RelayCursor):
 
 
 class _WritingCursor(RelayCursor):
-    """Writes what passes through. Commits at the end, unless an element has failed."""
+    """Writes what passes through. If an element fails it commits nothing, so later passes retry."""
 
     def __init__(
         self, node: DiskCache, lookup: CacheLookup, context: Context, old: UnkeyedCache | None

@@ -97,7 +97,7 @@ class CacheLookup:
         """Whether to commit: not if the pipeline has changed, or another writer finished first."""
         if not self._is_unchanged():
             return False
-        with contextlib.suppress(Error):
+        with contextlib.suppress(Error):  # Others may be reading what the first writer stored.
             inputs = (read_manifest(self.folder(draws)) or {}).get("origin", {}).get("inputs")
             return inputs is None or bool(changed_input(inputs, self.identity.dependencies))
         return True

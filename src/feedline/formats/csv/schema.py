@@ -142,7 +142,7 @@ def _find_column(key: str | int, names: Sequence[str], file: File | str) -> int:
 def _first_layout(
     files: Sequence[File], dialect: Dialect, request: ColumnRequest
 ) -> tuple[File, CsvLayout]:
-    """The first readable, non-empty file and its layout. Raises if one is needed and none is."""
+    """The first readable, non-empty file and its layout. Declared columns need no such file."""
     problem = None
     positional = request.as_tuple and request.select is None and not request.exclude
     for file in files:
