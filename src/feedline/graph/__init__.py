@@ -17,7 +17,7 @@ from feedline.graph.building import (
     get_default_graph,
 )
 from feedline.graph.control import cond, while_loop
-from feedline.graph.making import get_input_nodes
+from feedline.graph.factories import get_input_nodes
 from feedline.graph.saver import Saver, latest_checkpoint
 from feedline.graph.session import Session
 from feedline.graph.tensor import Tensor, call, constant, placeholder

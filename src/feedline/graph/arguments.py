@@ -1,6 +1,4 @@
-"""Finds what is symbolic among a call's arguments, and puts values in its place later."""
-
-from __future__ import annotations
+"""Finds the symbolic values among a call's arguments, and substitutes real values later."""
 
 import functools
 import types
@@ -44,16 +42,16 @@ def symbolic_in(leaf: Any) -> Symbolic | None:
 
 
 class Template:
-    """Anything with holes in it: a nest, or a function that names a tensor.
+    """A nest or a closure with holes, which are the symbolic values to substitute at run time.
 
-    `find` says what stands for a leaf, if it is a hole. A part that has none is kept as it is.
+    `find` returns a leaf's `Symbolic`, or `None` for no hole. A part without holes is not copied.
     """
 
     def __init__(self, thing: Any, find: Callable[[Any], Symbolic | None] = symbolic_in):
         self.holes: list[Symbolic] = []
         self._find, self._entered = find, set[int]()
         self.filled = self._compiled(thing)
-        """Takes a value for each hole."""
+        """A function from a value for each hole to a copy of `thing` with those values."""
 
     def _compiled(self, thing: Any) -> Callable[[Any], Any]:
         count = len(self.holes)
@@ -91,7 +89,7 @@ class Template:
     def _captures_of(self, function: Any) -> tuple[Iterable[Any], Callable[[list[Any]], Any]]:
         references = (x for x in scan(function.__code__)[0] if x.scope in ("global", "free"))
         named = {(x.scope == "global", x.name): captured_value(function, x) for x in references}
-        # Only what it names itself. Looking into its tables and helpers could take any time.
+        # Only direct references count. Searching the containers and helpers could take any time.
         named = {key: value for key, value in named.items() if self._find(value) is not None}
 
         def assemble(parts: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Graphs, and what is current while one is being built."""
+"""`Graph`, `Operation`, and the thread's current graph, scope and control dependencies."""
 
 from __future__ import annotations
 
@@ -9,26 +9,24 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from feedline.base.errors import (
-    FailedPreconditionError,
-    InvalidArgumentError,
-    InvalidTypeError,
-)
+from feedline.base.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from feedline.engine.mode import MODE, in_mode
 from feedline.engine.node import call_site
-from feedline.graph.steps import Step, running
+from feedline.graph.steps import Step, StepFunction, running
 
 EARLY, LATE = -(1 << 62), 1 << 62
-"""Added to a step's serial, these put it before or after all others of a run."""
+"""Offsets to a step's serial number, which make it run before or after all ordinary steps."""
 
 
 class Symbolic:
     """Stands for something that exists only while a session runs."""
 
     graph: Graph
+    _own: Step
 
     def _step(self) -> Step:
-        raise NotImplementedError
+        """The step that computes the value. Variables and iterators add a step for each use."""
+        return self._own
 
 
 class Operation(Symbolic):
@@ -36,9 +34,6 @@ class Operation(Symbolic):
 
     def __init__(self, graph: Graph, name: str, step: Step):
         self.graph, self.name, self._own = graph, name, step
-
-    def _step(self) -> Step:
-        return self._own
 
     def run(self, feed_dict: Any = None, session: Any = None) -> Any:
         """Run it in `session`, or else in the one that is open."""
@@ -50,23 +45,25 @@ class Operation(Symbolic):
         return f"<Operation {self.name!r}>"
 
 
-class _Where(threading.local):
+class _Placement(threading.local):
+    """Where a thread adds steps: the enclosing branches and loops, and control dependencies."""
+
     scopes: tuple[object, ...] = (None,)
     after: tuple[Step, ...] = ()
 
 
 class Graph:
-    """Holds operations, and no values. Those are a `Session`'s."""
+    """A set of operations. Values and iterator positions belong to a `Session`."""
 
     def __init__(self) -> None:
         self._variables: list[Any] = []
         self._iterators: dict[Any, Any] = {}
-        """Each by itself or, if it was made outside the graph, by the one that it stands for."""
+        """Graph iterators, keyed by the eager iterator that each adopts, or else by itself."""
         self._unclaimed: dict[Any, Any] = {}
-        """By dataset, iterators that `get_input_nodes` made before the user made their own."""
+        """By dataset, iterators that `get_input_nodes` made, for the user's next call to reuse."""
         self._consumed: list[Any] = []
-        """The datasets that steps read with no iterator of the user's."""
-        self._where = _Where()
+        """The datasets that steps such as `reduce` read without an explicit iterator."""
+        self._where = _Placement()
         self._named: dict[str, Operation] = {}
         self._uses: Counter[str] = Counter()
         self._serials = itertools.count()
@@ -93,13 +90,9 @@ class Graph:
         self._named[named.name] = named
 
     def _add(
-        self,
-        name: str,
-        function: Callable[..., Any] | None,
-        operands: Sequence[Step] = (),
-        order: int = 0,
+        self, name: str, function: StepFunction, operands: Sequence[Step] = (), order: int = 0
     ) -> Operation:
-        """A step that calls a function on the values of others. Its name is made unique."""
+        """Add a step that calls `function` on the operands' values, under a unique name."""
         unique = name
         while unique in self._named:
             self._uses[name] += 1
@@ -111,7 +104,7 @@ class Graph:
         return operation
 
     def _step_of(self, symbolic: Symbolic) -> Step:
-        """What to compute with, having checked that it can be used here."""
+        """The step of an operand. Raises if it belongs to another graph, branch or loop."""
         self._require_own(symbolic, symbolic.graph)
         if (step := symbolic._step()).scope not in self._where.scopes:
             raise InvalidArgumentError(
@@ -137,7 +130,7 @@ class Graph:
             where.scopes, where.after = outer
 
     def _at_top(self) -> contextlib.AbstractContextManager[None]:
-        """Outside every branch, loop and control dependency."""
+        """A context that adds steps outside every branch, loop and control dependency."""
         return self._placed((None,))
 
     def __repr__(self) -> str:
@@ -163,9 +156,9 @@ def get_default_graph() -> Graph:
     return graph_for(())
 
 
-def graph_for(operands: Iterable[Symbolic]) -> Graph:
-    """The graph that is being built or, outside graph mode, that of some operands."""
-    first = next(iter(operands), None)
+def graph_for(operands: Iterable[Any]) -> Graph:
+    """The graph being built or, outside graph mode, the first symbolic operand's. Or raises."""
+    first = next((x for x in operands if isinstance(x, Symbolic)), None)
     if MODE.graph is None and running.get() is not None and first is not None:
         raise FailedPreconditionError(
             f"A function that a session runs has reached {first!r}, where it needs "
@@ -195,9 +188,9 @@ def open_session(graph: Graph) -> Any:
 
 @contextlib.contextmanager
 def control_dependencies(control_inputs: Iterable[Any] | None) -> Iterator[None]:
-    """Whatever is built within it runs only after these operations. `None` lifts those so far."""
+    """Steps built in this context run after `control_inputs`. `None` clears the outer inputs."""
     given = [] if control_inputs is None else list(control_inputs)
-    graph = graph_for(x for x in given if isinstance(x, Symbolic))
+    graph = graph_for(given)
     steps = tuple(graph._step_of(symbolic_of(x, graph)) for x in given)
     outer = () if control_inputs is None else graph._where.after
     with graph._placed(graph._where.scopes, outer + steps):
@@ -205,7 +198,7 @@ def control_dependencies(control_inputs: Iterable[Any] | None) -> Iterator[None]
 
 
 ADOPTERS: dict[type, Callable[[Any, Graph], Symbolic]] = {}
-"""For things made outside graph mode that fit every graph, what stands for them in one."""
+"""By type, a function that gives an eager object's symbolic counterpart in a graph."""
 
 
 def symbolic_of(thing: Any, graph: Graph) -> Symbolic:

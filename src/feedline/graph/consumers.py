@@ -1,6 +1,4 @@
-"""Calls that read a whole dataset. In graph mode each is one step, which makes the eager call."""
-
-from __future__ import annotations
+"""Graph mode for calls that read a whole dataset. Each becomes a step that makes the eager call."""
 
 import ast
 import operator
@@ -15,8 +13,8 @@ from feedline.engine.handle import Handle
 from feedline.engine.mode import MODE, RECORDERS, eagerly
 from feedline.graph.arguments import Template, symbolic_in
 from feedline.graph.building import Symbolic
-from feedline.graph.inference import Box, boxes_of
-from feedline.graph.making import adopted
+from feedline.graph.factories import adopted
+from feedline.graph.inference import TensorType, types_of
 from feedline.graph.tensor import Tensor, deferred
 from feedline.graph.variables import Variable
 from feedline.iteration.drivers import fold
@@ -25,12 +23,12 @@ from feedline.tracing.analysis import Analysis
 from feedline.tracing.inspection.source import definition_of
 
 
-def _called(function: Callable[..., Any], arguments: Any, options: Any, boxes: Any) -> Any:
+def _called(function: Callable[..., Any], arguments: Any, options: Any, types: Any) -> Any:
     def make(function: Callable[..., Any], arguments: Any, options: Any) -> Any:
         return nest.map_leaves(_as_value, function(*arguments, **options))
 
     template = Template((function, arguments, options), _hole)
-    return deferred(getattr(function, "__name__", "function"), make, template, boxes)
+    return deferred(getattr(function, "__name__", "function"), make, template, types)
 
 
 def _hole(leaf: Any) -> Symbolic | None:
@@ -45,17 +43,17 @@ def _hole(leaf: Any) -> Symbolic | None:
 
 def _as_value(leaf: Any) -> Any:
     if isinstance(leaf, Variable):
-        return leaf._now()
+        return leaf._live_value()
     return leaf if type(leaf) is list else to_element(leaf)
 
 
 def _folded(function: Callable[..., Any], state: Spec, element: Spec) -> Any:
-    """The state's specs if tracing shows that the function keeps them, or else its structure."""
+    """A fold's result: the state's types if tracing shows they are kept, or else unknown types."""
     known = all(leaf is not None for leaf in nest.flatten(state)[0])
     result = eagerly(Analysis)(function, (state, element)).spec if known else UNKNOWN_SPEC
     if result == state:
-        return boxes_of(state)
-    return nest.map_leaves(lambda _: Box(), state if result is UNKNOWN_SPEC else result)
+        return types_of(state)
+    return nest.map_leaves(lambda _: TensorType(), state if result is UNKNOWN_SPEC else result)
 
 
 def _reduce(
@@ -63,36 +61,37 @@ def _reduce(
 ) -> Any:
     def spec_of_leaf(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
-            return leaf._kind.spec
+            return leaf._type.spec
         return None if type(leaf) is list else spec_of(to_element(leaf))
 
     state = nest.map_leaves(spec_of_leaf, initial_state)
-    boxes = _folded(reduce_func, state, dataset.element_spec)
+    types = _folded(reduce_func, state, dataset.element_spec)
     read = nest.map_leaves(lambda x: x[()] if isinstance(x, Variable) else x, initial_state)
-    return _called(reduce, (dataset, read, reduce_func, name), {}, boxes)
+    return _called(reduce, (dataset, read, reduce_func, name), {}, types)
 
 
 def _map_reduce(map_reduce: Any, dataset: Any, map_fn: Any, reduce_fn: Any = operator.add) -> Any:
     mapped = dataset.map(map_fn)
     spec = (mapped if isinstance(mapped, Dataset) else adopted(mapped, MODE.graph)).element_spec
     if reduce_fn is operator.add and isinstance(spec, tuple):
-        boxes = Box()  # Tuples are joined, not added.
+        types = TensorType()  # Tuples are joined, not added.
     else:
-        boxes = _folded(reduce_fn, spec, spec)
-    return _called(fold, (mapped, reduce_fn), {}, boxes)
+        types = _folded(reduce_fn, spec, spec)
+    return _called(fold, (mapped, reduce_fn), {}, types)
 
 
 def _single(function: Any, dataset: Any, name: str | None = None) -> Any:
-    return _called(function, (dataset,), {}, boxes_of(dataset.element_spec))
+    return _called(function, (dataset,), {}, types_of(dataset.element_spec))
 
 
 def _function(function: Any, /, *arguments: Any, **options: Any) -> Any:
+    """Record a call of an `@fl.function`. Its `return` statements give the result's structure."""
     original = getattr(function, "__wrapped__", function)
     tree = definition_of(original) if hasattr(original, "__code__") else None
     layouts = [_layout(node.value) for node in _returns(tree)] if tree else []
     agree = layouts and all(layout == layouts[0] for layout in layouts)
-    boxes = nest.map_leaves(lambda _: Box(), layouts[0] if agree else None)
-    return _called(function, arguments, options, boxes)
+    types = nest.map_leaves(lambda _: TensorType(), layouts[0] if agree else None)
+    return _called(function, arguments, options, types)
 
 
 def _returns(tree: ast.AST) -> list[ast.Return]:

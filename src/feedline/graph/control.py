@@ -1,7 +1,5 @@
 """`cond` and `while_loop`. A branch or a body is a schedule of its own, within one step."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +11,7 @@ from feedline.data import nest
 from feedline.data.spec import dtype_name
 from feedline.graph.arguments import leaves_of, rebuilt
 from feedline.graph.building import Graph, Symbolic, graph_for, symbolic_of
-from feedline.graph.inference import Box, Kind
+from feedline.graph.inference import TensorType
 from feedline.graph.iterators import GraphOptional
 from feedline.graph.steps import Schedule, Step
 from feedline.graph.tensor import Tensor, applied, frozen, holding, tensors_of
@@ -27,11 +25,11 @@ def cond(
     strict: bool = False,
     name: str | None = None,
 ) -> Any:
-    """The result of one of two functions. Of what they build, only that one's part runs.
+    """The result of `true_fn` or `false_fn`. Both are built, but only the chosen branch runs.
 
-    Numbers of different dtypes get their common one. `strict` has no effect.
+    Numbers of different dtypes are promoted to a common dtype. `strict` has no effect.
     """
-    graph = graph_for([pred] if isinstance(pred, Symbolic) else ())
+    graph = graph_for([pred])
     scopes = [(*graph._where.scopes, object()) for _ in range(2)]
     results, sides = [], []
     for function, within in zip((true_fn, false_fn), scopes, strict=True):
@@ -39,15 +37,15 @@ def cond(
             results.append(function())
             _require_alike("true_fn and false_fn return", results[0], results[-1])
             sides.append(_tensors(graph, _in_order_of(results[0], results[-1])))
-    kinds = [a._kind.widened(b._kind) for a, b in zip(*sides, strict=True)]
-    yes, no = (_schedule(graph, *pair, kinds) for pair in zip(scopes, sides, strict=True))
+    types = [a._type.widened(b._type) for a, b in zip(*sides, strict=True)]
+    yes, no = (_schedule(graph, *pair, types) for pair in zip(scopes, sides, strict=True))
     split = len(yes.captured)
 
     def choose(condition: Any, *captured: Any) -> list[Any]:
         return yes.run(captured[:split]) if _truth(condition) else no.run(captured[split:])
 
     steps = [*map(graph._step_of, _tensors(graph, pred)), *yes.captured, *no.captured]
-    outputs = tensors_of(graph._add(name or "cond", choose, steps), list(map(Box, kinds)))
+    outputs = tensors_of(graph._add(name or "cond", choose, steps), types)
     return _shaped_like(results[0], outputs)
 
 
@@ -63,36 +61,36 @@ def while_loop(
     maximum_iterations: Any = None,
     return_same_structure: bool = False,
 ) -> Any:
-    """While `cond(*loop_vars)`, replace them with `body(*loop_vars)`. Turns run one at a time.
+    """While `cond(*loop_vars)`, replace them with `body(*loop_vars)`. Iterations run serially.
 
-    Dtypes and shapes widen as the body requires, which builds it again, so `shape_invariants`
-    has no effect. Nor have `parallel_iterations`, `back_prop` and `swap_memory`. A single variable
-    comes back alone, unless `return_same_structure`.
+    Dtypes and shapes widen as the body requires, and `body` is then called again. So
+    `shape_invariants` has no effect, and nor have `parallel_iterations`, `back_prop` and
+    `swap_memory`. A single variable is returned unwrapped, unless `return_same_structure`.
     """
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
         raise InvalidTypeError(f"loop_vars must be a list or a tuple of some, not {loop_vars!r}.")
-    graph = graph_for(x for x in leaves_of(loop_vars) if isinstance(x, Symbolic))
+    graph = graph_for(leaves_of(loop_vars))
     with graph.as_default():
         initial = _tensors(graph, loop_vars)
-    kinds: list[Kind] = []
-    wider = [x._kind for x in initial]
+    types: list[TensorType] = []
+    wider = [x._type for x in initial]
     variables_before = len(graph._variables)
-    while wider != kinds:
+    while wider != types:
         del graph._variables[variables_before:]
-        kinds, scopes = wider, (*graph._where.scopes, object())
+        types, scopes = wider, (*graph._where.scopes, object())
         with graph._placed(scopes):
-            inputs = [tensors_of(graph._add("while/input", None), Box(kind)) for kind in kinds]
+            inputs = [tensors_of(graph._add("while/input", None), kind) for kind in types]
             variables = _shaped_like(loop_vars, inputs)
             (condition,), result = _tensors(graph, cond(*variables)), body(*variables)
             if len(loop_vars) == 1 and _structure(result) != _structure(loop_vars):
                 result = [result]
             _require_alike("loop_vars and the result of body are", loop_vars, result)
             outputs = _tensors(graph, _in_order_of(loop_vars, result))
-        wider = [kind.widened(output._kind) for kind, output in zip(kinds, outputs, strict=True)]
+        wider = [kind.widened(output._type) for kind, output in zip(types, outputs, strict=True)]
 
     given = [x._step() for x in inputs]
-    test = _schedule(graph, scopes, [condition], [condition._kind], given)
-    turn = _schedule(graph, scopes, outputs, kinds, given)
+    test = _schedule(graph, scopes, [condition], [condition._type], given)
+    turn = _schedule(graph, scopes, outputs, types, given)
     count, split = len(given), len(given) + len(test.captured)
 
     def loop(limit: Any, *values: Any) -> list[Any]:
@@ -102,20 +100,21 @@ def while_loop(
         return list(state)
 
     with graph.as_default():
-        firsts = [*_tensors(graph, maximum_iterations), *map(_as_kind, initial, kinds)]
+        firsts = [*_tensors(graph, maximum_iterations), *map(_as_type, initial, types)]
     steps = [*map(graph._step_of, firsts), *test.captured, *turn.captured]
-    finals = tensors_of(graph._add(name or "while", loop, steps), list(map(Box, kinds)))
+    finals = tensors_of(graph._add(name or "while", loop, steps), types)
     result = _shaped_like(loop_vars, finals)
     return result[0] if len(result) == 1 and not return_same_structure else result
 
 
 def _tensors(graph: Graph, values: Any) -> list[Tensor]:
-    """One for each leaf, read now."""
+    """A tensor for each leaf. A variable is read at this point of the graph."""
 
     def tensor_of(leaf: Any) -> Tensor:
         if isinstance(leaf, Symbolic | Initializer):
             step = graph._step_of(symbolic_of(leaf, graph))
-            return Tensor(graph, getattr(leaf, "name", ""), step, getattr(leaf, "_kind", Kind()))
+            kind = getattr(leaf, "_type", TensorType())
+            return Tensor(graph, getattr(leaf, "name", ""), step, kind)
         return holding(graph, leaf if type(leaf) in (int, float) else frozen(leaf))
 
     return list(map(tensor_of, leaves_of(values)))
@@ -134,11 +133,11 @@ def _as_class_of(old: Any, new: Tensor) -> Any:
     return optional
 
 
-def _as_kind(tensor: Tensor, kind: Kind) -> Tensor:
-    if kind.spec is None or (
-        dtype_name(tensor.dtype) == dtype_name(kind.spec.dtype)
-        and tensor._kind.is_weak == kind.is_weak
-    ):
+def _as_type(tensor: Tensor, kind: TensorType) -> Tensor:
+    if kind.spec is None:
+        return tensor
+    has_dtype = dtype_name(tensor.dtype) == dtype_name(kind.spec.dtype)
+    if has_dtype and tensor._type.is_weak == kind.is_weak:
         return tensor
     return applied(float, tensor) if kind.is_weak else tensor.astype(kind.spec.dtype)  # type: ignore[no-any-return]
 
@@ -147,16 +146,16 @@ def _schedule(
     graph: Graph,
     scopes: tuple[object, ...],
     outputs: Sequence[Tensor],
-    kinds: Sequence[Kind],
+    types: Sequence[TensorType],
     given: Sequence[Step] = (),
 ) -> Schedule:
     with graph._placed(scopes):
-        steps = [tensor._step() for tensor in map(_as_kind, outputs, kinds)]
+        steps = [tensor._step() for tensor in map(_as_type, outputs, types)]
     return Schedule(steps, given, scopes[-1])
 
 
 def _structure(values: Any) -> Any:
-    """Lists and tuples count as the same, and so do dicts in any order."""
+    """A nest's layout, for comparing. Lists equal tuples, and the order of keys is ignored."""
     if isinstance(values, list | tuple):
         return list(map(_structure, values))
     if (structure := nest.outermost_of(values)).kind is None:

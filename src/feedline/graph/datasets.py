@@ -1,10 +1,8 @@
-"""Datasets that are built from tensors. Such a call is made when an initializer runs.
+"""Datasets built from tensors. The call that builds one is deferred until an initializer runs.
 
-To know the spec before that, it is also made at once, twice, on made-up arguments of different
-sizes. What the two results disagree on is unknown.
+To infer the spec earlier, the call is also made at once, twice, on dummy arguments of different
+sizes. Any size on which the two example datasets disagree is unknown.
 """
-
-from __future__ import annotations
 
 import contextlib
 import functools
@@ -26,7 +24,7 @@ from feedline.engine.node import call_site
 from feedline.engine.seeds import Randomness
 from feedline.graph.arguments import Template, leaves_of
 from feedline.graph.building import Graph, Symbolic
-from feedline.graph.inference import Kind
+from feedline.graph.inference import TensorType
 from feedline.graph.steps import Step
 from feedline.graph.tensor import Tensor
 from feedline.ops.calling.templates import NAME, describing
@@ -35,20 +33,17 @@ _SIZES = (2, 3)
 _KEEPING_SPEC = (
     "assert_cardinality cache global_shuffle prefetch repeat shard shuffle skip snapshot split take"
 ).split()
-"""Made-up arguments might not suit these, or might touch the disk."""
+"""Methods that keep the spec. They get no dummy call, which might fail or touch the disk."""
 
 
 class Recipe(Symbolic):
-    """Stands for the dataset that a call will give."""
+    """The symbolic form of a dataset whose construction is deferred until a session runs."""
 
     def __init__(self, graph: Graph, step: Step, examples: Any, sources: Sequence[Any]):
         self.graph, self._own = graph, step
         self._examples: list[Dataset] | Exception = examples
         self.sources = sources
-        """The `Replay`s and plain datasets that it is built of, which have its seeds."""
-
-    def _step(self) -> Step:
-        return self._own
+        """The `Replay`s and eager datasets that the dataset is built from, which hold its seeds."""
 
     @property
     def examples(self) -> list[Dataset]:
@@ -71,7 +66,7 @@ class Recipe(Symbolic):
 
 
 def examples_of(dataset: Any) -> list[Dataset]:
-    """Plain datasets whose specs, taken together, are this one's."""
+    """Eager example datasets whose common spec is the spec of `dataset`."""
     return [dataset] * len(_SIZES) if dataset._recipe is None else dataset._recipe.examples
 
 
@@ -81,15 +76,14 @@ def examples_with(spec: Spec) -> list[Dataset]:
 
 
 def _made_up_of(spec: Spec, size: int) -> Any:
-    yield map_specs(lambda leaf: Kind(leaf).example(size), spec)
+    yield map_specs(lambda leaf: TensorType(leaf).example(size), spec)
 
 
 @eagerly
 def common_spec_of(examples: Sequence[Dataset]) -> Spec:
+    specs = (x.element_spec for x in dict.fromkeys(examples))
     try:
-        spec: Spec = functools.reduce(
-            common_spec, (x.element_spec for x in dict.fromkeys(examples))
-        )
+        spec: Spec = functools.reduce(common_spec, specs)
     except Exception as error:
         if len(set(examples)) == 1:
             raise
@@ -134,7 +128,7 @@ def _recorded(graph: Graph, builder: Any, template: Template, datasets: list[Any
     is_seed_fed = any("seed" in key and isinstance(x, Tensor) for key, x in bound.items())
 
     if name in ("shuffle", "global_shuffle") and not is_seed_fed:
-        # Now, as in eager mode, although no example is built.
+        # Fix the seed now, as eager mode does, since no example is built for a shuffle.
         replay.seeds.append(Randomness.create(name, bound.get("seed")))
 
     def build(*values: Any) -> Any:
@@ -183,9 +177,10 @@ def _examples(name: str, build: Any, holes: Any, bound: Any, datasets: Any) -> l
 
 
 def _made_up(hole: Any, turn: int, place: int) -> Any:
+    """A dummy value for a hole. Integers differ by turn and place, so no size looks constant."""
     if isinstance(hole, Recipe):
         return hole.examples[turn]
-    one = hole._kind.example(size := _SIZES[turn])
+    one = hole._type.example(size := _SIZES[turn])
     if isinstance(one, np.bool_):
         return np.bool_(turn)
     return one * (size * place) if isinstance(one, int | np.integer) else one
@@ -196,9 +191,9 @@ def _spec_of_leaf(leaf: Any) -> TensorSpec | None:
         return _spec_of_leaf(leaf[0]).batched(len(leaf))  # type: ignore[union-attr]
     if not isinstance(leaf, Tensor):
         return leaf_spec(leaf if type(leaf) is np.ndarray else to_element(leaf))
-    if leaf._kind.spec is None:
+    if leaf._type.spec is None:
         raise InvalidArgumentError(f"The dtype of {leaf!r} is not known.")
-    return leaf._kind.spec
+    return leaf._type.spec
 
 
 def _unknown_spec(cause: Exception) -> InvalidArgumentError:

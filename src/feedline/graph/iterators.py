@@ -1,7 +1,5 @@
 """Iterators in graph mode. Each stands for one real iterator in every session."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -22,7 +20,7 @@ from feedline.graph.building import (
     session_of,
 )
 from feedline.graph.datasets import common_spec_of, examples_of, examples_with
-from feedline.graph.inference import Box, Kind, boxes_of
+from feedline.graph.inference import TensorType, types_of
 from feedline.graph.slots import IteratorSlot
 from feedline.graph.steps import Step, running
 from feedline.graph.tensor import Tensor, tensors_of
@@ -30,11 +28,11 @@ from feedline.iteration.iterator import Iterator, MappedIterator, require_fit
 from feedline.iteration.optional import Optional
 
 _MANY_CALLS = 32
-_BOOLEAN = Box(Kind(TensorSpec((), bool)))
+_BOOLEAN = TensorType(TensorSpec((), bool))
 
 
 class GraphIterator(Iterator, Symbolic):
-    """In a function that a session calls, it is that session's real iterator."""
+    """An iterator that adds steps. In a function that a session calls, it reads real data."""
 
     def __init__(self, slot: IteratorSlot, functions: tuple[Any, ...] = ()):
         self.graph, self._slot, self._functions = slot.graph, slot, Template(functions)
@@ -48,7 +46,7 @@ class GraphIterator(Iterator, Symbolic):
         examples = examples_with(slot.spec) if slot.dataset is None else examples_of(slot.dataset)
         mapped = {}
         for size, example in enumerate(dict.fromkeys(examples), 2):
-            functions = self._functions.filled([x._kind.example(size) for x in holes])  # type: ignore[attr-defined]
+            functions = self._functions.filled([x._type.example(size) for x in holes])  # type: ignore[attr-defined]
             mapped[example] = functools.reduce(eagerly(Dataset.map), functions, example)
         return common_spec_of(list(mapped.values()))
 
@@ -65,7 +63,7 @@ class GraphIterator(Iterator, Symbolic):
                 "adds to the graph. Call it once, before the loop, and run its result in the loop."
             )
         operation = self._operation(name or "IteratorGetNext", Iterator.get_next)
-        tensors = tensors_of(operation, boxes_of(self.element_spec))
+        tensors = tensors_of(operation, types_of(self.element_spec))
         if self._slot.first is None and operation._step().scope is None:
             self._slot.first = tensors
         return tensors
@@ -74,7 +72,7 @@ class GraphIterator(Iterator, Symbolic):
         if _is_running():
             return self._real().get_next_as_optional()
         operation = self._operation("IteratorGetNextAsOptional", Iterator.get_next_as_optional)
-        return GraphOptional(tensors_of(operation, Box()), self.element_spec)
+        return GraphOptional(tensors_of(operation, TensorType()), self.element_spec)
 
     def has_next(self) -> Any:
         if _is_running():
@@ -96,11 +94,11 @@ class GraphIterator(Iterator, Symbolic):
         return self._slot.initializer_of(dataset, name)
 
     def state_dict(self) -> dict[str, Any]:
-        return open_session(self.graph)._within(self._real().state_dict)  # type: ignore[no-any-return]
+        return open_session(self.graph)._call(self._real().state_dict)  # type: ignore[no-any-return]
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         session = open_session(self.graph)
-        session._replace(self._slot, *session._within(session._restored, self._slot, state))
+        session._replace(self._slot, *session._call(session._restored, self._slot, state))
 
     def close(self) -> None:
         if (session := session_of(self.graph)) and self._slot in session._iterators:
@@ -134,7 +132,7 @@ class GraphIterator(Iterator, Symbolic):
 
 
 class GraphOptional(Optional, Symbolic):
-    """Stands for an `Optional`, which its tensor holds."""
+    """A symbolic `Optional`, whose tensor holds the real `Optional` at run time."""
 
     def __init__(self, tensor: Tensor, element_spec: Spec):
         self.graph, self._tensor, self.element_spec = tensor.graph, tensor, element_spec
@@ -143,8 +141,8 @@ class GraphOptional(Optional, Symbolic):
         return self._part(name or "OptionalHasValue", lambda x: np.bool_(x.has_value()), _BOOLEAN)
 
     def get_value(self, name: str | None = None) -> Any:
-        boxes = boxes_of(self.element_spec)
-        return self._part(name or "OptionalGetValue", Optional.get_value, boxes)
+        types = types_of(self.element_spec)
+        return self._part(name or "OptionalGetValue", Optional.get_value, types)
 
     def __bool__(self) -> bool:
         return bool(self.has_value())
@@ -155,9 +153,9 @@ class GraphOptional(Optional, Symbolic):
     def _step(self) -> Step:
         return self._tensor._step()
 
-    def _part(self, name: str, function: Callable[[Optional], Any], boxes: Any) -> Any:
+    def _part(self, name: str, function: Callable[[Optional], Any], types: Any) -> Any:
         graph = graph_for([self])
-        return tensors_of(graph._add(name, function, [graph._step_of(self)]), boxes)
+        return tensors_of(graph._add(name, function, [graph._step_of(self)]), types)
 
 
 def _is_running() -> bool:

@@ -1,14 +1,11 @@
 """Saves a session's variables and iterators, as one `.npz` file with a JSON header."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools
 import json
 import os
 import zipfile
-from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -25,8 +22,8 @@ from feedline.base.errors import (
 from feedline.data.json_values import decode_leaf, encode_leaf
 from feedline.engine.seeds import Randomness
 from feedline.graph.datasets import seeds_of
-from feedline.graph.making import adopted
-from feedline.graph.session import Session, Started
+from feedline.graph.factories import adopted
+from feedline.graph.session import ActiveIterator, Session
 from feedline.graph.slots import IteratorSlot
 from feedline.graph.tensor import Tensor
 from feedline.graph.variables import Variable
@@ -39,9 +36,9 @@ _LATEST = ".latest-checkpoint"
 
 
 class Saver:
-    """Saves and restores the variables and iterators given, or else all, by their names.
+    """Saves and restores the given variables and iterators, or else all of them, by name.
 
-    Of the files that it has written, it keeps the last `max_to_keep`, or all if that is `None`.
+    It keeps the last `max_to_keep` files that it has written, or all files if that is `None`.
     """
 
     def __init__(
@@ -61,26 +58,26 @@ class Saver:
             if odd := [x for x in self._iterators if not isinstance(x, Iterator)]:
                 raise InvalidTypeError(f"Expected variables and iterators, but got {odd[0]!r:.80}.")
         self._max_to_keep = max_to_keep
-        self._written: deque[str] = deque()
+        self._written: list[str] = []
 
     def save(self, sess: Session, save_path: Any, global_step: Any = None) -> str:
-        """Write the file whole or not at all, and return its path, which ends in the step."""
+        """Write a checkpoint atomically, and return its path, which ends in any `global_step`."""
         path: str = os.fspath(save_path)
         if global_step is not None:
             step = sess.run(global_step) if isinstance(global_step, Tensor) else global_step
             path = f"{path}-{integer('global_step', step)}"
-        values = sess.run(dict(self._chosen(sess)))
+        values = sess.run(dict(self._variables_in(sess)))
         arrays = {name: x for name, x in values.items() if np.asarray(x).dtype.kind not in "OSU"}
-        states = {slot.name: sess._within(_state_of, sess, slot) for slot in self._slots(sess)}
+        states = {slot.name: sess._call(_state_of, sess, slot) for slot in self._slots(sess)}
         if self._iterators is None:
-            states |= {name: wait.args[1] for name, wait in sess._waiting.items()}
+            states |= {name: wait.args[1] for name, wait in sess._unrestored.items()}
         header = {
             "format": FORMAT,
             "version": VERSION,
             "arrays": list(arrays),
             "text": {name: encode_leaf(x) for name, x in values.items() if name not in arrays},
             "iterators": states,
-            "seeds": sess._within(_numbers, self._consumed(sess)),
+            "seeds": sess._call(_seed_states, self._consumed(sess)),
         }
         folder, name = os.path.split(path)
         os.makedirs(folder or ".", exist_ok=True)
@@ -93,11 +90,11 @@ class Saver:
         return path
 
     def restore(self, sess: Session, save_path: Any) -> None:
-        """Go on from a file. One that does not fit leaves the session as it was."""
+        """Load a checkpoint. A file that does not fit raises, and leaves the session as it was."""
         sess._require_open()
         header, saved = _read(save_path)
         values, states = {}, header["iterators"]
-        for name, variable in self._chosen(sess).items():
+        for name, variable in self._variables_in(sess).items():
             if name not in saved:
                 raise CheckpointError(f"{save_path} has no variable {name}, only {list(saved)}.")
             try:
@@ -108,25 +105,22 @@ class Saver:
         if self._iterators is not None:
             states = {name: states[name] for name in slots}
         for name, state in states.items():
-            if (
-                name not in slots
-                and state["position"]
-                and not name.startswith(IteratorSlot.OUTSIDE)
-            ):
+            is_missing = name not in slots and not name.startswith(IteratorSlot.OUTSIDE)
+            if is_missing and state["position"]:
                 raise CheckpointError(
                     f"{save_path} has {name}. Build it before restoring, or list what to restore."
                 )
-        sess._within(_restore, sess, {slot: states[name] for name, slot in slots.items()})
+        sess._call(_restore, sess, {slot: states[name] for name, slot in slots.items()})
         for seeds, numbers in zip(self._consumed(sess), header["seeds"], strict=False):
-            sess._within(_set_numbers, zip(seeds, numbers, strict=False))
+            sess._call(_set_seed_states, zip(seeds, numbers, strict=False))
         sess._values.update(values)
-        sess._waiting = {
+        sess._unrestored = {
             name: functools.partial(_restore_one, sess, state)
             for name, state in states.items()
             if name not in slots and name.startswith(IteratorSlot.OUTSIDE)
         }
 
-    def _chosen(self, session: Session) -> Mapping[str, Variable]:
+    def _variables_in(self, session: Session) -> Mapping[str, Variable]:
         every = {variable.name: variable for variable in session.graph._variables}
         return every if self._variables is None else self._variables
 
@@ -134,17 +128,17 @@ class Saver:
         chosen = session.graph._iterators.values() if self._iterators is None else self._iterators
         slots = [adopted(iterator, session.graph)._slot for iterator in list(chosen)]
         for slot in slots:
-            session._catch_up(slot)
+            session._restore_if_due(slot)
         return slots
 
     def _consumed(self, session: Session) -> list[list[Any]]:
         return list(map(seeds_of, session.graph._consumed if self._iterators is None else ()))
 
     def _forget_oldest(self, newest: str) -> None:
-        self._written = deque([*(path for path in self._written if path != newest), newest])
+        self._written = [*(path for path in self._written if path != newest), newest]
         while self._max_to_keep and len(self._written) > self._max_to_keep:
             with contextlib.suppress(FileNotFoundError):
-                os.remove(self._written.popleft())
+                os.remove(self._written.pop(0))
 
 
 def latest_checkpoint(checkpoint_dir: Any) -> str | None:
@@ -156,19 +150,19 @@ def latest_checkpoint(checkpoint_dir: Any) -> str | None:
         return None
 
 
-def _numbers(groups: Iterable[list[Any]]) -> list[Any]:
-    return [list(map(_numbers_of, group)) for group in groups]
+def _seed_states(groups: Iterable[list[Any]]) -> list[Any]:
+    return [list(map(_seed_state, group)) for group in groups]
 
 
-def _numbers_of(source: Randomness) -> list[Any]:
+def _seed_state(source: Randomness) -> list[Any]:
     shares = {name: counter.next_epoch for name, counter in source.shares.items()}
     return [source.seed, source.next_epoch, {"": source.first_epoch_of_shares, **shares}]
 
 
-def _set_numbers(pairs: Iterable[tuple[Any, Any]]) -> None:
+def _set_seed_states(pairs: Iterable[tuple[Any, Any]]) -> None:
     for source, (seed, next_epoch, *rest) in pairs:
         source.seed, source.next_epoch = seed, next_epoch
-        # In a file that has no counts of shares, shards counted with the source itself.
+        # In a file without a counter for each shard, the shards used the source's own counter.
         shares = dict(*rest)
         source.first_epoch_of_shares = shares.pop("", next_epoch)
         for name in {*shares, *source.shares}:
@@ -176,11 +170,11 @@ def _set_numbers(pairs: Iterable[tuple[Any, Any]]) -> None:
 
 
 def _state_of(session: Session, slot: IteratorSlot) -> dict[str, Any]:
-    """With the seeds and epochs of all its datasets, since it may go back to another."""
+    """An iterator's position, and the seeds and epochs of every dataset that it may switch to."""
     started = session._iterators.get(slot)
     return {
         "position": started and [started.dataset, started.iterator.state_dict()],
-        "seeds": _numbers(map(seeds_of, slot.datasets)),
+        "seeds": _seed_states(map(seeds_of, slot.datasets)),
     }
 
 
@@ -189,7 +183,7 @@ def _restore_one(session: Session, state: Any, slot: IteratorSlot) -> None:
 
 
 def _restore(session: Session, states: Mapping[IteratorSlot, Any]) -> None:
-    new: dict[IteratorSlot, Started] = {}
+    new: dict[IteratorSlot, ActiveIterator] = {}
     seeds: list[Any] = []
     for slot, state in states.items():
         ours = list(map(seeds_of, slot.datasets))[: len(state["seeds"])]
@@ -201,14 +195,14 @@ def _restore(session: Session, states: Mapping[IteratorSlot, Any]) -> None:
             )
         seeds += zip(sum(ours, []), sum(state["seeds"], []), strict=True)  # noqa: RUF017
     with contextlib.ExitStack() as undoing:
-        undoing.callback(_set_numbers, [(x, _numbers_of(x)) for x, _ in seeds])
+        undoing.callback(_set_seed_states, [(x, _seed_state(x)) for x, _ in seeds])
         for slot, state in states.items():
             if state["position"]:
                 index, position = state["position"]
                 new[slot] = session._restored(slot, position, index)
                 undoing.callback(new[slot].iterator.close)
         undoing.pop_all()
-    _set_numbers(seeds)
+    _set_seed_states(seeds)
     for slot in states:
         if slot in new:
             session._replace(slot, *new[slot])

@@ -26,19 +26,19 @@ from feedline.graph.tensor import Tensor
 from feedline.graph.variables import Variable
 from feedline.iteration.iterator import DatasetIterator, Iterator
 
-_KEPT_PLANS = 256
+_MAX_CACHED_PLANS = 256
 
 
-class Started(NamedTuple):
+class ActiveIterator(NamedTuple):
     iterator: DatasetIterator
     dataset: int
-    """Which of its slot's datasets it runs."""
+    """The index, in the slot's `datasets`, of the dataset that the iterator reads."""
 
 
 class Session:
     """Runs a graph, and holds its iterators' positions and its variables' values.
 
-    That is `graph`, or else the one that is being built, or else a new one. Within `with`, this
+    `graph` defaults to the graph that is being built, or else to a new one. Within `with`, this
     thread is in graph mode and builds that graph. `target` and `config` have no effect.
     """
 
@@ -47,12 +47,12 @@ class Session:
             graph = target
         self.graph: Graph = graph or MODE.graph or Graph()
         self._values: dict[Variable, Any] = {}
-        self._iterators: dict[IteratorSlot, Started] = {}
-        self._waiting: dict[str, functools.partial[None]] = {}
-        """By name, how to restore the iterators from outside that the graph has yet to meet."""
+        self._iterators: dict[IteratorSlot, ActiveIterator] = {}
+        self._unrestored: dict[str, functools.partial[None]] = {}
+        """By name, restores for eager iterators that the graph has not adopted yet."""
         self._epochs: dict[Any, int] = {}
         self._lock = threading.RLock()
-        self._plans: dict[Any, _Plan] = {}
+        self._plans: dict[Any, _RunPlan] = {}
         self._is_closed = False
         self._outer: list[tuple[Any, Any]] = []
 
@@ -64,9 +64,9 @@ class Session:
         self._require_open()
         feeds = self._feeds(feed_dict) if feed_dict else {}
         plan = self._plan(fetches, tuple(feeds))
-        return self._within(plan.run, list(feeds.values()))
+        return self._call(plan.run, list(feeds.values()))
 
-    def _within(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function eagerly, on this session's variables, iterators and epochs."""
         graph, MODE.graph = MODE.graph, None
         tokens = running.set(self), own_epochs.set(self._epochs)
@@ -92,7 +92,7 @@ class Session:
         with contextlib.ExitStack() as closing:
             for started in self._iterators.values():
                 closing.callback(started.iterator.close)
-            self._iterators, self._values, self._waiting, self._plans = {}, {}, {}, {}
+            self._iterators, self._values, self._unrestored, self._plans = {}, {}, {}, {}
 
     def __enter__(self) -> Self:
         self._outer.append((MODE.graph, MODE.session))
@@ -111,26 +111,27 @@ class Session:
         if slot not in self._iterators:
             with self._lock:
                 self._require_open()
-                self._catch_up(slot)
+                self._restore_if_due(slot)
                 if slot not in self._iterators:
-                    self._iterators[slot] = Started(self._within(slot.started), 0)
+                    self._iterators[slot] = ActiveIterator(self._call(slot.started), 0)
         return self._iterators[slot].iterator
 
-    def _catch_up(self, slot: IteratorSlot) -> None:
-        if (restore := self._waiting.get(slot.name)) is not None:
-            self._within(restore, slot)
-            del self._waiting[slot.name]
+    def _restore_if_due(self, slot: IteratorSlot) -> None:
+        if (restore := self._unrestored.get(slot.name)) is not None:
+            self._call(restore, slot)
+            del self._unrestored[slot.name]
 
     def _replace(self, slot: IteratorSlot, iterator: DatasetIterator, dataset: int) -> None:
         with self._lock:
-            old, self._iterators[slot] = self._iterators.get(slot), Started(iterator, dataset)
+            old = self._iterators.get(slot)
+            self._iterators[slot] = ActiveIterator(iterator, dataset)
         if old is not None:
             old.iterator.leave()
 
     def _restored(
         self, slot: IteratorSlot, state: Mapping[str, Any], index: int | None = None
-    ) -> Started:
-        """A new iterator at a saved state, on one of the slot's datasets or else the last run."""
+    ) -> ActiveIterator:
+        """A new iterator at `state`, on the slot's dataset `index` or else the dataset last run."""
         old = self._iterators.get(slot)
         index = index if index is not None else 0 if old is None else old.dataset
         index = min(index, len(slot.datasets) - 1)  # Some programs build one for each epoch.
@@ -144,14 +145,14 @@ class Session:
                 "that was run last before saving, with the same feeds, and then restore."
             )
         (iterator := DatasetIterator(node)).load_state_dict(state)
-        return Started(iterator, index)
+        return ActiveIterator(iterator, index)
 
-    def _plan(self, fetches: Any, fed: tuple[Step, ...]) -> _Plan:
+    def _plan(self, fetches: Any, fed: tuple[Step, ...]) -> _RunPlan:
         key = _key_of(fetches), fed
         if (plan := self._plans.get(key)) is None:
-            if len(self._plans) >= _KEPT_PLANS:
+            if len(self._plans) >= _MAX_CACHED_PLANS:
                 self._plans.clear()
-            plan = self._plans[key] = _Plan(Template(fetches, self._fetched), fed)
+            plan = self._plans[key] = _RunPlan(Template(fetches, self._fetched), fed)
         return plan
 
     def _fetched(self, leaf: Any) -> Symbolic | None:
@@ -176,16 +177,18 @@ class Session:
                     f"Only tensors can be fed, and variables are assigned to, but got {key!r:.80}."
                 )
             self.graph._require_own(tensor, tensor.graph)
-            feeds[_outside(tensor)] = _conformed(tensor, value)
+            feeds[_top_level_step(tensor)] = _conformed(tensor, value)
         return feeds
 
 
-class _Plan:
+class _RunPlan:
+    """The cached schedule for one combination of fetches and fed tensors."""
+
     def __init__(self, fetches: Template, fed: Sequence[Step]):
         self._filled = fetches.filled
-        schedule = Schedule(list(map(_outside, fetches.holes)), fed)
+        schedule = Schedule(list(map(_top_level_step, fetches.holes)), fed)
         self._run = schedule.run
-        self._finishers = [_nothing if isinstance(x, Operation) else _own for x in fetches.holes]
+        self._finish = [_nothing if isinstance(x, Operation) else _as_result for x in fetches.holes]
         if missing := schedule.unfed():
             raise InvalidArgumentError(
                 f"This run needs a value for the placeholder {'; and '.join(missing)}. Pass it as "
@@ -193,11 +196,11 @@ class _Plan:
             )
 
     def run(self, feeds: list[Any]) -> Any:
-        return self._filled(list(map(operator.call, self._finishers, self._run(feeds))))
+        return self._filled(list(map(operator.call, self._finish, self._run(feeds))))
 
 
 def _key_of(fetches: Any) -> Any:
-    """Equal for nests of the same things. A tensor's `==` builds a tensor, so its step is used."""
+    """A cache key for a nest of fetches. A tensor's `==` builds a tensor, so its step is used."""
     if isinstance(fetches, Tensor):
         return fetches._own
     if type(fetches) in (list, tuple):
@@ -207,7 +210,7 @@ def _key_of(fetches: Any) -> Any:
     return fetches if isinstance(fetches, Hashable) else object()
 
 
-def _outside(symbolic: Symbolic) -> Step:
+def _top_level_step(symbolic: Symbolic) -> Step:
     step = symbolic._own if isinstance(symbolic, Tensor) else symbolic._step()
     if step.scope is not None:
         raise InvalidArgumentError(
@@ -220,7 +223,7 @@ def _outside(symbolic: Symbolic) -> Step:
 def _conformed(tensor: Tensor, value: Any) -> Any:
     if isinstance(value, Symbolic):
         raise InvalidTypeError(f"Expected a value for {tensor!r}, but got {value!r}. Run it first.")
-    if (spec := tensor._kind.spec) is None:
+    if (spec := tensor._type.spec) is None:
         return to_element(value)
     is_array = isinstance(value, np.ndarray) and value.ndim and value.dtype.kind != "O"
     if is_array and value.dtype == spec.dtype and spec.admits(value.shape):
@@ -235,7 +238,7 @@ def _conformed(tensor: Tensor, value: Any) -> Any:
         ) from None
 
 
-def _own(value: Any) -> Any:
+def _as_result(value: Any) -> Any:
     if type(value) is np.ndarray:
         return stacked(value) if value.ndim else value[()]
     return to_element(value) if type(value) in (int, float) else value

@@ -1,6 +1,4 @@
-"""The place that each session fills with a real iterator of its own."""
-
-from __future__ import annotations
+"""`IteratorSlot`: the graph's record of an iterator, under which each session keeps a real one."""
 
 import functools
 from collections.abc import Callable
@@ -18,7 +16,7 @@ class IteratorSlot:
     """What an iterator and its views share: the datasets that it may run, and how it starts."""
 
     OUTSIDE = "OutsideIterator"
-    """The name of those that were made outside the graph. It meets them as they are used."""
+    """The name given to eager iterators, which the graph adopts when they are first used."""
 
     def __init__(
         self, graph: Graph, dataset: Any, spec: Spec, start: Callable[[], Any] | None, name: str
@@ -31,7 +29,7 @@ class IteratorSlot:
         self.first: Any = None
         """What the first `get_next` outside a loop or a branch gave."""
         self.first_is_unclaimed = False
-        """Whether `get_input_nodes` made that call, for the user's own first one to give again."""
+        """Whether `get_input_nodes` made `first`, which the user's next `get_next` then returns."""
         self._initializer = None
         if dataset is not None:
             # One that is built from tensors has to wait for the steps that give them.
@@ -60,14 +58,14 @@ class IteratorSlot:
         def initialize(built: Dataset = dataset) -> None:
             if dataset._recipe is not None and built._node.spec is not UNKNOWN_SPEC:
                 require_fit(self._declared or built._node.spec, built._node.spec)
-            running.get()._catch_up(self)
+            running.get()._restore_if_due(self)
             running.get()._replace(self, built.iterator(), index)
 
         steps = [] if dataset._recipe is None else [self.graph._step_of(dataset._recipe)]
         return self.graph._add(name or "MakeIterator", initialize, steps, order)
 
     def started(self) -> DatasetIterator:
-        """The real iterator of a session that has not used this one yet."""
+        """Start a real iterator for a session's first use. Raises if it needs an initializer."""
         if self.start is None or (iterator := self.start()) is None:
             raise FailedPreconditionError(
                 f"{self.name} has not been started in this session. Run its initializer first, "

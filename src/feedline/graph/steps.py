@@ -1,17 +1,20 @@
-"""A graph's steps are values of the IR. Each holds one object, and a `Machine` runs them."""
+"""A graph's steps, which are IR values that hold any object, and the schedules that run them."""
 
 from __future__ import annotations
 
 import contextvars
 import operator
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from feedline.tracing.ir.program import Kernel, Primitive, Region, Type, Value
 from feedline.tracing.primitives.evaluator import Machine
+
+StepFunction = Callable[..., Any] | None
+"""What a step calls. `None` marks a step that must be fed, such as a placeholder."""
 
 running: contextvars.ContextVar[Any] = contextvars.ContextVar("running", default=None)
 """The session whose `run` is under way."""
@@ -36,19 +39,19 @@ _CALL = Primitive("graph call", lambda *_, **__: _OBJECT, _lower, takes_uneven=T
 class Step(Value):
     serial: int = 0
     scope: object = None
-    """The branch or loop that it is in."""
+    """The branch or loop that the step is in, or `None` at the top level."""
 
     @classmethod
     def of(
         cls,
-        function: Callable[..., Any] | None,
+        function: StepFunction,
         operands: Sequence[Step],
         after: Sequence[Step],
         label: str,
         serial: int,
         scope: object,
-    ) -> Step:
-        """The steps that it comes `after` are operands that the function does not get."""
+    ) -> Self:
+        """A new step. `after` are control dependencies, whose values `function` does not get."""
         parameters = ("function", function), ("arity", len(operands)), ("label", label)
         return cls(_OBJECT, _CALL, (*operands, *after), parameters, serial, scope)
 
@@ -57,12 +60,12 @@ class Schedule:
     """The steps of one scope that some outputs need, in the order that they were made."""
 
     def __init__(self, outputs: Sequence[Step], given: Sequence[Step] = (), scope: object = None):
-        self.steps = sorted(needed(outputs, set(given), scope), key=operator.attrgetter("serial"))
+        self.steps = sorted(_needed(outputs, set(given), scope), key=operator.attrgetter("serial"))
         region = Region(tuple(self.steps), tuple(outputs))
         self.captured: list[Any] = [x for x in region.captured if x not in set(given)]
-        """What it takes from the scopes around it."""
+        """The steps of enclosing scopes whose values the schedule needs."""
         self.run = Machine([*given, *self.captured], region).values
-        """From the values of the given steps and then the captured ones, those of the outputs."""
+        """A function from the values of `given` and `captured` to the values of `outputs`."""
 
     def unfed(self) -> list[str]:
         """The labels of the placeholders among its steps."""
@@ -70,7 +73,7 @@ class Schedule:
         return [each["label"] for each in parameters if each["function"] is None]
 
 
-def needed(outputs: Iterable[Step], given: Collection[Step], scope: object) -> set[Step]:
+def _needed(outputs: Sequence[Step], given: set[Step], scope: object) -> set[Step]:
     found: set[Step] = set()
     waiting = list(outputs)
     while waiting:

@@ -20,7 +20,7 @@ from feedline.data.signature import Signature
 from feedline.data.spec import Shape, Spec, TensorSpec, dtype_name
 from feedline.graph.arguments import Template, leaves_of, rebuilt, replaced, symbolic_in
 from feedline.graph.building import Graph, Operation, Symbolic, graph_for, open_session
-from feedline.graph.inference import Box, Kind, boxes_of, inferred
+from feedline.graph.inference import TensorType, inferred, types_of
 from feedline.graph.steps import Step
 from feedline.tracing.inspection.bytecode import unpacked_count
 
@@ -40,26 +40,23 @@ def _reflected(function: Any) -> Callable[..., Any]:
 
 
 class Tensor(Symbolic):
-    """A value that `Session.run` computes. NumPy's functions and operators make others of it.
+    """A value that `Session.run` computes. NumPy's functions and operators build new tensors.
 
     It has a `name` and a `graph`. Get one from `placeholder`, `constant` or `get_next()`.
     """
 
-    def __init__(self, graph: Graph, name: str, step: Step, kind: Kind):
-        self.graph, self.name, self._own, self._kind = graph, name, step, kind
-
-    def _step(self) -> Step:
-        return self._own
+    def __init__(self, graph: Graph, name: str, step: Step, kind: TensorType):
+        self.graph, self.name, self._own, self._type = graph, name, step, kind
 
     @property
     def shape(self) -> Shape | None:
         """The size of each axis. `None` is a size, or a whole shape, that is not known."""
-        return None if self._kind.spec is None else self._kind.spec.shape
+        return None if self._type.spec is None else self._type.spec.shape
 
     @property
     def dtype(self) -> Any:
         """The dtype, or `None` if it is not known."""
-        return self._kind.spec and self._kind.spec.dtype
+        return self._type.spec and self._type.spec.dtype
 
     @property
     def ndim(self) -> int | None:
@@ -84,7 +81,7 @@ class Tensor(Symbolic):
         """A tensor with the same values, cast to `dtype`."""
         result = applied(_cast, self, dtype)
         if isinstance(result, Tensor) and result.dtype is None:
-            result._kind = Kind(TensorSpec(None, dtype))
+            result._type = TensorType(TensorSpec(None, dtype))
         return result
 
     def reshape(self, *shape: Any) -> Any:
@@ -95,10 +92,6 @@ class Tensor(Symbolic):
         """A tensor with the axes in the order given, or else reversed."""
         return np.transpose(self, (axes[0] if len(axes) == 1 else axes) or None)
 
-    def flatten(self) -> Any:
-        """A tensor with the same items along one axis."""
-        return np.ravel(self)
-
     all = _method(np.all)
     any = _method(np.any)
     argmax = _method(np.argmax)
@@ -108,6 +101,7 @@ class Tensor(Symbolic):
     cumprod = _method(np.cumprod)
     cumsum = _method(np.cumsum)
     dot = _method(np.dot)
+    flatten = _method(np.ravel)
     max = _method(np.max)
     mean = _method(np.mean)
     min = _method(np.min)
@@ -169,9 +163,8 @@ class Tensor(Symbolic):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if "out" in options or method == "at":
             _refuse_change(self)
-        return applied(
-            ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **options
-        )
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return applied(function, *inputs, **options)
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
         if options.get("out") is not None or function in _WRITERS:
@@ -211,7 +204,7 @@ def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tenso
     sizes = None if shape is None else [None if size == -1 else size for size in shape]
     with graph._at_top():
         operation = graph._add(name or "Placeholder", None)
-    return tensors_of(operation, Box(Kind(TensorSpec(sizes, dtype))))  # type: ignore[no-any-return]
+    return tensors_of(operation, TensorType(TensorSpec(sizes, dtype)))  # type: ignore[no-any-return]
 
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = None) -> Tensor:
@@ -228,7 +221,7 @@ def call(
 ) -> Any:
     """Call any function on the values of some tensors, in each run that needs its result.
 
-    That is one tensor, of which nothing is known, unless `output_signature` declares it.
+    The result is one tensor of unknown dtype and shape, unless `output_signature` declares it.
     """
     require_callable("fn", fn)
     convert = _result if output_signature is None else Signature(output_signature).conform
@@ -237,28 +230,27 @@ def call(
         return convert(fn(*arguments))
 
     def find(leaf: Any) -> Symbolic | None:
-        """A variable that the function names stays one, to be assigned to."""
-        is_live = hasattr(type(leaf), "_now") and id(leaf) not in given
+        """A variable that `fn` captures is not replaced by its value, so `fn` can assign to it."""
+        is_live = hasattr(type(leaf), "_live_value") and id(leaf) not in given
         return None if is_live else symbolic_in(leaf)
 
     given = set(map(id, leaves_of(tensors)))
+    types = TensorType() if output_signature is None else types_of(output_signature)
+    return deferred(name or name_of(fn).strip("<>"), calling, Template((fn, *tensors), find), types)
 
-    boxes = Box() if output_signature is None else boxes_of(output_signature)
-    return deferred(name or name_of(fn).strip("<>"), calling, Template((fn, *tensors), find), boxes)
 
-
-def deferred(name: str, function: Callable[..., Any], arguments: Template, boxes: Any) -> Any:
-    """The tensors of a call of a user's code, which may change what it is handed."""
+def deferred(name: str, function: Callable[..., Any], arguments: Template, types: Any) -> Any:
+    """Add a step that calls user code, and return its tensors. Shared arrays are copied first."""
     graph, filled = graph_for(arguments.holes), arguments.filled
 
     def compute(*values: Any) -> Any:
         return function(*filled([to_element(x) for x in values]))
 
-    return tensors_of(graph._add(name, compute, list(map(graph._step_of, arguments.holes))), boxes)
+    return tensors_of(graph._add(name, compute, list(map(graph._step_of, arguments.holes))), types)
 
 
 def applied(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-    """The tensors of a call of NumPy's, on tensors and constants."""
+    """Add a step that calls a NumPy function on tensors and constants, and return its tensors."""
     template = Template(replaced((arguments, options), _snapshot))
     holes: Any = template.holes
 
@@ -267,61 +259,59 @@ def applied(function: Callable[..., Any], /, *arguments: Any, **options: Any) ->
         result = function(*given, **named)
         return np.bool_(result) if type(result) is bool else result  # `~True` is -2.
 
-    if all(hasattr(hole, "_now") and hole._now() is not None for hole in holes):
-        return compute([hole._now() for hole in holes])
+    if all(hasattr(hole, "_live_value") and hole._live_value() is not None for hole in holes):
+        return compute([hole._live_value() for hole in holes])
     graph = graph_for(holes)
     if others := [hole for hole in holes if not isinstance(hole, Tensor)]:
         raise InvalidTypeError(f"Expected tensors to compute with, but got {others[0]!r}.")
     steps = list(map(graph._step_of, holes))
     operation = graph._add(name_of(function).strip("_"), lambda *values: compute(values), steps)
-    return tensors_of(operation, inferred(compute, [hole._kind for hole in holes]))
+    return tensors_of(operation, inferred(compute, [hole._type for hole in holes]))
 
 
-def tensors_of(operation: Operation, boxes: Any) -> Any:
-    """A tensor for each `Box` in a nest that describes what an operation gives."""
+def tensors_of(operation: Operation, types: Any) -> Any:
+    """A tensor for each `TensorType` in `types`, a nest that describes the operation's result."""
     graph, tensors = operation.graph, []
-    for index, (box, route) in enumerate(zip(leaves_of(boxes), _routes(boxes), strict=True)):
+    for index, (kind, route) in enumerate(zip(leaves_of(types), _routes(types), strict=True)):
         name, step = f"{operation.name}:{index}", operation._step()
         if route:
             step = graph._add(f"{operation.name}/{index}", _picker(route), [step])._step()
-        tensors.append(box and Tensor(graph, name, step, box.kind))
-        if box:
+        tensors.append(kind and Tensor(graph, name, step, kind))
+        if kind:
             graph._register(tensors[-1])
-    return rebuilt(boxes, tensors)
+    return rebuilt(types, tensors)
 
 
 def holding(graph: Graph, value: Any, name: str = "Const") -> Tensor:
-    return tensors_of(graph._add(name, lambda: value), Box(Kind.of(value)))  # type: ignore[no-any-return]
+    return tensors_of(graph._add(name, lambda: value), TensorType.of(value))  # type: ignore[no-any-return]
 
 
 def frozen(value: Any) -> Any:
-    """A copy that lasts from run to run, and is itself copied on its way to a user's code."""
+    """A read-only copy of a value, which is safe to keep from run to run."""
     value = to_element(value)
     if nest.container_kind(type(value)):
         raise InvalidTypeError(f"Expected one array or number, but got {value!r:.80}. Use a list.")
     return borrow(value) if isinstance(value, np.ndarray) else value
 
 
-def _routes(boxes: Any) -> list[tuple[Any, ...]]:
+def _routes(types: Any) -> list[tuple[Any, ...]]:
     """The getters that lead to each leaf."""
-    if type(boxes) is list:
-        boxes = tuple(boxes)
-    if (structure := nest.outermost_of(boxes)).kind is None:
+    if type(types) is list:
+        types = tuple(types)
+    if (structure := nest.outermost_of(types)).kind is None:
         return [()]
     getters = (nest.getter(structure.kind, key) for key in structure.keys)
-    return [(get, *rest) for get in getters for rest in _routes(get(boxes))]
+    return [(get, *rest) for get in getters for rest in _routes(get(types))]
 
 
 def _picker(route: tuple[Any, ...]) -> Any:
-    return route[0] if len(route) == 1 else lambda x: functools.reduce(_got, route, x)
-
-
-def _got(container: Any, get: Any) -> Any:
-    return get(container)
+    if len(route) == 1:
+        return route[0]
+    return lambda result: functools.reduce(lambda part, get: get(part), route, result)
 
 
 def _result(value: Any) -> Any:
-    """Arrays are copied, since the function may keep them. A list may hold anything."""
+    """A user function's result, with arrays copied since the function may still hold them."""
     return replaced(value, to_element)
 
 

@@ -1,7 +1,5 @@
 """Variables: values that a session keeps from run to run."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +10,7 @@ from feedline.data.spec import TensorSpec
 from feedline.engine.mode import MODE
 from feedline.graph.arguments import Template
 from feedline.graph.building import LATE, Operation, graph_for
-from feedline.graph.inference import Box, Kind
+from feedline.graph.inference import TensorType
 from feedline.graph.steps import Step, running
 from feedline.graph.tensor import Tensor, constant, deferred, frozen
 
@@ -20,9 +18,9 @@ from feedline.graph.tensor import Tensor, constant, deferred, frozen
 class Variable(Tensor):
     """A tensor whose value a session keeps from run to run.
 
-    Each use reads it at that point of the run, and if it is fetched itself it is read at the end.
+    Each use reads the variable at that point of the run, and fetching it reads it at the end.
     Its dtype and shape are those of its first value, which its `initializer` sets. In a function
-    that a session calls, it is a value there and then.
+    that a session calls, reads and assignments take effect at once.
 
     `trainable` has no effect, since there are no gradients. Nor has `use_locking`: an update is
     always atomic.
@@ -49,8 +47,8 @@ class Variable(Tensor):
             if not isinstance(initial, Tensor):
                 initial = constant(initial, dtype)
             last = graph._add(name or "Variable", self._value, order=LATE)
-            spec = initial._kind.spec if dtype is None else TensorSpec(initial.shape, dtype)
-            super().__init__(graph, f"{last.name}:0", last._step(), Kind(spec))
+            spec = initial._type.spec if dtype is None else TensorSpec(initial.shape, dtype)
+            super().__init__(graph, f"{last.name}:0", last._step(), TensorType(spec))
             self.initializer = graph._add(f"{last.name}/Assign", self._store, [initial._step()])
         graph._register(self)
         graph._variables.append(self)
@@ -73,7 +71,7 @@ class Variable(Tensor):
 
     def _conformed(self, value: Any) -> Any:
         try:
-            spec = self._kind.spec
+            spec = self._type.spec
             return frozen(value if spec is None else Signature(spec).conform(value))
         except ValueError as error:
             error.add_note(f"In a value for {self!r}.")
@@ -82,8 +80,8 @@ class Variable(Tensor):
     def _step(self) -> Step:
         return self.graph._add(f"{self.name[:-2]}/Read", self._value)._step()
 
-    def _now(self) -> Any:
-        """Its value, in a function that a session calls."""
+    def _live_value(self) -> Any:
+        """The current value inside a function that a session calls, and `None` elsewhere."""
         return self._value() if MODE.graph is None and running.get() else None
 
     def _value(self) -> Any:
@@ -112,7 +110,7 @@ class Variable(Tensor):
             arguments = Template((frozen(value),))
         graph_for([self])._require_own(self, self.graph)
         with self.graph.as_default():
-            return deferred(name, change, arguments, Box(self._kind))
+            return deferred(name, change, arguments, self._type)
 
 
 def global_variables_initializer() -> Operation:

@@ -1,7 +1,5 @@
 """Makes a graph's iterators: for its datasets, and for iterators that were made outside it."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 
@@ -10,16 +8,7 @@ from feedline.data.spec import Spec
 from feedline.dataset import Dataset
 from feedline.engine.handle import Handle
 from feedline.engine.mode import MODE, RECORDERS, eagerly
-from feedline.graph.building import (
-    ADOPTERS,
-    EARLY,
-    Graph,
-    Operation,
-    Symbolic,
-    graph_for,
-    refuse_loop,
-    session_of,
-)
+from feedline.graph.building import ADOPTERS, EARLY, Graph, graph_for, refuse_loop, session_of
 from feedline.graph.iterators import GraphIterator
 from feedline.graph.slots import IteratorSlot, identity_of
 from feedline.graph.steps import Schedule
@@ -30,9 +19,9 @@ from feedline.iteration.iterator import Initializer, Iterator, MappedIterator
 def get_input_nodes(dataset: Any) -> dict[Any, str]:
     """The name of each feature's tensor. Of a tuple, the features are the first component.
 
-    They are those of the first `get_next()` on this dataset or iterator, which is made if need be.
+    The tensors come from the first `get_next()` on this dataset or iterator, called now if need be.
     """
-    graph = graph_for([dataset] if isinstance(dataset, Symbolic) else ())
+    graph = graph_for([dataset])
     if isinstance(dataset, Handle):
         own = [x for x in graph._iterators.values() if x._slot.runs(dataset)]
         own.sort(key=lambda iterator: iterator._slot.first is None)
@@ -53,7 +42,7 @@ def get_input_nodes(dataset: Any) -> dict[Any, str]:
 
 
 def adopted(iterator: Any, graph: Graph) -> GraphIterator:
-    """What stands for an iterator in a graph. Each session starts where the iterator is."""
+    """The graph's counterpart of any iterator. Each session starts at the iterator's position."""
     if isinstance(iterator, GraphIterator):
         return iterator
     if isinstance(iterator, MappedIterator):
@@ -78,7 +67,7 @@ def _new(dataset: Any, spec: Spec = None, start: Any = None) -> GraphIterator:
 
 
 def _starter(function: Any, dataset: Any, **options: Any) -> Any:
-    """What starts a pass with no initializer, unless the dataset waits for placeholders."""
+    """A function that starts a pass with no initializer, or `None` if placeholders need feeds."""
     if dataset._recipe is None:
         return functools.partial(function, dataset, **options)
     schedule = Schedule([dataset._recipe._step()])
@@ -102,10 +91,10 @@ def _use_if_open(function: Any, iterator: Iterator, /, *arguments: Any) -> Any:
     return eagerly(function)(iterator, *arguments)
 
 
-def _adopt_initializer(initializer: Initializer, graph: Graph) -> Operation:
+def _adopt_initializer(initializer: Initializer, graph: Graph) -> Any:
     slot = adopted(initializer._iterator, graph)._slot
     if initializer._node is initializer._iterator.node:
-        return slot.initializer  # type: ignore[no-any-return]
+        return slot.initializer
     with graph._at_top():
         return slot.initializer_of(Dataset(initializer._node), None, EARLY)
 
