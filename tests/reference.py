@@ -14,7 +14,7 @@ import numpy as np
 
 import feedline as fl
 from feedline.data.hashing import fold, permutation, random_below
-from feedline.functions.keyed_split import lot_of
+from feedline.functions.keyed_split import key_hash
 from feedline.ops.elementwise.rejection_resample import stretch_end
 
 
@@ -303,7 +303,7 @@ class Reference:
 
     def split(self, fractions, seed, key):
         def part(low, high):
-            return self.filter(lambda x: low <= lot_of(key(x), seed) / 2**32 < high)
+            return self.filter(lambda x: low <= key_hash(key(x), seed) / 2**32 < high)
 
         return list(itertools.starmap(part, itertools.pairwise(np.cumsum([0, *fractions]))))
 

@@ -38,7 +38,7 @@ def test_editors_see_each_exported_name_where_it_really_is(module):
 def test_all_that_the_package_imports_or_loads_on_demand_is_exported():
     imported = {name for name, home in names_that_editors_see(fl).items() if home != "typing"}
     assert imported == set(fl.__all__) == public(fl)
-    assert {*fl._HOMES, *fl._MODULES} <= imported
+    assert {*fl._LAZY_NAMES, *fl._LAZY_MODULES} <= imported
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)

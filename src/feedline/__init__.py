@@ -96,8 +96,8 @@ __all__ = [
 ]
 
 # Most of these bring in Arrow or Numba, which a pipeline over arrays should not wait for.
-_MODULES = ("graph", "image", "io", "random", "strings", "testing")
-_HOMES = {
+_LAZY_MODULES = ("graph", "image", "io", "random", "strings", "testing")
+_LAZY_NAMES = {
     **dict.fromkeys(["CsvDataset", "TextLineDataset", "make_csv_dataset"], "readers.text"),
     **dict.fromkeys(["FixedLengthRecordDataset", "WebDataset"], "readers.binary"),
     **dict.fromkeys(["JsonLinesDataset", "ParquetDataset", "SqlDataset"], "readers.tables"),
@@ -119,10 +119,10 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        if name in _HOMES:
-            found = getattr(importlib.import_module(f"feedline.{_HOMES[name]}"), name)
+        if name in _LAZY_NAMES:
+            found = getattr(importlib.import_module(f"feedline.{_LAZY_NAMES[name]}"), name)
             return globals().setdefault(name, found)
-        if name in _MODULES:
+        if name in _LAZY_MODULES:
             return importlib.import_module(f"feedline.{name}")
         raise AttributeError(f"module 'feedline' has no attribute {name!r}")
 

@@ -1,3 +1,5 @@
+"""Runs the command line, for `python -m feedline`."""
+
 from feedline.cli.commands import main
 
 if __name__ == "__main__":

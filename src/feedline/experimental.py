@@ -1,4 +1,4 @@
-"""`tf.data.experimental`'s spellings. Those that transform return a function for `apply`.
+"""The names of `tf.data.experimental`. Each transformation returns a function for `apply`.
 
 >>> list(Dataset.range(5).apply(take_while(lambda x: x < 2)))
 [np.int64(0), np.int64(1)]

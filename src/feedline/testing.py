@@ -1,7 +1,5 @@
 """Checks for the tests of pipelines and sources."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import itertools
@@ -27,16 +25,15 @@ _END: Any = type("End", (), {"__repr__": lambda _: "the end"})()
 
 
 def assert_resumable(dataset: Dataset | Callable[[], Dataset], steps: int = 200) -> None:
-    """Raise `AssertionError` unless a state from each position gives the rest of the stream.
+    """Raise `AssertionError` unless restoring at each position gives the rest of the stream.
 
-    It looks at the first `steps` elements, errors included. Given a function,
-    it builds the dataset anew for each restore, as a new process would.
-    It sets `deterministic=False` aside, since two passes could not be compared.
+    The first `steps` elements are checked, errors included. If `dataset` is a function, it is
+    called again for each restore, as in a new process. `deterministic=False` is ignored, since two
+    passes could not be compared otherwise.
 
     >>> assert_resumable(Dataset.range(20).shuffle(5).batch(3))
     """
-    build: Callable[[], Dataset] = (lambda: dataset) if isinstance(dataset, Dataset) else dataset
-    build = functools.partial(_in_order, build)
+    build = functools.partial(_built_in_order, dataset)
     limit = integer("steps", steps, 1)
     with build().iterator() as iterator:
         states, expected = [json.dumps(iterator.state_dict())], []
@@ -56,15 +53,17 @@ def assert_resumable(dataset: Dataset | Callable[[], Dataset], steps: int = 200)
                 )
 
 
-def _in_order(build: Callable[[], Dataset]) -> Dataset:
+def _built_in_order(dataset: Dataset | Callable[[], Dataset]) -> Dataset:
     def rule(node: Node) -> Node:
         own = node.parallel and dataclasses.replace(node.parallel, deterministic=True)
         return node if own is None else dataclasses.replace(node, parallel=own)
 
-    return Dataset(node_of("assert_resumable", build()).transform(rule))
+    built = dataset if isinstance(dataset, Dataset) else dataset()
+    return Dataset(node_of("assert_resumable", built).transform(rule))
 
 
 def _outcomes(iterator: Iterator[Any]) -> Iterator[Any]:
+    """Each element or, where one fails, the type of its error."""
     while True:
         try:
             yield next(iterator)
@@ -87,11 +86,8 @@ def _are_same_leaves(first: Any, second: Any) -> bool:
     if isinstance(first, Dataset):
         return _are_same(tuple(first), tuple(second))
     if not isinstance(first, np.ndarray | np.generic):
-        return (
-            first is second
-            or (first == second) is True
-            or cloudpickle.dumps(first) == cloudpickle.dumps(second)
-        )
+        is_equal = first is second or (first == second) is True
+        return is_equal or cloudpickle.dumps(first) == cloudpickle.dumps(second)
     if (first.dtype, first.shape) != (second.dtype, second.shape):
         return False
     if first.dtype.hasobject:

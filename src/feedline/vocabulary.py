@@ -1,6 +1,4 @@
-"""From categories to ids, and back."""
-
-from __future__ import annotations
+"""`Vocabulary`: a lookup table from strings or integers to ids, and back."""
 
 import contextlib
 import itertools
@@ -22,7 +20,7 @@ from feedline.data.spec import INFINITE_CARDINALITY, dtype_name
 from feedline.data.text import Text, distinct_strings
 from feedline.engine.handle import node_of
 from feedline.engine.mode import eagerly
-from feedline.functions.operation import OfEachValue, require_integers
+from feedline.functions.operation import PerValueOperation, require_integers
 from feedline.tracing.ir.program import Type
 from feedline.tracing.primitives.comparisons import BYTES_WITH_STR, MixedTextError
 from feedline.tracing.rules import library
@@ -31,7 +29,7 @@ _UNKNOWN = np.iinfo(np.int64).min
 
 
 class Vocabulary:
-    """Called on strings or integers, it gives their places among `values`, as int64.
+    """A lookup table: call it on strings or integers for their indices in `values`, as int64.
 
     `values` are all `str`, all `bytes` or all integers, and each comes once. A value that is not
     there is hashed to one of `oov_buckets` further ids, as in TensorFlow's `StaticVocabularyTable`.
@@ -80,7 +78,7 @@ class Vocabulary:
     ) -> Self:
         """The values in a dataset of scalars or arrays: the commonest first, and ties sorted.
 
-        Those that come fewer than `min_count` times are left out, and at most `max_size` are kept.
+        Values seen fewer than `min_count` times are left out, and at most `max_size` are kept.
 
         >>> import feedline as fl
         >>> letters = fl.Dataset.from_tensor_slices(list("banana"))
@@ -133,7 +131,7 @@ class Vocabulary:
         return _LookUp(self)(values)
 
     def decode(self, ids: Any) -> Any:
-        """The values that have these ids. A bucket's id is an error, since it has none."""
+        """The values that have these ids. An out-of-vocabulary bucket's id is an error."""
         return _Decode(self)(ids)
 
     def __len__(self) -> int:
@@ -147,7 +145,7 @@ class Vocabulary:
 
 
 def _integer_array(values: Sequence[int]) -> Array:
-    """Left to itself, NumPy makes floats of a list that holds a hash of 64 bits."""
+    """An int64 or uint64 array. Given no dtype, NumPy may turn 64-bit hashes into floats."""
     for dtype in (np.int64, np.uint64):
         with contextlib.suppress(OverflowError):
             return np.array(values, dtype)
@@ -168,7 +166,7 @@ def _items_of(element: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class _LookUp(OfEachValue):
+class _LookUp(PerValueOperation):
     vocabulary: Vocabulary
 
     def value_type(self, dtype: Any) -> Type:
@@ -207,14 +205,13 @@ class _LookUp(OfEachValue):
             from feedline.functions.strings import to_hash_bucket_fast  # It loads Arrow.
 
             strings = values[unknown].astype(str) if vocabulary._kind is int else values[unknown]
-            ids[unknown] = len(vocabulary.values) + to_hash_bucket_fast(
-                strings, vocabulary._buckets
-            )
+            buckets = to_hash_bucket_fast(strings, vocabulary._buckets)
+            ids[unknown] = len(vocabulary.values) + buckets
         return ids
 
 
 @dataclass(frozen=True)
-class _Decode(OfEachValue):
+class _Decode(PerValueOperation):
     vocabulary: Vocabulary
 
     def value_type(self, dtype: Any) -> Type:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageFile
 
 import feedline as fl
-from feedline.functions.image.encoded import Settings, picture_of
+from feedline.functions.image.encoded import DecodeSettings, open_image
 from tests.functions.media import animation, deep_png, encoded, photo, png_chunk, wav
 from tests.fuzz.damage import damaged
 
@@ -62,15 +62,15 @@ def jpeg_crop(draw):
     top, left = draw.randrange(32), draw.randrange(60)
     rows, columns = range(top, top + draw.randint(1, 9)), range(left, left + draw.randint(1, 9))
     try:
-        picture = picture_of(memoryview(data), Settings(3, np.dtype(np.uint8), MAX_PIXELS))
+        image = open_image(memoryview(data), DecodeSettings(3, np.dtype(np.uint8), MAX_PIXELS))
     except fl.Error:
         return "refused"
     window = slice(rows.start, rows.stop), slice(columns.start, columns.stop)
-    if not (cut := picture.cut_for(window)) or not (smaller := cut.contents()):
+    if not (cut := image.plan_crop(window)) or not (smaller := cut.contents()):
         return "not cut"
     whole = decoded(fl.io.decode_jpeg, data, channels=3)
     try:
-        part = picture.part(window, cut, smaller)
+        part = image.part(window, cut, smaller)
     except fl.DataLossError:
         assert whole is None
         return "refused"

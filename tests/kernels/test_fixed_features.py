@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import feedline as fl
 from feedline.data.elements import object_array
 from feedline.data.text import Text
-from feedline.functions.example.value_lists import FLOATS, INTEGERS, Examples, Keys
+from feedline.functions.example.value_lists import FLOATS, INTEGERS, ExampleBlock, KeyTable
 from tests.helpers import exact
 from tests.wire import entry, example, field, floats, integers, strings
 
@@ -55,7 +55,7 @@ def test_one_pass_gives_what_the_general_ones_do(batch):
 
 def test_usual_records_take_one_pass_in_any_order_and_with_gaps():
     batch = [example(n=integers(-5), x=floats(1, 2)), example(x=floats(3, 4), other=strings(b""))]
-    layout = Keys(["n", "x"]), np.array([INTEGERS, FLOATS]), np.array([1, 2])
-    (n, x), present = Examples(Text(object_array(batch), bytes)).fixed(*layout)
+    layout = KeyTable(["n", "x"]), np.array([INTEGERS, FLOATS]), np.array([1, 2])
+    (n, x), present = ExampleBlock(Text(object_array(batch), bytes)).fixed(*layout)
     assert (n[0], x.tolist(), present.tolist()) == (-5, [1, 2, 3, 4], [[True, False], [True, True]])
-    assert Examples(Text(object_array([UNUSUAL + batch[0]]), bytes)).fixed(*layout) is None
+    assert ExampleBlock(Text(object_array([UNUSUAL + batch[0]]), bytes)).fixed(*layout) is None

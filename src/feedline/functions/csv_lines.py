@@ -1,6 +1,4 @@
-"""`decode_csv`."""
-
-from __future__ import annotations
+"""`decode_csv`: parses lines of CSV inside a `map`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,10 +41,10 @@ def decode_csv(
 ) -> tuple[Any, ...]:
     """The cells of a line, or of an array of lines, as a tuple with an entry for each column.
 
-    `record_defaults` has each column's default, or its dtype if it may have no gaps. Python's
-    numbers stand for 32-bit ones. A gap is an empty cell, or `na_value`. `select_cols` lists the
-    indices to give, rising, and `record_defaults` is then for those alone. With
-    `use_quote_delim=False`, double quotes are ordinary characters.
+    `record_defaults` has each column's default, or its dtype if the column is required. Python's
+    numbers stand for 32-bit ones. A missing value is an empty cell, or `na_value`. `select_cols`
+    lists the column indices to keep, ascending, and `record_defaults` then covers only those
+    columns. With `use_quote_delim=False`, double quotes are ordinary characters.
 
     >>> import feedline as fl
     >>> fl.io.decode_csv('7,,"a, b"', [0, 1.5, ""])
@@ -72,7 +70,7 @@ class _DecodeCsv(ColumnOperation):
     quoted: bool
     na_value: str
     selected: tuple[int, ...]
-    """Empty for all."""
+    """The indices of the columns to keep. Empty means all columns."""
 
     def types(self, *specs: TensorSpec) -> Any:
         shape = require_text("decode_csv", specs[0])
@@ -85,7 +83,7 @@ class _DecodeCsv(ColumnOperation):
             columns = self._converted(lines)
         except ValueError:
             bad = first_bad_row(len(lines), lambda rows: self._converted(lines[rows]), ValueError)
-            raise self._explained(lines[bad[0] if bad else -1 :][:1]) from None
+            raise self._error_for(lines[bad[0] if bad else -1 :][:1]) from None
         return tuple(shaped_like(values, leaves[0]) for values in columns)
 
     def _converted(self, lines: Any) -> list[Any]:
@@ -93,28 +91,28 @@ class _DecodeCsv(ColumnOperation):
         return [kind.convert(x, self.na_value) for kind, x in zip(self.kinds, cells, strict=True)]
 
     @property
-    def _places(self) -> Sequence[int]:
+    def _indices(self) -> Sequence[int]:
         return self.selected or range(len(self.kinds))
 
     def _cells(self, lines: Any) -> list[Any]:
-        # A first cell of our own keeps Arrow from passing over an empty line.
+        # A dummy first cell keeps Arrow from skipping an empty line.
         parts = (pyarrow.scalar(x, lines.type) for x in (b"x" + self.delimiter, b"\n", b""))
         before, after, between = parts
         data, splits = to_buffers(pc.binary_join_element_wise(before, lines, after, between))
         text = data[: splits[-1]].tobytes()
         width = len(self._row(lines[0].as_py())) if self.selected else len(self.kinds)
         ends = record_ends(text, self.delimiter if self.quoted else None)
-        if self._places[-1] >= width or not np.array_equal(ends, splits[1:]):
+        if self._indices[-1] >= width or not np.array_equal(ends, splits[1:]):
             raise ValueError
-        places = [place + 1 for place in self._places]
-        return split_columns(self.delimiter, self.quoted, width + 1, places, text)
+        indices = [index + 1 for index in self._indices]
+        return split_columns(self.delimiter, self.quoted, width + 1, indices, text)
 
     def _row(self, line: bytes) -> list[str]:
         return split_cells(line, self.delimiter, quoted=self.quoted)
 
-    def _explained(self, lines: Any) -> InvalidArgumentError:
-        """What is wrong with a bad line, given in an array of its own."""
-        row, count = self._row(line := lines[0].as_py()), self._places[-1] + 1
+    def _error_for(self, lines: Any) -> InvalidArgumentError:
+        """The error that says what is wrong with a bad line, given as an array of one line."""
+        row, count = self._row(line := lines[0].as_py()), self._indices[-1] + 1
         if len(row) < count or (len(row) > count and not self.selected):
             return InvalidArgumentError(
                 f"Expected {count} cells, but got {len(row)}: {row!r:.200}."
@@ -125,16 +123,14 @@ class _DecodeCsv(ColumnOperation):
             return InvalidArgumentError(
                 f"Expected one line of UTF-8 with its quotes closed, but got {line!r:.200}."
             )
-        is_header = has_words_for_values(row, self._places, self.kinds, self.na_value)
+        is_header = has_words_for_values(row, self._indices, self.kinds, self.na_value)
         hint = "\nThis line looks like a header. Use skip(1) on each file's lines." * is_header
-        for place, kind, cell in zip(self._places, self.kinds, cells, strict=True):
+        for index, kind, cell in zip(self._indices, self.kinds, cells, strict=True):
             try:
                 kind.convert(cell, self.na_value)
             except MissingCellError:
-                return InvalidArgumentError(f"Column {place} is missing, and has no default.")
+                return InvalidArgumentError(f"Column {index} is missing, and has no default.")
             except ValueError:
-                found = row[place]
                 break
-        return InvalidArgumentError(
-            f"Expected {kind} in column {place}, but got {found!r:.80}.{hint}"
-        )
+        found = f"{row[index]!r:.80}"
+        return InvalidArgumentError(f"Expected {kind} in column {index}, but got {found}.{hint}")

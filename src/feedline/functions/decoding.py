@@ -1,6 +1,4 @@
-"""Raw bytes: reading a whole file's, and taking them for numbers."""
-
-from __future__ import annotations
+"""`read_file` and `decode_raw`: reading a file's bytes, and reinterpreting bytes as numbers."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -62,7 +60,7 @@ def _contents_of(filename: Any) -> bytes:
 
 @dataclass(frozen=True)
 class _ReadFile(ColumnOperation):
-    row_bytes = 1 << 17
+    row_bytes = 1 << 17  # A typical file.
 
     def types(self, *specs: TensorSpec) -> Any:
         return Type.of(require_text("read_file", specs[0], 0), bytes)

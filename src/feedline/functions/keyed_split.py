@@ -1,10 +1,8 @@
 """`split(key=)`: a filter on a hash of each element's key.
 
-Experiments depend on who is in which part, so these hashes may never change. Keys that are equal
-have one hash, whatever their types: 3 and 3.0, an int32 and an int64, text and its UTF-8.
+Experiments depend on which rows are in which part, so these hashes may never change. Equal keys
+have the same hash, whatever their types: 3 and 3.0, an int32 and an int64, text and its UTF-8.
 """
-
-from __future__ import annotations
 
 import datetime
 import dis
@@ -44,8 +42,8 @@ class KeyedSplit(Filter):
     @classmethod
     def of(cls, source: Node, key: Callable[..., Any], part: Part, name: str | None) -> Node:
         function = _IsMember(key, part.seed, *part.bounds)
-        own = Randomness.create(cls.kind, None), Captures(key), part
-        node = cls(source, function, *own, name=name)
+        fields = Randomness.create(cls.kind, None), Captures(key), part
+        node = cls(source, function, *fields, name=name)
         state = node.external_state()
         if reason := (
             (state is not None and state.draws and state.reason)
@@ -76,27 +74,23 @@ class _IsMember(Wrapper):
     stop: int
 
     def __call__(self, element: Element) -> Any:
-        lot = lot_of(call(self.func, element), self.seed)
-        return (self.start <= lot) & (lot < self.stop)
+        hashed = key_hash(call(self.func, element), self.seed)
+        return (self.start <= hashed) & (hashed < self.stop)
 
 
 @traceable
-def lot_of(key: Any, seed: int) -> Any:
-    """An integer below 2**32 that follows from a key and a seed alone."""
+def key_hash(key: Any, seed: int) -> Any:
+    """A 32-bit hash that depends only on the key and the seed."""
     if type(key) in (str, bytes, int, np.int64):  # The usual keys, without the cost of arrays.
-        return _step(_step(_step(_word(key), 0), 0), fold(seed)) >> 32
+        return _mix(_mix(_mix(_word(key), 0), 0), fold(seed)) >> 32
     leaves, structure = nest.flatten(key)
-    # By path, since dicts in another order are equal.
-    leaves = [leaf for _, leaf in sorted(zip(structure.paths(), leaves, strict=True), key=_path)]
-    return _Lots(seed)(*(leaf if is_traced(leaf) else _hashable(leaf) for leaf in leaves))
-
-
-def _path(pair: tuple[str, Any]) -> str:
-    return pair[0]
+    # Sorted by path, so that equal dicts hash alike whatever their order.
+    pairs = sorted(zip(structure.paths(), leaves, strict=True), key=lambda pair: pair[0])
+    return _KeyHashes(seed)(*(leaf if is_traced(leaf) else _hashable(leaf) for _, leaf in pairs))
 
 
 @dataclass(frozen=True)
-class _Lots(ColumnOperation):
+class _KeyHashes(ColumnOperation):
     seed: int
 
     def types(self, *specs: TensorSpec) -> Type:
@@ -104,12 +98,12 @@ class _Lots(ColumnOperation):
 
     def columns(self, *leaves: Any) -> Array:
         hashes = np.sum([mixed(_hashes(x), place) for place, x in enumerate(leaves)], axis=0)
-        lots: Array = mixed(hashes, fold(self.seed)) >> np.uint64(32)
-        return lots.astype(np.int64)
+        top_bits: Array = mixed(hashes, fold(self.seed)) >> np.uint64(32)
+        return top_bits.astype(np.int64)
 
 
 def _hashes(column: Any) -> Array:
-    """For each row, a hash of its items and their order."""
+    """A 64-bit hash of each row's items, in their order."""
     if isinstance(column, RaggedColumn):
         items = mixed(_hashes(column.values), ranges(0, np.diff(column.splits)))
         return np.diff(np.cumsum(np.append(np.uint64(0), items))[column.splits])
@@ -131,7 +125,7 @@ def _words(column: Any) -> Array:
         wholes = np.where(is_whole, floats, 0).astype(np.int64)
         column = np.where(is_whole, wholes, floats.view(np.int64))
     elif kind not in "biu":
-        raise _no_key(column[0])
+        raise _bad_key_error(column[0])
     bits: Array = column.astype(np.uint64)
     return bits
 
@@ -142,13 +136,13 @@ def _word(value: Any) -> int:
     return zlib.crc32(value) if isinstance(value, bytes) else int(value) % 2**64
 
 
-def _step(key: int, word: int) -> int:
-    """`mixed`, for one key. `fold` adds one stride of its own."""
+def _mix(key: int, word: int) -> int:
+    """The scalar form of `hashing.mixed`. `fold` itself adds `GOLDEN` once more."""
     return fold(key + word * GOLDEN)
 
 
 def _hashable(leaf: Any) -> Any:
-    """A leaf as numbers, dates or text."""
+    """A leaf converted to numbers, dates or text. Raises `InvalidTypeError` if it is none."""
     if isinstance(leaf, uuid.UUID | os.PathLike):
         return str(leaf)
     if isinstance(leaf, datetime.datetime) and leaf.tzinfo is not None:
@@ -160,10 +154,10 @@ def _hashable(leaf: Any) -> Any:
     leaf = to_element(np.asarray(leaf) if hasattr(leaf, "__dlpack__") else leaf)
     if leaf is None or isinstance(leaf, str | bytes | np.ndarray | np.generic | Ragged):
         return leaf
-    raise _no_key(leaf)
+    raise _bad_key_error(leaf)
 
 
-def _no_key(value: Any) -> InvalidTypeError:
+def _bad_key_error(value: Any) -> InvalidTypeError:
     return InvalidTypeError(
         f"Expected the key to be numbers, text or dates, but got {preview(value)}."
     )

@@ -1,6 +1,4 @@
-"""`one_hot`."""
-
-from __future__ import annotations
+"""`one_hot`: encodes indices as one-hot vectors."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +11,7 @@ from feedline.data import column
 from feedline.data.column import Column
 from feedline.data.elements import Array, object_array
 from feedline.data.text import Text
-from feedline.functions.operation import OfEachValue, require_integers, traceable
+from feedline.functions.operation import PerValueOperation, require_integers, traceable
 from feedline.tracing.ir.program import Type
 
 
@@ -29,9 +27,9 @@ def one_hot(
 ) -> Any:
     """A vector of `depth` for each index, with `on_value` at that index and `off_value` elsewhere.
 
-    Those are numbers, 1 and 0 unless given, or two strings. Without a `dtype` it is theirs, where
-    Python's numbers stand for 32-bit ones, or else float32. The vectors lie along `axis`, or else
-    the last. An index outside the depth gives a vector that is all off.
+    The two values are numbers, 1 and 0 by default, or strings. `dtype` defaults to their dtype
+    (32-bit for Python's numbers), or else to float32. The vectors lie along `axis`, by default the
+    last. An index outside the depth gives a vector of `off_value` alone.
 
     >>> import feedline as fl
     >>> fl.one_hot([0, 2], 3)
@@ -62,10 +60,10 @@ def _off_and_on(off: Any, on: Any, dtype: Any) -> tuple[Array, Any]:
 
 
 @dataclass(frozen=True)
-class _OneHot(OfEachValue):
+class _OneHot(PerValueOperation):
     depth: int
     values: Array
-    """Off, then on."""
+    """The off value, then the on value."""
     dtype: Any
 
     def value_type(self, dtype: Any) -> Type:

@@ -1,6 +1,4 @@
-"""Functions that are written once, for columns. A plain value is a column of one."""
-
-from __future__ import annotations
+"""Base classes for functions written once, on columns. A plain value is a one-row column."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -29,24 +27,24 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class ColumnOperation(ABC):
-    """A function of leaves, traced or plain. Its other arguments are fixed when it is made."""
+    """A function of traced or plain leaves. Its other arguments go to the constructor."""
 
     row_bytes = 0
-    """The memory that it works in for each element, so that blocks can be cut to suit."""
+    """The working memory needed per element, which limits the size of blocks."""
     takes_uneven = False
-    """Whether it takes leaves of differing shapes in one call."""
+    """Whether `columns` accepts rows of differing shapes in one call."""
     is_row_by_row = False
-    """Whether, given a batch, each row of its results follows from that row alone."""
+    """Whether, for a batch, each output row depends only on the matching input row."""
 
     @abstractmethod
     def types(self, *specs: TensorSpec) -> Any:
-        """A nest with the `Type` of each result. It raises as `columns` would for such leaves."""
+        """A nest with the `Type` of each result. Raises for specs that `columns` would reject."""
 
     @abstractmethod
     def columns(self, *leaves: Any) -> Any:
-        """A nest with the column of each result, which shares no writable memory with another.
+        """A nest with a column for each result. No two columns may share writable memory.
 
-        An error need only make sense for one row.
+        An error message may assume one row, since a block that fails is retried in halves.
         """
 
     def __call__(self, *leaves: Any) -> Any:
@@ -58,7 +56,7 @@ class ColumnOperation(ABC):
             spec_of_type(x.type) if isinstance(x, Value) else column.spec(_column_of(x))
             for x in operands
         )
-        # Each type is boxed, since a named tuple would pass for a nest.
+        # A `Type` is a named tuple, so it is wrapped in a list to make `nest` treat it as a leaf.
         boxes, structure = nest.flatten(_boxed(self.types(*specs)))
         ranks = tuple(kind.rank for (kind,) in boxes)
         applied = emit(_APPLY[self.takes_uneven], *operands, operation=self, ranks=ranks)
@@ -66,8 +64,8 @@ class ColumnOperation(ABC):
         return structure.build(map(wrap, picks))
 
 
-class OfEachValue(ColumnOperation):
-    """Has a result for each number or string of one leaf, which may be ragged."""
+class PerValueOperation(ColumnOperation):
+    """An operation on each number or string of a single leaf, which may be ragged."""
 
     takes_uneven = is_row_by_row = True
 
@@ -98,28 +96,27 @@ class OfEachValue(ColumnOperation):
 
 def as_array(leaf: Any, dtype: Any = None) -> Any:
     """As `np.asarray`, for a function whose NumPy code is traced as it stands."""
-    return (
-        numpy_rules.RULES[np.asarray](leaf, dtype) if is_traced(leaf) else np.asarray(leaf, dtype)
-    )
+    convert = numpy_rules.RULES[np.asarray] if is_traced(leaf) else np.asarray
+    return convert(leaf, dtype)
 
 
 def require(condition: Any, problem: str, *values: Any) -> None:
-    """An error unless a condition, which may be traced, holds throughout.
+    """Raise `InvalidArgumentError` unless all of `condition`, which may be traced, is true.
 
-    The `values` fill the braces in `problem`.
+    `values` fill the braces in the message `problem`.
     """
     if not np.all(condition):
         raise Raises if is_traced(condition) else InvalidArgumentError(problem.format(*values))
 
 
 def traceable(function: F) -> F:
-    """Lets pure functions call one of feedline's, which has to take tracers for its leaves."""
+    """Add a feedline function to the tracer's allow-list. The function must accept tracers."""
     library.allow(function)
     return function
 
 
 def require_text(name: str, spec: TensorSpec, rank: int | None = None) -> tuple[int | None, ...]:
-    """The shape of a leaf that has to be `bytes` or `str`."""
+    """A leaf's shape. Raises `InvalidTypeError` unless it is text, of `rank` if that is given."""
     shape = spec.shape or ()
     if not spec.is_text or spec.ragged_rank is not None:
         raise InvalidTypeError(f"{name} expected bytes or str, but got {dtype_name(spec.dtype)}.")
@@ -144,7 +141,7 @@ def require_integers(name: str, dtype: Any) -> None:
 
 
 def shaped_like(flat: Column, source: Text | Array) -> Column:
-    """A column with a result for each item of `source`, given the items' own axes."""
+    """Reshape `flat`, which has one result for each item of `source`, to the shape of `source`."""
     for axis in range(len(source.shape) - 1, 0, -1):
         flat = column.grouped(flat, int(np.prod(source.shape[:axis])), source.shape[axis])
     return flat
@@ -184,12 +181,9 @@ def _lower_apply(result: Type, *operands: Any, operation: ColumnOperation, ranks
         pairs = zip(leaves, constants, strict=True)
         columns = (leaf if x is None else column.take(x, rows) for leaf, x in pairs)
         results = nest.flatten(operation.columns(*columns))[0]
-        # A GIF has an axis more than other images. The function itself then gives it.
-        if any(
-            isinstance(x, Uneven) and x.shapes.shape[1] != rank
-            for x, rank in zip(results, ranks, strict=True)
-        ):
-            raise TypeError
+        for values, rank in zip(results, ranks, strict=True):
+            if isinstance(values, Uneven) and values.shapes.shape[1] != rank:
+                raise TypeError  # A GIF has an extra axis. Fall back to the user's function.
         return results
 
     return kernel

@@ -1,6 +1,4 @@
-"""Random numbers that belong to the element that a function is called on."""
-
-from __future__ import annotations
+"""Random numbers keyed by seed, epoch and the position of the current element."""
 
 import math
 from typing import Any
@@ -30,7 +28,7 @@ def uniform(
     For floats `maxval` is 1 unless given, and for integers it has to be given.
 
     In a pipeline the numbers follow from the stage's seed, the epoch and the element's position.
-    A `seed` here takes the place of the stage's, and calls that are given the same one draw the
+    A `seed` given here replaces the stage's seed, and calls that have the same `seed` draw the
     same numbers for an element.
 
     >>> import feedline as fl
@@ -44,7 +42,7 @@ def uniform(
     if dtype.kind == "f":
         low, high = (as_array(x, dtype) for x in (minval, 1 if maxval is None else maxval))
         values = fractions(random_bits(shape, seed), dtype) * (high - low) + low
-        return np.where(values == high, low, values)[()]  # Rounding may reach it.
+        return np.where(values == high, low, values)[()]  # Rounding may reach `high`.
     if maxval is None:
         raise InvalidArgumentError(f"To draw {dtype}, give a maxval.")
     low, high = (as_array(x, np.int64) for x in (minval, maxval))
@@ -91,13 +89,13 @@ def random_bits(shape: Any, seed: int | None) -> Any:
 
 
 def fractions(bits: Any, dtype: Any = np.float64) -> Any:
-    """Floats from 0 up to but not including 1."""
+    """Turn random bits into floats in [0, 1)."""
     digits = min(np.finfo(dtype).nmant + 1, 53)
     return (bits >> 64 - digits).astype(np.int64).astype(dtype) * 2.0**-digits
 
 
 def below(bits: Any, limit: Any) -> Any:
-    """Integers from 0 up to but not including `limit`."""
+    """Turn random bits into integers in [0, `limit`)."""
     return (bits % limit.astype(np.uint64)).astype(np.int64)
 
 

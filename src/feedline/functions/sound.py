@@ -1,6 +1,4 @@
-"""`decode_wav`."""
-
-from __future__ import annotations
+"""`decode_wav`: parses WAV files of PCM samples."""
 
 import re
 import struct
@@ -18,10 +16,9 @@ from feedline.functions.operation import ColumnOperation, require_file, traceabl
 from feedline.tracing.ir.program import Type
 from feedline.tracing.ir.uneven import Uneven
 
-_TYPICAL_CLIP_BYTES = 1 << 16
 _PCM, _EXTENSIBLE = 1, 0xFFFE
 _UNKNOWN_SIZE = 0xFFFFFFFF
-"""What a writer that can't seek back, as in a pipe, gives as the size of the samples."""
+"""The data size that a writer records when it can't seek back, as in a pipe."""
 _CHUNK_NAME = re.compile(rb"\0?[A-Za-z_][\w ]{2}")
 """The start of a chunk or a tag, perhaps after a byte of padding."""
 
@@ -50,7 +47,7 @@ def decode_wav(
 
 @dataclass(frozen=True)
 class _DecodeWav(ColumnOperation):
-    row_bytes = _TYPICAL_CLIP_BYTES
+    row_bytes = 1 << 16  # A typical clip.
 
     samples: int | None
     channels: int | None
@@ -72,16 +69,15 @@ class _DecodeWav(ColumnOperation):
         needed = wanted if size == _UNKNOWN_SIZE else frames
         if start + needed * channels * width > len(contents):
             raise DataLossError(f"The WAV file ends before its {needed} samples do.")
-        frames = wanted
-        data = np.frombuffer(contents, np.uint8, frames * channels * width, start)
-        # Of any width, a sample becomes the high bytes of an int32. Only single bytes are unsigned.
-        words = np.zeros((frames, channels, 4), np.uint8)
-        signed = (data ^ 128 if width == 1 else data).reshape(frames, channels, width)
+        data = np.frombuffer(contents, np.uint8, wanted * channels * width, start)
+        # A sample of any width becomes the high bytes of an int32. Only 8-bit samples are unsigned.
+        words = np.zeros((wanted, channels, 4), np.uint8)
+        signed = (data ^ 128 if width == 1 else data).reshape(wanted, channels, width)
         words[..., -min(width, 4) :] = signed[..., -4:]
         audio = words.view("<i4")[..., 0].astype(np.float32) * np.float32(2.0**-31)
         if self.channels is not None:
             audio = audio[:, np.minimum(np.arange(self.channels), channels - 1)]
-        return np.pad(audio, [(0, (self.samples or frames) - frames), (0, 0)]), rate
+        return np.pad(audio, [(0, (self.samples or wanted) - wanted), (0, 0)]), rate
 
 
 def _layout(contents: bytes) -> tuple[int, int, int, int, int]:
@@ -111,9 +107,8 @@ def _sampling(description: bytes) -> tuple[int, int, int]:
     """The channels, the bytes in a sample and the rate, from the `fmt` chunk."""
     if len(description) < 16:
         raise _damaged("its header does not describe its samples")
-    coding, channels, rate, byte_rate, frame_bytes, bits = struct.unpack_from(
-        "<HHIIHH", description
-    )
+    fields = struct.unpack_from("<HHIIHH", description)
+    coding, channels, rate, byte_rate, frame_bytes, bits = fields
     if coding == _EXTENSIBLE:
         coding = int.from_bytes(description[24:26], "little")
     if coding != _PCM:

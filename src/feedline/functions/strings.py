@@ -1,7 +1,5 @@
 """The functions of `feedline.strings`, on Arrow's kernels where those agree with TensorFlow."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +20,7 @@ from feedline.data.ragged import ranges, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import TensorSpec, dtype_name
 from feedline.data.text import Text, to_buffers
-from feedline.functions.operation import ColumnOperation, OfEachValue, require_text, traceable
+from feedline.functions.operation import ColumnOperation, PerValueOperation, require_text, traceable
 from feedline.tracing.ir.program import Type
 from feedline.tracing.primitives.arrow_shortcuts import SPACES, lists_of, words_of
 from feedline.tracing.primitives.elementwise import broadcast_shapes
@@ -49,26 +47,26 @@ def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = No
 @traceable
 def lower(input: Any, encoding: str = "", name: str | None = None) -> Any:
     """Each string in lower case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
-    return _OfStrings("lower", _recased, None, ("lower", _is_utf8(encoding)))(input)
+    return _PerString("lower", _change_case, None, ("lower", _is_utf8(encoding)))(input)
 
 
 @traceable
 def upper(input: Any, encoding: str = "", name: str | None = None) -> Any:
     """Each string in upper case. Only ASCII letters change, unless `encoding` is `"utf-8"`."""
-    return _OfStrings("upper", _recased, None, ("upper", _is_utf8(encoding)))(input)
+    return _PerString("upper", _change_case, None, ("upper", _is_utf8(encoding)))(input)
 
 
 @traceable
 def strip(input: Any, name: str | None = None) -> Any:
     """Each string without the ASCII spaces, tabs and line breaks at its ends."""
-    return _OfStrings("strip", _stripped, None)(input)
+    return _PerString("strip", _stripped, None)(input)
 
 
 @traceable
 def length(input: Any, unit: str = "BYTE", name: str | None = None) -> Any:
     """Each string's length as int32: in bytes of UTF-8, or in characters if `unit="UTF8_CHAR"`."""
     settings = (one_of("unit", unit, _UNITS),)
-    return _OfStrings("length", _lengths, np.dtype(np.int32), settings)(input)
+    return _PerString("length", _lengths, np.dtype(np.int32), settings)(input)
 
 
 @traceable
@@ -108,21 +106,21 @@ def regex_replace(
 ) -> Any:
     r"""Each string with the matches of an RE2 `pattern` replaced by `rewrite`.
 
-    In that, `\1` stands for the first group, and so on. With `replace_global=False` only the first
-    match is replaced, and the groups up to `\7` can be used.
+    In `rewrite`, `\1` stands for the first group, and so on. With `replace_global=False` only the
+    first match is replaced, and the groups up to `\7` can be used.
 
     >>> import feedline as fl
     >>> fl.strings.regex_replace("Doe, Jo", r"(\w+), (\w+)", r"\2 \1")
     'Jo Doe'
     """
     settings = _encoded(pattern), _encoded(rewrite), bool(replace_global)
-    return _OfStrings("regex_replace", _replaced, None, settings)(input)
+    return _PerString("regex_replace", _replaced, None, settings)(input)
 
 
 @traceable
 def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Any:
     """For each string, whether an RE2 `pattern` matches all of it."""
-    return _OfStrings("regex_full_match", _matches, np.dtype(bool), (_encoded(pattern),))(input)
+    return _PerString("regex_full_match", _matches, np.dtype(bool), (_encoded(pattern),))(input)
 
 
 @traceable
@@ -130,28 +128,28 @@ def to_number(input: Any, out_type: Any = np.float32, name: str | None = None) -
     """The decimal number that each string spells, as `out_type`. Any other string is an error."""
     if (dtype := np.dtype(out_type)).kind not in "iuf":
         raise InvalidTypeError(f"out_type must be a type of integers or floats, not {dtype}.")
-    return _OfStrings("to_number", _numbers, dtype, (dtype,))(input)
+    return _PerString("to_number", _numbers, dtype, (dtype,))(input)
 
 
 @traceable
 def to_hash_bucket_fast(input: Any, num_buckets: int, name: str | None = None) -> Any:
-    """For each string, an int64 below `num_buckets`: the one that TensorFlow gives for it.
+    """Hash each string to an int64 below `num_buckets`, exactly as TensorFlow does.
 
     >>> import feedline as fl
     >>> fl.strings.to_hash_bucket_fast(["red", "green", "blue"], 100)
     array([10,  4, 45])
     """
     count = integer("num_buckets", num_buckets, 1)
-    return _OfStrings("to_hash_bucket_fast", _buckets, np.dtype(np.int64), (count,))(input)
+    return _PerString("to_hash_bucket_fast", _buckets, np.dtype(np.int64), (count,))(input)
 
 
 @dataclass(frozen=True)
-class _OfStrings(OfEachValue):
+class _PerString(PerValueOperation):
     name: str
     function: Callable[..., Any]
     """Takes an Arrow array of `large_string`, whose UTF-8 may be invalid, and the settings."""
     dtype: Any
-    """Of the results. `None` for strings like the input's."""
+    """The results' dtype. `None` means the input's: `str` or `bytes`."""
     settings: tuple[Any, ...] = ()
 
     def value_type(self, dtype: Any) -> Type:
@@ -169,16 +167,16 @@ class _OfStrings(OfEachValue):
             result = self.function(_as_utf8(values), *self.settings)
         except pyarrow.ArrowInvalid as error:
             raise InvalidArgumentError(f"{self.name}: {error}") from None
-        return result if self.dtype else _like(result, values.dtype)
+        return result if self.dtype else _as_column(result, values.dtype)
 
 
-class _Split(_OfStrings):
+class _Split(_PerString):
     def value_type(self, dtype: Any) -> Type:
         return Type.of([None], super().value_type(dtype).dtype)._replace(ragged_rank=0)
 
 
 def _as_text(leaf: Any) -> Any:
-    """An empty list would become floats."""
+    """Turn an empty list into an object array, since NumPy would make it floats."""
     return np.empty(0, object) if type(leaf) is list and not leaf else leaf
 
 
@@ -196,9 +194,9 @@ def _as_utf8(values: Text) -> Any:
     return to_arrow(values).view(arrow_type(str))
 
 
-def _like(result: Any, dtype: type) -> Column:
+def _as_column(result: Any, dtype: type) -> Column:
     if isinstance(result, RaggedColumn):
-        return RaggedColumn(_like(result.values.values, dtype), result.splits)  # type: ignore[union-attr]
+        return RaggedColumn(_as_column(result.values.values, dtype), result.splits)  # type: ignore[union-attr]
     return Text(result.view(arrow_type(dtype)), dtype)
 
 
@@ -218,10 +216,10 @@ def _split(strings: Any, separator: bytes, most: int) -> RaggedColumn:
     return RaggedColumn(Text(values.take(order), str), splits_of(words.lengths + lacking))
 
 
-def _recased(strings: Any, case: str, utf8: bool) -> Any:
+def _change_case(strings: Any, case: str, utf8: bool) -> Any:
     if not utf8 or pc.all(pc.string_is_ascii(strings), min_count=0).as_py():
         return getattr(pc, f"ascii_{case}")(strings)
-    # Arrow maps each character to one other, which is wrong for a final Σ, and for ß.
+    # Arrow maps characters one to one, which is wrong for a final Σ, and for ß.
     texts = strings.view(arrow_type(bytes)).cast(arrow_type(str)).to_pylist()
     return pyarrow.array(map(getattr(str, case), texts), arrow_type(str), size=len(texts))
 
@@ -246,7 +244,7 @@ def _replaced(strings: Any, pattern: bytes, rewrite: bytes, everywhere: bool) ->
 
 
 def _check_pattern(pattern: bytes) -> None:
-    """Brackets around it could hide a fault."""
+    """Compile a pattern alone, since the parentheses that we add could hide a syntax error."""
     pc.match_substring_regex(pyarrow.array([""]), pattern)
 
 
@@ -263,7 +261,7 @@ def _matches(strings: Any, pattern: bytes) -> Array:
 
 def _numbers(strings: Any, dtype: np.dtype[Any]) -> Array:
     trimmed = _stripped(strings)
-    if dtype.kind != "f":  # Arrow takes no plus sign for these, and does take hexadecimal.
+    if dtype.kind != "f":  # For integers, Arrow rejects a plus sign and accepts hexadecimal.
         trimmed = pc.replace_substring_regex(trimmed, r"^\+(\d)|^(0[xX].*)", r"\1")
     kind = pyarrow.from_numpy_dtype(dtype)
     try:
@@ -284,7 +282,7 @@ def _buckets(strings: Any, count: int) -> Array:
 
 
 def _broadcast(leaves: Any) -> tuple[tuple[int, ...], list[Any]]:
-    """The shape that some columns broadcast to, and each one's items in a row."""
+    """The shape that the columns broadcast to, and each column broadcast and flattened."""
     rank = max(len(leaf.shape) for leaf in leaves)
     shapes = [(len(x), *[1] * (rank - len(x.shape)), *x.shape[1:]) for x in leaves]
     shape = np.broadcast_shapes(*shapes)

@@ -2,12 +2,12 @@
 
 Numba's own cache trusts its files, raises when it can't write, and misses a change in a helper from
 another module. Here each kernel and signature has one file, named by a digest of all that the code
-depends on. A file is a checksum and then a pickle. One that is absent or fails its checksum is a
-miss, and the compiled kernel is renamed over it, so processes need no lock.
+depends on. A file is a checksum and then a pickle. A missing or corrupt file is a cache miss,
+and its replacement is written by an atomic rename, so processes need no lock.
 
 Code with bounds checks has a folder of its own, so it never takes the place of ordinary code.
 
-Numba has no public interface for this. `attach` checks the private one that it uses.
+Numba has no public interface for this. `attach` checks that the private interface is there.
 """
 
 import contextlib
@@ -29,9 +29,9 @@ from feedline.kernels.folders import cache_folder
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _IRRELEVANT_SETTINGS = ("CACHE", "CUDA", "THREAD")
-"""Words in the names of Numba's settings that change no kernel. Any other setting might."""
+"""Numba settings with these words in their names can't change a kernel. Any other might."""
 _checks_seen: set[bool] = set()
-"""Whether bounds checks were on, each time that this process came to the cache."""
+"""The values that Numba's bounds-check setting has had at this process's cache lookups."""
 
 
 def attach(dispatcher: Any) -> None:
@@ -61,9 +61,9 @@ def _has_known_interface(dispatcher: Any) -> bool:
 
 @functools.cache
 def _digest_of_sources(module_file: str | None) -> str | None:
-    """A digest of all modules in this one's folder, or `None` if they can't be read.
+    """A digest of all modules in the folder of `module_file`, or `None` if reading fails.
 
-    A kernel holds the code of the helpers that it calls and the constants that it names.
+    All of them count, since a kernel inlines the helpers that it calls and the constants it uses.
     """
     with contextlib.suppress(OSError):
         if module_file and (files := sorted(Path(module_file).parent.glob("*.py*"))):
@@ -76,7 +76,7 @@ _FIRST_SOURCES = _digest_of_sources(__file__)
 
 
 class _KernelCache:
-    """Takes the place of a dispatcher's own cache. Whatever goes wrong in it is a miss."""
+    """Replaces a dispatcher's own cache. Any error is treated as a cache miss."""
 
     def __init__(self, function: Any, sources: object, no_cache: Any):
         self._name = function.__name__
@@ -105,7 +105,7 @@ class _KernelCache:
     def save_overload(self, *arguments: Any, **_: Any) -> None:
         with contextlib.suppress(Exception):
             signature, result = arguments
-            if not result.library.has_dynamic_globals:  # Those are addresses in this process.
+            if not result.library.has_dynamic_globals:  # Such addresses hold only in this process.
                 path = self._path(signature, result.codegen)
                 data = numba.core.serialize.dumps((signature, result._reduce()))
                 _replace(path, _checksum(path, data) + data)
@@ -122,14 +122,14 @@ class _KernelCache:
 
 
 def _folder() -> Path:
-    """Someone who has given Numba a folder often can't write to the user's."""
+    """The cache folder. `NUMBA_CACHE_DIR` is honoured, as it often means a read-only home."""
     if numba.config.CACHE_DIR and not os.environ.get("FEEDLINE_CACHE"):
         return Path(numba.config.CACHE_DIR, "feedline")
     return cache_folder("kernels")
 
 
 def _numba_settings() -> list[tuple[str, Any]]:
-    """Bounds checks and the level of optimisation are among them."""
+    """The Numba settings that may change the code, such as bounds checks and optimisation."""
     return sorted(
         (name, value)
         for name, value in vars(numba.config).items()
@@ -138,7 +138,7 @@ def _numba_settings() -> list[tuple[str, Any]]:
 
 
 def _checksum(path: Path, data: bytes) -> bytes:
-    """It covers the name too, so that one kernel's file never passes for another's."""
+    """A checksum that covers the file name too, so a renamed file is never loaded."""
     return hashlib.sha256(path.name.encode() + data).digest()
 
 

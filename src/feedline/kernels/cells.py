@@ -17,7 +17,7 @@ def find_cells(
 ) -> bool:
     """Put in `bounds[i, row]` where the cell of `columns[i]` starts and stops.
 
-    `cuts` has room for one more than a row has cells. False if some row has another number.
+    `cuts` is scratch space, one longer than a row's cells. False if a row has another cell count.
     """
     width = len(cuts) - 1
     for row in range(len(starts)):
@@ -40,11 +40,11 @@ def find_cells(
 
 @kernel
 def pack_cells(data: Any, bounds: Any, letters: Any, splits: Any) -> None:
-    """Copy one column's cells into `letters`, end to end. It needs room for a `WORD` more."""
+    """Copy one column's cells end to end into `letters`, which needs `WORD` spare bytes."""
     splits[0] = size = 0
     for row in range(len(bounds)):
         start, stop = bounds[row, 0], bounds[row, 1]
-        if stop <= start + WORD <= len(data):  # The next cell overwrites what is too much.
+        if stop <= start + WORD <= len(data):  # The next cell overwrites the excess.
             put_big_word(letters, size, big_word_at(data, start))
         else:
             copy(data, start, stop, letters, size)

@@ -1,4 +1,4 @@
-"""How every kernel is compiled."""
+"""The decorators that compile kernels with Numba."""
 
 import functools
 from collections.abc import Callable
@@ -14,10 +14,10 @@ _jit = functools.partial(numba.njit, nogil=True, _nrt=False)
 
 
 def kernel(function: F, **options: Any) -> F:
-    """Compiled on its first call, cached on disk, and run without the GIL.
+    """Make a function a kernel: compiled on first call, cached on disk, run without the GIL.
 
-    Nothing checks its indices unless `NUMBA_BOUNDSCHECK=1`, so it has to check its own.
-    It can't allocate: counting references to arrays would make each call several times slower.
+    Indices are unchecked unless `NUMBA_BOUNDSCHECK=1`, so a kernel has to check its own. A kernel
+    can't allocate: reference counting is off, since it makes each call several times slower.
     """
     dispatcher = _jit(**options)(function)
     if not numba.config.DISABLE_JIT:
@@ -27,7 +27,7 @@ def kernel(function: F, **options: Any) -> F:
 
 
 def _compile(name: str, compile_for: Callable[[Any], Any], signature: Any) -> Any:
-    """Readers take an `OSError` or a `ValueError` for a fault in the file that they are reading."""
+    """Compile, raising `RuntimeError`: readers blame an `OSError` or `ValueError` on the data."""
     try:
         return compile_for(signature)
     except (OSError, ValueError) as error:
@@ -37,5 +37,5 @@ def _compile(name: str, compile_for: Callable[[Any], Any], signature: Any) -> An
 
 
 def inlined(function: F) -> F:
-    """A small kernel that inner loops call."""
+    """Compile a small helper that is inlined into the kernels that call it."""
     return cast(F, _jit(forceinline=True)(function))

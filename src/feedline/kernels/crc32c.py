@@ -36,10 +36,10 @@ def step_by_table(checksum: int, word: int) -> int:
     return result
 
 
-def _type_instruction(*_: Any) -> Any:
+def _step_by_instruction(_: Any, checksum: Any, word: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = llvmlite.ir.IntType(64)
-        kind = llvmlite.ir.FunctionType(word, [word, word])
+        int64 = llvmlite.ir.IntType(64)
+        kind = llvmlite.ir.FunctionType(int64, [int64, int64])
         function = get_or_insert_function(builder.module, kind, "llvm.x86.sse42.crc32.64.64")
         return builder.call(function, arguments)
 
@@ -54,9 +54,7 @@ def _has_instruction() -> bool:
     return is_x86 and bool(llvmlite.binding.get_host_cpu_features().get("sse4.2"))
 
 
-_step: Any = step_by_table
-if _has_instruction():
-    _step = intrinsic(lambda context, checksum, word: _type_instruction())
+_step: Any = intrinsic(_step_by_instruction) if _has_instruction() else step_by_table
 
 
 @kernel

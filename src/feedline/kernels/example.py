@@ -4,8 +4,8 @@ Each is a message of maps: field 1 holds features, and field 2 lists of them. A 
 field 1 of entries, whose key is field 1 and whose value is field 2. A feature holds one list, of
 bytes (field 1), floats (2) or integers (3), and a list's values are its field 1.
 
-A message that comes twice is merged. So the last entry for a key holds, lists of one kind are
-joined, and a list of another kind replaces those before it.
+A repeated message is merged. So the last entry for a key wins, lists of one kind are
+joined, and a list of another kind replaces the earlier lists.
 
 Reading takes three passes over a block: `locate`, `measure` and `fill`. The first two return the
 index of a record that is malformed, or -1.
@@ -46,7 +46,7 @@ def _hash(data: Any, start: int, stop: int) -> int:
 
 @kernel
 def hash_keys(keys: Any, key_splits: Any, slots: Any) -> None:
-    """Fill a table of -1, whose length is a power of two above the number of keys."""
+    """Build an open-addressing table in `slots`: all -1, a power of two longer than the keys."""
     for index in range(len(key_splits) - 1):
         slot = _hash(keys, key_splits[index], key_splits[index + 1]) & (len(slots) - 1)
         while slots[slot] >= 0:
@@ -87,11 +87,11 @@ def locate(
     key_splits: Any,
     slots: Any,
     spans: Any,
-    strangers: Any,
+    unknown: Any,
 ) -> int:
-    """Put in `spans[record, key]` where that entry starts and ends. It comes filled with -1.
+    """Put in `spans[record, key]`, which comes filled with -1, where that entry starts and ends.
 
-    `strangers` gets where other keys start and end, as far as it has room.
+    `unknown` receives the start and end of keys that are not in the table, as far as it has room.
     """
     seen = 0
     for row in range(len(splits) - 1):
@@ -116,15 +116,15 @@ def locate(
                 index = find_key(data, key, key_end, keys, key_splits, slots)
                 if index >= 0:
                     spans[row, index, 0], spans[row, index, 1] = entry, in_map
-                elif seen < len(strangers):
-                    strangers[seen, 0], strangers[seen, 1] = key, key_end
+                elif seen < len(unknown):
+                    unknown[seen, 0], unknown[seen, 1] = key, key_end
                     seen += 1
     return -1
 
 
 @kernel
 def locate_steps(data: Any, entries: Any, counts: Any, spans: Any) -> int:
-    """Count the features of each entry's list. As far as `spans` has room, say where each is."""
+    """Count each feature list's steps, and put their bounds in `spans` as far as it has room."""
     total = 0
     for row in range(len(entries)):
         at, stop, before = entries[row, 0], entries[row, 1], total
@@ -145,7 +145,7 @@ def locate_steps(data: Any, entries: Any, counts: Any, spans: Any) -> int:
 
 @inlined
 def _measure_list(data: Any, at: int, stop: int, kind: int) -> tuple[int, int]:
-    """How many values a list has or else `MALFORMED`, and how many bytes its strings have."""
+    """A list's number of values or else `MALFORMED`, and the total size of its strings."""
     count = size = 0
     while at < stop:
         tag, start, at = read_field(data, at, stop)
@@ -214,7 +214,7 @@ def fill(
     """Write the values that `measure` counted. Each column has to be of one kind.
 
     A column's values go to `integers`, the bytes of `floats` or `ends` from `places[column]` on.
-    There `ends` holds where the column's part of `strings` starts, and gets where each string ends.
+    For strings, `ends[places[column]]` must hold the column's start in `strings`.
     """
     for row in range(spans.shape[0]):
         for column in range(spans.shape[1]):
@@ -258,7 +258,7 @@ def write(
     """Write a tf.Example for each row, from the end of `data` back, so that lengths are known.
 
     A feature's values lie from `bounds[column, row]` to the next bound, in the arrays that `fill`
-    writes. A negative kind is left out where it has no values.
+    writes. A feature of a negative kind gets no list in a row where it has no values.
     """
     at = splits[-1] = len(data)
     for row in range(len(splits) - 2, -1, -1):

@@ -20,7 +20,7 @@ def _word(data: Any, at: int, size: int = 8) -> Any:
 
 
 @inlined
-def _turned(word: Any, bits: int) -> Any:
+def _rotate(word: Any, bits: int) -> Any:
     return word >> np.uint64(bits) | word << np.uint64(64 - bits)
 
 
@@ -36,12 +36,12 @@ def _pair(first: Any, second: Any, factor: Any) -> Any:
 
 @inlined
 def _short(data: Any, at: int, size: int) -> Any:
-    """Up to 16 bytes."""
+    """The hash of up to 16 bytes."""
     length = np.uint64(size)
     factor = _K2 + length + length
     if size >= 8:
         head, tail = _word(data, at) + _K2, _word(data, at + size - 8)
-        return _pair(_turned(tail, 37) * factor + head, (_turned(head, 25) + tail) * factor, factor)
+        return _pair(_rotate(tail, 37) * factor + head, (_rotate(head, 25) + tail) * factor, factor)
     if size >= 4:
         head = _word(data, at, 4) << np.uint64(3)
         return _pair(length + head, _word(data, at + size - 4, 4), factor)
@@ -54,30 +54,30 @@ def _short(data: Any, at: int, size: int) -> Any:
 
 @kernel
 def _medium(data: Any, at: int, size: int) -> Any:
-    """From 17 to 64 bytes."""
+    """The hash of 17 to 64 bytes."""
     end, factor = at + size, _K2 + np.uint64(2 * size)
     a, b = _word(data, at) * (_K1 if size <= 32 else _K2), _word(data, at + 8)
     c, d = _word(data, end - 8) * factor, _word(data, end - 16) * _K2
-    outer = _turned(a + b, 43) + _turned(c, 30) + d
-    inner = _pair(outer, a + _turned(b + _K2, 18) + c, factor)
+    outer = _rotate(a + b, 43) + _rotate(c, 30) + d
+    inner = _pair(outer, a + _rotate(b + _K2, 18) + c, factor)
     if size <= 32:
         return inner
     e, f = _word(data, at + 16) * factor, _word(data, at + 24)
     g, h = (outer + _word(data, end - 32)) * factor, (inner + _word(data, end - 24)) * factor
-    return _pair(_turned(e + f, 43) + _turned(g, 30) + h, e + _turned(f + a, 18) + g, factor)
+    return _pair(_rotate(e + f, 43) + _rotate(g, 30) + h, e + _rotate(f + a, 18) + g, factor)
 
 
 @inlined
-def _absorbed(data: Any, at: int, first: Any, second: Any) -> tuple[Any, Any]:
-    """Two words, after taking in 32 bytes."""
+def _weak_hash(data: Any, at: int, first: Any, second: Any) -> tuple[Any, Any]:
+    """Mix 32 bytes into two seeds, as FarmHash's `WeakHashLen32WithSeeds` does."""
     first, last = first + _word(data, at), _word(data, at + 24)
     total = first + _word(data, at + 8) + _word(data, at + 16)
-    return total + last, _turned(second + first + last, 21) + _turned(total, 44) + first
+    return total + last, _rotate(second + first + last, 21) + _rotate(total, 44) + first
 
 
 @kernel
 def _long(data: Any, at: int, size: int) -> Any:
-    """In chunks of 64 bytes. The last one ends where the string does, and is mixed differently."""
+    """The hash of over 64 bytes, in chunks of 64. The last chunk ends where the string ends."""
     y = _SEED * _K1 + np.uint64(113)
     x, z = _SEED * _K2 + _word(data, at), _folded(y * _K2 + np.uint64(113)) * _K2
     v0 = v1 = w0 = w1 = np.uint64(0)
@@ -89,12 +89,12 @@ def _long(data: Any, at: int, size: int) -> Any:
             w0 += np.uint64((size - 1) & 63)
             v0 += w0
             w0 += v0
-        x = _turned(x + y + v0 + _word(data, chunk + 8), 37) * factor ^ w1 * weight
-        y = _turned(y + v1 + _word(data, chunk + 48), 42) * factor
+        x = _rotate(x + y + v0 + _word(data, chunk + 8), 37) * factor ^ w1 * weight
+        y = _rotate(y + v1 + _word(data, chunk + 48), 42) * factor
         y += v0 * weight + _word(data, chunk + 40)
-        z = _turned(z + w0, 33) * factor
-        v0, v1 = _absorbed(data, chunk, v1 * factor, x + w0)
-        w0, w1 = _absorbed(data, chunk + 32, z + w1, y + _word(data, chunk + 16))
+        z = _rotate(z + w0, 33) * factor
+        v0, v1 = _weak_hash(data, chunk, v1 * factor, x + w0)
+        w0, w1 = _weak_hash(data, chunk + 32, z + w1, y + _word(data, chunk + 16))
         x, z = z, x
     return _pair(_pair(v0, w0, factor) + _folded(y) * _K0 + z, _pair(v1, w1, factor) + x, factor)
 

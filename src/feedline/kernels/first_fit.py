@@ -7,9 +7,9 @@ from feedline.kernels.compiler import kernel
 
 @kernel
 def place(lengths: Any, filled: Any, capacity: int, places: Any) -> int:
-    """Put each sequence in the first row with room, until one fits in none. Say how many did.
+    """Put each sequence in the first row with room. Return how many fit before one does not.
 
-    `places` gets where each starts, counted through all the rows.
+    `places` receives each sequence's start, as an offset into the rows laid end to end.
     """
     for index in range(len(lengths)):
         row = 0

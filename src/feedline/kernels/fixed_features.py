@@ -14,21 +14,21 @@ from feedline.kernels.memory import number_at
 from feedline.kernels.wire import DELIMITED, MALFORMED, read_field, read_varint
 
 KIND, SIZE, START = range(3)
-"""A key's row of the layout: the kind of list, its length, and where its column starts."""
+"""The columns of `layout`, which has a row per key: list kind, list length and output offset."""
 
-_MARKS = ~0x7F7F7F7F7F7F7F7F  # The bits that say that a varint goes on.
+_MARKS = ~0x7F7F7F7F7F7F7F7F  # The continuation bits of a varint.
 
 
 @inlined
 def _only_field(data: Any, at: int, stop: int, tag: int) -> int:
-    """Where the value starts of a field that fills `data[at:stop]`, or else `MALFORMED`."""
+    """Where a field's value starts, or `MALFORMED` unless the field fills `data[at:stop]`."""
     found, start, end = read_field(data, at, stop)
     return start if found == tag and end == stop else MALFORMED
 
 
 @inlined
 def _entry(data: Any, at: int, stop: int) -> tuple[int, int, int]:
-    """Where an entry's key starts or else `MALFORMED`, where it ends, and where the entry does."""
+    """A map entry's key start (or `MALFORMED`), key end and entry end."""
     headers = number_at(data, at, 4) if at + 4 <= stop else 0
     if headers & 0x80FF80FF == FIRST | FIRST << 16:  # Both have a length of one byte.
         key_end, end = at + 4 + (headers >> 24), at + 2 + (headers >> 8 & 0xFF)
@@ -78,9 +78,9 @@ def read(
     floats: Any,
     present: Any,
 ) -> bool:
-    """Say whether every record has that form. `floats` gets the floats' bits.
+    """Fill the columns, or return false if a record has an unusual form.
 
-    `present[key, record]` comes filled with false.
+    `floats` receives bit patterns. `present[key, record]` must come filled with false.
     """
     previous = -1
     for row in range(len(splits) - 1):

@@ -4,8 +4,8 @@ Only the forking thread lives on in the child, so a lock that another thread hel
 released there. A fork therefore waits until no other thread compiles, holds one of feedline's
 process-wide locks, or is halfway through importing a module that feedline loads on demand.
 
-The locks of Numba, LLVM and the import system are private. One that is not found is passed over,
-and the tests fork under each of them.
+The locks of Numba, LLVM and the import system are private. A lock that is not found is skipped,
+so the tests fork while each is held.
 """
 
 import functools
@@ -24,8 +24,8 @@ _COMPILER_LOCKS = {
     "llvmlite.binding.ffi": "lib._lock._lock",
 }
 _LOADED_ON_DEMAND = "feedline fsspec llvmlite numba PIL platformdirs pyarrow simplejpeg".split()
-_PATIENCE = 60.0
-"""The most seconds that a fork waits, since the other thread may be waiting for this one."""
+_MAX_WAIT = 60.0
+"""The most seconds that a fork waits, since a lock's holder may be waiting for the forker."""
 _POLL_INTERVAL = 0.005
 
 _own_locks: set[weakref.ref[Any]] = set()
@@ -34,7 +34,7 @@ _held: dict[int, list[Any]] = {}
 
 
 def fork_safe_lock() -> Any:
-    """A reentrant lock that a fork waits for. It is for state that outlives a pass."""
+    """A reentrant lock that every fork waits for. Use it for state that outlives a pass."""
     lock = threading.RLock()
     _own_locks.add(weakref.ref(lock, _own_locks.discard))
     return lock
@@ -65,7 +65,7 @@ def _is_import_under_way() -> bool:
 def _acquire_all() -> None:
     """Take every lock or none, so that the order in which other threads take them can't matter."""
     held = _held[threading.get_ident()] = []
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _MAX_WAIT
     while time.monotonic() < deadline:
         for lock in _locks():
             if not lock.acquire(timeout=_POLL_INTERVAL):

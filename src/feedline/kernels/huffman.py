@@ -1,12 +1,13 @@
 """Finds where the blocks of a baseline JPEG's scan end, without decoding them (ITU-T T.81, F.2).
 
-Each code says where the next starts, so one walk through them mostly waits for its last look-up.
-Three walkers therefore take turns, each in a third of the scan. Two start from a guess, and soon
-fall into step with the real codes. The first goes on into their parts until it agrees with each on
-a block's end, and takes over what that one has found.
+Each code's position depends on the code before, so a single walk mostly waits for its last table
+lookup. Three walkers are therefore interleaved, each in a third of the scan. Two start from a
+guess, and soon synchronise with the real codes. The leader then walks into each other part until it
+agrees with that part's walker on a block's end, and takes over the walker's results.
 
-A walker is its bit, its state, and how many ends it has found. A state has the table to use next,
-the block's place in its unit, the coefficients passed, and in bit 0 whether a block has just ended.
+A walker is a tuple of bit position, state and number of ends found. A state packs the next table,
+the block's index in its unit, the coefficients passed, and in bit 0 whether a block just ended. A
+leap skips several codes with one lookup.
 """
 
 from typing import Any, NamedTuple
@@ -19,21 +20,21 @@ from feedline.kernels.memory import big_word_at
 CODE_BITS, LEAP_BITS = 16, 12
 _LONGEST_LEAP = 31
 _ENDED = 256
-"""The code that ends a block counts as so many coefficients."""
+"""The number of coefficients that an end-of-block code counts as."""
 _PLACES = 2 * _ENDED
 _TABLE_SHIFT = 16
 WALKERS = 3
 _FEWEST_BITS = 1 << 15
-"""In fewer, the walkers would spend most of their steps in finding each other."""
+"""A shorter scan gets one walker, since three would spend most of their steps synchronising."""
 
 
 class Tables(NamedTuple):
     codes: Any
-    """For each table and the next 16 bits: a code's length and, in the low byte, symbol. Or 0."""
+    """By table and next 16 bits: the code's length << 8 | its symbol, or 0 for no valid code."""
     leaps: Any
-    """For each table and the next 12 bits: what all the codes in them pass over, as `_leap_of`."""
+    """By table and next 12 bits: the sum of `_leap_of` for the whole codes in those bits."""
     states: Any
-    """By block and coefficients passed. -1 where a leap may have gone beyond the block."""
+    """The next state, by block and coefficients passed. -1 where a leap may overshoot the block."""
 
 
 @inlined
@@ -49,14 +50,14 @@ def first_bits(word: Any, count: int) -> Any:
 
 @inlined
 def _leap_of(code: Any, is_dc: bool) -> Any:
-    """Bits, and from bit 6 on, coefficients."""
+    """What a code skips: bits in the low 6 bits of the result, and coefficients above them."""
     length, zeros, size = code >> 8, code >> 4 & 15, code & 15
     return length + size | (zeros + 1 if size or zeros == 15 or is_dc else _ENDED) << 6
 
 
 @kernel
 def fill_table(definition: Any, is_dc: bool, codes: Any, leaps: Any) -> bool:
-    """From 16 counts of codes, by length, and their symbols. False if those can't all exist."""
+    """Build lookup tables from 16 code counts and the symbols. False if those are invalid."""
     at, symbol = 0, 16
     for length in range(1, CODE_BITS + 1):
         for _ in range(definition[length - 1]):
@@ -79,7 +80,7 @@ def fill_table(definition: Any, is_dc: bool, codes: Any, leaps: Any) -> bool:
 
 
 def states_for(blocks: Any) -> Any:
-    """From the component, DC table and AC table of each block of a unit."""
+    """Build `Tables.states`, given the component, DC table and AC table of a unit's blocks."""
     _, dc, ac = blocks.T << _TABLE_SHIFT + LEAP_BITS
     firsts = np.arange(len(blocks)) * _PLACES << 1
     states = np.full((len(blocks), _PLACES), -1, np.int32)
@@ -90,7 +91,7 @@ def states_for(blocks: Any) -> Any:
 
 @inlined
 def _step(scan: Any, tables: Any, ends: Any, walker: Any) -> Any:
-    """One leap. Whether it ends a block can't be predicted, so nothing branches on that."""
+    """Advance a walker by one leap. Block ends are unpredictable, so nothing branches on them."""
     at, state, found = walker
     word, place = word_at(scan, at), state >> 1 & (1 << _TABLE_SHIFT - 1) - 1
     index = (state >> _TABLE_SHIFT) + first_bits(word, LEAP_BITS)
@@ -110,9 +111,9 @@ def _step(scan: Any, tables: Any, ends: Any, walker: Any) -> Any:
 
 @kernel
 def find_ends(scan: Any, start: int, stop: int, count: int, tables: Any, ends: Any) -> bool:
-    """Put the bits at which `count` blocks end in `ends[0]`, if they soundly fill these bytes.
+    """Put the end bits of `count` blocks in `ends[0]`. False unless they fill the byte range.
 
-    `ends` has a row for each walker, longer than `count`. Its last item notes the last bad block.
+    `ends` has a row per walker, longer than `count`. A row's last item records its last bad block.
     """
     first, state, ends[:, -1] = 8 * start, np.int64(tables.states[-_ENDED]), -1
     part = (8 * (stop - start) - 8) // WALKERS  # The last byte may be padding, which is no damage.
@@ -140,7 +141,7 @@ def find_ends(scan: Any, start: int, stop: int, count: int, tables: Any, ends: A
 def _meet(
     scan: Any, stop: int, count: int, tables: Any, ours: Any, leader: Any, theirs: Any, other: Any
 ) -> Any:
-    """The leader, once it has taken over from another walker or has passed all of its ends."""
+    """Advance the leader until it takes over from the `other` walker or passes all its ends."""
     seen, per_unit = 0, len(tables.states) // _PLACES
     while seen < other[2] and leader[2] < count and leader[0] < stop:
         at, state, found = leader = _step(scan, tables, ours, leader)

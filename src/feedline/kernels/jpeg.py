@@ -13,16 +13,16 @@ from feedline.kernels.huffman import CODE_BITS, find_ends, first_bits, word_at
 from feedline.kernels.memory import big_word_at, byte_at, put_big_word
 
 SLACK = 16
-"""More bytes than a leap past the end of a scan, and a look from there, can take."""
+"""The spare bytes needed after a scan: enough for one leap past its end and one more read."""
 DC_TABLE = bytes([0, 0, 0, 12, *[0] * 12, *range(12)])
-"""That of a scan which has been cut. Each size of a difference is its own code, in 4 bits."""
+"""The DC Huffman table of a cropped scan. Each size of difference is its own 4-bit code."""
 _BIT_LENGTHS = np.frexp(np.arange(1 << 11))[1].astype(np.int8)
 _ONES = 0x0101010101010101
 
 
 @inlined
 def _copy_plain_word(source: Any, at: int, target: Any, to: int) -> bool:
-    """Copy eight bytes, if there are so many and none is 0xFF."""
+    """Copy eight bytes, and return whether there were eight and none was 0xFF."""
     if at + 8 > len(source):
         return False
     word = np.int64(big_word_at(source, at))
@@ -32,9 +32,9 @@ def _copy_plain_word(source: Any, at: int, target: Any, to: int) -> bool:
 
 @kernel
 def _unstuff(data: Any, scan: Any, ends: Any) -> bool:
-    """Copy a scan without its markers, noting where each restart interval ends.
+    """Copy a scan without its stuffing and markers, recording where each restart interval ends.
 
-    False unless there are as many as `ends` has room for, and then the end of the image.
+    False unless there are exactly `len(ends)` intervals, followed by the end-of-image marker.
     """
     at = size = count = 0
     while at < len(data) - 1:
@@ -54,7 +54,7 @@ def _unstuff(data: Any, scan: Any, ends: Any) -> bool:
 
 @inlined
 def _write(cut: Any, at: int, bits: int, count: int) -> int:
-    """Put 1 to 56 bits at bit `at`, after those that are there, and say where they end."""
+    """Append 1 to 56 bits at bit position `at`, and return the new position."""
     kept = byte_at(cut, at >> 3) >> 8 - (at & 7)
     word = (kept << count | bits) << 64 - (at & 7) - count
     put_big_word(cut, at >> 3, word)
@@ -69,7 +69,7 @@ def _write_difference(cut: Any, at: int, difference: int) -> int:
 
 @kernel
 def _copy_units(tables: Any, kinds: Any, grid: Any, scratch: Any) -> int:
-    """Say how many bytes they take, or -1 if the scan is damaged."""
+    """Copy the crop's units, and return their size in bytes, or -1 if the scan is damaged."""
     units, width, interval, top, bottom, left, right = grid
     scan, cut, intervals, levels, ends = scratch
     written = start = 0
@@ -104,7 +104,7 @@ def _copy_units(tables: Any, kinds: Any, grid: Any, scratch: Any) -> int:
 
 @kernel
 def _stuff(scan: Any, data: Any) -> int:
-    """Copy a scan with a zero after each 0xFF, and say how long that makes it."""
+    """Copy a scan with a zero byte after each 0xFF, and return the new length."""
     at = size = 0
     while at < len(scan):
         if _copy_plain_word(scan, at, data, size):
@@ -117,7 +117,7 @@ def _stuff(scan: Any, data: Any) -> int:
 
 @kernel
 def cut_out(data: Any, tables: Any, kinds: Any, grid: Any, scratch: Any, result: Any) -> int:
-    """Write a scan of some of the units in `data`, and say how long it is. -1 if it is damaged.
+    """Write the cropped scan to `result`, and return its length, or -1 if `data` is damaged.
 
     For each block of a unit, `kinds` has its component, DC table and AC table. `grid` has, in
     units: their number, the width, the restart interval, and the part's top, bottom, left and

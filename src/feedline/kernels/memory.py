@@ -1,4 +1,4 @@
-"""Moving bytes. Indices are made unsigned, which spares Numba's check for negative ones."""
+"""Byte loads, stores and copies. Unsigned indices avoid Numba's check for negative indices."""
 
 from typing import Any
 
@@ -53,7 +53,7 @@ put_big_word: Any = intrinsic(_type_store)
 
 @inlined
 def copy(source: Any, start: int, stop: int, target: Any, at: int) -> int:
-    """Copy `source[start:stop]` to `target[at:]`, and say where it ends there."""
+    """Copy `source[start:stop]` to `target[at:]`, and return the end offset in `target`."""
     for index in range(stop - start):
         target[np.uint64(at + index)] = source[np.uint64(start + index)]
     return at + stop - start
@@ -61,6 +61,6 @@ def copy(source: Any, start: int, stop: int, target: Any, at: int) -> int:
 
 @kernel
 def copy_each(source: Any, runs: Any, target: Any) -> None:
-    """`runs` has a row of starts, one of lengths, and one of places in the target."""
+    """Copy many ranges. The rows of `runs` are source starts, lengths and target starts."""
     for run in range(runs.shape[1]):
         copy(source, runs[0, run], runs[0, run] + runs[1, run], target, runs[2, run])

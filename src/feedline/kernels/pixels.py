@@ -9,7 +9,7 @@ from feedline.kernels.compiler import inlined, kernel
 
 @inlined
 def _mirror_row(row: Any, line: Any, channels: int) -> None:
-    """Backwards, and then with each pixel's channels turned back. Both loops are vectorised."""
+    """Reverse a row, then restore each pixel's channel order. Both loops are vectorised."""
     for at in range(len(row)):
         line[np.uint64(at)] = row[np.uint64(len(row) - 1 - at)]
     for pixel in range(len(row) // channels):
@@ -20,7 +20,7 @@ def _mirror_row(row: Any, line: Any, channels: int) -> None:
 
 @kernel
 def mirror(images: Any, chosen: Any, channels: int, line: Any) -> None:
-    """In place, with `line` as room for one row. NumPy is slow over the short last axis."""
+    """Flip the chosen images in place, faster than NumPy does. `line` is scratch for one row."""
     for index in range(len(images)):
         for y in range(images.shape[1] if chosen[index] else 0):
             if channels == 3:  # As a constant, it unrolls the innermost loop.
@@ -63,7 +63,7 @@ def resample(
 
 @kernel
 def turn_hues(images: Any, turns: Any, results: Any) -> None:
-    """Each image is one row of red, green and blue. A pixel keeps its most and its least."""
+    """Rotate the hues of flat RGB images. Each pixel keeps its maximum and its minimum."""
     zero, one, two = np.float32(0), np.float32(1), np.float32(2)
     four, six = np.float32(4), np.float32(6)
     for index in range(len(images)):
@@ -84,7 +84,7 @@ def turn_hues(images: Any, turns: Any, results: Any) -> None:
 
 @kernel
 def scale_saturations(images: Any, factors: Any, results: Any) -> None:
-    """As `turn_hues`. Channels move away from a pixel's most, until its least would pass 0."""
+    """Scale the saturation of flat RGB images, but never take a pixel's minimum below 0."""
     zero, one = np.float32(0), np.float32(1)
     for index in range(len(images)):
         image, result, factor = images[index], results[index], max(factors[index], zero)

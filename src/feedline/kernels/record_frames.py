@@ -35,9 +35,9 @@ def has_header(data: Any, at: int) -> bool:
 
 @kernel
 def unframe(data: Any, limit: int, payloads: Any, splits: Any, intact: Any) -> int:
-    """Unpack frames until one is incomplete, too long or has a bad header. Say how many.
+    """Unpack frames until one is incomplete, too long or has a bad header. Return their count.
 
-    `payloads` has to be as long as `data`, and the others have to have room for the most frames.
+    `payloads` must be as long as `data`. `splits` and `intact` need room for the most frames.
     """
     count = at = splits[0] = 0
     while has_header(data, at):
@@ -53,7 +53,7 @@ def unframe(data: Any, limit: int, payloads: Any, splits: Any, intact: Any) -> i
 
 @kernel
 def frame(payloads: Any, splits: Any, data: Any) -> None:
-    """Fill `data`, which is `OVERHEAD` longer for each payload."""
+    """Write a frame for each payload into `data`, which has `OVERHEAD` more bytes per payload."""
     at = 0
     for index in range(len(splits) - 1):
         start, stop = splits[index], splits[index + 1]

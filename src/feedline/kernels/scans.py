@@ -1,6 +1,6 @@
 """Walks through a JPEG's scan code by code, to find where its blocks end (ITU-T T.81, F.2 and G.2).
 
-It is slower than `huffman`, but knows progressive scans too. Only suspect files come here.
+This is slower than `huffman`, but handles progressive scans too. It runs only on suspect files.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from feedline.kernels.compiler import inlined, kernel
 from feedline.kernels.huffman import CODE_BITS, first_bits, word_at
 
 SLACK = 512
-"""More bytes than one block can take, so that the end of the data is checked once for each."""
+"""More bytes than a block can take, so the end of the data needs only one check per block."""
 DAMAGED = -1
 
 
@@ -26,7 +26,7 @@ def _symbol(scan: Any, at: int, codes: Any) -> tuple[int, int, int]:
 def _pass_band(
     scan: Any, at: int, codes: Any, band: Any, nonzero: int, run: int
 ) -> tuple[int, int, int]:
-    """Pass one block's AC coefficients. Give the new `at` or else `DAMAGED`, `nonzero` and `run`.
+    """Skip one block's AC coefficients. Return the new `at` or `DAMAGED`, `nonzero` and `run`.
 
     `run` counts the blocks, from this one on, that have no more codes.
     """

@@ -1,4 +1,4 @@
-"""Sorts numbers that are spread evenly, as hashes are, in a few passes."""
+"""A radix sort for uniformly distributed 64-bit numbers, such as hashes."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ DIGITS = 1 << 10
 
 @inlined
 def _spread(source: Any, shift: int, ends: Any, target: Any) -> None:
-    """Copy in the order of one digit, and leave in `ends` where each digit's numbers end."""
+    """One counting-sort pass on the digit at `shift`. `ends` receives each bucket's end."""
     ends[:] = 0
     for number in source:
         ends[number >> np.uint64(shift) & np.uint64(DIGITS - 1)] += 1
@@ -26,13 +26,13 @@ def _spread(source: Any, shift: int, ends: Any, target: Any) -> None:
 
 @kernel
 def sort_hashes(numbers: Any, spare: Any, ends: Any) -> None:
-    """In place. `spare` is as long, and `ends` has two rows of `DIGITS`."""
+    """Sort `numbers` in place. `spare` has the same length, and `ends` is 2 by `DIGITS`."""
     _spread(numbers, 54, ends[0], spare)
     start = 0
     for stop in ends[0]:
         part = numbers[start:stop]
         _spread(spare[start:stop], 44, ends[1], part)
-        for index in range(1, len(part)):  # Each is within a few places of its own by now.
+        for index in range(1, len(part)):  # An insertion sort, as few are out of place.
             number, at = part[np.uint64(index)], index
             while at and part[np.uint64(at - 1)] > number:
                 part[np.uint64(at)] = part[np.uint64(at - 1)]

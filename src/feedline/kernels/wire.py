@@ -71,7 +71,7 @@ def _read_token(data: Any, at: int, stop: int) -> tuple[int, int, int]:
 
 @kernel
 def prepend_varint(data: Any, at: int, value: int) -> int:
-    """Write a number so that it ends at `at`, and say where it starts."""
+    """Write a varint that ends at `at`, and return where it starts."""
     size = 10 if value < 0 else 1
     while size < 9 and value >> 7 * size:
         size += 1
@@ -83,5 +83,5 @@ def prepend_varint(data: Any, at: int, value: int) -> int:
 
 @kernel
 def prepend_header(data: Any, at: int, end: int, tag: int) -> int:
-    """Make `data[at:end]` the value of a field, and say where that starts."""
+    """Write a tag and a length before the value `data[at:end]`, and return where they start."""
     return prepend_varint(data, prepend_varint(data, at, end - at), tag)

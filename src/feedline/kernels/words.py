@@ -12,8 +12,8 @@ from feedline.kernels.memory import byte_at
 def split_words(data: Any, splits: Any, letters: Any, ends: Any, counts: Any) -> None:
     """Copy the words into `letters`, end to end.
 
-    `ends[1:]` gets where each ends there, and `counts[1:]` how many there are up to each string's
-    end. Both `letters` and `ends` need room for one more.
+    `ends[1:]` receives each word's end in `letters`, and `counts[1:]` the running number of words
+    after each string. `letters` and `ends` each need one spare item.
     """
     size = words = np.int64(0)
     for row in range(len(splits) - 1):

@@ -1,1 +1,1 @@
-"""From datasets to what a model takes."""
+"""Training helpers: input functions, the `fit` loop and its checkpoints."""

@@ -1,7 +1,5 @@
 """`fit`: the training loop, for models that learn a batch at a time."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import os
@@ -37,7 +35,7 @@ def fit(
     Args:
         model: Anything with `partial_fit`, or a function `step(features, response)`.
         input_fn: A function that returns the dataset, or the dataset.
-        epochs: How many passes to make over the dataset, those before a checkpoint included.
+        epochs: How many passes to make over the dataset, counting any before the checkpoint.
         checkpoint: A file in which the model and the position in the data are kept together, after
             each epoch and every half minute. If it exists, training goes on from there.
     """
@@ -68,6 +66,7 @@ def fit(
 
 
 def _step_of(model: Any, dataset: Dataset, classes: list[Any] | None) -> Callable[..., Any]:
+    """The function to call on each batch: the model's `partial_fit`, or the model itself."""
     step: Callable[..., Any] | None = getattr(model, "partial_fit", model)
     if not callable(step):
         raise InvalidTypeError(

@@ -1,7 +1,5 @@
 """Input functions: a table's batches as `(features, response)`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +14,9 @@ from feedline.dataset import Dataset
 from feedline.engine.handle import node_of
 from feedline.engine.mode import eagerly
 
+_Selector = Callable[[Any], Any]
 _RESPONSE = "(response)"
-"""The column's name where the response came without one."""
+"""The column name for a response that was given separately from the features."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +55,14 @@ def input_fn(
     """A function that returns a dataset of `(features, response)`, or of features alone.
 
     Args:
-        dataset: Of dicts, or of `(dict, response)`. Batched already, unless `batch_size` is given.
+        dataset: Batches of dicts, or of `(dict, response)`. Single rows, if `batch_size` is given.
         features: Names, `exclude(*names)`, or `None` for all but the response.
         response: The name of the column to predict.
         stack: Whether features are one `(batch, n)` array. Otherwise they are a dict.
-        dtype: That of numeric features, and of a float response.
+        dtype: The dtype of numeric features, and of a float response.
         classes: The response's values, in the order of their ids. For text they are otherwise
             found by a pass, and sorted. Give a test set the training function's `classes`.
-        batch_size: What to batch the dataset by, if it is of single rows.
+        batch_size: The size of the batches to make, if the dataset has single rows.
 
     >>> rows = Dataset.from_tensor_slices({"a": [1, 2], "b": [3, 4], "kind": ["dog", "cat"]})
     >>> function = input_fn(rows, response="kind", stack=True, batch_size=2)
@@ -84,7 +83,7 @@ def input_fn(
     if response is None:
         return InputFunction(dataset.map(select, output_signature=spec), names, None)
 
-    found = columns[_column(columns, response)]
+    found = columns[_checked_name(columns, response)]
     if classes is None and not found.is_text:
         kinds = {"f": dtype if dtype.kind == "f" else found.dtype, "i": np.int64, "u": np.int64}
         target = TensorSpec(found.shape, kinds.get(found.dtype.kind, found.dtype))
@@ -117,7 +116,7 @@ def numpy_input_fn(
     if response == _RESPONSE:
         table[response] = arrays_of(y) if hasattr(y, "iloc") else y
     rows = Dataset.from_tensor_slices(table)
-    if classes is None and response and rows.element_spec[_column(table, response)].is_text:
+    if classes is None and response and rows.element_spec[_checked_name(table, response)].is_text:
         classes = _found_classes(rows.batch(4096), response)
     batches = (rows.shuffle() if shuffle else rows).batch(batch_size).repeat(num_epochs)
     return input_fn(batches, None, response, stack, dtype, classes)
@@ -144,7 +143,7 @@ def _with_response(features: Mapping[Any, Any], response: Any) -> dict[Any, Any]
     return {**features, _RESPONSE: response}
 
 
-def _pairing(select: Callable[[Any], Any], response: str) -> Callable[[Any], Any]:
+def _pairing(select: _Selector, response: str) -> Callable[[Any], Any]:
     def features_and_response(row: Any) -> Any:
         return select(row), row[response]
 
@@ -152,15 +151,14 @@ def _pairing(select: Callable[[Any], Any], response: str) -> Callable[[Any], Any
 
 
 def _require_table(columns: Any) -> None:
-    if not isinstance(columns, Mapping) or not all(
-        isinstance(c, TensorSpec) for c in columns.values()
-    ):
+    is_dict = isinstance(columns, Mapping)
+    if not (is_dict and all(isinstance(column, TensorSpec) for column in columns.values())):
         raise InvalidTypeError(f"Expected elements that are dicts of columns, but got {columns}.")
     if any(column.shape == () for column in columns.values()):
         raise InvalidArgumentError("Expected batches, but got single rows. Pass batch_size.")
 
 
-def _column(columns: Mapping[Any, Any], name: Any) -> Any:
+def _checked_name(columns: Mapping[Any, Any], name: Any) -> Any:
     if name not in columns:
         raise InvalidArgumentError(f"There is no column {name!r}. The columns are {list(columns)}.")
     return name
@@ -170,12 +168,11 @@ def _feature_names(
     columns: Mapping[Any, Any], features: Sequence[str] | Excluded | None, response: str | None
 ) -> list[Any]:
     if features is None or isinstance(features, Excluded):
-        excluded = [_column(columns, name) for name in (features.names if features else ())]
+        excluded = [_checked_name(columns, name) for name in (features.names if features else ())]
         names = [name for name in columns if name not in (response, _RESPONSE, *excluded)]
     else:
-        names = [
-            _column(columns, n) for n in ([features] if isinstance(features, str) else features)
-        ]
+        wanted = [features] if isinstance(features, str) else features
+        names = [_checked_name(columns, name) for name in wanted]
     if response in names:
         raise InvalidArgumentError(f"The response, {response!r}, can't be a feature too.")
     if not names:
@@ -187,9 +184,8 @@ def _is_number(column: TensorSpec) -> bool:
     return not column.is_text and column.dtype.kind in "biuf"
 
 
-def _picker(
-    columns: dict[Any, TensorSpec], dtype: np.dtype[Any]
-) -> tuple[Callable[..., Any], Spec]:
+def _picker(columns: dict[Any, TensorSpec], dtype: np.dtype[Any]) -> tuple[_Selector, Spec]:
+    """A function that selects the columns as a dict, and the spec of its result."""
     names = list(columns)
 
     def features(row: Any) -> Any:
@@ -200,9 +196,8 @@ def _picker(
     return features, spec
 
 
-def _stacker(
-    columns: dict[Any, TensorSpec], dtype: np.dtype[Any]
-) -> tuple[Callable[..., Any], Spec]:
+def _stacker(columns: dict[Any, TensorSpec], dtype: np.dtype[Any]) -> tuple[_Selector, Spec]:
+    """A function that joins the columns into one matrix, and the spec of its result."""
     shapes = {name: column.shape or () for name, column in columns.items()}
     for name, column in columns.items():
         if not _is_number(column) or len(shapes[name]) not in (1, 2):
@@ -227,7 +222,7 @@ def _found_classes(batches: Dataset, response: str) -> list[Any]:
 
 @eagerly
 def distinct_values(batches: Dataset, what: str) -> list[Any]:
-    """Sorted, from a pass that advances no epoch."""
+    """The sorted distinct values of a finite dataset. The pass does not advance its epoch."""
     if batches.cardinality() == INFINITE_CARDINALITY:
         raise InvalidArgumentError(
             f"The dataset is infinite, so give input_fn the classes of {what}."

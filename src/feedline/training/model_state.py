@@ -1,6 +1,4 @@
-"""The file in which `fit` keeps a model together with its place in the data."""
-
-from __future__ import annotations
+"""The checkpoint file of `fit`, which holds a model together with its position in the data."""
 
 import os
 from collections.abc import Mapping
@@ -20,16 +18,15 @@ _PLAIN = bool | int | float | str | None
 
 
 class TrainingCheckpoint:
-    """A model is kept by its `state_dict` if it has one, and otherwise by its attributes."""
+    """Saves and restores an iterator and a model: its `state_dict`, or else its attributes."""
 
     def __init__(self, path: str | os.PathLike[str], model: Any):
-        self._path = path
+        self._path = os.fspath(path)
         self._model = getattr(model, "__self__", model)
         self._has_methods = all(hasattr(self._model, x) for x in ("state_dict", "load_state_dict"))
         self._saved: Any = None
-        if not self._has_methods and (
-            hasattr(self._model, "__code__") or not hasattr(self._model, "__dict__")
-        ):
+        has_attributes = hasattr(self._model, "__dict__") and not hasattr(self._model, "__code__")
+        if not (self._has_methods or has_attributes):
             raise InvalidArgumentError(
                 "A checkpoint has to hold the model, which a plain function hides. Pass an object "
                 "that has its weights as attributes, or one with state_dict and load_state_dict."
@@ -43,13 +40,11 @@ class TrainingCheckpoint:
         self._saved = saved = read_state(self._path)
         verify(saved, FORMAT, VERSION)
         if saved["class"] != (ours := type(self._model).__qualname__):
-            raise CheckpointError(
-                f"{os.fspath(self._path)} holds a {saved['class']}, not a {ours}."
-            )
+            raise CheckpointError(f"{self._path} holds a {saved['class']}, not a {ours}.")
         return int(saved["epoch"])
 
     def restore(self, batches: Iterator) -> None:
-        """The iterator comes first, so that a file for other data leaves the model alone."""
+        """Load what `read` found. The iterator goes first, so a mismatch leaves the model alone."""
         if self._saved is not None:
             batches.load_state_dict(self._saved["iterator"])
             load = self._model.load_state_dict if self._has_methods else vars(self._model).update
@@ -73,10 +68,8 @@ class TrainingCheckpoint:
 
 
 def _is_code(value: Any) -> bool:
-    """Functions, and compiled helpers such as scikit-learn's losses, which hold nothing learnt."""
-    holds_data = (
-        hasattr(value, "__dict__") or hasattr(value, "__array__") or hasattr(value, "__len__")
-    )
+    """Whether an attribute is a function or a compiled helper, and so holds nothing learnt."""
+    holds_data = any(hasattr(value, name) for name in ("__dict__", "__array__", "__len__"))
     is_data = holds_data or isinstance(value, _PLAIN | np.random.Generator | np.random.RandomState)
     return hasattr(value, "__code__") or isinstance(value, type | np.ufunc) or not is_data
 
@@ -88,9 +81,8 @@ def _encode(value: Any, where: str) -> Any:
         items = [_encode(item, f"{where}[{index}]") for index, item in enumerate(value)]
         return {type(value).__name__: items}
     if isinstance(value, Mapping):
-        return {
-            "dict": [[_encode(k, where), _encode(v, f"{where}[{k!r}]")] for k, v in value.items()]
-        }
+        pairs = [[_encode(k, where), _encode(v, f"{where}[{k!r}]")] for k, v in value.items()]
+        return {"dict": pairs}
     if isinstance(value, np.random.Generator):
         return {"Generator": _encode(value.bit_generator.state, where)}
     if isinstance(value, np.random.RandomState):

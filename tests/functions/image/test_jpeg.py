@@ -12,7 +12,7 @@ spans = st.tuples(st.integers(0, 150), st.integers(1, 50)).map(lambda x: range(x
 
 
 def cut_of(contents, rows, columns):
-    cut = jpeg.cut(jpeg.segments(memoryview(contents)), rows, columns)
+    cut = jpeg.plan_crop(jpeg.segments(memoryview(contents)), rows, columns)
     return cut if cut and cut.contents() else None
 
 

@@ -1,6 +1,4 @@
-"""What each kind of feature makes of the lists that records hold."""
-
-from __future__ import annotations
+"""Builds each declared feature's type and column from the value lists of a block of records."""
 
 import math
 from collections.abc import Mapping
@@ -24,12 +22,12 @@ from feedline.functions.example.features import (
     values_of,
 )
 from feedline.functions.example.partitions import ByFeature
-from feedline.functions.example.value_lists import Lists
+from feedline.functions.example.value_lists import ValueLists
 from feedline.tracing.ir.program import Type
 
 
 def sources(name: str, feature: Feature) -> list[tuple[str, Any]]:
-    """The key and dtype of each list that a feature is made of. Its values come first."""
+    """The key and dtype of each list that a feature needs: its values, then its partitions."""
     if not isinstance(feature, RaggedFeature):
         return [(name, feature.dtype)]
     keys = [partition.key for partition in feature.partitions if isinstance(partition, ByFeature)]
@@ -44,19 +42,19 @@ def type_of(feature: Feature) -> Type:
             return Type.of((None, *shape), dtype)
         case VarLenFeature(dtype):
             return Type.of([None], dtype)._replace(ragged_rank=0)
-    # The innermost axes of one length are those of a plain array.
+    # Trailing axes of uniform length are dense, and don't count towards the ragged rank.
     sizes = [getattr(partition, "length", None) for partition in feature.partitions]
     rank = max((axis for axis, size in enumerate(sizes, 1) if size is None), default=0)
     return Type.of([None, *sizes], feature.dtype)._replace(ragged_rank=rank)
 
 
-def build(name: str, feature: Feature, lists: Mapping[str, Lists]) -> Column:
+def build(name: str, feature: Feature, lists: Mapping[str, ValueLists]) -> Column:
     match feature:
         case FixedLenFeature():
             return _fixed(name, feature, lists[name])
         case FixedLenSequenceFeature(shape):
             values, counts, _ = lists[name]
-            steps = _whole(name, counts, math.prod(shape))
+            steps = _divided(name, counts, math.prod(shape))
             return RaggedColumn(_shaped(values, (int(steps.sum()), *shape)), splits_of(steps))
         case VarLenFeature():
             return RaggedColumn(lists[name].values, splits_of(lists[name].counts))
@@ -67,7 +65,7 @@ def build(name: str, feature: Feature, lists: Mapping[str, Lists]) -> Column:
             rows = partition.lengths(RaggedColumn(given, splits_of(numbers)), counts)
             values, counts = RaggedColumn(values, splits_of(rows.values)), rows.lengths
         else:
-            counts = _whole(name, counts, partition.length)
+            counts = _divided(name, counts, partition.length)
             values = column.grouped(values, int(counts.sum()), partition.length)
     return RaggedColumn(values, splits_of(counts)).with_splits_as(feature.row_splits_dtype)
 
@@ -87,7 +85,7 @@ def default_of(name: str, feature: FixedLenFeature) -> Array:
     return default.reshape(() if default.size == 1 else feature.shape)
 
 
-def _fixed(name: str, feature: FixedLenFeature, found: Lists) -> Column:
+def _fixed(name: str, feature: FixedLenFeature, found: ValueLists) -> Column:
     values, counts, present = found
     size, rows = math.prod(feature.shape), len(counts)
     if (counts == size).all() and (size or present.all()):
@@ -105,7 +103,7 @@ def _fixed(name: str, feature: FixedLenFeature, found: Lists) -> Column:
     return Text.of(filled, feature.dtype) if isinstance(values, Text) else filled
 
 
-def _whole(name: str, counts: Array, size: int) -> Array:
+def _divided(name: str, counts: Array, size: int) -> Array:
     if (wrong := counts[counts % size != 0]).size:
         raise InvalidArgumentError(
             f"Expected the feature {name!r} to have a multiple of {size} values, but it has "

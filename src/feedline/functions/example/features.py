@@ -1,7 +1,5 @@
 """How users declare the features of a tf.Example."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import Any, get_args
@@ -31,14 +29,14 @@ class FixedLenFeature:
     default_value: Any = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
-        _settle(self, shape=_shape(self.shape))
+        _normalize(self, shape=_shape(self.shape))
         if self.default_value is not None:
             values = values_of(self.default_value, self.dtype)
             if values.size not in (1, math.prod(self.shape)):
                 raise InvalidArgumentError(
                     f"Expected a default of shape {self.shape}, but got {self.default_value!r}."
                 )
-            _settle(self, default_value=values.tolist())
+            _normalize(self, default_value=values.tolist())
 
 
 @dataclass(frozen=True)
@@ -51,15 +49,15 @@ class VarLenFeature:
     dtype: Any
 
     def __post_init__(self) -> None:
-        _settle(self)
+        _normalize(self)
 
 
 @dataclass(frozen=True)
 class FixedLenSequenceFeature:
     """A feature with any number of steps of one `shape`, on a leading axis.
 
-    With `allow_missing`, a record that lacks it has no steps. That has to be set unless the feature
-    is one of a SequenceExample's lists. `parse_example` pads a batch to its longest record with
+    With `allow_missing`, a record that lacks it has no steps. The flag is required unless the
+    feature is a SequenceExample's list. `parse_example` pads a batch to its longest record with
     `default_value`, or else with zeros or empty strings.
     """
 
@@ -69,13 +67,13 @@ class FixedLenSequenceFeature:
     default_value: Any = None
 
     def __post_init__(self) -> None:
-        _settle(self, shape=_shape(self.shape))
+        _normalize(self, shape=_shape(self.shape))
         if not math.prod(self.shape):
             raise InvalidArgumentError(f"Expected steps with values, but shape is {self.shape}.")
         if self.default_value is not None:
             if (values := values_of(self.default_value, self.dtype)).size != 1:
                 raise InvalidArgumentError(f"Expected one value to pad with, but got {values}.")
-            _settle(self, default_value=values.item())
+            _normalize(self, default_value=values.item())
 
 
 @dataclass(frozen=True)
@@ -115,7 +113,7 @@ class RaggedFeature:
             )
         if splits not in (np.int32, np.int64):
             raise InvalidTypeError(f"row_splits_dtype must be int32 or int64, but is {splits}.")
-        _settle(self, partitions=given or (), row_splits_dtype=splits)
+        _normalize(self, partitions=given or (), row_splits_dtype=splits)
 
 
 Feature = FixedLenFeature | VarLenFeature | FixedLenSequenceFeature | RaggedFeature
@@ -134,8 +132,8 @@ def values_of(default: Any, dtype: Any) -> Array:
     raise InvalidTypeError(f"Expected a default of {dtype_name(dtype)}, but got {default!r}.")
 
 
-def _settle(feature: Feature, **fields: Any) -> None:
-    """Put the fields of a new feature in their standard forms."""
+def _normalize(feature: Feature, **fields: Any) -> None:
+    """Validate a new feature's dtype, and set it and `fields` on the frozen dataclass."""
     dtype = TensorSpec((), np.float32 if feature.dtype is float else feature.dtype).dtype
     if dtype_name(dtype) not in ("int64", "float32", "str", "bytes"):
         raise InvalidTypeError(

@@ -1,9 +1,8 @@
 """Finding out which features the records of TFRecord files have."""
 
-from __future__ import annotations
-
 import contextlib
-from collections.abc import Generator, Iterable
+import functools
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,9 +27,9 @@ from feedline.functions.example.value_lists import (
     DTYPES,
     FEATURE_LISTS,
     FEATURES,
-    Examples,
-    Keys,
-    Measured,
+    ExampleBlock,
+    KeyTable,
+    ListSizes,
 )
 
 _CHUNK_BYTES = 1 << 18
@@ -61,10 +60,10 @@ def infer_sequence_features(
 
 @dataclass
 class FeatureSummary:
-    """What the records so far have had for one key."""
+    """What has been seen of one feature in the records so far."""
 
     counts: set[int] = field(default_factory=set)
-    """The least and the most values in each block. If it has one member, the length is fixed."""
+    """Each block's smallest and largest number of values. One member means a fixed length."""
     kind: int | None = None
     is_text: bool = True
 
@@ -72,14 +71,16 @@ class FeatureSummary:
         dtype = bytes if self.kind is None else DTYPES[self.kind]
         return str if dtype is bytes and text and self.is_text else dtype
 
-    @property
-    def shape(self) -> tuple[int, ...] | None:
-        count = max(self.counts, default=0)
-        return None if len(self.counts) != 1 or not count else (count,) * (count > 1)
+    def feature(self, fixed: Callable[..., Feature], *, text: bool) -> Feature:
+        """`fixed(shape, dtype)` if all records have as many values, or else a `VarLenFeature`."""
+        count, dtype = max(self.counts, default=0), self.dtype(text=text)
+        if len(self.counts) != 1 or not count:
+            return VarLenFeature(dtype)
+        return fixed((count,) if count > 1 else (), dtype)
 
 
 class Survey:
-    """What the records so far have had: in their features or context, and in their lists."""
+    """The inferred schema: a summary of each feature (`context`) and feature list (`lists`)."""
 
     def __init__(self) -> None:
         self.context: dict[str, FeatureSummary] = {}
@@ -87,43 +88,35 @@ class Survey:
         self.records = 0
 
     def features(self, *, text: bool = False) -> dict[str, Feature]:
-        return {
-            name: VarLenFeature(seen.dtype(text=text))
-            if seen.shape is None
-            else FixedLenFeature(seen.shape, seen.dtype(text=text))
-            for name, seen in sorted(self.context.items())
-        }
+        summaries = sorted(self.context.items())
+        return {name: summary.feature(FixedLenFeature, text=text) for name, summary in summaries}
 
     def feature_lists(self, *, text: bool = False) -> dict[str, Feature]:
-        return {
-            name: VarLenFeature(seen.dtype(text=text))
-            if seen.shape is None
-            else FixedLenSequenceFeature(seen.shape, seen.dtype(text=text), allow_missing=True)
-            for name, seen in sorted(self.lists.items())
-        }
+        fixed = functools.partial(FixedLenSequenceFeature, allow_missing=True)
+        return {name: x.feature(fixed, text=text) for name, x in sorted(self.lists.items())}
 
-    def add(self, examples: Examples) -> None:
+    def add(self, examples: ExampleBlock) -> None:
         names = examples.names(FEATURES, list(self.context))
         for name in names:
             self.context.setdefault(name, FeatureSummary({0} if self.records else set()))
-        _note(self.context, names, examples, examples.features(Keys(names)))
+        _summarize(self.context, examples, examples.features(KeyTable(names)))
 
         names = examples.names(FEATURE_LISTS, list(self.lists))
-        entries = examples.locate(FEATURE_LISTS, Keys(names))
+        entries = examples.locate(FEATURE_LISTS, KeyTable(names))
         for index, name in enumerate(names):
-            self.lists.setdefault(name, FeatureSummary())
-            _note(self.lists, [name], examples, examples.steps(entries[:, index])[0])
+            summary = self.lists.setdefault(name, FeatureSummary())
+            _summarize({name: summary}, examples, examples.steps(entries[:, index])[0])
         self.records += len(examples)
 
 
 def survey(files: Iterable[File], storage: Storage, budget: float = INFERENCE_BYTES) -> Survey:
-    """Of the records up to the budget or the first damage, which reading reports in its turn."""
+    """Infer a schema from about `budget` bytes. Damage is an error only before any record."""
     found = Survey()
     for file in files:
         try:
             with contextlib.closing(_payloads(file, storage)) as blocks:
                 for payloads in blocks:
-                    found.add(Examples(Text(payloads, bytes)))
+                    found.add(ExampleBlock(Text(payloads, bytes)))
                     if (budget := budget - payloads.nbytes) <= 0:
                         return found
         except InvalidArgumentError as error:
@@ -140,24 +133,19 @@ def _payloads(file: File, storage: Storage) -> Generator[Any]:
         yield from (payloads for chunk in chunks if len(payloads := chunk.items.drop_null()))
 
 
-def _note(
-    seen: dict[str, FeatureSummary], names: list[str], examples: Examples, found: Measured
-) -> None:
+def _summarize(summaries: dict[str, FeatureSummary], block: ExampleBlock, found: ListSizes) -> None:
+    """Add a block to the summaries, which are in the order of the columns of `found`."""
     if not len(found.counts):
         return
-    observations = [seen[name] for name in names]
-    for name, observation, kinds, counts in zip(
-        names, observations, found.kinds.T, found.counts.T, strict=True
-    ):
-        observation.counts |= {int(counts.min()), int(counts.max())}
+    for index, (name, summary) in enumerate(summaries.items()):
+        kinds, counts = found.kinds[:, index], found.counts[:, index]
+        summary.counts |= {int(counts.min()), int(counts.max())}
         for kind in np.unique(kinds[kinds > 0]).tolist():
-            if observation.kind not in (None, kind):
-                both = " and ".join(dtype_name(DTYPES[x]) for x in (observation.kind, kind) if x)
+            if summary.kind not in (None, kind):
+                both = " and ".join(dtype_name(DTYPES[x]) for x in (summary.kind, kind) if x)
                 raise InvalidArgumentError(f"the feature {name!r} holds both {both}.")
-            observation.kind = kind
-    lists = examples.read(
-        found, names, [observation.dtype(text=False) for observation in observations]
-    )
-    for observation, (values, _, _) in zip(observations, lists, strict=True):
-        if isinstance(values, Text) and observation.is_text:
-            observation.is_text = is_utf8(values.values)
+            summary.kind = kind
+    lists = block.read(found, list(summaries), [x.dtype(text=False) for x in summaries.values()])
+    for summary, (values, _, _) in zip(summaries.values(), lists, strict=True):
+        if isinstance(values, Text) and summary.is_text:
+            summary.is_text = is_utf8(values.values)

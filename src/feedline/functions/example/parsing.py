@@ -1,7 +1,5 @@
 """Parsing tf.Examples and SequenceExamples."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Mapping
@@ -21,7 +19,7 @@ from feedline.functions.example.features import (
     FixedLenSequenceFeature,
     RaggedFeature,
 )
-from feedline.functions.example.value_lists import FEATURE_LISTS, KINDS, Examples, Keys
+from feedline.functions.example.value_lists import FEATURE_LISTS, KINDS, ExampleBlock, KeyTable
 from feedline.functions.operation import ColumnOperation, require_text, shaped_like, traceable
 from feedline.tracing.ir.program import Type, UntraceableError
 
@@ -46,7 +44,7 @@ def parse_single_example(
     >>> fl.io.parse_single_example(record, features)
     {'ids': array([4, 2]), 'word': 'hi'}
     """
-    parsed: dict[str, Any] = _operation(_ParseExamples, _items(features), False)(serialized)
+    parsed: dict[str, Any] = _example_parser(_items(features), False)(serialized)
     return parsed
 
 
@@ -59,7 +57,7 @@ def parse_example(
     Each feature then has a leading axis for the records. A `VarLenFeature` gives a `Ragged`, and a
     `FixedLenSequenceFeature` is padded.
     """
-    parsed: dict[str, Any] = _operation(_ParseExamples, _items(features), True)(serialized)
+    parsed: dict[str, Any] = _example_parser(_items(features), True)(serialized)
     return parsed
 
 
@@ -77,9 +75,9 @@ def parse_single_sequence_example(
     `FixedLenSequenceFeature`, `VarLenFeature` or `RaggedFeature` for each list, which gives it with
     a leading axis of steps. `example_name` has no effect.
     """
-    _items({**(context_features or {}), **(sequence_features or {})})
+    _items({**(context_features or {}), **(sequence_features or {})})  # Only to validate.
     context, lists = (_items(x) if x else () for x in (context_features, sequence_features))
-    parsed: tuple[Any, Any] = _operation(_ParseSequences, context, lists)(serialized)
+    parsed: tuple[Any, Any] = _sequence_parser(context, lists)(serialized)
     return parsed
 
 
@@ -95,15 +93,8 @@ def _items(features: Features) -> _Items:
     return tuple(features.items())
 
 
-@functools.lru_cache(64)
-def _operation(kind: Any, *arguments: Any) -> ColumnOperation:
-    """Kept, since a function that is not traced asks for the same one for every record."""
-    operation: ColumnOperation = kind(*arguments)
-    return operation
-
-
-class _Map:
-    """The features that are asked of one of a record's maps."""
+class _FeatureMap:
+    """Parses the requested features from a map of a record: its features or its feature lists."""
 
     def __init__(self, items: _Items):
         self.features = dict(sorted(items, key=lambda item: item[0]))
@@ -112,20 +103,20 @@ class _Map:
             for key, dtype in feature_columns.sources(name, feature):
                 if dtype_name(dtypes.setdefault(key, dtype)) != dtype_name(dtype):
                     raise InvalidArgumentError(f"The feature {key!r} is declared with two dtypes.")
-        self.keys, self.dtypes = Keys(list(dtypes)), list(dtypes.values())
+        self.keys, self.dtypes = KeyTable(list(dtypes)), list(dtypes.values())
 
     def types(self) -> dict[str, Type]:
         return {name: feature_columns.type_of(x) for name, x in self.features.items()}
 
-    def columns(self, examples: Examples) -> dict[str, Any]:
+    def columns(self, examples: ExampleBlock) -> dict[str, Any]:
         names = self.keys.names
         read = examples.read(examples.features(self.keys), names, self.dtypes)
         lists = dict(zip(names, read, strict=True))
         return {name: feature_columns.build(name, x, lists) for name, x in self.features.items()}
 
 
-class _Context(_Map):
-    """A tf.Example's features. Numbers of a fixed shape, which most are, have a shorter way."""
+class _ContextMap(_FeatureMap):
+    """Parses a tf.Example's features, with a one-pass fast path for numbers of a fixed shape."""
 
     def __init__(self, items: _Items):
         super().__init__(items)
@@ -134,15 +125,15 @@ class _Context(_Map):
             for name, x in self.features.items()
             if isinstance(x, FixedLenFeature) and not isinstance(x.dtype, type) and all(x.shape)
         }
-        self._others = _Map(tuple(item for item in items if item[0] not in self._fixed))
+        self._others = _FeatureMap(tuple(item for item in items if item[0] not in self._fixed))
         self._layout = (
-            Keys(list(self._fixed)),
+            KeyTable(list(self._fixed)),
             np.array([KINDS[str(x.dtype)] for x in self._fixed.values()], np.int64),
             np.array([math.prod(x.shape) for x in self._fixed.values()], np.int64),
         )
         self.row_bytes = _BYTES_PER_KEY * len(self._others.features)
 
-    def columns(self, examples: Examples) -> dict[str, Any]:
+    def columns(self, examples: ExampleBlock) -> dict[str, Any]:
         if not self._fixed or (found := examples.fixed(*self._layout)) is None:
             return super().columns(examples)
         arrays, present = found
@@ -157,7 +148,7 @@ class _Context(_Map):
 
 class _ParseExamples(ColumnOperation):
     def __init__(self, items: _Items, batches: bool):
-        self._map = _Context(items)
+        self._map = _ContextMap(items)
         self._batches = batches
         self._padded = {key: x for key, x in items if isinstance(x, FixedLenSequenceFeature)}
         self.row_bytes, self.is_row_by_row = self._map.row_bytes, not self._padded
@@ -176,7 +167,7 @@ class _ParseExamples(ColumnOperation):
 
     def columns(self, *leaves: Any) -> Any:
         shape = self._shape(column.spec(leaves[0]))
-        parsed = self._map.columns(Examples(leaves[0]))
+        parsed = self._map.columns(ExampleBlock(leaves[0]))
         if not shape:
             return parsed
         for key, feature in self._padded.items():
@@ -191,7 +182,7 @@ class _ParseExamples(ColumnOperation):
 
 class _ParseSequences(ColumnOperation):
     def __init__(self, context: _Items, lists: _Items):
-        self._context, self._lists = _Context(context), _Map(lists)
+        self._context, self._lists = _ContextMap(context), _FeatureMap(lists)
         self.row_bytes = self._context.row_bytes + _BYTES_PER_KEY * len(lists)
         for key, feature in lists:
             if isinstance(feature, FixedLenFeature):
@@ -199,17 +190,15 @@ class _ParseSequences(ColumnOperation):
 
     def types(self, *specs: TensorSpec) -> Any:
         require_text("parse_single_sequence_example", specs[0], 0)
-        lists = {
-            key: kind
-            if isinstance(self._lists.features[key], FixedLenSequenceFeature)
-            else _stacked(kind, None)
-            for key, kind in self._lists.types().items()
-        }
+        lists = self._lists.types()
+        for key, feature in self._lists.features.items():
+            if not isinstance(feature, FixedLenSequenceFeature):  # Its type has the steps already.
+                lists[key] = _stacked(lists[key], None)
         return self._context.types(), lists
 
     def columns(self, *leaves: Any) -> Any:
         require_text("parse_single_sequence_example", column.spec(leaves[0]), 0)
-        examples, names = Examples(leaves[0]), self._lists.keys.names
+        examples, names = ExampleBlock(leaves[0]), self._lists.keys.names
         entries = examples.locate(FEATURE_LISTS, self._lists.keys)
         lists, steps, present = {}, {}, {}
         for index, (key, dtype) in enumerate(zip(names, self._lists.dtypes, strict=True)):
@@ -234,6 +223,11 @@ class _ParseSequences(ColumnOperation):
 
         sequences = {name: sequence(name, x) for name, x in self._lists.features.items()}
         return self._context.columns(examples), sequences
+
+
+# Cached, since a function that is not traced asks for the same parser for every record.
+_example_parser = functools.lru_cache(64)(_ParseExamples)
+_sequence_parser = functools.lru_cache(64)(_ParseSequences)
 
 
 def _stacked(kind: Type, size: int | None) -> Type:

@@ -1,10 +1,4 @@
-"""The ways in which a `RaggedFeature`'s values are cut into rows.
-
-Each takes, for many records at once, its own feature and the number of values that each record
-has. It gives the rows' lengths for each record.
-"""
-
-from __future__ import annotations
+"""The partitions that cut a `RaggedFeature`'s values into rows."""
 
 from dataclasses import dataclass
 
@@ -26,6 +20,7 @@ class ByFeature:
     key: str
 
     def lengths(self, given: RaggedColumn, totals: Array) -> RaggedColumn:
+        """Each record's row lengths, from its partition feature and its number of values."""
         rows = self._lengths(np.asarray(given.values), given.splits, totals)
         lengths = np.asarray(rows.values)
         self._require((lengths >= 0) & (lengths <= totals.max(initial=0)))
@@ -76,7 +71,7 @@ class RowSplits(RowLimits):
 
 
 class ValueRowIds(ByFeature):
-    """The feature `key` has the row of each value. Those never fall."""
+    """The feature `key` has the row of each value, in ascending order."""
 
     def _lengths(self, values: Array, splits: Array, totals: Array) -> RaggedColumn:
         counts = np.diff(splits)

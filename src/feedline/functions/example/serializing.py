@@ -1,7 +1,5 @@
 """Writing tf.Examples."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Mapping
@@ -19,14 +17,14 @@ from feedline.data.ragged_column import RaggedColumn
 from feedline.data.signature import declared_cast
 from feedline.data.spec import TensorSpec, dtype_name
 from feedline.data.text import Text, to_buffers
-from feedline.functions.example.value_lists import DTYPES, Keys
+from feedline.functions.example.value_lists import DTYPES, KeyTable
 from feedline.functions.operation import ColumnOperation, traceable
 from feedline.kernels import example
 from feedline.kernels.example import BYTES, FLOATS, INTEGERS
 from feedline.tracing.ir.program import Type
 
 _VARINT, _HEADER = 10, 11
-"""The most bytes that a number takes, and a field's tag and length."""
+"""The most bytes that an integer takes, and the most that a field's tag and length take."""
 
 
 @traceable
@@ -55,7 +53,7 @@ class _Serialize(ColumnOperation):
     takes_uneven = True
 
     def __init__(self, names: tuple[str, ...]):
-        self._keys = Keys(names)
+        self._keys = KeyTable(names)
         self.row_bytes = 6 * _HEADER * len(names)
 
     def types(self, *specs: TensorSpec) -> Any:
@@ -88,11 +86,11 @@ class _Serialize(ColumnOperation):
 
 
 writer_of = functools.lru_cache(64)(_Serialize)
-"""The operation that writes a leaf for each of some names, which are sorted."""
+"""The cached operation that serializes one leaf for each of the given sorted names."""
 
 
 def _kind(name: str, spec: TensorSpec) -> int:
-    """Negative where having no values says nothing of the kind: an empty list becomes float64."""
+    """A leaf's kind of list. Negated for float64, since an untyped `[]` has that dtype too."""
     if spec.ragged_rank:
         raise InvalidTypeError(
             f"The feature {name!r} is a Ragged. Write its values and row_lengths() as two features."
@@ -107,7 +105,7 @@ def _kind(name: str, spec: TensorSpec) -> int:
 
 
 def _flattened(leaf: Any) -> tuple[Column, Array]:
-    """A column's values, and where those of each of its leaves start."""
+    """A column's values, and the offset at which each row's values start."""
     values, splits = leaf, np.arange(len(leaf) + 1)
     if isinstance(leaf, RaggedColumn):
         values, splits = leaf.values, leaf.splits.astype(np.int64)

@@ -1,6 +1,4 @@
-"""The lists that serialized tf.Examples and SequenceExamples hold, found for a block at once."""
-
-from __future__ import annotations
+"""Extracts the value lists from a block of serialized tf.Examples or SequenceExamples."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -23,12 +21,13 @@ FEATURES, FEATURE_LISTS = FIRST, SECOND
 KINDS = {"bytes": BYTES, "str": BYTES, "float32": FLOATS, "int64": INTEGERS}
 DTYPES: dict[int, Any] = {BYTES: bytes, FLOATS: np.dtype(np.float32), INTEGERS: np.dtype(np.int64)}
 
-_STRANGERS_AT_ONCE = 4096
-"""How many keys that are not yet known one pass can report."""
+_MALFORMED = "The record is not a serialized tf.Example or SequenceExample."
+_MAX_UNKNOWN_KEYS = 4096
+"""How many unknown keys one pass over a block can report."""
 
 
-class Keys:
-    """Some features' names, and a table to look them up in."""
+class KeyTable:
+    """Feature names, in a hash table that the kernels can search."""
 
     def __init__(self, names: Sequence[str]):
         self.names = names
@@ -40,16 +39,16 @@ class Keys:
         example.hash_keys(*self.table)
 
 
-class Lists(NamedTuple):
-    """One feature, in each of some records or steps."""
+class ValueLists(NamedTuple):
+    """One feature's flat values and, for each record or step, their count and presence."""
 
     values: Column
     counts: Array
     present: Array
 
 
-class Measured(NamedTuple):
-    """Each array but the last has a row for each record or step, and a column for each key."""
+class ListSizes(NamedTuple):
+    """The result of `example.measure`. Arrays are records (or steps) by keys, but for the last."""
 
     spans: Array
     tag: int
@@ -59,8 +58,8 @@ class Measured(NamedTuple):
     string_bytes: Array
 
 
-class Examples:
-    """A block of serialized records, and the kernels' passes over it."""
+class ExampleBlock:
+    """A block of serialized records, with a method for each of the kernels' passes over it."""
 
     def __init__(self, records: Text):
         self._data, self._splits = to_buffers(to_arrow(records))
@@ -69,32 +68,32 @@ class Examples:
         return len(self._splits) - 1
 
     def names(self, part: int, known: Sequence[str] = ()) -> list[str]:
-        """The keys of one of the maps, after those that are known already."""
+        """The `known` keys, followed by all other keys of the map `part` in this block."""
         names = list(known)
         while True:
-            strangers = np.full((_STRANGERS_AT_ONCE, 2), -1)
-            self.locate(part, Keys(names), strangers)
-            if not (found := {self._data[a:b].tobytes() for a, b in strangers.tolist() if a >= 0}):
+            unknown = np.full((_MAX_UNKNOWN_KEYS, 2), -1)
+            self.locate(part, KeyTable(names), unknown)
+            if not (found := {self._data[a:b].tobytes() for a, b in unknown.tolist() if a >= 0}):
                 return names
             try:
                 names += [name.decode() for name in sorted(found)]
             except UnicodeError:
-                raise _malformed() from None
+                raise InvalidArgumentError(_MALFORMED) from None
 
-    def locate(self, part: int, keys: Keys, strangers: Array | None = None) -> Array:
+    def locate(self, part: int, keys: KeyTable, unknown: Array | None = None) -> Array:
         """Where each record's entry for each key starts and ends, or -1."""
         spans = np.full((len(self), len(keys.names), 2), -1)
-        strangers = np.empty((0, 2), np.int64) if strangers is None else strangers
-        _check(example.locate(self._data, self._splits, part, *keys.table, spans, strangers))
+        unknown = np.empty((0, 2), np.int64) if unknown is None else unknown
+        _check(example.locate(self._data, self._splits, part, *keys.table, spans, unknown))
         return spans
 
-    def features(self, keys: Keys) -> Measured:
+    def features(self, keys: KeyTable) -> ListSizes:
         return self._measure(self.locate(FEATURES, keys), SECOND)
 
-    def fixed(self, keys: Keys, kinds: Array, sizes: Array) -> tuple[list[Array], Array] | None:
-        """The numbers that each record has for each key, `sizes` of them, and which records do.
+    def fixed(self, keys: KeyTable, kinds: Array, sizes: Array) -> tuple[list[Array], Array] | None:
+        """The fast path: for each key, its `sizes` numbers per record, and which records have it.
 
-        It is `None` unless the records are written in the usual way, and hold what is expected.
+        Returns `None` if a record has an unusual encoding, or another kind or size of list.
         """
         totals, starts, buffers = sizes * len(self), np.empty_like(sizes), {}
         for kind in (INTEGERS, FLOATS):
@@ -108,18 +107,20 @@ class Examples:
         places = zip(kinds.tolist(), starts.tolist(), totals.tolist(), strict=True)
         return [buffers[kind][start : start + total] for kind, start, total in places], present
 
-    def steps(self, entries: Array) -> tuple[Measured, Array]:
-        """The steps of one feature list that has been located, and how many each record has."""
+    def steps(self, entries: Array) -> tuple[ListSizes, Array]:
+        """Measure the steps of a feature list that `locate` found, and count each record's."""
         entries, counts = np.ascontiguousarray(entries), np.empty(len(entries), np.int64)
         _check(example.locate_steps(self._data, entries, counts, np.empty((0, 1, 2), np.int64)))
         spans = np.empty((counts.sum(), 1, 2), np.int64)
         example.locate_steps(self._data, entries, counts, spans)
         return self._measure(spans, FIRST), counts
 
-    def read(self, found: Measured, names: Sequence[str], dtypes: Sequence[Any]) -> list[Lists]:
+    def read(
+        self, found: ListSizes, names: Sequence[str], dtypes: Sequence[Any]
+    ) -> list[ValueLists]:
         kinds = np.array([KINDS[dtype_name(dtype)] for dtype in dtypes], np.int8)
         present = found.kinds != NOTHING
-        # The kernel relies on this: it writes wherever a record's own kind says.
+        # The kernel writes to the buffer of each record's own kind, so a mismatch would overrun it.
         if (wrong := present & (found.kinds != kinds)).any():
             row, index = np.argwhere(wrong)[0]
             raise InvalidArgumentError(
@@ -150,20 +151,16 @@ class Examples:
                 ) from None
 
         columns = map(values, names, dtypes, starts.tolist(), totals.tolist())
-        return list(map(Lists, columns, borrow(found.counts).T, present.T))
+        return list(map(ValueLists, columns, borrow(found.counts).T, present.T))
 
-    def _measure(self, spans: Array, tag: int) -> Measured:
+    def _measure(self, spans: Array, tag: int) -> ListSizes:
         shape = spans.shape[:2]
         outputs = np.empty(shape, np.int8), np.empty(shape, np.int64), np.empty(shape, np.int64)
-        found = Measured(spans, tag, *outputs, np.zeros(shape[1], np.int64))
+        found = ListSizes(spans, tag, *outputs, np.zeros(shape[1], np.int64))
         _check(example.measure(self._data, *found))
         return found
 
 
 def _check(malformed_row: int) -> None:
     if malformed_row >= 0:
-        raise _malformed()
-
-
-def _malformed() -> InvalidArgumentError:
-    return InvalidArgumentError("The record is not a serialized tf.Example or SequenceExample.")
+        raise InvalidArgumentError(_MALFORMED)

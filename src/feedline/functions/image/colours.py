@@ -1,6 +1,4 @@
-"""Changing the values of pixels. Most is plain NumPy, and so is traced as a user's code is."""
-
-from __future__ import annotations
+"""Colour and intensity changes. Most are plain NumPy, and are traced as user code is."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,7 +40,7 @@ def convert_image_dtype(
         scaled = image * (limits.max + 0.5)
         if saturate:
             most = old.type(limits.max)
-            if int(most) > limits.max:  # It was rounded up, and would wrap around.
+            if int(most) > limits.max:  # The limit was rounded up, and would wrap around.
                 most = np.nextafter(most, 0)
             return np.clip(scaled, limits.min, most).astype(new)
         return scaled.astype(np.int64 if new.itemsize < 8 else new).astype(new)
@@ -75,7 +73,7 @@ def random_contrast(image: Any, lower: float, upper: float, seed: int | None = N
     _require_factors(lower, upper)
     height, width = image_shape("random_contrast", image := as_array(image))[-3:-1]
     floats = _as_floats(image)
-    # Down the columns first, which is both faster and more exact.
+    # Summing over the height first is both faster and more exact.
     totals = floats.sum(axis=-3, keepdims=True, dtype=np.float32).sum(axis=-2, keepdims=True)
     means = np.repeat((totals / (height * width)).astype(floats.dtype), width, axis=-2)
     factor = uniform([], lower, upper, seed=seed).astype(floats.dtype)
@@ -91,7 +89,7 @@ def adjust_hue(image: Any, delta: Any, name: str | None = None) -> Any:
     array([[[  0, 255,   0]]], dtype=uint8)
     """
     require(abs(delta) <= 1, "delta must be from -1 to 1, but is {}.", delta)
-    return _Tint("adjust_hue", turn_hues).of(image, delta)
+    return _Recolour("adjust_hue", turn_hues).of(image, delta)
 
 
 @traceable
@@ -99,13 +97,14 @@ def random_hue(image: Any, max_delta: float, seed: int | None = None) -> Any:
     """As `adjust_hue`, by one number from `-max_delta` to `max_delta`, which is at most 0.5."""
     is_valid = (max_delta >= 0) & (max_delta <= 0.5)
     require(is_valid, "max_delta must be from 0 to 0.5, but is {}.", max_delta)
-    return _Tint("random_hue", turn_hues).of(image, uniform([], -max_delta, max_delta, seed=seed))
+    delta = uniform([], -max_delta, max_delta, seed=seed)
+    return _Recolour("random_hue", turn_hues).of(image, delta)
 
 
 @traceable
 def adjust_saturation(image: Any, saturation_factor: Any, name: str | None = None) -> Any:
     """An RGB image or a batch, with its saturation multiplied, up to the full. 0 gives greys."""
-    return _Tint("adjust_saturation", scale_saturations).of(image, saturation_factor)
+    return _Recolour("adjust_saturation", scale_saturations).of(image, saturation_factor)
 
 
 @traceable
@@ -113,7 +112,7 @@ def random_saturation(image: Any, lower: float, upper: float, seed: int | None =
     """As `adjust_saturation`, by one factor from `lower` to `upper`."""
     _require_factors(lower, upper)
     factor = uniform([], lower, upper, seed=seed)
-    return _Tint("random_saturation", scale_saturations).of(image, factor)
+    return _Recolour("random_saturation", scale_saturations).of(image, factor)
 
 
 @traceable
@@ -144,14 +143,14 @@ def _require_factors(lower: Any, upper: Any) -> None:
 
 
 @dataclass(frozen=True)
-class _Tint(ColumnOperation):
-    """Changes each pixel of float32 by an amount that is the same throughout an element."""
+class _Recolour(ColumnOperation):
+    """Runs a colour kernel on float32 RGB images, with one amount for each element."""
 
     name: str
     kernel: Callable[..., None]
 
     def of(self, image: Any, amount: Any) -> Any:
-        """In the image's own dtype."""
+        """Recolour an image of any dtype by way of float32, and convert it back."""
         image_shape(self.name, image := as_array(image))
         tinted = self(convert_image_dtype(image, np.float32), as_array(amount, np.float32))
         return convert_image_dtype(tinted, image.dtype, saturate=True)
@@ -169,6 +168,6 @@ class _Tint(ColumnOperation):
         images, amounts = leaves
         results = np.empty(images.shape, np.float32)
         rows = np.ascontiguousarray(images).reshape(len(images), -1)
-        rows.flags.writeable = False  # Numba would compile once more for a writable one.
+        rows.flags.writeable = False  # Numba would compile again for a writable array.
         self.kernel(rows, np.array(amounts), results.reshape(rows.shape))
         return results

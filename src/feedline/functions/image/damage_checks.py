@@ -4,8 +4,6 @@ None of it depends on Pillow's `LOAD_TRUNCATED_IMAGES`, which many training scri
 whole process. Each check raises `ValueError`.
 """
 
-from __future__ import annotations
-
 import io
 import struct
 import zlib
@@ -16,7 +14,7 @@ _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"\0\0\0\0IEND\xaeB`\x82"
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
 _PALETTE = 3
 _SAMPLES = {0: 1, 2: 3, _PALETTE: 1, 4: 2, 6: 4}
-"""In a pixel, for each of PNG's colour types."""
+"""The number of samples in a pixel, for each of PNG's colour types."""
 _ADAM7_PASSES = (
     (0, 8, 0, 8),
     (0, 8, 4, 8),
@@ -26,12 +24,12 @@ _ADAM7_PASSES = (
     (0, 2, 1, 2),
     (1, 2, 0, 1),
 )
-"""The first row and the step down, and the first column and the step across."""
+"""For each pass of an interlaced PNG: first row, row step, first column and column step."""
 _LAST_FILTER = 4
 
 
 class WholeFile(io.BytesIO):
-    """A file for which a read at its end is an error."""
+    """An in-memory file that raises `ValueError` when it is read at its end."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = super().read(size)
@@ -41,7 +39,7 @@ class WholeFile(io.BytesIO):
 
 
 def png_for_pixels(contents: memoryview) -> bytes:
-    """A PNG with only the chunks that its pixels depend on, whose checksums are right."""
+    """Verify a PNG's checksums, and return it with only the chunks that its pixels need."""
     chunks = [(name, chunk) for name, chunk in _png_chunks(contents) if name in _PIXEL_CHUNKS]
     names = [name for name, _ in chunks]
     if names[:1] != [b"IHDR"] or names.count(b"IHDR") > 1 or b"IDAT" not in names:
@@ -52,7 +50,7 @@ def png_for_pixels(contents: memoryview) -> bytes:
 
 
 def require_png_rows(contents: bytes) -> None:
-    """Check that the compressed data has every row. Pillow stops wherever that data does."""
+    """Check that the compressed data has every row. Pillow silently accepts too few."""
     width, height, depth, colour, _, _, interlaced = struct.unpack_from(">IIBBBBB", contents, 16)
     chunks = _png_chunks(memoryview(contents))
     data = b"".join(chunk[8:-4] for name, chunk in chunks if name == b"IDAT")
@@ -67,7 +65,7 @@ def require_png_rows(contents: bytes) -> None:
 
 
 def _png_chunks(contents: memoryview) -> Iterator[tuple[bytes, memoryview]]:
-    """The name and all the bytes of each chunk, up to the last one of pixels."""
+    """The name and the bytes of each chunk, up to the last IDAT chunk."""
     at, has_pixels = len(_PNG_START), False
     while (name := bytes(contents[at + 4 : at + 8])) == b"IDAT" or not has_pixels:
         stop = at + 12 + int.from_bytes(contents[at : at + 4])
@@ -85,11 +83,11 @@ class GifFrame(NamedTuple):
     size: tuple[int, int]
     code_bits: int
     data: bytes
-    """Its LZW codes, in the blocks that the file has them in."""
+    """The frame's LZW codes, still in the file's sub-blocks."""
 
 
 def gif_frames(contents: memoryview) -> Iterator[GifFrame]:
-    """Up to the trailer, since a file without one may have lost any number of frames."""
+    """A GIF's frames. A missing trailer is an error, since frames may have been lost with it."""
     file = WholeFile(contents)
 
     def pass_palette(flags: int) -> None:

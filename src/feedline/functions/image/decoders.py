@@ -1,6 +1,4 @@
-"""The decoders of images."""
-
-from __future__ import annotations
+"""`decode_jpeg`, `decode_png` and `decode_image`. They read headers, and defer the pixels."""
 
 import itertools
 from collections.abc import Iterable
@@ -13,7 +11,7 @@ from feedline.base.arguments import integer, one_of
 from feedline.data import column
 from feedline.data.spec import TensorSpec
 from feedline.data.text import Text, to_buffers
-from feedline.functions.image.encoded import Pictures, Settings, picture_of
+from feedline.functions.image.encoded import DecodeSettings, EncodedImages, open_image
 from feedline.functions.operation import ColumnOperation, require_file, traceable
 from feedline.tracing.ir.program import Type
 
@@ -39,18 +37,17 @@ def decode_jpeg(
     4 or 8 as it is decoded. `dct_method="INTEGER_ACCURATE"` is more exact than the default, and
     `fancy_upscaling=False` is coarser in its colours.
 
-    A damaged file is a `DataLossError`. With `try_recover_truncated` it gives what there is,
+    A damaged file is a `DataLossError`. With `try_recover_truncated` it decodes what is left,
     whatever `acceptable_fraction` says. An image of more than `max_pixels` is refused unread.
     """
     methods = ("", "INTEGER_FAST", "INTEGER_ACCURATE")
-    settings = Settings(
-        *_basics(channels, np.uint8, max_pixels),
-        ratio=one_of("ratio", ratio, (1, 2, 4, 8)),
-        fast_transform=one_of("dct_method", dct_method, methods) != methods[-1],
-        smooth_colours=bool(fancy_upscaling),
-        recovers=bool(try_recover_truncated),
-    )
-    return _DecodeImage(settings)(contents)
+    options = {
+        "ratio": one_of("ratio", ratio, (1, 2, 4, 8)),
+        "fast_transform": one_of("dct_method", dct_method, methods) != methods[-1],
+        "smooth_colours": bool(fancy_upscaling),
+        "recovers": bool(try_recover_truncated),
+    }
+    return _decode(contents, channels, np.uint8, max_pixels, **options)
 
 
 @traceable
@@ -67,7 +64,7 @@ def decode_png(
     `channels` is 1 for grey, 3 for colour, one more for either with alpha, or 0 for what the file
     has. `dtype` is uint8 or uint16. An image of more than `max_pixels` is refused unread.
     """
-    return _DecodeImage(Settings(*_basics(channels, dtype, max_pixels)))(contents)
+    return _decode(contents, channels, dtype, max_pixels)
 
 
 @traceable
@@ -83,23 +80,21 @@ def decode_image(
     """The bytes of a JPEG, PNG, GIF, BMP or WebP file as an image of height by width by channels.
 
     `dtype` is uint8, uint16, or float32 from 0 to 1. A GIF or an animated WebP has a first axis for
-    its frames, unless `expand_animations` is false: then it gives its first. `channels` and
-    `max_pixels` are as for `decode_png`.
+    its frames, unless `expand_animations` is false, which gives only the first frame. `channels`
+    and `max_pixels` are as for `decode_png`.
     """
-    settings = Settings(*_basics(channels, dtype, max_pixels), animated=bool(expand_animations))
+    return _decode(contents, channels, dtype, max_pixels, animated=bool(expand_animations))
+
+
+def _decode(contents: Any, channels: Any, dtype: Any, max_pixels: int, **options: Any) -> Any:
+    channels = one_of("channels", channels or 0, (0, 1, 2, 3, 4))
+    dtype = np.dtype(one_of("dtype", np.dtype(dtype).name, ("uint8", "uint16", "float32")))
+    settings = DecodeSettings(channels, dtype, integer("max_pixels", max_pixels, 1), **options)
     return _DecodeImage(settings)(contents)
 
 
-def _basics(channels: int | None, dtype: Any, max_pixels: int) -> tuple[int, np.dtype[Any], int]:
-    return (
-        one_of("channels", channels or 0, (0, 1, 2, 3, 4)),
-        np.dtype(one_of("dtype", np.dtype(dtype).name, ("uint8", "uint16", "float32"))),
-        integer("max_pixels", max_pixels, 1),
-    )
-
-
 def _views(files: Text) -> Iterable[memoryview]:
-    """Each file's contents. Copying them to `bytes` would hold the GIL."""
+    """A view of each file's contents. Copying the contents to `bytes` would hold the GIL."""
     if not files.is_arrow:
         return map(memoryview, files.values)
     data, splits = to_buffers(files.values)
@@ -108,7 +103,7 @@ def _views(files: Text) -> Iterable[memoryview]:
 
 @dataclass(frozen=True)
 class _DecodeImage(ColumnOperation):
-    settings: Settings
+    settings: DecodeSettings
 
     def types(self, *specs: TensorSpec) -> Any:
         require_file(specs[0])
@@ -116,4 +111,4 @@ class _DecodeImage(ColumnOperation):
 
     def columns(self, *leaves: Any) -> Any:
         require_file(column.spec(leaves[0]))
-        return Pictures([picture_of(contents, self.settings) for contents in _views(leaves[0])])
+        return EncodedImages([open_image(file, self.settings) for file in _views(leaves[0])])

@@ -1,6 +1,4 @@
-"""Encoded images, which are decoded when their pixels are needed, and only as far as that."""
-
-from __future__ import annotations
+"""Lazy decoding: an image is decoded when its pixels are needed, and only in the part needed."""
 
 import contextlib
 import functools
@@ -27,33 +25,33 @@ from feedline.tracing.ir.uneven import Uneven
 _DECODER_ERRORS = (OSError, SyntaxError, EOFError, ValueError, IndexError, struct.error, zlib.error)
 _GREY = 128
 _LUMA = np.array([9797, 19234, 3737])
-"""Out of 32,768, as libpng rounds the weights 0.299, 0.587 and 0.114."""
+"""The weights 0.299, 0.587 and 0.114 times 32,768, rounded as libpng rounds them."""
 
 
 @dataclass(frozen=True)
-class Settings:
+class DecodeSettings:
     channels: int
-    """0 for as many as the file has."""
+    """0 means as many channels as the file has."""
     dtype: np.dtype[Any]
     max_pixels: int
     ratio: int = 1
     fast_transform: bool = True
     smooth_colours: bool = True
     recovers: bool = False
-    """Whether what is missing from a JPEG is left grey."""
+    """Whether a damaged JPEG is decoded anyway, with grey for the missing pixels."""
     animated: bool = False
     """Whether a GIF or an animated WebP has an axis for its frames."""
 
 
-class Picture(ABC):
-    """A file whose header has been read."""
+class EncodedImage(ABC):
+    """An image file whose header has been parsed, and whose pixels are decoded on demand."""
 
     shape: tuple[int, ...]
 
-    def __init__(self, contents: memoryview, settings: Settings):
+    def __init__(self, contents: memoryview, settings: DecodeSettings):
         self._contents, self._settings, self.dtype = contents, settings, settings.dtype
         self.pixels: Array | None = None
-        """Kept by whoever has decoded all of them."""
+        """The whole image, once `EncodedImages.dense` has decoded it."""
         self.is_read = False
 
     @property
@@ -62,13 +60,14 @@ class Picture(ABC):
 
     @abstractmethod
     def decode(self, out: Array) -> None:
-        """Fill an array of this shape."""
+        """Decode the whole image into `out`, which has the image's shape and dtype."""
 
-    def cut_for(self, window: Window) -> jpeg.JpegCrop | None:
-        """The way to a smaller file with the same pixels in a window, where that is quicker."""
+    def plan_crop(self, window: Window) -> jpeg.JpegCrop | None:
+        """A plan to crop the file to `window` before decoding, or `None` if that won't pay."""
         return None
 
-    def part(self, window: Window, cut: jpeg.JpegCrop | None, smaller: bytes | None) -> Array:
+    def part(self, window: Window, crop: jpeg.JpegCrop | None, cropped: bytes | None) -> Array:
+        """The pixels in `window`, decoded from `crop`'s file, `cropped`, if there is one."""
         self.decode(pixels := np.empty(self.shape, self.dtype))
         return pixels[window]
 
@@ -80,7 +79,7 @@ class Picture(ABC):
             )
 
 
-def picture_of(contents: memoryview, settings: Settings) -> Picture:
+def open_image(contents: memoryview, settings: DecodeSettings) -> EncodedImage:
     head = bytes(contents[:40])
     if head.startswith(b"\xff\xd8\xff"):
         return _Jpeg(contents, settings)
@@ -95,10 +94,10 @@ def picture_of(contents: memoryview, settings: Settings) -> Picture:
     )
 
 
-class _Jpeg(Picture):
-    def __init__(self, contents: memoryview, settings: Settings):
+class _Jpeg(EncodedImage):
+    def __init__(self, contents: memoryview, settings: DecodeSettings):
         super().__init__(contents, settings)
-        # Segment by segment, since an earlier one may hold a thumbnail with a size of its own.
+        # Parsed by segment, since a search for the frame marker could find a thumbnail's.
         self._segments = jpeg.segments(contents)
         frame = next((x for x in self._segments if x[1] in jpeg.FRAME_MARKERS), b"")
         if len(frame) < 10:
@@ -116,39 +115,37 @@ class _Jpeg(Picture):
             )
         channels = settings.channels or (1 if components == 1 else 3)
         self.shape = (-(-height // settings.ratio), -(-width // settings.ratio), channels)
-        self._has_inks = components == 4
+        self._is_cmyk = components == 4
         is_progressive = frame[1] in jpeg.PROGRESSIVE_MARKERS
         self._has_several_scans = is_progressive or self._segments[-1][4] < components
 
     def decode(self, out: Array) -> None:
         self._fill(self._contents, out)
 
-    def cut_for(self, window: Window) -> jpeg.JpegCrop | None:
-        if not (window and self._settings.ratio == 1 and count_and_check(jpeg.cut, self.nbytes)):
+    def plan_crop(self, window: Window) -> jpeg.JpegCrop | None:
+        if not (window and self._settings.ratio == 1 and count_and_check(_Jpeg, self.nbytes)):
             return None
         rows, columns = range(self.shape[0])[window[0]], range(self.shape[1])[window[1]]
-        return jpeg.cut(self._segments, rows, columns) if rows and columns else None
+        return jpeg.plan_crop(self._segments, rows, columns) if rows and columns else None
 
-    def part(self, window: Window, cut: jpeg.JpegCrop | None, smaller: bytes | None) -> Array:
-        if cut is None or smaller is None:
+    def part(self, window: Window, crop: jpeg.JpegCrop | None, cropped: bytes | None) -> Array:
+        if crop is None or cropped is None:
             return super().part(window, None, None)
-        pixels = np.empty((len(cut.rows), len(cut.columns), self.shape[2]), self.dtype)
-        self._fill(memoryview(smaller), pixels)
+        pixels = np.empty((len(crop.rows), len(crop.columns), self.shape[2]), self.dtype)
+        self._fill(memoryview(cropped), pixels)
         rows, columns = range(self.shape[0])[window[0]], range(self.shape[1])[window[1]]
-        top, left = rows.start - cut.rows.start, columns.start - cut.columns.start
+        top, left = rows.start - crop.rows.start, columns.start - crop.columns.start
         return pixels[top : top + len(rows), left : left + len(columns), *window[2:]]
 
     def _fill(self, contents: memoryview, out: Array) -> None:
-        if self.dtype == np.uint8 and not self._has_inks:
+        if self.dtype == np.uint8 and not self._is_cmyk:
             self._decode(contents, out)
             return
-        pixels = np.empty((*out.shape[:2], 4 if self._has_inks else out.shape[2]), np.uint8)
+        pixels = np.empty((*out.shape[:2], 4 if self._is_cmyk else out.shape[2]), np.uint8)
         self._decode(contents, pixels)
-        if self._has_inks:
-            is_inverted = any(
-                x[1] == jpeg.ADOBE and bytes(x[4:9]) == b"Adobe" for x in self._segments
-            )
-            pixels = _from_inks(pixels, is_inverted, out.shape[2])
+        if self._is_cmyk:
+            adobe = (x for x in self._segments if x[1] == jpeg.ADOBE and bytes(x[4:9]) == b"Adobe")
+            pixels = _from_cmyk(pixels, inverted=any(adobe), channels=out.shape[2])
         out[...] = _as_dtype(pixels, self.dtype)
 
     def _decode(self, contents: memoryview, out: Array) -> None:
@@ -166,7 +163,7 @@ class _Jpeg(Picture):
                     "decode_jpeg(try_recover_truncated=True)."
                 ) from None
             out[...] = _GREY  # After a warning, libjpeg may give up and report no error.
-            with _as_damage("JPEG"):
+            with _as_data_loss("JPEG"):
                 self._decode_rewritten(jpeg_repair.salvaged(contents), out, strict=False)
 
     def _decode_rewritten(self, contents: bytes, out: Array, *, strict: bool = True) -> None:
@@ -175,7 +172,7 @@ class _Jpeg(Picture):
         except ValueError as error:
             if "subsampling" not in str(error):
                 raise
-            # simplejpeg knows only the usual ways of sampling colour. Pillow reports no warnings,
+            # simplejpeg supports only the usual chroma subsampling. Pillow reports no warnings,
             # so it gets only files whose scans have been checked.
             mode, size = {1: "L", 3: "RGB", 4: "CMYK"}[out.shape[2]], out.shape[1::-1]
             options = mode, "", self._settings.ratio, 0
@@ -185,7 +182,7 @@ class _Jpeg(Picture):
     def _decode_with_simplejpeg(
         self, contents: memoryview, out: Array, *, strict: bool = True
     ) -> None:
-        """If it is `strict`, any warning from libjpeg is a `ValueError`."""
+        """Decode into `out`. With `strict`, any warning from libjpeg raises `ValueError`."""
         settings, scaled = self._settings, self._settings.ratio > 1
         pixels = _import("simplejpeg").decode_jpeg(
             contents,
@@ -202,20 +199,21 @@ class _Jpeg(Picture):
             raise ValueError("its header gives two sizes")
 
 
-def _from_inks(inks: Array, inverted: bool, channels: int) -> Array:
+def _from_cmyk(inks: Array, inverted: bool, channels: int) -> Array:
     light = (inks if inverted else 255 - inks).astype(np.uint16)
     return _with_channels((light[..., :3] * light[..., 3:] // 255).astype(np.uint8), channels)
 
 
-class _PillowPicture(Picture):
+class _PillowImage(EncodedImage):
     plugin: str
     """Pillow's name for the format."""
 
-    def __init__(self, contents: memoryview, settings: Settings):
+    def __init__(self, contents: memoryview, settings: DecodeSettings):
         super().__init__(contents, settings)
-        # Not by `Image.open`, which has a pixel limit of its own and would try other formats.
+        # `Image.open` would apply a pixel limit of its own, and would try other formats.
         self._class = getattr(_import(f"PIL.{self.plugin}ImagePlugin"), f"{self.plugin}ImageFile")
-        with _as_damage(self.plugin.upper()):
+        self._file: Any = contents
+        with _as_data_loss(self.plugin.upper()):
             self._check()
             image = self._open()
         frames = self._frame_axis(image) if settings.animated else []
@@ -224,7 +222,7 @@ class _PillowPicture(Picture):
         self.shape = (*frames, image.height, image.width, settings.channels or len(self._mode))
 
     def decode(self, out: Array) -> None:
-        with _as_damage(self.plugin.upper()):
+        with _as_data_loss(self.plugin.upper()):
             image = self._open()
             for index, frame in enumerate(out if out.ndim == 4 else [out]):
                 pixels = _with_channels(np.atleast_3d(self._frame(image, index)), out.shape[-1])
@@ -238,7 +236,7 @@ class _PillowPicture(Picture):
         return []
 
     def _open(self) -> Any:
-        return self._class(damage_checks.WholeFile(self._contents))
+        return self._class(damage_checks.WholeFile(self._file))
 
     def _mode_of(self, image: Any) -> str:
         return "RGBA" if image.has_transparency_data else "RGB"
@@ -248,18 +246,18 @@ class _PillowPicture(Picture):
         return np.asarray(image.convert(self._mode))
 
 
-class _Bmp(_PillowPicture):
+class _Bmp(_PillowImage):
     plugin = "Bmp"
 
 
-class _WebP(_PillowPicture):
+class _WebP(_PillowImage):
     plugin = "WebP"
 
     def _frame_axis(self, image: Any) -> list[int]:
         return [image.n_frames] if image.is_animated else []
 
 
-class _Gif(_PillowPicture):
+class _Gif(_PillowImage):
     plugin = "Gif"
 
     def _check(self) -> None:
@@ -275,34 +273,31 @@ class _Gif(_PillowPicture):
         return "RGB"
 
     def _frame(self, image: Any, index: int) -> Array:
-        # Alone, this fails if it has too few codes. In the file, Pillow would read on past them.
+        # Decoded alone, a frame with too few codes fails. In the file, Pillow would read past it.
         *_, size, code_bits, data = self._frames[index]
         _import("PIL.Image").frombytes("P", size, data, "gif", code_bits, False, -1)
         return super()._frame(image, index)
 
 
-class _Png(_PillowPicture):
+class _Png(_PillowImage):
     plugin = "Png"
     _DEPTH, _COLOUR_TYPE, _INTERLACING = 24, 25, 28
-    """Places in the file."""
+    """The offsets of these header fields in the file."""
 
     def _check(self) -> None:
         self._file = damage_checks.png_for_pixels(self._contents)
-
-    def _open(self) -> Any:
-        return self._class(damage_checks.WholeFile(self._file))
 
     def _mode_of(self, image: Any) -> str:
         is_grey = self._file[self._COLOUR_TYPE] in (0, 4)
         return ("L" if is_grey else "RGB") + "A" * bool(image.has_transparency_data)
 
     def _frame(self, image: Any, index: int) -> Array:
-        # Pillow starts from zeros, so anything else in the last row shows that it got that far.
+        # Pillow fills missing rows with zeros, so a non-zero last row proves that none is missing.
         last_row = image.crop((0, image.height - 1, image.width, image.height))
         if self._file[self._INTERLACING] or not np.asarray(last_row).any():
             damage_checks.require_png_rows(self._file)
         depth = self._file[self._DEPTH]
-        pixels = self._deep(image) if depth == 16 else super()._frame(image, index)
+        pixels = self._read_16_bit(image) if depth == 16 else super()._frame(image, index)
         if depth in (2, 4, 16) and image.mode != "P" and "transparency" in image.info:
             # The file names one colour as transparent, which Pillow finds only at 1 or 8 bits.
             colour = np.atleast_3d(pixels)[..., : len(self._mode) - 1]
@@ -311,8 +306,8 @@ class _Png(_PillowPicture):
             return np.dstack([colour, (colour != key).any(axis=-1) * colour.dtype.type(white)])
         return pixels
 
-    def _deep(self, image: Any) -> Any:
-        """16-bit samples. Of several channels, Pillow would keep the high bytes alone."""
+    def _read_16_bit(self, image: Any) -> Any:
+        """The 16-bit samples. With several channels, Pillow would keep only the high bytes."""
         if image.mode.startswith("I"):
             return np.asarray(image).astype(np.uint16)
         if self._mode == "LA":
@@ -326,7 +321,7 @@ class _Png(_PillowPicture):
 
 
 @contextlib.contextmanager
-def _as_damage(name: str) -> Iterator[None]:
+def _as_data_loss(name: str) -> Iterator[None]:
     """Turn what a decoder or a check raises for a bad file into a `DataLossError`."""
     try:
         yield
@@ -341,7 +336,7 @@ def _as_damage(name: str) -> Iterator[None]:
 
 
 def _with_channels(pixels: Array, channels: int) -> Array:
-    """1 is grey and 3 is colour. One more adds opacity."""
+    """Convert pixels to 1 (grey), 2 (grey and alpha), 3 (RGB) or 4 (RGBA) channels."""
     if (given := pixels.shape[-1]) == channels:
         return pixels
     colour = pixels[..., : 1 if given < 3 else 3]
@@ -368,34 +363,36 @@ def _import(module: str) -> Any:
         return importlib.import_module(module)
 
 
-class Pictures(Uneven):
+class EncodedImages(Uneven):
+    """A column of images that are decoded only when, and where, a later step reads them."""
+
     def array(self, index: int, window: Window = ()) -> Array:
-        return next(Pictures([self._arrays[index]]).parts([window]))
+        return next(EncodedImages([self._arrays[index]]).parts([window]))
 
     def parts(self, windows: Sequence[Window]) -> Iterator[Array]:
-        # Each step for all of them in turn. The two long ones then hold the GIL only for moments,
-        # so other threads seldom have to sleep for it.
-        pairs: list[tuple[Picture, Window]] = list(zip(self._arrays, windows, strict=True))
-        cuts = [x.cut_for(window) if x.pixels is None else None for x, window in pairs]
-        files = [cut and cut.contents() for cut in cuts]
-        for (picture, window), cut, smaller in zip(pairs, cuts, files, strict=True):
-            whole = picture.pixels
-            pixels = picture.part(window, cut, smaller) if whole is None else whole[window]
-            picture.is_read = True
+        # Each phase runs for all images before the next starts. Cropping and decoding then hold
+        # the GIL only briefly, so other threads seldom have to wait for it.
+        pairs: list[tuple[EncodedImage, Window]] = list(zip(self._arrays, windows, strict=True))
+        crops = [x.plan_crop(window) if x.pixels is None else None for x, window in pairs]
+        files = [crop and crop.contents() for crop in crops]
+        for (image, window), crop, cropped in zip(pairs, crops, files, strict=True):
+            whole = image.pixels
+            pixels = image.part(window, crop, cropped) if whole is None else whole[window]
+            image.is_read = True
             yield pixels
 
     def check(self) -> None:
-        for index, picture in enumerate(self._arrays):
-            if not picture.is_read:
+        for index, image in enumerate(self._arrays):
+            if not image.is_read:
                 self.array(index)
 
     def dense(self, window: Window = ()) -> Array:
         first = self._arrays[0]
         batch = np.empty((len(self), *first.shape), first.dtype)
-        for index, (picture, pixels) in enumerate(zip(self._arrays, batch, strict=True)):
-            if window or picture.pixels is not None:
+        for index, (image, pixels) in enumerate(zip(self._arrays, batch, strict=True)):
+            if window or image.pixels is not None:
                 pixels[window] = self.array(index, window)
             else:
-                picture.decode(pixels)
-                picture.pixels, picture.is_read = pixels, True
+                image.decode(pixels)
+                image.pixels, image.is_read = pixels, True
         return batch

@@ -1,7 +1,5 @@
 """Cropping, flipping and resizing images, whose last axes are height, width and channels."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -133,7 +131,7 @@ def flip_left_right(image: Any) -> Any:
 
 @traceable
 def random_flip_left_right(image: Any, seed: int | None = None) -> Any:
-    """An image, or each of a batch, mirrored with a chance of one half.
+    """An image, or each of a batch, mirrored with probability 0.5.
 
     Two calls with one `seed` agree for an element, so an image and its mask get the same flip.
     """
@@ -142,7 +140,7 @@ def random_flip_left_right(image: Any, seed: int | None = None) -> Any:
 
 
 def image_shape(name: str, image: Any) -> tuple[Any, ...]:
-    """That of an array, a tracer or a spec, which has to be an image or a batch."""
+    """The shape of an array, a tracer or a spec. Raises unless it is an image or a batch."""
     if len(shape := tuple(image.shape)) not in (3, 4):
         raise InvalidArgumentError(
             f"{name} expected height, width and channels, or a batch of those, but got "
@@ -160,7 +158,7 @@ def _size_of(size: Any) -> tuple[int, int]:
 
 
 def _known_sizes(size: Any, least: int) -> tuple[int | None, ...]:
-    """With `None` for each that depends on the element."""
+    """The validated sizes, with `None` for each size that is traced."""
     return tuple(None if is_traced(n) else integer("A size", n, least) for n in size)
 
 
@@ -197,7 +195,7 @@ class _Crop(ColumnOperation):
     takes_uneven = True
 
     size: Shape
-    """If any is `None`, a third leaf has them all."""
+    """The crop's shape. If any size is `None`, a third leaf gives each row's sizes."""
 
     def types(self, *specs: TensorSpec) -> Any:
         _require_room(self.size, specs[0].shape or ())
@@ -283,7 +281,7 @@ class _Resize(ColumnOperation):
 
 
 class _ResizeEach(_Resize):
-    """To the size that a second leaf has for each image."""
+    """Resizes each image to a size of its own, which a second leaf gives."""
 
     def types(self, *specs: TensorSpec) -> Any:
         require_integers("resize", specs[1].dtype)
@@ -332,9 +330,7 @@ class _ResizedCrop(ColumnOperation):
         boxes = self._boxes(shapes[:, -3:-2], shapes[:, -2:-1], leaves[1]).tolist()
         results = Uneven.empty([(*x[:-3], *self.size, x[-1]) for x in shapes.tolist()], dtype)
         outer = (slice(None),) * (shapes.shape[1] - 3)
-        windows = [
-            (*outer, slice(y, y + down), slice(x, x + across)) for y, x, down, across in boxes
-        ]
+        windows = [(*outer, slice(y, y + h), slice(x, x + w)) for y, x, h, w in boxes]
         direct = self.method == "nearest" or dtype == np.float32
         for result, image in zip(results, images.parts(windows), strict=True):
             resized = result if direct else np.empty(result.shape, np.float32)
@@ -344,7 +340,7 @@ class _ResizedCrop(ColumnOperation):
         return Uneven.column_of(results)
 
     def _boxes(self, height: Array, width: Array, bits: Array) -> Array:
-        """The first attempt that fits, or else the middle, at the nearest ratio that is allowed."""
+        """Each crop's top, left, height and width: the first attempt that fits, or the centre."""
         shares, turns = fractions(bits[:, :, 1:]).swapaxes(0, 1)
         areas = height * width * (self.scale[0] + shares * (self.scale[1] - self.scale[0]))
         ratios = self.ratio[0] * np.exp(turns * math.log(self.ratio[1] / self.ratio[0]))

@@ -1,6 +1,4 @@
-"""The layout of a JPEG file, and a smaller file that has the same pixels for a part of it."""
-
-from __future__ import annotations
+"""Parses a JPEG's header, and crops the file without decoding it. A "unit" is an MCU."""
 
 import functools
 import struct
@@ -18,9 +16,9 @@ START, END = b"\xff\xd8", b"\xff\xd9"
 BASELINE_MARKERS, PROGRESSIVE_MARKERS, LOSSLESS_MARKERS = (0xC0, 0xC1), (0xC2, 0xCA), (0xC3, 0xCB)
 TABLES, SCAN, RESTARTS, ADOBE = 0xC4, 0xDA, 0xDD, 0xEE
 _MAX_BLOCKS, _MAX_TABLES = 10, 8
-"""In a unit and in a scan, by the standard."""
-_LARGEST_SHARE = 0.75
-"""Of the image's area. Cutting out more than this takes longer than it saves."""
+"""The standard's limits on the blocks in a unit, and on the Huffman tables in a scan."""
+_MAX_CROP_FRACTION = 0.75
+"""For a crop of more than this fraction of the area, decoding the whole image is faster."""
 _NEW_TABLES = b"".join(
     struct.pack(">BBHB", 0xFF, TABLES, 3 + len(jpeg.DC_TABLE), slot) + jpeg.DC_TABLE
     for slot in range(4)
@@ -28,7 +26,7 @@ _NEW_TABLES = b"".join(
 
 
 def segments(contents: memoryview) -> list[memoryview]:
-    """The parts of the header. The last has all the rest of the file."""
+    """A JPEG's header segments. The last is the first scan's, and runs to the end of the file."""
     parts: list[memoryview] = []
     at, stop = 2, len(contents) - 10
     while at < stop:
@@ -37,14 +35,14 @@ def segments(contents: memoryview) -> list[memoryview]:
         if not 0xC0 <= marker < 0xFF or 0xD0 <= marker < 0xD8:  # These start no segment.
             at += 1
         else:
-            # The length counts its own two bytes. Decoders pass over those even if it says less.
+            # The length counts its own two bytes. Decoders skip both even if the length is less.
             length = max(2, contents[at + 2] << 8 | contents[at + 3])
             parts.append(contents[at : (at := at + 2 + length)])
     raise DataLossError("The JPEG is damaged: it ends within its header.")
 
 
 def tables_in(definitions: bytes) -> dict[int, bytes]:
-    """The Huffman tables in a segment, by slot. Those for AC coefficients are from 0x10 on."""
+    """The Huffman tables in a segment, by slot. AC tables have the slots from 0x10 on."""
     tables, at = {}, 0
     while at < len(definitions):
         stop = at + 17 + sum(definitions[at + 1 : at + 17])
@@ -59,8 +57,15 @@ def fill_table(tables: dict[int, bytes], slot: int, codes: Array, leaps: Array) 
     return bool(is_sound and huffman.fill_table(definition, slot < 0x10, codes, leaps))
 
 
+class _Coding(NamedTuple):
+    unit: tuple[int, int]
+    """A unit's height and width, in pixels."""
+    blocks: Array
+    tables: huffman.Tables
+
+
 class JpegCrop(NamedTuple):
-    """How to make a JPEG that holds these rows and columns of another."""
+    """A plan for a smaller JPEG that holds the given rows and columns of the original."""
 
     rows: range
     columns: range
@@ -70,13 +75,13 @@ class JpegCrop(NamedTuple):
     grid: tuple[int, ...]
 
     def contents(self) -> bytes | None:
-        """`None` if the file is damaged."""
+        """The bytes of the smaller JPEG, or `None` if the original is damaged."""
         scan = _cut_scan(self.scan, self.coding, self.grid)
         return None if scan is None else b"".join([self.header, scan, END])
 
 
-def cut(parts: Sequence[memoryview], rows: range, columns: range) -> JpegCrop | None:
-    """One with at least these pixels. `None` where the whole had better be decoded."""
+def plan_crop(parts: Sequence[memoryview], rows: range, columns: range) -> JpegCrop | None:
+    """Plan a crop that covers these pixels. `None` if it is unsupported or would not pay."""
     *header, last = parts
     start = 2 + int.from_bytes(last[2:4])
     frames = [x for x in header if x[1] in FRAME_MARKERS]
@@ -90,7 +95,7 @@ def cut(parts: Sequence[memoryview], rows: range, columns: range) -> JpegCrop | 
     down, across = coding.unit
     rows, columns = _in_units(rows, down, height), _in_units(columns, across, width)
     # libjpeg smooths no colours in an image that is only a few pixels wide.
-    if len(rows) * len(columns) > _LARGEST_SHARE * height * width or len(columns) < 8:
+    if len(rows) * len(columns) > _MAX_CROP_FRACTION * height * width or len(columns) < 8:
         return None
 
     per_row = -(-width // across)
@@ -106,21 +111,14 @@ def cut(parts: Sequence[memoryview], rows: range, columns: range) -> JpegCrop | 
 
 
 def _in_units(pixels: range, unit: int, size: int) -> range:
-    """With a margin, since colour is smoothed between neighbours."""
+    """Widen a range to whole units, with a margin because chroma upsampling reads neighbours."""
     start, stop = max(pixels.start - 2, 0) // unit, -(-(pixels.stop + 2) // unit)
     return range(start * unit, min(stop * unit, size))
 
 
-class _Coding(NamedTuple):
-    unit: tuple[int, int]
-    """Its height and width, in pixels."""
-    blocks: Array
-    tables: huffman.Tables
-
-
 @functools.lru_cache(8)
 def _coding(frame: bytes, scan: bytes, definitions: bytes) -> _Coding | None:
-    """From what three kinds of segment say, if one scan has all the components in their order."""
+    """Parse the frame, scan and table segments. `None` unless the scan has all components."""
     count = len(frame) // 3
     if not count or len(scan) != 2 * count + 4 or scan[1:-3:2] != frame[1::3]:
         return None

@@ -1,11 +1,9 @@
 """Tells a JPEG's harmless faults from damage, and rewrites the file without them.
 
 libjpeg warns of both, reports only its first warning, and fills what is missing with grey. So a
-file counts as decoded only if libjpeg has no warning. One that draws a warning has its scans
-checked here, is rewritten, and is decoded again on the same terms.
+file counts as decoded only if libjpeg has no warning. After a warning, the file's scans are
+checked here, and the file is rewritten and decoded again just as strictly.
 """
-
-from __future__ import annotations
 
 import functools
 import importlib
@@ -25,11 +23,12 @@ _RESTART = re.compile(rb"\xff([\xd0-\xd7])")
 _MARKER = re.compile(rb"\xff(?:[^\x00\xff]|\Z)")
 _FILL = re.compile(rb"\xff\xff+")
 _WALKABLE = (*jpeg.BASELINE_MARKERS, 0xC2)
-"""The frames with Huffman codes for blocks. The others are arithmetic or lossless, and rare."""
+"""The frame types with Huffman-coded blocks. The others are arithmetic or lossless, and rare."""
 _COMMENT = 0xFE
 _METADATA = {*range(0xE1, 0xF0), _COMMENT} - {jpeg.ADOBE}
 _WHOLE_BAND = bytes([0, 63, 0])
 _FEW_BYTES = 8
+_Band = tuple[int, int, int]  # As `scans.pass_units` takes it.
 
 
 class _Segment(NamedTuple):
@@ -44,7 +43,7 @@ class _Segment(NamedTuple):
 
 
 def require_all_scans(contents: memoryview) -> None:
-    """Raise `ValueError` if some coefficient has no last scan, which libjpeg passes over."""
+    """Raise `ValueError` if a coefficient lacks its final scan, which libjpeg does not report."""
     missing: set[tuple[int, int]] = set()
     is_progressive = False
     for marker, body, _ in _segments(bytes(contents)):
@@ -60,7 +59,7 @@ def require_all_scans(contents: memoryview) -> None:
 
 
 def repaired(contents: memoryview) -> bytes:
-    """The file without its harmless faults. `ValueError` if it has lost pixels."""
+    """The file without its harmless faults. Raises `ValueError` if pixels are lost."""
     *segments, last = _tidied(bytes(contents))
     if last.marker != jpeg.END[1]:
         raise ValueError("it is cut short")
@@ -68,18 +67,18 @@ def repaired(contents: memoryview) -> bytes:
     if len(frames) != 1:
         raise ValueError(f"it has {len(frames)} frames")
     if frames[0].marker in _WALKABLE:
-        segments = list(_Walk(frames[0]).trimmed(segments))
+        segments = list(_ScanWalker(frames[0]).trimmed(segments))
     return b"".join([jpeg.START, *map(bytes, segments), jpeg.END])
 
 
 def salvaged(contents: memoryview) -> bytes:
-    """As much of a damaged file as libjpeg can start on."""
+    """A damaged file's complete segments, tidied so that libjpeg can decode what is left."""
     segments = (x for x in _tidied(bytes(contents)) if x.marker != jpeg.END[1])
     return b"".join([jpeg.START, *map(bytes, segments), jpeg.END])
 
 
 def _segments(contents: bytes) -> Iterator[_Segment]:
-    """The whole ones, up to and with the end of the image, and without stray bytes."""
+    """The complete segments up to and including the end marker, skipping stray bytes."""
     found = _SEGMENT.search(contents, len(jpeg.START))
     while found and found[0] != jpeg.END:
         marker, start = found[0][1], found.end() + 2
@@ -94,7 +93,7 @@ def _segments(contents: bytes) -> Iterator[_Segment]:
 
 
 def _tidied(contents: bytes) -> list[_Segment]:
-    """Without metadata, and with what libjpeg assumes in the place of each field it warns of."""
+    """The segments without metadata, and with libjpeg's fallback in each field it warns of."""
     segments = [x for x in _segments(contents) if x.marker not in _METADATA]
     frame = next((x for x in segments if x.marker in jpeg.FRAME_MARKERS), None)
     if frame is None or len(frame.body) < 6:
@@ -112,8 +111,8 @@ def _tidied(contents: bytes) -> list[_Segment]:
     return segments
 
 
-class _Walk:
-    """Follows one frame's scans to the ends of their blocks."""
+class _ScanWalker:
+    """Walks the Huffman codes of a frame's scans, to find where their blocks end."""
 
     def __init__(self, frame: _Segment):
         self._height, self._width = struct.unpack_from(">HH", frame.body, 1)
@@ -147,19 +146,17 @@ class _Walk:
         parts, size = _RESTART.split(_FILL.sub(b"\xff", data)), self._interval or len(nonzero)
         count = -(-len(nonzero) // size)
         numbers = [bytes([0xD0 + index % 8]) for index in range(count - 1)]
-        if parts[1::2][: count - 1] != numbers or any(
-            x.strip(b"\xff") for x in parts[2 * count :: 2]
-        ):
+        has_surplus = any(x.strip(b"\xff") for x in parts[2 * count :: 2])
+        if parts[1::2][: count - 1] != numbers or has_surplus:
             raise ValueError("its restart markers are out of order, or some are missing")
         for index in range(count):
             coded = _MARKER.split(parts[2 * index], 1)[0].replace(b"\xff\0", b"\xff")
             kept = _coded_part(coded, (codes, blocks, band), nonzero[index * size :][:size])
-            yield (b"\xff" + numbers[index - 1] if index else b"") + kept.replace(
-                b"\xff", b"\xff\0"
-            )
+            marker = b"\xff" + numbers[index - 1] if index else b""
+            yield marker + kept.replace(b"\xff", b"\xff\0")
 
     def _components(self, header: bytes) -> list[int]:
-        """The places in the frame of those that a scan has. Some cameras give all one name."""
+        """The frame's index for each of a scan's components. Some cameras give all one id."""
         names = header[1:-3:2]
         places = [self._names.find(x) for x in names]
         if names == self._names:
@@ -171,16 +168,14 @@ class _Walk:
         raise ValueError("the header of a scan is not valid")
 
     def _units(self, components: list[int]) -> int:
-        """In a scan of one component, each block is a unit."""
+        """The number of units in a scan. With a single component, each block is a unit."""
         down, across = self._factors[components[0]] if len(components) == 1 else (1, 1)
         most_down, most_across = map(max, zip(*self._factors, strict=True))
         rows = -(-self._height * down // (8 * most_down))
         return int(rows * -(-self._width * across // (8 * most_across)))
 
-    def _coding(
-        self, header: bytes, components: list[int], band: tuple[int, int, int]
-    ) -> tuple[Array, Array]:
-        """The `codes` and `blocks` of `scans.pass_units`."""
+    def _coding(self, header: bytes, components: list[int], band: _Band) -> tuple[Array, Array]:
+        """The `codes` and `blocks` arguments of `scans.pass_units`."""
         first, last, refines = band
         codes = np.empty((2 * len(components), 1 << huffman.CODE_BITS), np.uint16)
         slots = [slot for x in header[2:-3:2] for slot in (x >> 4, 0x10 | x & 15)]
@@ -193,11 +188,11 @@ class _Walk:
         return codes, np.repeat(rows, counts if len(counts) > 1 else 1, axis=0)
 
 
-def _coded_part(data: bytes, coding: tuple[Array, Array, tuple[int, ...]], nonzero: Array) -> bytes:
-    """The bytes that hold an interval's blocks, if what follows them is mere padding.
+def _coded_part(data: bytes, coding: tuple[Array, Array, _Band], nonzero: Array) -> bytes:
+    """A restart interval without its trailing padding. Raises `ValueError` for damage.
 
-    Damage can also make the blocks end early. They then seldom end as an encoder ends them, with
-    ones up to the next byte, and what is left over is often more blocks.
+    Damage can also make the blocks end early. They then seldom end with one bits up to the next
+    byte, as an encoder ends them, and the remainder often parses as more blocks.
     """
     scan = np.frombuffer(data + bytes(scans.SLACK), np.uint8)
     at = scans.pass_units(scan, 0, *coding, nonzero)
@@ -224,8 +219,6 @@ def _coded_part(data: bytes, coding: tuple[Array, Array, tuple[int, ...]], nonze
 
 @functools.cache
 def _standard_tables() -> dict[int, bytes]:
-    """Frames of a video leave these out. libjpeg writes them into any file that it encodes."""
-    segments = _segments(
-        importlib.import_module("simplejpeg").encode_jpeg(np.zeros((1, 1, 3), np.uint8))
-    )
-    return jpeg.tables_in(b"".join(x.body for x in segments if x.marker == jpeg.TABLES))
+    """The default Huffman tables, which Motion JPEG frames omit, taken from libjpeg's output."""
+    sample = importlib.import_module("simplejpeg").encode_jpeg(np.zeros((1, 1, 3), np.uint8))
+    return jpeg.tables_in(b"".join(x.body for x in _segments(sample) if x.marker == jpeg.TABLES))

@@ -1,7 +1,5 @@
 """Resizing images: which pixels each new one is made of, and with what weights."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
@@ -11,7 +9,7 @@ import numpy as np
 from feedline.data.elements import Array
 from feedline.kernels.pixels import resample
 
-_BICUBIC_STEPS = 1024  # TensorFlow looks its weights up in a table of so many.
+_BICUBIC_STEPS = 1024  # The size of the table in which TensorFlow looks up bicubic weights.
 _KERNEL_DTYPES = (np.uint8, np.float32)
 
 
@@ -30,12 +28,12 @@ _FILTERS: dict[str, tuple[float, Callable[[Array], Array]]] = {
     "lanczos5": (5, lambda x: np.sinc(x) * np.sinc(x / 5)),
     "gaussian": (1.5, lambda x: np.exp(-2 * x * x)),
 }
-"""How far each reaches, and its weight at a distance."""
+"""Each filter's radius, and its weight as a function of distance."""
 METHODS = (*_FILTERS, "area", "nearest")
 
 
 def resize_into(results: Array, images: Array, method: str, antialias: bool) -> None:
-    """The last three axes are height, width and channels.
+    """Resize `images` into `results`. The last three axes are height, width and channels.
 
     `results` is contiguous, and float32 unless the method is `nearest`.
     """
@@ -47,7 +45,7 @@ def resize_into(results: Array, images: Array, method: str, antialias: bool) -> 
     elif results.size:
         dtype = images.dtype if images.dtype in _KERNEL_DTYPES else np.float32
         source = _as_matrices(np.ascontiguousarray(images, dtype)).view()
-        source.flags.writeable = False  # Numba would compile once more for a writable one.
+        source.flags.writeable = False  # Numba would compile again for a writable array.
         line = np.empty(source.shape[2], np.float32)
         resample(source, rows, down, columns, across, line, _as_matrices(results))
 
@@ -58,7 +56,7 @@ def _as_matrices(images: Array) -> Array:
 
 @functools.lru_cache(1024)
 def _taps(old: int, new: int, method: str, antialias: bool) -> tuple[Array, Array]:
-    """Along one axis: for each new pixel, the indices of some old ones in order, and weights."""
+    """For each output pixel along one axis, the indices of its input pixels and their weights."""
     scale = np.float32(old) / np.float32(new)
     centres = ((np.arange(new, dtype=np.float32) + 0.5) * scale).astype(float)[:, None]
     if method == "nearest":
