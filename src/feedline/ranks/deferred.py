@@ -1,8 +1,8 @@
 """Postpones maps and batching, so that they run only for the elements that turn out to be needed.
 
-In place of its result, a stage hands on a `Postponed`: the call that would make it. That is a nest
-like any other, so stages that never look at elements carry it, in columns, with no change. The
-argument of a postponed call may be postponed too. `resolved` makes the calls.
+In place of each result, a stage hands on a `Postponed`: the call that would make that result. A
+`Postponed` is an ordinary nest, so stages that never look at elements carry it in columns,
+unchanged. The argument of a postponed call may be postponed too. `resolved` makes the calls.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ from feedline.runtime.lookahead import RequestedLookahead
 
 
 class Postponed(NamedTuple):
-    """Stands for `run`'s result for an element at a position of its stage's input."""
+    """A call not yet made: `run` on `element`, which has `position` in its stage's input."""
 
     run: Runner
     position: int
@@ -42,11 +42,11 @@ class Postponed(NamedTuple):
 
 _POSTPONED = nest.structure_of(Postponed(len, 0, 0))  # type: ignore[arg-type]
 
-Each = Callable[[Iterable[Callable[[], Block]]], list[Block]]
+RunCalls = Callable[[Iterable[Callable[[], Block]]], list[Block]]
 """Makes some calls, perhaps on several threads, and lists their results."""
 
 
-def _in_turn(calls: Iterable[Callable[[], Block]]) -> list[Block]:
+def _run_serially(calls: Iterable[Callable[[], Block]]) -> list[Block]:
     return [call() for call in calls]
 
 
@@ -58,13 +58,13 @@ def _postponed(run: Runner, first: int, block: Block) -> Block:
 
 
 class Deferred(UnaryNode):
-    """Takes the place of a map, or of another stage that makes each element by one call."""
+    """Replaces a map, or another one-for-one stage, and hands on a `Postponed` for each element."""
 
     kind = "deferred"
     traits = MAP
 
     stage: Node
-    """What it stands for."""
+    """The stage that was replaced."""
     runner: Callable[[Context], Runner]
 
     @property
@@ -84,15 +84,15 @@ class Deferred(UnaryNode):
                 "share. Finish that pass without for_rank or distribute."
             )
         run = self.runner(context)
-        each = (
-            _in_turn if self.parallel is None else RequestedLookahead(context, self.parallel).each
-        )
+        run_calls: RunCalls = _run_serially
+        if self.parallel is not None:
+            run_calls = RequestedLookahead(context, self.parallel).each
         source = self.input.open(context, position, state)
-        return _DeferringCursor(source, lambda block, at: run(resolved(block, each), at))
+        return _DeferringCursor(source, lambda block, at: run(resolved(block, run_calls), at))
 
 
 def unchanged(context: Context) -> Runner:
-    """For a parallel interleave, whose threads make the calls that its datasets put off."""
+    """The identity runner. A parallel interleave's threads only resolve its datasets' calls."""
     return lambda block, positions: block
 
 
@@ -113,7 +113,7 @@ class _DeferringCursor(RelayCursor):
 
 
 class Resolved(UnaryNode):
-    """Makes the calls for the elements that are asked for, and none for those that are skipped."""
+    """Makes the postponed calls of the elements that are read, and not of those skipped."""
 
     kind = "resolved"
     traits = Traits(
@@ -121,17 +121,14 @@ class Resolved(UnaryNode):
     )
     in_checkpoint = False
     forwards_leaves = True
+    pure = False
 
     is_shared: bool = field(default=False, compare=False)
-    """Whether other workers make the elements that this one skips."""
+    """Whether other workers make the elements that this worker skips."""
 
     @property
     def requirement(self) -> Requirement | None:
         return WORKERS if self.is_shared else None
-
-    @property
-    def pure(self) -> bool:
-        return False
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _ResolvingCursor(self.input.open(context, position, state))
@@ -150,7 +147,7 @@ class _ResolvingCursor(RelayCursor):
 
 
 class Unstacked(Packed):
-    """A column of batches that are still rows, `size` to a batch. A leaf is a column of one."""
+    """A column of batches that are still rows, `size` to a batch. Its leaves are of length 1."""
 
     def __init__(self, rows: Block, size: int):
         self.rows, self.size = rows, size
@@ -210,7 +207,7 @@ class DeferredBatch(Batch):
         if not is_loss(failure):
             column = Unstacked(block, size)
             return _postponed(self._stack, first, Columns(nest.LEAF, [column], len(column)))
-        # A loss of data stays in sight, since later stages have to deliver it.
+        # A truncating failure is never postponed, since later stages have to deliver it.
         if len(block) == size:
             return Rows([failure])
         parts = enumerate(Unstacked(block, size).stacked(), first)
@@ -226,46 +223,48 @@ class DeferredBatch(Batch):
         return self.batch.assemble_at(rows, sizes, positions)
 
 
-def resolved(block: Block, each: Each = _in_turn) -> Block:
-    """The block with its postponed calls made. `each` gets a task for each stage that has some."""
+def resolved(block: Block, run_calls: RunCalls = _run_serially) -> Block:
+    """The block with its postponed calls made. `run_calls` gets one task for each runner."""
     if isinstance(block, Columns):
         if Postponed not in block.structure.kinds():
             return block
-        return _assembled(block.structure.outermost(), _components(block), each)
+        return _assembled(block.structure.outermost(), _components(block), run_calls)
     forms = [nest.structure_of(row) for row in block.elements()]
     forms = [form.outermost() if Postponed in form.kinds() else nest.LEAF for form in forms]
     return _in_groups(
-        forms, lambda form, rows: _resolved_rows(form, block.take(rows), each), _in_turn
+        forms, lambda form, rows: _resolved_rows(form, block.take(rows), run_calls), _run_serially
     )
 
 
-def _resolved_rows(form: nest.Structure, block: Block, each: Each) -> Block:
+def _resolved_rows(form: nest.Structure, block: Block, run_calls: RunCalls) -> Block:
     if form.kind is None:
         return block
     parts = zip(*map(form.children_of, block.elements()), strict=True)
-    return _assembled(form, [Rows(list(part), block.origins) for part in parts], each)
+    return _assembled(form, [Rows(list(part), block.origins) for part in parts], run_calls)
 
 
-def _assembled(form: nest.Structure, parts: Sequence[Block], each: Each) -> Block:
+def _assembled(form: nest.Structure, parts: Sequence[Block], run_calls: RunCalls) -> Block:
     if form.kind is not Postponed:
-        return zipped(form, [resolved(part, each) for part in parts])
+        return zipped(form, [resolved(part, run_calls) for part in parts])
     positions, inputs = np.array(_listed(parts[1])), parts[2]
 
     def call(run: Runner, group: Array) -> Block:
         return run(inputs if len(group) == len(inputs) else inputs.take(group), positions[group])
 
-    return _in_groups(_listed(parts[0]), call, each)
+    return _in_groups(_listed(parts[0]), call, run_calls)
 
 
-def _in_groups(keys: Sequence[Any], make: Callable[[Any, Array], Block], each: Each) -> Block:
-    """One block, from one for the rows of each distinct key."""
+def _in_groups(
+    keys: Sequence[Any], make: Callable[[Any, Array], Block], run_calls: RunCalls
+) -> Block:
+    """Call `make` on the row numbers of each distinct key, and put the results in row order."""
     if len(set(keys)) == 1:
         return make(keys[0], np.arange(len(keys)))
     groups = defaultdict(list)
     for row, key in enumerate(keys):
         groups[key].append(row)
     rows = list(map(np.array, groups.values()))
-    made = each(functools.partial(make, *group) for group in zip(groups, rows, strict=True))
+    made = run_calls(functools.partial(make, *group) for group in zip(groups, rows, strict=True))
     return concatenate(made).take(np.argsort(np.concatenate(rows)))
 
 

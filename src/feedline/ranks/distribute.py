@@ -1,10 +1,8 @@
 """`distribute`: every worker has the whole pipeline, and makes only some of its batches.
 
-It skips the others, which costs it no postponed map. So the order is the pipeline's own, the
-workers share nothing, and any of them can take over from another.
+A worker skips the other batches, whose postponed maps never run. So the order is the pipeline's
+own, the workers share nothing, and any worker can take over from another.
 """
-
-from __future__ import annotations
 
 import functools
 from dataclasses import field
@@ -28,9 +26,9 @@ class Distribute(UnaryNode):
     in_checkpoint = False
 
     sent: Node = field(compare=False)
-    """Its input as it was written. The workers analyse and rewrite that for themselves."""
+    """The input as the user wrote it. Each worker analyses and rewrites that plan for itself."""
     is_shared: bool = field(compare=False)
-    """Whether more than one worker may run it."""
+    """Whether more than one worker may run the pipeline."""
 
     @property
     def requirement(self) -> Requirement | None:

@@ -1,10 +1,8 @@
 """`for_rank`: one rank's slice of every global batch."""
 
-from __future__ import annotations
-
 import bisect
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import field
 from functools import cached_property
 from typing import Any
@@ -12,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from feedline.base.errors import DataWarning, Failure, InvalidArgumentError, first_failure, warn
-from feedline.data import column, nest
-from feedline.data.block import Block, Columns, Rows, concatenate, sliceable, slices
-from feedline.data.elements import Array, Element
-from feedline.data.ragged import ranges
-from feedline.data.sparse import Sparse
+from feedline.data import nest
+from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.elements import Element
 from feedline.data.spec import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
@@ -32,9 +28,10 @@ from feedline.engine.requirement import RANKS, WORKERS, Requirement
 from feedline.engine.traits import Traits
 from feedline.ops.batching.batch import Batch
 from feedline.ranks.deferred import Unstacked, resolved
+from feedline.ranks.shareable import batching_of, hands_on_batches, known_size, unshareable
+from feedline.ranks.slicing import batch_length, rows_at
 from feedline.runtime.lookahead import Task, TaskCursor
 
-REMAINDERS = ("drop", "pad", "uneven")
 DROPPED = "dropped_by_ranks"
 
 
@@ -55,11 +52,14 @@ class ForRank(UnaryNode):
     world_size: int
     remainder: str
     shares_seeds: bool = field(default=False, compare=False)
-    """Whether the ranks' datasets are copies of one, and so agree even on seeds left to chance."""
+    """Whether the ranks' datasets are copies of one, and so agree even on unchosen seeds."""
     defaults: tuple[str, ...] = field(default=(), compare=False)
     """Which of `rank` and `world_size` the user left out."""
     share_bytes: int | None = field(default=None, kw_only=True, compare=False)
-    """Where batches are postponed: the size of its part of one, or 0 if it must not work ahead."""
+    """The size of this rank's part of a postponed batch. 0 forbids lookahead.
+
+    `None` if the batches are not postponed.
+    """
 
     @cached_property
     def spec(self) -> Spec:
@@ -95,9 +95,8 @@ class ForRank(UnaryNode):
         return f"for_rank({self.rank} of {self.world_size})"
 
     def with_projection(self, leaves: frozenset[int] | None) -> Node:
-        return self.with_inputs(
-            self.input.with_projection(leaves if self.remainder != "pad" else None)
-        )
+        read = None if self.remainder == "pad" else leaves
+        return self.with_inputs(self.input.with_projection(read))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         dropped = 0
@@ -109,7 +108,7 @@ class ForRank(UnaryNode):
         return _RankCursor(self, source, context, position)
 
     def rows_of(self, size: int) -> range | None:
-        """Its part of a global batch, unless that is dropped."""
+        """This rank's rows of a global batch of `size`, or `None` if the batch is dropped."""
         share, extra = divmod(size, self.world_size)
         if extra and self.remainder == "drop":
             warn(
@@ -122,12 +121,12 @@ class ForRank(UnaryNode):
         return range(start, start + share + (self.rank < extra))
 
     def cut(self, batch: Element, rows: range, size: int) -> Element:
-        """Some rows of a batch, padded if need be with copies of one, as its share of `size`."""
+        """Some `rows` of a batch. Under "pad", copies of a row fill up the share of `size`."""
         indices = np.arange(rows.start, rows.stop)
         if self.remainder == "pad":
             mask = np.arange(-(-size // self.world_size)) < len(rows)
             indices = np.append(indices, [rows.start if rows else 0] * int((~mask).sum()))
-        own = nest.map_leaves(functools.partial(_rows_at, indices.astype(np.int64)), batch)
+        own = nest.map_leaves(functools.partial(rows_at, indices.astype(np.int64)), batch)
         return (own, mask) if self.remainder == "pad" else own
 
     @property
@@ -138,13 +137,13 @@ class ForRank(UnaryNode):
         return self.remainder != "drop" or self.world_size == 1 or bool(known_size(node.spec))
 
     def _kept(self, node: Node) -> int:
-        """How many of a stage's batches are not dropped, if that is known."""
+        """How many of a stage's batches the ranks keep, or `UNKNOWN_CARDINALITY`."""
         if (length := node.cardinality) < 0 or self._keeps_all(node):
             return length
         if isinstance(node, Batch):
             last = 0 if node.drop_remainder else max(0, node.input.cardinality) % node.size
             return length - bool(last % self.world_size)
-        if not _hands_on_batches(node) or node.traits.by_value:
+        if not hands_on_batches(node) or node.traits.by_value:
             return UNKNOWN_CARDINALITY
         (source,) = node.inputs
         if source.cardinality < 0:
@@ -153,11 +152,8 @@ class ForRank(UnaryNode):
             return length if is_endless else UNKNOWN_CARDINALITY
         if (kept := self._kept(source)) in (source.cardinality, UNKNOWN_CARDINALITY):
             return kept if kept < 0 else length
-        return (
-            UNKNOWN_CARDINALITY
-            if node.traits.count == "cut"
-            else kept * length // source.cardinality
-        )
+        is_cut = node.traits.count == "cut"
+        return UNKNOWN_CARDINALITY if is_cut else kept * length // source.cardinality
 
     def _share(self, size: int | None) -> int | None:
         if size is None or (size % self.world_size and self.remainder != "pad"):
@@ -166,7 +162,7 @@ class ForRank(UnaryNode):
 
 
 class _RankCursor(TaskCursor):
-    """Cuts finished batches or, better, picks its rows before they are mapped and stacked."""
+    """Picks this rank's rows before they are mapped and stacked, or else slices whole batches."""
 
     def __init__(self, node: ForRank, source: Cursor, context: Context, position: int):
         super().__init__(source, position=position, pure=source.pure and node.pure)
@@ -176,7 +172,7 @@ class _RankCursor(TaskCursor):
         self._position_ahead, self._first_size = position, 0
         self._dropped_before = source.position - position
         self._drops: list[int] = []
-        """For each batch that it has dropped, the position of the next that it did not."""
+        """For each dropped batch, the output position of the next batch that was kept."""
 
     def state(self, position: int) -> State:
         dropped = self._dropped_before + bisect.bisect_left(self._drops, position)
@@ -206,11 +202,10 @@ class _RankCursor(TaskCursor):
         return self._position_ahead - self.position
 
     def _shares_of(self, block: Block) -> list[Callable[[], Block]]:
-        """The work that makes this rank's part of some batches. It counts those that it drops."""
+        """The calls that make this rank's part of each batch in a block. Records the drops."""
         shares = []
-        for part in (
-            [block] if _unstacked_in(block) else [block[i : i + 1] for i in range(len(block))]
-        ):
+        parts = [block] if _unstacked_in(block) else [block[i : i + 1] for i in range(len(block))]
+        for part in parts:
             batches = _unstacked_in(part)
             share = self._picked(part, batches) if batches else self._cut_out(*part.elements())
             if share is None:
@@ -228,7 +223,7 @@ class _RankCursor(TaskCursor):
             return None
 
         def make() -> Block:
-            # A rank that gets no row still needs one, for the form of its batch.
+            # A rank that gets no row still maps one, to learn its batch's shapes and dtypes.
             own = batches.take(np.arange(len(batches)), rows or [0])
 
             def narrowed(leaf: Any) -> Any:
@@ -249,7 +244,7 @@ class _RankCursor(TaskCursor):
         node, own = self._node, batch
         try:
             if type(batch) is not Failure and not node.is_whole:
-                size = size_of(batch)
+                size = batch_length(batch)
                 if size == self._first_size and not self._position_ahead:  # So it is the full size.
                     raise unshareable([size], node.world_size)
                 self._first_size = self._first_size or size
@@ -262,54 +257,10 @@ class _RankCursor(TaskCursor):
 
 
 def _unstacked_in(block: Block) -> Unstacked | None:
-    """The rows of a block of postponed batches, if those can be treated alike."""
+    """The rows of a block of postponed batches, or `None` unless one call can pick from all."""
     if len(block) > 1 and not isinstance(block, Columns):
         return None
     leaves = block.columns if isinstance(block, Columns) else nest.flatten(*block.elements())[0]
     last = leaves[-1] if leaves else None
     is_alike = isinstance(last, Unstacked) and not (len(last) > 1 and last.rows.failures())
     return last if is_alike else None  # type: ignore[return-value]
-
-
-def unshareable(sizes: Iterable[int], world_size: int) -> InvalidArgumentError:
-    return InvalidArgumentError(
-        f"Batches of {', '.join(map(str, sizes))} can't be shared equally among {world_size} "
-        'ranks. Choose another size, or pass remainder="pad" or "uneven".'
-    )
-
-
-def size_of(batch: Element) -> int:
-    def with_axis(leaf: Any) -> Any:
-        return np.empty((leaf.shape[0], 0)) if isinstance(leaf, Sparse) else leaf
-
-    return len(slices(*nest.flatten(nest.map_leaves(with_axis, batch))))
-
-
-def _rows_at(indices: Array, leaf: Any) -> Any:
-    if not isinstance(leaf, Sparse):
-        return leaf if leaf is None else column.stacked(column.take(sliceable(leaf), indices))
-    starts, stops = np.searchsorted(leaf.indices[:, 0], [indices, indices + 1])
-    places = leaf.indices[picked := ranges(starts, stops - starts)]
-    places[:, 0] = np.repeat(np.arange(len(indices)), stops - starts)
-    return Sparse(places, leaf.values[picked], [len(indices), *leaf.shape[1:]])
-
-
-def known_size(spec: Spec) -> int | None:
-    leaves = [] if spec is UNKNOWN_SPEC else nest.flatten(spec)[0]
-    return next((leaf.shape[0] for leaf in leaves if leaf and leaf.shape), None)
-
-
-def batching_of(node: Node, *, counts_alike: bool = False) -> Node | None:
-    """The stage that made a stage's batches, if those in between only hand them on.
-
-    With `counts_alike`, those also have to keep every batch at its position.
-    """
-    while _hands_on_batches(node) and (node.traits.is_one_for_one or not counts_alike):
-        (node,) = node.inputs
-    return node if node.batch_sizes else None
-
-
-def _hands_on_batches(node: Node) -> bool:
-    """Whether each batch that a stage gives has the rows of one batch of its input."""
-    rows = node.traits.rows
-    return len(node.inputs) == 1 and (rows == "same" or (rows == "mapped" and node.is_row_by_row))

@@ -1,7 +1,5 @@
 """The group of training processes that PyTorch or JAX has started. Neither is imported here."""
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import Any, NamedTuple
@@ -16,7 +14,7 @@ class RankAndWorldSize(NamedTuple):
 
 
 def running_place() -> RankAndWorldSize | None:
-    """This process's place in the group, if one has been started."""
+    """This process's rank and world size, if PyTorch or JAX has started a group."""
     if (group := _default_group()) is not None:
         return RankAndWorldSize(group.rank(), group.size())
     if (jax := sys.modules.get("jax")) is not None and jax.distributed.is_initialized():
@@ -25,7 +23,7 @@ def running_place() -> RankAndWorldSize | None:
 
 
 def torch_group() -> Any:
-    """PyTorch's default group, unless its connections are those of a parent process."""
+    """PyTorch's default group, or `None` if there is none or it was inherited through a fork."""
     group = _default_group()
     return None if any(group is x for x in _inherited) else group
 
@@ -37,7 +35,7 @@ def _default_group() -> Any:
 
 
 def place_of(rank: int | None, world_size: int | None) -> RankAndWorldSize:
-    """What is left out comes from the running group, else from the environment, else is 0 and 1."""
+    """Check both values. A missing one comes from the group, the environment, or is 0 of 1."""
     group = running_place() if rank is None or world_size is None else None
     if world_size is None:
         world_size = group.world_size if group else _from_environment("world_size", 1)

@@ -1,13 +1,14 @@
-"""Checks that a dataset's batches can be shared among ranks."""
+"""Finds the size of a plan's batches, and checks that ranks can share them."""
 
-from __future__ import annotations
+from collections.abc import Iterable
 
 from feedline.base.arguments import one_of
 from feedline.base.errors import InvalidArgumentError
 from feedline.data import nest
-from feedline.data.spec import UNKNOWN_SPEC
+from feedline.data.spec import UNKNOWN_SPEC, Spec
 from feedline.engine.node import Node
-from feedline.ranks.for_rank import REMAINDERS, batching_of, known_size, unshareable
+
+REMAINDERS = ("drop", "pad", "uneven")
 
 
 def require_batches(node: Node, world_size: int, remainder: str) -> None:
@@ -24,3 +25,31 @@ def require_batches(node: Node, world_size: int, remainder: str) -> None:
     sizes = (known_size(node.spec) or 0,) if stage is None else stage.batch_sizes
     if remainder == "drop" and any(size % world_size for size in sizes):
         raise unshareable(sizes, world_size)
+
+
+def unshareable(sizes: Iterable[int], world_size: int) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"Batches of {', '.join(map(str, sizes))} can't be shared equally among {world_size} "
+        'ranks. Choose another size, or pass remainder="pad" or "uneven".'
+    )
+
+
+def known_size(spec: Spec) -> int | None:
+    leaves = [] if spec is UNKNOWN_SPEC else nest.flatten(spec)[0]
+    return next((leaf.shape[0] for leaf in leaves if leaf and leaf.shape), None)
+
+
+def batching_of(node: Node, *, counts_alike: bool = False) -> Node | None:
+    """The stage that made the batches that `node` gives, if later stages only hand them on.
+
+    With `counts_alike`, the later stages also have to keep every batch at its position.
+    """
+    while hands_on_batches(node) and (node.traits.is_one_for_one or not counts_alike):
+        (node,) = node.inputs
+    return node if node.batch_sizes else None
+
+
+def hands_on_batches(node: Node) -> bool:
+    """Whether each batch that a stage gives has the rows of one batch of its input."""
+    rows = node.traits.rows
+    return len(node.inputs) == 1 and (rows == "same" or (rows == "mapped" and node.is_row_by_row))

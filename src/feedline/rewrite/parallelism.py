@@ -1,11 +1,10 @@
-"""The rules for threads, workers and ranks."""
+"""The rewrite rules for threads, workers and ranks."""
 
 import dataclasses
 from typing import Any, TypeGuard
 
 import numpy as np
 
-from feedline.data.block import Block
 from feedline.data.spec import INFINITE_CARDINALITY
 from feedline.engine.context import Context
 from feedline.engine.node import Node
@@ -51,7 +50,7 @@ def _takes_any_order(node: Node) -> bool:
     traits = node.traits
     if len(node.inputs) != 1 or node.fixes_epoch or traits.copies:
         return False
-    if isinstance(node, Take):  # Elsewhere, it would keep rows that a `skip` keeps too.
+    if isinstance(node, Take):  # On a finite input, it could keep rows that a `skip` keeps too.
         return node.input.cardinality == INFINITE_CARDINALITY
     if isinstance(node, AnalysedNode) and (node.analysis.evaluator is None or node.draws):
         return False
@@ -63,30 +62,33 @@ def _is_one_size(node: Node) -> TypeGuard[Batch]:
 
 
 def postpone_maps(plan: Node) -> Node:
-    """Have a rank map only its own rows, and a worker only those of the batches that it makes."""
+    """Have a rank map only its own rows, and a worker only the rows of the batches it makes."""
     if plan.traits.reads == "failures":  # Every rank has to drop the same batches.
         return plan
     if isinstance(plan, Resolved):
-        return plan.with_inputs(postponed(plan.input, sparse=True))
-    return _for_rank(plan, sparse=False) if isinstance(plan, ForRank) else _within(plan)
+        return plan.with_inputs(postponed(plan.input, skips_batches=True))
+    if isinstance(plan, ForRank):
+        return _for_rank(plan, skips_batches=False)
+    return _postpone_in_inputs(plan)
 
 
-def _within(plan: Node) -> Node:
+def _postpone_in_inputs(plan: Node) -> Node:
     return plan.with_inputs(*map(postpone_maps, plan.inputs))
 
 
-def _for_rank(rank: ForRank, *, sparse: bool) -> Node:
+def _for_rank(rank: ForRank, *, skips_batches: bool) -> Node:
     source = rank.input
     if source.traits == PASS_THROUGH:
-        return source.with_inputs(_for_rank(rank.with_inputs(*source.inputs), sparse=sparse))
+        moved = rank.with_inputs(*source.inputs)
+        return source.with_inputs(_for_rank(moved, skips_batches=skips_batches))
     if rank.world_size == 1 or (unstacked := _unstacked(source)) is None:
-        return (
-            rank.with_inputs(Resolved(postponed(source, sparse=True))) if sparse else _within(rank)
-        )
-    is_ahead = source.pure and not (sparse or _has_executors(source))
+        if skips_batches:
+            return rank.with_inputs(Resolved(postponed(source, skips_batches=True)))
+        return _postpone_in_inputs(rank)
+    works_ahead = source.pure and not (skips_batches or any(x.is_remote for x in source.walk()))
     batch = _batching_of(source)
     row_bytes = max(8, *(x.row_bytes for x in batch.input.walk()))
-    share_bytes = row_bytes * -(-batch.size // rank.world_size) * is_ahead
+    share_bytes = row_bytes * -(-batch.size // rank.world_size) * works_ahead
     return dataclasses.replace(rank, input=unstacked, share_bytes=share_bytes)
 
 
@@ -111,43 +113,40 @@ def _unstacked(node: Node) -> Node | None:
     return None
 
 
-def _has_executors(plan: Node) -> bool:
-    return any(node.is_remote for node in plan.walk())
-
-
-def postponed(node: Node, *, sparse: bool = False) -> Node:
-    """A plan with its last maps put off. `sparse` says that whole batches will be skipped too."""
+def postponed(node: Node, *, skips_batches: bool = False) -> Node:
+    """The plan with its last maps postponed. With `skips_batches`, batching is postponed too."""
     own: dict[str, Any] = {"site": node.site, "name": node.name}
     if isinstance(node, Map):
-        source = postponed(node.stages[0].input, sparse=sparse)
+        source = postponed(node.stages[0].input, skips_batches=skips_batches)
         return Deferred(source, node, node.runner, **own)
     if isinstance(node, Gather):
         return Deferred(node.indices, node, _Gathering(node.source), **own)
     if isinstance(node, FromSequence):
-        return Deferred(
-            Range(range(node.length), np.dtype(np.int64)), node, _Gathering(node), **own
-        )
+        indices = Range(range(node.length), np.dtype(np.int64))
+        return Deferred(indices, node, _Gathering(node), **own)
     if node.inputs != (read := node.read_inputs):
-        inputs = (x if x in read else postponed(x, sparse=sparse) for x in node.inputs)
+        inputs = (
+            x if x in read else postponed(x, skips_batches=skips_batches) for x in node.inputs
+        )
         return node.with_inputs(*inputs)
-    if isinstance(node, Interleave) and not (node.is_scheduled or node.is_remote):
+    if isinstance(node, Interleave) and not (node.is_vectorised or node.is_remote):
         source = dataclasses.replace(node, postpone=postponed)
-        if node.parallel is None or node.pure:  # A rank has threads of its own for what is pure.
+        if node.parallel is None or node.pure:  # `for_rank` runs pure calls on its own threads.
             return source
         return Deferred(source, node, unchanged, parallel=node.parallel, **own)
-    if sparse and _is_one_size(node):
+    if skips_batches and _is_one_size(node):
         return _deferred_batch(node)
-    return _for_rank(node, sparse=True) if sparse and isinstance(node, ForRank) else node
+    if skips_batches and isinstance(node, ForRank):
+        return _for_rank(node, skips_batches=True)
+    return node
 
 
 @dataclasses.dataclass(frozen=True)
 class _Gathering:
+    """Makes the runner that fetches the elements of `source` at a block of indices."""
+
     source: Node
 
     def __call__(self, context: Context) -> Runner:
         gather = self.source.gatherer(context)
-
-        def run(indices: Block, positions: Any) -> Block:
-            return gather(as_indices(indices))
-
-        return run
+        return lambda indices, positions: gather(as_indices(indices))

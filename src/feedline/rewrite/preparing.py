@@ -4,8 +4,6 @@ A program takes captured values as fixed, and runs on many elements at once. Pyt
 two functions in turns, so that each sees what the other has just done.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator
 
@@ -41,7 +39,7 @@ def prepare(plan: Node, options: Options) -> Node:
 
 
 def _effects_of(node: Node) -> Iterator[Effects]:
-    """Those of each piece of the user's code that a stage runs untraced."""
+    """The effects of each piece of the user's code that a stage runs untraced."""
     if isinstance(node, AnalysedNode):
         if node.analysis.evaluator is None:
             yield node.analysis.own_effects

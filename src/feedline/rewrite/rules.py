@@ -1,4 +1,4 @@
-"""The rules, each from a plan to a plan that gives the same stream, and their order."""
+"""The rewrite rules and their order. Each rule returns a plan that gives the same stream."""
 
 import dataclasses
 
@@ -27,11 +27,11 @@ def with_indexes(plan: Node) -> Node:
 
 
 def rewrite(plan: Node, options: Options, *, in_order: bool = False) -> Node:
-    """The plan that runs for a prepared one."""
+    """Apply the rules to a prepared plan, and return the plan that runs."""
     plan = drop_annotations(plan)
     if options.debug:
         return drop_threads(plan)
-    # Not an optimisation alone: it decides that a bad cell which nothing reads is no error.
+    # Runs even with optimize=False, since a bad cell that nothing reads must be no error.
     plan = prune_columns(plan)
     if options.optimize is not False:
         plan = postpone_maps(fuse_into_maps(seek_to_skip(gather_late(plan))))
@@ -43,8 +43,8 @@ def plan_inner(plan: Node, options: Options) -> Node:
     """The plan that runs for a dataset that `flat_map` or `interleave` made."""
     if not plan.inputs:
         return plan
-    # With many open at once, a thread for each would cost more than it gains.
-    # Nor may one be out of order, since the outer stage replays it.
+    # Many inner datasets are open at once, so a thread for each would cost more than it gains.
+    # They also have to stay in order, since the outer stage replays them.
     plan = guarded(prepare(plan, options), options)
     return rewrite(plan, options.merge(Options(max_threads=1)), in_order=True)
 
@@ -76,7 +76,7 @@ def seek_to_skip(plan: Node) -> Node:
 def fuse_into_maps(plan: Node) -> Node:
     """Have a traced map run the map before it too, or gather the rows that a filter kept.
 
-    What lies between then stays in the cache, or is never made: a photo that is cropped next.
+    Intermediate values then stay in the CPU cache or, like a photo before its crop, are never made.
     """
 
     def rule(node: Node) -> Node:

@@ -1,4 +1,4 @@
-"""feedline's own looks at a dataset, which advance no epoch, start no thread and show no bar."""
+"""Reads a few elements for feedline's own use, with no new epoch, thread or progress bar."""
 
 import contextlib
 import itertools
@@ -19,12 +19,7 @@ from feedline.engine.seeds import fixed_epoch
 from feedline.leaks.cuts import require_seeded_splits
 from feedline.ops.passthrough.annotations import Described
 from feedline.rewrite.parallelism import drop_threads
-from feedline.rewrite.rules import (
-    drop_annotations,
-    drop_progress,
-    gather_late,
-    plan_inner,
-)
+from feedline.rewrite.rules import drop_annotations, drop_progress, gather_late, plan_inner
 
 _MAX_FAILURES = 100
 
@@ -45,7 +40,7 @@ def sample(plan: Node, count: int) -> list[Element]:
 
 
 def element_at(plan: Node, index: int) -> Element:
-    """One element of a plan with random access, as its first epoch has it."""
+    """The element at `index` in the first epoch of a plan with random access."""
     with _first_epoch(plan) as context:
         require_seeded_splits(plan, context.draws)
         (element,) = drop_threads(plan).gatherer(context)(np.array([index])).elements()

@@ -1,6 +1,4 @@
-"""Workers on a Ray cluster. They are actors, since an open reader has to stay where it is."""
-
-from __future__ import annotations
+"""Workers on a Ray cluster. They are actors, since an open reader must outlive one call."""
 
 import contextlib
 import functools
@@ -12,19 +10,19 @@ from typing import Any
 
 from feedline.base.errors import FailedPreconditionError, WorkerDiedError
 from feedline.base.extras import from_extra
-from feedline.runtime.serving import Reply, Server, WorkerRequest, refusal
+from feedline.runtime.serving import Reply, Server, WorkerRequest, error_reply
 from feedline.runtime.shipping import dumps
 
 with from_extra("ray", "use a Ray cluster"):
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-_turns = itertools.count()
+_actor_numbers = itertools.count()
 _joining = threading.Lock()
 
 
 def join(address: str | None) -> int:
-    """Connect unless this process is connected, and say how many cores the cluster has."""
+    """Connect to Ray if this process has not yet, and return how many cores the cluster has."""
     with _joining:
         if not ray.is_initialized():
             try:
@@ -34,11 +32,11 @@ def join(address: str | None) -> int:
                     "No Ray cluster was found, and feedline starts none. Call ray.init() first, or "
                     "name one in RAY_ADDRESS or Options(ray_address=...)."
                 ) from error
-    return max(1, len(_cores()))
+    return max(1, len(_node_of_each_core()))
 
 
-def _cores() -> list[str]:
-    """The node of each, with the nodes taking turns."""
+def _node_of_each_core() -> list[str]:
+    """A node id for each core of the cluster, in round-robin order over the nodes."""
     nodes = [node for node in ray.nodes() if node["Alive"]]
     cores = [(n, x["NodeID"]) for x in nodes for n in range(int(x["Resources"].get("CPU", 0)))]
     return [node for _, node in sorted(cores)]
@@ -49,23 +47,26 @@ class _Server(Server):
         try:
             return dumps(self.answer(pickle.loads(data)))
         except Exception as error:
-            return dumps(refusal(error))
+            return dumps(error_reply(error))
 
 
 @functools.cache
 def _actor_class() -> Any:
-    # They reserve no core, so that they and the trainers can never wait for each other to start.
+    # Actors reserve no core, so that actors and trainers never wait for each other to start.
     return ray.remote(num_cpus=0)(_Server)
 
 
 class Actor:
+    """A `Worker` that runs as a Ray actor."""
+
     def __init__(self) -> None:
         strategy: Any = "DEFAULT"
-        if cores := _cores():
-            # Given the choice, Ray may take a head that has no cores. A lost node is a death.
-            strategy = NodeAffinitySchedulingStrategy(cores[next(_turns) % len(cores)], soft=False)
+        if cores := _node_of_each_core():
+            # Ray might choose a head node with no cores. Losing the node counts as a death.
+            node = cores[next(_actor_numbers) % len(cores)]
+            strategy = NodeAffinitySchedulingStrategy(node, soft=False)
         self._actor = _actor_class().options(scheduling_strategy=strategy).remote()
-        self._session = _session()
+        self._session = _session_id()
         self._is_killed = False
 
     def exchange(self, request: WorkerRequest) -> Reply:
@@ -86,9 +87,8 @@ class Actor:
 
     def _is_reachable(self) -> bool:
         """Checked first, since Ray would answer a call after its shutdown by starting a cluster."""
-        return not self._is_killed and ray.is_initialized() and _session() == self._session
+        return not self._is_killed and ray.is_initialized() and _session_id() == self._session
 
 
-def _session() -> Any:
-    context = ray.get_runtime_context()
-    return context.get_worker_id()
+def _session_id() -> Any:
+    return ray.get_runtime_context().get_worker_id()

@@ -4,8 +4,6 @@ There is one loop, and two policies for it: `AutomaticLookahead` for pure stages
 `RequestedLookahead` for stages that were given `num_parallel_calls` or an executor.
 """
 
-from __future__ import annotations
-
 import functools
 import time
 from abc import ABC, abstractmethod
@@ -30,7 +28,7 @@ _WARM_UP = 2
 
 
 class Task(NamedTuple, Generic[T]):
-    """Work that may run on any thread. A result of `None` is passed over."""
+    """Work that may run on any thread. A result of `None` is skipped."""
 
     run: Callable[[], T | None]
     nbytes: int = 0
@@ -40,7 +38,7 @@ class Task(NamedTuple, Generic[T]):
 
 
 class Lookahead(ABC, Generic[T]):
-    """A cursor owns one, and so cancels and closes it along with its inputs."""
+    """Runs a cursor's tasks ahead. The cursor cancels and closes it along with its inputs."""
 
     def __init__(self, context: Context, width: int, *, in_order: bool = True):
         self.width, self.closed = width, False
@@ -56,7 +54,7 @@ class Lookahead(ABC, Generic[T]):
     ) -> tuple[int, T] | None:
         """The oldest task's `start` and result, or `None` if there are no more tasks.
 
-        `next_task` is told how many elements would suit.
+        `next_task` gets the number of elements to aim for, and returns `None` at the end.
         """
         result: T | None = None
         while result is None:
@@ -75,7 +73,7 @@ class Lookahead(ABC, Generic[T]):
         return task.start, result
 
     def all_results(self, next_task: Callable[[int], Task[T] | None]) -> list[T]:
-        """For a stage that is asked for elements by position, and so can't work ahead."""
+        """Run every task, for a stage that is read by index and so can't work ahead."""
         return [result for _, result in iter(functools.partial(self.next_result, next_task), None)]
 
     def each(self, calls: Iterable[Callable[[], T]]) -> list[T]:
@@ -90,7 +88,7 @@ class Lookahead(ABC, Generic[T]):
     cancel = close
 
     def _fill(self, next_task: Callable[[int], Task[T] | None], wanted: int) -> Task[T] | None:
-        """Start tasks while there is room. If one is best run on this thread, return it."""
+        """Start tasks while there is room. Return a task that should run on this thread."""
         while self._has_room() and (task := next_task(self._task_size(wanted))) is not None:
             if self._runs_here(task):
                 return task
@@ -112,7 +110,7 @@ class Lookahead(ABC, Generic[T]):
         return False
 
     def _observe(self, task: Task[T], result: T, seconds: float, waited: float) -> None:
-        """Told how long a task took, and how long the consumer waited for it."""
+        """Called with a task's duration, and how long the consumer waited for its result."""
 
 
 class AutomaticLookahead(Lookahead[T]):
@@ -175,7 +173,7 @@ class TaskCursor(Cursor):
     _lookahead: Lookahead[Block]
 
     def _work_ahead(self, context: Context, requested: Parallel | None = None) -> None:
-        """Called once, by the subclass's constructor."""
+        """Set up the lookahead. The subclass's constructor calls this once."""
         self._lookahead = self._own(
             RequestedLookahead(context, requested) if requested else AutomaticLookahead(context)
         )
@@ -200,9 +198,8 @@ def width_of(context: Context, parallel: Parallel, if_threads: int) -> int:
         return parallel.count
     if not parallel.is_remote:
         return if_threads
-    from feedline.runtime.worker_pool import (
-        worker_pool_of,
-    )  # Pickling and processes are slow to import.
+    # Pickling and processes are slow to import.
+    from feedline.runtime.worker_pool import worker_pool_of
 
     return max(1, worker_pool_of(context, parallel).cores // parallel.share)
 

@@ -11,16 +11,16 @@ from feedline.data.block import Block
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.draws import context_for_thread
 from feedline.runtime.statistics import note_queue, working
-from feedline.runtime.threads import PATIENCE, wait_until
+from feedline.runtime.threads import JOIN_TIMEOUT, wait_until
 
 _MIN_BLOCKS = 2
 
 
 class Prefetcher(Cursor):
-    """Keeps `depth` elements ready or, if that is `None`, as many as prove useful within `budget`.
+    """Keeps `depth` elements ready or, if that is `None`, as many as help within `budget` bytes.
 
-    Once the thread has started it alone pulls from the input, and it closes the input too: a
-    generator can't be closed from outside while it runs.
+    Once started, only the prefetching thread reads the input. That thread closes the input too,
+    since a running generator can't be closed from another thread.
     """
 
     def __init__(
@@ -37,7 +37,7 @@ class Prefetcher(Cursor):
         self._on_change = on_change
         self._thread: threading.Thread | None = None
         self._claim = threading.Lock()
-        """Whoever gets it closes the input. After Ctrl-C, the thread may not have started."""
+        """Whichever thread takes this lock closes the input. Ctrl-C may keep ours from starting."""
         self._deadline: float | None = None
 
         # Entered directly, since Ctrl-C within a condition's own `with` would leave it locked.
@@ -56,33 +56,27 @@ class Prefetcher(Cursor):
     def cancel(self) -> None:
         with self._lock:
             super().cancel()
-            self._deadline = self._deadline or time.monotonic() + PATIENCE
+            self._deadline = self._deadline or time.monotonic() + JOIN_TIMEOUT
             self._changed.notify_all()
         self._on_change()
         self._input.cancel()
 
     @property
     def is_ready(self) -> bool:
-        """Whether reading it would not have to wait."""
+        """Whether a read would return without waiting."""
         return bool(self._pending or self._queue or self._finished or self._closed)
 
     def start(self) -> None:
         if self._thread is None and not self._closed:
-            run = context_for_thread().run
-            self._thread = threading.Thread(
-                None, run, "feedline-prefetch", [self._fill], daemon=True
-            )
+            run, name = context_for_thread().run, "feedline-prefetch"
+            self._thread = threading.Thread(None, run, name, [self._fill], daemon=True)
             self._thread.start()
 
     def _produce(self, wanted: int) -> Block | None:
         self.start()
         with self._lock:
-            note_queue(
-                self._elements / self._depth
-                if self._depth
-                else len(self._queue) / self._max_blocks,
-                1,
-            )
+            queued = self._elements if self._depth else len(self._queue)
+            note_queue(queued / (self._depth or self._max_blocks), 1)
             if self._was_full and not self._queue:
                 # Each side has waited for the other, so a deeper queue would have helped.
                 self._max_blocks *= 2
@@ -90,7 +84,9 @@ class Prefetcher(Cursor):
             wait_until(self._changed, lambda: self.is_ready or self._cancelled)
             self._check_cancelled()
             if not self._queue:
-                self._raise_error()
+                error, self._error = self._error, None
+                if error is not None:
+                    raise error
                 return None
             block, size = self._queue.popleft()
             self._elements -= len(block)
@@ -105,8 +101,8 @@ class Prefetcher(Cursor):
         self.cancel()
         if self._claim.acquire(blocking=False):
             self._input.close()
-        elif self._thread not in (None, threading.current_thread()):  # The collector runs on any.
-            assert self._thread is not None
+        elif self._thread is not None and self._thread is not threading.current_thread():
+            # Garbage collection may close the cursor on its own thread, which can't join itself.
             self._thread.join(max(0, (self._deadline or 0) - time.monotonic()))
         self._queue.clear()
 
@@ -149,8 +145,3 @@ class Prefetcher(Cursor):
         if self._depth is not None:
             return self._elements >= self._depth
         return len(self._queue) >= self._max_blocks or self._bytes >= max(1, self._budget)
-
-    def _raise_error(self) -> None:
-        error, self._error = self._error, None
-        if error is not None:
-            raise error

@@ -17,13 +17,13 @@ import numpy as np
 
 from feedline.base import buffers
 from feedline.base.errors import WorkerDiedError
-from feedline.runtime.serving import Reply, Server, WorkerRequest, refusal
+from feedline.runtime.serving import Reply, Server, WorkerRequest, error_reply
 from feedline.runtime.shipping import dumps
 
 SHARED_FOLDER = "/dev/shm"
-_LARGE = 1 << 14
-_LINE = 64
-# Its standard streams are the channel, so they are moved before anything can print.
+_MIN_SHARED_BYTES = 1 << 14
+_ALIGNMENT = 64
+# A worker's stdin and stdout are the channel, so they are moved before anything can print.
 _START = """
 import os, sys
 channel = os.dup(0), os.dup(1)
@@ -40,8 +40,8 @@ _KEEPING_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHO
 class Channel:
     """Two pipes, and for large arrays a file in shared memory, which the two sides use in turn.
 
-    The file has no name, so nothing is left of it however they end. It is written and not
-    mapped, so that a lack of room is an error and no signal. The pipe then takes the arrays too.
+    The file has no name, so it vanishes however the processes end. It is written and not mapped, so
+    that a lack of room raises an error instead of SIGBUS. The arrays then go through the pipe.
     """
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes], shared: IO[bytes] | None):
@@ -51,9 +51,9 @@ class Channel:
         views: list[memoryview] = []
 
         def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
-            if (view := buffer.raw()).nbytes >= _LARGE:
+            if (view := buffer.raw()).nbytes >= _MIN_SHARED_BYTES:
                 views.append(view)
-            return view.nbytes < _LARGE
+            return view.nbytes < _MIN_SHARED_BYTES
 
         data = dumps(message, keep_in_band)
         sizes = [view.nbytes for view in views]
@@ -63,9 +63,9 @@ class Channel:
         self._outgoing.flush()
 
     def receive(self) -> tuple[bytes, list[Any]]:
-        """A pickle and its buffers, or `EOFError`."""
+        """The next message's pickle and its buffers. Raises `EOFError` if the other side ended."""
         data, sizes, is_shared = pickle.load(self._incoming)
-        starts = np.cumsum([0, *(-(-size // _LINE) * _LINE for size in sizes)]).tolist()
+        starts = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
         memory = buffers.empty((starts[-1],), np.dtype(np.uint8))
         parts = [memory[start : start + size] for start, size in zip(starts, sizes, strict=False)]
         source: Any = self._shared if is_shared else self._incoming
@@ -95,6 +95,8 @@ class Channel:
 
 
 class Process:
+    """A `Worker` that runs as a child process."""
+
     def __init__(self) -> None:
         shared = None
         with contextlib.suppress(OSError):
@@ -128,7 +130,7 @@ class Process:
         return pickle.loads(data, buffers=parts)  # type: ignore[no-any-return]
 
     def kill(self) -> None:
-        with contextlib.suppress(AttributeError, OSError):  # With what it has started itself.
+        with contextlib.suppress(AttributeError, OSError):  # Kills the worker's children too.
             if self._process.returncode is None:
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
@@ -142,7 +144,7 @@ def serve(incoming: int, outgoing: int, shared: int | None = None) -> None:
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:
-        """On a thread, so that the worker ends with its parent even in the middle of a call."""
+        """Runs on a thread, so that the worker exits with its parent even during a call."""
         try:
             while True:
                 inbox.put(channel.receive())
@@ -157,7 +159,7 @@ def serve(incoming: int, outgoing: int, shared: int | None = None) -> None:
             try:
                 channel.send(server.answer(pickle.loads(data, buffers=parts)))
             except Exception as error:
-                channel.send(refusal(error))
+                channel.send(error_reply(error))
     except SystemExit as request:
         os._exit(request.code if isinstance(request.code, int) else 1)
     finally:

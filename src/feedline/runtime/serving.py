@@ -1,6 +1,4 @@
-"""What a worker does with a request, whether it is a process of ours or of Ray's."""
-
-from __future__ import annotations
+"""The worker's side of a request, for both our own processes and Ray's actors."""
 
 import pickle
 import warnings
@@ -8,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.runtime.shipping import portable
+from feedline.runtime.shipping import pickle_error
 
 
 class WorkerRequest(NamedTuple):
     forgotten: list[int]
-    """The jobs that will not be asked for again."""
+    """The numbers of the jobs that the worker may close and drop."""
     job: int | None = None
     definition: bytes | None = None
-    """Only the first time."""
+    """The pickled job, if this worker does not have it yet."""
     arguments: tuple[Any, ...] = ()
     numpy_errors: Any = None
 
@@ -28,6 +26,8 @@ class Reply(NamedTuple):
 
 
 class Server:
+    """Keeps a worker's jobs, and calls them. Errors and warnings go back in the reply."""
+
     def __init__(self) -> None:
         self._jobs: dict[int, Any] = {}
 
@@ -36,7 +36,7 @@ class Server:
             try:
                 reply = Reply(self._result(request))
             except Exception as error:
-                reply = refusal(error)
+                reply = error_reply(error)
         return reply._replace(warned=tuple((str(x.message), x.category) for x in caught))
 
     def _result(self, request: WorkerRequest) -> Any:
@@ -51,5 +51,5 @@ class Server:
             return self._jobs[request.job](*request.arguments)
 
 
-def refusal(error: Exception) -> Reply:
-    return Reply(error=portable(error))
+def error_reply(error: Exception) -> Reply:
+    return Reply(error=pickle_error(error))

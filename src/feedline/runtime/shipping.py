@@ -1,7 +1,5 @@
 """Pickles blocks and errors for another process, so that they mean the same there."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import pickle
@@ -18,11 +16,11 @@ from feedline.data.text import Text
 
 
 class WorkerTraceback(Exception):
-    """Stands as the cause of a worker's error, so that Python prints where that was raised."""
+    """The `__cause__` of a worker's error, so that Python prints the worker's traceback too."""
 
 
 class UnpicklableError(Error, TypeError):
-    """Something can't go to another process, or come back."""
+    """A value can't be pickled for another process, or for the way back."""
 
 
 def dumps(thing: Any, keep_in_band: Callable[[pickle.PickleBuffer], Any] | None = None) -> bytes:
@@ -40,56 +38,62 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, Columns):
             fields = thing.structure, thing.columns, len(thing)
-            return _block, (Columns, fields, to_portable(thing.origins))
+            return _rebuild_block, (Columns, fields, to_portable(thing.origins))
         if isinstance(thing, Rows):
-            return _block, (Rows, (thing.rows,), to_portable(thing.origins))
+            return _rebuild_block, (Rows, (thing.rows,), to_portable(thing.origins))
         if isinstance(thing, Text) and thing.is_arrow:
-            # A slice would take along all that it was cut from.
+            # Pickling an Arrow slice would send the whole buffer that it was cut from.
             return Text, (Text.concatenate([thing]).values, thing.dtype, thing.shape)
         if isinstance(thing, Failure):
-            return _failure, (*portable(thing.error), thing.truncates)
+            return _rebuild_failure, (*pickle_error(thing.error), thing.truncates)
         return super().reducer_override(thing)
 
 
-def portable(error: BaseException) -> tuple[bytes, str]:
-    """An error, whatever its constructor takes and its attributes hold, and its traceback."""
+def pickle_error(error: BaseException) -> tuple[bytes, str]:
+    """Pickle any error, and format its traceback.
+
+    An error that does not survive a round trip is rebuilt without its constructor, then without its
+    attributes, and as a last resort becomes a `RuntimeError`.
+    """
     text, notes = "".join(traceback.format_exception(error)), getattr(error, "__notes__", [])
     versions = (
         error,
-        _Rebuilt(type(error), error.args, vars(error)),
-        _Rebuilt(type(error), (str(error),), {"__notes__": notes}),
+        _ErrorParts(type(error), error.args, vars(error)),
+        _ErrorParts(type(error), (str(error),), {"__notes__": notes}),
     )
     for version in versions:
         with contextlib.suppress(Exception):
             if str(pickle.loads(data := cloudpickle.dumps(version))) == str(error):
                 return data, text
-    return pickle.dumps(_Rebuilt(RuntimeError, (repr(error),), {"__notes__": notes})), text
+    return pickle.dumps(_ErrorParts(RuntimeError, (repr(error),), {"__notes__": notes})), text
 
 
-def arrived(data: bytes, text: str) -> Any:
+def unpickle_error(data: bytes, text: str) -> Any:
     error = pickle.loads(data)
     error.__cause__ = WorkerTraceback(f"\n{text.rstrip()}")
     return error
 
 
-class _Rebuilt:
+class _ErrorParts:
+    """Unpickles as an error of a type, with `args` and attributes, without calling `__init__`."""
+
     def __init__(self, *parts: Any):
         self._parts = parts
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _error, self._parts
+        return _rebuild_error, self._parts
 
 
-def _error(kind: Any, arguments: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
+def _rebuild_error(kind: Any, arguments: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
     error = kind.__new__(kind)
     error.args = arguments
     vars(error).update(attributes)
     return error
 
 
-def _failure(data: bytes, text: str, truncates: bool) -> Failure:
-    return Failure(arrived(data, text), truncates=truncates)
+def _rebuild_failure(data: bytes, text: str, truncates: bool) -> Failure:
+    return Failure(unpickle_error(data, text), truncates=truncates)
 
 
-def _block(kind: Any, fields: tuple[Any, ...], origins: Any) -> Block:
+def _rebuild_block(kind: Any, fields: tuple[Any, ...], origins: Any) -> Block:
     return kind(*fields, from_portable(origins))  # type: ignore[no-any-return]

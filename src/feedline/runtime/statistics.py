@@ -1,6 +1,4 @@
-"""Where a profiled pass spends its time. Outside one, each hook here is a single look-up."""
-
-from __future__ import annotations
+"""Measures where a profiled pass spends its time. Otherwise each hook costs one look-up."""
 
 import contextvars
 import threading
@@ -15,18 +13,18 @@ T = TypeVar("T")
 
 @dataclass
 class Meter:
-    """What one stage did."""
+    """The measurements of one stage."""
 
     busy: float = 0
-    """Seconds, on all threads together, without those in its inputs or in waiting."""
+    """Seconds on all threads together, less the time spent in the stage's inputs or in waiting."""
     processor: float = 0
-    """How much of that was spent computing."""
+    """The CPU seconds within `busy`."""
     elements: Counter[str] = field(default_factory=Counter)
-    """By the way that they were taken. Some cursors build one way on another."""
+    """Counts by the cursor method that gave them. One method may call another, so they overlap."""
     threads: int = 1
     fill: float = 0
     looks: int = 0
-    """How many times the share of its queue that was ready has been added to `fill`."""
+    """How many samples of the queue's ready fraction have been added to `fill`."""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def timed(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -39,36 +37,38 @@ class Meter:
             processor, elapsed = time.thread_time() - processor, time.perf_counter() - start
             _frame.reset(token)
             with self.lock:
-                self.busy += elapsed - frame.elsewhere
-                self.processor += processor - frame.processor_elsewhere
+                self.busy += elapsed - frame.nested
+                self.processor += processor - frame.nested_processor
             if outer is not None and outer.thread == frame.thread:
-                outer.elsewhere += elapsed
-                outer.processor_elsewhere += processor
+                outer.nested += elapsed
+                outer.nested_processor += processor
 
 
 class _Frame:
-    __slots__ = ("elsewhere", "meter", "processor_elsewhere", "thread")
+    """One timed call, and the time of the timed calls within it."""
+
+    __slots__ = ("meter", "nested", "nested_processor", "thread")
 
     def __init__(self, meter: Meter):
         self.meter, self.thread = meter, threading.get_ident()
-        self.elsewhere = self.processor_elsewhere = 0.0
+        self.nested = self.nested_processor = 0.0
 
 
 _frame: contextvars.ContextVar[_Frame | None] = contextvars.ContextVar("frame", default=None)
 
 
 def working(function: Callable[[], T]) -> T:
-    """Call a function on behalf of the stage that started this thread's task."""
+    """Call a function, and charge its time to the stage that started this thread's task."""
     return function() if (frame := _frame.get()) is None else frame.meter.timed(function)
 
 
 def waiting(function: Callable[..., T], *arguments: Any) -> T:
-    """Call a function whose time is no stage's."""
+    """Call a function, and charge its time to no stage."""
     return function(*arguments) if _frame.get() is None else Meter().timed(function, *arguments)
 
 
 def note_queue(fill: float, threads: int) -> None:
-    """Called as a stage's consumer comes for more."""
+    """Record what fraction of a stage's queue is ready as its consumer asks for more."""
     if (frame := _frame.get()) is not None:
         meter = frame.meter
         meter.fill, meter.looks = meter.fill + min(fill, 1), meter.looks + 1

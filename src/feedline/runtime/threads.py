@@ -20,8 +20,8 @@ from feedline.runtime.statistics import note_queue, waiting, working
 
 T = TypeVar("T")
 
-PATIENCE = 2.0
-"""The seconds that closing waits for user code, which can't be interrupted, to return."""
+JOIN_TIMEOUT = 2.0
+"""How many seconds closing waits for user code, which can't be interrupted, to return."""
 
 NAP = 0.1
 """The longest that a consumer waits at a time, in seconds.
@@ -31,6 +31,7 @@ A wait misses a Ctrl-C that comes just as it starts, or that goes to another thr
 
 
 def wait_until(changed: threading.Condition, find: Callable[[], T | None]) -> T:
+    """Wait on a condition whose lock is held, until `find` returns a true value."""
     found: T | None = None
     while not found:
         found = waiting(changed.wait_for, find, NAP)
@@ -66,9 +67,9 @@ class Threads:
 
     def release(self, *, for_next_pass: bool) -> None:
         self.cancel()
-        threads, self._threads, deadline = self._threads, [], time.monotonic() + PATIENCE
+        threads, self._threads, deadline = self._threads, [], time.monotonic() + JOIN_TIMEOUT
         for thread in threads:
-            # The collector runs on any thread, and Ctrl-C may have kept one from starting.
+            # Garbage collection runs on any thread, and Ctrl-C may have kept one from starting.
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join(max(0, deadline - time.monotonic()))
 
@@ -78,7 +79,7 @@ class Threads:
             del function
             with self._lock:
                 self._idle += 1
-        self._inbox.put(None)  # For the next.
+        self._inbox.put(None)  # Passes the stop signal on to the next thread.
 
 
 def threads_of(context: Context) -> Threads:
@@ -98,7 +99,7 @@ class _Task:
 class Executor(Generic[T]):
     """Runs tasks on the pass's threads in the order given, at most `width` at a time.
 
-    A task for a process or for Ray is one that sends its work there and waits for the reply.
+    A task for a worker process or for Ray sends its work there and waits for the reply.
     """
 
     def __init__(self, context: Context, width: int):
@@ -126,7 +127,7 @@ class Executor(Generic[T]):
         threads_of(self._context).start(self._work)
 
     def result(self, *, in_order: bool = True) -> T:
-        """That of the oldest task, or else of the oldest that is done."""
+        """Wait for the oldest task or, without `in_order`, for any. Raises what the task raised."""
 
         def find() -> _Task | None:
             if self._is_cancelled:

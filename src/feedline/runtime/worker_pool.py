@@ -1,8 +1,5 @@
-"""The processes or Ray workers of a pass. A thread hands one a call, and waits for its reply."""
+"""The processes or Ray actors of a pass. A thread sends a worker a call, and awaits the reply."""
 
-from __future__ import annotations
-
-import functools
 import itertools
 import os
 import sys
@@ -17,7 +14,7 @@ from feedline.base.errors import Cancelled, WorkerDiedError, warn
 from feedline.engine.context import Context
 from feedline.engine.parallel import AcrossPasses, Parallel
 from feedline.runtime.serving import Reply, WorkerRequest
-from feedline.runtime.shipping import arrived, dumps
+from feedline.runtime.shipping import dumps, unpickle_error
 from feedline.runtime.statistics import waiting
 from feedline.runtime.threads import threads_of
 
@@ -29,65 +26,68 @@ _numbers = itertools.count()
 
 class Worker(Protocol):
     def exchange(self, request: WorkerRequest) -> Reply:
-        """It may raise `WorkerDiedError`."""
+        """Send a request and wait for the reply. Raises `WorkerDiedError` if the worker dies."""
 
     def kill(self) -> None: ...
 
 
 class Job:
-    """A callable with `close`, which each worker is sent once, and keeps while this exists."""
+    """A callable with `close`, pickled once. Each worker keeps its copy while this object lives."""
 
     def __init__(self, function: Any):
         self.number, self.definition = next(_numbers), dumps(function)
 
 
 class _WorkerSlot:
-    """Has a worker once it is needed, and a new one after that has died."""
+    """Holds one worker, which is started on first use and again after it has died."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.worker: Worker | None = None
         self.jobs: dict[int, Callable[[], Job | None]] = {}
 
-    def empty(self) -> None:
+    def kill_worker(self) -> None:
         worker, self.worker, self.jobs = self.worker, None, {}
         if worker is not None:
             worker.kill()
 
 
 class _WorkerSlots:
-    """Their workers end when this is collected, or at exit."""
+    """A pool's slots. Their workers are killed when this object is collected, or at exit."""
 
     def __init__(self) -> None:
         self.all: list[_WorkerSlot] = []
         self.process = os.getpid()
-        weakref.finalize(self, _empty, self.all, self.process)
+        weakref.finalize(self, _kill_workers, self.all, self.process)
 
 
-def _empty(slots: list[_WorkerSlot], process: int) -> None:
+def _kill_workers(slots: list[_WorkerSlot], process: int) -> None:
     for slot in list(slots) if process == os.getpid() else ():
-        slot.empty()
+        slot.kill_worker()
 
 
 class WorkerPool:
+    """Starts workers as they are needed. After a whole pass, the stage keeps them for the next."""
+
     def __init__(self, context: Context, parallel: Parallel):
-        self._home: AcrossPasses = parallel.across_passes
+        self._across_passes: AcrossPasses = parallel.across_passes
         # Workers that were started with other settings would find other modules and files.
         self._key = parallel.executor, os.getpid(), os.getcwd(), *sys.path, *os.environ.items()
         if parallel.executor == "ray":
             from feedline.runtime import cluster
 
-            self.cores, self._hire = cluster.join(context.options.ray_address), cluster.Actor
+            self.cores = cluster.join(context.options.ray_address)
+            self._new_worker: Callable[[], Worker] = cluster.Actor
         else:
             from feedline.runtime import processes
 
-            self.cores, self._hire = context.max_threads, processes.Process  # type: ignore[assignment]
-        self._slots = self._home.pools.pop(self._key, None) or _WorkerSlots()
+            self.cores, self._new_worker = context.max_threads, processes.Process
+        self._slots = self._across_passes.pools.pop(self._key, None) or _WorkerSlots()
         self._lock = threading.RLock()
-        self._is_over = False
+        self._is_closed = False
 
     def call(self, job: Job, *arguments: Any, slot: int | None = None) -> Any:
-        """Call a job in the worker with that number, or else in any that is free."""
+        """Call a job in the worker that has `slot`, or else in any free worker."""
         taken = self._take(slot)
         try:
             worker = self._worker_of(taken)
@@ -101,8 +101,8 @@ class WorkerPool:
             if reply.error is None:
                 taken.jobs[job.number] = weakref.ref(job)
         except WorkerDiedError:
-            taken.empty()
-            if self._is_over:
+            taken.kill_worker()
+            if self._is_closed:
                 raise Cancelled from None
             raise
         finally:
@@ -111,39 +111,39 @@ class WorkerPool:
 
     def cancel(self) -> None:
         with self._lock:
-            was_over, self._is_over = self._is_over, True
-        if not was_over:
-            _empty(self._slots.all, self._slots.process)
+            was_closed, self._is_closed = self._is_closed, True
+        if not was_closed:
+            _kill_workers(self._slots.all, self._slots.process)
 
     def release(self, *, for_next_pass: bool) -> None:
         if not for_next_pass:
             self.cancel()
-            if self._home.pools.get(self._key) is self._slots:
-                _empty(self._home.pools.pop(self._key).all, os.getpid())
-        elif not self._is_over:
-            self._is_over = True
+            if self._across_passes.pools.get(self._key) is self._slots:
+                _kill_workers(self._across_passes.pools.pop(self._key).all, os.getpid())
+        elif not self._is_closed:
+            self._is_closed = True
             for slot in self._slots.all:
-                self._clear(slot)
-            self._home.pools.clear()
-            self._home.pools[self._key] = self._slots
+                self._forget_jobs(slot)
+            self._across_passes.pools.clear()
+            self._across_passes.pools[self._key] = self._slots
 
-    def _clear(self, slot: _WorkerSlot) -> None:
+    def _forget_jobs(self, slot: _WorkerSlot) -> None:
         if not slot.lock.acquire(blocking=False):
-            slot.empty()
+            slot.kill_worker()
             return
         try:
             if slot.worker is not None:
                 reply, slot.jobs = slot.worker.exchange(WorkerRequest(list(slot.jobs))), {}
                 _result_of(reply)
         except WorkerDiedError:
-            slot.empty()
+            slot.kill_worker()
         finally:
             slot.lock.release()
 
     def _take(self, number: int | None) -> _WorkerSlot:
         slots = self._slots.all
         with self._lock:
-            if self._is_over:
+            if self._is_closed:
                 raise Cancelled
             if number is None:
                 if free := next((x for x in slots if x.lock.acquire(blocking=False)), None):
@@ -157,12 +157,12 @@ class WorkerPool:
 
     def _worker_of(self, slot: _WorkerSlot) -> Worker:
         with self._lock:
-            if self._is_over:
+            if self._is_closed:
                 raise Cancelled
             is_new = slot.worker is None
-            slot.worker = worker = slot.worker or self._hire()
+            slot.worker = worker = slot.worker or self._new_worker()
         if is_new:
-            waiting(worker.exchange, WorkerRequest([]))  # Its start is no stage's work.
+            waiting(worker.exchange, WorkerRequest([]))  # Start-up is charged to no stage.
         return worker
 
 
@@ -170,12 +170,10 @@ def _result_of(reply: Reply) -> Any:
     for message, category in reply.warned:
         warn(message, category)
     if reply.error is not None:
-        raise arrived(*reply.error)
+        raise unpickle_error(*reply.error)
     return reply.result
 
 
 def worker_pool_of(context: Context, parallel: Parallel) -> WorkerPool:
-    threads_of(context)  # First, so that they have ended when the pool is put away.
-    return context.resources.get(
-        parallel.executor, functools.partial(WorkerPool, context, parallel)
-    )
+    threads_of(context)  # First, so that the threads have ended when the pool is released.
+    return context.resources.get(parallel.executor, lambda: WorkerPool(context, parallel))

@@ -1,3 +1,5 @@
+import numpy as np
+
 import feedline as fl
 from tests.helpers import assert_resumes, plain
 
@@ -20,3 +22,10 @@ def test_it_resumes_without_a_seed_or_a_warning():
 def test_an_elements_noise_does_not_depend_on_when_it_is_fetched():
     dataset = fl.Dataset.range(9).random_map(lambda x, rng: rng.random(), seed=1)
     assert sorted(dataset.global_shuffle().iterator(epoch=0)) == sorted(dataset)
+
+
+def test_a_default_for_the_generator_is_not_taken_for_external_state():
+    def add_noise(x, rng=np.random):
+        return x + rng.random()
+
+    assert_resumes(lambda: fl.Dataset.range(20).random_map(add_noise, seed=0))

@@ -35,7 +35,7 @@ from feedline.engine.traits import Traits
 from feedline.runtime.lookahead import Task, TaskCursor
 
 ENDED = "ended"
-"""The state after a last batch that was short, and so has no position in the input."""
+"""The state after a short last batch, whose end matches no position of the input."""
 
 
 class Batch(UnaryNode, IndexedOnRequest):
@@ -93,12 +93,19 @@ class Batch(UnaryNode, IndexedOnRequest):
     def arguments(self) -> dict[str, Any]:
         return {"batch_size": self.size, "drop_remainder": self.drop_remainder}
 
+    def consumed(self, position: int) -> int:
+        """How many input elements the first `position` batches hold, if all are full."""
+        return position * self.size
+
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         if state == ENDED:
             return EmptyCursor(position=position, pure=self.pure, state=state)
-        source = self.input.open(context, position * self.size, state)
+        source = self.input.open(context, self.consumed(position), state)
+        return self.cursor(context, source, position)
+
+    def cursor(self, context: Context, source: Cursor, position: int) -> Cursor:
         if self.parallel is None or source.pure:  # Columns are batched by reshaping them.
-            return _BatchCursor(self, source, position)
+            return BatchCursor(self, source, position)
         return _ParallelBatchCursor(self, source, position, context)
 
     def assemble(self, block: Block, size: int, first: int) -> Block:
@@ -128,7 +135,7 @@ class Batch(UnaryNode, IndexedOnRequest):
         return concatenate([self.assemble(block[end - n : end], n, at) for end, n, at in places])
 
     def dropped(self, remainder: Block) -> Block | None:
-        """An error in the remainder is raised all the same: it may be why the data ended."""
+        """Drop a short last batch, but return any failure in it, which may be why it is short."""
         failure = first_failure(remainder.failures())
         return None if failure is None else Rows([failure])
 
@@ -136,7 +143,7 @@ class Batch(UnaryNode, IndexedOnRequest):
         return f"elements {position * self.size} to {position * self.size + size - 1}"
 
     def stack_columns(self, block: Columns, count: int, size: int) -> Block:
-        """`count` batches. After an `InvalidArgumentError` they are tried singly, then as rows."""
+        """Make `count` batches. After an `InvalidArgumentError`, `assemble` tries them singly."""
 
         def stack(source: Column | None, path: str) -> Column | None:
             if source is None:
@@ -178,9 +185,10 @@ class Batch(UnaryNode, IndexedOnRequest):
             ) from None
 
     def ragged_rank(self, path: str, found: TensorSpec) -> int | None:
-        """How ragged to take a leaf for, if its batch is to be a `Ragged`.
+        """The ragged rank to give a leaf, or `None` if its batch is a plain array.
 
-        An array is marked by the input's spec alone, so that how it was stored decides nothing.
+        Only the input's spec can mark a plain array as ragged, so that the result does not depend
+        on how a block happens to store it.
         """
         known = self._input_specs.get(path)
         return found.ragged_rank or (None if known is None else known.ragged_rank)
@@ -199,9 +207,8 @@ class Batch(UnaryNode, IndexedOnRequest):
 
 
 def one_batch(structure: nest.Structure, columns: Sequence[Column | None], size: int) -> Block:
-    return normalize_dtypes(
-        Columns(structure, columns, size).map_columns(lambda c: column.grouped(c, 1, size), 1)
-    )
+    rows = Columns(structure, columns, size)
+    return normalize_dtypes(rows.map_columns(lambda leaf: column.grouped(leaf, 1, size), 1))
 
 
 def _stack_ragged(leaves: Sequence[Any], rank: int) -> RaggedColumn:
@@ -218,14 +225,14 @@ def _stack_ragged(leaves: Sequence[Any], rank: int) -> RaggedColumn:
     return RaggedColumn(column.join(parts), splits_of(list(map(len, leaves))))
 
 
-class _BatchCursor(Cursor):
+class BatchCursor(Cursor):
     def __init__(self, node: Batch, source: Cursor, position: int):
         super().__init__(source, position=position, pure=source.pure)
         self._node = node
         self._input = source
 
     def state(self, position: int) -> State:
-        consumed = position * self._node.size
+        consumed = self._node.consumed(position)
         return ENDED if consumed > self._input.position else self._input.state(consumed)
 
     def _produce(self, wanted: int) -> Block | None:
@@ -239,7 +246,7 @@ class _BatchCursor(Cursor):
         return self._node.assemble(block, min(size, len(block)), self.position)
 
 
-class _ParallelBatchCursor(TaskCursor, _BatchCursor):
+class _ParallelBatchCursor(TaskCursor, BatchCursor):
     def __init__(self, node: Batch, source: Cursor, position: int, context: Context):
         super().__init__(node, source, position)
         self._work_ahead(context, node.parallel)

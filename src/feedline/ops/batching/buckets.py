@@ -1,7 +1,5 @@
 """`bucket_by_sequence_length`: makes a batch of each window of elements of like length."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,7 +47,7 @@ class Padding:
 
 
 class Buckets(UnaryNode):
-    """Its input is the `Groups` of its buckets."""
+    """Batches each window of its input, a `Groups` whose keys are bucket numbers."""
 
     kind = "bucket_by_sequence_length"
     traits = MAP
@@ -72,14 +70,15 @@ class Buckets(UnaryNode):
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _BucketCursor(self, self.input.open(context, position, state))
 
-    def all_at_once(self, windows: Windows) -> Block | None:
-        if not isinstance(self._batch, _Padded) or (self.padding and self.padding.to_boundary):
+    def batch_all(self, windows: Windows) -> Block | None:
+        """Pad every window in one go, or return `None` if that fast path does not apply."""
+        if not isinstance(self._batch, _PaddedBucketBatch) or self._pads_to_boundary:
             return None
         return self._batch.each_to_its_width(windows.compact(), splits_of(windows.lengths))
 
     def batch(self, bucket: int, window: Block, position: int) -> Block:
         batch = self._batch
-        if isinstance(batch, _Padded) and self.padding and self.padding.to_boundary:
+        if self._pads_to_boundary:
             if bucket == len(self.boundaries):
                 problem = (
                     "With pad_to_bucket_boundary, lengths must be below the last boundary, "
@@ -88,6 +87,10 @@ class Buckets(UnaryNode):
                 return Rows([Failure(InvalidArgumentError(problem), f"In {self}.")])
             batch = self._to_boundaries[bucket]
         return batch.assemble(window, len(window), position)
+
+    @property
+    def _pads_to_boundary(self) -> bool:
+        return self.padding is not None and self.padding.to_boundary
 
     @cached_property
     def _groups(self) -> Groups:
@@ -99,17 +102,19 @@ class Buckets(UnaryNode):
         fixed = groups.drop_remainder and len(set(sizes)) == 1
         arguments = Described(groups, element_spec(groups.input)), sizes[0], fixed
         if self.padding is None:
-            return _Unpadded(*arguments, name=self.name, site=self.site)
+            return _BucketBatch(*arguments, name=self.name, site=self.site)
         settings = self.padding.shapes, self.padding.values
-        return _Padded(*arguments, *settings, name=self.name, site=self.site)
+        return _PaddedBucketBatch(*arguments, *settings, name=self.name, site=self.site)
 
     @cached_property
     def _to_boundaries(self) -> list[Batch]:
-        assert isinstance(self._batch, _Padded)
+        assert isinstance(self._batch, _PaddedBucketBatch)
         return [dataclasses.replace(self._batch, open_size=n - 1) for n in self.boundaries]
 
 
-class _Unpadded(Batch):
+class _BucketBatch(Batch):
+    """A `Batch` whose errors name `bucket_by_sequence_length`."""
+
     def title(self) -> str:
         return f"{Buckets.kind}()"
 
@@ -117,7 +122,7 @@ class _Unpadded(Batch):
         return f"batch {position}"
 
 
-class _Padded(_Unpadded, PaddedBatch):
+class _PaddedBucketBatch(_BucketBatch, PaddedBatch):
     pass
 
 
@@ -132,15 +137,13 @@ class _BucketCursor(RelayCursor):
         if isinstance(block, Columns):
             buckets, windows = block.columns
             assert isinstance(windows, Windows)
-            if batches := self._node.all_at_once(windows):
+            if batches := self._node.batch_all(windows):
                 return batches
             pairs = zip(np.asarray(buckets).tolist(), windows.blocks(), strict=True)
-            return concatenate(
-                [self._node.batch(*p, i) for i, p in enumerate(pairs, self.position)]
-            )
-        return concatenate(
-            [self._batch(x, i) for i, x in enumerate(block.elements(), self.position)]
-        )
+            parts = [self._node.batch(*pair, i) for i, pair in enumerate(pairs, self.position)]
+        else:
+            parts = [self._batch(x, i) for i, x in enumerate(block.elements(), self.position)]
+        return concatenate(parts)
 
     def _batch(self, pair: Element, position: int) -> Block:
         if type(pair) is Failure:

@@ -1,7 +1,5 @@
 """`group_by_reducer`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +10,7 @@ from feedline.data.block import Item
 from feedline.data.components import call, name_of
 from feedline.data.elements import preview, to_element
 from feedline.data.origins import NO_ORIGIN
-from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
+from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC
 from feedline.engine.capabilities import ExternalState
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, ElementCursor, State
@@ -40,7 +38,7 @@ class Reducer:
 
 
 class GroupByReducer(UnaryNode):
-    """It has no state: a restore folds the whole input again."""
+    """Saves no state: a restore folds the whole input again."""
 
     kind = "group_by_reducer"
     traits = Traits(
@@ -51,20 +49,11 @@ class GroupByReducer(UnaryNode):
         copies=False,
         whole_stream=True,
     )
+    spec = UNKNOWN_SPEC
+    cardinality = UNKNOWN_CARDINALITY
+    pure = False
 
     reducer: Reducer
-
-    @property
-    def spec(self) -> Spec:
-        return UNKNOWN_SPEC
-
-    @property
-    def cardinality(self) -> int:
-        return UNKNOWN_CARDINALITY
-
-    @property
-    def pure(self) -> bool:
-        return False
 
     def title(self) -> str:
         return f"{self.kind}({name_of(self.reducer.reduce_func)})"

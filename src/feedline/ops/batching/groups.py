@@ -1,11 +1,9 @@
 """Collects keyed elements into windows, for `group_by_window` and `bucket_by_sequence_length`.
 
-A window comes out when its last element has come. At the end, those that are not full come out in
-the order of their keys. A saved state names the first element of each open window, and a restore
-replays the input from the oldest of them.
+A window comes out as soon as it is full. At the end of the input, the partial windows come out in
+key order. A saved state has the position of the first element of each open window, and a restore
+replays the input from the oldest of those positions.
 """
-
-from __future__ import annotations
 
 import itertools
 from collections import deque
@@ -59,9 +57,10 @@ class Groups(UnaryNode):
         copies=False,
         whole_stream=False,
     )
+    cardinality = UNKNOWN_CARDINALITY
 
     sizes: int | tuple[int, ...] | Callable[[Any], Any]
-    """One for all keys, one for each, or a function of the key."""
+    """The window size: one for all keys, a tuple indexed by key, or a function of the key."""
     drop_remainder: bool = False
 
     @cached_property
@@ -77,10 +76,6 @@ class Groups(UnaryNode):
             return UNKNOWN_SPEC
         return self.key_spec, DatasetSpec(keyed.element_spec(self.input))
 
-    @property
-    def cardinality(self) -> int:
-        return UNKNOWN_CARDINALITY
-
     @cached_property
     def pure(self) -> bool:
         if not self.input.pure or not callable(self.sizes):
@@ -95,14 +90,13 @@ class Groups(UnaryNode):
         return state_of(self.sizes, Effect.WRITES) if callable(self.sizes) else None
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        ledger = _GroupsProgress(self, context, state)
-        return (_BlockGroupsCursor if self.pure else _ElementGroupsCursor)(self, ledger).advance_to(
-            position
-        )
+        progress = _GroupsProgress(self, context, state)
+        cursor = _BlockGroupsCursor if self.pure else _ElementGroupsCursor
+        return cursor(self, progress).advance_to(position)
 
 
 class _GroupsProgress(Replaying[tuple[int, list[int]]]):
-    """The keys' window sizes, and the points from which the cursor could start again."""
+    """What both cursors share: the input, each key's window size, and the landmarks."""
 
     def __init__(self, node: Groups, context: Context, state: State):
         state = fields_of(state) or {"start": 0, "consumed": 0, "open": [], "input": None}
@@ -112,10 +106,9 @@ class _GroupsProgress(Replaying[tuple[int, list[int]]]):
         self.start: int = state["start"]
         self.consumed: int = state["consumed"]
         self.firsts: list[int] = state["open"]
-        """With `consumed`, as the state has them."""
-        self.input = node.input.open(
-            context, min(self.firsts, default=self.consumed), state["input"]
-        )
+        """The position of the first element of each window that was open in the restored state."""
+        oldest = min(self.firsts, default=self.consumed)
+        self.input = node.input.open(context, oldest, state["input"])
         self._start_marking(self.start, (self.consumed, self.firsts))
 
     def size_of(self, key: Any) -> int:
@@ -131,25 +124,25 @@ class _GroupsProgress(Replaying[tuple[int, list[int]]]):
 
     def _state_from(self, start: int, landmark: tuple[int, list[int]], position: int) -> State:
         consumed, firsts = landmark
-        hints = self.input.state(min(firsts, default=consumed))
-        return {"start": start, "consumed": consumed, "open": sorted(firsts), "input": hints}
+        input_state = self.input.state(min(firsts, default=consumed))
+        return {"start": start, "consumed": consumed, "open": sorted(firsts), "input": input_state}
 
 
 class _BlockGroupsCursor(Cursor):
-    def __init__(self, node: Groups, ledger: _GroupsProgress):
-        super().__init__(ledger.input, position=ledger.start, pure=True)
+    def __init__(self, node: Groups, progress: _GroupsProgress):
+        super().__init__(progress.input, position=progress.start, pure=True)
         self._node = node
-        self._ledger = ledger
+        self._progress = progress
         self._runs: deque[KeyedRun | Failure] = deque()
         self._held: tuple[Array, Array, Block] | None = None
         """The position and key of each element in an open window, and those elements."""
         self._ended = False
 
     def state(self, position: int) -> State:
-        return self._ledger.state(position)
+        return self._progress.state(position)
 
     def _produce(self, wanted: int) -> Block | None:
-        if self._ledger.input.position < self._ledger.consumed:
+        if self._progress.input.position < self._progress.consumed:
             self._refill()
         while not self._ended:
             if not self._runs:
@@ -168,12 +161,12 @@ class _BlockGroupsCursor(Cursor):
         return None
 
     def _read(self) -> None:
-        """At least as many elements as are held, so that sorting them all again stays cheap."""
-        source = self._ledger.input
+        """Read more elements than are held, so that sorting the held ones again stays cheap."""
+        source = self._progress.input
         enough = source.position + (0 if self._held is None else len(self._held[0]))
         while source.position <= enough and (block := source.read_ready()):
             start = source.position - len(block)
-            self._runs.extend(keyed.runs(block, start, self._ledger.size_of, self._node))
+            self._runs.extend(keyed.runs(block, start, self._progress.size_of, self._node))
 
     def _close_windows(self, runs: Iterable[Any], *, final: bool) -> Block | None:
         parts = [(np.arange(len(run.keys)) + run.start, run.keys, run.elements) for run in runs]
@@ -183,14 +176,15 @@ class _BlockGroupsCursor(Cursor):
         distinct, groups = column.distinct(keys)
         counts = np.bincount(groups)
         order = np.argsort(groups.astype(np.min_scalar_type(len(distinct))), kind="stable")
-        sizes = counts if final else np.array(list(map(self._ledger.sizes.get, distinct.tolist())))
+        size_of = self._progress.sizes.get
+        sizes = counts if final else np.array(list(map(size_of, distinct.tolist())))
 
         # In `order` each key's elements lie together: its full windows, and then the rest.
         firsts, full = splits_of(counts)[:-1], counts // sizes
         left = np.sort(order[ranges(firsts + full * sizes, counts - full * sizes)])
-        self._held = (
-            (positions[left], keys[left], _regular(elements.take(left))) if len(left) else None
-        )
+        self._held = None
+        if len(left):
+            self._held = positions[left], keys[left], _regular(elements.take(left))
         owners = np.repeat(np.arange(len(distinct)), full)
         if not len(owners):
             return None
@@ -208,23 +202,23 @@ class _BlockGroupsCursor(Cursor):
         if self._held is not None:
             positions, keys, _ = self._held
             firsts = positions[np.unique(keys, return_index=True)[1]].tolist()
-        self._ledger.mark(self.position, (self._ledger.input.position, firsts))
+        self._progress.mark(self.position, (self._progress.input.position, firsts))
 
     def _refill(self) -> None:
-        ledger, source, parts = self._ledger, self._ledger.input, []
+        progress, source, parts = self._progress, self._progress.input, []
         opened: dict[Any, int] = {}
-        while (start := source.position) < ledger.consumed:
-            if (block := source.read_at_most(min(ledger.consumed - start, source.peek()))) is None:
-                raise ended_early(ledger.consumed, start)
-            for run in keyed.runs(block, start, ledger.size_of, self._node):
+        while (start := source.position) < progress.consumed:
+            block = source.read_at_most(min(progress.consumed - start, source.peek()))
+            if block is None:
+                raise ended_early(progress.consumed, start)
+            for run in keyed.runs(block, start, progress.size_of, self._node):
                 if isinstance(run, KeyedRun):
                     positions = np.arange(len(run.keys)) + run.start
-                    is_first = np.isin(positions, ledger.firsts)
-                    opened.update(
-                        zip(run.keys[is_first].tolist(), positions[is_first], strict=True)
-                    )
+                    is_first = np.isin(positions, progress.firsts)
+                    firsts = zip(run.keys[is_first].tolist(), positions[is_first], strict=True)
+                    opened.update(firsts)
                     distinct, groups = column.distinct(run.keys)
-                    since = [opened.get(key, ledger.consumed) for key in distinct.tolist()]
+                    since = [opened.get(key, progress.consumed) for key in distinct.tolist()]
                     kept = np.flatnonzero(positions >= np.array(since)[groups])
                     if len(kept):
                         parts.append((positions[kept], run.keys[kept], run.elements.take(kept)))
@@ -241,27 +235,27 @@ def _joined(parts: Sequence[tuple[Array, Array, Block]]) -> tuple[Array, Array, 
 
 
 def _regular(block: Block) -> Block:
-    """As columns if it can be, or one odd block would make rows of all that follow."""
+    """The block as columns if possible. Held as `Rows`, it would turn later blocks into rows."""
     return block.as_columns() or block
 
 
 class _ElementGroupsCursor(ElementCursor):
-    def __init__(self, node: Groups, ledger: _GroupsProgress):
-        super().__init__(ledger.input, position=ledger.start)
+    def __init__(self, node: Groups, progress: _GroupsProgress):
+        super().__init__(progress.input, position=progress.start)
         self._node = node
-        self._ledger = ledger
+        self._progress = progress
 
     def state(self, position: int) -> State:
-        return self._ledger.state(position)
+        return self._progress.state(position)
 
     def _generate(self) -> Generator[Item]:
-        ledger, position = self._ledger, self._ledger.start
+        progress, position = self._progress, self._progress.start
         windows: dict[Any, list[Item]] = {}
         firsts: dict[Any, int] = {}
-        saved, marked = set(ledger.firsts), ledger.consumed
-        for at, (pair, origin) in enumerate(ledger.input.items(), ledger.input.position):
-            pair = keyed.checked(pair, ledger.size_of, self._node, at)
-            replaying = at < ledger.consumed
+        saved, marked = set(progress.firsts), progress.consumed
+        for at, (pair, origin) in enumerate(progress.input.items(), progress.input.position):
+            pair = keyed.checked(pair, progress.size_of, self._node, at)
+            replaying = at < progress.consumed
             if type(pair) is Failure:
                 if not replaying:
                     position += 1
@@ -272,17 +266,16 @@ class _ElementGroupsCursor(ElementCursor):
                 windows[key], firsts[key] = [], at
             if key in windows:
                 windows[key].append((element, origin))
-                if len(windows[key]) == ledger.sizes[key]:
+                if len(windows[key]) == progress.sizes[key]:
                     del firsts[key]
                     position += 1
-                    if at - marked >= len(firsts):  # So that copying them stays cheap.
-                        ledger.mark(position, (marked := at + 1, list(firsts.values())))
+                    if at - marked >= len(firsts):  # Amortises the copy of `firsts`.
+                        progress.mark(position, (marked := at + 1, list(firsts.values())))
                     yield self._window(key, windows.pop(key))
         for key in () if self._node.drop_remainder else sorted(windows):
             yield self._window(key, windows.pop(key))
 
     def _window(self, key: Any, items: list[Item]) -> Item:
-        held = WindowSource(
-            Rows.of(items), keyed.element_spec(self._node.input), site=self._node.site
-        )
+        spec = keyed.element_spec(self._node.input)
+        held = WindowSource(Rows.of(items), spec, site=self._node.site)
         return (to_element(key), as_dataset(held)), NO_ORIGIN

@@ -1,7 +1,5 @@
 """`pack`."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -36,6 +34,7 @@ class Pack(UnaryNode):
         copies=False,
         whole_stream=False,
     )
+    cardinality = UNKNOWN_CARDINALITY
 
     strategy: str
     length: int
@@ -50,10 +49,6 @@ class Pack(UnaryNode):
             return UNKNOWN_SPEC
         numbers = TensorSpec([self.length], np.int32)
         return _row(map_specs(packed, self.input.spec), numbers, numbers)
-
-    @property
-    def cardinality(self) -> int:
-        return UNKNOWN_CARDINALITY
 
     def arguments(self) -> dict[str, Any]:
         own = {"open_rows": self.open_rows} if self.strategy == "first_fit" else {}
@@ -71,7 +66,7 @@ def _row(tokens: Any, segment_ids: Any, positions: Any) -> dict[Any, Any]:
 
 
 class _Sequences(NamedTuple):
-    """Elements of the input, none of them empty."""
+    """Non-empty input elements: their positions, their lengths and all their tokens."""
 
     positions: Array
     lengths: Array
@@ -86,7 +81,7 @@ class _PackCursor(ReplayingCursor):
         self._node = node
         carried = fields_of(replayed.carried) or {"offset": 0, "form": None}
         self._form: str | None = carried["form"]
-        """The spec of the first token, which all the others must have."""
+        """The `repr` of the first token's spec, which every other token must have too."""
         self._layout: tuple[Any, ...] | None = None
         is_concat = node.strategy == "concat"
         self._blocks = self._concat(carried["offset"]) if is_concat else self._first_fit()
@@ -118,7 +113,7 @@ class _PackCursor(ReplayingCursor):
             yield self._rows(held)
 
     def _concat(self, offset: int) -> Iterator[Block]:
-        """`offset` is how much of the first sequence has gone out before."""
+        """Fill rows end to end. The first `offset` tokens went out before the restore."""
         length, total = self._node.length, 0
         held: list[tuple[Columns, Array, Array]] = []
         for run in self._sequences():
@@ -150,7 +145,7 @@ class _PackCursor(ReplayingCursor):
         self._mark(int(consumed), {"offset": int(offset), "form": self._form})
 
     def _rows(self, held: list[tuple[Columns, Array, Array]]) -> Block:
-        """From tokens, with the place and the length of each sequence among them."""
+        """Build padded rows. `held` has tokens, and each sequence's flat offset and length."""
         parts, places, lengths = zip(*held, strict=True)
         tokens = concatenate(parts)
         assert isinstance(tokens, Columns)
@@ -171,9 +166,8 @@ class _PackCursor(ReplayingCursor):
         steps = np.arange(length, dtype=np.int32)
         positions = (steps - np.maximum.accumulate(begins * steps, axis=1)) * used
         features = tokens.structure.build(tokens.map_columns(spread, rows).columns)
-        columns, structure = nest.flatten(
-            _row(features, begins.cumsum(1, np.int32) * used, positions)
-        )
+        segment_ids = begins.cumsum(1, np.int32) * used
+        columns, structure = nest.flatten(_row(features, segment_ids, positions))
         return Columns(structure, columns, rows)
 
     def _sequences(self) -> Iterator[_Sequences | Failure]:
@@ -183,7 +177,7 @@ class _PackCursor(ReplayingCursor):
 
     def _of_block(self, block: Block, start: int) -> Iterator[_Sequences | Failure]:
         if isinstance(block, Columns):
-            with contextlib.suppress(InvalidArgumentError):  # Which are at fault is found below.
+            with contextlib.suppress(InvalidArgumentError):  # The loop below finds the bad rows.
                 yield from self._checked(*block.ungrouped(), start)
                 return
         for position, element in enumerate(block.elements(), start):

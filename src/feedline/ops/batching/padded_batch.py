@@ -31,7 +31,7 @@ class PaddedBatch(Batch):
     shapes: Any
     values: Any
     open_size: int | None = None
-    """What to pad to along an axis that has no size. Otherwise the largest in the batch."""
+    """The size to pad an axis of unknown size to. `None` pads to the largest in the batch."""
 
     @cached_property
     def spec(self) -> Spec:
@@ -53,7 +53,7 @@ class PaddedBatch(Batch):
 
     @property
     def is_row_by_row(self) -> bool:
-        """Unless it pads to the longest row, which takes every row to know."""
+        """False if it pads to the longest row, since every row then affects the others."""
         if self.spec is not UNKNOWN_SPEC:
             shapes = [leaf.shape and leaf.shape[1:] for leaf in nest.flatten(self.spec)[0] if leaf]
         else:
@@ -65,7 +65,11 @@ class PaddedBatch(Batch):
         return self.each_to_its_width(block, splits) or super().assemble(block, size, first)
 
     def each_to_its_width(self, block: Block, splits: Array) -> Block | None:
-        """The batches between `splits` at once, if they differ in the width of a leaf alone."""
+        """Pad all the batches between `splits` at once, each to its own longest row.
+
+        A fast path for leaves that vary along their first axis alone. Returns `None` for any
+        others.
+        """
         count = len(splits) - 1
         if not isinstance(block, Columns) or count < 2 or self.open_size is not None:
             return None
@@ -139,9 +143,8 @@ class PaddedBatch(Batch):
         example = stack_leaves(list({x.dtype: x.reshape(-1)[:1] for x in filled}.values()))
         known = self._input_specs.get(path)
         text = known.dtype if known and known.is_text else text_type(example) or str
-        batch = _blank(
-            (len(leaves), *shape), text if example.dtype == object else example.dtype, value
-        )
+        dtype = text if example.dtype == object else example.dtype
+        batch = _blank((len(leaves), *shape), dtype, value)
         for row, leaf in zip(batch, leaves, strict=True):
             row[tuple(map(slice, leaf.shape))] = leaf
         return batch
@@ -150,7 +153,7 @@ class PaddedBatch(Batch):
 def _padded(
     batch: Array | Ragged, spec: TensorSpec, target: Shape | None, value: Any, path: str
 ) -> Column:
-    """Leaves that have one shape, or differ in their first axis alone, padded to another."""
+    """Pad leaves to `target`. They have one shape, or differ in their first axis alone."""
     shape: Any = batch.shape[1:]
     if isinstance(batch, Ragged):
         shape = (int(batch.row_lengths().max()), *shape[1:])
@@ -164,16 +167,15 @@ def _padded(
 
 
 def _padded_runs(source: RaggedColumn, splits: Array, value: Any) -> list[Array]:
-    """The rows between each two splits, padded to the longest of them. They share one buffer."""
+    """A batch for each pair of `splits`, padded to its longest row. The batches share a buffer."""
     lengths, counts, values = source.lengths, np.diff(splits), source.values
     values = values if isinstance(values, np.ndarray) else values.stacked()
     widths = np.maximum.reduceat(lengths, splits[:-1])
     starts = splits_of(np.repeat(widths, counts))
     flat = _blank((starts[-1], *values.shape[1:]), source.spec.dtype, value)
     copy_runs(values, None, lengths, flat, starts[:-1])
-    parts = zip(
-        Ragged.unchecked(flat, starts[splits]), counts.tolist(), widths.tolist(), strict=True
-    )
+    batches = Ragged.unchecked(flat, starts[splits])
+    parts = zip(batches, counts.tolist(), widths.tolist(), strict=True)
     return [part.reshape(count, width, *values.shape[1:]) for part, count, width in parts]
 
 
@@ -189,13 +191,12 @@ def _blank(shape: tuple[int, ...], dtype: Any, value: Any) -> Array:
 
 
 def padded_shape(shape: Iterable[Any], target: Shape | None, path: str) -> tuple[int, ...]:
-    """`target`, with the sizes of `shape` where it has none."""
+    """`target`, with each `None` taken from `shape`. Raises if `shape` does not fit in it."""
     shape = tuple(shape)
     if target is None:
         return shape
-    if len(shape) != len(target) or any(
-        b is not None and a > b for a, b in zip(shape, target, strict=True)
-    ):
+    too_large = any(b is not None and a > b for a, b in zip(shape, target, strict=False))
+    if too_large or len(shape) != len(target):
         raise InvalidArgumentError(
             f"Expected {path} to fit in the shape {target}, but it needs {shape}."
         )
@@ -208,7 +209,7 @@ def as_shape(sizes: Any) -> Shape:
 
 
 def _per_leaf(structure: nest.Structure, setting: Any) -> list[Any]:
-    """A setting for each leaf. One that is given for a whole nest holds for all of its leaves."""
+    """A setting for each leaf. A single value given for a nest applies to all of its leaves."""
     if structure.kind is None or nest.container_kind(setting.__class__) is None:
         return [setting] * len(structure.paths())
     parts = zip(structure.children, structure.children_of(setting), strict=True)

@@ -18,7 +18,7 @@ from feedline.ops.passthrough.annotations import Described
 
 
 class RaggedBatch(Batch):
-    """Every axis is ragged up to the last whose size the input's spec leaves open."""
+    """Makes every axis ragged, up to the last axis whose size the input's spec leaves unknown."""
 
     kind = "ragged_batch"
 
@@ -26,7 +26,7 @@ class RaggedBatch(Batch):
 
     @cached_property
     def spec(self) -> Spec:
-        # What a sample tells, a pass does not know. So this stage has to be sampled too.
+        # A real pass never sees a sampled spec, so after one this stage must be sampled too.
         if self.input.spec is UNKNOWN_SPEC or any(isinstance(n, Described) for n in self.walk()):
             return UNKNOWN_SPEC
         leaves, structure = nest.flatten(self.input.spec)

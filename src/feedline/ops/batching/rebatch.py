@@ -1,6 +1,4 @@
-"""`rebatch`: batches of sizes that come round in turn, from an input that has been unbatched."""
-
-from __future__ import annotations
+"""`rebatch`: batches an unbatched input again, to sizes that repeat in a cycle."""
 
 from typing import Any
 
@@ -12,16 +10,17 @@ from feedline.data.block import Block, Rows
 from feedline.data.ragged import Ragged
 from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, TensorSpec
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, EmptyCursor, State
-from feedline.ops.batching.batch import ENDED, Batch
+from feedline.engine.cursor import Cursor
+from feedline.ops.batching.batch import Batch, BatchCursor
 from feedline.ops.batching.unbatch import Unbatch
 
 
 class Rebatch(Batch):
-    """Its `size` is the sum of its `sizes`."""
+    """`size` is the sum of `sizes`: the elements in one cycle."""
 
     kind = "rebatch"
     has_one_size = False
+    cardinality = UNKNOWN_CARDINALITY
 
     sizes: tuple[int, ...]
 
@@ -37,10 +36,6 @@ class Rebatch(Batch):
             return None
         return size if self.drop_remainder or (before is not None and before % size == 0) else None
 
-    @property
-    def cardinality(self) -> int:
-        return UNKNOWN_CARDINALITY
-
     def arguments(self) -> dict[str, Any]:
         return {"batch_size": list(self.sizes), "drop_remainder": self.drop_remainder}
 
@@ -51,12 +46,9 @@ class Rebatch(Batch):
     def describe_batch(self, position: int, size: int) -> str:
         return f"batch {position}"
 
-    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+    def cursor(self, context: Context, source: Cursor, position: int) -> Cursor:
         if len(self.sizes) == 1:
-            return super().open(context, position, state)
-        if state == ENDED:
-            return EmptyCursor(position=position, pure=self.pure, state=state)
-        source = self.input.open(context, self.consumed(position), state)
+            return super().cursor(context, source, position)
         return _RebatchCursor(self, source, position)
 
     def empty_batch(self) -> Any:
@@ -75,15 +67,8 @@ def _empty(spec: TensorSpec) -> Any:
     return leaf
 
 
-class _RebatchCursor(Cursor):
-    def __init__(self, node: Rebatch, source: Cursor, position: int):
-        super().__init__(source, position=position, pure=source.pure)
-        self._node = node
-        self._input = source
-
-    def state(self, position: int) -> State:
-        consumed = self._node.consumed(position)
-        return ENDED if consumed > self._input.position else self._input.state(consumed)
+class _RebatchCursor(BatchCursor):
+    _node: Rebatch
 
     def _produce(self, wanted: int) -> Block | None:
         node = self._node

@@ -1,7 +1,5 @@
 """`sparse_batch`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -59,7 +57,7 @@ class SparseBatch(Batch):
         return self._sparse(values, np.array(list(map(np.shape, elements)), np.int64))
 
     def _sparse(self, values: Array, shapes: Array) -> Block:
-        """From the elements' values, flat and joined, and a row of sizes for each element."""
+        """One batch, from the elements' flattened values and a row of `shapes` for each element."""
         dense_shape = padded_shape(shapes.max(0).tolist(), self.row_shape, "element")
         counts = shapes.prod(1)
         indices: Any = np.empty((len(values), 1 + len(dense_shape)), np.int64)

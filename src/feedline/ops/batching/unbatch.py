@@ -1,7 +1,5 @@
 """`unbatch`."""
 
-from __future__ import annotations
-
 import contextlib
 from functools import cached_property
 
@@ -52,7 +50,7 @@ class Unbatch(UnaryNode):
 
     @property
     def batch_size(self) -> int | None:
-        """That of all the input's elements, if the spec has it."""
+        """The size of every input batch, if the spec gives it."""
         leaves = [] if self.input.spec is UNKNOWN_SPEC else nest.flatten(self.input.spec)[0]
         sizes = {leaf.shape[0] for leaf in leaves if leaf is not None and leaf.shape} - {None}
         return sizes.pop() if len(sizes) == 1 else None
@@ -91,7 +89,7 @@ class _UnbatchCursor(ReplayingCursor):
 
     def _pieces(self, block: Block, start: int) -> list[Block]:
         if isinstance(block, Columns):
-            with contextlib.suppress(InvalidArgumentError):  # Each then fails on its own, below.
+            with contextlib.suppress(InvalidArgumentError):  # `_split` finds the bad batches.
                 return [block.ungrouped()[0]]
         return [self._split(*item, i) for i, item in enumerate(block.items(), start)]
 
@@ -101,8 +99,7 @@ class _UnbatchCursor(ReplayingCursor):
         try:
             block = slices(*nest.flatten(batch))
         except InvalidArgumentError as error:
-            return Rows(
-                [Failure(error, f"In {self._node}, on element {position}.", truncates=True)]
-            )
+            note = f"In {self._node}, on element {position}."
+            return Rows([Failure(error, note, truncates=True)])
         block.origins = None if origin == NO_ORIGIN else np.full(len(block), origin)
         return normalize_dtypes(block)

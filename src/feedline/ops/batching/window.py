@@ -1,7 +1,5 @@
 """`window`, which gives datasets, and `sliding_window`, which gives arrays."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from functools import cached_property
 from typing import Any
@@ -29,13 +27,12 @@ class Windowing(UnaryNode):
 
     @abstractmethod
     def windows(self, held: Block, starts: Array, lengths: Array, first: int) -> Block:
-        """An element for each window of `held`, none of which has a failure in it."""
+        """An element for each window of `held`. No window holds a failure."""
 
     @property
     def traits(self) -> Traits:
-        overlap = any(
-            start % self.stride == 0 for start in range(self.shift, self.span, self.shift)
-        )
+        later_starts = range(self.shift, self.span, self.shift)
+        overlap = any(start % self.stride == 0 for start in later_starts)
         return Traits(
             reads="values",
             order="kept",
@@ -59,7 +56,7 @@ class Windowing(UnaryNode):
         return max(0, (length - (self.span if full else 1)) // self.shift + 1)
 
     def first_needed(self, position: int) -> int:
-        """Where in the input to go on from. It is never beyond the end of the window before."""
+        """The input position to resume from. It is never past the end of the previous window."""
         return position and (position - 1) * self.shift + min(self.shift, self.span)
 
     def arguments(self) -> dict[str, Any]:
@@ -89,7 +86,7 @@ class Window(Windowing):
             parts = [
                 None if c is None else Columns(nest.LEAF, [c], len(held)) for c in held.columns
             ]
-        elif len(starts) > 1:  # Windows may differ in structure, if nothing within each does.
+        elif len(starts) > 1:  # The structure may differ between windows, but not within one.
             each = ((starts[i : i + 1], lengths[i : i + 1], first + i) for i in range(len(starts)))
             return concatenate([self.windows(held, *window) for window in each])
         else:
@@ -141,6 +138,8 @@ class SlidingWindow(Windowing):
 
 
 class _Stacking(Batch):
+    """A `Batch` that stacks sliding windows, and names them in its errors."""
+
     def title(self) -> str:
         return f"sliding_window(size={self.size})"
 
@@ -149,10 +148,10 @@ class _Stacking(Batch):
 
 
 class _WindowCursor(Cursor):
-    """A failure fails the windows that hold it.
+    """A failure fails every window that holds it.
 
-    One that truncates the data also fails those that reach across it, and the next one if it lies
-    between two. After the last window, it is delivered as an element of its own.
+    A failure that truncates the data also fails the windows that span it, or the next window if it
+    lies between two. After the last window, such a failure is delivered as an element of its own.
     """
 
     def __init__(self, node: Windowing, context: Context, source: Cursor, position: int):
@@ -163,7 +162,7 @@ class _WindowCursor(Cursor):
         self._held: Block | None = None
         """The elements from the start of the next window that have been read."""
         self._loss: Failure | None = None
-        """One from the gap before the next window."""
+        """A truncating failure from the gap before the next window."""
         self._ends_at: int | None = None
         """Set once a loss has been delivered after the last window."""
 
@@ -198,10 +197,10 @@ class _WindowCursor(Cursor):
         if not (self._loss or held.failures()):
             return node.windows(held, starts, lengths, self.position)
         each = zip(starts.tolist(), lengths.tolist(), strict=True)
-        return concatenate([self._alone(held, *pair, i) for i, pair in enumerate(each)])
+        return concatenate([self._one_window(held, *pair, i) for i, pair in enumerate(each)])
 
-    def _alone(self, held: Block, start: int, length: int, index: int) -> Block:
-        """One window of a block that has failures."""
+    def _one_window(self, held: Block, start: int, length: int, index: int) -> Block:
+        """One window of a block that has failures, or the failure that fails that window."""
         node, reach = self._node, held[start : start + self._node.span]
         loss = self._loss or _first_loss(reach)
         self._loss = _first_loss(held[start + node.span : start + node.shift])

@@ -1,4 +1,4 @@
-"""Running a user's function on a block: by its program, or else on each element."""
+"""Runs a user's function on a block: by its traced program, or as a fallback on each element."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class _TryHalvesError(Exception):
 
 
 class Caller:
-    """Runs a node's function. An element for which that raises becomes a `Failure`."""
+    """Runs a node's function. An element on which the function raises becomes a `Failure`."""
 
     def __init__(self, node: FunctionNode, context: Context):
         self._node = node
@@ -39,17 +39,14 @@ class Caller:
         self.evaluator = _fusing(node.analysis.evaluator, context)
         self.cancelled = False
         self.traces = node.analysis.evaluator is not None
-        """Whether the function has a program for elements like the last."""
+        """Whether the function has a program for elements like those of the last block."""
 
     def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
-        """The outcome for each element, as it is asked for. It may be `DROPPED`."""
+        """Lazily yield each element's outcome, which may be `DROPPED`."""
         function, convert = self._node.function, self._node.conversion
         spread, by_position = spread_type(function), self._node.by_position(self.context)
-        counter, enter, leave = (
-            DrawCounter(self._stream),
-            current_counter.set,
-            current_counter.reset,
-        )
+        counter = DrawCounter(self._stream)
+        enter, leave = current_counter.set, current_counter.reset
         for (element, origin), position in zip(items, positions, strict=False):
             if self.cancelled:
                 raise Cancelled
@@ -62,15 +59,14 @@ class Caller:
                 else:
                     outcome = convert(function(*element) if kind is spread else function(element))
             except Exception as error:
-                outcome = Failure(
-                    error, note_on(self._node, position, origin, self._as_read(element))
-                )
+                note = note_on(self._node, position, origin, self._as_read(element))
+                outcome = Failure(error, note)
             finally:
                 leave(token)
             yield element if outcome is KEPT else outcome, origin
 
     def __call__(self, block: Block, positions: range | Array) -> Block:
-        """For a map, which has an outcome for each element."""
+        """A map's results for a block, as one block."""
         return concatenate(list(self.on_block(block, positions)))
 
     def on_block(self, block: Block, positions: range | Array) -> Iterator[Block]:
@@ -92,12 +88,12 @@ class Caller:
                 except Exception:
                     if isinstance(part, Selected):
                         block = part = part.again()
-            # Of regular elements, only failures keep a block from being columns.
+            # If the elements are regular, a block that is not columns has failures to isolate.
             if len(part) > 1 and (evaluator or (columns is None and self._analysis.regular)):
                 raise _TryHalvesError
             return self._without_program(part, positions[rows])
 
-        # One element alone goes to the function itself, so no row is ever left over as bad.
+        # A single element falls back to the function itself, so halving never reports a bad row.
         pieces = halving(len(block), attempt, _TryHalvesError, lambda *_: ())
         return itertools.chain.from_iterable(pieces)
 
@@ -106,7 +102,7 @@ class Caller:
             yield Rows.of(kept)
 
     def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
-        """A block as columns, and the program to run on them, as far as either is worthwhile."""
+        """The block as columns, and the program for them. Each is `None` if not worth having."""
         analysis = self._analysis
         worthwhile = analysis.regular or len(block) >= _MIN_BLOCK
         if self.traces and not worthwhile:
@@ -119,7 +115,7 @@ class Caller:
         return columns, evaluator if worthwhile else None
 
     def _as_read(self, element: Element) -> Element:
-        """An element without the leaves that a program passes by, which may be unparsed."""
+        """An element for an error note, with `...` for unread leaves, which may be unparsed."""
         evaluator = self._analysis.evaluator
         leaves, structure = nest.flatten(element)
         if evaluator is None or len(leaves) != len(evaluator.program.inputs):
@@ -129,7 +125,7 @@ class Caller:
 
 
 class FusedCaller(Caller):
-    """Runs the programs of adjacent maps as one. What that can't take goes through each in turn."""
+    """Runs the programs of adjacent maps as one. The fallback runs each map in turn."""
 
     def __init__(self, nodes: Sequence[FunctionNode], context: Context):
         super().__init__(nodes[-1], context)

@@ -1,12 +1,10 @@
 """The cursor of a stage that has an outcome for each element, such as `map` or `filter`."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Generator, Iterator
 
 from feedline.data.block import Block, Columns, Item, concatenate
-from feedline.engine.cursor import Cursor, ElementCursor
+from feedline.engine.cursor import Cursor, ElementCursor, State
 from feedline.ops.calling.callers import Caller
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.runtime.lookahead import AutomaticLookahead, Task
@@ -18,7 +16,7 @@ _Outcomes = tuple[int, Iterator[Block]]
 
 
 class FunctionCursor(ElementCursor):
-    """Works on blocks where the function allows, and otherwise through `_generate`."""
+    """Works on blocks if the function allows, and otherwise per element, through `_generate`."""
 
     def __init__(self, node: FunctionNode, caller: Caller, source: Cursor, position: int):
         super().__init__(source, position=position)
@@ -31,7 +29,10 @@ class FunctionCursor(ElementCursor):
         self._lookahead = self._own(AutomaticLookahead[_Outcomes](caller.context, node.parallel))
         self._pieces: Iterator[Block] = iter(())
         self._consumed = source.position
-        """How much of the input the pieces so far have come from."""
+        """How many input elements the pieces so far have come from."""
+
+    def state(self, position: int) -> State:
+        return self._input.state(position)
 
     def items(self) -> Iterator[Item]:
         return Cursor.items(self) if self.pure else super().items()
@@ -40,7 +41,7 @@ class FunctionCursor(ElementCursor):
         self._caller.cancelled = True
         super().cancel()
 
-    def _outcomes(self) -> Generator[Item]:
+    def _generate(self) -> Generator[Item]:
         return self._caller.on_items(self._input.items(), itertools.count(self._input.position))
 
     def _produce(self, wanted: int) -> Block | None:
@@ -75,7 +76,7 @@ class FunctionCursor(ElementCursor):
         is_whole = is_batch or not self.pure
 
         def run() -> _Outcomes:
-            # Where elements fail there are many pieces, and a pure stage makes them as needed.
+            # Where elements fail there are many pieces, and a pure stage makes them lazily.
             ready = list(itertools.islice(pieces, None if is_whole else _EAGER_PIECES))
             joined = [concatenate(ready)] if is_whole and ready else ready
             return stop, itertools.chain(joined, pieces)
@@ -94,7 +95,7 @@ class FunctionCursor(ElementCursor):
         return super()._skip(count) if self._by_element else Cursor._skip(self, count)
 
     def _at_boundary(self, consumed: int) -> None:
-        """Called when the outcomes of so many of the input's elements have all been handed on."""
+        """Called once the outcomes of the first `consumed` input elements have been handed on."""
 
     def _release(self) -> None:
         self._pieces = iter(())

@@ -1,4 +1,4 @@
-"""A map that works on several blocks at once, and may hand them on as they are ready."""
+"""A map that works on several blocks at once, and may hand them on out of order."""
 
 from __future__ import annotations
 
@@ -20,25 +20,25 @@ Runner = Callable[[Block, "range | Array"], Block]
 UNORDERED = "unordered"
 
 
-class Delivered(NamedTuple):
-    """The elements of the input whose results have been handed on."""
+class DeliveredRanges(NamedTuple):
+    """The input positions whose results have been handed on: all before `below`, and `spans`."""
 
     below: int
     spans: tuple[tuple[int, int], ...] = ()
-    """And these, in order and with gaps before each."""
+    """Sorted `(start, stop)` pairs, with a gap before each."""
 
-    def adding(self, start: int, stop: int) -> Delivered:
+    def adding(self, start: int, stop: int) -> DeliveredRanges:
         merged = [[0, self.below]]
         for first, last in sorted([*self.spans, (start, stop)] if stop > start else self.spans):
             if first == merged[-1][1]:
                 merged[-1][1] = last
             else:
                 merged.append([first, last])
-        return Delivered(merged[0][1], tuple((first, last) for first, last in merged[1:]))
+        return DeliveredRanges(merged[0][1], tuple((first, last) for first, last in merged[1:]))
 
     @classmethod
-    def of(cls, position: int, state: State, stages: range) -> tuple[Delivered, State]:
-        """What a state says if it is that of one of these maps, and the state of the input."""
+    def of(cls, position: int, state: State, stages: range) -> tuple[DeliveredRanges, State]:
+        """Split a state into the delivered ranges of the maps in `stages`, and their input's."""
         if not (isinstance(state, dict) and state.get(UNORDERED) in stages):
             return cls(position), state
         return cls(state["below"], tuple(map(tuple, state["done"]))), state["input"]
@@ -51,20 +51,20 @@ class ParallelMapCursor(TaskCursor):
         run: Runner,
         context: Context,
         parallel: Parallel,
-        done: Delivered,
+        done: DeliveredRanges,
         stage: int,
         *,
         may_omit_calls: bool,
     ):
-        """`stage` counts the maps up to this one. Those downstream hand its state on as theirs."""
+        """`stage` numbers this map, to tell its state from one that an earlier map saved."""
         position = done.below + sum(stop - start for start, stop in done.spans)
         super().__init__(source, position=position, pure=False)
-        self._input, self._run, self._stage = source, run, stage
+        self._input, self._run, self._map_number = source, run, stage
         self._may_omit_calls = may_omit_calls
         self._work_ahead(context, parallel)
-        self._done, self._passed_over = done, list(done.spans)
-        self._journal: Journal[tuple[Delivered, int]] | None = None
-        """For each block that was handed on: what was done before it, and where it came from."""
+        self._done, self._spans_to_skip = done, list(done.spans)
+        self._journal: Journal[tuple[DeliveredRanges, int]] | None = None
+        """For each block handed on: the ranges delivered before it, and its input position."""
         if done.spans or not parallel.in_order:
             self._journal = Journal(position, (done, done.below), context.resources.take_state)
 
@@ -74,11 +74,11 @@ class ParallelMapCursor(TaskCursor):
         first, (done, start) = self._journal.before(position)
         below, spans = done.adding(start, start + position - first)
         state = self._input.state(below)
-        own = {UNORDERED: self._stage, "below": below, "done": list(map(list, spans))}
+        own = {UNORDERED: self._map_number, "below": below, "done": list(map(list, spans))}
         return {**own, "input": state} if spans else state
 
     def cancel(self) -> None:
-        self._stop()
+        self._release()
         super().cancel()
 
     def _handing_on(self, start: int, block: Block) -> None:
@@ -87,13 +87,12 @@ class ParallelMapCursor(TaskCursor):
             self._done = self._done.adding(start, start + len(block))
 
     def _next_task(self, wanted: int) -> Task[Block] | None:
-        source, spans = self._input, self._passed_over
+        source, spans = self._input, self._spans_to_skip
         if spans and source.position == spans[0][0]:
             source.advance_to(spans.pop(0)[1])
         start = source.position
-        if (
-            block := source.read_at_most(min(wanted, spans[0][0] - start) if spans else wanted)
-        ) is None:
+        count = min(wanted, spans[0][0] - start) if spans else wanted
+        if (block := source.read_at_most(count)) is None:
             return None
         make = functools.partial(self._run, block, range(start, source.position))
         return Task(make, block.nbytes, start)
@@ -104,11 +103,8 @@ class ParallelMapCursor(TaskCursor):
         return super()._skip(count)
 
     def _release(self) -> None:
-        self._stop()
-
-    def _stop(self) -> None:
         run: Any = self._run
-        run.cancelled = True
+        run.cancelled = True  # A `Caller` checks this between elements.
 
 
 def in_parallel(run: Runner, context: Context, parallel: Parallel) -> Runner:

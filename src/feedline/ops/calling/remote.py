@@ -1,6 +1,4 @@
-"""Has workers run a stage's function on blocks, and tries again when one of them dies."""
-
-from __future__ import annotations
+"""Has workers run a stage's function on blocks, and retries when a worker dies."""
 
 import dataclasses
 from collections.abc import Callable
@@ -21,22 +19,19 @@ from feedline.runtime.shipping import UnpicklableError
 from feedline.runtime.worker_pool import ATTEMPTS, Job, worker_pool_of
 
 
-class _Elsewhere(Node):
-    """Stands for a stage's input, which stays behind."""
+class _InputPlaceholder(Node):
+    """Replaces the input of a stage that is sent to a worker, so that the input is not pickled."""
 
     kind = "elsewhere"
     traits = SOURCE
+    cardinality = UNKNOWN_CARDINALITY
 
-    known: Spec
+    input_spec: Spec
     is_pure: bool
 
     @property
     def spec(self) -> Spec:
-        return self.known
-
-    @property
-    def cardinality(self) -> int:
-        return UNKNOWN_CARDINALITY
+        return self.input_spec
 
     @property
     def pure(self) -> bool:
@@ -55,8 +50,9 @@ def warn_if_draws_are_copied(node: AnalysedNode) -> None:
 
 
 def detached(node: AnalysedNode) -> Any:
+    """A copy of a stage to send to workers, without its input, analysis or parallelism."""
     warn_if_draws_are_copied(node)
-    source = _Elsewhere(node.input.spec, node.input.pure)
+    source = _InputPlaceholder(node.input.spec, node.input.pure)
     return dataclasses.replace(node, input=source, pass_analysis=None, parallel=None)
 
 
@@ -69,6 +65,8 @@ def job_of(node: Node, function: Any) -> Job:
 
 
 class _MapJob:
+    """The worker's end of a `RemoteMap`."""
+
     def __init__(self, node: FunctionNode, context: Context):
         self._node, self._context = detached(node), context
         self._retypes_to = node.spec if node.analysis.retypes else UNKNOWN_SPEC
@@ -81,7 +79,7 @@ class _MapJob:
 
     @cached_property
     def _caller(self) -> Caller:
-        if self._retypes_to is not UNKNOWN_SPEC:  # Without its source, it may not trace here.
+        if self._retypes_to is not UNKNOWN_SPEC:  # Without its input, the trace may fail here.
             self._node.analysis.spec, self._node.analysis.retypes = self._retypes_to, True
         return Caller(self._node, self._context)
 
@@ -112,9 +110,10 @@ def retry_on_worker_death(
     start: int,
     stop: int,
 ) -> list[Block]:
-    """Have workers make some elements, and try again where one dies.
+    """The blocks that `call` gives for a range of elements, with retries if a worker dies.
 
-    They are then made singly, so that which of them fail does not depend on their block.
+    After a death the elements are retried one by one, so that which of them fail does not depend on
+    the block size. `failed` gives the block for an element that fails every attempt.
     """
     for _ in range(ATTEMPTS if stop - start == 1 else 1):
         try:

@@ -1,6 +1,4 @@
-"""Has workers read a dataset piece by piece. If one dies, another takes over from a saved state."""
-
-from __future__ import annotations
+"""Has workers read a dataset in blocks. If a worker dies, another resumes from a saved state."""
 
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
@@ -30,7 +28,7 @@ class RemoteDataset(NamedTuple):
 
 
 class RemoteReader(Replaying[State]):
-    """The consumer's end. Several threads may `read` at once."""
+    """The consumer's end of a dataset that workers read. Several threads may `read` at once."""
 
     def __init__(
         self,
@@ -41,13 +39,13 @@ class RemoteReader(Replaying[State]):
         offset: ReplayOffset,
         note: Callable[[int], str],
     ):
-        """`note` says where an element is, given its position, if it keeps killing workers."""
+        """`note` gives the error note for the position of an element that keeps killing workers."""
         self._pool, self._job, self._dataset = pool, job, dataset
         self._offset, self._note = offset, note
         self._reached: dict[int, State] = {}
-        """By position, the states that came with pieces which have yet to be handed on."""
+        """By position, the states that came with blocks which have yet to be handed on."""
         self._stop: int | None = None
-        """The position at which the dataset ends, or a later one, once that is known."""
+        """A position at or beyond the dataset's end, once a read has reached the end."""
         self._start_marking(*first)
 
     def has(self, position: int) -> bool:
@@ -62,7 +60,7 @@ class RemoteReader(Replaying[State]):
             self.mark(stop, self._reached.pop(stop))
 
     def close(self) -> None:
-        """Closed cursors are kept for their states, and should not keep an element alive."""
+        """Drop the input element, since a closed cursor may be kept for its state."""
         self._dataset = self._dataset._replace(argument=None)
 
     def _state_from(self, start: int, landmark: State, position: int) -> State:
@@ -83,16 +81,16 @@ class RemoteReader(Replaying[State]):
         return block
 
     def _failed(self, position: int, cause: Exception) -> Block:
-        # A whole pipeline can skip an element. An inner dataset would have to run it again.
+        # A whole pipeline can skip the element. An inner dataset would rerun it, and so ends here.
         if ends := self._dataset.key is not None:
             self._stop = position + 1
         return Rows([repeated_failure(cause, self._note(position), truncates=ends)])
 
 
 class ReadingJob:
-    """The worker's end. It keeps each dataset's cursor for the next request.
+    """The worker's end of a `RemoteReader`. Keeps each dataset's cursor for the next request.
 
-    A worker that has none opens one at the landmark, so any worker can take over from another.
+    A worker without that cursor opens one at the landmark, so any worker can take over.
     """
 
     def __init__(self, open: Callable[[object, int, State], Cursor], context: Context):

@@ -1,10 +1,8 @@
-"""What a function's datasets are like, where it makes a reader of each file name that it is given.
+"""Finds the spec of an interleave whose function makes a reader for each file name.
 
-A trace has shown that the function has no effects and never looks at the name. So the dataset that
-it makes for any name has the spec of them all, and is pure if they are.
+A trace has shown that the function has no effects and never looks at the name. So one dataset, the
+template, has the spec and the purity of every dataset that the function makes.
 """
-
-from __future__ import annotations
 
 import contextlib
 import contextvars
@@ -25,31 +23,28 @@ from feedline.engine.traits import SOURCE
 NAME = TensorSpec((), str)
 
 describing = contextvars.ContextVar("describing", default=False)
-"""While it is set, readers take `AnyName` for their files."""
+"""Set while a template is built. Readers then take `AnyName` in place of their files."""
 
 
 class AnyName(Node):
+    """Stands for a reader's file names in a template."""
+
     kind = "any_name"
     traits = SOURCE
-
-    @property
-    def spec(self) -> Spec:
-        return NAME
-
-    @property
-    def cardinality(self) -> int:
-        return UNKNOWN_CARDINALITY
+    spec = NAME
+    cardinality = UNKNOWN_CARDINALITY
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         raise FailedPreconditionError("A template is never read.")
 
 
 def template_of(function: Callable[..., Any], spec: Spec) -> Node | None:
+    """The dataset that `function` makes of dummy names. `None` unless `spec` is all names."""
     if any(leaf != NAME for leaf in nest.flatten(spec)[0]):
         return None
     token = describing.set(True)
     try:
-        # A function that raises does so again for each element, in its turn.
+        # If the function raises here, it will raise again for each real element.
         with contextlib.suppress(Exception), building_within_a_pass():
             template = node_of("A function", call(function, nest.map_leaves(lambda _: "", spec)))
             template.spec  # noqa: B018 (raises if the stages don't fit)

@@ -1,7 +1,5 @@
 """The base classes of the stages that call a user's function."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 from abc import abstractmethod
@@ -28,10 +26,10 @@ from feedline.tracing.inspection.findings import Effect
 def state_of(
     function: Callable[..., Any], decides_order: Effect | None, argument_count: int | None = None
 ) -> ExternalState | None:
-    """The state of a function that is never traced.
+    """The external state that an untraced function keeps, or `None` if it keeps none.
 
-    `decides_order` is the least effect that would change which elements come, if any would.
-    With an `argument_count`, it is known which parameters keep their defaults.
+    `decides_order` is the weakest effect that would change which elements come, or `None` if no
+    effect would. `argument_count` tells which of the function's parameters keep their defaults.
     """
     effects = Effects(function, argument_count or 0, is_exact=argument_count is not None)
     if effects.reaches_keyed_draws:
@@ -44,7 +42,7 @@ def state_of(
 
 
 class AnalysedNode(UnaryNode):
-    """A stage that calls a function on each element, or runs its program on blocks."""
+    """A stage that calls a user's function on each element, or its traced program on blocks."""
 
     function: Callable[..., Any]
     randomness: Randomness
@@ -72,7 +70,7 @@ class AnalysedNode(UnaryNode):
         return dataclasses.replace(self, pass_analysis=analysis_for_a_pass(self.analyse, options))
 
     def per_element(self, reason: str) -> Self:
-        """This prepared stage, with nothing kept of its trace, not even the spec."""
+        """A copy of this prepared stage with its trace, and the spec from that trace, dropped."""
         analysis = copy.copy(self.analysis)
         analysis.forbid(reason)
         analysis.spec, analysis.retypes = UNKNOWN_SPEC, False
@@ -113,13 +111,13 @@ class AnalysedNode(UnaryNode):
 
 
 class FunctionNode(AnalysedNode):
-    """A stage that has an outcome for each element."""
+    """A stage whose function gives each element an outcome: a new element, kept or dropped."""
 
     replaces_elements: ClassVar[bool]
-    """Whether the function's result goes on. If not, the element may."""
+    """Whether the function's result is the output, as in `map`, or only selects, as in `filter`."""
 
     fused: bool = field(default=False, kw_only=True, compare=False)
-    """Whether the map that follows does this stage's work, or a part of it, along with its own."""
+    """Whether the next map does all or part of this stage's work along with its own."""
 
     def remark(self) -> str:
         return super().remark() + ", fused with the next" * self.fused
@@ -127,12 +125,12 @@ class FunctionNode(AnalysedNode):
     @property
     @abstractmethod
     def conversion(self) -> Callable[[Any], Element]:
-        """Makes the function's result into what goes on: an element, `KEPT` or `DROPPED`."""
+        """Turns the function's result into an outcome: an element, `KEPT` or `DROPPED`."""
 
     @abstractmethod
     def outcomes(self, block: Columns, results: Any) -> Block | None:
-        """What goes on when the function's program gives `results` for `block`."""
+        """The output for `block`, given its program's `results`. `None` if no element is left."""
 
     def by_position(self, context: Context) -> Callable[[Element, int], Any] | None:
-        """How to call the function, if that depends on the element's position."""
+        """A callable to use in the function's place, if the call needs the element's position."""
         return None

@@ -1,7 +1,5 @@
 """The operators that run passes one after another: `repeat` and `concatenate`."""
 
-from __future__ import annotations
-
 import functools
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -14,12 +12,7 @@ import numpy as np
 from feedline.data.block import Block, Item
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
-from feedline.data.spec import (
-    INFINITE_CARDINALITY,
-    UNKNOWN_CARDINALITY,
-    Spec,
-    common_spec,
-)
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec, common_spec
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, EmptyCursor, State, fields_of
@@ -35,6 +28,8 @@ _GATHERERS_KEPT = 64
 
 
 class Chain(IndexedOnRequest):
+    """A stage that reads parts one after another: the epochs of one input, or several inputs."""
+
     @abstractmethod
     def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor: ...
 
@@ -51,7 +46,7 @@ class Repeat(Chain, UnaryNode):
     forwards_leaves = True
 
     count: int
-    """Negative for ever."""
+    """Negative to repeat for ever."""
 
     @property
     def traits(self) -> Traits:
@@ -78,7 +73,7 @@ class Repeat(Chain, UnaryNode):
 
     def gatherer(self, context: Context) -> Gatherer:
         source, length = self.input, self.input.cardinality
-        if _has_alike_epochs(source):
+        if _has_identical_epochs(source):
             gather = source.gatherer(context)
             return lambda indices: gather(Repeating(self.count).input_indices(indices, length))
 
@@ -95,7 +90,7 @@ class Repeat(Chain, UnaryNode):
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         source = self.input
-        if source.random_access and _has_alike_epochs(source):
+        if source.random_access and _has_identical_epochs(source):
             size = max(node.row_bytes for node in source.walk())
             if 0 < source.cardinality <= context.block_rows(size) // _MIN_TILES:
                 return _TiledCursor(self, context, position, size)
@@ -145,13 +140,13 @@ class Concatenate(Chain, VariadicNode):
         return index + 1 < len(self.parts)
 
 
-def _has_alike_epochs(source: Node) -> bool:
-    chances = (node.random_use() for node in source.walk())
-    return source.pure and not any(chance and chance.each_epoch for chance in chances)
+def _has_identical_epochs(source: Node) -> bool:
+    uses = (node.random_use() for node in source.walk())
+    return source.pure and not any(use and use.each_epoch for use in uses)
 
 
 class _TiledCursor(Cursor):
-    """Gathers many short epochs at once, where all of them are alike."""
+    """Repeats a short input whose epochs are identical, by gathering many epochs at once."""
 
     def __init__(self, node: Repeat, context: Context, position: int, row_bytes: int):
         super().__init__(position=position, pure=True)
@@ -183,7 +178,7 @@ class _Part:
     start: int
     cursor: Cursor
     length: int | None = None
-    """Known once it has ended."""
+    """Known once the part has ended."""
 
 
 class _ChainCursor(Replaying[_Part], Cursor):
@@ -198,8 +193,8 @@ class _ChainCursor(Replaying[_Part], Cursor):
 
     def _state_from(self, start: int, part: _Part, position: int) -> State:
         offset = position - start if part.length is None else min(position - start, part.length)
-        hints = part.cursor.state(offset)
-        return {"part": part.index, "start": start, "offset": offset, "input": hints}
+        input_state = part.cursor.state(offset)
+        return {"part": part.index, "start": start, "offset": offset, "input": input_state}
 
     def items(self) -> Iterator[Item]:
         if self.pure or self._pending is not None or self._closed:

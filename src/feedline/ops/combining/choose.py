@@ -1,7 +1,5 @@
 """`choose_from_datasets`, and `sample_from_datasets`, which draws the choices."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from functools import cached_property
@@ -24,7 +22,7 @@ _CHOICES_AT_ONCE = 8192
 
 
 def draw_by(weights: Any, number: Any) -> Any:
-    """An index, with these odds, made of a random integer below 2**32."""
+    """Turn a random integer below 2**32 into an index, with probabilities in ratio to `weights`."""
     totals = np.cumsum(weights * np.float64(1))
     return (totals[:-1] / totals[-1] <= number / 2**32).sum()
 
@@ -44,7 +42,7 @@ class Choose(VariadicNode):
 
     stop_on_empty: bool
     weights: tuple[float, ...] | None = None
-    """The odds with which the choices are drawn, if they are fixed. None of them is 0."""
+    """The weights by which the choices are drawn, if they are fixed. No weight is 0."""
 
     @property
     def read_inputs(self) -> tuple[Node, ...]:
@@ -58,9 +56,8 @@ class Choose(VariadicNode):
     def cardinality(self) -> int:
         choices, *endless = (part.cardinality == INFINITE_CARDINALITY for part in self.parts)
         outlasts = self.weights is not None and not self.stop_on_empty and any(endless)
-        return (
-            INFINITE_CARDINALITY if choices and (all(endless) or outlasts) else UNKNOWN_CARDINALITY
-        )
+        is_endless = choices and (all(endless) or outlasts)
+        return INFINITE_CARDINALITY if is_endless else UNKNOWN_CARDINALITY
 
     def arguments(self) -> dict[str, Any]:
         own = {"stop_on_empty_dataset": self.stop_on_empty, "weights": self.weights}
@@ -105,7 +102,10 @@ class _ChooseCursor(Replaying[list[int]], Cursor):
         return None
 
     def _follow(self, indices: Array) -> tuple[int, Block | None]:
-        """Follow choices until a dataset has no more ready. Following none means the end."""
+        """Follow choices until a dataset has no more elements ready.
+
+        Returns how many choices were followed, which is 0 at the end, and the elements chosen.
+        """
         count, turns = len(indices), []
         for number in np.unique(indices).tolist():
             dataset, places = self._datasets[number], np.flatnonzero(indices == number)
@@ -115,18 +115,15 @@ class _ChooseCursor(Replaying[list[int]], Cursor):
             if ready:
                 turns.append((dataset, places))
         turns = [(dataset, places[places < count]) for dataset, places in turns]
-        blocks = [
-            b
-            for dataset, places in turns
-            if len(places) and (b := dataset.read_at_most(len(places)))
-        ]
+        reads = (dataset.read_at_most(len(places)) for dataset, places in turns if len(places))
+        blocks = list(filter(None, reads))
         if len(blocks) < 2:
             return count, blocks[0] if blocks else None
         order = np.argsort(np.concatenate([places for _, places in turns]), kind="stable")
         return count, concatenate(blocks).take(order)
 
     def _valid_start(self, choices: Block) -> Array:
-        """The choices before the first that names no dataset."""
+        """The leading choices, up to the first that is not the index of a dataset."""
         columns = choices.as_columns() or choices[:1].as_columns()
         column = columns.columns[0] if columns and columns.structure == nest.LEAF else None
         if not isinstance(column, np.ndarray) or column.ndim > 1 or column.dtype.kind not in "iu":

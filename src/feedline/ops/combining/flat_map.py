@@ -24,7 +24,7 @@ from feedline.ops.calling.templates import template_of
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.ops.combining.interleave import FailedCursor, Interleaving
 from feedline.ops.combining.parallel_interleave import open_interleaving
-from feedline.ops.combining.traced_interleave import MAX_BLOCK_LENGTH, ScheduledCursor
+from feedline.ops.combining.traced_interleave import MAX_BLOCK_LENGTH, TracedInterleaveCursor
 from feedline.tracing.analysis import Analysis, Captures, Result
 from feedline.tracing.tracers.inner_datasets import repeats
 
@@ -32,11 +32,11 @@ _MAX_FORMS = 16
 
 
 class InnerDataset(NamedTuple):
-    """What a function has made of one element."""
+    """The dataset that the function made of one element."""
 
     node: Node
     form: Hashable
-    """Equal for two datasets that the analysis of repeatability would say the same of."""
+    """Equal for two datasets that the repeatability analysis can't tell apart."""
     has_drawn: bool
     """Whether the function itself drew one of feedline's random numbers."""
 
@@ -46,13 +46,13 @@ class Interleave(AnalysedNode, Interleaving):
     takes_workers = True
 
     postpone: Callable[[Node], Node] | None = field(default=None, kw_only=True, compare=False)
-    """A further rule for its datasets' plans."""
+    """An extra rewrite rule for the inner datasets' plans, set by `postpone_maps`."""
     check: Callable[[Interleave, Context, InnerDataset], Node] | None = field(
         default=None, kw_only=True, compare=False
     )
-    """Set where a later stage needs a repeatable order. It gives the dataset with its checks."""
+    """Set if a later stage needs a repeatable order. Returns an inner dataset with checks added."""
     minds_copies: bool = field(default=False, kw_only=True, compare=False)
-    """Whether that check rules out a row that comes twice."""
+    """Whether `check` refuses an inner dataset that gives a row twice."""
 
     @classmethod
     def of(
@@ -95,16 +95,16 @@ class Interleave(AnalysedNode, Interleaving):
         return self.analysis.spec
 
     @property
-    def is_scheduled(self) -> bool:
-        """Whether it makes many of its datasets at once, by its function's program."""
+    def is_vectorised(self) -> bool:
+        """Whether the function's program stands in for a whole block of inner datasets at once."""
         if not self.pure or self.reads_files or self.is_remote:
             return False
         assert self.analysis.evaluator is not None
-        needs_a_look = self.minds_copies and repeats(self.analysis.evaluator.program.spec)
-        return self.block_length <= MAX_BLOCK_LENGTH and not needs_a_look
+        needs_check = self.minds_copies and repeats(self.analysis.evaluator.program.spec)
+        return self.block_length <= MAX_BLOCK_LENGTH and not needs_check
 
     def random_use(self) -> RandomUse | None:
-        """An untraced function's draws may be its datasets' own. Each call shows which they are."""
+        """Counts only draws that a trace or a call has shown to be the function's own."""
         has_drawn = self.draws or self.history.get("has_drawn")
         return super().random_use() if has_drawn else None
 
@@ -112,8 +112,8 @@ class Interleave(AnalysedNode, Interleaving):
         return list(self.history.get("inner", {}).values())
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        if self.is_scheduled:
-            cursor = ScheduledCursor(self, self.analysis, self._inner, context, state)
+        if self.is_vectorised:
+            cursor = TracedInterleaveCursor(self, self.analysis, self._inner, context, state)
             return cursor.advance_to(position)
         return open_interleaving(self, context, position, state)
 
@@ -135,7 +135,7 @@ class Interleave(AnalysedNode, Interleaving):
             plan: Node = context.plan_inner(checked, context.options)
             plan = plan if self.postpone is None else self.postpone(plan)
         except LeakError:
-            raise  # It is no fault of this element's, for `ignore_errors` to drop.
+            raise  # The pipeline is at fault, so `ignore_errors` must not drop this.
         except Exception as error:
             note = f"In {self}, on element {context.path[-1]}: {preview(element)}"
             return Failure(error, note, truncates=True)
@@ -144,7 +144,7 @@ class Interleave(AnalysedNode, Interleaving):
         return plan, context.nested(self.randomness, inner.random_sources())
 
     def _remember(self, made: InnerDataset) -> None:
-        """Keep an example of each form, for the analysis to look into when a state is saved."""
+        """Keep an example of each form, for the repeatability analysis when a state is saved."""
         if made.has_drawn:
             self.history["has_drawn"] = True
         examples = self.history.setdefault("inner", {})

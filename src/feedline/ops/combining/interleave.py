@@ -1,7 +1,5 @@
 """Takes elements in turn from several datasets, each made from one element of the input."""
 
-from __future__ import annotations
-
 import contextlib
 from abc import abstractmethod
 from typing import Any, NamedTuple
@@ -29,10 +27,12 @@ START: dict[str, Any] = {
     "consumed": 0,
     "input": None,
 }
-"""A slot has its `source` and `position`. Without an `input` too, it is read from its start."""
+"""The state at position 0. A saved slot has `source`, `position` and maybe an `input` state."""
 
 
 class Interleaving(UnaryNode):
+    """The base of `interleave`, `flat_map` and the readers, which open a dataset per element."""
+
     traits = Traits(
         reads="values",
         order="by_value",
@@ -64,6 +64,8 @@ class CycleSlot(NamedTuple):
 
 
 class CycleState(NamedTuple):
+    """A landmark: each slot with its position, whose turn it is, and how much has been read."""
+
     slots: list[tuple[CycleSlot, int] | None]
     turn: int
     taken: int
@@ -71,7 +73,7 @@ class CycleState(NamedTuple):
 
 
 class FailedCursor(EmptyCursor):
-    """Stands for a dataset that could not be made, as the one failure that says why."""
+    """Stands for a dataset that could not be made. Its only element is the failure."""
 
     def __init__(self, failure: Failure, position: int):
         super().__init__(position=position, pure=True)
@@ -126,7 +128,7 @@ class InterleaveCursor(Replaying[CycleState], Cursor):
         return None
 
     def _skip(self, count: int) -> int:
-        """By the datasets' own skipping, where no more than one can end on the way."""
+        """Has the open datasets skip for themselves, where that can't change the turn order."""
         self.mark(self.position, self._snapshot())
         if self._node.cycle_length == 1:
             while slot := self._slots[0] or (None if self._exhausted else self._open_next()):
@@ -143,15 +145,14 @@ class InterleaveCursor(Replaying[CycleState], Cursor):
         return super()._skip(count)
 
     def _in_turn(self) -> list[Cursor]:
-        """The open datasets, if whole rounds can start here and none can be opened in them."""
+        """The open cursors in turn order. Empty if a turn is half done or a slot needs filling."""
         if self._given or not (self._exhausted or all(self._slots)):
             return []
-        return [
-            slot.cursor for slot in self._slots[self._turn :] + self._slots[: self._turn] if slot
-        ]
+        slots = self._slots[self._turn :] + self._slots[: self._turn]
+        return [slot.cursor for slot in slots if slot]
 
     def _whole_rounds(self, wanted: int) -> Block | None:
-        """As many rounds as every open dataset has ready, if none can end or start in them."""
+        """As many whole rounds as every open dataset has ready, or `None` to take single turns."""
         if self._node.cycle_length == 1:
             return self._slots[0] and self._slots[0].cursor.read_ready(wanted)
         cursors, run = self._in_turn(), self._node.block_length
@@ -160,9 +161,7 @@ class InterleaveCursor(Replaying[CycleState], Cursor):
         rounds = min(cursor.peek() for cursor in cursors) // run
         if not rounds:
             return None
-        block = concatenate(
-            [part for cursor in cursors if (part := cursor.read_at_most(rounds * run))]
-        )
+        block = concatenate([part for x in cursors if (part := x.read_at_most(rounds * run))])
         order = np.arange(len(block)).reshape(len(cursors), rounds, run).swapaxes(0, 1)
         return block.take(order.ravel())
 

@@ -1,13 +1,10 @@
 """An interleave whose datasets are opened and read ahead, each by a thread of its own."""
 
-from __future__ import annotations
-
 import functools
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 from feedline.data.block import Block
 from feedline.data.elements import Element
@@ -31,6 +28,8 @@ def open_interleaving(node: Interleaving, context: Context, position: int, state
 
 
 class ParallelCursor(InterleaveCursor):
+    """Keeps the order of `InterleaveCursor`, with each dataset behind a `Prefetcher`."""
+
     def __init__(self, node: Interleaving, context: Context, state: State):
         assert node.parallel is not None
         self._parallel = node.parallel
@@ -53,9 +52,8 @@ class ParallelCursor(InterleaveCursor):
             for slot in filter(None, self._slots):
                 _start(slot)
         cursors = [slot.cursor for slot in self._slots if slot]
-        note_queue(
-            sum(map(_is_ready, cursors)) / max(1, len(cursors)), min(self._width, len(self._slots))
-        )
+        fill = sum(map(_is_ready, cursors)) / max(1, len(cursors))
+        note_queue(fill, min(self._width, len(self._slots)))
         return self._next_block(wanted)
 
     def _next_block(self, wanted: int) -> Block | None:
@@ -87,7 +85,7 @@ class ParallelCursor(InterleaveCursor):
         return Prefetcher(inner, None, budget, self._changed.set)
 
     def _release(self) -> None:
-        self.cancel()  # All at once, so that the waits for their threads overlap.
+        self.cancel()  # Cancel every dataset first, so that the waits for their threads overlap.
 
 
 class UnorderedCursor(ParallelCursor):
@@ -107,7 +105,7 @@ class UnorderedCursor(ParallelCursor):
         return self._state_from(position, snapshot._replace(slots=slots, taken=0), position)
 
     def become_unordered(self) -> Cursor:
-        """Once it has reached the position to start from, by replaying in order."""
+        """Switch to any order. Called after a restore has replayed, in order, to its position."""
         self._first, take_state = self.position, self._context.resources.take_state
         if self._pending is not None:
             return self  # It has read past that point already, and so stays in order.
@@ -150,7 +148,10 @@ def _is_ready(cursor: Cursor) -> bool:
 
 
 class _LocalCursor(Cursor):
-    """Opens its dataset on the thread that first reads it. Reading ahead was asked for."""
+    """Opens an inner dataset on the thread that first reads it.
+
+    It counts as pure because the user asked for reading ahead.
+    """
 
     def __init__(
         self,
@@ -158,7 +159,7 @@ class _LocalCursor(Cursor):
         position: int,
         state: State,
         sizer: TaskSizer,
-        gate: Any,
+        gate: threading.Semaphore,
     ):
         super().__init__(position=position, pure=True)
         self._opening, self._first_state, self._sizer, self._gate = opening, state, sizer, gate

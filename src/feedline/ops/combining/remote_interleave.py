@@ -1,7 +1,5 @@
 """The datasets of an interleave, read by processes or by Ray's workers."""
 
-from __future__ import annotations
-
 import functools
 import time
 from typing import Any
@@ -18,7 +16,7 @@ from feedline.runtime.worker_pool import worker_pool_of
 
 
 class RemoteDatasets:
-    """Gives each of an interleave's datasets to the worker that has the fewest."""
+    """Assigns each of an interleave's datasets to the worker that has the fewest open."""
 
     def __init__(self, node: Any, context: Context, width: int):
         opening = functools.partial(_open_inner, detached(node), context)

@@ -1,11 +1,9 @@
 """Interleaves datasets whose lengths a traced function gives, without opening any of them.
 
-Time counts turns: at time t it is the turn of slot t % cycle_length. A dataset takes the slot that
-is free first, and keeps it for one turn more than it can fill. So when each element comes follows
-from the lengths, and a stretch of time is gathered at once.
+Time counts turns: time t is the turn of slot t % cycle_length. A dataset takes the first slot to
+come free, and keeps it for one turn more than it has full turns of elements. So the time of every
+element follows from the lengths, and the elements of many turns are gathered at once.
 """
-
-from __future__ import annotations
 
 import heapq
 import itertools
@@ -33,7 +31,7 @@ from feedline.tracing.ir.program import UntraceableError
 from feedline.tracing.primitives.evaluator import Evaluator
 
 MAX_BLOCK_LENGTH = 4096
-"""A block holds at least one whole turn."""
+"""The longest turn that this code path takes, since a block holds at least one whole turn."""
 
 
 class _Piece(NamedTuple):
@@ -45,7 +43,9 @@ class _Piece(NamedTuple):
     row_bytes: int
 
 
-class _Moment(NamedTuple):
+class _Schedule(NamedTuple):
+    """The datasets that hold a slot at `time`, with the time at which each started."""
+
     time: int
     consumed: int
     sources: Array
@@ -54,7 +54,7 @@ class _Moment(NamedTuple):
     lengths: Array
 
 
-class ScheduledCursor(Replaying[_Moment], Cursor):
+class TracedInterleaveCursor(Replaying[_Schedule], Cursor):
     def __init__(
         self,
         node: Interleaving,
@@ -84,19 +84,17 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
             raise
         self._start_marking(self.position, self._now)
 
-    def _state_from(self, start: int, now: _Moment, position: int) -> State:
+    def _state_from(self, start: int, now: _Schedule, position: int) -> State:
         slots: list[State] = [None] * self._cycle
-        given = self._given(now, now.time).tolist()
-        for source, time, count in zip(
-            now.sources.tolist(), now.starts.tolist(), given, strict=True
-        ):
+        arrays = now.sources, now.starts, self._given(now, now.time)
+        for source, time, count in zip(*(array.tolist() for array in arrays), strict=True):
             slots[time % self._cycle] = {"source": source, "position": count}
-        hints = self._input.state(int(now.sources.min(initial=now.consumed)))
-        own = {"turn": now.time % self._cycle, "consumed": now.consumed, "input": hints}
+        input_state = self._input.state(int(now.sources.min(initial=now.consumed)))
+        own = {"turn": now.time % self._cycle, "consumed": now.consumed, "input": input_state}
         return START | {"start": start, "slots": slots} | own
 
-    def _restored(self, state: dict[str, Any], slots: list[tuple[int, int]]) -> _Moment:
-        """The moment at which the turn that the state was saved in began."""
+    def _restored(self, state: dict[str, Any], slots: list[tuple[int, int]]) -> _Schedule:
+        """The schedule at the start of the turn in which the state was saved."""
         time, taken = state["turn"], state["taken"] if self._cycle > 1 else 0
         self.position -= taken
         starts, lengths = [], []
@@ -109,7 +107,7 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
             lengths.append(piece.lengths[source - piece.first])
         self._input.advance_to(max(state["consumed"], self._input.position))
         arrays = ([source for source, _ in slots], starts, lengths)
-        return _Moment(time, state["consumed"], *(np.array(x, np.int64) for x in arrays))
+        return _Schedule(time, state["consumed"], *(np.array(x, np.int64) for x in arrays))
 
     def _produce(self, wanted: int) -> Block | None:
         while (block := next(self._ready, None)) is None:
@@ -132,16 +130,15 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
         owners, indices = np.repeat(np.arange(len(counts)), counts), ranges(before, counts)
         sources = now.sources[owners]
         cuts = np.searchsorted(sources, [each.first for each in self._pieces][1:]).tolist()
+        spans = itertools.pairwise([0, *cuts, len(sources)])
         parts = [
             each.gather(sources[a:b] - each.first, indices[a:b])
-            for each, (a, b) in zip(
-                self._pieces, itertools.pairwise([0, *cuts, len(sources)]), strict=True
-            )
+            for each, (a, b) in zip(self._pieces, spans, strict=True)
             if a < b
         ]
 
         going = self._free_at(now.starts, now.lengths) - self._cycle >= stop
-        self._now = _Moment(stop, now.consumed, *(array[going] for array in now[2:]))
+        self._now = _Schedule(stop, now.consumed, *(array[going] for array in now[2:]))
         needed = np.append(self._now.sources, now.consumed)
         self._pieces = deque(
             p for p in self._pieces if (p.first <= needed[needed < p.first + len(p.lengths)]).any()
@@ -151,8 +148,11 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
             parts = [concatenate(parts).take(np.argsort(times, kind="stable"))]
         return itertools.chain.from_iterable(map(self._regular_runs, parts))
 
-    def _admit(self, piece: _Piece, stop: int) -> tuple[_Moment, int]:
-        """Give slots to the datasets that start before `stop`, which may have to be earlier."""
+    def _admit(self, piece: _Piece, stop: int) -> tuple[_Schedule, int]:
+        """Give slots to the datasets that start before `stop`.
+
+        Returns the new schedule and `stop`, which is brought forward if the piece runs out first.
+        """
         now, cycle = self._now, self._cycle
         waiting = piece.lengths[now.consumed - piece.first :][: stop - now.time]
         free = now.time + (np.arange(cycle) - now.time) % cycle
@@ -162,20 +162,19 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
             times = free[0] + splits_of(stays)
         else:
             heap = sorted(free.tolist())
-            times = np.array(
-                [*(heapq.heapreplace(heap, heap[0] + n) for n in stays.tolist()), heap[0]]
-            )
+            starts = [heapq.heapreplace(heap, heap[0] + n) for n in stays.tolist()]
+            times = np.array([*starts, heap[0]])
         count = int(np.searchsorted(times[:-1], stop))
         new = np.arange(count) + now.consumed, times[:count], waiting[:count]
         arrays = map(np.concatenate, zip(now[2:], new, strict=True))
-        return _Moment(now.time, now.consumed + count, *arrays), min(stop, int(times[count]))
+        return _Schedule(now.time, now.consumed + count, *arrays), min(stop, int(times[count]))
 
     def _free_at(self, starts: Array | int, lengths: Array) -> Array:
         turns = np.minimum(lengths // self._run, (1 << 61) // self._cycle) + 1
         times: Array = starts + turns * self._cycle
         return times
 
-    def _given(self, now: _Moment, time: int) -> Array:
+    def _given(self, now: _Schedule, time: int) -> Array:
         """How many elements each dataset has given before a time."""
         turns = np.maximum(0, -((now.starts - time) // self._cycle))
         counts: Array = np.minimum(now.lengths, turns * self._run)
@@ -194,7 +193,7 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
         return self._pieces[-1]
 
     def _pieces_of(self, block: Block, first: int) -> Iterator[_Piece]:
-        """Halving isolates the elements that the program can't take. The function takes those."""
+        """Halving isolates the elements that the program fails on. They go to the function."""
         return halving(
             len(block),
             lambda rows: self._traced(block[rows], first + rows.start),
@@ -233,7 +232,7 @@ class ScheduledCursor(Replaying[_Moment], Cursor):
         return _Piece(first, np.array([length]), gather, block.nbytes)
 
     def _regular_runs(self, block: Block) -> Iterator[Block]:
-        """Leaves that differ in length by chance, as a last batch does, go on as plain arrays."""
+        """Split a block into plain arrays, where a leaf is ragged only as a short batch is."""
         specs = nest.flatten(self._node.spec)[0]
         uneven = {
             index: source.lengths

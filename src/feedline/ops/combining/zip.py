@@ -1,7 +1,5 @@
 """`zip`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Generator, Sequence
 from functools import cached_property
@@ -34,9 +32,8 @@ class Zip(VariadicNode):
     @cached_property
     def spec(self) -> Spec:
         specs = [part.spec for part in self.parts]
-        return (
-            UNKNOWN_SPEC if any(s is UNKNOWN_SPEC for s in specs) else self.structure.build(specs)
-        )
+        is_known = all(spec is not UNKNOWN_SPEC for spec in specs)
+        return self.structure.build(specs) if is_known else UNKNOWN_SPEC
 
     @property
     def cardinality(self) -> int:
@@ -55,12 +52,12 @@ class Zip(VariadicNode):
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         states = state or [None] * len(self.parts)
-        sources = self.open_parts(context, ((position, hints) for hints in states))
+        sources = self.open_parts(context, ((position, saved) for saved in states))
         return (_BlockZipCursor if self.pure else _ElementZipCursor)(self, sources, position)
 
 
 def zipped(structure: Structure, blocks: Sequence[Block]) -> Block:
-    """Elements that have those of a block in the place of each of the structure's leaves."""
+    """Zip blocks of one length. Block i supplies leaf i of `structure` in each element."""
     tables = [block for block in blocks if isinstance(block, Columns)]
     if len(tables) < len(blocks):
         rows = zip(*(block.items() for block in blocks), strict=True)
@@ -74,39 +71,35 @@ def _joined(structure: Structure, items: Sequence[Item]) -> Item:
     return first_failure(elements) or structure.build(elements), origin
 
 
-def _state(sources: Sequence[Cursor], position: int) -> State:
-    states = [source.state(position) for source in sources]
-    return None if all(state is None for state in states) else states
+class _ZipCursor(Cursor):
+    _sources: Sequence[Cursor]
+
+    def state(self, position: int) -> State:
+        states = [source.state(position) for source in self._sources]
+        return None if all(state is None for state in states) else states
 
 
-class _BlockZipCursor(Cursor):
+class _BlockZipCursor(_ZipCursor):
     def __init__(self, node: Zip, sources: Sequence[Cursor], position: int):
         super().__init__(*sources, position=position, pure=True)
         self._node = node
         self._sources = sources
 
-    def state(self, position: int) -> State:
-        return _state(self._sources, position)
-
     def _produce(self, wanted: int) -> Block | None:
         if not all(source.peek(wanted) for source in self._sources):
             return None
         count = min(source.peek() for source in self._sources)
-        return zipped(
-            self._node.structure, [b for s in self._sources if (b := s.read_at_most(count))]
-        )
+        blocks = [block for source in self._sources if (block := source.read_at_most(count))]
+        return zipped(self._node.structure, blocks)
 
 
-class _ElementZipCursor(ElementCursor):
-    """Takes from each input in turn, and from none after one that has ended."""
+class _ElementZipCursor(_ZipCursor, ElementCursor):
+    """Reads the inputs in turn, and stops at the first input that has ended."""
 
     def __init__(self, node: Zip, sources: Sequence[Cursor], position: int):
         super().__init__(*sources, position=position)
         self._node = node
         self._sources = sources
-
-    def state(self, position: int) -> State:
-        return _state(self._sources, position)
 
     def _generate(self) -> Generator[Item]:
         rows = zip(*(source.items() for source in self._sources), strict=False)

@@ -1,7 +1,5 @@
 """`filter`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -22,8 +20,8 @@ from feedline.ops.calling.user_function import FunctionNode
 from feedline.tracing.analysis import Analysis, Result
 
 
-def truth(result: Any) -> bool:
-    """A predicate's answer, which has to be one boolean."""
+def as_boolean(result: Any) -> bool:
+    """A predicate's result as a `bool`. Raises unless it is a single boolean."""
     if type(result) is bool or type(result) is np.bool_:
         return bool(result)
     array = np.asarray(result) if hasattr(result, "__array__") else None
@@ -36,14 +34,11 @@ def truth(result: Any) -> bool:
     )
 
 
-class Predicated(FunctionNode):
-    """A stage whose function decides which elements go on."""
+class PredicateNode(FunctionNode):
+    """The base of `filter` and `take_while`, whose function decides which elements are kept."""
 
     replaces_elements = False
-
-    @property
-    def cardinality(self) -> int:
-        return UNKNOWN_CARDINALITY
+    cardinality = UNKNOWN_CARDINALITY
 
     def analyse(self) -> Analysis:
         return Analysis(
@@ -56,13 +51,12 @@ class Predicated(FunctionNode):
 
     def with_projection(self, leaves: frozenset[int] | None) -> Node:
         evaluator = self.analysis.evaluator
-        read = (
-            None if evaluator is None or leaves is None else leaves | evaluator.program.reads(None)
-        )
-        return self.with_inputs(self.input.with_projection(read))
+        if evaluator is None or leaves is None:
+            return self.with_inputs(self.input.with_projection(None))
+        return self.with_inputs(self.input.with_projection(leaves | evaluator.program.reads(None)))
 
 
-class Filter(Predicated):
+class Filter(PredicateNode):
     kind = "filter"
     traits = Traits(
         reads="values",
@@ -75,7 +69,7 @@ class Filter(Predicated):
 
     @property
     def conversion(self) -> Callable[[Any], Element]:
-        return lambda result: KEPT if truth(result) else DROPPED
+        return lambda result: KEPT if as_boolean(result) else DROPPED
 
     def outcomes(self, block: Columns, results: Columns) -> Block | None:
         (kept,) = np.asarray(results.columns[0]).nonzero()
@@ -86,9 +80,8 @@ class Filter(Predicated):
         return Selected(block, kept) if self.fused else block.take(kept)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _FilterCursor(self, context, ReplayedInput(self.input, context, state)).advance_to(
-            position
-        )
+        replayed = ReplayedInput(self.input, context, state)
+        return _FilterCursor(self, context, replayed).advance_to(position)
 
 
 class _FilterCursor(FunctionCursor):
@@ -101,7 +94,7 @@ class _FilterCursor(FunctionCursor):
 
     def _generate(self) -> Generator[Item]:
         position, before = self.position, self._input.position
-        for consumed, item in enumerate(self._outcomes(), before + 1):
+        for consumed, item in enumerate(super()._generate(), before + 1):
             if item[0] is not DROPPED:
                 position += 1
                 self._replayed.mark(position, (consumed, None))

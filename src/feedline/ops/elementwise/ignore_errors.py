@@ -1,7 +1,5 @@
 """`ignore_errors`."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 
@@ -19,13 +17,13 @@ from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.traits import Traits
 
 _FIRST_REPORT = {INFINITE_CARDINALITY: 1, UNKNOWN_CARDINALITY: 10}
-"""After how many dropped elements a pass reports, if it may have no end to report at."""
+"""By cardinality: after how many dropped elements a pass that may never end first warns."""
 _GROWTH = 10
-"""It reports again each time that its count of dropped elements has grown by this factor."""
+"""A pass warns again each time its count of dropped elements has grown by this factor."""
 
 
 class IgnoreErrors(UnaryNode):
-    """It does not forward leaves: which elements exist must not depend on what is read later."""
+    """Blocks projection, since which elements exist must not depend on the columns read later."""
 
     kind = "ignore_errors"
     traits = Traits(
@@ -36,13 +34,10 @@ class IgnoreErrors(UnaryNode):
         copies=False,
         whole_stream=False,
     )
+    cardinality = UNKNOWN_CARDINALITY
 
     log_warning: bool = False
     max_errors: int | None = None
-
-    @property
-    def cardinality(self) -> int:
-        return UNKNOWN_CARDINALITY
 
     def arguments(self) -> dict[str, Any]:
         return {} if self.max_errors is None else {"max_errors": self.max_errors}

@@ -31,7 +31,7 @@ class WithKey(Wrapper):
 
 
 class Keyed(Map):
-    """Gives `(key, element)`. As any map, it is traced if it can be."""
+    """A map that gives `(key, element)`, and is traced like any other."""
 
     kind = "key"
     decides_order = True
@@ -43,7 +43,7 @@ class Keyed(Map):
 
     @property
     def spec(self) -> Spec:
-        """The element's own spec holds even where the key's function can't be traced."""
+        """Has the input's spec for the element, even if the key function can't be traced."""
         traced, element = self.analysis.spec, self.input.spec
         return traced if traced is not UNKNOWN_SPEC or element is UNKNOWN_SPEC else (_ANY, element)
 
@@ -53,7 +53,7 @@ def element_spec(keyed: Node) -> Spec:
 
 
 def key_of(value: Any) -> Any:
-    """A key as a Python integer or string."""
+    """A key as a Python `int`, `str` or `bytes`. Any other type raises."""
     if isinstance(value, np.integer | np.bool_):
         return int(value)
     if type(value) is str or type(value) is bytes:
@@ -64,7 +64,7 @@ def key_of(value: Any) -> Any:
 
 
 def one_type(known: type | None, key: Any) -> type:
-    """The type of all keys, which have to be sorted in the end."""
+    """The type of `key`. Raises unless it is the `known` type, since keys have to be sorted."""
     if known not in (None, type(key)):
         raise InvalidTypeError(f"Expected keys of one type, but got {key!r} after another.")
     return type(key)
@@ -81,19 +81,21 @@ class KeyedRun(NamedTuple):
 def runs(
     block: Block, start: int, check: Callable[[Any], object], stage: Node
 ) -> Iterator[KeyedRun | Failure]:
-    """A keyed block in pieces. An element fails if `check` raises for its key."""
+    """Split a block of `(key, element)` into runs and failures. `start` is the block's position.
+
+    An element becomes a `Failure` of `stage` if `check` raises for its key.
+    """
     if isinstance(block, Columns) and (keys := _key_column(block)) is not None:
         try:
             counted = few_integers(keys)
             for key in (np.unique(keys) if counted is None else counted[0]).tolist():
                 check(key)
         except Exception:
-            pass  # Which elements fail is found below.
+            pass  # The per-element path below finds which elements fail.
         else:
             structure = block.structure.children[1]
-            yield KeyedRun(
-                start, keys, Columns(structure, block.columns[1:], len(block), block.origins)
-            )
+            elements = Columns(structure, block.columns[1:], len(block), block.origins)
+            yield KeyedRun(start, keys, elements)
             return
 
     items = [
@@ -106,15 +108,13 @@ def runs(
             yield from (failure for failure, _ in run)
         else:
             found = [key for (key, _), _ in run]
-            elements = Rows.of([(element, origin) for (_, element), origin in run])
-            yield KeyedRun(
-                start, np.array(found) if type(found[0]) is int else object_array(found), elements
-            )
+            keys = np.array(found) if type(found[0]) is int else object_array(found)
+            yield KeyedRun(start, keys, Rows.of([(pair[1], origin) for pair, origin in run]))
         start += len(run)
 
 
 def checked(pair: Element, check: Callable[[Any], object], stage: Node, position: int) -> Any:
-    """A `(key, element)` with a plain key, or a `Failure`."""
+    """The pair with its key as `key_of` gives it, or a `Failure` if the key is refused."""
     if type(pair) is Failure:
         return pair
     try:

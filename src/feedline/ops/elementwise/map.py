@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from feedline.base.errors import InvalidArgumentError
 from feedline.compiling.fusion import FusingEvaluator
-from feedline.data.block import Block, Columns, Item
+from feedline.data.block import Block, Columns
 from feedline.data.elements import Element, to_element
 from feedline.data.signature import Signature
 from feedline.data.spec import Spec, map_specs
@@ -20,7 +20,12 @@ from feedline.engine.parallel import Parallel
 from feedline.engine.traits import MAP
 from feedline.ops.calling.callers import Caller, FusedCaller
 from feedline.ops.calling.function_cursor import FunctionCursor
-from feedline.ops.calling.parallel_map import Delivered, ParallelMapCursor, Runner, in_parallel
+from feedline.ops.calling.parallel_map import (
+    DeliveredRanges,
+    ParallelMapCursor,
+    Runner,
+    in_parallel,
+)
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.ops.elementwise.filter import Filter
 from feedline.tracing.analysis import Analysis
@@ -95,18 +100,18 @@ class Map(FunctionNode):
     def runner(self, context: Context) -> Runner:
         if self.parallel is None or self.pure:
             return self.caller(context)
-        return in_parallel(self._one_call(context), context, self.parallel)
+        return in_parallel(self._block_runner(context), context, self.parallel)
 
     @cached_property
     def pure(self) -> bool:
-        """One that has workers is not, so that no rule fuses it or moves it to another thread."""
+        """A map in worker processes is never pure, so no rule fuses it or moves it to a thread."""
         return self.analysis.evaluator is not None and self.input.pure and not self.is_remote
 
     @cached_property
     def is_row_by_row(self) -> bool:
         if self.analysis.evaluator is None or self.declared is not None:
             return False
-        # Traced for batches of any size, so that a use of the size shows.
+        # Traced with an unknown batch size, so that the program shows any use of that size.
         batches = map_specs(lambda leaf: leaf.with_first_size(None), self.input.spec)
         evaluator = Analysis(self.function, batches, in_blocks=False).evaluator
         return evaluator is not None and is_row_by_row(evaluator.program)
@@ -117,27 +122,29 @@ class Map(FunctionNode):
         return self.with_inputs(self.input.with_projection(read))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        source, last = self.stages[0].input, self._ordinal
-        done, state = Delivered.of(position, state, range(last + 1 - len(self.stages), last + 1))
+        source, last = self.stages[0].input, self._map_number
+        done, state = DeliveredRanges.of(
+            position, state, range(last + 1 - len(self.stages), last + 1)
+        )
         if done.spans or (self.parallel is not None and not self.pure):
-            run, parallel = self._one_call(context), self.parallel or Parallel(1)
-            settings = run, context, parallel, done, last
-            omits = self.analysis.evaluator is not None
+            run, parallel = self._block_runner(context), self.parallel or Parallel(1)
+            cursor = source.open(context, done.below, state)
+            traced = self.analysis.evaluator is not None
             return ParallelMapCursor(
-                source.open(context, done.below, state), *settings, may_omit_calls=omits
+                cursor, run, context, parallel, done, last, may_omit_calls=traced
             )
         caller = self.caller(context)
         if isinstance(caller.evaluator, FusingEvaluator) and caller.evaluator.is_one_loop:
             origin = source.input if isinstance(source, Filter) else source
             if origin.random_access and not origin.inputs:
-                # Nothing has to stay in the cache, so larger blocks only spare Python's time.
+                # No intermediate array has to fit the CPU cache, so larger blocks save overhead.
                 context = caller.context = context.with_larger_blocks()
         return _MapCursor(self, caller, source.open(context, position, state))
 
     def caller(self, context: Context) -> Caller:
         return FusedCaller(self.stages, context) if self.stages[1:] else Caller(self, context)
 
-    def _one_call(self, context: Context) -> Runner:
+    def _block_runner(self, context: Context) -> Runner:
         if not self.is_remote:
             return self.caller(context)
         # Pickling and processes are slow to import.
@@ -146,12 +153,13 @@ class Map(FunctionNode):
         return RemoteMap(self, context)
 
     @cached_property
-    def _ordinal(self) -> int:
+    def _map_number(self) -> int:
+        """How many maps the plan has, up to and including this map."""
         return sum(isinstance(node, Map) for node in self.walk())
 
     @property
     def stages(self) -> list[Map]:
-        """The maps that are fused with this one, and itself."""
+        """The earlier maps that are fused into this map, followed by this map."""
         source = self.input
         return [*source.stages, self] if isinstance(source, Map) and source.fused else [self]
 
@@ -160,12 +168,6 @@ class _MapCursor(FunctionCursor):
     def __init__(self, node: Map, caller: Caller, source: Cursor):
         super().__init__(node, caller, source, source.position)
         self._may_omit_calls = node.analysis.evaluator is not None
-
-    def state(self, position: int) -> State:
-        return self._input.state(position)
-
-    def _generate(self) -> Generator[Item]:
-        return self._outcomes()
 
     def _skip(self, count: int) -> int:
         if self._may_omit_calls and self._input.position == self.position:

@@ -1,7 +1,5 @@
 """`random_map`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -17,10 +15,8 @@ from feedline.ops.elementwise.map import Map
 
 class RandomMap(Map):
     kind = "random_map"
-
-    @property
-    def untraced_because(self) -> str:
-        return "it is given a generator"
+    extra_arguments = 1
+    untraced_because = "it is given a generator"
 
     def random_use(self) -> RandomUse:
         return RandomUse(self.randomness.chosen, each_epoch=True)

@@ -1,11 +1,9 @@
 """`rejection_resample`. Saved states depend on every detail of which elements it keeps.
 
-An element of class c is kept with a chance in proportion to target[c] / initial[c], and the class
-that is most wanting is always kept. Without an initial distribution, that of the elements so far
-stands in for it, brought up to date at the end of each stretch of the input.
+An element of class c is kept with a probability proportional to target[c] / initial[c], scaled so
+that the largest is 1. Without an initial distribution, the class counts so far are used. That
+estimate is updated at the end of each stretch of the input.
 """
-
-from __future__ import annotations
 
 from functools import cached_property
 from typing import Any
@@ -28,12 +26,12 @@ from feedline.engine.traits import Traits
 from feedline.ops.elementwise import keyed
 
 _PRIOR = 10
-"""How many of each class are taken to have been seen at the start."""
-_LOTS = 1 << 32
+"""The count with which each class starts, before any element has been seen."""
+_DRAW_RANGE = 1 << 32
 
 
 def stretch_end(position: int) -> int:
-    """Stretches grow from 32 elements to 4,096, as the estimate settles."""
+    """Where the stretch that holds `position` ends. Stretches grow from 32 elements to 4,096."""
     length = min(4096, 1 << max(5, position.bit_length() - 3))
     return position - position % length + length
 
@@ -50,6 +48,7 @@ class RejectionResample(UnaryNode):
         copies=False,
         whole_stream=True,
     )
+    cardinality = UNKNOWN_CARDINALITY
 
     target: tuple[float, ...]
     initial: tuple[float, ...] | None
@@ -59,10 +58,6 @@ class RejectionResample(UnaryNode):
     def spec(self) -> Spec:
         element = keyed.element_spec(self.input)
         return element if element is UNKNOWN_SPEC else (TensorSpec((), np.int64), element)
-
-    @property
-    def cardinality(self) -> int:
-        return UNKNOWN_CARDINALITY
 
     def arguments(self) -> dict[str, Any]:
         return {"target_dist": self.target, "initial_dist": self.initial}
@@ -91,8 +86,8 @@ class _ResampleCursor(ReplayingCursor):
         self._key = key
         self._counts = np.array(replayed.carried or [_PRIOR] * len(node.target))
         self._stop = replayed.input.position
-        self._bounds = np.empty(0)
-        """For each class, the lot below which an element is kept."""
+        self._thresholds = np.empty(0)
+        """For each class, the random draw below which an element is kept."""
 
     def _produce(self, wanted: int) -> Block | None:
         node, source = self._node, self._input
@@ -110,13 +105,14 @@ class _ResampleCursor(ReplayingCursor):
         initial, start = self._node.initial, self._input.position
         self._mark(start, None if initial else self._counts.tolist())
         found = np.array(initial) if initial else self._counts
-        wanting = np.divide(self._node.target, found, out=np.zeros(len(found)), where=found > 0)
-        self._bounds, self._stop = wanting / wanting.max() * _LOTS, stretch_end(start)
+        ratios = np.divide(self._node.target, found, out=np.zeros(len(found)), where=found > 0)
+        self._thresholds = ratios / ratios.max() * _DRAW_RANGE
+        self._stop = stretch_end(start)
 
     def _kept(self, run: keyed.KeyedRun) -> Block:
         self._counts += np.bincount(run.keys, minlength=len(self._counts))
-        lots = random_below(_LOTS, self._key, run.start, run.start + len(run.keys))
-        kept = np.flatnonzero(lots < self._bounds[run.keys])
+        draws = random_below(_DRAW_RANGE, self._key, run.start, run.start + len(run.keys))
+        kept = np.flatnonzero(draws < self._thresholds[run.keys])
         return _paired(run.keys[kept], run.elements.take(kept))
 
 

@@ -1,7 +1,5 @@
 """`scan`."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Generator, Iterable
 from typing import Any
@@ -33,11 +31,11 @@ _STEPS_PER_CALL = 4096
 
 
 class _ScanAnalysis(Analysis):
-    """Of the function once its state has the types that it keeps, as `0` becomes a float."""
+    """Traces the function until its state's types stop changing, as when `0` becomes a float."""
 
     def __init__(self, function: Callable[[Any, Any], Any], initial: Element, element: Spec):
         self.promotions: list[tuple[Spec, Signature]] = []
-        """For each spec of the state, what the function's result is promoted to, if anything."""
+        """Pairs of a spec of the state, and the signature that the result is promoted to for it."""
         self.recurrence: Recurrence | None = None
         self.obstacle = ""
         state, results = spec_of(initial), []
@@ -57,11 +55,8 @@ class _ScanAnalysis(Analysis):
             state = self.spec[0]
         self.spec, self.promotions = UNKNOWN_SPEC, []
         if self.finding is None:
-            self.forbid(
-                "its input is not known"
-                if element is UNKNOWN_SPEC
-                else "its state keeps changing type"
-            )
+            is_known = element is not UNKNOWN_SPEC
+            self.forbid("its state keeps changing type" if is_known else "its input is not known")
 
     def _compile(self, count: int) -> None:
         assert self.evaluator is not None
@@ -82,7 +77,7 @@ class _ScanAnalysis(Analysis):
 
 
 def _are_same(first: Spec, second: Spec) -> bool:
-    return nest.flatten(first) == nest.flatten(second)  # Dicts in another order are equal.
+    return nest.flatten(first) == nest.flatten(second)  # Unlike `==`, this sees a dict's order.
 
 
 class Scan(AnalysedNode):
@@ -109,7 +104,7 @@ class Scan(AnalysedNode):
 
 
 class Scanner:
-    """Carries the state. An element that fails leaves it as the function left it."""
+    """Runs the function and carries its state. A call that fails keeps its in-place changes."""
 
     def __init__(self, node: Scan, context: Context, carried: Element):
         assert isinstance(node.analysis, _ScanAnalysis)
@@ -137,7 +132,7 @@ class Scanner:
             yield outcome, origin
 
     def is_compiled(self, calls: int) -> bool:
-        """Count some calls of the function, and say whether `on_block` is worth trying now."""
+        """Count `calls` towards the warm-up, and return whether to try `on_block` now."""
         work = getattr(self._node.function, "__code__", Scan)
         can = self._compiles and self._analysis.recurrence is not None and may_compile_loops()
         return can and count_and_check(work, _STEPS_PER_CALL * calls)
@@ -147,14 +142,13 @@ class Scanner:
         return self._analysis.recurrence.most_rows if self._analysis.recurrence else 0
 
     def on_block(self, block: Block, position: int) -> Block | None:
-        """The results for as much of a block's start as the compiled loop can take."""
+        """The results for as many leading rows as the compiled loop can take, or `None`."""
         recurrence, evaluator = self._analysis.recurrence, self._analysis.evaluator
         assert recurrence is not None
         assert evaluator is not None
         columns, (leaves, structure) = block.as_columns(), nest.flatten(self.carried)
-        if columns is None or not self._analysis.covers(
-            (spec_of(self.carried), columns.element_spec)
-        ):
+        covers = self._analysis.covers
+        if columns is None or not covers((spec_of(self.carried), columns.element_spec)):
             return None
         places = DrawPositions(self._stream, range(position, position + len(block)))
         reached, states, results = recurrence.run(columns, list(map(np.asarray, leaves)), places)
@@ -202,32 +196,31 @@ class _BlockScanCursor(_ScanCursor):
         super().__init__(source, position=source.position, pure=True)
         self._start(node, scanner, source)
         self._pace = Pace(_LANDMARK_EVERY * 4)
-        self._left: Block | None = None
-        """What has been read of the input, and not yet scanned."""
+        self._unscanned: Block | None = None
+        """The rest of the last block that was read."""
         self._pause = 0
+        """How many elements Python runs before the compiled loop is tried again."""
 
     def _produce(self, wanted: int) -> Block | None:
-        if (block := self._left or self._input.read_ready(wanted)) is None:
+        if (block := self._unscanned or self._input.read_ready(wanted)) is None:
             return None
         self.mark(start := self.position, to_element(self._scanner.carried))
         # Pieces grow as the pass goes on, since many consumers take only a few.
         count = min(len(block), _MAX_PIECE, max(wanted, start, _LANDMARK_EVERY))
         results = None
         if self._pause <= 0 and self._scanner.is_compiled(count):
-            results = self._scanner.on_block(
-                span := block[: min(self._pace.span, self._scanner.most_rows)], start
-            )
+            span = block[: min(self._pace.span, self._scanner.most_rows)]
+            results = self._scanner.on_block(span, start)
             if results is not None and len(results) == len(span):
                 self._pace.went_on(len(span))
             else:
                 self._pause = 1 + self._pace.stopped(len(results or ()))
         if results is None:
             count = min(count, self._pause) if self._pause > 0 else count
-            results = Rows.of(
-                list(self._scanner.on_items(block[:count].items(), itertools.count(start)))
-            )
+            items = self._scanner.on_items(block[:count].items(), itertools.count(start))
+            results = Rows.of(list(items))
             self._pause -= count
-        self._left = block[len(results) :] if len(results) < len(block) else None
+        self._unscanned = block[len(results) :] if len(results) < len(block) else None
         return results
 
 

@@ -1,7 +1,5 @@
 """`take_while`."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Generator
 from typing import Any
@@ -15,17 +13,17 @@ from feedline.engine.cursor import Cursor, State
 from feedline.engine.traits import Traits
 from feedline.ops.calling.callers import KEPT, Caller
 from feedline.ops.calling.function_cursor import FunctionCursor
-from feedline.ops.elementwise.filter import Predicated, truth
+from feedline.ops.elementwise.filter import PredicateNode, as_boolean
 
 END = object()
 """The outcome of an element that the predicate rejects."""
 
 
 class _EndsWithin(Exception):
-    """Has a block halved, until the first element that is rejected stands alone."""
+    """Makes `Caller` halve a block, until the first rejected element stands alone."""
 
 
-class TakeWhile(Predicated):
+class TakeWhile(PredicateNode):
     kind = "take_while"
     traits = Traits(
         reads="values", order="kept", count="by_value", rows="same", copies=False, whole_stream=True
@@ -33,7 +31,7 @@ class TakeWhile(Predicated):
 
     @property
     def conversion(self) -> Callable[[Any], Element]:
-        return lambda result: KEPT if truth(result) else END
+        return lambda result: KEPT if as_boolean(result) else END
 
     def outcomes(self, block: Columns, results: Columns) -> Block:
         if not np.asarray(results.columns[0]).all():
@@ -50,11 +48,8 @@ class _TakeWhileCursor(FunctionCursor):
         self._by_element = not self.pure  # Any element may be the last that is needed.
         self._ended = False
 
-    def state(self, position: int) -> State:
-        return self._input.state(position)
-
     def _generate(self) -> Generator[Item]:
-        yield from itertools.takewhile(lambda item: item[0] is not END, self._outcomes())
+        yield from itertools.takewhile(lambda item: item[0] is not END, super()._generate())
 
     def _produce(self, wanted: int) -> Block | None:
         block = None if self._ended else super()._produce(wanted)

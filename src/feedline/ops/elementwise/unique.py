@@ -1,7 +1,5 @@
 """`unique`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -23,16 +21,12 @@ class Unique(UnaryNode):
     traits = Traits(
         reads="values", order="kept", count="by_value", rows="same", copies=False, whole_stream=True
     )
-
-    @property
-    def cardinality(self) -> int:
-        return UNKNOWN_CARDINALITY
+    cardinality = UNKNOWN_CARDINALITY
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         given = list(map(_decode, fields_of(state).get("given", ())))
-        return _UniqueCursor(self, ReplayedInput(self.input, context, state), given).advance_to(
-            position
-        )
+        replayed = ReplayedInput(self.input, context, state)
+        return _UniqueCursor(self, replayed, given).advance_to(position)
 
 
 class _UniqueCursor(ReplayingCursor):
@@ -40,7 +34,7 @@ class _UniqueCursor(ReplayingCursor):
         super().__init__(replayed)
         self._node = node
         self._given = given
-        """The value at each position, with `None` for a failure."""
+        """The value given at each position so far, with `None` for a failure."""
         self._seen = set(given)
 
     def state(self, position: int) -> State:

@@ -1,7 +1,5 @@
 """`global_shuffle`: a gather at the indices of a permutation that is computed, not stored."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ from feedline.engine.seeds import Randomness
 from feedline.engine.traits import SOURCE
 from feedline.ops.sources.gather import Gather
 
-_INDICES_AT_ONCE = 1 << 15  # So many are hashed within the cache.
+_INDICES_AT_ONCE = 1 << 15  # Hashing this many stays within the CPU cache.
 
 
 class GlobalShuffle(Gather):
@@ -29,8 +27,11 @@ class GlobalShuffle(Gather):
 
 
 class Permutation(Node):
+    """A source of the numbers below `length`, in a random order."""
+
     kind = "permutation"
     traits = SOURCE
+    random_access = True
 
     length: int
     randomness: Randomness
@@ -43,10 +44,6 @@ class Permutation(Node):
     @property
     def cardinality(self) -> int:
         return self.length
-
-    @property
-    def random_access(self) -> bool:
-        return True
 
     def arguments(self) -> dict[str, Any]:
         return {"length": self.length, "reshuffle_each_iteration": self.each_epoch}

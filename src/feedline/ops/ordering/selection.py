@@ -1,7 +1,5 @@
 """The operators that select elements by position: `take`, `skip` and `shard`."""
 
-from __future__ import annotations
-
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -55,7 +53,7 @@ class Selection(UnaryNode):
 
     @property
     def requirement(self) -> Requirement | None:
-        """A `take` or a `skip` has one once the other has been applied to the same dataset."""
+        """Set on a `take` and a `skip` once both have been applied to the same dataset."""
         return self.history.get("requirement")
 
 
@@ -94,12 +92,9 @@ class _TakeCursor(RelayCursor):
         return itertools.islice(self._input.items(), self._count - self.position)
 
     def _produce(self, wanted: int) -> Block | None:
-        left = self._count - self.position
-        return (
-            self._input.read_at_most(min(left, self._input.peek(min(left, wanted))))
-            if left
-            else None
-        )
+        if not (left := self._count - self.position):
+            return None
+        return self._input.read_at_most(min(left, self._input.peek(min(left, wanted))))
 
     def _skip(self, count: int) -> int:
         return self._input.skip(min(count, self._count - self.position))
@@ -133,7 +128,7 @@ class Shard(Selection):
 
     @property
     def requirement(self) -> Requirement | None:
-        # Each inner dataset has an order of its own, so its shards can't share one that varies.
+        # Each inner dataset draws its own order, so its shards need an order that never varies.
         return None if self.shards == 1 else INNER_SHARDS if self.is_inner else SHARDS
 
     @property
@@ -148,7 +143,7 @@ class Shard(Selection):
 
 
 class _StrideCursor(Cursor):
-    """Every `step`th element from `first` on. A gap is passed when the next element is wanted.
+    """Gives every `step`th element from `first` on, skipping each gap only when it has to.
 
     A failure that truncates the data is delivered even if it lies in a gap, as an extra element.
     """
@@ -159,7 +154,7 @@ class _StrideCursor(Cursor):
         self._first = first
         self._step = step
         self._anchors = [(0, 0)]
-        """Its position and the input's, at the start and after each extra element."""
+        """Pairs of output and input position, at the start and after each extra element."""
         if _has_anchor(state):
             self._anchors, state = [tuple(fields_of(state)[_ANCHOR])], fields_of(state)["input"]
         self._input = node.input.open(context, self._consumed(position), state)
@@ -167,7 +162,7 @@ class _StrideCursor(Cursor):
 
     def state(self, position: int) -> State:
         anchor, state = self._anchor(position), self._input.state(self._consumed(position))
-        # An anchor of the input's must not be taken for this stage's.
+        # An input's state that has an anchor is wrapped too, so as not to be read as this stage's.
         return {_ANCHOR: list(anchor), "input": state} if anchor[0] or _has_anchor(state) else state
 
     def items(self) -> Iterator[Item]:
@@ -188,9 +183,8 @@ class _StrideCursor(Cursor):
         if self._step == 1:
             return self._input.read_ready(wanted)
         start = self._input.position
-        if (
-            block := self._input.read_ready() if self.pure else self._input.read_at_most(1)
-        ) is None:
+        block = self._input.read_ready() if self.pure else self._input.read_at_most(1)
+        if block is None:
             return None
         if not (extras := [index for index in places_of_losses(block) if index % self._step]):
             return block[:: self._step]
@@ -213,7 +207,7 @@ class _StrideCursor(Cursor):
         return next((anchor for anchor in self._anchors[::-1] if anchor[0] <= position), (0, 0))
 
     def _members_before(self, consumed: int) -> int:
-        """How many of the input's first `consumed` elements are this stage's own."""
+        """How many of the input's first `consumed` elements this stage selects."""
         return max(0, -((self._first - consumed) // self._step))
 
     def _consumed(self, position: int) -> int:
@@ -225,7 +219,7 @@ class _StrideCursor(Cursor):
         return self._first + (members - 1) * self._step + 1
 
     def _gap(self) -> int:
-        """How many of the input's elements lie before the next one that is its own."""
+        """How many input elements lie before the next selected element."""
         return self._consumed(self.position + 1) - 1 - self._input.position
 
 

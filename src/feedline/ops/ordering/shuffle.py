@@ -1,7 +1,5 @@
 """`shuffle`."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -58,7 +56,7 @@ class Shuffle(UnaryNode):
         order = ShuffleOrder(key, min(self.size or WHOLE, WHOLE))
         if isinstance(self.input, Range):
             return _RangeCursor(self.input, order, context, position)
-        buffer = _Buffer(self.input, order, context, position, state)
+        buffer = _BufferPositions(self.input, order, context, position, state)
         try:
             if buffer.input.pure:
                 return _BlockShuffleCursor(buffer, context, self.input.cardinality)
@@ -68,8 +66,8 @@ class Shuffle(UnaryNode):
             raise
 
 
-class _Buffer:
-    """What the buffer holds at any step, as positions of the input, and how to get them back."""
+class _BufferPositions:
+    """Works out which input positions the buffer holds at any step, and refills it on a restore."""
 
     def __init__(
         self, source: Node, order: ShuffleOrder, context: Context, position: int, state: State
@@ -77,10 +75,10 @@ class _Buffer:
         self.order = order
         self.start = position
         self.length: int | None = fields_of(state).get("length")
-        """The input's, once it has ended."""
+        """The input's length, once the input has ended."""
         self._input_has_state = not source.random_access
         self.wanted, self._consumed = self._contents(position)
-        """The positions to start with: by slot or, if the input has ended, as they come out."""
+        """The positions held at `start`: by slot or, if the input has ended, in output order."""
         self.input = source.open(context, self._oldest(position), fields_of(state).get("input"))
 
     def state(self, position: int, oldest: int | None = None) -> State:
@@ -113,14 +111,13 @@ class _Buffer:
         return self.order.held_after(position), self.order.size - 1 + position
 
     def _oldest(self, position: int) -> int:
-        held, consumed = (
-            (self.wanted, self._consumed) if position == self.start else self._contents(position)
-        )
+        is_start = position == self.start
+        held, consumed = (self.wanted, self._consumed) if is_start else self._contents(position)
         return int(held.min(initial=consumed))
 
 
 class _RangeCursor(Cursor):
-    """Shuffles positions and stores nothing else, since a position is as good as its number."""
+    """Shuffles a `range` by storing only positions, from which the values follow."""
 
     def __init__(self, source: Range, order: ShuffleOrder, context: Context, position: int):
         super().__init__(position=position, pure=True)
@@ -137,10 +134,8 @@ class _RangeCursor(Cursor):
 
     def _produce(self, wanted: int) -> Block | None:
         order, start = self._order, self.position
-        stop, steps = (
-            start + self._context.block_rows(8, wanted, start),
-            order.steps_for(self._length),
-        )
+        stop = start + self._context.block_rows(8, wanted, start)
+        steps = order.steps_for(self._length)
         if (start, steps) == (0, 1):
             return self._numbers_at(order.slots(0, 1))  # Each slot still holds its own number.
         if start < steps:
@@ -155,7 +150,7 @@ class _RangeCursor(Cursor):
     def _skip(self, count: int) -> int:
         if count < self._order.size:
             return super()._skip(count)
-        self._held = None  # Working the buffer out anew takes about as long as so many steps.
+        self._held = None  # Recomputing the buffer costs about as much as `size` steps.
         return min(count, self._length - self.position)
 
     def _release(self) -> None:
@@ -163,23 +158,23 @@ class _RangeCursor(Cursor):
 
 
 class _BlockShuffleCursor(Cursor):
-    """Takes a block's worth of steps at once, on handles to the elements in a pool."""
+    """Takes a block's worth of steps at once, on handles to the elements in a `ShuffleBuffer`."""
 
-    def __init__(self, buffer: _Buffer, context: Context, cardinality: int):
+    def __init__(self, buffer: _BufferPositions, context: Context, cardinality: int):
         super().__init__(buffer.input, position=buffer.start, pure=True)
         self._buffer = buffer
         self._context = context
         size = buffer.order.size
-        self._pool = ShuffleBuffer(min(size, max(cardinality, 0)), limit=size)
+        self._storage = ShuffleBuffer(min(size, max(cardinality, 0)), limit=size)
         self._row_bytes = 0
         self._handles = np.zeros(len(buffer.wanted), np.int64)
-        """By slot, and once the input has ended, in the order that they come out."""
-        self._ages = _Ages()
+        """The buffer's handles: by slot or, once the input has ended, in output order."""
+        self._tracker = _OldestTracker()
         for indices, block in buffer.refill():
             self._handles[indices] = self._add(block, buffer.wanted[indices])
 
     def state(self, position: int) -> State:
-        return self._buffer.state(position, self._ages.oldest(position))
+        return self._buffer.state(position, self._tracker.oldest(position))
 
     def _produce(self, wanted: int) -> Block | None:
         buffer = self._buffer
@@ -188,15 +183,15 @@ class _BlockShuffleCursor(Cursor):
                 self._fill()
             if (block := buffer.input.read_ready(wanted)) is not None:
                 outgoing = buffer.order.exchange(self._handles, self._add(block), self.position)
-                self._ages.leave(outgoing, self.position)
-                self._pool.recycle(outgoing)
-                return self._pool.remove(outgoing)
+                self._tracker.leave(outgoing, self.position)
+                self._storage.recycle(outgoing)
+                return self._storage.remove(outgoing)
             held = self._handles[: buffer.input.position]
             self._handles = buffer.order.drain(held, self.position)
             buffer.length = buffer.input.position
         rows = self._context.block_rows(self._row_bytes, wanted, self.position)
         outgoing, self._handles = self._handles[:rows], self._handles[rows:]
-        return self._pool.remove(outgoing) if len(outgoing) else None
+        return self._storage.remove(outgoing) if len(outgoing) else None
 
     def _fill(self) -> None:
         source, size = self._buffer.input, self._buffer.order.size
@@ -204,31 +199,30 @@ class _BlockShuffleCursor(Cursor):
             block = source.read_at_most(min(missing, ready))
             assert block is not None
             self._add(block)
-        self._handles = np.arange(source.position + 1)  # A new pool counts its handles from 0.
+        self._handles = np.arange(source.position + 1)  # New storage counts handles from 0.
 
     def _add(self, block: Block, positions: Array | None = None) -> Array:
         self._row_bytes, stop = block.nbytes // len(block), self._buffer.input.position
-        handles = self._pool.add(block)
-        self._ages.enter(
-            handles, np.arange(stop - len(block), stop) if positions is None else positions
-        )
+        handles = self._storage.add(block)
+        positions = np.arange(stop - len(block), stop) if positions is None else positions
+        self._tracker.enter(handles, positions)
         return handles
 
     def _release(self) -> None:
         # A `repeat` keeps closed cursors, to ask them for their state.
-        del self._pool, self._handles
-        self._ages = _Ages()
+        del self._storage, self._handles
+        self._tracker = _OldestTracker()
 
 
-class _Ages:
-    """Knows the oldest position in a buffer, now and a few blocks ago.
+class _OldestTracker:
+    """Tracks the oldest input position in the buffer, now and for the last few blocks.
 
-    That follows from the order too, but takes twenty times as long, in every saved state.
+    `ShuffleOrder` can compute that too, but takes twenty times as long, for every saved state.
     """
 
     def __init__(self) -> None:
         self._held = np.empty(0, np.int64)
-        """By handle."""
+        """The input position of each handle's element."""
         self._left: tuple[tuple[int, Array], ...] = ()
         """The first step of each recent block, and the positions that went out in it."""
 
@@ -251,9 +245,9 @@ class _Ages:
 
 
 class _ElementShuffleCursor(ElementCursor):
-    """Takes one element for each that it gives, as an input with side effects requires."""
+    """Reads one element for each element that it gives, as an input with side effects requires."""
 
-    def __init__(self, buffer: _Buffer):
+    def __init__(self, buffer: _BufferPositions):
         super().__init__(buffer.input, position=buffer.start)
         self._buffer = buffer
         self._held: list[Any] = [None] * len(buffer.wanted)

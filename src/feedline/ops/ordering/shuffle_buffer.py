@@ -1,7 +1,5 @@
 """Storage for elements that come and go in any order."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -14,19 +12,19 @@ from feedline.data.ragged import ranges, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text
 
-_GENEROUS_BYTES = 256 << 20
-_ORIGINS, _ODD, _IS_ODD = "origins", "odd", "is odd"
+_MAX_RESERVED_BYTES = 256 << 20
+_ORIGINS, _OBJECTS, _IS_OBJECT = "origins", "objects", "is object"
 
 
 class ShuffleBuffer:
-    """Holds each element under a handle, as a row of columns wherever it can.
+    """Stores elements under integer handles, as rows of columns wherever possible.
 
-    The first block of columns decides their layout. Elements of any other, and failures, are odd:
-    they are kept as objects.
+    The first block of columns decides the layout. Failures, and elements with another layout, are
+    kept as Python objects.
     """
 
     def __init__(self, expected: int, limit: int):
-        """It will hold `expected` elements or more, and at most `limit` and a block."""
+        """The buffer will hold at least `expected` elements, and at most `limit` plus a block."""
         self._capacity = 0
         self._expected = expected
         self._limit = limit
@@ -37,7 +35,7 @@ class ShuffleBuffer:
         self._heaps: dict[int, tuple[Array, int]] = {}
         """For each ragged column, its values and how much of that array has been written."""
         self._arrays: dict[int | str, Array] = {}
-        """One per column, by its number, and those of the others that have been needed."""
+        """An array for each column, by its number, and for origins and objects once needed."""
 
     def add(self, block: Block) -> Array:
         """Store a block's elements, and return their handles."""
@@ -57,24 +55,25 @@ class ShuffleBuffer:
                     values = _as_array(source)
                     self._array(number, values.dtype, values.shape[1:])[rows] = values
         else:
-            self._array(_ODD, object)[rows] = object_array(list(block.elements()))
-            self._array(_IS_ODD, bool)[rows] = True
+            self._array(_OBJECTS, object)[rows] = object_array(list(block.elements()))
+            self._array(_IS_OBJECT, bool)[rows] = True
         return handles
 
     def remove(self, handles: Array) -> Block:
         """The elements with these handles."""
-        odd = self._arrays[_IS_ODD][handles] if _IS_ODD in self._arrays else np.zeros(0, bool)
-        block = self._mixed(handles, odd) if odd.any() else self._regular(handles)
+        flags = self._arrays.get(_IS_OBJECT)
+        irregular = np.zeros(0, bool) if flags is None else flags[handles]
+        block = self._mixed(handles, irregular) if irregular.any() else self._regular(handles)
         if _ORIGINS in self._arrays:
             block.origins = self._arrays[_ORIGINS][handles] + NO_ORIGIN
         return block
 
     def recycle(self, handles: Array) -> None:
-        """Let new elements take the places of some that were removed."""
-        self._free = np.concatenate([self._free, np.sort(handles)])  # To be written in order.
+        """Free these handles for later calls of `add`."""
+        self._free = np.concatenate([self._free, np.sort(handles)])  # Sorted for faster writes.
 
     def _add_ragged(self, number: int, source: RaggedColumn, rows: Array | slice) -> None:
-        """A row holds where in the column's heap its values start, and how many they are."""
+        """Append the values to the column's heap, and store each row's offset and length."""
         spans, values = self._array(number, np.int64, (2,)), _as_array(source.values)
         heap, used = self._heaps.get(number, (values[:0].copy(), 0))
         if used + len(values) > len(heap):
@@ -102,23 +101,23 @@ class ShuffleBuffer:
                 columns.append(None if values is None else _like(like, values))
         return Columns(self._template.structure, columns, len(handles))
 
-    def _mixed(self, handles: Array, odd: Array) -> Block:
-        parts: list[Block] = [Rows(self._arrays[_ODD][handles[odd]].tolist())]
-        self._arrays[_ODD][handles] = None
-        self._arrays[_IS_ODD][handles] = False
-        if odd.all():
+    def _mixed(self, handles: Array, irregular: Array) -> Block:
+        parts: list[Block] = [Rows(self._arrays[_OBJECTS][handles[irregular]].tolist())]
+        self._arrays[_OBJECTS][handles] = None
+        self._arrays[_IS_OBJECT][handles] = False
+        if irregular.all():
             return parts[0]
-        parts.append(self._regular(handles[~odd]))
-        return concatenate(parts).take(np.argsort(np.argsort(~odd, kind="stable")))
+        parts.append(self._regular(handles[~irregular]))
+        return concatenate(parts).take(np.argsort(np.argsort(~irregular, kind="stable")))
 
     def _allocate(self, count: int, row_bytes: int) -> tuple[Array, Array | slice]:
         """New handles, and the fastest index that names their rows."""
         reused, self._free = self._free[:count], self._free[count:]
         start, self._used = self._used, self._used + count - len(reused)
         if self._used > self._capacity:
-            # Generous, since memory costs nothing until it is written, and growing copies it all.
-            generous = min(64 * self._used, _GENEROUS_BYTES // max(row_bytes, 1))
-            wanted = max(2 * self._capacity, generous, self._expected + 2 * count)
+            # Over-allocate: memory costs nothing until it is written, and growing copies it all.
+            reserved = min(64 * self._used, _MAX_RESERVED_BYTES // max(row_bytes, 1))
+            wanted = max(2 * self._capacity, reserved, self._expected + 2 * count)
             self._capacity = max(self._used, min(wanted, self._limit + 2 * count))
             for key in list(self._arrays):
                 old = self._arrays.pop(key)

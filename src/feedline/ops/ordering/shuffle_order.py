@@ -1,7 +1,7 @@
 """The order in which a shuffle buffer gives out its input. Saved states depend on every detail.
 
 A buffer of B slots starts with the first B - 1 elements, and its last slot vacant. Step t puts the
-next element in the vacant slot, and gives out the one in a slot that is a hash of t. When the input
+next element in the vacant slot, and gives out the element in slot hash(t). When the input
 ends, what is left comes out in the order of a permutation. So which positions the buffer holds
 follows from the number of steps alone.
 """
@@ -29,7 +29,7 @@ class ShuffleOrder:
         return random_below(self.size, self.key, start, stop)
 
     def vacancy(self, steps: int) -> int:
-        """The slot that is empty after so many steps."""
+        """The slot that is empty after `steps` steps."""
         return int(self.slots(steps - 1, steps)[0]) if steps else self.size - 1
 
     def steps_for(self, length: int) -> int:
@@ -37,11 +37,11 @@ class ShuffleOrder:
         return max(0, length - self.size + 1)
 
     def length_needed(self, position: int, length: int | None) -> int | None:
-        """The input's length, if a buffer has to know it to get to this position."""
+        """The input's `length` if `position` lies in the final drain, and otherwise `None`."""
         return length if length is not None and position > self.steps_for(length) else None
 
     def exchange(self, held: Array, incoming: Array, steps: int) -> Array:
-        """Take one more step for each of `incoming`, changing `held`, and return what comes out."""
+        """Take a step for each of `incoming`. Updates `held`, and returns the values pushed out."""
         count = len(incoming)
         slots = np.append(self.vacancy(steps), self.slots(steps, steps + count))
         # Sorting brings the visits of each slot together, in the order that they happen.
@@ -57,7 +57,7 @@ class ShuffleOrder:
         return outgoing[1:]
 
     def emitted(self, held: Array, start: int, stop: int) -> Array:
-        """As `exchange`, where what is held is the positions themselves."""
+        """The input positions that steps `start` to `stop` give out. `held` holds positions."""
         return self.exchange(held, np.arange(start, stop) + (self.size - 1), start)
 
     def drain(self, held: Array, steps: int) -> Array:
@@ -66,7 +66,7 @@ class ShuffleOrder:
         return left[permutation(len(left), self.key, _DRAIN_DRAW)]
 
     def held_after(self, steps: int) -> Array:
-        """The position of each slot's element. The vacant slot has that of the next to come."""
+        """The input position in each slot after `steps`. The vacant slot has the next to come."""
         if not steps:
             return np.arange(self.size)
         held = np.full(self.size, -1)

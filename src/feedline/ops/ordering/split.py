@@ -1,7 +1,5 @@
 """`split`. Which part an element joins follows from its position and the seed alone."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,19 +22,19 @@ from feedline.engine.traits import CUT
 from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import IndexedSource
 
-_LOTS = 1 << 32
-"""How many lots there are to draw from where the length is not known."""
+_DRAW_RANGE = 1 << 32
+"""How many values an element's draw can take, if the input's length is not known."""
 
 
 @dataclass(frozen=True)
 class Part:
-    """The elements whose lots lie between two fractions of all lots."""
+    """One part of a split: the elements whose random draw, as a fraction, is `low` to `high`."""
 
     low: float
     high: float
     seed: int
     length: int
-    """The input's cardinality. If it is known, each element has a lot of its own."""
+    """The input's cardinality. If it is known, the draws are a permutation, so sizes are exact."""
 
     @property
     def cardinality(self) -> int:
@@ -49,12 +47,12 @@ class Part:
         return {"lots": self.bounds, "seed": self.seed}
 
     def members(self, start: int, stop: int) -> Array:
-        """Which of the elements at these positions belong, counted from `start`."""
+        """The offsets from `start` of this part's elements, among positions `start` to `stop`."""
         if self.length >= 0:
-            lots = self._permute(np.arange(start, stop) % max(self.length, 1))
+            draws = self._permute(np.arange(start, stop) % max(self.length, 1))
         else:
-            lots = random_below(_LOTS, fold(self.seed), start, stop)
-        return np.flatnonzero((lots >= self.bounds[0]) & (lots < self.bounds[1]))
+            draws = random_below(_DRAW_RANGE, fold(self.seed), start, stop)
+        return np.flatnonzero((draws >= self.bounds[0]) & (draws < self.bounds[1]))
 
     @cached_property
     def _permute(self) -> Bijection:
@@ -62,17 +60,17 @@ class Part:
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
-        lots = self.length if self.length >= 0 else _LOTS
-        return round(self.low * lots), round(self.high * lots)
+        draws = self.length if self.length >= 0 else _DRAW_RANGE
+        return round(self.low * draws), round(self.high * draws)
 
 
 def split_node(source: Node, part: Part, name: str | None) -> Node:
     if source.random_access:
-        return _Gathered((source, _Members(part)), name=name)
-    return _Streamed(source, part, name=name)
+        return _GatheredSplit((source, _Members(part)), name=name)
+    return _StreamedSplit(source, part, name=name)
 
 
-class _Gathered(Gather):
+class _GatheredSplit(Gather):
     kind = "split"
     requirement = SPLIT
 
@@ -81,6 +79,8 @@ class _Gathered(Gather):
 
 
 class _Members(IndexedSource):
+    """The indices of a part's elements, for an input with random access."""
+
     kind = "members"
 
     part: Part
@@ -104,12 +104,11 @@ class _Members(IndexedSource):
 
     @cached_property
     def _table(self) -> Columns:
-        return Columns(
-            nest.LEAF, [borrow(self.part.members(0, self.part.length))], self.cardinality
-        )
+        members = self.part.members(0, self.part.length)
+        return Columns(nest.LEAF, [borrow(members)], self.cardinality)
 
 
-class _Streamed(UnaryNode):
+class _StreamedSplit(UnaryNode):
     kind = "split"
     traits = CUT
     requirement = SPLIT
@@ -125,9 +124,8 @@ class _Streamed(UnaryNode):
         return self.part.arguments()
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _SplitCursor(self.part, ReplayedInput(self.input, context, state)).advance_to(
-            position
-        )
+        replayed = ReplayedInput(self.input, context, state)
+        return _SplitCursor(self.part, replayed).advance_to(position)
 
 
 class _SplitCursor(ReplayingCursor):
@@ -142,7 +140,7 @@ class _SplitCursor(ReplayingCursor):
             if (block := source.read_ready(wanted)) is None:
                 break
             members = self._part.members(start, source.position)
-            if losses := places_of_losses(block):  # Every part has lost rows.
+            if losses := places_of_losses(block):  # Lost data concerns every part.
                 members = np.union1d(members, list(losses))
             if len(members):
                 return block.take(members)

@@ -1,4 +1,4 @@
-"""Stages that only say something about a pipeline: `with_options`, and a spec that was sampled."""
+"""Stages that only annotate a pipeline: `with_options`, and a spec found by sampling."""
 
 from feedline.data.spec import Spec
 from feedline.engine.capabilities import Gatherer
@@ -10,6 +10,8 @@ from feedline.engine.traits import PASS_THROUGH
 
 
 class Annotation(UnaryNode):
+    """A stage that has no cursor of its own. Rewriting drops it."""
+
     traits = PASS_THROUGH
     in_checkpoint = False
     forwards_leaves = True
@@ -32,6 +34,8 @@ class WithOptions(Annotation):
 
 
 class Described(Annotation):
+    """Gives its input a spec that was found some other way, as from a sampled element."""
+
     kind = "described"
 
     description: Spec
@@ -42,7 +46,7 @@ class Described(Annotation):
 
 
 def options_of(plan: Node) -> Options:
-    """All the options in a plan. Of two that set the same thing, the later one holds."""
+    """All the options in a plan. If two stages set the same option, the later stage wins."""
     options = Options()
     for node in plan.walk():
         if isinstance(node, WithOptions):

@@ -1,7 +1,5 @@
 """`assert_cardinality`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from feedline.base.errors import FailedPreconditionError, Failure
@@ -12,8 +10,8 @@ from feedline.engine.cursor import Cursor, EmptyCursor, RelayCursor, State
 from feedline.engine.node import UnaryNode
 from feedline.engine.traits import Traits
 
-_BROKEN = "broken"
-"""The state after the error, which has no position in the input."""
+_FAILED = "broken"
+"""The state after the error, which matches no position of the input."""
 
 
 class AssertCardinality(UnaryNode):
@@ -33,7 +31,7 @@ class AssertCardinality(UnaryNode):
         return {"expected_cardinality": self.expected}
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        if state == _BROKEN:
+        if state == _FAILED:
             return EmptyCursor(position=position, pure=self.pure, state=state)
         return _CountingCursor(self, self.input.open(context, position, state))
 
@@ -42,15 +40,15 @@ class _CountingCursor(RelayCursor):
     def __init__(self, node: AssertCardinality, source: Cursor):
         super().__init__(source)
         self._node = node
-        self._broken_at: int | None = None
+        self._failed_at: int | None = None
 
     def state(self, position: int) -> State:
-        if self._broken_at is not None and position > self._broken_at:
-            return _BROKEN
+        if self._failed_at is not None and position > self._failed_at:
+            return _FAILED
         return super().state(position)
 
     def _produce(self, wanted: int) -> Block | None:
-        if self._broken_at is not None:
+        if self._failed_at is not None:
             return None
         endless = self._node.expected == INFINITE_CARDINALITY
         left = None if endless else self._node.expected - self.position
@@ -60,7 +58,7 @@ class _CountingCursor(RelayCursor):
         if not ready and left == 0:
             return None
 
-        self._broken_at = self.position
+        self._failed_at = self.position
         expected = "endless" if endless else self._node.expected
         found = "more" if ready else self.position
         error = FailedPreconditionError(f"Expected {expected} elements, but there are {found}.")

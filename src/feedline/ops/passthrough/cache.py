@@ -28,13 +28,13 @@ _MIN_ROWS = 256
 class _Contents(NamedTuple):
     blocks: list[Block]
     seeds: tuple[int, ...]
-    """Those that made the blocks, since a restore may bring others."""
+    """The upstream seeds that made the blocks. A restore may bring other seeds."""
     report: str
     """What the pass warned of, such as the elements that `ignore_errors` dropped."""
 
 
 class _Store:
-    """The blocks of a whole pass. Rewritten copies of the node share it, and pickles leave it."""
+    """Holds the blocks of a whole pass. Rewritten copies of the node share it; pickles omit it."""
 
     def __init__(self) -> None:
         self.contents: _Contents | None = None
@@ -44,20 +44,17 @@ class _Store:
 
 
 class Cache(UnaryNode, IndexedOnRequest):
-    """It has no state: where the cache is empty, opening at a position fills it up to there."""
+    """Saves no state: if the cache is empty, opening at a position fills it up to there."""
 
     kind = "cache"
     traits = STORE
     fixes_epoch = True
+    can_index = True
 
     store: _Store = field(default_factory=_Store, compare=False)
 
     def emptied(self) -> Cache:
         return dataclasses.replace(self, store=_Store())
-
-    @property
-    def can_index(self) -> bool:
-        return True
 
     def gatherer(self, context: Context) -> Gatherer:
         """The first element that is asked for fills the whole cache."""
@@ -66,7 +63,7 @@ class Cache(UnaryNode, IndexedOnRequest):
         def gather(indices: Array) -> Block:
             with lock:
                 block = whole()
-            # If the input ended early, its last element is the failure that says why.
+            # If the input ended early, its last element is the failure that ended it.
             return block.take(indices.clip(max=len(block) - 1)).lent()
 
         return gather
@@ -94,7 +91,7 @@ class Cache(UnaryNode, IndexedOnRequest):
 
 
 def repeat_report(stage: UnaryNode, report: str, remedy: str) -> None:
-    """Warns a pass that reads stored elements of what is missing from them."""
+    """Warn a pass that reads stored elements of those that the storing pass dropped."""
     message = (
         f"{stage} lacks what the pass that filled it left out. To fill it again, {remedy}. "
         f"That pass warned: {report}"
@@ -104,6 +101,8 @@ def repeat_report(stage: UnaryNode, report: str, remedy: str) -> None:
 
 
 class _FillCursor(Cursor):
+    """Hands on the input's blocks, and stores them if the pass ends with no failure."""
+
     def __init__(self, source: Cursor, store: _Store, seeds: tuple[int, ...], reports: Reports):
         super().__init__(source, position=0, pure=source.pure)
         self._input = source
@@ -144,7 +143,7 @@ class _ReplayCursor(Cursor):
 
 
 def _merged(blocks: list[Block]) -> Iterator[Block]:
-    """Rows that came one by one, as columns where they are regular."""
+    """The blocks, with runs of `Rows` joined, and made into columns where they are regular."""
     for is_rows, run in itertools.groupby(blocks, lambda block: isinstance(block, Rows)):
         if not is_rows:
             yield from run

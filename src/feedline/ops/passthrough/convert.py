@@ -1,7 +1,5 @@
 """The last stage before a framework, which turns elements into that framework's own values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator
 
 from feedline.base.errors import Failure
@@ -13,21 +11,18 @@ from feedline.engine.node import UnaryNode
 from feedline.engine.traits import MAP
 
 Converter = Callable[[], Callable[[Element], Element]]
-"""Gives the function for one pass. It is called on the loop's thread, so it sees its settings."""
+"""Returns the conversion for one pass. It runs on the consumer's thread, to see its settings."""
 
 
 class Convert(UnaryNode):
-    """Unlike a map it is no part of a saved state, and leaves its results as they are."""
+    """Unlike a map, it is left out of saved states, and its results are not made into arrays."""
 
     kind = "convert"
     traits = MAP
     in_checkpoint = False
+    pure = False
 
     converter: Converter
-
-    @property
-    def pure(self) -> bool:
-        return False
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _ConvertingCursor(self, self.converter(), self.input.open(context, position, state))

@@ -27,13 +27,12 @@ class Prefetch(UnaryNode, IndexedOnRequest):
         source = self.input.open(context, position, state)
         if self.depth == 0:
             return source
-        return Prefetcher(
-            source, None if self.depth == AUTOTUNE else self.depth, context.ram_budget
-        )
+        depth = None if self.depth == AUTOTUNE else self.depth
+        return Prefetcher(source, depth, context.ram_budget)
 
 
 class ReadAhead(Prefetch):
-    """Put in by rewriting."""
+    """The prefetch that the `read_ahead` rule puts after a file reader."""
 
     def title(self) -> str:
         return "read_ahead()"

@@ -28,23 +28,23 @@ class _ProgressCursor(RelayCursor):
 
     def items(self) -> Iterator[Item]:
         # Counted as they are taken, so that the bar follows the consumer and not the blocks.
-        bar = self._shown()
+        bar = self._progress_bar()
         for item in self._input.items():
             bar.update()
             yield item
 
     def _produce(self, wanted: int) -> Block | None:
-        bar = self._shown()
+        bar = self._progress_bar()
         block = self._input.read_ready(wanted)
         bar.update(0 if block is None else len(block))
         return block
 
     def _skip(self, count: int) -> int:
         skipped = self._input.skip(count)
-        self._shown().update(skipped)
+        self._progress_bar().update(skipped)
         return skipped
 
-    def _shown(self) -> Any:
+    def _progress_bar(self) -> Any:
         if self._bar is None:
             from tqdm.auto import tqdm  # Too slow to import for pipelines that show no bar.
 

@@ -1,7 +1,5 @@
 """The sources that never end: `counter` and `random`."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from typing import Any
 
@@ -23,7 +21,10 @@ _FIRST_BLOCK = 256
 
 
 class Endless(Node):
+    """A source whose value at each position is computed from that position."""
+
     traits = SOURCE
+    cardinality = INFINITE_CARDINALITY
 
     dtype: np.dtype[Any]
 
@@ -33,10 +34,6 @@ class Endless(Node):
     @property
     def spec(self) -> Spec:
         return TensorSpec((), self.dtype)
-
-    @property
-    def cardinality(self) -> int:
-        return INFINITE_CARDINALITY
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _EndlessCursor(self, context, position)

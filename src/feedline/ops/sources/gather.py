@@ -1,7 +1,5 @@
 """Fetches elements by index, so that only indices need be shuffled and rows are moved once."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from functools import cached_property
@@ -102,9 +100,10 @@ class _GatherCursor(RelayCursor, TaskCursor):
 def gather_from_parts(
     splits: Array, take: Callable[[int, Array], Block], indices: Array, *, in_order: bool = False
 ) -> Block:
-    """Gather from parts that start at `splits`, by one call of `take` for each that is needed.
+    """The rows at `indices` of consecutive parts, where part i starts at index `splits[i]`.
 
-    With `in_order`, `take` needs indices that rise.
+    `take(part, indices)` is called once for each part that is needed. Pass `in_order` if `take`
+    needs its indices sorted.
     """
     if len(splits) == 2 and not in_order:
         return take(0, indices - splits[0])

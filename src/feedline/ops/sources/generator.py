@@ -1,7 +1,5 @@
 """`from_generator`."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect
@@ -34,12 +32,14 @@ from feedline.engine.traits import STREAMED_SOURCE
 from feedline.ops.calling.user_function import state_of
 from feedline.tracing.inspection.findings import Effect
 
-_DIGESTED = 4
+_CHECKED_ELEMENTS = 4
 
 
 class FromGenerator(Node):
     kind = "from_generator"
     traits = STREAMED_SOURCE
+    cardinality = UNKNOWN_CARDINALITY
+    pure = False
 
     factory: Callable[..., Iterable[Any]]
     factory_arguments: tuple[Any, ...]
@@ -48,14 +48,6 @@ class FromGenerator(Node):
     @property
     def spec(self) -> Spec:
         return UNKNOWN_SPEC if self.declared is None else self.declared.spec
-
-    @property
-    def cardinality(self) -> int:
-        return UNKNOWN_CARDINALITY
-
-    @property
-    def pure(self) -> bool:
-        return False
 
     def title(self) -> str:
         return f"from_generator({name_of(self.factory)})"
@@ -67,10 +59,10 @@ class FromGenerator(Node):
         return _GeneratorCursor(self, context, state).advance_to(position)
 
     def start(self, *, is_sample: bool) -> Iterator[Any]:
-        """The values of a new pass.
+        """Call the factory for a new pass, and return an iterator over its values.
 
-        A sample must not use up what can be read only once. It leaves such a generator suspended,
-        with the values that it took, for the next pass to go on from.
+        A sample must not use up an iterator that can be read only once. So it leaves such an
+        iterator in `history`, with the values that it took, and the next pass goes on from there.
         """
         if (suspended := self.history.pop("suspended", None)) is None:
             values = iter(self.factory(*map(to_element, self.factory_arguments)))
@@ -91,7 +83,7 @@ _SPENT = (
 
 
 def _reads_an_iterator(factory: Any, arguments: Iterable[Any]) -> bool:
-    """Whether a function is given or captures one, or an object that has one as an attribute."""
+    """Whether a function's arguments, captures or their attributes hold an iterator or a queue."""
     held = list(arguments)
     while isinstance(factory, functools.partial):
         held += [*factory.args, *factory.keywords.values()]
@@ -108,21 +100,21 @@ def _reads_an_iterator(factory: Any, arguments: Iterable[Any]) -> bool:
 
 
 class _GeneratorCursor(ElementCursor):
-    """Its state is the digests of its first elements, by which a replay is checked."""
+    """Restores by replaying. The state holds digests of the first elements, to check the replay."""
 
     def __init__(self, node: FromGenerator, context: Context, state: State):
         super().__init__(position=0)
         self._node = node
         self._is_sample = context.is_sample
-        minds_state = context.options.external_state in (None, "fail")
-        self._digested = _DIGESTED if minds_state and is_checked(context.path) else 0
-        self._digests: list[int] = list(fields_of(state).get("first", ())) if minds_state else []
+        checks_state = context.options.external_state in (None, "fail")
+        self._checked = _CHECKED_ELEMENTS if checks_state and is_checked(context.path) else 0
+        self._digests: list[int] = list(fields_of(state).get("first", ())) if checks_state else []
 
     def state(self, position: int) -> State:
         return {"first": list(self._digests)} if self._digests else None
 
     def _generate(self) -> Generator[Item]:
-        node, values, position, digested = self._node, None, -1, self._digested
+        node, values, position, checked = self._node, None, -1, self._checked
         convert = to_element if node.declared is None else node.declared.conform
         try:
             values = node.start(is_sample=self._is_sample)
@@ -131,7 +123,7 @@ class _GeneratorCursor(ElementCursor):
                     element = convert(value)
                 except Exception as error:
                     element = Failure(error, f"In {node}, on element {position}.")
-                if position < digested and not self._is_as_saved(position, element):
+                if position < checked and not self._is_as_saved(position, element):
                     break
                 yield element, NO_ORIGIN
                 self._check_cancelled()
@@ -144,7 +136,7 @@ class _GeneratorCursor(ElementCursor):
             yield Failure(error, note, truncates=True), NO_ORIGIN
             return
         finally:
-            # This closes a generator that is ours alone, and spares one that the user holds on to.
+            # Dropping the reference closes the generator, unless the user holds it too.
             del values
             node.history["gave_elements"] = position >= 0 or node.history.get("gave_elements")
         raise CheckpointError(

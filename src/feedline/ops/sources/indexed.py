@@ -1,4 +1,4 @@
-"""The sources whose elements can be had by index: `range`, `from_tensor_slices`, `from_tensors`."""
+"""The sources with random access: `range`, `from_tensor_slices` and `from_tensors`."""
 
 from __future__ import annotations
 
@@ -33,15 +33,14 @@ from feedline.engine.traits import SOURCE
 
 
 class IndexedSource(Node):
+    """A source of known length. A subclass writes `between` and `gatherer`, and needs no cursor."""
+
     traits = SOURCE
+    random_access = True
 
     @abstractmethod
     def between(self, start: int, stop: int) -> Block:
         """The elements from `start` up to `stop`."""
-
-    @property
-    def random_access(self) -> bool:
-        return True
 
     @cached_property
     def row_bytes(self) -> int:
@@ -96,7 +95,7 @@ class Range(IndexedSource):
         return self._at(np.arange(start, stop))
 
     def gatherer(self, context: Context) -> Gatherer:
-        # The indices may be another gatherer's too, so they can't go out as elements.
+        # Another gatherer may use the same indices, so they must go out read-only.
         return lambda indices: self._at(borrow(indices))
 
     def _at(self, indices: Array) -> Block:
@@ -112,7 +111,7 @@ class Slices(IndexedSource):
 
     structure: nest.Structure
     arrays: tuple[Array | Ragged | None, ...]
-    """The caller's own, of any dtype. They are converted a block at a time."""
+    """The caller's arrays, uncopied and of any dtype. They are converted a block at a time."""
 
     @classmethod
     def of(cls, tensors: Any, name: str | None = None) -> Slices:
@@ -123,7 +122,7 @@ class Slices(IndexedSource):
 
     @cached_property
     def spec(self) -> Spec:
-        return map_specs(_native, self._table.element_spec)
+        return map_specs(_standard_spec, self._table.element_spec)
 
     @cached_property
     def cardinality(self) -> int:
@@ -143,13 +142,13 @@ class Slices(IndexedSource):
         return slices(self.arrays, self.structure).map_columns(_borrowed, self.cardinality)
 
     @cached_property
-    def _is_settled(self) -> bool:
+    def _has_standard_dtypes(self) -> bool:
         pairs = zip(self.arrays, self._table.columns, strict=True)
         dtypes = (a.dtype for a, c in pairs if a is not None and not isinstance(c, Text))
         return all(dtype.isnative and dtype.kind not in "OSUT" for dtype in dtypes)
 
     def _finish(self, block: Columns) -> Block:
-        return block if self._is_settled else normalize_dtypes(block)
+        return block if self._has_standard_dtypes else normalize_dtypes(block)
 
 
 class Tensors(Slices):
@@ -161,7 +160,7 @@ class Tensors(Slices):
     @classmethod
     def of(cls, tensors: Any, name: str | None = None) -> Tensors:
         leaves, structure = nest.flatten(tensors)
-        arrays = tuple(map(_single, map(_as_array, leaves)))
+        arrays = tuple(map(_with_batch_axis, map(_as_array, leaves)))
         original = to_element(tensors) if nest.has_special_dict(tensors) else None
         return cls(structure, arrays, name=name, original=original)
 
@@ -184,12 +183,12 @@ class Tensors(Slices):
         return super()._table
 
 
-def _native(leaf: TensorSpec) -> TensorSpec:
+def _standard_spec(leaf: TensorSpec) -> TensorSpec:
     dtype = leaf.dtype if leaf.is_text else standard_dtype(leaf.dtype)
     return TensorSpec(leaf.shape, dtype, ragged_rank=leaf.ragged_rank)
 
 
-def _single(leaf: Any) -> Array | Ragged | None:
+def _with_batch_axis(leaf: Any) -> Array | Ragged | None:
     if isinstance(leaf, Ragged):
         return Ragged(leaf, [0, len(leaf)])
     if isinstance(leaf, np.ndarray):
@@ -198,7 +197,7 @@ def _single(leaf: Any) -> Array | Ragged | None:
 
 
 def _as_array(leaf: Any) -> Any:
-    """A leaf as an array if it is any kind of one, without a copy where it allows."""
+    """Convert a list, a range or an array-like to an array, without a copy where possible."""
     if isinstance(leaf, list | range):
         return list_to_array(leaf)
     if isinstance(leaf, np.ndarray) and hasattr(leaf, "mask"):

@@ -1,7 +1,5 @@
 """`from_sequence`."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from typing import Any
 
@@ -9,7 +7,7 @@ from feedline.base.errors import Failure
 from feedline.data.block import Item, Rows
 from feedline.data.elements import Element, to_element
 from feedline.data.origins import NO_ORIGIN
-from feedline.data.spec import UNKNOWN_SPEC, Spec
+from feedline.data.spec import UNKNOWN_SPEC
 from feedline.engine.capabilities import ExternalState, Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, ElementCursor, State
@@ -23,25 +21,16 @@ class FromSequence(Node):
 
     kind = "from_sequence"
     traits = SOURCE
+    spec = UNKNOWN_SPEC
+    pure = False
+    random_access = True
 
     sequence: Any
     length: int
 
     @property
-    def spec(self) -> Spec:
-        return UNKNOWN_SPEC
-
-    @property
     def cardinality(self) -> int:
         return self.length
-
-    @property
-    def pure(self) -> bool:
-        return False
-
-    @property
-    def random_access(self) -> bool:
-        return True
 
     def arguments(self) -> dict[str, Any]:
         return {"length": self.length}
@@ -74,5 +63,5 @@ class _SequenceCursor(ElementCursor):
             yield self._node.fetch(index), NO_ORIGIN
 
     def _skip(self, count: int) -> int:
-        self._stream = None  # It starts again from the new position.
+        self._stream = None  # `_generate` starts again from the new position.
         return min(count, self._node.length - self.position)

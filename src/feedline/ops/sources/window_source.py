@@ -20,9 +20,10 @@ from feedline.ops.sources.indexed import IndexedSource
 
 
 class WindowSource(IndexedSource):
-    """The elements of a block that is in memory."""
+    """One window as a dataset: the elements of a block in memory."""
 
     kind = "window"
+    row_bytes = 0
 
     block: Block
     description: Spec
@@ -35,10 +36,6 @@ class WindowSource(IndexedSource):
     def cardinality(self) -> int:
         return len(self.block)
 
-    @property
-    def row_bytes(self) -> int:
-        return 0
-
     def between(self, start: int, stop: int) -> Block:
         return self.block[start:stop].lent()
 
@@ -47,9 +44,9 @@ class WindowSource(IndexedSource):
 
 
 class Windows(Packed):
-    """A column of datasets. The one in row i has `lengths[i]` elements from `starts[i]` on.
+    """A column of datasets. Row i has `lengths[i]` elements of `block`, from `starts[i]` on.
 
-    They are `stride` apart. Windows may overlap, so the block's elements are only ever lent.
+    A window's elements are `stride` apart. Windows may overlap, so they go out read-only.
     """
 
     def __init__(self, block: Block, starts: Array, lengths: Array, spec: Spec, stride: int = 1):
@@ -92,14 +89,12 @@ class Windows(Packed):
         return map(self.block.__getitem__, map(slice, self.starts.tolist(), stops.tolist(), steps))
 
     def stacked(self) -> Any:
-        # Each has a copy, so that a window that is kept does not keep the whole block.
+        # Each window gets a copy, so that keeping it does not keep the whole block alive.
         copies = (block.take(np.arange(len(block))) for block in self.blocks())
-        return object_array(
-            [as_dataset(WindowSource(block, self._element_spec)) for block in copies]
-        )
+        return object_array([as_dataset(WindowSource(x, self._element_spec)) for x in copies])
 
     def compact(self) -> Block:
-        """The elements of all, one after another."""
+        """The elements of all the windows, one window after another."""
         if self.stride == 1 and np.array_equal(self.starts, splits_of(self.lengths)[:-1]):
             return self.block[: int(self.lengths.sum())].lent()
         offsets = ranges(0, self.lengths) * self.stride
