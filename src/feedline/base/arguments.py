@@ -11,7 +11,7 @@ from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 T = TypeVar("T")
 
 AUTOTUNE = -1
-"""Leaves a buffer's size, or a number of parallel calls or reads, for feedline to choose."""
+"""Lets feedline choose a buffer's size, or a number of parallel calls or reads."""
 
 
 def integer(name: str, value: Any, minimum: int | None = None) -> int:
@@ -27,7 +27,7 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
 
 
 def seed_of(value: Any) -> int:
-    """A seed, of which 64 bits count. It may have more, as NumPy's and hashes do."""
+    """A seed as an integer. It may exceed 64 bits, as hashes do, but only the low 64 are used."""
     if type(value) is int or isinstance(value, np.unsignedinteger):
         return int(value)
     return integer("seed", value)
@@ -41,7 +41,7 @@ def tunable(name: str, value: Any, minimum: int = 1) -> int:
 
 
 def weights_of(name: str, values: Any, count: int) -> tuple[float, ...]:
-    """`count` shares of a whole, which need not add up to 1."""
+    """`values` as `count` non-negative weights. They need not add up to 1, but can't all be 0."""
     weights = np.asarray(values, float)
     if weights.shape != (count,) or not (0 < weights.sum() < np.inf and weights.min() >= 0):
         raise InvalidArgumentError(
@@ -63,7 +63,6 @@ def listed(name: str, values: Iterable[Any] | None) -> tuple[Any, ...] | None:
 
 def one_of(name: str, value: T, allowed: Sequence[T]) -> T:
     if value not in allowed:
-        raise InvalidArgumentError(
-            f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}."
-        )
+        choices = ", ".join(map(repr, allowed))
+        raise InvalidArgumentError(f"{name} must be one of {choices}, not {value!r}.")
     return value

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Atomic file writes."""
 
 import contextlib
 import os
@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str], folder: str | None = None) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block ends well. A crash leaves the old one.
+    """Yield a temporary file that replaces `path` if the block succeeds. A crash keeps `path`.
 
-    Until then it lies beside `path`, or in `folder`.
+    The temporary file is created beside `path`, or in `folder` if that is given.
     """
     beside, name = os.path.split(path)
     temporary = os.path.join(folder or beside, f"{name}.{os.getpid()}.{threading.get_ident()}.tmp")
@@ -28,7 +28,7 @@ def replacing(path: str | os.PathLike[str], folder: str | None = None) -> Iterat
 
 
 def sync_folder(path: str | os.PathLike[str]) -> None:
-    """Put a folder's entries on disk, where the system allows that."""
+    """Flush a folder's entries to disk, where the system allows that."""
     with contextlib.suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -1,4 +1,4 @@
-"""Lets a wait that knows of no cursor, such as one for a server, end when its pass is closed."""
+"""Lets a wait that has no cursor, such as a retry's backoff, end when its pass is closed."""
 
 import contextlib
 import contextvars
@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterator
 
 from feedline.base.errors import Cancelled
 
-_is_cancelled: contextvars.ContextVar[Callable[[], bool]] = contextvars.ContextVar(
-    "is_cancelled", default=lambda: False
-)
+_is_cancelled = contextvars.ContextVar[Callable[[], bool]]("is_cancelled", default=lambda: False)
 
 
 @contextlib.contextmanager

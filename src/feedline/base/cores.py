@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def usable_cores() -> int:
-    """Those that it is pinned to, or its container's quota if that is less."""
+    """The number of cores in this process's affinity mask, or its container's quota if lower."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     return min([cores, *quotas(Path("/"))])
@@ -17,7 +17,7 @@ def usable_cores() -> int:
 
 @functools.cache
 def quotas(root: Path) -> list[int]:
-    """Of its control group and of those above it, in version 2 and in version 1."""
+    """The CPU limits, in cores, of this process's cgroup and its ancestors (v2 and v1)."""
     found = []
     for folder in _groups(root):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):

@@ -11,7 +11,7 @@ from typing import TypeGuard
 from feedline.base.reports import record
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_NOT_USERS = ("feedline", "functools", "contextlib")  # These two wrap functions of ours.
+_INTERNAL = ("feedline", "functools", "contextlib")  # The last two wrap our functions.
 
 
 class Error(Exception):
@@ -71,19 +71,18 @@ class LeakWarning(UserWarning):
 
 
 class Failure:
-    """Holds a failed element's place in the stream, until it is delivered and so raised.
+    """Holds a failed element's place in the stream. The error is raised when it is delivered.
 
-    `truncates` marks a failure that cost more than one element: the rest of a file or of a
-    generator, an inner dataset, or the rows of a batch that is taken apart. Such a loss concerns
-    every reader of the stream, so a stage that would pass over its position, as `shard` may,
-    delivers it all the same.
+    `truncates` marks a data loss: a failure that cost more than one element, such as the rest of a
+    file or generator, an inner dataset, or the rows of a batch. A loss concerns every reader of the
+    stream, so even a stage that would skip its position, as `shard` may, delivers it.
     """
 
     __slots__ = ("error", "truncates")
 
     def __init__(self, error: Exception, note: str | None = None, *, truncates: bool = False):
         if isinstance(error, StopIteration):
-            # Raised from `__next__` it would end the user's loop as if the data had.
+            # Raised from `__next__`, StopIteration would silently end the user's loop.
             cause, error = error, RuntimeError("A pipeline's function raised StopIteration.")
             error.__cause__ = cause
         if note is not None:
@@ -92,13 +91,13 @@ class Failure:
         self.truncates = truncates
 
     def deliver(self) -> Exception:
-        """Give up the error, whose traceback is about to hold the user's frames."""
+        """Return the error and forget it, as its traceback is about to hold the user's frames."""
         error = self.error
         del self.error
         return error
 
     def again(self) -> "Failure":
-        """The same failure with a copy of the error, if that can be made.
+        """The same failure with a copy of the error, or the same error if it can't be copied.
 
         Once raised, an error refers to the user's iterator through its traceback. A thread that
         held the error would keep the iterator alive, and so would never be stopped.
@@ -111,7 +110,7 @@ class Failure:
         return Failure(error, truncates=self.truncates)
 
     def as_loss(self) -> "Failure":
-        """The same error, where it stands for all the elements that this one would have given."""
+        """The same error as a data loss, for an element that would have expanded into several."""
         return Failure(self.error, truncates=True)
 
     def describe(self) -> str:
@@ -120,7 +119,7 @@ class Failure:
 
 
 def first_failure(elements: Iterable[object]) -> Failure | None:
-    """The failure that takes the place of whatever these elements would have formed together."""
+    """The failure that stands for a group of elements, if any failed. A later loss carries over."""
     failures = [element for element in elements if type(element) is Failure]
     if not failures:
         return None
@@ -132,7 +131,7 @@ def first_failure(elements: Iterable[object]) -> Failure | None:
 
 
 def is_loss(element: object) -> TypeGuard[Failure]:
-    """Whether an element is a failure that cost more than its own place in the stream."""
+    """Whether an element is a `Failure` that truncates the data."""
     return type(element) is Failure and element.truncates
 
 
@@ -143,7 +142,7 @@ def is_own_file(path: str) -> bool:
 def user_frame() -> tuple[str, int, int]:
     """The file, line and stack depth of the nearest caller outside feedline."""
     frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_USERS:
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _INTERNAL:
         frame, depth = frame.f_back, depth + 1
     return frame.f_code.co_filename, frame.f_lineno, depth
 

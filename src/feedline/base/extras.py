@@ -1,4 +1,4 @@
-"""Importing the packages that only some users need, and checking what feedline assumes of them."""
+"""Importing optional dependencies, and checking what feedline assumes about their internals."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from types import ModuleType
 
 @contextlib.contextmanager
 def from_extra(extra: str, purpose: str) -> Iterator[None]:
-    """If an import within it fails, the error says how to install the package."""
+    """If an import in the block fails, add to the error how to install the extra."""
     try:
         yield
     except ImportError as error:

@@ -13,7 +13,7 @@ def halving(
     errors: Errors,
     on_bad_row: Callable[[int, Exception], T],
 ) -> Iterator[T]:
-    """In order, `attempt`'s result for each run of good rows and `on_bad_row`'s for each other row.
+    """In order, `attempt`'s result for each run of good rows and `on_bad_row`'s for each bad row.
 
     >>> cells = ["1", "2", "x", "4"]
     >>> list(halving(4, lambda rows: list(map(int, cells[rows])), ValueError, lambda i, error: i))
@@ -29,13 +29,13 @@ def halving(
                 waiting += slice(middle, rows.stop), slice(rows.start, middle)
                 continue
             result = on_bad_row(rows.start, error)
-        yield result  # Outside the handler: an error that it held would keep the pass alive.
+        yield result  # Outside `except`, where the error's traceback would keep the pass alive.
 
 
 def first_bad_row(
     count: int, attempt: Callable[[slice], object], errors: Errors
 ) -> tuple[int, Exception] | None:
-    """The index and the error of the first row for which `attempt` fails, if one does alone."""
+    """The index and error of the first row on which `attempt` fails by itself, or `None`."""
 
     def check(rows: slice) -> tuple[int, Exception] | None:
         attempt(rows)

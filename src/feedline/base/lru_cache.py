@@ -1,4 +1,4 @@
-"""Keeps what was used last, up to a number of bytes."""
+"""A thread-safe LRU cache with a budget in bytes."""
 
 import threading
 from collections import OrderedDict
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class LruCache:
-    """Holds things that have `nbytes`. The newest stays, whatever its size."""
+    """Values must have `nbytes`. The most recent value is kept even if it exceeds the budget."""
 
     def __init__(self, budget: float):
         self.budget = budget

@@ -1,4 +1,4 @@
-"""Removes passwords, tokens and signatures from URLs, before those are shown or stored."""
+"""Removes passwords, tokens and signatures from URLs before the URLs are shown or stored."""
 
 import re
 import urllib.parse
@@ -7,12 +7,12 @@ import urllib.parse
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/?\s]*@|[^/?@:\s\[]+:(?!\d+[/?])[^@\s]*@)")
 _AZURE_CONTAINER = re.compile(r"(?:abfss?|wasbs?)://[^/:@]*@[^/@]*(?:[/?]|$)")
 _URL_IN_TEXT = re.compile(r"""[A-Za-z][\w+.-]{0,30}://(?:[^\s@]*@)?[^\s'"]*""")
-_MIN_SECRET_LENGTH = 6  # A shorter value, such as `http` or `true`, is in other words too.
+_MIN_SECRET_LENGTH = 6  # Shorter values, such as `http` or `true`, also occur in ordinary text.
 _PUBLIC_OPTIONS = ("region", "endpoint_override")
 
 
 def without_secrets(name: str) -> str:
-    """A URL without its user, its password and the options after `?`. A path stays as it is.
+    """A URL without its user, password and query string. A local path is returned unchanged.
 
     >>> without_secrets("s3://key:secret@bucket/a.csv?region=eu-west-1")
     's3://bucket/a.csv'
@@ -25,7 +25,7 @@ def without_secrets(name: str) -> str:
 
 
 def redacted(text: str, url: str = "") -> str:
-    """A message in which no URL has secrets, and from which each secret of `url` is removed."""
+    """`text` with the secrets removed from every URL, and the secrets of `url` masked anywhere."""
     text = text.replace(url, without_secrets(url))
     text = _URL_IN_TEXT.sub(lambda found: without_secrets(found[0]), text)
     for secret in sorted(_secrets_of(url), key=len, reverse=True):
@@ -34,7 +34,7 @@ def redacted(text: str, url: str = "") -> str:
 
 
 def _secrets_of(url: str) -> set[str]:
-    """Each as it is written and as it is meant, since a server may quote either."""
+    """A URL's secrets, both percent-encoded and decoded, since a server may quote either form."""
     options = (option.partition("=") for option in url.partition("?")[2].split("&"))
     values = [value or key for key, _, value in options if key not in _PUBLIC_OPTIONS]
     values += [part for found in _CREDENTIALS.findall(url) for part in found[:-1].split(":", 1)]

@@ -1,6 +1,4 @@
-"""Collects the warnings about data that a pass gives, so that a cache of it can give them again."""
-
-from __future__ import annotations
+"""Collects the `DataWarning`s of a pass, so that a cache of that pass can repeat them."""
 
 import contextlib
 import contextvars
@@ -8,13 +6,11 @@ from collections.abc import Iterator
 
 _MAX_MESSAGES = 3
 
-_collectors: contextvars.ContextVar[tuple[Reports, ...]] = contextvars.ContextVar(
-    "collectors", default=()
-)
+_collectors = contextvars.ContextVar[tuple["Reports", ...]]("collectors", default=())
 
 
 class Reports:
-    """Collects inside its `with` blocks, and on the threads that feedline starts from there."""
+    """Collects warnings inside its `with` blocks, including from threads that are started there."""
 
     def __init__(self) -> None:
         self._messages: list[str] = []
@@ -35,19 +31,19 @@ class Reports:
             self._others += 1
 
     def summary(self) -> str:
-        """The first few messages and a count of the rest. It is empty if there were none."""
+        """The first few messages and a count of the rest, or "" if there were none."""
         return " ".join(self._messages) + f" And {self._others} more." * bool(self._others)
 
 
 def record(message: str) -> None:
-    """Tells each cache that is being filled from here."""
+    """Add a warning to every active `Reports`."""
     for reports in _collectors.get():
         reports.add(message)
 
 
 @contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
-    """For a warning that is true of this pass alone."""
+    """Suspend collecting, for a warning that applies to this pass alone."""
     token = _collectors.set(())
     try:
         yield

@@ -1,18 +1,18 @@
-"""Decides when work has gone on for long enough to be worth compiling.
+"""Decides when a kind of work has run for long enough to be worth compiling.
 
-Compiled code gives the same bits as what it replaces, so the moment changes nothing but speed.
+Compiled code gives bit-identical results, so the moment of switching affects only speed.
 """
 
 from collections import Counter
 from collections.abc import Hashable
 
 LONG = 1 << 28
-"""In steps, each as long as NumPy takes for one sum or product of two numbers."""
+"""The threshold in steps. A step is the time that NumPy takes per addition in an array."""
 
 _steps: Counter[Hashable] = Counter()
 
 
 def count_and_check(work: Hashable, steps: int) -> bool:
-    """Count some steps of a kind of work, and say if this process has done `LONG` of them."""
+    """Add `steps` to this process's total for `work`, and return whether it has reached `LONG`."""
     _steps[work] += steps
     return _steps[work] >= LONG

@@ -1,4 +1,4 @@
-"""Between Arrow's arrays of strings and the two NumPy arrays that kernels work on."""
+"""Conversions between Arrow string arrays and the bytes and offsets that kernels work on."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ def arrow_type(dtype: type) -> Any:
 
 
 def from_buffers(data: Any, splits: Array, dtype: type, present: Array | None = None) -> Any:
-    """The strings between `splits`, without a copy. `str` that is not UTF-8 is a `ValueError`."""
+    """An Arrow array over `data` and offsets, without a copy. Bad UTF-8 is a `ValueError`."""
     nulls = None
     if present is not None and not present.all():
         nulls = pyarrow.py_buffer(np.packbits(present, bitorder="little"))
@@ -34,17 +34,17 @@ def is_utf8(strings: Any) -> bool:
 
 
 def to_arrow(column: Text) -> Any:
-    """All of a column's strings, in a row."""
+    """A text column's strings as a flat Arrow array."""
     if column.is_arrow:
         return column.values
     return pyarrow.array(column.values, arrow_type(column.dtype))
 
 
 def owned_by_arrow(text: bytes) -> Any:
-    """Text for one of Arrow's readers, after an empty line.
+    """An Arrow input stream over a copy of `text`, preceded by an empty line.
 
-    Arrow lets go of its input on a thread of its own, which must not need Python as that exits.
-    The empty line keeps it from taking the first character for a byte-order mark.
+    Arrow frees its input on its own thread, which must not need the GIL while Python is exiting.
+    The empty line keeps Arrow from taking the first character for a byte-order mark.
     """
     buffer = pyarrow.allocate_buffer(len(text) + 1)
     view = memoryview(buffer).cast("B")

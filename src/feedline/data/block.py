@@ -1,8 +1,11 @@
-"""Blocks: runs of consecutive elements, held as columns or as a list of rows."""
+"""Blocks: the runs of consecutive elements that cursors hand to each other.
+
+Regular data is `Columns`, with one array per leaf. Anything else, including failures, is `Rows`.
+Operators only build these two, and define no block class of their own.
+"""
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 import sys
@@ -32,15 +35,15 @@ from feedline.data.spec import TensorSpec, text_type
 from feedline.data.text import Text
 
 Item = tuple[Element, int]
-"""An element, or the `Failure` in its place, and its origin."""
+"""An element (or the `Failure` in its place) and its origin: see origins.py."""
 
 
 class Block(ABC):
-    """At least one element. Whoever receives a block is the only one to hold its elements."""
+    """One or more elements. The receiver of a block owns it: no other stage holds its elements."""
 
     __slots__ = ("origins",)
     origins: Array | None
-    """Where in a file each element came from, if they did."""
+    """The file and line of each element, or `None` if they did not come from files."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -50,7 +53,7 @@ class Block(ABC):
 
     @abstractmethod
     def take(self, indices: Array) -> Block:
-        """The elements at `indices`. Only a borrowed block may be asked for one twice."""
+        """The elements at `indices`. Indices may repeat only if the block is borrowed (`lent`)."""
 
     @abstractmethod
     def elements(self) -> Iterable[Element]:
@@ -58,11 +61,11 @@ class Block(ABC):
 
     @abstractmethod
     def lent(self) -> Block:
-        """The same elements, in a form through which nobody can change these."""
+        """A borrowed view or a copy, for a stage that keeps this block and also hands it on."""
 
     @abstractmethod
     def as_columns(self) -> Columns | None:
-        """The same elements as columns, if they are regular enough."""
+        """The same elements as `Columns`, or `None` if they are irregular or include a failure."""
 
     @property
     @abstractmethod
@@ -102,13 +105,11 @@ class Columns(Block):
 
     @classmethod
     def side_by_side(cls, structure: nest.Structure, blocks: Sequence[Columns]) -> Columns:
-        """Elements that have those of a block in the place of each of the structure's leaves."""
-        return cls(
-            structure.graft(block.structure for block in blocks),
-            [source for block in blocks for source in block.columns],
-            len(blocks[0]),
-            next((block.origins for block in blocks if block.origins is not None), None),
-        )
+        """Zip blocks of equal length, putting one block at each leaf of `structure`."""
+        zipped = structure.graft(block.structure for block in blocks)
+        columns = [source for block in blocks for source in block.columns]
+        origins = next((block.origins for block in blocks if block.origins is not None), None)
+        return cls(zipped, columns, len(blocks[0]), origins)
 
     def __len__(self) -> int:
         return self._length
@@ -135,7 +136,7 @@ class Columns(Block):
         return self.structure.build_each(leaves, length)
 
     def ungrouped(self) -> tuple[Columns, Array]:
-        """The slices of all the elements along their first axis, and how many each has."""
+        """Unbatch: every element's slices along its first axis, and the count for each element."""
         parts = {i: column.ungrouped(c) for i, c in enumerate(self.columns) if c is not None}
         counts = [np.broadcast_to(count, self._length) for _, count in parts.values()]
         if not counts or any(not np.array_equal(counts[0], other) for other in counts[1:]):
@@ -156,7 +157,7 @@ class Columns(Block):
 
     @property
     def layout(self) -> tuple[Any, ...]:
-        """Equal for two blocks whose columns can be joined."""
+        """A key that is equal for two blocks whose columns can be concatenated."""
         return (self.structure, *(c if c is None else column.layout(c) for c in self.columns))
 
     @property
@@ -165,9 +166,9 @@ class Columns(Block):
 
 
 class Selected(Columns):
-    """Some rows of a block. They are copied when first needed, and nothing else holds the copy.
+    """A lazy selection of a block's rows, copied on first use. Nothing else holds the copy.
 
-    It can be made again, so a computation that may fail halfway can still work in place on it.
+    `again` gives a fresh selection, so a computation that may fail halfway can work in place.
     """
 
     __slots__ = ("_copy", "indices", "source")
@@ -239,16 +240,13 @@ class Rows(Block):
 
     @property
     def nbytes(self) -> int:
-        leaves = nest.flatten(self.rows[0])[0]
-        sizes = (
-            x.nbytes if isinstance(x, np.ndarray | Ragged | Sparse) else sys.getsizeof(x)
-            for x in leaves
-        )
+        leaves, arrays = nest.flatten(self.rows[0])[0], (np.ndarray, Ragged, Sparse)
+        sizes = (x.nbytes if isinstance(x, arrays) else sys.getsizeof(x) for x in leaves)
         return len(self.rows) * sum(sizes)
 
 
 def to_column(array: Array) -> Array | Text:
-    """An array as a column. Objects other than text have no columnar form."""
+    """An array as a column. Raises `InvalidArgumentError` for objects other than text."""
     if array.dtype != object:
         return array
     dtype = text_type(array)
@@ -258,7 +256,7 @@ def to_column(array: Array) -> Array | Text:
 
 
 def repeated(constant: Any, rows: int) -> Column | None:
-    """A borrowed column that has one leaf in every row, and takes no more memory than that."""
+    """A borrowed column with `constant` in every row, broadcast so that it takes no memory."""
     if constant is None:
         return None
     if type(constant) in (str, bytes):
@@ -267,7 +265,7 @@ def repeated(constant: Any, rows: int) -> Column | None:
 
 
 def zeros(spec: TensorSpec, rows: int) -> Column:
-    """A column in the place of one that nothing reads. Leaves of varying length are empty."""
+    """A placeholder for a column that nothing reads. Leaves of varying length are empty."""
     shape = spec.shape or ()
     if spec.ragged_rank is not None:
         inner = zeros(spec.unbatched(), rows * (shape[0] or 0))
@@ -281,14 +279,12 @@ def slices(leaves: Sequence[Any], structure: nest.Structure) -> Columns:
     """The slices of arrays along their first axis. Pass the result to `normalize_dtypes`."""
     lengths, leaves = {}, list(map(sliceable, leaves))
     for leaf, path in zip(leaves, structure.paths(), strict=True):
-        if leaf is not None and not (
-            isinstance(leaf, Packed) or (isinstance(leaf, np.ndarray) and leaf.ndim)
-        ):
+        if isinstance(leaf, Packed) or (isinstance(leaf, np.ndarray) and leaf.ndim):
+            lengths[path] = len(leaf)
+        elif leaf is not None:
             raise InvalidArgumentError(
                 f"Expected {path} to have an axis to slice along, but got {preview(leaf)}."
             )
-        if leaf is not None:
-            lengths[path] = len(leaf)
     if len(set(lengths.values())) != 1:
         found = ", ".join(f"{length} for {path}" for path, length in lengths.items())
         raise InvalidArgumentError(
@@ -298,23 +294,21 @@ def slices(leaves: Sequence[Any], structure: nest.Structure) -> Columns:
 
 
 def sliceable(leaf: Any) -> Any:
-    """A leaf as the column of its own slices, if it has an axis."""
+    """A leaf as a column of its slices: a `Ragged` becomes a `RaggedColumn`."""
     return RaggedColumn(sliceable(leaf.values), leaf.row_splits) if type(leaf) is Ragged else leaf
 
 
 def normalize_dtypes(block: Columns) -> Block:
-    """Arrays of any dtype as a proper block: text as `Text`, and rows if there are objects."""
+    """Make a valid block of raw arrays: text becomes `Text`, and other objects force `Rows`."""
     try:
-        return block.map_columns(
-            functools.partial(map_arrays, _normalized), len(block), block.origins
-        )
+        return block.map_columns(lambda c: map_arrays(_normalized, c), len(block), block.origins)
     except InvalidArgumentError:
-        standard = block.map_columns(functools.partial(map_arrays, _standard), len(block))
+        standard = block.map_columns(lambda c: map_arrays(_standard, c), len(block))
         return Rows(list(standard.elements()), block.origins)
 
 
 def map_arrays(function: Callable[[Array], Column], source: Column) -> Column:
-    """Apply a function to the plain array that a column is, or that holds its ragged values."""
+    """Apply `function` to a plain column or a ragged column's values. Others are unchanged."""
     if isinstance(source, RaggedColumn):
         return RaggedColumn(map_arrays(function, source.values), source.splits, source.size)
     return source if isinstance(source, Packed) else function(source)
@@ -329,14 +323,13 @@ def _standard(array: Array) -> Array:
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
-    """One block with the elements of all, as columns if they all are and agree."""
+    """Join blocks. The result is `Columns` if all are `Columns` of one layout, or else `Rows`."""
     if len(blocks) == 1:
         return blocks[0]
     origins = None
     if any(block.origins is not None for block in blocks):
-        origins = np.concatenate(
-            [np.full(len(b), NO_ORIGIN) if b.origins is None else b.origins for b in blocks]
-        )
+        each = [np.full(len(b), NO_ORIGIN) if b.origins is None else b.origins for b in blocks]
+        origins = np.concatenate(each)
     tables = [block for block in blocks if isinstance(block, Columns)]
     if len(tables) < len(blocks) or any(table.layout != tables[0].layout for table in tables[1:]):
         return Rows([element for block in blocks for element in block.elements()], origins)
@@ -346,7 +339,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
 
 
 def raising(blocks: Iterable[Block]) -> Iterator[Block]:
-    """The blocks before the first that has a failure, which is raised."""
+    """Yield blocks until one contains a failure, and then raise that failure's error."""
     for block in blocks:
         for failure in block.failures():
             raise failure.deliver()
@@ -354,7 +347,7 @@ def raising(blocks: Iterable[Block]) -> Iterator[Block]:
 
 
 def _uniform_column(leaves: Sequence[Any]) -> Column | None:
-    """The column of leaves that have one type, dtype and shape."""
+    """Stack leaves. Raises `InvalidArgumentError` unless they share a type, dtype and shape."""
     first = leaves[0]
     uniform = len(set(map(type, leaves))) == 1
     if uniform and first is None:

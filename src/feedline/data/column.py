@@ -1,7 +1,7 @@
 """Columns: one leaf of consecutive elements. Most are arrays with a leading axis.
 
-A read-only array is borrowed: from the user, from Arrow or from another column. It is copied when
-it is about to reach user code, and no sooner.
+A read-only array is borrowed: from the user, from Arrow or from another column. It is copied just
+before it reaches user code, and no sooner.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ from feedline.data.spec import TensorSpec
 
 
 class Packed:
-    """A column that is no plain array. The functions below treat both alike.
+    """The base of columns that are not plain arrays. This module's functions accept both kinds.
 
-    It is no `ABC`, for which `isinstance` takes five times as long.
+    Not an `ABC`, for which `isinstance` takes five times as long.
     """
 
     __slots__ = ()
@@ -33,7 +33,7 @@ class Packed:
     @property
     @abstractmethod
     def spec(self) -> TensorSpec:
-        """That of each leaf."""
+        """The spec of one leaf."""
 
     @property
     def layout(self) -> Hashable:
@@ -74,7 +74,7 @@ Column = Array | Packed
 
 
 def borrow(array: Array) -> Array:
-    """A read-only view, which marks a column as not ours to hand out."""
+    """A read-only view, which marks an array as one to copy before user code sees it."""
     view = array.view(np.ndarray)
     view.flags.writeable = False
     return view
@@ -96,7 +96,7 @@ def leaves(column: Column) -> Iterable[Any]:
     """Each leaf, safe to hand to user code."""
     if isinstance(column, Packed):
         return column.leaves()
-    scalars = column.ndim == 1 and column.dtype.kind != "V"  # They can't be changed.
+    scalars = column.ndim == 1 and column.dtype.kind != "V"  # Immutable, so no copy is needed.
     array: Array = column if scalars else stacked(column)
     return array
 
@@ -106,7 +106,7 @@ def spec(column: Column) -> TensorSpec:
 
 
 def layout(column: Column) -> Hashable:
-    """Equal for two columns that can be joined."""
+    """A key that is equal for two columns that can be joined."""
     return column.layout if isinstance(column, Packed) else (column.dtype, column.shape[1:])
 
 
@@ -134,7 +134,7 @@ def grouped(column: Column, count: int, size: int) -> Column:
 
 
 def ungrouped(column: Column) -> tuple[Column, Array | int]:
-    """The slices of all the leaves, and how many each leaf has."""
+    """The inverse of `grouped`: every leaf's slices, and the count for each leaf."""
     if isinstance(column, Packed):
         return column.ungrouped()
     if column.ndim < 2:
@@ -144,7 +144,7 @@ def ungrouped(column: Column) -> tuple[Column, Array | int]:
 
 
 def few_integers(array: Array) -> tuple[Array, Array] | None:
-    """The distinct values in order, and each item's index among them, if counting finds those."""
+    """As `distinct`, by counting. `None` unless the array holds integers in a narrow range."""
     if array.ndim != 1 or array.dtype.kind not in "iu" or not len(array):
         return None
     least, most = int(array.min()), int(array.max())
@@ -156,5 +156,5 @@ def few_integers(array: Array) -> tuple[Array, Array] | None:
 
 
 def distinct(array: Array) -> tuple[Array, Array]:
-    """The distinct values in order, and each item's index among them."""
+    """The sorted distinct values, and each item's index among them."""
     return few_integers(array) or np.unique(array, return_inverse=True)

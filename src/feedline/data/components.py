@@ -15,9 +15,9 @@ ALL: Any = ...
 
 @dataclass(frozen=True)
 class Wrapper(ABC):
-    """One of feedline's functions around one of the user's. It takes the element whole.
+    """An internal function around a user's `func`. It gets each element whole, never unpacked.
 
-    It is traced if the user's is. Its other fields have to be constants.
+    A wrapper can be traced if `func` can. Its other fields must be constants.
     """
 
     func: Callable[..., Any]
@@ -31,7 +31,7 @@ class OnComponents(Wrapper):
     """Maps one of an element's outermost components, or `ALL`."""
 
     key: Any
-    """A name, or a position. An element that is no nest is its own component 0."""
+    """A name or an index. An element that is a single leaf is its own component 0."""
 
     def __call__(self, element: Element) -> Element:
         structure = nest.structure_of(element)
@@ -52,12 +52,12 @@ class OnComponents(Wrapper):
 
 
 def spread_type(function: Callable[..., Any]) -> type | None:
-    """The type of the elements that are spread over this function's parameters."""
+    """The type of element that is unpacked into this function's arguments, if any."""
     return None if isinstance(function, Wrapper) else tuple
 
 
 def call(function: Callable[..., Any], element: Element) -> Any:
-    """Call a function on an element. A plain tuple is spread over its parameters."""
+    """Call a function on an element. A plain tuple is unpacked into positional arguments."""
     spread = type(element) is spread_type(function)
     return function(*element) if spread else function(element)
 

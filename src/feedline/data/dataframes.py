@@ -1,4 +1,4 @@
-"""To and from pandas, which is imported only by those who have it."""
+"""Conversions to and from pandas, which is an optional dependency."""
 
 from typing import Any
 
@@ -11,16 +11,15 @@ from feedline.data.elements import Array, Element
 
 
 def arrays_of(frame: Any) -> dict[Any, Array] | Array:
-    """A DataFrame's columns, or a Series' values. Gaps are NaN, NaT, or `""` in text."""
+    """A DataFrame's columns, or a Series' values. Missing values are NaN, NaT, or `""` in text."""
     with from_extra("pandas", "use DataFrames"):
         import pandas
 
     if isinstance(frame, pandas.Series):
         return _array_of(frame, pandas)
     if not isinstance(frame, pandas.DataFrame):
-        raise InvalidTypeError(
-            f"Expected a DataFrame or a Series, but got a {type(frame).__name__}."
-        )
+        found = type(frame).__name__
+        raise InvalidTypeError(f"Expected a DataFrame or a Series, but got a {found}.")
     if repeated := list(frame.columns[frame.columns.duplicated()]):
         raise InvalidArgumentError(f"The DataFrame has several columns named {repeated[0]!r}.")
     return {name: _array_of(column, pandas) for name, column in frame.items()}
@@ -34,13 +33,9 @@ def frame_of(elements: list[Element]) -> Any:
     if not elements:
         return pandas.DataFrame()
     structure = nest.structure_of(elements[0])
-    names = [
-        keys[0] if len(keys) == 1 else ".".join(map(str, keys or [0]))
-        for keys in structure.routes()
-    ]
-    return pandas.DataFrame(
-        dict(zip(names, map(list, structure.columns_of(elements)), strict=True))
-    )
+    routes, columns = structure.routes(), map(list, structure.columns_of(elements))
+    names = [keys[0] if len(keys) == 1 else ".".join(map(str, keys or [0])) for keys in routes]
+    return pandas.DataFrame(dict(zip(names, columns, strict=True)))
 
 
 def _array_of(column: Any, pandas: Any) -> Array:

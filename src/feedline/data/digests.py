@@ -13,7 +13,7 @@ from feedline.data.sparse import Sparse
 
 
 def digest(element: Element) -> int:
-    """Equal in every process for equal elements. Objects other than arrays and text count as 0."""
+    """A checksum that is the same in every process. Objects other than arrays and text add 0."""
     return sum(map(_of_leaf, nest.flatten(element)[0])) % 2**32
 
 

@@ -1,4 +1,4 @@
-"""Turning what users hand over into elements."""
+"""Converts users' values to elements, stacks leaves, and previews elements for errors."""
 
 import contextlib
 import copy
@@ -28,7 +28,7 @@ _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 
 
 def to_element(value: Any) -> Element:
-    """`value` with NumPy numbers for Python's, arrays for lists, and arrays of its own."""
+    """`value` with Python numbers as NumPy scalars, lists as arrays, and arrays copied."""
     return _CONVERTERS.get(type(value), _from_other)(value)
 
 
@@ -36,20 +36,15 @@ def _from_other(value: Any) -> Element:
     if nest.container_kind(value.__class__) is None:
         return value
     if nest.is_special_dict(type(value)):
-        with contextlib.suppress(TypeError):  # One that can't be copied becomes a plain dict.
-            return _with_elements(copy.copy(value), value)
+        with contextlib.suppress(TypeError):  # A subclass that can't be copied becomes a dict.
+            if (twin := copy.copy(value)) is not value:
+                # Through `dict`, since the subclass may override these methods.
+                dict.update(twin, [(key, to_element(item)) for key, item in dict.items(value)])
+                return twin
     structure = nest.outermost_of(value)
     assert structure.kind is not None
     children = (nest.getter(structure.kind, key)(value) for key in structure.keys)
     return structure.build(map(to_element, children))
-
-
-def _with_elements(twin: dict[Any, Any], original: dict[Any, Any]) -> dict[Any, Any]:
-    """Fill the copy of a dict, without the methods that its class may have overridden."""
-    if twin is original:
-        raise TypeError
-    dict.update(twin, [(key, to_element(item)) for key, item in dict.items(original)])
-    return twin
 
 
 def standard_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -60,12 +55,12 @@ def standard_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def object_array(items: Sequence[Any]) -> Array:
-    """A vector that holds each item as it is, even one that NumPy would look into."""
+    """A 1-D object array of `items`, even if they are sequences that `np.array` would unpack."""
     return np.fromiter(items, object, len(items))
 
 
 def list_to_array(items: Sequence[Any]) -> Array:
-    """The array that a list stands for."""
+    """A list as one array. Raises `InvalidArgumentError` if its items don't form one."""
     types = set(map(type, items))
     if all(issubclass(cls, _NUMBERS) for cls in types):
         array = np.array(items)
@@ -88,7 +83,7 @@ def list_to_array(items: Sequence[Any]) -> Array:
 def stack_leaves(leaves: Sequence[Any]) -> Array:
     """Stack leaves along a new first axis, promoting dtypes as `np.stack` does.
 
-    The error's message is a phrase, such as "different shapes, (2,) and (3,)".
+    Raises `InvalidArgumentError` with a phrase for the caller to quote: "different shapes: ...".
     """
     types = set(map(type, leaves))
     if types == {np.ndarray}:
@@ -117,7 +112,7 @@ def stack_leaves(leaves: Sequence[Any]) -> Array:
 
 
 def rounds_integers(values: Array | np.generic, dtype: np.dtype[Any]) -> bool:
-    """Whether converting to `dtype` would make a float of an integer that it can't hold."""
+    """Whether casting integer `values` to a floating-point `dtype` would round any of them."""
     if values.dtype.kind not in "iu" or dtype.kind not in "fc":
         return False
     with np.errstate(over="ignore"):
@@ -125,7 +120,7 @@ def rounds_integers(values: Array | np.generic, dtype: np.dtype[Any]) -> bool:
 
 
 def _promoted(leaves: Sequence[Any]) -> Array:
-    """Leaves of several dtypes as one array. No integer may change on the way."""
+    """Stack leaves of several dtypes. Raises if the common dtype would round an integer."""
     array = np.array(leaves)
     if array.dtype.kind in "fc" and (np.abs(array) >= _EXACT_IN_FLOAT64).any():
         for index, leaf in enumerate(leaves):

@@ -16,7 +16,7 @@ _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _LAST_SHIFT = 31
 _MAX_TABLE = 1 << 16
 _FEISTEL_ROUNDS = 6
-_BY_DIGITS, _STEPS_PER_HASH = range(1 << 17, 1 << 24), 150
+_RADIX_SIZES, _STEPS_PER_HASH = range(1 << 17, 1 << 24), 150
 _STRIP = 1 << 14  # Hashes worked on at once, so that they stay in the cache.
 _STRIDES = np.arange(_STRIP, dtype=np.uint64) * np.uint64(GOLDEN)
 
@@ -85,8 +85,8 @@ def permutation(length: int, key: int, draw: int = 0, gap: int | None = None) ->
 
 
 def _sort(hashes: Array) -> None:
-    """On some processors, NumPy's sort takes longer than all the rest of a pass."""
-    if len(hashes) not in _BY_DIGITS or not count_and_check(_sort, _STEPS_PER_HASH * len(hashes)):
+    """Sort in place. Long jobs use a radix sort, as NumPy's dominates a pass on some CPUs."""
+    if len(hashes) not in _RADIX_SIZES or not count_and_check(_sort, _STEPS_PER_HASH * len(hashes)):
         hashes.sort()
         return
     from feedline.kernels.sorting import DIGITS, sort_hashes  # Numba is slow to import.
@@ -95,10 +95,10 @@ def _sort(hashes: Array) -> None:
 
 
 class Bijection:
-    """A random permutation of the integers below `length`, that can be evaluated at any of them.
+    """A random permutation of the integers below `length`, evaluated at any indices on demand.
 
-    A long one is a Feistel network, applied again to what falls outside, and takes no memory. A
-    network on few bits is far from uniform, so a short one is a table.
+    A long permutation is a Feistel network with cycle walking, which takes no memory. A network on
+    few bits is far from uniform, so a short permutation is a table.
     """
 
     def __init__(self, length: int, key: int):

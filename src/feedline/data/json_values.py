@@ -1,4 +1,4 @@
-"""Elements as JSON values, exactly, for the few states that positions can't give."""
+"""Lossless JSON encoding of elements, for the few states that hold values, as `scan`'s does."""
 
 import base64
 import json
@@ -15,7 +15,7 @@ from feedline.data.ragged import Ragged
 
 
 def to_json(element: Element, like: Element, what: str) -> list[Any]:
-    """The leaves of an element, which has to have the structure of `like`."""
+    """An element's leaves as JSON. A `CheckpointError` unless it has the structure of `like`."""
     try:
         return list(map(encode_leaf, nest.structure_of(like).leaves_of(element)))
     except InvalidArgumentError as error:
@@ -54,6 +54,6 @@ def decode_leaf(value: Any) -> Any:
 
 
 def checksum_of(document: Mapping[str, Any]) -> int:
-    """Of a JSON object, leaving out the `checksum` that it may have."""
+    """The CRC-32 of a JSON object, ignoring its own "checksum" key."""
     contents = {key: value for key, value in document.items() if key != "checksum"}
     return zlib.crc32(json.dumps(contents, sort_keys=True, default=repr).encode())

@@ -29,15 +29,15 @@ container_kind: Callable[[type], type | None] = functools.lru_cache(1024)(_conta
 
 
 def is_special_dict(cls: type) -> bool:
-    """Whether it is a dict with behaviour of its own, such as a `Counter`.
+    """Whether `cls` is a dict subclass with its own behaviour, such as `Counter`.
 
-    An element keeps that class, and so has no columnar form. Its batch and its spec are plain.
+    An element keeps such a class, and so has no columnar form. Its batch and spec are plain dicts.
     """
     return cls is not dict and cls is not OrderedDict and issubclass(cls, dict)
 
 
 def has_special_dict(nest: Any) -> bool:
-    """Whether any container in a nest is such a dict."""
+    """Whether `is_special_dict` holds for any container in a nest."""
     if (kind := container_kind(nest.__class__)) is None:
         return False
     children = (getter(kind, key)(nest) for key in _keys(kind, nest))
@@ -120,13 +120,13 @@ class Structure(NamedTuple):
         return [column[0] for column in self.columns_of([nest])]
 
     def children_of(self, nest: Any) -> list[Any]:
-        """What a container holds, if it is like this structure's outermost one."""
+        """A container's direct children. Raises unless it matches this structure's top level."""
         if self.kind is None or not self._fits([nest], exact=False):
             raise InvalidArgumentError(f"Expected the structure {self}, but got {nest!r}.")
         return [getter(self.kind, key)(nest) for key in self.keys]
 
     def paths(self, root: str = "element") -> list[str]:
-        """How Python would spell the way to each leaf, as in `element[0]['label']`."""
+        """The Python expression for each leaf, as in `element[0]['label']`."""
         if self.kind is None:
             return [root]
         by_item = self.kind is tuple or _is_mapping(self.kind)
@@ -203,7 +203,7 @@ def structure_of(nest: Any) -> Structure:
 
 
 def outermost_of(nest: Any) -> Structure:
-    """As `structure_of(nest).outermost()`, without looking further in."""
+    """As `structure_of(nest).outermost()`, without visiting the children."""
     if (kind := container_kind(nest.__class__)) is None:
         return LEAF
     return Structure(kind, keys := _keys(kind, nest), (LEAF,) * len(keys))

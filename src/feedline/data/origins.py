@@ -19,7 +19,7 @@ _lock = fork_safe_lock()
 
 
 def origin_of_file(path: str, unit: str) -> int:
-    """The number to add to a line of `path`, or whatever its `unit` is, to get its origin."""
+    """The base to which a line or record number (the `unit`) of `path` is added for an origin."""
     with _lock:
         if (path, unit) not in _numbers:
             _numbers[path, unit] = len(_files)
@@ -34,7 +34,7 @@ def describe_origin(origin: int) -> str:
 
 
 def to_portable(origins: Array | None) -> Any:
-    """With the files' names, since another process numbers them differently."""
+    """Origins with file names in place of file numbers, which differ between processes."""
     if origins is None:
         return None
     numbers, indices = np.unique(origins >> _LINE_BITS, return_inverse=True)

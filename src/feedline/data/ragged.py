@@ -1,11 +1,9 @@
 """`Ragged`: rows of differing lengths, in one array."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +43,7 @@ class Ragged:
             )
 
     @classmethod
-    def unchecked(cls, values: Any, row_splits: NDArray[Any]) -> Ragged:
+    def unchecked(cls, values: Any, row_splits: NDArray[Any]) -> Self:
         """As the constructor, with no check or conversion, for arrays that are known to agree."""
         ragged = cls.__new__(cls)
         ragged.values, ragged.row_splits = values, row_splits
@@ -119,7 +117,7 @@ class Ragged:
 
 
 def blank_for(values: NDArray[Any], shape: tuple[int, ...], default: Any) -> NDArray[Any]:
-    """An array to spread `values` over, filled with `default` or else with 0 or empty text."""
+    """An array to scatter `values` into, filled with `default` or else with 0 or empty text."""
     # NumPy's own text has a fixed width, which would cut a longer default short.
     dtype = np.dtype(object) if values.dtype.kind in "SU" else values.dtype
     if default is None and dtype.kind == "O":
@@ -133,14 +131,14 @@ def blank_for(values: NDArray[Any], shape: tuple[int, ...], default: Any) -> NDA
 
 
 def splits_of(lengths: Any) -> NDArray[Any]:
-    """Where runs of these lengths start, and where the last one ends."""
+    """The offsets of consecutive runs of these lengths: each start, then the last end."""
     splits = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=splits[1:])
     return splits
 
 
 def ranges(starts: Any, lengths: NDArray[Any]) -> NDArray[Any]:
-    """`range(start, start + length)` for each pair, one after another."""
+    """The concatenation of `range(start, start + length)` for each pair."""
     splits = splits_of(lengths)
     indices: NDArray[Any] = np.repeat(starts - splits[:-1], lengths)
     indices += np.arange(splits[-1])

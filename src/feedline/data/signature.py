@@ -1,8 +1,6 @@
-"""Specs that users declare, and holding elements to them."""
+"""Checks and casts elements against a declared spec, such as an `output_signature`."""
 
-from __future__ import annotations
-
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from feedline.data.spec import Spec, TensorSpec, dtype_name, leaf_spec, nested
 
 
 class Signature:
-    """A spec that a user declared, to which elements are held."""
+    """A declared spec, validated and flattened once for use on many elements."""
 
     def __init__(self, spec: Spec):
         self.spec = spec
@@ -26,17 +24,17 @@ class Signature:
         self._paths = self.structure.paths()
 
     @classmethod
-    def of_types(cls, types: Any, shapes: Any = None) -> Signature:
-        """From a nest of dtypes, and one of shapes with the same structure down to them."""
+    def of_types(cls, types: Any, shapes: Any = None) -> Self:
+        """The signature for tf.data's `output_types` and `output_shapes`."""
         return cls(_specs_of_types(types, shapes))
 
     def conform(self, value: Any) -> Element:
-        """`value` as an element of this signature, its numbers cast to the declared dtypes."""
+        """`value` as an element, cast to the declared dtypes. Raises if it does not fit."""
         leaves = map(to_element, self.structure.leaves_of(value))
         return self.structure.build(map(_conform_leaf, leaves, self.leaves, self._paths))
 
     def promote(self, value: Any) -> Element:
-        """`value` as an element. Its numbers and empty arrays get this signature's dtypes."""
+        """`value` as an element, with numbers and empty arrays cast where the structure matches."""
         leaves, structure = nest.flatten(element := to_element(value))
         same = structure == self.structure
         return structure.build(map(_promote_leaf, leaves, self.leaves)) if same else element
@@ -89,7 +87,7 @@ def _conform_leaf(leaf: Any, declared: TensorSpec | None, path: str) -> Any:
 
 
 def _may_fit(found: TensorSpec, declared: TensorSpec) -> bool:
-    """Whether the shapes agree, apart from the ragged axes, which have no one size."""
+    """Whether the shapes agree, ignoring ragged axes."""
     shape = found.shape or ()
     if found.ragged_rank and declared.shape and len(shape) == len(declared.shape):
         shape = tuple(a if a is not None else b for a, b in zip(shape, declared.shape, strict=True))
@@ -97,7 +95,7 @@ def _may_fit(found: TensorSpec, declared: TensorSpec) -> bool:
 
 
 def declared_cast(values: Array, dtype: np.dtype[Any]) -> Array:
-    """Cast to a declared dtype. Floats may be rounded; nothing else may change."""
+    """Cast to a declared dtype. Rounding to a float is allowed, and any other change raises."""
     kinds = values.dtype.kind + dtype.kind
     if ("c" not in kinds[0] or kinds == "cc") and (kinds[0] in "mM") == (kinds[1] in "mM"):
         with np.errstate(all="ignore"):

@@ -1,6 +1,4 @@
-"""`Sparse`: an array as the values that it has, and where."""
-
-from __future__ import annotations
+"""`Sparse`: a sparse array in coordinate (COO) format."""
 
 from typing import Any
 
@@ -42,7 +40,7 @@ class Sparse:
         return self.indices.nbytes + self.values.nbytes
 
     def to_dense(self, default_value: Any = None) -> NDArray[Any]:
-        """The whole array. Where it has no value it has 0 or empty text, unless given another."""
+        """The dense array. Missing entries are `default_value`, or else 0 or empty text."""
         dense = blank_for(self.values, self.shape, default_value)
         dense[tuple(self.indices.T)] = self.values
         return dense

@@ -118,7 +118,7 @@ class TensorSpec:
 
 
 class SparseSpec(TensorSpec):
-    """Describes a `Sparse`. To other stages that is an object."""
+    """Describes a `Sparse`, which other stages treat as an opaque object."""
 
     __slots__ = ()
 
@@ -134,7 +134,7 @@ class SparseSpec(TensorSpec):
 
 
 class DatasetSpec(TensorSpec):
-    """Describes a leaf that is a dataset, as `window` makes. To other stages that is an object."""
+    """Describes a leaf that is a dataset, as from `window`. Other stages treat it as an object."""
 
     __slots__ = ("element_spec",)
 
@@ -160,7 +160,7 @@ def dtype_name(dtype: Any) -> str:
 
 
 def row_bytes(spec: Spec) -> int:
-    """The least that an element of a known spec takes in a block."""
+    """An estimate of one element's size in a block. Unknown sizes count as 1."""
     return sum(
         math.prod(size or 1 for size in leaf.shape or ())
         * (64 if leaf.is_text else leaf.dtype.itemsize)
@@ -178,7 +178,7 @@ def map_specs(function: Callable[[TensorSpec], Any], spec: Spec) -> Spec:
 
 
 def nested(structure: nest.Structure, leaves: Iterable[Spec]) -> Spec:
-    """The spec of elements that have a structure, from the specs of its leaves."""
+    """`structure.build(leaves)`, typed as a `Spec`."""
     spec: Spec = structure.build(leaves)
     return spec
 
@@ -210,7 +210,7 @@ def spec_of(element: Element) -> Spec:
 
 
 def spec_from_sample(element: Element) -> Spec:
-    """What one element suggests of the others: structure, dtypes and ranks, but no sizes."""
+    """A spec guessed from one element: its structure, dtypes and ranks, but no sizes."""
     return map_specs(lambda leaf: leaf.with_shape([None] * len(leaf.shape or ())), spec_of(element))
 
 
@@ -220,7 +220,7 @@ def component(spec: Spec, index: int) -> Spec:
 
 
 def common_spec(first: Spec, second: Spec) -> Spec:
-    """The most exact spec that covers both. Structures and dtypes must agree."""
+    """The tightest spec that covers both. An `InvalidTypeError` if structures or dtypes differ."""
     if first is UNKNOWN_SPEC or second is UNKNOWN_SPEC:
         return UNKNOWN_SPEC
     if first == second:
@@ -259,12 +259,12 @@ def are_compatible(first: Spec, second: Spec) -> bool:
         common_spec(first, second)
     except InvalidTypeError:
         return False
-    shapes = [
-        (a.shape, b.shape) for a, b in zip(leaves, structure.leaves_of(second), strict=True) if a
-    ]
-    return all(
-        len(ours) == len(theirs)
-        and all(None in (a, b) or a == b for a, b in zip(ours, theirs, strict=True))
-        for ours, theirs in shapes
-        if ours is not None and theirs is not None
-    )
+    pairs = zip(leaves, structure.leaves_of(second), strict=True)
+    return all(_shapes_may_match(ours.shape, theirs.shape) for ours, theirs in pairs if ours)
+
+
+def _shapes_may_match(ours: Shape | None, theirs: Shape | None) -> bool:
+    if ours is None or theirs is None:
+        return True
+    sizes = zip(ours, theirs, strict=False)
+    return len(ours) == len(theirs) and all(None in (a, b) or a == b for a, b in sizes)

@@ -42,9 +42,8 @@ class Text(Packed):
         if all(part.is_arrow for part in parts):
             import pyarrow  # Already loaded, by whatever made these arrays.
 
-            return cls(
-                pyarrow.concat_arrays([part.values for part in parts]), parts[0].dtype, shape
-            )
+            values = pyarrow.concat_arrays([part.values for part in parts])
+            return cls(values, parts[0].dtype, shape)
         return cls.of(np.concatenate([part.objects() for part in parts]), parts[0].dtype)
 
     @property
@@ -110,7 +109,7 @@ class Text(Packed):
 
 
 def to_buffers(strings: Any) -> tuple[Array, Array]:
-    """The bytes that an Arrow array's strings lie in, and where. Both are read-only."""
+    """An Arrow string array's bytes and offsets, as read-only NumPy arrays."""
     if not len(strings):
         return np.frombuffer(b"", np.uint8), column.borrow(np.zeros(1, np.int64))
     _, offsets, data = strings.buffers()
@@ -119,7 +118,7 @@ def to_buffers(strings: Any) -> tuple[Array, Array]:
 
 
 def repeats_a_lot(strings: Any) -> bool:
-    """Whether an Arrow array is worth encoding by its distinct strings, judged by its start."""
+    """Whether an Arrow array is worth dictionary-encoding, judged by its first strings."""
     return len(strings) >= 4 * _PROBE and 2 * len(strings[:_PROBE].unique()) <= _PROBE
 
 
@@ -133,7 +132,7 @@ def convert_distinct(convert: Callable[[Any], Array], strings: Any) -> Array:
 
 
 def distinct_strings(strings: Any) -> tuple[Any, Array]:
-    """An Arrow array's distinct strings, and each one's index among those."""
+    """An Arrow array's distinct strings, and each string's index among them."""
     encoded = strings.dictionary_encode()
     return encoded.dictionary, encoded.indices.to_numpy()
 
