@@ -1,6 +1,6 @@
-"""What a node may opt into, beyond its contract. Each default is right for most operators.
+"""Optional hooks of `Node`. Each default is right for most operators.
 
-Rewrite rules, checks and reports ask these of every node, so none of them lists kinds of nodes.
+Rewrite rules, checks and reports call these on every node, so none needs a list of operators.
 """
 
 from collections.abc import Callable
@@ -13,11 +13,11 @@ from feedline.engine.requirement import Requirement
 from feedline.engine.seeds import Randomness
 
 Gatherer = Callable[[Array], Block]
-"""Gives the elements at some indices, in that order."""
+"""Returns the elements at the given indices, in the order given."""
 
 
 class ExternalState(NamedTuple):
-    """State that a user's function keeps, and that a saved iterator therefore lacks."""
+    """State that a user's function keeps, which a checkpoint can't include."""
 
     reason: str
     decides_order: bool
@@ -34,11 +34,11 @@ class RandomUse(NamedTuple):
 
 class Capabilities:
     in_checkpoint: ClassVar[bool] = True
-    """Whether saved states name the stage. If not, it can be added or removed before a restore."""
+    """Whether saved states list the stage. If not, it can be added or removed before a restore."""
     fixes_epoch: ClassVar[bool] = False
     """Whether everything upstream always runs its first epoch, as it does under `cache`."""
     takes_workers: ClassVar[bool] = False
-    """Whether users can have its function run by several threads or processes."""
+    """Whether the stage's function can run on several threads or processes."""
 
     @property
     def in_fingerprint(self) -> bool:
@@ -47,7 +47,7 @@ class Capabilities:
 
     @property
     def random_access(self) -> bool:
-        """Whether `gatherer` works."""
+        """Whether `gatherer` is implemented, so that elements can be fetched by index."""
         return False
 
     def gatherer(self, context: Context) -> Gatherer:
@@ -55,26 +55,26 @@ class Capabilities:
 
     @property
     def batch_sizes(self) -> tuple[int, ...]:
-        """The sizes of its full batches, if the stage makes batches."""
+        """The sizes of the stage's full batches, if it makes batches."""
         return ()
 
     @property
     def is_row_by_row(self) -> bool:
-        """Whether each row of a batch that it gives would be the same in any other batch."""
+        """Whether each row of an output batch is independent of the batch's other rows."""
         return False
 
     @property
     def reads_files(self) -> bool:
-        """Whether it streams from files, and so gains from a thread of its own."""
+        """Whether the stage streams from files, and so gains from a thread of its own."""
         return False
 
     @property
     def has_hidden_input(self) -> bool:
-        """Whether it reads data that may change with no trace in any file, as a database's does."""
+        """Whether the stage reads data that can change undetected, such as a database."""
         return False
 
     def random_source(self) -> Randomness | None:
-        """The seed and epoch counter that the stage owns, whether or not it draws from them."""
+        """The stage's seed and epoch counter, whether or not it draws random numbers."""
         return None
 
     def random_use(self) -> RandomUse | None:
@@ -82,7 +82,7 @@ class Capabilities:
 
     @property
     def requirement(self) -> Requirement | None:
-        """What it needs of its inputs' order, if other passes or processes take the other rows."""
+        """How repeatable the inputs' order must be, if other passes take the other rows."""
         return None
 
     def external_state(self) -> ExternalState | None:

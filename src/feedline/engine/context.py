@@ -1,12 +1,10 @@
-"""What the cursors of one pass share."""
-
-from __future__ import annotations
+"""The settings, seeds and resources that the cursors of one pass share."""
 
 import dataclasses
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from feedline.base.cores import usable_cores
 from feedline.data.hashing import fold
@@ -18,11 +16,11 @@ from feedline.engine.seeds import Cell, Randomness, SeedAndEpoch
 
 
 class Observation(NamedTuple):
-    """A number that stands for what a pass had at some point, and that others must have too."""
+    """A number seen at some point of a pass, which other processes must see there too."""
 
     value: int
     error: str
-    """The message for a pass that has another."""
+    """The message to raise if another process saw a different value."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Context:
     options: Options
     draws: Mapping[Randomness, SeedAndEpoch]
     plan_inner: Callable[[Any, Options], Any]
-    """Makes the node that runs of one that `flat_map` built. It lies in a layer above."""
+    """Rewrites a dataset that `flat_map` built. A callback, since rewriting is a higher layer."""
     path: tuple[int, ...] = ()
     """The index of each enclosing `repeat` or outer element, outermost first."""
     queues: int = 1
@@ -38,11 +36,11 @@ class Context:
     resources: PassResources = dataclasses.field(default_factory=PassResources)
     files: OpenedFiles = dataclasses.field(default_factory=OpenedFiles)
     observations: deque[tuple[str, Observation]] | None = None
-    """What witnesses have seen, by name, for other processes to compare, if there are any."""
+    """Named results of agreement checks, for other processes to compare. `None` if alone."""
     is_sample: bool = False
-    """Whether this is feedline's own look at some elements, which the next pass has to get too."""
+    """Whether feedline is only sampling elements, which the next pass must still get."""
     consumed: Cell | None = None
-    """Where the input of the nearest witnessed stage counts the elements that it hands on."""
+    """Where a `ConsumptionCounter` reports to the nearest `AgreementCheck` downstream."""
 
     @property
     def block_bytes(self) -> int:
@@ -59,28 +57,28 @@ class Context:
         return self.options.max_threads or usable_cores()
 
     def block_rows(self, row_bytes: int, multiple: int = 1, start: int = 0) -> int:
-        """How many rows make a block from `start`: as many as fit, ending on a whole multiple."""
+        """How many rows fit in a block that begins at `start` and ends on a `multiple`."""
         multiples = max(1, self.block_bytes // max(row_bytes, 8) // multiple)
         return multiples * multiple - start % multiple
 
     def take_observations(self) -> list[tuple[str, Observation]]:
-        """Those that have come since the last call. Other threads may be adding more."""
+        """Remove and return the observations so far. Other threads may be adding more."""
         waiting = self.observations or deque()
         return [waiting.popleft() for _ in range(len(waiting))]
 
-    def with_larger_blocks(self) -> Context:
-        """With blocks four times as large, unless the user has set their size."""
+    def with_larger_blocks(self) -> Self:
+        """A copy with blocks four times as large, unless the user has set their size."""
         larger = Options(block_bytes=4 * self.block_bytes)
         return dataclasses.replace(self, options=larger.merge(self.options))
 
-    def within(self, index: int) -> Context:
+    def within(self, index: int) -> Self:
         """The context of one of several passes that a stage makes over its input."""
         return dataclasses.replace(self, path=(*self.path, index))
 
-    def nested(self, outer: Randomness, sources: Sequence[Randomness]) -> Context:
-        """The context of a dataset that a stage's function made. Its stages count no epochs.
+    def nested(self, outer: Randomness, sources: Sequence[Randomness]) -> Self:
+        """The context for an inner dataset, as from `flat_map`, whose randomness is `sources`.
 
-        They run in the stage's epoch and, unless given a seed, on one derived from the stage's.
+        Inner stages run in the `outer` stage's epoch, and derive any missing seed from its seed.
         """
         if not sources:
             return self
@@ -97,5 +95,5 @@ class Context:
         return fold(seed, epoch, *self.path) if each_epoch else fold(seed, 0)
 
     def stream(self, randomness: Randomness) -> DrawKeys:
-        """The keys of what a node's function draws in this pass."""
+        """The keys for the `fl.random` calls of a node's function in this pass."""
         return DrawKeys(self.key(randomness), fold(self.draws[randomness].epoch, *self.path))

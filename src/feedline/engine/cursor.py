@@ -1,6 +1,4 @@
-"""Cursors: one pass through one node."""
-
-from __future__ import annotations
+"""Cursors: the running form of a node, for one pass."""
 
 import contextvars
 import itertools
@@ -12,12 +10,12 @@ from feedline.base.errors import Cancelled, CheckpointError, Failure, is_loss
 from feedline.data.block import Block, Item, Rows, concatenate
 
 State = dict[str, Any] | list[Any] | str | None
-"""A JSON value that helps a node to open at a position. `None` means the position says it all."""
+"""The JSON value that a node needs to reopen at a position. `None` if the position is enough."""
 
 _MAX_ROWS = 1024
 
 _losses = contextvars.ContextVar[list[Failure] | None]("losses", default=None)
-"""Set by `skip_to_loss`. A skip is handed up through many cursors, and any may meet the loss."""
+"""Set by `skip_to_loss`. A skip passes up through many cursors, and any may meet the data loss."""
 
 
 class Owned(Protocol):
@@ -35,46 +33,49 @@ OwnedT = TypeVar("OwnedT", bound=Owned)
 
 
 class Cursor(ABC):
-    """A position in a node's output.
+    """Reads one node's output, a block at a time.
 
-    A subclass writes `_produce`, and `state` if it has an input. This class keeps what was
-    produced and not yet asked for, counts positions, and closes and cancels inputs.
+    To write an operator's cursor, define `_produce`, and `state` if there is an input.
+    `RelayCursor` and `ReplayingCursor` (replay.py) supply `state` for the usual cases. This base
+    class buffers unread elements, counts positions, and cancels and closes the inputs.
 
-    A consumer either reads and skips blocks or, from some point on, takes `items`.
+    A consumer reads and skips blocks. It may switch to `items`, but never back.
     """
 
-    def __init__(self, *inputs: Cursor, position: int, pure: bool):
+    def __init__(self, *inputs: Owned, position: int, pure: bool):
         self.position = position
-        """How many elements come before the next block. `items` does not move it."""
+        """The number of elements before the next block. `items` need not update it."""
         self.pure = pure
-        """Whether nobody could tell if this cursor and all upstream of it ran ahead."""
+        """Whether this cursor and all upstream may run ahead with no visible side effect."""
         self.current: Block | None = None
-        """The block that `items` is going through, which ends at `position`."""
-        self._inputs: list[Owned] = list(inputs)
+        """The block that `items` is iterating over, which ends at `position`."""
+        self._inputs = list(inputs)
         self._pending: Block | None = None
         self._taken = 0
         self._closed = False
         self._cancelled = False
 
+    # 1. What an operator defines. Only `_produce` has no default.
+
     @abstractmethod
     def _produce(self, wanted: int) -> Block | None:
-        """The block that starts at `position`, or `None` at the end.
+        """The non-empty block that starts at `position`, or `None` at the end.
 
-        The consumer is sure to need `wanted` elements. Fewer will do. Only a pure cursor may do
-        work for more, and it does well to make its block a multiple of that number.
+        The consumer is sure to need `wanted` elements, but fewer will do. Only a pure cursor may
+        produce more, ideally a multiple of `wanted`.
         """
 
     def state(self, position: int) -> State:
-        """What `Node.open` needs to start at `position`, which this cursor has reached before.
+        """What `Node.open` needs to start at `position`, which may be any position passed so far.
 
-        It may be called after `close`, and while another thread is pulling.
+        May be called after `close`, and while another thread is reading.
         """
         return None
 
     def _skip(self, count: int) -> int:
-        """Pass over 1 to `count` elements, and say how many. None are left if that is 0.
+        """Skip 1 to `count` elements and return how many, or 0 at the end. Override to seek.
 
-        A failure that truncates has to be the last of them, and goes to `passed_over`.
+        Must stop just after a failure that truncates the data, and report it to `passed_over`.
         """
         block = self._produce(1 if self.pure else count)
         if block is None:
@@ -83,18 +84,20 @@ class Cursor(ABC):
         return self._skip_pending(count)
 
     def known_remaining(self) -> int:
-        """How many elements are sure to follow, as far as that is known without reading them."""
+        """A lower bound on the number of elements left, found without reading them."""
         return 0
 
     def _release(self) -> None:  # noqa: B027 (most cursors hold nothing)
-        """Free what this cursor holds, apart from its inputs."""
+        """Free the cursor's own files or threads. `close` takes care of the inputs."""
+
+    # 2. What consumers call: the next stage, or the iterator.
 
     @property
     def closed(self) -> bool:
         return self._closed
 
     def peek(self, wanted: int = 1) -> int:
-        """Make a block ready, and return how many of its elements are unread. 0 is the end."""
+        """Buffer a block if none is buffered. Returns its unread length, or 0 at the end."""
         if self._pending is None and not self._closed:
             self._check_cancelled()
             self._pending, self._taken = self._produce(wanted), 0
@@ -108,13 +111,13 @@ class Cursor(ABC):
         return self._hand_on(min(count, self.peek(count)))
 
     def read_ready(self, wanted: int = 1) -> Block | None:
-        """As `read_at_most`, but a pure cursor gives all it has ready, even if that is more."""
+        """As `read_at_most`, but returns the whole buffered block, which may exceed `wanted`."""
         return self._hand_on(self.peek(wanted))
 
     def read_exactly(self, count: int) -> Block | None:
         """The next `count` elements, from as many blocks as it takes. Fewer only at the end."""
         parts, missing = [], count
-        # Asking a pure cursor for them all makes its next block end where such a run does.
+        # Asking a pure cursor for the full `count` aligns its next block with such reads.
         while missing and self.peek(count if self.pure else missing):
             parts.append(self._cut(min(missing, self.peek())))
             self.position += len(parts[-1])
@@ -122,7 +125,7 @@ class Cursor(ABC):
         return concatenate(parts) if parts else None
 
     def skip(self, count: int) -> int:
-        """Pass over `count` elements as cheaply as possible, and say how many there were."""
+        """Skip `count` elements as cheaply as possible. Returns how many were skipped."""
         start = self.position
         while (left := start + count - self.position) and not self._closed:
             self._check_cancelled()
@@ -138,7 +141,7 @@ class Cursor(ABC):
         """As `skip`, but stop just after a failure that truncates the data, and return it.
 
         For a stage that drops elements for good. A restore, or a worker that leaves elements to
-        the others, uses `skip`: someone else delivers the failure.
+        other workers, uses `skip`, because another reader delivers the failure.
         """
         losses: list[Failure] = []
         token = _losses.set(losses)
@@ -148,27 +151,9 @@ class Cursor(ABC):
             _losses.reset(token)
         return losses[0] if losses else None
 
-    def advance_to(self, position: int) -> Self:
-        """Go on from a landmark to the position at which this cursor was asked to open."""
-        token = _losses.set(None)
-        try:
-            self.skip(position - self.position)
-            if self.position < position:
-                raise ended_early(position, self.position)
-        except BaseException:
-            self.close()
-            raise
-        finally:
-            _losses.reset(token)
-        return self
-
     def items(self) -> Iterator[Item]:
-        """All further elements, for a consumer that wants them one at a time."""
+        """All remaining elements with their origins, one at a time."""
         return itertools.chain.from_iterable(x.items() for x in iter(self.read_current, None))
-
-    def read_current(self) -> Block | None:
-        self.current = self.read_ready()
-        return self.current
 
     def cancel(self) -> None:
         """From any thread: make work in progress, here and upstream, raise `Cancelled` soon."""
@@ -186,20 +171,24 @@ class Cursor(ABC):
             finally:
                 self._close_inputs()
 
-    def _close_inputs(self) -> None:
-        while self._inputs:
-            try:
-                self._inputs.pop().close()
-            except BaseException:
-                self._close_inputs()
-                raise
+    # 3. Helpers for subclasses and for `Node.open`.
 
-    def abandon(self) -> None:
-        """Count as closed without releasing anything, since that is another process's to do."""
-        self._closed = True
+    def advance_to(self, position: int) -> Self:
+        """Replay from a landmark up to `position`. A `CheckpointError` if the data ends first."""
+        token = _losses.set(None)
+        try:
+            self.skip(position - self.position)
+            if self.position < position:
+                raise ended_early(position, self.position)
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            _losses.reset(token)
+        return self
 
     def _own(self, owned: OwnedT) -> OwnedT:
-        """Cancel and close this along with the cursor, and forget any input that has ended."""
+        """Adopt an input or task that was opened later, to be cancelled and closed with this."""
         self._inputs = [*(other for other in self._inputs if not other.closed), owned]
         self._check_cancelled()
         return owned
@@ -207,6 +196,24 @@ class Cursor(ABC):
     def _check_cancelled(self) -> None:
         if self._cancelled:
             raise Cancelled
+
+    # 4. For the engine alone.
+
+    def read_current(self) -> Block | None:
+        self.current = self.read_ready()
+        return self.current
+
+    def abandon(self) -> None:
+        """Mark as closed without releasing anything. After a fork, the parent owns the files."""
+        self._closed = True
+
+    def _close_inputs(self) -> None:
+        while self._inputs:
+            try:
+                self._inputs.pop().close()
+            except BaseException:
+                self._close_inputs()
+                raise
 
     def _hand_on(self, count: int) -> Block | None:
         self.position += count
@@ -230,7 +237,7 @@ class Cursor(ABC):
 
 
 class EmptyCursor(Cursor):
-    """Has no elements left. Opened from a state that says so, it gives that state back."""
+    """A cursor at its end. `state` returns the state that the cursor was opened with."""
 
     def __init__(self, *, position: int, pure: bool, state: State = None):
         super().__init__(position=position, pure=pure)
@@ -244,7 +251,7 @@ class EmptyCursor(Cursor):
 
 
 class RelayCursor(Cursor):
-    """Passes on its input's elements one for one, and so needs no state of its own."""
+    """A base for stages that give one element per input element, and so save only the input."""
 
     def __init__(self, source: Cursor):
         super().__init__(source, position=source.position, pure=source.pure)
@@ -255,10 +262,10 @@ class RelayCursor(Cursor):
 
 
 class ElementCursor(Cursor):
-    """A cursor that works an element at a time, as user code with side effects requires.
+    """A base for stages that work one element at a time, as user code with side effects requires.
 
-    A subclass writes the generator `_generate`. Such cursors in a row chain their generators, so
-    no block is made between them.
+    A subclass defines the generator `_generate` instead of `_produce`. Adjacent element cursors
+    chain their generators, so no block is built between them.
     """
 
     def __init__(self, *inputs: Cursor, position: int):
@@ -295,20 +302,20 @@ class ElementCursor(Cursor):
 
 
 def places_of_losses(block: Block) -> dict[int, Failure]:
-    """The block's failures that truncate the data, by their index in it."""
+    """The failures in a block that truncate the data, keyed by index."""
     if not block.failures():
         return {}
     return {index: element for index, element in enumerate(block.elements()) if is_loss(element)}
 
 
 def passed_over(loss: Failure) -> None:
-    """Tell the `skip_to_loss` that is under way, if any, that it has reached this failure."""
+    """Report a skipped failure that truncates the data to the running `skip_to_loss`, if any."""
     if (losses := _losses.get()) is not None:
         losses.append(loss)
 
 
 def fields_of(state: State) -> dict[str, Any]:
-    """The state of a stage that saves a dict. It is empty at the start of a pass."""
+    """A state that must be a dict, or else a `CheckpointError`. Empty at the start of a pass."""
     if not isinstance(state, dict | None):
         raise CheckpointError(f"The state is damaged: expected a dict, but got {state!r:.80}.")
     return state or {}

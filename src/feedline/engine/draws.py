@@ -1,10 +1,8 @@
 """The random numbers that a user's function draws through `fl.random` and `fl.image`.
 
-Each is a hash of the stage's seed, the epoch, the element's position, and how many draws came
-before it in that call. A call per element and a traced program get the same ones.
+Each is a hash of the stage's seed, the epoch, the element's position, and the number of earlier
+draws in that call. So per-element calls and traced programs get the same numbers.
 """
-
-from __future__ import annotations
 
 import contextvars
 from typing import NamedTuple
@@ -22,11 +20,11 @@ class DrawKeys(NamedTuple):
 
     key: int
     epoch: int
-    """Without the stage's seed, for a draw that has its own."""
+    """A key that omits the stage's seed, for a draw that passes its own seed."""
 
 
 class DrawPositions(NamedTuple):
-    """Where some elements are."""
+    """A stage's keys and some elements' positions. `column` packs them as rows of three words."""
 
     stream: DrawKeys
     positions: range | Array
@@ -40,23 +38,23 @@ class DrawPositions(NamedTuple):
 
 
 def bits_at(places: Array, draw: int, seed: int | None, count: int) -> Array:
-    """`count` times 64 random bits for each row of `DrawPositions.column`.
+    """`count` random 64-bit words for each row of `DrawPositions.column`.
 
-    With a seed, the stage's seed and the number of the draw play no part.
+    An explicit `seed` replaces both the stage's seed and the number of the draw.
     """
     keys = mixed(places[:, 0], draw) if seed is None else mixed(places[:, 1], fold(seed))
     return mixed(mixed(keys, places[:, 2])[:, None], np.arange(count, dtype=np.uint64))
 
 
 class DrawCounter:
-    """Counts the draws of the calls that a stage makes, from 0 for each element."""
+    """Numbers the draws of a stage's function, starting from 0 for each element."""
 
     __slots__ = ("_counted_at", "_draws", "position", "stream")
 
     def __init__(self, stream: DrawKeys):
         self.stream = stream
         self.position = 0
-        """That of the element that the function is called on."""
+        """The position of the element that the function is being called on."""
         self._counted_at, self._draws = -1, 0
 
     @property
@@ -71,23 +69,23 @@ class DrawCounter:
 
 
 current_counter = contextvars.ContextVar[DrawCounter | None]("current_counter", default=None)
-"""A stage sets this for as long as it is within a call of the user's function."""
+"""Set by a stage for the duration of each call of the user's function."""
 
 
 def next_draw(seed: int | None) -> tuple[Array, int]:
-    """The place of the element that is being worked on, and the number of this draw."""
-    return (current_counter.get() or _outside).take(seed)
+    """The `places` and `draw` arguments of `bits_at`, for the current element's next draw."""
+    return (current_counter.get() or _global_draws).take(seed)
 
 
 def context_for_thread() -> contextvars.Context:
-    """The caller's context, as for NumPy's error settings, but outside any function's call."""
+    """A copy of the caller's context variables (NumPy's error settings), with no draw counter."""
     context = contextvars.copy_context()
     context.run(current_counter.set, None)
     return context
 
 
-class _Outside:
-    """Draws outside any pipeline follow one sequence, which `set_seed` starts again."""
+class _GlobalDraws:
+    """The one sequence of draws made outside any pipeline. `set_seed` restarts it."""
 
     def __init__(self) -> None:
         self._lock = fork_safe_lock()
@@ -102,4 +100,4 @@ class _Outside:
             return self._counter.take(seed)
 
 
-_outside = _Outside()
+_global_draws = _GlobalDraws()

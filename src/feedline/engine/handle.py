@@ -1,4 +1,4 @@
-"""How the layers below `Dataset` recognise and make one, without importing it."""
+"""Lets the layers below `Dataset` recognise and create datasets without importing the class."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from feedline.engine.node import Node
 
 
 class Handle:
-    """The base of `Dataset`."""
+    """The base of `Dataset`: a reference to the last node of a pipeline."""
 
     _dataset_class: ClassVar[type[Handle]]
     """Set where `Dataset` is defined."""
 
     _graph: Any = None
-    """The graph that it was built in."""
+    """In graph mode, the graph that the dataset was built in."""
     _recipe: Any = None
-    """What it has in the place of a node, if it was built from tensors."""
+    """Replaces `_node` if the dataset was built from a graph's tensors."""
 
     def __init__(self, node: Node):
         self._node = node

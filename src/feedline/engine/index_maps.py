@@ -1,7 +1,7 @@
-"""The arithmetic of operators that only select, repeat or group elements by their positions.
+"""The index arithmetic of operators that only select, repeat or group elements by position.
 
-Nodes use it for their length and for random access. Traced `flat_map` uses it for many small
-datasets at once, so each count and length is either one integer or an array of them.
+Nodes use it for their length and for random access. A traced `flat_map` uses it for many small
+datasets at once, so each count and length is either an integer or an array of integers.
 """
 
 from dataclasses import dataclass
@@ -21,10 +21,10 @@ ENDLESS = 1 << 48
 
 class IndexMap(Protocol):
     def length(self, input_length: Counts, /) -> Counts:
-        """How many elements there are, if the input has this many."""
+        """The output's length, given the input's."""
 
     def input_indices(self, indices: Array, input_length: Counts, /) -> Array:
-        """Which of the input's elements those at these indices are made of."""
+        """The indices of the input elements that make up the output elements at `indices`."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Taking:
 
 @dataclass(frozen=True)
 class Skipping:
-    """Passes over `count` elements, and from there keeps every `step`th."""
+    """Skips `count` elements, and then keeps every `step`th."""
 
     count: Counts
     """Negative for all."""
@@ -58,7 +58,7 @@ class Skipping:
 @dataclass(frozen=True)
 class Repeating:
     count: Counts
-    """In an array, negative for ever."""
+    """In an array, a negative count means for ever."""
 
     def length(self, input_length: Counts) -> Counts:
         if not isinstance(self.count, np.ndarray):
@@ -79,7 +79,7 @@ class Batching:
         return input_length // self.size if self.drop_remainder else -(-input_length // self.size)
 
     def sizes(self, indices: Array, input_length: Counts) -> Array:
-        """Those of the batches at these indices."""
+        """The sizes of the batches at `indices`."""
         return np.minimum(self.size, input_length - indices * self.size)  # type: ignore[no-any-return]
 
     def input_indices(self, indices: Array, input_length: Counts) -> Array:
@@ -87,7 +87,7 @@ class Batching:
 
 
 def _where(condition: Any, if_true: Counts, if_false: Counts) -> Counts:
-    """As `np.where`, but Python's integers stay what they are, however large."""
+    """As `np.where`, but Python integers stay Python integers, which can't overflow."""
     if isinstance(condition, np.ndarray):
         return np.where(condition, if_true, if_false)
     return if_true if condition else if_false

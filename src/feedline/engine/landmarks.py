@@ -1,4 +1,4 @@
-"""A cursor's memory of where it has been."""
+"""Past points from which a cursor could restart, kept so that it can give a state for them."""
 
 import bisect
 import operator
@@ -45,9 +45,9 @@ class Landmarks(Generic[T]):
 
 
 class Journal(Generic[T]):
-    """As `Landmarks`, for a cursor whose order can't be replayed. It keeps every one in use.
+    """As `Landmarks`, but exact, for a cursor whose order can't be replayed.
 
-    Now and then it has the whole pass take a state, which shows how far back that reaches.
+    To learn which old entries can go, it periodically takes a state of the whole pass.
     """
 
     def __init__(self, position: int, value: T, take_state: Callable[[], object]):
@@ -59,7 +59,7 @@ class Journal(Generic[T]):
     def add(self, position: int, value: T) -> None:
         self._entries.append((position, value))
         if len(self._entries) > self._limit:
-            # One step behind, since another thread may be in the middle of taking a state.
+            # Trim to the previous request, since another thread may still be taking that state.
             self._entries = self._entries[_index(self._entries, self._asked) :]
             self._take_state()
             self._limit = len(self._entries) + max(_JOURNAL_LENGTH, len(self._entries) // 4)
@@ -70,7 +70,7 @@ class Journal(Generic[T]):
 
 
 class ReplayOffset(NamedTuple):
-    """Workers give a state only for where a piece ends. This makes one serve for a later point."""
+    """Extends a worker's state, known only at the end of a piece, by a count of steps to replay."""
 
     key: str
 
@@ -80,7 +80,7 @@ class ReplayOffset(NamedTuple):
         return {self.key: lag, "at": position, "input": state} if lag else state
 
     def start_for(self, position: int, state: State) -> tuple[int, State]:
-        """Where to open and with which state, before advancing to `position`."""
+        """The position and state to open with, before advancing to `position`."""
         if isinstance(state, dict) and self.key in state and state["at"] == position:
             return position - state[self.key], state["input"]
         return position, state

@@ -1,6 +1,4 @@
-"""How the layers below `graph` hand a call over to it, while their thread is in graph mode."""
-
-from __future__ import annotations
+"""Lets the layers below `graph` hand a call over to graph mode, if their thread is in it."""
 
 import contextlib
 import contextvars
@@ -17,18 +15,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 class _Mode(threading.local):
     graph: Any = None
     session: Any = None
-    """The innermost one that was entered by `with`."""
+    """The innermost session that was entered by `with`."""
 
 
 MODE = _Mode()
 
 RECORDERS: dict[str, Callable[..., Any]] = {}
-"""By role, what graph mode does in the place of a call. It takes the function, then the rest."""
+"""Graph mode's handler for each role. A handler takes the function, then the call's arguments."""
 
 
 @dataclass
 class Replay:
-    """What a call that builds a dataset keeps, each time that it is made again."""
+    """The call site and seeds that stay fixed each time graph mode repeats a dataset's building."""
 
     site: str
     seeds: list[Any] = field(default_factory=list)
@@ -39,15 +37,15 @@ replaying: contextvars.ContextVar[Replay | None] = contextvars.ContextVar("repla
 
 
 def recorder(role: str) -> Callable[..., Any] | None:
-    """What graph mode does for a role, if this thread is in it.
+    """Graph mode's handler for a role, or `None` if this thread is in eager mode.
 
-    It is no part of `recorded`'s wrapper, which may be pickled by value and so can't name `MODE`.
+    Separate from `recorded`'s wrapper, which may be pickled by value and so can't refer to `MODE`.
     """
     return None if MODE.graph is None else RECORDERS[role]
 
 
 def recorded(role: str) -> Callable[[F], F]:
-    """Marks a function whose calls graph mode hands to the recorder of `role`."""
+    """Decorates a function whose calls go to `RECORDERS[role]` in graph mode."""
 
     def decorate(function: F) -> F:
         @functools.wraps(function)
@@ -62,7 +60,7 @@ def recorded(role: str) -> Callable[[F], F]:
 
 
 def builds_datasets(cls: F) -> F:
-    """Graph mode records each of the class's public methods, and its own constructor."""
+    """Applies `recorded("build")` to a class's constructor, static methods and public methods."""
     for name, member in list(vars(cls).items()):
         if isinstance(member, staticmethod):
             setattr(cls, name, staticmethod(recorded("build")(member.__func__)))
@@ -81,4 +79,4 @@ def in_mode(graph: Any) -> Iterator[None]:
 
 
 eagerly = in_mode(None)
-"""Decorates a function that reads a dataset there and then, even in graph mode."""
+"""Decorates a function that reads a dataset immediately, even in graph mode."""

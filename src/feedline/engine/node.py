@@ -1,4 +1,4 @@
-"""Nodes: the immutable tree that a dataset describes."""
+"""Nodes: the immutable tree of stages that a `Dataset` describes."""
 
 from __future__ import annotations
 
@@ -24,13 +24,14 @@ from feedline.engine.traits import Traits
 
 
 class History(dict[str, Any]):
-    """What has been learnt of a stage since it was built. Copies share it, and pickles omit it."""
+    """Facts learnt about a stage since it was built. Shared by rewritten copies; not pickled."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return History, ()
 
 
 def call_site() -> str:
+    """The user's `file:line` that is building a stage."""
     if (replay := replaying.get()) is not None:
         return replay.site
     file, line, _ = user_frame()
@@ -46,113 +47,120 @@ class _Record(ABC):  # noqa: B024
 
 
 class Node(_Record, Capabilities, kw_only=True):
-    """One stage of a pipeline.
+    """One stage of a pipeline: a frozen dataclass of the operator's arguments.
 
-    A subclass lists the operator's arguments as fields, and gives `kind`, `traits`, `arguments`
-    and `open`. One with no `UnaryNode` or `VariadicNode` to inherit from gives `spec` and
-    `cardinality` too. All else has a default.
+    To write an operator, subclass `UnaryNode` or `VariadicNode`, list the arguments as fields, and
+    define `kind`, `traits`, `arguments` and `open`. Override `spec`, `cardinality` and `pure` where
+    they differ from the input's. A source subclasses `Node` and always defines the first two.
     """
 
     kind: ClassVar[str]
-    """The operator's name. Saved states hold it, so it never changes."""
+    """The operator's name. Saved states contain it, so it must never change."""
 
-    # A field with `compare=False` has no bearing on the elements, and is no part of a fingerprint.
+    # A field with `compare=False` has no bearing on the elements, and stays out of fingerprints.
     name: str | None = field(default=None, compare=False)
     site: str = field(default_factory=call_site, compare=False)
     parallel: Parallel | None = field(default=None, compare=False)
     history: History = field(default_factory=History, compare=False)
 
+    # 1. What an operator defines.
+
     @property
     @abstractmethod
     def traits(self) -> Traits:
-        """What the stage does to its stream. Most operators give this as a class attribute."""
+        """What the stage does to its stream. Usually given as a class attribute."""
+
+    @property
+    @abstractmethod
+    def spec(self) -> Spec:
+        """The elements' spec, or `UNKNOWN_SPEC`. Must not cause side effects in user code."""
+
+    @property
+    @abstractmethod
+    def cardinality(self) -> int:
+        """The number of elements, `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""
+
+    @abstractmethod
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        """A cursor at `position`. `state` is what an earlier cursor's `state(position)` gave."""
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that decide the elements and their order, as JSON. Restores check them."""
+        return {}
+
+    # 2. Optional hooks. `Capabilities` has more.
 
     @property
     def inputs(self) -> tuple[Node, ...]:
         return ()
 
-    @property
-    def read_inputs(self) -> tuple[Node, ...]:
-        """The inputs whose elements it looks at. Those of the others are only handed on."""
-        return () if self.traits.reads == "nothing" else self.inputs
-
     def with_inputs(self, *inputs: Node) -> Self:
         return self
 
     @property
-    @abstractmethod
-    def spec(self) -> Spec:
-        """The elements' spec, or `UNKNOWN_SPEC`. Runs no user code for its effects."""
-
-    @property
-    @abstractmethod
-    def cardinality(self) -> int: ...
-
-    @abstractmethod
-    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        """A cursor at `position`, given what an earlier cursor's `state(position)` returned."""
-
-    @property
     def pure(self) -> bool:
-        """Whether this node and all upstream of it may run ahead, twice or not at all."""
+        """Whether this stage and all upstream may run ahead, twice or not at all, unnoticed."""
         return all(node.pure for node in self.inputs)
 
-    @property
-    def is_remote(self) -> bool:
-        """Whether processes or Ray's workers do its work."""
-        return self.parallel is not None and self.parallel.is_remote
-
     def with_index(self) -> Node:
-        """This node with random access, if it can have that by means of an index."""
+        """A copy with random access, if building an index can provide that."""
         return self
 
     def with_seeking(self) -> Node:
-        """This node, told that a long `skip` follows, for which it pays to index its files."""
+        """A copy that indexes its files and seeks in them, because a long `skip` follows."""
         return self
 
     @property
     def row_bytes(self) -> int:
-        """About what an element takes in a block, as far as that is known."""
+        """An estimate of one element's size in a block, or 0 if the spec is unknown."""
         return 0 if self.spec is UNKNOWN_SPEC else row_bytes(self.spec)
 
-    def arguments(self) -> dict[str, Any]:
-        """The arguments that decide which elements come, and in what order, as JSON values."""
-        return {}
-
     def inner_datasets(self) -> list[Node]:
-        """One of each form of dataset that its function has made so far."""
+        """An example of each form of dataset that the stage's function has returned so far."""
         return []
 
     def prepared(self, options: Options) -> Node:
-        """This node for one pass, having read what its functions capture. Inputs are prepared."""
+        """A copy for one pass, with its functions' captures as of now. Inputs come prepared."""
         return self
 
     def with_projection(self, leaves: frozenset[int] | None) -> Node:
-        """This node, told that only these leaves of its elements are read. `None` means all."""
+        """A copy that need only produce the leaves with these indices. `None` means all."""
         return self.with_inputs(*(node.with_projection(None) for node in self.inputs))
 
     def remark(self) -> str:
-        """What `explain` says of how the node runs."""
+        """The note that `explain` prints about how the stage runs."""
         return ""
-
-    def signature(self) -> str:
-        """The stage as saved states know it."""
-        arguments = ", ".join(f"{key}={value!r}" for key, value in self.arguments().items())
-        return f"{self.kind}({arguments})"
 
     def title(self) -> str:
         """The stage as plans and errors show it."""
         return self.signature()
 
+    # 3. For the engine and for rewrite rules to call.
+
+    @property
+    def read_inputs(self) -> tuple[Node, ...]:
+        """The inputs whose elements the stage inspects, as opposed to only passing them on."""
+        return () if self.traits.reads == "nothing" else self.inputs
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether the stage runs in worker processes or on Ray."""
+        return self.parallel is not None and self.parallel.is_remote
+
+    def signature(self) -> str:
+        """The kind and arguments, by which a saved state identifies the stage."""
+        arguments = ", ".join(f"{key}={value!r}" for key, value in self.arguments().items())
+        return f"{self.kind}({arguments})"
+
     def label(self) -> str:
-        """Its title, and the name that the user gave it."""
+        """The title, followed by the user's `name` for the stage."""
         return self.title() + ("" if self.name is None else f' "{self.name}"')
 
     def __str__(self) -> str:
         return f"{self.label()} at {self.site}"
 
     def __getstate__(self) -> dict[str, Any]:
-        # Without the cached properties, which hold traced programs.
+        # Omits the cached properties, which hold traced programs.
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def walk(self) -> Iterator[Node]:
@@ -172,9 +180,9 @@ class Node(_Record, Capabilities, kw_only=True):
 
 
 class IndexedOnRequest(Node):
-    """A node that has random access only where `ds[i]` or `global_shuffle` has asked for it.
+    """A node that has random access only once `ds[i]` or `global_shuffle` calls `with_index`.
 
-    Elsewhere it streams, since `split` and `shuffle` choose their algorithm, and with it their
+    Otherwise the node streams, because `split` and `shuffle` choose their algorithm, and so their
     saved states, by whether their input has random access.
     """
 
@@ -193,10 +201,10 @@ class IndexedOnRequest(Node):
 
 
 class UnaryNode(Node):
-    """A node with one input, whose spec and cardinality it has unless it says otherwise."""
+    """A node with one input. Its spec and cardinality default to the input's."""
 
     forwards_leaves: ClassVar[bool] = False
-    """Whether each leaf comes out where it went in, and is not looked at on the way."""
+    """Whether leaves pass through unread and in place, so that a projection can be pushed down."""
 
     input: Node
 
@@ -216,9 +224,8 @@ class UnaryNode(Node):
         return self.input.cardinality
 
     def with_projection(self, leaves: frozenset[int] | None) -> Node:
-        return self.with_inputs(
-            self.input.with_projection(leaves if self.forwards_leaves else None)
-        )
+        needed = leaves if self.forwards_leaves else None
+        return self.with_inputs(self.input.with_projection(needed))
 
 
 class VariadicNode(Node):
@@ -237,7 +244,7 @@ class VariadicNode(Node):
         return {"inputs": len(self.parts)}
 
     def open_parts(self, context: Context, places: Iterable[tuple[int, State]]) -> list[Cursor]:
-        """Open each input at its position and state. If one fails, the others are closed."""
+        """Open each input at its (position, state). If one fails, the others are closed."""
         with contextlib.ExitStack() as opened:
             cursors = [
                 opened.enter_context(contextlib.closing(part.open(context, *place)))

@@ -1,6 +1,4 @@
-"""The files that one pass has opened, as they were when it opened them."""
-
-from __future__ import annotations
+"""Detects a file that changes during a pass, or between saving and restoring."""
 
 import hashlib
 from collections import OrderedDict
@@ -11,7 +9,7 @@ from feedline.base.errors import CheckpointError, DataLossError
 from feedline.base.redaction import without_secrets
 
 MAX_SAVED = 24
-"""How many files a state marks. Those that a restore reads again are the ones opened last."""
+"""How many files a state has marks for: the latest, since a restore reads those again."""
 _MAX_REMEMBERED = 1024
 
 Reading = tuple[str, tuple[int, ...]]
@@ -19,23 +17,22 @@ Reading = tuple[str, tuple[int, ...]]
 
 
 class OpenedFiles:
-    """Holds a pass, and any pass that is restored from its state, to one version of each file.
+    """Holds a pass, and any pass restored from its state, to one version of each file.
 
-    A mark is a short hash of a reading, and one of the file's size and of a sample of its bytes.
-    Times are no part of it, so a file may be copied. It takes no lock, since a signal handler may
-    save a state.
+    A mark is a short hash of a `Reading`, plus a hash of the file's size and sampled bytes. Marks
+    omit timestamps, so files may be copied. There is no lock, since a signal handler may save.
     """
 
     def __init__(self, saved_marks: Iterable[str] = (), digests: dict[str, str] | None = None):
         self.sizes: dict[str, int] = {}
         """The size that each file had when the pass first opened it."""
         self.digests = digests
-        """The digest of each list of names in the pipeline, once a state has needed them."""
+        """The digest of each list of file names in the pipeline, cached by the first save."""
         self._saved = list(saved_marks)
         self._contents: OrderedDict[Reading, tuple[int, int]] = OrderedDict()
 
     def add(self, reading: Reading, size: int, sample: int) -> None:
-        """Note an opened file. It is an error if this reading has seen another version of it."""
+        """Record an opened file. Raises if this pass or its saved state saw another version."""
         name, content = reading[0], (size, sample)
         if self.expects(reading) and _mark(reading, content) not in self._saved:
             raise changed_since_saved(name)

@@ -1,10 +1,8 @@
 """Settings that apply to a whole pipeline."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from feedline.base.arguments import integer, one_of
 
@@ -20,23 +18,23 @@ class Options:
     """
 
     deterministic: bool | None = None
-    """`False` lets parallel stages that don't say otherwise hand on whatever is ready."""
+    """`False` lets parallel stages give elements out of order, unless they say otherwise."""
     optimize: bool | None = None
-    """`False` runs the stages in the order written, with no compiled loop or thread unasked."""
+    """`False` runs the stages as written, with no compiled loops or automatic threads."""
     debug: bool | None = None
     """`True` calls every function per element on the consumer's thread, so a debugger stops."""
     max_threads: int | None = None
-    """The most that a stage starts unasked, or under `AUTOTUNE`."""
+    """The most threads that a stage starts automatically, or under `AUTOTUNE`."""
     ram_budget: int | None = None
     """The bytes that the queues of self-tuning stages may hold together. 256 MiB unless set."""
     block_bytes: int | None = None
     """The size of the blocks that stages work on. 2 MiB unless set."""
     external_state: Literal["fail", "warn", "ignore"] | None = None
-    """What saving an iterator does about a function with state of its own."""
+    """What saving an iterator does if a function keeps state of its own."""
     ray_address: str | None = None
     """The Ray cluster to join, if this process has joined none."""
 
-    def merge(self, options: Options) -> Options:
+    def merge(self, options: Self) -> Self:
         """A copy of these options, overridden by all that `options` sets."""
         values = dataclasses.asdict(options)
         return dataclasses.replace(self, **{k: v for k, v in values.items() if v is not None})

@@ -1,9 +1,7 @@
-"""What a stage was told about working on several elements at once."""
-
-from __future__ import annotations
+"""A stage's `num_parallel_calls`, `deterministic` and `executor` arguments."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from feedline.base.arguments import AUTOTUNE, one_of, tunable
 
@@ -11,13 +9,13 @@ EXECUTORS = ("thread", "process", "ray")
 
 
 class AcrossPasses:
-    """What a stage keeps from one pass to the next. Rewritten copies share it, pickles don't."""
+    """What a stage keeps between passes. Shared by rewritten copies; not pickled."""
 
     def __init__(self) -> None:
         self.threads: int | None = None
-        """As many as tuning last chose."""
+        """The number of threads that autotuning last chose."""
         self.pools: dict[Any, Any] = {}
-        """Idle workers. They end when nothing refers to them."""
+        """Idle worker pools. Their workers exit when the pool is garbage collected."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return AcrossPasses, ()
@@ -29,15 +27,15 @@ class Parallel:
     executor: str = "thread"
     deterministic: bool | None = None
     in_order: bool = True
-    """Rewriting clears it, where that was asked for and nothing downstream rests on the order."""
+    """Cleared by a rewrite, if the user allows that and nothing downstream needs the order."""
     share: int = 1
-    """Among how many stages like it `AUTOTUNE` divides the cores."""
+    """The number of sibling stages among which `AUTOTUNE` divides the cores."""
     across_passes: AcrossPasses = field(default_factory=AcrossPasses, compare=False)
 
     @classmethod
     def of(
         cls, count: Any, deterministic: Any = None, executor: str = "thread", share: int = 1
-    ) -> Parallel | None:
+    ) -> Self | None:
         if count is None and executor == "thread":
             return None
         executor = one_of("executor", executor, EXECUTORS)

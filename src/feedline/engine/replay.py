@@ -1,4 +1,4 @@
-"""Saved states for stages whose position says nothing of their inputs' positions.
+"""Saved states for stages, such as `filter`, whose position does not determine their inputs'.
 
 Such a stage marks landmarks as it runs: points from which it could start again. Its state is the
 last landmark before the position, and a restored cursor replays from there with `advance_to`.
@@ -16,14 +16,14 @@ T = TypeVar("T")
 
 
 class Replaying(ABC, Generic[T]):
-    """Gives `state` to a cursor, or to a helper that several share. `T` is a landmark."""
+    """A mixin that implements `state` for a cursor or its helper. `T` is a landmark's type."""
 
     def _start_marking(self, position: int, landmark: T) -> None:
         """Called once, by the subclass's constructor."""
         self._landmarks = Landmarks(position, landmark)
 
     def mark(self, position: int, landmark: T) -> None:
-        """The stage could give its element at `position` next, if it started from `landmark`."""
+        """Record that a stage restarted from `landmark` would give the element at `position`."""
         self._landmarks.add(position, landmark)
 
     def state(self, position: int) -> State:
@@ -35,13 +35,13 @@ class Replaying(ABC, Generic[T]):
 
 
 class ReplayedInput(Replaying[tuple[int, State]]):
-    """Opens a stage's one input. A landmark is how much of that the stage had consumed."""
+    """Opens a stage's only input. A landmark is the number of input elements consumed."""
 
     def __init__(self, node: Node, context: Context, state: State):
         state = fields_of(state) or {"start": 0, "consumed": 0, "input": None}
         self.start: int = state["start"]
         self.carried: State = state.get("carried")
-        """Whatever else the stage had marked at `start`."""
+        """Any further state that the stage marked at `start`."""
         self.input = node.open(context, state["consumed"], state["input"])
         self._start_marking(self.start, (state["consumed"], self.carried))
 
@@ -52,7 +52,7 @@ class ReplayedInput(Replaying[tuple[int, State]]):
 
 
 class ReplayingCursor(Cursor):
-    """The base for a stage with one input, whose count depends on that input's elements."""
+    """A base for one-input stages whose number of outputs depends on the input's values."""
 
     def __init__(self, replayed: ReplayedInput):
         super().__init__(replayed.input, position=replayed.start, pure=replayed.input.pure)
@@ -62,5 +62,5 @@ class ReplayingCursor(Cursor):
         return self._replayed.state(position)
 
     def _mark(self, consumed: int, carried: State = None) -> None:
-        """The input's first `consumed` elements gave exactly the elements before `position`."""
+        """Record that the first `consumed` inputs gave exactly the outputs before `position`."""
         self._replayed.mark(self.position, (consumed, carried))

@@ -1,4 +1,4 @@
-"""What a stage requires of the order of its input, and what it says where that is not met.
+"""What stages require of their input's order, and the error messages for when that is not met.
 
 `split`, `shard` and ranks select rows by position, in passes that know nothing of each other. They
 get disjoint rows only if every pass has the same row at the same position.
@@ -16,7 +16,7 @@ class Cause(enum.Flag):
     EPOCH = enum.auto()
     """A stage draws anew in each epoch."""
     NO_SEED = enum.auto()
-    """A stage draws by a seed that each process picks for itself."""
+    """A stage has no seed, so each process picks a different one."""
     HIDDEN_DRAW = enum.auto()
     """A function draws from something that feedline does not control, such as `np.random`."""
     COPIES = enum.auto()
@@ -28,11 +28,11 @@ class Requirement:
     harm: str
     """What would go wrong, as the start of a sentence."""
     cures: Mapping[Cause, str]
-    """The causes that it rules out, each with what users can do about it."""
+    """The forbidden causes, each with the advice that its error gives."""
     can_be_waived: bool = True
     """Whether `Options(external_state=...)` can vouch that hidden draws agree."""
     spans_processes: bool = False
-    """Whether several processes run the pass side by side, and so can compare what they see."""
+    """Whether several processes run the pass side by side, and so can compare observations."""
 
     @cached_property
     def forbidden(self) -> Cause:
@@ -44,6 +44,7 @@ class Requirement:
 
 _SEED = "Give it one, or call fl.set_seed first."
 _BY_KEY = "or pass key= to split, so that a row's own value decides its part."
+_USE_SPLIT = "Use split before that stage, or split(key=...) after it."
 _KEYED_DRAWS = (
     "Draw with shuffle, fl.random or random_map. If every process does get the same, set "
     "Options(external_state='warn') before it."
@@ -52,19 +53,14 @@ _KEYED_DRAWS = (
 SPLIT = Requirement(
     "The parts of split would share rows",
     {
-        Cause.EPOCH: f"Split first, {_BY_KEY}",
+        **dict.fromkeys(Cause, f"Split first, {_BY_KEY}"),
         Cause.NO_SEED: f"Give it one, split first, {_BY_KEY}",
-        Cause.HIDDEN_DRAW: f"Split first, {_BY_KEY}",
-        Cause.COPIES: f"Split first, {_BY_KEY}",
     },
     can_be_waived=False,
 )
 TAKE_AND_SKIP = Requirement(
     "take and skip of this dataset would share rows",
-    {
-        Cause.EPOCH: "Use split before that stage, or split(key=...) after it.",
-        Cause.HIDDEN_DRAW: "Use split before that stage, or split(key=...) after it.",
-    },
+    {Cause.EPOCH: _USE_SPLIT, Cause.HIDDEN_DRAW: _USE_SPLIT},
     can_be_waived=False,
 )
 SHARDS = Requirement(
@@ -83,7 +79,7 @@ WORKERS = Requirement(
     },
     spans_processes=True,
 )
-"""Workers are given copies of one pipeline, so they agree even on seeds left to chance."""
+"""A loader's workers get copies of one pipeline, so they share even the seeds picked at random."""
 STORED_CUT = Requirement(
     "A later run would read stored rows that its own order has in another part",
     {Cause.NO_SEED: _SEED},

@@ -1,14 +1,12 @@
 """Where a node's seed comes from, and how it counts its epochs."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 import os
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from feedline.base.arguments import seed_of
 from feedline.data.hashing import fold
@@ -22,7 +20,7 @@ _global_seed: int | None = None
 _built: Counter[str] = Counter()
 _times_seeded = 0
 _outer_seed_is_chosen = contextvars.ContextVar[bool | None]("outer_seed_is_chosen", default=None)
-"""Set while a stage's function builds a dataset."""
+"""Set while a stage's function builds a dataset: whether the user chose that stage's seed."""
 
 
 def set_seed(seed: int | None) -> None:
@@ -43,9 +41,9 @@ def times_seeded() -> int:
 
 @contextlib.contextmanager
 def building_within_a_pass(*, is_seeded: bool = True) -> Iterator[None]:
-    """Stages built here use up none of `set_seed`'s sequence, however often that happens.
+    """Within the block, new stages derive their seeds from the outer stage's, not `set_seed`'s.
 
-    They take their seeds from the outer stage's, and `is_seeded` says whether the user chose that.
+    `is_seeded` says whether the user chose the outer stage's seed.
     """
     token = _outer_seed_is_chosen.set(is_seeded)
     try:
@@ -59,27 +57,25 @@ def is_within_a_pass() -> bool:
 
 
 class SeedAndEpoch(NamedTuple):
-    """What one node's randomness is, for one whole pass."""
+    """The two numbers that decide one node's random draws for a whole pass."""
 
     seed: int
     epoch: int
 
 
-own_epochs: contextvars.ContextVar[dict[Any, int] | None] = contextvars.ContextVar(
-    "own_epochs", default=None
-)
-"""Where a graph's session counts, while it runs, so that it moves no other session's epochs."""
+own_epochs = contextvars.ContextVar[dict[Any, int] | None]("own_epochs", default=None)
+"""The epoch counts of the running graph session, kept apart from those of other sessions."""
 
 
 class Cell:
-    """Holds a value. One of another kind can take its place, which other processes see too."""
+    """A mutable box. `to_torch` swaps in a subclass whose value a loader's workers share."""
 
     def __init__(self, value: Any):
         self.value = value
 
 
 class EpochCounter:
-    """Says which epoch the next pass is. All its numbers are in one cell, which can be shared."""
+    """A seed and the next pass's epoch. Its numbers are in one `Cell`, so they can be shared."""
 
     def __init__(self, seed: int = 0, chosen: bool = True, next_epoch: int = 0):
         self.cell = Cell((seed, next_epoch, 0))
@@ -109,7 +105,7 @@ class EpochCounter:
 
     @property
     def unfinished(self) -> int:
-        """How many passes may yet change `next_epoch`. Setting that makes this 0."""
+        """How many passes may yet change `next_epoch`. Setting `next_epoch` resets this to 0."""
         return int(self.cell.value[2])
 
     @unfinished.setter
@@ -123,11 +119,11 @@ class Randomness(EpochCounter):
     def __init__(self, seed: int, chosen: bool = True, given: bool = False):
         super().__init__(seed, chosen)
         self.given = given
-        """Whether it was passed to this very stage."""
+        """Whether the seed was passed to this stage, as opposed to coming from `set_seed`."""
         self.restored_seed: int | None = None
-        """The seed that a saved state has brought, which an earlier process had too."""
+        """The seed from a restored state, which an earlier process therefore used too."""
         self.shares: dict[str, EpochCounter] = {}
-        """Each shard and rank counts its own epochs, so that it moves no other's."""
+        """A counter for each shard or rank, so that one's passes don't advance another's epoch."""
         self.first_epoch_of_shares = 0
 
     def counter_of(self, share: str) -> EpochCounter:
@@ -137,7 +133,7 @@ class Randomness(EpochCounter):
         return self.shares[share]
 
     @classmethod
-    def create(cls, kind: str, seed: int | None) -> Randomness:
+    def create(cls, kind: str, seed: int | None) -> Self:
         if (replay := replaying.get()) is None or is_within_a_pass():
             return cls._new(kind, seed)
         if replay.used == len(replay.seeds):
@@ -146,11 +142,11 @@ class Randomness(EpochCounter):
         return replay.seeds[replay.used - 1]  # type: ignore[no-any-return]
 
     @classmethod
-    def _new(cls, kind: str, seed: int | None) -> Randomness:
+    def _new(cls, kind: str, seed: int | None) -> Self:
         if seed is not None:
             return cls(seed_of(seed), chosen=True, given=True)
         if (chosen := _outer_seed_is_chosen.get()) is not None:
-            return cls(0, chosen)  # The outer stage's seed stands in for it.
+            return cls(0, chosen)  # `Context.nested` derives the seed from the outer stage's.
         with _lock:
             if _global_seed is None:
                 bits, chosen = int.from_bytes(os.urandom(8)), False
@@ -161,7 +157,7 @@ class Randomness(EpochCounter):
 
 
 def start_epoch(counters: Iterable[EpochCounter]) -> dict[EpochCounter, int]:
-    """Give each counter's next epoch to a new pass."""
+    """Return each counter's next epoch and advance the counters, atomically."""
     with _lock:
         epochs = {counter: counter.next_epoch for counter in counters}
         for counter in epochs:
@@ -170,5 +166,5 @@ def start_epoch(counters: Iterable[EpochCounter]) -> dict[EpochCounter, int]:
 
 
 def fixed_epoch(sources: Iterable[Randomness], epoch: int) -> dict[Randomness, SeedAndEpoch]:
-    """The draws of a pass that leaves the counters alone."""
+    """The seeds for a pass in the given epoch. No counter is advanced."""
     return {source: SeedAndEpoch(source.seed, epoch) for source in sources}

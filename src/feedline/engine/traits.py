@@ -1,7 +1,7 @@
-"""What an operator does to its stream, as facts that rules and checks can ask for.
+"""What an operator does to its stream, as facts that rewrite rules and checks can query.
 
-Every node states all of them, since a default would be a guess. Code that rewrites or checks a
-plan asks these, and so is right for an operator that it has never heard of.
+Every node states all of them, since a default would be a guess. Rules and checks rely on traits
+alone, so they are right for a new operator without being changed.
 """
 
 import dataclasses
@@ -12,34 +12,34 @@ from typing import Literal
 @dataclass(frozen=True, kw_only=True)
 class Traits:
     reads: Literal["nothing", "failures", "values"]
-    """What it needs of its input's elements. `ignore_errors` only asks whether they failed."""
+    """What the stage inspects of its input. `ignore_errors` only asks whether elements failed."""
     order: Literal["kept", "by_position", "by_value"]
-    """Whether rows stay in order, or are reordered as by `shuffle`, or as by buckets."""
+    """Whether rows stay in order, or are reordered by position (`shuffle`) or value (buckets)."""
     count: Literal["same", "cut", "by_length", "by_value"]
-    """What decides how many elements it gives.
+    """What decides the number of output elements.
 
-    It gives one for each (`map`), keeps some positions (`skip`), gives a number that follows from
-    its inputs' lengths (`batch`), or one that depends on their elements (`filter`).
+    "same": one per input (`map`). "cut": some positions are kept (`skip`). "by_length": the inputs'
+    lengths (`batch`). "by_value": the inputs' elements (`filter`).
     """
     rows: Literal["new", "same", "mapped", "grouped", "split"]
-    """What an element that it gives is.
+    """What an output element is.
 
-    It is a source's own, an input element unchanged (`filter`), a function of one (`map`), made of
-    several (`batch`), or a part of one (`unbatch`).
+    "new": a source's own. "same": an input element (`filter`). "mapped": a function of one (`map`).
+    "grouped": made of several (`batch`). "split": a part of one (`unbatch`).
     """
     copies: bool
-    """Whether one input element can go into several of its elements, as in `repeat`."""
+    """Whether one input element can go into several output elements, as in `repeat`."""
     whole_stream: bool
-    """Whether it has to see its whole input in order, as `take`, `scan` and `unique` do."""
+    """Whether the stage must see its whole input in order, as `take`, `scan` and `unique` do."""
 
     @property
     def by_value(self) -> bool:
-        """Whether the values that it reads decide which rows come at which positions."""
+        """Whether the input's values decide which rows come at which positions."""
         return "by_value" in (self.order, self.count)
 
     @property
     def is_one_for_one(self) -> bool:
-        """Whether its element at each position comes from the input's element at that position."""
+        """Whether the output at each position comes from the input at the same position."""
         return self.order == "kept" and self.count == "same"
 
 

@@ -1,6 +1,4 @@
-"""Refuses the cuts that would put one row into two parts which look disjoint."""
-
-from __future__ import annotations
+"""Refuses a `split`, `shard`, or `take` and `skip` that would put one row into two parts."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -20,13 +18,13 @@ def check_stage(node: Node) -> None:
         return
     waived = waived_by(options_of(node).external_state, requirement)
     if requirement is SPLIT and not is_within_a_pass():
-        waived |= Cause.NO_SEED  # A state may yet bring the seed. So each pass checks that.
+        waived |= Cause.NO_SEED  # A restore may yet supply it: see `require_seeded_splits`.
     for source in node.inputs:
         require(source, requirement, waived)
 
 
 def require_seeded_splits(plan: Node, draws: Mapping[Randomness, SeedAndEpoch]) -> None:
-    """Refuse a pass whose parts would be others in the next process."""
+    """Refuse a pass with an unseeded stage before a `split`, unless a state restored the seed."""
     splits = (node for node in plan.walk() if node.requirement is SPLIT)
     for source in (source for split in splits for source in split.inputs):
         for cause, stage, reason in obstacles(source, Need(Cause.NO_SEED)):
@@ -36,7 +34,7 @@ def require_seeded_splits(plan: Node, draws: Mapping[Randomness, SeedAndEpoch]) 
 
 
 def check_stored(node: Node) -> None:
-    """A store's key leaves out seeds that were left to chance, so they may select no rows."""
+    """Refuse to store rows that an unseeded stage selected, as the store's key omits that seed."""
     for stage in node.walk():
         if stage.traits.count == "cut" or stage.requirement is SPLIT:
             for source in stage.inputs:
@@ -48,13 +46,13 @@ class _Cut(NamedTuple):
 
     kind: str
     route: tuple[str, ...]
-    """The stages in between that move rows or drop them."""
+    """The stages between the source and the cut that reorder or drop rows."""
     bound: int
-    """Where it cuts, counting the rows of the batches and what was skipped before."""
+    """The cut's position in the source's rows, allowing for batches and earlier skips."""
 
 
 def check_cut(node: Take | Skip) -> None:
-    """Refuse a `take` and a `skip` that are meant to part one dataset, if its order varies."""
+    """Refuse a `take` and a `skip` that divide one dataset at one point, if its order varies."""
     if node.count <= 0:
         return
     cut, source, is_direct = _traced_back(node)
@@ -69,7 +67,7 @@ def check_cut(node: Take | Skip) -> None:
 
 
 def _warn_of_unequal_cuts(node: Node, cut: _Cut, source: Node) -> None:
-    """They may be a peek and a resumed run, and so are only suspect."""
+    """Only a warning, since cuts at different points may be a peek and a resumed run."""
     kinds: set[str] = source.history.setdefault("direct cuts", {}).setdefault(cut.route, set())
     if kinds - {cut.kind}:
         for _, _, reason in obstacles(node.inputs[0], Need(TAKE_AND_SKIP.forbidden)):

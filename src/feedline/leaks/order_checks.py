@@ -1,11 +1,9 @@
 """Catches at run time what no analysis can see, such as a library that shuffles in a generator.
 
-A witness stands beside a stage whose order is in doubt, where a later stage needs it to be the same
-in every pass. It notes a number at some positions, and compares that with what earlier passes and
-other processes noted there.
+An `AgreementCheck` is placed next to a stage whose order is in doubt, if a later stage needs that
+order to repeat. It records a number at some positions, and raises a `LeakError` if an earlier pass
+or another process recorded a different number there.
 """
-
-from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Iterator
@@ -27,13 +25,15 @@ from feedline.engine.traits import PASS_THROUGH, STORE, Traits
 _MAX_RECORDS = 256
 
 Measure = Literal["elements", "failures", "consumed", "length"]
-"""What is noted: an element's digest, which elements failed, or how many of its own input's
-elements the stage has used. The length is always noted."""
+"""What a check records besides the length.
+
+Elements' digests, the positions that failed, or how many inputs the stage has consumed.
+"""
 
 
 @dataclass(frozen=True)
-class Observations:
-    """Where the passes of one stage leave what they saw."""
+class ObservationLog:
+    """Says where one stage's observations are kept across passes, and which passes must agree."""
 
     requirement: Requirement
     history: History
@@ -41,34 +41,33 @@ class Observations:
     """The same in every process that runs this plan."""
     varies_by_epoch: bool
     is_posted: bool
-    """Whether other processes have to see the same."""
+    """Whether the observations are also sent to other processes to compare."""
     scope: Hashable = None
     """For a stage of an inner dataset, the outer stage's pass and element."""
 
     def pass_of(self, node: Node, context: Context) -> Hashable:
-        """Equal for two passes over a node that have to agree."""
+        """A key that is equal for two passes over a node that have to agree."""
         draws = tuple(context.draws[source] for source in node.random_sources())
         if draws and self.varies_by_epoch:
             return self.scope, draws, context.path
         return self.scope, tuple(draw.seed for draw in draws)
 
 
-class PassObservations:
-    """What the passes that have to agree with this one have seen of a stage."""
+class Observer:
+    """Records one pass's observations of a stage, and compares them with earlier passes'."""
 
-    def __init__(self, ledger: Observations, node: Node, context: Context, stage: str):
-        records = ledger.history.setdefault("observations", {})
-        key = stage, ledger.pass_of(node, context)
-        # Moved to the end, so that those of past epochs are the first to go.
+    def __init__(self, log: ObservationLog, node: Node, context: Context, stage: str):
+        records = log.history.setdefault("observations", {})
+        key = stage, log.pass_of(node, context)
+        # Reinserted at the end (LRU), so that the records of past epochs are evicted first.
         self._seen: dict[int | str, int] = records.pop(key, {})
         records[key] = self._seen
         for old in list(records)[:-_MAX_RECORDS]:
             records.pop(old, None)
-        self._name = f"{ledger.name} {context.path}"
-        self._posted = context.observations if ledger.is_posted else None
-        self._error = ledger.requirement.explain(
-            Cause.HIDDEN_DRAW, f"{stage} does not give the same elements every time"
-        )
+        self._name = f"{log.name} {context.path}"
+        self._posted = context.observations if log.is_posted else None
+        reason = f"{stage} does not give the same elements every time"
+        self._error = log.requirement.explain(Cause.HIDDEN_DRAW, reason)
 
     def note(self, place: int | str, value: int) -> None:
         if self._seen.setdefault(place, value) != value:
@@ -78,7 +77,7 @@ class PassObservations:
 
 
 class Check(UnaryNode):
-    """A stage that feedline adds to a plan to watch another. Users never see it."""
+    """A stage that feedline adds to a plan to watch another stage. Users never see it."""
 
     in_checkpoint = False
 
@@ -90,9 +89,9 @@ class AgreementCheck(Check):
     kind = "witness"
 
     measure: Measure
-    ledger: Observations = field(compare=False)
+    log: ObservationLog = field(compare=False)
     stage: str = field(compare=False)
-    """The one that errors name."""
+    """The description of the watched stage, for errors."""
 
     @property
     def traits(self) -> Traits:
@@ -107,16 +106,16 @@ class AgreementCheck(Check):
         source = self.input.open(dataclasses.replace(context, consumed=consumed), position, state)
         if not is_checked(context.path):
             return source
-        record = PassObservations(self.ledger, self.input, context, self.stage)
+        observer = Observer(self.log, self.input, context, self.stage)
         if self.measure == "failures":
-            return _FailuresCursor(source, record)
+            return _FailuresCursor(source, observer)
         if self.measure == "length":
-            return _LengthCursor(source, record)
-        return _SpotCursor(source, record, consumed if self.measure == "consumed" else None)
+            return _LengthCursor(source, observer)
+        return _SpotCursor(source, observer, consumed if self.measure == "consumed" else None)
 
 
 class ConsumptionCounter(Check):
-    """Counts what a witnessed stage uses. It is not pure, so the stage takes only what it needs."""
+    """Counts the inputs that a watched stage consumes. Impure, so the stage can't read ahead."""
 
     kind = "tap"
     traits = dataclasses.replace(PASS_THROUGH, whole_stream=True)
@@ -156,9 +155,9 @@ class _ConsumptionCursor(RelayCursor):
 
 
 class _LengthCursor(RelayCursor):
-    def __init__(self, source: Cursor, record: PassObservations):
+    def __init__(self, source: Cursor, observer: Observer):
         super().__init__(source)
-        self._record = record
+        self._observer = observer
 
     def items(self) -> Iterator[Item]:
         return super().items() if self.pure or self._pending is not None else self._each()
@@ -181,14 +180,14 @@ class _LengthCursor(RelayCursor):
 
     def _ended(self, length: int) -> None:
         if not (self._cancelled or self._closed):
-            self._record.note("length", length)
+            self._observer.note("length", length)
 
 
 class _SpotCursor(_LengthCursor):
-    """At checked positions, notes the element or, given `consumed`, what that holds."""
+    """At checked positions, records the element's digest or, if given, the count in `consumed`."""
 
-    def __init__(self, source: Cursor, record: PassObservations, consumed: Cell | None):
-        super().__init__(source, record)
+    def __init__(self, source: Cursor, observer: Observer, consumed: Cell | None):
+        super().__init__(source, observer)
         self._consumed = consumed
 
     def _each(self) -> Iterator[Item]:
@@ -207,7 +206,7 @@ class _SpotCursor(_LengthCursor):
         checked = next_checked(start)
         if self.pure:
             block = self._input.read_ready(wanted)
-        else:  # No further than the checked element, so that `consumed` is what that one took.
+        else:  # Stop at the checked element, so that `consumed` is the count for that element.
             block = self._input.read_at_most(min(wanted, checked + 1 - start))
         if block is None:
             self._ended(start)
@@ -223,29 +222,29 @@ class _SpotCursor(_LengthCursor):
 
     def _note(self, position: int, element: Element) -> None:
         if self._consumed is not None:
-            self._record.note(position, self._consumed.value)
-        elif type(element) is not Failure:  # It has no value, and it keeps its place.
-            self._record.note(position, digest(element))
+            self._observer.note(position, self._consumed.value)
+        elif type(element) is not Failure:  # A failure has no value to compare.
+            self._observer.note(position, digest(element))
 
 
 class _FailuresCursor(RelayCursor):
-    """Notes the sum of the failed positions, for each stretch between two checked ones.
+    """Records the sum of the failed positions in each stretch between two checked positions.
 
     Its consumer is `ignore_errors`, which reads blocks and never skips.
     """
 
-    def __init__(self, source: Cursor, record: PassObservations):
+    def __init__(self, source: Cursor, observer: Observer):
         super().__init__(source)
-        self._record = record
+        self._observer = observer
         self._stop = next_checked(self.position + 1)
         self._sum = 0 if next_checked(self.position) == self.position else None
-        """`None` where a restore began within the stretch."""
+        """`None` if a restore began in the middle of this stretch."""
 
     def _produce(self, wanted: int) -> Block | None:
         if (block := self._input.read_ready(wanted)) is None:
-            self._record.note("length", self.position)
+            self._observer.note("length", self.position)
             if self._sum is not None:
-                self._record.note("last", self._sum)
+                self._observer.note("last", self._sum)
             return None
         elements = block.elements() if block.failures() else ()
         for position, element in enumerate(elements, self.position):
@@ -258,5 +257,5 @@ class _FailuresCursor(RelayCursor):
     def _reach(self, position: int) -> None:
         while self._stop <= position:
             if self._sum is not None:
-                self._record.note(self._stop, self._sum)
+                self._observer.note(self._stop, self._sum)
             self._stop, self._sum = next_checked(self._stop + 1), 0

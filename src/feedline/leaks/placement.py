@@ -1,10 +1,8 @@
-"""The rule that adds run-time checks beneath the stages which need a repeatable order.
+"""The rule that adds run-time checks upstream of the stages which need a repeatable order.
 
-Building such a stage has refused what the analysis could see. Two things are left: the datasets
-that `flat_map` and `interleave` have yet to make, and chance that hides in a library.
+Building such a stage has already refused what the analysis can see. Two risks remain: datasets that
+`flat_map` and `interleave` have yet to make, and randomness hidden in a library.
 """
-
-from __future__ import annotations
 
 import dataclasses
 import itertools
@@ -24,8 +22,8 @@ from feedline.leaks.order_checks import (
     AgreementCheck,
     ConsumptionCounter,
     Measure,
-    Observations,
-    PassObservations,
+    ObservationLog,
+    Observer,
 )
 from feedline.leaks.repeatability import Need, Obstacle, need_of, obstacles, refuse, waived_by
 from feedline.ops.combining.flat_map import InnerDataset, Interleave
@@ -35,7 +33,7 @@ _SAMPLED_ROWS = 8
 
 
 class _Demand(NamedTuple):
-    """What a later stage's requirement comes to for one stream."""
+    """A later stage's requirement, and what it implies for one stream upstream."""
 
     requirement: Requirement
     need: Need
@@ -44,15 +42,15 @@ class _Demand(NamedTuple):
 def guarded(plan: Node, options: Options) -> Node:
     if not any(node.requirement for node in plan.walk()):
         return plan
-    return _Guard(options.external_state)(plan, [])
+    return _CheckPlacer(options.external_state)(plan, [])
 
 
 @dataclass
-class _Guard:
+class _CheckPlacer:
     policy: str | None
-    outer: Observations | None = None
-    """For an inner dataset, which is built anew in each pass: the outer stage's, which lasts."""
-    is_witnessed: bool = True
+    outer: ObservationLog | None = None
+    """For an inner dataset, which each pass builds anew: the outer stage's log, which persists."""
+    adds_checks: bool = True
     _numbers: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
     def demands_of(self, requirement: Requirement | None) -> list[_Demand]:
@@ -62,7 +60,7 @@ class _Guard:
         return [_Demand(requirement, need)]
 
     def __call__(self, node: Node, demands: list[_Demand]) -> Node:
-        # The stages of an inner dataset are guarded for its own requirements when it is planned.
+        # An inner dataset gets the checks for its own requirements when it is planned.
         own = [] if self.outer else self.demands_of(node.requirement)
         inputs = [
             self(source, [*own, *(_Demand(x, need_of(source, node, need)) for x, need in demands)])
@@ -70,80 +68,80 @@ class _Guard:
         ]
         if not demands:
             return node.with_inputs(*inputs)
-        ledger = self.ledger(node, demands)
+        log = self.log_for(node, demands)
         if isinstance(node, Interleave):
-            check = _InnerCheck(self.policy, demands, ledger)
+            check = _InnerCheck(self.policy, demands, log)
             reads_copies = any(Cause.COPIES in need.order for _, need in demands)
             node = dataclasses.replace(node, check=check, minds_copies=reads_copies)
-        if ledger is None or not self.is_witnessed:
+        if log is None or not self.adds_checks:
             return node.with_inputs(*inputs)
-        return _witnessed(node, inputs, ledger)
+        return _with_checks(node, inputs, log)
 
-    def ledger(self, node: Node, demands: list[_Demand]) -> Observations | None:
-        if not (doubting := [x for x in demands if Cause.HIDDEN_DRAW in x.need.order]):
+    def log_for(self, node: Node, demands: list[_Demand]) -> ObservationLog | None:
+        if not (at_risk := [x for x in demands if Cause.HIDDEN_DRAW in x.need.order]):
             return None
-        strictest = max(doubting, key=lambda demand: Cause.EPOCH in demand.need.order)
-        is_posted = any(demand.requirement.spans_processes for demand in doubting)
-        # Only the stages that are posted are sure to be in the plan of every process.
+        strictest = max(at_risk, key=lambda demand: Cause.EPOCH in demand.need.order)
+        is_posted = any(demand.requirement.spans_processes for demand in at_risk)
+        # Only posted checks get a number, since only they are in the plan of every process.
         name = f"{next(self._numbers) if is_posted else node.kind}"
         varies = Cause.EPOCH not in strictest.need.order
         if (outer := self.outer) is None:
-            return Observations(strictest.requirement, node.history, name, varies, is_posted)
+            return ObservationLog(strictest.requirement, node.history, name, varies, is_posted)
         scope = outer.scope, name, node.site, len(list(node.walk()))
-        own = f"{outer.name}.{name}", varies, is_posted, scope
-        return Observations(strictest.requirement, outer.history, *own)
+        name = f"{outer.name}.{name}"
+        return ObservationLog(strictest.requirement, outer.history, name, varies, is_posted, scope)
 
 
-def _witnessed(node: Node, inputs: list[Node], ledger: Observations) -> Node:
-    """A stage on its new inputs, and with a witness if its order is in doubt."""
+def _with_checks(node: Node, inputs: list[Node], log: ObservationLog) -> Node:
+    """`node` on its new inputs, with an `AgreementCheck` if its order is in doubt."""
 
-    def witness(source: Node, measure: Measure) -> Node:
-        return AgreementCheck(source, measure, ledger, str(node), site=source.site)
+    def checked(source: Node, measure: Measure) -> Node:
+        return AgreementCheck(source, measure, log, str(node), site=source.site)
 
     traits = node.traits
     if not inputs:
-        return witness(node, "elements") if traits.whole_stream else node
+        return checked(node, "elements") if traits.whole_stream else node
     if traits.reads == "failures":
-        return node.with_inputs(witness(inputs[0], "failures"))
+        return node.with_inputs(checked(inputs[0], "failures"))
     if isinstance(node, Interleaving):
-        # It may read its input ahead, so what it has used by some position says nothing.
+        # An interleave may read its input ahead, so the count consumed is no sign of its order.
         is_sure = node.pure and not (isinstance(node, Interleave) and node.reads_files)
         node = node.with_inputs(*inputs)
-        return node if is_sure else witness(node, "length")
+        return node if is_sure else checked(node, "length")
     if not traits.by_value or node.pure:
         return node.with_inputs(*inputs)
     if len(inputs) == 1:
-        return witness(node.with_inputs(ConsumptionCounter(inputs[0], site=node.site)), "consumed")
+        return checked(node.with_inputs(ConsumptionCounter(inputs[0], site=node.site)), "consumed")
     chooses = [source in node.read_inputs and not source.pure for source in node.inputs]
     pairs = zip(inputs, chooses, strict=True)
-    return node.with_inputs(*(witness(x, "elements") if doubt else x for x, doubt in pairs))
+    return node.with_inputs(*(checked(x, "elements") if doubt else x for x, doubt in pairs))
 
 
 @dataclass(frozen=True)
 class _InnerCheck:
-    """Holds each dataset that a stage's function makes to what later stages need of that stage."""
+    """Checks each dataset that an interleave's function makes against later stages' demands."""
 
     policy: str | None
     demands: list[_Demand]
-    ledger: Observations | None
+    log: ObservationLog | None
     passed: History = dataclasses.field(default_factory=History)
-    """The forms of dataset that the analysis has found nothing in."""
+    """The forms of dataset that have already passed the analysis."""
 
     def __call__(self, stage: Interleave, context: Context, inner: InnerDataset) -> Node:
         if (form := repr((inner.form, inner.has_drawn))) not in self.passed:
             for requirement, need in self.demands:
                 refuse(_obstacles_in(inner, stage, need), requirement)
             self.passed[form] = True
-        is_witnessed = self.ledger is not None and is_checked(context.path)
-        if not (is_witnessed or any(isinstance(x, Interleave) for x in inner.node.walk())):
+        adds_checks = self.log is not None and is_checked(context.path)
+        if not (adds_checks or any(isinstance(x, Interleave) for x in inner.node.walk())):
             return inner.node
-        if (ledger := self.ledger) is None:
-            return _Guard(self.policy, is_witnessed=False)(inner.node, self.demands)
-        scope: Hashable = ledger.pass_of(stage, context), context.path[-1]
-        ledger = dataclasses.replace(ledger, scope=scope)
-        if is_witnessed and not stage.pure:
-            _compare_arrays(inner.node, stage, context, ledger)
-        return _Guard(self.policy, ledger, is_witnessed)(inner.node, self.demands)
+        if (log := self.log) is None:
+            return _CheckPlacer(self.policy, adds_checks=False)(inner.node, self.demands)
+        scope: Hashable = log.pass_of(stage, context), context.path[-1]
+        log = dataclasses.replace(log, scope=scope)
+        if adds_checks and not stage.pure:
+            _compare_arrays(inner.node, stage, context, log)
+        return _CheckPlacer(self.policy, log, adds_checks)(inner.node, self.demands)
 
 
 def _obstacles_in(inner: InnerDataset, stage: Interleave, need: Need) -> Iterator[Obstacle]:
@@ -154,12 +152,12 @@ def _obstacles_in(inner: InnerDataset, stage: Interleave, need: Need) -> Iterato
     yield from obstacles(inner.node, need)
 
 
-def _compare_arrays(inner: Node, stage: Node, context: Context, ledger: Observations) -> None:
-    """Note the first rows of what a function has loaded, since it may have shuffled that."""
+def _compare_arrays(inner: Node, stage: Node, context: Context, log: ObservationLog) -> None:
+    """Record the first rows of arrays that a function loaded, since it may have shuffled them."""
     total = 0
     for node in inner.walk():
         is_data = not node.inputs and node.pure and node.random_access and node.random_use() is None
         if is_data and node.cardinality > 0:
             rows = node.gatherer(context)(np.arange(min(node.cardinality, _SAMPLED_ROWS)))
             total += sum(place * digest(row) for place, row in enumerate(rows.elements(), 1))
-    PassObservations(ledger, stage, context, str(stage)).note("rows", total)
+    Observer(log, stage, context, str(stage)).note("rows", total)

@@ -1,11 +1,9 @@
-"""The one analysis of how repeatable a stream is, for all that select or resume by position.
+"""The static analysis of how repeatable a stream is, for stages that select or resume by position.
 
-It works from the last stage up. A stage that is asked for the same order in every pass asks that of
-its inputs. One that orders by value, as `filter` does, asks for the same values too. So a draw in a
-map is harmless until a later stage looks at its results.
+It works from the last stage up. A stage that must repeat its order needs the same of its inputs. A
+stage that orders by value, as `filter` does, also needs their values to repeat. So a random draw in
+a map is harmless until a later stage looks at the map's results.
 """
-
-from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
@@ -23,11 +21,11 @@ class Need(NamedTuple):
     """The causes that must have no effect on a stream."""
 
     order: Cause
-    """On which row comes at which position."""
+    """Causes that must not affect which row comes at which position."""
     values: Cause = _NOTHING
-    """On what the rows hold."""
+    """Causes that must not affect what the rows hold."""
 
-    def without(self, causes: Cause) -> Need:
+    def without(self, causes: Cause) -> "Need":
         return Need(self.order & ~causes, self.values & ~causes)
 
 
@@ -52,13 +50,13 @@ def refuse(found: Iterator[Obstacle], requirement: Requirement) -> None:
 
 
 def waived_by(policy: str | None, requirement: Requirement) -> Cause:
-    """What `Options.external_state` lets pass."""
+    """The causes that an `Options.external_state` policy allows despite the requirement."""
     is_waived = requirement.can_be_waived and policy in ("warn", "ignore")
     return Cause.HIDDEN_DRAW if is_waived else _NOTHING
 
 
 def obstacles(node: Node, need: Need) -> Iterator[Obstacle]:
-    """All that keeps a stream from meeting a need, from the last stage up."""
+    """Everything that keeps a stream from meeting a need, from the last stage up."""
     if not need.order:
         return
     yield from _own_obstacles(node, need)
@@ -69,18 +67,18 @@ def obstacles(node: Node, need: Need) -> Iterator[Obstacle]:
 
 
 def need_of(source: Node, node: Node, need: Need) -> Need:
-    """What a stage has to ask of one of its inputs, to meet a need."""
+    """What `node` needs of its input `source`, in order to meet `need` itself."""
     if node.fixes_epoch:
         need = need.without(Cause.EPOCH)
-    if _is_beside_the_rows(source, node):
+    if _is_side_input(source, node):
         need = need.without(Cause.COPIES)
     if node.traits.by_value and source in node.read_inputs:
         return Need(need.order, need.order & ~Cause.COPIES)
     return need
 
 
-def _is_beside_the_rows(source: Node, node: Node) -> bool:
-    """Whether an input may repeat itself: choices among datasets, or a label zipped to each row."""
+def _is_side_input(source: Node, node: Node) -> bool:
+    """Whether an input may repeat harmlessly: choices among datasets, or a label zipped to rows."""
     if len(node.inputs) < 2:
         return False
     if node.traits.rows == "grouped":
@@ -91,10 +89,10 @@ def _is_beside_the_rows(source: Node, node: Node) -> bool:
 def _own_obstacles(node: Node, need: Need) -> Iterator[Obstacle]:
     traits = node.traits
     causes = need.order if traits.by_value or traits.order != "kept" else need.values
-    if causes & (Cause.EPOCH | Cause.NO_SEED) and (chance := node.random_use()) is not None:
-        if chance.each_epoch and Cause.EPOCH in causes:
+    if causes & (Cause.EPOCH | Cause.NO_SEED) and (use := node.random_use()) is not None:
+        if use.each_epoch and Cause.EPOCH in causes:
             yield Obstacle(Cause.EPOCH, node, f"{node} draws anew in each pass")
-        if not chance.seeded and Cause.NO_SEED in causes:
+        if not use.seeded and Cause.NO_SEED in causes:
             yield Obstacle(Cause.NO_SEED, node, f"{node} has no seed")
     # What a generator draws may be its order, though it reads no values.
     is_streamed = traits.whole_stream and not node.inputs
@@ -116,7 +114,7 @@ def _joins_copies(node: Node) -> bool:
 
 
 def _whole_origin(node: Node) -> Node:
-    """The first stage that has no rows but those that go into this one."""
+    """The furthest stage upstream whose rows all reach `node`."""
     while len(node.inputs) == 1 and node.traits.count in ("same", "by_length"):
         (node,) = node.inputs
     return node
