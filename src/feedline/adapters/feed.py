@@ -1,7 +1,5 @@
 """What the adapters share: passes that follow one another, and a state for all of them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -20,7 +18,7 @@ _AHEAD = 2
 
 
 def converted_ahead(node: Node, converter: Converter, name: str) -> Node:
-    """On a thread, so that a device has the next elements before its step is over."""
+    """Add stages that convert on a thread, so that a device never waits for its next element."""
     return Prefetch(Convert(node, converter, name=name), _AHEAD)
 
 
@@ -35,13 +33,12 @@ class Feed:
         self._loaded = Cell(None)
         """The state that the next loop starts from, if one was loaded."""
         self._run: Run | None = None
-        """That of the latest loop, until it has ended."""
+        """The latest loop's run, until that loop has ended."""
 
     def __iter__(self) -> Iterator:
         plan, state = Plan(self._node), self._take_loaded()
-        return _FeedIterator(self).follow(
-            Run.start(plan) if state is None else Run.restore(plan, state)
-        )
+        run = Run.start(plan) if state is None else Run.restore(plan, state)
+        return _FeedIterator(self).follow(run)
 
     def __len__(self) -> int:
         return len(as_dataset(self._node))
@@ -83,7 +80,7 @@ class Feed:
 
 
 class _FeedIterator(DatasetIterator):
-    """The feed holds its run and not itself, so that `break` still closes it."""
+    """The feed refers to the run and not to this iterator, so that `break` still closes the run."""
 
     def __init__(self, feed: Feed):
         super().__init__(feed._node)

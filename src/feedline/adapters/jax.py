@@ -1,6 +1,4 @@
-"""`to_jax`."""
-
-from __future__ import annotations
+"""`to_jax`: places elements on JAX's devices."""
 
 import functools
 from collections.abc import Callable
@@ -24,7 +22,7 @@ def to_jax(node: Node, sharding: Any) -> Feed:
 
 
 def _converter(sharding: Any) -> Callable[[Element], Element]:
-    """JAX keeps settings by thread, so the one that copies has to be given the loop's."""
+    """Captures the calling thread's JAX settings, which the copying thread would otherwise lack."""
     device, is_wide = jax.config.jax_default_device, jax.config.jax_enable_x64
 
     def convert(element: Element) -> Element:
@@ -35,7 +33,7 @@ def _converter(sharding: Any) -> Callable[[Element], Element]:
 
 
 def _placed(sharding: Any, element: Element) -> Element:
-    """`sharding` is one for all of the element, or a nest with one for each of its parts."""
+    """Place an element. `sharding` applies to all of it, or is a nest with an entry per part."""
     if nest.container_kind(type(sharding)) is None:
         return nest.map_leaves(functools.partial(_put, sharding), element)
     parts = nest.outermost_of(element)
@@ -57,7 +55,7 @@ def _is_number(dtype: np.dtype[Any]) -> bool:
 
 
 def _require_to_fit(array: Any) -> None:
-    """JAX narrows integers to 32 bits without a look, which would change ids and hashes."""
+    """JAX silently narrows integers to 32 bits, which would change ids and hashes."""
     if array.dtype.kind in "iu" and array.size:
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(array.dtype))
         for value in (array.min(), array.max()) if limits.dtype != array.dtype else ():

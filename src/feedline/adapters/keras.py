@@ -5,8 +5,6 @@ only. So this is a data adapter, which Keras takes as it is. An adapter is not t
 two methods look at their caller's frame.
 """
 
-from __future__ import annotations
-
 import inspect
 import itertools
 import sys
@@ -30,11 +28,8 @@ _REMEDIES = {
     "class_weight": "With an array of the classes' weights, use "
     "map(lambda x, y: (x, y, weights[y])).",
 }
-require_internal(
-    _REMEDIES.keys() <= inspect.signature(EpochIterator).parameters.keys(),
-    keras,
-    "the arguments of EpochIterator",
-)
+_PARAMETERS = inspect.signature(EpochIterator).parameters
+require_internal(_REMEDIES.keys() <= _PARAMETERS.keys(), keras, "the arguments of EpochIterator")
 
 
 class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
@@ -50,8 +45,8 @@ class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
         return True
 
     def generator(self) -> Iterator[Element]:
-        # Keras makes iterators that it never reads, so it must start late. And it closes those
-        # that it has read, which `yield from` would pass on, ending a map's worker processes.
+        # `chain` starts no epoch until it is read: Keras makes iterators that it never reads. And
+        # unlike `yield from` it does not forward `close`, which would end a map's worker processes.
         return itertools.chain(self._feed)
 
     def get_tf_dataset(self) -> Any:
@@ -60,7 +55,7 @@ class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
         return to_tf(self._node).prefetch(1)
 
     def on_epoch_begin(self) -> None:
-        # Keras takes the first epoch's length for all, and would cut a longer one short.
+        # Keras reuses the first epoch's length, and would cut a longer epoch short.
         if self._node.cardinality < 0:
             caller: Any = sys._getframe(1).f_locals.get("self")
             is_known = isinstance(caller, EpochIterator) and hasattr(caller, "_num_batches")
@@ -69,8 +64,8 @@ class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
 
     @property
     def num_batches(self) -> int | None:
-        # Keras hands an adapter none of these, and would train on without them. But it asks for
-        # the length from where it has them.
+        # Keras passes no `y` or weights to an adapter, and would silently train without them. They
+        # are locals of the frame that asks for this property.
         given = sys._getframe(1).f_locals
         for name, remedy in _REMEDIES.items():
             if given.get(name) is not None:

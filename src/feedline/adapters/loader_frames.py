@@ -1,4 +1,4 @@
-"""What a `DataLoader` is doing. It tells its dataset nothing, so this looks at the call stack."""
+"""Inspects the call stack for what a `DataLoader` is doing, since it tells its dataset nothing."""
 
 import sys
 import traceback
@@ -10,13 +10,12 @@ from feedline.base.extras import require_internal
 
 _LOADERS = ("torch.utils.data.", "torchdata.stateful_dataloader.")
 _FETCH = getattr(getattr(_utils.fetch, "_IterableDatasetFetcher", None), "fetch", None)
-require_internal(
-    getattr(_FETCH, "__module__", "").startswith(_LOADERS), torch, "the fetcher of a DataLoader"
-)
+_IS_KNOWN = getattr(_FETCH, "__module__", "").startswith(_LOADERS)
+require_internal(_IS_KNOWN, torch, "the fetcher of a DataLoader")
 
 
 def is_under_a_loader() -> bool:
-    """Whether a loader is the caller. One without workers gives no other sign of itself."""
+    """Whether a loader is among the callers. A loader without workers gives no other sign."""
     frames = traceback.walk_stack(sys._getframe())
     return any(str(frame.f_globals.get("__name__")).startswith(_LOADERS) for frame, _ in frames)
 

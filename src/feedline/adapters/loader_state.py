@@ -1,11 +1,9 @@
 """Values that a process shares with the workers of its `DataLoader`s.
 
-A loader tells a dataset nothing of its epochs, and its workers may be new for each. So they keep
-count themselves, in small files. Those of each process that trains are apart: ranks that were
-given copies of one dataset must not move each other's epochs.
+A loader tells a dataset nothing of epochs, and may start new workers for each. So the workers count
+epochs themselves, in small files. Each training process has separate files, because ranks that were
+given copies of one dataset must not advance each other's epochs.
 """
-
-from __future__ import annotations
 
 import contextlib
 import json
@@ -25,7 +23,7 @@ from feedline.engine.seeds import Cell
 
 
 class LoaderSharedState:
-    """A folder, which the first worker makes, and which goes with its last user here."""
+    """A temporary folder, created by the first worker and removed when this object is collected."""
 
     def __init__(self) -> None:
         self._root = Path(tempfile.gettempdir(), f"feedline-{uuid.uuid4().hex}")
@@ -50,7 +48,7 @@ class LoaderSharedState:
 
 
 class SharedCell(Cell):
-    """Holds a JSON value. It is in memory alone until a worker has posted it."""
+    """A `Cell` for a JSON value, kept in memory until a worker moves it to a shared file."""
 
     def __init__(self, value: Any, shared: LoaderSharedState, name: str | None = None):
         self._value, self._shared, self._name = value, shared, name or uuid.uuid4().hex
@@ -68,7 +66,7 @@ class SharedCell(Cell):
             self._shared.write(self._name, value)
 
     def post(self) -> None:
-        """From now on, this worker will see what the process that trains changes."""
+        """Create the shared file, so that this worker sees the training process's later changes."""
         if not self._shared.path(self._name).exists():
             self._shared.write(self._name, self._value)
 

@@ -1,6 +1,4 @@
-"""`to_tf`."""
-
-from __future__ import annotations
+"""`to_tf`: wraps a dataset as a `tf.data.Dataset`."""
 
 import dataclasses
 import itertools
@@ -47,7 +45,7 @@ def to_tf(node: Node) -> Any:
 
 
 def _with_dicts(structure: nest.Structure) -> nest.Structure:
-    """TensorFlow takes no dataclass for a nest."""
+    """Replace dataclasses with dicts, since TensorFlow does not treat them as nests."""
     kind = dict if dataclasses.is_dataclass(structure.kind) else structure.kind
     return nest.Structure(kind, structure.keys, tuple(map(_with_dicts, structure.children)))
 

@@ -1,6 +1,4 @@
-"""Elements as PyTorch's tensors, and on a device."""
-
-from __future__ import annotations
+"""Converts elements to PyTorch tensors, and copies them to a device."""
 
 import functools
 from collections.abc import Callable
@@ -23,9 +21,7 @@ from feedline.ops.passthrough.convert import Convert
 
 Move = Callable[[Any], Any]
 
-_NATIVE = frozenset(
-    np.dtype(code).type for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()
-)
+_NATIVE = {np.dtype(code).type for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()}
 """The types that `torch.from_numpy` takes."""
 
 
@@ -41,12 +37,12 @@ def as_tensors(node: Node, device: Any) -> Node:
 
 
 def tensors_of(element: Element, move: Move = lambda tensor: tensor) -> Element:
-    """Unless they are moved, they share the arrays' memory."""
+    """An element with tensors for its arrays. They share memory unless `move` copies them."""
     return nest.map_leaves(functools.partial(_tensor, move), element)
 
 
 def _tensor(move: Move, leaf: Any) -> Any:
-    """What PyTorch has no type for, such as text and dates, stays as it is."""
+    """One leaf as a tensor. Text, dates and others that PyTorch has no dtype for are unchanged."""
     if isinstance(leaf, np.ndarray | np.generic):
         if leaf.dtype.type in _NATIVE:
             return move(torch.from_numpy(np.asarray(leaf)))
@@ -54,13 +50,13 @@ def _tensor(move: Move, leaf: Any) -> Any:
             return move(torch.from_numpy(np.asarray(leaf).view(f"u{leaf.itemsize}")).view(dtype))
         if isinstance(leaf, np.ndarray) and isinstance(next(leaf.flat, None), torch.Tensor):
             return move(_stacked(leaf))
-        return _guarded(leaf) if get_worker_info() else leaf
+        return _as_numpy_leaf(leaf) if get_worker_info() else leaf
     if isinstance(leaf, Sparse) and _torch_dtype(leaf.dtype):
         indices, values = _tensor(move, leaf.indices).T, _tensor(move, leaf.values)
         return torch.sparse_coo_tensor(indices, values, leaf.shape, check_invariants=False)
     if isinstance(leaf, Ragged) and _torch_dtype(leaf.dtype) and leaf.ragged_rank == 1:
         values, offsets = _tensor(move, leaf.values), _tensor(move, leaf.row_splits)
-        lengths = leaf.row_lengths().tolist() or [0]  # Or it would have to ask the device.
+        lengths = leaf.row_lengths().tolist() or [0]  # Spares PyTorch a sync with the device.
         return torch.nested.nested_tensor_from_jagged(
             values, offsets, min_seqlen=min(lengths), max_seqlen=max(lengths)
         )
@@ -69,16 +65,16 @@ def _tensor(move: Move, leaf: Any) -> Any:
 
 @functools.lru_cache
 def _torch_dtype(dtype: np.dtype[Any]) -> Any:
-    """The one with the same bits, or `None`. The small floats of ml_dtypes have PyTorch's names."""
+    """The matching PyTorch dtype, or `None`. The small floats of ml_dtypes have PyTorch's names."""
     if dtype.kind in "biufc" or "float" in dtype.name:
         return getattr(torch, dtype.name, None)
     return None
 
 
 class NumpyLeaf(np.ndarray[Any, Any]):
-    """Dates, records or other values that no tensor holds, on their way through a `DataLoader`.
+    """Wraps dates, records and other arrays that no tensor holds, while in a `DataLoader`.
 
-    A loader fails on those if their class is NumPy's own, and leaves any other class alone.
+    A loader fails on such values if they are plain NumPy arrays, but leaves a subclass alone.
     """
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -90,7 +86,7 @@ class NumpyLeaf(np.ndarray[Any, Any]):
 default_collate_fn_map[NumpyLeaf] = lambda leaves, **_: np.stack(list(map(np.asarray, leaves)))
 
 
-def _guarded(leaf: Any) -> Any:
+def _as_numpy_leaf(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype != object:
         return np.asarray(leaf).view(NumpyLeaf)
     return leaf
@@ -98,12 +94,12 @@ def _guarded(leaf: Any) -> Any:
 
 def _for_this_loop(convert: Callable[[Any], Element]) -> Callable[[Any], Element]:
     if is_under_a_loader():
-        return lambda element: nest.map_leaves(_guarded, convert(element))
+        return lambda element: nest.map_leaves(_as_numpy_leaf, convert(element))
     return convert
 
 
 def _stacked(tensors: Array) -> Any:
-    """To a pipeline a tensor is an object, and a batch of them is an array of objects."""
+    """Stack an object array of tensors, which is what `batch` makes of tensor leaves."""
     if len(shapes := {tuple(tensor.shape) for tensor in tensors.flat}) > 1:
         raise InvalidArgumentError(
             f"Tensors of shapes {' and '.join(map(str, sorted(shapes)[:2]))} form no batch. Map "
@@ -113,7 +109,7 @@ def _stacked(tensors: Array) -> Any:
 
 
 class _Copier:
-    """Copies through pinned memory on a stream of its own, so that no step waits for it."""
+    """Copies through pinned memory on a separate CUDA stream, so that no training step waits."""
 
     def __init__(self, device: Any):
         # Another thread has another current device.
@@ -134,7 +130,7 @@ class _Copier:
         return element, copies
 
     def hand_over(self, copied: tuple[Element, list[Any]]) -> Element:
-        """Unless told who uses their memory, PyTorch would give it to a later copy too soon."""
+        """Record the consumer's stream, or PyTorch would reuse the tensors' memory too soon."""
         element, copies = copied
         stream = torch.cuda.current_stream(self._device)
         for tensor in copies:

@@ -1,11 +1,9 @@
-"""`to_torch`.
+"""`to_torch`: a dataset as PyTorch's `IterableDataset`.
 
-In a `DataLoader`, every worker has the whole pipeline and makes every nth element. It skips the
-others, which costs it no postponed map. The loader asks its workers in turn, so the order is the
-pipeline's own.
+In a `DataLoader`, every worker runs the whole pipeline, makes every nth element, and skips the
+others without running their postponed maps. The loader asks its workers in turn, so the order is
+the pipeline's own.
 """
-
-from __future__ import annotations
 
 import functools
 import uuid
@@ -42,16 +40,16 @@ with from_extra("torch", "feed PyTorch"):
     from feedline.adapters.tensors import as_tensors, tensors_of
 
 _PEEK = 3
-"""For one batch, a loader asks its first worker for two in advance and for one more after it."""
+"""To deliver one batch, a loader asks its first worker for two in advance and one more after."""
 
 
 class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
     """An `IterableDataset` of tensors, for a loop of its own or for a `DataLoader`."""
 
-    _own_state: Mapping[str, Any] | None = None
-    """What a `StatefulDataLoader` has given this one worker to go on from."""
-    _own_run: Run | None = None
-    """That of this one worker's latest loop."""
+    _worker_state: Mapping[str, Any] | None = None
+    """In a worker, the state that a `StatefulDataLoader` has given it to resume from."""
+    _worker_run: Run | None = None
+    """In a worker, the run of its latest loop."""
     _is_with_workers: SharedCell
     """Whether a loader's workers ran the latest loop."""
 
@@ -65,12 +63,12 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             self._is_with_workers.value = False
             return super().__iter__()
         try:
-            return self._turns_of(worker)
+            return self._iterate_in_worker(worker)
         except Error as error:
             # A persistent worker dies, with no message, of an error at the start of an epoch.
             return _raising(error)
 
-    def _turns_of(self, worker: Any) -> _WorkerIterator:
+    def _iterate_in_worker(self, worker: Any) -> Iterator[Any]:
         if self._device.type != "cpu":
             raise InvalidArgumentError(
                 f"A DataLoader's worker can't copy to {self._device}. Leave out device= and pass "
@@ -86,22 +84,21 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             for cell in self._cells:
                 cell.post()
             self._is_with_workers.value = True
-        if (state := self._own_state) is not None:
-            self._own_run, self._own_state = Run.restore(plan, state), None
-            return _WorkerIterator(self._own_run, worker.num_workers)
-        name, self._own_run = self._join(plan, worker)
-        self._own_run.skip(worker.id)
-        turns = _WorkerIterator(
-            self._own_run, worker.num_workers, functools.partial(self._compare, name)
-        )
+        if (state := self._worker_state) is not None:
+            self._worker_run, self._worker_state = Run.restore(plan, state), None
+            return _WorkerIterator(self._worker_run, worker.num_workers)
+        name, self._worker_run = self._join(plan, worker)
+        self._worker_run.skip(worker.id)
+        compare = functools.partial(self._compare, name)
+        iterator = _WorkerIterator(self._worker_run, worker.num_workers, compare)
         if is_fetching():
-            weakref.finalize(turns, self._leave, name).atexit = False
-        return turns
+            weakref.finalize(iterator, self._leave, name).atexit = False
+        return iterator
 
     def state_dict(self) -> dict[str, Any]:
         """As for any feed. With workers, only a `StatefulDataLoader` can have the state."""
         if get_worker_info() is not None:
-            if (run := self._own_run) is None:
+            if (run := self._worker_run) is None:
                 raise CheckpointError(
                     "A worker has no state before its loop has started. A wrapper's __iter__ has "
                     "to start it at once: return (f(x) for x in dataset), with no yield."
@@ -119,7 +116,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             super().load_state_dict(state)
             self._is_with_workers.value = False
         else:
-            self._own_state = state
+            self._worker_state = state
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
@@ -130,7 +127,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
         self._loaded = SharedCell(self._loaded.value, shared)
         self._is_with_workers = SharedCell(False, shared)
         self._passes = SharedCell([], shared)
-        """Those that some of a loader's workers have yet to join, oldest first."""
+        """The passes that some of a loader's workers have yet to join, oldest first."""
         self._seen = SharedCell({}, shared)
         self._cells = [self._loaded]
         counters = Epochs(self._source).counters
@@ -155,13 +152,11 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             self._passes.value = [x for x in passes if len(x["workers"]) < x["loader"][1]]
         if found["state"] is not None:
             return found["name"], Run.restore(plan, found["state"])
-        peek = None if worker.id else _PEEK
-        return found["name"], Run.start_as_worker(
-            plan, map(SeedAndEpoch._make, found["draws"]), peek
-        )
+        seeds, peek = map(SeedAndEpoch._make, found["draws"]), None if worker.id else _PEEK
+        return found["name"], Run.start_as_worker(plan, seeds, peek)
 
     def _compare(self, name: str, run: Run) -> None:
-        """What this worker's witnesses have seen, with what the others' have in the same pass."""
+        """Raise `LeakError` if this worker's observations differ from another's in pass `name`."""
         if not run.context.observations:
             return
         with self._shared.lock():
@@ -188,13 +183,13 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
 def _unpickled(data: bytes) -> TorchDataset:
     dataset = TorchDataset.__new__(TorchDataset)
     dataset.__dict__.update(cloudpickle.loads(data))
-    if not isinstance(dataset._passes, SharedCell):  # It is a copy, and no worker's.
+    if not isinstance(dataset._passes, SharedCell):  # A plain copy, not one sent to a worker.
         dataset._share()
     return dataset
 
 
 class _WorkerIterator(Iterator[Any]):
-    """One worker's elements. Between them it stands at its next, so its state is like any other."""
+    """One worker's elements. It skips ahead right after each, so its state is an ordinary one."""
 
     def __init__(self, run: Run, workers: int, check: Callable[[Run], None] = lambda _: None):
         self._iterator, self._others = DatasetIterator(None).follow(run), workers - 1

@@ -19,7 +19,7 @@ def wrap(node: Node) -> Dataset:
 
 
 def why_no_length(node: Node) -> str:
-    """A phrase that names the stage from which on the length is infinite, or unknown."""
+    """A phrase for errors, naming the stage that makes the length infinite or unknown."""
     length = node.cardinality
     while source := next((n for n in node.inputs if n.cardinality == length), None):
         node = source
@@ -29,6 +29,7 @@ def why_no_length(node: Node) -> str:
 
 
 def with_random_access(method: str, plan: Node) -> Node:
+    """`plan` with indexes, or an `InvalidTypeError` that names the stage without random access."""
     plan = node = with_indexes(plan)
     if not plan.random_access:
         while source := next((n for n in node.inputs if not n.random_access), None):

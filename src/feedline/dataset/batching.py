@@ -70,10 +70,8 @@ class BatchingStages(Handle):
                [ 2,  3]])
         """
         size = integer("batch_size", batch_size, minimum=1)
-        node = PaddedBatch(
-            self._node, size, bool(drop_remainder), padded_shapes, padding_values, name=name
-        )
-        return wrap(node)
+        padding = padded_shapes, padding_values
+        return wrap(PaddedBatch(self._node, size, bool(drop_remainder), *padding, name=name))
 
     def ragged_batch(
         self,
@@ -82,7 +80,7 @@ class BatchingStages(Handle):
         row_splits_dtype: Any = np.int64,
         name: str | None = None,
     ) -> Dataset:
-        """As `batch`, with a `Ragged` for each leaf that has an axis whose size the spec lacks.
+        """As `batch`, but a leaf whose spec has an axis of unknown size becomes a `Ragged`.
 
         >>> rows = Dataset.from_sequence([[1], [2, 3]])
         >>> next(iter(rows.ragged_batch(2))).to_list()
@@ -128,7 +126,7 @@ class BatchingStages(Handle):
         drop_remainder: bool = False,
         name: str | None = None,
     ) -> Dataset:
-        """Padded batches of elements of like length. A boundary is the first length of a bucket.
+        """Padded batches of elements of similar length. Each boundary is a bucket's least length.
 
         `pad_to_bucket_boundary` pads to the longest length that the bucket allows.
 
@@ -163,7 +161,8 @@ class BatchingStages(Handle):
 
         A dict of sequences keeps its keys, and anything else goes under "tokens". Segments count
         from 1, and padding is 0. "first_fit" puts each sequence whole in the first of `open_rows`
-        that has room, and gives them all out when none has. "concat" cuts sequences to fill rows.
+        rows with room, and emits all the rows when none has room. "concat" cuts sequences to fill
+        rows.
 
         >>> rows = Dataset.from_sequence([[7, 8], [1, 2, 3], [9]]).pack(4)
         >>> next(iter(rows))  # doctest: +NORMALIZE_WHITESPACE

@@ -1,4 +1,4 @@
-"""The methods that run a dataset, or tell of it."""
+"""The methods that run a dataset, or describe it."""
 
 from __future__ import annotations
 
@@ -87,9 +87,8 @@ class Consumers(Handle):
         """The dataset's element. It is an error if it has none, or more."""
         with self.iterator() as iterator:
             if not (found := list(itertools.islice(iterator, 1))) or iterator.has_next():
-                raise InvalidArgumentError(
-                    f"Expected exactly one element, but got {'more' if found else 'none'}."
-                )
+                count = "more" if found else "none"
+                raise InvalidArgumentError(f"Expected exactly one element, but got {count}.")
         return found[0]
 
     @eagerly
@@ -120,9 +119,8 @@ class Consumers(Handle):
     def count(self) -> int:
         """The length, from the files' indexes or by reading if need be. It advances no epoch."""
         if (length := self._node.cardinality) == INFINITE_CARDINALITY:
-            raise InvalidArgumentError(
-                f"The dataset can't be counted, since {why_no_length(self._node)}."
-            )
+            reason = why_no_length(self._node)
+            raise InvalidArgumentError(f"The dataset can't be counted, since {reason}.")
         if length >= 0 or (length := with_indexes(self._node).cardinality) >= 0:
             return length
         with self.iterator(epoch=0) as elements:
@@ -131,7 +129,7 @@ class Consumers(Handle):
     def cardinality(self) -> int:
         """The number of elements, `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`.
 
-        It reads nothing. `count` does, where it has to.
+        This reads no data. `count` reads it where the length is unknown.
         """
         return self._node.cardinality
 
@@ -149,8 +147,8 @@ class Consumers(Handle):
     def element_spec(self) -> Any:
         """A `TensorSpec` for each leaf.
 
-        After a generator or a function that can't be traced, and unless they declare a signature,
-        this runs them for one element, and leaves all sizes unknown.
+        If a generator or a function that can't be traced declares no signature, this runs it for
+        one element, and leaves all sizes unknown.
         """
         return sampled_spec(self._node) if self._recipe is None else self._recipe.spec
 
@@ -182,7 +180,7 @@ class Consumers(Handle):
 
     @eagerly
     def profile(self, steps: int | None = None) -> Profile:
-        """Time each stage, over `steps` elements or else one pass. An endless one gets 5 seconds.
+        """Time each stage, over `steps` elements or one pass, or 5 seconds of an endless dataset.
 
         The report prints as a table, names the bottleneck and a remedy, and has `to_html`.
         """

@@ -148,7 +148,8 @@ class FunctionStages(Handle):
         """As `flat_map`, with `block_length` elements from each of `cycle_length` datasets in turn.
 
         `cycle_length` defaults to 16, under `AUTOTUNE` too, and `block_length` to 1. Up to
-        `num_parallel_calls` datasets are read at once. It and `executor` are as in `map`.
+        `num_parallel_calls` datasets are read at once. That argument and `executor` are as in
+        `map`.
 
         >>> turns = Dataset.range(3).interleave(lambda x: Dataset.from_tensors(x).repeat(3), 2, 2)
         >>> next(iter(turns.batch(9)))
@@ -174,8 +175,8 @@ class FunctionStages(Handle):
     ) -> Dataset:
         """As `map`, with a last argument for the function: a `np.random.Generator`.
 
-        What that draws follows from the seed, the epoch and the element's position alone, so it is
-        the same on any number of threads or workers, and after a restore.
+        The generator's draws depend only on the seed, the epoch and the element's position, so they
+        are the same on any number of threads or workers, and after a restore.
 
         >>> noisy = Dataset.range(3).random_map(lambda x, rng: x + rng.normal(), seed=0)
         >>> list(noisy.iterator(epoch=1)) == list(noisy.iterator(epoch=1))

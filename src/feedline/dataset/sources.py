@@ -91,18 +91,16 @@ class Sources(Handle):
                 f"generator must be a function that starts a new pass, but is a "
                 f"{type(generator).__name__}. Pass the generator function without calling it."
             )
-        declared: Signature | None
         if output_types is not None and output_signature is None:
-            declared = Signature.of_types(output_types, output_shapes)
+            declared: Signature | None = Signature.of_types(output_types, output_shapes)
         elif output_types is None and output_shapes is None:
             declared = None if output_signature is None else Signature(output_signature)
         else:
             raise InvalidTypeError(
                 "Pass output_signature alone, or output_types and output_shapes."
             )
-        return wrap(
-            FromGenerator(generator, tuple(() if args is None else args), declared, name=name)
-        )
+        arguments = () if args is None else tuple(args)
+        return wrap(FromGenerator(generator, arguments, declared, name=name))
 
     @staticmethod
     def zip(*args: Any, datasets: Any = None, name: str | None = None) -> Dataset:
@@ -161,7 +159,7 @@ class Sources(Handle):
     def from_pandas(frame: Any, name: str | None = None) -> Dataset:
         """A DataFrame's rows as dicts, without the index, or a Series' values.
 
-        Gaps are NaN in numbers, NaT in dates and `""` in text. Dates with a zone are in UTC.
+        Missing values are NaN in numbers, NaT in dates and `""` in text. Zoned dates become UTC.
         """
         return wrap(Slices.of(arrays_of(frame), name))
 
@@ -169,7 +167,7 @@ class Sources(Handle):
     def from_arrow(table: Any, name: str | None = None) -> Dataset:
         """The rows of an Arrow table as dicts, or an array's values. Polars' and DuckDB's work too.
 
-        Lists become arrays and structs become dicts. Gaps are filled as by `from_pandas`.
+        Lists become arrays and structs become dicts. Missing values are filled as by `from_pandas`.
         """
         from feedline.formats.arrow_table import ArrowTable  # Arrow is slow to import.
 
@@ -184,7 +182,7 @@ class Sources(Handle):
     ) -> Dataset:
         """The paths or URLs that match one pattern or several, as `str`.
 
-        They are found now, and come in a new order each pass unless `shuffle=False` sorts them.
+        Files are listed now, and come in a new order each pass unless `shuffle=False` sorts them.
         """
         names = wrap(FileList.of_files(find_files(file_pattern, folders=True), name))
         return names.shuffle(seed=seed) if shuffle is None or shuffle else names
@@ -223,15 +221,14 @@ class Sources(Handle):
     ) -> Dataset:
         """Each element from a dataset drawn by `weights`: a list, or a dataset of lists.
 
-        Without weights, all are equally likely. It goes on until every dataset has run out or, with
-        `stop_on_empty_dataset`, until one that has is drawn. With a seed, every pass makes the same
-        draws unless `rerandomize_each_iteration`.
+        Without weights, all are equally likely. The stream ends when every dataset has run out or,
+        with `stop_on_empty_dataset`, when an exhausted dataset is drawn. With a seed, every pass
+        makes the same draws unless `rerandomize_each_iteration`.
         """
         parts, odds = _nodes_to_mix(datasets), None
-        each_epoch = (
-            seed is None if rerandomize_each_iteration is None else rerandomize_each_iteration
-        )
-        numbers = Sources.random(seed, each_epoch)
+        if rerandomize_each_iteration is None:
+            rerandomize_each_iteration = seed is None
+        numbers = Sources.random(seed, rerandomize_each_iteration)
         if isinstance(weights, Handle):
             spec = TensorSpec([len(parts)], np.float64)
             checked = wrap(weights._node).map(np.asarray, output_signature=spec)

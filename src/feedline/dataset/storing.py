@@ -1,4 +1,4 @@
-"""The methods that keep elements, in memory or on disk. Those for disk bring in Arrow."""
+"""The methods that keep elements in memory or on disk. The ones for disk import Arrow."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class Storing(Handle):
         shard_func: Callable[..., Any] | None = None,
         checkpoint_args: None = None,
     ) -> None:
-        """Write the elements to a folder. What it held stays until they are all there.
+        """Write the elements to a folder. Its old contents stay until the write is complete.
 
         `shard_func` gives each element the number of a shard, for `load`'s `reader_func`.
 
@@ -104,9 +104,8 @@ class Storing(Handle):
             node = Keyed.of(node, shard_func)
         with contextlib.closing(Run.start(plan := Plan(node))) as run:
             spec = plan.written.spec if shard_func is None else plan.written.inputs[0].spec
-            saved.save(
-                iter(run.cursor.read_ready, None), spec, target, codec, shard_func is not None
-            )
+            blocks = iter(run.cursor.read_ready, None)
+            saved.save(blocks, spec, target, codec, shard_func is not None)
 
     @staticmethod
     @recorded("build")

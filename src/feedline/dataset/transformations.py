@@ -59,9 +59,8 @@ class Transformations(Handle):
         if buffer_size is not None and integer("buffer_size", buffer_size) != UNKNOWN_CARDINALITY:
             size = integer("buffer_size", buffer_size, minimum=1)
         elif length == INFINITE_CARDINALITY or (buffer_size is None and length < 0):
-            raise InvalidArgumentError(
-                f"shuffle needs a buffer_size here, since {why_no_length(self._node)}."
-            )
+            reason = why_no_length(self._node)
+            raise InvalidArgumentError(f"shuffle needs a buffer_size here, since {reason}.")
         else:
             size = None
         each_epoch = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
@@ -109,18 +108,11 @@ class Transformations(Handle):
         >>> [list(part) for part in visits.split([0.5, 0.5], key=lambda patient: patient)]
         [['ann', 'ann', 'cy'], ['bo', 'bo']]
         """
-        if (
-            np.ndim(fractions) != 1
-            or min(fractions, default=-1) < 0
-            or not np.isclose(sum(fractions), 1)
-        ):
+        are_shares = np.ndim(fractions) == 1 and min(fractions, default=-1) >= 0
+        if not (are_shares and np.isclose(sum(fractions), 1)):
             raise InvalidArgumentError(f"Expected fractions that add up to 1, but got {fractions}.")
-        bounds = [
-            0.0,
-            *(min(float(total), 1.0) for total in itertools.accumulate(fractions[:-1])),
-            1.0,
-        ]
-        pairs, length = itertools.pairwise(bounds), self._node.cardinality
+        bounds = [min(float(total), 1.0) for total in itertools.accumulate(fractions[:-1])]
+        pairs, length = itertools.pairwise([0.0, *bounds, 1.0]), self._node.cardinality
         if key is not None:
             require_callable("key", key)
             lots = [Part(*pair, seed_of(seed), UNKNOWN_CARDINALITY) for pair in pairs]
@@ -186,13 +178,13 @@ class Transformations(Handle):
     ) -> Dataset:
         """Drop the elements that failed, and end with one `DataWarning` that counts them.
 
-        `log_warning` logs each. Those beyond `max_errors` are raised.
+        `log_warning` logs each error. Errors beyond the first `max_errors` are raised.
         """
         limit = None if max_errors is None else integer("max_errors", max_errors, 0)
         return wrap(IgnoreErrors(self._node, bool(log_warning), limit, name=name))
 
     def unique(self, name: str | None = None) -> Dataset:
-        """The first of each value, among integers or strings. A saved state holds all so far."""
+        """Drop repeats, among integers or strings. A saved state holds every value seen so far."""
         return wrap(Unique(self._node, name=name))
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
@@ -204,7 +196,7 @@ class Transformations(Handle):
         return wrap(Progress(self._node, name=name))
 
     def with_options(self, options: Options, name: str | None = None) -> Dataset:
-        """Set options for the whole pipeline. Of two that set the same thing, the later holds."""
+        """Set options for the whole pipeline. If an option is set twice, the later value wins."""
         if not isinstance(options, Options):
             raise InvalidTypeError(f"Expected fl.Options, but got a {type(options).__name__}.")
         return wrap(WithOptions(self._node, Options().merge(options), name=name))

@@ -1,7 +1,5 @@
 """The format in which an iterator's position is saved."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import os
@@ -26,14 +24,14 @@ _AFTER_RANKS = " after for_rank("
 
 class Checkpoint(NamedTuple):
     position: int
-    hints: State
+    cursor_state: State
     draws: Mapping[Randomness, SeedAndEpoch]
     next_epochs: Mapping[Randomness, int]
     files: State = None
 
 
-class Fingerprint:
-    """What a state has to agree with: the stages of a plan as written, and its seeds."""
+class StateCodec:
+    """Converts checkpoints to and from JSON, and rejects the state of another pipeline."""
 
     def __init__(self, plan: Node):
         self._stages = [node.signature() for node in plan.walk() if node.in_checkpoint]
@@ -49,15 +47,14 @@ class Fingerprint:
             "pipeline": list(self._stages),
             "seeds": [[*checkpoint.draws[s], checkpoint.next_epochs[s]] for s in self._sources],
             "position": checkpoint.position,
-            "hints": checkpoint.hints,
+            "hints": checkpoint.cursor_state,
         }
         return sealed(state if checkpoint.files is None else {**state, "files": checkpoint.files})
 
     def decode(self, state: Any) -> Checkpoint:
         verify(state, FORMAT, VERSION)
-        for saved, ours in itertools.zip_longest(
-            filter(self._binds, state["pipeline"]), self._stages
-        ):
+        stages = filter(self._binds, state["pipeline"])
+        for saved, ours in itertools.zip_longest(stages, self._stages):
             if saved != ours:
                 raise CheckpointError(
                     "The state is from another pipeline, or from other files: "
@@ -78,54 +75,45 @@ class Fingerprint:
         )
 
     def _binds(self, stage: str) -> bool:
-        """A state may tie more kinds of stage to the number of ranks than depend on it."""
+        """Whether a saved entry must match: all but ties of kinds that count no rows here."""
         kind, is_tie, _ = stage.partition(_AFTER_RANKS)
         return not is_tie or kind in self._counting_kinds
 
 
 def _counts_own_rows(node: Node) -> bool:
-    """Whether the stage's place in a rank's batches would differ if they had other rows."""
+    """Whether the stage's state depends on which rows its rank gets."""
     traits = node.traits
     depends = traits.reads == "values" and (traits.by_value or traits.whole_stream)
     return node.in_checkpoint and depends
 
 
 def _ties_to_world_size(node: Node) -> Iterator[str]:
-    """With these among its stages, a state holds for that number of ranks only."""
+    """Extra entries for a state's list of stages, which bind the state to one number of ranks."""
     for stage in itertools.chain.from_iterable(source.walk() for source in node.read_inputs):
         if isinstance(stage, ForRank) and stage.world_size > 1:
             yield f"{node.kind}{_AFTER_RANKS}world_size={stage.world_size})"
 
 
-def require_resumable(plan: Node, policy: str | None) -> None:
-    """Refuse to save where state that a checkpoint would lack decides which rows come when."""
-    if policy in ("warn", "ignore"):
-        return
-    reasons = itertools.chain(
-        (
-            f"{node} has state of its own, as {state.reason}"
-            for node, state in _external_states(plan)
-            if policy == "fail" or state.decides_order
-        ),
-        (
-            f"{obstacle.reason}, and a later stage orders its results by value"
-            for obstacle in obstacles(plan, Need(Cause.HIDDEN_DRAW))
-        ),
-    )
-    for reason in reasons:
-        raise CheckpointError(
-            f"The iterator can't be resumed exactly: {reason}. Draw with fl.random or random_map "
-            "or, to save it anyway, set Options(external_state='warn')."
-        )
-
-
-def warn_of_external_state(plan: Node, policy: str | None) -> bool:
-    """Say whether there was any to warn of."""
+def check_external_state(plan: Node, policy: str | None, has_warned: bool) -> bool:
+    """Refuse to save, or warn once, if functions keep state. Returns the new `has_warned`."""
     found = [] if policy == "ignore" else list(_external_states(plan))
-    if found:
+    if policy not in ("warn", "ignore"):
+        for node, state in found:
+            if policy == "fail" or state.decides_order:
+                raise _not_resumable(f"{node} has state of its own, as {state.reason}")
+        for _, _, reason in obstacles(plan, Need(Cause.HIDDEN_DRAW)):
+            raise _not_resumable(f"{reason}, and a later stage orders its results by value")
+    if found and not has_warned:
         causes = "; ".join(f"{node}, as {state.reason}" for node, state in found)
         warn(f"The saved state leaves out the state of {causes}.", CheckpointWarning)
-    return bool(found)
+    return has_warned or bool(found)
+
+
+def _not_resumable(reason: str) -> CheckpointError:
+    return CheckpointError(
+        f"The iterator can't be resumed exactly: {reason}. Draw with fl.random or random_map "
+        "or, to save it anyway, set Options(external_state='warn')."
+    )
 
 
 def _external_states(plan: Node) -> Iterator[tuple[Node, ExternalState]]:
@@ -137,7 +125,7 @@ def _external_states(plan: Node) -> Iterator[tuple[Node, ExternalState]]:
 
 
 def write_state(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
-    """Replace a file with a state, so that a crash leaves the old one or the new."""
+    """Write a state to a file atomically."""
     with replacing(path) as file:
         file.write(json.dumps(state).encode())
 
@@ -157,7 +145,7 @@ def sealed(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def verify(state: Any, name: str, version: int) -> None:
-    """Refuse a state that is of another format or version, or not as it was `sealed`."""
+    """Raise `CheckpointError` unless a state has this format and version, and a valid checksum."""
     if not isinstance(state, Mapping) or state.get("format") != name:
         raise CheckpointError(f"Expected the state of a {name}, but got {state!r:.80}.")
     if state.get("version") != version:

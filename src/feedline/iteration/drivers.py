@@ -85,7 +85,7 @@ def fold(source: Any, reduce_fn: Callable[[Any, Any], Any]) -> Any:
 
 
 def _pass_over(source: Any) -> contextlib.AbstractContextManager[Iterator[Any]]:
-    """A dataset's iterator is ours to close. The caller's own goes on afterwards."""
+    """An iterator over `source`, closed afterwards only if it was created here from a dataset."""
     return one_pass(source) if isinstance(source, Handle) else contextlib.nullcontext(iter(source))
 
 
@@ -101,9 +101,8 @@ def _call_by_name(
     required = [name for name, parameter in named.items() if parameter.default is parameter.empty]
     matched = named.keys() & components.keys()
 
-    spreads = inspect.Parameter.VAR_POSITIONAL in kinds or (
-        isinstance(element, tuple) and len(named) >= len(element) > 1
-    )
+    takes_tuple = isinstance(element, tuple) and len(named) >= len(element) > 1
+    spreads = takes_tuple or inspect.Parameter.VAR_POSITIONAL in kinds
     is_alone = len(parameters) == len(named) == 1 and inspect.Parameter.KEYWORD_ONLY not in kinds
     if not matched and (len(required) == 1 or is_alone) and not spreads:
         return function(element)

@@ -9,8 +9,6 @@ own, and other rules:
   the third such pass is an error.
 """
 
-from __future__ import annotations
-
 import contextvars
 from collections import defaultdict
 from collections.abc import Mapping
@@ -27,28 +25,27 @@ _MAX_UNFINISHED = 2
 
 
 class Epochs:
+    """A plan's epoch counters: for each source of randomness, the counter that applies."""
+
     def __init__(self, plan: Node):
         self._plan = plan
         shares = [node for node in plan.walk() if _is_share(node)]
         self.ranks = [node for node in shares if isinstance(node, ForRank)]
         names: dict[Randomness, list[str]] = defaultdict(list)
-        # With ranks, the stages after them count by the pass's end too.
+        # The stages after `for_rank` also count an epoch only at the end of a pass.
         for share, scope in [*((x, x) for x in shares), *((x, plan) for x in self.ranks[-1:])]:
             for source in scope.random_sources():
                 names[source].append(_name_of(share))
-        self.counters: dict[Randomness, EpochCounter] = {
-            source: source.counter_of(" ".join(dict.fromkeys(names[source])))
-            if source in names
-            else source
-            for source in plan.random_sources()
-        }
+        self.counters: dict[Randomness, EpochCounter] = {x: x for x in plan.random_sources()}
+        for source, its_shares in names.items():
+            self.counters[source] = source.counter_of(" ".join(dict.fromkeys(its_shares)))
         self.is_shared = bool(shares)
 
     def next_draws(self) -> dict[Randomness, SeedAndEpoch]:
         return {x: SeedAndEpoch(x.seed, counter.next_epoch) for x, counter in self.counters.items()}
 
     def take(self) -> dict[Randomness, SeedAndEpoch]:
-        """The seeds and epochs of a new pass."""
+        """The seeds and epochs of a new pass. Advances the counters, unless the plan has ranks."""
         if self.ranks:
             self._require_a_new_order()
             return self.next_draws()
@@ -78,7 +75,7 @@ class Epochs:
 
 
 class PassCount:
-    """Moves the counters of shards and ranks as one of their passes goes on."""
+    """Advances or rewinds the epoch counters of shards and ranks as one pass proceeds."""
 
     def __init__(
         self, epochs: Epochs, draws: Mapping[Randomness, SeedAndEpoch], peek: int | None = 1
@@ -90,12 +87,12 @@ class PassCount:
             if counter is not source
         }
         self._peek = peek
-        """How many elements a peek asks for. `None` where another worker says if it was one."""
+        """How many elements a peek asks for. `None` if another worker makes that decision."""
         self._is_beyond_a_peek = False
         self._variables = contextvars.copy_context()
-        """They say where a graph's session counts, and a pass may be closed from outside it."""
-        # A loader's workers read ahead, by as much as timing allows, so they can't tell a peek in
-        # a way that all shards would agree on.
+        """The context holds a graph session's epochs, and a pass may be closed outside it."""
+        # How far a loader's workers read ahead depends on timing, so their shards could disagree
+        # on whether a pass was a peek.
         self._may_give_back = not self._has_ranks and peek == 1
         for counter in self._epochs if self._may_give_back else ():
             counter.unfinished = 1
@@ -135,7 +132,5 @@ def _is_share(node: Node) -> bool:
 
 
 def _name_of(share: Node) -> str:
-    """The same for a stage that a loop builds anew in each epoch, so that its count goes on."""
-    return (
-        f"{share.signature()} at {share.site}" if isinstance(share, ForRank) else share.signature()
-    )
+    """A key that survives rebuilding the stage in each epoch, so that its count continues."""
+    return share.signature() + (f" at {share.site}" if isinstance(share, ForRank) else "")

@@ -1,6 +1,4 @@
-"""`reduce`. A `scan` and a `take_while` just before it become a part of its own loop."""
-
-from __future__ import annotations
+"""Runs `reduce`, fusing a `scan` and a `take_while` just before it into one compiled loop."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -37,7 +35,7 @@ def reduced(node: Node, state: Any, function: Callable[[Any, Any], Any], name: s
     if may_compile and isinstance(scan, Scan) and scan.pure and not scan.draws:
         plan.rewritten = scan.input
         iterator = DatasetIterator(None).follow(Run.start(plan))
-        source: Elements = _Chained(iterator, scan, limit)
+        source: Elements = _FusedScan(iterator, scan, limit)
     else:
         source = Elements(iterator := DatasetIterator(None).follow(Run.start(plan)))
 
@@ -55,8 +53,8 @@ def reduced(node: Node, state: Any, function: Callable[[Any, Any], Any], name: s
     return holder[0]
 
 
-class _Chained(Elements):
-    """Its blocks are those of the scan's input."""
+class _FusedScan(Elements):
+    """Gives Python the scan's results, but gives a compiled loop blocks of the scan's input."""
 
     def __init__(self, iterator: DatasetIterator, scan: Scan, limit: TakeWhile | None):
         super().__init__(iterator)
@@ -66,9 +64,9 @@ class _Chained(Elements):
 
     def elements(self, done: int) -> Iterator[Any]:
         items = self.scanner.on_items(self._items(), itertools.count(done))
-        for element, _ in (
-            self._caller.on_items(items, itertools.count(done)) if self._caller else items
-        ):
+        if self._caller:
+            items = self._caller.on_items(items, itertools.count(done))
+        for element, _ in items:
             if type(element) is Failure:
                 raise element.deliver()
             if element is END:
@@ -85,7 +83,7 @@ class _Chained(Elements):
 class _Folding(Turn):
     def __init__(self, function: Callable[[Any, Any], Any], holder: list[Any], source: Elements):
         self._function, self._holder = function, holder
-        self._chain = source if isinstance(source, _Chained) else None
+        self._chain = source if isinstance(source, _FusedScan) else None
         self._structure = nest.structure_of(self._states())
 
     def read(self) -> list[Any] | None:
@@ -105,9 +103,8 @@ class _Folding(Turn):
             carried, state = self._structure.build(leaves)
             if chain is not None:
                 evaluator = chain.scan.analysis.evaluator
-                if evaluator is None or spec_of(chain.scanner.carried) != component(
-                    evaluator.program.input_spec, 0
-                ):
+                spec = spec_of(chain.scanner.carried)
+                if evaluator is None or spec != component(evaluator.program.input_spec, 0):
                     raise Raises
                 carried, element = inlined(evaluator.program, (carried, element))
             if predicate is not None:

@@ -1,11 +1,9 @@
-"""Lets a Python loop over a dataset skip the elements that a compiled loop can take for it.
+"""Fast-forwards a Python loop over a dataset, by running stretches of it as a compiled loop.
 
-Python runs the loop. Between two of its turns, a compiled loop may take many more, and put what it
-works out into the variables. It stops short of any turn that leaves the loop, raises, or does what
-can't be compiled, and of the turn before that, so that Python sets every variable as it would have.
+Python runs the loop. Between two turns (iterations), a compiled loop may run many more, and write
+its results to the variables. It stops before any turn that leaves the loop, raises, or can't be
+compiled, and before the preceding turn, so that Python sets every variable as it would have.
 """
-
-from __future__ import annotations
 
 import contextlib
 import itertools
@@ -25,33 +23,35 @@ from feedline.tracing.recording import inputs_of
 from feedline.tracing.sandbox import Sandbox
 
 WARM_UP = 4096
-"""The turns that Python takes before each look at whether the loop has become long."""
+"""How many turns Python runs between checks of whether the loop is worth compiling."""
 _STEPS_PER_TURN = 512
 _TURNS_PER_TRACE = 16_384
 _MAX_STEPS = 1500
 
 
 class Turn(ABC):
-    """A loop's body and variables, as they are at one moment. Making one may be refused."""
+    """A loop's body and variables at one moment. A constructor may raise `UntraceableError`."""
 
     remark = ""
 
     @abstractmethod
     def read(self) -> list[Any] | None:
-        """The variables' numbers and arrays, unless they hold something else by now."""
+        """The variables' numbers and arrays, or `None` if they now hold anything else."""
 
     @abstractmethod
     def write(self, leaves: list[Any]) -> None: ...
 
     @abstractmethod
     def step(self, sandboxed: Callable[[Any], Any]) -> Step:
-        """The body. It passes each function of the user's through `sandboxed`."""
+        """The body as a traceable function, with each user function wrapped by `sandboxed`."""
 
     def check(self, stepper: Stepper, sandboxes: Sequence[Sandbox]) -> None:  # noqa: B027
-        """Raise an `UntraceableError` if this is not to be compiled after all."""
+        """Raise an `UntraceableError` if the traced body must not be compiled after all."""
 
 
 class Forwarding:
+    """Drives one loop. `work` keys the warm-up count, which adds up over the loop's runs."""
+
     def __init__(self, source: LoopSource, turn: Callable[[], Turn], work: Hashable):
         self._source, self._new_turn, self._work = source, turn, work
         self._pace = Pace(_TURNS_PER_TRACE)
@@ -59,10 +59,10 @@ class Forwarding:
         self._has_skipped = False
         self.done = 0
         self.outcome = _obstacle(source.iterators)
-        """What became of the loop, once that is known."""
+        """Whether the loop was compiled, or why not. `None` until that is known."""
 
     def elements(self, *, judge: bool = False) -> Iterator[Any]:
-        """With `judge`, even a short loop is traced, for its `outcome`."""
+        """The elements left for Python. With `judge`, even a short loop is traced for `outcome`."""
         if self.outcome is not None:
             return self._source.elements(0)
         return self._forwarded(judge)
@@ -82,34 +82,30 @@ class Forwarding:
                 if judge:
                     self._prepared(self._source.upcoming(self.done, 1))
                     judge, count, self._ready = False, WARM_UP, None
-                elif (
-                    count_and_check(self._work, _STEPS_PER_TURN * count)
-                    and self._is_worth_skipping()
-                ):
+                elif self._is_worth_skipping(count):
                     count = self._skip()
                 else:
                     count = WARM_UP
 
-    def _is_worth_skipping(self) -> bool:
+    def _is_worth_skipping(self, turns: int) -> bool:
+        if not count_and_check(self._work, _STEPS_PER_TURN * turns):
+            return False
         runs = [iterator.run for iterator in self._source.iterators]
         left = (run.plan.written.cardinality - run.position for run in runs)
         ends_soon = self._ready is None and any(0 <= count < _TURNS_PER_TRACE for count in left)
         return not ends_soon and may_compile_loops()
 
     def _skip(self) -> int:
-        """Take as many turns as can be compiled, and say how many Python is to take next."""
+        """Run as many turns as possible compiled. Returns how many turns Python runs next."""
         has_obstacle = _obstacle(self._source.iterators)  # The body may have started one anew.
         upcoming = None if has_obstacle else self._source.upcoming(self.done, self._pace.span)
-        reached = 0
-        if (
-            upcoming
-            and (ready := self._prepared(upcoming))
-            and (leaves := ready[0].read()) is not None
-        ):
-            block = upcoming.block[: ready[1].most_rows]
-            reached, leaves = ready[1].advance(block, leaves)
-            ready[0].write(leaves)
-            self.outcome, self._has_skipped = f"compiled{ready[0].remark}", True
+        reached, ready = 0, self._prepared(upcoming)
+        if upcoming and ready and (leaves := ready[0].read()) is not None:
+            turn, stepper = ready
+            block = upcoming.block[: stepper.most_rows]
+            reached, leaves = stepper.advance(block, leaves)
+            turn.write(leaves)
+            self.outcome, self._has_skipped = f"compiled{turn.remark}", True
             for iterator in self._source.iterators:
                 iterator.run.advance(max(0, reached - 1))
             self.done += max(0, reached - 1)
@@ -129,18 +125,15 @@ class Forwarding:
                 self._ready = upcoming.block.layout, turn, _stepper(turn, upcoming)
                 self.outcome = f"compiled once it is long{turn.remark}"
             except (UntraceableError, MixedTextError) as error:
-                self.outcome = (
-                    "compiled at first, then " * self._has_skipped + f"plain Python: {error}"
-                )
+                earlier = "compiled at first, then " if self._has_skipped else ""
+                self.outcome = f"{earlier}plain Python: {error}"
         return self._ready and self._ready[1:]
 
 
 def _stepper(turn: Turn, upcoming: Upcoming) -> Stepper:
-    """Try the body as it is, and then rewritten."""
-    inputs = inputs_of(upcoming.block.element_spec)
-    inputs = tuple(
-        Value(Type.python(int)) if n in upcoming.counters else x for n, x in enumerate(inputs)
-    )
+    """Trace the body as written or, failing that, with its source rewritten."""
+    values = enumerate(inputs_of(upcoming.block.element_spec))
+    inputs = tuple(Value(Type.python(int)) if n in upcoming.counters else x for n, x in values)
     if (leaves := turn.read()) is None:
         raise UntraceableError("it carries more than numbers")
 

@@ -1,4 +1,4 @@
-"""Iterators."""
+"""The public `Iterator`, its implementations, and their clean-up at exit and after a fork."""
 
 from __future__ import annotations
 
@@ -172,7 +172,7 @@ class Iterator(ABC):
 
 
 class DatasetIterator(Iterator):
-    """Not started until `start` or an initializer is called."""
+    """The iterator over a dataset. It has no run until `start`, `follow` or an initializer."""
 
     def __init__(self, node: Node | None, spec: Spec = None):
         self.node = node
@@ -192,7 +192,7 @@ class DatasetIterator(Iterator):
         return self
 
     def copy(self) -> DatasetIterator | None:
-        """Another at the same point of the same pass, if this one has been started."""
+        """A new iterator at the same point of the same pass, or `None` if not started."""
         if (run := self._run) is None:
             return None
         twin = Run(run.plan, run.context, run.position, run.cursor.state(run.position))
@@ -261,19 +261,19 @@ class DatasetIterator(Iterator):
         """As `close`, but a pass that has reached its end keeps its workers for the next."""
         if (run := self._run) is not None:
             run.cancel()
-            # As from a signal handler. The `next` that it interrupted closes on its way out.
+            # A signal handler has interrupted `next`, which closes the run on its way out.
             if _is_held_here(self.lock):
                 return
             with self.lock:
                 run.close(for_good=for_good)
 
     def __dir__(self) -> list[str]:
-        """What a prompt completes: the names of `Iterator`. The rest is for feedline's loops."""
+        """Offer only `Iterator`'s public names for completion. The rest are internal."""
         return dir(Iterator)
 
     def __del__(self) -> None:
-        # Not by `weakref.finalize`, which would keep the cursors alive. A failure that they hold
-        # may lead back here, through its traceback.
+        # `weakref.finalize` would hold the cursors, and through a failure's traceback they may
+        # refer to this iterator, which would then never be collected.
         if self._run is not None:
             self._run.close()
 
@@ -312,7 +312,7 @@ class MappedIterator(Iterator):
 
 @contextlib.contextmanager
 def one_pass(dataset: Any) -> Generator[DatasetIterator]:
-    """For a loop that feedline runs for the user, perhaps in every epoch."""
+    """An iterator for a loop that feedline runs. A finished pass keeps its workers for the next."""
     iterator = iter(dataset)
     try:
         yield iterator
@@ -328,7 +328,7 @@ def require_fit(expected: Spec, found: Spec) -> None:
 
 
 def _is_held_here(lock: threading.RLock) -> bool:
-    """Whether this thread holds a lock. A condition refuses to notify if it does not."""
+    """Whether this thread holds a lock, found by way of `notify`, which raises if it does not."""
     try:
         threading.Condition(lock).notify(0)
     except RuntimeError:

@@ -1,8 +1,5 @@
 """What a loop runs over: one element at a time for Python, or a block for a compiled loop."""
 
-from __future__ import annotations
-
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -17,31 +14,26 @@ from feedline.iteration.iterator import DatasetIterator
 class Upcoming(NamedTuple):
     block: Columns
     counters: frozenset[int] = frozenset()
-    """The leaves that are Python's integers."""
+    """The indices of the leaves that are Python integers, as from `range` or `enumerate`."""
 
 
 class LoopSource(ABC):
     """What a loop runs over. `done` is always the number of turns so far."""
 
-    @property
-    @abstractmethod
-    def iterators(self) -> list[DatasetIterator]: ...
+    iterators: Sequence[DatasetIterator] = ()
 
     @abstractmethod
     def elements(self, done: int) -> Iterator[Any]: ...
 
     @abstractmethod
     def upcoming(self, done: int, most: int) -> Upcoming | None:
-        """Some of the next elements, which stay to be taken."""
+        """Up to `most` of the next elements as columns, without consuming them, or `None`."""
 
 
 class Elements(LoopSource):
     def __init__(self, iterator: DatasetIterator):
         self._iterator = iterator
-
-    @property
-    def iterators(self) -> list[DatasetIterator]:
-        return [self._iterator]
+        self.iterators = [iterator]
 
     def elements(self, done: int) -> Iterator[Any]:
         return self._iterator
@@ -57,10 +49,6 @@ class Counting(LoopSource):
 
     def __init__(self, numbers: range):
         self._numbers = numbers
-
-    @property
-    def iterators(self) -> list[DatasetIterator]:
-        return []
 
     def elements(self, done: int) -> Iterator[Any]:
         return iter(self._numbers[done:])
@@ -78,10 +66,7 @@ class Zipped(LoopSource):
 
     def __init__(self, sources: Sequence[LoopSource], strict: bool):
         self._sources, self._strict = sources, strict
-
-    @property
-    def iterators(self) -> list[DatasetIterator]:
-        return [iterator for source in self._sources for iterator in source.iterators]
+        self.iterators = [iterator for source in sources for iterator in source.iterators]
 
     def elements(self, done: int) -> Iterator[Any]:
         return zip(*(source.elements(done) for source in self._sources), strict=self._strict)
@@ -93,15 +78,10 @@ class Zipped(LoopSource):
             if (part := source.upcoming(done, most)) is None:
                 return None
             parts[source], most = part, len(part.block)
-        return _side_by_side([parts[source] for source in self._sources])
-
-
-def _side_by_side(parts: Sequence[Upcoming]) -> Upcoming:
-    count = min(len(part.block) for part in parts)
-    firsts = itertools.accumulate((len(part.block.columns) for part in parts), initial=0)
-    counters = {
-        first + n for part, first in zip(parts, firsts, strict=False) for n in part.counters
-    }
-    blocks = [part.block[:count] for part in parts]
-    block = Columns.side_by_side(nest.structure_of((0,) * len(parts)), blocks)
-    return Upcoming(block, frozenset(counters))
+        blocks, counters, first_leaf = [], set[int](), 0
+        for part in (parts[source] for source in self._sources):
+            blocks.append(part.block[:most])  # No part is shorter than the last one read.
+            counters.update(first_leaf + leaf for leaf in part.counters)
+            first_leaf += len(part.block.columns)
+        block = Columns.side_by_side(nest.structure_of((0,) * len(blocks)), blocks)
+        return Upcoming(block, frozenset(counters))

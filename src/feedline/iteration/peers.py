@@ -3,14 +3,12 @@
 Nothing here waits for another rank. The first to arrive leaves a value, and the others compare.
 """
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from feedline.base.errors import InvalidArgumentError, LeakError
 from feedline.base.extras import require_internal
@@ -25,7 +23,7 @@ _passes: Counter[str] = Counter()
 """How many passes of each name this process has compared."""
 
 
-def require_the_groups_place(rank: ForRank) -> None:
+def require_rank_matches_group(rank: ForRank) -> None:
     if not rank.defaults or (place := running_place()) is None:
         return
     if any(getattr(rank, name) != getattr(place, name) for name in rank.defaults):
@@ -46,15 +44,15 @@ class Peers:
         self._name: str | None = None
 
     @classmethod
-    def of(cls, ranks: list[ForRank], *, is_counted: bool) -> Peers | None:
-        """`None` unless a running group's processes are these very ranks."""
+    def of(cls, ranks: list[ForRank], *, is_counted: bool) -> Self | None:
+        """The peers of the last `for_rank`, or `None` unless it matches a running process group."""
         if not ranks or ranks[-1].requirement is not RANKS or (group := torch_group()) is None:
             return None
         is_same = (group.rank(), group.size()) == (ranks[-1].rank, ranks[-1].world_size)
         return cls(group, ranks[-1], is_counted=is_counted) if is_same else None
 
     def compare(self, context: Context) -> None:
-        """First called as a pass goes beyond a peek, since one rank may take those alone."""
+        """Raise `LeakError` if ranks disagree. Skipped for a peek, which a rank may do alone."""
         observations: list[tuple[str, Observation]] = []
         if self._name is None:
             # Passes belong together if they began between the same two collective operations.

@@ -1,7 +1,5 @@
 """A dataset made ready to run: analysed, rewritten, and able to encode and decode its states."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -15,14 +13,9 @@ from feedline.engine.node import Node
 from feedline.engine.opened_files import OpenedFiles
 from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.files.file_list import restore_files
-from feedline.iteration.checkpoint import (
-    Checkpoint,
-    Fingerprint,
-    require_resumable,
-    warn_of_external_state,
-)
+from feedline.iteration.checkpoint import Checkpoint, StateCodec, check_external_state
 from feedline.iteration.epochs import Epochs
-from feedline.iteration.peers import require_the_groups_place
+from feedline.iteration.peers import require_rank_matches_group
 from feedline.leaks.cuts import require_seeded_splits
 from feedline.leaks.placement import guarded
 from feedline.ops.calling.user_function import AnalysedNode
@@ -35,7 +28,7 @@ from feedline.rewrite.rules import plan_inner, rewrite
 
 
 class Plan:
-    """A dataset made ready to run, with what its functions capture now."""
+    """A dataset's tree as `written` and as `rewritten`, with its functions' captures as of now."""
 
     def __init__(self, node: Node):
         self.node, self._options = node, options_of(node)
@@ -57,50 +50,49 @@ class Plan:
 
     def encode(self, checkpoint: Checkpoint) -> dict[str, Any]:
         self._check_external_state()
-        return self._fingerprint.encode(checkpoint)
+        return self._codec.encode(checkpoint)
 
     def decode(self, state: Mapping[str, Any]) -> tuple[Checkpoint, OpenedFiles]:
         """Raises `CheckpointError` if the state is another pipeline's, or a file has changed."""
-        saved = self._fingerprint.decode(state)
+        saved = self._codec.decode(state)
         return saved, restore_files(self.written, saved.files)
 
     def next_state(self) -> dict[str, Any]:
         """The state in which the next pass would start."""
         draws = self.epochs.next_draws()
         next_epochs = {source: draws[source].epoch + 1 for source in self.epochs.counters}
-        return self.encode(Checkpoint(0, None, draws, next_epochs, None))
+        return self.encode(Checkpoint(0, None, draws, next_epochs))
 
-    def open(self, context: Context, position: int, hints: State) -> Cursor:
-        """Also from the hints of a `for_rank` or a `distribute` that this plan lacks, if it can."""
-        kinds, start = set(map(type, self.written.walk())) if hints else set(), position
+    def open(self, context: Context, position: int, state: State) -> Cursor:
+        """Open the cursors. The state may be from a plan with `distribute`, where that is safe."""
+        kinds, start = set(map(type, self.written.walk())) if state else set(), position
         if Distribute not in kinds:
-            start, hints = ON_CLUSTER.start_for(position, hints)
+            start, state = ON_CLUSTER.start_for(position, state)
         for kind, key in ((Distribute, ON_CLUSTER.key), (ForRank, DROPPED)):
-            if kind not in kinds and _has_key(hints, key):
+            if kind not in kinds and _has_key(state, key):
                 raise CheckpointError(
                     f"The state counts the elements of a {kind.kind}, which this pipeline lacks. "
                     "Put it back, with any number of ranks."
                 )
-        return self.rewritten.open(context, start, hints).advance_to(position)
+        return self.rewritten.open(context, start, state).advance_to(position)
 
     def require_own_rows(self, draws: Mapping[Randomness, SeedAndEpoch]) -> None:
-        """The checks that building a stage came too early for."""
+        """The leak checks that need a pass's seeds or process group, so could not run earlier."""
         require_seeded_splits(self.written, draws)
         for rank in self.epochs.ranks:
-            require_the_groups_place(rank)
+            require_rank_matches_group(rank)
 
     def _check_external_state(self) -> None:
-        """Again whenever a function has made a new form of dataset."""
+        """Runs on the first save, and again whenever a function has made a new form of dataset."""
         forms = sum(len(node.inner_datasets()) for node in self.written.walk())
         if forms != self._forms_checked:
             policy = self._options.external_state
-            require_resumable(self.written, policy)
-            self._has_warned = self._has_warned or warn_of_external_state(self.written, policy)
+            self._has_warned = check_external_state(self.written, policy, self._has_warned)
             self._forms_checked = forms
 
     @cached_property
-    def _fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.written)
+    def _codec(self) -> StateCodec:
+        return StateCodec(self.written)
 
 
 def _has_key(state: object, key: str) -> bool:

@@ -1,7 +1,5 @@
 """One pass over a plan."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import functools
@@ -9,7 +7,7 @@ import itertools
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 from feedline.base.errors import Cancelled, InvalidArgumentError
 from feedline.data.block import Block, Item
@@ -27,14 +25,14 @@ from feedline.ops.passthrough.progress import Progress
 
 
 class Run:
-    """The open cursors of an iterator. Whoever takes from `items` adds to `position`."""
+    """The open cursors of one pass. The caller increments `position` for each of `items` taken."""
 
     def __init__(
         self,
         plan: Plan,
         context: Context,
         position: int = 0,
-        hints: State = None,
+        state: State = None,
         *,
         count: PassCount | None = None,
         peers: Peers | None = None,
@@ -45,15 +43,15 @@ class Run:
         self.position = position
         """How many elements have been delivered."""
         self.skipped = 0
-        """How many of those were left to a loader's other workers."""
+        """How much of `position` was skipped, being left to a loader's other workers."""
         self.count, self._peers, self._refusal = count, peers, refusal
         self._closing = self._has_ended = False
-        self._open(hints)
-        self.items = self._stream = self._followed(self.cursor.items())
+        self._open(state)
+        self.items = self._stream = self._with_checks(self.cursor.items())
 
     @classmethod
-    def start(cls, plan: Plan, epoch: int | None = None) -> Run:
-        """If the pass may not run, its first read says so. A state can be loaded before that."""
+    def start(cls, plan: Plan, epoch: int | None = None) -> Self:
+        """Start a pass. A refusal is raised by the first read, so a state can be loaded first."""
         epochs = plan.epochs
         draws = epochs.next_draws() if epoch is None else fixed_epoch(list(epochs.counters), epoch)
         try:
@@ -66,41 +64,38 @@ class Run:
         return cls(plan, plan.context(draws), count=count, peers=peers)
 
     @classmethod
-    def start_as_worker(cls, plan: Plan, draws: Iterable[SeedAndEpoch], peek: int | None) -> Run:
-        """One of several runs of a pass, for which one worker has taken the epochs."""
+    def start_as_worker(cls, plan: Plan, draws: Iterable[SeedAndEpoch], peek: int | None) -> Self:
+        """Start a loader worker's part of a pass, with the epochs that the first worker took."""
         context = plan.context(dict(zip(plan.epochs.counters, draws, strict=True)))
         plan.require_own_rows(context.draws)
         context = dataclasses.replace(context, observations=deque())
         return cls(plan, context, count=PassCount(plan.epochs, context.draws, peek))
 
     @classmethod
-    def restore(cls, plan: Plan, state: Mapping[str, Any]) -> Run:
+    def restore(cls, plan: Plan, state: Mapping[str, Any]) -> Self:
         saved, files = plan.decode(state)
         context = dataclasses.replace(plan.context(saved.draws), files=files)
         for source, draw in saved.draws.items():
             source.restored_seed = draw.seed
         plan.require_own_rows(saved.draws)
         peers = Peers.of(plan.epochs.ranks, is_counted=True)
-        run = cls(plan, context, saved.position, saved.hints, peers=peers)
+        run = cls(plan, context, saved.position, saved.cursor_state, peers=peers)
         for source, counter in plan.epochs.counters.items():
             source.seed, counter.next_epoch = saved.draws[source].seed, saved.next_epochs[source]
         return run
 
     def save(self) -> dict[str, Any]:
         position, draws, epochs = self.position, self.context.draws, self.plan.epochs
-        # What is restored is no peek, and with ranks nothing would count it at its end.
-        next_epochs = {
-            source: draws[source].epoch + 1
-            if epochs.ranks
-            else max(counter.next_epoch, (draws[source].epoch + 1) * bool(self.count))
-            for source, counter in epochs.counters.items()
-        }
-        hints = self.cursor.state(position)
+        # A restored pass is never a peek, and with ranks nothing would count it at its end.
+        next_epochs = {source: draws[source].epoch + 1 for source in epochs.counters}
+        for source, counter in () if epochs.ranks else epochs.counters.items():
+            next_epochs[source] = max(counter.next_epoch, next_epochs[source] if self.count else 0)
+        state = self.cursor.state(position)
         files = save_files(self.plan.written, self.context.files)
-        return self.plan.encode(Checkpoint(position, hints, draws, next_epochs, files))
+        return self.plan.encode(Checkpoint(position, state, draws, next_epochs, files))
 
     def peek(self) -> bool:
-        """Whether there is another item, which stays to be taken."""
+        """Whether there is another item. It is not consumed."""
         try:
             self.items = itertools.chain([next(self.items)], self._stream)
         except BaseException as error:
@@ -110,7 +105,7 @@ class Run:
         return True
 
     def why_not_in_blocks(self) -> str | None:
-        """Why `upcoming` can't be used, if it can't."""
+        """The reason why `upcoming` can't be used, or `None` if it can."""
         options = self.context.options
         if options.debug or options.optimize is False:
             return "debug=True" if options.debug else "optimize=False"
@@ -122,7 +117,7 @@ class Run:
         return f"{culprit or 'its dataset'} gives one element at a time"
 
     def upcoming(self) -> Block | None:
-        """The next elements, which stay to be taken."""
+        """The next elements as a block, without consuming them. `None` at the end."""
         cursor = self.cursor
         if cursor.closed:
             return None
@@ -138,24 +133,24 @@ class Run:
         return cursor.current and cursor.current[self.position - cursor.position :]
 
     def advance(self, count: int) -> None:
-        """Count fewer elements than `upcoming` gave as delivered."""
+        """Count `count` elements as delivered. It must be less than the length of `upcoming`."""
         self.position += count
         rest: Any = self.upcoming()
         items = itertools.chain.from_iterable(map(Block.items, [rest]))
-        self.items = self._stream = self._followed(itertools.chain(items, self.cursor.items()))
+        self.items = self._stream = self._with_checks(itertools.chain(items, self.cursor.items()))
         if count:
             self._reach(self.position - 1)
 
     def skip(self, count: int) -> None:
-        """For a loader's worker, whose last stage gives one element at a time."""
+        """Skip other workers' elements. The last stage must give one element at a time."""
         skipped = self.cursor.skip(count)
         self.position += skipped
         self.skipped += skipped
 
     def unwind(self, error: BaseException) -> bool:
-        """Release the cursors that an exception has passed through, and say if it means the end.
+        """Release the cursors after an exception. Returns whether it marks the end of the pass.
 
-        If not, as after Ctrl-C, they reopen when asked for more.
+        If not, as after Ctrl-C, the cursors reopen on the next read.
         """
         if isinstance(error, StopIteration) or (isinstance(error, Cancelled) and self._closing):
             if not self._closing:
@@ -169,7 +164,7 @@ class Run:
         return False
 
     def leave_to_parent(self) -> None:
-        """After a fork, when the threads are gone and open files share their offsets."""
+        """In a forked child, drop the parent's threads and files. The next read reopens them."""
         if not self._closing:
             self.items = self._stream = self._resume()
             self.cursor.abandon()
@@ -186,12 +181,11 @@ class Run:
             self.context.resources.cancel()
 
     def close(self, *, for_good: bool = False) -> None:
-        """Workers stay for the next pass if this one reached its end, unless `for_good`."""
+        """Release everything, but keep the workers of a finished pass unless `for_good`."""
         self._closing = True
         self.items = self._stream = iter(())
-        if self.count is not None and not (
-            self.position or self.cursor.position or self._has_ended
-        ):
+        has_started = self.position or self.cursor.position or self._has_ended
+        if self.count is not None and not has_started:
             self.count.give_back()
         self._release(keeps_workers=self._has_ended and not for_good)
 
@@ -204,24 +198,24 @@ class Run:
         finally:
             resources.release(for_next_pass=keeps_workers)
 
-    def _open(self, hints: State) -> None:
+    def _open(self, state: State) -> None:
         resources = PassResources(functools.partial(_take_state, weakref.ref(self)))
         self.context = dataclasses.replace(self.context, resources=resources)
         if self._refusal is not None:
             self.cursor: Cursor = _RefusingCursor(self._refusal)
             return
         try:
-            self.cursor = self.plan.open(self.context, self.position, hints)
+            self.cursor = self.plan.open(self.context, self.position, state)
         except BaseException:
             resources.release()
             raise
 
     def _resume(self) -> Iterator[Item]:
         self._open(self.cursor.state(self.position))
-        yield from self._followed(self.cursor.items())
+        yield from self._with_checks(self.cursor.items())
 
-    def _followed(self, items: Iterator[Item]) -> Iterator[Item]:
-        """The same items, with a call of `_reach` before some. Those in between cost no call."""
+    def _with_checks(self, items: Iterator[Item]) -> Iterator[Item]:
+        """`items`, with a call of `_reach` at each checked position and no overhead in between."""
         if self.count is None and self._peers is None:
             return items
         return itertools.chain.from_iterable(_stretches(weakref.proxy(self), items))

@@ -12,7 +12,7 @@ _QUICK_CALL = 20e-6
 
 
 def advice(slowest: Stage, last: Stage, cores: int, busy_cores: float) -> str:
-    """`busy_cores` is how many the whole process kept busy."""
+    """One sentence of advice. `busy_cores` is how many cores the process kept busy on average."""
     node = slowest._node.stage if isinstance(slowest._node, Deferred) else slowest._node
     finding = node.analysis.finding if isinstance(node, AnalysedNode) else None
     waits = slowest.processor_seconds < _MOSTLY * slowest.seconds
@@ -28,9 +28,8 @@ def advice(slowest: Stage, last: Stage, cores: int, busy_cores: float) -> str:
         return f"Rewrite its function so that it runs on blocks. It does not, as {finding.reason}."
     if node.takes_workers and (finding is not None or waits):
         if parallel is None:
-            return "Pass it num_parallel_calls=fl.AUTOTUNE" + (
-                ", since it mostly waits." if waits else ', and executor="process" if it is Python.'
-            )
+            end = ", since it mostly waits" if waits else ', and executor="process" if it is Python'
+            return f"Pass it num_parallel_calls=fl.AUTOTUNE{end}."
         if takes_turns:
             return 'Pass it executor="process". Its threads take turns, so it holds the GIL.'
         if waits and slowest.parallelism == getattr(node, "cycle_length", None):

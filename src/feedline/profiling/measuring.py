@@ -1,7 +1,5 @@
 """Runs a pass with a meter on each stage. The plan that is measured is the one that would run."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import functools
@@ -51,14 +49,14 @@ def _stage_of(node: Node, meters: dict[Node, Meter]) -> Stage:
 
 
 def _metered(meters: dict[Node, Meter], original: Node) -> Node:
-    """A copy of the same class, since stages look at their neighbours' classes."""
+    """A timed copy of a node. Not a wrapper, since stages look at their neighbours' classes."""
     meters[node := copy.copy(original)] = meter = Meter()
     opening, gathering = node.open, node.gatherer
 
-    def counted(way: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    def counted(method: str, function: Callable[..., Any], *arguments: Any) -> Any:
         block = meter.timed(function, *arguments)
         with meter.lock:
-            meter.elements[way] += len(block or ())
+            meter.elements[method] += len(block or ())
         return block
 
     def items(cursor: Cursor) -> Iterator[Item]:
@@ -71,7 +69,7 @@ def _metered(meters: dict[Node, Meter], original: Node) -> Node:
 
     def open(*arguments: Any) -> Cursor:
         cursor = meter.timed(opening, *arguments)
-        if "_produce" not in vars(cursor):  # A stage with nothing to do gives its input's.
+        if "_produce" not in vars(cursor):  # A no-op stage returns its input's cursor.
             vars(cursor).update(
                 _produce=functools.partial(counted, "blocks", cursor._produce),
                 _skip=functools.partial(meter.timed, cursor._skip),

@@ -1,7 +1,5 @@
 """A profile, as a table and as a page."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from html import escape
@@ -41,9 +39,9 @@ class Profile:
     steps: int
     """How many elements came out."""
     seconds: float
-    """How long that took."""
+    """The wall-clock time of the whole measurement."""
     seconds_to_first: float
-    """How long the first of them took."""
+    """The time until the first element came out."""
     _cores: int
     _processor_seconds: float
 
@@ -64,7 +62,7 @@ class Profile:
         return advice(self.bottleneck, self._last, self._cores, busy)
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
-        """One page that needs no other file. Given a path, it is written there too."""
+        """The report as a self-contained HTML page, which is also written to `path` if given."""
         page = _PAGE.format(self._repr_html_())
         if path is not None:
             with open(path, "w", encoding="utf-8") as file:

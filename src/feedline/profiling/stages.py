@@ -15,12 +15,12 @@ class Stage:
     _node: Node = field(repr=False)
     inputs: tuple[Stage, ...]
     seconds: float
-    """Of its own work, on all of its threads together."""
+    """The time spent in the stage's own work, summed over its threads."""
     processor_seconds: float
     elements: int
     parallelism: int
     queue_fill: float | None
-    """The share of its queue that was ready when its consumer came, if it has one."""
+    """How full the stage's queue was on average when read, or `None` if it has no queue."""
 
     @property
     def name(self) -> str:
@@ -36,7 +36,7 @@ class Stage:
 
     @property
     def load(self) -> float:
-        """How long its work would take if it never had to wait for another stage."""
+        """The seconds that the stage would take if it never had to wait for another stage."""
         return self.seconds / self.parallelism
 
     def walk(self) -> Iterator[Stage]:
