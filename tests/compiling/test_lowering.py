@@ -88,7 +88,7 @@ def lowered(function, table):
 
 def assert_same_rows(function, loop, table):
     """Gives how many rows the loop took."""
-    results, taken = loop.room(ROWS), 0
+    results, taken = loop.allocate_results(ROWS), 0
     for row in range(ROWS):
         if loop(table, (), results, range(row, row + 1)) > row:
             taken += 1

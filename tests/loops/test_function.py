@@ -271,7 +271,7 @@ def a_pattern_that_assigns():
     return last
 
 
-@case("plain Python: it reaches one of its variables in a second way")
+@case("plain Python: it reaches one of its variables under a second name")
 def a_class_attribute_read_through_an_instance():
     kind, total = type("Counted", (), {"count": 0}), 0
     instance = kind()
@@ -299,7 +299,7 @@ def heavy_work_in_a_rare_branch():
     return total
 
 
-@case("plain Python: it reaches one of its variables in a second way")
+@case("plain Python: it reaches one of its variables under a second name")
 def a_helper_that_reads_a_variable():
     total = 0.0
 

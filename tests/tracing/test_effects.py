@@ -19,7 +19,6 @@ import pytest
 
 import feedline as fl
 from feedline.tracing.inspection import instructions
-from feedline.tracing.sandbox import Sandbox
 from tests.tracing.oracle import bodies, expressions
 
 HELPERS = """
@@ -366,7 +365,6 @@ def test_scikit_learn_draws_unless_it_is_given_a_seed():
 )
 def test_keyed_draws_are_found_in_a_function_that_does_not_trace(body, expected):
     assert mapped(define(body))._node.analysis.reaches_keyed_draws == expected
-    assert Sandbox(define(body)).reaches_keyed_draws == expected
 
 
 @pytest.mark.parametrize(

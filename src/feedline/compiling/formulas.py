@@ -4,8 +4,6 @@ Only what gives exactly NumPy's or Python's bits is here. NumPy's `exp` and its 
 vector code of its own for them.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator
@@ -22,7 +20,6 @@ from feedline.tracing.primitives.comparisons import COMPARISONS
 from feedline.tracing.primitives.elementwise import CAST, ELEMENTWISE, loop_dtypes
 from feedline.tracing.rules.numpy_rules import clip_above, clip_below
 
-_NAMES = {"i": "int", "u": "uint", "f": "float"}
 _SIGNS: dict[Any, str] = {
     **dict(zip(COMPARISONS, ("==", "!=", "<", "<=", ">", ">="), strict=True)),
     np.bitwise_and: "&",
@@ -50,25 +47,25 @@ _OTHERS: dict[Any, str] = {
 }
 _CHOOSING = (np.maximum, np.minimum, np.fmax, np.fmin, np.clip, clip_above, clip_below)
 UNLIKE_ZEROS = "({0} == 0) & ({1} == 0) & (np.copysign(1.0, {0}) != np.copysign(1.0, {1}))"
-"""Which of 0.0 and -0.0 is the larger depends on the loop that NumPy picks."""
+"""The test for a pair of 0.0 and -0.0. NumPy's loops differ on which of them is larger."""
 _FROM_LIBM = "exp expm1 log log10 log1p pow sin cos tan asin acos atan atan2 sinh cosh tanh".split()
 """Python and Numba both call the C library for these."""
 
 
 class Formula(NamedTuple):
-    """In its templates, `{0}` is the first operand."""
+    """The source of an elementwise step. In the templates, `{0}` is the first operand."""
 
     dtypes: Sequence[np.dtype[Any]]
     """What the operands are converted to."""
     result: str
     refusals: Sequence[str] = ()
-    """When the row has to be left to NumPy or Python. These see the operands unconverted."""
+    """Conditions on the unconverted operands under which a row falls back to NumPy or Python."""
     must_be_finite: bool = False
-    """Whether a result that is not finite leaves the row too, since `math` may raise for it."""
+    """Whether a row with a non-finite result falls back too, since `math` may raise for it."""
 
 
 def formula_of(step: Value) -> Formula | None:
-    """`None` if the step has none that is sure to give the same bits."""
+    """A step's formula, or `None` if no formula is sure to give the same bits."""
     parameters, operands = dict(step.parameters), step.operands
     function: Any = parameters.get("function")
     if step.primitive is CAST:
@@ -89,7 +86,7 @@ def formula_of(step: Value) -> Formula | None:
     if len(set(numbers)) > 1 or not all(map(is_supported, dtypes)):
         return None
     formula = _numpy_arithmetic(function, dtypes)
-    # One of Python's integers takes after the other operands, and has to fit.
+    # A Python integer is converted to the other operands' dtype, and has to fit.
     narrowed = [
         _does_not_fit(x.type.dtype, dtype).replace("{0}", f"{{{n}}}")
         for n, (x, dtype) in enumerate(zip(operands, dtypes, strict=True))
@@ -100,7 +97,7 @@ def formula_of(step: Value) -> Formula | None:
 
 
 def overflow_of(step: Value) -> str | None:
-    """The refusal of the rows for which one of NumPy's scalars would report an overflow."""
+    """The condition under which a NumPy scalar would report an overflow at this step, if any."""
     parameters = dict(step.parameters)
     function, dtype = parameters.get("function"), step.type.dtype
     if step.primitive is not ELEMENTWISE:
@@ -108,12 +105,9 @@ def overflow_of(step: Value) -> str | None:
     if not may_overflow(step.type, function, parameters.get("spelling")):
         return None
     if function in (np.negative, np.absolute):
-        is_signed = dtype.kind == "i"
-        return (
-            f"{{0}} == {np.iinfo(dtype).min}"
-            if is_signed
-            else f"({{0}} != 0) & {function is np.negative}"
-        )
+        if dtype.kind == "i":
+            return f"{{0}} == {np.iinfo(dtype).min}"
+        return f"({{0}} != 0) & {function is np.negative}"
     roughly = _WRAPPING[function].format("np.float64({0})", "np.float64({1})")
     wrapped = converted(_WRAPPING[function].format("np.uint64({0})", "np.uint64({1})"), dtype)
     return f"abs({roughly} - {wrapped}) > {2.0 ** (8 * dtype.itemsize - 1)}"
@@ -124,10 +118,10 @@ def is_supported(dtype: Any) -> bool:
 
 
 def converted(source: str, dtype: np.dtype[Any]) -> str:
-    """The source of a number, as one of another dtype."""
+    """Wrap the source of a number in a conversion to `dtype`."""
     if dtype.kind == "b":
         return f"({source} != 0)"
-    return f"np.{_NAMES[dtype.kind]}{8 * dtype.itemsize}({source})"
+    return f"np.{dtype.name}({source})"
 
 
 def _places(count: int) -> list[str]:
@@ -206,11 +200,9 @@ def _python_arithmetic(step: Value, function: Any) -> Formula | None:
         limit = python_numbers.LARGEST_AS_FLOAT
         refusals += [f"{{{n}}} > {limit} or {{{n}}} < -{limit}" for n in integers]
     if dtype.kind == "i" and function in (*python_numbers.GROWING, np.left_shift):
-        first = "np.float64({0})"
-        roughly = _WRAPPING.get(
-            function, "{0} * 2.0 ** {1}" if function is np.left_shift else "{0}"
-        )
-        refusals.append(f"abs({roughly.format(first, '{1}')}) >= {python_numbers.LARGEST}")
+        otherwise = "{0} * 2.0 ** {1}" if function is np.left_shift else "{0}"
+        roughly = _WRAPPING.get(function, otherwise).format("np.float64({0})", "{1}")
+        refusals.append(f"abs({roughly}) >= {python_numbers.LARGEST}")
     return formula._replace(refusals=refusals)
 
 

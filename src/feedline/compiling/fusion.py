@@ -1,6 +1,4 @@
-"""Runs a long map's arithmetic in one pass, with no array for what lies between its steps."""
-
-from __future__ import annotations
+"""Fuses a long-running map's arithmetic into loops that need no intermediate arrays."""
 
 import dataclasses
 import itertools
@@ -21,7 +19,7 @@ from feedline.data.components import name_of
 from feedline.data.elements import Array
 from feedline.engine.draws import DrawPositions
 from feedline.tracing.composition import replaced
-from feedline.tracing.ir.program import Primitive, Region, Value
+from feedline.tracing.ir.program import Primitive, Region, Value, values_among
 from feedline.tracing.primitives.arranging import RESHAPE
 from feedline.tracing.primitives.branches import BRANCH, PICK, several
 from feedline.tracing.primitives.elementwise import CONSTANT, RETYPE
@@ -29,7 +27,7 @@ from feedline.tracing.primitives.evaluator import Evaluator, Machine
 from feedline.tracing.primitives.indexing import SLICE
 
 _FREE = (SLICE, RESHAPE, RETYPE, CONSTANT, PICK)
-"""NumPy makes no pass for these."""
+"""The primitives that cost NumPy no pass over the data."""
 _MAX_STEPS = 300  # The time to compile grows faster than the number of steps.
 _MAX_FAILURES = 3
 
@@ -38,7 +36,7 @@ _agrees: dict[str, bool] = {}
 
 
 class FusingEvaluator(Evaluator):
-    """An evaluator that counts its work, and changes to compiled loops once that is long."""
+    """An evaluator that counts its work, and switches to compiled loops once that pays."""
 
     def __init__(self, plain: Evaluator):
         self._plain, self.program = plain, plain.program
@@ -62,7 +60,7 @@ class FusingEvaluator(Evaluator):
         if isinstance(block, Selected):
             rows, pairs = block.indices, zip(block.source.columns, self.program.inputs, strict=True)
             columns: list[Any] = [
-                _Rows(x, rows) if value in gathered else x if x is None else _taken(x, rows)
+                _Gather(x, rows) if value in gathered else x if x is None else _taken(x, rows)
                 for x, value in pairs
             ]
             block = Columns(block.structure, columns, len(block), block.origins)
@@ -92,7 +90,7 @@ class FusingEvaluator(Evaluator):
         return Evaluator(dataclasses.replace(program, steps=steps, outputs=outputs)), gathered
 
 
-class _Rows(NamedTuple):
+class _Gather(NamedTuple):
     """Some rows of a column, not yet gathered."""
 
     source: Any
@@ -107,18 +105,18 @@ def _taken(source: Any, rows: Array) -> Any:
 
 
 def _kind_of(step: Value) -> Hashable:
-    """Equal for the same step in each pass, whatever its constants are then."""
+    """A key for a step that is the same in every pass, whatever the step's constants are."""
     return step.primitive, name_of(dict(step.parameters).get("function")), str(step.type)
 
 
 def _work_of(step: Value) -> int:
-    return max(x.type.size for x in (step, *step.operands) if isinstance(x, Value))
+    return max(x.type.size for x in (step, *values_among(step.operands)))
 
 
 def _can_fuse(step: Value) -> bool:
     if step.primitive is PICK:
         return step.operands[0].primitive is BRANCH and _can_fuse(step.operands[0])
-    values = [x for x in step.operands if isinstance(x, Value)] if step.primitive is BRANCH else []
+    values = values_among(step.operands if step.primitive is BRANCH else ())
     return all(is_plain(x.type) for x in values) and all(map(can_lower, Region((step,), ()).walk()))
 
 
@@ -141,7 +139,7 @@ def _as_one_step(region: Region, gathered: set[Value]) -> Region:
 
 
 class _FusedLoop:
-    """A block that the loop can't take, or that NumPy would warn of, goes through NumPy."""
+    """Runs a region as a compiled loop. NumPy is the fallback, also for a block that would warn."""
 
     def __init__(self, region: Region, gathered: set[Value]):
         self._region = region
@@ -149,14 +147,14 @@ class _FusedLoop:
         self._failures = 0
 
     def __call__(self, *columns: Any) -> list[Any]:
-        rows = next((x.indices for x in columns if isinstance(x, _Rows)), None)
+        rows = next((x.indices for x in columns if isinstance(x, _Gather)), None)
         count, source = len(columns[0] if rows is None else rows), self._loop.source
         may_run = self._failures < _MAX_FAILURES and _agrees.get(source, True)
         results = self._compiled(columns, rows, count) if may_run else None
         self._failures = self._failures + 1 if results is None else 0
         if results is not None and source in _agrees:
             return results
-        given = [column.take(*x) if isinstance(x, _Rows) else column.borrowed(x) for x in columns]
+        given = [column.take(*x) if isinstance(x, _Gather) else column.borrowed(x) for x in columns]
         expected = self._numpy(given, count)
         if results is not None:
             pairs = zip(results, expected, strict=True)
@@ -168,8 +166,8 @@ class _FusedLoop:
         return Machine(self._region.captured, self._region)
 
     def _compiled(self, columns: Sequence[Any], rows: Array | None, count: int) -> list[Any] | None:
-        sources = [x.source if isinstance(x, _Rows) else x for x in columns]
-        results = self._loop.room(count)
+        sources = [x.source if isinstance(x, _Gather) else x for x in columns]
+        results = self._loop.allocate_results(count)
         reached = unless_flagged(lambda: self._loop(sources, (), results, range(count), rows))
         return results if reached == count else None
 

@@ -31,10 +31,10 @@ _LONGEST_FORMULA = 600
 class Lowering:
     """`source` defines `run(rows, start, stop, *inputs, *states, *results, *scratch, *constants)`.
 
-    Arrays are flat. It gives the first row that it had to leave, and then the states are spoilt.
-    The region's last outputs are the next `states`. Its steps that are `skipped` are not run.
-    An input that is `gathered` is read at `rows`, unless that is `None`. If it `checks_overflow`,
-    it also leaves the rows for which an integer scalar would report one.
+    Arrays are flat. `run` returns `stop`, or the first row that needs the fallback, in which case
+    the states are invalid. The region's last outputs are the next `states`. `skipped` steps are not
+    run. A `gathered` input is read at `rows`, unless that is `None`. With `checks_overflow`, a row
+    also falls back if an integer scalar would report an overflow.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Lowering:
         self._checks_overflow = checks_overflow
         self.scratch: list[Term] = []
         self.constants: list[Any] = []
-        """They are arguments, so that another value for one compiles nothing."""
+        """Constants are passed as arguments, so that new values need no new compilation."""
         self._lines: list[str] = []
         self._depth = 1
         self._names = itertools.count()
@@ -58,12 +58,8 @@ class Lowering:
         self._live: set[Value] = set()
         """The values that are read after the step at hand."""
         self._uses: Counter[Any] = Counter(_reads(region))
-        self._stretched = {
-            x
-            for step in region.walk()
-            for x in values_among(step.operands)
-            if x.type.size < step.type.size
-        }
+        pairs = ((x, step) for step in region.walk() for x in values_among(step.operands))
+        self._broadcast = {x for x, step in pairs if x.type.size < step.type.size}
 
         for n, state in enumerate(states):
             self._terms[state] = self._kept(Term.stored(f"state{n}", *state.type[:2]))
@@ -75,9 +71,8 @@ class Lowering:
             outputs = self._region(region, set())
             results = outputs[: len(outputs) - len(states)]
             for n, term in enumerate(results):
-                self._copy(
-                    term, Term.stored(f"result{n}", term.shape, term.dtype, f"i * {term.size}")
-                )
+                target = Term.stored(f"result{n}", term.shape, term.dtype, f"i * {term.size}")
+                self._copy(term, target)
             self._carry([self._terms[state] for state in states], outputs[len(results) :])
         for n, state in enumerate(states):
             if not state.type.rank:
@@ -95,7 +90,7 @@ class Lowering:
         return Lowering(*self._arguments, checks_overflow=True)
 
     def _region(self, region: Region, later: set[Value]) -> list[Any]:
-        """Write its steps, and give its outputs' terms. Those in `later` are read after it."""
+        """Write a region's steps, and return its outputs. `later` has the values read after it."""
         lives = [later | set(values_among(region.outputs))]
         for step in region.steps[:0:-1]:
             lives.append(lives[-1] | set(values_among(step.operands)))
@@ -119,17 +114,17 @@ class Lowering:
         given, (shape, dtype) = list(map(self._term, operands)), step.type[:2]
         overflow = overflow_of(step) if self._checks_overflow else None
         for refusal in filter(None, [*formula.refusals, overflow]):
-            self._leave_if(Term.of(refusal, given, shape, np.dtype(bool)))
+            self._leave_if(refusal, given, shape)
         terms = list(map(Term.as_type, given, formula.dtypes))
         result = Term.of(converted(f"({formula.result})", dtype), terms, shape, dtype)
         if formula.must_be_finite:
             result = self._kept(result)
-            self._leave_if(Term.of("not np.isfinite({0})", [result], (), np.dtype(bool)))
+            self._leave_if("not np.isfinite({0})", [result], ())
         return result
 
     def _require(self, step: Value, condition: Value, *, expected: bool, **_: Any) -> Term:
         term = self._term(condition)
-        self._leave_if(Term.of("not {0}" if expected else "{0}", [term], (), term.dtype))
+        self._leave_if("not {0}" if expected else "{0}", [term], ())
         return term
 
     def _branch(
@@ -142,7 +137,7 @@ class Lowering:
             sides.append((self._lines, self._region(region, live)))
         self._terms, self._live = terms, live
         pairs = list(zip(sides[0][1], sides[1][1], strict=True))
-        results = self._homes(types, pairs)
+        results = self._result_slots(types, pairs)
         for own, outputs in sides:
             self._lines = own
             zeros = (Term.scalar(converted("0", kind.dtype), kind.dtype) for kind in types)
@@ -156,22 +151,22 @@ class Lowering:
                 self._write("pass")
         return results
 
-    def _homes(self, types: Sequence[Type], pairs: Sequence[tuple[Any, Any]]) -> list[Term]:
-        """Where a branch's results go. An array stays where one side has it, if that is free."""
-        homes: list[Any] = [
+    def _result_slots(self, types: Sequence[Type], pairs: Sequence[tuple[Any, Any]]) -> list[Term]:
+        """Choose storage for a branch's results, reusing a buffer of either side if it is free."""
+        slots: list[Any] = [
             a if a and b and a.shape and a.buffer and a.buffer == b.buffer else None
             for a, b in pairs
         ]
         for index, (kind, pair) in enumerate(zip(types, pairs, strict=True)):
-            taken = frozenset().union(*(home.reads for home in homes if home))
+            taken = frozenset().union(*(slot.reads for slot in slots if slot))
             free = (x for x in pair if x and x.shape and self._is_free(x) and not x.reads & taken)
             # A state comes first, since it would have to be copied back.
             best = max(free, key=lambda x: x.buffer[0].startswith("state"), default=None)
-            homes[index] = homes[index] or best or self._room(*kind[:2])
-        return homes
+            slots[index] = slots[index] or best or self._allocate(*kind[:2])
+        return slots
 
     def _is_free(self, term: Term) -> bool:
-        """Whether it is stored in a place that may be written to, and that no later step reads."""
+        """Whether a term lies in a writable buffer that no later step reads."""
         others = (self._terms.get(value) for value in self._live)
         terms = (x for other in others for x in (other if isinstance(other, list) else [other]))
         is_ours = term.buffer is not None and term.buffer[0].startswith(("state", "scratch"))
@@ -189,9 +184,8 @@ class Lowering:
         source = self._term(operand)
         picks = self._in_range(self._term(indices), source.shape[axis])
         stop = axis + len(picks.shape)
-        taken = source.moved(
-            step.type.shape, lambda i: [*i[:axis], picks.at(i[axis:stop]), *i[stop:]]
-        )
+        shape = step.type.shape
+        taken = source.moved(shape, lambda i: [*i[:axis], picks.at(i[axis:stop]), *i[stop:]])
         return self._stored(taken) if picks.shape else taken
 
     def _assign(
@@ -208,7 +202,7 @@ class Lowering:
         return whole
 
     def _join(self, step: Value, *operands: Any, axis: int) -> Term:
-        joined, axis, start = self._room(*step.type[:2]), axis % step.type.rank, 0
+        joined, axis, start = self._allocate(*step.type[:2]), axis % step.type.rank, 0
         for term in map(self._term, operands):
             stop = start + (1 if step.primitive is STACK else term.shape[axis])
             key: list[Any] = [_ALL] * step.type.rank
@@ -222,12 +216,11 @@ class Lowering:
         source = source if source.buffer else self._stored(source)
         assert source.buffer is not None
         (name, start), count = source.buffer, source.size // step.type.size
-        sums = self._room(*step.type[:2])
+        sums = self._allocate(*step.type[:2])
         with self._loops(sums.shape) as index:
             first = f"{start} + ({place_of(index, sums.shape)}) * {count}"
-            self._write(
-                f"{sums.at(index)} = {converted('0', sums.dtype)} + {_pairwise(name, first, count)}"
-            )
+            total = _pairwise(name, first, count)
+            self._write(f"{sums.at(index)} = {converted('0', sums.dtype)} + {total}")
         return sums
 
     def _reduce(
@@ -237,7 +230,7 @@ class Lowering:
         rank = len(source.shape)
         axes = range(rank) if axis is None else normalize_axis_tuple(axis, rank)
         shape = tuple(1 if n in axes else size for n, size in enumerate(source.shape))
-        results = self._room(shape if step.type.rank else (), dtype)
+        results = self._allocate(shape if step.type.rank else (), dtype)
         zero = Term.scalar(converted("0", dtype), dtype)
         first = source.sliced([slice(size) for size in shape] if step.type.rank else [0] * rank)
         self._copy(zero if function is np.sum else first, results)
@@ -245,7 +238,7 @@ class Lowering:
         spread = Term.of("{0}", [results], source.shape, dtype)
         self._copy(Term.of(fold, [results, source], source.shape, dtype), spread)
         if dtype.kind == "f":
-            self._leave_if(Term.of(UNLIKE_ZEROS, [results, source], source.shape, np.dtype(bool)))
+            self._leave_if(UNLIKE_ZEROS, [results, source], source.shape)
         return results.reshaped(step.type.shape)
 
     def _term(self, operand: Any) -> Term:
@@ -258,10 +251,10 @@ class Lowering:
         return Term.stored(name, *kind[:2]) if kind.rank else Term.scalar(name, kind.dtype)
 
     def _kept(self, term: Term, value: Value | None = None) -> Term:
-        """A number goes into a variable. An array stays a formula, if that is worked out once."""
+        """Store a scalar in a variable. An array stays inlined, unless it is long or recomputed."""
         if not term.shape:
             return self._stored(term)
-        is_repeated = self._uses[value] > 1 or value in self._stretched
+        is_repeated = self._uses[value] > 1 or value in self._broadcast
         is_long = len(term.at(["i"] * len(term.shape))) > _LONGEST_FORMULA
         return self._stored(term) if is_long or (term.computes and is_repeated) else term
 
@@ -269,10 +262,10 @@ class Lowering:
         return term if term.flat else self._stored(term)
 
     def _stored(self, term: Term) -> Term:
-        self._copy(term, room := self._room(term.shape, term.dtype))
-        return room
+        self._copy(term, target := self._allocate(term.shape, term.dtype))
+        return target
 
-    def _room(self, shape: Any, dtype: Any) -> Term:
+    def _allocate(self, shape: Any, dtype: Any) -> Term:
         """A new variable, or a new scratch array."""
         if not shape:
             return Term.scalar(f"number{next(self._names)}", dtype)
@@ -280,43 +273,36 @@ class Lowering:
         return self.scratch[-1]
 
     def _copy(self, source: Term, target: Term) -> None:
-        self._for_each(
-            Term.of("{0} = {1}", [target, source.as_type(target.dtype)], target.shape, target.dtype)
-        )
+        sides = [target, source.as_type(target.dtype)]
+        self._for_each(Term.of("{0} = {1}", sides, target.shape, target.dtype))
 
     def _copy_all(self, sources: Sequence[Term], targets: Sequence[Term]) -> None:
-        """As if at once, since a source may be made of another's target."""
-        pairs = [
-            (a, b)
-            for a, b in zip(sources, targets, strict=True)
-            if not b.buffer or a.buffer != b.buffer
-        ]
+        """A parallel assignment: a source that reads any target is stored first."""
+        every = zip(sources, targets, strict=True)
+        pairs = [(a, b) for a, b in every if not b.buffer or a.buffer != b.buffer]
         changing = frozenset().union(*(target.reads for _, target in pairs))
         for source, target in [(self._stored(a) if a.reads & changing else a, b) for a, b in pairs]:
             self._copy(source, target)
 
     def _in_range(self, indices: Term, size: int) -> Term:
-        """The indices, counted from the start. A row that has one outside the axis is left."""
+        """Make negative indices positive. A row with an index out of range falls back."""
         indices = indices.as_type(np.dtype(np.int64))
-        self._leave_if(
-            Term.of(f"not -{size} <= {{0}} < {size}", [indices], indices.shape, np.dtype(bool))
-        )
-        return self._kept(
-            Term.of(f"({{0}} + {size} * ({{0}} < 0))", [indices], indices.shape, indices.dtype)
-        )
+        self._leave_if(f"not -{size} <= {{0}} < {size}", [indices], indices.shape)
+        wrapped = f"({{0}} + {size} * ({{0}} < 0))"
+        return self._kept(Term.of(wrapped, [indices], indices.shape, indices.dtype))
 
-    def _leave_if(self, condition: Term) -> None:
-        # After the loop and not within it, so that the loop can be vectorised.
+    def _leave_if(self, template: str, terms: Sequence[Term], shape: Any) -> None:
+        """Write a return at the current row, taken if a condition holds for any item."""
+        condition = Term.of(template, terms, shape, np.dtype(bool))
+        # The return comes after the inner loop, so that the loop can be vectorised.
         flag = self._stored(Term.scalar("False", condition.dtype))
-        self._for_each(Term.of("{0} |= {1}", [flag, condition], condition.shape, condition.dtype))
+        self._for_each(Term.of("{0} |= {1}", [flag, condition], shape, condition.dtype))
         self._write(f"if {flag.at(())}: return i")
 
     def _for_each(self, statement: Term) -> None:
-        is_flat = statement.flat is not None and bool(statement.shape)
-        with self._loops([statement.size] if is_flat else statement.shape) as index:
-            self._write(
-                statement.flat(index[0]) if is_flat and statement.flat else statement.at(index)
-            )
+        flat = statement.flat if statement.shape else None
+        with self._loops([statement.size] if flat else statement.shape) as index:
+            self._write(flat(index[0]) if flat else statement.at(index))
 
     @contextlib.contextmanager
     def _loops(self, shape: Sequence[int]) -> Iterator[Index]:
@@ -343,9 +329,8 @@ def _pairwise(name: str, start: str, count: int) -> str:
     if count <= _SHORT_SUM:
         return f"short_sum({name}, np.int64({start}), np.int64({count}))"
     half = count // 16 * 8
-    return (
-        f"({_pairwise(name, start, half)} + {_pairwise(name, f'{start} + {half}', count - half)})"
-    )
+    first, second = _pairwise(name, start, half), _pairwise(name, f"{start} + {half}", count - half)
+    return f"({first} + {second})"
 
 
 def _reads(region: Region) -> Iterator[Value]:

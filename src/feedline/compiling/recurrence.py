@@ -3,8 +3,6 @@
 Steps that can't be lowered are run first, on the whole block, provided that no state reaches them.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -27,7 +25,7 @@ from feedline.tracing.primitives.evaluator import Evaluator
 
 _MAX_STEPS = 1000
 _MAX_GUARDED = 256
-"""Of a step that is taken out of its branch, and so is run for every row."""
+"""The most items of a step that is hoisted out of its branch, and so runs for every row."""
 _MAX_BYTES = 8 << 20
 _SHORTEST_SPAN = 1024
 
@@ -41,7 +39,7 @@ class LoopResult(NamedTuple):
 
 
 class Recurrence:
-    """The region's outputs are its results, and then the next value of each of `states`."""
+    """A compiled loop over a region, whose outputs are results and then the next states."""
 
     def __init__(self, region: Region, inputs: Sequence[Value | None], states: Sequence[Value]):
         count = len(region.outputs) - len(states)
@@ -53,9 +51,8 @@ class Recurrence:
         steps = list(dict.fromkeys(_unfolded(region.steps, dependent)))
         self._from_loop = [isinstance(x, Value) and x in dependent for x in results]
         ready = [x for x, late in zip(results, self._from_loop, strict=True) if not late]
-        early = _closure(
-            steps, {x for x in steps if not _is_lowered(x, dependent)} | {*values_among(ready)}
-        )
+        in_numpy = {x for x in steps if not _is_lowered(x, dependent)}
+        early = _closure(steps, in_numpy.union(values_among(ready)))
         for step in steps:
             if step in early and step in dependent and not can_lower(step):
                 raise UntraceableError(
@@ -72,20 +69,16 @@ class Recurrence:
         self._loop = RowLoop(Lowering(Region(region.steps, outputs), given, states, skipped=early))
         self._count = len(given)
         leaves = (*given, *ready)
-        self._before = Evaluator(
-            Program(
-                steps=tuple(step for step in steps if step in early),
-                outputs=leaves,
-                input_spec=None,
-                inputs=tuple(inputs),
-                structure=nest.structure_of((0,) * len(leaves)),
-                spec=None,
-            )
+        hoisted = tuple(step for step in steps if step in early)
+        structure = nest.structure_of((0,) * len(leaves))
+        program = Program(
+            hoisted, leaves, inputs=tuple(inputs), structure=structure, input_spec=None, spec=None
         )
+        self._before = Evaluator(program)
 
     @property
     def most_rows(self) -> int:
-        """How many to run at once, for the memory that NumPy's part takes."""
+        """The most rows to run at once, which bounds the memory of the steps that NumPy runs."""
         return max(2, _MAX_BYTES // max(self._before.row_bytes, 1))
 
     def run(
@@ -96,11 +89,11 @@ class Recurrence:
         *,
         behind: int = 0,
     ) -> LoopResult:
-        """The states that it gives are those before the last `behind` rows that it took."""
+        """Run the loop on a block. The states returned lag `behind` rows behind the row reached."""
         if (prepared := self._prepared(block, places)) is None:
             return LoopResult(0, list(states), [])
         columns, ready = prepared.columns[: self._count], iter(prepared.columns[self._count :])
-        count, results = len(prepared), self._loop.room(len(prepared))
+        count, results = len(prepared), self._loop.allocate_results(len(prepared))
 
         def run(start: int, stop: int, before: Sequence[Array]) -> tuple[int, list[Array]]:
             after = [np.array(state, order="C") for state in before]
@@ -118,16 +111,15 @@ class Recurrence:
         return LoopResult(reached, after, [next(late if x else ready) for x in self._from_loop])
 
     def _prepared(self, block: Columns, places: DrawPositions | None) -> Columns | None:
-        """What NumPy works out for the block, or for as much of its start as it can."""
+        """Run the hoisted steps on the block, halving it while they fail. `None` if none works."""
         count = len(block)
         while True:
             block = block[:count]
             places = places and places._replace(positions=places.positions[:count])
             try:
-                # It runs some steps for rows that never reach them.
-                with np.errstate(
-                    all="raise" if _warnings_are_errors() else "ignore", under="ignore"
-                ):
+                # Some steps run for rows that would never reach them, so NumPy must not warn.
+                mode: Any = "raise" if _warnings_are_errors() else "ignore"
+                with np.errstate(all=mode, under="ignore"):
                     prepared = self._before(block, places)
             except Exception:
                 prepared = None
@@ -137,7 +129,7 @@ class Recurrence:
 
 
 class Pace:
-    """Keeps a loop that often stops from spending more on starting again than it gains."""
+    """Backs off from a compiled loop that stops so often that restarts cost more than it gains."""
 
     def __init__(self, cost: int):
         """`cost` is how many elements Python gets through in the time of one start."""
@@ -159,7 +151,7 @@ class Pace:
 
 
 def may_compile_loops() -> bool:
-    """Not if the user has asked NumPy for errors, which a compiled loop would not raise."""
+    """False if the user has asked NumPy for errors, which a compiled loop would not raise."""
     return set(np.geterr().values()) <= {"warn", "ignore"}
 
 
@@ -187,7 +179,7 @@ def _unfolded(steps: Sequence[Value], dependent: set[Value]) -> Iterator[Value]:
 
 
 def _closure(steps: Sequence[Value], wanted: set[Value]) -> set[Value]:
-    """Those steps, the steps that they need, and the other results of any of them."""
+    """The `wanted` steps, the steps that they depend on, and every `PICK` of either."""
     for step in reversed(steps):
         if step in wanted:
             wanted.update(values_among(step.operands))
@@ -195,7 +187,7 @@ def _closure(steps: Sequence[Value], wanted: set[Value]) -> set[Value]:
 
 
 def _needs(step: Value) -> Sequence[Any]:
-    """What the loop reads for a step. The steps within a branch are asked on their own."""
+    """The operands that the loop reads for a step, not counting the steps within a branch."""
     if step.primitive is BRANCH:
         return [step.operands[0], *(x for side in _sides(step) for x in side.outputs)]
     return () if step.primitive is CONSTANT else step.operands

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class RowLoop:
-    """It is compiled when it is first called."""
+    """A lowered loop, which Numba compiles on the first call."""
 
     def __init__(self, lowering: Lowering):
         self._lowering = lowering
@@ -27,8 +27,8 @@ class RowLoop:
     def source(self) -> str:
         return self._lowering.source
 
-    def room(self, count: int) -> list[Array]:
-        """Columns for the results."""
+    def allocate_results(self, count: int) -> list[Array]:
+        """Allocate the result columns for `count` rows."""
         return [buffers.empty((count, *x.shape), x.dtype) for x in self._lowering.results]
 
     def __call__(
@@ -39,7 +39,7 @@ class RowLoop:
         span: range,
         rows: Array | None = None,
     ) -> int:
-        """Run through a span of rows, and give the first that it had to leave, or its end."""
+        """Run a span of rows. Returns the first row that needs the fallback, or the span's end."""
         written = [array.reshape(-1) for array in (*states, *results)]
         scratch = [buffers.empty((term.size,), term.dtype) for term in self._lowering.scratch]
         arrays = (*map(_readable, columns), *written, *scratch, *self._constants)
@@ -56,14 +56,13 @@ class RowLoop:
 
 
 def unless_flagged(run: Callable[[], T]) -> T | None:
-    """What compiled code gives, or `None` if NumPy would have reported some of its arithmetic."""
+    """The result of `run`, or `None` if it set a floating-point flag that NumPy would report."""
     results: list[T] = []
     as_ufunc: Any = np.frompyfunc(lambda: results.append(run()), 0, 1)
+    under: Any = "ignore" if np.geterr()["under"] == "ignore" else "raise"
     try:
         # After any ufunc, NumPy looks at the processor's flags.
-        with np.errstate(
-            all="raise", under="ignore" if np.geterr()["under"] == "ignore" else "raise"
-        ):
+        with np.errstate(all="raise", under=under):
             as_ufunc()
     except FloatingPointError:
         return None

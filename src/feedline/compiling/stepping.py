@@ -4,8 +4,6 @@ A variable keeps the very types that Python gives it. `max(0, total + x)` is an 
 turns and a float after others, so a variable has a place for each of its types, and flags.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -41,13 +39,13 @@ _FLAG = Type.python(bool)
 
 
 def is_number(leaf: Any) -> bool:
-    """Whether it is a number or an array that a compiled loop can carry."""
+    """Whether a leaf is a number or an array that a compiled loop can carry."""
     known = type(leaf) in (bool, int, float, np.ndarray) or isinstance(leaf, np.number | np.bool_)
     return known and np.asarray(leaf).dtype.kind in "biuf" and is_plain(type_of(leaf))
 
 
 class _Variable:
-    """One state for each type that it may have. If those are several, a flag for each too."""
+    """A loop variable. It has one state for each possible type, and flags if there are several."""
 
     def __init__(self, kinds: list[Type]):
         self.kinds = kinds
@@ -63,7 +61,7 @@ class _Variable:
         return not self.flags and self.tracer._value is not self.values[0]
 
     def outputs(self, result: Any) -> list[Any]:
-        """The operands that are its next states, where a turn has left it as `result`."""
+        """The operands for the variable's next states, given its value `result` after a turn."""
         given = result._flags if isinstance(result, Mixed) else [True]
         operands: list[Any] = [BLANK] * len(self.kinds)
         flags: list[Any] = [False] * len(self.kinds)
@@ -75,7 +73,7 @@ class _Variable:
         return operands + flags if self.flags else operands
 
     def states(self, leaf: Any) -> list[Array]:
-        """Those that stand for a number or an array. An `OverflowError` if none can."""
+        """Encode a number or an array as states. Raises `OverflowError` if no state can hold it."""
         own = _index(self.kinds, type_of(leaf))
         if own is None:
             raise OverflowError
@@ -84,7 +82,7 @@ class _Variable:
         return arrays + [np.array(n == own) for n in range(len(self.flags))]
 
     def leaf(self, states: Sequence[Array], old: Any) -> Any:
-        """The reverse of `states`. It is the `old` array itself if that has the same contents."""
+        """Decode states into a value. Returns the `old` array itself if the contents are equal."""
         own = int(np.argmax(states[len(self.kinds) :])) if self.flags else 0
         new, form = states[own], self.kinds[own].form
         if form is not Form.ARRAY:
@@ -100,7 +98,7 @@ def _index(kinds: Sequence[Type], kind: Type) -> int | None:
 
 
 class Stepper:
-    """`step` takes an element and a list of numbers and arrays. It raises to leave the loop."""
+    """Compiles `step`, which maps an element and variables to new variables, or raises to exit."""
 
     def __init__(
         self,
@@ -108,35 +106,33 @@ class Stepper:
         structure: nest.Structure,
         inputs: Sequence[Value | None],
         leaves: Sequence[Any],
-        new_graph: Callable[[], ProgramBuilder],
+        new_builder: Callable[[], ProgramBuilder],
     ):
         kinds = [[type_of(leaf)] for leaf in leaves]
         if sum(options[0].nbytes for options in kinds) > _MAX_STATE_BYTES:
             raise UntraceableError("its arrays are too large to copy for each block")
         while True:
             self.variables = [_Variable(options.copy()) for options in kinds]
-            graph = new_graph()
-            with explaining(graph):
-                results = self._traced(graph, step, lambda: structure.build(map(wrap, inputs)))
+            builder = new_builder()
+            with explaining(builder):
+                results = self._traced(builder, step, lambda: structure.build(map(wrap, inputs)))
                 if not _widened(kinds, results):
                     pairs = zip(self.variables, results, strict=True)
                     outputs = tuple(x for variable, new in pairs for x in variable.outputs(new))
                     break
         states = [x for variable in self.variables for x in (*variable.values, *variable.flags)]
-        self._recurrence = Recurrence(
-            Region(tuple(graph.way.stretches[0]), outputs), inputs, states
-        )
+        region = Region(tuple(builder.way.segments[0]), outputs)
+        self._recurrence = Recurrence(region, inputs, states)
 
     @property
     def most_rows(self) -> int:
         return self._recurrence.most_rows
 
     def advance(self, block: Columns, leaves: Sequence[Any]) -> tuple[int, list[Any]]:
-        """How many rows it could take, and the leaves as they were before the last of those."""
+        """Run a block. Returns how many rows ran, and the leaves from before the last such row."""
         try:
-            states = [
-                variable.states(x) for variable, x in zip(self.variables, leaves, strict=True)
-            ]
+            pairs = zip(self.variables, leaves, strict=True)
+            states = [variable.states(leaf) for variable, leaf in pairs]
         except OverflowError:
             return 0, list(leaves)
         progress = self._recurrence.run(block, [x for each in states for x in each], behind=1)
@@ -144,7 +140,7 @@ class Stepper:
         groups = ([next(after) for _ in each] for each in states)
         return progress.reached, list(map(_Variable.leaf, self.variables, groups, leaves))
 
-    def _traced(self, graph: ProgramBuilder, step: Step, element: Callable[[], Any]) -> list[Any]:
+    def _traced(self, builder: ProgramBuilder, step: Step, element: Callable[[], Any]) -> list[Any]:
         tracers = [variable.tracer for variable in self.variables]
 
         def turn() -> list[Any]:
@@ -153,21 +149,20 @@ class Stepper:
             return results
 
         results: list[Any] = merged(turn, Heap(*tracers))
-        if graph.way.conditions or graph.draws:
-            problem = "draws random numbers" if graph.draws else "carries more than numbers"
+        if builder.way.conditions or builder.draws:
+            problem = "draws random numbers" if builder.draws else "carries more than numbers"
             raise UntraceableError(f"it {problem}")
         for variable, result in zip(self.variables, results, strict=True):
             tracer = variable.tracer
             names = sum(isinstance(x, Traced) and x._root is tracer for x in results)
-            if variable.is_changed_in_place and (
-                result is not tracer or names > 1 or tracer._frozen
-            ):
+            is_aliased = result is not tracer or names > 1 or tracer._frozen
+            if variable.is_changed_in_place and is_aliased:
                 raise UntraceableError("it changes an array in place that it also assigns")
         return results
 
 
 def _gives_second_name(olds: Sequence[Any], news: Sequence[Any]) -> bool:
-    """Whether a variable now names an array that has another name, which a copy would lose."""
+    """Whether a variable now aliases another array. Copying the states would break the alias."""
     kept, roots = {id(old) for old, new in zip(olds, news, strict=True) if new is old}, []
     for old, new in zip(olds, news, strict=True):
         for option in () if new is old else options_of(new):
@@ -179,7 +174,7 @@ def _gives_second_name(olds: Sequence[Any], news: Sequence[Any]) -> bool:
                 roots.append(id(option._root))
                 if option._root._frozen:
                     kept.add(roots[-1])
-    # One may take over from another, as in `before, now = now, now * 2`, but two may not swap.
+    # An array may move between variables, as in `before, now = now, now * 2`, but not swap.
     passed = [id(old) in roots for old in olds]
     takers = [isinstance(new, Traced) and any(new._root is old for old in olds) for new in news]
     swaps = any(map(operator.and_, passed, takers))
@@ -187,7 +182,7 @@ def _gives_second_name(olds: Sequence[Any], news: Sequence[Any]) -> bool:
 
 
 def _widened(kinds: Sequence[list[Type]], results: Sequence[Any]) -> bool:
-    """Add the types that the results have, and say if any was new."""
+    """Add the results' types to each variable's known types, and say whether any was new."""
     before = sum(map(len, kinds))
     for known, result in zip(kinds, results, strict=True):
         for kind in map(kind_of, options_of(result)):

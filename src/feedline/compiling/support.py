@@ -20,17 +20,17 @@ FOLDS: dict[Any, str] = {
     np.all: "{0} & {1}",
     np.sum: "np.uint64({0}) + np.uint64({1})",
 }
-"""The reductions for which the order makes no difference. Of sums, those of integers."""
+"""The reductions whose result does not depend on order. Only sums of integers qualify."""
 _MAX_SUMMED = 1 << 14
 
 
 def is_plain(kind: Type) -> bool:
-    """Whether it is a number, or an array of a known number of them."""
+    """Whether a type is a number, or a numeric array of known, non-empty shape."""
     return is_supported(kind.dtype) and all(kind.shape) and kind.ragged_rank is None
 
 
 def can_lower(step: Value) -> bool:
-    """For a branch, this says nothing of the steps within."""
+    """Whether a step can run in a compiled loop. The steps within a branch are not checked."""
     primitive, operands, parameters = step.primitive, step.operands, dict(step.parameters)
     if primitive is BRANCH:
         outputs = (x for side in ("yes", "no") for x in parameters[side].outputs if x is not BLANK)

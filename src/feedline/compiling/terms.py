@@ -16,17 +16,19 @@ Index = Sequence[str]
 
 @dataclass(frozen=True)
 class Term:
+    """A value in generated code. `at` gives the source of the item at an index."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     at: Callable[[Index], str]
     flat: Callable[[str], str] | None = None
-    """The item at a place in C order, where that needs no division."""
+    """Gives the source of the item at a flat offset in C order. `None` if that needs division."""
     reads: frozenset[str] = frozenset()
-    """The buffers that it depends on."""
+    """The names of the buffers that the term reads."""
     computes: bool = False
     """Whether an item takes more than a load."""
     buffer: tuple[str, str] | None = None
-    """The flat array that holds it in C order, and where it starts there."""
+    """If the term is stored: the name of its flat array, and its offset there."""
 
     @classmethod
     def scalar(cls, source: str, dtype: np.dtype[Any]) -> Term:
@@ -68,10 +70,9 @@ class Term:
         return Term.of(converted("{0}", dtype), [self], self.shape, dtype)
 
     def moved(self, shape: Any, origin: Callable[[Index], Index]) -> Term:
-        """Its items in other places. `origin` gives each one's old index."""
-        return Term(
-            shape, self.dtype, lambda i: self.at(origin(i)), None, self.reads, self.computes
-        )
+        """The same items in a new shape. `origin` maps each new index to the old index."""
+        parts = self.reads, self.computes
+        return Term(shape, self.dtype, lambda index: self.at(origin(index)), None, *parts)
 
     def reshaped(self, shape: Any) -> Term:
         flat = self.flat
@@ -80,7 +81,7 @@ class Term:
         return Term(shape, self.dtype, lambda index: flat(place_of(index, shape)), *parts)
 
     def sliced(self, key: Sequence[Any]) -> Term:
-        """By integers, slices and `None`. A string is the source of an integer that is in range."""
+        """Index by integers, slices and `None`. A string is the source of an index in range."""
         sizes = iter(self.shape)
         picks = [x if x is None else _picked(next(sizes), x) for x in key]
         shape = tuple(1 if x is None else len(x) for x in picks if not isinstance(x, str))

@@ -4,8 +4,6 @@ It is only ever traced. A branch that leaves the loop, or can't be traced, becom
 turns that take it are left to Python.
 """
 
-from __future__ import annotations
-
 import ast
 import copy
 import types
@@ -22,7 +20,7 @@ from feedline.loops.places import UNBOUND, AssignmentTarget, Scope
 from feedline.loops.verifying import are_alike
 from feedline.tracing.inspection.attributes import Address
 from feedline.tracing.inspection.bytecode import place_in
-from feedline.tracing.inspection.source import compiled, keep_definition
+from feedline.tracing.inspection.source import compiled, keep_definition, parsed_at
 from feedline.tracing.ir.builder import refuse
 from feedline.tracing.ir.program import UntraceableError
 from feedline.tracing.sandbox import Sandbox
@@ -49,11 +47,11 @@ class Body(Turn):
         self._varying: set[Any] = assigned_names(loop.target, *loop.body)
         self._temporaries = temporaries(loop)
         self._left: list[int] = []
-        """The first lines of the branches that are left to Python, apart from the ways out."""
+        """The first line of each untraceable branch that is left to Python, exits aside."""
         if not all(isinstance(node, ast.Name) for node in stores(loop.target)):
             raise UntraceableError("its target is more than names")
 
-        loop.body = self._without_ways_out(loop.body, breaks_leave=True)
+        loop.body = self._without_exits(loop.body, breaks_leave=True)
         if self._obstacle(loop.body):
             self._leave_branches(loop.body)
             if obstacle := self._obstacle(loop.body):
@@ -90,7 +88,7 @@ class Body(Turn):
         own = [self._scope.place_of(ast.Name(name)) for name in self._temporaries]
         for place in filter(None, (*self._places, *own)):
             if not sandbox.reached.isdisjoint([place.address, (place.address[0], ...)]):
-                raise UntraceableError("it reaches one of its variables in a second way")
+                raise UntraceableError("it reaches one of its variables under a second name")
         for index, (variable, leaf) in enumerate(zip(stepper.variables, leaves, strict=True)):
             others = [*sandbox.arrays, *leaves[:index], *leaves[index + 1 :]]
             is_shared = any(np.may_share_memory(leaf, x) for x in others if type(x) is np.ndarray)
@@ -103,19 +101,16 @@ class Body(Turn):
     def _values(self) -> tuple[Any, ...]:
         return tuple(place.get() for place in self._places)
 
-    def _without_ways_out(
-        self, statements: list[ast.stmt], *, breaks_leave: bool
-    ) -> list[ast.stmt]:
-        if any(
-            type(x) in (ast.Return, ast.Raise) or (breaks_leave and type(x) is ast.Break)
-            for x in statements
-        ):
+    def _without_exits(self, statements: list[ast.stmt], *, breaks_leave: bool) -> list[ast.stmt]:
+        """Replace each block of statements that leaves the loop with a `raise`."""
+        exits = (ast.Return, ast.Raise, ast.Break) if breaks_leave else (ast.Return, ast.Raise)
+        if any(type(node) in exits for node in statements):
             return _leaving(statements)
         for node in statements:
             if isinstance(node, ast.If | ast.For | ast.While):
                 is_ours = breaks_leave and isinstance(node, ast.If)
-                node.body = self._without_ways_out(node.body, breaks_leave=is_ours)
-                node.orelse = self._without_ways_out(node.orelse, breaks_leave=breaks_leave)
+                node.body = self._without_exits(node.body, breaks_leave=is_ours)
+                node.orelse = self._without_exits(node.orelse, breaks_leave=breaks_leave)
         return statements
 
     def _leave_branches(self, statements: list[ast.stmt]) -> None:
@@ -146,9 +141,7 @@ class Body(Turn):
         places = {x.address: x for x in map(self._place_written, targets) if x is not None}
         renaming = _Renaming(scope, self._varying, places)
         body = list(map(renaming.visit, statements))
-        tree: Any = ast.parse(_TEMPLATE.format(names=", ".join(renaming.names.values()))).body[0]
-        for node in ast.walk(tree):
-            ast.copy_location(node, self._loop)
+        (tree,) = parsed_at(_TEMPLATE.format(names=", ".join(renaming.names.values())), self._loop)
         tree.body[1].target, tree.body[1].body = self._loop.target, body
         # Tried alone, a branch does not assign all the temporaries.
         tree.args.kwonlyargs = [ast.arg(name) for name in sorted(self._temporaries)]
@@ -174,9 +167,8 @@ class Body(Turn):
         place = scope.place_of(target, self._varying)
         value = UNBOUND if place is None else place.get()
         if not _is_carried(value) or (target is not node and type(value) is not np.ndarray):
-            raise UntraceableError(
-                self._at(f"it assigns to {ast.unparse(node)}, which holds no plain number", node)
-            )
+            reason = f"it assigns to {ast.unparse(node)}, which holds no plain number"
+            raise UntraceableError(self._at(reason, node))
         return place
 
     def _at(self, reason: str, node: Any) -> str:
@@ -206,7 +198,7 @@ class _Renaming(ast.NodeTransformer):
         return ast.copy_location(ast.Name(name, node.ctx), node)  # type: ignore[attr-defined]
 
     def _within_scope(self, node: Any) -> Any:
-        """A name of its own may hide one of the loop's. Then nothing in it is renamed."""
+        """Visit a lambda or comprehension, unless one of its names shadows a name of the loop's."""
         own = assigned_names(*(x.target for x in getattr(node, "generators", ())))
         own |= {x.arg for x in ast.walk(node) if isinstance(x, ast.arg)}
         hides = any(self._scope.value_of(ast.Name(name)) is not UNBOUND for name in own)
@@ -218,7 +210,4 @@ def _is_carried(value: Any) -> bool:
 
 
 def _leaving(statements: list[ast.stmt]) -> list[ast.stmt]:
-    (leave,) = ast.parse("raise Exception").body
-    for node in ast.walk(leave):
-        ast.copy_location(node, statements[0])
-    return [leave]
+    return parsed_at("raise Exception", statements[0])

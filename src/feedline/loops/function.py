@@ -1,6 +1,4 @@
-"""The decorator. It has each `for` ask what it is to run over, and close that afterwards."""
-
-from __future__ import annotations
+"""The `@fl.function` decorator, which rewrites each `for` to run through a `Loop`."""
 
 import ast
 import copy
@@ -15,7 +13,7 @@ from feedline.engine.mode import recorded
 from feedline.loops.liveness import live_after, live_names
 from feedline.loops.running import Loop
 from feedline.tracing.inspection.bytecode import place_in
-from feedline.tracing.inspection.source import compiled, definition_of
+from feedline.tracing.inspection.source import compiled, definition_of, parsed_at
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,7 +61,7 @@ def function(func: Any = None, *, strict: bool = False) -> Any:
         return type(func)(function(func.__func__, strict=strict))
     if not (tree := definition_of(func) if isinstance(func, types.FunctionType) else None):
         return _in_either_mode(_unchanged(func, "the function's source is unavailable"))
-    wrapping = _Wrapping(tree, func.__code__, strict)
+    wrapping = _LoopWrapper(tree, func.__code__, strict)
     try:
         code = compiled(wrapping.generic_visit(tree), func.__code__, _LOOPS)  # type: ignore[arg-type]
     except SyntaxError:
@@ -79,7 +77,7 @@ def function(func: Any = None, *, strict: bool = False) -> Any:
 
 
 def _in_either_mode(func: Any) -> Any:
-    """In graph mode, a call gives tensors, and is made whenever a session needs them."""
+    """Wrap a function so that, in graph mode, a call returns tensors and runs in a session."""
     kinds = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
     if not inspect.isfunction(func) or any(is_kind(func) for is_kind in kinds):
         return func
@@ -110,7 +108,7 @@ def _explained(loops: list[Loop]) -> str:
     return "\n".join(lines)
 
 
-class _Wrapping(ast.NodeTransformer):
+class _LoopWrapper(ast.NodeTransformer):
     """Puts each `for` that may be over a dataset within `_TEMPLATE`, and lists it in `loops`."""
 
     def __init__(self, tree: ast.AST, code: types.CodeType, strict: bool):
@@ -133,19 +131,13 @@ class _Wrapping(ast.NodeTransformer):
 
         parts = (x for part in (original.target, *original.body) for x in ast.walk(part))
         names = "".join(f"{n}, " for n in sorted({x.id for x in parts if isinstance(x, ast.Name)}))
-        own = {
-            "it": f"__iterable{index}__",
-            "run": f"__running{index}__",
-            "loop": f"{_LOOPS}[{index}]",
-        }
-        wrapper: Any = ast.parse(_TEMPLATE.format(names=names, **own))
-        for part in ast.walk(wrapper):
-            ast.copy_location(part, node.iter)
+        iterable, run, loop = f"__iterable{index}__", f"__running{index}__", f"{_LOOPS}[{index}]"
+        source = _TEMPLATE.format(names=names, it=iterable, run=run, loop=loop)
+        first, second, guarded = statements = parsed_at(source, node.iter)
         self.generic_visit(node)
-        first, second, guarded = wrapper.body
         first.value = _through(second.value.orelse.func.value, node.iter)
         node.iter, guarded.body = guarded.body[0].iter, [node]
-        return wrapper.body
+        return statements
 
 
 def _through(loop: ast.expr, node: ast.expr) -> ast.expr:

@@ -1,6 +1,4 @@
-"""Which names a piece of code assigns, and which it may read before it has."""
-
-from __future__ import annotations
+"""Liveness analysis: which names code assigns, and which it may read before assigning them."""
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,7 +36,7 @@ def _read_names(*nodes: ast.AST) -> set[str]:
 
 
 def live_names(statements: Sequence[ast.stmt], later: set[str]) -> set[str]:
-    """The names whose values may be read, if those in `later` are read after the statements."""
+    """The names that are live before the statements, given the names that are live after them."""
     live = later
     for node in reversed(statements):
         if isinstance(node, ast.If):
@@ -57,17 +55,15 @@ def live_names(statements: Sequence[ast.stmt], later: set[str]) -> set[str]:
             handled = (live_names(x.body, live) - {x.name or ""} for x in node.handlers)
             live = live_names(node.body + node.orelse, live).union(*handled)
         elif isinstance(node, ast.Match):
-            cases = (
-                _through(filter(None, [x.guard]), live_names(x.body, live)) for x in node.cases
-            )
-            live = _through([node.subject], live.union(*cases))
+            cases = [(filter(None, [x.guard]), live_names(x.body, live)) for x in node.cases]
+            live = _through([node.subject], live.union(*(_through(*case) for case in cases)))
         elif not (isinstance(node, ast.AnnAssign) and node.value is None):
             live = _through([node], set() if isinstance(node, _LEAVING) else live)
     return live
 
 
 def _through(parts: Iterable[ast.AST], later: set[str]) -> set[str]:
-    """What is live before some code that has no statement within it."""
+    """The names that are live before code that contains no nested statement."""
     nodes = list(parts)
     walruses = [x for node in nodes for x in ast.walk(node) if isinstance(x, ast.NamedExpr)]
     own = assigned_names(*walruses) - _read_names(*walruses)

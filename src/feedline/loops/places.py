@@ -1,7 +1,5 @@
 """Where a loop keeps what it carries: in variables, attributes and items."""
 
-from __future__ import annotations
-
 import ast
 import collections
 import types
@@ -45,14 +43,13 @@ class AssignmentTarget:
 
 
 class Scope:
-    """The names that a loop uses, by way of a function that refers to them all."""
+    """Access to a loop's variables, through the closure of a lambda that mentions them all."""
 
-    def __init__(self, witness: Any):
-        self.code: types.CodeType = witness.__code__
-        self.globals: dict[str, Any] = witness.__globals__
-        self.cells: Mapping[str, Any] = dict(
-            zip(self.code.co_freevars, witness.__closure__ or (), strict=True)
-        )
+    def __init__(self, probe: Any):
+        self.code: types.CodeType = probe.__code__
+        self.globals: dict[str, Any] = probe.__globals__
+        cells = probe.__closure__ or ()
+        self.cells: Mapping[str, Any] = dict(zip(self.code.co_freevars, cells, strict=True))
 
     def place_of(self, node: ast.AST, varying: Collection[Any] = ()) -> AssignmentTarget | None:
         """What an expression such as `self.stats["n"]` names, if finding that runs no code."""
@@ -65,11 +62,8 @@ class Scope:
         if (owner := self.value_of(node.value, varying)) is UNBOUND:
             return None
         if isinstance(node, ast.Attribute):
-            return (
-                AssignmentTarget(owner, node.attr)
-                if _is_plain_attribute(owner, node.attr)
-                else None
-            )
+            is_plain = _is_plain_attribute(owner, node.attr)
+            return AssignmentTarget(owner, node.attr) if is_plain else None
         key = self.value_of(node.slice, varying)
         if type(owner) not in _CONTAINERS or type(key) not in (int, str):
             return None
@@ -78,7 +72,7 @@ class Scope:
         return AssignmentTarget(owner, key, is_item=True)
 
     def value_of(self, node: ast.AST, varying: Collection[Any] = ()) -> Any:
-        """Its value, or `UNBOUND` if it rests on a name or address that is `varying`."""
+        """An expression's value, or `UNBOUND` if it depends on a name or address in `varying`."""
         if isinstance(node, ast.Constant):
             return node.value
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):

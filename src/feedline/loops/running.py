@@ -32,18 +32,18 @@ class Loop:
     outcome: str = "not run yet"
     is_judged: bool = False
     others: set[type] = field(default_factory=set)
-    """The classes that it has run over which are none of feedline's, to tell those quickly."""
+    """A cache of the classes of iterable seen here that are not feedline's, for a quick test."""
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         """Stands for a call named `enumerate` or `zip` in the head of the loop."""
         if function in (enumerate, zip) and any(map(_is_ours, arguments)):
-            return _Call(function, arguments, options)
+            return _DeferredCall(function, arguments, options)
         return function(*map(_made, arguments), **options)
 
-    def over(self, iterable: Any, witness: Callable[[], Any]) -> _Running | None:
-        """`witness` refers to each name that the loop uses, which gives access to their cells."""
+    def over(self, iterable: Any, probe: Callable[[], Any]) -> _LoopRun | None:
+        """Start a run, or return `None` for a plain iterable. `probe` is as `Scope` takes it."""
         if _is_ours(iterable):
-            return _Running(self, iterable, Scope(witness))
+            return _LoopRun(self, iterable, Scope(probe))
         self.others.add(iterable.__class__)
         if not self.is_judged:
             self.outcome = "plain Python: it is not over a dataset or an iterator"
@@ -56,7 +56,7 @@ class Loop:
             self.outcome = "plain Python: it ended too soon to be traced"
 
 
-class _Running:
+class _LoopRun:
     """One run of a loop. The `for` takes its `elements`, which skip the compiled turns."""
 
     def __init__(self, loop: Loop, iterable: Any, scope: Scope):
@@ -82,7 +82,7 @@ class _Running:
 
 
 @dataclass
-class _Call:
+class _DeferredCall:
     """A call of `enumerate` or `zip` that is put off, so that its arguments can be seen."""
 
     function: Callable[..., Any]
@@ -91,25 +91,25 @@ class _Call:
 
 
 def _made(iterable: Any) -> Any:
-    if not isinstance(iterable, _Call):
+    if not isinstance(iterable, _DeferredCall):
         return iterable
     return iterable.function(*map(_made, iterable.arguments), **iterable.options)
 
 
 def _is_ours(iterable: Any) -> bool:
-    return isinstance(iterable, Handle | AnyIterator | _Call)
+    return isinstance(iterable, Handle | AnyIterator | _DeferredCall)
 
 
 def _started(iterable: Any, opened: contextlib.ExitStack) -> Any:
-    """With an iterator for each dataset. Those are the loop's to close, unlike the caller's own."""
-    if isinstance(iterable, _Call):
+    """Replace each dataset with an iterator that `opened` closes. Other iterators stay open."""
+    if isinstance(iterable, _DeferredCall):
         arguments = tuple(_started(argument, opened) for argument in iterable.arguments)
-        return _Call(iterable.function, arguments, iterable.options)
+        return _DeferredCall(iterable.function, arguments, iterable.options)
     return opened.enter_context(one_pass(iterable)) if isinstance(iterable, Handle) else iterable
 
 
 def _source_of(iterable: Any) -> LoopSource | None:
-    if not isinstance(iterable, _Call):
+    if not isinstance(iterable, _DeferredCall):
         kinds: dict[type, Any] = {DatasetIterator: Elements, range: Counting}
         return kinds[type(iterable)](iterable) if type(iterable) in kinds else None
     arguments, options = iterable.arguments, iterable.options

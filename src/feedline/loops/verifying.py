@@ -1,7 +1,5 @@
 """What `strict=True` checks."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -17,7 +15,7 @@ _KINDS = {bool: "b", int: "iu", float: "f", complex: "c"}
 
 
 class Verifier:
-    """Holds each of a loop's variables to the type that it had before the loop."""
+    """Checks that each of a loop's variables keeps the type that it had before the loop."""
 
     def __init__(self, loop: ast.For, scope: Scope, live: set[str], site: str):
         self._site = site
@@ -47,7 +45,7 @@ class Verifier:
             self.check()
 
     def check(self) -> None:
-        """At the end of a turn, or after one that left the loop."""
+        """Raise if a variable changed type in the last turn, even one that left the loop."""
         if not self._is_within_turn:
             return
         self._is_within_turn = False
@@ -61,7 +59,7 @@ class Verifier:
 
 
 def are_alike(old: Any, new: Any) -> bool:
-    """One of Python's numbers is like any of NumPy's of its kind, as it is in arithmetic."""
+    """Whether two nests have the same types. A Python number matches NumPy's of its kind."""
     (olds, structure), (news, other) = nest.flatten(old), nest.flatten(new)
     return structure == other and all(map(_are_alike_leaves, olds, news))
 
@@ -76,7 +74,7 @@ def _are_alike_leaves(old: Any, new: Any) -> bool:
 
 
 def _copied(value: Any) -> Any:
-    """With containers of its own, since a turn may change a dict."""
+    """Copy a nest's containers but not its leaves, since a turn may change a dict in place."""
     return nest.map_leaves(lambda leaf: leaf, value)
 
 

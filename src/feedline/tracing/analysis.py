@@ -18,15 +18,15 @@ from feedline.data.signature import Signature
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.engine.options import Options
 from feedline.tracing.effects import Effects
-from feedline.tracing.inspection.attributes import Address
+from feedline.tracing.inspection.attributes import MISSING, Address
 from feedline.tracing.inspection.bytecode import scan
-from feedline.tracing.inspection.findings import Effect, Finding, gravest
+from feedline.tracing.inspection.findings import Effect, Finding, most_severe
 from feedline.tracing.ir.builder import ProgramBuilder
 from feedline.tracing.ir.program import Program, UntraceableError
-from feedline.tracing.primitives.branches import TOO_MANY_WAYS
+from feedline.tracing.primitives.branches import TOO_MANY_PATHS
 from feedline.tracing.primitives.evaluator import Evaluator
 from feedline.tracing.recording import trace
-from feedline.tracing.sandbox import Sandbox, captured_value, is_bound
+from feedline.tracing.sandbox import Sandbox, captured_value
 from feedline.tracing.tracers.inner_datasets import Inner, ReadsFilesError
 
 _MAX_LAYOUTS = 32
@@ -46,9 +46,9 @@ class Result(enum.Enum):
 class Analysis:
     """What is known of a function for one pass.
 
-    It is pure if it has an `evaluator`, and stateful or opaque if it has a `finding`. With
-    neither, it refers to nothing impure but its input is not known before it comes: each layout
-    of block is then traced when it is first seen. Without `in_blocks`, elements may come singly.
+    A pure function has an `evaluator`, and a stateful or opaque one has a `finding`. With neither,
+    the function refers to nothing impure but its input spec is unknown, so each layout of block is
+    traced when first seen. Without `in_blocks`, elements may come singly.
     """
 
     def __init__(
@@ -76,9 +76,9 @@ class Analysis:
         self.evaluator: Evaluator | None = None
         self._has_one_layout = False
         self.reads_files = False
-        """Whether all that keeps it from being pure is that its dataset is a reader's."""
+        """Whether the function is opaque only because it returns a reader's dataset."""
         self.spec: Spec = UNKNOWN_SPEC
-        """That of the function's results."""
+        """The spec of the function's results."""
         self.retypes = False
         """Whether what the function itself returns has to be given the dtypes of `spec`."""
 
@@ -99,7 +99,7 @@ class Analysis:
                     stand_in: Any = self.spec
                     self.spec = stand_in.spec()
         if self.finding is not None:
-            self.finding = gravest(self.own_effects.finding, self.finding)
+            self.finding = most_severe(self.own_effects.finding, self.finding)
 
     @cached_property
     def own_effects(self) -> Effects:
@@ -109,13 +109,13 @@ class Analysis:
 
     @cached_property
     def effects(self) -> Effects:
-        """The same, with what the packages that it calls do. That takes longer to find."""
+        """As `own_effects`, but following calls into installed packages, which takes longer."""
         return Effects(self._function, self._argument_count, is_exact=self._is_counted)
 
     @property
     def state(self) -> Finding | None:
         """What the function draws from or writes to, if it does either."""
-        found = None if self.evaluator else gravest(self.finding, self.effects.finding)
+        found = None if self.evaluator else most_severe(self.finding, self.effects.finding)
         return None if found is None or found.effect is Effect.UNKNOWN else found
 
     @property
@@ -127,15 +127,15 @@ class Analysis:
 
     @property
     def reads(self) -> set[Address]:
-        """What a program of the function takes as fixed."""
+        """The addresses of the captured values that the traced program treats as constants."""
         return self._sandbox.reached if self.finding is None else set()
 
     @property
     def regular(self) -> bool:
         """Whether every element goes through the evaluator, however small its block.
 
-        That is so if all have one layout. It is also so if a captured value may have changed under
-        a stage that runs ahead, since which elements saw the new value would depend on the blocks.
+        That is so if all elements have one layout. It is also so if a captured value may have
+        changed under a stage that runs ahead: otherwise results would depend on block sizes.
         """
         if self.evaluator is None or self._has_one_layout:
             return self.evaluator is not None
@@ -143,7 +143,7 @@ class Analysis:
 
     def forbid(self, reason: str) -> None:
         """Have the function called per element, whatever is known of it."""
-        self.finding = gravest(Finding(Effect.UNKNOWN, reason), self.finding)
+        self.finding = most_severe(Finding(Effect.UNKNOWN, reason), self.finding)
         self.evaluator, self.reads_files = None, False
 
     def outcome_for(self, block: Columns) -> Evaluator | Finding:
@@ -168,7 +168,7 @@ class Analysis:
         return known
 
     def covers(self, spec: Spec) -> bool:
-        """Whether `evaluator` takes such elements."""
+        """Whether `evaluator` accepts elements of this spec."""
         if self.evaluator is None or not self._may_use_program(_MANY_ROWS):
             return False
         return _covers(self.evaluator.program.input_spec, spec)
@@ -179,10 +179,8 @@ class Analysis:
 
     def __str__(self) -> str:
         if self.finding is not None:
-            kind, finding = (
-                ("stateful", state) if (state := self.state) else ("opaque", self.finding)
-            )
-            return f"per element, {kind}: {finding.reason}"
+            kind = "stateful" if (state := self.state) else "opaque"
+            return f"per element, {kind}: {(state or self.finding).reason}"
         if self.evaluator is None:
             return "vectorised if it traces on the elements that come"
         return "vectorised"
@@ -190,7 +188,7 @@ class Analysis:
     def _recall_or_trace(
         self, spec: Spec, regular: bool, captures: Captures
     ) -> Evaluator | Finding:
-        """Tracing takes milliseconds, which a short pass would notice."""
+        """Reuse the last pass's trace if it still holds. A short pass would notice a new trace."""
         form = nest.flatten(spec), regular
         if (last := captures.last_trace) and last[0] == form and self._sandbox.acts_as(last[1]):
             return last[2]
@@ -203,7 +201,8 @@ class Analysis:
 
     def _trace(self, spec: Spec, regular: bool) -> Evaluator | Finding:
         """Try the function as it is, and then rewritten, which takes longer."""
-        outcome = self._attempt(self._sandbox, spec, ProgramBuilder(regular=regular), patient=False)
+        builder = ProgramBuilder(regular=regular)
+        outcome = self._attempt(self._sandbox, spec, builder, exhaustive=False)
         if not isinstance(outcome, Finding) or outcome.effect or self.reads_files:
             return outcome
         rewritten = Sandbox(self._function, rewrite=True)
@@ -211,24 +210,24 @@ class Analysis:
             (rewritten, ProgramBuilder(regular=regular, thorough=True, merges=True)),
             (rewritten, ProgramBuilder(regular=regular, thorough=True)),
         ]
-        if outcome.reason == TOO_MANY_WAYS:
+        if outcome.reason == TOO_MANY_PATHS:
             attempts.append((self._sandbox, ProgramBuilder(regular=regular)))
-        reason = TOO_MANY_WAYS
-        for sandbox, graph in attempts:
-            outcome = self._attempt(sandbox, spec, graph, patient=True)
+        reason = TOO_MANY_PATHS
+        for sandbox, builder in attempts:
+            outcome = self._attempt(sandbox, spec, builder, exhaustive=True)
             if not isinstance(outcome, Finding) or outcome.effect:
                 return outcome
-            if outcome.reason != TOO_MANY_WAYS:
+            if outcome.reason != TOO_MANY_PATHS:
                 reason = outcome.reason
         if rewritten.lacks_source:
             reason += ", and has no source"
         return Finding(Effect.UNKNOWN, reason)
 
     def _attempt(
-        self, sandbox: Sandbox, spec: Spec, graph: ProgramBuilder, *, patient: bool
+        self, sandbox: Sandbox, spec: Spec, builder: ProgramBuilder, *, exhaustive: bool
     ) -> Evaluator | Finding:
         try:
-            program = trace(sandbox.function, spec, self._signature, graph, patient=patient)
+            program = trace(sandbox.function, spec, self._signature, builder, exhaustive=exhaustive)
             self._check_result(program)
         except UntraceableError as error:
             self.reads_files = isinstance(error, ReadsFilesError) and not sandbox.written()
@@ -253,7 +252,7 @@ class Analysis:
 
 
 def analysis_for_a_pass(analyse: Callable[[], Analysis], options: Options) -> Analysis:
-    """What `analyse` gives. Under `debug=True` it has the function called per element."""
+    """Call `analyse`. Under `debug=True`, the result has the function called per element."""
     if not options.debug:
         return analyse()
     # Traced all the same, since specs decide how leaves are batched, but unseen by a debugger.
@@ -277,7 +276,7 @@ def _covers(general: Spec, exact: Spec) -> bool:
 
 
 def _unshaped(leaf: TensorSpec) -> TensorSpec:
-    """A program takes a leaf of varying length in any column, whether it is marked or not."""
+    """A leaf's spec without its shape, and without the mark of a ragged first axis."""
     return TensorSpec(None, leaf.dtype) if leaf.ragged_rank == 0 else leaf.with_shape(None)
 
 
@@ -290,7 +289,7 @@ class Captures:
         self.last_trace: tuple[Any, Sandbox, Evaluator] | None = None
 
     def rebound(self) -> list[str]:
-        """The names that have other values now. Only the first call finds any."""
+        """The names that were rebound since the stage was built. Later calls return none."""
         before, now = self._values, self._read() if self._values else {}
         self._values = {}
         return [name for name, value in before.items() if not _same(value, now.get(name, value))]
@@ -308,7 +307,7 @@ class Captures:
             for reference in references
             if reference.scope in ("global", "free") and reference.name not in own
         }
-        return {name: value for name, value in values.items() if is_bound(value)}
+        return {name: value for name, value in values.items() if value is not MISSING}
 
 
 def _same(old: Any, new: Any) -> bool:

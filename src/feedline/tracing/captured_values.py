@@ -32,7 +32,7 @@ class CapturedValues:
             self._arrays.append((array, array.tobytes()))
 
     def is_current(self, rows: int) -> bool:
-        """Whether nothing has changed. It is false too if looking costs more than `rows` calls."""
+        """Whether nothing has changed. False too if checking would cost more than `rows` calls."""
         return (
             self._size <= rows * _ITEMS_PER_ROW
             and all(_is_same(old, read(*arguments)) for old, read, arguments in self._values)
@@ -84,6 +84,6 @@ def have_same_items(first: Any, second: Any) -> bool:
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    """A method is bound anew each time that it is looked up."""
+    """Compare by identity, except for bound methods, which each lookup creates anew."""
     is_method = type(old) is type(new) and type(old) in (types.MethodType, types.BuiltinMethodType)
     return old is new or (is_method and bool(old == new))

@@ -1,4 +1,4 @@
-"""Makes one program of those of adjacent stages."""
+"""Composes the programs of adjacent stages into one program."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from feedline.tracing.tracers.base import kind_of, wrap
 
 
 def composed(stages: Sequence[tuple[Program, DrawKeys]]) -> Program:
-    """Each takes what the one before gives, and draws from its own stage's stream."""
+    """One program that runs the stages in order. Each keeps its own stream of random numbers."""
     first, last = stages[0][0], stages[-1][0]
     steps: list[Value] = []
     results: Sequence[Any] = first.inputs
@@ -59,7 +59,7 @@ def composed(stages: Sequence[tuple[Program, DrawKeys]]) -> Program:
 
 
 def inlined(program: Program, element: Any) -> Any:
-    """Within a trace: what a program gives for an element that holds tracers."""
+    """Add a program's steps to the trace in progress, and return its result for `element`."""
     leaves, structure = nest.flatten(element)
     if structure != nest.structure_of(program.input_spec):
         refuse("its element has another structure than was traced")
@@ -77,20 +77,20 @@ def inlined(program: Program, element: Any) -> Any:
 
 
 def replaced(
-    region: Region, new: dict[Value, Value], graph: ProgramBuilder | None = None
+    region: Region, new: dict[Value, Value], builder: ProgramBuilder | None = None
 ) -> Region:
-    """A region that has other values in the place of some that it captures."""
+    """A copy of the region in which each captured value that is a key of `new` is replaced."""
     new = new.copy()
 
     def part(old: Any) -> Any:
         if isinstance(old, Region):
-            return replaced(old, new, graph)
+            return replaced(old, new, builder)
         return new.get(old, old) if isinstance(old, Value) else old
 
     for step in region.steps:
         parameters = tuple((name, part(old)) for name, old in step.parameters)
         new[step] = Value(step.type, step.primitive, tuple(map(part, step.operands)), parameters)
-        new[step] = new[step] if graph is None else graph.known_as(new[step])
+        new[step] = new[step] if builder is None else builder.interned(new[step])
     return Region(tuple(map(part, region.steps)), tuple(map(part, region.outputs)))
 
 

@@ -1,7 +1,5 @@
 """Finds what a function that is not traced draws from, and what it may change."""
 
-from __future__ import annotations
-
 import dataclasses
 import types
 from collections.abc import Iterable
@@ -35,37 +33,37 @@ from feedline.tracing.inspection.call_frames import (
     UNKNOWN,
     Arguments,
     Closure,
-    Made,
+    NewObject,
     Option,
     Options,
     derived,
 )
-from feedline.tracing.inspection.findings import Effect, Finding, gravest
-from feedline.tracing.inspection.following import Follower, class_of, imported
+from feedline.tracing.inspection.findings import Effect, Finding, most_severe
+from feedline.tracing.inspection.following import AbstractInterpreter, class_of, imported
 from feedline.tracing.inspection.instructions import why_unreadable
 from feedline.tracing.rules import library
 
 _MAX_DEPTH = 40
 _MAX_LIBRARY_DEPTH = 8
 _MAX_LIBRARY_CALLS = 300
-_TOLD_BY_THEIR_PARAMETERS = frozenset(
+_OPAQUE_LIBRARIES = frozenset(
     "PIL datasets jax numpy pandas polars pyarrow scipy sklearn tensorflow torch".split()
 )
-"""Large libraries, whose code is not followed. What draws there takes a seed or a generator."""
-_CHANCY_NAMES = ("permut", "random", "sample", "shuffle", "split")
+"""Large libraries whose code is not followed. A call there draws if it lacks a seed argument."""
+_RANDOM_NAME_PARTS = ("permut", "random", "sample", "shuffle", "split")
 _WRITING_METHODS = MUTATORS | {"move_to_end", "partition", "resize", "subtract"}
 _INSPECTING = {id(f) for f in (callable, hasattr, id, isinstance, print, repr, str, type)}
 _READING = {id(f) for f in (iter, next)}
 
 
 @dataclasses.dataclass(eq=False)
-class _Generator(Made):
+class _Generator(NewObject):
     """A random number generator that the function makes."""
 
     unseeded: Finding | None
 
 
-class Effects(Follower):
+class Effects(AbstractInterpreter):
     """What calling a function may do, apart from giving its result.
 
     The function gets `count` arguments, or more unless `is_exact`. Only with `in_libraries`, which
@@ -77,9 +75,9 @@ class Effects(Follower):
     ):
         super().__init__()
         self.changed: dict[Address, str] = {}
-        """What it may change, each with the name by which it reaches that."""
+        """The addresses that the function may write to, each with its name in the user's code."""
         self.reaches_keyed_draws = False
-        """Whether it may call `fl.random` or another of feedline's random functions."""
+        """Whether the function may call `fl.random` or another of feedline's random functions."""
         self._finding: Finding | None = None
         self._library_calls = _MAX_LIBRARY_CALLS if in_libraries else 0
         self._handed: set[int] = set()
@@ -90,20 +88,20 @@ class Effects(Follower):
         root = Option(function, name_of(function))
         arguments = Arguments([[UNKNOWN]] * count, {}, [] if is_exact else [UNKNOWN])
         # A result is used too: it may be an iterator, or an object to iterate over.
-        self.hand_on(self.call([root], arguments) if callable(function) else [root])
+        self.escape(self.call([root], arguments) if callable(function) else [root])
 
     @property
     def finding(self) -> Finding | None:
-        """The first draw, or else the first write. `None` if it has neither, as far as shows."""
+        """The first draw, or else the first write, or `None` if the analysis found neither."""
         unseeded = (generator.unseeded for generator in self._generators)
         counted = (found for seed, found in self._seeds if seed.origins & self._written)
-        return gravest(self._finding, *unseeded, *counted)
+        return most_severe(self._finding, *unseeded, *counted)
 
     def call_other(self, callee: Option, arguments: Arguments) -> Options | None:
         value, name = callee.value, callee.label.rpartition(".")[2]
         if type(value) is _Generator:
             return self._call_generator(callee, name, arguments)
-        if value is MISSING or not (callable(value) or issubclass(type(value), Made)):
+        if value is MISSING or not (callable(value) or issubclass(type(value), NewObject)):
             if name in known.DRAWING_METHODS and not _may_be_seeded(arguments, value):
                 self._draw(callee.label.lstrip("."))
             return self._call_opaque(arguments)
@@ -123,7 +121,7 @@ class Effects(Follower):
             return None
         return self._call_object(callee, arguments)
 
-    def hand_on(self, options: Iterable[Option], *, may_change: bool = False) -> None:
+    def escape(self, options: Iterable[Option], *, may_change: bool = False) -> None:
         for option in list(options):
             value, kind = option.value, type(option.value)
             if value is MISSING or kind in CONSTANTS:
@@ -139,9 +137,9 @@ class Effects(Follower):
             elif issubclass(kind, Handle):
                 self._read_dataset(option)
             elif kind is not _Generator and not issubclass(kind, type | np.ndarray):
-                self.hand_on(self._parts_of(option), may_change=may_change)
+                self.escape(self._parts_of(option), may_change=may_change)
                 if kind is Closure or inherited(class_of(value), "__call__") is not MISSING:
-                    self.hand_on(self.call([option], Arguments(others=[UNKNOWN])))
+                    self.escape(self.call([option], Arguments(others=[UNKNOWN])))
 
     def touch(self, owner: Option, method: str) -> Options | None:
         value, label = owner.value, f"{owner.label}.{method}".rstrip(".")
@@ -156,7 +154,7 @@ class Effects(Follower):
         elif not method and issubclass(type(value), Handle):
             self._read_dataset(owner)
         elif not method and "torch.DataLoader" in known.ancestors(type(value)):
-            self.hand_on(self._parts_of(owner))
+            self.escape(self._parts_of(owner))
         is_container = issubclass(type(value), known.CONTAINERS) or known.is_queue(value)
         if is_container and (method in _WRITING_METHODS or method.endswith("_update")):
             self.change(owner, ...)
@@ -164,7 +162,7 @@ class Effects(Follower):
 
     def change(self, target: Option, key: Any, *, is_assigned: bool = True) -> None:
         value = target.value
-        if value is MISSING or issubclass(type(value), Made) or is_constant(value):
+        if value is MISSING or issubclass(type(value), NewObject) or is_constant(value):
             return
         addresses = {address_of(value, key), (id(value), key)}
         if issubclass(type(value), np.ndarray):
@@ -173,12 +171,11 @@ class Effects(Follower):
         if is_assigned and target.is_exact and not self._is_in_library:
             self._written |= addresses
             is_variable = type(value) in (dict, types.CellType) and key is not ...
-            self._find(
-                Effect.WRITES, f"it {'assigns to' if is_variable else 'changes'} {target.label}"
-            )
+            verb = "assigns to" if is_variable else "changes"
+            self._find(Effect.WRITES, f"it {verb} {target.label}")
 
     def assign(self, address: Address, options: Options) -> None:
-        # A generator that is made on first use and kept goes on from call to call.
+        # A generator that is created on first use and stored keeps its state between calls.
         is_kept = address in self._written and not self.is_certain
         if is_kept and any(type(option.value) is _Generator for option in options):
             self._draw(self.changed[address] + f".{address[1]}" * self._is_at("STORE_ATTR"))
@@ -220,13 +217,10 @@ class Effects(Follower):
             return [module for x in _texts(arguments) for module in imported(x.value)] or [UNKNOWN]
         if value is np.datetime64 and any(x.value in ("now", "today") for x in _texts(arguments)):
             self._find(Effect.DRAWS, "it reads the clock")
-        if type(value) is types.BuiltinMethodType and issubclass(
-            type(owner := value.__self__), known.CONTAINERS
-        ):
-            container = callee._replace(
-                value=owner, label=callee.label.rpartition(".")[0] or callee.label
-            )
-            self.touch(container, value.__name__)
+        owner = value.__self__ if type(value) is types.BuiltinMethodType else None
+        if issubclass(type(owner), known.CONTAINERS):
+            label = callee.label.rpartition(".")[0] or callee.label
+            self.touch(container := callee._replace(value=owner, label=label), value.__name__)
             return derived([*self._call_opaque(arguments), *self.items(container, [UNKNOWN])])
         if known.short_name(value) == "torch.DataLoader":
             shuffles = any(x.value is not False for x in arguments.keywords.get("shuffle", ()))
@@ -246,7 +240,7 @@ class Effects(Follower):
         """feedline's callable records, such as a `Wrapper`, call the functions that they hold."""
         if not _is_ours(class_of(callee.value)):
             return None
-        self.hand_on(self._parts_of(callee))
+        self.escape(self._parts_of(callee))
         return self._call_opaque(arguments, may_change=False)
 
     def _call_torch_module(self, arguments: Arguments) -> Options:
@@ -265,7 +259,7 @@ class Effects(Follower):
     def _call_wrapped(
         self, callee: Option, arguments: Arguments, *, may_change: bool = True
     ) -> Options:
-        """A callee that is not followed may be a decorator's wrapper of one that is."""
+        """Call a function that is not followed. If it wraps another function, follow that one."""
         if (wrapped := attribute(callee.value, "__wrapped__")) is not MISSING:
             return derived(self.call([callee._replace(value=wrapped)], arguments))
         if type(callee.value) is types.FunctionType:
@@ -273,19 +267,18 @@ class Effects(Follower):
         is_ufunc = type(callee.value) is np.ufunc
         outputs = arguments.positional[callee.value.nin :] if is_ufunc else []
         for options in (*outputs, arguments.keywords.get("out", [])):
-            self.hand_on(options, may_change=True)
+            self.escape(options, may_change=True)
         return self._call_opaque(arguments, may_change=may_change)
 
     def _call_opaque(self, arguments: Arguments, *, may_change: bool = True) -> Options:
-        self.hand_on(arguments, may_change=may_change)
+        self.escape(arguments, may_change=may_change)
         return derived([*arguments, *(x for one in arguments for x in _contents(one))])
 
     def _make_generator(self, callee: Option, arguments: Arguments) -> Options:
-        self.hand_on(arguments)
+        self.escape(arguments)
         # PyTorch gives each new generator the same seed.
-        is_seeded = (
-            _is_given(list(arguments)) or known.short_name(callee.value) == "torch.Generator"
-        )
+        is_torch = known.short_name(callee.value) == "torch.Generator"
+        is_seeded = is_torch or _is_given(list(arguments))
         generator = _Generator(None)
         if not self._is_in_library:
             self._generators.append(generator)
@@ -312,7 +305,7 @@ class Effects(Follower):
                 self._find(Effect.DRAWS, f"it reads {dataset.label}, in which {state.reason}")
 
     def _parts_of(self, option: Option) -> Options:
-        """The objects that code which is given this one would come to by using it."""
+        """The objects that unknown code could reach by iterating over or indexing this object."""
         value, kind = option.value, type(option.value)
         parts: list[Any] = []
         if "torch.DataLoader" in known.ancestors(kind):
@@ -326,26 +319,25 @@ class Effects(Follower):
         return [*self.items(option), *self.call_special(option, "__getitem__", "__array__")]
 
     def _guess_by_names(self, function: Any, arguments: Arguments) -> None:
-        """Without its bytecode, a function is taken to do all that its names would allow."""
+        """The fallback for unreadable bytecode: assume the worst that the code's names allow."""
         place = place_in(function.__code__, None)
         roots = function, *(option.value for option in arguments)
         for name, value in known.reachable_by_name(roots, _is_users_file):
             if type(value) is types.FunctionType and is_own_file(value.__code__.co_filename):
                 self.reaches_keyed_draws |= known.has_keyed_draws(value)
             used = names_in(value.__code__) if _is_users(value) else []
-            sources = [x for x in used if x in known.DRAWING_METHODS] + [name] * known.is_source(
-                value
-            )
+            sources = [x for x in used if x in known.DRAWING_METHODS]
+            sources += [name] if known.is_source(value) else []
             if sources:
                 reason = f"it may draw from {sources[0]}, and {why_unreadable(function.__code__)}"
-                self._finding = gravest(self._finding, Finding.at(place, Effect.DRAWS, reason))
+                self._finding = most_severe(self._finding, Finding.at(place, Effect.DRAWS, reason))
 
     def _may_enter(self, function: Any) -> bool:
         """Whether to follow a function of an installed package."""
         if type(function) is not types.FunctionType or not self._library_calls:
             return False
         file, package = function.__code__.co_filename, known.short_name(function).partition(".")[0]
-        if is_standard(file) or is_own_file(file) or package in _TOLD_BY_THEIR_PARAMETERS:
+        if is_standard(file) or is_own_file(file) or package in _OPAQUE_LIBRARIES:
             return False
         if sum(is_installed(frame.code) for frame in self.frames) >= _MAX_LIBRARY_DEPTH:
             return False
@@ -368,7 +360,8 @@ class Effects(Follower):
             self._find(Effect.DRAWS, f"it draws from {label}", is_copied)
 
     def _find(self, effect: Effect, reason: str, is_copied: bool = False) -> None:
-        self._finding = gravest(self._finding, Finding.at(self._place, effect, reason, is_copied))
+        finding = Finding.at(self._place, effect, reason, is_copied)
+        self._finding = most_severe(self._finding, finding)
 
 
 def _contents(option: Option) -> Options:
@@ -396,8 +389,9 @@ def _lacks_seed(function: Any, arguments: Arguments) -> bool:
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     given = dict(zip(names[: code.co_argcount], arguments.positional, strict=False))
     given |= arguments.keywords
-    is_chancy = any(part in function.__name__ for part in _CHANCY_NAMES)
-    seeds = (known.SEED_KEYWORDS - {"key"} if is_chancy else {"random_state"}).intersection(names)
+    sounds_random = any(part in function.__name__ for part in _RANDOM_NAME_PARTS)
+    keywords = known.SEED_KEYWORDS - {"key"} if sounds_random else {"random_state"}
+    seeds = keywords.intersection(names)
     is_ordered = [option.value is False for option in given.get("shuffle", ())] == [True]
     if not seeds or is_ordered or function.__name__ == "__init__":
         return False
@@ -405,7 +399,7 @@ def _lacks_seed(function: Any, arguments: Arguments) -> bool:
 
 
 def _is_own_record(cls: type) -> bool:
-    is_own = _is_ours(cls) and not issubclass(cls, Made)
+    is_own = _is_ours(cls) and not issubclass(cls, NewObject)
     return is_own and dataclasses.is_dataclass(cls)
 
 

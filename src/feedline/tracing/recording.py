@@ -1,4 +1,4 @@
-"""Calls a function on tracers, once for each way through it, to learn its program."""
+"""Calls a function on tracers, once for each path through it, to learn its program."""
 
 import contextlib
 import functools
@@ -41,7 +41,7 @@ from feedline.tracing.tracers.base import (
     unsealed,
     wrap,
 )
-from feedline.tracing.tracers.inner_datasets import Given
+from feedline.tracing.tracers.inner_datasets import WindowInput
 from feedline.tracing.tracers.merging import merging
 
 
@@ -56,29 +56,28 @@ def trace(
     function: Callable[..., Any],
     spec: Spec,
     signature: Signature | None,
-    graph: ProgramBuilder,
+    builder: ProgramBuilder,
     *,
-    patient: bool,
+    exhaustive: bool,
 ) -> Program:
-    """The program of `function` for elements of `spec`, or an `UntraceableError`."""
+    """Trace `function` on elements of `spec`. Raises `UntraceableError` if that is impossible."""
     inputs = inputs_of(spec)
-    with explaining(graph, function):
-        ways = CodePaths(
-            functools.partial(_run, function, spec, inputs, signature), patient=patient
-        )
-        outputs = _joined(ways)
+    with explaining(builder, function):
+        run = functools.partial(_run, function, spec, inputs, signature)
+        paths = CodePaths(run, exhaustive=exhaustive)
+        outputs = _joined(paths)
     declared = dict(zip(inputs, nest.flatten(spec)[0], strict=True))
-    structure = ways.results[0].structure
+    structure = paths.results[0].structure
     return Program(
-        steps=tuple(graph.way.stretches[0]),
+        steps=tuple(builder.way.segments[0]),
         outputs=tuple(outputs),
         input_spec=spec,
         inputs=inputs,
         structure=structure,
         spec=structure.build(_spec_of_output(output, declared) for output in outputs),
-        changes_input=any(result.changes_input for result in ways.results),
-        draws=frozenset(graph.draws),
-        retypes=graph.retypes,
+        changes_input=any(result.changes_input for result in paths.results),
+        draws=frozenset(builder.draws),
+        retypes=builder.retypes,
     )
 
 
@@ -91,19 +90,19 @@ def inputs_of(spec: Spec) -> tuple[Value | None, ...]:
 
 
 @contextlib.contextmanager
-def explaining(graph: ProgramBuilder, function: Any = None) -> Iterator[None]:
-    """Trace into a graph. Whatever goes wrong becomes an `UntraceableError` with a line."""
+def explaining(builder: ProgramBuilder, function: Any = None) -> Iterator[None]:
+    """Make the builder current. Any error becomes an `UntraceableError` with the user's line."""
     try:
-        with graph.as_current():
+        with builder.as_current():
             yield
-        if any(now.tobytes() != before.tobytes() for now, before in graph.viewed):
+        if any(now.tobytes() != before.tobytes() for now, before in builder.viewed):
             raise UntraceableError("it changes an array in place that may share its memory")
     except (MixedTextError, TooManyPathsError):
         raise
     except Exception as error:
         raise UntraceableError(_reason(error, function)) from error
     finally:
-        graph.way.refusal = None
+        builder.way.refusal = None
 
 
 def _run(
@@ -131,26 +130,26 @@ def _run(
     return _Result(structure, leaves, not intact)
 
 
-def _joined(ways: CodePaths[_Result]) -> list[Any]:
-    """The outputs, each with the one type that its versions on all the ways have in common."""
-    results = ways.results
+def _joined(paths: CodePaths[_Result]) -> list[Any]:
+    """Merge the paths' outputs, converting each leaf to the type common to all paths."""
+    results = paths.results
     if len({result.structure for result in results}) > 1:
         raise UntraceableError("its branches return different structures")
     versions = list(zip(*(result.leaves for result in results), strict=True))
     kinds = list(map(_common_type, versions))
     differing = [index for index, kind in enumerate(kinds) if kind is not None]
 
-    def outputs(way: int) -> list[Any]:
-        pairs = ((versions[index][way], kinds[index]) for index in differing)
+    def outputs(path: int) -> list[Any]:
+        pairs = ((versions[index][path], kinds[index]) for index in differing)
         return [(as_type if isinstance(x, Mixed) else converted)(x, kind) for x, kind in pairs]
 
-    joined = dict(zip(differing, ways.join([kinds[i] for i in differing], outputs), strict=True))
+    joined = dict(zip(differing, paths.join([kinds[i] for i in differing], outputs), strict=True))
     leaves = [joined.get(index, same[0]) for index, same in enumerate(versions)]
     return [leaf if isinstance(leaf, Value) else to_element(leaf) for leaf in leaves]
 
 
 def _common_type(versions: Sequence[Any]) -> Any:
-    """`None` for a constant or an input that is the same on every way."""
+    """The common type of a leaf's versions, or `None` if all are the same constant or input."""
     first = versions[0]
     is_computed = isinstance(first, Mixed) or getattr(first, "primitive", None) is not None
     if not is_computed and all(identity(x) == identity(first) for x in versions):
@@ -162,7 +161,7 @@ def _common_type(versions: Sequence[Any]) -> Any:
 
 
 def _argument(value: Value | None, leaf: TensorSpec | None) -> Any:
-    return Given(wrap(value)) if isinstance(leaf, DatasetSpec) else wrap(value)
+    return WindowInput(wrap(value)) if isinstance(leaf, DatasetSpec) else wrap(value)
 
 
 def _input_type(leaf: TensorSpec) -> Type:

@@ -14,7 +14,6 @@ import re
 import types
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,6 @@ from feedline.data.spec import text_type
 from feedline.engine.mode import recorder
 from feedline.engine.seeds import Randomness
 from feedline.tracing.captured_values import CapturedValues, copy_of, have_same_items, items_of
-from feedline.tracing.effects import Effects
 from feedline.tracing.inspection.attributes import (
     CONSTANTS,
     MISSING,
@@ -42,7 +40,7 @@ from feedline.tracing.inspection.attributes import (
     variables_of,
 )
 from feedline.tracing.inspection.bytecode import Reference, is_installed, scan
-from feedline.tracing.inspection.findings import Effect, Finding, gravest
+from feedline.tracing.inspection.findings import Effect, Finding, most_severe
 from feedline.tracing.inspection.hidden_state import is_written
 from feedline.tracing.ir.program import UntraceableError
 from feedline.tracing.rules import library
@@ -52,47 +50,41 @@ from feedline.tracing.tracers.heap import CONSTANT_CLASSES, CapturedObject
 from feedline.tracing.tracers.lookups import SEALED, sealed
 
 _FIXED = CONSTANTS | {types.CodeType, types.FunctionType, types.ModuleType}
-"""What matters of a function or a module is reached too, and so is compared on its own."""
+"""The classes that count as immutable. What a function or module holds is checked separately."""
 _MAX_CONTAINER = 10_000
-"""A larger container is looked into only as far as to see whether it holds just constants."""
+"""A larger container is accepted only if it holds nothing but constants."""
 _MAX_DEPTH = 40
 _NAMED = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, type, np.ufunc)
 _GLOBALS = {HOOKS_NAME: HOOKS, "__builtins__": {"__import__": __import__}}
-"""NumPy's methods import what they need by way of their caller's globals."""
+"""NumPy's methods import what they need through their caller's globals."""
 _NO_STATE = (recorder, vars(Randomness)["create"].__func__)
 """Within a pass, these reach neither graph mode nor the system's random numbers."""
 
 
 class Sandbox:
-    """`function` is the copy. It may be called only if there is no `finding`.
+    """Makes `function`, an isolated copy of the user's. Call it only if there is no `finding`.
 
-    With `rewrite`, it and the functions that it calls are compiled anew, as `rewriting` has it.
+    With `rewrite`, the function and its callees are recompiled by `rules.rewriting`.
     """
 
     def __init__(self, function: Callable[..., Any], *, rewrite: bool = False):
         self._rewrite = rewrite
-        self._original = function
         self.lacks_source = False
         self.reached: set[Address] = set()
-        """The variables, attributes, containers and arrays that it read."""
+        """The addresses of the variables, attributes, containers and arrays that were read."""
         self.snapshot = CapturedValues()
-        """What those held then."""
+        """The values at those addresses when the copy was made."""
         self.arrays: list[Any] = []
-        """The arrays that it reached, which the copy sees through read-only views."""
-        self._ingredients: list[Any] = []
-        """Every object that it reached, in order."""
+        """The captured arrays, which the copy sees through read-only views."""
+        self._objects: list[Any] = []
+        """Every object that the walk reached, in order."""
         self.finding: Finding | None = None
-        """The first of the gravest."""
+        """The first of the most severe reasons why the function is not pure."""
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._watched: list[tuple[Any, Reference]] = []
         self._depth = 0
         name = function.__name__ if type(function) in _NAMED else type(function).__name__
         self.function = self._freeze(function, [Reference("global", name, (), "")], 0)
-
-    @cached_property
-    def reaches_keyed_draws(self) -> bool:
-        """Whether the function may call one of feedline's random functions, traced or not."""
-        return Effects(self._original).reaches_keyed_draws
 
     def written(self) -> Finding | None:
         """The captured container that a call of the copy has tried to change, if any."""
@@ -104,22 +96,22 @@ class Sandbox:
 
     @property
     def is_fixed(self) -> bool:
-        """Whether none of the objects that it reached can change."""
-        return all(type(x) in _FIXED or _is_library(x) for x in self._ingredients)
+        """Whether every object that the function refers to is immutable."""
+        return all(type(x) in _FIXED or _is_library(x) for x in self._objects)
 
     def acts_as(self, other: Sandbox) -> bool:
-        """Whether the two reached the very same objects, none of which can have changed."""
-        ours, theirs = self._ingredients, other._ingredients
+        """Whether both sandboxes reached the very same objects, all of them immutable."""
+        ours, theirs = self._objects, other._objects
         return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs)) and self.is_fixed
 
     def _find(self, effect: Effect, reason: str, place: str) -> None:
-        self.finding = gravest(self.finding, Finding.at(place, effect, reason))
+        self.finding = most_severe(self.finding, Finding.at(place, effect, reason))
 
     def _freeze(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
         """The stand-in for `value`, which each of `uses` reaches after `depth` attributes."""
-        self._ingredients.append(value)
+        self._objects.append(value)
         if type(value) is types.FunctionType:
-            self._ingredients.append(value.__code__)
+            self._objects.append(value.__code__)
         for use in uses:
             if is_written(value, use):
                 self._find(Effect.WRITES, f"it changes {use.name}", use.place)
@@ -152,9 +144,8 @@ class Sandbox:
         if kind is types.MethodType and type(value.__func__) is types.FunctionType:
             is_ours = type(value.__self__) in CONSTANT_CLASSES
             return value if is_ours else self._copy_function(value.__func__, value)
-        if kind in (types.BuiltinMethodType, types.MethodWrapperType) and (
-            type(value.__self__) in (*SEALED, re.Pattern)
-        ):
+        is_builtin_method = kind in (types.BuiltinMethodType, types.MethodWrapperType)
+        if is_builtin_method and type(value.__self__) in (*SEALED, re.Pattern):
             return getattr(inner(value.__self__), value.__name__, MISSING)
         if issubclass(kind, Wrapper):
             return dataclasses.replace(value, func=inner(value.func))
@@ -331,11 +322,6 @@ def captured_value(function: Any, reference: Reference) -> Any:
         builtin = function.__builtins__.get(reference.name, MISSING)
         return function.__globals__.get(reference.name, builtin)
     return value_in(function.__closure__[function.__code__.co_freevars.index(reference.name)])
-
-
-def is_bound(value: Any) -> bool:
-    """Whether `captured_value` found a value."""
-    return value is not MISSING
 
 
 def _with_sealed_sets(code: types.CodeType) -> types.CodeType:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 MISSING: Any = object()
-"""Stands for a name or an attribute that has no value, or none that can be had safely."""
+"""Stands for a name or attribute that has no value, or none that can be read safely."""
 
 CONSTANTS = {
     *(bool, int, float, complex, str, bytes, range, type(None), type(...)),
@@ -21,7 +21,7 @@ CONSTANTS = {
 """The classes whose instances never change and hold no other object."""
 
 Address = tuple[int, Any]
-"""Where a value is kept: the `id` of its holder, and its key there or `...` for all of them."""
+"""Where a value is stored: its holder's `id`, and its key there or `...` for every key."""
 
 CYTHON_FUNCTION = "cython_function_or_method"
 """The name of a class that each extension defines for itself."""
@@ -71,7 +71,7 @@ def attribute(owner: Any, name: str) -> Any:
         return MISSING
     found, is_descriptor = locate(owner, name)
     if found is MISSING:
-        # These two import `random` and their other large parts when they are first asked for.
+        # NumPy and feedline import `random` and other large submodules on first access.
         is_lazy = owner is np or owner is sys.modules["feedline"]
         return getattr(owner, name) if is_lazy and name in dir(owner) else MISSING
     kind = type(found.__func__) if type(found) is classmethod else type(found)
@@ -92,7 +92,7 @@ def value_in(cell: types.CellType) -> Any:
 
 
 def address_of(owner: Any, name: Any) -> Address:
-    """Where an attribute is kept. In a dict, as a module's globals are, it is that dict's item."""
+    """The address of an attribute. One that lives in a `__dict__` is an item of that dict."""
     variables = variables_of(owner)
     return id(owner if variables is None else variables), name
 
@@ -148,9 +148,8 @@ def _is_plain_member(name: str, member: Any) -> bool:
 def _is_generated(method: Any) -> bool:
     """Whether the standard library wrote a method, and its defaults are constants."""
     code = method.__code__
-    is_compiled = code.co_filename == "<string>" and code.co_qualname.startswith(
-        ("__create_fn__", "<lambda>")
-    )
+    is_factory_made = code.co_qualname.startswith(("__create_fn__", "<lambda>"))
+    is_compiled = is_factory_made and code.co_filename == "<string>"
     wrapped = vars(method).get("__wrapped__")
     return (
         (is_compiled or code.co_filename in _MAKERS_OF_RECORDS)

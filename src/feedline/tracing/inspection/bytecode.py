@@ -14,15 +14,12 @@ from feedline.tracing.inspection.expressions import Expression, expressions
 from feedline.tracing.inspection.instructions import nested, why_unreadable
 
 MUTATORS = frozenset(
-    {
-        *("append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"),
-        *("pop", "popleft", "popitem", "remove", "discard", "clear", "reverse", "sort", "rotate"),
-        *("fill", "put", "put_nowait"),
-    }
+    """append appendleft extend extendleft insert add update setdefault pop popleft popitem remove
+    discard clear reverse sort rotate fill put put_nowait""".split()
 )
 """The methods by which containers change."""
 
-# Ways to an effect, or to a writable array, that pass by the read-only view of a captured one.
+# These attributes have side effects, or get around the read-only view of a captured array.
 _ESCAPES = frozenset({"at", "base", "ctypes", "dump", "gi_frame", "setflags", "tofile"})
 
 _OBSTACLES = {
@@ -35,7 +32,7 @@ _OBSTACLES = {
     **dict.fromkeys(("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"), "it matches a pattern"),
 }
 _TARGETS = {"STORE_SUBSCR": 1, "STORE_ATTR": 1, "DELETE_SUBSCR": 0, "DELETE_ATTR": 0}
-"""Which operand is the object that each changes."""
+"""For each opcode, the index of the operand that it changes."""
 _ENDS_OF_EXPRESSIONS = ("RAISE_VARARGS", "RETURN", "STORE", "POP_TOP", "YIELD")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
@@ -80,13 +77,12 @@ def place_in(code: CodeType, line: int | None) -> str:
 def scan(code: CodeType) -> CodeSummary:
     """Read `code`, and the code of the functions and comprehensions within it.
 
-    If its bytecode is not known, that is the obstacle, and the references are all that its names
-    could make: more than it has, but never fewer.
+    If the bytecode is unknown, that is the one obstacle. The references are then a superset of the
+    real ones, made from the code's names.
     """
     if reason := why_unreadable(code):
-        return CodeSummary(
-            tuple(_possible_references(code)), (UntraceableStep(reason, place_in(code, None)),)
-        )
+        obstacle = UntraceableStep(reason, place_in(code, None))
+        return CodeSummary(tuple(_possible_references(code)), (obstacle,))
     return _cached_scan(code, code.co_filename)  # Code objects compare equal across files.
 
 
@@ -150,7 +146,7 @@ def _own_scopes(code: CodeType) -> dict[str, Scope]:
 
 
 def _possible_references(code: CodeType) -> Iterator[Reference]:
-    """Each is to a whole object, so it covers any of that object's attributes."""
+    """A reference for each name in the code. Each is to a whole object, attributes included."""
     place = place_in(code, None)
     for name, scope in _own_scopes(code).items():
         yield Reference(scope, name, (), place)
@@ -183,9 +179,8 @@ def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | Untr
             while [user.name for user in users[link]] == ["LOAD_ATTR"]:
                 (link,) = users[link]
                 path.append(link.argument)
-            yield Reference(
-                scope, step.argument, tuple(path), place, step in assigned, step in mutated
-            )
+            is_assigned, is_mutated = step in assigned, step in mutated
+            yield Reference(scope, step.argument, tuple(path), place, is_assigned, is_mutated)
 
         if step.name in _OBSTACLES:
             yield UntraceableStep(_OBSTACLES[step.name], place)
@@ -205,13 +200,13 @@ def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | Untr
 
 
 def _scope_of_load(step: Expression, scopes: dict[str, Scope]) -> Scope | None:
-    """`None` if the step loads no name, or a local variable."""
+    """The scope of the name that a step loads. `None` for a local variable, or another opcode."""
     if step.name == "LOAD_GLOBAL":
         return "global"
     return scopes.get(step.argument) if step.name in ("LOAD_FAST", "LOAD_DEREF") else None
 
 
 def _is_safe_to_identify(operand: Expression) -> bool:
-    """Python 3.14 itself asks whether `any` is the built-in, and does the same either way."""
+    """Whether `is` may be traced: against `None`, or in Python 3.14's own check for built-ins."""
     is_none = operand.name == "LOAD_CONST" and operand.argument is None
     return is_none or operand.name == "LOAD_COMMON_CONSTANT"

@@ -1,4 +1,4 @@
-"""The values and variables of a call that is followed through its code without being run."""
+"""The values and variables of a call under abstract interpretation."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ _MAX_OPTIONS = 256
 
 
 class Option(NamedTuple):
-    """An object that an expression may give. It is `MISSING` for one that can't be known."""
+    """An object that an expression may evaluate to. `value` is `MISSING` if it can't be known."""
 
     value: Any
     label: str = ""
-    """How the user's code spells the way to it."""
+    """The expression that names the object in the user's code."""
     origins: frozenset[Address] = frozenset()
-    """The variables and attributes outside the call that it was read or computed from."""
+    """The addresses outside the call that the object was read or computed from."""
     is_exact: bool = True
     """False if the expression may instead give a copy, a part or a container of the object."""
 
@@ -31,25 +31,25 @@ Options = list[Option]
 UNKNOWN = Option(MISSING)
 
 
-class Made:
+class NewObject:
     """Stands for an object that the followed call makes."""
 
 
 @dataclass(eq=False)
-class Instance(Made):
+class Instance(NewObject):
     cls: type
 
 
 @dataclass(eq=False)
-class Closure(Made):
+class Closure(NewObject):
     code: types.CodeType
     outer: Frame
     defaults: Options
 
 
 @dataclass(eq=False)
-class Arguments(Made):
-    """Those of a call. It also stands for the `*args` and `**kwargs` that a function hands on."""
+class Arguments(NewObject):
+    """A call's arguments. Also stands for the `*args` and `**kwargs` that a function forwards."""
 
     positional: list[Options] = field(default_factory=list)
     keywords: dict[str, Options] = field(default_factory=dict)
@@ -70,7 +70,7 @@ def distinct(options: Iterable[Option]) -> Options:
 
 
 def derived(options: Iterable[Option]) -> Options:
-    """What is computed from some objects in an unknown way, and so may hold any of them."""
+    """The result of an unknown computation on some objects, which may contain any of them."""
     options = list(options)
     origins = frozenset[Address]().union(*(option.origins for option in options))
     held = (x for x in options if x.value is not MISSING and type(x.value) not in CONSTANTS)
@@ -92,7 +92,7 @@ class Frame:
         """The variables whose assignments may run in another order than they are written in."""
 
     def bind(self, arguments: Arguments, defaults: dict[str, Options]) -> list[Options]:
-        """Give the parameters their values, and return those."""
+        """Bind the parameters to the arguments, and return the candidates of every argument."""
         code, keywords = self.code, dict(arguments.keywords)
         named = code.co_argcount + code.co_kwonlyargcount
         values = arguments.positional[: code.co_argcount]
@@ -109,30 +109,30 @@ class Frame:
         return [*values[:named], *surplus, *keywords.values(), arguments.others]
 
     def store(self, step: Expression, options: Options) -> None:
-        self._stores[step.argument].append((self.doubts(step), options))
+        self._stores[step.argument].append((self.open_guards(step), options))
 
     def load(self, step: Expression) -> Options:
-        """The values of the assignments to a variable, back to the last that is sure to run."""
+        """What a variable may hold: its assignments, back to the last one that is sure to run."""
         is_cell = step.name == "LOAD_DEREF"  # A closure may read or assign it at any time.
         found = [UNKNOWN] * (is_cell or step.argument in self._unordered)
-        for doubts, options in reversed(self._stores[step.argument]):
+        for open_guards, options in reversed(self._stores[step.argument]):
             found += options
-            if doubts.issubset(step.guards):
+            if open_guards.issubset(step.guards):
                 break
         return distinct(found)
 
     def owner_of(self, variable: str) -> Frame | None:
-        """The call that has a cell variable. `None` if the cell existed before."""
+        """The frame that owns a cell variable, or `None` if the cell existed before the call."""
         if variable not in self.code.co_freevars:
             return self
         return self.outer and self.outer.owner_of(variable)
 
-    def doubts(self, step: Expression) -> set[Guard]:
+    def open_guards(self, step: Expression) -> set[Guard]:
         """The tests that may keep an expression from being evaluated."""
         return {guard for guard in step.guards if not self.passes(guard)}
 
     def passes(self, guard: Guard) -> bool | None:
-        """A test is decided only by the call's own constants, since all else may change."""
+        """Whether a test passes, or `None` if unknown. Only the call's own constants decide one."""
         answers = set()
         for value, _, origins, is_exact in self.values.get(guard.subject, ()):
             is_none = value is None

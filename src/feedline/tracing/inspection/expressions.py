@@ -46,7 +46,7 @@ class Expression:
 
     @property
     def root(self) -> Expression:
-        """What it begins with, as `a.b[c].d()` begins with `a`."""
+        """The start of a chain of lookups and calls: `a` for `a.b[c].d()`."""
         is_link = self.name in ("LOAD_ATTR", "BINARY_SUBSCR", "CALL")
         return self.operands[0].root if is_link else self
 
@@ -56,7 +56,7 @@ _UNKNOWN = Expression("UNKNOWN")
 """What lay on the stack when an exception was raised."""
 
 
-class _Path(NamedTuple):
+class _Stack(NamedTuple):
     stack: list[Expression]
     guards: tuple[Guard, ...]
 
@@ -69,7 +69,7 @@ class _Path(NamedTuple):
 
 
 def expressions(code: CodeType) -> tuple[Expression, ...]:
-    """Those of readable code, in the order of its instructions, so each after its operands."""
+    """The expressions of readable code, in instruction order, so each follows its operands."""
     return _cached_expressions(code, code.co_filename)  # Code objects compare equal across files.
 
 
@@ -79,24 +79,24 @@ def _cached_expressions(code: CodeType, _: str) -> tuple[Expression, ...]:
     jumps = [step for step in steps if step.growth_on_jump is not None]
     loops = [range(x.argument, x.offset + 1) for x in jumps if x.argument <= x.offset]
     found: list[Expression] = []
-    arriving: dict[int, list[_Path]] = {0: [_Path([], ())]}
+    arriving: dict[int, list[_Stack]] = {0: [_Stack([], ())]}
 
     for step in steps:
         targets = [offset for offset in arriving if offset <= step.offset]
         path = _joined([path for offset in targets for path in arriving.pop(offset)], found)
         if step.growth_on_jump is not None and step.argument > step.offset:
-            taken = _Path(path.stack.copy(), path.guards + _guard(step, path, jumps=True))
+            taken = _Stack(path.stack.copy(), path.guards + _guard(step, path, jumps=True))
             taken.pop(-step.growth_on_jump)
             taken.stack.extend([_UNKNOWN] * step.growth_on_jump)
             arriving.setdefault(step.argument, []).append(taken)
         guards = path.guards + _guard(step, path, jumps=False)
         _execute(step, path, found, any(step.offset in loop for loop in loops))
         if step.name not in _ENDING:
-            arriving.setdefault(step.offset, []).append(_Path(path.stack, guards))
+            arriving.setdefault(step.offset, []).append(_Stack(path.stack, guards))
     return tuple(found)
 
 
-def _guard(step: Instruction, path: _Path, *, jumps: bool) -> tuple[Guard, ...]:
+def _guard(step: Instruction, path: _Stack, *, jumps: bool) -> tuple[Guard, ...]:
     """The test that a conditional jump adds to one of its two paths."""
     if step.growth_on_jump is None or step.name == "JUMP":
         return ()
@@ -105,10 +105,10 @@ def _guard(step: Instruction, path: _Path, *, jumps: bool) -> tuple[Guard, ...]:
     return (Guard(subject, test if jumps else _OPPOSITES.get(test, "")),)
 
 
-def _joined(paths: list[_Path], found: list[Expression]) -> _Path:
-    """One path for all those that reach an instruction. None reach an exception's handler."""
+def _joined(paths: list[_Stack], found: list[Expression]) -> _Stack:
+    """Merge the paths that reach an instruction. An exception handler has no such path."""
     if len(paths) < 2:
-        return paths[0] if paths else _Path([], (Guard(_UNKNOWN, ""),))
+        return paths[0] if paths else _Stack([], (Guard(_UNKNOWN, ""),))
     levels = zip(*(path.guards for path in paths), strict=False)
     guards = tuple(x[0] for x in itertools.takewhile(lambda x: len(set(x)) == 1, levels))
     stack = []
@@ -121,11 +121,11 @@ def _joined(paths: list[_Path], found: list[Expression]) -> _Path:
         branches = tuple(Expression("BRANCH", None, (x,), guards=path.guards) for x, path in pairs)
         found += (*branches, Expression("EITHER", None, branches, guards=guards))
         stack.append(found[-1])
-    return _Path(stack, guards)
+    return _Stack(stack, guards)
 
 
-def _execute(step: Instruction, path: _Path, found: list[Expression], is_in_loop: bool) -> None:
-    """Do to the stack what an instruction does, and add its expression to those `found`."""
+def _execute(step: Instruction, path: _Stack, found: list[Expression], is_in_loop: bool) -> None:
+    """Apply an instruction to the symbolic stack, and append its expression to `found`."""
     name, argument, stack = step.name, step.argument, path.stack
     if name == "SWAP":
         top, *between, bottom = path.pop(argument)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 
 class Effect(enum.IntEnum):
-    """What a function does beyond computing its result, from mild to grave."""
+    """What a function does beyond computing its result, in order of severity."""
 
     UNKNOWN = 0
     WRITES = 1
@@ -16,13 +16,13 @@ class Finding(NamedTuple):
     effect: Effect
     reason: str
     is_copied: bool = False
-    """Whether what it draws from is an object, of which each worker would get a copy."""
+    """Whether the source of the draws is an object that each worker would get a copy of."""
 
     @classmethod
     def at(cls, place: str, effect: Effect, reason: str, is_copied: bool = False) -> Self:
         return cls(effect, f"{reason} ({place})" if place else reason, is_copied)
 
 
-def gravest(*findings: Finding | None) -> Finding | None:
-    """The first of those with the gravest effect."""
+def most_severe(*findings: Finding | None) -> Finding | None:
+    """The first of the findings that have the most severe effect."""
     return max(filter(None, findings), key=lambda finding: finding.effect, default=None)

@@ -1,11 +1,9 @@
-"""Follows a call through its code without running it, as an abstract interpreter does.
+"""An abstract interpreter, which follows a call through its code without running it.
 
-Each expression gets the existing objects that it may give. That finds what a function reaches
-through aliases, arguments, containers, properties and methods. This module has Python's rules for
-that, and `effects` says what counts as an effect.
+Each expression gets a list of candidates: the existing objects that it may evaluate to. That finds
+what a function reaches through aliases, arguments, containers, properties and methods. This module
+has Python's semantics, and `effects` decides what counts as an effect.
 """
-
-from __future__ import annotations
 
 import collections
 import contextlib
@@ -36,7 +34,7 @@ from feedline.tracing.inspection.call_frames import (
     Closure,
     Frame,
     Instance,
-    Made,
+    NewObject,
     Option,
     Options,
     derived,
@@ -47,15 +45,11 @@ from feedline.tracing.inspection.hidden_state import contents_of
 
 _MAX_CALLS_OF_CODE = 64
 _LIGHT_MODULES = {"datetime", "numpy", "os", "random", "secrets", "time", "uuid"}
-"""Any other that a function imports is looked into only if something has imported it already."""
+"""These are imported for the analysis. Any other module is inspected only if already loaded."""
 _YIELDING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_OPERATORS = dict(
-    zip(
-        "+ - * / // % ** @ & | ^ << >>".split(),
-        "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split(),
-        strict=True,
-    )
-)
+_SYMBOLS = "+ - * / // % ** @ & | ^ << >>".split()
+_METHOD_NAMES = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+_OPERATORS = dict(zip(_SYMBOLS, _METHOD_NAMES, strict=True))
 _SPECIAL_METHODS = {
     **dict.fromkeys(("BEFORE_WITH", "LOAD_SPECIAL"), ("__enter__", "__exit__")),
     "COMPARE_OP": ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"),
@@ -64,7 +58,9 @@ _SPECIAL_METHODS = {
 _ITERATING = ("GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE", "UNPACK_EX")
 
 
-class Follower(ABC):
+class AbstractInterpreter(ABC):
+    """Interprets a call, and tells a subclass of each call, access, write and escape."""
+
     def __init__(self) -> None:
         self.frames: list[Frame] = []
         self.step: Expression | None = None
@@ -74,29 +70,29 @@ class Follower(ABC):
         self._assigned: dict[Address, Options] = {}
         self._results: dict[Any, Options] = {}
         self._calls: collections.Counter[types.CodeType] = collections.Counter()
-        self._kept: list[Any] = []  # What is known by its `id`, so that no `id` is used again.
+        self._kept: list[Any] = []  # Keeps objects alive, so that no `id` in a key is reused.
 
     @abstractmethod
     def call_other(self, callee: Option, arguments: Arguments) -> Options | None:
         """The results of a call, or `None` to have the callee's own code followed."""
 
     @abstractmethod
-    def hand_on(self, options: Iterable[Option]) -> None:
-        """Code that is not followed gets these objects, and may do anything with them."""
+    def escape(self, options: Iterable[Option]) -> None:
+        """Called when objects are passed to code that is not followed, which may do anything."""
 
     @abstractmethod
     def touch(self, owner: Option, method: str) -> Options | None:
-        """An object's attribute is read, or its items are if `method` is empty."""
+        """Called when an attribute is read, or the items if `method` is empty. May give results."""
 
     @abstractmethod
     def change(self, target: Option, key: Any, *, is_assigned: bool = True) -> None:
-        """An attribute or a variable is changed, or with `...` any part of an object."""
+        """Called when an attribute or variable is written, or any part of an object for `...`."""
 
     def call(self, callees: Options, arguments: Arguments) -> Options:
         return distinct(result for callee in callees for result in self._call(callee, arguments))
 
     def call_special(self, owner: Option, *names: str, given: Options | None = None) -> Options:
-        """Call those of an object's special methods that are written in Python."""
+        """Call the object's special methods of these names, where they are written in Python."""
         found = (inherited(class_of(owner.value), name) for name in names)
         methods = [Option(x) for x in found if type(x) is types.FunctionType]
         return self.call(methods, Arguments([[owner]], {}, given or [UNKNOWN])) if methods else []
@@ -110,9 +106,8 @@ class Follower(ABC):
         if any(option is UNKNOWN for option in found):
             found = [x for x in found if x is not UNKNOWN] + self._stored_attribute(owner, name)
         origins = owner.origins | {address}
-        return [
-            Option(x.value, label, x.origins | origins, x.is_exact & owner.is_exact) for x in found
-        ]
+        exact = owner.is_exact
+        return [Option(x.value, label, x.origins | origins, x.is_exact & exact) for x in found]
 
     def items(self, owner: Option, key: Options | None = None) -> Options:
         """What indexing an object gives, or without a `key` what iterating over it does."""
@@ -139,7 +134,7 @@ class Follower(ABC):
         return derived([*found, *held, owner if is_whole else owner._replace(value=MISSING)])
 
     def assign(self, address: Address, options: Options) -> None:
-        """`UNKNOWN` among an address's options stands for the value that it had before."""
+        """Record a store. `UNKNOWN` among an address's candidates stands for its earlier value."""
         before = [] if self.is_certain else self._assigned.get(address, [UNKNOWN])
         self._assigned[address] = [*before, *(option._replace() for option in options)]
 
@@ -183,7 +178,7 @@ class Follower(ABC):
         self._calls[frame.code] += 1
         is_recursive = sum(outer.code is frame.code for outer in self.frames) > 2
         if is_recursive or self._calls[frame.code] > _MAX_CALLS_OF_CODE:
-            self.hand_on(arguments)
+            self.escape(arguments)
             return self._results[key]
 
         step, is_certain = self.step, self.is_certain
@@ -225,7 +220,7 @@ class Follower(ABC):
                     self.change(owner, ...)
                     self.call_special(owner, "__setitem__", given=first)
                 if name == "STORE_SUBSCR":
-                    self.hand_on(first)
+                    self.escape(first)
             case "BINARY_SUBSCR":
                 key = operands[1] if len(operands) == 2 else [UNKNOWN]
                 return distinct(x for owner in first for x in self.items(owner, key))
@@ -244,7 +239,7 @@ class Follower(ABC):
                     closure.value.defaults += derived(first)
                 return operands[1]
             case "STORE_NAME":  # A member of a class that the function defines.
-                self.hand_on(first)
+                self.escape(first)
             case "IMPORT_NAME":
                 level, members = (operand.argument for operand in step.operands)
                 return imported(argument, level, members, frame.function)
@@ -340,7 +335,7 @@ class Follower(ABC):
         return [Option(_Super(cls.value, owners)) for cls in classes]
 
 
-class _Super(Made):
+class _Super(NewObject):
     def __init__(self, cls: Any, owners: Options):
         self.cls, self.owners = cls, owners
 
@@ -376,7 +371,7 @@ def _defaults_of(function: Any) -> dict[str, Options]:
 
 
 def _spread(positional: Options, keywords: Options | None = None) -> Arguments:
-    """The arguments of a call with stars. A decorator's wrapper hands its own on exactly."""
+    """The arguments of a call with `*` or `**`. A wrapper's own are forwarded exactly."""
     given = [*positional, *(keywords or ())]
     own = [x.value for x in given if type(x.value) is Arguments]
     rest = [x for x in given if type(x.value) is not Arguments]

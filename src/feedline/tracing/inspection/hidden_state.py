@@ -33,7 +33,7 @@ SEED_KEYWORDS = frozenset({"generator", "key", "random_state", "rng", "seed"})
 DRAWING_METHODS = frozenset(
     "sample rsample rvs bernoulli_ exponential_ normal_ random_ uniform_".split()
 )
-"""Those of tables, distributions and tensors, which use a global generator unless given a seed."""
+"""Methods of tables, distributions and tensors that use a global generator unless seeded."""
 
 _ROUTINES = (types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
@@ -61,7 +61,7 @@ _MAX_ITEMS = 256
 
 
 def short_name(value: Any) -> str:
-    """As in `numpy.default_rng`. It is empty for what is neither a class nor a function."""
+    """A class's or function's package and name, as in `numpy.default_rng`. Otherwise empty."""
     if not (issubclass(type(value), type) or _is_routine(value)):
         return ""
     module = getattr(value, "__module__", None) or ""
@@ -125,7 +125,7 @@ def asks_the_system(routine: Any, *, has_arguments: bool = False) -> bool:
 
 
 def is_stream(value: Any, method: str = "") -> bool:
-    """Whether using a value, by way of `method` or as a whole, takes items from it for good."""
+    """Whether calling `method` on a value, or iterating if that is empty, consumes its items."""
     kind = type(value)
     if issubclass(kind, io.IOBase):  # Writing a log is no more state than `print` is.
         is_read = method.startswith("read") or method == "__next__"
@@ -134,14 +134,13 @@ def is_stream(value: Any, method: str = "") -> bool:
         return method.startswith("get")
     if "numpy.SeedSequence" in ancestors(kind):
         return method == "spawn"
-    step = inherited(kind, "__next__")
-    return step is not MISSING and (
-        method in ("", "__next__") or type(step) is not types.FunctionType
-    )
+    if (step := inherited(kind, "__next__")) is MISSING:
+        return False
+    return method in ("", "__next__") or type(step) is not types.FunctionType
 
 
 def is_source(value: Any) -> bool:
-    """Whether some use of a value gives something else each time."""
+    """Whether a value is a generator, a clock or a stream, and so may differ at each use."""
     tests = uses_generator, asks_the_system, makes_generator, is_private_generator, is_stream
     return any(test(value) for test in tests)
 
@@ -174,7 +173,7 @@ def contents_of(container: Any) -> list[Any]:
 def has_keyed_draws(function: types.FunctionType) -> bool:
     """Whether one of feedline's own functions may draw numbers that are keyed to the element."""
     found: list[Any] = [function]
-    for caller in found:  # The list grows on the way.
+    for caller in found:  # The list grows during the loop.
         for value in (*_parts_of(caller), *map(caller.__globals__.get, names_in(caller.__code__))):
             is_ours = type(value) is types.FunctionType and is_own_file(value.__code__.co_filename)
             if is_ours and value not in found:
@@ -183,17 +182,17 @@ def has_keyed_draws(function: types.FunctionType) -> bool:
 
 
 def reachable_by_name(root: Any, enters: Callable[[str], bool]) -> Iterator[tuple[str, Any]]:
-    """All that a callable could reach through the names in its code, each with its last name.
+    """Every object that a callable could reach through the names in its code, with its name.
 
-    It reads no bytecode, and so works on any Python. It goes into the functions of the files that
-    `enters` accepts, and tries each name that it meets there as an attribute of each object.
+    This reads no bytecode, and so works on any Python. It enters the functions of the files that
+    `enters` accepts, and tries each name that they use as an attribute of each object.
     """
     names = dict.fromkeys(f"__{x}__" for x in ("call", "get", "getitem", "init", "iter", "next"))
     found: dict[int, Any] = {}
     tried: dict[int, int] = {}
     waiting: list[tuple[str, Any]] = [("", root)]
     while waiting:
-        for name, value in waiting:  # The list grows on the way.
+        for name, value in waiting:  # The list grows during the loop.
             if value is MISSING or type(value) in CONSTANTS or id(value) in found:
                 continue
             found[id(value)] = value

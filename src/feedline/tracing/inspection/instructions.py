@@ -87,9 +87,9 @@ class Instruction(NamedTuple):
     offset: int
     line: int | None
     growth: int
-    """By how many values the stack grows if it does not jump."""
+    """By how many values the stack grows if the instruction does not jump."""
     growth_on_jump: int | None = None
-    """The same if it does. `None` for an instruction that never jumps."""
+    """The growth if it jumps. `None` for an instruction that never jumps."""
 
 
 def why_unreadable(code: CodeType) -> str | None:
@@ -113,7 +113,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def instructions(code: CodeType) -> Iterator[Instruction]:
-    """The instructions of readable code that mean something. Each moves at most one name."""
+    """The normalised instructions of readable code: no no-ops, and at most one variable each."""
     for given in dis.get_instructions(code):
         where = given.offset, given.positions.lineno if given.positions else None
         if given.opname in _PAIRS:

@@ -1,6 +1,5 @@
 """Finds the syntax tree of a function, and compiles a changed one in its place."""
 
-from __future__ import annotations
 import __future__
 
 import ast
@@ -41,14 +40,22 @@ def definition_of(function: FunctionType) -> Definition | None:
 
 
 def keep_definition(function: FunctionType, node: Definition) -> None:
-    """For a function that was made from a tree, and has no source."""
+    """Register the tree of a generated function, which has no source for `definition_of`."""
     _kept[function] = node
 
 
+def parsed_at(source: str, origin: ast.AST) -> list[Any]:
+    """Parse generated statements, and give them the line and column of `origin`."""
+    module = ast.parse(source)
+    for node in ast.walk(module):
+        ast.copy_location(node, origin)
+    return module.body
+
+
 def compiled(node: Definition, original: CodeType, *free: str) -> CodeType:
-    """The code of a definition that has the file and free variables of `original`, and `free`."""
+    """Compile a definition with the file and free variables of `original`, plus those in `free`."""
     node = copy.copy(node)
-    # These were evaluated when the function was made.
+    # Defaults and decorators were evaluated when the function was defined.
     node.args = copy.copy(node.args)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     lines = [f"def scope({', '.join((*original.co_freevars, *free))}):", "    pass"]
@@ -69,7 +76,7 @@ def compiled(node: Definition, original: CodeType, *free: str) -> CodeType:
 
 
 def _mangled(node: Definition, qualified_name: str) -> Definition:
-    """A copy, with private names spelt as the class around it has them."""
+    """A copy of the tree, with private names mangled for the enclosing class."""
     node, scopes = copy.deepcopy(node), qualified_name.split(".")
     classes = [a for a, b in itertools.pairwise(scopes) if "<" not in a and b != "<locals>"]
     for part, field in itertools.product(ast.walk(node) if classes else (), ("id", "attr", "arg")):
@@ -87,7 +94,7 @@ def _last_code(code: CodeType) -> CodeType:
 
 @functools.lru_cache(maxsize=16)
 def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
-    """By name and first line."""
+    """The functions and lambdas in a file's text, by name and first line."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
@@ -117,5 +124,5 @@ def _meaning(code: CodeType) -> list[Any]:
 
 
 def _spelling(constant: Any) -> Any:
-    """It differs between constants that are only equal, such as `(0, 1)` and `(-0.0, True)`."""
+    """A key that tells apart constants which compare equal, as `(0, 1)` and `(-0.0, True)` do."""
     return set(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)

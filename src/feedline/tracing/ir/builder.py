@@ -1,4 +1,4 @@
-"""A program under construction, and the way through the function that is being recorded."""
+"""A program under construction, and the code path that is being recorded."""
 
 from __future__ import annotations
 
@@ -14,25 +14,23 @@ from typing import Any, NoReturn
 import numpy as np
 
 from feedline.tracing.ir.overflow import REPORT
-from feedline.tracing.ir.program import PLACE, Primitive, UntraceableError, Value
+from feedline.tracing.ir.program import PLACE, Primitive, UntraceableError, Value, values_among
 
 _MAX_DECISIONS = 200
-_LARGE = 1024  # A constant with more items is told from others by its address.
+_LARGE = 1024  # A constant with more items is identified by its address.
 _THEMSELVES = (Value, Primitive, str, bytes, type, np.ufunc, types.NoneType)
 _AS_PRINTED = (int, float, complex, slice, range, np.dtype)
 
-_current: contextvars.ContextVar[ProgramBuilder | None] = contextvars.ContextVar(
-    "graph", default=None
-)
+_current = contextvars.ContextVar["ProgramBuilder | None"]("builder", default=None)
 
 
 class CodePath:
-    """One call of the function. At each `if` on a value it follows `script`, and then says yes."""
+    """One call of the function. Each `if` on a value gets the next answer in `script`, or true."""
 
     def __init__(self, outer: CodePath | None = None, script: tuple[bool, ...] = ()):
         self.script = script
         self.conditions: list[Value] = []
-        self.stretches: list[list[Value]] = [[]]
+        self.segments: list[list[Value]] = [[]]
         """The steps before the first condition, and after each."""
         self.depth: int = 0 if outer is None else outer.depth + 1
         self.draws: int = 0 if outer is None else outer.draws
@@ -43,7 +41,7 @@ class CodePath:
     def add(self, step: Value) -> Value:
         if step not in self._computed:
             self._computed.add(step)
-            self.stretches[-1].append(step)
+            self.segments[-1].append(step)
         return step
 
     def decide(self, condition: Value) -> bool:
@@ -54,12 +52,12 @@ class CodePath:
                 self.script += (True,)
             self._decided[condition] = self.script[count]
             self.conditions.append(condition)
-            self.stretches.append([])
+            self.segments.append([])
         return self._decided[condition]
 
 
 class ProgramBuilder:
-    """Asked twice for one computation, on any way through the function, it gives one value."""
+    """Records steps. The same computation gives the same `Value`, on whichever path it occurs."""
 
     def __init__(
         self, *, regular: bool, thorough: bool = False, merges: bool = False, budget: int = 20_000
@@ -71,20 +69,20 @@ class ProgramBuilder:
         self.thorough = thorough
         """Whether the function's source was rewritten, and the arrays that it makes are traced."""
         self.merges = merges
-        """Whether the ways through each of its statements and calls are joined again."""
+        """Whether paths are merged again after each statement and call."""
         self._budget = budget
-        """How many more steps it may be asked for, on all the ways together."""
+        """How many more steps may be requested, on all paths together."""
         self.retypes = False
         self.draws: set[int | None] = set()
-        """These two are as in `Program`."""
+        """`retypes` and `draws` end up in the `Program`."""
         self.permutes = False
         """Whether any array so far may have its axes in an unusual order in memory."""
         self.viewed: list[tuple[Any, Any]] = []
-        """Arrays of the function's own that a tracer has a view of, and what they held then."""
+        """The function's own arrays that a tracer is a view of, each with its contents then."""
         self.way = CodePath()
         self._choices: dict[Value, list[Any]] = {}
         self._values: dict[Hashable, Value] = {}
-        self._kept: list[Any] = []  # What is known by its address, so that none is used again.
+        self._kept: list[Any] = []  # Keeps constants alive, so that no `id` in a key is reused.
 
     @contextlib.contextmanager
     def as_current(self) -> Iterator[None]:
@@ -100,8 +98,8 @@ class ProgramBuilder:
         self.way.add(self.value(REPORT, PLACE, message=message))
 
     @contextlib.contextmanager
-    def following(self, way: CodePath) -> Iterator[None]:
-        outer, self.way = self.way, way
+    def following(self, path: CodePath) -> Iterator[None]:
+        outer, self.way = self.way, path
         try:
             yield
         finally:
@@ -114,27 +112,27 @@ class ProgramBuilder:
             self._choices[result] = options
 
     def choices(self, operand: Any) -> list[Any]:
-        """The constants that an operand is one of, or else itself."""
+        """The constants that an operand may equal, if known, or else just the operand."""
         return self._choices.get(operand, [operand]) if isinstance(operand, Value) else [operand]
 
     def value(self, primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
-        """The result of a step, which is not yet a part of any way."""
+        """The result of a step, without adding the step to any path."""
         if not self._budget:
             refuse("it has too many steps, once its loops and branches are written out")
         self._budget -= 1
-        values = [x for x in operands if isinstance(x, Value)]
+        values = list(values_among(operands))
         if not values:
             refuse("it needs a value that its branches make differently")
         if not primitive.takes_uneven and any(x.type.ragged_rank for x in values):
             refuse("it computes with a Ragged")
         if (known := self._values.get(key := identity((primitive, operands, parameters)))) is None:
-            with np.errstate(all="ignore"):  # It computes with examples.
+            with np.errstate(all="ignore"):  # Type inference computes on made-up examples.
                 result = primitive.infer(*operands, **parameters)
             new = Value(result, primitive, operands, tuple(parameters.items()))
-            known = self._values[key] = self.known_as(new)
+            known = self._values[key] = self.interned(new)
         return known
 
-    def known_as(self, step: Value) -> Value:
+    def interned(self, step: Value) -> Value:
         """The first step that was made for the same computation."""
         # How an operation was spelt decides its type, but not its value.
         meaning = [pair for pair in step.parameters if pair[0] != "spelling"]
@@ -144,28 +142,28 @@ class ProgramBuilder:
 
 
 def tracing() -> ProgramBuilder | None:
-    """The graph that is being traced into, if any."""
+    """The builder of the trace in progress, or `None` outside a trace."""
     return _current.get()
 
 
 def current() -> ProgramBuilder:
-    graph = _current.get()
-    assert graph is not None
-    return graph
+    builder = _current.get()
+    assert builder is not None
+    return builder
 
 
 def emit(primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
-    """Add a step to the current way, and give its result."""
-    graph = current()
-    return graph.way.add(graph.value(primitive, *operands, **parameters))
+    """Add a step to the current path, and give its result."""
+    builder = current()
+    return builder.way.add(builder.value(primitive, *operands, **parameters))
 
 
 def refuse(reason: str) -> NoReturn:
     """End the trace, for a reason that `explain()` shows."""
-    # Recorded as well as raised, since NumPy swallows some errors and tries another way.
-    way = current().way
-    way.refusal = way.refusal or UntraceableError(reason)
-    raise way.refusal
+    # Recorded as well as raised, since NumPy swallows some errors and tries a fallback.
+    path = current().way
+    path.refusal = path.refusal or UntraceableError(reason)
+    raise path.refusal
 
 
 def identity(part: Any) -> Any:
@@ -195,7 +193,7 @@ def holds(constant: Any, classes: tuple[type, ...]) -> bool:
 
 
 def _parts(constant: Any) -> Any:
-    """What decides how a constant acts, if a new one like it may be made on each way."""
+    """The parts that decide how a constant behaves, or `None` to compare it by identity."""
     if isinstance(constant, tuple | list | set | frozenset | dict):
         items = constant.items() if isinstance(constant, dict) else constant
         return items if len(constant) <= _LARGE or isinstance(constant, tuple) else None

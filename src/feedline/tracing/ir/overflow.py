@@ -65,4 +65,4 @@ def _lower_report(result: Type, place: Value, *, message: str) -> Kernel:
 
 
 REPORT = Primitive("report", lambda place, message: place.type, _lower_report)
-"""Takes `PLACE`. It refuses every row if NumPy's `message` about some constants is an error."""
+"""Takes `PLACE`. Refuses every row if the warning that NumPy gave in the trace is an error."""

@@ -18,7 +18,7 @@ Kernel = Callable[..., Any]
 as it is, and writes to none of them. It may raise for any block that it can't get right: the
 elements at fault then go through the user's function."""
 Window = tuple[slice, ...]
-"""A part of an array: a slice without a step for each axis, or else none, for the whole."""
+"""A part of an array: a slice without a step for each axis. `()` is the whole array."""
 
 _TYPICAL_PIXELS = 1 << 17
 _PYTHON_DTYPES = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float64)}
@@ -50,7 +50,7 @@ class Type(NamedTuple):
     dtype: Any
     form: Form
     ragged_rank: int | None = None
-    """As in its spec."""
+    """As `TensorSpec.ragged_rank`."""
 
     @classmethod
     def of(cls, shape: Iterable[int | None], dtype: Any) -> Type:
@@ -60,7 +60,7 @@ class Type(NamedTuple):
 
     @classmethod
     def python(cls, kind: type) -> Type:
-        """That of Python's `bool`, `int`, `float`, `str` or `bytes`."""
+        """The type of Python's `bool`, `int`, `float`, `str` or `bytes`."""
         return cls((), _PYTHON_DTYPES.get(kind, kind), Form.PYTHON)
 
     @property
@@ -87,7 +87,7 @@ class Type(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """A guess, if sizes are not known. With several of those it is most often a photo."""
+        """The size in bytes, or a guess. Several unknown sizes suggest a photo."""
         size = self.size * (_TYPICAL_PIXELS if self.shape.count(None) > 1 and self.rank > 2 else 1)
         return size * (8 if self.is_text else int(self.dtype.itemsize))
 
@@ -132,22 +132,22 @@ class Primitive:
     lower: Callable[..., Kernel]
     """Takes the result's type, then the operands and the parameters."""
     per_value: bool = False
-    """Whether it treats each item along the first axis alone, so that rows may be run together."""
+    """Whether each item along the first axis is treated alone, so that rows may be flattened."""
     first_size: int | None = None
-    """From this one on its operands are integers, which one call has the same of."""
+    """Operands from this index on are integers. A call gets rows that agree on all of them."""
     takes_uneven: bool = False
-    """Whether its kernel takes rows of differing shapes after all."""
+    """Whether the kernel accepts a column whose rows differ in shape."""
     takes_out: bool = False
     """Whether its kernel takes `out=`, which is its first operand."""
     window: Callable[..., Window] | None = None
-    """What it reads of its first operand. It takes that operand's shape, then the further operands
-    and the parameters."""
+    """Gives the part of the first operand that the kernel reads, from that operand's shape, the
+    other operands and the parameters."""
     owns_result: bool = False
-    """Whether its result is nobody else's to write to, even where that is a view."""
+    """Whether the result shares memory with no other value, even if NumPy calls it a view."""
     leaves_trace: Callable[..., bool] | None = None
-    """Whether the function may go on in a way that was not traced, for a row that the kernel
-    refuses. It takes the operands and the parameters. Without it, the function either raises at
-    this step, or gets a value of the traced type and so follows a traced way."""
+    """Tells, from the operands and parameters, whether the function may take an untraced path for a
+    row that the kernel refuses. If this is `None`, the function either raises at this step, or gets
+    a value of the traced type and so follows a traced path."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +172,7 @@ class Region:
 
     @property
     def captured(self) -> tuple[Value, ...]:
-        """The values that it takes from outside."""
+        """The values that the region reads but does not compute."""
         used = (*(x for step in self.steps for x in step.operands), *self.outputs)
         own = set(self.steps)
         return tuple(dict.fromkeys(x for x in used if isinstance(x, Value) and x not in own))
@@ -187,7 +187,7 @@ class Region:
 
 
 PLACE = Value(Type.of([3], np.dtype(np.uint64)))
-"""An input of every program: where the element is, as `core.draws` has it."""
+"""An input of every program: the element's random stream and position (see `engine.draws`)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,15 +200,15 @@ class Program(Region):
     spec: Spec
     changes_input: bool = False
     draws: frozenset[int | None] = frozenset()
-    """The seeds of the random numbers that it uses. `None` is its stage's."""
+    """The seeds of its random draws. `None` stands for the stage's own seed."""
     retypes: bool = False
     """Whether the function itself gives some elements other dtypes than `spec` has."""
 
     def reads(self, wanted: frozenset[int] | None) -> frozenset[int]:
         """The input leaves that may be read to give the `wanted` output leaves (`None`: all).
 
-        Readers parse only these, so they cover the function too, which gets any row that the
-        program refuses. If it could then run code that was not traced, they are all the leaves.
+        Readers parse only these leaves, and the user's function is the fallback for any row that
+        the program refuses. So if the function could then run untraced code, all leaves are read.
         """
         if any(map(_leaves_trace, self.walk())):
             return frozenset(range(len(self.inputs)))

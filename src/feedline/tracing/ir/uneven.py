@@ -22,7 +22,7 @@ from feedline.tracing.ir.program import Kernel, Value, Window, shape_of
 
 
 class Uneven(Packed):
-    """Arrays of one rank and dtype but any shapes, such as photos. No block goes on with one."""
+    """A column of arrays that differ in shape, such as photos. It never leaves the evaluator."""
 
     def __init__(self, arrays: Sequence[Any]):
         self._arrays = arrays
@@ -35,7 +35,7 @@ class Uneven(Packed):
 
     @staticmethod
     def empty(shapes: Sequence[tuple[int, ...]], dtype: Any) -> Any:
-        """Room for an array of each shape: one array if they are all the same, or else a list."""
+        """Allocate an array of each shape: one stacked array if the shapes agree, else a list."""
         if len(set(shapes)) == 1:
             return np.empty((len(shapes), *shapes[0]), dtype)
         return [np.empty(shape, dtype) for shape in shapes]
@@ -78,23 +78,23 @@ class Uneven(Packed):
         return object_array([np.array(self.array(row), order="C") for row in range(len(self))])
 
     def array(self, index: int, window: Window = ()) -> Array:
-        """One of them or a part of it, to be read only."""
+        """One row's array, or a window of it. The caller must not write to it."""
         return self._arrays[index][*window, ...]  # type: ignore[no-any-return]
 
     def parts(self, windows: Sequence[Window]) -> Iterator[Array]:
-        """As `array`, for each of them."""
+        """A window of each row's array."""
         return map(self.array, range(len(self)), windows)
 
     def check(self) -> None:
-        """Raise what making the arrays would, for those that nothing has looked at."""
+        """Raise any error that decoding would, for the rows that no step has read."""
 
     def dense(self, window: Window = ()) -> Array:
-        """As one array, where the shapes are all the same. Only the window of each is read."""
+        """All rows as one array, given that they have one shape. Only `window` has to be valid."""
         return np.array(self._arrays) if len(self) > 1 else column.borrow(self._arrays[0][None])
 
 
 def over_groups(kernel: Kernel, step: Value) -> Kernel:
-    """The kernel of a step, made to take any columns that its operands may have."""
+    """Wrap a step's kernel so that it is called once for each group of rows with one shape."""
     assert step.primitive is not None
     traced = [i for i, x in enumerate(step.operands) if isinstance(x, Value)]
     sizes = [i for i in traced if i >= (step.primitive.first_size or len(step.operands))]
@@ -146,13 +146,13 @@ def interleaved(groups: Sequence[Array], parts: Sequence[Any]) -> Column:
     return column.take(_joined(parts), order)
 
 
-def evened(block: Columns, marked: Sequence[bool]) -> Block:
-    """A proper block: with plain arrays where the shapes allow, and rows where they leave no way.
+def to_block(block: Columns, marked: Sequence[bool]) -> Block:
+    """Replace uneven columns by plain arrays where shapes agree, or fall back to `Rows`.
 
-    A leaf that is `marked` is ragged in its spec, and so stays that way.
+    A leaf that is `marked` is ragged in its spec, and stays ragged.
     """
     columns = [
-        source if mark or not isinstance(source, RaggedColumn | Uneven) else _evened(source)
+        source if mark or not isinstance(source, RaggedColumn | Uneven) else _dense_if_even(source)
         for source, mark in zip(block.columns, marked, strict=True)
     ]
     block = Columns(block.structure, columns, len(block), block.origins)
@@ -161,7 +161,7 @@ def evened(block: Columns, marked: Sequence[bool]) -> Block:
     return block
 
 
-def _evened(source: RaggedColumn | Uneven) -> Column:
+def _dense_if_even(source: RaggedColumn | Uneven) -> Column:
     shapes = _shapes(source)
     return _dense(source, np.arange(len(source))) if (shapes == shapes[0]).all() else source
 
@@ -187,7 +187,7 @@ def _groups(keys: Array) -> Iterator[Array]:
 
 
 def _dense(source: Column, rows: Array, window: Window = ()) -> Column:
-    """Some rows, which have one shape."""
+    """The given rows, which all have one shape, as a dense column."""
     if isinstance(source, RaggedColumn):
         starts, size = source.splits[rows], int(source.splits[rows[0] + 1] - source.splits[rows[0]])
         values = source.values
@@ -213,23 +213,22 @@ def _are_aligned(step: Value, arguments: Sequence[Any], uneven: Sequence[int]) -
 
 
 def _flat(kernel: Kernel, arguments: Sequence[Any], traced: list[int], ragged: list[int]) -> Column:
-    """Take each item for a row of length 1."""
+    """Run a kernel on ragged rows in one call, by treating each item as a row of length 1."""
     first, given = arguments[ragged[0]], list(arguments)
     for i in traced:
         if i in ragged:
             given[i] = column.grouped(given[i].values, len(first.values), 1)
         else:
-            given[i] = column.take(given[i], owners(first.lengths))
+            given[i] = column.take(given[i], row_ids(first.lengths))
     return RaggedColumn(column.ungrouped(kernel(*given))[0], first.splits)
 
 
-def owners(lengths: Array) -> Array:
-    """For each item of rows of these lengths, its row."""
+def row_ids(lengths: Array) -> Array:
+    """The row index of each item, for rows of these lengths."""
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
 def kept_items(values: Column, lengths: Array, kept: Array) -> RaggedColumn:
     """Rows of these lengths, without the items for which `kept` is false."""
-    return RaggedColumn(
-        column.take(values, np.flatnonzero(kept)), splits_of(kept)[splits_of(lengths)]
-    )
+    splits = splits_of(kept)[splits_of(lengths)]
+    return RaggedColumn(column.take(values, np.flatnonzero(kept)), splits)

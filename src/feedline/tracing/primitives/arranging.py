@@ -25,10 +25,10 @@ from feedline.tracing.ir.program import (
     shape_of,
     type_of,
 )
-from feedline.tracing.primitives.indexing import OperandSlot, filled, moving
+from feedline.tracing.primitives.indexing import OperandSlot, fill_slots, text_aware
 
 _TRIALS = ((7, 0), (7, 1), (12, 2), (17, 3))
-"""Stand-ins for the first size that is not known, and for a traced integer."""
+"""Example values for the first unknown size, and for each traced integer."""
 VIEWS = (
     *(np.transpose, np.swapaxes, np.moveaxis, np.rot90, np.flip, np.fliplr, np.flipud),
     *(np.expand_dims, np.squeeze, np.broadcast_to, np.diagonal, sliding_window_view),
@@ -36,17 +36,17 @@ VIEWS = (
 """These always give a view. The other functions that rearrange always give a copy."""
 
 
-def tried(
+def probe_shape(
     function: Callable[..., Any], operand: Type, settings: Any, count: int, dtype: Any = None
 ) -> tuple[Shape, Array]:
-    """The shape of what NumPy gives for arrays of a type, and one such result.
+    """Call `function` on example arrays, and return the result's shape and one result.
 
-    The settings hold `count` traced integers.
+    `settings` holds its arguments, with slots for `count` traced integers.
     """
 
     def trial(size: int, integer: int) -> Any:
         shape = [size and size + axis if n is None else n for axis, n in enumerate(operand.shape)]
-        arguments, options = filled(settings, [integer] * count)
+        arguments, options = fill_slots(settings, [integer] * count)
         array = np.arange(math.prod(shape)).astype(dtype or np.int64).reshape(shape)
         return function(array, *arguments, **options)
 
@@ -63,7 +63,7 @@ def tried(
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
-    """With `None` for each size on which the shapes differ."""
+    """The shape that covers all the given shapes: `None` for each size on which they differ."""
     return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
 
 
@@ -79,7 +79,7 @@ def _infer_rearrange(operand: Value, *sizes: Value, function: Any, settings: Any
         raise UntraceableError("it squeezes with no axis, and any size may be 1")
     if function is np.diagonal and sizes:
         raise UntraceableError("it passes part of the element as an option of np.diagonal")
-    shape, example = tried(function, operand.type, settings, len(sizes))
+    shape, example = probe_shape(function, operand.type, settings, len(sizes))
     if not isinstance(example, np.ndarray) or not (example.ndim or operand.type.rank):
         raise UntraceableError(f"it passes a scalar to np.{function.__name__}")
     return Type(shape, operand.type.dtype, Form.ARRAY)
@@ -88,7 +88,7 @@ def _infer_rearrange(operand: Value, *sizes: Value, function: Any, settings: Any
 def _lower_rearrange(result: Type, operand: Value, *_: Any, function: Any, settings: Any) -> Kernel:
     @functools.lru_cache(16)
     def plan(shape: tuple[int, ...], sizes: tuple[int, ...]) -> tuple[Array, bool]:
-        order = order_of(function, shape, filled(settings, sizes))
+        order = order_of(function, shape, fill_slots(settings, sizes))
         require_fit(result, order.shape)
         return order, function in VIEWS and order.size > 0
 
@@ -102,7 +102,7 @@ def _lower_rearrange(result: Type, operand: Value, *_: Any, function: Any, setti
         start = flat[:, order.flat[0] :]
         return as_strided(start, shape, [flat.strides[0], *strides], writeable=False)
 
-    return moving(kernel, operand)
+    return text_aware(kernel, operand)
 
 
 def _lower_restore(result: Type, *_: Value, function: Any, settings: Any) -> Kernel:
@@ -130,9 +130,10 @@ def _infer_reshape(operand: Value, *_: Value, shape: tuple[Any, ...]) -> Type:
 
 
 def _lower_reshape(result: Type, operand: Value, *_: Value, shape: tuple[Any, ...]) -> Kernel:
-    return moving(
-        lambda source, *sizes: source.reshape(len(source), *filled(shape, sizes)), operand
-    )
+    def kernel(source: Array, *sizes: int) -> Array:
+        return source.reshape(len(source), *fill_slots(shape, sizes))
+
+    return text_aware(kernel, operand)
 
 
 def _widths(widths: Any, rank: int) -> Array:
@@ -154,15 +155,15 @@ def _infer_pad(operand: Value, *_: Value, widths: Any, fill: Any) -> Type:
 
 
 def _lower_pad(result: Type, operand: Value, *_: Value, widths: Any, fill: Any) -> Kernel:
-    return lambda source, *sizes: np.pad(
-        source,
-        [(0, 0), *_widths(filled(widths, sizes), result.rank).tolist()],
-        constant_values=fill,
-    )
+    def kernel(source: Array, *sizes: int) -> Array:
+        pairs = _widths(fill_slots(widths, sizes), result.rank).tolist()
+        return np.pad(source, [(0, 0), *pairs], constant_values=fill)
+
+    return kernel
 
 
 def _agreed_shape(shapes: Sequence[Shape]) -> Shape:
-    """The one shape that all have to have: a size that any of them knows is known."""
+    """The shape of arrays that must match. A size is known if any of the shapes has it."""
     options = [set(sizes) - {None} for sizes in zip(*shapes, strict=False)]
     if len(set(map(len, shapes))) > 1 or any(len(sizes) > 1 for sizes in options):
         raise UntraceableError("it joins arrays whose shapes don't match")
@@ -214,8 +215,8 @@ def _joining(join: Any) -> Any:
 
 
 REARRANGE = Primitive("rearrange", _infer_rearrange, _lower_rearrange, first_size=1)
-"""Any NumPy `function` that only moves or repeats items. It is run on their indices, with the
-arguments and options that `settings` holds, so none of its rules is said again here."""
+"""Any NumPy `function` that only moves or repeats items. The function is run on an array of
+indices, with the arguments in `settings`, so NumPy's rules need not be restated here."""
 RESTORE = Primitive("restore", lambda source, changed, **_: source.type, _lower_restore)
 """An array, after a view that `REARRANGE` made of it was changed."""
 RESHAPE = Primitive("reshape", _infer_reshape, _lower_reshape, first_size=1)

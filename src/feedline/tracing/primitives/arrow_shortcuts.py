@@ -20,7 +20,7 @@ _SEARCHES = {"startswith": "starts_with", "endswith": "ends_with", "contains": "
 
 
 def shortcut(function: Callable[..., Any], source: Any, *arguments: Any) -> Column | None:
-    """`function(string, *arguments)` for each string of a column, or `None`."""
+    """`function(string, *arguments)` for a whole column, or `None` if Arrow has no exact match."""
     if not (isinstance(source, Text) and source.is_arrow and len(source.shape) == 1):
         return None
     is_method = getattr(function, "__objclass__", None) is source.dtype
@@ -56,17 +56,16 @@ def shortcut(function: Callable[..., Any], source: Any, *arguments: Any) -> Colu
 
 
 def lists_of(lists: Any, dtype: type) -> RaggedColumn:
-    """A list array of strings that a kernel of Arrow's has just made."""
+    """Wrap an unsliced Arrow array of lists of strings as a ragged column."""
     return RaggedColumn(Text(lists.values, dtype), lists.offsets.to_numpy().astype(np.int64))
 
 
 def words_of(strings: Any, dtype: type, most_splits: int | None = None) -> RaggedColumn:
-    """What lies between runs of ASCII spaces."""
+    """Split each string at runs of ASCII whitespace."""
     import pyarrow.compute as pc
 
-    if most_splits is None and count_and_check(
-        words_of, _STEPS_PER_BYTE * len(_buffers(strings)[0])
-    ):
+    work = _STEPS_PER_BYTE * len(_buffers(strings)[0]) if most_splits is None else None
+    if work is not None and count_and_check(words_of, work):
         return _compiled_words(strings, dtype)
     trim = pc.ascii_trim if most_splits is None else pc.ascii_ltrim
     text = trim(strings.view("large_string"), SPACES)
@@ -95,12 +94,12 @@ def _compiled_words(strings: Any, dtype: type) -> RaggedColumn:
 
 
 def _is_plain(strings: Any) -> bool:
-    """Whether all are ASCII, without the four separators that only Python takes for spaces."""
+    """Whether the strings are ASCII without 0x1C to 0x1F, which only Python treats as spaces."""
     codes = _buffers(strings)[0]
     return bool(codes.max(initial=0) < 128 and (codes - np.uint8(0x1C)).min(initial=4) >= 4)
 
 
 def _buffers(strings: Any) -> tuple[Array, Array]:
-    """The strings' bytes, and where each starts among those."""
+    """The strings' bytes, and the offset of each string in those bytes."""
     data, splits = to_buffers(strings)
     return data[splits[0] : splits[-1]], splits - splits[0]

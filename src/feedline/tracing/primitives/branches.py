@@ -1,10 +1,8 @@
-"""Follows every way through a function's branches, and joins them into one list of steps.
+"""Follows every path through a function's branches, and joins them into one list of steps.
 
 Python lets a tracer answer `if` with one boolean only, so the function is called again for each
-way. Steps that both sides of a branch share are moved before it. The rest run on that side's rows.
+path. Steps that both sides of a branch share are moved before it. The rest run on that side's rows.
 """
-
-from __future__ import annotations
 
 import operator
 import traceback
@@ -21,31 +19,31 @@ from feedline.tracing.primitives.comparisons import MixedTextError
 
 T = TypeVar("T")
 
-MAX_WAYS = 256
-_MAX_WAYS_AT_FIRST = 16
-TOO_MANY_WAYS = f"it has more than {MAX_WAYS} ways through its branches"
+MAX_PATHS = 256
+_MAX_PATHS_AT_FIRST = 16
+TOO_MANY_PATHS = f"it has more than {MAX_PATHS} paths through its branches"
 
 BLANK = object()
-"""An output that nothing will read on this way."""
+"""A placeholder for an output that nothing reads on this path."""
 
 
 class Raises(Exception):
-    """The function is sure to raise on this way. Its elements are left to the function itself."""
+    """The function is sure to raise on this path. Its elements are left to the function itself."""
 
 
 class TooManyPathsError(UntraceableError):
-    """It ends the whole attempt, and is never taken for an error of the function's own."""
+    """Ends the whole attempt to trace, and is never mistaken for the function's own error."""
 
 
 class PathEnd(NamedTuple, Generic[T]):
-    """A way that does not raise, and what it returned."""
+    """A path that does not raise, and what it returned."""
 
-    way: CodePath
+    path: CodePath
     result: T
 
 
 class _DeadEnd(NamedTuple):
-    """A way on which the function raises."""
+    """A path on which the function raises."""
 
     is_blind: bool
     """Whether the error is the same for every row, so that raising it reads none of the element."""
@@ -56,21 +54,21 @@ class _Fork(NamedTuple):
     condition: Value
     yes: Any
     no: Any
-    """Each is a `_Fork`, an `PathEnd` or a `_DeadEnd`."""
+    """Each side is a `_Fork`, a `PathEnd` or a `_DeadEnd`."""
 
 
 class CodePaths(Generic[T]):
-    """All the ways through `run`, from the point that the current way has reached.
+    """Explores every path through `run`, starting from the end of the current path.
 
-    Unless `patient`, it gives up after a few, since a rewritten function may have far fewer.
+    Unless `exhaustive`, it gives up after a few paths, since a rewritten function may have fewer.
     """
 
-    def __init__(self, run: Callable[[], T], *, patient: bool = True):
+    def __init__(self, run: Callable[[], T], *, exhaustive: bool = True):
         self.ends: list[PathEnd[T]] = []
         self._run = run
-        self._left = MAX_WAYS if patient else _MAX_WAYS_AT_FIRST
-        self._graph = current()
-        self._outer = self._graph.way
+        self._left = MAX_PATHS if exhaustive else _MAX_PATHS_AT_FIRST
+        self._builder = current()
+        self._outer = self._builder.way
         self._tree = self._explore((), None)
         if not self.ends:
             raise Raises
@@ -80,49 +78,49 @@ class CodePaths(Generic[T]):
         return [end.result for end in self.ends]
 
     def join(self, types: Sequence[Type], outputs: Callable[[int], Sequence[Any]]) -> list[Any]:
-        """Add the steps to the current way, and give its operands of these types.
+        """Add the steps of all paths to the current path, and return one operand for each type.
 
-        `outputs` gives them for the end at an index, and may add steps to that end.
+        `outputs(i)` gives the operands of `ends[i]`, and may add steps to that path.
         """
         operands = {}
         for index, end in enumerate(self.ends):
-            with self._graph.following(end.way):
-                operands[end.way] = tuple(outputs(index))
+            with self._builder.following(end.path):
+                operands[end.path] = tuple(outputs(index))
         joined = self._joined(self._tree, operands, types)
         assert joined is not None
         for step in joined.steps:
             self._outer.add(step)
-        self._outer.draws = max(end.way.draws for end in self.ends)
+        self._outer.draws = max(end.path.draws for end in self.ends)
         return list(joined.outputs)
 
     def _explore(self, script: tuple[bool, ...], earlier: CodePath | None) -> Any:
-        """Follow the way that starts with `script`, then the other side of each later branch."""
+        """Follow the path that starts with `script`, then the other side of each later branch."""
         if not self._left:
-            raise TooManyPathsError(TOO_MANY_WAYS)
+            raise TooManyPathsError(TOO_MANY_PATHS)
         self._left -= 1
-        way = CodePath(self._outer, script)
-        tree: Any = self._follow(way)
-        if earlier and way.stretches[: len(script)] != earlier.stretches[: len(script)]:
-            raise UntraceableError("it makes a new object for each way through its branches")
-        for depth in reversed(range(len(script), len(way.conditions))):
-            other = self._explore((*way.script[:depth], False), way)
-            tree = _Fork(way.stretches[depth], way.conditions[depth], tree, other)
+        path = CodePath(self._outer, script)
+        tree: Any = self._follow(path)
+        if earlier and path.segments[: len(script)] != earlier.segments[: len(script)]:
+            raise UntraceableError("it makes a new object for each path through its branches")
+        for depth in reversed(range(len(script), len(path.conditions))):
+            other = self._explore((*path.script[:depth], False), path)
+            tree = _Fork(path.segments[depth], path.conditions[depth], tree, other)
         return tree
 
-    def _follow(self, way: CodePath) -> PathEnd[T] | _DeadEnd:
+    def _follow(self, path: CodePath) -> PathEnd[T] | _DeadEnd:
         try:
-            with self._graph.following(way):
-                end = PathEnd(way, self._run())
-            if way.refusal is not None:
-                raise way.refusal
+            with self._builder.following(path):
+                end = PathEnd(path, self._run())
+            if path.refusal is not None:
+                raise path.refusal
         except Exception as error:
-            if isinstance(error, MixedTextError | TooManyPathsError) or not _is_meant(error):
-                raise way.refusal or error  # noqa: B904 (NumPy's error would hide the reason)
-            return _DeadEnd(not way.stretches[-1] and _is_constant(error))
+            if isinstance(error, MixedTextError | TooManyPathsError) or not _is_users_error(error):
+                raise path.refusal or error  # noqa: B904 (NumPy's error would hide the reason)
+            return _DeadEnd(not path.segments[-1] and _is_constant(error))
         finally:
-            # Its traceback leads back here. That cycle would keep every caller's frame alive,
-            # and with them an iterator that should close when it is dropped.
-            way.refusal = None
+            # The error's traceback refers to this frame. That cycle would keep every caller's frame
+            # alive, and with them an iterator that should close when it is dropped.
+            path.refusal = None
         self.ends.append(end)
         return end
 
@@ -132,14 +130,14 @@ class CodePaths(Generic[T]):
         if isinstance(tree, _DeadEnd):
             return None
         if isinstance(tree, PathEnd):
-            return Region(tuple(tree.way.stretches[-1]), operands[tree.way])
+            return Region(tuple(tree.path.segments[-1]), operands[tree.path])
         yes, no = (self._joined(side, operands, types) for side in (tree.yes, tree.no))
         if yes and no:
             rest = self._branch(tree.condition, yes, no, types)
         elif side := yes or no:
             dead = tree.no if side is yes else tree.yes
-            is_blind = isinstance(dead, _DeadEnd) and dead.is_blind
-            check = self._graph.value(REQUIRE, tree.condition, expected=side is yes, blind=is_blind)
+            blind = isinstance(dead, _DeadEnd) and dead.is_blind
+            check = self._builder.value(REQUIRE, tree.condition, expected=side is yes, blind=blind)
             rest = Region((check, *side.steps), side.outputs)
         else:
             return None
@@ -168,7 +166,7 @@ class CodePaths(Generic[T]):
             ]
             captured = dict.fromkeys((*sides[0].captured, *sides[1].captured))
             kinds = tuple(types[index] for index in chosen)
-            value = self._graph.value
+            value = self._builder.value
             branch = value(BRANCH, condition, *captured, yes=sides[0], no=sides[1], types=kinds)
             steps.append(branch)
             for number, index in enumerate(chosen):
@@ -178,23 +176,26 @@ class CodePaths(Generic[T]):
 
 
 def decide(condition: Value) -> bool:
-    """What a condition is on the current way."""
+    """What a condition is on the current path."""
     return current().way.decide(condition)
 
 
-def _is_meant(error: Exception) -> bool:
+def _is_users_error(error: Exception) -> bool:
     """Whether the function would raise here too, unlike a tracer that merely can't go on."""
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     unbound = isinstance(error, UnboundLocalError) and not current().merges
-    on_none = isinstance(error, AttributeError) and error.name is not None and error.obj is None
-    return isinstance(error, Raises) or unbound or on_none or any(map(leads_to_raise, frames))
+    is_raised = isinstance(error, Raises) or any(map(leads_to_raise, frames))
+    return is_raised or unbound or _is_attribute_of_none(error)
+
+
+def _is_attribute_of_none(error: Exception) -> bool:
+    return isinstance(error, AttributeError) and error.name is not None and error.obj is None
 
 
 def _is_constant(error: Exception) -> bool:
-    """Whether the trace got as far as the function's own error, and that holds only constants."""
-    is_own = type(error) in (Exception, AssertionError, UnboundLocalError) or (
-        isinstance(error, AttributeError) and error.name is not None and error.obj is None
-    )
+    """Whether the error is the function's own, and its arguments are all constants."""
+    is_own = type(error) in (Exception, AssertionError, UnboundLocalError)
+    is_own |= _is_attribute_of_none(error)
     holds_constants = all(type(argument) in (str, int, float) for argument in error.args)
     return is_own and holds_constants and error.__cause__ is None
 
@@ -213,7 +214,7 @@ def _lower_region(result: Type, *operands: Any, **parameters: Any) -> Kernel:
 
 
 def several(nbytes: int = 0) -> Type:
-    """The type of a step that has several results, and needs so much memory for each row."""
+    """The type of a step with several results, which take `nbytes` of memory for each row."""
     return Type.of([nbytes], np.dtype(np.uint8))
 
 
@@ -223,15 +224,15 @@ REQUIRE = Primitive(
     _lower_require,
     leaves_trace=lambda condition, expected, blind: not blind,
 )
-"""Refuses the rows for which a condition is not as `expected`. With `blind`, the function reads
-nothing of those rows that it does not read of the others."""
+"""Refuses the rows for which a condition is not as `expected`. With `blind`, the user's function
+reads no more leaves for a refused row than for any other row."""
 BRANCH = Primitive("branch", lambda *operands, **_: several(), _lower_region, takes_uneven=True)
 """Takes a condition, and whatever its regions `yes` and `no` capture."""
 EACH = Primitive("each", lambda *operands, kind, **_: kind, _lower_region, takes_uneven=True)
-"""Takes a sequence, and whatever its `body` captures. For each `item`, that gives whether to keep
-a result, and the result."""
+"""A comprehension. Takes a sequence and the values that `body` captures. For each `item`, the body
+gives a flag that says whether to keep the result, and the result."""
 ITEM = Primitive("item", lambda sequence, depth: sequence.type.item, _lower_region)
-"""What the body of `EACH` captures in the place of an item. It is no step."""
+"""The loop variable that the body of `EACH` captures. It is never run as a step."""
 PICK = Primitive(
     "pick",
     lambda results, index, kind: kind,
@@ -239,4 +240,4 @@ PICK = Primitive(
     takes_uneven=True,
     owns_result=True,
 )
-"""One of several results."""
+"""Selects one result of a step that has several."""

@@ -78,14 +78,10 @@ def _power_of_columns(result: Type, base: Any, exponent: Any) -> np.ufunc | None
     return np.power if kinds[0].kind in "iu" and type(exponent) is float else None
 
 
-def _distinct(source: Column) -> tuple[Column, Array] | None:
-    """A column's distinct values and each row's index among them, where that is worth it."""
-    if (
-        isinstance(source, Text)
-        and not source.shape[1:]
-        and source.is_arrow
-        and repeats_a_lot(source.values)
-    ):
+def _distinct(source: Any) -> tuple[Column, Array] | None:
+    """A column's distinct values and each row's index into them, if the values repeat a lot."""
+    is_arrow_vector = isinstance(source, Text) and not source.shape[1:] and source.is_arrow
+    if is_arrow_vector and repeats_a_lot(source.values):
         strings, indices = distinct_strings(source.values)
         return Text(strings, source.dtype), indices
     return column.few_integers(source) if isinstance(source, np.ndarray) else None
@@ -99,12 +95,11 @@ def _objects(source: Any, kind: Type) -> Iterable[Any]:
 
 
 def _column(results: list[Any], kind: Type, *, is_sure: bool) -> Column:
-    """Only the methods of Python's own types are sure to give the type that was traced."""
+    """The results as a column. Unless `is_sure`, a result of another type is a `TypeError`."""
     if kind.is_list:
         items = list(itertools.chain.from_iterable(results))
-        return RaggedColumn(
-            _column(items, kind.item, is_sure=is_sure), splits_of(list(map(len, results)))
-        )
+        splits = splits_of(list(map(len, results)))
+        return RaggedColumn(_column(items, kind.item, is_sure=is_sure), splits)
     if not (is_sure or {type(kind.example())}.issuperset(map(type, results))):
         raise TypeError
     if kind.is_text:
@@ -115,4 +110,4 @@ def _column(results: list[Any], kind: Type, *, is_sure: bool) -> Column:
 CALL = Primitive(
     "call", _infer, _lower, takes_uneven=True, leaves_trace=lambda *_, varies, **__: varies
 )
-"""`kind` is the type of what `function` returns. If that `varies`, it is the type for most rows."""
+"""`kind` is the result type of `function`. With `varies`, some rows may give another type."""

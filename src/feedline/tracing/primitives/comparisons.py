@@ -17,13 +17,13 @@ from feedline.tracing.ir.program import (
     Value,
     shape_of,
 )
-from feedline.tracing.primitives.elementwise import broadcast_shapes, mark_of
+from feedline.tracing.primitives.elementwise import broadcast_shapes, ragged_rank_of
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 class MixedTextError(InvalidTypeError):
-    """Python answers such a comparison with `False` for every element, and says nothing."""
+    """A comparison of text that Python would silently answer with `False` for every element."""
 
 
 BYTES_WITH_STR = (
@@ -55,7 +55,7 @@ def _infer(left: Any, right: Any, *, function: Callable[..., Any]) -> Type:
     if shape and any(type(x) in (str, bytes) and x[-1:] in ("\0", b"\0") for x in (left, right)):
         raise UntraceableError("NumPy drops the NUL that ends a string")
     form = Form.ARRAY if shape else Form.PYTHON
-    return Type(shape, np.dtype(bool), form, mark_of([left, right], shape))
+    return Type(shape, np.dtype(bool), form, ragged_rank_of([left, right], shape))
 
 
 def _lower(result: Type, *operands: Any, function: np.ufunc) -> Kernel:

@@ -56,7 +56,7 @@ def _infer(
     if not isinstance(example, np.ndarray | np.generic):
         raise UntraceableError(f"its arithmetic gives a {type(example).__name__}")
     form = Form.ARRAY if isinstance(example, np.ndarray) else Form.SCALAR
-    result = Type(shape, example.dtype, form, mark_of(operands, shape))
+    result = Type(shape, example.dtype, form, ragged_rank_of(operands, shape))
 
     # NumPy's scalars and arrays differ in a few corners. Those that show in a dtype end here.
     kernel = _lower(result, *operands, function=function, spelling=spelling, output=output)
@@ -100,14 +100,14 @@ def can_write_into(step: Value) -> bool:
     )
 
 
-def mark_of(operands: Sequence[Any], shape: Shape) -> int | None:
-    """A result that has the length of a leaf which is marked as ragged is marked too."""
+def ragged_rank_of(operands: Sequence[Any], shape: Shape) -> int | None:
+    """The result's `ragged_rank`: 0 if its first axis is that of a ragged operand, else `None`."""
     types = (x.type for x in operands if isinstance(x, Value) and x.type.rank == len(shape))
     return 0 if shape[:1] == (None,) and any(x.ragged_rank == 0 for x in types) else None
 
 
 def loop_dtypes(function: Callable[..., Any], operands: Sequence[Any]) -> list[np.dtype[Any]]:
-    """The dtype that NumPy converts each operand to. Python's numbers take after the others."""
+    """The dtype that NumPy converts each operand to. Python's numbers are weakly typed."""
     examples = list(map(example_of, operands))
     if function is np.where:
         return [np.dtype(bool), *[np.result_type(*examples[1:])] * 2]
@@ -166,7 +166,7 @@ CAST = Primitive("cast", _infer_cast, _lower_cast, per_value=True)
 RETYPE = Primitive(
     "retype", lambda operand, kind: kind, lambda *_, kind: lambda column: column, takes_uneven=True
 )
-"""The same column for another kind of object, such as an array for a list."""
+"""Gives a column another `Type` without touching its data, as from a list to an array."""
 CONSTANT = Primitive(
     "constant",
     lambda place, constant: type_of(constant),
@@ -184,7 +184,7 @@ def as_value(operand: Any) -> Value:
 
 
 def cast(value: Value, dtype: Any, form: Form, *, checked: bool = False) -> Value:
-    """As `astype`, but an integer has to fit if it is `checked`, or is one of Python's."""
+    """As `astype`, but an integer that is `checked`, or is a Python `int`, has to fit."""
     dtype = np.dtype(dtype)
     checked |= value.type.form in (Form.PYTHON, Form.LIST)
     exact = checked and {value.type.kind, dtype.kind} <= {"i", "u"}

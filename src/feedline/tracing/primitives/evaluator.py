@@ -13,8 +13,17 @@ from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text
 from feedline.engine.draws import DrawPositions
-from feedline.tracing.ir.program import PLACE, Kernel, Program, Region, Type, Value, spec_of_type
-from feedline.tracing.ir.uneven import Uneven, evened, interleaved, kept_items, over_groups, owners
+from feedline.tracing.ir import uneven
+from feedline.tracing.ir.program import (
+    PLACE,
+    Kernel,
+    Program,
+    Region,
+    Type,
+    Value,
+    spec_of_type,
+    values_among,
+)
 from feedline.tracing.primitives.branches import BLANK, BRANCH, EACH, PICK
 from feedline.tracing.primitives.elementwise import can_write_into
 from feedline.tracing.primitives.reductions import SUM
@@ -24,7 +33,7 @@ class Evaluator:
     """A program as a function from block to block."""
 
     fusing: "Evaluator | None" = None
-    """The one that compiles this one's program, kept for the next pass."""
+    """The `FusingEvaluator` of this program, kept for the next pass."""
 
     def __init__(self, program: Program):
         self.program = program
@@ -32,14 +41,12 @@ class Evaluator:
         self._needs_places = PLACE in program.captured
         self._machine = Machine((*program.inputs, PLACE), program)
         self.row_bytes = max((value.type.nbytes for value in values), default=0)
-        """The size of the largest thing that it holds for one element."""
+        """The size of the largest value that the program holds for one element."""
         scratch = set(values) - self._machine.written_once()
         self.scratch_bytes = max((value.type.nbytes for value in scratch), default=0)
-        """The same, among the things that gain from staying in the cache."""
+        """As `row_bytes`, but only for the temporaries that gain from staying in the CPU cache."""
         types = [x.type if isinstance(x, Value) else None for x in program.outputs]
-        self._marked = [
-            x is None or x.ragged_rank is not None or None not in x.shape for x in types
-        ]
+        self._marked = [not x or x.ragged_rank is not None or None not in x.shape for x in types]
 
     def __call__(
         self, block: Columns, places: DrawPositions | None = None, *, in_place: bool = False
@@ -50,7 +57,7 @@ class Evaluator:
             where = np.zeros((len(block), 3), np.uint64) if places is None else places.column()
         columns = self._machine([*block.columns, where], len(block), in_place=in_place)
         results = Columns(self.program.structure, columns, len(block), block.origins)
-        return results if all(self._marked) else evened(results, self._marked)
+        return results if all(self._marked) else uneven.to_block(results, self._marked)
 
 
 class _Instruction(NamedTuple):
@@ -72,19 +79,15 @@ class Machine:
         self._numbers = {value: n for n, value in enumerate((*inputs, *region.steps))}
         self._readers: dict[Value, list[Value]] = {}
         for step in region.steps:
-            for operand in step.operands:
-                if isinstance(operand, Value):
-                    self._readers.setdefault(operand, []).append(step)
-        self._outputs = {output for output in region.outputs if isinstance(output, Value)}
-        self._images = [
-            self._numbers[step]
-            for step in region.steps
-            if _is_image(step) and step not in self._outputs
-        ]
+            for operand in values_among(step.operands):
+                self._readers.setdefault(operand, []).append(step)
+        self._outputs = set(values_among(region.outputs))
+        images = (step for step in region.steps if _is_image(step) and step not in self._outputs)
+        self._images = [self._numbers[step] for step in images]
         self._instructions = list(map(self._compile, region.steps))
 
     def values(self, inputs: Sequence[Any]) -> list[Any]:
-        """The outputs as their kernels gave them, where each is a `Value`."""
+        """The raw outputs of a region whose outputs are all `Value`s."""
         registers = self._run(inputs, in_place=False)
         return [registers[self._numbers[output]] for output in self._region.outputs]
 
@@ -106,7 +109,7 @@ class Machine:
         """The outputs as columns, constants too. With `in_place` it may write to the inputs."""
         registers = self._run(inputs, in_place=in_place)
         for number in self._images:
-            if isinstance(registers[number], Uneven):
+            if isinstance(registers[number], uneven.Uneven):
                 registers[number].check()
 
         columns: list[Column | None] = []
@@ -128,12 +131,12 @@ class Machine:
             if (may_view and base is not None) or id(array) in seen:
                 shared.add(memory)
             seen.add(id(array))
-        # Whoever gets these may write to them, so none that share memory may be writable.
+        # The caller may write to any writable column, so those that share memory are read-only.
         pairs = zip(columns, memories, strict=True)
         return [borrowed(x) if x is not None and memory in shared else x for x, memory in pairs]
 
     def written_once(self) -> set[Value]:
-        """Results of a known size, in their earlier states too, and images that stay encoded."""
+        """The values that are not temporaries: outputs of known size, and undecoded images."""
         steps = self._region.steps
         found = {x for x in self._outputs if None not in x.type.shape}
         for step, instruction in zip(steps[::-1], self._instructions[::-1], strict=True):
@@ -149,12 +152,9 @@ class Machine:
     def _compile(self, step: Value) -> _Instruction:
         assert step.primitive is not None
         lower = _REGIONS.get(step.primitive, step.primitive.lower)
-        kernel = over_groups(lower(step.type, *step.operands, **dict(step.parameters)), step)
-        dying = [
-            x
-            for x in step.operands
-            if isinstance(x, Value) and self._readers[x][-1] is step and x not in self._outputs
-        ]
+        kernel = uneven.over_groups(lower(step.type, *step.operands, **dict(step.parameters)), step)
+        last_read = (x for x in values_among(step.operands) if self._readers[x][-1] is step)
+        dying = [x for x in last_read if x not in self._outputs]
         spare = [x for x in dying if can_write_into(step) and self._is_scratch(x, step)]
         return _Instruction(
             kernel,
@@ -180,12 +180,12 @@ class Machine:
 
 
 def _is_image(step: Value) -> bool:
-    """Whether its column may be of images that have not been decoded yet."""
+    """Whether the step's column may hold images that have not been decoded yet."""
     return step.primitive is PICK and step.type.shape[:2] == (None, None)
 
 
 class _Side:
-    """A region, run on some rows of the columns that its step was given."""
+    """One side of a branch, which runs on a subset of the rows."""
 
     def __init__(self, region: Region, operands: Sequence[Value], types: Sequence[Type]):
         self._places = list(map(operands.index, region.captured))
@@ -202,9 +202,8 @@ def _lower_branch(
     result: Type, *operands: Value, yes: Region, no: Region, types: Sequence[Type]
 ) -> Kernel:
     sides = [_Side(region, operands, types) for region in (yes, no)]
-    only_selects = not (yes.steps or no.steps) and all(
-        x.kind != "O" and None not in x.shape for x in types
-    )
+    is_dense = all(x.kind != "O" and None not in x.shape for x in types)
+    only_selects = is_dense and not (yes.steps or no.steps)
 
     def kernel(*columns: Any) -> list[Any]:
         condition = columns[0]
@@ -215,7 +214,7 @@ def _lower_branch(
             return [np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs]
         groups = [np.flatnonzero(condition), np.flatnonzero(~condition)]
         results = [side(columns, rows) for side, rows in zip(sides, groups, strict=True)]
-        return [interleaved(groups, parts) for parts in zip(*results, strict=True)]
+        return [uneven.interleaved(groups, parts) for parts in zip(*results, strict=True)]
 
     return kernel
 
@@ -230,13 +229,15 @@ def _lower_each(result: Type, *operands: Value, item: Value, body: Region, kind:
         if not len(items):
             return RaggedColumn(zeros(spec_of_type(kind.item), 0), splits_of(lengths))
         given = [
-            borrowed(items) if place is None else column.take(columns[place], owners(lengths))
+            borrowed(items)
+            if place is None
+            else column.take(columns[place], uneven.row_ids(lengths))
             for place in places
         ]
         kept, values = machine(given, len(items))
         if body.outputs[0] is True:
             return RaggedColumn(values, splits_of(lengths))
-        return kept_items(values, lengths, kept)
+        return uneven.kept_items(values, lengths, kept)
 
     return kernel
 

@@ -34,26 +34,26 @@ _ALL = slice(None)
 
 @dataclass(frozen=True)
 class OperandSlot:
-    """In a parameter, stands for one of the step's further operands."""
+    """A placeholder in a step's parameter for one of the step's traced integer operands."""
 
     number: int
 
 
-def slotted(part: Any, operands: list[Value]) -> Any:
-    """`part` with a `OperandSlot` for each traced integer in it, which is added to `operands`."""
+def with_slots(part: Any, operands: list[Value]) -> Any:
+    """Replace each traced integer in `part` by an `OperandSlot`, and append it to `operands`."""
     if isinstance(part, Value):
         if part.type.rank or part.type.kind not in "iu":
             raise UntraceableError(f"it uses {part.type} for an integer")
         operands.append(part)
         return OperandSlot(len(operands) - 1)
-    return _map_parts(lambda inner: slotted(inner, operands), part)
+    return _map_parts(lambda inner: with_slots(inner, operands), part)
 
 
-def filled(part: Any, sizes: Sequence[Any]) -> Any:
-    """The reverse of `slotted`."""
+def fill_slots(part: Any, sizes: Sequence[Any]) -> Any:
+    """Replace each `OperandSlot` in `part` by its integer from `sizes`."""
     if isinstance(part, OperandSlot):
         return sizes[part.number]
-    return _map_parts(lambda inner: filled(inner, sizes), part)
+    return _map_parts(lambda inner: fill_slots(inner, sizes), part)
 
 
 def _map_parts(function: Callable[[Any], Any], part: Any) -> Any:
@@ -64,8 +64,8 @@ def _map_parts(function: Callable[[Any], Any], part: Any) -> Any:
     return tuple(map(function, part)) if isinstance(part, tuple | list) else part
 
 
-def moving(move: Callable[..., Array], operand: Any) -> Kernel:
-    """A kernel that only moves its first operand's items about, made to take text too."""
+def text_aware(move: Callable[..., Array], operand: Any) -> Kernel:
+    """Adapt a kernel that only rearranges its first operand, so that it accepts text too."""
     if not type_of(operand).is_text:
         return move
 
@@ -82,11 +82,11 @@ def index(operand: Any, key: tuple[Any, ...]) -> Value:
     if (mask := _mask(key)) is not None:
         return emit(COMPRESS, as_value(operand), mask)
     keeps_array = any(item is Ellipsis for item in key)
-    key = _spelt_out(key, len(shape_of(operand)))
+    key = _expanded(key, len(shape_of(operand)))
     picks = _picks(key, keeps_array)
     rest = tuple(_ALL if i in picks else item for i, item in enumerate(key))
     sizes: list[Value] = []
-    rest = slotted(rest, sizes)
+    rest = with_slots(rest, sizes)
     if not picks:
         return emit(SLICE, as_value(operand), *sizes, key=rest, keeps_array=keeps_array)
 
@@ -125,14 +125,14 @@ def assigned(target: Value, key: tuple[Any, ...], new: Any) -> Value:
     if len(shape_of(new)) > region.rank:
         raise UntraceableError("it assigns an array that has too many axes")
     broadcast_shapes([region.shape, shape_of(new)])
-    key = _spelt_out(key, target.type.rank)
+    key = _expanded(key, target.type.rank)
     picks = [i for i, item in enumerate(key) if isinstance(item, Value)]
     arrays = [item for item in key if isinstance(item, Value | np.ndarray) and shape_of(item)]
     if picks and arrays and (shape_of(new) or len(picks) > 1 or arrays[0] is not key[picks[0]]):
         raise UntraceableError("it assigns an array at indices that it computes")
     rest = tuple(_ALL if i in picks else item for i, item in enumerate(key))
     bounds: list[Value] = []
-    bounded = slotted(rest, bounds)
+    bounded = with_slots(rest, bounds)
     if bounds:
         if picks or arrays:
             raise UntraceableError("it assigns at both bounds and indices that it computes")
@@ -163,7 +163,7 @@ def _mask(key: tuple[Any, ...]) -> Value | None:
 
 
 def _picks(key: tuple[Any, ...], keeps_array: bool) -> list[int]:
-    """Where the key has arrays and traced integers."""
+    """The positions in the key that hold an array or a traced integer."""
     picks = [i for i, item in enumerate(key) if isinstance(item, Value | np.ndarray)]
     if not picks:
         return picks
@@ -178,7 +178,7 @@ def _picks(key: tuple[Any, ...], keeps_array: bool) -> list[int]:
     return picks
 
 
-def _spelt_out(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
+def _expanded(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
     """A key with an item for every axis, and plain integers in place of NumPy's."""
     items = list(map(_key_item, key))
     missing = rank - sum(item is not None and item is not Ellipsis for item in items)
@@ -219,15 +219,13 @@ def _infer_slice(operand: Value, *_: Value, key: tuple[Any, ...], keeps_array: b
     return result._replace(form=Form.ARRAY) if keeps_array else result
 
 
-def _lower_slice(
-    result: Type, operand: Value, *_: Value, key: tuple[Any, ...], **__: Any
-) -> Kernel:
+def _lower_slice(result: Type, operand: Value, *_: Value, key: Any, **__: Any) -> Kernel:
     key = (_ALL, *key)
-    return moving(lambda source, *sizes: source[filled(key, sizes) if sizes else key], operand)
+    return text_aware(lambda x, *sizes: x[fill_slots(key, sizes) if sizes else key], operand)
 
 
 def _window_of_slice(shape: Array, *sizes: int, key: tuple[Any, ...], **_: Any) -> Window:
-    items = (item for item in filled(key, sizes) if item is not None)
+    items = (item for item in fill_slots(key, sizes) if item is not None)
     picked = (range(size)[item] for size, item in zip(shape, items, strict=False))
     ends = ([x] if isinstance(x, int) else [*x[:1], *x[-1:]] for x in picked)
     return tuple(slice(min(x, default=0), max(x, default=-1) + 1) for x in ends)
@@ -252,10 +250,10 @@ def _lower_take(result: Type, operand: Any, indices: Any, *, axis: int) -> Kerne
         return np.moveaxis(taken, range(1, 1 + rank), range(1 + axis, 1 + axis + rank))
 
     if not isinstance(indices, Value):
-        return moving(lambda source, picks: source.take(picks, axis + 1), operand)
+        return text_aware(lambda source, picks: source.take(picks, axis + 1), operand)
     if not isinstance(operand, Value):
-        return moving(lambda table, picks: np.moveaxis(table[(*before, picks)], axis, 0), operand)
-    return moving(take_per_row, operand)
+        return text_aware(lambda table, picks: np.moveaxis(table[*before, picks], axis, 0), operand)
+    return text_aware(take_per_row, operand)
 
 
 def _infer_compress(operand: Value, mask: Value) -> Type:
@@ -267,7 +265,7 @@ def _infer_compress(operand: Value, mask: Value) -> Type:
 
 
 def _lower_compress(result: Type, operand: Value, _: Value) -> Kernel:
-    pick = moving(operator.getitem, operand)
+    pick = text_aware(operator.getitem, operand)
 
     def kernel(source: Column, mask: Array) -> Column:
         lengths = np.count_nonzero(mask, axis=tuple(range(1, mask.ndim)))
@@ -299,7 +297,7 @@ def _lower_assign(
 
 def _lower_assign_slice(result: Type, target: Value, new: Any, *_: Value, key: Any) -> Kernel:
     def kernel(source: Array, values: Any, *sizes: int) -> Any:
-        assign = _lower_assign(result, target, new, key=filled(key, sizes), axes=())
+        assign = _lower_assign(result, target, new, key=fill_slots(key, sizes), axes=())
         return assign(source, values)
 
     return kernel

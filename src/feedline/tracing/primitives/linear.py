@@ -16,7 +16,7 @@ from feedline.tracing.ir.program import (
     require_numbers,
     shape_of,
 )
-from feedline.tracing.primitives.arranging import require_fit, tried
+from feedline.tracing.primitives.arranging import probe_shape, require_fit
 from feedline.tracing.primitives.elementwise import broadcast_shapes
 
 
@@ -50,7 +50,7 @@ def _infer_along(operand: Value, *, function: Any, axis: int, options: dict[str,
     require_numbers([operand])
     normalize_axis_index(axis, operand.type.rank)
     settings = (), {**options, "axis": axis}
-    shape, example = tried(function, operand.type, settings, 0, operand.type.dtype)
+    shape, example = probe_shape(function, operand.type, settings, 0, operand.type.dtype)
     return Type.of(shape, example.dtype)
 
 

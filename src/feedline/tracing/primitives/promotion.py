@@ -15,7 +15,7 @@ from feedline.tracing.primitives.reductions import reduce
 
 
 def common_type(operands: Sequence[Any]) -> Type:
-    """Empty arrays take after the others, and so do Python's constants if they fit, as in NumPy."""
+    """The type that holds every operand. Empty arrays, and Python numbers that fit, are weak."""
     operands = [x for operand in operands for x in current().choices(operand)]
     types = [type_of(x if isinstance(x, Value) else to_element(x)) for x in operands]
     dtypes = {kind.dtype for kind in types}
@@ -46,9 +46,8 @@ def converted(operand: Any, kind: Type) -> Any:
         return operand
     if not isinstance(operand, Value):
         if rounds_integers(np.asarray(operand), kind.dtype):
-            raise UntraceableError(
-                f"its branches give {kind}, and an integer which that would round"
-            )
+            reason = f"its branches give {kind}, and an integer which that would round"
+            raise UntraceableError(reason)
         return np.array(operand, kind.dtype)[()]
     if operand.type.dtype == kind.dtype:
         return operand
@@ -59,7 +58,7 @@ def converted(operand: Any, kind: Type) -> Any:
 
 
 def _require_exact(integers: Value, floats: Value) -> None:
-    """Leave the rows with integers that may have been rounded to the function."""
+    """Refuse the rows in which an integer may have been rounded by the cast to float."""
     limit = 2 ** (np.finfo(floats.type.dtype).nmant + 1)
     if np.iinfo(integers.type.dtype).max > limit:
         sizes = emit(ELEMENTWISE, floats, function=np.absolute)

@@ -55,9 +55,8 @@ def _lower(result: Type, *operands: Any, function: np.ufunc, spelling: Any) -> K
         arrays = [np.asarray(argument) for argument in arguments]
         # Python compares and divides integers exactly.
         if dtype.kind == "f" and function in (*COMPARISONS, np.true_divide):
-            _require(
-                all(np.abs(x).max() <= LARGEST_AS_FLOAT for x in arrays if x.dtype.kind == "i")
-            )
+            integers = (x for x in arrays if x.dtype.kind == "i")
+            _require(all(np.abs(x).max() <= LARGEST_AS_FLOAT for x in integers))
         if function in DIVISIONS:
             _require(arrays[1].all())
         if function in (np.left_shift, np.right_shift):

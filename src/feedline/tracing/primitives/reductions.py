@@ -68,9 +68,8 @@ def _lower(
 
     def apply(column: Array, axis: Any) -> Array:
         # The order of the additions follows the layout, which in an element is C's.
-        reduced: Array = function(
-            np.ascontiguousarray(column) if rounds else column, axis=axis, **options
-        )
+        column = np.ascontiguousarray(column) if rounds else column
+        reduced: Array = function(column, axis=axis, **options)
         if function is np.nanmedian and np.isinf(reduced).any():
             raise OverflowError  # With an axis, NumPy doubles the middle number and halves it.
         return reduced
@@ -89,7 +88,7 @@ def _lower(
 
 
 def _is_sum(function: Callable[..., Any], operand: Type, options: dict[str, Any]) -> bool:
-    """Whether it is a statistic of floats that lie side by side."""
+    """Whether the call is a sum, mean, variance or deviation of floats over trailing axes."""
     if function not in (np.sum, np.mean, np.var, np.std) or options.keys() - {"axis", "keepdims"}:
         return False
     axes = sorted(_axes(options.get("axis"), operand.rank))
@@ -105,7 +104,7 @@ def _is_sum(function: Callable[..., Any], operand: Type, options: dict[str, Any]
 def _in_sums(
     function: Callable[..., Any], operand: Value, axis: Any = None, keepdims: bool = False
 ) -> Value:
-    """Spell out a statistic as NumPy computes it. Its steps are then shared with the caller's."""
+    """Expand a statistic into the steps that NumPy takes, so that common steps are shared."""
     axes = len(_axes(axis, operand.type.rank))
     count = Type.of(operand.type.shape[-axes:], operand.type.dtype).size
 
@@ -130,7 +129,7 @@ def _in_sums(
 
 def _lower_sum(result: Type, operand: Value, *, axes: int) -> Kernel:
     shape = (*(size or 0 for size in result.shape), -1)
-    # Side by side, so that the order of the additions never depends on the block.
+    # Contiguous, so that the order of the additions never depends on the block.
     return lambda column: np.add.reduce(
         np.ascontiguousarray(column).reshape(len(column), *shape), axis=-1
     )
@@ -140,4 +139,4 @@ REDUCE = Primitive("reduce", _infer, _lower)
 SUM = Primitive(
     "sum", lambda operand, axes: Type.of(operand.type.shape[:-axes], operand.type.dtype), _lower_sum
 )
-"""Of floats, over the last `axes`."""
+"""The sum of floats over the last `axes` axes."""

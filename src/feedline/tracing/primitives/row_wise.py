@@ -19,7 +19,7 @@ _MOVING_AXES = (np.transpose, np.swapaxes, np.moveaxis, np.expand_dims, np.squee
 
 
 def is_row_by_row(program: Program) -> bool:
-    """For a program that was traced without knowing the size of its input's first axis."""
+    """Whether a program, traced with an unknown batch size, never mixes the rows of a batch."""
     batches = {value for value in program.inputs if value is not None and value.type.rank}
     for step in filter(lambda step: not _is_batch_size(step), program.steps):
         operands = step.operands[:1] if step.primitive is RESHAPE else step.operands

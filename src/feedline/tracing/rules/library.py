@@ -60,9 +60,6 @@ class _Class(Sealed):
     def __hash__(self) -> int:
         return hash(self._original)
 
-    def __repr__(self) -> str:
-        return repr(self._original)
-
 
 _HARMLESS = (
     *(abs, bytes, complex, dict, divmod, enumerate, frozenset, pow, range, set, slice, tuple, zip),
@@ -73,7 +70,7 @@ _HARMLESS = (
     *(getattr(operator, name) for name in "add sub mul truediv floordiv mod neg getitem".split()),
     *(getattr(operator, name) for name in "eq ne lt le gt ge and_ or_ not_".split()),
 )
-"""Given a tracer, each of these comes back to it or fails."""
+"""Safe to call as they are: given a tracer, each uses the tracer's own methods or fails."""
 _ABSTRACT = (
     *(np.ndarray, np.generic, np.number, np.integer, np.floating),
     *(numbers.Number, numbers.Real, numbers.Integral),
@@ -87,7 +84,7 @@ def _isinstance(value: Any, classes: Any) -> Any:
 
 
 def _raise(*arguments: Any, **options: Any) -> NoReturn:
-    """Stands for an exception's class, whose code must not run. Only `raise` may make one."""
+    """Stands for an exception class, whose constructor must not run in a trace."""
     raise Exception(*arguments, *options.values())
 
 
@@ -109,7 +106,7 @@ _STAND_INS: dict[int, Any] = {
 
 
 def allow(function: Callable[..., Any], traced: Callable[..., Any] | None = None) -> None:
-    """Let pure functions use one of feedline's. A trace calls `traced` in its place."""
+    """Let pure functions call a function of feedline's. A trace calls `traced` in its place."""
     target = traced or function
 
     def call(*arguments: Any, **options: Any) -> Any:
@@ -119,7 +116,7 @@ def allow(function: Callable[..., Any], traced: Callable[..., Any] | None = None
 
 
 def allow_constants(cls: type) -> None:
-    """Let pure functions use instances of a class of feedline's, which never change."""
+    """Let pure functions use instances of one of feedline's immutable classes."""
     CONSTANT_CLASSES.add(cls)
 
 

@@ -1,6 +1,4 @@
-"""Rules that serve many NumPy functions each, and the parameters that they know of every one."""
-
-from __future__ import annotations
+"""Rules that each serve a family of NumPy functions, and the parameters that they support."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,7 +11,7 @@ from feedline.tracing.ir.program import Form, Value
 from feedline.tracing.primitives import reductions
 from feedline.tracing.primitives.arranging import REARRANGE, RESTORE, VIEWS
 from feedline.tracing.primitives.elementwise import as_value, cast
-from feedline.tracing.primitives.indexing import slotted
+from feedline.tracing.primitives.indexing import with_slots
 from feedline.tracing.primitives.linear import ALONG
 from feedline.tracing.tracers.arrays import Tracer, elementwise
 from feedline.tracing.tracers.base import (
@@ -31,12 +29,12 @@ from feedline.tracing.tracers.base import (
 from feedline.tracing.tracers.parameters import Rule
 
 _KEEPING_ORDER = (np.expand_dims, np.squeeze, np.repeat, np.tile, np.roll, np.resize, np.pad)
-"""Of an array that lies in order in memory, these give one that does too."""
+"""The functions that give a C-contiguous result for a C-contiguous array."""
 _READ_ONLY = (np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_window_view)
 
 
 def constants(function: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Options as they are at this point of the function. None may be part of the element."""
+    """A snapshot of a call's options. Refuses the trace if any option is traced."""
     if is_traced(*options.values()):
         refuse(f"it passes part of the element as an option of np.{function.__name__}")
     settings: dict[str, Any] = setting_of(options)
@@ -44,7 +42,7 @@ def constants(function: Any, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_tracer(argument: Any) -> Any:
-    """An array's own tracer, or that of a new array."""
+    """The argument's own tracer if it is a traced array, or else the tracer of a new array."""
     if isinstance(argument := resolved(argument), Tracer) and kind_of(argument).rank:
         return argument
     value = as_value(array_operand(argument))
@@ -59,12 +57,12 @@ def viewed(argument: Any) -> Any:
         if argument.flags.writeable:
             current().viewed.append((argument, argument.copy(order="K").view(np.ndarray)))
     elif isinstance(argument, Tracer) and argument is not tracer and argument._can_change:
-        sharing(argument, tracer)
+        may_alias(argument, tracer)
     return tracer
 
 
-def sharing(source: Traced, result: Traced) -> Any:
-    """A result that may be a view, in a way that is not followed."""
+def may_alias(source: Traced, result: Traced) -> Any:
+    """Freeze `source` and `result`, which may share memory untracked, and return `result`."""
     source._root._frozen = result._frozen = True
     return result
 
@@ -107,7 +105,7 @@ def _searchsorted(function: Any, a: Any, v: Any, **options: Any) -> Any:
 
 
 def _require_sorted(function: Any, table: Any) -> Any:
-    """NumPy starts each search where the last one ended, which shows if there is no order."""
+    """Refuse an unsorted table, for which NumPy's answers depend on the previous search."""
     table = np.asarray(constants(function, {"table": table})["table"])
     if not np.all(table[:-1] <= table[1:]):
         refuse(f"it passes np.{function.__name__} numbers that are not sorted")
@@ -143,7 +141,7 @@ def _along(function: Callable[..., Any], a: Any, **options: Any) -> Any:
 def rearranged(function: Callable[..., Any], a: Any, **options: Any) -> Any:
     source = viewed(a) if function in VIEWS else as_tracer(a)
     sizes: list[Value] = []
-    settings = slotted(setting_of(((), options)), sizes)
+    settings = with_slots(setting_of(((), options)), sizes)
     current().permutes |= function not in _KEEPING_ORDER
 
     def read(value: Value) -> Value:
@@ -156,7 +154,7 @@ def rearranged(function: Callable[..., Any], a: Any, **options: Any) -> Any:
     if function not in VIEWS:
         return result
     if sizes or None in kind_of(source).shape or function in _READ_ONLY:
-        return sharing(source, result)
+        return may_alias(source, result)
     return Tracer(ArrayView(source, read, write))
 
 

@@ -1,7 +1,5 @@
 """How NumPy's functions are traced."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -11,25 +9,12 @@ import numpy as np
 
 from feedline.tracing.ir.builder import current, emit, refuse
 from feedline.tracing.ir.program import PLACE, Form, Primitive, Value, shape_of, type_of
-from feedline.tracing.primitives.arranging import (
-    CONCATENATE,
-    PAD,
-    RANGE,
-    RESHAPE,
-    STACK,
-)
+from feedline.tracing.primitives.arranging import CONCATENATE, PAD, RANGE, RESHAPE, STACK
 from feedline.tracing.primitives.elementwise import cast
-from feedline.tracing.primitives.indexing import slotted
+from feedline.tracing.primitives.indexing import with_slots
 from feedline.tracing.primitives.linear import PRODUCT
 from feedline.tracing.rules import numpy_families
-from feedline.tracing.rules.numpy_families import (
-    as_tracer,
-    constants,
-    of_each_number,
-    rearranged,
-    sharing,
-    viewed,
-)
+from feedline.tracing.rules.numpy_families import as_tracer, may_alias, rearranged, viewed
 from feedline.tracing.tracers.arrays import FUNCTION_RULES, CapturedArray, Tracer, elementwise, made
 from feedline.tracing.tracers.base import (
     ArrayView,
@@ -39,8 +24,8 @@ from feedline.tracing.tracers.base import (
     kind_of,
     operand_of,
     resolved,
+    resolved_items,
     setting_of,
-    settled_together,
     unsealed,
     wrap,
 )
@@ -101,7 +86,7 @@ def _clip(
     if any(given[:2]) and given != [True, True, False, False]:
         refuse("it passes np.clip bounds that NumPy refuses")
     low, high = (a_min, a_max) if given[0] else (None if x is _NOT_GIVEN else x for x in (min, max))
-    # As a first argument, one of Python's numbers does not take after the others.
+    # As the first argument, a Python number is not weakly typed.
     a = as_tracer(a) if is_traced(a) else np.asarray(a)
     if low is None:
         return elementwise(clip_above, a, high)
@@ -117,9 +102,10 @@ def clip_below(values: Any, low: Any) -> Any:
 
 
 def _round(a: Any, decimals: int = 0) -> Any:
-    result = of_each_number(np.round, a, decimals=decimals)
+    result = numpy_families.of_each_number(np.round, a, decimals=decimals)
     # Some versions of NumPy give back the very array of integers.
-    return sharing(a, result) if kind_of(result).kind in "iu" and isinstance(a, Traced) else result
+    may_be_same = kind_of(result).kind in "iu" and isinstance(a, Traced)
+    return may_alias(a, result) if may_be_same else result
 
 
 def _product(left: Any, right: Any, /) -> Any:
@@ -138,7 +124,7 @@ def _join(primitive: Primitive, arrays: Sequence[Any], axis: int = 0, dtype: Any
         if not all(np.can_cast(array.dtype, dtype, "same_kind") for array in arrays):
             refuse("it joins arrays as numbers of another kind")
         arrays = [array.astype(dtype) for array in arrays]
-    operands = list(map(array_operand, settled_together(arrays)))
+    operands = list(map(array_operand, resolved_items(arrays)))
     if any(type_of(x).is_text and not shape_of(x) for x in operands):
         refuse("it makes an array of NumPy's strings")
     return wrap(emit(primitive, *operands, axis=axis))
@@ -150,7 +136,7 @@ def _with_rank(array: Any, rank: int) -> Any:
 
 
 def _hstack(tup: Sequence[Any]) -> Any:
-    parts = [_with_rank(array, 1) for array in settled_together(tup)]
+    parts = [_with_rank(array, 1) for array in resolved_items(tup)]
     return _join(CONCATENATE, parts, int(parts[0].ndim > 1))
 
 
@@ -164,15 +150,15 @@ def _reshape(a: Any, shape: Any) -> Any:
     source = viewed(a)
     sizes: list[Value] = []
     shape = setting_of(shape)
-    shape = slotted(tuple(shape) if isinstance(shape, list | tuple) else (shape,), sizes)
+    shape = with_slots(tuple(shape) if isinstance(shape, list | tuple) else (shape,), sizes)
     before = kind_of(source).shape
 
     def read(value: Value) -> Value:
         return emit(RESHAPE, value, *sizes, shape=shape)
 
-    # Only of an array that lies in order in memory is it sure to be a view.
+    # A reshape is sure to be a view only if the array is C-contiguous.
     if isinstance(source._held, ArrayView) or current().permutes or None in before:
-        return sharing(source, Tracer(read(source._value)))
+        return may_alias(source, Tracer(read(source._value)))
     read(source._value)  # The step may raise, so it is made even if nothing reads the view.
     return Tracer(ArrayView(source, read, lambda _, new: emit(RESHAPE, new, shape=before)))
 
@@ -186,7 +172,7 @@ def _pad(
     if mode != "constant" or is_traced(fill) or np.ndim(fill := setting_of(fill)):
         refuse("it passes np.pad an option that has no rule")
     sizes: list[Value] = []
-    widths = slotted(setting_of(pad_width), sizes)
+    widths = with_slots(setting_of(pad_width), sizes)
     return wrap(emit(PAD, operand_of(array), *sizes, widths=widths, fill=fill))
 
 
@@ -217,7 +203,7 @@ def _like(a: Any, fill: Any, dtype: Any = None) -> Any:
 
 def _converted(values: Any, dtype: Any, form: Form) -> Any:
     if isinstance(values := unsealed(values), list | tuple) and dtype is not None:
-        # NumPy converts each item straight to `dtype`, not by way of the items' common type.
+        # NumPy converts each item straight to `dtype`, and not through the items' common type.
         return _join(STACK, [merging(_item)(item, np.dtype(dtype)) for item in values])
     if isinstance(values, List) and dtype is not None:
         return Tracer(cast(values._value, dtype, form, checked=True))
@@ -255,7 +241,7 @@ def _asarray(a: Any, dtype: Any = None) -> Any:
 
 def _contiguous(a: Any, dtype: Any = None) -> Any:
     result = _with_rank(_asarray(a, dtype), 1)
-    return sharing(result, result.copy())
+    return may_alias(result, result.copy())
 
 
 def _arange(*bounds: Any, dtype: Any = None) -> Any:
@@ -270,14 +256,17 @@ def _arange(*bounds: Any, dtype: Any = None) -> Any:
 
 
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
-    source, cuts = viewed(ary), constants(np.split, {"cuts": indices_or_sections})["cuts"]
+    source, cuts = (
+        viewed(ary),
+        numpy_families.constants(np.split, {"cuts": indices_or_sections})["cuts"],
+    )
     before = (slice(None),) * range(source.ndim)[axis]
     parts = np.split(np.arange(operator.index(source.shape[axis])), cuts)
     return [source[(*before, slice(x[0], x[-1] + 1) if len(x) else slice(0))] for x in parts]
 
 
 def _making(function: Callable[..., Any], first: Any, **options: Any) -> Any:
-    options = constants(function, {"first": first, **options})
+    options = numpy_families.constants(function, {"first": first, **options})
     return made(function(options.pop("first"), **options))
 
 
@@ -301,7 +290,7 @@ _SINGLE_RULES: dict[Any, Callable[..., Any]] = {
         CONCATENATE, arrays, axis, dtype
     ),
     np.hstack: _hstack,
-    np.vstack: lambda tup: _join(CONCATENATE, [_with_rank(x, 2) for x in settled_together(tup)]),
+    np.vstack: lambda tup: _join(CONCATENATE, [_with_rank(x, 2) for x in resolved_items(tup)]),
     np.append: _append,
     np.split: _split,
     np.column_stack: lambda tup: _hstack([_with_rank(as_tracer(x).T, 2).T for x in tup]),
@@ -352,7 +341,7 @@ MAKING_RULES = {
 
 
 def _dispatching(function: Callable[..., Any]) -> Callable[..., Any]:
-    """NumPy itself looks for tracers in some arguments only, and never within a list."""
+    """Dispatch on any traced argument. NumPy checks only some arguments, and not within lists."""
     rule = merging(FUNCTION_RULES[function])
 
     def call(*arguments: Any, **options: Any) -> Any:
@@ -369,4 +358,4 @@ RULES: dict[Any, Callable[..., Any]] = {
     np.issubdtype: lambda arg1, arg2: np.issubdtype(unsealed(arg1), unsealed(arg2)),
     np.datetime64: _date,
 }
-"""What a trace calls in place of each."""
+"""What a trace calls in place of each NumPy function."""

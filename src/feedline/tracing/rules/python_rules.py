@@ -1,7 +1,5 @@
 """What a trace calls in place of Python's built-in functions, and those of `math` and `re`."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
@@ -32,7 +30,7 @@ from feedline.tracing.tracers.base import (
     unsealed,
     wrap,
 )
-from feedline.tracing.tracers.lists import List, each, is_open, listed
+from feedline.tracing.tracers.lists import List, each, is_dynamic, listed
 from feedline.tracing.tracers.merging import merged, merging
 from feedline.tracing.tracers.strings import Pattern, String, text_type
 
@@ -44,8 +42,9 @@ _OTHER_FLOATS = (
     "asin acos atan atan2 asinh acosh atanh erf erfc gamma lgamma fmod remainder ldexp "
     "nextafter ulp"
 ).split()
-"""Those that are called for each row, since a last bit can decide a comparison or an integer."""
+"""These are called for each row, since the last bit can decide a comparison or an integer."""
 _OTHER_INTEGERS = "gcd lcm isqrt factorial comb perm".split()
+_ROUNDING = ("floor", "ceil", "trunc")
 _COMPENSATES = sys.version_info >= (3, 12)
 """Whether `sum` makes up for rounding as it adds Python's floats, which `+` does not."""
 
@@ -95,7 +94,7 @@ def _to_integer(function: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., 
             refuse(f"it passes {kind_of(number)} to {function.__name__}")
         if kind_of(number).kind == "f":
             return _int(ufunc(_float(number)))
-        # `math` takes NumPy's integers by way of a float.
+        # `math` converts NumPy's integers to a float first.
         require(abs(_float(number)) < 2**53)
         return _int(number)
 
@@ -134,7 +133,7 @@ def _extreme(function: Callable[..., Any], beats: Callable[..., Any]) -> Callabl
         return merged(compare)
 
     def rule(*arguments: Any, **options: Any) -> Any:
-        if len(arguments) == 1 and is_open(items := resolved(arguments[0])) and not options:
+        if len(arguments) == 1 and is_dynamic(items := resolved(arguments[0])) and not options:
             return _extreme_of_many(function, listed(items))
         items = list(arguments[0] if len(arguments) == 1 else arguments)
         if options or not is_traced(items):
@@ -161,7 +160,7 @@ def _as_vector(items: List) -> Any:
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    if not is_open(items := resolved(items)):
+    if not is_dynamic(items := resolved(items)):
         return _sum_of_few(start, *items)
     kind = kind_of(items := listed(items))
     if type(start) is not int or start or kind.is_text:
@@ -205,9 +204,9 @@ def _is_python_float(term: Any) -> bool:
 def _any_or_all(function: Callable[..., Any]) -> Callable[..., Any]:
     def rule(items: Any) -> Any:
         if isinstance(items := resolved(items), Tracer) and kind_of(items).rank == 1:
-            items = List(items._value) if is_open(items) else items
+            items = List(items._value) if is_dynamic(items) else items
             return getattr(np, function.__name__)(_as_vector(items)).item()
-        if not is_open(items):
+        if not is_dynamic(items):
             return function(items)
         if kind_of(items := listed(items)).form is Form.LIST:
             return call_each(function, items, returns=bool)
@@ -217,7 +216,7 @@ def _any_or_all(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-    if not is_open(items := resolved(items)):
+    if not is_dynamic(items := resolved(items)):
         return sorted(items, key=key, reverse=reverse)
     if key is not None:
         refuse("it sorts by a key")
@@ -232,13 +231,13 @@ def _reversed(items: Any) -> Any:
 
 
 def _map(function: Callable[..., Any], *iterables: Any) -> Any:
-    if len(iterables) == 1 and is_open(iterables[0]):
+    if len(iterables) == 1 and is_dynamic(iterables[0]):
         return Lazy(each, iterables[0], lambda items: map(function, items))
     return map(function, *iterables)
 
 
 def _filter(function: Callable[..., Any] | None, items: Any) -> Any:
-    if is_open(items):
+    if is_dynamic(items):
         return Lazy(each, items, lambda items: filter(function, items))
     return filter(function, items)
 
@@ -260,10 +259,6 @@ def _of_path(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda path: call_each(function, path, returns=text_type(path) or str)
 
 
-def _list(items: Any = ()) -> Any:
-    return listed(items)
-
-
 _OF_VALUES: dict[Any, Callable[..., Any]] = {
     int: _int,
     float: _float,
@@ -274,10 +269,7 @@ _OF_VALUES: dict[Any, Callable[..., Any]] = {
     **{f: _called(f, str) for f in (str, repr, ascii, format, chr, hex, bin)},
     **{f: _called(f, str) for f in (unicodedata.normalize, unicodedata.category)},
     **{f: _called(f, int) for f in (ord, zlib.crc32, zlib.adler32, unicodedata.combining)},
-    **{
-        getattr(math, n): _to_integer(getattr(math, n), getattr(np, n))
-        for n in ("floor", "ceil", "trunc")
-    },
+    **{getattr(math, n): _to_integer(getattr(math, n), getattr(np, n)) for n in _ROUNDING},
     **{getattr(math, n): _of_floats(getattr(math, n), f) for n, f in _EXACT.items()},
     **{getattr(math, n): _called(getattr(math, n), float) for n in _OTHER_FLOATS},
     **{getattr(math, n): _called(getattr(math, n), int) for n in _OTHER_INTEGERS},
@@ -288,8 +280,8 @@ _OF_VALUES: dict[Any, Callable[..., Any]] = {
 }
 RULES: dict[Any, Callable[..., Any]] = {
     **{function: merging(rule) for function, rule in _OF_VALUES.items()},
-    # These may use up an iterator, and so can't be run once for each way.
-    list: _list,
+    # These may use up an iterator, and so can't be run once for each path.
+    list: lambda items=(): listed(items),
     min: _extreme(min, operator.lt),
     max: _extreme(max, operator.gt),
     sum: _sum,
@@ -300,4 +292,4 @@ RULES: dict[Any, Callable[..., Any]] = {
     map: _map,
     filter: _filter,
 }
-"""What a trace calls in place of each."""
+"""What a trace calls in place of each function."""

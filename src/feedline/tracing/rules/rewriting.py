@@ -1,10 +1,8 @@
-"""Rewrites a function's source where Python gives a tracer no say.
+"""Rewrites a function's source where Python has no hook for a tracer to overload.
 
 That is in f-strings, comprehensions, look-ups in literals and methods of constant strings, and
 wherever branches come together again. The rewritten function is only ever called on tracers.
 """
-
-from __future__ import annotations
 
 import ast
 import copy
@@ -13,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
-from feedline.tracing.inspection.source import compiled, definition_of
+from feedline.tracing.inspection.source import compiled, definition_of, parsed_at
 from feedline.tracing.ir.builder import current
 from feedline.tracing.rules import python_rules
 from feedline.tracing.tracers import strings
 from feedline.tracing.tracers.base import Lazy, is_traced, resolved
 from feedline.tracing.tracers.heap import Heap
-from feedline.tracing.tracers.lists import each, is_open
+from feedline.tracing.tracers.lists import each, is_dynamic
 from feedline.tracing.tracers.lookups import SEALED, sealed
 from feedline.tracing.tracers.merging import merged
 
@@ -66,6 +64,8 @@ def _assigned_names(node: ast.AST) -> Iterator[str]:
 
 
 class _Rewriter(ast.NodeTransformer):
+    """Replaces each construct that a tracer can't intercept with a call of one of `HOOKS`."""
+
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.Raise | ast.pattern):
             return node
@@ -87,9 +87,7 @@ class _Rewriter(ast.NodeTransformer):
             f"def __statement__():\n    {'nonlocal ' + ', '.join(names) if names else 'pass'}\n"
             f"{HOOKS_NAME}.merged(__statement__)"
         )
-        statements: Any = ast.parse(template).body
-        for part in ast.walk(ast.Module(statements, [])):
-            ast.copy_location(part, node)
+        statements = parsed_at(template, node)
         statements[1].body.append(node)
         return statements
 
@@ -112,19 +110,19 @@ class _Rewriter(ast.NodeTransformer):
         return self._merged(found if type(node.ops[0]) is ast.In else ast.UnaryOp(ast.Not(), found))
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        # Only as an argument is a generator sure to be used up before its variables change.
-        arguments = [
-            self._comprehension(x, "generated")
-            if isinstance(x, ast.GeneratorExp)
-            else self.visit(x)
-            for x in node.args
-        ]
+        arguments = list(map(self._argument, node.args))
         node.args = []
         self.generic_visit(node)
         node.args, callee = arguments, node.func
         if isinstance(callee, ast.Attribute) and callee.attr in {*strings.METHODS, *_LOOKING_UP}:
             node.func = _hook("method", callee.value, ast.Constant(callee.attr))
         return self._merged(node)
+
+    def _argument(self, node: ast.expr) -> Any:
+        # Only as an argument is a generator sure to be consumed before its variables change.
+        if isinstance(node, ast.GeneratorExp):
+            return self._comprehension(node, "generated")
+        return self.visit(node)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
         return self._comprehension(node, "listed")
@@ -155,9 +153,8 @@ class _Rewriter(ast.NodeTransformer):
         if _has(node, _BOUND_TO_THEIR_SCOPE):
             return node
         items, node.generators[0].iter = node.generators[0].iter, ast.Name("__items__", ast.Load())
-        return ast.copy_location(
-            _hook(hook, items, ast.Lambda(_parameters("__items__"), node)), node
-        )
+        function = ast.Lambda(_parameters("__items__"), node)
+        return ast.copy_location(_hook(hook, items, function), node)
 
     def _merged(self, node: Any) -> ast.expr:
         stays = _has(node, _BOUND_TO_THEIR_SCOPE)
@@ -165,7 +162,7 @@ class _Rewriter(ast.NodeTransformer):
 
 
 class _Key:
-    """Makes an object of what stands in square brackets, where slices can be written."""
+    """`_Key()[1:2]` gives the key as an object, since a slice can only be written in brackets."""
 
     def __getitem__(self, key: Any) -> Any:
         return key
@@ -175,7 +172,7 @@ def _merged(run: Callable[[], Any]) -> Any:
     return merged(run, Heap(run)) if current().merges else run()
 
 
-def _aware(container: Any, *arguments: Any) -> Any:
+def _for_lookup(container: Any, *arguments: Any) -> Any:
     """The container, or a stand-in for it if a traced value is to be looked up."""
     if type(container) not in SEALED or not is_traced(*arguments):
         return container
@@ -185,11 +182,11 @@ def _aware(container: Any, *arguments: Any) -> Any:
 def _subscript(container: Any, key: Any) -> Any:
     if type(container) in (str, bytes) and is_traced(key):
         return strings.subscript(container, key)
-    return _aware(container, key)[key]
+    return _for_lookup(container, key)[key]
 
 
 def _contains(item: Any, container: Any) -> Any:
-    container = _aware(resolved(container), item)
+    container = _for_lookup(resolved(container), item)
     if strings.text_type(container):
         return strings.contains(container, item)
     return container._has(item) if hasattr(type(container), "_has") else item in container
@@ -199,7 +196,7 @@ def _method(owner: Any, name: str) -> Any:
     if type(owner) in (str, bytes) and hasattr(owner, name):
         return functools.partial(strings.call_method, name, owner)
     if type(owner) in SEALED and name in _LOOKING_UP:
-        return lambda *arguments: getattr(_aware(owner, *arguments[:1]), name)(*arguments)
+        return lambda *arguments: getattr(_for_lookup(owner, *arguments[:1]), name)(*arguments)
     return getattr(owner, name)
 
 
@@ -209,11 +206,13 @@ def _modulo(left: Any, right: Any) -> Any:
 
 
 def _listed(items: Any, comprehension: Callable[[Any], Iterable[Any]]) -> Any:
-    return each(items, comprehension) if is_open(items := resolved(items)) else comprehension(items)
+    items = resolved(items)
+    return each(items, comprehension) if is_dynamic(items) else comprehension(items)
 
 
 def _generated(items: Any, generator: Callable[[Any], Iterable[Any]]) -> Any:
-    return Lazy(each, items, generator) if is_open(items := resolved(items)) else generator(items)
+    items = resolved(items)
+    return Lazy(each, items, generator) if is_dynamic(items) else generator(items)
 
 
 HOOKS = SimpleNamespace(

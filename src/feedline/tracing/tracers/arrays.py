@@ -40,11 +40,8 @@ FUNCTION_RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 _METHODS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
-    for name in (
-        *("sum", "prod", "mean", "std", "var", "min", "max", "any", "all", "dot", "take"),
-        *("argmin", "argmax", "nonzero", "argsort", "cumsum", "cumprod", "round"),
-        *("ravel", "squeeze", "swapaxes", "repeat", "diagonal"),
-    )
+    for name in """sum prod mean std var min max any all dot take argmin argmax nonzero argsort
+    cumsum cumprod round ravel squeeze swapaxes repeat diagonal""".split()
 }
 _UFUNC_REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: np.sum,
@@ -151,9 +148,8 @@ class Tracer(Traced):
         if kind_of(result).form is not Form.ARRAY or not indexing.gives_view(items):
             return result
         read = functools.partial(indexing.index, key=items)
-        return Tracer(
-            ArrayView(self, read, lambda whole, part: indexing.assigned(whole, items, part))
-        )
+        view = ArrayView(self, read, lambda whole, part: indexing.assigned(whole, items, part))
+        return Tracer(view)
 
     def __setitem__(self, key: Any, new: Any) -> None:
         if self._value.type.form is not Form.ARRAY:
@@ -180,7 +176,7 @@ class Tracer(Traced):
         return resolving(FUNCTION_RULES[function])(*arguments, **options)
 
     def _numpy_example(self) -> Any:
-        """It refuses Python's numbers, which have none of an array's attributes."""
+        """An example of the value. Refuses a Python number, which has no array attributes."""
         if self._value.type.form is Form.PYTHON:
             refuse("it treats a Python number as an array")
         return self._value.type.example()
@@ -225,15 +221,15 @@ class CapturedArray(np.ndarray[Any, Any]):
 
 
 def made(array: Any) -> Any:
-    """An array that the function makes. At a second attempt it may fill it with traced values."""
-    graph = tracing()
-    if graph is not None and graph.thorough and array.dtype.kind in "biufc":
+    """Wrap an array that the function creates. In a rewritten function it becomes a tracer."""
+    builder = tracing()
+    if builder is not None and builder.thorough and array.dtype.kind in "biufc":
         return Tracer(as_value(np.array(array)))
     return array.view(CapturedArray)
 
 
 def elementwise(function: Callable[..., Any], *arguments: Any, spelling: Any = None) -> Any:
-    """The tracer of a function of each number. `spelling` is the operator that stood for it."""
+    """Trace an elementwise function. `spelling` is the Python operator, if one was used."""
     if function in COMPARISONS:
         require_same_text(*map(resolved, arguments))
     operands = list(map(operand_of, arguments))

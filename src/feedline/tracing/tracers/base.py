@@ -1,4 +1,4 @@
-"""What all the objects that stand for values in a trace share."""
+"""The base class of tracers, and the conversions between tracers and the IR's operands."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ MAX_UNROLLED = 1024
 
 
 class ArrayView(NamedTuple):
-    """How an array follows from another whose memory it shares."""
+    """How to read and write a view through the tracer whose memory it shares."""
 
     parent: Traced
     read: Callable[[Value], Value]
@@ -38,8 +38,8 @@ class ArrayView(NamedTuple):
 class Traced:
     """Behaves as the object that it stands for, or raises `UntraceableError`.
 
-    Its own names start with an underscore, so that the function can't mistake them for that
-    object's. Every name for an array is a name for one tracer, so they all see it change.
+    The tracer's own attributes start with an underscore, so that user code can't hit one by
+    mistake. All aliases of an array refer to one tracer, so they all see a change in place.
     """
 
     __slots__ = ("_frozen", "_held")
@@ -47,7 +47,7 @@ class Traced:
     def __init__(self, held: Value | ArrayView):
         self._held = held
         self._frozen = False
-        """Whether it may share memory in a way that the trace does not follow."""
+        """Whether changes in place are refused, since the trace can't follow some alias."""
 
     @classmethod
     def _stands_for(cls, kind: Type) -> bool:
@@ -121,7 +121,7 @@ class Mixed:
 
     def __init__(self, flags: Sequence[Value], options: Sequence[Any]):
         self._flags = flags
-        """For each option, whether it is the one."""
+        """For each option, a boolean value that is true for the rows that have that option."""
         self._options = options
 
     def __getattr__(self, name: str) -> Any:
@@ -131,7 +131,7 @@ class Mixed:
 
 
 class Lazy:
-    """Stands for an iterator over a list's items, as `map` gives. It can be used up once."""
+    """Stands for a one-shot iterator over a traced list, such as `map` returns."""
 
     def __init__(self, make: Callable[..., Traced], *arguments: Any):
         self._make: Callable[[], Traced] | None = functools.partial(make, *arguments)
@@ -146,7 +146,7 @@ class Lazy:
 
 
 class Sealed:
-    """Stands for something that a function captures. `_original` is what feedline's code gets."""
+    """Stands for an object that the function captures. feedline's own code gets `_original`."""
 
     _original: Any
 
@@ -172,12 +172,12 @@ def is_traced(*arguments: Any) -> bool:
 
 
 def options_of(argument: Any) -> Sequence[Any]:
-    """The objects that an argument may be."""
+    """The options of a `Mixed`, or else just the argument."""
     return argument._options if isinstance(argument, Mixed) else [argument]
 
 
 def resolved(argument: Any) -> Any:
-    """What an argument is on the current way."""
+    """The option that a `Mixed` has on the current path, which forks. Others pass unchanged."""
     if not isinstance(argument, Mixed):
         return argument
     *pairs, (_, last) = zip(argument._flags, argument._options, strict=True)
@@ -205,14 +205,14 @@ def unsealed(argument: Any) -> Any:
 
 def as_type(argument: Any, kind: Type) -> Any:
     """An operand with the dtype of `kind`, whichever of its options an argument is."""
-    ways = CodePaths(lambda: converted(operand_of(argument), kind))
-    return ways.join([kind], lambda index: [ways.results[index]])[0]
+    paths = CodePaths(lambda: converted(operand_of(argument), kind))
+    return paths.join([kind], lambda index: [paths.results[index]])[0]
 
 
-def settled_together(items: Iterable[Any]) -> list[Any]:
-    """Items that become one array, with no `Mixed` among them.
+def resolved_items(items: Iterable[Any]) -> list[Any]:
+    """Resolve each `Mixed` among the items that will form one array.
 
-    Rows take different ways only where the array's dtype differs, and not for each item's.
+    The path forks once for each dtype that the array may have, and not once for each item.
     """
     items = [item if _is_numbers(item) else resolved(item) for item in items]
     if not any(isinstance(item, Mixed) for item in items) or not all(map(_is_numbers, items)):
@@ -231,23 +231,23 @@ def settled_together(items: Iterable[Any]) -> list[Any]:
     common = np.result_type(*present)
     if common.kind == "f" and all(dtype.kind in "biu" for dtype in present):
         refuse("its branches give integers that no one type holds")
-    return [settled(item, common) for item in items]
+    return [resolved_as(item, common) for item in items]
 
 
-def settled(argument: Any, dtype: np.dtype[Any] | None = None) -> Any:
-    """As `resolved`, but with no new way if it is known to go into an array of `dtype`."""
+def resolved_as(argument: Any, dtype: np.dtype[Any] | None = None) -> Any:
+    """As `resolved`, but without forking if the value goes into an array of a known `dtype`."""
     if dtype is None or not isinstance(argument, Mixed):
         return resolved(argument)
     pairs = zip(argument._flags, argument._options, strict=True)
     possible = [pair for pair in pairs if np.can_cast(kind_of(pair[1]).dtype, dtype)]
     if not possible:
-        raise Raises  # No row comes this way.
+        raise Raises  # No row takes this path.
     shape = common_shape([kind_of(option).shape for _, option in possible])
     return wrap(as_type(Mixed(*zip(*possible, strict=True)), Type.of(shape, dtype)))
 
 
 def _is_numbers(argument: Any) -> bool:
-    """Whether all its options are numbers, or arrays of them with one rank."""
+    """Whether all options of the argument are numbers, or numeric arrays of one rank."""
     options = options_of(argument)
     if not all(isinstance(x, Traced | np.number) or type(x) in (bool, int, float) for x in options):
         return False
@@ -268,7 +268,7 @@ def operand_of(argument: Any) -> Any:
     if type(argument) is slice:
         return slice(*map(operand_of, (argument.start, argument.stop, argument.step)))
     if type(argument) in (list, tuple) and is_traced(argument):
-        items = list(map(operand_of, settled_together(argument)))
+        items = list(map(operand_of, resolved_items(argument)))
         if any(isinstance(item, Value) for item in items):
             return emit(STACK, *items, axis=0)
         return np.array(items)
@@ -286,9 +286,8 @@ def array_operand(argument: Any) -> Any:
     """As `operand_of`, for an argument that NumPy makes an array of."""
     argument = unsealed(resolved(argument))
     operand = operand_of(argument)
-    is_array = isinstance(argument, np.ndarray) or (
-        isinstance(argument, Traced) and kind_of(argument).form is Form.ARRAY
-    )
+    is_traced_array = isinstance(argument, Traced) and kind_of(argument).form is Form.ARRAY
+    is_array = is_traced_array or isinstance(argument, np.ndarray)
     if not is_array and isinstance(operand, Value) and operand.type.is_text:
         refuse("it makes an array of NumPy's strings")  # Those have a width, and lose a last NUL.
     return operand
@@ -303,7 +302,7 @@ def _as_array(value: Value) -> Value:
 
 
 def setting_of(argument: Any) -> Any:
-    """An argument that is no array, such as a shape, with values in the place of tracers."""
+    """Convert an option, such as a shape, for the IR: tracers become values, lists stay lists."""
     argument = unsealed(resolved(argument))
     if type(argument) in (list, tuple):
         return type(argument)(map(setting_of, argument))
@@ -317,7 +316,7 @@ def setting_of(argument: Any) -> Any:
 def call_each(
     function: Callable[..., Any], *arguments: Any, returns: type | Type, varies: bool = False
 ) -> Any:
-    """The tracer of what one of Python's functions returns. It `varies` if its type may."""
+    """Trace a call of a Python function for each row. With `varies`, its result type may vary."""
     kind = returns if isinstance(returns, Type) else Type.python(returns)
     arguments = tuple(map(resolved, arguments))
     if any(is_traced(x) and not isinstance(x, Traced) for x in arguments):
@@ -336,7 +335,7 @@ def kind_of(argument: Any) -> Type:
 
 
 def require(condition: Any) -> None:
-    """Leave the elements for which a condition is false to the function itself."""
+    """Refuse the rows for which a condition is false. They fall back to the user's function."""
     if isinstance(condition := resolved(condition), Traced):
         flag = retyped(condition._value, Type.python(bool))
         emit(REQUIRE, flag, expected=True, blind=True)
@@ -354,7 +353,7 @@ def require_same_text(left: Any, right: Any) -> None:
 
 
 def texts_in(side: Any) -> set[type]:
-    """Which of `str` and `bytes` it is, or has as its items or keys."""
+    """Which of `str` and `bytes` occur in one side of a comparison, or in its items or keys."""
     if isinstance(side, Traced):
         classes = {kind_of(side).dtype} if kind_of(side).is_text else set()
     elif isinstance(side, np.ndarray):
@@ -374,11 +373,8 @@ def require_comparable(left: Any, right: Any) -> None:
     for one, other in ((left, right), (right, left)):
         kind = kind_of(one) if isinstance(one, Traced) else None
         is_string = isinstance(one, str | bytes) or (kind and kind.is_text and not kind.rank)
-        is_list = (
-            kind_of(other).is_list
-            if isinstance(other, Traced)
-            else isinstance(other, list | tuple | set | frozenset)
-        )
+        is_traced_list = isinstance(other, Traced) and kind_of(other).is_list
+        is_list = is_traced_list or isinstance(other, list | tuple | set | frozenset)
         if is_string and is_list and texts_in(other):
             raise MixedTextError(STRING_WITH_LIST)
 
@@ -393,17 +389,13 @@ def _refusal(reason: str) -> Callable[..., NoReturn]:
     return lambda self, *arguments, **options: refuse(reason)
 
 
-def _define_refusals() -> None:
-    refusals = {
-        "it needs a value as a Python number": ["index", "int", "float", "complex"],
-        "it formats a value as text": ["str", "repr", "format", "bytes"],
-        "it uses a value as a key": ["hash"],
-        "it hands a value to NumPy in a way that has no rule": ["array"],
-    }
-    for reason, names in refusals.items():
-        for name in names:
-            setattr(Traced, f"__{name}__", _refusal(reason))
-            setattr(Mixed, f"__{name}__", _refusal(reason))
-
-
-_define_refusals()
+_REFUSALS = {
+    "it needs a value as a Python number": ["index", "int", "float", "complex"],
+    "it formats a value as text": ["str", "repr", "format", "bytes"],
+    "it uses a value as a key": ["hash"],
+    "it hands a value to NumPy in a way that has no rule": ["array"],
+}
+for _reason, _names in _REFUSALS.items():
+    for _name in _names:
+        setattr(Traced, f"__{_name}__", _refusal(_reason))
+        setattr(Mixed, f"__{_name}__", _refusal(_reason))

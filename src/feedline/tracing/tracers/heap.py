@@ -1,4 +1,4 @@
-"""The objects that a piece of a traced function can change, so that it can be run again."""
+"""Saves and restores the objects that traced code can change, so that the code can run again."""
 
 import dataclasses
 import functools
@@ -16,7 +16,7 @@ from feedline.tracing.ir.program import UntraceableError
 from feedline.tracing.tracers.base import ArrayView, Mixed, Sealed, Traced
 
 CONSTANT_CLASSES: set[type] = {operator.itemgetter, re.RegexFlag}
-"""Their instances never change, and pure functions may use them."""
+"""Classes whose instances never change, and which pure functions may therefore use."""
 
 
 class CapturedObject:
@@ -56,7 +56,7 @@ class CapturedObject:
     __eq__ = __ne__ = __hash__ = __str__ = __repr__ = __format__ = __array__ = __refuse
 
 
-# What the sandbox made of captured objects is here too: changing those ends the trace anyway.
+# The sandbox's stand-ins count as unchanging, since changing one ends the trace anyway.
 _UNCHANGING = (
     *(int, float, complex, str, bytes, range, frozenset, type, types.NoneType, types.EllipsisType),
     *(np.generic, np.dtype, np.ufunc, type(np.sum), re.Pattern, types.ModuleType),
@@ -70,7 +70,7 @@ class Heap:
     def __init__(self, *roots: Any):
         self.objects: list[Any] = []
         self.complete = True
-        """False if it reaches something whose state can't be put back, such as an iterator."""
+        """False if the roots reach an object that can't be restored, such as an iterator."""
         seen, waiting = set(), list(roots)
         while waiting:
             found = waiting.pop()
@@ -102,7 +102,7 @@ class Heap:
                 del target.cell_contents
 
     def holds(self, contents: list[Any]) -> bool:
-        """Whether nothing has changed since `read` gave these."""
+        """Whether nothing has changed since `read` returned `contents`."""
         return list(map(_identities, self.read())) == list(map(_identities, contents))
 
 
@@ -123,7 +123,7 @@ def _identities(contents: Any) -> list[int]:
 
 
 def _parts(found: Any) -> Any:
-    """The objects that one refers to, or `None` if it has state that can't be put back."""
+    """The objects that `found` refers to, or `None` if its state can't be restored."""
     match found:
         case Traced():
             return [found._held.parent] if isinstance(found._held, ArrayView) else []

@@ -28,7 +28,7 @@ from feedline.tracing.ir.program import UntraceableError
 
 
 class Inner(ABC):
-    """Stands for a dataset. It has those of `Dataset`'s methods that can be traced."""
+    """Stands for a dataset, and has the methods of `Dataset` that can be traced."""
 
     @abstractmethod
     def spec(self) -> Spec:
@@ -36,7 +36,7 @@ class Inner(ABC):
 
     @abstractmethod
     def lengths(self, count: int) -> Array:
-        """The length of each of the `count` datasets. Raises if building one of them would."""
+        """The length of each of the `count` datasets. Raises if building any of them would."""
 
     @abstractmethod
     def gather(self, count: int, rows: Array, indices: Array) -> Columns:
@@ -71,7 +71,7 @@ class Inner(ABC):
 
 
 def _constant(value: Any) -> dict[Any, None]:
-    """A value as part of the nest's structure, where it stays what it is."""
+    """Wrap a value as a dict key, so that it belongs to a nest's structure and is not a leaf."""
     return {value: None}
 
 
@@ -99,7 +99,7 @@ def _require_plain(tensors: Any) -> None:
 
 
 @dataclass
-class Given(Inner):
+class WindowInput(Inner):
     """A leaf of the element that is a dataset already."""
 
     windows: Any
@@ -120,7 +120,7 @@ class Given(Inner):
 
 
 class ReadsFilesError(UntraceableError):
-    """The function's dataset is a reader's, and the same but for its files for every element."""
+    """The function returns a reader's dataset, and only the files differ between elements."""
 
 
 @dataclass
@@ -177,10 +177,9 @@ class _Single(Inner):
 
     def spec(self) -> Spec:
         _require_plain(self.tensors)
-        # As an array of its own, a leaf of varying length loses its mark.
-        return map_specs(
-            lambda x: x if x.ragged_rank else TensorSpec(x.shape, x.dtype), self.tensors
-        )
+        # Stacked by itself, a leaf of varying length is no longer marked as ragged.
+        specs = self.tensors
+        return map_specs(lambda x: x if x.ragged_rank else TensorSpec(x.shape, x.dtype), specs)
 
     def lengths(self, count: int) -> Array:
         return np.ones(count, np.int64)
@@ -262,10 +261,8 @@ class _Batched(Inner):
         (batching,), lengths = self.batching, self.source.lengths(count)[rows]
         sizes, members = batching.sizes(indices, lengths), batching.input_indices(indices, lengths)
         flat = self.source.gather(count, np.repeat(rows, sizes), members)
-        if sizes.min() == sizes.max():
-            return flat.map_columns(
-                lambda c: column.grouped(c, len(rows), int(sizes[0])), len(rows)
-            )
+        if (size := int(sizes.min())) == sizes.max():
+            return flat.map_columns(lambda c: column.grouped(c, len(rows), size), len(rows))
         return flat.map_columns(lambda c: RaggedColumn(c, splits_of(sizes)), len(rows))
 
 
@@ -336,4 +333,4 @@ SOURCES: dict[str, Callable[..., Inner]] = {
     "from_tensor_slices": lambda tensors, name=None: _Slices(tensors),
     "zip": _zip,
 }
-"""By the name of the method of `Dataset` that each stands for."""
+"""The stand-in for each static method of `Dataset` that can be traced, by name."""

@@ -69,9 +69,8 @@ class List(Traced):
         if key is None or key is Ellipsis or (type(key) is not slice and shape_of(key)):
             refuse("it indexes a list as if it were an array")
         value = indexing.index(_as_array(self), (key,))
-        return _frozen(
-            retyped(value, item.listed(value.type.shape[0]) if type(key) is slice else item)
-        )
+        kind = item.listed(value.type.shape[0]) if type(key) is slice else item
+        return _frozen(retyped(value, kind))
 
     def __add__(self, other: Any) -> Any:
         return _concatenated(self, other)
@@ -91,7 +90,7 @@ def listed(items: Any) -> Any:
     items = resolved(items)
     if isinstance(items, Lazy):
         return items.taken()
-    if not is_open(items):
+    if not is_dynamic(items):
         return list(items)
     if isinstance(items, String):
         item = str if kind_of(items).dtype is str else int
@@ -101,8 +100,8 @@ def listed(items: Any) -> Any:
     return List(retyped(items._value, kind_of(items).item.listed(kind_of(items).shape[0])))
 
 
-def is_open(items: Any) -> bool:
-    """Whether a loop over these can't be written out item by item."""
+def is_dynamic(items: Any) -> bool:
+    """Whether a loop over `items` can't be unrolled, since their number is unknown or large."""
     if not isinstance(items, Traced):
         return isinstance(items, Lazy)
     sizes = kind_of(items).shape[:1]
@@ -110,15 +109,15 @@ def is_open(items: Any) -> bool:
 
 
 def each(items: Any, comprehension: Callable[[list[Any]], Iterable[Any]]) -> List:
-    """The list that a comprehension gives. It is traced for one item that stands for all."""
-    graph, sequence = current(), listed(items)._value
-    item = graph.value(ITEM, sequence, depth=graph.way.depth)
-    heap, draws = Heap(comprehension), graph.way.draws
+    """Trace a comprehension once, on a symbolic item, and return the list that it gives."""
+    builder, sequence = current(), listed(items)._value
+    item = builder.value(ITEM, sequence, depth=builder.way.depth)
+    heap, draws = Heap(comprehension), builder.way.draws
     before = heap.read()
 
     def for_one_item() -> Any:
         results = list(map(resolved, comprehension([_frozen(item)])))
-        if not (heap.complete and heap.holds(before)) or graph.way.draws != draws:
+        if not (heap.complete and heap.holds(before)) or builder.way.draws != draws:
             refuse("its comprehension has effects, and a length that may differ between elements")
         if len(results) > 1 or any(isinstance(x, list | tuple | dict | List) for x in results):
             refuse("its comprehension gives several values for each item")
@@ -127,14 +126,13 @@ def each(items: Any, comprehension: Callable[[list[Any]], Iterable[Any]]) -> Lis
                 result._root._frozen = True
         return operand_of(results[0]) if results else BLANK
 
-    with graph.following(inner := CodePath(graph.way)):
-        ways = CodePaths(for_one_item)
-        results = ways.results
+    with builder.following(inner := CodePath(builder.way)):
+        paths = CodePaths(for_one_item)
+        results = paths.results
         kind = _item_type([wrap(x) for x in results if x is not BLANK])
-        outputs = ways.join(
-            [Type.python(bool), kind], lambda way: [results[way] is not BLANK, results[way]]
-        )
-    body = Region(tuple(inner.stretches[0]), tuple(outputs))
+        pairs = [(result is not BLANK, result) for result in results]
+        outputs = paths.join([Type.python(bool), kind], pairs.__getitem__)
+    body = Region(tuple(inner.segments[0]), tuple(outputs))
     captured = (value for value in body.captured if value is not item)
     return List(emit(EACH, sequence, *captured, item=item, body=body, kind=kind.listed()))
 
@@ -167,7 +165,7 @@ def _as_array(items: Any) -> Any:
 
 
 def _frozen(value: Value) -> Any:
-    """The tracer of an item. If that is an array, the list has it too."""
+    """The tracer of a list's item. An array is frozen, since the list still refers to it."""
     tracer = wrap(value)
     tracer._frozen = value.type.form is Form.ARRAY
     return tracer

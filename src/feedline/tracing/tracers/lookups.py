@@ -1,7 +1,5 @@
 """Stand-ins for dicts, lists, tuples and sets, in which a traced value can be looked up."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections import OrderedDict
@@ -53,11 +51,11 @@ class _Container(Sealed):
 
     @functools.cached_property
     def _tables(self) -> dict[Any, Any]:
-        """Kept, since a large constant is told from others by its address."""
+        """Cached lookup tables. The builder identifies a large constant by its address."""
         return {}
 
     def _picked(self, values: Sequence[Any], position: Any, key: Any = None) -> Any:
-        """`values[position]`. `key` tells these values from others that it picks from."""
+        """Trace `values[position]`. `key` identifies `values` in the cache of tables."""
         if key not in self._tables:
             self._tables[key] = _table(values)
         if (table := self._tables[key]) is not None:
@@ -129,7 +127,7 @@ class _Sequence(_Container):
 
 
 def _as_int(key: Any) -> Any:
-    """One of Python's integers, for NumPy's or for a `bool`."""
+    """Convert a traced NumPy integer or `bool` to a Python `int`."""
     return key + 0 if kind_of(key).form is Form.PYTHON else key.item()
 
 
@@ -141,11 +139,10 @@ def _table(values: Sequence[Any]) -> Any:
         return borrow(object_array(values))
     if issubclass(kind, np.ndarray) and len({(x.shape, x.dtype) for x in values}) > 1:
         return None
-    if not issubclass(kind, bool | int | float | np.number | np.bool_ | np.ndarray):
+    if not (kind in (bool, int, float) or issubclass(kind, np.number | np.bool_ | np.ndarray)):
         return None
     table = np.array(values)
-    known = kind in (bool, int, float) or issubclass(kind, np.generic | np.ndarray)
-    return borrow(table) if known and table.dtype == type_of(values[0]).dtype else None
+    return borrow(table) if table.dtype == type_of(values[0]).dtype else None
 
 
 def _note_write(self: _Container, *arguments: Any, **options: Any) -> NoReturn:

@@ -1,9 +1,7 @@
-"""Joins the ways through a piece of a function again, so that what follows is traced once.
+"""Merges the paths through a piece of a function, so that what follows is traced once.
 
-Without that, thirteen columns with an `if` each would make 8,192 ways.
+Without merging, thirteen columns with an `if` each would make 8,192 paths.
 """
-
-from __future__ import annotations
 
 import operator
 import types
@@ -22,8 +20,8 @@ from feedline.tracing.tracers.base import (
     Traced,
     operand_of,
     options_of,
+    resolved_as,
     resolving,
-    settled,
     wrap,
 )
 from feedline.tracing.tracers.heap import Heap
@@ -31,12 +29,12 @@ from feedline.tracing.tracers.heap import Heap
 _CONSTANTS = (bool, int, float, str, bytes, np.number, np.bool_)
 
 
-class _Unlike(Exception):
-    """The ways leave things that no one object can stand for."""
+class _CannotMerge(Exception):
+    """The paths end with objects that no single tracer or container can stand for."""
 
 
 def merged(run: Callable[[], Any], heap: Heap | None = None) -> Any:
-    """What `run` gives. It may change nothing but `heap`."""
+    """Trace every path through `run` and merge the results. `run` may change only `heap`."""
     heap = heap or Heap()
     if not heap.complete:
         return run()
@@ -46,17 +44,17 @@ def merged(run: Callable[[], Any], heap: Heap | None = None) -> Any:
         heap.write(before)
         return run(), heap.read()
 
-    ways = CodePaths(from_the_start)
+    paths = CodePaths(from_the_start)
     try:
-        result, after = _Joining(ways, heap).outcome()
-    except _Unlike:
+        result, after = _PathMerger(paths, heap).outcome()
+    except _CannotMerge:
         return from_the_start()[0]
     heap.write(after)
     return result
 
 
 def merging(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that changes nothing, made to take a `Mixed` for any argument."""
+    """Adapt a function without side effects so that any argument may be a `Mixed`."""
     call = resolving(function)
 
     def merge(*arguments: Any, **options: Any) -> Any:
@@ -67,108 +65,108 @@ def merging(function: Callable[..., Any]) -> Callable[..., Any]:
     return merge
 
 
-class _Leaf:
-    """A number, string or array that differs between the ways. It has a slot for each type."""
+class _MergedLeaf:
+    """A number, string or array that differs between the paths. It has a slot for each type."""
 
     def __init__(self, objects: Sequence[Any]):
         self.objects = objects
         self.slots: dict[Any, dict[int, tuple[Any, Any]]] = {}
-        """By type and way: whether the leaf has that type, and its operand if so."""
+        """By type and path index: a flag for whether the leaf has that type, and its operand."""
         self.result: Any = None
 
-    def read(self, way: int) -> None:
-        given = self.objects[way]
+    def read(self, path: int) -> None:
+        given = self.objects[path]
         flags = given._flags if isinstance(given, Mixed) else [True]
         for flag, option in zip(flags, options_of(given), strict=True):
             operand = option._value if isinstance(option, Traced) else operand_of(option)
             operand = as_value(operand) if isinstance(operand, np.ndarray) else operand
             kind = type_of(operand)
             key = repr(kind._replace(shape=(None,) * kind.rank))
-            self.slots.setdefault(key, {})[way] = flag, operand
+            self.slots.setdefault(key, {})[path] = flag, operand
 
     def types(self) -> list[Type]:
         kinds = [[type_of(x) for _, x in slot.values()] for slot in self.slots.values()]
         joined = [same[0]._replace(shape=common_shape([x.shape for x in same])) for same in kinds]
         return joined + [Type.python(bool)] * len(joined)
 
-    def operands(self, way: int) -> list[Any]:
-        pairs = [slot.get(way, (False, BLANK)) for slot in self.slots.values()]
+    def operands(self, path: int) -> list[Any]:
+        pairs = [slot.get(path, (False, BLANK)) for slot in self.slots.values()]
         return [operand for _, operand in pairs] + [flag for flag, _ in pairs]
 
     def finish(self, joined: Sequence[Any]) -> None:
-        graph, count = current(), len(self.slots)
+        builder, count = current(), len(self.slots)
         for operand, slot in zip(joined, self.slots.values(), strict=False):
-            graph.note_choice(operand, [x for _, x in slot.values()])
+            builder.note_choice(operand, [x for _, x in slot.values()])
         options = list(map(wrap, joined[:count]))
         self.result = options[0] if count == 1 else Mixed(joined[count:], options)
         if isinstance(self.objects[0], Value):
             self.result = joined[0]
             return
-        # Changing one of these would change another, but for some rows only.
+        # On some rows only, the result aliases an original, so neither may change in place.
         for option in (*options, *(x for given in self.objects for x in options_of(given))):
             if isinstance(option, Traced) and option._can_change:
                 option._root._frozen = True
 
 
-class _Joining:
-    def __init__(self, ways: CodePaths[tuple[Any, list[Any]]], heap: Heap):
-        self._ways = ways
+class _PathMerger:
+    """Merges the results and the heap contents with which the paths end."""
+
+    def __init__(self, paths: CodePaths[tuple[Any, list[Any]]], heap: Heap):
+        self._paths = paths
         self._heap = heap
-        self._leaves: list[_Leaf] = []
+        self._leaves: list[_MergedLeaf] = []
         self._claimed = set(map(id, heap.objects))
-        """The lists and dicts that something holds already."""
+        """The ids of lists and dicts that have an owner. A merged copy would lose aliases."""
 
     def outcome(self) -> tuple[Any, list[Any]]:
         """The result, and the heap's contents."""
-        ways, graph = self._ways, current()
-        if len({end.way.draws for end in ways.ends}) > 1:
-            raise _Unlike
-        results, contents = zip(*ways.results, strict=True)
-        builders = [self._builder(results)]
+        paths, builder = self._paths, current()
+        if len({end.path.draws for end in paths.ends}) > 1:
+            raise _CannotMerge
+        results, contents = zip(*paths.results, strict=True)
+        factories = [self._factory(results)]
         for holder, versions in zip(self._heap.objects, zip(*contents, strict=True), strict=True):
-            # A variable that some ways leave unbound is most often one that nothing reads.
+            # A variable that some paths leave unbound is most often one that nothing reads.
             unbound = isinstance(holder, types.CellType) and not all(versions)
-            builders.append(tuple if unbound else self._builder(versions, claims=False))
+            factories.append(tuple if unbound else self._factory(versions, claims=False))
 
-        for index, end in enumerate(ways.ends):
+        for index, end in enumerate(paths.ends):
             self._heap.write(contents[index])
-            with graph.following(end.way):
+            with builder.following(end.path):
                 for leaf in self._leaves:
                     leaf.read(index)
-        joined = iter(
-            ways.join(
-                [kind for leaf in self._leaves for kind in leaf.types()],
-                lambda way: [x for leaf in self._leaves for x in leaf.operands(way)],
-            )
-        )
+        kinds = [kind for leaf in self._leaves for kind in leaf.types()]
+        joined = iter(paths.join(kinds, self._operands))
         for leaf in self._leaves:
             leaf.finish([next(joined) for _ in range(2 * len(leaf.slots))])
-        result, *after = (build() for build in builders)
+        result, *after = (build() for build in factories)
         return result, after
 
-    def _builder(self, objects: Sequence[Any], *, claims: bool = True) -> Callable[[], Any]:
-        """What makes the one object that stands for these, once the leaves are joined."""
+    def _operands(self, path: int) -> list[Any]:
+        return [operand for leaf in self._leaves for operand in leaf.operands(path)]
+
+    def _factory(self, objects: Sequence[Any], *, claims: bool = True) -> Callable[[], Any]:
+        """A function that builds the merged version of `objects`, once the leaves are joined."""
         first, kind = objects[0], type(objects[0])
         if all(x is first for x in objects) or (
             isinstance(first, _CONSTANTS) and len({(type(x), identity(x)) for x in objects}) == 1
         ):
             return lambda: first
-        if all(
-            isinstance(x, (Traced, Mixed, Value, *_CONSTANTS)) or _is_numbers(x) for x in objects
-        ):
-            self._leaves.append(leaf := _Leaf(objects))
+        leaf_classes = (Traced, Mixed, Value, *_CONSTANTS)
+        if all(isinstance(x, leaf_classes) or _is_numbers(x) for x in objects):
+            self._leaves.append(leaf := _MergedLeaf(objects))
             return lambda: leaf.result
 
         if kind not in (tuple, list, dict) or any(type(x) is not kind for x in objects):
-            raise _Unlike
+            raise _CannotMerge
         if len({identity(tuple(x)) if kind is dict else len(x) for x in objects}) > 1:
-            raise _Unlike
+            raise _CannotMerge
         if claims and kind is not tuple:
             if not self._claimed.isdisjoint(map(id, objects)):
-                raise _Unlike
+                raise _CannotMerge
             self._claimed.update(map(id, objects))
         items = (x.values() if kind is dict else x for x in objects)
-        parts = [self._builder(versions) for versions in zip(*items, strict=True)]
+        parts = [self._factory(versions) for versions in zip(*items, strict=True)]
         if kind is dict:
             return lambda: {key: build() for key, build in zip(first, parts, strict=True)}
         return lambda: kind(build() for build in parts)
@@ -180,7 +178,7 @@ def _is_numbers(candidate: Any) -> bool:
 
 def _array_function(_: Mixed, function: Any, __: Any, arguments: Any, options: Any) -> Any:
     if function in (np.stack, np.concatenate, np.hstack):
-        arguments = (list(map(settled, arguments[0])), *arguments[1:])
+        arguments = (list(map(resolved_as, arguments[0])), *arguments[1:])
     return merging(function)(*arguments, **options)
 
 

@@ -1,4 +1,4 @@
-"""Holds each call of a NumPy function to the parameters that its rule knows."""
+"""Checks each call of a NumPy function against the parameters that its rule supports."""
 
 import inspect
 from collections.abc import Callable
@@ -11,11 +11,11 @@ from feedline.tracing.ir.builder import refuse
 from feedline.tracing.tracers.base import unsealed
 
 _CLOCK_WORDS = ("now", "today", b"now", b"today")
-"""NumPy reads the clock to make a date of these, in any case."""
+"""NumPy reads the clock to make a date from one of these words, in upper or lower case."""
 
 
 class Rule:
-    """Traces a call of `function`. Any argument that it does not name refuses the trace.
+    """Traces a call of `function`. An argument that the rule does not name ends the trace.
 
     The names are those of `trace`'s own parameters, or else `names`, as in `"a axis * keepdims"`.
     With `names`, `trace` takes the function, its first argument, and the others by keyword.
@@ -48,7 +48,7 @@ class Rule:
 
 
 def without_clock(result: Any, *sources: Any) -> Any:
-    """What NumPy made of some constants, unless that is a date which it read from the clock."""
+    """Return `result`, but refuse the trace if it is a date that NumPy read from the clock."""
     if result.dtype.kind in "MV" and any(map(_names_the_clock, sources)):
         refuse("it reads the clock")
     return result

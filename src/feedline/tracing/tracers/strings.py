@@ -1,7 +1,5 @@
 """The object that stands for a `str` or `bytes` in a trace, and regular expressions on it."""
 
-from __future__ import annotations
-
 import functools
 import operator
 import re
@@ -43,7 +41,7 @@ METHODS: dict[str, Any] = {
     "decode": str,
     "hex": str,
 }
-"""What each returns."""
+"""The string methods that can be traced, each with its result type."""
 _OPTIONAL = re.compile(r"\||\)[?*{]|\(\?(?!:|P<)")
 """Finds an alternative, a group that may be repeated no times, or a special kind of group."""
 
@@ -104,7 +102,7 @@ def contains(text: Any, part: Any) -> Any:
 
 @resolving
 def call_method(name: str, text: Any, /, *arguments: Any, **options: Any) -> Any:
-    """A method of a string, where that or any argument may be traced."""
+    """Trace a method of a string. The string and any argument may be a tracer."""
     if (kind := text_type(text)) is None:
         refuse(f"it calls .{name} of a string on something else")
     if name == "join":
@@ -158,13 +156,12 @@ class Pattern(Sealed):
     """Stands for a compiled regular expression."""
 
     def __init__(self, pattern: Any, flags: int = 0):
-        self._original = re.compile(
-            pattern._original if type(pattern) is Pattern else pattern, flags
-        )
+        source = pattern._original if type(pattern) is Pattern else pattern
+        self._original = re.compile(source, flags)
 
     def sub(self, repl: Any, string: Any, count: int = 0) -> Any:
         if callable(repl):
-            refuse("it replaces matches by way of a function")
+            refuse("it replaces matches through a function")
         return call_each(self._original.sub, repl, string, count, returns=self._type(string))
 
     def findall(self, string: Any) -> Any:
@@ -218,7 +215,7 @@ def _match(find: Callable[..., Any], string: Any) -> Any:
 
 
 def _may_skip_groups(pattern: re.Pattern[Any]) -> bool:
-    """Whether a match may have a group that is `None`. In doubt it says yes."""
+    """Whether a match may have a group that is `None`. True when in doubt."""
     return bool(pattern.flags & re.VERBOSE or _OPTIONAL.search(repr(pattern.pattern)))
 
 
@@ -233,9 +230,8 @@ def _group(find: Callable[..., Any], string: Any, name: Any) -> Any:
 def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: String, other: Any) -> Any:
         require_comparable(self, other := resolved(other))
-        if isinstance(other, list | tuple) or (
-            isinstance(other, Traced) and kind_of(other).is_list
-        ):
+        is_traced_list = isinstance(other, Traced) and kind_of(other).is_list
+        if is_traced_list or isinstance(other, list | tuple):
             refuse("it compares a string with a list")
         return wrap(emit(COMPARE_TEXT, self._value, operand_of(other), function=function))
 
