@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 from hypothesis import strategies as st
 
 import feedline as fl
+from tests.reference import EXAMPLES
 from tests.wire import example, frames, integers
 
 TABLE = np.arange(10, 16)
@@ -302,6 +303,7 @@ table_sources = chained(
 on_integers = st.one_of(
     on_any_elements,
     texts(
+        *EXAMPLES,
         ".map(lambda x: x * 3 % 50)",
         ".map(lambda x: x // 2 if x % 2 else min(x + 7, int(fails_sometimes(x))))",
         ".map(lambda x: f'{x} {x % 3}').map(lambda text: sum(map(int, text.split())))",
@@ -321,7 +323,6 @@ on_integers = st.one_of(
         ".filter(logged_test)",
         ".split([0.4, 0.6], 1, key=lambda x: x // 2)[1]",
         ".split([0.4, 0.6], 1, key=lambda x: fails_sometimes(x))[0]",
-        ".take_while(lambda x: x != 17)",
         ".take_while(lambda x: fails_sometimes(x) < 40)",
         ".take_while(logged_test)",
         ".map(lambda x: x % 11).unique()",

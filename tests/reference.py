@@ -113,6 +113,15 @@ def operator(generator):
     )
 
 
+EXAMPLES = []
+
+
+def example(call):
+    """Has the tests of the engine and of traits try a call that takes and gives integers."""
+    EXAMPLES.append(call)
+    return lambda method: method
+
+
 class Reference:
     def __init__(self, start):
         self.start = start
@@ -400,6 +409,7 @@ class Reference:
     def ignore_errors(self, epoch):
         yield from itertools.filterfalse(failed, self.start(epoch))
 
+    @example(".take_while(lambda x: x % 17 > 0)")
     @operator
     def take_while(self, epoch, predicate):
         for element in self.start(epoch):
@@ -447,6 +457,7 @@ class Reference:
             if given < block_length:
                 slots[turn] = None
 
+    @example(".unique()")
     @operator
     def unique(self, epoch):
         seen = set()

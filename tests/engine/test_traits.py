@@ -13,16 +13,15 @@ from feedline.data import nest
 from feedline.engine.node import Node
 from tests.helpers import node_classes
 from tests.pipelines import build
-from tests.reference import Reference
+from tests.reference import EXAMPLES, Reference
 
-STAGES = """
+STAGES = (
+    """
     {a}.map(lambda x: (x, 1))
     {a}.random_map(lambda x, rng: (x, rng.integers(9)), 0)
     {a}.scan(0, lambda count, x: (count + 1, x))
     {a}.filter(lambda x: x % 3 > 0)
-    {a}.take_while(lambda x: x % 17 > 0)
     {a}.rejection_resample(lambda x: x % 2, [1, 3], [0.5, 0.5], 0)
-    {a}.unique()
     {a}.ignore_errors()
     {a}.take(7)
     {a}.skip(7)
@@ -59,6 +58,8 @@ STAGES = """
     {a}.prefetch(1)
     {a}.progress()
 """.strip().split("\n    ")
+    + ["{a}" + call for call in EXAMPLES]
+)
 BEYOND_THE_REFERENCE = {"Annotation", "Convert", "Distribute", "ForRank"}
 """Options, converting for a framework, and ranks."""
 MADE_BY_PASSES = {"Deferred", "Resolved", "ConsumptionCounter", "AgreementCheck"}

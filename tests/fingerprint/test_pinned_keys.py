@@ -21,6 +21,7 @@ import feedline as fl
 from feedline.fingerprint import code_hasher, libraries
 from feedline.fingerprint.identity import Identity, digest_of
 from tests.helpers import GOLDEN, node_classes
+from tests.reference import EXAMPLES
 
 PINNED = json.loads((GOLDEN / "keys_v1.json").read_text())
 MADE_BY_PASSES = {"any_name", "deferred", "elsewhere", "gather"}
@@ -64,7 +65,12 @@ def test_every_key_is_as_pinned(plans):
 def test_every_kind_of_stage_is_pinned(plans):
     counted = (x for x in node_classes() if x.in_checkpoint or x.in_fingerprint is True)
     kinds = {x.kind for x in counted if hasattr(x, "kind")} - MADE_BY_PASSES
-    assert kinds <= {node.kind for plan in plans.values() for node in plan.walk()}
+    missing = kinds - {node.kind for plan in plans.values() for node in plan.walk()}
+    examples = {f"a{call}": eval(f"fl.Dataset.range(8){call}")._node for call in EXAMPLES}
+    lines = keys_of({source: plan for source, plan in examples.items() if plan.kind in missing})
+    assert not missing, (
+        f"Add a pipeline with each kind to keys_v1.json, such as {json.dumps(lines)}"
+    )
 
 
 def test_keys_outlive_renaming_and_moving_classes_and_reordering_their_fields(plans, request):
