@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 _MAX_MESSAGES = 3
 
-_collectors = contextvars.ContextVar[tuple["Reports", ...]]("collectors", default=())
+_collectors = contextvars.ContextVar[tuple["WarningCollector", ...]]("collectors", default=())
 
 
-class Reports:
+class WarningCollector:
     """Collects warnings inside its `with` blocks, including from threads that are started there."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Reports:
 
 
 def record(message: str) -> None:
-    """Add a warning to every active `Reports`."""
+    """Add a warning to every active `WarningCollector`."""
     for reports in _collectors.get():
         reports.add(message)
 

@@ -17,7 +17,7 @@ from feedline import __version__
 from feedline.base.errors import Error
 from feedline.cli.sources import CONVERTIBLE, FORMATS, InputFiles, blocks_of, progress_bar
 from feedline.data import nest
-from feedline.data.block import raising
+from feedline.data.block import raise_failures
 from feedline.data.ragged import Ragged
 from feedline.data.spec import dtype_name
 from feedline.dataset import Dataset
@@ -126,7 +126,7 @@ def count(source: InputFiles) -> None:
         click.echo(records.count())
         return
     with progress_bar("Counting") as bar:
-        total = sum(map(len, raising(blocks_of(records, bar))))
+        total = sum(map(len, raise_failures(blocks_of(records, bar))))
     click.echo(total)
 
 

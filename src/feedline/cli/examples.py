@@ -6,15 +6,15 @@ from typing import Any
 from feedline.base.errors import InvalidArgumentError
 from feedline.dataset import Dataset
 from feedline.files.locations import File
-from feedline.files.streams import Storage
+from feedline.files.streams import FileEncoding
 from feedline.formats.inference import INFERENCE_BYTES
-from feedline.functions.example.inference import Survey, survey
+from feedline.functions.example.inference import InferredSchema, infer_schema
 from feedline.functions.example.parsing import parse_single_sequence_example
 
 
-def survey_of(files: list[File], columns: Any, budget: float = INFERENCE_BYTES) -> Survey:
+def schema_of(files: list[File], columns: Any, budget: float = INFERENCE_BYTES) -> InferredSchema:
     """The features of the files' first `budget` bytes. If `columns` are given, only those."""
-    found = survey(files, Storage(), budget)
+    found = infer_schema(files, FileEncoding(), budget)
     names = [*found.context, *found.lists]
     if not names:
         raise InvalidArgumentError(f"No record of {files[0]} has a feature.")
@@ -28,7 +28,7 @@ def survey_of(files: list[File], columns: Any, budget: float = INFERENCE_BYTES) 
     return found
 
 
-def parse(records: Dataset, found: Survey) -> Dataset:
+def parse(records: Dataset, found: InferredSchema) -> Dataset:
     features = found.features(text=True), found.feature_lists(text=True)
     return records.map(functools.partial(_parse, *features))
 

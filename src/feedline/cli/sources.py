@@ -18,7 +18,7 @@ from feedline.data.block import Block
 from feedline.dataset import Dataset
 from feedline.engine.handle import node_of
 from feedline.files.locations import File, find_files
-from feedline.files.streams import ByteStream, Storage
+from feedline.files.streams import ByteStream, FileEncoding
 from feedline.iteration.plan import Plan
 from feedline.iteration.run import Run
 from feedline.storage.folder import MANIFEST
@@ -88,10 +88,10 @@ class InputFiles:
         """As `records`, but TFRecords are parsed if they hold tf.Examples."""
         if self.kind != "tfrecord":
             return self.records()
-        from feedline.cli.examples import parse, survey_of  # It brings in Numba.
+        from feedline.cli.examples import parse, schema_of  # It brings in Numba.
 
         try:
-            found = survey_of(self.files, self.options.get("columns"))
+            found = schema_of(self.files, self.options.get("columns"))
         except InvalidArgumentError as error:
             warn(f"The records are shown as bytes. {error}")
             return self.records()
@@ -117,7 +117,7 @@ def _load(folders: list[File]) -> Dataset:
 def _format_of(file: File) -> str:
     if kind := format_by_name(file.base_name):
         return kind
-    with ByteStream(file, Storage()) as stream:
+    with ByteStream(file, FileEncoding()) as stream:
         start = stream.read(512)
     if kind := next((kind for kind, mark in _STARTS.items() if re.match(mark, start)), None):
         return kind

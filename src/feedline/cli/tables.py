@@ -13,7 +13,7 @@ from feedline.base.errors import InvalidArgumentError
 from feedline.base.halving import first_bad_row
 from feedline.cli.sources import InputFiles, blocks_of
 from feedline.data.arrow_strings import to_arrow
-from feedline.data.block import Columns, raising, zeros
+from feedline.data.block import Columns, raise_failures, zeros
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text
 from feedline.dataset import Dataset
@@ -34,10 +34,10 @@ def read(source: InputFiles, bar: Any) -> Iterator[Any]:
             f"convert reads CSV, JSON Lines, Parquet and TFRecord, but {source.files[0]} looks "
             f"like {source.kind}. If it is one of those, pass --format."
         )
-    from feedline.cli.examples import parse, survey_of  # It brings in Numba.
+    from feedline.cli.examples import parse, schema_of  # It brings in Numba.
 
     # A feature that only the last record has must not be lost.
-    found = survey_of(source.files, source.options.get("columns"), math.inf)
+    found = schema_of(source.files, source.options.get("columns"), math.inf)
     optional = [name for name, seen in found.context.items() if seen.counts == {0, 1}]
     batches = _of_columns(parse(source.records(), found), bar)
     return (_unlisted(batch, optional) for batch in batches)
@@ -69,7 +69,7 @@ def _of_columns(dataset: Dataset, bar: Any, *, nan_is_gap: bool = False) -> Iter
     spec = dataset.element_spec
     empty = [_array(zeros(leaf, 0), False) for leaf in spec.values()]
     yield pyarrow.record_batch(empty, list(spec))
-    for block in raising(blocks_of(dataset, bar)):
+    for block in raise_failures(blocks_of(dataset, bar)):
         assert isinstance(block, Columns)
         yield pyarrow.record_batch([_array(c, nan_is_gap) for c in block.columns], list(spec))
 

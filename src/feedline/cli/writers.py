@@ -130,12 +130,12 @@ def _write_csv(batches: Iterator[Any], sink: Any, delimiter: str, formulas: str 
 
 def _write_tf_records(batches: Iterator[Any], sink: BinaryIO) -> None:
     from feedline.formats.tf_record_writer import Framing  # These bring in Numba.
-    from feedline.functions.example.serializing import writer_of
+    from feedline.functions.example.serializing import serializer_for
 
     framing, rounded = Framing(None), set[str]()
     for batch in batches:
         columns = {name: _as_feature(name, x, rounded) for name, x in sorted(_flat_columns(batch))}
-        records = writer_of(tuple(columns)).columns(*columns.values())
+        records = serializer_for(tuple(columns)).columns(*columns.values())
         sink.write(framing.encode(*to_buffers(records.values)))
     if rounded:
         warn(f"tf.Example has 32-bit floats, so {sorted(rounded)} lost digits.", DataWarning)

@@ -77,7 +77,7 @@ class Recurrence:
         self._before = Evaluator(program)
 
     @property
-    def most_rows(self) -> int:
+    def max_rows(self) -> int:
         """The most rows to run at once, which bounds the memory of the steps that NumPy runs."""
         return max(2, _MAX_BYTES // max(self._before.row_bytes, 1))
 
@@ -128,7 +128,7 @@ class Recurrence:
             count //= 2
 
 
-class Pace:
+class Backoff:
     """Backs off from a compiled loop that stops so often that restarts cost more than it gains."""
 
     def __init__(self, cost: int):

@@ -121,12 +121,12 @@ class Stepper:
                     outputs = tuple(x for variable, new in pairs for x in variable.outputs(new))
                     break
         states = [x for variable in self.variables for x in (*variable.values, *variable.flags)]
-        region = Region(tuple(builder.way.segments[0]), outputs)
+        region = Region(tuple(builder.path.segments[0]), outputs)
         self._recurrence = Recurrence(region, inputs, states)
 
     @property
-    def most_rows(self) -> int:
-        return self._recurrence.most_rows
+    def max_rows(self) -> int:
+        return self._recurrence.max_rows
 
     def advance(self, block: Columns, leaves: Sequence[Any]) -> tuple[int, list[Any]]:
         """Run a block. Returns how many rows ran, and the leaves from before the last such row."""
@@ -149,7 +149,7 @@ class Stepper:
             return results
 
         results: list[Any] = merged(turn, Heap(*tracers))
-        if builder.way.conditions or builder.draws:
+        if builder.path.conditions or builder.draws:
             problem = "draws random numbers" if builder.draws else "carries more than numbers"
             raise UntraceableError(f"it {problem}")
         for variable, result in zip(self.variables, results, strict=True):

@@ -53,14 +53,14 @@ class Block(ABC):
 
     @abstractmethod
     def take(self, indices: Array) -> Block:
-        """The elements at `indices`. Indices may repeat only if the block is borrowed (`lent`)."""
+        """The elements at `indices`. Indices may repeat only if the block is `borrowed`."""
 
     @abstractmethod
     def elements(self) -> Iterable[Element]:
         """Each element, safe to hand to user code, or the `Failure` in its place."""
 
     @abstractmethod
-    def lent(self) -> Block:
+    def borrowed(self) -> Block:
         """A borrowed view or a copy, for a stage that keeps this block and also hands it on."""
 
     @abstractmethod
@@ -145,7 +145,7 @@ class Columns(Block):
         origins = None if self.origins is None else np.repeat(self.origins, counts[0])
         return Columns(self.structure, columns, int(counts[0].sum()), origins), counts[0]
 
-    def lent(self) -> Columns:
+    def borrowed(self) -> Columns:
         return self.map_columns(column.borrowed, self._length, self.origins)
 
     def as_columns(self) -> Columns:
@@ -224,7 +224,7 @@ class Rows(Block):
     def elements(self) -> list[Element]:
         return self.rows
 
-    def lent(self) -> Rows:
+    def borrowed(self) -> Rows:
         return Rows(list(map(to_element, self.rows)), self.origins)
 
     def failures(self) -> list[Failure]:
@@ -338,7 +338,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     return Columns(tables[0].structure, columns, sum(map(len, blocks)), origins)
 
 
-def raising(blocks: Iterable[Block]) -> Iterator[Block]:
+def raise_failures(blocks: Iterable[Block]) -> Iterator[Block]:
     """Yield blocks until one contains a failure, and then raise that failure's error."""
     for block in blocks:
         for failure in block.failures():

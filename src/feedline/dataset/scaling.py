@@ -14,7 +14,7 @@ from feedline.leaks.cuts import check_stage
 from feedline.ops.passthrough.annotations import WithOptions
 from feedline.ranks.distribute import Distribute
 from feedline.ranks.for_rank import ForRank
-from feedline.ranks.process_group import place_of
+from feedline.ranks.process_group import rank_and_world_size
 from feedline.ranks.shareable import require_batches
 from feedline.rewrite.parallelism import drop_threads
 from feedline.rewrite.rules import drop_progress
@@ -43,7 +43,7 @@ class Scaling(Handle):
         >>> list(Dataset.range(7).batch(4).for_rank(1, 2, "pad"))
         [(array([2, 3]), array([ True,  True])), (array([6, 6]), array([ True, False]))]
         """
-        place = place_of(rank, world_size)
+        place = rank_and_world_size(rank, world_size)
         given = {"rank": rank, "world_size": world_size}
         defaults = tuple(key for key, value in given.items() if value is None)
         node = ForRank(self._node, *place, remainder, defaults=defaults, name=name)

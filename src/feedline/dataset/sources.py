@@ -23,7 +23,7 @@ from feedline.engine.node import Node
 from feedline.engine.seeds import Randomness
 from feedline.files.file_list import FileList
 from feedline.files.locations import find_files
-from feedline.ops.combining.choose import Choose, draw_by
+from feedline.ops.combining.choose import Choose, weighted_index
 from feedline.ops.combining.zip import Zip
 from feedline.ops.sources.endless import Counter, Random
 from feedline.ops.sources.generator import FromGenerator
@@ -232,12 +232,15 @@ class Sources(Handle):
         if isinstance(weights, Handle):
             spec = TensorSpec([len(parts)], np.float64)
             checked = wrap(weights._node).map(np.asarray, output_signature=spec)
-            choices = Sources.zip(checked, numbers).map(draw_by)
+            choices = Sources.zip(checked, numbers).map(weighted_index)
         else:
             shares = [1] * len(parts) if weights is None else weights
             given = np.array(weights_of("weights", shares, len(parts)))
             parts, given = list(itertools.compress(parts, given)), given[given > 0]
-            choices, odds = numbers.map(functools.partial(draw_by, given)), tuple(given.tolist())
+            choices, odds = (
+                numbers.map(functools.partial(weighted_index, given)),
+                tuple(given.tolist()),
+            )
         node = Choose((choices._node, *parts), bool(stop_on_empty_dataset), odds, name=name)
         node.spec  # noqa: B018 (raises if they don't fit)
         return wrap(node)

@@ -94,6 +94,6 @@ class Context:
         seed, epoch = self.draws[randomness]
         return fold(seed, epoch, *self.path) if each_epoch else fold(seed, 0)
 
-    def stream(self, randomness: Randomness) -> DrawKeys:
+    def draw_keys(self, randomness: Randomness) -> DrawKeys:
         """The keys for the `fl.random` calls of a node's function in this pass."""
         return DrawKeys(self.key(randomness), fold(self.draws[randomness].epoch, *self.path))

@@ -75,7 +75,7 @@ class Cursor(ABC):
     def _skip(self, count: int) -> int:
         """Skip 1 to `count` elements and return how many, or 0 at the end. Override to seek.
 
-        Must stop just after a failure that truncates the data, and report it to `passed_over`.
+        Must stop just after a failure that truncates the data, and call `report_skipped_loss`.
         """
         block = self._produce(1 if self.pure else count)
         if block is None:
@@ -230,9 +230,9 @@ class Cursor(ABC):
     def _skip_pending(self, count: int) -> int:
         count, block = min(count, self.peek()), self._pending
         assert block is not None
-        if losses := places_of_losses(block[self._taken : self._taken + count]):
+        if losses := losses_by_index(block[self._taken : self._taken + count]):
             count = min(losses) + 1
-            passed_over(losses[count - 1])
+            report_skipped_loss(losses[count - 1])
         return len(self._cut(count))
 
 
@@ -292,7 +292,7 @@ class ElementCursor(Cursor):
         for element, _ in itertools.islice(self._started(), count):
             skipped += 1
             if is_loss(element):
-                passed_over(element)
+                report_skipped_loss(element)
                 break
         return skipped
 
@@ -301,14 +301,14 @@ class ElementCursor(Cursor):
             self._stream.close()
 
 
-def places_of_losses(block: Block) -> dict[int, Failure]:
+def losses_by_index(block: Block) -> dict[int, Failure]:
     """The failures in a block that truncate the data, keyed by index."""
     if not block.failures():
         return {}
     return {index: element for index, element in enumerate(block.elements()) if is_loss(element)}
 
 
-def passed_over(loss: Failure) -> None:
+def report_skipped_loss(loss: Failure) -> None:
     """Report a skipped failure that truncates the data to the running `skip_to_loss`, if any."""
     if (losses := _losses.get()) is not None:
         losses.append(loss)

@@ -25,7 +25,7 @@ RECORDERS: dict[str, Callable[..., Any]] = {}
 
 
 @dataclass
-class Replay:
+class RecordedBuild:
     """The call site and seeds that stay fixed each time graph mode repeats a dataset's building."""
 
     site: str
@@ -33,7 +33,9 @@ class Replay:
     used: int = 0
 
 
-replaying: contextvars.ContextVar[Replay | None] = contextvars.ContextVar("replay", default=None)
+replaying: contextvars.ContextVar[RecordedBuild | None] = contextvars.ContextVar(
+    "replay", default=None
+)
 
 
 def recorder(role: str) -> Callable[..., Any] | None:

@@ -12,14 +12,14 @@ MAX_SAVED = 24
 """How many files a state has marks for: the latest, since a restore reads those again."""
 _MAX_REMEMBERED = 1024
 
-Reading = tuple[str, tuple[int, ...]]
+FileReadKey = tuple[str, tuple[int, ...]]
 """A file's name and its cursor's `Context.path`, so that each round of a `repeat` starts afresh."""
 
 
 class OpenedFiles:
     """Holds a pass, and any pass restored from its state, to one version of each file.
 
-    A mark is a short hash of a `Reading`, plus a hash of the file's size and sampled bytes. Marks
+    A mark is a short hash of a `FileReadKey`, plus one of the size and some sampled bytes. Marks
     omit timestamps, so files may be copied. There is no lock, since a signal handler may save.
     """
 
@@ -29,9 +29,9 @@ class OpenedFiles:
         self.digests = digests
         """The digest of each list of file names in the pipeline, cached by the first save."""
         self._saved = list(saved_marks)
-        self._contents: OrderedDict[Reading, tuple[int, int]] = OrderedDict()
+        self._contents: OrderedDict[FileReadKey, tuple[int, int]] = OrderedDict()
 
-    def add(self, reading: Reading, size: int, sample: int) -> None:
+    def add(self, reading: FileReadKey, size: int, sample: int) -> None:
         """Record an opened file. Raises if this pass or its saved state saw another version."""
         name, content = reading[0], (size, sample)
         if self.expects(reading) and _mark(reading, content) not in self._saved:
@@ -42,7 +42,7 @@ class OpenedFiles:
         if len(self._contents) > _MAX_REMEMBERED:
             self._contents.popitem(last=False)
 
-    def expects(self, reading: Reading) -> bool:
+    def expects(self, reading: FileReadKey) -> bool:
         """Whether the state that this pass was restored from has a mark for the reading."""
         key = _key(reading) if self._saved else ""
         return any(mark.startswith(key) for mark in self._saved)
@@ -70,11 +70,11 @@ def changed_since_saved(name: str) -> CheckpointError:
     )
 
 
-def _key(reading: Reading) -> str:
+def _key(reading: FileReadKey) -> str:
     return _hashed((without_secrets(reading[0]), *map(int, reading[1])), 5)
 
 
-def _mark(reading: Reading, content: tuple[int, int]) -> str:
+def _mark(reading: FileReadKey, content: tuple[int, int]) -> str:
     return _key(reading) + _hashed(content, 3)
 
 

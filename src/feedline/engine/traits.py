@@ -55,5 +55,7 @@ STORE = dataclasses.replace(PASS_THROUGH, reads="values")
 """Hands on each element, and keeps it for later passes."""
 MAP = dataclasses.replace(STORE, rows="mapped")
 """Gives a function of each element."""
+FILTER = dataclasses.replace(STORE, count="by_value")
+"""Keeps some elements, each by its own value."""
 CUT = dataclasses.replace(PASS_THROUGH, count="cut", whole_stream=True)
 """Keeps the elements at some positions."""

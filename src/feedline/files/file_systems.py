@@ -12,7 +12,7 @@ from feedline.base.cancellation import check_cancelled
 from feedline.base.errors import InvalidArgumentError
 from feedline.base.redaction import redacted, without_secrets
 from feedline.files.versions import Stamp
-from feedline.runtime.threads import NAP
+from feedline.runtime.threads import POLL_SECONDS
 
 URL = re.compile(r"(?P<root>(?P<scheme>[a-z][\w+.-]+)://[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.S)
 _ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
@@ -184,7 +184,7 @@ class _HttpResource(_FsspecResource):
 
         future = asyncio.run_coroutine_threadsafe(request, self._files.loop)
         try:
-            while not concurrent.futures.wait([future], NAP).done:
+            while not concurrent.futures.wait([future], POLL_SECONDS).done:
                 check_cancelled()
             return future.result()
         finally:

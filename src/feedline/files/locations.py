@@ -15,7 +15,7 @@ from feedline.base.errors import InvalidArgumentError, InvalidTypeError, NotFoun
 from feedline.base.redaction import redacted, without_secrets
 from feedline.data.elements import Array
 from feedline.engine.context import Context
-from feedline.engine.opened_files import Reading
+from feedline.engine.opened_files import FileReadKey
 from feedline.files import local, remote
 from feedline.files.versions import Stamp, Version, changed
 
@@ -71,7 +71,7 @@ class File:
         with self._found():
             return open_file(self.name, self.version)
 
-    def reading(self, context: Context) -> Reading:
+    def reading(self, context: Context) -> FileReadKey:
         return self.absolute().name, context.path
 
     def record(self, context: Context) -> None:

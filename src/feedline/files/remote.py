@@ -14,7 +14,7 @@ from feedline.base.redaction import redacted, without_secrets
 from feedline.files import patterns
 from feedline.files.file_systems import URL, RangeResponse, Resource, locate
 from feedline.files.versions import SAMPLE_BYTES, Stamp, Version, changed, sample_of
-from feedline.runtime.threads import NAP
+from feedline.runtime.threads import POLL_SECONDS
 
 ATTEMPTS = 4
 FIRST_PAUSE = 0.2
@@ -236,5 +236,5 @@ def _wait(seconds: float) -> None:
     deadline = time.monotonic() + seconds
     check_cancelled()
     while (left := deadline - time.monotonic()) > 0:
-        time.sleep(min(left, NAP))
+        time.sleep(min(left, POLL_SECONDS))
         check_cancelled()

@@ -32,7 +32,7 @@ def by_magic(start: bytes) -> str:
 
 
 @dataclass(frozen=True)
-class Storage:
+class FileEncoding:
     """The compression and the text encoding of a reader's files."""
 
     compression: str | None = None
@@ -59,7 +59,7 @@ class Storage:
 class ByteStream:
     """Reads forward from an offset. A short read means the end, unless `damage` has been set."""
 
-    def __init__(self, file: File, storage: Storage, offset: int = 0):
+    def __init__(self, file: File, storage: FileEncoding, offset: int = 0):
         self.file = file
         self.position = 0
         self.damage: Error | None = None
@@ -124,7 +124,7 @@ class ByteStream:
         self._opened.close()
 
     def _start(
-        self, raw: Any, storage: Storage, stack: contextlib.ExitStack
+        self, raw: Any, storage: FileEncoding, stack: contextlib.ExitStack
     ) -> Callable[[int], bytes]:
         compression = storage.compression
         if compression is None:

@@ -165,7 +165,7 @@ class _PipelineHasher(CodeHasher):
         if isinstance(value, Structure):
             return self._of_all("structure", [value.kind, value.keys, value.children])
         if isinstance(value, Block):
-            return self._of_all("elements", value.lent().elements())
+            return self._of_all("elements", value.borrowed().elements())
         if isinstance(value, types.ModuleType):  # Hashed by name: users refer to public modules.
             self.may_draw = True
             return combined(value.__name__)

@@ -75,7 +75,7 @@ class ArrowTable(IndexedSource):
     @cached_property
     def _converted(self) -> Callable[[int], Block]:
         chunks, conversion = self.chunks, self.conversion
-        return cache(lambda index: conversion.block(chunks[index]).lent())
+        return cache(lambda index: conversion.block(chunks[index]).borrowed())
 
     @cached_property
     def _splits(self) -> Array:

@@ -17,7 +17,7 @@ from feedline.data.elements import Array
 from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
-from feedline.files.streams import ByteStream, Storage
+from feedline.files.streams import ByteStream, FileEncoding
 from feedline.formats.parser import Chunk, Index, Parser, RecordStart
 from feedline.formats.reader import Reader
 
@@ -45,7 +45,7 @@ class Sizes(NamedTuple):
 class FixedLengthRecords(Reader):
     kind = "fixed_length_record"
 
-    storage: Storage
+    storage: FileEncoding
     sizes: Sizes
 
     @property
@@ -62,7 +62,7 @@ class FixedLengthRecords(Reader):
 class _SliceParser(Parser[Chunk]):
     unit = "record"
 
-    def __init__(self, file: File, storage: Storage, sizes: Sizes):
+    def __init__(self, file: File, storage: FileEncoding, sizes: Sizes):
         super().__init__(file)
         self._declared = storage
         self.sizes = sizes
@@ -104,7 +104,7 @@ class _SliceParser(Parser[Chunk]):
         return self.cut_short(self.sizes.place(count), cause, problem)
 
     @cached_property
-    def _storage(self) -> Storage:
+    def _storage(self) -> FileEncoding:
         """Plain records may look compressed. They are plain if decoding fails and the size fits."""
         if self._declared.compression is not None:
             return self._declared

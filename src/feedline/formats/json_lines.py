@@ -18,7 +18,7 @@ from feedline.base.errors import Error, InvalidArgumentError
 from feedline.base.halving import halving
 from feedline.data.arrow_strings import owned_by_arrow
 from feedline.files.locations import File
-from feedline.files.streams import Storage
+from feedline.files.streams import FileEncoding
 from feedline.formats.arrow import Conversion, Path, leaf_arrays, leaves_with_nulls
 from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES
@@ -38,7 +38,7 @@ _NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
 class JsonSchema(ArrowSchema):
     """Has every key in the first 64 MB, with the type of the key's first values."""
 
-    storage: Storage
+    storage: FileEncoding
 
     def infer(self, files: list[File]) -> Conversion:
         if not files:
@@ -128,7 +128,7 @@ class _ObjectParser(ArrowParser[Records]):
                     )
 
 
-def _lines(file: File, storage: Storage, place: RecordStart, size: int) -> Generator[Records]:
+def _lines(file: File, storage: FileEncoding, place: RecordStart, size: int) -> Generator[Records]:
     with contextlib.closing(read_records(file, storage, place, size)) as chunks:
         yield from (records.without_blanks(_WHITESPACE) for records in chunks)
 
@@ -188,7 +188,7 @@ def _is_shallow(line: bytes) -> bool:
 
 
 def _line_error(
-    file: File, lines: Records, storage: Storage, error: Exception, schema: Any = ()
+    file: File, lines: Records, storage: FileEncoding, error: Exception, schema: Any = ()
 ) -> InvalidArgumentError:
     """The error that tells the user why the first of these lines can't be read."""
     line, number = next(iter(lines)), int(lines.lines[0])

@@ -16,7 +16,7 @@ from feedline.data.arrow_strings import from_buffers
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
 from feedline.files.locations import File
-from feedline.files.streams import ByteStream, Storage
+from feedline.files.streams import ByteStream, FileEncoding
 from feedline.formats.parser import RecordStart
 
 MAX_ROW_BYTES = 64 << 20
@@ -76,7 +76,7 @@ class Records:
 
 def read_records(
     file: File,
-    storage: Storage,
+    storage: FileEncoding,
     place: RecordStart,
     size: int,
     delimiter: bytes | None = None,

@@ -12,7 +12,7 @@ from feedline.data.ragged import splits_of
 from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
-from feedline.files.streams import Storage
+from feedline.files.streams import FileEncoding
 from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.reader import Reader
 from feedline.formats.records import Records, read_records
@@ -21,7 +21,7 @@ from feedline.formats.records import Records, read_records
 class TextLines(Reader):
     kind = "text_lines"
 
-    storage: Storage
+    storage: FileEncoding
 
     @property
     def spec(self) -> Spec:
@@ -32,7 +32,7 @@ class TextLines(Reader):
 
 
 class _LineParser(Parser[Records]):
-    def __init__(self, file: File, storage: Storage):
+    def __init__(self, file: File, storage: FileEncoding):
         super().__init__(file)
         self.storage = storage
 
@@ -57,7 +57,7 @@ class _LineParser(Parser[Records]):
         return Columns(nest.LEAF, [Text(lines, dtype)], len(records))
 
 
-def undecodable(file: File, line: int, storage: Storage) -> InvalidArgumentError:
+def undecodable(file: File, line: int, storage: FileEncoding) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"{file}, line {line}: the text is not valid {storage.encoding}. "
         "Pass the file's encoding, such as encoding='cp1252' or encoding='utf-16'."

@@ -18,7 +18,7 @@ from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files import offsets
 from feedline.files.locations import File
-from feedline.files.streams import ByteStream, Storage, by_magic
+from feedline.files.streams import ByteStream, FileEncoding, by_magic
 from feedline.formats.parser import Chunk, Index, Parser, RecordStart, too_long
 from feedline.formats.reader import Reader
 from feedline.kernels.record_frames import HEADER, OVERHEAD, has_header, unframe
@@ -31,7 +31,7 @@ class TFRecords(Reader):
     kind = "tf_record"
     blocks_per_read = 4  # Kernels finish one block faster than threads can hand it over.
 
-    storage: Storage
+    storage: FileEncoding
     limit: int = field(compare=False)
 
     @property
@@ -59,7 +59,7 @@ class FrameParser(Parser[Chunk]):
 
     unit = "record"
 
-    def __init__(self, file: File, storage: Storage, limit: int):
+    def __init__(self, file: File, storage: FileEncoding, limit: int):
         super().__init__(file)
         self._storage = dataclasses.replace(storage, recognise=_recognise)
         self._limit = limit

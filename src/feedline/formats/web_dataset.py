@@ -16,7 +16,7 @@ from feedline.data.elements import object_array
 from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
-from feedline.files.streams import ByteStream, Storage
+from feedline.files.streams import ByteStream, FileEncoding
 from feedline.formats.inference import INFERENCE_BYTES, InferringReader, LazySchema
 from feedline.formats.parser import Chunk, Parser, RecordStart, too_long
 
@@ -40,7 +40,7 @@ class _Sample(NamedTuple):
 class WebDatasetSchema(LazySchema[tuple[str, ...]]):
     """Infers the extensions that the samples have, in order of first appearance."""
 
-    storage: Storage
+    storage: FileEncoding
     limit: int
     selected: tuple[str, ...] | None
 

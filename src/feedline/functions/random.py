@@ -77,12 +77,12 @@ def random_bits(shape: Any, seed: int | None) -> Any:
     count, seed = math.prod(sizes), None if seed is None else seed_of(seed)
     for size in sizes:
         require(size >= 0, "Expected a shape without negative sizes.")
-    if (graph := tracing()) is None:
+    if (builder := tracing()) is None:
         places, draw = next_draw(seed)
         return bits_at(places, draw, seed, count).reshape(sizes)[()]
-    draw = graph.way.draws if seed is None else 0
-    graph.way.draws += seed is None
-    graph.draws.add(seed)
+    draw = builder.path.draws if seed is None else 0
+    builder.path.draws += seed is None
+    builder.draws.add(seed)
     operand = operand_of(count) if is_traced(count) else int(count)
     bits = wrap(emit(_DRAW, PLACE, operand, draw=draw, seed=seed))
     return bits.reshape(sizes) if sizes else bits[0]

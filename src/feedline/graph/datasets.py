@@ -19,7 +19,7 @@ from feedline.data.elements import to_element
 from feedline.data.spec import Spec, TensorSpec, common_spec, leaf_spec, map_specs
 from feedline.dataset import Dataset
 from feedline.engine.handle import Handle
-from feedline.engine.mode import MODE, RECORDERS, Replay, eagerly, replaying
+from feedline.engine.mode import MODE, RECORDERS, RecordedBuild, eagerly, replaying
 from feedline.engine.node import call_site
 from feedline.engine.seeds import Randomness
 from feedline.graph.arguments import Template, leaves_of
@@ -43,7 +43,7 @@ class Recipe(Symbolic):
         self.graph, self._own = graph, step
         self._examples: list[Dataset] | Exception = examples
         self.sources = sources
-        """The `Replay`s and eager datasets that the dataset is built from, which hold its seeds."""
+        """The `RecordedBuild`s and eager datasets that it is built from. They hold its seeds."""
 
     @property
     def examples(self) -> list[Dataset]:
@@ -96,7 +96,9 @@ def common_spec_of(examples: Sequence[Dataset]) -> Spec:
 
 def seeds_of(dataset: Any) -> list[Randomness]:
     sources = [dataset] if dataset._recipe is None else dataset._recipe.sources
-    groups = (x.seeds if isinstance(x, Replay) else x._node.random_sources() for x in sources)
+    groups = (
+        x.seeds if isinstance(x, RecordedBuild) else x._node.random_sources() for x in sources
+    )
     return list(dict.fromkeys(seed for group in groups for seed in group))
 
 
@@ -122,7 +124,7 @@ def _build(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> 
 
 
 def _recorded(graph: Graph, builder: Any, template: Template, datasets: list[Any]) -> Any:
-    replay, name = Replay(call_site()), builder.__name__
+    replay, name = RecordedBuild(call_site()), builder.__name__
     given, named = template.filled(template.holes)
     bound = inspect.signature(builder).bind(*given, **named).arguments
     is_seed_fed = any("seed" in key and isinstance(x, Tensor) for key, x in bound.items())
@@ -132,7 +134,7 @@ def _recorded(graph: Graph, builder: Any, template: Template, datasets: list[Any
         replay.seeds.append(Randomness.create(name, bound.get("seed")))
 
     def build(*values: Any) -> Any:
-        token = replaying.set(Replay(replay.site, [] if is_seed_fed else replay.seeds))
+        token = replaying.set(RecordedBuild(replay.site, [] if is_seed_fed else replay.seeds))
         try:
             given, named = template.filled(values)
             return builder(*given, **named)

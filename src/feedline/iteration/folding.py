@@ -12,9 +12,9 @@ from feedline.data.components import call
 from feedline.data.elements import preview
 from feedline.data.spec import component, spec_of
 from feedline.engine.node import Node
-from feedline.iteration.forwarding import Forwarding, Turn
+from feedline.iteration.forwarding import FastForward, LoopBody
 from feedline.iteration.iterator import DatasetIterator
-from feedline.iteration.loop_sources import Elements
+from feedline.iteration.loop_sources import IteratorSource
 from feedline.iteration.plan import Plan
 from feedline.iteration.run import Run
 from feedline.ops.calling.callers import Caller
@@ -35,13 +35,13 @@ def reduced(node: Node, state: Any, function: Callable[[Any, Any], Any], name: s
     if may_compile and isinstance(scan, Scan) and scan.pure and not scan.draws:
         plan.rewritten = scan.input
         iterator = DatasetIterator(None).follow(Run.start(plan))
-        source: Elements = _FusedScan(iterator, scan, limit)
+        source: IteratorSource = _FusedScan(iterator, scan, limit)
     else:
-        source = Elements(iterator := DatasetIterator(None).follow(Run.start(plan)))
+        source = IteratorSource(iterator := DatasetIterator(None).follow(Run.start(plan)))
 
     holder = [state]
     work: Any = getattr(function, "__code__", type(function))
-    loop = Forwarding(source, lambda: _Folding(function, holder, source), work)
+    loop = FastForward(source, lambda: _Folding(function, holder, source), work)
     with iterator:
         for turn, element in enumerate(loop.elements() if may_compile else iterator):
             try:
@@ -53,7 +53,7 @@ def reduced(node: Node, state: Any, function: Callable[[Any, Any], Any], name: s
     return holder[0]
 
 
-class _FusedScan(Elements):
+class _FusedScan(IteratorSource):
     """Gives Python the scan's results, but gives a compiled loop blocks of the scan's input."""
 
     def __init__(self, iterator: DatasetIterator, scan: Scan, limit: TakeWhile | None):
@@ -80,8 +80,10 @@ class _FusedScan(Elements):
             yield item
 
 
-class _Folding(Turn):
-    def __init__(self, function: Callable[[Any, Any], Any], holder: list[Any], source: Elements):
+class _Folding(LoopBody):
+    def __init__(
+        self, function: Callable[[Any, Any], Any], holder: list[Any], source: IteratorSource
+    ):
         self._function, self._holder = function, holder
         self._chain = source if isinstance(source, _FusedScan) else None
         self._structure = nest.structure_of(self._states())

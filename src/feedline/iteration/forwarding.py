@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from feedline.base.warmup import count_and_check
-from feedline.compiling.recurrence import Pace, may_compile_loops
+from feedline.compiling.recurrence import Backoff, may_compile_loops
 from feedline.compiling.stepping import Step, Stepper
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.loop_sources import LoopSource, Upcoming
@@ -29,7 +29,7 @@ _TURNS_PER_TRACE = 16_384
 _MAX_STEPS = 1500
 
 
-class Turn(ABC):
+class LoopBody(ABC):
     """A loop's body and variables at one moment. A constructor may raise `UntraceableError`."""
 
     remark = ""
@@ -49,13 +49,13 @@ class Turn(ABC):
         """Raise an `UntraceableError` if the traced body must not be compiled after all."""
 
 
-class Forwarding:
+class FastForward:
     """Drives one loop. `work` keys the warm-up count, which adds up over the loop's runs."""
 
-    def __init__(self, source: LoopSource, turn: Callable[[], Turn], work: Hashable):
+    def __init__(self, source: LoopSource, turn: Callable[[], LoopBody], work: Hashable):
         self._source, self._new_turn, self._work = source, turn, work
-        self._pace = Pace(_TURNS_PER_TRACE)
-        self._ready: tuple[Hashable, Turn, Stepper] | None = None
+        self._pace = Backoff(_TURNS_PER_TRACE)
+        self._ready: tuple[Hashable, LoopBody, Stepper] | None = None
         self._has_skipped = False
         self.done = 0
         self.outcome = _obstacle(source.iterators)
@@ -102,7 +102,7 @@ class Forwarding:
         reached, ready = 0, self._prepared(upcoming)
         if upcoming and ready and (leaves := ready[0].read()) is not None:
             turn, stepper = ready
-            block = upcoming.block[: stepper.most_rows]
+            block = upcoming.block[: stepper.max_rows]
             reached, leaves = stepper.advance(block, leaves)
             turn.write(leaves)
             self.outcome, self._has_skipped = f"compiled{turn.remark}", True
@@ -115,7 +115,7 @@ class Forwarding:
         self._ready = None  # What Python does next may change anything that the trace has read.
         return 2 + self._pace.stopped(reached)
 
-    def _prepared(self, upcoming: Upcoming | None) -> tuple[Turn, Stepper] | None:
+    def _prepared(self, upcoming: Upcoming | None) -> tuple[LoopBody, Stepper] | None:
         if upcoming is None:
             return None
         if self._ready is None or self._ready[0] != upcoming.block.layout:
@@ -130,7 +130,7 @@ class Forwarding:
         return self._ready and self._ready[1:]
 
 
-def _stepper(turn: Turn, upcoming: Upcoming) -> Stepper:
+def _stepper(turn: LoopBody, upcoming: Upcoming) -> Stepper:
     """Trace the body as written or, failing that, with its source rewritten."""
     values = enumerate(inputs_of(upcoming.block.element_spec))
     inputs = tuple(Value(Type.python(int)) if n in upcoming.counters else x for n, x in values)
@@ -148,7 +148,7 @@ def _stepper(turn: Turn, upcoming: Upcoming) -> Stepper:
 
         def new_graph() -> ProgramBuilder:
             return ProgramBuilder(
-                regular=False, thorough=rewrite, merges=rewrite, budget=_MAX_STEPS
+                regular=False, rewritten=rewrite, merges=rewrite, budget=_MAX_STEPS
             )
 
         stepper = Stepper(turn.step(sandboxed), upcoming.block.structure, inputs, leaves, new_graph)

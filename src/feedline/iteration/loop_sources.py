@@ -30,7 +30,7 @@ class LoopSource(ABC):
         """Up to `most` of the next elements as columns, without consuming them, or `None`."""
 
 
-class Elements(LoopSource):
+class IteratorSource(LoopSource):
     def __init__(self, iterator: DatasetIterator):
         self._iterator = iterator
         self.iterators = [iterator]

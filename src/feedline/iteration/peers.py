@@ -17,14 +17,14 @@ from feedline.engine.node import Node
 from feedline.engine.requirement import RANKS, Cause
 from feedline.leaks.repeatability import Need, obstacles
 from feedline.ranks.for_rank import ForRank
-from feedline.ranks.process_group import running_place, torch_group
+from feedline.ranks.process_group import running_rank, torch_group
 
 _passes: Counter[str] = Counter()
 """How many passes of each name this process has compared."""
 
 
 def require_rank_matches_group(rank: ForRank) -> None:
-    if not rank.defaults or (place := running_place()) is None:
+    if not rank.defaults or (place := running_rank()) is None:
         return
     if any(getattr(rank, name) != getattr(place, name) for name in rank.defaults):
         raise InvalidArgumentError(

@@ -17,7 +17,7 @@ from feedline.iteration.checkpoint import Checkpoint, StateCodec, check_external
 from feedline.iteration.epochs import Epochs
 from feedline.iteration.peers import require_rank_matches_group
 from feedline.leaks.cuts import require_seeded_splits
-from feedline.leaks.placement import guarded
+from feedline.leaks.placement import with_order_checks
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.ops.passthrough.annotations import options_of
 from feedline.ops.passthrough.prefetch import Prefetch
@@ -36,7 +36,7 @@ class Plan:
         for stage in self.written.walk():
             if isinstance(stage, AnalysedNode):
                 stage.warn_if_rebound()
-        self.rewritten = rewrite(guarded(self.written, self._options), self._options)
+        self.rewritten = rewrite(with_order_checks(self.written, self._options), self._options)
         self.epochs = Epochs(self.written)
         self._has_warned = False
         self._forms_checked: int | None = None

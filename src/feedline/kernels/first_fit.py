@@ -6,10 +6,10 @@ from feedline.kernels.compiler import kernel
 
 
 @kernel
-def place(lengths: Any, filled: Any, capacity: int, places: Any) -> int:
+def first_fit(lengths: Any, filled: Any, capacity: int, places: Any) -> int:
     """Put each sequence in the first row with room. Return how many fit before one does not.
 
-    `places` receives each sequence's start, as an offset into the rows laid end to end.
+    `first_fits` receives each sequence's start, as an offset into the rows laid end to end.
     """
     for index in range(len(lengths)):
         row = 0

@@ -39,7 +39,7 @@ class _Demand(NamedTuple):
     need: Need
 
 
-def guarded(plan: Node, options: Options) -> Node:
+def with_order_checks(plan: Node, options: Options) -> Node:
     if not any(node.requirement for node in plan.walk()):
         return plan
     return _CheckPlacer(options.external_state)(plan, [])
@@ -72,7 +72,7 @@ class _CheckPlacer:
         if isinstance(node, Interleave):
             check = _InnerCheck(self.policy, demands, log)
             reads_copies = any(Cause.COPIES in need.order for _, need in demands)
-            node = dataclasses.replace(node, check=check, minds_copies=reads_copies)
+            node = dataclasses.replace(node, check=check, refuses_copies=reads_copies)
         if log is None or not self.adds_checks:
             return node.with_inputs(*inputs)
         return _with_checks(node, inputs, log)

@@ -14,7 +14,7 @@ import numpy as np
 
 from feedline.compiling.stepping import Step, Stepper, is_number
 from feedline.data import nest
-from feedline.iteration.forwarding import Turn
+from feedline.iteration.forwarding import LoopBody
 from feedline.loops.liveness import assigned_names, stores, temporaries
 from feedline.loops.places import UNBOUND, AssignmentTarget, Scope
 from feedline.loops.verifying import are_alike
@@ -38,7 +38,7 @@ _UNFOLLOWED = (
 )
 
 
-class Body(Turn):
+class Body(LoopBody):
     """The body of a `for`, with the values that its variables have now."""
 
     def __init__(self, loop: ast.For, scope: Scope, *, strict: bool):

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from feedline.engine.handle import Handle
-from feedline.iteration.forwarding import Forwarding
+from feedline.iteration.forwarding import FastForward
 from feedline.iteration.iterator import DatasetIterator, one_pass
 from feedline.iteration.iterator import Iterator as AnyIterator
-from feedline.iteration.loop_sources import Counting, Elements, LoopSource, Zipped
+from feedline.iteration.loop_sources import Counting, IteratorSource, LoopSource, Zipped
 from feedline.loops.body import Body
 from feedline.loops.places import Scope
 from feedline.loops.verifying import Verifier
@@ -69,7 +69,7 @@ class _LoopRun:
                 elements = _made(iterable)
             else:
                 body = functools.partial(Body, loop.tree, scope, strict=loop.strict)
-                forwarding = Forwarding(source, body, scope.code)
+                forwarding = FastForward(source, body, scope.code)
                 elements = forwarding.elements(judge=not loop.is_judged)
                 opened.callback(lambda: loop.note(forwarding.outcome))
             self._opened = opened.pop_all()
@@ -110,7 +110,7 @@ def _started(iterable: Any, opened: contextlib.ExitStack) -> Any:
 
 def _source_of(iterable: Any) -> LoopSource | None:
     if not isinstance(iterable, _DeferredCall):
-        kinds: dict[type, Any] = {DatasetIterator: Elements, range: Counting}
+        kinds: dict[type, Any] = {DatasetIterator: IteratorSource, range: Counting}
         return kinds[type(iterable)](iterable) if type(iterable) in kinds else None
     arguments, options = iterable.arguments, iterable.options
     if iterable.function is enumerate:

@@ -43,7 +43,7 @@ def _stage_of(node: Node, meters: dict[Node, Meter]) -> Stage:
     if isinstance(node, Check):
         return _stage_of(node.input, meters)
     meter, inputs = meters[node], tuple(_stage_of(x, meters) for x in node.inputs)
-    fill = meter.fill / meter.looks if meter.looks else None
+    fill = meter.fill / meter.fill_samples if meter.fill_samples else None
     elements = max(meter.elements.values(), default=0)
     return Stage(node, inputs, meter.busy, meter.processor, elements, meter.threads, fill)
 

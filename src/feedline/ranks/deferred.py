@@ -184,7 +184,7 @@ class Unstacked(Packed):
         return Unstacked(taken, len(offsets))
 
     def borrowed(self) -> Unstacked:
-        return Unstacked(self.rows.lent(), self.size)
+        return Unstacked(self.rows.borrowed(), self.size)
 
     def stacked(self) -> list[Unstacked]:
         return [self[index : index + 1] for index in range(len(self))]

@@ -22,7 +22,7 @@ from feedline.data.spec import (
     map_specs,
 )
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State, passed_over, places_of_losses
+from feedline.engine.cursor import Cursor, State, losses_by_index, report_skipped_loss
 from feedline.engine.node import Node, UnaryNode
 from feedline.engine.requirement import RANKS, WORKERS, Requirement
 from feedline.engine.traits import Traits
@@ -196,8 +196,8 @@ class _RankCursor(TaskCursor):
         if self._node.share_bytes is None and self._node.drops_only_the_last:
             self._position_ahead += self._input.skip(count)
         while self._position_ahead == self.position and (block := self._input.read_at_most(1)):
-            for loss in places_of_losses(block).values():
-                passed_over(loss)
+            for loss in losses_by_index(block).values():
+                report_skipped_loss(loss)
             self._shares_of(block)
         return self._position_ahead - self.position
 

@@ -13,7 +13,7 @@ class RankAndWorldSize(NamedTuple):
     world_size: int
 
 
-def running_place() -> RankAndWorldSize | None:
+def running_rank() -> RankAndWorldSize | None:
     """This process's rank and world size, if PyTorch or JAX has started a group."""
     if (group := _default_group()) is not None:
         return RankAndWorldSize(group.rank(), group.size())
@@ -34,9 +34,9 @@ def _default_group() -> Any:
     return module.group.WORLD if module is not None and is_running else None
 
 
-def place_of(rank: int | None, world_size: int | None) -> RankAndWorldSize:
+def rank_and_world_size(rank: int | None, world_size: int | None) -> RankAndWorldSize:
     """Check both values. A missing one comes from the group, the environment, or is 0 of 1."""
-    group = running_place() if rank is None or world_size is None else None
+    group = running_rank() if rank is None or world_size is None else None
     if world_size is None:
         world_size = group.world_size if group else _from_environment("world_size", 1)
     size = integer("world_size", world_size, 1)

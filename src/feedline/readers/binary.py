@@ -5,7 +5,7 @@ from typing import Any
 
 from feedline.base.arguments import integer, listed
 from feedline.dataset import Dataset
-from feedline.files.streams import Storage
+from feedline.files.streams import FileEncoding
 from feedline.formats.fixed_length import FixedLengthRecords, Sizes
 from feedline.formats.parser import MAX_RECORD_BYTES
 from feedline.formats.web_dataset import KEY, TarShards, WebDatasetSchema
@@ -42,7 +42,7 @@ class FixedLengthRecordDataset(Dataset):
             integer("footer_bytes", footer_bytes or 0, 0),
         )
         files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
-        storage = Storage.checked(compression_type)
+        storage = FileEncoding.checked(compression_type)
         super().__init__(FixedLengthRecords(*files, storage, sizes, name=name, seeks=True))
 
 
@@ -72,6 +72,6 @@ class WebDataset(Dataset):
         if (selected := listed("columns", columns)) is not None:
             selected = tuple(dict.fromkeys(key.lower() for key in selected if key != KEY))
         files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
-        storage, limit = Storage.checked(compression_type), record_limit(max_record_bytes)
+        storage, limit = FileEncoding.checked(compression_type), record_limit(max_record_bytes)
         extensions = WebDatasetSchema(files.sampled, storage, limit, selected)
         super().__init__(TarShards(*files, extensions, name=name))

@@ -13,7 +13,7 @@ from feedline.data.spec import TensorSpec
 from feedline.dataset import Dataset
 from feedline.engine.mode import builds_datasets
 from feedline.files.locations import File
-from feedline.files.streams import Storage
+from feedline.files.streams import FileEncoding
 from feedline.formats.arrow_files import declared_types
 from feedline.formats.json_lines import JsonLines, JsonSchema
 from feedline.formats.parquet import Parquet, ParquetSchema
@@ -75,7 +75,7 @@ class JsonLinesDataset(Dataset):
         encoding: str = "utf-8",
     ):
         files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
-        storage = Storage.checked(compression_type, encoding or "utf-8")
+        storage = FileEncoding.checked(compression_type, encoding or "utf-8")
         types = declared_types(column_types)
         schema = JsonSchema(files.sampled, _selected(columns), types, storage)
         super().__init__(JsonLines(*files, schema, name=name))

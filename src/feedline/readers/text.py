@@ -8,7 +8,7 @@ from feedline.base.errors import InvalidArgumentError
 from feedline.dataset import Dataset
 from feedline.engine.handle import node_of
 from feedline.engine.mode import recorded
-from feedline.files.streams import Storage
+from feedline.files.streams import FileEncoding
 from feedline.formats.csv.cells import CellType, default_types
 from feedline.formats.csv.layout import Dialect, checked_delimiter
 from feedline.formats.csv.reader import Csv, CsvSchema
@@ -47,7 +47,7 @@ class TextLineDataset(Dataset):
         *,
         encoding: str | None = "utf-8",
     ):
-        storage = Storage.checked(compression_type, encoding)
+        storage = FileEncoding.checked(compression_type, encoding)
         files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
         super().__init__(TextLines(*files, storage, name=name))
 
@@ -129,7 +129,7 @@ class CsvDataset(Dataset):
             header_assumed=header is None,
         )
         dialect = Dialect(
-            Storage.checked(compression_type, encoding or "utf-8"),
+            FileEncoding.checked(compression_type, encoding or "utf-8"),
             checked_delimiter(field_delim),
             quoted=bool(use_quote_delim),
             header=not as_tuple and column_names is None if header is None else bool(header),
@@ -193,7 +193,7 @@ def make_csv_dataset(
         na_value=na_value,
     )
     dialect = Dialect(
-        Storage.checked(compression_type, encoding or "utf-8"),
+        FileEncoding.checked(compression_type, encoding or "utf-8"),
         checked_delimiter(field_delim),
         quoted=bool(use_quote_delim),
         header=bool(header),

@@ -6,7 +6,7 @@ import numpy as np
 
 from feedline.engine.node import Node
 from feedline.engine.options import Options
-from feedline.leaks.placement import guarded
+from feedline.leaks.placement import with_order_checks
 from feedline.ops.elementwise.filter import Filter
 from feedline.ops.elementwise.map import Map
 from feedline.ops.ordering.selection import Shard, Skip
@@ -45,7 +45,7 @@ def plan_inner(plan: Node, options: Options) -> Node:
         return plan
     # Many inner datasets are open at once, so a thread for each would cost more than it gains.
     # They also have to stay in order, since the outer stage replays them.
-    plan = guarded(prepare(plan, options), options)
+    plan = with_order_checks(prepare(plan, options), options)
     return rewrite(plan, options.merge(Options(max_threads=1)), in_order=True)
 
 

@@ -23,7 +23,7 @@ class Meter:
     """Counts by the cursor method that gave them. One method may call another, so they overlap."""
     threads: int = 1
     fill: float = 0
-    looks: int = 0
+    fill_samples: int = 0
     """How many samples of the queue's ready fraction have been added to `fill`."""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -71,5 +71,5 @@ def note_queue(fill: float, threads: int) -> None:
     """Record what fraction of a stage's queue is ready as its consumer asks for more."""
     if (frame := _frame.get()) is not None:
         meter = frame.meter
-        meter.fill, meter.looks = meter.fill + min(fill, 1), meter.looks + 1
+        meter.fill, meter.fill_samples = meter.fill + min(fill, 1), meter.fill_samples + 1
         meter.threads = max(threads, meter.threads)

@@ -23,7 +23,7 @@ T = TypeVar("T")
 JOIN_TIMEOUT = 2.0
 """How many seconds closing waits for user code, which can't be interrupted, to return."""
 
-NAP = 0.1
+POLL_SECONDS = 0.1
 """The longest that a consumer waits at a time, in seconds.
 
 A wait misses a Ctrl-C that comes just as it starts, or that goes to another thread.
@@ -34,7 +34,7 @@ def wait_until(changed: threading.Condition, find: Callable[[], T | None]) -> T:
     """Wait on a condition whose lock is held, until `find` returns a true value."""
     found: T | None = None
     while not found:
-        found = waiting(changed.wait_for, find, NAP)
+        found = waiting(changed.wait_for, find, POLL_SECONDS)
     return found
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
-from feedline.base.reports import Reports
+from feedline.base.reports import WarningCollector
 from feedline.data.block import Block
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, RelayCursor, State
@@ -120,7 +120,10 @@ class _WritingCursor(RelayCursor):
         self._node, self._lookup, self._context, self._old = node, lookup, context, old
         self._seeds = [draw.seed for draw in context.draws.values()]
         self._folder = lookup.folder(context.draws)
-        self._watcher, self._reports = InputWatcher(lookup.identity.dependencies), Reports()
+        self._watcher, self._reports = (
+            InputWatcher(lookup.identity.dependencies),
+            WarningCollector(),
+        )
         self._writer: StoreWriter | None = StoreWriter(self._folder, node.spec, node.codec)
         self._unwritten: list[Block] = []
         """Blocks are held back while the `old` cache may still turn out to hold them."""
@@ -162,7 +165,7 @@ class _WritingCursor(RelayCursor):
         except BaseException:
             self._release()  # The input may seem to have ended when it is asked again.
             raise
-        return None if block is None else block.lent()
+        return None if block is None else block.borrowed()
 
     def _keep(self, writer: StoreWriter, block: Block | None) -> None:
         self._unwritten += [] if block is None else [block]

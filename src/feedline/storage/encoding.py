@@ -84,7 +84,7 @@ def encode(block: Block, spec: Spec) -> Iterator[EncodedRows]:
         return
 
     groups = defaultdict(list)
-    for row, element in enumerate(block.lent().elements()):
+    for row, element in enumerate(block.borrowed().elements()):
         leaves, structure = _flatten(element)
         layout = _layout(structure, list(map(_spec_of, leaves)), declared)
         groups[layout].append((row, *leaves))

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError, NotFoundError
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Rows, raising
+from feedline.data.block import Block, Columns, Rows, raise_failures
 from feedline.data.elements import Array
 from feedline.data.spec import Spec
 from feedline.engine.capabilities import Gatherer
@@ -46,7 +46,7 @@ def save(blocks: Iterable[Block], spec: Spec, folder: Path, codec: str | None, k
     """Write the blocks to a folder. If `keyed`, they hold pairs of shard number and element."""
     shards = [np.empty(0, np.int64)]
     with contextlib.closing(StoreWriter(folder, spec, codec)) as writer:
-        for block in raising(blocks):
+        for block in raise_failures(blocks):
             if keyed:
                 numbers, block = _unkeyed(block)
                 shards.append(numbers)

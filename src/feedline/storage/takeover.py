@@ -51,7 +51,7 @@ class UnkeyedCache:
     def matches(self, block: Block, start: int) -> bool:
         if start + len(block) > len(self.store):
             return False
-        ours = block[:_MAX_COMPARED].lent()
+        ours = block[:_MAX_COMPARED].borrowed()
         theirs = self.store.between(start, start + len(ours))
         if theirs.failures():
             return False

@@ -47,7 +47,7 @@ class StoreWriter:
     def add(self, block: Block) -> None:
         """Queue a block for writing. It must not change until the next `commit` or `close`."""
         if is_sampled := (self._spec is UNKNOWN_SPEC and self._sampled is UNKNOWN_SPEC):
-            self._sampled = spec_from_sample(next(iter(block[:1].lent().elements())))
+            self._sampled = spec_from_sample(next(iter(block[:1].borrowed().elements())))
         self._pending.append(block)
         self._pending_bytes += block.nbytes + _BLOCK_OVERHEAD
         if is_sampled or self._pending_bytes >= _BATCH_BYTES:

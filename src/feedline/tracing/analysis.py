@@ -207,8 +207,8 @@ class Analysis:
             return outcome
         rewritten = Sandbox(self._function, rewrite=True)
         attempts = [
-            (rewritten, ProgramBuilder(regular=regular, thorough=True, merges=True)),
-            (rewritten, ProgramBuilder(regular=regular, thorough=True)),
+            (rewritten, ProgramBuilder(regular=regular, rewritten=True, merges=True)),
+            (rewritten, ProgramBuilder(regular=regular, rewritten=True)),
         ]
         if outcome.reason == TOO_MANY_PATHS:
             attempts.append((self._sandbox, ProgramBuilder(regular=regular)))

@@ -72,7 +72,7 @@ def inlined(program: Program, element: Any) -> Any:
             new[own] = retyped(leaf._value, own.type)
     region = replaced(program, new, current())
     for step in region.steps:
-        current().way.add(step)
+        current().path.add(step)
     return program.structure.build(x if x is None else wrap(as_value(x)) for x in region.outputs)
 
 

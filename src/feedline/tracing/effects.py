@@ -32,10 +32,10 @@ from feedline.tracing.inspection.bytecode import (
 from feedline.tracing.inspection.call_frames import (
     UNKNOWN,
     Arguments,
+    Candidates,
     Closure,
     NewObject,
     Option,
-    Options,
     derived,
 )
 from feedline.tracing.inspection.findings import Effect, Finding, most_severe
@@ -97,7 +97,7 @@ class Effects(AbstractInterpreter):
         counted = (found for seed, found in self._seeds if seed.origins & self._written)
         return most_severe(self._finding, *unseeded, *counted)
 
-    def call_other(self, callee: Option, arguments: Arguments) -> Options | None:
+    def call_other(self, callee: Option, arguments: Arguments) -> Candidates | None:
         value, name = callee.value, callee.label.rpartition(".")[2]
         if type(value) is _Generator:
             return self._call_generator(callee, name, arguments)
@@ -141,7 +141,7 @@ class Effects(AbstractInterpreter):
                 if kind is Closure or inherited(class_of(value), "__call__") is not MISSING:
                     self.escape(self.call([option], Arguments(others=[UNKNOWN])))
 
-    def touch(self, owner: Option, method: str) -> Options | None:
+    def touch(self, owner: Option, method: str) -> Candidates | None:
         value, label = owner.value, f"{owner.label}.{method}".rstrip(".")
         if value is MISSING or type(value) in (_Generator, *CONSTANTS):
             made = value if type(value) is _Generator else MISSING
@@ -174,14 +174,14 @@ class Effects(AbstractInterpreter):
             verb = "assigns to" if is_variable else "changes"
             self._find(Effect.WRITES, f"it {verb} {target.label}")
 
-    def assign(self, address: Address, options: Options) -> None:
+    def assign(self, address: Address, options: Candidates) -> None:
         # A generator that is created on first use and stored keeps its state between calls.
         is_kept = address in self._written and not self.is_certain
         if is_kept and any(type(option.value) is _Generator for option in options):
             self._draw(self.changed[address] + f".{address[1]}" * self._is_at("STORE_ATTR"))
         super().assign(address, options)
 
-    def _call_function(self, callee: Option, arguments: Arguments) -> Options | None:
+    def _call_function(self, callee: Option, arguments: Arguments) -> Candidates | None:
         function = callee.value
         file = function.__code__.co_filename
         if is_own_file(file):
@@ -199,7 +199,7 @@ class Effects(AbstractInterpreter):
             return self._call_torch_module(arguments)
         return self._call_wrapped(callee, arguments)
 
-    def _call_object(self, callee: Option, arguments: Arguments) -> Options | None:
+    def _call_object(self, callee: Option, arguments: Arguments) -> Candidates | None:
         """A call of a class, of a function that is written in C, or of any other object."""
         value, given = callee.value, arguments.positional
         if id(value) in _INSPECTING:
@@ -236,14 +236,14 @@ class Effects(AbstractInterpreter):
         is_reader = id(value) in _READING or library.stand_in(value) is not None
         return self._call_wrapped(callee, arguments, may_change=not is_reader)
 
-    def _call_own_record(self, callee: Option, arguments: Arguments) -> Options | None:
+    def _call_own_record(self, callee: Option, arguments: Arguments) -> Candidates | None:
         """feedline's callable records, such as a `Wrapper`, call the functions that they hold."""
         if not _is_ours(class_of(callee.value)):
             return None
         self.escape(self._parts_of(callee))
         return self._call_opaque(arguments, may_change=False)
 
-    def _call_torch_module(self, arguments: Arguments) -> Options:
+    def _call_torch_module(self, arguments: Arguments) -> Candidates:
         """A model in evaluation mode draws nothing, whatever its code does for training."""
         modules, *rest = arguments.positional
         given = Arguments(rest, arguments.keywords, arguments.others)
@@ -258,7 +258,7 @@ class Effects(AbstractInterpreter):
 
     def _call_wrapped(
         self, callee: Option, arguments: Arguments, *, may_change: bool = True
-    ) -> Options:
+    ) -> Candidates:
         """Call a function that is not followed. If it wraps another function, follow that one."""
         if (wrapped := attribute(callee.value, "__wrapped__")) is not MISSING:
             return derived(self.call([callee._replace(value=wrapped)], arguments))
@@ -270,11 +270,11 @@ class Effects(AbstractInterpreter):
             self.escape(options, may_change=True)
         return self._call_opaque(arguments, may_change=may_change)
 
-    def _call_opaque(self, arguments: Arguments, *, may_change: bool = True) -> Options:
+    def _call_opaque(self, arguments: Arguments, *, may_change: bool = True) -> Candidates:
         self.escape(arguments, may_change=may_change)
         return derived([*arguments, *(x for one in arguments for x in _contents(one))])
 
-    def _make_generator(self, callee: Option, arguments: Arguments) -> Options:
+    def _make_generator(self, callee: Option, arguments: Arguments) -> Candidates:
         self.escape(arguments)
         # PyTorch gives each new generator the same seed.
         is_torch = known.short_name(callee.value) == "torch.Generator"
@@ -285,7 +285,7 @@ class Effects(AbstractInterpreter):
             self._seed(generator, callee.label, arguments, is_seeded)
         return [Option(generator, callee.label)]
 
-    def _call_generator(self, callee: Option, method: str, arguments: Arguments) -> Options:
+    def _call_generator(self, callee: Option, method: str, arguments: Arguments) -> Candidates:
         if method in ("seed", "manual_seed"):
             self._seed(callee.value, callee.label, arguments, _is_given(list(arguments)))
         results = self._call_opaque(arguments)
@@ -304,7 +304,7 @@ class Effects(AbstractInterpreter):
             if state := next((state for state in states if state and state.draws), None):
                 self._find(Effect.DRAWS, f"it reads {dataset.label}, in which {state.reason}")
 
-    def _parts_of(self, option: Option) -> Options:
+    def _parts_of(self, option: Option) -> Candidates:
         """The objects that unknown code could reach by iterating over or indexing this object."""
         value, kind = option.value, type(option.value)
         parts: list[Any] = []
@@ -364,15 +364,15 @@ class Effects(AbstractInterpreter):
         self._finding = most_severe(self._finding, finding)
 
 
-def _contents(option: Option) -> Options:
+def _contents(option: Option) -> Candidates:
     return [option._replace(value=item) for item in known.contents_of(option.value)]
 
 
-def _texts(arguments: Arguments) -> Options:
+def _texts(arguments: Arguments) -> Candidates:
     return [option for option in arguments if type(option.value) is str]
 
 
-def _is_given(seed: Options | None) -> bool:
+def _is_given(seed: Candidates | None) -> bool:
     return bool(seed) and not any(option.value is None for option in seed or ())
 
 

@@ -69,7 +69,7 @@ def trace(
     declared = dict(zip(inputs, nest.flatten(spec)[0], strict=True))
     structure = paths.results[0].structure
     return Program(
-        steps=tuple(builder.way.segments[0]),
+        steps=tuple(builder.path.segments[0]),
         outputs=tuple(outputs),
         input_spec=spec,
         inputs=inputs,
@@ -102,7 +102,7 @@ def explaining(builder: ProgramBuilder, function: Any = None) -> Iterator[None]:
     except Exception as error:
         raise UntraceableError(_reason(error, function)) from error
     finally:
-        builder.way.refusal = None
+        builder.path.refusal = None
 
 
 def _run(

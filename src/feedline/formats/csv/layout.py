@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from feedline.base.errors import Error, InvalidArgumentError
 from feedline.files.locations import File
-from feedline.files.streams import Storage
+from feedline.files.streams import FileEncoding
 from feedline.formats.parser import RecordStart
 from feedline.formats.records import Records, read_records, record_ends, split_cells
 from feedline.formats.text_lines import undecodable
@@ -43,7 +43,7 @@ class CsvLayout:
 class Dialect:
     """How the user says that the files are written."""
 
-    storage: Storage
+    storage: FileEncoding
     delimiter: bytes | None
     """`None` to recognise it in each file."""
     quoted: bool

@@ -13,7 +13,7 @@ from feedline.data.arrow_strings import is_utf8
 from feedline.data.spec import dtype_name
 from feedline.data.text import Text
 from feedline.files.locations import File, find_files
-from feedline.files.streams import Storage
+from feedline.files.streams import FileEncoding
 from feedline.formats.inference import INFERENCE_BYTES
 from feedline.formats.parser import MAX_RECORD_BYTES
 from feedline.formats.tf_record import FrameParser
@@ -48,14 +48,14 @@ def infer_features(path: Any, *, compression_type: str | None = None) -> dict[st
     >>> fl.io.infer_features(folder / "a.tfrecord")
     {'ids': FixedLenFeature(shape=(2,), dtype=dtype('int64'), default_value=None)}
     """
-    return survey(find_files(path), Storage.checked(compression_type)).features()
+    return infer_schema(find_files(path), FileEncoding.checked(compression_type)).features()
 
 
 def infer_sequence_features(
     path: Any, *, compression_type: str | None = None
 ) -> dict[str, Feature]:
     """As `infer_features`, for the feature lists of SequenceExamples."""
-    return survey(find_files(path), Storage.checked(compression_type)).feature_lists()
+    return infer_schema(find_files(path), FileEncoding.checked(compression_type)).feature_lists()
 
 
 @dataclass
@@ -79,7 +79,7 @@ class FeatureSummary:
         return fixed((count,) if count > 1 else (), dtype)
 
 
-class Survey:
+class InferredSchema:
     """The inferred schema: a summary of each feature (`context`) and feature list (`lists`)."""
 
     def __init__(self) -> None:
@@ -109,9 +109,11 @@ class Survey:
         self.records += len(examples)
 
 
-def survey(files: Iterable[File], storage: Storage, budget: float = INFERENCE_BYTES) -> Survey:
+def infer_schema(
+    files: Iterable[File], storage: FileEncoding, budget: float = INFERENCE_BYTES
+) -> InferredSchema:
     """Infer a schema from about `budget` bytes. Damage is an error only before any record."""
-    found = Survey()
+    found = InferredSchema()
     for file in files:
         try:
             with contextlib.closing(_payloads(file, storage)) as blocks:
@@ -127,7 +129,7 @@ def survey(files: Iterable[File], storage: Storage, budget: float = INFERENCE_BY
     return found
 
 
-def _payloads(file: File, storage: Storage) -> Generator[Any]:
+def _payloads(file: File, storage: FileEncoding) -> Generator[Any]:
     parser = FrameParser(file, storage, MAX_RECORD_BYTES)
     with contextlib.closing(parser.records(None, _CHUNK_BYTES)) as chunks:
         yield from (payloads for chunk in chunks if len(payloads := chunk.items.drop_null()))

@@ -45,7 +45,7 @@ def serialize_example(features: Mapping[str, Any]) -> bytes:
     if not features:
         return b"\n\0"
     names = tuple(sorted(features))
-    record: bytes = writer_of(names)(*(features[name] for name in names))
+    record: bytes = serializer_for(names)(*(features[name] for name in names))
     return record
 
 
@@ -85,7 +85,7 @@ class _Serialize(ColumnOperation):
         return Text(from_buffers(data[splits[0] :].copy(), splits - splits[0], bytes), bytes)
 
 
-writer_of = functools.lru_cache(64)(_Serialize)
+serializer_for = functools.lru_cache(64)(_Serialize)
 """The cached operation that serializes one leaf for each of the given sorted names."""
 
 

@@ -74,7 +74,7 @@ class Buckets(UnaryNode):
         """Pad every window in one go, or return `None` if that fast path does not apply."""
         if not isinstance(self._batch, _PaddedBucketBatch) or self._pads_to_boundary:
             return None
-        return self._batch.each_to_its_width(windows.compact(), splits_of(windows.lengths))
+        return self._batch.pad_each_to_longest(windows.compact(), splits_of(windows.lengths))
 
     def batch(self, bucket: int, window: Block, position: int) -> Block:
         batch = self._batch

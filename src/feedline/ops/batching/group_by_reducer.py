@@ -16,7 +16,7 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, ElementCursor, State
 from feedline.engine.node import UnaryNode
 from feedline.engine.traits import Traits
-from feedline.ops.calling.user_function import state_of
+from feedline.ops.calling.user_function import external_state_of
 from feedline.ops.elementwise import keyed
 
 
@@ -59,7 +59,7 @@ class GroupByReducer(UnaryNode):
         return f"{self.kind}({name_of(self.reducer.reduce_func)})"
 
     def external_state(self) -> ExternalState | None:
-        states = (state_of(function, None) for function in vars(self.reducer).values())
+        states = (external_state_of(function, None) for function in vars(self.reducer).values())
         return next(filter(None, states), None)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:

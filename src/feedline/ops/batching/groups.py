@@ -35,7 +35,7 @@ from feedline.engine.handle import as_dataset
 from feedline.engine.node import UnaryNode
 from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
-from feedline.ops.calling.user_function import state_of
+from feedline.ops.calling.user_function import external_state_of
 from feedline.ops.elementwise import keyed
 from feedline.ops.elementwise.keyed import KeyedRun
 from feedline.ops.sources.window_source import Windows, WindowSource
@@ -87,7 +87,7 @@ class Groups(UnaryNode):
         return {"window_size": sizes, "drop_remainder": self.drop_remainder}
 
     def external_state(self) -> ExternalState | None:
-        return state_of(self.sizes, Effect.WRITES) if callable(self.sizes) else None
+        return external_state_of(self.sizes, Effect.WRITES) if callable(self.sizes) else None
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         progress = _GroupsProgress(self, context, state)

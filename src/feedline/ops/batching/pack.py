@@ -90,7 +90,7 @@ class _PackCursor(ReplayingCursor):
         return next(self._blocks, None)
 
     def _first_fit(self) -> Iterator[Block]:
-        from feedline.kernels.first_fit import place
+        from feedline.kernels.first_fit import first_fit
 
         filled = np.zeros(self._node.open_rows, np.int64)
         held: list[tuple[Columns, Array, Array]] = []
@@ -101,7 +101,9 @@ class _PackCursor(ReplayingCursor):
             done, splits = 0, splits_of(run.lengths)
             places = np.empty(len(run.lengths), np.int64)
             while True:
-                stop = done + place(run.lengths[done:], filled, self._node.length, places[done:])
+                stop = done + first_fit(
+                    run.lengths[done:], filled, self._node.length, places[done:]
+                )
                 tokens = run.tokens[splits[done] : splits[stop]]
                 held.append((tokens, places[done:stop], run.lengths[done:stop]))
                 if (done := stop) == len(places):

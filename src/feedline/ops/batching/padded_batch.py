@@ -62,9 +62,9 @@ class PaddedBatch(Batch):
 
     def assemble(self, block: Block, size: int, first: int) -> Block:
         splits = np.arange(0, len(block) + 1, size)
-        return self.each_to_its_width(block, splits) or super().assemble(block, size, first)
+        return self.pad_each_to_longest(block, splits) or super().assemble(block, size, first)
 
-    def each_to_its_width(self, block: Block, splits: Array) -> Block | None:
+    def pad_each_to_longest(self, block: Block, splits: Array) -> Block | None:
         """Pad all the batches between `splits` at once, each to its own longest row.
 
         A fast path for leaves that vary along their first axis alone. Returns `None` for any

@@ -35,7 +35,7 @@ class Caller:
         self._node = node
         self.context = context
         self._analysis = node.analysis
-        self._stream = context.stream(node.randomness)
+        self._stream = context.draw_keys(node.randomness)
         self.evaluator = _fusing(node.analysis.evaluator, context)
         self.cancelled = False
         self.traces = node.analysis.evaluator is not None

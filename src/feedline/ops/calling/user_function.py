@@ -23,7 +23,7 @@ from feedline.tracing.effects import Effects
 from feedline.tracing.inspection.findings import Effect
 
 
-def state_of(
+def external_state_of(
     function: Callable[..., Any], decides_order: Effect | None, argument_count: int | None = None
 ) -> ExternalState | None:
     """The external state that an untraced function keeps, or `None` if it keeps none.

@@ -21,7 +21,7 @@ from feedline.engine.traits import Traits
 _CHOICES_AT_ONCE = 8192
 
 
-def draw_by(weights: Any, number: Any) -> Any:
+def weighted_index(weights: Any, number: Any) -> Any:
     """Turn a random integer below 2**32 into an index, with probabilities in ratio to `weights`."""
     totals = np.cumsum(weights * np.float64(1))
     return (totals[:-1] / totals[-1] <= number / 2**32).sum()

@@ -51,7 +51,7 @@ class Interleave(AnalysedNode, Interleaving):
         default=None, kw_only=True, compare=False
     )
     """Set if a later stage needs a repeatable order. Returns an inner dataset with checks added."""
-    minds_copies: bool = field(default=False, kw_only=True, compare=False)
+    refuses_copies: bool = field(default=False, kw_only=True, compare=False)
     """Whether `check` refuses an inner dataset that gives a row twice."""
 
     @classmethod
@@ -100,7 +100,7 @@ class Interleave(AnalysedNode, Interleaving):
         if not self.pure or self.reads_files or self.is_remote:
             return False
         assert self.analysis.evaluator is not None
-        needs_check = self.minds_copies and repeats(self.analysis.evaluator.program.spec)
+        needs_check = self.refuses_copies and repeats(self.analysis.evaluator.program.spec)
         return self.block_length <= MAX_BLOCK_LENGTH and not needs_check
 
     def random_use(self) -> RandomUse | None:
@@ -124,7 +124,7 @@ class Interleave(AnalysedNode, Interleaving):
         return plan.open(context, *ON_WORKER.start_for(position, state)).advance_to(position)
 
     def _inner(self, context: Context, element: Element) -> tuple[Node, Context] | Failure:
-        counter = DrawCounter(context.stream(self.randomness))
+        counter = DrawCounter(context.draw_keys(self.randomness))
         token = current_counter.set(counter)
         try:
             with building_within_a_pass(is_seeded=self.randomness.chosen):

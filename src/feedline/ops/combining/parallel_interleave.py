@@ -15,7 +15,7 @@ from feedline.ops.combining.interleave import CycleSlot, CycleState, InterleaveC
 from feedline.runtime.lookahead import width_of
 from feedline.runtime.prefetcher import Prefetcher
 from feedline.runtime.statistics import note_queue, waiting
-from feedline.runtime.threads import NAP
+from feedline.runtime.threads import POLL_SECONDS
 from feedline.runtime.tuning import TaskSizer
 
 
@@ -133,7 +133,7 @@ class UnorderedCursor(ParallelCursor):
                     self._slots[self._turn] = None
                     self._changed.set()
             if any(self._slots):
-                waiting(self._changed.wait, NAP)
+                waiting(self._changed.wait, POLL_SECONDS)
         return None
 
 

@@ -13,7 +13,7 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node
 from feedline.engine.replay import ReplayedInput
-from feedline.engine.traits import Traits
+from feedline.engine.traits import FILTER
 from feedline.ops.calling.callers import DROPPED, KEPT, Caller
 from feedline.ops.calling.function_cursor import FunctionCursor
 from feedline.ops.calling.user_function import FunctionNode
@@ -58,14 +58,7 @@ class PredicateNode(FunctionNode):
 
 class Filter(PredicateNode):
     kind = "filter"
-    traits = Traits(
-        reads="values",
-        order="kept",
-        count="by_value",
-        rows="same",
-        copies=False,
-        whole_stream=False,
-    )
+    traits = FILTER
 
     @property
     def conversion(self) -> Callable[[Any], Element]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidTypeError
 from feedline.base.warmup import count_and_check
-from feedline.compiling.recurrence import Pace, Recurrence, may_compile_loops
+from feedline.compiling.recurrence import Backoff, Recurrence, may_compile_loops
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Item, Rows
 from feedline.data.elements import Element, preview, to_element
@@ -109,7 +109,7 @@ class Scanner:
     def __init__(self, node: Scan, context: Context, carried: Element):
         assert isinstance(node.analysis, _ScanAnalysis)
         self._node, self._analysis = node, node.analysis
-        self._stream = context.stream(node.randomness)
+        self._stream = context.draw_keys(node.randomness)
         self._compiles = context.options.optimize is not False
         self.carried = to_element(carried)  # A copy, since the function may change it in place.
 
@@ -138,8 +138,8 @@ class Scanner:
         return can and count_and_check(work, _STEPS_PER_CALL * calls)
 
     @property
-    def most_rows(self) -> int:
-        return self._analysis.recurrence.most_rows if self._analysis.recurrence else 0
+    def max_rows(self) -> int:
+        return self._analysis.recurrence.max_rows if self._analysis.recurrence else 0
 
     def on_block(self, block: Block, position: int) -> Block | None:
         """The results for as many leading rows as the compiled loop can take, or `None`."""
@@ -195,7 +195,7 @@ class _BlockScanCursor(_ScanCursor):
     def __init__(self, node: Scan, scanner: Scanner, source: Cursor):
         super().__init__(source, position=source.position, pure=True)
         self._start(node, scanner, source)
-        self._pace = Pace(_LANDMARK_EVERY * 4)
+        self._pace = Backoff(_LANDMARK_EVERY * 4)
         self._unscanned: Block | None = None
         """The rest of the last block that was read."""
         self._pause = 0
@@ -209,7 +209,7 @@ class _BlockScanCursor(_ScanCursor):
         count = min(len(block), _MAX_PIECE, max(wanted, start, _LANDMARK_EVERY))
         results = None
         if self._pause <= 0 and self._scanner.is_compiled(count):
-            span = block[: min(self._pace.span, self._scanner.most_rows)]
+            span = block[: min(self._pace.span, self._scanner.max_rows)]
             results = self._scanner.on_block(span, start)
             if results is not None and len(results) == len(span):
                 self._pace.went_on(len(span))

@@ -18,8 +18,8 @@ from feedline.engine.cursor import (
     RelayCursor,
     State,
     fields_of,
-    passed_over,
-    places_of_losses,
+    losses_by_index,
+    report_skipped_loss,
 )
 from feedline.engine.index_maps import IndexMap, Skipping, Taking
 from feedline.engine.node import UnaryNode
@@ -186,7 +186,7 @@ class _StrideCursor(Cursor):
         block = self._input.read_ready() if self.pure else self._input.read_at_most(1)
         if block is None:
             return None
-        if not (extras := [index for index in places_of_losses(block) if index % self._step]):
+        if not (extras := [index for index in losses_by_index(block) if index % self._step]):
             return block[:: self._step]
         kept = sorted([*range(0, len(block), self._step), *extras])
         self._anchors += [(self.position + kept.index(x) + 1, start + x + 1) for x in extras]
@@ -197,7 +197,7 @@ class _StrideCursor(Cursor):
         loss = source.skip_to_loss(self._consumed(self.position + count) - source.position)
         skipped = self._members_before(source.position) - before
         if loss is not None:
-            passed_over(loss)
+            report_skipped_loss(loss)
             if self._members_before(source.position - 1) == before + skipped:  # It was in a gap.
                 skipped += 1
                 self._anchors.append((self.position + skipped, source.position))

@@ -14,7 +14,7 @@ from feedline.data.hashing import Bijection, fold, random_below
 from feedline.data.spec import INFINITE_CARDINALITY, Spec, TensorSpec
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State, places_of_losses
+from feedline.engine.cursor import Cursor, State, losses_by_index
 from feedline.engine.node import Node, UnaryNode
 from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.requirement import SPLIT
@@ -140,7 +140,7 @@ class _SplitCursor(ReplayingCursor):
             if (block := source.read_ready(wanted)) is None:
                 break
             members = self._part.members(start, source.position)
-            if losses := places_of_losses(block):  # Lost data concerns every part.
+            if losses := losses_by_index(block):  # Lost data concerns every part.
                 members = np.union1d(members, list(losses))
             if len(members):
                 return block.take(members)

@@ -12,7 +12,7 @@ from dataclasses import field
 from typing import Any, NamedTuple
 
 from feedline.base.errors import DataWarning, warn
-from feedline.base.reports import Reports, record
+from feedline.base.reports import WarningCollector, record
 from feedline.data.block import Block, Rows, concatenate
 from feedline.data.elements import Array
 from feedline.engine.capabilities import Gatherer
@@ -64,7 +64,7 @@ class Cache(UnaryNode, IndexedOnRequest):
             with lock:
                 block = whole()
             # If the input ended early, its last element is the failure that ended it.
-            return block.take(indices.clip(max=len(block) - 1)).lent()
+            return block.take(indices.clip(max=len(block) - 1)).borrowed()
 
         return gather
 
@@ -85,7 +85,7 @@ class Cache(UnaryNode, IndexedOnRequest):
             if contents.report:
                 repeat_report(self, contents.report, "build the dataset again")
             return _ReplayCursor(contents.blocks).advance_to(position)
-        with (reports := Reports()):
+        with (reports := WarningCollector()):
             source = self.input.open(dataclasses.replace(context, draws=draws, path=()))
         return _FillCursor(source, self.store, seeds, reports).advance_to(position)
 
@@ -103,7 +103,9 @@ def repeat_report(stage: UnaryNode, report: str, remedy: str) -> None:
 class _FillCursor(Cursor):
     """Hands on the input's blocks, and stores them if the pass ends with no failure."""
 
-    def __init__(self, source: Cursor, store: _Store, seeds: tuple[int, ...], reports: Reports):
+    def __init__(
+        self, source: Cursor, store: _Store, seeds: tuple[int, ...], reports: WarningCollector
+    ):
         super().__init__(source, position=0, pure=source.pure)
         self._input = source
         self._store = store
@@ -126,7 +128,7 @@ class _FillCursor(Cursor):
             return None
         blocks.append(block)
         self._blocks = blocks
-        return block.lent()
+        return block.borrowed()
 
     def _release(self) -> None:
         self._blocks = None
@@ -139,7 +141,7 @@ class _ReplayCursor(Cursor):
 
     def _produce(self, wanted: int) -> Block | None:
         block = next(self._blocks, None)
-        return None if block is None else block.lent()
+        return None if block is None else block.borrowed()
 
 
 def _merged(blocks: list[Block]) -> Iterator[Block]:

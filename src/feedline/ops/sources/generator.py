@@ -29,7 +29,7 @@ from feedline.engine.cursor import Cursor, ElementCursor, State, fields_of
 from feedline.engine.node import Node
 from feedline.engine.spot_checks import is_checked
 from feedline.engine.traits import STREAMED_SOURCE
-from feedline.ops.calling.user_function import state_of
+from feedline.ops.calling.user_function import external_state_of
 from feedline.tracing.inspection.findings import Effect
 
 _CHECKED_ELEMENTS = 4
@@ -53,7 +53,7 @@ class FromGenerator(Node):
         return f"from_generator({name_of(self.factory)})"
 
     def external_state(self) -> ExternalState | None:
-        return state_of(self.factory, Effect.DRAWS)
+        return external_state_of(self.factory, Effect.DRAWS)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _GeneratorCursor(self, context, state).advance_to(position)

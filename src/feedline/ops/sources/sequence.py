@@ -13,7 +13,7 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, ElementCursor, State
 from feedline.engine.node import Node
 from feedline.engine.traits import SOURCE
-from feedline.ops.calling.user_function import state_of
+from feedline.ops.calling.user_function import external_state_of
 
 
 class FromSequence(Node):
@@ -36,7 +36,7 @@ class FromSequence(Node):
         return {"length": self.length}
 
     def external_state(self) -> ExternalState | None:
-        state = state_of(self.sequence.__getitem__, None)
+        state = external_state_of(self.sequence.__getitem__, None)
         return state if state is not None and state.draws else None
 
     def fetch(self, index: int) -> Element:

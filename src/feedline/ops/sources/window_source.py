@@ -37,10 +37,10 @@ class WindowSource(IndexedSource):
         return len(self.block)
 
     def between(self, start: int, stop: int) -> Block:
-        return self.block[start:stop].lent()
+        return self.block[start:stop].borrowed()
 
     def gatherer(self, context: Context) -> Gatherer:
-        return lambda indices: self.block.take(indices).lent()
+        return lambda indices: self.block.take(indices).borrowed()
 
 
 class Windows(Packed):
@@ -96,6 +96,6 @@ class Windows(Packed):
     def compact(self) -> Block:
         """The elements of all the windows, one window after another."""
         if self.stride == 1 and np.array_equal(self.starts, splits_of(self.lengths)[:-1]):
-            return self.block[: int(self.lengths.sum())].lent()
+            return self.block[: int(self.lengths.sum())].borrowed()
         offsets = ranges(0, self.lengths) * self.stride
         return self.block.take(np.repeat(self.starts, self.lengths) + offsets)

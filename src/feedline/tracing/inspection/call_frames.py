@@ -27,7 +27,7 @@ class Option(NamedTuple):
     """False if the expression may instead give a copy, a part or a container of the object."""
 
 
-Options = list[Option]
+Candidates = list[Option]
 UNKNOWN = Option(MISSING)
 
 
@@ -44,19 +44,19 @@ class Instance(NewObject):
 class Closure(NewObject):
     code: types.CodeType
     outer: Frame
-    defaults: Options
+    defaults: Candidates
 
 
 @dataclass(eq=False)
 class Arguments(NewObject):
     """A call's arguments. Also stands for the `*args` and `**kwargs` that a function forwards."""
 
-    positional: list[Options] = field(default_factory=list)
-    keywords: dict[str, Options] = field(default_factory=dict)
-    others: Options = field(default_factory=list)
+    positional: list[Candidates] = field(default_factory=list)
+    keywords: dict[str, Candidates] = field(default_factory=dict)
+    others: Candidates = field(default_factory=list)
     """What any further argument may be. It is empty if there can be none."""
 
-    def after(self, *first: Options) -> Arguments:
+    def after(self, *first: Candidates) -> Arguments:
         return Arguments([*first, *self.positional], self.keywords, self.others)
 
     def __iter__(self) -> Iterator[Option]:
@@ -64,12 +64,12 @@ class Arguments(NewObject):
             yield from options
 
 
-def distinct(options: Iterable[Option]) -> Options:
+def distinct(options: Iterable[Option]) -> Candidates:
     kept = {(id(x.value), x.is_exact, x.origins): x for x in reversed(list(options))}
     return list(reversed(kept.values()))[:_MAX_OPTIONS]
 
 
-def derived(options: Iterable[Option]) -> Options:
+def derived(options: Iterable[Option]) -> Candidates:
     """The result of an unknown computation on some objects, which may contain any of them."""
     options = list(options)
     origins = frozenset[Address]().union(*(option.origins for option in options))
@@ -83,15 +83,15 @@ class Frame:
     def __init__(self, code: types.CodeType, function: Any, outer: Frame | None = None):
         self.code, self.function, self.outer = code, function, outer
         self.steps = expressions(code)
-        self.values: dict[Expression, Options] = {}
-        self.results: Options = []
-        self._stores: dict[str, list[tuple[set[Guard], Options]]] = collections.defaultdict(list)
+        self.values: dict[Expression, Candidates] = {}
+        self.results: Candidates = []
+        self._stores: dict[str, list[tuple[set[Guard], Candidates]]] = collections.defaultdict(list)
         stores = [step for step in self.steps if step.name in ("STORE_FAST", "STORE_DEREF")]
         catches = any(step.name == "PUSH_EXC_INFO" for step in self.steps)
         self._unordered = {x.argument for x in stores if x.is_in_loop or catches}
         """The variables whose assignments may run in another order than they are written in."""
 
-    def bind(self, arguments: Arguments, defaults: dict[str, Options]) -> list[Options]:
+    def bind(self, arguments: Arguments, defaults: dict[str, Candidates]) -> list[Candidates]:
         """Bind the parameters to the arguments, and return the candidates of every argument."""
         code, keywords = self.code, dict(arguments.keywords)
         named = code.co_argcount + code.co_kwonlyargcount
@@ -108,10 +108,10 @@ class Frame:
             self._stores[name].append((set(), options))
         return [*values[:named], *surplus, *keywords.values(), arguments.others]
 
-    def store(self, step: Expression, options: Options) -> None:
+    def store(self, step: Expression, options: Candidates) -> None:
         self._stores[step.argument].append((self.open_guards(step), options))
 
-    def load(self, step: Expression) -> Options:
+    def load(self, step: Expression) -> Candidates:
         """What a variable may hold: its assignments, back to the last one that is sure to run."""
         is_cell = step.name == "LOAD_DEREF"  # A closure may read or assign it at any time.
         found = [UNKNOWN] * (is_cell or step.argument in self._unordered)

@@ -31,12 +31,12 @@ from feedline.tracing.inspection.attributes import (
 from feedline.tracing.inspection.call_frames import (
     UNKNOWN,
     Arguments,
+    Candidates,
     Closure,
     Frame,
     Instance,
     NewObject,
     Option,
-    Options,
     derived,
     distinct,
 )
@@ -67,13 +67,13 @@ class AbstractInterpreter(ABC):
         """The expression that is being followed, in the last of `frames`."""
         self.is_certain = True
         """Whether that expression is evaluated in every call."""
-        self._assigned: dict[Address, Options] = {}
-        self._results: dict[Any, Options] = {}
+        self._assigned: dict[Address, Candidates] = {}
+        self._results: dict[Any, Candidates] = {}
         self._calls: collections.Counter[types.CodeType] = collections.Counter()
         self._kept: list[Any] = []  # Keeps objects alive, so that no `id` in a key is reused.
 
     @abstractmethod
-    def call_other(self, callee: Option, arguments: Arguments) -> Options | None:
+    def call_other(self, callee: Option, arguments: Arguments) -> Candidates | None:
         """The results of a call, or `None` to have the callee's own code followed."""
 
     @abstractmethod
@@ -81,23 +81,25 @@ class AbstractInterpreter(ABC):
         """Called when objects are passed to code that is not followed, which may do anything."""
 
     @abstractmethod
-    def touch(self, owner: Option, method: str) -> Options | None:
+    def touch(self, owner: Option, method: str) -> Candidates | None:
         """Called when an attribute is read, or the items if `method` is empty. May give results."""
 
     @abstractmethod
     def change(self, target: Option, key: Any, *, is_assigned: bool = True) -> None:
         """Called when an attribute or variable is written, or any part of an object for `...`."""
 
-    def call(self, callees: Options, arguments: Arguments) -> Options:
+    def call(self, callees: Candidates, arguments: Arguments) -> Candidates:
         return distinct(result for callee in callees for result in self._call(callee, arguments))
 
-    def call_special(self, owner: Option, *names: str, given: Options | None = None) -> Options:
+    def call_special(
+        self, owner: Option, *names: str, given: Candidates | None = None
+    ) -> Candidates:
         """Call the object's special methods of these names, where they are written in Python."""
         found = (inherited(class_of(owner.value), name) for name in names)
         methods = [Option(x) for x in found if type(x) is types.FunctionType]
         return self.call(methods, Arguments([[owner]], {}, given or [UNKNOWN])) if methods else []
 
-    def attribute(self, owner: Option, name: str) -> Options:
+    def attribute(self, owner: Option, name: str) -> Candidates:
         if (known := self.touch(owner, name)) is not None:
             return known
         value, label = owner.value, f"{owner.label}.{name}"
@@ -109,7 +111,7 @@ class AbstractInterpreter(ABC):
         exact = owner.is_exact
         return [Option(x.value, label, x.origins | origins, x.is_exact & exact) for x in found]
 
-    def items(self, owner: Option, key: Options | None = None) -> Options:
+    def items(self, owner: Option, key: Candidates | None = None) -> Candidates:
         """What indexing an object gives, or without a `key` what iterating over it does."""
         value, label, origins, is_exact = owner
         if type(value) is Arguments:
@@ -133,12 +135,12 @@ class AbstractInterpreter(ABC):
         is_whole = not is_exact or issubclass(type(value), np.ndarray)
         return derived([*found, *held, owner if is_whole else owner._replace(value=MISSING)])
 
-    def assign(self, address: Address, options: Options) -> None:
+    def assign(self, address: Address, options: Candidates) -> None:
         """Record a store. `UNKNOWN` among an address's candidates stands for its earlier value."""
         before = [] if self.is_certain else self._assigned.get(address, [UNKNOWN])
         self._assigned[address] = [*before, *(option._replace() for option in options)]
 
-    def _call(self, callee: Option, arguments: Arguments) -> Options:
+    def _call(self, callee: Option, arguments: Arguments) -> Candidates:
         value, kind = callee.value, type(callee.value)
         if kind is Closure:
             names = value.code.co_varnames
@@ -167,8 +169,8 @@ class AbstractInterpreter(ABC):
         return self._call(callee._replace(value=method, label=f"{callee.label}."), arguments)
 
     def _enter(
-        self, frame: Frame, function: Any, arguments: Arguments, defaults: dict[str, Options]
-    ) -> Options:
+        self, frame: Frame, function: Any, arguments: Arguments, defaults: dict[str, Candidates]
+    ) -> Candidates:
         given = frame.bind(arguments, defaults)
         key = id(function), *(tuple((id(x.value), x.origins) for x in each) for each in given)
         if key in self._results:
@@ -194,7 +196,7 @@ class AbstractInterpreter(ABC):
         self._results[key] = collect(frame.results)
         return self._results[key]
 
-    def _evaluate(self, frame: Frame, step: Expression) -> Options:
+    def _evaluate(self, frame: Frame, step: Expression) -> Candidates:
         operands = [frame.values.get(operand, []) for operand in step.operands]
         name, argument = step.name, step.argument
         first, every = operands[0] if operands else [], [x for each in operands for x in each]
@@ -266,7 +268,7 @@ class AbstractInterpreter(ABC):
                 return derived(every)
         return [UNKNOWN]
 
-    def _variable(self, frame: Frame, step: Expression, new: Options) -> Options:
+    def _variable(self, frame: Frame, step: Expression, new: Candidates) -> Candidates:
         """Load or store a global or a cell variable."""
         name, function, is_load = step.argument, frame.function, step.name.startswith("LOAD")
         holder: Any
@@ -291,7 +293,7 @@ class AbstractInterpreter(ABC):
             for x in found
         ]
 
-    def _stored_attribute(self, owner: Option, name: str) -> Options:
+    def _stored_attribute(self, owner: Option, name: str) -> Candidates:
         """An attribute as it is before the call."""
         value = owner.value
         if type(value) is _Super:
@@ -317,14 +319,14 @@ class AbstractInterpreter(ABC):
             return [Option(_bound(found, value))]
         return self.call_special(Option(found), "__get__", given=[owner]) or [UNKNOWN]
 
-    def _operate(self, symbol: str, left: Options, every: Options) -> Options:
+    def _operate(self, symbol: str, left: Candidates, every: Candidates) -> Candidates:
         name = _OPERATORS[symbol.removesuffix("=")]
         for option in left if symbol.endswith("=") else ():
             self.change(option, ..., is_assigned=False)
         methods = f"__{name}__", f"__r{name}__", f"__i{name}__"
         return derived([*every, *(x for one in every for x in self.call_special(one, *methods))])
 
-    def super_of(self, arguments: Arguments) -> Options:
+    def super_of(self, arguments: Arguments) -> Candidates:
         """What `super(...)` gives."""
         if len(arguments.positional) == 2:
             classes, owners = arguments.positional
@@ -336,7 +338,7 @@ class AbstractInterpreter(ABC):
 
 
 class _Super(NewObject):
-    def __init__(self, cls: Any, owners: Options):
+    def __init__(self, cls: Any, owners: Candidates):
         self.cls, self.owners = cls, owners
 
 
@@ -344,7 +346,7 @@ def class_of(value: Any) -> type:
     return value.cls if type(value) is Instance else type(value)
 
 
-def _of_super(classes: Options, owners: Options, name: str) -> Options:
+def _of_super(classes: Candidates, owners: Candidates, name: str) -> Candidates:
     found = []
     for owner in owners:
         order = class_of(owner.value).__mro__
@@ -363,14 +365,14 @@ def _bound(member: Any, owner: Any) -> Any:
     return types.MethodType(member, owner) if callable(member) else member
 
 
-def _defaults_of(function: Any) -> dict[str, Options]:
+def _defaults_of(function: Any) -> dict[str, Candidates]:
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     defaults = dict(zip(reversed(names), reversed(function.__defaults__ or ()), strict=False))
     defaults |= function.__kwdefaults__ or {}
     return {name: [Option(value, name)] for name, value in defaults.items()}
 
 
-def _spread(positional: Options, keywords: Options | None = None) -> Arguments:
+def _spread(positional: Candidates, keywords: Candidates | None = None) -> Arguments:
     """The arguments of a call with `*` or `**`. A wrapper's own are forwarded exactly."""
     given = [*positional, *(keywords or ())]
     own = [x.value for x in given if type(x.value) is Arguments]
@@ -382,7 +384,7 @@ def _spread(positional: Options, keywords: Options | None = None) -> Arguments:
     return Arguments(others=derived([*rest, *held, *(x for each in own for x in each)]))
 
 
-def imported(name: str, level: int = 0, members: Any = None, function: Any = None) -> Options:
+def imported(name: str, level: int = 0, members: Any = None, function: Any = None) -> Candidates:
     """What `__import__` gives for an import statement in `function`."""
     if level:
         package = (function.__globals__.get("__package__") or "").rsplit(".", level - 1)[0]

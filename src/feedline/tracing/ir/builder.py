@@ -60,13 +60,13 @@ class ProgramBuilder:
     """Records steps. The same computation gives the same `Value`, on whichever path it occurs."""
 
     def __init__(
-        self, *, regular: bool, thorough: bool = False, merges: bool = False, budget: int = 20_000
+        self, *, regular: bool, rewritten: bool = False, merges: bool = False, budget: int = 20_000
     ):
         self.regular = regular
         """Whether every element will run through the program and none through the function.
         Only then may a list's items get a common type before they are used: otherwise an
         element's value would depend on the block it fell in."""
-        self.thorough = thorough
+        self.rewritten = rewritten
         """Whether the function's source was rewritten, and the arrays that it makes are traced."""
         self.merges = merges
         """Whether paths are merged again after each statement and call."""
@@ -79,7 +79,7 @@ class ProgramBuilder:
         """Whether any array so far may have its axes in an unusual order in memory."""
         self.viewed: list[tuple[Any, Any]] = []
         """The function's own arrays that a tracer is a view of, each with its contents then."""
-        self.way = CodePath()
+        self.path = CodePath()
         self._choices: dict[Value, list[Any]] = {}
         self._values: dict[Hashable, Value] = {}
         self._kept: list[Any] = []  # Keeps constants alive, so that no `id` in a key is reused.
@@ -95,15 +95,15 @@ class ProgramBuilder:
 
     def _note_report(self, message: str, flags: int) -> None:
         """NumPy calls this for arithmetic on constants, which is done once and not for each row."""
-        self.way.add(self.value(REPORT, PLACE, message=message))
+        self.path.add(self.value(REPORT, PLACE, message=message))
 
     @contextlib.contextmanager
     def following(self, path: CodePath) -> Iterator[None]:
-        outer, self.way = self.way, path
+        outer, self.path = self.path, path
         try:
             yield
         finally:
-            self.way = outer
+            self.path = outer
 
     def note_choice(self, result: Any, operands: Sequence[Any]) -> None:
         """Remember that a value is always one of some operands, if those are all constants."""
@@ -155,13 +155,13 @@ def current() -> ProgramBuilder:
 def emit(primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
     """Add a step to the current path, and give its result."""
     builder = current()
-    return builder.way.add(builder.value(primitive, *operands, **parameters))
+    return builder.path.add(builder.value(primitive, *operands, **parameters))
 
 
 def refuse(reason: str) -> NoReturn:
     """End the trace, for a reason that `explain()` shows."""
     # Recorded as well as raised, since NumPy swallows some errors and tries a fallback.
-    path = current().way
+    path = current().path
     path.refusal = path.refusal or UntraceableError(reason)
     raise path.refusal
 

@@ -68,7 +68,7 @@ class CodePaths(Generic[T]):
         self._run = run
         self._left = MAX_PATHS if exhaustive else _MAX_PATHS_AT_FIRST
         self._builder = current()
-        self._outer = self._builder.way
+        self._outer = self._builder.path
         self._tree = self._explore((), None)
         if not self.ends:
             raise Raises
@@ -177,7 +177,7 @@ class CodePaths(Generic[T]):
 
 def decide(condition: Value) -> bool:
     """What a condition is on the current path."""
-    return current().way.decide(condition)
+    return current().path.decide(condition)
 
 
 def _is_users_error(error: Exception) -> bool:

@@ -223,7 +223,7 @@ class CapturedArray(np.ndarray[Any, Any]):
 def made(array: Any) -> Any:
     """Wrap an array that the function creates. In a rewritten function it becomes a tracer."""
     builder = tracing()
-    if builder is not None and builder.thorough and array.dtype.kind in "biufc":
+    if builder is not None and builder.rewritten and array.dtype.kind in "biufc":
         return Tracer(as_value(np.array(array)))
     return array.view(CapturedArray)
 

@@ -111,13 +111,13 @@ def is_dynamic(items: Any) -> bool:
 def each(items: Any, comprehension: Callable[[list[Any]], Iterable[Any]]) -> List:
     """Trace a comprehension once, on a symbolic item, and return the list that it gives."""
     builder, sequence = current(), listed(items)._value
-    item = builder.value(ITEM, sequence, depth=builder.way.depth)
-    heap, draws = Heap(comprehension), builder.way.draws
+    item = builder.value(ITEM, sequence, depth=builder.path.depth)
+    heap, draws = Heap(comprehension), builder.path.draws
     before = heap.read()
 
     def for_one_item() -> Any:
         results = list(map(resolved, comprehension([_frozen(item)])))
-        if not (heap.complete and heap.holds(before)) or builder.way.draws != draws:
+        if not (heap.complete and heap.holds(before)) or builder.path.draws != draws:
             refuse("its comprehension has effects, and a length that may differ between elements")
         if len(results) > 1 or any(isinstance(x, list | tuple | dict | List) for x in results):
             refuse("its comprehension gives several values for each item")
@@ -126,7 +126,7 @@ def each(items: Any, comprehension: Callable[[list[Any]], Iterable[Any]]) -> Lis
                 result._root._frozen = True
         return operand_of(results[0]) if results else BLANK
 
-    with builder.following(inner := CodePath(builder.way)):
+    with builder.following(inner := CodePath(builder.path)):
         paths = CodePaths(for_one_item)
         results = paths.results
         kind = _item_type([wrap(x) for x in results if x is not BLANK])
