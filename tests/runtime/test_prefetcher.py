@@ -1,3 +1,4 @@
+import gc
 import itertools
 import subprocess
 import sys
@@ -54,6 +55,25 @@ def test_no_thread_outlives_a_loop_that_an_element_ends():
         for _ in fl.Dataset.range(99).map(lambda x: 1 // int(x)).prefetch(2):
             pass
     assert caught.value.__traceback__ is not None
+    assert not our_threads()
+
+
+def test_nor_one_whose_error_stood_for_an_inner_dataset():
+    def breaking():
+        yield from range(2)
+        raise OSError("The connection broke.")
+
+    def loop():
+        rows = fl.Dataset.from_generator(breaking).repeat()
+        groups = rows.group_by_window(lambda x: x % 2, lambda key, window: window, 2)
+        choices = fl.Dataset.counter().map(lambda x: min(x, 1))
+        mixed = fl.Dataset.choose_from_datasets([groups, fl.Dataset.counter()], choices)
+        iterator = iter(mixed.prefetch(1))
+        with pytest.raises(OSError, match="broke"):
+            next(iterator)
+
+    loop()
+    gc.collect()
     assert not our_threads()
 
 

@@ -111,7 +111,7 @@ class Failure:
 
     def as_loss(self) -> "Failure":
         """The same error as a data loss, for an element that would have expanded into several."""
-        return Failure(self.error, truncates=True)
+        return Failure(self.again().error, truncates=True)  # A cursor may still hold this one.
 
     def describe(self) -> str:
         notes = getattr(self.error, "__notes__", ())
