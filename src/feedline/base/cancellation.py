@@ -9,11 +9,16 @@ from feedline.base.errors import Cancelled
 _is_cancelled = contextvars.ContextVar[Callable[[], bool]]("is_cancelled", default=lambda: False)
 
 
+def cancel_when(condition: Callable[[], bool]) -> contextvars.Token[Callable[[], bool]]:
+    """In this context, `check_cancelled` raises once this condition or an outer one holds."""
+    outer = _is_cancelled.get()
+    return _is_cancelled.set(lambda: condition() or outer())
+
+
 @contextlib.contextmanager
 def cancelled_when(condition: Callable[[], bool]) -> Iterator[None]:
-    """Within the block, `check_cancelled` raises once this condition or an outer one holds."""
-    outer = _is_cancelled.get()
-    token = _is_cancelled.set(lambda: condition() or outer())
+    """As `cancel_when`, until the block ends."""
+    token = cancel_when(condition)
     try:
         yield
     finally:

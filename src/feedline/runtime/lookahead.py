@@ -6,7 +6,7 @@ There is one loop, and two policies for it: `AutomaticLookahead` for pure stages
 
 import functools
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -37,17 +37,17 @@ class Task(NamedTuple, Generic[T]):
     """The position of its first element, for a stage that needs to know it with the result."""
 
 
-class Lookahead(ABC, Generic[T]):
+class Lookahead(Generic[T]):
     """Runs a cursor's tasks ahead. The cursor cancels and closes it along with its inputs."""
 
     def __init__(self, context: Context, width: int, *, in_order: bool = True):
         self.width, self.closed = width, False
         self._context, self._in_order = context, in_order
         self._executor: Executor[tuple[Task[T], T | None, float]] | None = None
-
-    def __len__(self) -> int:
+        self.pending = 0
         """How many tasks have been started, and their results not yet taken."""
-        return 0 if self._executor is None else len(self._executor)
+        self._depth = width
+        """How many tasks may be pending. Each policy keeps it up to date."""
 
     def next_result(
         self, next_task: Callable[[int], Task[T] | None], wanted: int = 1
@@ -61,8 +61,9 @@ class Lookahead(ABC, Generic[T]):
             if (task := self._fill(next_task, wanted)) is not None:
                 with cancelled_when(lambda: self.closed):
                     result = task.run()
-            elif self._executor:
-                asked = time.perf_counter()
+            elif self.pending:
+                assert self._executor is not None
+                asked, self.pending = time.perf_counter(), self.pending - 1
                 task, result, seconds = self._executor.result(in_order=self._in_order)
                 if result is not None:
                     self._observe(task, result, seconds, time.perf_counter() - asked)
@@ -89,19 +90,17 @@ class Lookahead(ABC, Generic[T]):
 
     def _fill(self, next_task: Callable[[int], Task[T] | None], wanted: int) -> Task[T] | None:
         """Start tasks while there is room. Return a task that should run on this thread."""
-        while self._has_room() and (task := next_task(self._task_size(wanted))) is not None:
+        while self.pending < self._depth and (task := next_task(self._task_size(wanted))):
             if self._runs_here(task):
                 return task
             if self._executor is None:
                 self._executor = Executor(self._context, self.width)
             self._executor.submit(functools.partial(_timed, task))
+            self.pending += 1
             if self.closed:  # By another thread, before there was an executor to cancel.
                 self._executor.cancel()
                 raise Cancelled
         return None
-
-    @abstractmethod
-    def _has_room(self) -> bool: ...
 
     def _task_size(self, wanted: int) -> int:
         return wanted
@@ -121,19 +120,16 @@ class AutomaticLookahead(Lookahead[T]):
         if asked is not None:
             width = context.max_threads if asked.count == AUTOTUNE else asked.count
         super().__init__(context, width)
-        self._depth = width
         self._streak = 0
         """How many blocks' worth of large tasks have come in a row."""
-
-    def _has_room(self) -> bool:
-        return not self or bool(self._streak and len(self) <= self._depth)
 
     def _runs_here(self, task: Task[T]) -> bool:
         block_bytes = self._context.block_bytes
         is_large = task.nbytes >= max(1, block_bytes // 4)
         self._streak = self._streak + max(1, task.nbytes // block_bytes) if is_large else 0
-        self._depth = min(self.width, self._context.ram_budget // max(1, task.nbytes))
-        return not self and (self.width == 1 or self._streak <= _WARM_UP)
+        fitting = self._context.ram_budget // max(1, task.nbytes)
+        self._depth = 1 + (min(self.width, fitting) if is_large else 0)
+        return not self.pending and (self.width == 1 or self._streak <= _WARM_UP)
 
 
 class RequestedLookahead(Lookahead[Block]):
@@ -147,15 +143,7 @@ class RequestedLookahead(Lookahead[Block]):
             self._tuner = ThreadTuner(context, parallel.across_passes.threads)
         width = width_of(context, parallel, self._tuner.width if self._tuner else 1)
         super().__init__(context, width, in_order=parallel.in_order)
-
-    def _has_room(self) -> bool:
-        """With as many tasks waiting as running, no worker is idle while the consumer is away."""
-        sizer, width, context = self._sizer, self.width, self._context
-        if not sizer.row_bytes:
-            return len(self) < (min(width, context.max_threads) if self._tuner else width)
-        least = 1 if self._parallel.count == AUTOTUNE else width
-        fitting = context.ram_budget // sizer.size // sizer.row_bytes
-        return len(self) < max(least, min(2 * width, fitting))
+        self._depth = min(width, context.max_threads) if self._tuner else width
 
     def _task_size(self, wanted: int) -> int:
         return self._sizer.size
@@ -165,6 +153,10 @@ class RequestedLookahead(Lookahead[Block]):
         if (tuner := self._tuner) is not None:
             tuner.observe(len(result), waited)
             self.width, self._parallel.across_passes.threads = tuner.width, tuner.settled
+        # With as many tasks waiting as running, no worker is idle while the consumer is away.
+        least = 1 if self._parallel.count == AUTOTUNE else self.width
+        fitting = self._context.ram_budget // self._sizer.size // self._sizer.row_bytes
+        self._depth = max(least, min(2 * self.width, fitting))
 
 
 class TaskCursor(Cursor):

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from feedline.base.cancellation import cancelled_when
+from feedline.base.cancellation import cancel_when
 from feedline.base.errors import Cancelled
 from feedline.engine.context import Context
 from feedline.engine.draws import context_for_thread
@@ -110,6 +110,8 @@ class Executor(Generic[T]):
         self._changed = threading.Condition(self._lock)
         self._tasks: deque[_Task] = deque()
         self._unstarted: deque[_Task] = deque()
+        self._awaited: _Task | None = None
+        """The task that the consumer is waiting for, or `None` if any will do."""
         self._running = self._done = 0
         self._is_cancelled = False
 
@@ -138,7 +140,9 @@ class Executor(Generic[T]):
 
         with self._lock:
             note_queue(self._done / max(1, len(self._tasks)), self.width)
+            self._awaited = self._tasks[0] if in_order and self._tasks else None
             task = wait_until(self._changed, find)
+            self._awaited = None
             self._tasks.remove(task)
             self._done -= 1
         if task.error is not None:
@@ -160,11 +164,13 @@ class Executor(Generic[T]):
                 task.error = error
             with self._lock:
                 task.is_done, self._done = True, self._done + 1
-                self._changed.notify_all()
+                # Waking the consumer costs more than many a task, so only its own task does that.
+                if self._awaited in (None, task):
+                    self._changed.notify_all()
 
     def _run(self, task: _Task) -> Any:
-        with cancelled_when(lambda: self._is_cancelled):
-            return working(task.run)
+        cancel_when(lambda: self._is_cancelled)  # The context is the task's own, and ends with it.
+        return working(task.run)
 
     def _next(self) -> _Task | None:
         with self._lock:

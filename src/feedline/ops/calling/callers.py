@@ -72,10 +72,13 @@ class Caller:
     def on_block(self, block: Block, positions: range | Array) -> Iterator[Block]:
         """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
 
+        if self._analysis.finding:
+            return self._without_program(block, positions)
+
         def attempt(rows: slice) -> Iterable[Block]:
             nonlocal block
             part = block if rows.stop - rows.start == len(block) else block[rows]
-            columns, evaluator = (None, None) if self._analysis.finding else self._plan(part)
+            columns, evaluator = self._plan(part)
             # Well over a block of intermediate values would fall out of the cache.
             most = 2 * self.context.block_rows(evaluator.scratch_bytes) if evaluator else 0
             if columns and evaluator and len(part) <= most:

@@ -98,7 +98,7 @@ class ParallelMapCursor(TaskCursor):
         return Task(make, block.nbytes, start)
 
     def _skip(self, count: int) -> int:
-        if self._may_omit_calls and self._journal is None and not self._lookahead:
+        if self._may_omit_calls and self._journal is None and not self._lookahead.pending:
             return self._input.skip(count)
         return super()._skip(count)
 
