@@ -21,7 +21,6 @@ from feedline.engine.handle import Handle
 from feedline.engine.mode import eagerly, recorded
 from feedline.engine.node import Node
 from feedline.engine.options import Options
-from feedline.fingerprint.identity import Identity
 from feedline.iteration.folding import reduced
 from feedline.iteration.iterator import DatasetIterator, Iterator
 from feedline.ops.passthrough.annotations import options_of
@@ -171,6 +170,8 @@ class Consumers(Handle):
 
         It is the same in every process that has the same Python and packages.
         """
+        from feedline.fingerprint.identity import Identity  # It is slow to import.
+
         return np.uint64(int.from_bytes(Identity.of(self._node).digest[:8]))
 
     def explain(self) -> str:

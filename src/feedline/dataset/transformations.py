@@ -17,7 +17,6 @@ from feedline.engine.handle import Handle, node_of
 from feedline.engine.mode import builds_datasets
 from feedline.engine.options import Options
 from feedline.engine.seeds import Randomness
-from feedline.functions.keyed_split import KeyedSplit
 from feedline.leaks import cuts
 from feedline.ops.combining.chain import Concatenate, Repeat
 from feedline.ops.combining.zip import Zip
@@ -116,6 +115,8 @@ class Transformations(Handle):
         if key is not None:
             require_callable("key", key)
             lots = [Part(*pair, seed_of(seed), UNKNOWN_CARDINALITY) for pair in pairs]
+            from feedline.functions.keyed_split import KeyedSplit  # It is slow to import.
+
             return tuple(wrap(KeyedSplit.of(self._node, key, part, name)) for part in lots)
         parts = [split_node(self._node, Part(*pair, seed_of(seed), length), name) for pair in pairs]
         cuts.check_stage(parts[0])

@@ -43,7 +43,10 @@ class _Record(ABC):  # noqa: B024
     """Makes each subclass a frozen dataclass that is equal only to itself."""
 
     def __init_subclass__(cls, *, kw_only: bool = False) -> None:
-        dataclass(cls, frozen=True, eq=False, repr=False, kw_only=kw_only)
+        # Generating methods and a docstring is much of the time that `import feedline` takes.
+        if cls.__annotations__ or len(cls.__bases__) > 1:
+            cls.__doc__ = cls.__doc__ or cls.__name__
+            dataclass(cls, frozen=True, eq=False, repr=False, kw_only=kw_only)
 
 
 class Node(_Record, Capabilities, kw_only=True):
