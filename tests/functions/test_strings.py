@@ -97,7 +97,7 @@ def test_a_long_job_splits_and_pads_as_a_short_one_does(lines):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(warmup, "LONG", 2**62)
-        patch.setattr(PaddedBatch, "each_to_its_width", lambda *_: None)
+        patch.setattr(PaddedBatch, "pad_each_to_longest", lambda *_: None)
         expected = batches()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(warmup, "LONG", 0)
