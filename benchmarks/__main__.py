@@ -6,17 +6,19 @@ import importlib
 import os
 import pkgutil
 import platform
+import statistics
 import subprocess
 import sys
 import tempfile
 from importlib import metadata
 
-from benchmarks import memory, operators, resume, startup, workloads
+from benchmarks import corpus, functions, memory, operators, resume, startup, workloads
 from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE
 from benchmarks.workloads import clicks
 
 NAMES = [
     *(module.name for module in pkgutil.iter_modules(workloads.__path__)),
+    "functions",
     "operators",
     "memory",
     "resume",
@@ -77,6 +79,27 @@ def race(name, only):
         if rates.get(rival):
             ratio = rates[FEEDLINE] / rates[rival]
             print(f"- {ratio:.2f}x {rival}; target {target}x: {verdict(ratio >= target)}")
+
+
+def race_functions():
+    print(f"\n### functions\n\n{functions.__doc__.splitlines()[0]}\n")
+    print(f"| function | {' | '.join(functions.TARGETS)} |\n| --- | ---: | ---: |")
+    results = []
+    for entry in corpus.entries():
+        results.append(ratios := functions.measure(entry))
+        cells = (ratios.get(source, "") for source in functions.TARGETS)
+        shown = (x if isinstance(x, str) else f"{x:.2g}x" for x in cells)
+        print(f"| {entry.name} | {' | '.join(shown)} |", flush=True)
+    print()
+    for source, (mean_target, least_target) in functions.TARGETS.items():
+        outcomes = [each[source] for each in results if source in each]
+        ratios = [x for x in outcomes if not isinstance(x, str)]
+        mean, failed = statistics.geometric_mean(ratios), len(outcomes) - len(ratios)
+        met = mean >= mean_target and min(ratios) >= least_target and not failed
+        print(
+            f"- {source}: {mean:.2f}x the loop, {min(ratios):.2g}x at the least, {failed} wrong or "
+            f"refused; targets {mean_target}x and {least_target}x: {verdict(met)}"
+        )
 
 
 def race_operators():
@@ -147,6 +170,7 @@ def race_startup():
 
 
 SPECIAL = {
+    "functions": race_functions,
     "operators": race_operators,
     "memory": race_memory,
     "resume": race_resume,
