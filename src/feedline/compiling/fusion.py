@@ -40,7 +40,7 @@ class FusingEvaluator(Evaluator):
 
     def __init__(self, plain: Evaluator):
         self._plain, self.program = plain, plain.program
-        self.row_bytes, self.scratch_bytes = plain.row_bytes, plain.scratch_bytes
+        self.sizes = plain.sizes
         steps = list(self.program.walk())
         self._work = tuple(map(_kind_of, steps))
         self._steps_per_row = sum(_work_of(step) for step in steps if step.primitive not in _FREE)
@@ -64,7 +64,9 @@ class FusingEvaluator(Evaluator):
                 for x, value in pairs
             ]
             block = Columns(block.structure, columns, len(block), block.origins)
-        return evaluator(block, places, in_place=in_place)
+        results = evaluator(block, places, in_place=in_place)
+        self.sizes.observed = evaluator.sizes.observed
+        return results
 
     @cached_property
     def _fused(self) -> tuple[Evaluator, set[Value]] | None:

@@ -137,13 +137,13 @@ def interleaved(groups: Sequence[Array], parts: Sequence[Any]) -> Column:
         return parts[0]  # type: ignore[no-any-return]
     count = sum(map(len, groups))
     if len(set(map(column.layout, parts))) == 1 and isinstance(parts[0], np.ndarray):
-        joined = np.empty((count, *parts[0].shape[1:]), parts[0].dtype)
+        dense = np.empty((count, *parts[0].shape[1:]), parts[0].dtype)
         for rows, part in zip(groups, parts, strict=True):
-            joined[rows] = part
-        return joined
+            dense[rows] = part
+        return dense
     order = np.empty(count, np.int64)
     order[np.concatenate(groups)] = np.arange(count)
-    return column.take(_joined(parts), order)
+    return column.take(joined(parts), order)
 
 
 def to_block(block: Columns, marked: Sequence[bool]) -> Block:
@@ -166,7 +166,8 @@ def _dense_if_even(source: RaggedColumn | Uneven) -> Column:
     return _dense(source, np.arange(len(source))) if (shapes == shapes[0]).all() else source
 
 
-def _joined(parts: Sequence[Any]) -> Column:
+def joined(parts: Sequence[Any]) -> Column:
+    """The columns end to end: dense if their shapes agree, and otherwise ragged or uneven."""
     if not any(isinstance(part, Uneven) for part in parts):
         if len(set(map(column.layout, parts))) == 1:
             return column.join(parts)

@@ -1,6 +1,7 @@
 """Runs a program on whole blocks."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,19 @@ from feedline.tracing.primitives.branches import BLANK, BRANCH, EACH, PICK
 from feedline.tracing.primitives.elementwise import can_write_into
 from feedline.tracing.primitives.reductions import SUM
 
+_FIRST_GUESS = 1 << 14
+"""The bytes that a value of unknown size is taken to have, until a block has shown its size."""
+
+
+@dataclass
+class RowSizes:
+    """What a program's values take for one element, in bytes. Blocks are cut to suit."""
+
+    largest: int
+    largest_scratch: int
+    observed: int
+    """The largest value whose size its type leaves open, as the latest block had it."""
+
 
 class Evaluator:
     """A program as a function from block to block."""
@@ -40,13 +54,24 @@ class Evaluator:
         values = [value for value in (*program.inputs, *program.walk()) if value is not None]
         self._needs_places = PLACE in program.captured
         self._machine = Machine((*program.inputs, PLACE), program)
-        self.row_bytes = max((value.type.nbytes for value in values), default=0)
-        """The size of the largest value that the program holds for one element."""
         scratch = set(values) - self._machine.written_once()
-        self.scratch_bytes = max((value.type.nbytes for value in scratch), default=0)
-        """As `row_bytes`, but only for the temporaries that gain from staying in the CPU cache."""
+        self.sizes = RowSizes(
+            max((value.type.nbytes for value in values), default=0),
+            max((value.type.nbytes for value in scratch), default=0),
+            _FIRST_GUESS if any(map(_may_grow, program.walk())) else 0,
+        )
         types = [x.type if isinstance(x, Value) else None for x in program.outputs]
         self._marked = [not x or x.ragged_rank is not None or None not in x.shape for x in types]
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of the largest value that the program holds for one element."""
+        return max(self.sizes.largest, self.sizes.observed)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """As `row_bytes`, but without the outputs that gain nothing from the CPU's cache."""
+        return max(self.sizes.largest_scratch, self.sizes.observed)
 
     def __call__(
         self, block: Columns, places: DrawPositions | None = None, *, in_place: bool = False
@@ -56,6 +81,7 @@ class Evaluator:
         if self._needs_places:
             where = np.zeros((len(block), 3), np.uint64) if places is None else places.column()
         columns = self._machine([*block.columns, where], len(block), in_place=in_place)
+        self.sizes.observed = self._machine.grown_bytes // len(block)
         results = Columns(self.program.structure, columns, len(block), block.origins)
         return results if all(self._marked) else uneven.to_block(results, self._marked)
 
@@ -67,6 +93,7 @@ class _Instruction(NamedTuple):
     reuses: int | None
     """An operand whose array may take the result, since nothing reads it afterwards."""
     frees: list[int]
+    may_grow: bool
 
 
 class Machine:
@@ -85,6 +112,8 @@ class Machine:
         images = (step for step in region.steps if _is_image(step) and step not in self._outputs)
         self._images = [self._numbers[step] for step in images]
         self._instructions = list(map(self._compile, region.steps))
+        self.grown_bytes = 0
+        """The size of the largest column of unknown size in the latest run."""
 
     def values(self, inputs: Sequence[Any]) -> list[Any]:
         """The raw outputs of a region whose outputs are all `Value`s."""
@@ -95,14 +124,18 @@ class Machine:
         registers = self._registers.copy()
         first_spare = 0 if in_place else len(inputs)
         registers[: len(inputs)] = inputs
-        for kernel, operands, result, reuses, frees in self._instructions:
+        grown_bytes = 0
+        for kernel, operands, result, reuses, frees, may_grow in self._instructions:
             arguments = [registers[number] for number in operands]
             if reuses is None or reuses < first_spare or not registers[reuses].flags.writeable:
                 registers[result] = kernel(*arguments)
             else:
                 registers[result] = kernel(*arguments, out=registers[reuses])
+            if may_grow:
+                grown_bytes = max(grown_bytes, registers[result].nbytes)
             for number in frees:
                 registers[number] = None
+        self.grown_bytes = grown_bytes
         return registers
 
     def __call__(self, inputs: Sequence[Any], rows: int, *, in_place: bool = False) -> list[Any]:
@@ -162,6 +195,7 @@ class Machine:
             self._numbers[step],
             self._numbers[spare[0]] if spare else None,
             [self._numbers[value] for value in dying if not _is_image(value)],
+            _may_grow(step),
         )
 
     def _is_scratch(self, value: Value, result: Value) -> bool:
@@ -182,6 +216,12 @@ class Machine:
 def _is_image(step: Value) -> bool:
     """Whether the step's column may hold images that have not been decoded yet."""
     return step.primitive is PICK and step.type.shape[:2] == (None, None)
+
+
+def _may_grow(step: Value) -> bool:
+    """Whether a step gives numbers of a size that only the data decides. Photos have a guess."""
+    kind = step.type
+    return None in kind.shape and kind.kind != "O" and kind.shape[:2] != (None, None)
 
 
 class _Side:

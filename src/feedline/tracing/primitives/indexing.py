@@ -10,7 +10,7 @@ import numpy as np
 from feedline.data import column
 from feedline.data.column import Column
 from feedline.data.elements import Array
-from feedline.data.ragged import splits_of
+from feedline.data.ragged import ranges, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text
 from feedline.tracing.ir.builder import current, emit
@@ -26,7 +26,7 @@ from feedline.tracing.ir.program import (
     shape_of,
     type_of,
 )
-from feedline.tracing.ir.uneven import Uneven
+from feedline.tracing.ir.uneven import Uneven, joined
 from feedline.tracing.primitives.elementwise import ELEMENTWISE, as_value, broadcast_shapes, cast
 
 _ALL = slice(None)
@@ -83,9 +83,12 @@ def index(operand: Any, key: tuple[Any, ...]) -> Value:
         return emit(COMPRESS, as_value(operand), mask)
     keeps_array = any(item is Ellipsis for item in key)
     key = _expanded(key, len(shape_of(operand)))
+    sizes: list[Value] = []
+    if _is_window(operand, key):
+        bounded = with_slots(key, sizes)
+        return emit(WINDOW, operand, *sizes, key=bounded)
     picks = _picks(key, keeps_array)
     rest = tuple(_ALL if i in picks else item for i, item in enumerate(key))
-    sizes: list[Value] = []
     rest = with_slots(rest, sizes)
     if not picks:
         return emit(SLICE, as_value(operand), *sizes, key=rest, keeps_array=keeps_array)
@@ -103,6 +106,14 @@ def index(operand: Any, key: tuple[Any, ...]) -> Value:
         current().permutes |= bool(axis and shape_of(indices))
         operand = emit(TAKE, operand, indices, axis=axis)
     return operand  # type: ignore[no-any-return]
+
+
+def _is_window(operand: Any, key: tuple[Any, ...]) -> bool:
+    """Whether a captured array of numbers is sliced at computed bounds, with no array as index."""
+    if not isinstance(operand, np.ndarray) or operand.dtype.hasobject or not gives_view(key):
+        return False
+    bounds = (x for item in key if type(item) is slice for x in (item.start, item.stop, item.step))
+    return any(isinstance(bound, Value) for bound in bounds)
 
 
 def gives_view(key: tuple[Any, ...]) -> bool:
@@ -210,6 +221,8 @@ def _infer_slice(operand: Value, *_: Value, key: tuple[Any, ...], keeps_array: b
         if isinstance(item, int):
             if size is not None and not -size <= item < size:
                 raise UntraceableError(f"index {item} is outside an axis of {size}")
+        elif isinstance(item, OperandSlot):
+            continue
         elif item is None or size is None:
             shape.append(size)
         else:
@@ -229,6 +242,42 @@ def _window_of_slice(shape: Array, *sizes: int, key: tuple[Any, ...], **_: Any) 
     picked = (range(size)[item] for size, item in zip(shape, items, strict=False))
     ends = ([x] if isinstance(x, int) else [*x[:1], *x[-1:]] for x in picked)
     return tuple(slice(min(x, default=0), max(x, default=-1) + 1) for x in ends)
+
+
+def _infer_window(table: Array, *_: Value, key: tuple[Any, ...]) -> Type:
+    return _infer_slice(Value(type_of(table)), key=key, keeps_array=False)
+
+
+def _lower_window(result: Type, table: Array, *operands: Value, key: tuple[Any, ...]) -> Kernel:
+    first, slots = key[0], len(operands)
+
+    def slice_each(table: Array, *bounds: Array) -> Column:
+        rows = zip(*(bound.tolist() for bound in bounds), strict=True)
+        return joined([table[fill_slots(key, row)][None] for row in rows])
+
+    def gather(table: Array, *bounds: Array) -> Column:
+        table, size = table[_ALL, *key[1:]], len(table)
+        start, stop = fill_slots((first.start or 0, first.stop), bounds)
+        start, stop = np.broadcast_arrays(*(_clamped(x, size) for x in (start, stop)))
+        lengths = np.maximum(stop - start, 0)
+        if not (length := int(lengths[0])) or (lengths != length).any():
+            return RaggedColumn(table[ranges(start, lengths)], splits_of(lengths))
+        windows = np.lib.stride_tricks.sliding_window_view(table, length, 0)
+        return np.ascontiguousarray(np.moveaxis(windows, -1, 1)[start])
+
+    if type(first) is not slice or first.step is not None:
+        return slice_each
+    is_first_alone = slots == sum(isinstance(x, OperandSlot) for x in (first.start, first.stop))
+    fits = all(np.can_cast(operand.type.dtype, np.int64) for operand in operands)
+    return gather if is_first_alone and fits else slice_each
+
+
+def _clamped(bound: Array | int | None, size: int) -> Array | int:
+    """A slice's bound as an index from 0 to `size`. `None` is the end."""
+    if not isinstance(bound, np.ndarray):
+        return slice(bound).indices(size)[1]
+    bound = bound.astype(np.int64, copy=False).clip(-size, size)
+    return np.where(bound < 0, bound + size, bound)
 
 
 def _infer_take(operand: Any, indices: Any, *, axis: int) -> Type:
@@ -312,6 +361,8 @@ def _lengths(source: Column, axis: int) -> Array:
 
 
 SLICE = Primitive("slice", _infer_slice, _lower_slice, first_size=1, window=_window_of_slice)
+WINDOW = Primitive("window", _infer_window, _lower_window)
+"""Slices a constant array at each row's own bounds, and copies only what it picks."""
 TAKE = Primitive("take", _infer_take, _lower_take)
 COMPRESS = Primitive("compress", _infer_compress, _lower_compress)
 ASSIGN = Primitive("assign", lambda target, *_, key, axes: target.type, _lower_assign)
