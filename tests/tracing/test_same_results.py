@@ -2,6 +2,8 @@
 
 import collections
 import math
+import re
+import string
 import warnings
 
 import numpy as np
@@ -253,3 +255,25 @@ def test_a_sum_does_not_depend_on_the_layout_of_the_source():
     values = np.random.default_rng(0).integers(0, 99, (200, 5, 7))
     source = fl.Dataset.from_tensor_slices(np.asfortranarray(values))
     assert_as_called(source, lambda x: x.std())
+
+
+def without_punctuation(text):
+    return re.sub(f"[{re.escape(string.punctuation)}]", "", text)
+
+
+@pytest.mark.parametrize(
+    ("function", "rows"),
+    [
+        (without_punctuation, ["a, b!", "[c]\\-d", ""] * 4),
+        (lambda mask: np.float32([2, 2, 1])[mask], np.arange(48).reshape(12, 2, 2) % 3),
+        (lambda mask: np.int8((5, 6, 7))[mask], np.arange(36).reshape(12, 3) % 2 == 0),
+    ],
+)
+def test_constants_that_a_function_builds_are_traced(function, rows):
+    dataset = fl.Dataset.from_tensor_slices(rows).map(function, vectorize=True)
+    assert stream(dataset) == stream(map(function, rows))
+
+
+def test_escaping_an_element_is_left_to_python():
+    texts = ["a.b", "c"] * 9
+    assert list(fl.Dataset.from_tensor_slices(texts).map(re.escape)) == list(map(re.escape, texts))

@@ -1,5 +1,6 @@
 """Checks and casts elements against a declared spec, such as an `output_signature`."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -30,14 +31,34 @@ class Signature:
 
     def conform(self, value: Any) -> Element:
         """`value` as an element, cast to the declared dtypes. Raises if it does not fit."""
-        leaves = map(to_element, self.structure.leaves_of(value))
-        return self.structure.build(map(_conform_leaf, leaves, self.leaves, self._paths))
+        return self._conformed(self.structure.leaves_of(value))
+
+    def conform_generated(self, value: Any) -> Element:
+        """As `conform`, but a tuple in the place of one leaf is an array, as in tf.data."""
+        try:
+            leaves = self.structure.leaves_of(value)
+        except InvalidArgumentError:
+            leaves = self.structure.leaves_of(_tuples_as_lists(value, self.structure))
+        return self._conformed(leaves)
+
+    def _conformed(self, leaves: Iterable[Any]) -> Element:
+        converted = map(to_element, leaves)
+        return self.structure.build(map(_conform_leaf, converted, self.leaves, self._paths))
 
     def promote(self, value: Any) -> Element:
         """`value` as an element, with numbers and empty arrays cast where the structure matches."""
         leaves, structure = nest.flatten(element := to_element(value))
         same = structure == self.structure
         return structure.build(map(_promote_leaf, leaves, self.leaves)) if same else element
+
+
+def _tuples_as_lists(value: Any, structure: nest.Structure) -> Any:
+    """`value`, with lists for the tuples that stand where the structure has a leaf."""
+    if structure.kind is None:
+        is_sequence = type(value) in (tuple, list)
+        return [_tuples_as_lists(item, structure) for item in value] if is_sequence else value
+    parts = map(_tuples_as_lists, structure.children_of(value), structure.children)
+    return structure.outermost().build(parts)
 
 
 def _promote_leaf(leaf: Any, spec: TensorSpec | None) -> Any:

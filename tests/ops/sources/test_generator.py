@@ -97,3 +97,23 @@ def test_types_and_shapes_declare_a_signature_too():
 def test_without_a_signature_the_spec_claims_no_sizes():
     dataset = fl.Dataset.from_generator(lambda: [np.zeros((2, 3))]).batch(4, drop_remainder=True)
     assert dataset.element_spec == fl.TensorSpec([4, None, None], np.float64)
+
+
+@pytest.mark.parametrize(
+    ("value", "signature", "expected"),
+    [
+        ((1, 2), fl.TensorSpec([2], int), [1, 2]),
+        (((1, 2), (3, 4)), fl.TensorSpec([None, 2], float), [[1.0, 2.0], [3.0, 4.0]]),
+        ((("a", "b"), 3), (fl.TensorSpec([2], str), fl.TensorSpec([], int)), (["a", "b"], 3)),
+        ({"box": (1, 2)}, {"box": fl.TensorSpec([2], np.float32)}, {"box": [1.0, 2.0]}),
+    ],
+)
+def test_a_tuple_becomes_the_array_that_is_declared(value, signature, expected):
+    dataset = fl.Dataset.from_generator(lambda: [value], output_signature=signature)
+    assert plain(dataset) == [expected]
+
+
+def test_a_tuple_is_no_scalar():
+    dataset = fl.Dataset.from_generator(lambda: [(1, 2)], output_signature=fl.TensorSpec([], int))
+    with pytest.raises(fl.InvalidArgumentError, match=r"as declared, but got .*\(2,\)"):
+        list(dataset)

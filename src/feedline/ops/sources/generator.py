@@ -115,7 +115,7 @@ class _GeneratorCursor(ElementCursor):
 
     def _generate(self) -> Generator[Item]:
         node, values, position, checked = self._node, None, -1, self._checked
-        convert = to_element if node.declared is None else node.declared.conform
+        convert = to_element if node.declared is None else node.declared.conform_generated
         try:
             values = node.start(is_sample=self._is_sample)
             for position, value in zip(itertools.count(), values):

@@ -64,7 +64,7 @@ class _Class(Sealed):
 _HARMLESS = (
     *(abs, bytes, complex, dict, divmod, enumerate, frozenset, pow, range, set, slice, tuple, zip),
     *(np.datetime64, np.dtype, np.finfo, np.iinfo, np.timedelta64),
-    *(functools.partial, functools.reduce, operator.itemgetter),
+    *(functools.partial, functools.reduce, operator.itemgetter, re.escape),
     *(itertools.chain, itertools.combinations, itertools.pairwise, itertools.product),
     *(function for function in vars(math).values() if callable(function)),
     *(getattr(operator, name) for name in "add sub mul truediv floordiv mod neg getitem".split()),

@@ -277,7 +277,9 @@ def _date(value: Any = None, /, *unit: Any) -> Any:
 def to_scalar(dtype: np.dtype[Any], value: Any = 0) -> Any:
     """What a type such as `np.float32` gives when it is called."""
     if not is_traced(value):
-        return dtype.type(unsealed(value))
+        result = dtype.type(unsealed(value))
+        # Given an array of the same dtype, NumPy returns that very array.
+        return made(result) if type(value) in (list, tuple) else result
     if isinstance(value, Tracer) and kind_of(value).form is Form.ARRAY:
         array = _asarray(value, dtype)
         return array if array.ndim else array[()]
