@@ -156,7 +156,7 @@ def test_a_database_that_is_renamed_over_is_read_whole_but_fits_no_state(tmp_pat
 @pytest.mark.parametrize(("journal", "count"), [("WAL", 2000), ("DELETE", 5)])
 def test_a_writer_that_sqlite_lets_in_does_not_end_a_pass(journal, count, tmp_path):
     path = numbered(tmp_path / "a", 0, count, journal)
-    with contextlib.closing(sqlite3.connect(path, 0, isolation_level=None)) as writer:
+    with contextlib.closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as writer:
         writer.execute("UPDATE t SET filler = zeroblob(999)")
         next(rows := numbers_in(path))
         writer.execute("UPDATE t SET n = -1")
