@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from tests.helpers import plain
+from tests.helpers import outcomes, plain
 
 
 @pytest.mark.parametrize("length", [0, 1, 65_536, 65_537, 200_000])
@@ -99,3 +99,23 @@ def test_a_failed_element_fails_its_own_batch_and_is_not_cached():
 def test_an_endless_repeat_is_named_as_what_prevents_random_access():
     with pytest.raises(TypeError, match=r"which repeat\(count=-1\) at .* prevents"):
         fl.Dataset.range(3).repeat().take(5).global_shuffle(0)
+
+
+def test_a_cache_that_lost_rows_gives_none_in_the_place_of_another():
+    def breaking():
+        yield from range(2)
+        raise OSError("The connection broke.")
+
+    short = fl.Dataset.from_generator(breaking, output_signature=fl.TensorSpec([], int))
+    rows = short.assert_cardinality(9).concatenate(fl.Dataset.range(100, 103)).cache()
+    assert [type(x) for x in outcomes(rows.global_shuffle(0))] == [OSError] * 12
+    with pytest.raises(OSError, match="broke"):
+        rows[9]
+
+
+def test_a_cached_failure_is_raised_each_time_that_its_element_comes():
+    table = np.array([5, 6])
+    rows = fl.Dataset.range(3).map(lambda x: table[x], vectorize=True).cache()
+    found = list(outcomes(rows.repeat(3).global_shuffle(0)))
+    assert [type(x) for x in found if isinstance(x, Exception)] == [IndexError] * 3
+    assert sorted(x for x in found if not isinstance(x, Exception)) == [5] * 3 + [6] * 3

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import field
 from typing import Any, NamedTuple
 
-from feedline.base.errors import DataWarning, warn
+from feedline.base.errors import DataWarning, Failure, is_loss, warn
 from feedline.base.reports import WarningCollector, record
 from feedline.data.block import Block, Rows, concatenate
 from feedline.data.elements import Array
@@ -63,8 +63,16 @@ class Cache(UnaryNode, IndexedOnRequest):
         def gather(indices: Array) -> Block:
             with lock:
                 block = whole()
-            # If the input ended early, its last element is the failure that ended it.
-            return block.take(indices.clip(max=len(block) - 1)).borrowed()
+            if len(block) != self.cardinality:
+                # Rows were lost, so no index is sure to name the element that it stands for.
+                cause = next(filter(is_loss, block.failures()), block.failures()[0])
+                return Rows([cause.again() for _ in indices])
+            taken = block.take(indices).borrowed()
+            if not taken.failures():
+                return taken
+            # Raising a failure uses it up, and its index may be asked for again.
+            rows = [x.again() if type(x) is Failure else x for x in taken.elements()]
+            return Rows(rows, taken.origins)
 
         return gather
 
