@@ -93,18 +93,44 @@ class Uneven(Packed):
         return np.array(self._arrays) if len(self) > 1 else column.borrow(self._arrays[0][None])
 
 
+def runs_by_groups(step: Value) -> bool:
+    """Whether a step's kernel is called once for each distinct shape or size in a block."""
+    return _varies(step) and not _flattens(step)
+
+
+def _open_shapes(step: Value) -> list[int]:
+    """The places of the operands whose shape may differ between rows."""
+    return [i for i, x in enumerate(step.operands) if isinstance(x, Value) and None in x.type.shape]
+
+
+def _sizes(step: Value) -> list[int]:
+    """The places of the operands that are computed sizes or bounds."""
+    first = (step.primitive and step.primitive.first_size) or len(step.operands)
+    return [i for i, x in enumerate(step.operands) if i >= first and isinstance(x, Value)]
+
+
+def _varies(step: Value) -> bool:
+    if step.primitive is None or step.primitive.takes_uneven:
+        return False
+    return bool(_open_shapes(step) or _sizes(step))
+
+
+def _flattens(step: Value) -> bool:
+    """Whether a step can treat the items of all its rows as one array."""
+    return bool(step.primitive and step.primitive.per_value) and all(
+        len(shape) < step.type.rank or (shape[:1] == (None,) and None not in shape[1:])
+        for shape in map(shape_of, step.operands)
+    )
+
+
 def over_groups(kernel: Kernel, step: Value) -> Kernel:
     """Wrap a step's kernel so that it is called once for each group of rows with one shape."""
     assert step.primitive is not None
-    traced = [i for i, x in enumerate(step.operands) if isinstance(x, Value)]
-    sizes = [i for i in traced if i >= (step.primitive.first_size or len(step.operands))]
-    open_shapes = [i for i in traced if None in step.operands[i].type.shape]
-    if step.primitive.takes_uneven or not (sizes or open_shapes):
+    if not _varies(step):
         return kernel
+    traced = [i for i, x in enumerate(step.operands) if isinstance(x, Value)]
+    sizes, open_shapes, flattens = _sizes(step), _open_shapes(step), _flattens(step)
     window_of = step.primitive.window
-    flattens = step.primitive.per_value and all(
-        i in open_shapes or len(shape_of(x)) < step.type.rank for i, x in enumerate(step.operands)
-    )
 
     def grouped(*arguments: Any) -> Any:
         uneven = [i for i in open_shapes if isinstance(arguments[i], RaggedColumn | Uneven)]
