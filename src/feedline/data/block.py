@@ -18,24 +18,29 @@ import numpy as np
 from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data import column, nest
 from feedline.data.column import Column, Packed
+from feedline.data.columnar import columnar, to_column
 from feedline.data.elements import (
     Array,
     Element,
+    as_array_if_possible,
     object_array,
     preview,
-    stack_leaves,
     standard_dtype,
     to_element,
 )
+from feedline.data.list_column import ListColumn
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.ragged import Ragged
 from feedline.data.ragged_column import RaggedColumn
-from feedline.data.sparse import Sparse
-from feedline.data.spec import TensorSpec, text_type
+from feedline.data.spec import TensorSpec
 from feedline.data.text import Text
 
 Item = tuple[Element, int]
 """An element (or the `Failure` in its place) and its origin: see origins.py."""
+
+
+_PLAIN_COLUMNS = {np.ndarray, Text, RaggedColumn, ListColumn, type(None)}
+_PLAIN_LEAVES = {bool, int, float, str, bytes, type(None), np.ndarray}
 
 
 class Block(ABC):
@@ -58,6 +63,10 @@ class Block(ABC):
     @abstractmethod
     def elements(self) -> Iterable[Element]:
         """Each element, safe to hand to user code, or the `Failure` in its place."""
+
+    def lent(self) -> Iterable[Element]:
+        """As `elements`, for code that will neither change nor keep the lists in them."""
+        return self.elements()
 
     @abstractmethod
     def borrowed(self) -> Block:
@@ -230,29 +239,50 @@ class Rows(Block):
     def failures(self) -> list[Failure]:
         return [row for row in self.rows if type(row) is Failure]
 
+    def is_plain(self) -> bool:
+        return is_plain_value(self.rows[0]) and Failure not in map(type, self.rows)
+
     def as_columns(self) -> Columns | None:
-        structure = nest.structure_of(self.rows[0])
-        try:
-            columns = list(map(_uniform_column, structure.columns_of(self.rows, exact=True)))
-        except InvalidArgumentError:
-            return None
-        return Columns(structure, columns, len(self), self.origins)
+        found = columnar(self.rows)
+        return None if found is None else Columns(*found, len(self), self.origins)
 
     @property
     def nbytes(self) -> int:
-        leaves, arrays = nest.flatten(self.rows[0])[0], (np.ndarray, Ragged, Sparse)
-        sizes = (x.nbytes if isinstance(x, arrays) else sys.getsizeof(x) for x in leaves)
-        return len(self.rows) * sum(sizes)
+        return len(self.rows) * size_of(self.rows[0])
 
 
-def to_column(array: Array) -> Array | Text:
-    """An array as a column. Raises `InvalidArgumentError` for objects other than text."""
-    if array.dtype != object:
-        return array
-    dtype = text_type(array)
-    if dtype is None:
-        raise InvalidArgumentError("Only numbers, dates and text form columns.")
-    return Text.of(array, dtype)
+def size_of(value: Any) -> int:
+    """Roughly the bytes that a value takes. A list is judged by its first item."""
+    if type(value) is list and value:
+        return len(value) * (8 + size_of(value[0]))
+    if nest.container_kind(value.__class__) is not None:
+        return sum(map(size_of, nest.flatten(value)[0]))
+    size = getattr(value, "nbytes", None) if hasattr(type(value), "nbytes") else None
+    return size if type(size) is int else sys.getsizeof(value)
+
+
+def is_plain_data(block: Block) -> bool:
+    """Whether a block holds no failure, and no object whose methods feedline does not know.
+
+    Rows are taken to be like the first, and so are the items of a list.
+    """
+    if isinstance(block, Columns):
+        kinds = block.structure.kinds() if block.structure.children else set()
+        is_plain = all(
+            type(c) in _PLAIN_COLUMNS
+            for c in (block.source if type(block) is Selected else block).columns
+        )
+        return is_plain and kinds <= {tuple, dict}
+    return isinstance(block, Rows) and block.is_plain()
+
+
+def is_plain_value(value: Any) -> bool:
+    kind = type(value)
+    if kind is dict or kind is tuple:
+        return all(map(is_plain_value, value.values() if kind is dict else value))
+    if kind is list:
+        return not value or is_plain_value(value[0])
+    return kind in _PLAIN_LEAVES or isinstance(value, np.generic)
 
 
 def repeated(constant: Any, rows: int) -> Column | None:
@@ -295,6 +325,9 @@ def slices(leaves: Sequence[Any], structure: nest.Structure) -> Columns:
 
 def sliceable(leaf: Any) -> Any:
     """A leaf as a column of its slices: a `Ragged` becomes a `RaggedColumn`."""
+    if type(leaf) is list:
+        array = as_array_if_possible(leaf)
+        return object_array(list(map(to_element, leaf))) if array is leaf else array
     return RaggedColumn(sliceable(leaf.values), leaf.row_splits) if type(leaf) is Ragged else leaf
 
 
@@ -331,11 +364,33 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         each = [np.full(len(b), NO_ORIGIN) if b.origins is None else b.origins for b in blocks]
         origins = np.concatenate(each)
     tables = [block for block in blocks if isinstance(block, Columns)]
-    if len(tables) < len(blocks) or any(table.layout != tables[0].layout for table in tables[1:]):
+    if len(tables) == len(blocks) and len({table.layout for table in tables}) > 1:
+        tables = _ragged_alike(tables)
+    if len(tables) < len(blocks):
         return Rows([element for block in blocks for element in block.elements()], origins)
     groups = zip(*(table.columns for table in tables), strict=True)
     columns = [None if parts[0] is None else column.join(parts) for parts in groups]
     return Columns(tables[0].structure, columns, sum(map(len, blocks)), origins)
+
+
+def _ragged_alike(tables: list[Columns]) -> list[Columns]:
+    """The tables in one layout, if some are dense only as their rows agree in length. Else none."""
+    like = max(tables, key=lambda table: sum(type(c) is RaggedColumn for c in table.columns))
+    alike = [with_layout_of(table, like) for table in tables]
+    return alike if all(table.layout == like.layout for table in alike) else []
+
+
+def with_layout_of(table: Columns, like: Columns) -> Columns:
+    """A table whose dense columns are ragged wherever those of `like` are."""
+
+    def alike(source: Any, model: Any) -> Any:
+        is_dense = type(source) in (np.ndarray, Text) and len(source.shape) > 1
+        return RaggedColumn.of(source, 0) if is_dense and type(model) is RaggedColumn else source
+
+    if table.structure != like.structure:
+        return table
+    columns = list(map(alike, table.columns, like.columns))
+    return Columns(table.structure, columns, len(table), table.origins)
 
 
 def raise_failures(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -344,16 +399,3 @@ def raise_failures(blocks: Iterable[Block]) -> Iterator[Block]:
         for failure in block.failures():
             raise failure.deliver()
         yield block
-
-
-def _uniform_column(leaves: Sequence[Any]) -> Column | None:
-    """Stack leaves. Raises `InvalidArgumentError` unless they share a type, dtype and shape."""
-    first = leaves[0]
-    uniform = len(set(map(type, leaves))) == 1
-    if uniform and first is None:
-        return None
-    if uniform and isinstance(first, np.ndarray | np.datetime64 | np.timedelta64 | np.void):
-        uniform = len({leaf.dtype for leaf in leaves}) == 1
-    if not uniform:
-        raise InvalidArgumentError("The leaves differ in type.")
-    return to_column(stack_leaves(leaves))

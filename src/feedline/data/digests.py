@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline.data import nest
-from feedline.data.elements import Element
+from feedline.data.elements import Element, as_array_if_possible
 from feedline.data.ragged import Ragged
 from feedline.data.sparse import Sparse
 
@@ -18,6 +18,9 @@ def digest(element: Element) -> int:
 
 
 def _of_leaf(leaf: Any) -> int:
+    if type(leaf) is list:
+        array = as_array_if_possible(leaf)
+        return digest(tuple(leaf)) if array is leaf else _of_leaf(array)
     if isinstance(leaf, Ragged | Sparse):
         return _of_leaf(leaf.values)
     if (torch := sys.modules.get("torch")) is not None and isinstance(leaf, torch.Tensor):

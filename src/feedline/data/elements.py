@@ -25,11 +25,62 @@ _INTEGER_ZERO, _FLOAT_ONE = np.int64(0), np.float64(1)
 _LARGE = 1 << 14
 _EXACT_IN_FLOAT64 = np.float64(2**53)
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+_PLAIN_DTYPES = {np.dtype(code) for code in "?" + np.typecodes["AllInteger"] + "efdFD"}
+_IMMUTABLE = {bool, int, float, str, bytes, type(None), *(dtype.type for dtype in _PLAIN_DTYPES)}
+_OPTIONAL_TEXT = ({str, type(None)}, {bytes, type(None)})
 
 
 def to_element(value: Any) -> Element:
-    """`value` with Python numbers as NumPy scalars, lists as arrays, and arrays copied."""
+    """A copy of `value`, with NumPy scalars for the Python numbers that are not within a list."""
     return _CONVERTERS.get(type(value), _from_other)(value)
+
+
+def to_element_sharing_lists(value: Any) -> Element:
+    """As `to_element`, for a function that is sure to leave the lists in its argument alone."""
+    if type(value) is dict:
+        return _from_dict(value, _SHARING_LISTS)
+    return _SHARING_LISTS.get(type(value), _from_other)(value)
+
+
+def to_arrays(value: Any) -> Element:
+    """As `to_element`, with an array for each list. Raises if a list forms none."""
+    if type(value) is list:
+        return list_to_array(value)
+    if nest.container_kind(value.__class__) is None or nest.is_special_dict(type(value)):
+        return to_element(value)
+    return nest.map_leaves(to_arrays, value)
+
+
+def copy_of_value(item: Any) -> Any:
+    """A deep copy of containers and arrays, in which Python's numbers stay what they are."""
+    kind = type(item)
+    if kind is list:
+        return (
+            item.copy()
+            if _IMMUTABLE.issuperset(map(type, item))
+            else list(map(copy_of_value, item))
+        )
+    if kind is dict:
+        if _IMMUTABLE.issuperset(map(type, item.values())):
+            return item.copy()
+        return {key: copy_of_value(value) for key, value in item.items()}
+    if kind is np.ndarray:
+        return _from_array(item)
+    if kind is tuple:
+        return tuple(map(copy_of_value, item))
+    if kind in _IMMUTABLE:
+        return item
+    if nest.container_kind(item.__class__) is None or nest.is_special_dict(kind):
+        return to_element(item)
+    return nest.map_leaves(copy_of_value, item)
+
+
+def _from_dict(value: dict[Any, Any], converters: dict[type, Any] | None = None) -> Element:
+    element = value.copy()
+    for key, item in value.items():
+        if type(item) is not str:
+            element[key] = (converters or _CONVERTERS).get(type(item), _from_other)(item)
+    return element
 
 
 def _from_other(value: Any) -> Element:
@@ -71,13 +122,23 @@ def list_to_array(items: Sequence[Any]) -> Array:
     if types == {str} or types == {bytes}:
         return object_array(items)
 
-    parts = [list_to_array(item) if type(item) is tuple else to_element(item) for item in items]
+    parts = [list_to_array(x) if type(x) in (tuple, list) else to_element(x) for x in items]
     if any(part is None or nest.container_kind(part.__class__) for part in parts):
         raise _not_an_array(items, "it holds None, dicts or records")
     try:
         return stack_leaves(parts)
     except InvalidArgumentError as error:
         raise _not_an_array(items, f"it holds {error}") from None
+
+
+def as_array_if_possible(items: list[Any]) -> Any:
+    """A list as one array, or the list itself if it holds dicts, `None` or unlike items."""
+    if items and nest.container_kind(type(items[0])) in (None, tuple):
+        with contextlib.suppress(InvalidArgumentError):
+            array = list_to_array(items)
+            if array.dtype != object or set(map(type, array.flat)) in ({str}, {bytes}):
+                return array
+    return items if items else np.zeros(0)
 
 
 def stack_leaves(leaves: Sequence[Any]) -> Array:
@@ -104,7 +165,7 @@ def stack_leaves(leaves: Sequence[Any]) -> Array:
         raise _unequal("shapes", [x.shape if type(x) is np.ndarray else () for x in leaves])
 
     families = {cls: _scalar_family(cls) for cls in types}
-    if len(set(families.values())) > 1:
+    if len(set(families.values())) > 1 and types not in _OPTIONAL_TEXT:
         raise _unequal("types", [families[type(leaf)] for leaf in leaves])
     if not isinstance(leaves[0], np.generic):
         return object_array(leaves)
@@ -182,8 +243,8 @@ def _unequal(what: str, values: list[Any]) -> InvalidArgumentError:
 
 def _not_an_array(items: Sequence[Any], reason: str) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"A list becomes one array, but {reprlib.repr(items)} can't: {reason}. "
-        "To keep several components apart, use a tuple."
+        f"A list becomes one array here, but {reprlib.repr(items)} can't: {reason}. "
+        "To keep several components apart, use a tuple. from_sequence takes any list."
     )
 
 
@@ -198,6 +259,12 @@ def _from_int(value: int) -> np.int64:
 
 
 def _from_array(array: Array) -> Any:
+    if array.dtype in _PLAIN_DTYPES and array.ndim:
+        return array.copy()
+    return _from_any_array(array)
+
+
+def _from_any_array(array: Array) -> Any:
     own = np.array(array, dtype=standard_dtype(array.dtype), order="C")
     return own if own.ndim else to_element(own[()])
 
@@ -207,7 +274,7 @@ def _unchanged(value: Any) -> Any:
 
 
 _CONVERTERS: dict[type, Callable[[Any], Any]] = {
-    **dict.fromkeys([str, bytes, *np.sctypeDict.values()], _unchanged),
+    **dict.fromkeys([str, bytes, type(None), *np.sctypeDict.values()], _unchanged),
     bool: (np.False_, np.True_).__getitem__,
     int: _from_int,
     float: _FLOAT_ONE.__mul__,
@@ -216,10 +283,15 @@ _CONVERTERS: dict[type, Callable[[Any], Any]] = {
     np.bytes_: bytes,
     np.void: np.void.copy,
     np.ndarray: _from_array,
-    np.memmap: _from_array,
+    np.memmap: _from_any_array,
     Ragged: lambda value: Ragged.unchecked(to_element(value.values), value.row_splits.copy()),
     Sparse: lambda value: Sparse(*to_element((value.indices, value.values, value.dense_shape))),
-    list: list_to_array,
+    list: copy_of_value,
     tuple: lambda value: tuple(map(to_element, value)),
-    dict: lambda value: {key: to_element(item) for key, item in value.items()},
+    dict: _from_dict,
+}
+_SHARING_LISTS = _CONVERTERS | {
+    list: _unchanged,
+    tuple: lambda value: tuple(map(to_element_sharing_lists, value)),
+    dict: to_element_sharing_lists,
 }

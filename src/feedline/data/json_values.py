@@ -31,6 +31,8 @@ def encode_leaf(leaf: Any) -> Any:
         return leaf
     if type(leaf) is bytes:
         return {"bytes": base64.b64encode(leaf).decode()}
+    if type(leaf) is list:
+        return {"list": list(map(_encode_item, leaf))}
     if type(leaf) is Ragged:
         return {"values": encode_leaf(leaf.values), "row_splits": encode_leaf(leaf.row_splits)}
     if not isinstance(leaf, np.ndarray | np.generic) or leaf.dtype.kind == "V":
@@ -40,9 +42,30 @@ def encode_leaf(leaf: Any) -> Any:
     return {"shape": list(leaf.shape), "dtype": leaf.dtype.str, **encode_leaf(leaf.tobytes())}
 
 
+def _encode_item(item: Any) -> Any:
+    """An item of a list, which may also be one of Python's own numbers or containers."""
+    if type(item) in (bool, int):
+        return item
+    if type(item) is float:  # JSON has no NaN.
+        return {"python": encode_leaf(np.float64(item))}
+    if type(item) is tuple:
+        return {"tuple": encode_leaf(list(item))}
+    if type(item) is dict:
+        return {"keys": encode_leaf(list(item)), "values": encode_leaf(list(item.values()))}
+    return encode_leaf(item)
+
+
 def decode_leaf(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
+    if "list" in value:
+        return list(map(decode_leaf, value["list"]))
+    if "python" in value:
+        return decode_leaf(value["python"]).item()
+    if "tuple" in value:
+        return tuple(decode_leaf(value["tuple"]))
+    if "keys" in value:
+        return dict(zip(decode_leaf(value["keys"]), decode_leaf(value["values"]), strict=True))
     if "row_splits" in value:
         return Ragged(decode_leaf(value["values"]), decode_leaf(value["row_splits"]))
     if "items" in value:

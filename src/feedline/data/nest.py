@@ -13,7 +13,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from feedline.base.errors import InvalidArgumentError
+
+_MAX_DISPLAY = 64
+COMMON_LEAVES = frozenset({np.ndarray, str, bytes, np.int64, np.float64, np.float32, np.bool_})
+"""Testing for these first spares most leaves a call of `container_kind`."""
 
 
 def _container_kind(cls: type) -> type | None:
@@ -75,6 +81,18 @@ def _assemble(kind: Any, keys: tuple[Any, ...], children: Iterable[Any]) -> Any:
     return instance
 
 
+@functools.cache
+def _dict_builder(size: int) -> Callable[..., Iterator[Any]]:
+    """A function of `size` keys and as many columns, which yields a dict for each row.
+
+    It is generated because a dict display is four times as fast as `dict(zip(keys, row))`.
+    """
+    keys, values, columns = ([f"{letter}{i}" for i in range(size)] for letter in "kvc")
+    display = ", ".join(map("{}: {}".format, keys, values))
+    rows = f"for {', '.join(values)}, in zip({', '.join(columns)})"
+    return eval(f"lambda {', '.join(keys + columns)}: ({{{display}}} {rows})")  # type: ignore[no-any-return]
+
+
 class Structure(NamedTuple):
     """A nest without its leaves."""
 
@@ -95,6 +113,8 @@ class Structure(NamedTuple):
         if self.kind is None:
             return iter(next(columns))
         children = [child.build_each(columns, count) for child in self.children]
+        if self.kind is dict and 0 < len(children) <= _MAX_DISPLAY:
+            return _dict_builder(len(children))(*self.keys, *children)
         rows = zip(*children, strict=True) if children else itertools.repeat((), count)
         if self.kind is tuple:
             return rows
@@ -104,16 +124,19 @@ class Structure(NamedTuple):
 
     def columns_of(self, nests: Sequence[Any], *, exact: bool = False) -> list[Sequence[Any]]:
         """The reverse of `build_each`. Unless `exact`, dicts may list their keys in any order."""
+        parts = self.children_of_each(nests, exact=exact)
+        if self.kind is None:
+            return [nests]
+        pairs = zip(self.children, parts, strict=True)
+        return [column for child, part in pairs for column in child.columns_of(part, exact=exact)]
+
+    def children_of_each(self, nests: Sequence[Any], *, exact: bool = False) -> list[list[Any]]:
+        """For each key, that child of every nest. Raises unless all match the top level."""
         if not self._fits(nests, exact):
             found = next(structure_of(nest) for nest in nests if not self._fits([nest], exact))
             raise InvalidArgumentError(f"Expected the structure {self}, but got {found}.")
-        if self.kind is None:
-            return [nests]
-        return [
-            column
-            for key, child in zip(self.keys, self.children, strict=True)
-            for column in child.columns_of(list(map(getter(self.kind, key), nests)), exact=exact)
-        ]
+        kind = self.kind
+        return [] if kind is None else [list(map(getter(kind, key), nests)) for key in self.keys]
 
     def leaves_of(self, nest: Any) -> list[Any]:
         """The leaves of a nest that must have this structure, in this structure's order."""

@@ -93,6 +93,13 @@ class RaggedColumn(Packed):
     def ungrouped(self) -> tuple[Column, Array | int]:
         return self.values, self.lengths if self.size is None else self.size
 
+    def dense_if_even(self) -> Column:
+        """A plain column if all leaves have one length, and otherwise this column."""
+        size, rest = divmod(int(self.splits[-1]), len(self))
+        if rest or isinstance(self.values, RaggedColumn) or (self.lengths != size).any():
+            return self
+        return column.grouped(self.values, len(self), size)
+
     def with_splits_as(self, dtype: Any) -> RaggedColumn:
         values = self.values
         if isinstance(values, RaggedColumn):

@@ -7,9 +7,9 @@ import numpy as np
 
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
-from feedline.data.elements import Array, Element, rounds_integers, to_element
+from feedline.data.elements import Array, Element, rounds_integers, to_arrays, to_element
 from feedline.data.ragged import Ragged
-from feedline.data.spec import Spec, TensorSpec, dtype_name, leaf_spec, nested
+from feedline.data.spec import ListSpec, Spec, TensorSpec, dtype_name, leaf_spec, nested
 
 
 class Signature:
@@ -42,7 +42,7 @@ class Signature:
         return self._conformed(leaves)
 
     def _conformed(self, leaves: Iterable[Any]) -> Element:
-        converted = map(to_element, leaves)
+        converted = map(_as_declared, leaves, self.leaves)
         return self.structure.build(map(_conform_leaf, converted, self.leaves, self._paths))
 
     def promote(self, value: Any) -> Element:
@@ -50,6 +50,12 @@ class Signature:
         leaves, structure = nest.flatten(element := to_element(value))
         same = structure == self.structure
         return structure.build(map(_promote_leaf, leaves, self.leaves)) if same else element
+
+
+def _as_declared(leaf: Any, declared: TensorSpec | None) -> Any:
+    """A list is an array, unless the leaf is declared to be an object."""
+    is_object = declared is not None and declared.is_object and declared.shape == ()
+    return to_element(leaf) if is_object else to_arrays(leaf)
 
 
 def _tuples_as_lists(value: Any, structure: nest.Structure) -> Any:
@@ -62,6 +68,8 @@ def _tuples_as_lists(value: Any, structure: nest.Structure) -> Any:
 
 
 def _promote_leaf(leaf: Any, spec: TensorSpec | None) -> Any:
+    if type(leaf) is list and isinstance(spec, ListSpec):
+        return _promote_list(leaf, spec)
     if spec is None or not isinstance(leaf, np.ndarray | np.generic):
         return leaf
     if not leaf.size:
@@ -77,6 +85,19 @@ def _promote_leaf(leaf: Any, spec: TensorSpec | None) -> Any:
     return leaf.astype(spec.dtype, copy=False) if fits else leaf
 
 
+def _promote_list(items: list[Any], spec: ListSpec) -> list[Any]:
+    """Cast the numbers whose class depends on the branch taken to the class that the spec has."""
+    classes = spec.items if len(spec.items) > 1 else spec.items * len(items)
+    if len(classes) != len(items):
+        return items
+    return [
+        _promote_leaf(np.asarray(item)[()], TensorSpec((), cls))
+        if issubclass(cls, np.number) and np.isscalar(item)
+        else item
+        for item, cls in zip(items, classes, strict=True)
+    ]
+
+
 def _specs_of_types(types: Any, shapes: Any) -> Spec:
     structure = nest.structure_of(types)
     if structure.kind is None:
@@ -87,7 +108,7 @@ def _specs_of_types(types: Any, shapes: Any) -> Spec:
 
 
 def _conform_leaf(leaf: Any, declared: TensorSpec | None, path: str) -> Any:
-    found = leaf_spec(leaf)
+    found = TensorSpec((), object) if type(leaf) is list else leaf_spec(leaf)
     if found == declared:
         return leaf
     if found is not None and declared is not None and _may_fit(found, declared):

@@ -12,7 +12,7 @@ import numpy as np
 from feedline.base.arguments import integer
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
-from feedline.data.elements import Array, Element
+from feedline.data.elements import Array, Element, as_array_if_possible
 from feedline.data.ragged import Ragged
 from feedline.data.sparse import Sparse
 
@@ -133,6 +133,29 @@ class SparseSpec(TensorSpec):
         return TensorSpec([size], object)
 
 
+class ListSpec(TensorSpec):
+    """Describes a list, by the array that it becomes when it is batched or delivered.
+
+    `items` has the class of its items, or one class for each position. `list` stands for nested
+    lists of Python's scalars. With no classes, they are not known, and the leaf may be no list.
+    """
+
+    __slots__ = ("items",)
+
+    def __init__(self, shape: Iterable[int | None] | None, dtype: Any, items: tuple[type, ...]):
+        super().__init__(shape, dtype)
+        self.items = items
+
+    def with_shape(self, shape: Iterable[int | None] | None) -> TensorSpec:
+        return ListSpec(shape, self.dtype, self.items)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ListSpec) and super().__eq__(other) and self.items == other.items
+
+    def __hash__(self) -> int:
+        return super().__hash__()
+
+
 class DatasetSpec(TensorSpec):
     """Describes a leaf that is a dataset, as from `window`. Other stages treat it as an object."""
 
@@ -183,6 +206,17 @@ def nested(structure: nest.Structure, leaves: Iterable[Spec]) -> Spec:
     return spec
 
 
+def without_lists(spec: Spec) -> Spec:
+    """The spec of the same elements as they are delivered, with arrays for their lists."""
+
+    def delivered(leaf: TensorSpec) -> TensorSpec:
+        if isinstance(leaf, DatasetSpec):
+            return DatasetSpec(without_lists(leaf.element_spec))
+        return TensorSpec.with_shape(leaf, leaf.shape) if isinstance(leaf, ListSpec) else leaf
+
+    return map_specs(delivered, spec)
+
+
 def text_type(array: Array) -> type | None:
     """`str` or `bytes`, if an object array holds that and nothing else."""
     types = set(map(type, array.flat))
@@ -201,6 +235,11 @@ def leaf_spec(leaf: Any) -> TensorSpec | None:
     if isinstance(leaf, Sparse):
         dtype = text_type(leaf.values) if leaf.dtype == object else None
         return SparseSpec(leaf.shape, dtype or leaf.dtype)
+    if type(leaf) is list and (array := as_array_if_possible(leaf)) is not leaf:
+        classes = set(map(type, leaf))
+        is_uniform = len(classes) == 1 and array.ndim == 1
+        dtype = text_type(array) or array.dtype if array.dtype == object else array.dtype
+        return ListSpec(array.shape, dtype, tuple(classes) if is_uniform else ())
     return TensorSpec((), type(leaf) if type(leaf) in (str, bytes) else object)
 
 
@@ -243,11 +282,21 @@ def common_spec(first: Spec, second: Spec) -> Spec:
             raise mismatch
         if isinstance(ours, DatasetSpec) and isinstance(theirs, DatasetSpec):
             return DatasetSpec(common_spec(ours.element_spec, theirs.element_spec))
-        if ours.shape is None or theirs.shape is None or len(ours.shape) != len(theirs.shape):
+        shape = None
+        if None not in (ours.shape, theirs.shape) and len(ours.shape or ()) == len(
+            theirs.shape or ()
+        ):
+            sizes = zip(ours.shape or (), theirs.shape or (), strict=True)
+            shape = [a if a == b else None for a, b in sizes]
+        if ListSpec in (type(ours), type(theirs)):
+            classes = {x.items if isinstance(x, ListSpec) else () for x in (ours, theirs)}
+            either = ListSpec(shape, ours.dtype, classes.pop() if len(classes) == 1 else ())
+            either.ragged_rank = theirs.ragged_rank if ours.ragged_rank is None else 0
+            return either
+        if shape is None:
             return TensorSpec(None, ours.dtype, ragged_rank=ours.ragged_rank or None)
-        sizes = zip(ours.shape, theirs.shape, strict=True)
         wider = ours if ours.ragged_rank is not None or type(theirs) is not TensorSpec else theirs
-        return wider.with_shape([a if a == b else None for a, b in sizes])
+        return wider.with_shape(shape)
 
     return nested(structure, map(cover, leaves, others))
 

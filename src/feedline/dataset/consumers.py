@@ -15,7 +15,7 @@ from feedline.base.errors import DataLossError, InvalidArgumentError, InvalidTyp
 from feedline.data import nest
 from feedline.data.dataframes import frame_of
 from feedline.data.elements import to_element
-from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, map_specs
+from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_SPEC, map_specs, without_lists
 from feedline.dataset.base import why_no_length, with_random_access
 from feedline.engine.handle import Handle
 from feedline.engine.mode import eagerly, recorded
@@ -193,7 +193,7 @@ class Consumers(Handle):
         if self._recipe is not None:
             return repr(self._recipe)
         try:
-            spec = self._node.spec
+            spec = without_lists(self._node.spec)
         except Exception:
             spec = UNKNOWN_SPEC  # Iterating will raise it. Printing, as in a debugger, must not.
         return f"<Dataset {self._node.title()}{'' if spec is UNKNOWN_SPEC else f' of {spec}'}>"

@@ -102,7 +102,7 @@ class Storing(Handle):
         if shard_func is not None:
             require_callable("shard_func", shard_func)
             node = Keyed.of(node, shard_func)
-        with contextlib.closing(Run.start(plan := Plan(node))) as run:
+        with contextlib.closing(Run.start(plan := Plan(node, keeps_lists=True))) as run:
             spec = plan.written.spec if shard_func is None else plan.written.inputs[0].spec
             blocks = iter(run.cursor.read_ready, None)
             saved.save(blocks, spec, target, codec, shard_func is not None)

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from feedline.base.errors import user_frame
+from feedline.data.delivery import may_hold_lists
 from feedline.data.spec import UNKNOWN_SPEC, Spec, row_bytes
 from feedline.engine.capabilities import Capabilities
 from feedline.engine.context import Context
@@ -104,6 +105,28 @@ class Node(_Record, Capabilities, kw_only=True):
     def pure(self) -> bool:
         """Whether this stage and all upstream may run ahead, twice or not at all, unnoticed."""
         return all(node.pure for node in self.inputs)
+
+    @property
+    def inert(self) -> bool:
+        """Whether this stage and all upstream have no effects. They may still run only on demand.
+
+        A list under `from_sequence` is inert and not pure, since its owner may change it.
+        """
+        only_moves_rows = self.inputs and self.traits.reads == "nothing"
+        return self.pure or bool(only_moves_rows and all(node.inert for node in self.inputs))
+
+    @property
+    def takes_blocks(self) -> bool:
+        """Whether nobody could tell if the inputs made a whole block before this stage began."""
+        only_moves_rows = len(self.inputs) == 1 and self.traits.reads == "nothing"
+        return self.inert or only_moves_rows or all(node.pure for node in self.inputs)
+
+    @property
+    def gives_lists(self) -> bool:
+        """Whether an element may hold a list that becomes an array when it is delivered."""
+        if self.traits.rows == "same":
+            return any(node.gives_lists for node in self.inputs)
+        return may_hold_lists(self.spec)
 
     def with_index(self) -> Node:
         """A copy with random access, if building an index can provide that."""

@@ -18,7 +18,7 @@ import numpy as np
 from feedline.base.errors import InvalidTypeError, LeakError
 from feedline.data import nest
 from feedline.data.components import Wrapper, call
-from feedline.data.elements import Array, Element, preview, to_element
+from feedline.data.elements import Array, Element, preview, to_arrays
 from feedline.data.hashing import GOLDEN, fold, mixed
 from feedline.data.ragged import Ragged, ranges
 from feedline.data.ragged_column import RaggedColumn
@@ -151,7 +151,7 @@ def _hashable(leaf: Any) -> Any:
         return np.datetime64(leaf)
     if type(leaf) is int:
         return np.uint64(_word(leaf))
-    leaf = to_element(np.asarray(leaf) if hasattr(leaf, "__dlpack__") else leaf)
+    leaf = to_arrays(np.asarray(leaf) if hasattr(leaf, "__dlpack__") else leaf)
     if leaf is None or isinstance(leaf, str | bytes | np.ndarray | np.generic | Ragged):
         return leaf
     raise _bad_key_error(leaf)

@@ -8,9 +8,10 @@ import numpy as np
 
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import column, nest
-from feedline.data.block import Columns, map_arrays, repeated, sliceable, to_column
+from feedline.data.block import Columns, map_arrays, repeated, sliceable
 from feedline.data.column import Column
-from feedline.data.elements import Array, to_element
+from feedline.data.columnar import to_column
+from feedline.data.elements import Array, to_arrays
 from feedline.data.ragged import Ragged
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import TensorSpec, dtype_name
@@ -150,7 +151,7 @@ def shaped_like(flat: Column, source: Text | Array) -> Column:
 def _column_of(leaf: Any) -> Any:
     if isinstance(leaf, bytearray | memoryview):
         leaf = bytes(leaf)
-    leaf = to_element(leaf)
+    leaf = to_arrays(leaf)
     if isinstance(leaf, np.ndarray) and leaf.dtype == object and not leaf.size:
         return Text.of(leaf[None], bytes)
     if isinstance(leaf, Ragged):

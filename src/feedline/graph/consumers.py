@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline.data import nest
-from feedline.data.elements import to_element
+from feedline.data.elements import to_arrays
 from feedline.data.spec import UNKNOWN_SPEC, Spec, spec_of
 from feedline.dataset import Dataset
 from feedline.engine.handle import Handle
@@ -44,7 +44,7 @@ def _hole(leaf: Any) -> Symbolic | None:
 def _as_value(leaf: Any) -> Any:
     if isinstance(leaf, Variable):
         return leaf._live_value()
-    return leaf if type(leaf) is list else to_element(leaf)
+    return leaf if type(leaf) is list else to_arrays(leaf)
 
 
 def _folded(function: Callable[..., Any], state: Spec, element: Spec) -> Any:
@@ -62,7 +62,7 @@ def _reduce(
     def spec_of_leaf(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
             return leaf._type.spec
-        return None if type(leaf) is list else spec_of(to_element(leaf))
+        return None if type(leaf) is list else spec_of(to_arrays(leaf))
 
     state = nest.map_leaves(spec_of_leaf, initial_state)
     types = _folded(reduce_func, state, dataset.element_spec)

@@ -15,7 +15,7 @@ import numpy as np
 
 from feedline.base.errors import InvalidArgumentError
 from feedline.data import nest
-from feedline.data.elements import to_element
+from feedline.data.elements import to_arrays
 from feedline.data.spec import Spec, TensorSpec, common_spec, leaf_spec, map_specs
 from feedline.dataset import Dataset
 from feedline.engine.handle import Handle
@@ -192,7 +192,7 @@ def _spec_of_leaf(leaf: Any) -> TensorSpec | None:
     if type(leaf) is list and Template(leaf).holes:
         return _spec_of_leaf(leaf[0]).batched(len(leaf))  # type: ignore[union-attr]
     if not isinstance(leaf, Tensor):
-        return leaf_spec(leaf if type(leaf) is np.ndarray else to_element(leaf))
+        return leaf_spec(leaf if type(leaf) is np.ndarray else to_arrays(leaf))
     if leaf._type.spec is None:
         raise InvalidArgumentError(f"The dtype of {leaf!r} is not known.")
     return leaf._type.spec

@@ -14,7 +14,7 @@ import numpy as np
 from feedline.base.errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
 from feedline.data.column import borrow, stacked
-from feedline.data.elements import to_element
+from feedline.data.elements import to_arrays
 from feedline.data.signature import Signature
 from feedline.engine.mode import MODE
 from feedline.engine.seeds import own_epochs
@@ -224,7 +224,7 @@ def _conformed(tensor: Tensor, value: Any) -> Any:
     if isinstance(value, Symbolic):
         raise InvalidTypeError(f"Expected a value for {tensor!r}, but got {value!r}. Run it first.")
     if (spec := tensor._type.spec) is None:
-        return to_element(value)
+        return to_arrays(value)
     is_array = isinstance(value, np.ndarray) and value.ndim and value.dtype.kind != "O"
     if is_array and value.dtype == spec.dtype and spec.admits(value.shape):
         return borrow(value)
@@ -241,7 +241,7 @@ def _conformed(tensor: Tensor, value: Any) -> Any:
 def _as_result(value: Any) -> Any:
     if type(value) is np.ndarray:
         return stacked(value) if value.ndim else value[()]
-    return to_element(value) if type(value) in (int, float) else value
+    return to_arrays(value) if type(value) in (int, float) else value
 
 
 def _nothing(value: Any) -> None:

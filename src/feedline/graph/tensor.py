@@ -15,7 +15,7 @@ from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
 from feedline.data.column import borrow
 from feedline.data.components import name_of
-from feedline.data.elements import to_element
+from feedline.data.elements import to_arrays
 from feedline.data.signature import Signature
 from feedline.data.spec import Shape, Spec, TensorSpec, dtype_name
 from feedline.graph.arguments import Template, leaves_of, rebuilt, replaced, symbolic_in
@@ -244,7 +244,7 @@ def deferred(name: str, function: Callable[..., Any], arguments: Template, types
     graph, filled = graph_for(arguments.holes), arguments.filled
 
     def compute(*values: Any) -> Any:
-        return function(*filled([to_element(x) for x in values]))
+        return function(*filled([to_arrays(x) for x in values]))
 
     return tensors_of(graph._add(name, compute, list(map(graph._step_of, arguments.holes))), types)
 
@@ -288,7 +288,7 @@ def holding(graph: Graph, value: Any, name: str = "Const") -> Tensor:
 
 def frozen(value: Any) -> Any:
     """A read-only copy of a value, which is safe to keep from run to run."""
-    value = to_element(value)
+    value = to_arrays(value)
     if nest.container_kind(type(value)):
         raise InvalidTypeError(f"Expected one array or number, but got {value!r:.80}. Use a list.")
     return borrow(value) if isinstance(value, np.ndarray) else value
@@ -312,7 +312,7 @@ def _picker(route: tuple[Any, ...]) -> Any:
 
 def _result(value: Any) -> Any:
     """A user function's result, with arrays copied since the function may still hold them."""
-    return replaced(value, to_element)
+    return replaced(value, to_arrays)
 
 
 def _snapshot(leaf: Any) -> Any:

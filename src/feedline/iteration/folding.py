@@ -28,7 +28,7 @@ from feedline.tracing.tracers.base import kind_of, require, resolved
 
 
 def reduced(node: Node, state: Any, function: Callable[[Any, Any], Any], name: str | None) -> Any:
-    plan = Plan(node)
+    plan = Plan(node, keeps_lists=True)
     limit = plan.rewritten if isinstance(plan.rewritten, TakeWhile) else None
     scan = plan.rewritten if limit is None else limit.input
     may_compile = all(map(is_number, nest.flatten(state)[0])) and not Sandbox(function).finding

@@ -19,6 +19,7 @@ from feedline.base.errors import (
     OutOfRangeError,
 )
 from feedline.data.components import ALL, OnComponents, call
+from feedline.data.delivery import element_with_arrays
 from feedline.data.elements import to_element
 from feedline.data.signature import Signature
 from feedline.data.spec import Spec, are_compatible
@@ -286,7 +287,7 @@ class MappedIterator(Iterator):
     def __next__(self) -> Any:
         element = next(self._source)
         try:
-            return to_element(call(self._function, element))
+            return element_with_arrays(to_element(call(self._function, element)))
         except Exception as error:
             raise Failure(error, "In a map of an iterator.").deliver()  # noqa: B904 (it is `error`)
 

@@ -14,6 +14,7 @@ from feedline.engine.opened_files import OpenedFiles
 from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.files.file_list import restore_files
 from feedline.iteration.checkpoint import Checkpoint, StateCodec, check_external_state
+from feedline.iteration.delivering import DeliveringCursor
 from feedline.iteration.epochs import Epochs
 from feedline.iteration.peers import require_rank_matches_group
 from feedline.leaks.cuts import require_seeded_splits
@@ -30,7 +31,9 @@ from feedline.rewrite.rules import plan_inner, rewrite
 class Plan:
     """A dataset's tree as `written` and as `rewritten`, with its functions' captures as of now."""
 
-    def __init__(self, node: Node):
+    def __init__(self, node: Node, *, keeps_lists: bool = False):
+        """With `keeps_lists` the pass feeds a function or a store, so lists stay lists."""
+        self._keeps_lists = keeps_lists
         self.node, self._options = node, options_of(node)
         self.written = prepare(node, self._options)
         for stage in self.written.walk():
@@ -74,7 +77,10 @@ class Plan:
                     f"The state counts the elements of a {kind.kind}, which this pipeline lacks. "
                     "Put it back, with any number of ranks."
                 )
-        return self.rewritten.open(context, start, state).advance_to(position)
+        cursor = self.rewritten.open(context, start, state).advance_to(position)
+        if self._keeps_lists or not self.written.gives_lists:
+            return cursor
+        return DeliveringCursor(cursor, self.written.spec)
 
     def require_own_rows(self, draws: Mapping[Randomness, SeedAndEpoch]) -> None:
         """The leak checks that need a pass's seeds or process group, so could not run earlier."""

@@ -5,7 +5,12 @@ from html import escape
 from typing import Any
 
 from feedline.data import nest
-from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, UNKNOWN_SPEC
+from feedline.data.spec import (
+    INFINITE_CARDINALITY,
+    UNKNOWN_CARDINALITY,
+    UNKNOWN_SPEC,
+    without_lists,
+)
 from feedline.engine.node import Node
 
 
@@ -21,7 +26,7 @@ def as_html(node: Node, plan: str) -> str:
     """A dataset's length, the spec of each of its leaves, and its plan."""
     words = {INFINITE_CARDINALITY: "endless", UNKNOWN_CARDINALITY: "length unknown"}
     length = words.get(node.cardinality, f"{node.cardinality:,} elements")
-    leaves, structure = nest.flatten(node.spec)
+    leaves, structure = nest.flatten(without_lists(node.spec))
     cells = (
         (path, "known from its first element" if leaf is UNKNOWN_SPEC else repr(leaf))
         for path, leaf in zip(structure.paths(), leaves, strict=True)

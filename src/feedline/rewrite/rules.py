@@ -100,16 +100,32 @@ def gather_late(plan: Node) -> Node:
     """Shuffle and select indices instead of elements, and gather the elements afterwards."""
     # `take` and `skip` keep their rows side by side, which a slice reads faster than a gather.
     scatters = plan.traits.order == "by_position" or isinstance(plan, Shard)
-    if scatters and _only_moves_rows(plan) and plan.inputs[0].random_access and plan.pure:
+    if (
+        scatters
+        and _only_moves_rows(plan)
+        and plan.inputs[0].random_access
+        and _may_wait(plan.inputs[0])
+    ):
         if isinstance(source := plan.inputs[0], Range):
             return plan
         indices = Range(range(source.cardinality), np.dtype(np.int64), site=plan.site)
         return Gather((source, plan.with_inputs(indices)), site=plan.site)
 
     plan = plan.with_inputs(*map(gather_late, plan.inputs))
-    if _only_moves_rows(plan) and isinstance(gather := plan.inputs[0], Gather) and gather.pure:
+    if (
+        _only_moves_rows(plan)
+        and isinstance(gather := plan.inputs[0], Gather)
+        and _may_wait(gather)
+    ):
         return gather.with_inputs(gather.source, plan.with_inputs(gather.indices))
     return plan
+
+
+def _may_wait(node: Node) -> bool:
+    """Whether nobody could tell if a stage's elements were made later, or not at all."""
+    if isinstance(node, Gather):
+        return _may_wait(node.source) and node.indices.pure
+    return node.pure or (node.inert and not node.inputs)
 
 
 def _only_moves_rows(node: Node) -> bool:

@@ -9,8 +9,9 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data import nest
+from feedline.data.delivery import element_with_arrays
 from feedline.data.elements import Element
-from feedline.data.spec import UNKNOWN_SPEC, DatasetSpec, Spec, spec_from_sample
+from feedline.data.spec import UNKNOWN_SPEC, DatasetSpec, Spec, spec_from_sample, without_lists
 from feedline.engine.context import Context
 from feedline.engine.handle import Handle, node_of
 from feedline.engine.node import Node
@@ -46,7 +47,7 @@ def element_at(plan: Node, index: int) -> Element:
         (element,) = drop_threads(plan).gatherer(context)(np.array([index])).elements()
     if type(element) is Failure:
         raise element.deliver()
-    return element
+    return element_with_arrays(element, plan.spec)
 
 
 def sampled_spec(plan: Node) -> Spec:
@@ -71,7 +72,7 @@ def sampled_spec(plan: Node) -> Spec:
             f"The spec of {plan} has to come from one of its elements, but it has none. "
             "Declare an output_signature."
         )
-    return spec
+    return without_lists(spec)
 
 
 def _spec_of_leaf(leaf: Any) -> Spec:

@@ -12,6 +12,7 @@ from feedline.engine.cursor import Cursor, State
 from feedline.engine.draws import context_for_thread
 from feedline.runtime.statistics import note_queue, working
 from feedline.runtime.threads import JOIN_TIMEOUT, wait_until
+from feedline.runtime.tuning import TaskSizer
 
 _MIN_BLOCKS = 2
 
@@ -29,12 +30,21 @@ class Prefetcher(Cursor):
         depth: int | None,
         budget: int,
         on_change: Callable[[], None] = lambda: None,
+        sizer: TaskSizer | None = None,
     ):
+        """A `sizer` lets blocks grow beyond what the consumer asks for at a time.
+
+        That suits no generator, which may wait for what the consumer does with its last element.
+        """
         super().__init__(position=source.position, pure=source.pure)
         self._input = source
         self._depth = depth
         self._budget = budget
         self._on_change = on_change
+        self._sizer = sizer
+        self._wanted = 1
+        """How many elements the consumer last asked for."""
+        self._is_awaited = False
         self._thread: threading.Thread | None = None
         self._claim = threading.Lock()
         """Whichever thread takes this lock closes the input. Ctrl-C may keep ours from starting."""
@@ -73,6 +83,7 @@ class Prefetcher(Cursor):
             self._thread.start()
 
     def _produce(self, wanted: int) -> Block | None:
+        self._wanted, self._is_awaited = wanted, True
         self.start()
         with self._lock:
             queued = self._elements if self._depth else len(self._queue)
@@ -82,6 +93,7 @@ class Prefetcher(Cursor):
                 self._max_blocks *= 2
                 self._was_full = False
             wait_until(self._changed, lambda: self.is_ready or self._cancelled)
+            self._is_awaited = False
             self._check_cancelled()
             if not self._queue:
                 error, self._error = self._error, None
@@ -112,7 +124,7 @@ class Prefetcher(Cursor):
         try:
             try:
                 with cancelled_when(lambda: self._cancelled):
-                    while self._wait_for_room() and (block := working(self._input.read_ready)):
+                    while self._wait_for_room() and (block := working(self._read)):
                         self._put(block, block.nbytes)
             finally:
                 self._input.close()
@@ -124,6 +136,21 @@ class Prefetcher(Cursor):
             self._finished = True
             self._changed.notify_all()
         self._on_change()
+
+    def _read(self) -> Block | None:
+        """An input that works on demand is asked for as many elements as there is room for."""
+        if self._input.pure:
+            return self._input.read_ready()
+        with self._lock:
+            count = max(self._wanted, self._sizer.size if self._sizer else 1)
+            if self._depth is not None:
+                awaited = self._wanted if self._is_awaited and not self._queue else 0
+                count = min(count, max(self._depth - self._elements, awaited))
+        start = time.perf_counter()
+        block = self._input.read_ready(count)
+        if self._sizer is not None and block is not None:
+            self._sizer.observe(block, time.perf_counter() - start)
+        return block
 
     def _put(self, block: Block, size: int) -> None:
         with self._lock:

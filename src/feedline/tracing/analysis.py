@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import enum
+import functools
 import sys
 import types
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,8 +17,9 @@ from feedline.data import nest
 from feedline.data.block import Columns
 from feedline.data.components import spread_type
 from feedline.data.signature import Signature
-from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
+from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, common_spec, map_specs
 from feedline.engine.options import Options
+from feedline.tracing.conduct import Conduct, conduct_of
 from feedline.tracing.effects import Effects
 from feedline.tracing.inspection.attributes import MISSING, Address
 from feedline.tracing.inspection.bytecode import scan
@@ -29,7 +32,7 @@ from feedline.tracing.recording import trace
 from feedline.tracing.sandbox import Sandbox, captured_value
 from feedline.tracing.tracers.inner_datasets import Inner, ReadsFilesError
 
-_MAX_LAYOUTS = 32
+_MAX_LAYOUTS, _MAX_TRACES, _MAX_SHAPES = 256, 16, 2
 _FEW_ROWS, _MANY_ROWS = 4, 1024
 _RETYPES = "its dtypes depend on the element"
 _BOOLEAN = TensorSpec((), np.bool_)
@@ -60,7 +63,6 @@ class Analysis:
         result: Result = Result.ELEMENT,
         in_blocks: bool = True,
         forbidden_by: str | None = None,
-        captures: Captures | None = None,
         extra_arguments: int = 0,
     ):
         self._function = function
@@ -72,9 +74,17 @@ class Analysis:
         self._signature = signature
         self._result = result
         self._by_layout: dict[Hashable, Evaluator | Finding] = {}
+        self._traced: list[tuple[Spec, Evaluator | Finding]] = []
+        """What became of each spec that arrived."""
+        self._has_records = False
+        self.last_finding: Finding | None = None
+        """Why the latest block had no program, if the input's spec is not known."""
+        self.last_choice: str | None = None
+        """Why the function was called on the latest block, or `""` if its program ran."""
         self.finding = self._sandbox.finding
         self.evaluator: Evaluator | None = None
-        self._has_one_layout = False
+        self.regular = False
+        """Whether all elements have one layout, and come in whole blocks."""
         self.reads_files = False
         """Whether the function is opaque only because it returns a reader's dataset."""
         self.spec: Spec = UNKNOWN_SPEC
@@ -87,19 +97,39 @@ class Analysis:
         if self.finding is None and spec is not UNKNOWN_SPEC:
             leaves = nest.flatten(spec)[0]
             regular = in_blocks and all(leaf is None or leaf.is_complete for leaf in leaves)
-            outcome = self._recall_or_trace(spec, regular, captures or Captures())
+            outcome = self._trace(spec, regular)
             if isinstance(outcome, Finding):
                 self.finding = outcome
             else:
                 self.evaluator, self.spec = outcome, outcome.program.spec
-                self._has_one_layout = regular
+                self.regular = regular
                 self._runs_ahead = in_blocks or result is Result.DATASET
                 self.retypes = outcome.program.retypes
                 if result is Result.DATASET:
                     stand_in: Any = self.spec
                     self.spec = stand_in.spec()
-        if self.finding is not None:
-            self.finding = most_severe(self.own_effects.finding, self.finding)
+
+    def for_another_pass(self) -> Self | None:
+        """This analysis, if what the function has captured is still the same. Otherwise `None`."""
+        snapshot = self._sandbox.snapshot
+        # A function that failed to trace is called, which is right whatever its arrays hold.
+        if self._has_records or not snapshot.is_current():
+            return None
+        if self.finding is None and not snapshot.has_same_large_arrays():
+            return None
+        if self.conduct is not None:
+            return self
+        twin = copy.copy(self)  # The effects depend on objects that the snapshot does not cover.
+        for name in ("own_effects", "effects", "conduct"):
+            vars(twin).pop(name, None)
+        return twin
+
+    @cached_property
+    def conduct(self) -> Conduct | None:
+        """`None` unless the function is sure to change nothing outside its own call."""
+        if self.evaluator is None:
+            return conduct_of(self._function)
+        return Conduct(changes_argument=self.evaluator.program.changes_input)
 
     @cached_property
     def own_effects(self) -> Effects:
@@ -115,7 +145,9 @@ class Analysis:
     @property
     def state(self) -> Finding | None:
         """What the function draws from or writes to, if it does either."""
-        found = None if self.evaluator else most_severe(self.finding, self.effects.finding)
+        if self.evaluator is not None:
+            return None
+        found = most_severe(self.own_effects.finding, self.finding, self.effects.finding)
         return None if found is None or found.effect is Effect.UNKNOWN else found
 
     @property
@@ -127,80 +159,88 @@ class Analysis:
 
     @property
     def reads(self) -> set[Address]:
-        """The addresses of the captured values that the traced program treats as constants."""
-        return self._sandbox.reached if self.finding is None else set()
+        """The addresses of the captured values that are taken to be the same for a whole block."""
+        return self._sandbox.reached if self.finding is None or self.conduct else set()
+
+    def must_use_program(self, rows: int) -> bool:
+        """Whether a captured value may have changed under a stage that runs ahead.
+
+        The function itself would then see that change at a point that depends on block sizes.
+        """
+        return self._runs_ahead and not self._sandbox.snapshot.is_current(max(rows, _FEW_ROWS))
+
+    def may_use_program(self, rows: int) -> bool:
+        """A stage that works only on demand sees captured values as they are, as Python would."""
+        return self._runs_ahead or self._sandbox.snapshot.is_current(rows)
 
     @property
-    def regular(self) -> bool:
-        """Whether every element goes through the evaluator, however small its block.
-
-        That is so if all elements have one layout. It is also so if a captured value may have
-        changed under a stage that runs ahead: otherwise results would depend on block sizes.
-        """
-        if self.evaluator is None or self._has_one_layout:
-            return self.evaluator is not None
-        return self._runs_ahead and not self._sandbox.snapshot.is_current(_FEW_ROWS)
+    def check_size(self) -> int:
+        """How many items of captured containers are compared before each use of the program."""
+        return 0 if self._runs_ahead else self._sandbox.snapshot.size
 
     def forbid(self, reason: str) -> None:
         """Have the function called per element, whatever is known of it."""
         self.finding = most_severe(Finding(Effect.UNKNOWN, reason), self.finding)
         self.evaluator, self.reads_files = None, False
 
+    def call_in_turns(self, reason: str) -> None:
+        """As `forbid`, and have each call follow the earlier stages' work on that element."""
+        self.forbid(reason)
+        self.conduct = None
+
     def outcome_for(self, block: Columns) -> Evaluator | Finding:
-        """The evaluator for a block, or why there is none."""
+        """The evaluator for a block, or why there is none. Check `may_use_program` before use."""
         layout = block.layout
-        if self.finding is None and not self._may_use_program(len(block)):
-            return Finding(Effect.UNKNOWN, "a value that it captures may have changed")
-        if (known := self.finding or self._by_layout.get(layout)) is not None:
-            return known
-        spec, full = block.element_spec, len(self._by_layout) >= _MAX_LAYOUTS
-        if self.evaluator is not None and _covers(self.evaluator.program.input_spec, spec):
-            known = self.evaluator
-        elif full:
-            known = Finding(Effect.UNKNOWN, "its input has too many different shapes")
-        else:
-            known = self._trace(spec, regular=False)
-            if isinstance(known, Evaluator) and known.program.retypes:
-                # Its dtypes would depend on which elements happen to come in blocks.
-                known = Finding(Effect.UNKNOWN, _RETYPES)
-        if not full:
-            self._by_layout[layout] = known
+        if (known := self.finding or self._by_layout.get(layout)) is None:
+            known = self._outcome_for(block.element_spec)
+            if len(self._by_layout) < _MAX_LAYOUTS:
+                self._by_layout[layout] = known
         return known
+
+    def _outcome_for(self, spec: Spec) -> Evaluator | Finding:
+        if self.evaluator is not None and covers(self.evaluator.program.input_spec, spec):
+            return self.evaluator
+        for traced, outcome in self._traced:
+            if covers(traced, spec):
+                return outcome
+        if len(self._traced) >= _MAX_TRACES:
+            return Finding(Effect.UNKNOWN, "its input has too many different types")
+        if not self._sandbox.snapshot.is_current():
+            return Finding(Effect.UNKNOWN, "a value that it captures has changed")
+        # Once sizes have been seen to vary, one trace serves for all of them.
+        alike = [traced for traced, _ in self._traced if covers(_sizeless(traced), spec)]
+        spec = functools.reduce(common_spec, alike, spec) if len(alike) >= _MAX_SHAPES else spec
+        outcome = self._trace(spec, regular=False)
+        if isinstance(outcome, Evaluator) and outcome.program.retypes:
+            # Its dtypes would depend on which elements happen to come in blocks.
+            outcome = Finding(Effect.UNKNOWN, _RETYPES)
+        self._traced.append((spec, outcome))
+        return outcome
 
     def covers(self, spec: Spec) -> bool:
         """Whether `evaluator` accepts elements of this spec."""
-        if self.evaluator is None or not self._may_use_program(_MANY_ROWS):
+        if self.evaluator is None or not self.may_use_program(_MANY_ROWS):
             return False
-        return _covers(self.evaluator.program.input_spec, spec)
-
-    def _may_use_program(self, rows: int) -> bool:
-        """A stage that works only on demand sees captured values as they are, as Python would."""
-        return self._runs_ahead or self._sandbox.snapshot.is_current(rows)
+        return covers(self.evaluator.program.input_spec, spec)
 
     def __str__(self) -> str:
-        if self.finding is not None:
+        if (finding := self.finding or self.last_finding) is not None:
             kind = "stateful" if (state := self.state) else "opaque"
-            return f"per element, {kind}: {(state or self.finding).reason}"
+            return f"per element, {kind}: {(state or finding).reason}"
+        if self.last_choice is not None:
+            return (
+                f"per element, which is faster: {self.last_choice}"
+                if self.last_choice
+                else "vectorised"
+            )
         if self.evaluator is None:
             return "vectorised if it traces on the elements that come"
         return "vectorised"
 
-    def _recall_or_trace(
-        self, spec: Spec, regular: bool, captures: Captures
-    ) -> Evaluator | Finding:
-        """Reuse the last pass's trace if it still holds. A short pass would notice a new trace."""
-        form = nest.flatten(spec), regular
-        if (last := captures.last_trace) and last[0] == form and self._sandbox.acts_as(last[1]):
-            return last[2]
-        outcome = self._trace(spec, regular)
-        # The class of a record has attributes too, which the function may read through it.
-        has_records = not form[0][1].kinds() <= {tuple, dict}
-        if isinstance(outcome, Evaluator) and self._sandbox.is_fixed and not has_records:
-            captures.last_trace = form, self._sandbox, outcome
-        return outcome
-
     def _trace(self, spec: Spec, regular: bool) -> Evaluator | Finding:
         """Try the function as it is, and then rewritten, which takes longer."""
+        # The class of a record has attributes too, which the function may read through it.
+        self._has_records |= not nest.structure_of(spec).kinds() <= {tuple, dict}
         builder = ProgramBuilder(regular=regular)
         outcome = self._attempt(self._sandbox, spec, builder, exhaustive=False)
         if not isinstance(outcome, Finding) or outcome.effect or self.reads_files:
@@ -259,14 +299,14 @@ def analysis_for_a_pass(analyse: Callable[[], Analysis], options: Options) -> An
     debugger = sys.gettrace()
     sys.settrace(None)
     try:
-        analysis = analyse()
+        analysis = copy.copy(analyse())
     finally:
         sys.settrace(debugger)
-    analysis.forbid("debug=True")
+    analysis.call_in_turns("debug=True")
     return analysis
 
 
-def _covers(general: Spec, exact: Spec) -> bool:
+def covers(general: Spec, exact: Spec) -> bool:
     """Whether a program for `general` can run on `exact`, whose leaves it takes by position."""
     (ours, structure), (theirs, other) = nest.flatten(general), nest.flatten(exact)
     return structure == other and all(
@@ -275,18 +315,32 @@ def _covers(general: Spec, exact: Spec) -> bool:
     )
 
 
+def _sizeless(spec: Spec) -> Spec:
+    return map_specs(lambda leaf: leaf.with_shape([None] * len(leaf.shape or ())), spec)
+
+
 def _unshaped(leaf: TensorSpec) -> TensorSpec:
     """A leaf's spec without its shape, and without the mark of a ragged first axis."""
     return TensorSpec(None, leaf.dtype) if leaf.ragged_rank == 0 else leaf.with_shape(None)
 
 
 class Captures:
-    """The variables that a function had captured when its stage was built, and its last trace."""
+    """The variables that a function had captured as its stage was built, and its last analysis."""
 
     def __init__(self, function: Callable[..., Any] | None = None):
         self._function = function
         self._values = self._read()
-        self.last_trace: tuple[Any, Sandbox, Evaluator] | None = None
+        self._last: tuple[Any, Analysis] | None = None
+
+    def analysis(self, form: Any, analyse: Callable[[], Analysis]) -> Analysis:
+        """The last analysis if it still holds, failed or not. A short pass would notice a new one.
+
+        `form` has all else that the analysis depends on, such as the input's spec.
+        """
+        last = self._last
+        known = last[1].for_another_pass() if last is not None and last[0] == form else None
+        self._last = form, (analysis := known or analyse())
+        return analysis
 
     def rebound(self) -> list[str]:
         """The names that were rebound since the stage was built. Later calls return none."""

@@ -6,7 +6,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-_MAX_ARRAY_BYTES = 1 << 16
+import numpy as np
+
+_SMALL_ARRAY_BYTES = 1 << 16
+_MAX_COPIED_BYTES = 1 << 22
+"""Comparing more than this takes longer than tracing a function again."""
 _ITEMS_PER_ROW = 256
 """Comparing this many items takes about as long as one call of a function."""
 
@@ -14,31 +18,43 @@ _ITEMS_PER_ROW = 256
 class CapturedValues:
     def __init__(self) -> None:
         self._values: list[tuple[Any, Callable[..., Any], tuple[Any, ...]]] = []
-        self._containers: list[tuple[Any, Any]] = []
+        self._containers: list[tuple[Any, list[Any]]] = []
         self._arrays: list[tuple[Any, bytes]] = []
-        self._size = 0
+        self._large_arrays: list[tuple[Any, bytes | None]] = []
+        self._copied_bytes = 0
+        self.size = 0
+        """How many items of containers `is_current` compares."""
 
     def note_value(self, value: Any, read: Callable[..., Any], *arguments: Any) -> None:
         self._values.append((value, read, arguments))
 
-    def note_container(self, container: Any, copy: Any) -> None:
+    def note_container(self, container: Any) -> None:
         if not isinstance(container, tuple | frozenset):
-            self._containers.append((container, copy))
-            self._size += len(container)
+            self._containers.append((container, items_of(container)))
+            self.size += len(container)
 
     def note_array(self, array: Any) -> None:
-        """A large array is not copied. It has to stay unchanged, as a source's does."""
-        if array.nbytes <= _MAX_ARRAY_BYTES:
+        """A large array has to stay unchanged during a pass, as a source's does."""
+        self.note_value(True, _has_layout, array, array.shape, array.dtype)
+        if array.nbytes <= _SMALL_ARRAY_BYTES:
             self._arrays.append((array, array.tobytes()))
+            return
+        self._copied_bytes += array.nbytes
+        is_copied = self._copied_bytes <= _MAX_COPIED_BYTES and type(array) is np.ndarray
+        self._large_arrays.append((array, array.tobytes() if is_copied else None))
 
-    def is_current(self, rows: int) -> bool:
+    def is_current(self, rows: int | None = None) -> bool:
         """Whether nothing has changed. False too if checking would cost more than `rows` calls."""
         return (
-            self._size <= rows * _ITEMS_PER_ROW
+            (rows is None or self.size <= rows * _ITEMS_PER_ROW)
             and all(_is_same(old, read(*arguments)) for old, read, arguments in self._values)
             and all(array.tobytes() == old for array, old in self._arrays)
-            and all(have_same_items(new, old) for new, old in self._containers)
+            and all(_are_same(items_of(new), old) for new, old in self._containers)
         )
+
+    def has_same_large_arrays(self) -> bool:
+        """Whether the large arrays are known to be as they were, which a new pass has to ask."""
+        return all(old is not None and array.tobytes() == old for array, old in self._large_arrays)
 
 
 class _OrderedSet(set[Any]):
@@ -80,7 +96,15 @@ def items_of(container: Any) -> list[Any]:
 
 def have_same_items(first: Any, second: Any) -> bool:
     """Whether two containers hold the very same objects, in the same order."""
-    return len(first) == len(second) and all(map(operator.is_, items_of(first), items_of(second)))
+    return _are_same(items_of(first), items_of(second))
+
+
+def _are_same(first: list[Any], second: list[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+def _has_layout(array: Any, shape: tuple[int, ...], dtype: Any) -> bool:
+    return bool(array.shape == shape and array.dtype == dtype)
 
 
 def _is_same(old: Any, new: Any) -> bool:

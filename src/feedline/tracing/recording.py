@@ -11,9 +11,17 @@ import numpy as np
 from feedline.base.errors import is_own_file
 from feedline.data import nest
 from feedline.data.components import call
-from feedline.data.elements import to_element
+from feedline.data.elements import to_arrays
 from feedline.data.signature import Signature
-from feedline.data.spec import UNKNOWN_SPEC, DatasetSpec, Spec, TensorSpec, dtype_name, leaf_spec
+from feedline.data.spec import (
+    UNKNOWN_SPEC,
+    DatasetSpec,
+    ListSpec,
+    Spec,
+    TensorSpec,
+    dtype_name,
+    leaf_spec,
+)
 from feedline.tracing.inspection.attributes import is_plain_record
 from feedline.tracing.inspection.bytecode import is_installed, place_in
 from feedline.tracing.ir.builder import ProgramBuilder, emit, identity
@@ -26,9 +34,10 @@ from feedline.tracing.ir.program import (
     spec_of_type,
     type_of,
 )
+from feedline.tracing.list_results import Classes, classes_in, item_classes
 from feedline.tracing.primitives.branches import CodePaths, Raises, TooManyPathsError
 from feedline.tracing.primitives.comparisons import MixedTextError
-from feedline.tracing.primitives.elementwise import CAST
+from feedline.tracing.primitives.elementwise import CAST, retyped
 from feedline.tracing.primitives.promotion import common_type, converted
 from feedline.tracing.tracers.arrays import CapturedArray
 from feedline.tracing.tracers.base import (
@@ -36,12 +45,13 @@ from feedline.tracing.tracers.base import (
     Traced,
     as_type,
     is_traced,
+    kind_of,
     operand_of,
     options_of,
     unsealed,
     wrap,
 )
-from feedline.tracing.tracers.inner_datasets import WindowInput
+from feedline.tracing.tracers.inner_datasets import Inner, WindowInput
 from feedline.tracing.tracers.merging import merging
 
 
@@ -49,6 +59,7 @@ class _Result(NamedTuple):
     structure: nest.Structure
     leaves: list[Any]
     """Operands, or a `Mixed`."""
+    lists: list[list[Classes | None]]
     changes_input: bool
 
 
@@ -66,7 +77,9 @@ def trace(
         run = functools.partial(_run, function, spec, inputs, signature)
         paths = CodePaths(run, exhaustive=exhaustive)
         outputs = _joined(paths)
-    declared = dict(zip(inputs, nest.flatten(spec)[0], strict=True))
+        declared = dict(zip(inputs, nest.flatten(spec)[0], strict=True))
+        versions = zip(*(result.lists for result in paths.results), strict=True)
+        specs = [_spec_of_output(*pair, declared) for pair in zip(outputs, versions, strict=True)]
     structure = paths.results[0].structure
     return Program(
         steps=tuple(builder.path.segments[0]),
@@ -74,7 +87,7 @@ def trace(
         input_spec=spec,
         inputs=inputs,
         structure=structure,
-        spec=structure.build(_spec_of_output(output, declared) for output in outputs),
+        spec=structure.build(specs),
         changes_input=any(result.changes_input for result in paths.results),
         draws=frozenset(builder.draws),
         retypes=builder.retypes,
@@ -117,17 +130,20 @@ def _run(
     result = unsealed(call(function, element))
     if signature is None:
         leaves, structure = nest.flatten(result)
-        leaves = [x if isinstance(x, Mixed) else _output(x) for x in leaves]
+        # The stand-in of a dataset holds lists only to make arrays of them.
+        is_dataset = any(issubclass(kind, Inner) for kind in structure.kinds())
+        lists = [[] if is_dataset else classes_in(leaf) for leaf in leaves]
+        leaves = [x if isinstance(x, Mixed) else _output(x, as_list=not is_dataset) for x in leaves]
     else:
         structure = signature.structure
         leaves = list(map(merging(_conformed), structure.leaves_of(result), signature.leaves))
-        leaves = list(map(_output, leaves))
+        leaves, lists = list(map(_output, leaves)), [[]] * len(leaves)
     after, after_structure = nest.flatten(element)
     intact = after_structure == given and all(
         (leaf._value if isinstance(leaf, Traced) else leaf) is value
         for leaf, value in zip(after, inputs, strict=True)
     )
-    return _Result(structure, leaves, not intact)
+    return _Result(structure, leaves, lists, not intact)
 
 
 def _joined(paths: CodePaths[_Result]) -> list[Any]:
@@ -145,7 +161,7 @@ def _joined(paths: CodePaths[_Result]) -> list[Any]:
 
     joined = dict(zip(differing, paths.join([kinds[i] for i in differing], outputs), strict=True))
     leaves = [joined.get(index, same[0]) for index, same in enumerate(versions)]
-    return [leaf if isinstance(leaf, Value) else to_element(leaf) for leaf in leaves]
+    return [leaf if isinstance(leaf, Value) else to_arrays(leaf) for leaf in leaves]
 
 
 def _common_type(versions: Sequence[Any]) -> Any:
@@ -171,17 +187,26 @@ def _input_type(leaf: TensorSpec) -> Type:
         raise UntraceableError("the rank of its input is not known")
     if leaf.is_object or (not leaf.is_text and leaf.dtype.kind == "V"):
         raise UntraceableError("its element holds objects")
-    return Type.of(leaf.shape, leaf.dtype)._replace(ragged_rank=leaf.ragged_rank)
+    kind = Type.of(leaf.shape, leaf.dtype)
+    if not isinstance(leaf, ListSpec):
+        return kind._replace(ragged_rank=leaf.ragged_rank)
+    if len(leaf.items) != 1 or leaf.items == (list,):
+        raise UntraceableError("its element holds a list that is nested, or of several types")
+    is_pythons = leaf.items[0].__module__ == "builtins"
+    return kind._replace(form=Form.LIST if is_pythons else Form.NUMPY_LIST)
 
 
-def _output(leaf: Any) -> Any:
+def _output(leaf: Any, *, as_list: bool = False) -> Any:
+    if as_list and isinstance(leaf, Traced) and (kind := kind_of(leaf)).is_list:
+        # Unlike `operand_of`, this leaves the dtype of an empty list open.
+        return retyped(leaf._value, kind._replace(form=Form.ARRAY))
     if is_traced(leaf):
         operand = operand_of(leaf)
         if isinstance(leaf, list) and type_of(operand).kind == "f" and not _has_floats(operand):
             raise UntraceableError("it returns a list of integers that no one type holds")
         return operand
     leaf = _plain(unsealed(leaf))
-    spec = leaf_spec(constant := to_element(leaf))
+    spec = leaf_spec(constant := to_arrays(leaf))
     if spec is not None and (spec.is_object or spec.ragged_rank is not None):
         raise UntraceableError(f"it returns a {type(leaf).__name__}")
     return leaf if type(leaf) in (int, float) else constant  # Python's numbers are weak.
@@ -210,10 +235,18 @@ def _conformed(leaf: Any, declared: TensorSpec | None) -> Any:
     return wrap(emit(CAST, output, dtype=np.dtype(declared.dtype), form=Form.SCALAR, exact=True))
 
 
-def _spec_of_output(output: Any, inputs: dict[Value | None, Any]) -> TensorSpec | None:
+def _spec_of_output(
+    output: Any, lists: Sequence[list[Classes | None]], inputs: dict[Value | None, Any]
+) -> TensorSpec | None:
     if not isinstance(output, Value):
-        return leaf_spec(output)
-    return inputs[output] if output in inputs else spec_of_type(output.type)
+        spec = leaf_spec(output)
+    else:
+        spec = inputs[output] if output in inputs else spec_of_type(output.type)
+    if spec is None or (items := item_classes([x for y in lists for x in y], spec.dtype)) is None:
+        return spec
+    if None in (spec.shape or ())[1:]:
+        raise UntraceableError("it returns a list of arrays that may differ in shape")
+    return ListSpec(spec.shape, spec.dtype, items)
 
 
 def _reason(error: Exception, function: Any) -> str:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import operator
 import re
 import types
 from collections import defaultdict
@@ -49,8 +48,6 @@ from feedline.tracing.tracers.arrays import CapturedArray
 from feedline.tracing.tracers.heap import CONSTANT_CLASSES, CapturedObject
 from feedline.tracing.tracers.lookups import SEALED, sealed
 
-_FIXED = CONSTANTS | {types.CodeType, types.FunctionType, types.ModuleType}
-"""The classes that count as immutable. What a function or module holds is checked separately."""
 _MAX_CONTAINER = 10_000
 """A larger container is accepted only if it holds nothing but constants."""
 _MAX_DEPTH = 40
@@ -76,8 +73,6 @@ class Sandbox:
         """The values at those addresses when the copy was made."""
         self.arrays: list[Any] = []
         """The captured arrays, which the copy sees through read-only views."""
-        self._objects: list[Any] = []
-        """Every object that the walk reached, in order."""
         self.finding: Finding | None = None
         """The first of the most severe reasons why the function is not pure."""
         self._copies: dict[int, tuple[Any, Any]] = {}
@@ -94,24 +89,11 @@ class Sandbox:
                 return Finding.at(reference.place, Effect.WRITES, f"it changes {reference}")
         return None
 
-    @property
-    def is_fixed(self) -> bool:
-        """Whether every object that the function refers to is immutable."""
-        return all(type(x) in _FIXED or _is_library(x) for x in self._objects)
-
-    def acts_as(self, other: Sandbox) -> bool:
-        """Whether both sandboxes reached the very same objects, all of them immutable."""
-        ours, theirs = self._objects, other._objects
-        return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs)) and self.is_fixed
-
     def _find(self, effect: Effect, reason: str, place: str) -> None:
         self.finding = most_severe(self.finding, Finding.at(place, effect, reason))
 
     def _freeze(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
         """The stand-in for `value`, which each of `uses` reaches after `depth` attributes."""
-        self._objects.append(value)
-        if type(value) is types.FunctionType:
-            self._objects.append(value.__code__)
         for use in uses:
             if is_written(value, use):
                 self._find(Effect.WRITES, f"it changes {use.name}", use.place)
@@ -123,6 +105,8 @@ class Sandbox:
             copy = self._copies[id(value)][1]
         elif (copy := library.stand_in(value)) is not None:
             self._copies[id(value)] = value, copy
+            if hasattr(type(copy), "is_current"):  # It has copied settings of a library's object.
+                self._read(copy.is_current)
         else:
             self._depth += 1
             copy = self._copy(value, uses, depth) if self._depth < _MAX_DEPTH else MISSING
@@ -191,7 +175,7 @@ class Sandbox:
 
     def _copy_partial(self, partial: Any, freeze: Callable[[Any], Any]) -> Any:
         self.reached.add((id(partial.keywords), ...))
-        self.snapshot.note_container(partial.keywords, dict(partial.keywords))
+        self.snapshot.note_container(partial.keywords)
         function, arguments = freeze(partial.func), list(map(freeze, partial.args))
         keywords = {name: freeze(argument) for name, argument in partial.keywords.items()}
         return functools.partial(function, *arguments, **keywords) if callable(function) else None
@@ -212,11 +196,11 @@ class Sandbox:
     def _copy_container(self, value: Any, freeze: Callable[[Any], Any], use: Reference) -> Any:
         kind = type(value)
         self.reached.add((id(value), ...))
-        self.snapshot.note_container(value, original := copy_of(value))
+        self.snapshot.note_container(value)
         if variables_of(value):
             return MISSING
         if set(map(type, items_of(value))) <= CONSTANTS:
-            copy = original
+            copy = copy_of(value)
         elif len(value) > _MAX_CONTAINER:
             return MISSING
         elif issubclass(kind, tuple):
@@ -262,7 +246,9 @@ class Sandbox:
         self._copies[id(key)] = (key, result)
 
         references, obstacles = scan(code)
-        self._read(getattr, function, "__defaults__")
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            self._read(getattr, function, name)
+        self.snapshot.note_container(function.__kwdefaults__ or ())
         for obstacle in obstacles:
             effect = Effect.WRITES if obstacle.rebinds else Effect.UNKNOWN
             self._find(effect, obstacle.reason, obstacle.place)
@@ -310,10 +296,6 @@ class Sandbox:
                 self._find(Effect.UNKNOWN, f"it hands {use} on", use.place)
         named = [use for use in uses if use.attributes]
         return self._copy_attributes(method.__self__, named, 0)
-
-
-def _is_library(value: Any) -> bool:
-    return type(value) not in CONSTANT_CLASSES and library.stand_in(value) is not None
 
 
 def captured_value(function: Any, reference: Reference) -> Any:

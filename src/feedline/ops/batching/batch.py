@@ -15,6 +15,7 @@ from feedline.base.errors import Failure, InvalidArgumentError, first_failure
 from feedline.data import column, nest
 from feedline.data.block import Block, Columns, Rows, concatenate, normalize_dtypes, sliceable
 from feedline.data.column import Column
+from feedline.data.delivery import array_of, columns_with_arrays
 from feedline.data.elements import (
     Array,
     Element,
@@ -26,6 +27,7 @@ from feedline.data.elements import (
 from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, map_specs
+from feedline.data.unconverted import Unconverted
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, EmptyCursor, State
@@ -49,6 +51,7 @@ class Batch(UnaryNode, IndexedOnRequest):
         whole_stream=False,
     )
     forwards_leaves = True
+    gives_lists = False
     has_one_size: ClassVar[bool] = True
     """Whether every batch but the last is made of `size` elements."""
 
@@ -111,9 +114,11 @@ class Batch(UnaryNode, IndexedOnRequest):
     def assemble(self, block: Block, size: int, first: int) -> Block:
         """A block's elements, `size` to a batch. `first` is the first batch's position."""
         count = len(block) // size
-        if isinstance(block, Columns):
+        if isinstance(block, Unconverted):
+            block = block.as_columns() or block
+        if isinstance(block, Columns) and (arrays := columns_with_arrays(block, self.input.spec)):
             with contextlib.suppress(InvalidArgumentError):
-                return self.stack_columns(block, count, size)
+                return self.stack_columns(arrays, count, size)
         if count > 1:
             parts = (block[index * size : (index + 1) * size] for index in range(count))
             return concatenate([self.assemble(p, size, i) for i, p in enumerate(parts, first)])
@@ -163,13 +168,26 @@ class Batch(UnaryNode, IndexedOnRequest):
     def stack_elements(self, elements: Sequence[Element]) -> Block:
         """A block of one batch. Each leaf is written straight into its array."""
         structure = nest.structure_of(elements[0])
-        columns = map(self.stack_leaves, structure.columns_of(elements), structure.paths())
+        columns = map(self.stack_leaves, self.leaves_of(elements, structure), structure.paths())
         return one_batch(structure, list(columns), len(elements))
+
+    def leaves_of(self, elements: Sequence[Element], structure: nest.Structure) -> list[Any]:
+        """The elements' values for each leaf. Lists become arrays if all of a leaf's lists can."""
+
+        def with_arrays(leaves: Sequence[Any], path: str) -> Sequence[Any]:
+            if list not in map(type, leaves):
+                return leaves
+            arrays = [array_of(leaf, self._input_specs.get(path)) for leaf in leaves]
+            return leaves if list in map(type, arrays) else arrays
+
+        return list(map(with_arrays, structure.columns_of(elements), structure.paths()))
 
     def stack_leaves(self, leaves: Sequence[Any], path: str) -> Column | None:
         known, first = self._input_specs.get(path), leaves[0]
         if known is not None and known.is_object and known.batched(None).shape == (None,):
             return object_array(leaves)  # Objects need not resemble each other.
+        if list in map(type, leaves):
+            return object_array(leaves)
         if first is None and all(leaf is None for leaf in leaves):
             return None
         rank = None

@@ -14,6 +14,7 @@ from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import column, nest
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import Column
+from feedline.data.delivery import columns_with_arrays
 from feedline.data.elements import Array, Element, stack_leaves
 from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
@@ -73,6 +74,8 @@ class PaddedBatch(Batch):
         count = len(splits) - 1
         if not isinstance(block, Columns) or count < 2 or self.open_size is not None:
             return None
+        if (arrays := columns_with_arrays(block, self.input.spec)) is None:
+            return None
 
         def batches(source: Column | None, given: Any, value: Any, path: str) -> list[Any]:
             if source is None:
@@ -84,9 +87,9 @@ class PaddedBatch(Batch):
                 return _padded_runs(source, splits, value)
             return list(Ragged.unchecked(column.stacked(source), splits))
 
-        if any(isinstance(source, RaggedColumn) for source in block.columns):
+        if any(isinstance(source, RaggedColumn) for source in arrays.columns):
             with contextlib.suppress(InvalidArgumentError):
-                leaves = list(map(batches, block.columns, *self._settings(block.structure)))
+                leaves = list(map(batches, arrays.columns, *self._settings(block.structure)))
                 return Rows(list(block.structure.build_each(leaves, count)))
         return None
 
@@ -109,7 +112,9 @@ class PaddedBatch(Batch):
 
     def stack_elements(self, elements: Sequence[Element]) -> Block:
         structure = nest.structure_of(elements[0])
-        columns = map(self._pad_leaves, structure.columns_of(elements), *self._settings(structure))
+        columns = map(
+            self._pad_leaves, self.leaves_of(elements, structure), *self._settings(structure)
+        )
         return one_batch(structure, list(columns), len(elements))
 
     def _settings(self, structure: nest.Structure) -> tuple[list[Any], list[Any], list[str]]:
@@ -129,7 +134,7 @@ class PaddedBatch(Batch):
     def _pad_leaves(self, leaves: Sequence[Any], given: Any, value: Any, path: str) -> Any:
         if any(isinstance(leaf, Ragged) for leaf in leaves):
             raise InvalidTypeError(f"Expected {path} to be an array, but got a Ragged.")
-        if not any(type(leaf) is np.ndarray for leaf in leaves):
+        if np.ndarray not in (classes := set(map(type, leaves))) or list in classes:
             padded_shape((), self._target(given, path, 0), path)
             return self.stack_leaves(leaves, path)
         if len(ranks := {np.ndim(leaf) for leaf in leaves}) > 1:

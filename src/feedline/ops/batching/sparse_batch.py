@@ -9,6 +9,7 @@ import numpy as np
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import column, nest
 from feedline.data.block import Block, Columns, Rows
+from feedline.data.delivery import element_with_arrays
 from feedline.data.elements import Array, Element, preview, stack_leaves
 from feedline.data.ragged import Ragged, ranges
 from feedline.data.sparse import Sparse
@@ -48,6 +49,7 @@ class SparseBatch(Batch):
         return self._sparse(batch.ravel(), shapes)
 
     def stack_elements(self, elements: Sequence[Element]) -> Block:
+        elements = list(map(element_with_arrays, elements))
         for element in elements:
             if not isinstance(element, np.ndarray | np.generic | str | bytes):
                 raise InvalidTypeError(f"Expected one array, but got {preview(element)}.")

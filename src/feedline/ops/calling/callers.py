@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any
 
 from feedline.base.errors import Cancelled, Failure
 from feedline.base.halving import halving
 from feedline.compiling.fusion import FusingEvaluator
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Item, Rows, Selected, concatenate
+from feedline.data.block import Block, Columns, Item, Rows, Selected, concatenate, is_plain_data
+from feedline.data.columnar import columnar
 from feedline.data.components import spread_type
-from feedline.data.elements import Array, Element, preview
+from feedline.data.elements import Array, Element, copy_of_value, preview, to_element
 from feedline.data.origins import NO_ORIGIN, describe_origin
 from feedline.engine.context import Context
 from feedline.engine.draws import DrawCounter, DrawPositions, current_counter
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.tracing.composition import composed
+from feedline.tracing.costs import costs_of
+from feedline.tracing.inspection.findings import Effect, Finding
 from feedline.tracing.primitives.evaluator import Evaluator
 
 KEPT, DROPPED = object(), object()
+_IRREGULAR = Finding(Effect.UNKNOWN, "its elements hold objects, or differ in type")
 
-_MIN_BLOCK = 8  # For fewer elements, calling the function is faster than running its program.
+_BLOCKS_BETWEEN_CHOICES = 15
+"""Once calling has proved faster, this many blocks are not even made into columns."""
+_MIN_SAMPLE = 16
+"""A smaller block says nothing about the blocks that follow it."""
 
 
 class _TryHalvesError(Exception):
@@ -38,8 +46,9 @@ class Caller:
         self._stream = context.draw_keys(node.randomness)
         self.evaluator = _fusing(node.analysis.evaluator, context)
         self.cancelled = False
-        self.traces = node.analysis.evaluator is not None
+        self.has_traced = node.analysis.evaluator is not None
         """Whether the function has a program for elements like those of the last block."""
+        self._blocks_to_call = 0
 
     def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
         """Lazily yield each element's outcome, which may be `DROPPED`."""
@@ -47,6 +56,8 @@ class Caller:
         spread, by_position = spread_type(function), self._node.by_position(self.context)
         counter = DrawCounter(self._stream)
         enter, leave = current_counter.set, current_counter.reset
+        if self._analysis.finding is None and not self.has_traced:
+            items = self._traced_on_first(items)
         for (element, origin), position in zip(items, positions, strict=False):
             if self.cancelled:
                 raise Cancelled
@@ -69,11 +80,11 @@ class Caller:
         """A map's results for a block, as one block."""
         return concatenate(list(self.on_block(block, positions)))
 
-    def on_block(self, block: Block, positions: range | Array) -> Iterator[Block]:
+    def on_block(self, block: Block, positions: range | Array) -> Iterable[Block]:
         """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
-
-        if self._analysis.finding:
-            return self._without_program(block, positions)
+        if self._analysis.finding or self._blocks_to_call:
+            self._blocks_to_call = max(0, self._blocks_to_call - 1)
+            return self._called(block, positions)
 
         def attempt(rows: slice) -> Iterable[Block]:
             nonlocal block
@@ -87,35 +98,143 @@ class Caller:
                     results = evaluator(
                         columns, DrawPositions(self._stream, positions[rows]), in_place=in_place
                     )
-                    return filter(None, [self._node.outcomes(columns, results)])
+                    outcomes = self._node.outcomes(columns, results)
+                    return () if outcomes is None else (outcomes,)
                 except Exception:
                     if isinstance(part, Selected):
                         block = part = part.again()
             # If the elements are regular, a block that is not columns has failures to isolate.
-            if len(part) > 1 and (evaluator or (columns is None and self._analysis.regular)):
+            if len(part) > 1 and (evaluator or (columns is None and self._needs_program(part))):
                 raise _TryHalvesError
-            return self._without_program(part, positions[rows])
+            return self._called(part, positions[rows])
 
         # A single element falls back to the function itself, so halving never reports a bad row.
         pieces = halving(len(block), attempt, _TryHalvesError, lambda *_: ())
         return itertools.chain.from_iterable(pieces)
 
-    def _without_program(self, block: Block, positions: range | Array) -> Iterator[Block]:
-        if kept := [x for x in self.on_items(block.items(), positions) if x[0] is not DROPPED]:
-            yield Rows.of(kept)
+    def is_self_contained_on(self, block: Block) -> bool:
+        """Whether calls on such elements have no effects. An object's methods could have any."""
+        return self._analysis.conduct is not None and is_plain_data(block)
+
+    def _called(self, block: Block, positions: range | Array) -> Iterable[Block]:
+        """The outcomes that the function itself gives, as columns if they are regular."""
+        node, conduct = self._node, self._analysis.conduct
+        elements = None
+        if conduct is not None and is_plain_data(block) and not node.by_position(self.context):
+            elements = list(block.elements() if conduct.changes_argument else block.lent())
+        if conduct is None or elements is None or not is_plain_data(block):
+            kept = [x for x in self.on_items(block.items(), positions) if x[0] is not DROPPED]
+            return [Rows.of(kept)] if kept else []
+        function = node.function
+        if conduct.may_reuse_arrays:
+            function = _copying(function)
+        results = self._results(function, elements, positions)
+        if (found := columnar(results)) is not None:
+            columns = Columns(*found, len(block), block.origins)
+            if node.needs_no_conversion(columns):
+                self._observe(columns)
+                outcomes = node.outcomes(block, columns)
+                return () if outcomes is None else (outcomes,)
+        return self._converted(block, elements, results, positions)
+
+    def _results(
+        self, function: Callable[..., Any], elements: list[Any], positions: range | Array
+    ) -> list[Any]:
+        """The tight loop: each call's own result, or else its exception within a `Failure`."""
+        results: list[Any] = []
+        spreads, counter = spread_type(self._node.function) is tuple, DrawCounter(self._stream)
+        token = current_counter.set(counter)
+        try:
+            for counter.position, element in zip(positions, elements, strict=True):
+                if self.cancelled:
+                    raise Cancelled
+                try:
+                    if spreads and type(element) is tuple:
+                        results.append(function(*element))
+                    else:
+                        results.append(function(element))
+                except Exception as error:
+                    results.append(_Raised(error))
+        finally:
+            current_counter.reset(token)
+        return results
+
+    def _converted(
+        self, block: Block, elements: list[Element], results: list[Any], positions: range | Array
+    ) -> list[Block]:
+        """The slow way from results to outcomes, for those that are irregular or have failed."""
+        convert, kept = self._node.conversion, []
+        origins = [NO_ORIGIN] * len(block) if block.origins is None else block.origins.tolist()
+        for element, result, position, origin in zip(
+            elements, results, positions, origins, strict=True
+        ):
+            try:
+                if type(result) is _Raised:
+                    raise result.error
+                outcome = convert(result)
+            except Exception as error:
+                outcome = Failure(
+                    error, note_on(self._node, position, origin, self._as_read(element))
+                )
+            if outcome is not DROPPED:  # A kept element may share its lists with the source.
+                kept.append((to_element(element) if outcome is KEPT else outcome, origin))
+        if not kept:
+            return []
+        self._observe(rows := Rows.of(kept))
+        return [rows]
+
+    def _observe(self, results: Block) -> None:
+        """Have the next blocks cut to suit these results, as running the program would."""
+        if self.evaluator is not None:
+            self.evaluator.sizes.observed = results.nbytes // len(results)
+
+    def _needs_program(self, block: Block) -> bool:
+        analysis = self._analysis
+        if self.evaluator is None:
+            return False
+        is_pinned = analysis.regular and not costs_of(self.evaluator).is_exact
+        return (
+            is_pinned
+            or analysis.must_use_program(len(block))
+            or (analysis.regular and bool(block.failures()))
+        )
 
     def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
         """The block as columns, and the program for them. Each is `None` if not worth having."""
-        analysis = self._analysis
-        worthwhile = analysis.regular or len(block) >= _MIN_BLOCK
-        if self.traces and not worthwhile:
-            return None, None
+        analysis, is_sample = self._analysis, len(block) >= _MIN_SAMPLE
         columns = block.as_columns()
         outcome = None if columns is None else analysis.outcome_for(columns)
-        evaluator = outcome if isinstance(outcome, Evaluator) else None
-        self.traces = analysis.evaluator is not None or evaluator is not None
-        evaluator = self.evaluator if evaluator is analysis.evaluator else evaluator
-        return columns, evaluator if worthwhile else None
+        if columns is None or not isinstance(outcome, Evaluator):
+            self.has_traced = analysis.evaluator is not None
+            if not self.has_traced and not block.failures():
+                analysis.last_finding = outcome if isinstance(outcome, Finding) else _IRREGULAR
+                self._blocks_to_call = _BLOCKS_BETWEEN_CHOICES * is_sample
+            return columns, None
+        self.has_traced, analysis.last_finding = True, None
+        evaluator = self.evaluator if outcome is analysis.evaluator else outcome
+        assert evaluator is not None
+        reason = costs_of(evaluator).why_calling_is_faster(
+            columns,
+            from_rows=columns is not block,
+            is_regular=analysis.regular,
+            checks=analysis.check_size,
+        )
+        if is_sample or analysis.last_choice is None:
+            analysis.last_choice = reason or ""
+        if reason is None or analysis.must_use_program(len(block)):
+            return columns, evaluator if analysis.may_use_program(len(block)) else None
+        if columns is not block and not self._node.pure:
+            self._blocks_to_call = _BLOCKS_BETWEEN_CHOICES * is_sample
+        return columns, None
+
+    def _traced_on_first(self, items: Iterable[Item]) -> Iterator[Item]:
+        """The items. What a trace finds wrong with the function is an error per element too."""
+        items = iter(items)
+        for item in items:
+            if type(item[0]) is not Failure and (columns := Rows([item[0]]).as_columns()):
+                self._analysis.outcome_for(columns)
+            return itertools.chain([item], items)
+        return items
 
     def _as_read(self, element: Element) -> Element:
         """An element for an error note, with `...` for unread leaves, which may be unparsed."""
@@ -138,13 +257,34 @@ class FusedCaller(Caller):
         self.evaluator = _fusing(Evaluator(composed(stages)), context)
 
     def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
+        """The composed program, unless a map would rather be called. Each then makes its choice."""
         columns, evaluator = self._callers[0]._plan(block)
-        return columns, self.evaluator if evaluator is self._callers[0].evaluator else None
+        if columns is None or evaluator is not self._callers[0].evaluator:
+            return columns, None
+        assert self.evaluator is not None
+        costs = costs_of(self.evaluator)
+        if costs.why_calling_is_faster(columns, is_regular=self._analysis.regular):
+            return columns, None
+        for caller in self._callers:
+            caller._analysis.last_choice = ""
+        return columns, self.evaluator
 
-    def _without_program(self, block: Block, positions: range | Array) -> Iterator[Block]:
+    def _called(self, block: Block, positions: range | Array) -> Iterable[Block]:
         for caller in self._callers:
             block = caller(block, positions)
-        yield block
+        self._observe(block)
+        return [block]
+
+
+class _Raised:
+    """Holds the place of a call's result, and makes the results irregular."""
+
+    def __init__(self, error: Exception):
+        self.error = error
+
+
+def _copying(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: copy_of_value(function(*arguments))
 
 
 def note_on(node: FunctionNode, position: int, origin: int, element: Element) -> str:

@@ -4,12 +4,14 @@ import itertools
 from collections.abc import Generator, Iterator
 
 from feedline.data.block import Block, Columns, Item, concatenate
+from feedline.data.spec import UNKNOWN_SPEC
 from feedline.engine.cursor import Cursor, ElementCursor, State
 from feedline.ops.calling.callers import Caller
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.runtime.lookahead import AutomaticLookahead, Task
 
 _EAGER_PIECES = 4
+_MAX_ROWS = 1024
 
 _Outcomes = tuple[int, Iterator[Block]]
 """The input's position after a block, and that block's outcomes in pieces."""
@@ -25,7 +27,10 @@ class FunctionCursor(ElementCursor):
         self._node = node
         self._context = caller.context
         self._caller = caller
-        self._by_element = node.analysis.finding is not None
+        self._is_on_trial = not source.pure and node.input.spec is UNKNOWN_SPEC
+        """Whether the next element decides `_by_element`, since its type is not yet known."""
+        may_trace = self._is_on_trial and node.analysis.finding is None
+        self._by_element = not (node.takes_blocks or may_trace)
         self._lookahead = self._own(AutomaticLookahead[_Outcomes](caller.context, node.parallel))
         self._pieces: Iterator[Block] = iter(())
         self._consumed = source.position
@@ -47,6 +52,8 @@ class FunctionCursor(ElementCursor):
     def _produce(self, wanted: int) -> Block | None:
         if self._by_element:
             return super()._produce(wanted)
+        if not self.pure:
+            return self._on_demand(wanted)
         while (piece := next(self._pieces, None)) is None:
             self._at_boundary(self._consumed)
             if (result := self._lookahead.next_result(self._next_task, wanted)) is None:
@@ -54,15 +61,29 @@ class FunctionCursor(ElementCursor):
             _, (self._consumed, self._pieces) = result
         return piece
 
+    def _on_demand(self, wanted: int) -> Block | None:
+        """The outcomes of as many elements as are sure to be needed."""
+        source, caller = self._input, self._caller
+        while not self._by_element:
+            self._at_boundary(start := source.position)
+            block = source.read_at_most(1 if self._is_on_trial else min(wanted, _MAX_ROWS))
+            if block is None:
+                return None
+            pieces = list(caller.on_block(block, range(start, source.position)))
+            if self._is_on_trial and not block.failures():
+                self._is_on_trial = False
+                is_harmless = self._node.takes_blocks and caller.is_self_contained_on(block)
+                self._by_element = not (caller.has_traced or is_harmless)
+            if pieces:
+                return concatenate(pieces)
+        return super()._produce(wanted)
+
     def _next_task(self, wanted: int) -> Task[_Outcomes] | None:
         start, evaluator = self._input.position, self._caller.evaluator
-        row_bytes = evaluator.row_bytes if evaluator and self.pure else 0
+        row_bytes = evaluator.row_bytes if evaluator else 0
         # Where one batch is more than a block, as of photos, a task makes one whole batch.
         is_batch = self._context.block_bytes < wanted * row_bytes <= self._context.ram_budget // 4
-        if not self.pure:
-            # Until a function has been traced, it may yet prove to have effects.
-            block = self._input.read_at_most(wanted if self._caller.traces else 1)
-        elif is_batch:
+        if is_batch:
             block = self._input.read_exactly(wanted - start % wanted)
         else:
             multiple = wanted if wanted * row_bytes <= self._context.block_bytes else 1
@@ -72,16 +93,16 @@ class FunctionCursor(ElementCursor):
         if block is None:
             return None
         stop = self._input.position
-        pieces = self._caller.on_block(block, range(start, stop))
-        is_whole = is_batch or not self.pure
 
         def run() -> _Outcomes:
-            # Where elements fail there are many pieces, and a pure stage makes them lazily.
-            ready = list(itertools.islice(pieces, None if is_whole else _EAGER_PIECES))
-            joined = [concatenate(ready)] if is_whole and ready else ready
+            # Where elements fail there are many pieces, which are made lazily.
+            pieces = iter(self._caller.on_block(block, range(start, stop)))
+            ready = list(itertools.islice(pieces, None if is_batch else _EAGER_PIECES))
+            joined = [concatenate(ready)] if is_batch and ready else ready
             return stop, itertools.chain(joined, pieces)
 
-        return Task(run, self._bytes_worked_on(block) if self.pure else 0)
+        # Calls of the function itself hold the GIL, so threads would gain nothing.
+        return Task(run, 0 if self._node.analysis.last_choice else self._bytes_worked_on(block))
 
     def _bytes_worked_on(self, block: Block) -> int:
         evaluator = self._caller.evaluator

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from feedline.base.errors import warn
+from feedline.data import nest
 from feedline.data.block import Block, Columns
 from feedline.data.components import name_of
 from feedline.data.elements import Element
@@ -72,7 +73,7 @@ class AnalysedNode(UnaryNode):
     def per_element(self, reason: str) -> Self:
         """A copy of this prepared stage with its trace, and the spec from that trace, dropped."""
         analysis = copy.copy(self.analysis)
-        analysis.forbid(reason)
+        analysis.call_in_turns(reason)
         analysis.spec, analysis.retypes = UNKNOWN_SPEC, False
         return dataclasses.replace(self, pass_analysis=analysis)
 
@@ -119,6 +120,26 @@ class FunctionNode(AnalysedNode):
     fused: bool = field(default=False, kw_only=True, compare=False)
     """Whether the next map does all or part of this stage's work along with its own."""
 
+    def analyse(self) -> Analysis:
+        form = nest.flatten(self.input.spec), self.input.pure
+        return self.captures.analysis(form, self.new_analysis)
+
+    @abstractmethod
+    def new_analysis(self) -> Analysis: ...
+
+    @cached_property
+    def inert(self) -> bool:
+        conduct = self.analysis.conduct
+        is_inert = conduct is not None and not conduct.draws and self.parallel is None
+        return self.pure or (is_inert and self.input.inert)
+
+    @cached_property
+    def takes_blocks(self) -> bool:
+        if self.input.pure:
+            return True
+        conduct = self.analysis.conduct
+        return conduct is not None and (not conduct.draws or self.input.inert)
+
     def remark(self) -> str:
         return super().remark() + ", fused with the next" * self.fused
 
@@ -128,8 +149,12 @@ class FunctionNode(AnalysedNode):
         """Turns the function's result into an outcome: an element, `KEPT` or `DROPPED`."""
 
     @abstractmethod
-    def outcomes(self, block: Columns, results: Any) -> Block | None:
-        """The output for `block`, given its program's `results`. `None` if no element is left."""
+    def outcomes(self, block: Block, results: Any) -> Block | None:
+        """The output for `block`, given its function's `results`. `None` if no element is left."""
+
+    @abstractmethod
+    def needs_no_conversion(self, results: Columns) -> bool:
+        """Whether `outcomes` can take the function's own results, as it can a program's."""
 
     def by_position(self, context: Context) -> Callable[[Element, int], Any] | None:
         """A callable to use in the function's place, if the call needs the element's position."""

@@ -203,7 +203,8 @@ class TracedInterleaveCursor(Replaying[_Schedule], Cursor):
 
     def _traced(self, block: Block, first: int) -> _Piece:
         columns, count = block.as_columns(), len(block)
-        evaluator = columns and self._analysis.outcome_for(columns)
+        is_current = self._analysis.may_use_program(count)
+        evaluator = columns and is_current and self._analysis.outcome_for(columns)
         if not (columns and isinstance(evaluator, Evaluator)):
             raise UntraceableError("its elements have no program")
         results: Any = evaluator(columns)

@@ -15,6 +15,8 @@ from feedline.engine.cursor import Cursor, ElementCursor, State
 from feedline.engine.node import VariadicNode
 from feedline.engine.traits import Traits
 
+_MAX_ROWS = 1024
+
 
 class Zip(VariadicNode):
     kind = "zip"
@@ -100,6 +102,18 @@ class _ElementZipCursor(_ZipCursor, ElementCursor):
         super().__init__(*sources, position=position)
         self._node = node
         self._sources = sources
+
+    def _produce(self, wanted: int) -> Block | None:
+        """In blocks if only one input has effects, for as long as the others are sure to go on."""
+        impure = [source for source in self._sources if not source.pure]
+        if self._stream is None and len(impure) == 1:
+            count = min(wanted, *(x.peek(wanted) for x in self._sources if x.pure), _MAX_ROWS)
+            if count:
+                if (own := impure[0].read_at_most(count)) is None:
+                    return None
+                blocks = [x.read_at_most(len(own)) if x.pure else own for x in self._sources]
+                return zipped(self._node.structure, list(filter(None, blocks)))
+        return super()._produce(wanted)
 
     def _generate(self) -> Generator[Item]:
         rows = zip(*(source.items() for source in self._sources), strict=False)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from feedline.base.errors import InvalidTypeError
+from feedline.data import nest
 from feedline.data.block import Block, Columns, Item, Selected
 from feedline.data.elements import Element, preview
 from feedline.data.spec import UNKNOWN_CARDINALITY
@@ -40,14 +41,14 @@ class PredicateNode(FunctionNode):
     replaces_elements = False
     cardinality = UNKNOWN_CARDINALITY
 
-    def analyse(self) -> Analysis:
-        return Analysis(
-            self.function,
-            self.input.spec,
-            result=Result.BOOLEAN,
-            in_blocks=self.input.pure,
-            captures=self.captures,
-        )
+    def new_analysis(self) -> Analysis:
+        spec, in_blocks = self.input.spec, self.input.pure
+        return Analysis(self.function, spec, result=Result.BOOLEAN, in_blocks=in_blocks)
+
+    def needs_no_conversion(self, results: Columns) -> bool:
+        conduct = self.analysis.conduct
+        are_booleans = results.layout == (nest.LEAF, (np.dtype(bool), ()))
+        return are_booleans and conduct is not None and not conduct.changes_argument
 
     def with_projection(self, leaves: frozenset[int] | None) -> Node:
         evaluator = self.analysis.evaluator
@@ -64,13 +65,15 @@ class Filter(PredicateNode):
     def conversion(self) -> Callable[[Any], Element]:
         return lambda result: KEPT if as_boolean(result) else DROPPED
 
-    def outcomes(self, block: Columns, results: Columns) -> Block | None:
+    def outcomes(self, block: Block, results: Columns) -> Block | None:
         (kept,) = np.asarray(results.columns[0]).nonzero()
         if len(kept) == len(block):
             return block
         if not len(kept):
             return None
-        return Selected(block, kept) if self.fused else block.take(kept)
+        return (
+            Selected(block, kept) if self.fused and isinstance(block, Columns) else block.take(kept)
+        )
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         replayed = ReplayedInput(self.input, context, state)

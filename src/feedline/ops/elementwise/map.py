@@ -28,7 +28,7 @@ from feedline.ops.calling.parallel_map import (
 )
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.ops.elementwise.filter import Filter
-from feedline.tracing.analysis import Analysis
+from feedline.tracing.analysis import Analysis, covers
 from feedline.tracing.primitives.row_wise import is_row_by_row
 
 
@@ -47,14 +47,13 @@ class Map(FunctionNode):
     def untraced_because(self) -> str | None:
         return "vectorize=False" if self.vectorize is False else None
 
-    def analyse(self) -> Analysis:
+    def new_analysis(self) -> Analysis:
         analysis = Analysis(
             self.function,
             self.input.spec,
             signature=self.declared,
             in_blocks=self.input.pure,
             forbidden_by=self.untraced_because,
-            captures=self.captures,
             extra_arguments=self.extra_arguments,
         )
         self._require_vectorised(analysis)
@@ -77,8 +76,13 @@ class Map(FunctionNode):
             return self.declared.conform
         return Signature(self.spec).promote if self.analysis.retypes else to_element
 
-    def outcomes(self, block: Columns, results: Block) -> Block:
+    def outcomes(self, block: Block, results: Block) -> Block:
         return results
+
+    def needs_no_conversion(self, results: Columns) -> bool:
+        if self.declared is None and not self.analysis.retypes:
+            return True
+        return covers(self.spec, results.element_spec)
 
     @cached_property
     def spec(self) -> Spec:

@@ -11,6 +11,7 @@ from feedline.base.warmup import count_and_check
 from feedline.compiling.recurrence import Backoff, Recurrence, may_compile_loops
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Item, Rows
+from feedline.data.delivery import may_hold_lists
 from feedline.data.elements import Element, preview, to_element
 from feedline.data.json_values import from_json, to_json
 from feedline.data.signature import Signature
@@ -23,6 +24,7 @@ from feedline.engine.traits import Traits
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.tracing.analysis import Analysis
 from feedline.tracing.ir.program import Region, UntraceableError
+from feedline.tracing.primitives.evaluator import as_lists
 
 _MAX_WIDENINGS = 3
 _LANDMARK_EVERY = 16
@@ -64,7 +66,7 @@ class _ScanAnalysis(Analysis):
         states: Any = program.inputs[:count]
         region = Region(program.steps, program.outputs[count:] + program.outputs[:count])
         try:
-            if None in states:
+            if None in states or may_hold_lists(program.spec[0]):  # type: ignore[index]
                 raise UntraceableError("its state is not just numbers")
             self.recurrence = Recurrence(region, program.inputs[count:], states)
         except UntraceableError as error:
@@ -154,8 +156,14 @@ class Scanner:
         reached, states, results = recurrence.run(columns, list(map(np.asarray, leaves)), places)
         if not reached:
             return None
-        self.carried = structure.build(state[()] for state in states)
         results = [None if source is None else source[:reached] for source in results]
+        try:
+            results = list(
+                map(as_lists, results, nest.flatten(evaluator.program.spec)[0][len(leaves) :])
+            )
+        except OverflowError:
+            return None
+        self.carried = structure.build(state[()] for state in states)
         origins = None if block.origins is None else block.origins[:reached]
         return Columns(evaluator.program.structure.children[1], results, reached, origins)
 

@@ -33,10 +33,17 @@ class TakeWhile(PredicateNode):
     def conversion(self) -> Callable[[Any], Element]:
         return lambda result: KEPT if as_boolean(result) else END
 
-    def outcomes(self, block: Columns, results: Columns) -> Block:
+    def outcomes(self, block: Block, results: Columns) -> Block:
         if not np.asarray(results.columns[0]).all():
             raise _EndsWithin
         return block
+
+    def needs_no_conversion(self, results: Columns) -> bool:
+        return super().needs_no_conversion(results) and bool(np.asarray(results.columns[0]).all())
+
+    @property
+    def takes_blocks(self) -> bool:
+        return self.pure  # Otherwise any element may be the last that is needed.
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _TakeWhileCursor(self, context, self.input.open(context, position, state))
@@ -45,7 +52,7 @@ class TakeWhile(PredicateNode):
 class _TakeWhileCursor(FunctionCursor):
     def __init__(self, node: TakeWhile, context: Context, source: Cursor):
         super().__init__(node, Caller(node, context), source, source.position)
-        self._by_element = not self.pure  # Any element may be the last that is needed.
+        self._by_element, self._is_on_trial = not self.pure, False
         self._ended = False
 
     def _generate(self) -> Generator[Item]:

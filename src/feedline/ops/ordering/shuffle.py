@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from feedline.data.block import Block, Item
+from feedline.data.block import Block, Item, Rows
 from feedline.data.elements import Array
 from feedline.engine.capabilities import RandomUse
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, ElementCursor, State, ended_early, fields_of
+from feedline.engine.cursor import Cursor, State, ended_early, fields_of
 from feedline.engine.node import Node, UnaryNode
 from feedline.engine.seeds import Randomness
 from feedline.engine.traits import Traits
@@ -20,6 +20,8 @@ from feedline.ops.sources.indexed import Range
 
 _SLOTS_AT_ONCE = 1024
 _RECENT_BLOCKS = 8
+_FIRST_ROWS = 32
+_FEW_ROWS, _PATIENCE = 8, 32
 
 
 class Shuffle(UnaryNode):
@@ -58,9 +60,8 @@ class Shuffle(UnaryNode):
             return _RangeCursor(self.input, order, context, position)
         buffer = _BufferPositions(self.input, order, context, position, state)
         try:
-            if buffer.input.pure:
-                return _BlockShuffleCursor(buffer, context, self.input.cardinality)
-            return _ElementShuffleCursor(buffer)
+            cursor = _BlockShuffleCursor if buffer.input.pure else _OnDemandShuffleCursor
+            return cursor(buffer, context, self.input.cardinality)
         except BaseException:
             buffer.input.close()
             raise
@@ -161,7 +162,7 @@ class _BlockShuffleCursor(Cursor):
     """Takes a block's worth of steps at once, on handles to the elements in a `ShuffleBuffer`."""
 
     def __init__(self, buffer: _BufferPositions, context: Context, cardinality: int):
-        super().__init__(buffer.input, position=buffer.start, pure=True)
+        super().__init__(buffer.input, position=buffer.start, pure=buffer.input.pure)
         self._buffer = buffer
         self._context = context
         size = buffer.order.size
@@ -181,7 +182,7 @@ class _BlockShuffleCursor(Cursor):
         if buffer.length is None:
             if self.position == 0:
                 self._fill()
-            if (block := buffer.input.read_ready(wanted)) is not None:
+            if (block := self._read(wanted)) is not None:
                 outgoing = buffer.order.exchange(self._handles, self._add(block), self.position)
                 self._tracker.leave(outgoing, self.position)
                 self._storage.recycle(outgoing)
@@ -193,13 +194,27 @@ class _BlockShuffleCursor(Cursor):
         outgoing, self._handles = self._handles[:rows], self._handles[rows:]
         return self._storage.remove(outgoing) if len(outgoing) else None
 
+    def _read(self, wanted: int) -> Block | None:
+        return self._buffer.input.read_ready(wanted)
+
     def _fill(self) -> None:
         source, size = self._buffer.input, self._buffer.order.size
-        while (missing := size - 1 - source.position) and (ready := source.peek()):
+        while missing := size - 1 - source.position:
+            if not (ready := source.peek(1 if self.pure else min(missing, self._max_rows))):
+                break
             block = source.read_at_most(min(missing, ready))
             assert block is not None
             self._add(block)
         self._handles = np.arange(source.position + 1)  # New storage counts handles from 0.
+
+    @property
+    def _max_rows(self) -> int:
+        """How many rows make a block, if they are like the last."""
+        return (
+            min(self._context.block_rows(self._row_bytes), _SLOTS_AT_ONCE)
+            if self._row_bytes
+            else _FIRST_ROWS
+        )
 
     def _add(self, block: Block, positions: Array | None = None) -> Array:
         self._row_bytes, stop = block.nbytes // len(block), self._buffer.input.position
@@ -244,24 +259,42 @@ class _OldestTracker:
         return None if (oldest := int(min(held, *later))) == WHOLE else oldest
 
 
-class _ElementShuffleCursor(ElementCursor):
-    """Reads one element for each element that it gives, as an input with side effects requires."""
+class _OnDemandShuffleCursor(_BlockShuffleCursor):
+    """Reads one element for each element that it gives, as an input with side effects requires.
 
-    def __init__(self, buffer: _BufferPositions):
-        super().__init__(buffer.input, position=buffer.start)
-        self._buffer = buffer
-        self._held: list[Any] = [None] * len(buffer.wanted)
-        for indices, block in buffer.refill():
-            for index, item in zip(indices.tolist(), block.items(), strict=True):
-                self._held[index] = item
+    A consumer that keeps asking for a few elements at a time gets them from a plain list instead.
+    """
+
+    def __init__(self, buffer: _BufferPositions, context: Context, cardinality: int):
+        self._stream: Generator[Item] | None = None
+        self._small_reads = 0
+        super().__init__(buffer, context, cardinality)
 
     def state(self, position: int) -> State:
-        return self._buffer.state(position)
+        return super().state(position) if self._stream is None else self._buffer.state(position)
 
-    def _generate(self) -> Generator[Item]:
-        buffer, order, held = self._buffer, self._buffer.order, self._held
+    def items(self) -> Iterator[Item]:
+        if self._stream is None and not self._closed:
+            pending = self.read_ready() if self._pending is not None else None
+            self._stream = self._generate(pending)
+        return self._stream or iter(())
+
+    def _produce(self, wanted: int) -> Block | None:
+        self._small_reads = self._small_reads + 1 if wanted < _FEW_ROWS else 0
+        if self._stream is None and self._small_reads <= _PATIENCE:
+            return super()._produce(wanted)
+        items = list(itertools.islice(self.items(), min(wanted, _SLOTS_AT_ONCE)))
+        return Rows.of(items) if items else None
+
+    def _read(self, wanted: int) -> Block | None:
+        return self._buffer.input.read_exactly(min(wanted, max(self._max_rows, _FIRST_ROWS) * 8))
+
+    def _generate(self, pending: Block | None) -> Generator[Item]:
+        buffer, order, steps = self._buffer, self._buffer.order, self.position
+        held = self._held_items()
+        yield from pending.items() if pending else ()
         if buffer.length is None:
-            items, steps = buffer.input.items(), buffer.start
+            items = buffer.input.items()
             if steps == 0:
                 held += itertools.islice(items, order.size - 1)
                 held += [None] * (len(held) == order.size - 1)
@@ -277,10 +310,24 @@ class _ElementShuffleCursor(ElementCursor):
         while held:
             yield held.pop()
 
+    def _held_items(self) -> list[Any]:
+        """Move the buffer's elements out of its storage. The vacant slot gets `None`."""
+        handles, is_running = self._handles, self._buffer.length is None
+        if is_running and self.position == 0:
+            return []
+        vacant = [self._buffer.order.vacancy(self.position)] if is_running else []
+        handles = np.delete(handles, vacant)
+        held: list[Any] = list(self._storage.remove(handles).items()) if len(handles) else []
+        for slot in vacant:
+            held.insert(slot, None)
+        self._storage = ShuffleBuffer(0, limit=0)
+        return held
+
     def _slots(self, steps: int) -> Iterator[int]:
         for start in itertools.count(steps, _SLOTS_AT_ONCE):
             yield from self._buffer.order.slots(start, start + _SLOTS_AT_ONCE).tolist()
 
     def _release(self) -> None:
         super()._release()
-        self._held.clear()
+        if self._stream is not None:
+            self._stream.close()

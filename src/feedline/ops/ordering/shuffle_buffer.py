@@ -1,12 +1,13 @@
 """Storage for elements that come and go in any order."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.block import Block, Columns, Rows, concatenate, with_layout_of
 from feedline.data.column import Column
-from feedline.data.elements import Array, object_array
+from feedline.data.elements import Array, object_array, to_element
+from feedline.data.list_column import ListColumn
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.ragged import ranges, splits_of
 from feedline.data.ragged_column import RaggedColumn
@@ -47,15 +48,27 @@ class ShuffleBuffer:
 
         if self._template is None and isinstance(block, Columns) and _can_hold(block):
             self._template, self._layout = block.take(handles[:0]), block.layout
+        if (
+            isinstance(block, Columns)
+            and self._template is not None
+            and block.layout != self._layout
+        ):
+            block = with_layout_of(block, self._template)
         if isinstance(block, Columns) and block.layout == self._layout:
-            for number, source in enumerate(block.columns):
+            for number, source in enumerate(map(_unpacked, block.columns)):
                 if isinstance(source, RaggedColumn):
                     self._add_ragged(number, source, rows)
                 elif source is not None:
                     values = _as_array(source)
                     self._array(number, values.dtype, values.shape[1:])[rows] = values
         else:
-            self._array(_OBJECTS, object)[rows] = object_array(list(block.elements()))
+            # A row of a column is a view, which would keep its whole block alive.
+            elements = (
+                map(to_element, block.elements())
+                if isinstance(block, Columns)
+                else block.elements()
+            )
+            self._array(_OBJECTS, object)[rows] = object_array(list(elements))
             self._array(_IS_OBJECT, bool)[rows] = True
         return handles
 
@@ -90,7 +103,7 @@ class ShuffleBuffer:
     def _regular(self, handles: Array) -> Columns:
         assert self._template is not None
         columns: list[Column | None] = []
-        for number, like in enumerate(self._template.columns):
+        for number, like in enumerate(map(_unpacked, self._template.columns)):
             values = None if like is None else self._arrays[number].take(handles, 0)
             if values is not None and isinstance(like, RaggedColumn):
                 self._arrays[number][handles] = 0
@@ -99,6 +112,8 @@ class ShuffleBuffer:
                 columns.append(RaggedColumn(_like(like.values, flat), splits, like.size))
             else:
                 columns.append(None if values is None else _like(like, values))
+            if isinstance(lists := self._template.columns[number], ListColumn):
+                columns[-1] = ListColumn(cast(Column, columns[-1]), lists.items)
         return Columns(self._template.structure, columns, len(handles))
 
     def _mixed(self, handles: Array, irregular: Array) -> Block:
@@ -132,8 +147,12 @@ class ShuffleBuffer:
 
 
 def _can_hold(block: Columns) -> bool:
-    flat = (c.values if isinstance(c, RaggedColumn) else c for c in block.columns)
+    flat = (c.values if isinstance(c, RaggedColumn) else c for c in map(_unpacked, block.columns))
     return all(c is None or isinstance(c, np.ndarray | Text) for c in flat)
+
+
+def _unpacked(source: Column | None) -> Column | None:
+    return source.arrays if isinstance(source, ListColumn) else source
 
 
 def _as_array(source: Any) -> Array:

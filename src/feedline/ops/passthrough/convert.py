@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator
 
 from feedline.base.errors import Failure
 from feedline.data.block import Item
+from feedline.data.delivery import element_with_arrays
 from feedline.data.elements import Element
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, ElementCursor, State
@@ -21,6 +22,7 @@ class Convert(UnaryNode):
     traits = MAP
     in_checkpoint = False
     pure = False
+    gives_lists = False
 
     converter: Converter
 
@@ -37,7 +39,10 @@ class _ConvertingCursor(ElementCursor):
         return self._input.state(position)
 
     def _generate(self) -> Generator[Item]:
+        source = self._node.input
+        has_lists, spec = source.gives_lists, source.spec
         for position, (element, origin) in enumerate(self._input.items(), self.position):
+            element = element_with_arrays(element, spec) if has_lists else element
             try:
                 element = element if type(element) is Failure else self._convert(element)
             except Exception as error:

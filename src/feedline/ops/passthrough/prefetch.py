@@ -7,6 +7,7 @@ from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import IndexedOnRequest, UnaryNode
 from feedline.engine.traits import PASS_THROUGH
 from feedline.runtime.prefetcher import Prefetcher
+from feedline.runtime.tuning import TaskSizer
 
 
 class Prefetch(UnaryNode, IndexedOnRequest):
@@ -28,7 +29,9 @@ class Prefetch(UnaryNode, IndexedOnRequest):
         if self.depth == 0:
             return source
         depth = None if self.depth == AUTOTUNE else self.depth
-        return Prefetcher(source, depth, context.ram_budget)
+        may_wait = any(not (x.inputs or x.pure or x.random_access) for x in self.walk())
+        sizer = None if may_wait else TaskSizer(context, "thread")
+        return Prefetcher(source, depth, context.ram_budget, sizer=sizer)
 
 
 class ReadAhead(Prefetch):

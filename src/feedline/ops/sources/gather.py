@@ -16,7 +16,7 @@ from feedline.engine.node import Node, VariadicNode
 from feedline.engine.traits import Traits
 from feedline.runtime.lookahead import Task, TaskCursor
 
-_PARALLEL_ROWS = 256
+_PARALLEL_ROWS, _MAX_ROWS = 256, 1024
 
 
 class Gather(VariadicNode):
@@ -52,6 +52,10 @@ class Gather(VariadicNode):
     def cardinality(self) -> int:
         return self.indices.cardinality
 
+    @property
+    def inert(self) -> bool:
+        return self.source.inert and self.indices.inert
+
     @cached_property
     def row_bytes(self) -> int:
         return max(node.row_bytes for node in self.source.walk())
@@ -80,12 +84,16 @@ class _GatherCursor(RelayCursor, TaskCursor):
         self._gather = node.source.gatherer(context)
         self._work_ahead(context)
         self._is_parallel = any(stage.parallel for stage in node.source.walk())
+        self._takes_blocks = all(stage.takes_blocks for stage in node.source.walk())
 
     def _next_task(self, wanted: int) -> Task[Block] | None:
-        # One at a time, if functions with effects are to be called in the order written.
         size = self._node.row_bytes if self.pure else 0
-        rows = self._context.block_rows(size, wanted, self._input.position) if self.pure else 1
-        rows = max(wanted, _PARALLEL_ROWS) if self._is_parallel and not self.pure else rows
+        if self.pure:
+            rows = self._context.block_rows(size, wanted, self._input.position)
+        elif self._is_parallel:
+            rows = max(wanted, _PARALLEL_ROWS)
+        else:  # One at a time, if functions could see the order of each other's calls.
+            rows = min(wanted, _MAX_ROWS) if self._takes_blocks else 1
         indices = self._input.read_at_most(min(rows, self._input.peek(wanted)))
         if indices is None:
             return None

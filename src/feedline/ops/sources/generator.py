@@ -19,7 +19,7 @@ from feedline.base.errors import (
 from feedline.data.block import Item
 from feedline.data.components import name_of
 from feedline.data.digests import digest
-from feedline.data.elements import Element, to_element
+from feedline.data.elements import Element, to_arrays, to_element
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.signature import Signature
 from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
@@ -65,7 +65,7 @@ class FromGenerator(Node):
         iterator in `history`, with the values that it took, and the next pass goes on from there.
         """
         if (suspended := self.history.pop("suspended", None)) is None:
-            values = iter(self.factory(*map(to_element, self.factory_arguments)))
+            values = iter(self.factory(*map(to_arrays, self.factory_arguments)))
             if inspect.isgenerator(values) and inspect.getgeneratorstate(values) == "GEN_CLOSED":
                 raise FailedPreconditionError(_SPENT.format(self))
             if not (is_sample and _reads_an_iterator(self.factory, self.factory_arguments)):

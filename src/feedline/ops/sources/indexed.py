@@ -19,7 +19,7 @@ from feedline.data.elements import (
     list_to_array,
     stack_leaves,
     standard_dtype,
-    to_element,
+    to_arrays,
 )
 from feedline.data.ragged import Ragged
 from feedline.data.signature import declared_cast
@@ -75,7 +75,7 @@ class Range(IndexedSource):
         dtype = np.dtype(dtype)
         if dtype.kind not in "iuf":
             raise InvalidTypeError(f"output_type must be an integer or float type, not {dtype}.")
-        to_element((values.start, values.stop, values.step))  # Raises beyond 64 bits.
+        to_arrays((values.start, values.stop, values.step))  # Raises beyond 64 bits.
         if values:
             declared_cast(np.array([values[0], values[-1]]), dtype)
         return cls(values, dtype, name=name)
@@ -161,13 +161,13 @@ class Tensors(Slices):
     def of(cls, tensors: Any, name: str | None = None) -> Tensors:
         leaves, structure = nest.flatten(tensors)
         arrays = tuple(map(_with_batch_axis, map(_as_array, leaves)))
-        original = to_element(tensors) if nest.has_special_dict(tensors) else None
+        original = to_arrays(tensors) if nest.has_special_dict(tensors) else None
         return cls(structure, arrays, name=name, original=original)
 
     def _finish(self, block: Columns) -> Block:
         if self.original is None:
             return super()._finish(block)
-        return Rows([to_element(self.original) for _ in range(len(block))])
+        return Rows([to_arrays(self.original) for _ in range(len(block))])
 
     @property
     def cardinality(self) -> int:
@@ -193,7 +193,7 @@ def _with_batch_axis(leaf: Any) -> Array | Ragged | None:
         return Ragged(leaf, [0, len(leaf)])
     if isinstance(leaf, np.ndarray):
         return leaf[None]
-    return None if leaf is None else stack_leaves([to_element(leaf)])
+    return None if leaf is None else stack_leaves([to_arrays(leaf)])
 
 
 def _as_array(leaf: Any) -> Any:

@@ -3,11 +3,12 @@
 from collections.abc import Generator
 from typing import Any
 
-from feedline.base.errors import Failure
-from feedline.data.block import Item, Rows
-from feedline.data.elements import Element, to_element
+from feedline.base.errors import Cancelled, Failure
+from feedline.data.block import Block, Item, Rows
+from feedline.data.elements import Array, Element, to_element
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.spec import UNKNOWN_SPEC
+from feedline.data.unconverted import Unconverted
 from feedline.engine.capabilities import ExternalState, Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, ElementCursor, State
@@ -39,17 +40,38 @@ class FromSequence(Node):
         state = external_state_of(self.sequence.__getitem__, None)
         return state if state is not None and state.draws else None
 
+    @property
+    def inert(self) -> bool:
+        return type(self.sequence) in (list, tuple, range)
+
     def fetch(self, index: int) -> Element:
         try:
             return to_element(self.sequence[index])
         except Exception as error:
-            return Failure(error, f"In {self}, on element {index}.")
+            return self._failure(error, index)
+
+    def at(self, indices: range | Array) -> Block:
+        """The elements at some indices. Those of a plain list are converted only when read."""
+        numbers = indices if isinstance(indices, range) else indices.tolist()
+        if self.inert and len(self.sequence) >= self.length:
+            values = list(map(self.sequence.__getitem__, numbers))
+            return Unconverted(values, indices, self._converted)
+        return Rows(list(map(self.fetch, numbers)))
 
     def gatherer(self, context: Context) -> Gatherer:
-        return lambda indices: Rows(list(map(self.fetch, indices.tolist())))
+        return self.at
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _SequenceCursor(self, position)
+
+    def _converted(self, value: Any, index: int) -> Element:
+        try:
+            return to_element(value)
+        except Exception as error:
+            return self._failure(error, index)
+
+    def _failure(self, error: Exception, index: int) -> Failure:
+        return Failure(error, f"In {self}, on element {index}.")
 
 
 class _SequenceCursor(ElementCursor):
@@ -58,9 +80,17 @@ class _SequenceCursor(ElementCursor):
         self._node = node
 
     def _generate(self) -> Generator[Item]:
+        fetch = self._node.fetch
         for index in range(self.position, self._node.length):
-            self._check_cancelled()
-            yield self._node.fetch(index), NO_ORIGIN
+            if self._cancelled:
+                raise Cancelled
+            yield fetch(index), NO_ORIGIN
+
+    def _produce(self, wanted: int) -> Block | None:
+        if not self._node.inert:
+            return super()._produce(wanted)
+        indices = range(self.position, min(self.position + wanted, self._node.length))
+        return self._node.at(indices) if indices else None
 
     def _skip(self, count: int) -> int:
         self._stream = None  # `_generate` starts again from the new position.

@@ -20,7 +20,7 @@ MUTATORS = frozenset(
 """The methods by which containers change."""
 
 # These attributes have side effects, or get around the read-only view of a captured array.
-_ESCAPES = frozenset({"at", "base", "ctypes", "dump", "gi_frame", "setflags", "tofile"})
+ESCAPES = frozenset({"at", "base", "ctypes", "dump", "gi_frame", "setflags", "tofile"})
 
 _OBSTACLES = {
     "IMPORT_NAME": "it imports a module",
@@ -190,7 +190,7 @@ def _read(code: CodeType, scopes: dict[str, Scope]) -> Iterator[Reference | Untr
             yield UntraceableStep(f"it assigns to {step.argument}", place, rebinds=step.argument)
         elif step.name == "IS_OP" and not _is_safe_to_identify(step.operands[1]):
             yield UntraceableStep("it compares identities", place)
-        elif step.name == "LOAD_ATTR" and (step.argument in _ESCAPES or step.argument[:2] == "__"):
+        elif step.name == "LOAD_ATTR" and (step.argument in ESCAPES or step.argument[:2] == "__"):
             yield UntraceableStep(f"it uses .{step.argument}", place)
 
     for inner in code.co_consts:

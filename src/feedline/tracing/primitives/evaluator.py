@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.data import column
+from feedline.data import column, nest
 from feedline.data.block import Block, Columns, repeated, zeros
 from feedline.data.column import Column, borrowed
-from feedline.data.elements import Array, to_element
+from feedline.data.elements import Array, to_arrays
+from feedline.data.list_column import ListColumn
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
+from feedline.data.spec import ListSpec, TensorSpec
 from feedline.data.text import Text
 from feedline.engine.draws import DrawPositions
 from feedline.tracing.ir import uneven
@@ -62,6 +64,8 @@ class Evaluator:
         )
         types = [x.type if isinstance(x, Value) else None for x in program.outputs]
         self._marked = [not x or x.ragged_rank is not None or None not in x.shape for x in types]
+        specs = enumerate(nest.flatten(program.spec)[0])
+        self._lists = [(index, spec) for index, spec in specs if isinstance(spec, ListSpec)]
 
     @property
     def row_bytes(self) -> int:
@@ -80,10 +84,24 @@ class Evaluator:
         where = None
         if self._needs_places:
             where = np.zeros((len(block), 3), np.uint64) if places is None else places.column()
-        columns = self._machine([*block.columns, where], len(block), in_place=in_place)
+        inputs = [x.arrays if type(x) is ListColumn else x for x in block.columns]
+        columns = self._machine([*inputs, where], len(block), in_place=in_place)
         self.sizes.observed = self._machine.grown_bytes // len(block)
+        for index, spec in self._lists:
+            columns[index] = as_lists(columns[index], spec)
         results = Columns(self.program.structure, columns, len(block), block.origins)
         return results if all(self._marked) else uneven.to_block(results, self._marked)
+
+
+def as_lists(source: Any, spec: TensorSpec | None) -> Any:
+    """A program's result as lists, if its spec says so. Raises if their items can't be restored."""
+    if not isinstance(spec, ListSpec):
+        return source
+    if len(spec.items) > 1 and spec.dtype.kind == "f":
+        integers = [i for i, cls in enumerate(spec.items) if issubclass(cls, int | np.integer)]
+        if np.abs(np.asarray(source)[:, integers]).max(initial=0) >= 2**53:
+            raise OverflowError("An integer among floats may have been rounded.")
+    return ListColumn(source, spec.items)
 
 
 class _Instruction(NamedTuple):
@@ -152,7 +170,7 @@ class Machine:
         for index, output in enumerate(self._region.outputs):
             if not isinstance(output, Value):
                 blank = output is BLANK and spec_of_type(self._types[index])
-                columns.append(zeros(blank, rows) if blank else repeated(to_element(output), rows))
+                columns.append(zeros(blank, rows) if blank else repeated(to_arrays(output), rows))
                 memories.append(None)
                 continue
             columns.append(array := registers[self._numbers[output]])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.data.elements import rounds_integers, to_element
+from feedline.data.elements import rounds_integers, to_arrays
 from feedline.tracing.ir.builder import current, emit
 from feedline.tracing.ir.program import Form, Type, UntraceableError, Value, type_of
 from feedline.tracing.primitives.arranging import common_shape
@@ -17,7 +17,7 @@ from feedline.tracing.primitives.reductions import reduce
 def common_type(operands: Sequence[Any]) -> Type:
     """The type that holds every operand. Empty arrays, and Python numbers that fit, are weak."""
     operands = [x for operand in operands for x in current().choices(operand)]
-    types = [type_of(x if isinstance(x, Value) else to_element(x)) for x in operands]
+    types = [type_of(x if isinstance(x, Value) else to_arrays(x)) for x in operands]
     dtypes = {kind.dtype for kind in types}
     ranks = {(kind.rank, kind.ragged_rank or 0) for kind in types}
     if len(ranks) > 1 or (len(dtypes) > 1 and not all(kind.kind in "biufc" for kind in types)):

@@ -1,0 +1,112 @@
+"""Makes columns of a list of elements, or of the unconverted values that user code gave.
+
+Each check and conversion is one pass in C over a whole leaf, so no Python runs for each row.
+"""
+
+import contextlib
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.base import buffers
+from feedline.base.errors import InvalidArgumentError
+from feedline.data import nest
+from feedline.data.column import Column
+from feedline.data.elements import Array, object_array, standard_dtype
+from feedline.data.list_column import ListColumn
+from feedline.data.ragged import splits_of
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.spec import text_type
+from feedline.data.text import Text
+
+_LARGE = 1 << 14
+_SCALARS: dict[type, type] = {
+    **{cls: cls for cls in np.sctypeDict.values() if np.dtype(cls).kind in "biufc"},
+    bool: np.bool_,
+    int: np.int64,
+    float: np.float64,
+    complex: np.complex128,
+}
+"""The class that each kind of number has as an element's leaf."""
+_DTYPE, _SHAPE = operator.attrgetter("dtype"), operator.attrgetter("shape")
+
+
+class _IrregularError(Exception):
+    """The values differ in structure or type, or hold objects."""
+
+
+def columnar(values: Sequence[Any]) -> tuple[nest.Structure, list[Column | None]] | None:
+    """The structure and a copy of each leaf as a column. `None` if those would lose anything."""
+    columns: list[Column | None] = []
+    with contextlib.suppress(_IrregularError, InvalidArgumentError, OverflowError):
+        return _collect(values, columns), columns
+    return None
+
+
+def to_column(array: Array) -> Array | Text:
+    """An array as a column. Raises `InvalidArgumentError` for objects other than text."""
+    if array.dtype != object:
+        return array
+    dtype = text_type(array)
+    if dtype is None:
+        raise InvalidArgumentError("Only numbers, dates and text form columns.")
+    return Text.of(array, dtype)
+
+
+def _collect(values: Sequence[Any], columns: list[Column | None]) -> nest.Structure:
+    """Append a column for each leaf of the values, and return their structure."""
+    classes, first = set(map(type, values)), values[0]
+    kind = type(first)
+    if kind in _SCALARS and (len(classes) == 1 or len(set(map(_SCALARS.get, classes))) == 1):
+        columns.append(np.fromiter(values, _SCALARS[kind], len(values)))
+        return nest.LEAF
+    if len(classes) > 1:
+        raise _IrregularError
+
+    children: Any
+    if kind is dict:
+        keys = tuple(first)
+        if list(itertools.chain.from_iterable(values)) != [*keys] * len(values):
+            raise _IrregularError
+        children = [list(map(operator.itemgetter(key), values)) for key in keys]
+    elif kind is tuple:
+        if len(set(map(len, values))) > 1:
+            raise _IrregularError
+        keys, children = tuple(range(len(first))), zip(*values, strict=False)
+    elif kind in nest.COMMON_LEAVES or nest.container_kind(kind) is None:
+        columns.append(_column(values, kind))
+        return nest.LEAF
+    else:
+        outermost = nest.outermost_of(first)
+        keys, children = outermost.keys, outermost.children_of_each(values, exact=True)
+    return nest.Structure(kind, keys, tuple([_collect(child, columns) for child in children]))
+
+
+def _column(leaves: Sequence[Any], kind: type) -> Column | None:
+    if kind is str or kind is bytes:
+        return Text(object_array(leaves), kind)
+    if kind is list and (packed := ListColumn.of(leaves)) is not None:
+        return packed
+    if leaves[0] is None:
+        return None
+    if kind not in (np.ndarray, np.datetime64, np.timedelta64, np.void):
+        raise _IrregularError
+    dtype = leaves[0].dtype
+    if operator.countOf(map(_DTYPE, leaves), dtype) < len(leaves) or standard_dtype(dtype) != dtype:
+        raise _IrregularError
+    return _of_arrays(leaves) if kind is np.ndarray else to_column(np.array(leaves))
+
+
+def _of_arrays(arrays: Sequence[Array]) -> Column:
+    """Arrays of one dtype, which may differ in the length of their first axis."""
+    first, shapes = arrays[0], set(map(_SHAPE, arrays))
+    if len(shapes) == 1:
+        if first.nbytes < _LARGE or first.dtype.hasobject:
+            return to_column(np.array(arrays))
+        return np.stack(arrays, out=buffers.empty((len(arrays), *first.shape), first.dtype))
+    if () in shapes or len({shape[1:] for shape in shapes}) > 1:
+        raise _IrregularError
+    return RaggedColumn(to_column(np.concatenate(arrays)), splits_of(list(map(len, arrays))))

@@ -1,0 +1,71 @@
+"""Turns lists into arrays, as a batch and the consumer get them. Other lists stay as they are."""
+
+from typing import Any
+
+from feedline.data import nest
+from feedline.data.block import Block, Columns, Rows
+from feedline.data.column import Column
+from feedline.data.elements import Element, as_array_if_possible
+from feedline.data.list_column import ListColumn
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.spec import UNKNOWN_SPEC, ListSpec, Spec, TensorSpec
+
+
+def may_hold_lists(spec: Spec) -> bool:
+    """Whether elements of this spec may have a list that becomes an array."""
+    return spec is UNKNOWN_SPEC or any(type(leaf) is ListSpec for leaf in nest.flatten(spec)[0])
+
+
+def array_of(leaf: Any, spec: TensorSpec | None) -> Any:
+    """A leaf as an array, if it is a list that forms one. A known spec types an empty list."""
+    if type(leaf) is not list or (spec is not None and spec.is_object):
+        return leaf
+    array = as_array_if_possible(leaf)
+    if leaf or spec is None:
+        return array
+    shape = (0, *(size or 0 for size in (spec.shape or ())[1:]))
+    return array.astype(object if spec.is_text else spec.dtype).reshape(shape)
+
+
+def element_with_arrays(element: Element, spec: Spec = UNKNOWN_SPEC) -> Element:
+    if not _holds_list(element):
+        return element
+    leaves, structure = nest.flatten(element)
+    specs, known = nest.flatten(spec)
+    is_known = spec is not UNKNOWN_SPEC and known == structure
+    return structure.build(map(array_of, leaves, specs if is_known else [None] * len(leaves)))
+
+
+def block_with_arrays(block: Block, spec: Spec) -> Block:
+    if isinstance(block, Columns) and (unpacked := columns_with_arrays(block, spec)) is not None:
+        return unpacked
+    return Rows([element_with_arrays(row, spec) for row in block.elements()], block.origins)
+
+
+def columns_with_arrays(block: Columns, spec: Spec) -> Columns | None:
+    """`None` if a list is empty and no spec types it: its dtype must not depend on its block."""
+    lists = [source for source in block.columns if type(source) is ListColumn]
+    if not lists:
+        return block
+    if spec is UNKNOWN_SPEC and any(source.has_empty_list for source in lists):
+        return None
+    return block.map_columns(_arrays, len(block), block.origins)
+
+
+def _arrays(source: Column) -> Column:
+    if type(source) is not ListColumn:
+        return source
+    arrays = source.arrays
+    return arrays.dense_if_even() if isinstance(arrays, RaggedColumn) else arrays
+
+
+def _holds_list(value: Any) -> bool:
+    kind = type(value)
+    if kind is dict or kind is tuple:
+        for child in value.values() if kind is dict else value:
+            if type(child) not in nest.COMMON_LEAVES and _holds_list(child):
+                return True
+        return False
+    if kind in nest.COMMON_LEAVES or kind is list:
+        return kind is list
+    return list in map(type, nest.flatten(value)[0])
