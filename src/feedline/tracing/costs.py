@@ -1,26 +1,224 @@
 """Estimates whether a program or the function itself is faster on a block.
 
-The figures are nanoseconds on a typical core. Only their ratios matter, and no clock is read, so
+The figures are nanoseconds on a typical core, and only their ratios matter. No clock is read, so
 the same plan and data always run the same way.
 """
 
-from typing import Any
+from __future__ import annotations
 
+import weakref
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from feedline.data import nest
 from feedline.data.block import Columns
-from feedline.tracing.ir.program import Program
+from feedline.data.list_column import ListColumn
+from feedline.data.ragged_column import RaggedColumn
+from feedline.data.spec import ListSpec
+from feedline.data.text import Text
+from feedline.tracing.ir.program import Form, Program, Region, Type, Value, values_among
+from feedline.tracing.ir.uneven import runs_by_groups
+from feedline.tracing.primitives.evaluator import Evaluator
+
+_TYPICAL_LENGTH = 32
+"""The length of a ragged row, where no input shows it."""
+_BIAS = 1.1
+"""A tie goes to the program, which may yet be compiled or run on threads."""
+
+_FREE = frozenset({"constant", "in stream", "item", "length", "pick", "report", "retype"})
+_VIEWS = frozenset({"slice", "window", "reshape", "take"})
+_REDUCTIONS = frozenset({"reduce", "sum", "along", "pad"})
+_ON_COLUMNS_ANYWAY = frozenset({"apply", "draw", "flip", "batched call"})
+"""Steps that only gain from blocks: feedline's own functions, and calls that have a batch form."""
+_CORRECTLY_ROUNDED = frozenset(
+    """absolute add ceil clip copysign divide divmod fabs floor floor_divide fmax fmin fmod maximum
+    minimum multiply negative positive reciprocal remainder rint sign sqrt square subtract trunc
+    where max min argmax argmin amax amin sort nan_to_num""".split()
+)
+
+
+class Shape(NamedTuple):
+    """What the estimates need to know of a block."""
+
+    rows: int
+    length: float = _TYPICAL_LENGTH
+    """The mean length of its ragged rows."""
+    groups: int = _TYPICAL_LENGTH
+    """How many lengths those rows have."""
+    is_arrow: bool = False
+
+
+@dataclass
+class _Cost:
+    """A time, as the sum of parts that grow with the sizes in a `Shape`."""
+
+    per_block: float = 0
+    per_group: float = 0
+    per_row: float = 0
+    per_item: float = 0
+    per_object: float = 0
+    """Per row, for moving Python's objects to and from columns. Arrow's kernels spare that."""
+
+    def add(self, nanoseconds: float, *types: Type) -> None:
+        """Count work on each item of the largest of these types."""
+        kind = max(types, key=lambda kind: (None in kind.shape, kind.size))
+        if None in kind.shape:
+            self.per_item += nanoseconds * kind.size
+        else:
+            self.per_row += nanoseconds * kind.size
+
+    def include(self, inner: _Cost, share: float, *, for_each_item: bool = False) -> None:
+        """Count a region that runs for a share of the rows, or for each item of a list."""
+        self.per_block += inner.per_block
+        self.per_group += inner.per_group
+        if for_each_item:
+            self.per_item += inner.per_row + inner.per_object + inner.per_item * _TYPICAL_LENGTH
+        else:
+            self.per_row += share * inner.per_row
+            self.per_item += share * inner.per_item
+            self.per_object += share * inner.per_object
+
+    def of(self, shape: Shape) -> float:
+        per_row = (
+            self.per_row + self.per_item * shape.length + self.per_object * (not shape.is_arrow)
+        )
+        return (
+            self.per_block + self.per_group * min(shape.groups, shape.rows) + per_row * shape.rows
+        )
 
 
 class Costs:
-    def __init__(self, program: Program):
-        self.program = program
+    """The estimated times of a program, and of calling the function that it was traced from."""
 
-    is_exact = True
+    def __init__(self, program: Program):
+        steps = list(program.walk())
+        self.is_exact = not any(map(_may_round_differently, steps))
+        """Whether the program is sure to give the function's very bits."""
+        self._always_pays = any(_name(step) in _ON_COLUMNS_ANYWAY for step in steps)
+        self._program, self._calls = _costs_of(program)
+        self._program.per_block += 8000
+        self._calls.per_block += 15_000
+        self._calls.per_row += 200
+        self._packing = _Cost()
+        """What making columns of the lists in some rows takes."""
+        for value in filter(None, program.inputs):
+            self._calls.per_row += 120
+            if value.type.is_list:
+                self._calls.add(12, value.type)
+                self._packing.add(55, value.type)
+        for output, spec in zip(program.outputs, nest.flatten(program.spec)[0], strict=True):
+            if isinstance(output, Value):
+                self._calls.per_row += 250 if output.type.rank else 70
+                self._calls.add(45 if isinstance(spec, ListSpec) else 0.5, output.type)
 
     def why_calling_is_faster(
-        self, block: Columns, *, from_rows: bool = False, is_regular: bool, checks: int = 0
+        self, shape: Shape, *, from_rows: bool = False, checks: int = 0
     ) -> str | None:
-        return None if is_regular or len(block) >= 8 else "small"
+        """The reason, or `None` if the program is faster.
+
+        `from_rows` counts making the columns, and `checks` the captured items to compare first.
+        """
+        if self._always_pays:
+            return None
+        program, calls = self.estimates(shape)
+        program += 25 * checks + (self._packing.of(shape) if from_rows else 0)
+        if program < _BIAS * calls:
+            return None
+        fixed = self._program.per_block + 25 * checks
+        grouped = self._program.per_group * min(shape.groups, shape.rows)
+        if grouped > program / 3:
+            return "its rows differ too much in length"
+        if fixed > program / 2:
+            return "its blocks are too small for its steps"
+        return "its rows are long" if shape.length > 1000 else "it works on Python's objects"
+
+    def estimates(self, shape: Shape) -> tuple[float, float]:
+        """The time of the program, and of the calls."""
+        return self._program.of(shape), self._calls.of(shape)
 
 
-def costs_of(evaluator: Any) -> Costs:
-    return Costs(evaluator.program)
+_known = weakref.WeakKeyDictionary[Program, Costs]()
+
+
+def costs_of(evaluator: Evaluator) -> Costs:
+    if (costs := _known.get(evaluator.program)) is None:
+        costs = _known[evaluator.program] = Costs(evaluator.program)
+    return costs
+
+
+def shape_of_block(block: Columns) -> Shape:
+    length, groups, is_arrow = 0.0, 0, False
+    for source in block.columns:
+        source = source.arrays if type(source) is ListColumn else source
+        if type(source) is RaggedColumn:
+            sample = source.lengths[:256].tolist()
+            length = max(length, sum(sample) / len(sample))
+            groups = max(groups, min(max(sample) - min(sample) + 1, len(block)))
+        elif type(source) is Text:
+            is_arrow |= source.is_arrow
+    return Shape(len(block), length or _TYPICAL_LENGTH, groups or _TYPICAL_LENGTH, is_arrow)
+
+
+def _costs_of(region: Region) -> tuple[_Cost, _Cost]:
+    """The cost of a region's steps on columns, and of the same code on one element at a time."""
+    program, calls = _Cost(), _Cost()
+    for step in region.steps:
+        name = _name(step)
+        if name in _FREE:
+            continue
+        types = [value.type for value in values_among(step.operands)]
+        if regions := [x for _, x in step.parameters if isinstance(x, Region)]:
+            program.per_block += 15_000
+            program.per_row += 15
+            for inner in map(_costs_of, regions):
+                for cost, part in zip((program, calls), inner, strict=True):
+                    cost.include(part, 1 / len(regions), for_each_item=name == "each")
+        elif name == "call":
+            program.per_block += 4000
+            program.per_object += 60 + 30 * len(types)
+            for kind in (step.type, *types):
+                program.add(35 * kind.is_list, kind)
+            calls.per_row += 10
+        elif not any(kind.rank for kind in (step.type, *types)):
+            program.per_block += 2500
+            program.per_row += 30 if any(kind.is_text for kind in types) else 2
+            calls.per_row += 40 if step.type.form is Form.PYTHON else 150
+        else:
+            _add_array_step(step, [step.type, *types], program, calls)
+    return program, calls
+
+
+def _add_array_step(step: Value, types: list[Type], program: _Cost, calls: _Cost) -> None:
+    name = _name(step)
+    is_view = name in _VIEWS
+    calls.per_row += 200 if is_view else 4000 if name in _REDUCTIONS else 900
+    calls.add(0 if is_view else 0.5, *types)
+    if runs_by_groups(step):
+        program.per_group += 12_000
+        program.add(3, *types)
+    elif any(None in kind.shape for kind in types) and not (
+        step.primitive and step.primitive.per_value
+    ):
+        program.per_block += 15_000
+        program.add(1, *types)
+    else:
+        program.per_block += 4000
+        program.add(0 if is_view else 0.5, *types)
+
+
+def _name(step: Value) -> str:
+    return "" if step.primitive is None else step.primitive.name
+
+
+def _may_round_differently(step: Value) -> bool:
+    """Sums, products and transcendental functions may round according to the memory's layout."""
+    name, function = _name(step), dict(step.parameters).get("function")
+    if step.type.kind not in "fc" or name not in (
+        "along",
+        "elementwise",
+        "matrix product",
+        "reduce",
+        "sum",
+    ):
+        return False
+    return getattr(function, "__name__", "") not in _CORRECTLY_ROUNDED

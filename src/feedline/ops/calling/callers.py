@@ -19,13 +19,14 @@ from feedline.engine.context import Context
 from feedline.engine.draws import DrawCounter, DrawPositions, current_counter
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.tracing.composition import composed
-from feedline.tracing.costs import costs_of
+from feedline.tracing.costs import Shape, costs_of, shape_of_block
 from feedline.tracing.inspection.findings import Effect, Finding
 from feedline.tracing.primitives.evaluator import Evaluator
 
 KEPT, DROPPED = object(), object()
 _IRREGULAR = Finding(Effect.UNKNOWN, "its elements hold objects, or differ in type")
 
+_WHOLE_BLOCK, _ONE_BATCH = Shape(rows=4096), Shape(rows=64)
 _BLOCKS_BETWEEN_CHOICES = 15
 """Once calling has proved faster, this many blocks are not even made into columns."""
 _MIN_SAMPLE = 16
@@ -169,13 +170,12 @@ class Caller:
             elements, results, positions, origins, strict=True
         ):
             try:
-                if type(result) is _Raised:
-                    raise result.error
-                outcome = convert(result)
+                outcome = result if type(result) is _Raised else convert(result)
             except Exception as error:
-                outcome = Failure(
-                    error, note_on(self._node, position, origin, self._as_read(element))
-                )
+                outcome = _Raised(error)
+            if type(outcome) is _Raised:
+                note = note_on(self._node, position, origin, self._as_read(element))
+                outcome = Failure(outcome.error, note)
             if outcome is not DROPPED:  # A kept element may share its lists with the source.
                 kept.append((to_element(element) if outcome is KEPT else outcome, origin))
         if not kept:
@@ -189,14 +189,10 @@ class Caller:
             self.evaluator.sizes.observed = results.nbytes // len(results)
 
     def _needs_program(self, block: Block) -> bool:
+        """Whether the rows of an irregular block have to be told apart, to run the program."""
         analysis = self._analysis
-        if self.evaluator is None:
-            return False
-        is_pinned = analysis.regular and not costs_of(self.evaluator).is_exact
-        return (
-            is_pinned
-            or analysis.must_use_program(len(block))
-            or (analysis.regular and bool(block.failures()))
+        return self.evaluator is not None and (
+            analysis.regular or analysis.must_use_program(len(block))
         )
 
     def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
@@ -213,12 +209,7 @@ class Caller:
         self.has_traced, analysis.last_finding = True, None
         evaluator = self.evaluator if outcome is analysis.evaluator else outcome
         assert evaluator is not None
-        reason = costs_of(evaluator).why_calling_is_faster(
-            columns,
-            from_rows=columns is not block,
-            is_regular=analysis.regular,
-            checks=analysis.check_size,
-        )
+        reason = self._why_call(evaluator, columns, from_rows=columns is not block)
         if is_sample or analysis.last_choice is None:
             analysis.last_choice = reason or ""
         if reason is None or analysis.must_use_program(len(block)):
@@ -226,6 +217,19 @@ class Caller:
         if columns is not block and not self._node.pure:
             self._blocks_to_call = _BLOCKS_BETWEEN_CHOICES * is_sample
         return columns, None
+
+    def _why_call(self, evaluator: Evaluator, block: Columns, *, from_rows: bool) -> str | None:
+        """Why the function is faster on this block than its program, or `None` if it is not."""
+        costs, checks = costs_of(evaluator), self._analysis.check_size
+        if costs.is_exact:
+            shape = shape_of_block(block.source if type(block) is Selected else block)
+            return costs.why_calling_is_faster(
+                shape._replace(rows=len(block)), from_rows=from_rows, checks=checks
+            )
+        # The results must not depend on the blocks, and so neither may the choice.
+        return costs.why_calling_is_faster(
+            _WHOLE_BLOCK if self._node.pure else _ONE_BATCH, checks=checks
+        )
 
     def _traced_on_first(self, items: Iterable[Item]) -> Iterator[Item]:
         """The items. What a trace finds wrong with the function is an error per element too."""
@@ -262,8 +266,7 @@ class FusedCaller(Caller):
         if columns is None or evaluator is not self._callers[0].evaluator:
             return columns, None
         assert self.evaluator is not None
-        costs = costs_of(self.evaluator)
-        if costs.why_calling_is_faster(columns, is_regular=self._analysis.regular):
+        if self._why_call(self.evaluator, columns, from_rows=False):
             return columns, None
         for caller in self._callers:
             caller._analysis.last_choice = ""
