@@ -218,12 +218,13 @@ def column(rng, dtype, shape):
 class Case:
     """A `source` of tuples, and the `parameters` and `body` of a function that takes them.
 
-    With `plain`, all is numbers of fixed shapes and common dtypes, which can be compiled.
+    With `plain`, all is numbers of fixed shapes and common dtypes, which can be compiled. With
+    `ragged`, every array varies in length.
     """
 
-    def __init__(self, seed, *, plain=False):
+    def __init__(self, seed, *, plain=False, ragged=False):
         self._random, self._rng = random.Random(seed), np.random.default_rng(seed)
-        self._plain = plain
+        self._plain, self._ragged = plain, ragged
         self._has_text = not plain and self._random.random() < 0.25
         self.source = self._source()
         self._values = dict(zip("abcdetw", next(iter(self.source)), strict=False))
@@ -254,6 +255,11 @@ class Case:
         columns.append(rng.integers(-2, 4, ROWS))
         is_ragged = not self._plain and rng.random() < 0.4
         columns.append(ragged(numbers) if is_ragged else numbers(ROWS, 3))
+        if self._ragged:
+            shape = pick([(), (), (3,), (3,), (1,), (2, 3)])
+            columns[2] = ragged(lambda count: numbers(count, *shape))
+            columns[4] = ragged(numbers)
+            columns[1] = fl.Ragged(numbers(len(columns[2].values)), columns[2].row_splits)
         source = pick(BEFORE)(fl.Dataset.from_tensor_slices(tuple(columns)))
         if not self._has_text:
             return source

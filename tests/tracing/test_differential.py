@@ -57,6 +57,9 @@ def is_traced_alike(seed, **options):
             assert exact(found) == exact(expected), where
         else:
             for ours, theirs, spec in zip(found, expected, mapped.element_spec, strict=True):
+                if analysis.retypes and np.shape(theirs) == (0,) and len(spec.shape) > 1:
+                    assert not len(ours), where  # An empty list of arrays keeps their shape.
+                    continue
                 assert spec.admits(np.shape(ours)), where
                 assert spec.is_text or spec.dtype == ours.dtype, where
                 if analysis.retypes and hasattr(theirs, "dtype"):
@@ -90,6 +93,11 @@ def _assert_only_rounded(ours, theirs, body, where):
 
 def test_a_traced_function_gives_what_its_calls_give():
     assert sum(map(is_traced_alike, range(FIRST, FIRST + COUNT))) > COUNT / 2
+
+
+def test_so_does_one_of_ragged_rows():
+    seeds = range(FIRST, FIRST + COUNT // 2)
+    assert sum(is_traced_alike(seed, ragged=True) for seed in seeds) > len(seeds) / 3
 
 
 def test_so_does_a_compiled_one(compiling, monkeypatch):

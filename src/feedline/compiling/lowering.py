@@ -16,9 +16,10 @@ from feedline.compiling.support import FOLDS
 from feedline.compiling.terms import Index, Term, place_of
 from feedline.tracing.ir.program import Region, Type, Value, type_of, values_among
 from feedline.tracing.primitives.arranging import CONCATENATE, REARRANGE, RESHAPE, STACK, order_of
+from feedline.tracing.primitives.assigning import ASSIGN
 from feedline.tracing.primitives.branches import BLANK, BRANCH, PICK, REQUIRE
 from feedline.tracing.primitives.elementwise import CONSTANT, RETYPE
-from feedline.tracing.primitives.indexing import ASSIGN, SLICE, TAKE
+from feedline.tracing.primitives.indexing import SLICE, TAKE
 from feedline.tracing.primitives.reductions import REDUCE, SUM
 
 _ALL = slice(None)

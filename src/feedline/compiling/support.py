@@ -7,9 +7,10 @@ import numpy as np
 from feedline.compiling.formulas import formula_of, is_supported
 from feedline.tracing.ir.program import Type, UntraceableError, Value, type_of
 from feedline.tracing.primitives.arranging import CONCATENATE, REARRANGE, RESHAPE, STACK
+from feedline.tracing.primitives.assigning import ASSIGN
 from feedline.tracing.primitives.branches import BLANK, BRANCH, PICK, REQUIRE
 from feedline.tracing.primitives.elementwise import CONSTANT, RETYPE
-from feedline.tracing.primitives.indexing import ASSIGN, SLICE, TAKE
+from feedline.tracing.primitives.indexing import SLICE, TAKE
 from feedline.tracing.primitives.promotion import fits
 from feedline.tracing.primitives.reductions import REDUCE, SUM
 

@@ -86,6 +86,11 @@ class Type(NamedTuple):
         return math.prod(1 if size is None else size for size in self.shape)
 
     @property
+    def item_shape(self) -> tuple[int, ...]:
+        """The sizes after the first, for a type in which they are all known."""
+        return tuple(size or 0 for size in self.shape[1:])
+
+    @property
     def nbytes(self) -> int:
         """The size in bytes, or a guess. Several unknown sizes suggest a photo."""
         size = self.size * (_TYPICAL_PIXELS if self.shape.count(None) > 1 and self.rank > 2 else 1)
@@ -123,7 +128,7 @@ class Type(NamedTuple):
 class Primitive:
     """An operation: how to type its result, and how to run it with a batch axis in front.
 
-    Its kernel sees plain arrays: rows that differ in shape come in separate calls.
+    The kernel of `lower` sees plain arrays: rows that differ in shape come in separate calls.
     """
 
     name: str
@@ -131,8 +136,9 @@ class Primitive:
     """Takes the operands and the parameters."""
     lower: Callable[..., Kernel]
     """Takes the result's type, then the operands and the parameters."""
-    per_value: bool = False
-    """Whether each item along the first axis is treated alone, so that rows may be flattened."""
+    lower_ragged: Callable[..., Kernel | None] | None = None
+    """As `lower`, for a step whose arrays vary in their first size alone. Its kernel gets all rows
+    at once, and may return `None` to have a block run shape by shape (see `ir.uneven`)."""
     first_size: int | None = None
     """Operands from this index on are integers. A call gets rows that agree on all of them."""
     takes_uneven: bool = False

@@ -1,6 +1,8 @@
 """Runs kernels that are written for plain arrays on rows that differ in shape.
 
-The rows are sorted into groups of one shape, so Python loops over the shapes and not the rows.
+Where the rows differ only in length, most steps run once for the block: on the items of all rows
+together (`BY_ITEM`), or through a kernel for ragged rows. Otherwise the rows are sorted into groups
+of one shape, so that Python loops over the shapes and not the rows.
 """
 
 from __future__ import annotations
@@ -18,7 +20,11 @@ from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import TensorSpec
 from feedline.data.text import Text
-from feedline.tracing.ir.program import Kernel, Value, Window, shape_of
+from feedline.tracing.ir.program import Kernel, Type, Value, Window, shape_of
+from feedline.tracing.ir.runs import Runs, repeated_rows
+
+BY_ITEM: Any = object()
+"""What `lower_ragged` gives for a step that treats each item along the first axis alone."""
 
 
 class Uneven(Packed):
@@ -95,7 +101,14 @@ class Uneven(Packed):
 
 def runs_by_groups(step: Value) -> bool:
     """Whether a step's kernel is called once for each distinct shape or size in a block."""
-    return _varies(step) and not _flattens(step)
+    return _varies(step) and _ragged_kernel(step) is None
+
+
+def broadcasting(result: Type, *operands: Any, **_: Any) -> Any:
+    """`BY_ITEM`, if broadcasting the operands to `result` lines up all their ragged axes."""
+    shapes = (shape for shape in map(shape_of, operands) if shape)
+    fits = all(x[0] in (None, 1) if len(x) == result.rank else None not in x for x in shapes)
+    return BY_ITEM if fits else None
 
 
 def _open_shapes(step: Value) -> list[int]:
@@ -115,46 +128,76 @@ def _varies(step: Value) -> bool:
     return bool(_open_shapes(step) or _sizes(step))
 
 
-def _flattens(step: Value) -> bool:
-    """Whether a step can treat the items of all its rows as one array."""
-    return bool(step.primitive and step.primitive.per_value) and all(
-        len(shape) < step.type.rank or (shape[:1] == (None,) and None not in shape[1:])
-        for shape in map(shape_of, step.operands)
-    )
+def _ragged_kernel(step: Value) -> Any:
+    lower = None if step.primitive is None else step.primitive.lower_ragged
+    kinds = (step.type, *(step.operands[i].type for i in _open_shapes(step)))
+    if lower is None or any(None in kind.shape[1:] for kind in kinds):
+        return None
+    return lower(step.type, *step.operands, **dict(step.parameters))
 
 
 def over_groups(kernel: Kernel, step: Value) -> Kernel:
-    """Wrap a step's kernel so that it is called once for each group of rows with one shape."""
-    assert step.primitive is not None
+    """Wrap a step's kernel so that it accepts rows that differ in shape, and computed sizes."""
     if not _varies(step):
         return kernel
+    sizes, open_shapes, ragged = _sizes(step), _open_shapes(step), _ragged_kernel(step)
     traced = [i for i, x in enumerate(step.operands) if isinstance(x, Value)]
-    sizes, open_shapes, flattens = _sizes(step), _open_shapes(step), _flattens(step)
-    window_of = step.primitive.window
 
-    def grouped(*arguments: Any) -> Any:
-        uneven = [i for i in open_shapes if isinstance(arguments[i], RaggedColumn | Uneven)]
+    def run(*arguments: Any) -> Any:
+        uneven = [i for i in open_shapes if isinstance(arguments[i], (RaggedColumn, Uneven))]
         if not (uneven or sizes):
             return kernel(*arguments)
-        if flattens and uneven == open_shapes and _are_aligned(step, arguments, uneven):
-            return _flat(kernel, arguments, traced, uneven)
-        keys = [_shapes(arguments[i]) for i in uneven] + [arguments[i][:, None] for i in sizes]
-        groups, parts = list(_groups(np.hstack(keys, dtype=np.int64, casting="unsafe"))), []
-        for rows in groups:
-            given = list(arguments)
-            for i in sizes:
-                given[i] = int(given[i][rows[0]])
-            for i in set(traced) - set(sizes):
-                window: Window = ()
-                if window_of and isinstance(given[i], Uneven):
-                    window = window_of(keys[0][rows[0]], *given[1:], **dict(step.parameters))
-                given[i] = _dense(given[i], rows, window)
-            parts.append(kernel(*given))
-        if isinstance(parts[0], list):
-            return [interleaved(groups, results) for results in zip(*parts, strict=True)]
-        return interleaved(groups, parts)
+        result, given = None, list(arguments)
+        if ragged is not None and not any(isinstance(arguments[i], Uneven) for i in uneven):
+            for i in open_shapes:
+                if ragged is not BY_ITEM or i not in uneven:
+                    given[i] = Runs.viewing(given[i])
+            if ragged is BY_ITEM:
+                result = _by_item(kernel, given, traced, open_shapes)
+            else:
+                result = ragged(*given)
+        return _by_groups(kernel, step, arguments, traced, uneven) if result is None else result
 
-    return grouped
+    return run
+
+
+def _by_item(kernel: Kernel, given: list[Any], traced: list[int], ragged: list[int]) -> Any:
+    """Run a kernel on ragged rows in one call, by treating each item as a row of length 1."""
+    first = given[ragged[0]]
+    if not (count := first.splits[-1]) or not all(are_aligned(first, given[i]) for i in ragged):
+        return None
+    for i in traced:
+        if i in ragged:
+            given[i] = column.grouped(given[i].values, int(count), 1)
+        else:
+            given[i] = repeated_rows(given[i], first.lengths)
+    return RaggedColumn(column.ungrouped(kernel(*given))[0], first.splits)
+
+
+def are_aligned(one: RaggedColumn, other: RaggedColumn) -> bool:
+    """Whether two columns' rows have the same lengths."""
+    return one.splits is other.splits or not np.count_nonzero(one.splits != other.splits)
+
+
+def _by_groups(
+    kernel: Kernel, step: Value, arguments: Sequence[Any], traced: list[int], uneven: list[int]
+) -> Any:
+    sizes, window_of = _sizes(step), step.primitive and step.primitive.window
+    keys = [_shapes(arguments[i]) for i in uneven] + [arguments[i][:, None] for i in sizes]
+    groups, parts = list(_groups(np.hstack(keys, dtype=np.int64, casting="unsafe"))), []
+    for rows in groups:
+        given = list(arguments)
+        for i in sizes:
+            given[i] = int(given[i][rows[0]])
+        for i in set(traced) - set(sizes):
+            window: Window = ()
+            if window_of and isinstance(given[i], Uneven):
+                window = window_of(keys[0][rows[0]], *given[1:], **dict(step.parameters))
+            given[i] = _dense(given[i], rows, window)
+        parts.append(kernel(*given))
+    if isinstance(parts[0], list):
+        return [interleaved(groups, results) for results in zip(*parts, strict=True)]
+    return interleaved(groups, parts)
 
 
 def interleaved(groups: Sequence[Array], parts: Sequence[Any]) -> Column:
@@ -167,9 +210,31 @@ def interleaved(groups: Sequence[Array], parts: Sequence[Any]) -> Column:
         for rows, part in zip(groups, parts, strict=True):
             dense[rows] = part
         return dense
+    if len(parts) == 2 and (runs := _interleaved_runs(groups, parts, count)) is not None:
+        return runs
     order = np.empty(count, np.int64)
     order[np.concatenate(groups)] = np.arange(count)
     return column.take(joined(parts), order)
+
+
+def _interleaved_runs(groups: Sequence[Array], parts: Sequence[Any], count: int) -> Column | None:
+    """As `interleaved` with one copy, if the parts are numbers that differ only in length."""
+    if not all(isinstance(part, RaggedColumn | np.ndarray) for part in parts):
+        return None
+    runs = list(map(Runs.viewing, parts))
+    like = runs[0].source
+    if not isinstance(like, np.ndarray) or len({column.layout(x.source) for x in runs}) > 1:
+        return None
+    if any(isinstance(part, RaggedColumn) and part.size is not None for part in parts):
+        return None
+    lengths = np.empty(count, np.int64)
+    for rows, part in zip(groups, runs, strict=True):
+        lengths[rows] = part.lengths
+    splits = splits_of(lengths)
+    values = np.empty((splits[-1], *like.shape[1:]), like.dtype)
+    for rows, part in zip(groups, runs, strict=True):
+        part.copy_to(values, splits[rows])
+    return RaggedColumn(values, splits)
 
 
 def to_block(block: Columns, marked: Sequence[bool]) -> Block:
@@ -218,7 +283,9 @@ def _dense(source: Column, rows: Array, window: Window = ()) -> Column:
     if isinstance(source, RaggedColumn):
         starts, size = source.splits[rows], int(source.splits[rows[0] + 1] - source.splits[rows[0]])
         values = source.values
-        if len(rows) < len(source):
+        if len(rows) == 1:
+            values = column.borrowed(values[int(starts[0]) : int(starts[0]) + size])
+        elif len(rows) < len(source):
             values = column.take(values, (starts[:, None] + np.arange(size)).reshape(-1))
         return column.grouped(values, len(rows), size)
     taken = source if len(rows) == len(source) else column.take(source, rows)
@@ -228,28 +295,6 @@ def _dense(source: Column, rows: Array, window: Window = ()) -> Column:
     return Text.of(array, type(next(array.flat, ""))) if array.dtype == object else array
 
 
-def _are_aligned(step: Value, arguments: Sequence[Any], uneven: Sequence[int]) -> bool:
-    first = arguments[uneven[0]]
-    return all(
-        isinstance(source := arguments[i], RaggedColumn)
-        and step.operands[i].type.rank == step.type.rank
-        and len(source.values) > 0
-        and (source.splits is first.splits or np.array_equal(source.splits, first.splits))
-        for i in uneven
-    )
-
-
-def _flat(kernel: Kernel, arguments: Sequence[Any], traced: list[int], ragged: list[int]) -> Column:
-    """Run a kernel on ragged rows in one call, by treating each item as a row of length 1."""
-    first, given = arguments[ragged[0]], list(arguments)
-    for i in traced:
-        if i in ragged:
-            given[i] = column.grouped(given[i].values, len(first.values), 1)
-        else:
-            given[i] = column.take(given[i], row_ids(first.lengths))
-    return RaggedColumn(column.ungrouped(kernel(*given))[0], first.splits)
-
-
 def row_ids(lengths: Array) -> Array:
     """The row index of each item, for rows of these lengths."""
     return np.repeat(np.arange(len(lengths)), lengths)
@@ -257,5 +302,5 @@ def row_ids(lengths: Array) -> Array:
 
 def kept_items(values: Column, lengths: Array, kept: Array) -> RaggedColumn:
     """Rows of these lengths, without the items for which `kept` is false."""
-    splits = splits_of(kept)[splits_of(lengths)]
-    return RaggedColumn(column.take(values, np.flatnonzero(kept)), splits)
+    indices = np.flatnonzero(kept)
+    return RaggedColumn(column.take(values, indices), indices.searchsorted(splits_of(lengths)))

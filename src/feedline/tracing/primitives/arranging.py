@@ -25,7 +25,9 @@ from feedline.tracing.ir.program import (
     shape_of,
     type_of,
 )
-from feedline.tracing.primitives.indexing import OperandSlot, fill_slots, text_aware
+from feedline.tracing.primitives import ragged
+from feedline.tracing.primitives.indexing import text_aware
+from feedline.tracing.primitives.slots import OperandSlot, fill_slots
 
 _TRIALS = ((7, 0), (7, 1), (12, 2), (17, 3))
 """Example values for the first unknown size, and for each traced integer."""
@@ -219,13 +221,22 @@ REARRANGE = Primitive("rearrange", _infer_rearrange, _lower_rearrange, first_siz
 indices, with the arguments in `settings`, so NumPy's rules need not be restated here."""
 RESTORE = Primitive("restore", lambda source, changed, **_: source.type, _lower_restore)
 """An array, after a view that `REARRANGE` made of it was changed."""
-RESHAPE = Primitive("reshape", _infer_reshape, _lower_reshape, first_size=1)
-PAD = Primitive("pad", _infer_pad, _lower_pad, first_size=1)
-STACK = Primitive("stack", _infer_stack, _joining(np.stack))
-CONCATENATE = Primitive("concatenate", _infer_concatenate, _joining(np.concatenate))
+RESHAPE = Primitive("reshape", _infer_reshape, _lower_reshape, ragged.reshape, first_size=1)
+PAD = Primitive("pad", _infer_pad, _lower_pad, ragged.pad, first_size=1)
+STACK = Primitive("stack", _infer_stack, _joining(np.stack), ragged.stack)
+CONCATENATE = Primitive(
+    "concatenate", _infer_concatenate, _joining(np.concatenate), ragged.concatenate
+)
 RANGE = Primitive(
     "range",
     lambda place, *bounds: Type.of([None], np.dtype(np.int64)),
     lambda *_: lambda places, *bounds: np.tile(np.arange(*bounds), (len(places), 1)),
+    ragged.arange,
     first_size=1,
 )
+REPEAT = Primitive(
+    "repeat",
+    lambda item, count: Type.of((None, *item.type.shape), item.type.dtype),
+    lambda *_: ragged.repeat,
+)
+"""Takes an item of a known shape, and a count. Gives that many copies along a new first axis."""

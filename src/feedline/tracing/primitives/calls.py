@@ -18,7 +18,7 @@ from feedline.data.components import name_of
 from feedline.data.elements import Array, object_array
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
-from feedline.data.text import Text, distinct_strings, repeats_a_lot
+from feedline.data.text import Text, distinct_strings, repeats_a_lot, to_buffers
 from feedline.tracing.ir.program import (
     Form,
     Kernel,
@@ -28,7 +28,12 @@ from feedline.tracing.ir.program import (
     Value,
     type_of,
 )
-from feedline.tracing.primitives.arrow_shortcuts import shortcut
+from feedline.tracing.primitives.arrow_shortcuts import join_parts, shortcut
+from feedline.tracing.primitives.byte_tables import character_edit
+from feedline.tracing.primitives.characters import Characters
+
+_WORD_BYTES, _MANY_WORDS = 16, 512
+"""Strings this short on average are taken for words, and so many words are sure to repeat."""
 
 
 def _infer(*operands: Any, function: Callable[..., Any], kind: Type, **_: Any) -> Type:
@@ -39,22 +44,32 @@ def _infer(*operands: Any, function: Callable[..., Any], kind: Type, **_: Any) -
 
 def _lower(result: Type, *operands: Any, function: Callable[..., Any], **_: Any) -> Kernel:
     traced = [i for i, operand in enumerate(operands) if isinstance(operand, Value)]
-    is_sure = hasattr(function, "__objclass__")
+    is_sure = hasattr(function, "__objclass__") or function in (len, ord, join_parts)
+    has_text = any(operands[i].type.is_text for i in traced)
+    edit = character_edit(function, *operands)
 
     def row_by_row(*arguments: Any) -> Column:
         rows = (
             _objects(x, operands[i].type) if i in traced else itertools.repeat(x)
             for i, x in enumerate(arguments)
         )
-        return _column(list(map(function, *rows)), result, is_sure=is_sure)
+        if edit is not None:
+            results = edit(list(rows)[traced[0]])
+        elif function is join_parts and traced[0]:
+            results = list(map(arguments[0].join, zip(*list(rows)[1:], strict=False)))
+        else:
+            results = list(map(function, *rows))
+        return _column(results, result, is_sure=is_sure)
 
+    if function is list and operands[0].type == Type.python(str):
+        return lambda strings: Characters.of_strings(strings.objects().tolist())
     power = _power_of_columns(result, *operands) if function is operator.pow else None
 
     def kernel(*arguments: Any) -> Column:
         if power is not None:
             with contextlib.suppress(FloatingPointError), np.errstate(all="raise"):
                 return power(*arguments, dtype=result.dtype)  # type: ignore[no-any-return]
-        if traced == [0] and (quick := shortcut(function, *arguments)) is not None:
+        if has_text and (quick := shortcut(function, *arguments)) is not None:
             return quick
         if len(traced) == 1 and (found := _distinct(arguments[traced[0]])) is not None:
             given = (found[0] if i in traced else x for i, x in enumerate(arguments))
@@ -80,11 +95,20 @@ def _power_of_columns(result: Type, base: Any, exponent: Any) -> np.ufunc | None
 
 def _distinct(source: Any) -> tuple[Column, Array] | None:
     """A column's distinct values and each row's index into them, if the values repeat a lot."""
+    if isinstance(source, Characters):
+        return source.distinct()
     is_arrow_vector = isinstance(source, Text) and not source.shape[1:] and source.is_arrow
-    if is_arrow_vector and repeats_a_lot(source.values):
+    if is_arrow_vector and (_are_words(source.values) or repeats_a_lot(source.values)):
         strings, indices = distinct_strings(source.values)
         return Text(strings, source.dtype), indices
     return column.few_integers(source) if isinstance(source, np.ndarray) else None
+
+
+def _are_words(strings: Any) -> bool:
+    if len(strings) < _MANY_WORDS:
+        return False
+    splits = to_buffers(strings)[1]
+    return bool(splits[-1] - splits[0] <= _WORD_BYTES * len(strings))
 
 
 def _objects(source: Any, kind: Type) -> Iterable[Any]:
@@ -98,13 +122,15 @@ def _column(results: list[Any], kind: Type, *, is_sure: bool) -> Column:
     """The results as a column. Unless `is_sure`, a result of another type is a `TypeError`."""
     if kind.is_list:
         items = list(itertools.chain.from_iterable(results))
-        splits = splits_of(list(map(len, results)))
-        return RaggedColumn(_column(items, kind.item, is_sure=is_sure), splits)
+        values = _column(items, kind.item, is_sure=is_sure)
+        if kind.shape[0] is not None:
+            return column.grouped(values, len(results), kind.shape[0])
+        return RaggedColumn(values, splits_of(np.fromiter(map(len, results), np.int64)))
     if not (is_sure or {type(kind.example())}.issuperset(map(type, results))):
         raise TypeError
     if kind.is_text:
         return Text(object_array(results), kind.dtype)
-    return np.array(results, kind.dtype)
+    return np.fromiter(results, kind.dtype, len(results))
 
 
 CALL = Primitive(

@@ -17,13 +17,14 @@ from feedline.tracing.ir.program import (
     Value,
     shape_of,
 )
+from feedline.tracing.ir.uneven import broadcasting
 from feedline.tracing.primitives.elementwise import broadcast_shapes, ragged_rank_of
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 class MixedTextError(InvalidTypeError):
-    """A comparison of text that Python would silently answer with `False` for every element."""
+    """A mix-up of types that Python would let pass, such as comparing `bytes` with `str`."""
 
 
 BYTES_WITH_STR = (
@@ -74,4 +75,4 @@ def _lower(result: Type, *operands: Any, function: np.ufunc) -> Kernel:
     return kernel
 
 
-COMPARE_TEXT = Primitive("compare text", _infer, _lower, per_value=True)
+COMPARE_TEXT = Primitive("compare text", _infer, _lower, broadcasting)

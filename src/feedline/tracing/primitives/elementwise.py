@@ -25,7 +25,9 @@ from feedline.tracing.ir.program import (
     require_numbers,
     shape_of,
     type_of,
+    values_among,
 )
+from feedline.tracing.ir.uneven import broadcasting
 
 _MAX_TILED = 8
 
@@ -91,7 +93,9 @@ def _lower(
 def can_write_into(step: Value) -> bool:
     """Whether the step's kernel takes `out=`, which may be one of its own operands."""
     parameters = dict(step.parameters)
-    if step.primitive is None or None in step.type.shape:
+    if step.primitive is None or any(
+        None in x.type.shape for x in (step, *values_among(step.operands))
+    ):
         return False
     return step.primitive.takes_out or (
         step.primitive is ELEMENTWISE
@@ -132,6 +136,10 @@ def _adapter(operand: Any, dtype: np.dtype[Any], result: Type) -> Callable[[Arra
         if dtype.kind == "b":
             return lambda column: column.astype(bool)[new_axes]
         return lambda column: declared_cast(column, dtype)[new_axes]
+    *_, lines, channels = 0, 0, *result.shape
+    is_one_line = operand.type.shape[-2:] in ((channels,), (1, channels))
+    if is_one_line and 1 < (channels or 0) <= _MAX_TILED < (lines or 0):
+        return lambda column: column[new_axes].repeat(lines, -2)  # For the same reason.
     return operator.itemgetter(new_axes) if len(new_axes) > 1 else None
 
 
@@ -161,8 +169,8 @@ def _lower_cast(result: Type, operand: Value, *, exact: bool = False, **_: Any) 
     return to_integers
 
 
-ELEMENTWISE = Primitive("elementwise", _infer, _lower, per_value=True)
-CAST = Primitive("cast", _infer_cast, _lower_cast, per_value=True)
+ELEMENTWISE = Primitive("elementwise", _infer, _lower, broadcasting)
+CAST = Primitive("cast", _infer_cast, _lower_cast, broadcasting)
 RETYPE = Primitive(
     "retype", lambda operand, kind: kind, lambda *_, kind: lambda column: column, takes_uneven=True
 )

@@ -1,8 +1,7 @@
-"""Primitives that pick parts of an array, and that assign to them."""
+"""Primitives that pick parts of an array."""
 
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,10 @@ import numpy as np
 from feedline.data import column
 from feedline.data.column import Column
 from feedline.data.elements import Array
-from feedline.data.ragged import ranges, splits_of
+from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text
-from feedline.tracing.ir.builder import current, emit
+from feedline.tracing.ir.builder import CodePath, current, emit
 from feedline.tracing.ir.program import (
     Form,
     Kernel,
@@ -26,42 +25,13 @@ from feedline.tracing.ir.program import (
     shape_of,
     type_of,
 )
+from feedline.tracing.ir.runs import runs_of
 from feedline.tracing.ir.uneven import Uneven, joined
-from feedline.tracing.primitives.elementwise import ELEMENTWISE, as_value, broadcast_shapes, cast
+from feedline.tracing.primitives import ragged
+from feedline.tracing.primitives.elementwise import as_value
+from feedline.tracing.primitives.slots import OperandSlot, fill_slots, map_parts, with_slots
 
 _ALL = slice(None)
-
-
-@dataclass(frozen=True)
-class OperandSlot:
-    """A placeholder in a step's parameter for one of the step's traced integer operands."""
-
-    number: int
-
-
-def with_slots(part: Any, operands: list[Value]) -> Any:
-    """Replace each traced integer in `part` by an `OperandSlot`, and append it to `operands`."""
-    if isinstance(part, Value):
-        if part.type.rank or part.type.kind not in "iu":
-            raise UntraceableError(f"it uses {part.type} for an integer")
-        operands.append(part)
-        return OperandSlot(len(operands) - 1)
-    return _map_parts(lambda inner: with_slots(inner, operands), part)
-
-
-def fill_slots(part: Any, sizes: Sequence[Any]) -> Any:
-    """Replace each `OperandSlot` in `part` by its integer from `sizes`."""
-    if isinstance(part, OperandSlot):
-        return sizes[part.number]
-    return _map_parts(lambda inner: fill_slots(inner, sizes), part)
-
-
-def _map_parts(function: Callable[[Any], Any], part: Any) -> Any:
-    if isinstance(part, slice):
-        return slice(*map(function, (part.start, part.stop, part.step)))
-    if isinstance(part, dict):
-        return {name: function(item) for name, item in part.items()}
-    return tuple(map(function, part)) if isinstance(part, tuple | list) else part
 
 
 def text_aware(move: Callable[..., Array], operand: Any) -> Kernel:
@@ -79,10 +49,10 @@ def text_aware(move: Callable[..., Array], operand: Any) -> Kernel:
 
 def index(operand: Any, key: tuple[Any, ...]) -> Value:
     """`operand[key]`, where the key has one array at most."""
-    if (mask := _mask(key)) is not None:
+    if (mask := mask_in(key)) is not None:
         return emit(COMPRESS, as_value(operand), mask)
     keeps_array = any(item is Ellipsis for item in key)
-    key = _expanded(key, len(shape_of(operand)))
+    key = expanded(key, len(shape_of(operand)))
     sizes: list[Value] = []
     if _is_window(operand, key):
         bounded = with_slots(key, sizes)
@@ -108,6 +78,12 @@ def index(operand: Any, key: tuple[Any, ...]) -> Value:
     return operand  # type: ignore[no-any-return]
 
 
+def peek(operand: Value, key: tuple[Any, ...]) -> Value:
+    """As `index`, but the program does not compute the result."""
+    with current().following(CodePath(current().path)):
+        return index(operand, key)
+
+
 def _is_window(operand: Any, key: tuple[Any, ...]) -> bool:
     """Whether a captured array of numbers is sliced at computed bounds, with no array as index."""
     if not isinstance(operand, np.ndarray) or operand.dtype.hasobject or not gives_view(key):
@@ -122,53 +98,8 @@ def gives_view(key: tuple[Any, ...]) -> bool:
     return not any(type_of(item).form is Form.ARRAY for item in arrays)
 
 
-def assigned(target: Value, key: tuple[Any, ...], new: Any) -> Value:
-    """What `target` is after `target[key] = new`."""
-    new = _converted(new, target.type.dtype)
-    if (mask := _mask(key)) is not None:
-        COMPRESS.infer(target, mask)
-        if len(shape_of(new)) > target.type.rank - mask.type.rank or None in mask.type.shape[1:]:
-            raise UntraceableError("it assigns an array through a mask")
-        spread = index(mask, (..., *[None] * (target.type.rank - mask.type.rank)))
-        return _same_shape(target, emit(ELEMENTWISE, spread, new, target, function=np.where))
-
-    region = index(target, key).type
-    if len(shape_of(new)) > region.rank:
-        raise UntraceableError("it assigns an array that has too many axes")
-    broadcast_shapes([region.shape, shape_of(new)])
-    key = _expanded(key, target.type.rank)
-    picks = [i for i, item in enumerate(key) if isinstance(item, Value)]
-    arrays = [item for item in key if isinstance(item, Value | np.ndarray) and shape_of(item)]
-    if picks and arrays and (shape_of(new) or len(picks) > 1 or arrays[0] is not key[picks[0]]):
-        raise UntraceableError("it assigns an array at indices that it computes")
-    rest = tuple(_ALL if i in picks else item for i, item in enumerate(key))
-    bounds: list[Value] = []
-    bounded = with_slots(rest, bounds)
-    if bounds:
-        if picks or arrays:
-            raise UntraceableError("it assigns at both bounds and indices that it computes")
-        return emit(ASSIGN_SLICE, target, new, *bounds, key=bounded)
-    axes = tuple(sum(not isinstance(item, int) for item in key[:where]) for where in picks)
-    return emit(ASSIGN, target, new, *(key[i] for i in picks), key=rest, axes=axes)
-
-
-def _same_shape(target: Value, result: Value) -> Value:
-    if result.type.shape != target.type.shape:
-        raise UntraceableError("it assigns an array that may not fit")
-    return result
-
-
-def _converted(new: Any, dtype: Any) -> Any:
-    require_numbers([new, Value(Type.of((), dtype))])
-    if not isinstance(new, Value):
-        converted = np.empty(np.shape(new), dtype)
-        converted[...] = new
-        return converted[()]
-    # NumPy refuses an integer that does not fit, but wraps an array of them around.
-    return cast(new, dtype, Form.SCALAR, checked=new.type.form is not Form.ARRAY)
-
-
-def _mask(key: tuple[Any, ...]) -> Value | None:
+def mask_in(key: tuple[Any, ...]) -> Value | None:
+    """The computed mask, if that is the whole key."""
     is_mask = len(key) == 1 and isinstance(key[0], Value) and key[0].type.kind == "b"
     return key[0] if is_mask else None
 
@@ -189,7 +120,7 @@ def _picks(key: tuple[Any, ...], keeps_array: bool) -> list[int]:
     return picks
 
 
-def _expanded(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
+def expanded(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
     """A key with an item for every axis, and plain integers in place of NumPy's."""
     items = list(map(_key_item, key))
     missing = rank - sum(item is not None and item is not Ellipsis for item in items)
@@ -203,7 +134,7 @@ def _expanded(key: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
 
 def _key_item(item: Any) -> Any:
     if isinstance(item, slice):
-        return _map_parts(_key_item, item)
+        return map_parts(_key_item, item)
     if item is None or item is Ellipsis or isinstance(item, Value | np.ndarray):
         return item
     if isinstance(item, bool | np.bool_):
@@ -249,35 +180,15 @@ def _infer_window(table: Array, *_: Value, key: tuple[Any, ...]) -> Type:
 
 
 def _lower_window(result: Type, table: Array, *operands: Value, key: tuple[Any, ...]) -> Kernel:
-    first, slots = key[0], len(operands)
-
     def slice_each(table: Array, *bounds: Array) -> Column:
         rows = zip(*(bound.tolist() for bound in bounds), strict=True)
         return joined([table[fill_slots(key, row)][None] for row in rows])
 
     def gather(table: Array, *bounds: Array) -> Column:
-        table, size = table[_ALL, *key[1:]], len(table)
-        start, stop = fill_slots((first.start or 0, first.stop), bounds)
-        start, stop = np.broadcast_arrays(*(_clamped(x, size) for x in (start, stop)))
-        lengths = np.maximum(stop - start, 0)
-        if not (length := int(lengths[0])) or (lengths != length).any():
-            return RaggedColumn(table[ranges(start, lengths)], splits_of(lengths))
-        windows = np.lib.stride_tricks.sliding_window_view(table, length, 0)
-        return np.ascontiguousarray(np.moveaxis(windows, -1, 1)[start])
+        return runs_of(table[_ALL, *key[1:]], *ragged.extent(key[0], bounds, len(table)))
 
-    if type(first) is not slice or first.step is not None:
-        return slice_each
-    is_first_alone = slots == sum(isinstance(x, OperandSlot) for x in (first.start, first.stop))
-    fits = all(np.can_cast(operand.type.dtype, np.int64) for operand in operands)
-    return gather if is_first_alone and fits else slice_each
-
-
-def _clamped(bound: Array | int | None, size: int) -> Array | int:
-    """A slice's bound as an index from 0 to `size`. `None` is the end."""
-    if not isinstance(bound, np.ndarray):
-        return slice(bound).indices(size)[1]
-    bound = bound.astype(np.int64, copy=False).clip(-size, size)
-    return np.where(bound < 0, bound + size, bound)
+    is_plain = type(key[0]) is slice and key[0].step is None
+    return gather if is_plain and ragged.bounds_first_axis(key, operands) else slice_each
 
 
 def _infer_take(operand: Any, indices: Any, *, axis: int) -> Type:
@@ -295,6 +206,7 @@ def _lower_take(result: Type, operand: Any, indices: Any, *, axis: int) -> Kerne
 
     def take_per_row(source: Array, picks: Array) -> Array:
         rows = np.arange(len(source)).reshape(-1, *(1,) * rank)
+        require_inside(source, axis + 1, picks)
         taken = np.moveaxis(source, axis + 1, 1)[rows, picks]
         return np.moveaxis(taken, range(1, 1 + rank), range(1 + axis, 1 + axis + rank))
 
@@ -303,6 +215,12 @@ def _lower_take(result: Type, operand: Any, indices: Any, *, axis: int) -> Kerne
     if not isinstance(operand, Value):
         return text_aware(lambda table, picks: np.moveaxis(table[*before, picks], axis, 0), operand)
     return text_aware(take_per_row, operand)
+
+
+def require_inside(source: Array, axis: int, indices: Array) -> None:
+    """NumPy checks an integer index into an empty array, but not an array of them."""
+    if not source.size:
+        np.arange(source.shape[axis])[indices]
 
 
 def _infer_compress(operand: Value, mask: Value) -> Type:
@@ -323,53 +241,21 @@ def _lower_compress(result: Type, operand: Value, _: Value) -> Kernel:
     return kernel
 
 
-def _lower_assign(
-    result: Type, target: Value, new: Any, *indices: Value, key: Any, axes: tuple[int, ...]
-) -> Kernel:
-    front = range(1, 1 + len(axes))
-    rank = max((x.type.rank for x in indices), default=0)
-
-    def kernel(source: Array, values: Any, *picks: Array) -> Array:
-        changed = region = np.array(source, order="C")
-        where = (_ALL, *key)
-        if picks:
-            region = np.moveaxis(changed[where], [axis + 1 for axis in axes], front)
-            where = (np.arange(len(source)).reshape(-1, *(1,) * rank), *picks)
-        if isinstance(new, Value):
-            needed = region.ndim - len(picks) + rank if picks else region[:0][where].ndim
-            values = np.expand_dims(values, tuple(range(1, 1 + needed - values.ndim)))
-        region[where] = values
-        return changed
-
-    return kernel
-
-
-def _lower_assign_slice(result: Type, target: Value, new: Any, *_: Value, key: Any) -> Kernel:
-    def kernel(source: Array, values: Any, *sizes: int) -> Any:
-        assign = _lower_assign(result, target, new, key=fill_slots(key, sizes), axes=())
-        return assign(source, values)
-
-    return kernel
-
-
 def _lengths(source: Column, axis: int) -> Array:
     if isinstance(source, RaggedColumn) and not axis:
-        return source.lengths.astype(np.int64, copy=False)
+        return source.lengths.astype(np.int64)
     if isinstance(source, Uneven):
         return np.array(source.shapes[:, axis])
     return np.full(len(source), (column.spec(source).shape or ())[axis])
 
 
-SLICE = Primitive("slice", _infer_slice, _lower_slice, first_size=1, window=_window_of_slice)
+SLICE = Primitive(
+    "slice", _infer_slice, _lower_slice, ragged.slice_rows, first_size=1, window=_window_of_slice
+)
 WINDOW = Primitive("window", _infer_window, _lower_window)
 """Slices a constant array at each row's own bounds, and copies only what it picks."""
-TAKE = Primitive("take", _infer_take, _lower_take)
-COMPRESS = Primitive("compress", _infer_compress, _lower_compress)
-ASSIGN = Primitive("assign", lambda target, *_, key, axes: target.type, _lower_assign)
-"""Takes the array, the new values, and an index for each of `axes` of the part that `key` picks."""
-ASSIGN_SLICE = Primitive(
-    "assign to a slice", lambda target, *_, key: target.type, _lower_assign_slice, first_size=2
-)
+TAKE = Primitive("take", _infer_take, _lower_take, ragged.take)
+COMPRESS = Primitive("compress", _infer_compress, _lower_compress, ragged.compress)
 LENGTH = Primitive(
     "length",
     lambda operand, axis: Type.python(int),

@@ -16,6 +16,7 @@ from feedline.tracing.ir.program import (
     require_numbers,
     shape_of,
 )
+from feedline.tracing.ir.uneven import BY_ITEM
 from feedline.tracing.primitives.arranging import probe_shape, require_fit
 from feedline.tracing.primitives.elementwise import broadcast_shapes
 
@@ -68,5 +69,10 @@ def _lower_along(
 
 
 PRODUCT = Primitive("matrix product", _infer_product, _lower_product)
-ALONG = Primitive("along", _infer_along, _lower_along)
+ALONG = Primitive(
+    "along",
+    _infer_along,
+    _lower_along,
+    lambda result, operand, axis, **_: BY_ITEM if axis % result.rank else None,
+)
 """A NumPy `function` of each line along one `axis`, such as `np.sort`."""

@@ -25,6 +25,9 @@ LARGEST = 2.0**62
 LARGEST_AS_FLOAT = 2**53
 DIVISIONS = (np.true_divide, np.floor_divide, np.remainder)
 GROWING = (np.add, np.subtract, np.multiply, np.power, np.negative, np.absolute, np.floor_divide)
+_SAFE = (np.add, np.subtract, np.multiply, np.negative)
+_SAFE_DIVISIONS = (np.floor_divide, np.remainder)
+_SMALL = 1 << 30
 
 
 def is_python_number(operand: Any) -> bool:
@@ -51,6 +54,15 @@ def _infer(*operands: Any, function: np.ufunc, spelling: Callable[..., Any]) -> 
 def _lower(result: Type, *operands: Any, function: np.ufunc, spelling: Any) -> Kernel:
     dtype = working_dtype(result, operands)
 
+    if dtype.kind == "i" and function in COMPARISONS:
+        return function
+
+    def on_small_integers(*arguments: Any) -> Array:
+        """The usual case, as for lengths, which needs no check for overflow."""
+        if all(_are_small(x) for x in arguments):
+            return function(*arguments)  # type: ignore[no-any-return]
+        return kernel(*arguments)
+
     def kernel(*arguments: Any) -> Array:
         arrays = [np.asarray(argument) for argument in arguments]
         # Python compares and divides integers exactly.
@@ -69,7 +81,16 @@ def _lower(result: Type, *operands: Any, function: np.ufunc, spelling: Any) -> K
             column: Array = function(*(array.astype(dtype, copy=False) for array in arrays))
         return column
 
-    return kernel
+    has_divisor = type(operands[-1]) is int and operands[-1] != 0
+    is_safe = function in _SAFE or (function in _SAFE_DIVISIONS and has_divisor)
+    are_integers = all(type(example_of(operand)) is int for operand in operands)
+    return on_small_integers if is_safe and are_integers else kernel
+
+
+def _are_small(integers: Any) -> bool:
+    if type(integers) is int:
+        return abs(integers) < _SMALL
+    return not np.count_nonzero((integers + _SMALL) >> _SMALL.bit_length())
 
 
 def _require(condition: Any) -> None:

@@ -17,8 +17,11 @@ from feedline.tracing.ir.program import (
     Value,
     require_numbers,
 )
+from feedline.tracing.ir.uneven import BY_ITEM
+from feedline.tracing.primitives import ragged_reductions
 from feedline.tracing.primitives.elementwise import ELEMENTWISE
 from feedline.tracing.primitives.indexing import SLICE
+from feedline.tracing.primitives.ragged_reductions import UFUNCS
 
 _CUMULATIVE = (np.cumsum, np.cumprod, np.nancumsum, np.nancumprod)
 _OF_FLAT_INPUT = (*_CUMULATIVE, np.argmin, np.argmax, np.nanargmin, np.nanargmax, np.linalg.norm)
@@ -27,6 +30,9 @@ _ROUNDING = (
     *(np.nansum, np.nanprod, np.nanmean, np.nanstd, np.nanvar),
 )
 _EXACT_COUNT = 1 << 24  # What a float32 can count to.
+_FOLDED_DTYPES = (bool, np.uint8, np.int32, np.int64, np.float32, np.float64)
+_SHORT = 8
+"""NumPy reduces fewer numbers than this from left to right, and starts a loop for each line."""
 
 
 def reduce(function: Callable[..., Any], operand: Value, **options: Any) -> Value:
@@ -74,6 +80,12 @@ def _lower(
             raise OverflowError  # With an axis, NumPy doubles the middle number and halves it.
         return reduced
 
+    is_short = (
+        rank > 1 and _axes(axis, rank) == (rank - 1,) and 1 < (operand.type.shape[-1] or 0) < _SHORT
+    )
+    is_plain = result.dtype == operand.type.dtype and result.dtype in _FOLDED_DTYPES and not options
+    if is_short and is_plain and function in UFUNCS and not (function is np.sum and rounds):
+        return lambda column: _folded(UFUNCS[function], column)
     if axis is not None or (rank > 1 and function not in _OF_FLAT_INPUT):
         axes = tuple(index + 1 for index in _axes(axis, rank))
         shifted = axes[0] if len(axes) == 1 else axes
@@ -87,6 +99,24 @@ def _lower(
     return along_flat_rows
 
 
+def _folded(ufunc: np.ufunc, column: Array) -> Array:
+    """`ufunc.reduce` along a short last axis, bit for bit, with one call for each of its items."""
+    result: Array = ufunc(column[..., 0], column[..., 1], order="C")
+    for index in range(2, column.shape[-1]):
+        ufunc(result, column[..., index], out=result)
+    return result
+
+
+def _lower_ragged(
+    result: Type, operand: Value, *, function: Callable[..., Any], axis: Any = None, **options: Any
+) -> Any:
+    if 0 not in (axes := _axes(axis, operand.type.rank)):
+        return BY_ITEM if axes else None
+    if options.keys() - {"keepdims", "dtype"} or not (axis is None or len(axes) == 1):
+        return None
+    return ragged_reductions.lower(function, result, operand.type, len(axes) == operand.type.rank)
+
+
 def _is_sum(function: Callable[..., Any], operand: Type, options: dict[str, Any]) -> bool:
     """Whether the call is a sum, mean, variance or deviation of floats over trailing axes."""
     if function not in (np.sum, np.mean, np.var, np.std) or options.keys() - {"axis", "keepdims"}:
@@ -94,8 +124,8 @@ def _is_sum(function: Callable[..., Any], operand: Type, options: dict[str, Any]
     axes = sorted(_axes(options.get("axis"), operand.rank))
     return (
         operand.dtype in (np.float32, np.float64)
-        and all(operand.shape)
         and bool(axes)
+        and all(operand.shape[1:] if axes[0] and operand.shape[0] is None else operand.shape)
         and axes == list(range(axes[0], operand.rank))
         and operand.size < _EXACT_COUNT
     )
@@ -128,15 +158,25 @@ def _in_sums(
 
 
 def _lower_sum(result: Type, operand: Value, *, axes: int) -> Kernel:
-    shape = (*(size or 0 for size in result.shape), -1)
-    # Contiguous, so that the order of the additions never depends on the block.
-    return lambda column: np.add.reduce(
-        np.ascontiguousarray(column).reshape(len(column), *shape), axis=-1
-    )
+    count = Type.of(operand.type.shape[-axes:], result.dtype).size
+
+    def kernel(column: Array) -> Array:
+        if axes == 1 and result.rank and 1 < count < _SHORT:
+            total = _folded(np.add, column)
+            total += 0  # NumPy starts from 0.0, so no sum is -0.0.
+            return total
+        # Contiguous, so that the order of the additions never depends on the block.
+        lines = np.ascontiguousarray(column).reshape(*column.shape[:-axes], count)
+        return np.add.reduce(lines, axis=-1)  # type: ignore[no-any-return]
+
+    return kernel
 
 
-REDUCE = Primitive("reduce", _infer, _lower)
+REDUCE = Primitive("reduce", _infer, _lower, _lower_ragged)
 SUM = Primitive(
-    "sum", lambda operand, axes: Type.of(operand.type.shape[:-axes], operand.type.dtype), _lower_sum
+    "sum",
+    lambda operand, axes: Type.of(operand.type.shape[:-axes], operand.type.dtype),
+    _lower_sum,
+    lambda *_, axes: BY_ITEM,
 )
 """The sum of floats over the last `axes` axes."""

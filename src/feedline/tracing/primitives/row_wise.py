@@ -12,8 +12,9 @@ from feedline.tracing.primitives.arranging import CONCATENATE, REARRANGE, RESHAP
 from feedline.tracing.primitives.branches import PICK
 from feedline.tracing.primitives.comparisons import COMPARE_TEXT
 from feedline.tracing.primitives.elementwise import CAST, ELEMENTWISE, RETYPE
-from feedline.tracing.primitives.indexing import LENGTH, SLICE, TAKE, OperandSlot
+from feedline.tracing.primitives.indexing import LENGTH, SLICE, TAKE
 from feedline.tracing.primitives.reductions import REDUCE, SUM
+from feedline.tracing.primitives.slots import OperandSlot
 
 _MOVING_AXES = (np.transpose, np.swapaxes, np.moveaxis, np.expand_dims, np.squeeze, np.flip)
 

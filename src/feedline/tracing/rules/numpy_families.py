@@ -11,8 +11,8 @@ from feedline.tracing.ir.program import Form, Value
 from feedline.tracing.primitives import reductions
 from feedline.tracing.primitives.arranging import REARRANGE, RESTORE, VIEWS
 from feedline.tracing.primitives.elementwise import as_value, cast
-from feedline.tracing.primitives.indexing import with_slots
 from feedline.tracing.primitives.linear import ALONG
+from feedline.tracing.primitives.slots import with_slots
 from feedline.tracing.tracers.arrays import Tracer, elementwise
 from feedline.tracing.tracers.base import (
     ArrayView,
@@ -118,6 +118,11 @@ def _reduction(function: Callable[..., Any], a: Any, **options: Any) -> Any:
 
 def _norm(function: Callable[..., Any], x: Any, **options: Any) -> Any:
     """With no options NumPy takes a dot product, which rounds unlike the sum along an axis."""
+    kind = kind_of(as_tracer(x))
+    is_along_last = type(options.get("axis")) is int and options["axis"] in (-1, kind.rank - 1)
+    if is_along_last and options.get("ord") is None and kind.dtype in (np.float32, np.float64):
+        options.pop("ord", None)
+        return np.sqrt(_reduction(np.sum, as_tracer(x) * as_tracer(x), **options))  # As NumPy does.
     is_plain = all(x is None or x is False for x in constants(function, options).values())
     if not is_plain or (flat := as_tracer(x).flatten()).dtype.kind not in "biuf":
         return _reduction(function, x, **options)
@@ -138,8 +143,23 @@ def _along(function: Callable[..., Any], a: Any, **options: Any) -> Any:
     return wrap(emit(ALONG, operand_of(a), function=function, axis=axis, options=options))
 
 
+class _Transposed(Tracer):
+    """`table.T` for a table of varying length. Its rows are read as the table's own columns."""
+
+    __slots__ = ()
+    _held: ArrayView
+
+    def _length(self, axis: int = 0) -> Any:
+        return self._held.parent._length(1 - axis)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._held.parent[:, key] if type(key) is int else super().__getitem__(key)
+
+
 def rearranged(function: Callable[..., Any], a: Any, **options: Any) -> Any:
     source = viewed(a) if function in VIEWS else as_tracer(a)
+    if function is np.flip and kind_of(source).shape == (None,) and options.get("axis") is None:
+        return source[::-1]
     sizes: list[Value] = []
     settings = with_slots(setting_of(((), options)), sizes)
     current().permutes |= function not in _KEEPING_ORDER
@@ -150,6 +170,10 @@ def rearranged(function: Callable[..., Any], a: Any, **options: Any) -> Any:
     def write(whole: Value, part: Value) -> Value:
         return emit(RESTORE, whole, part, function=function, settings=settings)
 
+    is_table = kind_of(source).shape[:1] == (None,) and source.ndim == 2
+    if is_table and function is np.transpose and options.get("axes") is None:
+        source._root._frozen = True
+        return _Transposed(ArrayView(source, read, write))
     result = Tracer(read(source._value))
     if function not in VIEWS:
         return result

@@ -9,10 +9,10 @@ import numpy as np
 
 from feedline.tracing.ir.builder import current, emit, refuse
 from feedline.tracing.ir.program import PLACE, Form, Primitive, Value, shape_of, type_of
-from feedline.tracing.primitives.arranging import CONCATENATE, PAD, RANGE, RESHAPE, STACK
-from feedline.tracing.primitives.elementwise import cast
-from feedline.tracing.primitives.indexing import with_slots
+from feedline.tracing.primitives.arranging import CONCATENATE, PAD, RANGE, REPEAT, RESHAPE, STACK
+from feedline.tracing.primitives.elementwise import as_value, cast
 from feedline.tracing.primitives.linear import PRODUCT
+from feedline.tracing.primitives.slots import with_slots
 from feedline.tracing.rules import numpy_families
 from feedline.tracing.rules.numpy_families import as_tracer, may_alias, rearranged, viewed
 from feedline.tracing.tracers.arrays import FUNCTION_RULES, CapturedArray, Tracer, elementwise, made
@@ -140,6 +140,10 @@ def _hstack(tup: Sequence[Any]) -> Any:
     return _join(CONCATENATE, parts, int(parts[0].ndim > 1))
 
 
+def _as_columns(array: Any) -> Any:
+    return array if array.ndim > 1 else _with_rank(array, 1)[:, None]
+
+
 def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
     if axis is not None:
         return _join(CONCATENATE, [arr, values], axis)
@@ -193,6 +197,13 @@ def _filled(fill: Any, shape: Any, dtype: Any) -> Any:
     if is_traced(fill) and dtype is not None and np.dtype(dtype).kind not in "fc":
         refuse("it fills an array of integers with part of the element")
     one = _array(fill, dtype) if is_traced(fill) else without_clock(np.full((), fill, dtype), fill)
+    count, *rest = (
+        shape if isinstance(shape := resolved(shape), tuple | list) and shape else [shape]
+    )
+    count = resolved(count)
+    is_count = isinstance(count, Tracer) and not kind_of(count).rank and kind_of(count).kind in "iu"
+    if is_count and not is_traced(one, rest) and not one.ndim:
+        return wrap(emit(REPEAT, as_value(np.full(rest, one)), count._value))
     return rearranged(np.broadcast_to, one, shape=shape).copy()
 
 
@@ -295,7 +306,7 @@ _SINGLE_RULES: dict[Any, Callable[..., Any]] = {
     np.vstack: lambda tup: _join(CONCATENATE, [_with_rank(x, 2) for x in resolved_items(tup)]),
     np.append: _append,
     np.split: _split,
-    np.column_stack: lambda tup: _hstack([_with_rank(as_tracer(x).T, 2).T for x in tup]),
+    np.column_stack: lambda tup: _hstack([_as_columns(as_tracer(x)) for x in tup]),
     np.where: _where,
     np.nonzero: _nonzero,
     np.flatnonzero: _flatnonzero,

@@ -15,8 +15,8 @@ import numpy as np
 
 from feedline.tracing.ir.builder import emit, refuse
 from feedline.tracing.ir.program import Form, Type
-from feedline.tracing.primitives.elementwise import cast
-from feedline.tracing.primitives.python_numbers import ARITHMETIC
+from feedline.tracing.primitives.elementwise import cast, retyped
+from feedline.tracing.primitives.python_numbers import ARITHMETIC, LARGEST
 from feedline.tracing.tracers.arrays import Tracer
 from feedline.tracing.tracers.base import (
     Lazy,
@@ -24,6 +24,7 @@ from feedline.tracing.tracers.base import (
     call_each,
     is_traced,
     kind_of,
+    operand_of,
     options_of,
     require,
     resolved,
@@ -45,6 +46,8 @@ _OTHER_FLOATS = (
 """These are called for each row, since the last bit can decide a comparison or an integer."""
 _OTHER_INTEGERS = "gcd lcm isqrt factorial comb perm".split()
 _ROUNDING = ("floor", "ceil", "trunc")
+_MAX_UNROLLED = 8
+"""`min`, `max` and `sum` of more numbers than this are one reduction."""
 _COMPENSATES = sys.version_info >= (3, 12)
 """Whether `sum` makes up for rounding as it adds Python's floats, which `+` does not."""
 
@@ -130,12 +133,16 @@ def _extreme(function: Callable[..., Any], beats: Callable[..., Any]) -> Callabl
             a, b = resolved(best), resolved(other)
             return b if beats(b, a) else a
 
+        if is_traced(best, other) and _is_python_int(best) and _is_python_int(other):
+            chosen = (np.minimum if function is min else np.maximum)(best, other)
+            return wrap(retyped(chosen._value, Type.python(int)))
         return merged(compare)
 
     def rule(*arguments: Any, **options: Any) -> Any:
-        if len(arguments) == 1 and is_dynamic(items := resolved(arguments[0])) and not options:
-            return _extreme_of_many(function, listed(items))
-        items = list(arguments[0] if len(arguments) == 1 else arguments)
+        items = resolved(arguments[0]) if len(arguments) == 1 else arguments
+        items = list(items) if options else _one_list_if_many(items)
+        if isinstance(items, List):
+            return _extreme_of_many(function, items)
         if options or not is_traced(items):
             return function(*(arguments if len(arguments) != 1 else [items]), **options)
         return functools.reduce(better, items)
@@ -143,13 +150,40 @@ def _extreme(function: Callable[..., Any], beats: Callable[..., Any]) -> Callabl
     return rule
 
 
+def _is_python_int(argument: Any) -> bool:
+    if isinstance(argument, Tracer):
+        return kind_of(argument) == Type.python(int)
+    return type(argument) is int and abs(argument) < LARGEST
+
+
+def _one_list_if_many(items: Any) -> Any:
+    """The items as a traced `List` if a loop over them is not worth unrolling, else as a list."""
+    if is_dynamic(items):
+        return listed(items)
+    if not isinstance(items, Traced):
+        items = list(items)
+        are_alike = all(map(_is_number, items)) and len({repr(kind_of(x)) for x in items}) == 1
+        if not are_alike or len(items) <= _MAX_UNROLLED:
+            return items
+        return List(retyped(operand_of(items), kind_of(items[0]).listed(len(items))))
+    kind = kind_of(items)
+    if kind.rank != 1 or kind.kind not in "biuf" or kind.size <= _MAX_UNROLLED:
+        return list(items)
+    return List(retyped(items._value, kind.item.listed(kind.size)))
+
+
 def _extreme_of_many(function: Callable[..., Any], items: List) -> Any:
     kind = kind_of(items)
-    if kind.form is Form.LIST:
+    if kind.form is Form.LIST and kind.is_text:
         return call_each(function, items, returns=kind.item)
     array = _as_vector(items)
-    require(~np.any(array != array))  # Python's answer depends on where a NaN is.
-    return getattr(np, function.__name__)(array)
+    if kind.kind == "f":
+        # Python keeps the first of equals, keeps a NaN in front, and passes over a later NaN.
+        candidates = np.where(array == array, array, array[0])
+        best = array[getattr(np, f"arg{function.__name__}")(candidates)]
+    else:
+        best = getattr(np, function.__name__)(array)
+    return best.item() if kind.form is Form.LIST else best
 
 
 def _as_vector(items: List) -> Any:
@@ -160,14 +194,18 @@ def _as_vector(items: List) -> Any:
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    if not is_dynamic(items := resolved(items)):
+    items, is_from_zero = resolved(items), type(start) is int and not start
+    items = _one_list_if_many(items) if is_from_zero or is_dynamic(items) else items
+    if not (isinstance(items, List) and (is_from_zero or is_dynamic(items))):
         return _sum_of_few(start, *items)
-    kind = kind_of(items := listed(items))
-    if type(start) is not int or start or kind.is_text:
+    if not is_from_zero or (kind := kind_of(items)).is_text:
         refuse("it sums from a start of its own")
     result = type(0 + kind.item.example())
     if result is int:
-        return call_each(sum, items, returns=int)
+        terms = _as_vector(items)
+        if kind.kind != "b":
+            require(np.abs(terms.astype(float)).sum() < LARGEST)
+        return terms.sum().item()
     # The sum of nothing is Python's 0, which raises where NumPy's zeros give NaN.
     return merged(lambda: _sum_of_many(items, result) if items else 0)
 

@@ -1,7 +1,7 @@
 """Rewrites a function's source where Python has no hook for a tracer to overload.
 
-That is in f-strings, comprehensions, look-ups in literals and methods of constant strings, and
-wherever branches come together again. The rewritten function is only ever called on tracers.
+That is in f-strings, comprehensions, `[a, *b]`, look-ups in literals and methods of constant
+strings, and wherever branches come together again. The rewritten function only ever gets tracers.
 """
 
 import ast
@@ -17,7 +17,7 @@ from feedline.tracing.rules import python_rules
 from feedline.tracing.tracers import strings
 from feedline.tracing.tracers.base import Lazy, is_traced, resolved
 from feedline.tracing.tracers.heap import Heap
-from feedline.tracing.tracers.lists import each, is_dynamic
+from feedline.tracing.tracers.lists import concatenated, each, is_dynamic
 from feedline.tracing.tracers.lookups import SEALED, sealed
 from feedline.tracing.tracers.merging import merged
 
@@ -127,6 +127,16 @@ class _Rewriter(ast.NodeTransformer):
     def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
         return self._comprehension(node, "listed")
 
+    def visit_List(self, node: ast.List) -> ast.expr:
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load) or ast.Starred not in map(type, node.elts):
+            return node
+        parts = [
+            _hook("list", x.value) if isinstance(x, ast.Starred) else ast.List([x], ast.Load())
+            for x in node.elts
+        ]
+        return _hook("chained", *parts)
+
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
         if not isinstance(node.ctx, ast.Load):
@@ -210,6 +220,18 @@ def _listed(items: Any, comprehension: Callable[[Any], Iterable[Any]]) -> Any:
     return each(items, comprehension) if is_dynamic(items) else comprehension(items)
 
 
+def _chained(*parts: Any) -> Any:
+    """`[a, *b]`, given as `[a]` and `list(b)`."""
+    if all(type(part) is list for part in parts):
+        return [item for part in parts for item in part]
+    return concatenated(*parts)
+
+
+def _formatted(value: Any, spec: Any) -> Any:
+    is_as_it_is = type(spec) is str and not spec and strings.text_type(value) is str
+    return value if is_as_it_is else python_rules.RULES[format](value, spec)
+
+
 def _generated(items: Any, generator: Callable[[Any], Iterable[Any]]) -> Any:
     items = resolved(items)
     return Lazy(each, items, generator) if is_dynamic(items) else generator(items)
@@ -223,7 +245,9 @@ HOOKS = SimpleNamespace(
     method=_method,
     modulo=_modulo,
     listed=_listed,
+    chained=_chained,
+    format=_formatted,
     generated=_generated,
     joined=lambda *parts: strings.call_method("join", "", parts),
-    **{function.__name__: python_rules.RULES[function] for function in (format, str, repr, ascii)},
+    **{function.__name__: python_rules.RULES[function] for function in (list, str, repr, ascii)},
 )

@@ -14,10 +14,12 @@ from feedline.tracing.inspection.bytecode import is_assigning_in_place
 from feedline.tracing.ir.builder import current, emit, refuse, tracing
 from feedline.tracing.ir.program import Form, Type, example_of, shape_of, type_of
 from feedline.tracing.primitives import indexing
-from feedline.tracing.primitives.arranging import RESHAPE
+from feedline.tracing.primitives.arranging import REPEAT, RESHAPE
+from feedline.tracing.primitives.assigning import assigned
 from feedline.tracing.primitives.branches import decide
 from feedline.tracing.primitives.comparisons import COMPARE_TEXT, COMPARISONS, text_kind
 from feedline.tracing.primitives.elementwise import ELEMENTWISE, as_value, cast, retyped
+from feedline.tracing.primitives.linear import ALONG
 from feedline.tracing.primitives.python_numbers import ARITHMETIC, is_python_number
 from feedline.tracing.tracers.base import (
     ArrayView,
@@ -33,6 +35,7 @@ from feedline.tracing.tracers.base import (
     unsealed,
     wrap,
 )
+from feedline.tracing.tracers.mistakes import require_no_list_mistake
 from feedline.tracing.tracers.parameters import without_clock
 
 FUNCTION_RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -148,7 +151,7 @@ class Tracer(Traced):
         if kind_of(result).form is not Form.ARRAY or not indexing.gives_view(items):
             return result
         read = functools.partial(indexing.index, key=items)
-        view = ArrayView(self, read, lambda whole, part: indexing.assigned(whole, items, part))
+        view = ArrayView(self, read, lambda whole, part: assigned(whole, items, part))
         return Tracer(view)
 
     def __setitem__(self, key: Any, new: Any) -> None:
@@ -156,12 +159,15 @@ class Tracer(Traced):
             refuse("it assigns to part of a scalar")
         items, operand = _key_of(key), operand_of(new)
         # `x[:3] += 1` has changed the view already when it assigns that view to itself.
-        if not (indexing.gives_view(items) and operand is indexing.index(self._value, items)):
-            self._change(indexing.assigned(self._value, items, operand))
+        if not (indexing.gives_view(items) and operand is indexing.peek(self._value, items)):
+            self._change(assigned(self._value, items, operand))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "reduce" and ufunc in _UFUNC_REDUCTIONS and self.ndim:
             return _UFUNC_REDUCTIONS[ufunc](*inputs, **{"axis": 0, **options})
+        if method == "accumulate" and ufunc in (np.minimum, np.maximum) and not options:
+            running = emit(ALONG, self._value, function=ufunc.accumulate, axis=0, options={})
+            return Tracer(running)
         if method != "__call__" or (ufunc.signature is not None and ufunc is not np.matmul):
             refuse(f"it uses np.{ufunc.__name__}{'' if ufunc.signature else f'.{method}'}")
         if options:
@@ -273,6 +279,7 @@ def _operator(spelling: Any, function: Any, reflected: bool = False) -> Callable
     def method(self: Tracer, *given: Any) -> Any:
         if len(others := [unsealed(resolved(other)) for other in given]) > 1:
             refuse("it passes pow a modulus")
+        require_no_list_mistake(spelling, self, *others)
         # With a scalar, a list is repeated, or compared as a whole. Only arrays convert it.
         if self._value.type.form is not Form.ARRAY and any(map(_is_sequence, others)):
             if function is np.multiply and self._value.type.kind in "iu":
@@ -297,9 +304,16 @@ def _repeated(sequence: Any, count: Tracer) -> Any:
         kind = kind_of(sequence)
         kind = kind.item.listed() if kind.is_list else kind
         return call_each(operator.mul, sequence, count, returns=kind)
-    if len(kinds := set(map(kind_of, sequence))) != 1:
+    if len(kinds := set(map(kind_of, sequence := list(map(resolved, sequence))))) != 1:
         refuse("it repeats a list of several types")
-    return call_each(operator.mul, sequence, count, returns=kinds.pop().listed())
+    kind = kinds.pop().listed()
+    if kind.rank > 1 or kind.is_text or not np.can_cast(kind_of(count).dtype, np.int64):
+        return call_each(operator.mul, sequence, count, returns=kind)
+    items = operand_of(sequence)
+    if type_of(items).dtype != kind.dtype:
+        refuse("it repeats a list of integers that no one type holds")
+    copies = emit(REPEAT, as_value(items), operand_of(np.maximum(count, 0)))
+    return wrap(retyped(emit(RESHAPE, copies, shape=(-1,)), kind))
 
 
 def _in_place(name: str) -> Callable[..., Any]:
@@ -307,8 +321,11 @@ def _in_place(name: str) -> Callable[..., Any]:
         result, before = getattr(self, f"__{name}__")(other), self._value.type
         if before.form is not Form.ARRAY:
             return result
-        if kind_of(result).shape != before.shape or None in shape_of(operand_of(other)):
+        if kind_of(result).shape != before.shape:
             refuse("it changes an array in place that may be too short")
+        if None in before.shape and shape_of(operand_of(other)):
+            for axis in range(before.rank):
+                require(result._length(axis) == self._length(axis))  # It may have been broadcast.
         if not np.can_cast(kind_of(result).dtype, before.dtype, "same_kind"):
             refuse("it changes an array in place to values of another kind")
         self._change(cast(result._value, before.dtype, Form.ARRAY))

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from feedline.tracing.inspection.bytecode import is_assigning_in_place
 from feedline.tracing.ir.builder import CodePath, current, emit, refuse
 from feedline.tracing.ir.program import Form, Region, Type, Value, shape_of
@@ -18,6 +20,7 @@ from feedline.tracing.tracers.base import (
     Lazy,
     Traced,
     call_each,
+    is_traced,
     kind_of,
     operand_of,
     require_comparable,
@@ -27,6 +30,7 @@ from feedline.tracing.tracers.base import (
     wrap,
 )
 from feedline.tracing.tracers.heap import Heap
+from feedline.tracing.tracers.mistakes import require_no_list_mistake
 from feedline.tracing.tracers.strings import String
 
 
@@ -73,12 +77,13 @@ class List(Traced):
         return _frozen(retyped(value, kind))
 
     def __add__(self, other: Any) -> Any:
-        return _concatenated(self, other)
+        require_no_list_mistake(operator.add, self, resolved(other))
+        return concatenated(self, other)
 
     def __radd__(self, other: Any) -> Any:
         if is_assigning_in_place():
             refuse("it extends a list in place by one whose length may differ between elements")
-        return _concatenated(other, self)
+        return concatenated(other, self)
 
     def __iadd__(self, other: Any) -> Any:
         self.extend(other)
@@ -144,7 +149,8 @@ def _item_type(items: list[Any]) -> Type:
     return kind
 
 
-def _concatenated(*parts: Any) -> List:
+def concatenated(*parts: Any) -> List:
+    """The sum of some lists, of which at least one is traced."""
     lists = [unsealed(resolved(part)) for part in parts]
     if not all(isinstance(part, list | List) for part in lists):
         refuse("it adds a list to something else")
@@ -161,6 +167,8 @@ def _concatenated(*parts: Any) -> List:
 def _as_array(items: Any) -> Any:
     if isinstance(items, List):
         return retyped(items._value, kind_of(items)._replace(form=Form.ARRAY))
+    if not is_traced(items) and (array := operand_of(items)).dtype == kind_of(items[0]).dtype:
+        return array
     return emit(STACK, *map(as_value, map(operand_of, items)), axis=0)
 
 
@@ -174,6 +182,10 @@ def _frozen(value: Value) -> Any:
 def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: List, other: Any) -> Any:
         require_comparable(self, other := resolved(other))
+        require_no_list_mistake(function, self, other)
+        is_numpy = isinstance(other, Traced) and kind_of(other).form in (Form.SCALAR, Form.ARRAY)
+        if is_numpy or isinstance(other, np.generic | np.ndarray):
+            refuse("it leaves it to NumPy to compare a list")
         return call_each(function, self, other, returns=bool)
 
     return method

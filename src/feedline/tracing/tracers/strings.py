@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.tracing.ir.builder import emit, refuse
 from feedline.tracing.ir.program import Form, Type
+from feedline.tracing.primitives.arrow_shortcuts import join_parts
 from feedline.tracing.primitives.comparisons import COMPARE_TEXT, COMPARISONS
 from feedline.tracing.primitives.elementwise import retyped
 from feedline.tracing.tracers.base import (
@@ -91,9 +92,10 @@ def text_type(argument: Any) -> Any:
 
 def subscript(text: Any, key: Any) -> Any:
     kind = text_type(text)
-    if type(key) is slice:
+    if type(key) is slice and is_traced(key):
         return call_each(_sliced, text, key.start, key.stop, key.step, returns=kind)
-    return call_each(operator.getitem, text, key, returns=str if kind is str else int)
+    returns = kind if kind is str or type(key) is slice else int
+    return call_each(operator.getitem, text, key, returns=returns)
 
 
 def contains(text: Any, part: Any) -> Any:
@@ -132,11 +134,7 @@ def _joined(separator: Any, parts: Any, /) -> Any:
         if (items := kind_of(parts)).is_text and items.rank == 1:
             parts = wrap(retyped(parts._value, items.item.listed(items.shape[0])))
         return call_each(kind.join, separator, parts, returns=kind)
-    return call_each(_join, separator, *parts, returns=kind)
-
-
-def _join(separator: Any, *parts: Any) -> Any:
-    return separator.join(parts)
+    return call_each(join_parts, separator, *parts, returns=kind)
 
 
 def _interpolated(template: Any, *values: Any) -> Any:
