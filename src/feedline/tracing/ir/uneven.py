@@ -129,7 +129,8 @@ def _varies(step: Value) -> bool:
 
 
 def _ragged_kernel(step: Value) -> Any:
-    lower = None if step.primitive is None else step.primitive.lower_ragged
+    assert step.primitive is not None
+    lower = broadcasting if step.primitive.per_value else step.primitive.lower_ragged
     kinds = (step.type, *(step.operands[i].type for i in _open_shapes(step)))
     if lower is None or any(None in kind.shape[1:] for kind in kinds):
         return None

@@ -17,7 +17,6 @@ from feedline.tracing.ir.program import (
     Value,
     shape_of,
 )
-from feedline.tracing.ir.uneven import broadcasting
 from feedline.tracing.primitives.elementwise import broadcast_shapes, ragged_rank_of
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -75,4 +74,4 @@ def _lower(result: Type, *operands: Any, function: np.ufunc) -> Kernel:
     return kernel
 
 
-COMPARE_TEXT = Primitive("compare text", _infer, _lower, broadcasting)
+COMPARE_TEXT = Primitive("compare text", _infer, _lower, per_value=True)

@@ -27,7 +27,6 @@ from feedline.tracing.ir.program import (
     type_of,
     values_among,
 )
-from feedline.tracing.ir.uneven import broadcasting
 
 _MAX_TILED = 8
 
@@ -169,8 +168,8 @@ def _lower_cast(result: Type, operand: Value, *, exact: bool = False, **_: Any) 
     return to_integers
 
 
-ELEMENTWISE = Primitive("elementwise", _infer, _lower, broadcasting)
-CAST = Primitive("cast", _infer_cast, _lower_cast, broadcasting)
+ELEMENTWISE = Primitive("elementwise", _infer, _lower, per_value=True)
+CAST = Primitive("cast", _infer_cast, _lower_cast, per_value=True)
 RETYPE = Primitive(
     "retype", lambda operand, kind: kind, lambda *_, kind: lambda column: column, takes_uneven=True
 )
