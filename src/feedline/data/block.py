@@ -40,6 +40,7 @@ Item = tuple[Element, int]
 
 
 _PLAIN_COLUMNS = {np.ndarray, Text, RaggedColumn, ListColumn, type(None)}
+_KIND = operator.attrgetter("kind")
 _PLAIN_LEAVES = {bool, int, float, str, bytes, type(None), np.ndarray}
 
 
@@ -64,8 +65,11 @@ class Block(ABC):
     def elements(self) -> Iterable[Element]:
         """Each element, safe to hand to user code, or the `Failure` in its place."""
 
-    def lent(self) -> Iterable[Element]:
-        """As `elements`, for code that will neither change nor keep the lists in them."""
+    def lent(self, keys: tuple[Any, ...] | None) -> Iterable[Element]:
+        """As `elements`, for code that neither changes nor keeps them.
+
+        If that code only looks up some `keys` in a dict, the dicts may lack their other items.
+        """
         return self.elements()
 
     @abstractmethod
@@ -124,8 +128,9 @@ class Columns(Block):
         return self._length
 
     def __getitem__(self, rows: slice) -> Columns:
+        columns = [None if c is None else c[rows] for c in self.columns]
         length = len(range(self._length)[rows])
-        return self.map_columns(operator.itemgetter(rows), length, self._origins_at(rows))
+        return Columns(self.structure, columns, length, self._origins_at(rows))
 
     def take(self, indices: Array) -> Columns:
         origins = self._origins_at(indices)
@@ -139,10 +144,17 @@ class Columns(Block):
 
     def elements(self) -> Iterator[Element]:
         length = self._length
-        leaves = (
-            itertools.repeat(None, length) if c is None else column.leaves(c) for c in self.columns
-        )
+        leaves = [[None] * length if c is None else column.leaves(c) for c in self.columns]
         return self.structure.build_each(leaves, length)
+
+    def lent(self, keys: tuple[Any, ...] | None) -> Iterable[Element]:
+        structure = self.structure
+        if not keys or structure.kind is not dict or any(map(_KIND, structure.children)):
+            return self.elements()
+        by_key = dict(zip(structure.keys, self.columns, strict=True))
+        wanted = [by_key.get(key) for key in keys]
+        leaves = [column.leaves(source) for source in wanted if source is not None]
+        return nest.dicts_of(keys, leaves) if len(leaves) == len(keys) else self.elements()
 
     def ungrouped(self) -> tuple[Columns, Array]:
         """Unbatch: every element's slices along its first axis, and the count for each element."""
@@ -267,12 +279,9 @@ def is_plain_data(block: Block) -> bool:
     Rows are taken to be like the first, and so are the items of a list.
     """
     if isinstance(block, Columns):
-        kinds = block.structure.kinds() if block.structure.children else set()
-        is_plain = all(
-            type(c) in _PLAIN_COLUMNS
-            for c in (block.source if type(block) is Selected else block).columns
-        )
-        return is_plain and kinds <= {tuple, dict}
+        columns = (block.source if type(block) is Selected else block).columns
+        is_plain = _PLAIN_COLUMNS.issuperset(map(type, columns))
+        return is_plain and block.structure.kinds() <= {tuple, dict}
     return isinstance(block, Rows) and block.is_plain()
 
 

@@ -3,7 +3,6 @@
 Each check and conversion is one pass in C over a whole leaf, so no Python runs for each row.
 """
 
-import contextlib
 import itertools
 import operator
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from feedline.base import buffers
 from feedline.base.errors import InvalidArgumentError
 from feedline.data import nest
 from feedline.data.column import Column
-from feedline.data.elements import Array, object_array, standard_dtype
+from feedline.data.elements import Array, array_of_numbers, standard_dtype
 from feedline.data.list_column import ListColumn
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
@@ -31,7 +30,7 @@ _SCALARS: dict[type, type] = {
     complex: np.complex128,
 }
 """The class that each kind of number has as an element's leaf."""
-_DTYPE, _SHAPE = operator.attrgetter("dtype"), operator.attrgetter("shape")
+_DTYPE = operator.attrgetter("dtype")
 
 
 class _IrregularError(Exception):
@@ -41,9 +40,10 @@ class _IrregularError(Exception):
 def columnar(values: Sequence[Any]) -> tuple[nest.Structure, list[Column | None]] | None:
     """The structure and a copy of each leaf as a column. `None` if those would lose anything."""
     columns: list[Column | None] = []
-    with contextlib.suppress(_IrregularError, InvalidArgumentError, OverflowError):
+    try:
         return _collect(values, columns), columns
-    return None
+    except (_IrregularError, InvalidArgumentError, OverflowError):
+        return None
 
 
 def to_column(array: Array) -> Array | Text:
@@ -58,24 +58,31 @@ def to_column(array: Array) -> Array | Text:
 
 def _collect(values: Sequence[Any], columns: list[Column | None]) -> nest.Structure:
     """Append a column for each leaf of the values, and return their structure."""
-    classes, first = set(map(type, values)), values[0]
+    first, count = values[0], len(values)
     kind = type(first)
-    if kind in _SCALARS and (len(classes) == 1 or len(set(map(_SCALARS.get, classes))) == 1):
-        columns.append(np.fromiter(values, _SCALARS[kind], len(values)))
+    if operator.countOf(map(type, values), kind) < count:
+        # Python's numbers and NumPy's may be mixed, if they become the same as elements.
+        kind = _SCALARS.get(kind, kind)
+        if set(map(_SCALARS.get, map(type, values))) != {kind}:
+            raise _IrregularError
+    if kind in _SCALARS:
+        columns.append(array_of_numbers(values, kind))
         return nest.LEAF
-    if len(classes) > 1:
-        raise _IrregularError
+    if kind is str or kind is bytes:
+        columns.append(Text(np.fromiter(values, object, count), kind, (count,)))
+        return nest.LEAF
 
     children: Any
     if kind is dict:
         keys = tuple(first)
-        if list(itertools.chain.from_iterable(values)) != [*keys] * len(values):
+        if list(itertools.chain.from_iterable(values)) != [*keys] * count:
             raise _IrregularError
         children = [list(map(operator.itemgetter(key), values)) for key in keys]
     elif kind is tuple:
-        if len(set(map(len, values))) > 1:
-            raise _IrregularError
-        keys, children = tuple(range(len(first))), zip(*values, strict=False)
+        try:
+            keys, children = tuple(range(len(first))), list(zip(*values, strict=True))
+        except ValueError:
+            raise _IrregularError from None
     elif kind in nest.COMMON_LEAVES or nest.container_kind(kind) is None:
         columns.append(_column(values, kind))
         return nest.LEAF
@@ -86,8 +93,6 @@ def _collect(values: Sequence[Any], columns: list[Column | None]) -> nest.Struct
 
 
 def _column(leaves: Sequence[Any], kind: type) -> Column | None:
-    if kind is str or kind is bytes:
-        return Text(object_array(leaves), kind)
     if kind is list and (packed := ListColumn.of(leaves)) is not None:
         return packed
     if leaves[0] is None:
@@ -102,11 +107,16 @@ def _column(leaves: Sequence[Any], kind: type) -> Column | None:
 
 def _of_arrays(arrays: Sequence[Array]) -> Column:
     """Arrays of one dtype, which may differ in the length of their first axis."""
-    first, shapes = arrays[0], set(map(_SHAPE, arrays))
-    if len(shapes) == 1:
-        if first.nbytes < _LARGE or first.dtype.hasobject:
-            return to_column(np.array(arrays))
-        return np.stack(arrays, out=buffers.empty((len(arrays), *first.shape), first.dtype))
-    if () in shapes or len({shape[1:] for shape in shapes}) > 1:
-        raise _IrregularError
-    return RaggedColumn(to_column(np.concatenate(arrays)), splits_of(list(map(len, arrays))))
+    first, count = arrays[0], len(arrays)
+    try:
+        lengths = list(map(len, arrays))
+        shape = (sum(lengths), *first.shape[1:])
+        is_large = first.nbytes >= _LARGE and not first.dtype.hasobject
+        flat = np.concatenate(
+            arrays, out=(buffers.empty if is_large else np.empty)(shape, first.dtype)
+        )
+    except (TypeError, ValueError):
+        raise _IrregularError from None
+    if lengths.count(lengths[0]) == count:
+        return to_column(flat.reshape(count, *first.shape))
+    return RaggedColumn(to_column(flat), splits_of(lengths))

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import reprlib
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,21 +26,15 @@ _INTEGER_ZERO, _FLOAT_ONE = np.int64(0), np.float64(1)
 _LARGE = 1 << 14
 _EXACT_IN_FLOAT64 = np.float64(2**53)
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
-_PLAIN_DTYPES = {np.dtype(code) for code in "?" + np.typecodes["AllInteger"] + "efdFD"}
-_IMMUTABLE = {bool, int, float, str, bytes, type(None), *(dtype.type for dtype in _PLAIN_DTYPES)}
+PLAIN_DTYPES = {np.dtype(code) for code in "?" + np.typecodes["AllInteger"] + "efdFD"}
+IMMUTABLE = {bool, int, float, str, bytes, type(None), *(dtype.type for dtype in PLAIN_DTYPES)}
+_STRUCT_CODES = {int: "q", float: "d"}
 _OPTIONAL_TEXT = ({str, type(None)}, {bytes, type(None)})
 
 
 def to_element(value: Any) -> Element:
     """A copy of `value`, with NumPy scalars for the Python numbers that are not within a list."""
     return _CONVERTERS.get(type(value), _from_other)(value)
-
-
-def to_element_sharing_lists(value: Any) -> Element:
-    """As `to_element`, for a function that is sure to leave the lists in its argument alone."""
-    if type(value) is dict:
-        return _from_dict(value, _SHARING_LISTS)
-    return _SHARING_LISTS.get(type(value), _from_other)(value)
 
 
 def to_arrays(value: Any) -> Element:
@@ -56,30 +51,28 @@ def copy_of_value(item: Any) -> Any:
     kind = type(item)
     if kind is list:
         return (
-            item.copy()
-            if _IMMUTABLE.issuperset(map(type, item))
-            else list(map(copy_of_value, item))
+            item.copy() if IMMUTABLE.issuperset(map(type, item)) else list(map(copy_of_value, item))
         )
     if kind is dict:
-        if _IMMUTABLE.issuperset(map(type, item.values())):
+        if IMMUTABLE.issuperset(map(type, item.values())):
             return item.copy()
         return {key: copy_of_value(value) for key, value in item.items()}
     if kind is np.ndarray:
         return _from_array(item)
     if kind is tuple:
         return tuple(map(copy_of_value, item))
-    if kind in _IMMUTABLE:
+    if kind in IMMUTABLE:
         return item
     if nest.container_kind(item.__class__) is None or nest.is_special_dict(kind):
         return to_element(item)
     return nest.map_leaves(copy_of_value, item)
 
 
-def _from_dict(value: dict[Any, Any], converters: dict[type, Any] | None = None) -> Element:
+def _from_dict(value: dict[Any, Any]) -> Element:
     element = value.copy()
     for key, item in value.items():
         if type(item) is not str:
-            element[key] = (converters or _CONVERTERS).get(type(item), _from_other)(item)
+            element[key] = _CONVERTERS.get(type(item), _from_other)(item)
     return element
 
 
@@ -108,6 +101,18 @@ def standard_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def object_array(items: Sequence[Any]) -> Array:
     """A 1-D object array of `items`, even if they are sequences that `np.array` would unpack."""
     return np.fromiter(items, object, len(items))
+
+
+def array_of_numbers(numbers: Sequence[Any], kind: type) -> Array:
+    """A vector of numbers that are all of one class. `OverflowError` for an integer past int64."""
+    if (code := _STRUCT_CODES.get(kind)) is None:
+        return np.fromiter(numbers, kind, len(numbers))
+    array: Array = np.empty(len(numbers), kind)
+    try:  # `struct` reads Python's numbers three times as fast as NumPy does.
+        struct.Struct(f"{len(numbers)}{code}").pack_into(array.data, 0, *numbers)
+    except struct.error:
+        raise OverflowError from None
+    return array
 
 
 def list_to_array(items: Sequence[Any]) -> Array:
@@ -259,7 +264,7 @@ def _from_int(value: int) -> np.int64:
 
 
 def _from_array(array: Array) -> Any:
-    if array.dtype in _PLAIN_DTYPES and array.ndim:
+    if array.dtype in PLAIN_DTYPES and array.ndim:
         return array.copy()
     return _from_any_array(array)
 
@@ -289,9 +294,4 @@ _CONVERTERS: dict[type, Callable[[Any], Any]] = {
     list: copy_of_value,
     tuple: lambda value: tuple(map(to_element, value)),
     dict: _from_dict,
-}
-_SHARING_LISTS = _CONVERTERS | {
-    list: _unchanged,
-    tuple: lambda value: tuple(map(to_element_sharing_lists, value)),
-    dict: to_element_sharing_lists,
 }

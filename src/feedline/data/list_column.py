@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.data import column
 from feedline.data.column import Column, Packed
-from feedline.data.elements import Array, object_array
+from feedline.data.elements import Array, array_of_numbers, object_array
 from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import ListSpec
@@ -45,7 +45,7 @@ class ListColumn(Packed):
             values = Text(object_array(flat), kind)
         elif kind in _DTYPES or np.dtype(kind).kind in "biuf":
             try:
-                values = np.fromiter(flat, _DTYPES.get(kind, kind), len(flat))
+                values = array_of_numbers(flat, kind)
             except OverflowError:
                 return None
         else:

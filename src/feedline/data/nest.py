@@ -81,6 +81,13 @@ def _assemble(kind: Any, keys: tuple[Any, ...], children: Iterable[Any]) -> Any:
     return instance
 
 
+def dicts_of(keys: Sequence[Any], columns: Sequence[Iterable[Any]]) -> Iterator[dict[Any, Any]]:
+    """A dict for each row, given a column of values for each key."""
+    if len(keys) <= _MAX_DISPLAY:
+        return _dict_builder(len(keys))(*keys, *columns)
+    return map(dict, map(zip, itertools.repeat(keys), zip(*columns, strict=True)))
+
+
 @functools.cache
 def _dict_builder(size: int) -> Callable[..., Iterator[Any]]:
     """A function of `size` keys and as many columns, which yields a dict for each row.
@@ -112,14 +119,15 @@ class Structure(NamedTuple):
         columns = iter(columns)
         if self.kind is None:
             return iter(next(columns))
-        children = [child.build_each(columns, count) for child in self.children]
-        if self.kind is dict and 0 < len(children) <= _MAX_DISPLAY:
-            return _dict_builder(len(children))(*self.keys, *children)
+        children = [
+            next(columns) if child.kind is None else child.build_each(columns, count)
+            for child in self.children
+        ]
+        if self.kind is dict and children:
+            return dicts_of(self.keys, children)
         rows = zip(*children, strict=True) if children else itertools.repeat((), count)
         if self.kind is tuple:
             return rows
-        if self.kind is dict:
-            return map(dict, map(zip, itertools.repeat(self.keys), rows))
         return map(functools.partial(_assemble, self.kind, self.keys), rows)
 
     def columns_of(self, nests: Sequence[Any], *, exact: bool = False) -> list[Sequence[Any]]:
@@ -178,8 +186,11 @@ class Structure(NamedTuple):
 
     def kinds(self) -> set[type]:
         """Every container type in the nest."""
-        own = set() if self.kind is None else {self.kind}
-        return own.union(*(child.kinds() for child in self.children))
+        kinds = set() if self.kind is None else {self.kind}
+        for child in self.children:
+            if child.kind is not None:
+                kinds |= child.kinds()
+        return kinds
 
     def _fits(self, nests: Sequence[Any], exact: bool) -> bool:
         """Whether the outermost container of each nest is this structure's."""

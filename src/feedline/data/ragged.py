@@ -133,7 +133,8 @@ def blank_for(values: NDArray[Any], shape: tuple[int, ...], default: Any) -> NDA
 def splits_of(lengths: Any) -> NDArray[Any]:
     """The offsets of consecutive runs of these lengths: each start, then the last end."""
     splits = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=splits[1:])
+    splits[1:] = lengths
+    np.add.accumulate(splits, out=splits)
     return splits
 
 

@@ -77,7 +77,8 @@ class Text(Packed):
         return column.stacked(self.objects())
 
     def leaves(self) -> Iterable[Any]:
-        return column.leaves(self.objects())
+        objects = self.objects()
+        return objects.tolist() if objects.ndim == 1 else column.leaves(objects)
 
     def grouped(self, count: int, size: int) -> Text:
         return Text(self.values, self.dtype, (count, size, *self.shape[1:]))
@@ -100,6 +101,8 @@ class Text(Packed):
         return self.shape[0]
 
     def __getitem__(self, rows: slice) -> Text:
+        if len(self.shape) == 1 and type(self.values) is np.ndarray:
+            return Text(self.values[rows], self.dtype)
         start, stop, step = rows.indices(len(self))
         if step != 1:
             return self.take(np.arange(start, stop, step))

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from feedline.base.errors import Failure
+from feedline.data import nest
 from feedline.data.block import Columns, Rows, is_plain_value, size_of
 from feedline.data.columnar import columnar
-from feedline.data.elements import Array, Element, to_element, to_element_sharing_lists
+from feedline.data.elements import (
+    IMMUTABLE,
+    PLAIN_DTYPES,
+    Array,
+    Element,
+    array_of_numbers,
+    to_element,
+)
+
+_AS_THEY_ARE = IMMUTABLE - {bool, int, float} | {list}
+_DTYPE, _IS_CONTIGUOUS, _RANK = map(operator.attrgetter, ("dtype", "flags.c_contiguous", "ndim"))
 
 
 class Unconverted(Rows):
@@ -48,11 +61,18 @@ class Unconverted(Rows):
         values = list(map(self._values.__getitem__, indices.tolist()))
         return Unconverted(values, np.asarray(self._indices)[indices], self._convert)
 
-    def lent(self) -> list[Element]:
+    def lent(self, keys: tuple[Any, ...] | None) -> Iterable[Element]:
         if self._rows is None:
-            with contextlib.suppress(Exception):
-                return list(map(to_element_sharing_lists, self._values))
+            try:
+                return _lent(self._values, keys)
+            except Exception:
+                pass  # An item can't be converted, and will be a `Failure`.
         return self.rows
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether a conversion so far has given a `Failure`."""
+        return self._rows is not None and Failure in map(type, self._rows)
 
     def is_plain(self) -> bool:
         return is_plain_value(self._values[0]) if self._rows is None else super().is_plain()
@@ -67,3 +87,43 @@ class Unconverted(Rows):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Rows, (self.rows,)
+
+
+def _lent(values: Sequence[Any], keys: tuple[Any, ...] | None = None) -> Sequence[Any]:
+    """The values as elements that share all they can: `values` itself, if nothing differs."""
+    first, count = values[0], len(values)
+    kind = type(first)
+    if operator.countOf(map(type, values), kind) == count:
+        if kind in _AS_THEY_ARE or (kind is np.ndarray and _are_standard(values)):
+            return values
+        if kind is int or kind is float:
+            return list(array_of_numbers(values, kind))
+        if kind is tuple and first and operator.countOf(map(len, values), len(first)) == count:
+            return list(zip(*map(_lent, zip(*values, strict=True)), strict=True))
+        if kind is dict and first and (dicts := _lent_dicts(values, keys)) is not None:
+            return dicts
+    return list(map(to_element, values))
+
+
+def _lent_dicts(rows: Sequence[Any], keys: tuple[Any, ...] | None) -> Sequence[Any] | None:
+    if not keys:
+        keys = tuple(rows[0])
+        if list(itertools.chain.from_iterable(rows)) != [*keys] * len(rows):
+            return None
+    try:
+        given = [list(map(operator.itemgetter(key), rows)) for key in keys]
+    except KeyError:
+        return None
+    lent = list(map(_lent, given))
+    return rows if all(map(operator.is_, given, lent)) else list(nest.dicts_of(keys, lent))
+
+
+def _are_standard(arrays: Sequence[Array]) -> bool:
+    """Whether the arrays differ from the copies that `to_element` makes only in their address."""
+    dtype, count = arrays[0].dtype, len(arrays)
+    return (
+        dtype in PLAIN_DTYPES
+        and operator.countOf(map(_DTYPE, arrays), dtype) == count
+        and all(map(_IS_CONTIGUOUS, arrays))
+        and all(map(_RANK, arrays))
+    )

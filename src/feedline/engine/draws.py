@@ -5,6 +5,7 @@ draws in that call. So per-element calls and traced programs get the same number
 """
 
 import contextvars
+from collections.abc import Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,20 @@ class DrawCounter:
             self._counted_at, self._draws = int(self.position), 0
         draw, self._draws = self._draws, self._draws + (seed is None)
         return DrawPositions(self.stream, np.array([self._counted_at])).column(), draw
+
+
+class BlockDrawCounter(DrawCounter):
+    """Tells the element from how many `results` there are, so the loop need not say which."""
+
+    __slots__ = ("_positions", "_results")
+
+    def __init__(self, stream: DrawKeys, positions: range | Array, results: Sized):
+        super().__init__(stream)
+        self._positions, self._results = positions, results
+
+    def take(self, seed: int | None) -> tuple[Array, int]:
+        self.position = self._positions[len(self._results)]
+        return super().take(seed)
 
 
 current_counter = contextvars.ContextVar[DrawCounter | None]("current_counter", default=None)

@@ -11,7 +11,7 @@ from feedline.engine.node import Node
 from feedline.engine.options import Options
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.tracing.effects import Effects
-from feedline.tracing.inspection.attributes import Address
+from feedline.tracing.inspection.attributes import Address, is_constant
 
 
 def prepare(plan: Node, options: Options) -> Node:
@@ -41,12 +41,13 @@ def prepare(plan: Node, options: Options) -> Node:
 def _effects_of(node: Node) -> Iterator[Effects]:
     """The effects of each piece of the user's code that a stage runs untraced."""
     if isinstance(node, AnalysedNode):
-        if node.analysis.evaluator is None:
+        if node.analysis.evaluator is None and node.analysis.conduct is None:
             yield node.analysis.own_effects
-    elif not node.pure:
+    elif not node.inert and (not node.inputs or node.traits.reads == "values"):
         # A generator's function, a sequence that is indexed, a reducer, and the like.
         for field in dataclasses.fields(node):
-            if field.compare and not isinstance(value := getattr(node, field.name), Node | tuple):
+            value = getattr(node, field.name)
+            if field.compare and not isinstance(value, Node | tuple) and not is_constant(value):
                 yield Effects(value, in_libraries=False)
 
 

@@ -26,7 +26,13 @@ from feedline.tracing.inspection.attributes import (
     is_plain_record,
 )
 from feedline.tracing.inspection.bytecode import Reference, is_installed, names_in, scan
-from feedline.tracing.inspection.writes import CHANGING_METHODS, MAKERS, Writes, writes_of
+from feedline.tracing.inspection.writes import (
+    CHANGING_METHODS,
+    MAKERS,
+    Writes,
+    keys_read,
+    writes_of,
+)
 from feedline.tracing.rules import library
 from feedline.tracing.sandbox import captured_value
 
@@ -64,8 +70,8 @@ class Conduct(NamedTuple):
     changes_argument: bool
     draws: bool = False
     """Whether it draws from the global generator of `random` or of NumPy."""
-    may_reuse_arrays: bool = False
-    """Whether it has captured an array, which NumPy could fill as a positional `out` argument."""
+    keys: tuple[str, ...] | None = None
+    """If all that it does with its argument is to look up some keys, those keys."""
 
 
 def conduct_of(function: Any) -> Conduct | None:
@@ -75,7 +81,8 @@ def conduct_of(function: Any) -> Conduct | None:
         return None
     if proof.writes is Writes.ANYTHING or (proof.writes is Writes.DATA and proof.has_mutable_data):
         return None
-    return Conduct(proof.writes is not Writes.OWN, proof.draws, proof.has_arrays)
+    keys = keys_read(function.__code__) if type(function) is types.FunctionType else None
+    return Conduct(proof.writes is not Writes.OWN, proof.draws, keys)
 
 
 class _Proof:
@@ -83,7 +90,7 @@ class _Proof:
 
     def __init__(self) -> None:
         self.writes = Writes.OWN
-        self.draws = self.has_arrays = self.has_mutable_data = False
+        self.draws = self.has_mutable_data = False
         self._seen: dict[int, Any] = {}
 
     def admits(self, value: Any, *, is_entry: bool = False) -> bool:
@@ -94,7 +101,7 @@ class _Proof:
         if value is MISSING or len(self._seen) > _MAX_OBJECTS:
             return False
         if kind in (np.ndarray, np.memmap):
-            self.has_arrays = self.has_mutable_data = True
+            self.has_mutable_data = True
             return not value.dtype.hasobject or self._admits_all(value.flat)
         if kind in _CONTAINERS:
             self.has_mutable_data |= kind not in (tuple, frozenset)
@@ -165,11 +172,14 @@ class _Proof:
         for attribute_name in use.attributes:
             if type(value) in (*_CONTAINERS, *CONSTANTS, np.ndarray, np.memmap, re.Pattern):
                 break
-            if issubclass(type(value), type) and _is_harmless(value):
+            if issubclass(type(value), type | np.ufunc) and _is_harmless(value):
                 break
             value, name = attribute(value, attribute_name), attribute_name
         # `writes_of` goes by names, so each has to mean what it usually does.
         if _draws(value) and (value.__name__ == "shuffle") != (name == "shuffle"):
+            return False
+        is_numpys = type(value) in (np.ufunc, type(np.sum))
+        if is_numpys and name != value.__name__ and vars(np).get(name) is not value:
             return False
         is_users = type(value) in (types.FunctionType, types.MethodType, functools.partial)
         return not (name in MAKERS and is_users and not _is_harmless(value)) and self.admits(value)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from feedline.base.errors import Cancelled, Failure
 from feedline.base.halving import halving
@@ -13,12 +16,14 @@ from feedline.data import nest
 from feedline.data.block import Block, Columns, Item, Rows, Selected, concatenate, is_plain_data
 from feedline.data.columnar import columnar
 from feedline.data.components import spread_type
-from feedline.data.elements import Array, Element, copy_of_value, preview, to_element
+from feedline.data.elements import Array, Element, preview
 from feedline.data.origins import NO_ORIGIN, describe_origin
+from feedline.data.unconverted import Unconverted
 from feedline.engine.context import Context
-from feedline.engine.draws import DrawCounter, DrawPositions, current_counter
+from feedline.engine.draws import BlockDrawCounter, DrawCounter, DrawPositions, current_counter
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.tracing.composition import composed
+from feedline.tracing.conduct import Conduct
 from feedline.tracing.costs import Shape, costs_of, shape_of_block
 from feedline.tracing.inspection.findings import Effect, Finding
 from feedline.tracing.primitives.evaluator import Evaluator
@@ -50,6 +55,15 @@ class Caller:
         self.has_traced = node.analysis.evaluator is not None
         """Whether the function has a program for elements like those of the last block."""
         self._blocks_to_call = 0
+        self._spreads, self._runs_ahead = spread_type(node.function) is tuple, node.pure
+
+    @cached_property
+    def _conduct(self) -> Conduct | None:
+        """`None` unless results may wait unconverted until the whole block has been called."""
+        node, conduct = self._node, self._analysis.conduct
+        # A predicate hands on the very element that it may have changed.
+        is_simple = conduct is not None and (node.replaces_elements or not conduct.changes_argument)
+        return conduct if is_simple and node.by_position(self.context) is None else None
 
     def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
         """Lazily yield each element's outcome, which may be `DROPPED`."""
@@ -119,34 +133,34 @@ class Caller:
 
     def _called(self, block: Block, positions: range | Array) -> Iterable[Block]:
         """The outcomes that the function itself gives, as columns if they are regular."""
-        node, conduct = self._node, self._analysis.conduct
-        elements = None
-        if conduct is not None and is_plain_data(block) and not node.by_position(self.context):
-            elements = list(block.elements() if conduct.changes_argument else block.lent())
-        if conduct is None or elements is None or not is_plain_data(block):
-            kept = [x for x in self.on_items(block.items(), positions) if x[0] is not DROPPED]
-            return [Rows.of(kept)] if kept else []
-        function = node.function
-        if conduct.may_reuse_arrays:
-            function = _copying(function)
-        results = self._results(function, elements, positions)
+        node, conduct = self._node, self._conduct
+        if conduct is None or not is_plain_data(block):
+            return self._one_by_one(block, positions)
+        elements = block.elements() if conduct.changes_argument else block.lent(conduct.keys)
+        if type(block) is Unconverted and block.has_failed:
+            return self._one_by_one(block, positions)
+        results = self._results(elements, positions)
         if (found := columnar(results)) is not None:
-            columns = Columns(*found, len(block), block.origins)
+            columns = Columns(*found, len(results), block.origins)
             if node.needs_no_conversion(columns):
-                self._observe(columns)
+                if self._runs_ahead:
+                    self._observe(columns)
                 outcomes = node.outcomes(block, columns)
                 return () if outcomes is None else (outcomes,)
-        return self._converted(block, elements, results, positions)
+        return self._converted(block, results, positions)
 
-    def _results(
-        self, function: Callable[..., Any], elements: list[Any], positions: range | Array
-    ) -> list[Any]:
-        """The tight loop: each call's own result, or else its exception within a `Failure`."""
-        results: list[Any] = []
-        spreads, counter = spread_type(self._node.function) is tuple, DrawCounter(self._stream)
-        token = current_counter.set(counter)
+    def _one_by_one(self, block: Block, positions: range | Array) -> list[Block]:
+        """Each result is copied before the next call, which may reuse it."""
+        kept = [x for x in self.on_items(block.items(), positions) if x[0] is not DROPPED]
+        return [self._observe(Rows.of(kept))] if kept else []
+
+    def _results(self, elements: Iterable[Any], positions: range | Array) -> list[Any]:
+        """The tight loop: each call's own result, or else its exception."""
+        function, results = self._node.function, list[Any]()
+        spreads = self._spreads
+        token = current_counter.set(BlockDrawCounter(self._stream, positions, results))
         try:
-            for counter.position, element in zip(positions, elements, strict=True):
+            for element in elements:
                 if self.cancelled:
                     raise Cancelled
                 try:
@@ -160,33 +174,31 @@ class Caller:
             current_counter.reset(token)
         return results
 
-    def _converted(
-        self, block: Block, elements: list[Element], results: list[Any], positions: range | Array
-    ) -> list[Block]:
+    def _converted(self, block: Block, results: list[Any], positions: range | Array) -> list[Block]:
         """The slow way from results to outcomes, for those that are irregular or have failed."""
-        convert, kept = self._node.conversion, []
-        origins = [NO_ORIGIN] * len(block) if block.origins is None else block.origins.tolist()
-        for element, result, position, origin in zip(
-            elements, results, positions, origins, strict=True
-        ):
+        convert, outcomes = self._node.conversion, []
+        for index, result in enumerate(results):
             try:
                 outcome = result if type(result) is _Raised else convert(result)
             except Exception as error:
                 outcome = _Raised(error)
             if type(outcome) is _Raised:
-                note = note_on(self._node, position, origin, self._as_read(element))
+                ((element, origin),) = block[index : index + 1].items()
+                note = note_on(self._node, positions[index], origin, self._as_read(element))
                 outcome = Failure(outcome.error, note)
-            if outcome is not DROPPED:  # A kept element may share its lists with the source.
-                kept.append((to_element(element) if outcome is KEPT else outcome, origin))
-        if not kept:
-            return []
-        self._observe(rows := Rows.of(kept))
-        return [rows]
+            elif outcome is KEPT:
+                (outcome,) = block[index : index + 1].elements()
+            outcomes.append(outcome)
+        rows: Block = Rows(outcomes, block.origins)
+        if not self._node.replaces_elements:
+            rows = rows.take(np.flatnonzero([outcome is not DROPPED for outcome in outcomes]))
+        return [self._observe(rows)] if len(rows) else []
 
-    def _observe(self, results: Block) -> None:
+    def _observe(self, results: Block) -> Block:
         """Have the next blocks cut to suit these results, as running the program would."""
         if self.evaluator is not None:
             self.evaluator.sizes.observed = results.nbytes // len(results)
+        return results
 
     def _needs_program(self, block: Block) -> bool:
         """Whether the rows of an irregular block have to be told apart, to run the program."""
@@ -275,8 +287,7 @@ class FusedCaller(Caller):
     def _called(self, block: Block, positions: range | Array) -> Iterable[Block]:
         for caller in self._callers:
             block = caller(block, positions)
-        self._observe(block)
-        return [block]
+        return [self._observe(block)]
 
 
 class _Raised:
@@ -284,10 +295,6 @@ class _Raised:
 
     def __init__(self, error: Exception):
         self.error = error
-
-
-def _copying(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments: copy_of_value(function(*arguments))
 
 
 def note_on(node: FunctionNode, position: int, origin: int, element: Element) -> str:

@@ -46,9 +46,7 @@ class PredicateNode(FunctionNode):
         return Analysis(self.function, spec, result=Result.BOOLEAN, in_blocks=in_blocks)
 
     def needs_no_conversion(self, results: Columns) -> bool:
-        conduct = self.analysis.conduct
-        are_booleans = results.layout == (nest.LEAF, (np.dtype(bool), ()))
-        return are_booleans and conduct is not None and not conduct.changes_argument
+        return results.layout == (nest.LEAF, (np.dtype(bool), ()))
 
     def with_projection(self, leaves: frozenset[int] | None) -> Node:
         evaluator = self.analysis.evaluator

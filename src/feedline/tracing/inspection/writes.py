@@ -1,10 +1,14 @@
-"""Reads from a function's bytecode which objects it may change in place."""
+"""Reads from a function's bytecode what it may change in place, and which keys it looks up."""
 
+import contextlib
 import enum
 import functools
+import inspect
 from collections import defaultdict
 from collections.abc import Iterator
 from types import CodeType
+
+import numpy as np
 
 from feedline.tracing.inspection.bytecode import ESCAPES, MUTATORS
 from feedline.tracing.inspection.expressions import Expression, expressions
@@ -40,6 +44,8 @@ _OUTSIDE = frozenset(
     YIELD_VALUE""".split()
 )
 _KEYWORDS = frozenset({"copy", "out", "overwrite_input"})
+_PLACES_IN_C = {"accumulate": 4, "concatenate": 2, "dot": 2, "reduce": 4, "reduceat": 5}
+"""The index of `out` for what has no signature to inspect. A method's object counts."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -103,8 +109,53 @@ def _writes(code: CodeType, outermost: CodeType) -> Iterator[Writes]:
             yield reach(step.operands[1])
         elif name == "CALL_FUNCTION_EX" and len(step.operands) > 2:
             yield Writes.OWN if step.operands[0].argument == "format" else Writes.DATA
-        elif name == "CALL" and _KEYWORDS.intersection(argument):
+        elif name.startswith("CALL") and step.operands and _may_give_out(step):
             yield Writes.DATA
+
+
+def keys_read(code: CodeType) -> tuple[str, ...] | None:
+    """The keys, if all that code does with its first parameter is to look up constant strings."""
+    if not code.co_argcount or (name := code.co_varnames[0]) in code.co_cellvars:
+        return None
+    steps, keys = expressions(code), []
+    for step in steps:
+        if step.argument == name and step.name in ("STORE_FAST", "DELETE_FAST"):
+            return None
+        if any(x.name == "LOAD_FAST" and x.argument == name for x in step.operands):
+            key = step.operands[-1]
+            is_constant = key.name == "LOAD_CONST" and type(key.argument) is str
+            if step.name != "BINARY_SUBSCR" or len(step.operands) != 2 or not is_constant:
+                return None
+            keys.append(key.argument)
+    return tuple(dict.fromkeys(keys))
+
+
+def _may_give_out(call: Expression) -> bool:
+    """Whether a call may tell one of NumPy's functions or methods to write into an argument."""
+    callee, keywords = call.operands[0], call.argument if call.name == "CALL" else ()
+    if _KEYWORDS.intersection(keywords):
+        return True
+    if callee.name not in ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_DEREF"):
+        return False
+    if (place := _place_of_out(callee.argument)) is None:
+        return False
+    is_method = callee.name == "LOAD_ATTR" and not _is_numpy(callee.operands[0])
+    return call.name != "CALL" or len(call.operands) - 1 - len(keywords) + is_method > place
+
+
+@functools.cache
+def _place_of_out(name: str) -> int | None:
+    """The index of the first parameter by which NumPy's function of this name may write."""
+    function = vars(np).get(name)
+    if isinstance(function, np.ufunc):
+        return function.nin
+    if name in _PLACES_IN_C or isinstance(function, type) or not callable(function):
+        return _PLACES_IN_C.get(name)
+    with contextlib.suppress(ValueError):
+        parameters = enumerate(inspect.signature(function).parameters.values())
+        positional = (x for x in parameters if x[1].kind is not inspect.Parameter.KEYWORD_ONLY)
+        return next((index for index, x in positional if x.name in _KEYWORDS), None)
+    return None
 
 
 def _is_numpy(owner: Expression) -> bool:
