@@ -298,10 +298,14 @@ def test_a_generator_that_is_used_twice_is_no_disagreement():
     assert list(map(lists, pairs)) == [[x, x] for x in range(9)] * 2
 
 
-def test_a_captured_generator_whose_draws_each_worker_would_repeat_gets_a_warning():
-    rng = np.random.default_rng(0)
-    with pytest.raises(UserWarning, match="draws will repeat"):  # Warnings are errors there too.
-        list(loader(fl.Dataset.range(4).map(lambda x: x + rng.random()).to_torch()))
+def test_a_captured_generators_draws_are_keyed_to_the_element_in_a_loaders_workers():
+    def two_epochs(workers):
+        rng = np.random.default_rng(0)
+        found = loader(fl.Dataset.range(6).map(lambda x: rng.random()).to_torch(), workers)
+        return lists(found) + lists(found)
+
+    assert len(set(draws := two_epochs(2))) == 12
+    assert two_epochs(3) == draws
 
 
 def test_set_epoch_and_a_loaded_state_reach_workers_that_persist():

@@ -207,3 +207,42 @@ def test_the_manuals_example(cluster):
 @test_golden_states.cases("parallel_states_v1.json", "distribute")
 def test_states_of_format_1_resume_on_a_cluster(cluster, case):
     assert test_golden_states.restored(case, ray_address=cluster.address)[1] == case["rest"]
+
+
+@pytest.mark.filterwarnings("error::feedline.CheckpointWarning")
+def test_hidden_draws_are_keyed_as_they_are_in_processes(cluster):
+    def noisy(**options):
+        rng = np.random.default_rng(0)
+        return (
+            D.range(12).map(lambda x: rng.random() + np.random.rand(), seed=0, **options).batch(4)
+        )
+
+    expected = plain(noisy(executor="process"))
+    assert plain(on(cluster, noisy(executor="ray"))) == expected
+    assert np.hstack([plain(part) for part in on(cluster, noisy()).distribute(2)]).tolist() == expected
+
+
+@pytest.mark.filterwarnings("error::feedline.CheckpointWarning")
+@pytest.mark.parametrize("source", ["sequence", "generator"])
+def test_distribute_keys_the_draws_of_sources_and_filters(cluster, source):
+    class Noise:
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, index):
+            return np.random.rand()
+
+    def build(workers):
+        noise = D.from_generator(lambda: (np.random.rand() for _ in range(40)))
+        noise = D.from_sequence(Noise()) if source == "sequence" else noise
+        return (
+            on(cluster, noise).filter(lambda x: np.random.rand() < 0.7).batch(2).distribute(workers=workers)[0]
+        )
+
+    first = plain(dataset := build(2))
+    second = [plain(next(iterator := iter(dataset)))]
+    (resumed := iter(build(1))).load_state_dict(saved(iterator))
+    second += plain(iterator)
+    assert plain(resumed) == second[1:]
+    values = [value for batch in first + second for value in batch]
+    assert len(set(values)) == len(values)

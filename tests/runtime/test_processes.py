@@ -236,10 +236,3 @@ def test_memory_and_descriptors_are_flat_over_a_hundred_epochs():
     (early, open_early), (late, open_late) = max(usage[10:40]), min(usage[80:])
     assert late - early < 100e6  # Each epoch makes 8 MB.
     assert open_late <= open_early
-
-
-def test_a_captured_generator_that_would_repeat_gets_a_warning():
-    rng = np.random.default_rng(0)
-    with pytest.warns(UserWarning, match="draws will repeat"):
-        iter(fl.Dataset.range(3).map(lambda x: rng.random(), **TWO))
-    assert iter(fl.Dataset.range(3).map(lambda x: np.random.rand(), **TWO))

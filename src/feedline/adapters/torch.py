@@ -24,8 +24,7 @@ from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.plan import Plan
 from feedline.iteration.run import Run
 from feedline.leaks.cuts import check_stage
-from feedline.ops.calling.remote import warn_if_draws_are_copied
-from feedline.ops.calling.user_function import AnalysedNode
+from feedline.ops.combining.keyed_plans import keyed_plan, with_keys
 from feedline.ops.passthrough.annotations import WithOptions
 from feedline.ranks.deferred import Resolved
 from feedline.rewrite.parallelism import drop_threads
@@ -76,10 +75,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             )
         alone = Resolved(drop_progress(drop_threads(self._source)), worker.num_workers > 1)
         check_stage(alone)
-        plan = Plan(WithOptions(alone, Options(max_threads=1)))
-        for node in plan.written.walk() if worker.id == 0 else ():
-            if isinstance(node, AnalysedNode):
-                warn_if_draws_are_copied(node)
+        plan = Plan(WithOptions(keyed_plan(alone, with_keys(alone)), Options(max_threads=1)))
         with self._shared.lock():
             for cell in self._cells:
                 cell.post()

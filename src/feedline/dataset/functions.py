@@ -18,6 +18,8 @@ from feedline.engine.parallel import Parallel
 from feedline.engine.seeds import Randomness
 from feedline.ops.batching.group_by_reducer import GroupByReducer, Reducer
 from feedline.ops.batching.groups import Groups
+from feedline.ops.calling.rekeying import share_of
+from feedline.ops.calling.user_function import AnalysedNode
 from feedline.ops.combining.flat_map import FlatMap, Interleave
 from feedline.ops.combining.interleave import AUTOTUNED_CYCLE
 from feedline.ops.elementwise.filter import Filter
@@ -67,7 +69,8 @@ class FunctionStages(Handle):
             output_signature: The result's spec, to which each result is then checked and cast.
             vectorize: `False` never traces, and `True` raises with the reason where it can't.
             executor: `"thread"`, `"process"` or `"ray"`.
-            seed: For what the function draws through `fl.random` and `fl.image`.
+            seed: For what the function draws through `fl.random` and `fl.image` and, in worker
+                processes, from the generators of `random`, NumPy and PyTorch.
         """
         require_callable("map_func", map_func)
         parallel = Parallel.of(num_parallel_calls, deterministic, executor)
@@ -77,7 +80,7 @@ class FunctionStages(Handle):
         node = Map(self._node, *own, name=name, parallel=parallel)
         if vectorize:
             node.analyse()
-        return wrap(node)
+        return wrap(_with_share(node))
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
         """Keep the elements for which `predicate` returns true. It must return one boolean.
@@ -160,7 +163,7 @@ class FunctionStages(Handle):
         cycle = tunable("cycle_length", cycle_length)
         run = 1 if block_length is None else integer("block_length", block_length, 1)
         cycle = AUTOTUNED_CYCLE if cycle == AUTOTUNE else cycle
-        return wrap(Interleave.of(self._node, map_func, cycle, run, name, parallel))
+        return wrap(_with_share(Interleave.of(self._node, map_func, cycle, run, name, parallel)))
 
     def random_map(
         self,
@@ -187,7 +190,7 @@ class FunctionStages(Handle):
         declared = None if output_signature is None else Signature(output_signature)
         randomness, captures = Randomness.create("random_map", seed), Captures(map_func)
         own = map_func, randomness, captures, declared
-        return wrap(RandomMap(self._node, *own, name=name, parallel=parallel))
+        return wrap(_with_share(RandomMap(self._node, *own, name=name, parallel=parallel)))
 
     def group_by_window(
         self,
@@ -250,3 +253,10 @@ class FunctionStages(Handle):
                 raise InvalidArgumentError("target_dist asks for a class that initial_dist lacks.")
         keyed, randomness = Keyed.of(self._node, class_func), Randomness.create("resample", seed)
         return wrap(RejectionResample(keyed, target, initial, randomness, name=name))
+
+
+def _with_share(node: AnalysedNode) -> AnalysedNode:
+    """Note the shards and ranks before a stage with workers, since rewriting may hide some."""
+    if node.is_remote:
+        node.randomness.share = share_of(node)
+    return node

@@ -11,6 +11,7 @@ from feedline.engine.mode import builds_datasets
 from feedline.engine.options import Options
 from feedline.engine.parallel import Parallel
 from feedline.leaks.cuts import check_stage
+from feedline.ops.combining.keyed_plans import with_keys, with_seeded_sources
 from feedline.ops.passthrough.annotations import WithOptions
 from feedline.ranks.distribute import Distribute
 from feedline.ranks.for_rank import ForRank
@@ -67,6 +68,8 @@ class Scaling(Handle):
         """
         count, source = integer("consumers", consumers, 1), self._node
         require_batches(source, count, remainder)
+        # Now, so that the consumers agree on them wherever they are sent.
+        with_keys(source := with_seeded_sources(source))
         if address is not None:
             source = WithOptions(source, Options(ray_address=address))
 

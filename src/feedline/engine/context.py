@@ -83,6 +83,8 @@ class Context:
         if not sources:
             return self
         seed, epoch = self.draws[outer]
+        # Optional ones come last, so that workers change no other stage's seed.
+        sources = sorted(sources, key=lambda source: source.is_optional)
         draws = {
             source: SeedAndEpoch(source.seed if source.given else fold(seed, ordinal), epoch)
             for ordinal, source in enumerate(sources)

@@ -125,6 +125,17 @@ class Randomness(EpochCounter):
         self.shares: dict[str, EpochCounter] = {}
         """A counter for each shard or rank, so that one's passes don't advance another's epoch."""
         self.first_epoch_of_shares = 0
+        self.generator_keys: dict[str, int] | None = None
+        """By name, the keys of the generators that workers seed for the stage's function."""
+        self.share = 0
+        """For a stage with workers, a hash of the shards and ranks that its positions count in."""
+        self.is_optional = False
+        """Whether the stage has it only because workers run it. A state need not have it then."""
+
+    @property
+    def is_inner(self) -> bool:
+        """Whether each pass derives the seed from that of an outer stage, such as `flat_map`."""
+        return self.seed == 0 and not self.given
 
     def counter_of(self, share: str) -> EpochCounter:
         if share not in self.shares:
@@ -140,6 +151,13 @@ class Randomness(EpochCounter):
             replay.seeds.append(cls._new(kind, seed))
         replay.used += 1
         return replay.seeds[replay.used - 1]  # type: ignore[no-any-return]
+
+    @classmethod
+    def for_source(cls) -> Self:
+        """For a sequence or a generator that workers run."""
+        randomness = cls.create("source", None)
+        randomness.is_optional = True
+        return randomness
 
     @classmethod
     def _new(cls, kind: str, seed: int | None) -> Self:

@@ -1,9 +1,11 @@
 """The format in which an iterator's position is saved."""
 
+import dataclasses
 import itertools
 import json
 import os
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from feedline.base.atomic import replacing
@@ -14,7 +16,10 @@ from feedline.engine.cursor import State
 from feedline.engine.node import Node
 from feedline.engine.requirement import Cause
 from feedline.engine.seeds import Randomness, SeedAndEpoch
-from feedline.leaks.repeatability import Need, obstacles
+from feedline.leaks.repeatability import Need, obstacles, runs_input_in_workers
+from feedline.ops.calling.rekeying import draws, fix_keys
+from feedline.ops.combining.keyed_plans import hidden_state
+from feedline.ops.passthrough.annotations import options_of
 from feedline.ranks.for_rank import ForRank
 
 FORMAT = "feedline iterator"
@@ -38,17 +43,34 @@ class StateCodec:
         counting = [node for node in plan.walk() if _counts_own_rows(node)]
         self._stages += sorted({tie for node in counting for tie in _ties_to_world_size(node)})
         self._counting_kinds = {node.kind for node in counting}
-        self._sources = plan.random_sources()
+        self._plan, sources = plan, plan.random_sources()
+        self._sources = [source for source in sources if not source.is_optional]
+        self._optional = [source for source in sources if source.is_optional]
 
     def encode(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        def seeds_of(sources: list[Randomness]) -> list[list[int]]:
+            return [[*checkpoint.draws[s], checkpoint.next_epochs[s]] for s in sources]
+
         state = {
             "format": FORMAT,
             "version": VERSION,
             "pipeline": list(self._stages),
-            "seeds": [[*checkpoint.draws[s], checkpoint.next_epochs[s]] for s in self._sources],
+            "seeds": seeds_of(self._sources),
             "position": checkpoint.position,
             "hints": checkpoint.cursor_state,
         }
+        for node in self._plan.walk():  # A state may be taken before the first pass.
+            if (
+                node.is_remote
+                and (source := node.random_source())
+                and source.generator_keys is None
+            ):
+                fix_keys(node)
+        keys = [dict(source.generator_keys or {}) for source in (*self._sources, *self._optional)]
+        if any(keys):
+            state["generator_keys"] = keys
+        if self._has_drawing_source:
+            state["source_seeds"] = seeds_of(self._optional)
         return sealed(state if checkpoint.files is None else {**state, "files": checkpoint.files})
 
     def decode(self, state: Any) -> Checkpoint:
@@ -66,6 +88,10 @@ class StateCodec:
                 "the other builds it twice, and so has more seeds."
             )
         seeds = dict(zip(self._sources, state["seeds"], strict=True))
+        seeds |= self._optional_seeds(state)
+        keys = dict(zip(seeds, state.get("generator_keys", ()), strict=False))
+        for source in seeds:
+            source.generator_keys = dict(keys.get(source, {}))
         return Checkpoint(
             state["position"],
             state["hints"],
@@ -73,6 +99,17 @@ class StateCodec:
             {source: next_epoch for source, (_, _, next_epoch) in seeds.items()},
             state.get("files"),
         )
+
+    @cached_property
+    def _has_drawing_source(self) -> bool:
+        return any(x.random_source() in self._optional and draws(x) for x in self._plan.walk())
+
+    def _optional_seeds(self, state: Mapping[str, Any]) -> dict[Randomness, list[int]]:
+        """A source that had no workers when the state was saved joins the other stages' epoch."""
+        if len(saved := state.get("source_seeds", ())) == len(self._optional):
+            return dict(zip(self._optional, saved, strict=True))
+        epochs = max((entry[1:] for entry in state["seeds"]), default=[0, 1])
+        return {source: [source.seed, *epochs] for source in self._optional}
 
     def _binds(self, stage: str) -> bool:
         """Whether a saved entry must match: all but ties of kinds that count no rows here."""
@@ -96,6 +133,8 @@ def _ties_to_world_size(node: Node) -> Iterator[str]:
 
 def check_external_state(plan: Node, policy: str | None, has_warned: bool) -> bool:
     """Refuse to save, or warn once, if functions keep state. Returns the new `has_warned`."""
+    if options_of(plan).debug:  # Everything runs in this process, where no hidden draw is keyed.
+        plan = plan.transform(lambda node: dataclasses.replace(node, parallel=None))
     found = [] if policy == "ignore" else list(_external_states(plan))
     if policy not in ("warn", "ignore"):
         for node, state in found:
@@ -116,12 +155,13 @@ def _not_resumable(reason: str) -> CheckpointError:
     )
 
 
-def _external_states(plan: Node) -> Iterator[tuple[Node, ExternalState]]:
-    for node in plan.walk():
-        if (state := node.external_state()) is not None:
-            yield node, state
-        for inner in node.inner_datasets():
-            yield from _external_states(inner)
+def _external_states(node: Node, in_worker: bool = False) -> Iterator[tuple[Node, ExternalState]]:
+    for source in node.inputs:
+        yield from _external_states(source, in_worker or runs_input_in_workers(node))
+    if (state := hidden_state(node, in_worker=in_worker).unkeyed) is not None:
+        yield node, state
+    for inner in node.inner_datasets():
+        yield from _external_states(inner, in_worker)
 
 
 def write_state(state: Mapping[str, Any], path: str | os.PathLike[str]) -> None:

@@ -7,7 +7,7 @@ from feedline.base.errors import LeakError, LeakWarning, warn
 from feedline.engine.node import History, Node
 from feedline.engine.requirement import SPLIT, STORED_CUT, TAKE_AND_SKIP, Cause
 from feedline.engine.seeds import Randomness, SeedAndEpoch, is_within_a_pass
-from feedline.leaks.repeatability import Need, obstacles, require, waived_by
+from feedline.leaks.repeatability import Need, obstacles, require, runs_input_in_workers, waived_by
 from feedline.ops.ordering.selection import Skip, Take
 from feedline.ops.passthrough.annotations import options_of
 
@@ -20,7 +20,7 @@ def check_stage(node: Node) -> None:
     if requirement is SPLIT and not is_within_a_pass():
         waived |= Cause.NO_SEED  # A restore may yet supply it: see `require_seeded_splits`.
     for source in node.inputs:
-        require(source, requirement, waived)
+        require(source, requirement, waived, in_worker=runs_input_in_workers(node))
 
 
 def require_seeded_splits(plan: Node, draws: Mapping[Randomness, SeedAndEpoch]) -> None:

@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from feedline.base.errors import LeakError, LeakWarning, warn
 from feedline.data.spec import INFINITE_CARDINALITY
+from feedline.engine.capabilities import RandomUse
 from feedline.engine.node import Node
 from feedline.engine.requirement import Cause, Requirement
+from feedline.ops.combining.keyed_plans import HiddenState, hidden_state
 
 _NOTHING = Cause(0)
 
@@ -24,9 +26,11 @@ class Need(NamedTuple):
     """Causes that must not affect which row comes at which position."""
     values: Cause = _NOTHING
     """Causes that must not affect what the rows hold."""
+    in_worker: bool = False
+    """Whether the stream is made under `distribute`, whose workers key its hidden draws."""
 
     def without(self, causes: Cause) -> "Need":
-        return Need(self.order & ~causes, self.values & ~causes)
+        return self._replace(order=self.order & ~causes, values=self.values & ~causes)
 
 
 class Obstacle(NamedTuple):
@@ -36,9 +40,16 @@ class Obstacle(NamedTuple):
     """A clause that names the stage."""
 
 
-def require(node: Node, requirement: Requirement, waived: Cause = _NOTHING) -> None:
+def require(
+    node: Node, requirement: Requirement, waived: Cause = _NOTHING, *, in_worker: bool = False
+) -> None:
     """Raise a `LeakError` unless the order of a stream is as repeatable as a stage needs."""
-    refuse(obstacles(node, Need(requirement.forbidden & ~waived)), requirement)
+    need = Need(requirement.forbidden & ~waived, in_worker=in_worker)
+    refuse(obstacles(node, need), requirement)
+
+
+def runs_input_in_workers(node: Node) -> bool:
+    return node.is_remote and not node.takes_workers
 
 
 def refuse(found: Iterator[Obstacle], requirement: Requirement) -> None:
@@ -68,12 +79,14 @@ def obstacles(node: Node, need: Need) -> Iterator[Obstacle]:
 
 def need_of(source: Node, node: Node, need: Need) -> Need:
     """What `node` needs of its input `source`, in order to meet `need` itself."""
+    if runs_input_in_workers(node):
+        need = need._replace(in_worker=True)
     if node.fixes_epoch:
         need = need.without(Cause.EPOCH)
     if _is_side_input(source, node):
         need = need.without(Cause.COPIES)
     if node.traits.by_value and source in node.read_inputs:
-        return Need(need.order, need.order & ~Cause.COPIES)
+        return need._replace(values=need.order & ~Cause.COPIES)
     return need
 
 
@@ -90,17 +103,31 @@ def _own_obstacles(node: Node, need: Need) -> Iterator[Obstacle]:
     traits = node.traits
     causes = need.order if traits.by_value or traits.order != "kept" else need.values
     if causes & (Cause.EPOCH | Cause.NO_SEED) and (use := node.random_use()) is not None:
-        if use.each_epoch and Cause.EPOCH in causes:
-            yield Obstacle(Cause.EPOCH, node, f"{node} draws anew in each pass")
-        if not use.seeded and Cause.NO_SEED in causes:
-            yield Obstacle(Cause.NO_SEED, node, f"{node} has no seed")
+        yield from _of_keyed_draws(node, use, causes)
     # What a generator draws may be its order, though it reads no values.
     is_streamed = traits.whole_stream and not node.inputs
-    minds_draws = Cause.HIDDEN_DRAW in (need.order if is_streamed else causes)
-    if minds_draws and (state := node.external_state()) is not None and state.draws:
-        yield Obstacle(Cause.HIDDEN_DRAW, node, f"in {node} {state.reason}")
+    causes = need.order if is_streamed else causes
+    if Cause.HIDDEN_DRAW in causes or (causes and (need.in_worker or node.is_remote)):
+        yield from _of_hidden_draws(node, hidden_state(node, in_worker=need.in_worker), causes)
     if Cause.COPIES in need.order and (traits.copies or _joins_copies(node)):
         yield Obstacle(Cause.COPIES, node, f"{node} gives a row more than once")
+
+
+def _of_keyed_draws(node: Node, use: RandomUse, causes: Cause) -> Iterator[Obstacle]:
+    if use.each_epoch and Cause.EPOCH in causes:
+        yield Obstacle(Cause.EPOCH, node, f"{node} draws anew in each pass")
+    if not use.seeded and Cause.NO_SEED in causes:
+        yield Obstacle(Cause.NO_SEED, node, f"{node} has no seed")
+
+
+def _of_hidden_draws(node: Node, hidden: HiddenState, causes: Cause) -> Iterator[Obstacle]:
+    if Cause.HIDDEN_DRAW in causes and hidden.unkeyed is not None and hidden.unkeyed.draws:
+        yield Obstacle(Cause.HIDDEN_DRAW, node, f"in {node} {hidden.unkeyed.reason}")
+    if hidden.has_keyed_draws and (source := node.random_source()) is not None:
+        yield from _of_keyed_draws(node, RandomUse(source.chosen, each_epoch=True), causes)
+    if hidden.maybe_unseeded and Cause.HIDDEN_DRAW | Cause.NO_SEED in causes:
+        reason = f"in {node} {hidden.maybe_unseeded}, which may start differently in each process"
+        yield Obstacle(Cause.HIDDEN_DRAW, node, reason)
 
 
 def _joins_copies(node: Node) -> bool:

@@ -13,7 +13,9 @@ from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import ON_CLUSTER
 from feedline.engine.node import Node, UnaryNode
 from feedline.engine.requirement import WORKERS, Requirement
+from feedline.engine.seeds import Randomness
 from feedline.engine.traits import Traits
+from feedline.ops.combining.keyed_plans import keyed_plan, with_keys
 from feedline.ranks.deferred import Resolved
 from feedline.runtime.lookahead import Task, TaskCursor
 
@@ -52,7 +54,8 @@ class _DistributedCursor(TaskCursor):
 
         super().__init__(position=position, pure=node.pure)
         assert node.parallel is not None
-        opening = functools.partial(_open, Resolved(node.sent, node.is_shared), context)
+        plan = Resolved(node.sent, node.is_shared)
+        opening = functools.partial(_open, plan, with_keys(node.sent), context)
         self._reader = remote_reading.RemoteReader(
             worker_pool_of(context, node.parallel),
             remote.job_of(node, remote_reading.ReadingJob(opening, context)),
@@ -77,6 +80,8 @@ class _DistributedCursor(TaskCursor):
         self._reader.handed_on(start + len(block))
 
 
-def _open(plan: Node, context: Context, _: object, position: int, state: State) -> Cursor:
-    node: Node = context.plan_inner(plan, context.options)
+def _open(
+    plan: Node, drawing: set[Randomness], context: Context, _: object, position: int, state: State
+) -> Cursor:
+    node: Node = context.plan_inner(keyed_plan(plan, drawing), context.options)
     return node.open(context, position, state)

@@ -1,6 +1,7 @@
 """Pickles blocks and errors for another process, so that they mean the same there."""
 
 import contextlib
+import importlib
 import io
 import pickle
 import traceback
@@ -13,6 +14,9 @@ from feedline.base.errors import Error, Failure
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.origins import from_portable, to_portable
 from feedline.data.text import Text
+from feedline.runtime.generators import GLOBAL_MODULES, global_generator
+
+_GENERATOR_CLASSES = {"Random", "RandomState", "Generator"}
 
 
 class WorkerTraceback(Exception):
@@ -46,6 +50,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return Text, (Text.concatenate([thing]).values, thing.dtype, thing.shape)
         if isinstance(thing, Failure):
             return _rebuild_failure, (*pickle_error(thing.error), thing.truncates)
+        # `from random import choice` must go on meaning the global generator, and not a copy.
+        for module in GLOBAL_MODULES if type(thing).__name__ in _GENERATOR_CLASSES else ():
+            if thing is global_generator(module):
+                return _import_generator, (module,)
         return super().reducer_override(thing)
 
 
@@ -89,6 +97,11 @@ def _rebuild_error(kind: Any, arguments: tuple[Any, ...], attributes: dict[str, 
     error.args = arguments
     vars(error).update(attributes)
     return error
+
+
+def _import_generator(module: str) -> Any:
+    importlib.import_module(module)
+    return global_generator(module)
 
 
 def _rebuild_failure(data: bytes, text: str, truncates: bool) -> Failure:

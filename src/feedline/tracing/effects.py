@@ -11,6 +11,7 @@ from feedline.base.errors import is_own_file
 from feedline.data.components import name_of
 from feedline.engine.handle import Handle
 from feedline.tracing.inspection import hidden_state as known
+from feedline.tracing.inspection import libraries
 from feedline.tracing.inspection.attributes import (
     CONSTANTS,
     MISSING,
@@ -25,7 +26,6 @@ from feedline.tracing.inspection.attributes import (
 from feedline.tracing.inspection.bytecode import (
     MUTATORS,
     is_installed,
-    is_standard,
     names_in,
     place_in,
 )
@@ -41,16 +41,12 @@ from feedline.tracing.inspection.call_frames import (
 from feedline.tracing.inspection.findings import Effect, Finding, most_severe
 from feedline.tracing.inspection.following import AbstractInterpreter, class_of, imported
 from feedline.tracing.inspection.instructions import why_unreadable
+from feedline.tracing.inspection.libraries import is_given
 from feedline.tracing.rules import library
 
 _MAX_DEPTH = 40
 _MAX_LIBRARY_DEPTH = 8
 _MAX_LIBRARY_CALLS = 300
-_OPAQUE_LIBRARIES = frozenset(
-    "PIL datasets jax numpy pandas polars pyarrow scipy sklearn tensorflow torch".split()
-)
-"""Large libraries whose code is not followed. A call there draws if it lacks a seed argument."""
-_RANDOM_NAME_PARTS = ("permut", "random", "sample", "shuffle", "split")
 _WRITING_METHODS = MUTATORS | {"move_to_end", "partition", "resize", "subtract"}
 _INSPECTING = {id(f) for f in (callable, hasattr, id, isinstance, print, repr, str, type)}
 _READING = {id(f) for f in (iter, next)}
@@ -78,7 +74,10 @@ class Effects(AbstractInterpreter):
         """The addresses that the function may write to, each with its name in the user's code."""
         self.reaches_keyed_draws = False
         """Whether the function may call `fl.random` or another of feedline's random functions."""
+        self.private_generators: list[tuple[Any, Finding]] = []
+        """The existing generators, global ones aside, that the function draws from."""
         self._finding: Finding | None = None
+        self._besides_generators: Finding | None = None
         self._library_calls = _MAX_LIBRARY_CALLS if in_libraries else 0
         self._handed: set[int] = set()
         self._generators: list[_Generator] = []
@@ -93,28 +92,35 @@ class Effects(AbstractInterpreter):
     @property
     def finding(self) -> Finding | None:
         """The first draw, or else the first write, or `None` if the analysis found neither."""
+        return most_severe(self._finding, self.finding_besides_generators)
+
+    @property
+    def finding_besides_generators(self) -> Finding | None:
+        """As `finding`, without the draws from global generators and `private_generators`."""
         unseeded = (generator.unseeded for generator in self._generators)
         counted = (found for seed, found in self._seeds if seed.origins & self._written)
-        return most_severe(self._finding, *unseeded, *counted)
+        return most_severe(self._besides_generators, *unseeded, *counted)
 
     def call_other(self, callee: Option, arguments: Arguments) -> Candidates | None:
         value, name = callee.value, callee.label.rpartition(".")[2]
         if type(value) is _Generator:
             return self._call_generator(callee, name, arguments)
         if value is MISSING or not (callable(value) or issubclass(type(value), NewObject)):
-            if name in known.DRAWING_METHODS and not _may_be_seeded(arguments, value):
-                self._draw(callee.label.lstrip("."))
+            if value is MISSING and libraries.method_draws(name, arguments):
+                is_global = libraries.method_uses_global_generator(name)
+                (self._draw_from if is_global else self._draw)(callee.label.lstrip("."))
             return self._call_opaque(arguments)
         if known.uses_generator(value):
-            if not _is_given(arguments.keywords.get("generator")):
-                owner = getattr(value, "__self__", None)
-                self._draw(callee.label, is_copied=known.is_private_generator(owner))
+            if not is_given(arguments.keywords.get("generator")):
+                self._draw_from(callee.label, getattr(value, "__self__", None))
             return self._call_opaque(arguments)
         if known.asks_the_system(value, has_arguments=bool(arguments.positional)):
             self._draw(callee.label, is_random=False)
             return [UNKNOWN]
         if known.makes_generator(value):
             return self._make_generator(callee, arguments)
+        if libraries.seeds_itself(value):
+            return self._make_transform(callee, arguments)
         if type(value) is types.FunctionType:
             return self._call_function(callee, arguments)
         if type(value) is types.MethodType:
@@ -133,7 +139,7 @@ class Effects(AbstractInterpreter):
             self._handed.add(key)
             self._kept.append(value)
             if known.is_generator(value):
-                self._draw(option.label, is_copied=known.is_private_generator(value))
+                self._draw_from(option.label, value)
             elif issubclass(kind, Handle):
                 self._read_dataset(option)
             elif kind is not _Generator and not issubclass(kind, type | np.ndarray):
@@ -147,10 +153,10 @@ class Effects(AbstractInterpreter):
             made = value if type(value) is _Generator else MISSING
             return [owner._replace(value=made, label=label)]
         if type(value) is not types.ModuleType and known.is_generator(value):
-            self._draw(label, is_copied=known.is_private_generator(value))
+            self._draw_from(label, value)
             return [UNKNOWN]
         if known.is_stream(value, method):
-            self._draw(label, is_copied=True, is_random=False)
+            self._draw(label, is_random=False)
         elif not method and issubclass(type(value), Handle):
             self._read_dataset(owner)
         elif not method and "torch.DataLoader" in known.ancestors(type(value)):
@@ -193,8 +199,9 @@ class Effects(AbstractInterpreter):
             if not why_unreadable(function.__code__):
                 return None
             self._guess_by_names(function, arguments)
-        elif _lacks_seed(function, arguments):
-            self._draw(callee.label)
+        elif libraries.function_draws(function, arguments):
+            is_global = libraries.function_uses_global_generator(function)
+            (self._draw_from if is_global else self._draw)(callee.label)
         elif function.__qualname__ == "Module._wrapped_call_impl" and arguments.positional:
             return self._call_torch_module(arguments)
         return self._call_wrapped(callee, arguments)
@@ -224,8 +231,8 @@ class Effects(AbstractInterpreter):
             return derived([*self._call_opaque(arguments), *self.items(container, [UNKNOWN])])
         if known.short_name(value) == "torch.DataLoader":
             shuffles = any(x.value is not False for x in arguments.keywords.get("shuffle", ()))
-            if shuffles and not _is_given(arguments.keywords.get("generator")):
-                self._draw(callee.label)
+            if shuffles and not is_given(arguments.keywords.get("generator")):
+                self._draw_from(callee.label)
             return self._call_opaque(arguments)
         if issubclass(type(value), type):
             members = (x for base in value.__mro__ for x in vars(base).values())
@@ -250,9 +257,14 @@ class Effects(AbstractInterpreter):
         results = self._call_opaque(given)
         for module in modules:
             forward = self.attribute(module, "forward")
-            if attribute(module.value, "training") is not False or any(
-                _is_users(getattr(x.value, "__func__", None)) for x in forward
-            ):
+            kinds = known.ancestors(class_of(module.value))
+            is_fixed = libraries.is_model_in_evaluation(module.value)
+            if "torch.Sequential" in kinds:
+                layers = self.attribute(module, "_modules")
+                results += self.call([x for one in layers for x in _contents(one)], given)
+            if "torch._DropoutNd" in kinds and not is_fixed:
+                self._draw_from(module.label)
+            if not is_fixed or any(_is_users(getattr(x.value, "__func__", None)) for x in forward):
                 results += self.call(forward, given)
         return results
 
@@ -278,16 +290,27 @@ class Effects(AbstractInterpreter):
         self.escape(arguments)
         # PyTorch gives each new generator the same seed.
         is_torch = known.short_name(callee.value) == "torch.Generator"
-        is_seeded = is_torch or _is_given(list(arguments))
+        is_seeded = is_torch or is_given(list(arguments))
         generator = _Generator(None)
         if not self._is_in_library:
             self._generators.append(generator)
             self._seed(generator, callee.label, arguments, is_seeded)
         return [Option(generator, callee.label)]
 
+    def _make_transform(self, callee: Option, arguments: Arguments) -> Candidates:
+        """A new transform of albumentations is a generator, until a `Compose` takes it over."""
+        for part in arguments:
+            if type(part.value) is _Generator:
+                part.value.unseeded = None
+        self.escape(arguments)
+        self._generators.append(generator := _Generator(None))
+        seed = arguments.keywords.get("seed", [])
+        self._seed(generator, callee.label, Arguments([seed]), is_given(seed))
+        return [Option(generator, callee.label)]
+
     def _call_generator(self, callee: Option, method: str, arguments: Arguments) -> Candidates:
         if method in ("seed", "manual_seed"):
-            self._seed(callee.value, callee.label, arguments, _is_given(list(arguments)))
+            self._seed(callee.value, callee.label, arguments, is_given(list(arguments)))
         results = self._call_opaque(arguments)
         return [callee] if method in ("manual_seed", "jumped") else results
 
@@ -315,7 +338,7 @@ class Effects(AbstractInterpreter):
         if parts:
             return [option._replace(value=part) for part in parts]
         if "torch.RandomSampler" in known.ancestors(kind):
-            self._draw(option.label)
+            self._draw_from(option.label, attribute(value, "generator"))
         return [*self.items(option), *self.call_special(option, "__getitem__", "__array__")]
 
     def _guess_by_names(self, function: Any, arguments: Arguments) -> None:
@@ -326,18 +349,17 @@ class Effects(AbstractInterpreter):
             if type(value) is types.FunctionType and is_own_file(value.__code__.co_filename):
                 self.reaches_keyed_draws |= known.has_keyed_draws(value)
             used = names_in(value.__code__) if _is_users(value) else []
-            sources = [x for x in used if x in known.DRAWING_METHODS]
+            sources = [x for x in used if x in libraries.DRAWING_METHODS]
             sources += [name] if known.is_source(value) else []
             if sources:
                 reason = f"it may draw from {sources[0]}, and {why_unreadable(function.__code__)}"
-                self._finding = most_severe(self._finding, Finding.at(place, Effect.DRAWS, reason))
+                self._find(Effect.DRAWS, reason, place)
 
     def _may_enter(self, function: Any) -> bool:
         """Whether to follow a function of an installed package."""
         if type(function) is not types.FunctionType or not self._library_calls:
             return False
-        file, package = function.__code__.co_filename, known.short_name(function).partition(".")[0]
-        if is_standard(file) or is_own_file(file) or package in _OPAQUE_LIBRARIES:
+        if libraries.is_opaque(function):
             return False
         if sum(is_installed(frame.code) for frame in self.frames) >= _MAX_LIBRARY_DEPTH:
             return False
@@ -354,13 +376,21 @@ class Effects(AbstractInterpreter):
     def _is_at(self, name: str) -> bool:
         return self.step is not None and self.step.name == name
 
-    def _draw(self, label: str, *, is_copied: bool = False, is_random: bool = True) -> None:
+    def _draw(self, label: str, *, is_random: bool = True) -> None:
         """Libraries read clocks and streams for logs and caches, so only their draws count."""
         if is_random or not self._is_in_library:
-            self._find(Effect.DRAWS, f"it draws from {label}", is_copied)
+            self._find(Effect.DRAWS, f"it draws from {label}")
 
-    def _find(self, effect: Effect, reason: str, is_copied: bool = False) -> None:
-        finding = Finding.at(self._place, effect, reason, is_copied)
+    def _draw_from(self, label: str, generator: Any = None) -> None:
+        """A draw from a generator that exists already. By default it is a global one."""
+        finding = Finding.at(self._place, Effect.DRAWS, f"it draws from {label}")
+        self._finding = most_severe(self._finding, finding)
+        if known.is_private_generator(generator):
+            self.private_generators.append((generator, finding))
+
+    def _find(self, effect: Effect, reason: str, place: str | None = None) -> None:
+        finding = Finding.at(self._place if place is None else place, effect, reason)
+        self._besides_generators = most_severe(self._besides_generators, finding)
         self._finding = most_severe(self._finding, finding)
 
 
@@ -370,32 +400,6 @@ def _contents(option: Option) -> Candidates:
 
 def _texts(arguments: Arguments) -> Candidates:
     return [option for option in arguments if type(option.value) is str]
-
-
-def _is_given(seed: Candidates | None) -> bool:
-    return bool(seed) and not any(option.value is None for option in seed or ())
-
-
-def _may_be_seeded(arguments: Arguments, callee: Any) -> bool:
-    """With a population and a count, `sample` is the method of a `random.Random`."""
-    is_of_generator = len(arguments.positional) > 1 or "k" in arguments.keywords
-    seeds = (_is_given(arguments.keywords.get(name)) for name in known.SEED_KEYWORDS)
-    return callee is not MISSING or is_of_generator or any(seeds)
-
-
-def _lacks_seed(function: Any, arguments: Arguments) -> bool:
-    """Whether a library's function takes a seed, as `DataFrame.sample` does, and is given none."""
-    code = function.__code__
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    given = dict(zip(names[: code.co_argcount], arguments.positional, strict=False))
-    given |= arguments.keywords
-    sounds_random = any(part in function.__name__ for part in _RANDOM_NAME_PARTS)
-    keywords = known.SEED_KEYWORDS - {"key"} if sounds_random else {"random_state"}
-    seeds = keywords.intersection(names)
-    is_ordered = [option.value is False for option in given.get("shuffle", ())] == [True]
-    if not seeds or is_ordered or function.__name__ == "__init__":
-        return False
-    return not any(_is_given(given.get(name)) for name in seeds)
 
 
 def _is_own_record(cls: type) -> bool:

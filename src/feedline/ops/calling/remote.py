@@ -5,15 +5,17 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from feedline.base.errors import FailedPreconditionError, Failure, WorkerDiedError, warn
+from feedline.base.errors import FailedPreconditionError, Failure, WorkerDiedError
+from feedline.data import components
 from feedline.data.block import Block, Rows, concatenate
-from feedline.data.elements import Array
+from feedline.data.elements import Array, Element
 from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node
 from feedline.engine.traits import SOURCE
 from feedline.ops.calling.callers import Caller, note_on
+from feedline.ops.calling.rekeying import Rekeyer, fix_keys
 from feedline.ops.calling.user_function import AnalysedNode, FunctionNode
 from feedline.runtime.shipping import UnpicklableError
 from feedline.runtime.worker_pool import ATTEMPTS, Job, worker_pool_of
@@ -41,17 +43,9 @@ class _InputPlaceholder(Node):
         raise FailedPreconditionError("It is in another process.")
 
 
-def warn_if_draws_are_copied(node: AnalysedNode) -> None:
-    if (finding := node.analysis.finding) is not None and finding.is_copied:
-        warn(
-            f"In {node}, {finding.reason}. Each worker gets a copy of that in each epoch, so the "
-            "draws will repeat. Use random_map or fl.random."
-        )
-
-
-def detached(node: AnalysedNode) -> Any:
+def detached(node: AnalysedNode, context: Context) -> Any:
     """A copy of a stage to send to workers, without its input, analysis or parallelism."""
-    warn_if_draws_are_copied(node)
+    fix_keys(node, context.draws[node.randomness].seed)
     source = _InputPlaceholder(node.input.spec, node.input.pure)
     return dataclasses.replace(node, input=source, pass_analysis=None, parallel=None)
 
@@ -68,7 +62,8 @@ class _MapJob:
     """The worker's end of a `RemoteMap`."""
 
     def __init__(self, node: FunctionNode, context: Context):
-        self._node, self._context = detached(node), context
+        self._node, self._context = detached(node, context), context
+        self._is_traced = node.analysis.evaluator is not None
         self._retypes_to = node.spec if node.analysis.retypes else UNKNOWN_SPEC
 
     def __call__(self, block: Block, positions: range | Array) -> Block:
@@ -81,7 +76,26 @@ class _MapJob:
     def _caller(self) -> Caller:
         if self._retypes_to is not UNKNOWN_SPEC:  # Without its input, the trace may fail here.
             self._node.analysis.spec, self._node.analysis.retypes = self._retypes_to, True
+        if not self._is_traced:  # A traced function is sure to use no generator.
+            vars(self._node)["by_position"] = _keyed_hook(self._node)
         return Caller(self._node, self._context)
+
+
+def _keyed_hook(node: FunctionNode) -> Callable[[Context], Callable[..., Any]]:
+    """A `by_position` for a worker's copy of a node, whose calls seed the generators first."""
+    function, hook = node.function, node.by_position
+    rekeyer = Rekeyer(function, node.randomness, node.randomness.share)
+
+    def by_position(context: Context) -> Callable[[Element, int], Any]:
+        stream, own = context.draw_keys(node.randomness), hook(context)
+
+        def keyed(element: Element, position: int) -> Any:
+            rekeyer(stream, position)
+            return components.call(function, element) if own is None else own(element, position)
+
+        return keyed
+
+    return by_position
 
 
 class RemoteMap:

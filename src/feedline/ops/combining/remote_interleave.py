@@ -9,8 +9,10 @@ from feedline.data.elements import Element, preview
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import ON_WORKER
+from feedline.ops.calling.rekeying import draws
 from feedline.ops.calling.remote import detached, job_of
 from feedline.ops.calling.remote_reading import Landmark, ReadingJob, RemoteDataset, RemoteReader
+from feedline.ops.combining.keyed_plans import keyed_stage
 from feedline.runtime.tuning import TaskSizer
 from feedline.runtime.worker_pool import worker_pool_of
 
@@ -19,7 +21,7 @@ class RemoteDatasets:
     """Assigns each of an interleave's datasets to the worker that has the fewest open."""
 
     def __init__(self, node: Any, context: Context, width: int):
-        opening = functools.partial(_open_inner, detached(node), context)
+        opening = _InnerOpener(node, context)
         self._node, self._pool = node, worker_pool_of(context, node.parallel)
         self._job = job_of(node, ReadingJob(opening, context))
         self._loads = [0] * width
@@ -36,10 +38,22 @@ class RemoteDatasets:
         return _RemoteCursor(reader, position, sizer, self._loads, slot)
 
 
-def _open_inner(node: Any, context: Context, argument: Any, position: int, state: State) -> Cursor:
-    source, element = argument
-    cursor: Cursor = node.open_inner(context.within(source), element, position, state)
-    return cursor
+class _InnerOpener:
+    """In a worker, opens the dataset of an input element."""
+
+    def __init__(self, node: Any, context: Context):
+        self._sent, self._context = detached(node, context), context
+        self._draws = draws(node)
+
+    def __call__(self, argument: Any, position: int, state: State) -> Cursor:
+        source, element = argument
+        context = self._context.within(source)
+        cursor: Cursor = self._node.open_inner(context, element, position, state)
+        return cursor
+
+    @functools.cached_property
+    def _node(self) -> Any:
+        return keyed_stage(self._sent) if self._draws else self._sent
 
 
 class _RemoteCursor(Cursor):

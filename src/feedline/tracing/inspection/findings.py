@@ -15,12 +15,10 @@ class Effect(enum.IntEnum):
 class Finding(NamedTuple):
     effect: Effect
     reason: str
-    is_copied: bool = False
-    """Whether the source of the draws is an object that each worker would get a copy of."""
 
     @classmethod
-    def at(cls, place: str, effect: Effect, reason: str, is_copied: bool = False) -> Self:
-        return cls(effect, f"{reason} ({place})" if place else reason, is_copied)
+    def at(cls, place: str, effect: Effect, reason: str) -> Self:
+        return cls(effect, f"{reason} ({place})" if place else reason)
 
 
 def most_severe(*findings: Finding | None) -> Finding | None:

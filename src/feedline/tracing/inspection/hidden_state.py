@@ -30,10 +30,6 @@ from feedline.tracing.inspection.bytecode import MUTATORS, Reference, names_in
 
 CONTAINERS = (list, dict, set, bytearray, collections.deque, np.ndarray)
 SEED_KEYWORDS = frozenset({"generator", "key", "random_state", "rng", "seed"})
-DRAWING_METHODS = frozenset(
-    "sample rsample rvs bernoulli_ exponential_ normal_ random_ uniform_".split()
-)
-"""Methods of tables, distributions and tensors that use a global generator unless seeded."""
 
 _ROUTINES = (types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
@@ -55,7 +51,7 @@ _OF_GLOBAL_GENERATORS = {
     *("numpy.seed", "numpy.ranf", "numpy.sample", "numpy.get_bit_generator"),
     *(f"torch.{name}" for name in "rand randn randint randperm normal bernoulli".split()),
     *(f"torch.{name}" for name in "rand_like randn_like randint_like multinomial poisson".split()),
-    "torch.random_split",
+    *("torch.random_split", "torch.gumbel_softmax"),
 }
 _MAX_ITEMS = 256
 
@@ -67,7 +63,7 @@ def short_name(value: Any) -> str:
     module = getattr(value, "__module__", None) or ""
     if getattr(value, "__qualname__", "").startswith("_VariableFunctionsClass."):
         module = "torch"
-    return f"{module.partition('.')[0]}.{getattr(value, '__name__', '')}"
+    return f"{str(module).partition('.')[0]}.{getattr(value, '__name__', '')}"
 
 
 def ancestors(cls: Any) -> frozenset[str]:
@@ -88,8 +84,10 @@ def is_generator(value: Any) -> bool:
 
 
 def is_private_generator(value: Any) -> bool:
-    """Whether a value is a generator other than the global ones of `random` and NumPy."""
+    """Whether a value is a generator other than the global one of a library."""
     if type(value) is types.ModuleType or not is_generator(value):
+        return False
+    if value is getattr(sys.modules.get("torch"), "default_generator", None):
         return False
     modules = (sys.modules.get(name) for name in ("random", "numpy.random"))
     return not any(module and value is module.shuffle.__self__ for module in modules)
