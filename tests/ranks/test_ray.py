@@ -219,7 +219,9 @@ def test_hidden_draws_are_keyed_as_they_are_in_processes(cluster):
 
     expected = plain(noisy(executor="process"))
     assert plain(on(cluster, noisy(executor="ray"))) == expected
-    assert np.hstack([plain(part) for part in on(cluster, noisy()).distribute(2)]).tolist() == expected
+    assert (
+        np.hstack([plain(part) for part in on(cluster, noisy()).distribute(2)]).tolist() == expected
+    )
 
 
 @pytest.mark.filterwarnings("error::feedline.CheckpointWarning")
@@ -236,7 +238,10 @@ def test_distribute_keys_the_draws_of_sources_and_filters(cluster, source):
         noise = D.from_generator(lambda: (np.random.rand() for _ in range(40)))
         noise = D.from_sequence(Noise()) if source == "sequence" else noise
         return (
-            on(cluster, noise).filter(lambda x: np.random.rand() < 0.7).batch(2).distribute(workers=workers)[0]
+            on(cluster, noise)
+            .filter(lambda x: np.random.rand() < 0.7)
+            .batch(2)
+            .distribute(workers=workers)[0]
         )
 
     first = plain(dataset := build(2))

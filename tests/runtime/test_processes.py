@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+import pickle
 import signal
 import threading
 import time
@@ -236,3 +237,18 @@ def test_memory_and_descriptors_are_flat_over_a_hundred_epochs():
     (early, open_early), (late, open_late) = max(usage[10:40]), min(usage[80:])
     assert late - early < 100e6  # Each epoch makes 8 MB.
     assert open_late <= open_early
+
+
+def test_tensors_of_any_kind_arrive_as_they_left():
+    torch = pytest.importorskip("torch")
+    tensors = [
+        torch.arange(30_000.0).reshape(3, -1).T,
+        torch.tensor(3),
+        torch.ones(2, dtype=torch.bfloat16),
+        torch.ones(2, requires_grad=True),
+    ]
+    parcel = processes.dumps(tensors, (buffers := []).append)
+    for arrived, sent in zip(pickle.loads(parcel, buffers=buffers), tensors, strict=True):
+        assert (arrived.dtype, arrived.requires_grad) == (sent.dtype, sent.requires_grad)
+        assert arrived.equal(sent)
+    assert len(parcel) < 10_000

@@ -82,15 +82,25 @@ class FunctionStages(Handle):
             node.analyse()
         return wrap(_with_share(node))
 
-    def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
+    def filter(
+        self,
+        predicate: Callable[..., Any],
+        name: str | None = None,
+        *,
+        num_parallel_calls: int | None = None,
+        executor: str = "thread",
+    ) -> Dataset:
         """Keep the elements for which `predicate` returns true. It must return one boolean.
+
+        `num_parallel_calls` and `executor` are as in `map`. The order is always kept.
 
         >>> list(Dataset.from_tensor_slices(["a", "bc"]).filter(lambda word: len(word) > 1))
         ['bc']
         """
         require_callable("predicate", predicate)
-        randomness = Randomness.create("filter", None)
-        return wrap(Filter(self._node, predicate, randomness, Captures(predicate), name=name))
+        parallel = Parallel.of(num_parallel_calls, True, executor)
+        own = predicate, Randomness.create("filter", None), Captures(predicate)
+        return wrap(_with_share(Filter(self._node, *own, name=name, parallel=parallel)))
 
     def map_one_component(
         self, index_or_key: Any, map_func: Callable[..., Any], name: str | None = None

@@ -20,6 +20,7 @@ from feedline.dataset.base import wrap
 from feedline.engine.handle import Handle, node_of
 from feedline.engine.mode import builds_datasets
 from feedline.engine.node import Node
+from feedline.engine.parallel import Parallel
 from feedline.engine.seeds import Randomness
 from feedline.files.file_list import FileList
 from feedline.files.locations import find_files
@@ -28,6 +29,7 @@ from feedline.ops.combining.zip import Zip
 from feedline.ops.sources.endless import Counter, Random
 from feedline.ops.sources.generator import FromGenerator
 from feedline.ops.sources.indexed import Range, Slices, Tensors
+from feedline.ops.sources.keyed_sources import keyed_source
 from feedline.ops.sources.sequence import FromSequence
 from feedline.tracing.rules import library
 from feedline.tracing.tracers import inner_datasets
@@ -139,10 +141,18 @@ class Sources(Handle):
         return wrap(Random(np.dtype(np.int64), randomness, each_epoch, name=name))
 
     @staticmethod
-    def from_sequence(sequence: Any, name: str | None = None) -> Dataset:
+    def from_sequence(
+        sequence: Any,
+        name: str | None = None,
+        *,
+        num_parallel_calls: int | None = None,
+        executor: str = "thread",
+    ) -> Dataset:
         """The items of anything with `len` and indexing, such as a list or a PyTorch dataset.
 
         An item is fetched only when it is needed, and the dataset has random access.
+        `num_parallel_calls` and `executor` are as in `map`: the workers then fetch ahead, in the
+        order that a later `shuffle`, `split` or `shard` chooses.
 
         >>> list(Dataset.from_sequence([[1], [2, 3]]))
         [array([1]), array([2, 3])]
@@ -153,7 +163,9 @@ class Sources(Handle):
                 f"Expected something that is indexed by position, but got a "
                 f"{type(sequence).__name__}. See from_generator and from_pandas."
             )
-        return wrap(FromSequence(sequence, len(sequence), name=name))
+        parallel = Parallel.of(num_parallel_calls, True, executor)
+        node = FromSequence(sequence, len(sequence), name=name, parallel=parallel)
+        return wrap(keyed_source(node) if node.is_remote else node)
 
     @staticmethod
     def from_pandas(frame: Any, name: str | None = None) -> Dataset:

@@ -110,6 +110,9 @@ def _with_checks(node: Node, inputs: list[Node], log: ObservationLog) -> Node:
         return node if is_sure else checked(node, "length")
     if not traits.by_value or node.pure:
         return node.with_inputs(*inputs)
+    if node.parallel is not None:  # It reads ahead too. A loader's workers run it without that.
+        stage = f"{node} {node.parallel}"
+        return AgreementCheck(node.with_inputs(*inputs), "elements", log, stage, site=node.site)
     if len(inputs) == 1:
         return checked(node.with_inputs(ConsumptionCounter(inputs[0], site=node.site)), "consumed")
     chooses = [source in node.read_inputs and not source.pure for source in node.inputs]

@@ -49,7 +49,8 @@ def require(
 
 
 def runs_input_in_workers(node: Node) -> bool:
-    return node.is_remote and not node.takes_workers
+    """Whether the stage has workers, but no function of its own for them, as `distribute`."""
+    return node.is_remote and bool(node.inputs) and not node.takes_workers
 
 
 def refuse(found: Iterator[Obstacle], requirement: Requirement) -> None:

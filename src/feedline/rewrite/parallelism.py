@@ -17,9 +17,9 @@ from feedline.ops.combining.flat_map import Interleave
 from feedline.ops.elementwise.map import Map
 from feedline.ops.ordering.selection import Take
 from feedline.ops.passthrough.prefetch import Prefetch
-from feedline.ops.sources.gather import Gather, as_indices
+from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import Range
-from feedline.ops.sources.sequence import FromSequence
+from feedline.ops.sources.sequence import FromSequence, as_indices
 from feedline.ranks.deferred import Deferred, DeferredBatch, Resolved, unchanged
 from feedline.ranks.for_rank import ForRank
 

@@ -4,11 +4,13 @@ import contextlib
 import importlib
 import io
 import pickle
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from feedline.base.errors import Error, Failure
 from feedline.data.block import Block, Columns, Rows
@@ -29,7 +31,9 @@ class UnpicklableError(Error, TypeError):
 
 def dumps(thing: Any, keep_in_band: Callable[[pickle.PickleBuffer], Any] | None = None) -> bytes:
     try:
-        _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=keep_in_band).dump(thing)
+        pickler = _Pickler(file := io.BytesIO(), protocol=5, buffer_callback=keep_in_band)
+        pickler.has_buffers = keep_in_band is not None
+        pickler.dump(thing)
     except Exception as error:
         raise UnpicklableError(
             f"What goes to or from another process has to be pickled, but: {error}. Make such "
@@ -39,6 +43,9 @@ def dumps(thing: Any, keep_in_band: Callable[[pickle.PickleBuffer], Any] | None 
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    has_buffers = False
+    """Whether large arrays travel beside the pickle, as a block's do and a function's don't."""
+
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, Columns):
             fields = thing.structure, thing.columns, len(thing)
@@ -50,6 +57,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return Text, (Text.concatenate([thing]).values, thing.dtype, thing.shape)
         if isinstance(thing, Failure):
             return _rebuild_failure, (*pickle_error(thing.error), thing.truncates)
+        if self.has_buffers and (array := _array_of_tensor(thing)) is not None:
+            return _rebuild_tensor, (array,)
         # `from random import choice` must go on meaning the global generator, and not a copy.
         for module in GLOBAL_MODULES if type(thing).__name__ in _GENERATOR_CLASSES else ():
             if thing is global_generator(module):
@@ -97,6 +106,19 @@ def _rebuild_error(kind: Any, arguments: tuple[Any, ...], attributes: dict[str, 
     error.args = arguments
     vars(error).update(attributes)
     return error
+
+
+def _array_of_tensor(thing: Any) -> Any:
+    """A view of a plain PyTorch tensor, whose own pickling takes three copies. Otherwise `None`."""
+    is_tensor = type(thing) is getattr(sys.modules.get("torch"), "Tensor", None)
+    if is_tensor and not vars(thing):
+        with contextlib.suppress(RuntimeError, TypeError):  # It is not one that NumPy can hold.
+            return np.require(thing.numpy(), requirements="C")
+    return None
+
+
+def _rebuild_tensor(array: Any) -> Any:
+    return importlib.import_module("torch").from_numpy(array)
 
 
 def _import_generator(module: str) -> Any:

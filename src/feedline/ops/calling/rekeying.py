@@ -11,6 +11,7 @@ is fixed in the consumer's process at the stage's first pass, and saved states h
 So whichever of them the user seeds counts, and one that nobody seeded differs from run to run.
 """
 
+import dataclasses
 import functools
 import types
 import zlib
@@ -18,7 +19,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from feedline.data.components import name_of
+from feedline.data.components import Wrapper, name_of
 from feedline.data.hashing import fold
 from feedline.engine.draws import DrawKeys, current_counter
 from feedline.engine.node import Node
@@ -143,6 +144,8 @@ def rekeyed(
     function: Callable[..., Any], rekeyer: Rekeyer, then: Callable[[Any], Any] | None = None
 ) -> Callable[..., Any]:
     """The function, keyed to the element that its stage is at. `then` gets each result."""
+    if isinstance(function, Wrapper):
+        return dataclasses.replace(function, func=rekeyed(function.func, rekeyer, then))
 
     def call(*arguments: Any) -> Any:
         counter = current_counter.get()

@@ -6,16 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from feedline.base.errors import FailedPreconditionError, Failure, WorkerDiedError
-from feedline.data import components
-from feedline.data.block import Block, Rows, concatenate
-from feedline.data.elements import Array, Element
+from feedline.data.block import Block, Columns, Rows, concatenate, is_plain_data
+from feedline.data.elements import Array
 from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node
 from feedline.engine.traits import SOURCE
 from feedline.ops.calling.callers import Caller, note_on
-from feedline.ops.calling.rekeying import Rekeyer, fix_keys
+from feedline.ops.calling.rekeying import Rekeyer, fix_keys, rekeyed
 from feedline.ops.calling.user_function import AnalysedNode, FunctionNode
 from feedline.runtime.shipping import UnpicklableError
 from feedline.runtime.worker_pool import ATTEMPTS, Job, worker_pool_of
@@ -58,55 +57,61 @@ def job_of(node: Node, function: Any) -> Job:
         raise
 
 
-class _MapJob:
-    """The worker's end of a `RemoteMap`."""
+class _FunctionJob:
+    """The worker's end of a `RemoteCaller`."""
 
     def __init__(self, node: FunctionNode, context: Context):
         self._node, self._context = detached(node, context), context
         self._is_traced = node.analysis.evaluator is not None
-        self._retypes_to = node.spec if node.analysis.retypes else UNKNOWN_SPEC
+        retypes = node.analysis.retypes and node.replaces_elements
+        self._retypes_to = node.spec if retypes else UNKNOWN_SPEC
 
-    def __call__(self, block: Block, positions: range | Array) -> Block:
-        return self._caller(block, positions)
+    def __call__(self, block: Block, positions: range | Array) -> Block | None:
+        caller = self._caller if self._uses_no_generator(block) else self._keyed_caller
+        pieces = list(caller.on_block(block, positions))
+        return concatenate(pieces) if pieces else None
 
     def close(self) -> None:
         pass
 
+    def _uses_no_generator(self, block: Block) -> bool:
+        """Whether that is proved, so that none has to be seeded."""
+        conduct = self._node.analysis.conduct
+        is_plain = isinstance(block, Columns) and is_plain_data(block)
+        return self._is_traced or (is_plain and conduct is not None and not conduct.draws)
+
     @cached_property
     def _caller(self) -> Caller:
+        return self._caller_of(self._node.function)
+
+    @cached_property
+    def _keyed_caller(self) -> Caller:
+        function, randomness = self._node.function, self._node.randomness
+        return self._caller_of(rekeyed(function, Rekeyer(function, randomness, randomness.share)))
+
+    def _caller_of(self, function: Callable[..., Any]) -> Caller:
+        analysis = self._node.analysis
         if self._retypes_to is not UNKNOWN_SPEC:  # Without its input, the trace may fail here.
-            self._node.analysis.spec, self._node.analysis.retypes = self._retypes_to, True
-        if not self._is_traced:  # A traced function is sure to use no generator.
-            vars(self._node)["by_position"] = _keyed_hook(self._node)
-        return Caller(self._node, self._context)
+            analysis.spec, analysis.retypes = self._retypes_to, True
+        node = dataclasses.replace(self._node, function=function, pass_analysis=analysis)
+        return Caller(node, self._context)
 
 
-def _keyed_hook(node: FunctionNode) -> Callable[[Context], Callable[..., Any]]:
-    """A `by_position` for a worker's copy of a node, whose calls seed the generators first."""
-    function, hook = node.function, node.by_position
-    rekeyer = Rekeyer(function, node.randomness, node.randomness.share)
-
-    def by_position(context: Context) -> Callable[[Element, int], Any]:
-        stream, own = context.draw_keys(node.randomness), hook(context)
-
-        def keyed(element: Element, position: int) -> Any:
-            rekeyer(stream, position)
-            return components.call(function, element) if own is None else own(element, position)
-
-        return keyed
-
-    return by_position
-
-
-class RemoteMap:
-    """Has a worker run a stage's function on a block."""
+class RemoteCaller:
+    """Has a worker run a map's or a filter's function on a block."""
 
     def __init__(self, node: FunctionNode, context: Context):
         assert node.parallel is not None
         self._node, self._pool = node, worker_pool_of(context, node.parallel)
-        self._job = job_of(node, _MapJob(node, context))
+        self._job = job_of(node, _FunctionJob(node, context))
 
     def __call__(self, block: Block, positions: range | Array) -> Block:
+        """A map's results."""
+        return concatenate(self.on_block(block, positions))
+
+    def on_block(self, block: Block, positions: range | Array) -> list[Block]:
+        """The outcomes, in pieces."""
+
         def call(start: int, stop: int) -> Any:
             return self._pool.call(self._job, block[start:stop], positions[start:stop])
 
@@ -115,7 +120,7 @@ class RemoteMap:
             note = note_on(self._node, positions[row], origin, element)
             return Rows.of([(repeated_failure(cause, note), origin)])
 
-        return concatenate(retry_on_worker_death(call, failed, 0, len(block)))
+        return retry_on_worker_death(call, failed, 0, len(block))
 
 
 def retry_on_worker_death(

@@ -128,6 +128,11 @@ class FunctionNode(AnalysedNode):
     def new_analysis(self) -> Analysis: ...
 
     @cached_property
+    def pure(self) -> bool:
+        """Never in worker processes, so that no rule fuses the stage or moves it to a thread."""
+        return self.analysis.evaluator is not None and self.input.pure and not self.is_remote
+
+    @cached_property
     def inert(self) -> bool:
         conduct = self.analysis.conduct
         is_inert = conduct is not None and not conduct.draws and self.parallel is None

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from feedline.data.components import Wrapper
@@ -91,13 +91,7 @@ def _keyed(node: _Calling, rekeyer: Rekeyer) -> Node:
     if isinstance(node, KeyedSource):
         return dataclasses.replace(node, rekeyer=rekeyer)
     then = functools.partial(_keyed_inner, rekeyer) if node.traits.rows == "split" else None
-    return dataclasses.replace(node, function=_wrapped(node.function, rekeyer, then))
-
-
-def _wrapped(function: Any, rekeyer: Rekeyer, then: Callable[[Any], Any] | None) -> Any:
-    if isinstance(function, Wrapper):
-        return dataclasses.replace(function, func=_wrapped(function.func, rekeyer, then))
-    return rekeyed(function, rekeyer, then)
+    return dataclasses.replace(node, function=rekeyed(node.function, rekeyer, then))
 
 
 def _rekeyer_of(node: Any) -> Rekeyer | None:

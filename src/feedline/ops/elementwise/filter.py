@@ -1,23 +1,25 @@
 """`filter`."""
 
 from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from feedline.base.errors import InvalidTypeError
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Item, Selected
+from feedline.data.block import Block, Columns, Item, Selected, concatenate
 from feedline.data.elements import Element, preview
 from feedline.data.spec import UNKNOWN_CARDINALITY
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node
-from feedline.engine.replay import ReplayedInput
+from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.traits import FILTER
 from feedline.ops.calling.callers import DROPPED, KEPT, Caller
 from feedline.ops.calling.function_cursor import FunctionCursor
 from feedline.ops.calling.user_function import FunctionNode
+from feedline.runtime.lookahead import RequestedLookahead, Task
 from feedline.tracing.analysis import Analysis, Result
 
 
@@ -58,6 +60,7 @@ class PredicateNode(FunctionNode):
 class Filter(PredicateNode):
     kind = "filter"
     traits = FILTER
+    takes_workers = True
 
     @property
     def conversion(self) -> Callable[[Any], Element]:
@@ -74,8 +77,10 @@ class Filter(PredicateNode):
         )
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        replayed = ReplayedInput(self.input, context, state)
-        return _FilterCursor(self, context, replayed).advance_to(position)
+        if self.parallel is None or self.pure:
+            replayed = ReplayedInput(self.input, context, state)
+            return _FilterCursor(self, context, replayed).advance_to(position)
+        return _ParallelFilterCursor(self, context, state).advance_to(position)
 
 
 class _FilterCursor(FunctionCursor):
@@ -96,3 +101,62 @@ class _FilterCursor(FunctionCursor):
 
     def _at_boundary(self, consumed: int) -> None:
         self._replayed.mark(self.position, (consumed, None))
+
+
+@dataclass
+class _Judged:
+    """A task's result. Its length and size are its input's, since those size the next tasks."""
+
+    kept: list[Block]
+    count: int
+    nbytes: int
+
+    def __len__(self) -> int:
+        return self.count
+
+
+class _ParallelFilterCursor(ReplayingCursor):
+    """Judges several blocks at once, on threads or in workers, and hands them on in order."""
+
+    def __init__(self, node: Filter, context: Context, state: State):
+        assert node.parallel is not None
+        self._caller: Any
+        if node.is_remote:
+            # Pickling and processes are slow to import.
+            from feedline.ops.calling.remote import RemoteCaller
+
+            self._caller = RemoteCaller(node, context)
+        else:
+            self._caller = Caller(node, context)
+        lookahead = RequestedLookahead(context, node.parallel)
+        super().__init__(ReplayedInput(node.input, context, state))
+        self.pure, self._consumed = False, self._input.position
+        self._lookahead: Any = self._own(lookahead)
+
+    def cancel(self) -> None:
+        self._release()
+        super().cancel()
+
+    def _produce(self, wanted: int) -> Block | None:
+        while True:
+            self._mark(self._consumed)
+            if (result := self._lookahead.next_result(self._next_task)) is None:
+                return None
+            start, judged = result
+            self._consumed = start + len(judged)
+            if judged.kept:
+                return concatenate(judged.kept)
+
+    def _next_task(self, wanted: int) -> Task[_Judged] | None:
+        start = self._input.position
+        if (block := self._input.read_at_most(wanted)) is None:
+            return None
+        positions, nbytes = range(start, self._input.position), block.nbytes
+
+        def judge() -> _Judged:
+            return _Judged(list(self._caller.on_block(block, positions)), len(block), nbytes)
+
+        return Task(judge, nbytes, start)
+
+    def _release(self) -> None:
+        self._caller.cancelled = True  # A `Caller` checks this between elements.

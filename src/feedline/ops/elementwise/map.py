@@ -107,11 +107,6 @@ class Map(FunctionNode):
         return in_parallel(self._block_runner(context), context, self.parallel)
 
     @cached_property
-    def pure(self) -> bool:
-        """A map in worker processes is never pure, so no rule fuses it or moves it to a thread."""
-        return self.analysis.evaluator is not None and self.input.pure and not self.is_remote
-
-    @cached_property
     def is_row_by_row(self) -> bool:
         if self.analysis.evaluator is None or self.declared is not None:
             return False
@@ -152,9 +147,9 @@ class Map(FunctionNode):
         if not self.is_remote:
             return self.caller(context)
         # Pickling and processes are slow to import.
-        from feedline.ops.calling.remote import RemoteMap
+        from feedline.ops.calling.remote import RemoteCaller
 
-        return RemoteMap(self, context)
+        return RemoteCaller(self, context)
 
     @cached_property
     def _map_number(self) -> int:

@@ -6,14 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from feedline.data.block import Block, Columns, concatenate
+from feedline.data.block import Block, concatenate
 from feedline.data.elements import Array
 from feedline.data.spec import Spec
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, RelayCursor, State
 from feedline.engine.node import Node, VariadicNode
-from feedline.engine.traits import Traits
+from feedline.engine.traits import CUT, Traits
+from feedline.ops.sources.sequence import FromSequence, as_indices
 from feedline.runtime.lookahead import Task, TaskCursor
 
 _PARALLEL_ROWS, _MAX_ROWS = 256, 1024
@@ -71,8 +72,25 @@ class Gather(VariadicNode):
     def title(self) -> str:
         return "gather(elements, indices)"
 
+    def remark(self) -> str:
+        found = _parallel_sequence_under(self)
+        return "" if found is None else f"fetches {found[0].parallel}"
+
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        if (found := _parallel_sequence_under(self)) is not None:
+            sequence, indices = found
+            return sequence.open_at(indices, context, position, state)
         return _GatherCursor(self, context, self.indices.open(context, position, state))
+
+
+def _parallel_sequence_under(node: Node) -> tuple[FromSequence, Node] | None:
+    """The sequence with workers whose items a stage only selects, and the indices of those."""
+    if isinstance(node, FromSequence):
+        return None if node.parallel is None else (node, node.indices)
+    only_selects = isinstance(node, Gather) or node.traits == CUT
+    if not only_selects or (found := _parallel_sequence_under(node.inputs[0])) is None:
+        return None
+    return found[0], node.with_inputs(found[1], *node.inputs[1:])
 
 
 class _GatherCursor(RelayCursor, TaskCursor):
@@ -121,7 +139,3 @@ def gather_from_parts(
     parts = np.flatnonzero(cuts[1:] > cuts[:-1]).tolist()
     blocks = [take(part, ordered[cuts[part] : cuts[part + 1]] - splits[part]) for part in parts]
     return concatenate(blocks).take(np.argsort(order))
-
-
-def as_indices(block: Block) -> Array:
-    return np.asarray(block.columns[0] if isinstance(block, Columns) else block.elements())

@@ -50,17 +50,23 @@ class KeyedSequence(FromSequence, KeyedSource):
     def function(self) -> Any:
         return self.sequence.__getitem__
 
-    def gatherer(self, context: Context) -> Gatherer:
-        return FromSequence.gatherer(self._in(context), context)
+    def fetcher(self, context: Context) -> Gatherer:
+        if not self.is_remote:
+            return self.keyed_by(context.draw_keys(self.randomness)).at
+        # Pickling and processes are slow to import.
+        from feedline.ops.sources.remote_sequence import RemoteSequence
+
+        return RemoteSequence(self, context)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return FromSequence.open(self._in(context), context, position, state)
+        keyed = self.keyed_by(context.draw_keys(self.randomness))
+        return FromSequence.open(keyed, context, position, state)
 
-    def _in(self, context: Context) -> Self:
-        if self.rekeyer is None:
+    def keyed_by(self, stream: DrawKeys) -> Self:
+        if self.rekeyer is None or self.is_plain:
             return self
-        items = _KeyedItems(self.sequence, self.rekeyer, context.draw_keys(self.randomness))
-        return dataclasses.replace(self, sequence=items)
+        items = _KeyedItems(self.sequence, self.rekeyer, stream)
+        return dataclasses.replace(self, sequence=items, rekeyer=None)
 
 
 @dataclasses.dataclass
