@@ -167,7 +167,7 @@ class _Proof:
     def _admits_use(self, value: Any, use: Reference) -> bool:
         """Follow the attributes of modules, classes and objects. Plain data has only methods."""
         name = use.name
-        if name in ("np", "numpy") and value is not np:
+        if (name in ("np", "numpy")) != (value is np):
             return False
         for attribute_name in use.attributes:
             if type(value) in (*_CONTAINERS, *CONSTANTS, np.ndarray, np.memmap, re.Pattern):
@@ -175,6 +175,8 @@ class _Proof:
             if issubclass(type(value), type | np.ufunc) and _is_harmless(value):
                 break
             value, name = attribute(value, attribute_name), attribute_name
+            if value is np:
+                return False
         # `writes_of` goes by names, so each has to mean what it usually does.
         if _draws(value) and (value.__name__ == "shuffle") != (name == "shuffle"):
             return False

@@ -96,20 +96,20 @@ class Costs:
         """Whether the program is sure to give the function's very bits."""
         self._always_pays = any(_name(step) in _ON_COLUMNS_ANYWAY for step in steps)
         self._program, self._calls = _costs_of(program)
-        self._program.per_block += 8000
+        self._program.per_block += 30_000
         self._calls.per_block += 15_000
-        self._calls.per_row += 200
+        self._calls.per_row += 100
         self._packing = _Cost()
         """What making columns of the lists in some rows takes."""
         for value in filter(None, program.inputs):
-            self._calls.per_row += 120
+            self._calls.per_row += 50 if value.type.is_text else 100
             if value.type.is_list:
                 self._calls.add(12, value.type)
-                self._packing.add(55, value.type)
+                self._packing.add(25, value.type)
         for output, spec in zip(program.outputs, nest.flatten(program.spec)[0], strict=True):
             if isinstance(output, Value):
-                self._calls.per_row += 250 if output.type.rank else 70
-                self._calls.add(45 if isinstance(spec, ListSpec) else 0.5, output.type)
+                self._calls.per_row += 250 if output.type.rank else 50
+                self._calls.add(25 if isinstance(spec, ListSpec) else 0.3, output.type)
 
     def why_calling_is_faster(
         self, shape: Shape, *, from_rows: bool = False, checks: int = 0
@@ -170,17 +170,18 @@ def _costs_of(region: Region) -> tuple[_Cost, _Cost]:
         if regions := [x for _, x in step.parameters if isinstance(x, Region)]:
             program.per_block += 15_000
             program.per_row += 15
+            calls.add(30 * (name == "each"), types[0])
             for inner in map(_costs_of, regions):
                 for cost, part in zip((program, calls), inner, strict=True):
                     cost.include(part, 1 / len(regions), for_each_item=name == "each")
         elif name == "call":
-            program.per_block += 4000
-            program.per_object += 60 + 30 * len(types)
+            program.per_block += 6000
+            program.per_object += 40 + 15 * len(types)
             for kind in (step.type, *types):
-                program.add(35 * kind.is_list, kind)
-            calls.per_row += 10
+                program.add(25 * kind.is_list, kind)
+            calls.per_row += 45
         elif not any(kind.rank for kind in (step.type, *types)):
-            program.per_block += 2500
+            program.per_block += 3000
             program.per_row += 30 if any(kind.is_text for kind in types) else 2
             calls.per_row += 40 if step.type.form is Form.PYTHON else 150
         else:
@@ -192,18 +193,19 @@ def _add_array_step(step: Value, types: list[Type], program: _Cost, calls: _Cost
     name = _name(step)
     is_view = name in _VIEWS
     calls.per_row += 200 if is_view else 4000 if name in _REDUCTIONS else 900
-    calls.add(0 if is_view else 0.5, *types)
+    calls.add(0 if is_view else 0.3, *types)
     if runs_by_groups(step):
         program.per_group += 12_000
         program.add(3, *types)
     elif any(None in kind.shape for kind in types) and not (
         step.primitive and step.primitive.per_value
     ):
-        program.per_block += 15_000
-        program.add(1, *types)
+        program.per_block += 20_000
+        program.per_row += 40
+        program.add(0.1 if is_view else 0.3, *types)
     else:
         program.per_block += 4000
-        program.add(0 if is_view else 0.5, *types)
+        program.add(0 if is_view else 0.3, *types)
 
 
 def _name(step: Value) -> str:

@@ -137,9 +137,11 @@ def _may_give_out(call: Expression) -> bool:
         return True
     if callee.name not in ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_DEREF"):
         return False
-    if (place := _place_of_out(callee.argument)) is None:
+    name, is_method = callee.argument, callee.name == "LOAD_ATTR" and not _is_numpy(callee.operands[0])
+    if is_method and not (hasattr(np.ndarray, name) or hasattr(np.ufunc, name)):
         return False
-    is_method = callee.name == "LOAD_ATTR" and not _is_numpy(callee.operands[0])
+    if (place := _place_of_out(name)) is None:
+        return False
     return call.name != "CALL" or len(call.operands) - 1 - len(keywords) + is_method > place
 
 
