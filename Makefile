@@ -20,6 +20,7 @@ test-all: test test-frameworks test-heavy test-package
 test-frameworks: .venv/testing.installed
 	$(PYTEST) tests/adapters/test_torch*.py docs/from-dataloader.md
 	$(PYTEST) tests/adapters/test_jax.py
+	$(PYTEST) tests/tracing/rules/test_hugging_face.py tests/tracing/rules/test_token_encoders.py
 	KERAS_BACKEND=jax $(PYTEST) docs/frameworks.md tests/adapters/test_examples.py
 	KERAS_BACKEND=jax $(PYTEST) tests/adapters/test_keras.py
 	KERAS_BACKEND=torch $(PYTEST) tests/adapters/test_keras.py

@@ -88,6 +88,7 @@ __all__ = [
     "map_reduce",
     "numpy_input_fn",
     "one_hot",
+    "pure",
     "random",
     "set_seed",
     "strings",
@@ -105,6 +106,7 @@ _LAZY_NAMES = {
     "Vocabulary": "vocabulary",
     "function": "loops.function",
     "one_hot": "functions.one_hot",
+    "pure": "tracing.purity",
 }
 
 if TYPE_CHECKING:
@@ -115,6 +117,7 @@ if TYPE_CHECKING:
     from feedline.readers.tables import JsonLinesDataset, ParquetDataset, SqlDataset
     from feedline.readers.text import CsvDataset, TextLineDataset, make_csv_dataset
     from feedline.readers.tf_record import TFRecordDataset, make_batched_features_dataset
+    from feedline.tracing.purity import pure
     from feedline.vocabulary import Vocabulary
 else:
 

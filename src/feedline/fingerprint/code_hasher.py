@@ -25,6 +25,7 @@ from feedline.fingerprint.provenance import (
 )
 from feedline.fingerprint.references import Import, Use, references_of
 from feedline.fingerprint.value_hasher import ATOMS, ValueHasher, combined
+from feedline.tracing.purity import unmarked
 
 _MISSING: Any = type("Missing", (), {})
 _FLAGS = 0x3EF
@@ -79,6 +80,8 @@ class CodeHasher(ValueHasher):
             return self._of_all("property", (getattr(value, name, None) for name in names))
         if isinstance(value, _C_METHODS):
             return combined("descriptor", value.__name__.encode(), self.digest(value.__objclass__))
+        if (marked := unmarked(value)) is not None:
+            return self._of_pure(*marked)
         owner = owner_of(value)
         if owner == "feedline":
             return self._of_feedline(value)
@@ -94,6 +97,13 @@ class CodeHasher(ValueHasher):
         if isinstance(value, np.ufunc):
             return self._refuse("a ufunc that is not NumPy's own")
         return self._of_class(value) if isinstance(value, type) else None
+
+    def _of_pure(self, function: Any, output_signature: Any) -> bytes:
+        """`fl.pure` changes no result but by its signature. The batch form equals the function."""
+        digest = self.digest(as_called(function))
+        if output_signature is None:
+            return digest
+        return combined("pure", digest, repr(output_signature).encode())
 
     def _of_bytecode(self, code: types.CodeType) -> bytes:
         """Hash a code object without its file name and line numbers, which affect no result."""
@@ -226,8 +236,9 @@ class CodeHasher(ValueHasher):
 def as_called(function: Any) -> Any:
     """The `__call__` of a user's object, so that only the attributes which that reads count."""
     call = inspect.getattr_static(type(function), "__call__", None)
-    is_users = isinstance(call, types.FunctionType) and owner_of(call) == "user"
-    return types.MethodType(call, function) if is_users else function
+    own = call if (marked := unmarked(call)) is None else marked[0]
+    is_users = isinstance(own, types.FunctionType) and owner_of(own) == "user"
+    return types.MethodType(call, function) if call and is_users else function
 
 
 def _names_in(member: Any) -> tuple[str, ...]:

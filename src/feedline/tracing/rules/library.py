@@ -1,6 +1,7 @@
 """The functions and types that a pure function may use, and what a trace uses in their place."""
 
 import functools
+import importlib
 import itertools
 import math
 import numbers
@@ -105,6 +106,21 @@ _STAND_INS: dict[int, Any] = {
 }
 
 
+_PACKAGES = {
+    **dict.fromkeys(["datetime", "json"], "standard_library"),
+    **dict.fromkeys(["tokenizers", "transformers"], "hugging_face"),
+    **dict.fromkeys(["sentencepiece", "tiktoken"], "token_encoders"),
+}
+"""For each package with calls that are known to be pure, the module here that has their stand-ins.
+Objects are told by the names of their modules, so that no package has to be imported."""
+_RECOGNISERS: list[Callable[[Any], Any | None]] = []
+
+
+def allow_recognised(recogniser: Callable[[Any], Any | None]) -> None:
+    """Let pure functions use any object for which `recogniser` gives a stand-in."""
+    _RECOGNISERS.append(recogniser)
+
+
 def allow(function: Callable[..., Any], traced: Callable[..., Any] | None = None) -> None:
     """Let pure functions call a function of feedline's. A trace calls `traced` in its place."""
     target = traced or function
@@ -132,7 +148,25 @@ def stand_in(value: Any) -> Any | None:
     if type(value) is types.MethodDescriptorType and value.__name__ in strings.METHODS:
         is_ours = value.__objclass__ in (str, bytes)
         return functools.partial(_unbound, value) if is_ours else None
-    return value if type(value) in CONSTANT_CLASSES else _STAND_INS.get(id(value))
+    if type(value) in CONSTANT_CLASSES:
+        return value
+    if id(value) in _STAND_INS:
+        return _STAND_INS[id(value)]
+    found = (recogniser(value) for recogniser in (*_RECOGNISERS, _of_known_package))
+    return next((x for x in found if x is not None), None)
+
+
+def _of_known_package(value: Any) -> Any | None:
+    owner = value.__self__ if type(value) in (types.MethodType, types.BuiltinMethodType) else value
+    if type(owner) is types.FunctionType:
+        modules = [owner.__module__]
+    else:
+        classes = (owner if issubclass(type(owner), type) else type(owner)).__mro__
+        modules = [getattr(cls, "__module__", "") for cls in classes]
+    for module in modules:
+        if (rules := _PACKAGES.get(str(module).partition(".")[0])) is not None:
+            return importlib.import_module(f"feedline.tracing.rules.{rules}").stand_in(value)
+    return None
 
 
 def _unbound(method: Any, text: Any, *arguments: Any, **options: Any) -> Any:

@@ -33,6 +33,7 @@ from feedline.tracing.tracers.base import (
 )
 from feedline.tracing.tracers.lists import List, each, is_dynamic, listed
 from feedline.tracing.tracers.merging import merged, merging
+from feedline.tracing.tracers.opaque import Opaque, as_text, call_opaque
 from feedline.tracing.tracers.strings import Pattern, String, text_type
 
 _EXACT = {"sqrt": np.sqrt, "fabs": np.absolute, "copysign": np.copysign}
@@ -71,6 +72,8 @@ def _conversion(target: type) -> Callable[..., Any]:
 def _called(function: Callable[..., Any], returns: type) -> Callable[..., Any]:
     def call(*arguments: Any, **options: Any) -> Any:
         bound = functools.partial(function, **options) if options else function
+        if any(isinstance(argument, Opaque) for argument in arguments) and not options:
+            return call_opaque(function, *arguments, returns=returns)
         return call_each(bound, *arguments, returns=returns)
 
     return call
@@ -281,6 +284,8 @@ def _filter(function: Callable[..., Any] | None, items: Any) -> Any:
 
 
 def _isinstance(argument: Any, classes: Any) -> bool:
+    if isinstance(argument, Opaque):
+        return bool(call_opaque(isinstance, argument, classes, returns=bool))
     if isinstance(argument, Traced):
         argument = [] if isinstance(argument, List) else kind_of(argument).example()
     return isinstance(unsealed(argument), unsealed(classes))
@@ -288,7 +293,7 @@ def _isinstance(argument: Any, classes: Any) -> bool:
 
 def _by_pattern(name: str) -> Callable[..., Any]:
     def rule(pattern: Any, *arguments: Any, flags: int = 0, **options: Any) -> Any:
-        return getattr(Pattern(pattern, flags), name)(*arguments, **options)
+        return getattr(Pattern(pattern, flags), name)(*map(as_text, arguments), **options)
 
     return rule
 
