@@ -13,7 +13,7 @@ from tests.tracing.corpus import CORPUS
 
 PER_ELEMENT = {
     "price_or_zero": "it uses try or with",
-    "parse_json": "it uses json.loads",
+    "parse_json": "a value from json.loads, .*",
     "bag_of_words": "it loops over something whose length may differ between elements",
 }
 

@@ -88,7 +88,10 @@ class _Method(Sealed):
 
     def __init__(self, original: Any, owner: LibraryObject):
         self._original, self._owner = original, owner
-        self.is_current, self.is_thread_safe = owner.is_current, owner.is_thread_safe
+        self.is_thread_safe = owner.is_thread_safe
+
+    def is_current(self) -> bool:
+        return self._owner.is_current()
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         return getattr(self._owner, self._original.__name__)(*arguments, **options)
