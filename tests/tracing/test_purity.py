@@ -14,7 +14,7 @@ import pytest
 import feedline as fl
 from feedline.tracing.primitives.opaque_calls import BATCHED_CALL, has_guessed_types
 from tests.helpers import plain, stream
-from tests.tracing.oracle import assert_same
+from tests.tracing.plain_calls import assert_as_called
 
 WORDS = ["to be", "or not", "", "to be, é", "that is the question"] * 3
 TABLE = {"to": 1, "be": 2}
@@ -92,7 +92,7 @@ def appending(row):
 )
 def test_a_pure_call_traces_and_gives_what_plain_calls_give(function):
     rows().map(function, vectorize=True)
-    assert_same(rows(), function)
+    assert_as_called(rows(), function)
 
 
 def changing_a_view(row):
@@ -118,7 +118,7 @@ def changing_an_alias(row):
 )
 def test_what_a_trace_could_not_follow_is_called_per_element(function):
     assert "per element" in rows().map(function).explain()
-    assert_same(rows(), function)
+    assert_as_called(rows(), function)
 
 
 def test_a_result_of_unknown_type_names_the_cure():
@@ -137,7 +137,7 @@ def test_a_row_with_a_result_of_another_type_goes_through_the_function(odd):
     program = program_of(rows().map(function))
     assert has_guessed_types(program)
     assert program.reads(None) == {0, 1, 2}
-    assert_same(rows(), function)
+    assert_as_called(rows(), function)
 
 
 def test_a_type_that_is_wrong_for_every_row_costs_few_extra_calls():
@@ -213,7 +213,7 @@ def test_a_declared_result_is_converted_or_checked_in_every_call():
         ([1, 9], [0.5, 1], "a"),
         ([9], [0.25, 1], "b"),
     ]
-    assert_same(source, function)
+    assert_as_called(source, function)
 
 
 def test_a_declared_result_lets_columns_be_pruned_and_needs_no_examples():
@@ -269,6 +269,14 @@ def test_methods_and_callable_objects_may_be_pure():
         assert plain(fl.Dataset.range(3).map(function, vectorize=True)) == values, name
 
 
+def test_a_later_pass_sees_a_new_result_of_a_call_on_constants():
+    scaler = Scaler(2)
+    dataset = fl.Dataset.range(50).map(lambda n: n + scaler.scaled(10), vectorize=True)
+    assert plain(dataset) == list(range(20, 70))
+    scaler.scale = 3
+    assert plain(dataset) == list(range(30, 80))
+
+
 def test_a_wrapper_around_a_pure_function_is_not_taken_for_it():
     @functools.wraps(digest)
     def shouted(text):
@@ -319,7 +327,7 @@ def test_a_draw_from_a_methods_object_is_an_error_in_each_pipeline():
 
 def test_a_generator_that_is_seeded_by_the_argument_is_no_draw():
     noise = fl.pure(lambda seed: np.random.default_rng(seed).random(2))
-    assert_same(fl.Dataset.range(9), noise)
+    assert_as_called(fl.Dataset.range(9), noise)
 
 
 def test_pure_functions_travel_to_workers():

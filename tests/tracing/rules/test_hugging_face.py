@@ -12,13 +12,10 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.tracing.ir.builder import ProgramBuilder
 from feedline.tracing.primitives.opaque_calls import BATCHED_CALL, OPAQUE_CALL
-from feedline.tracing.recording import trace
 from feedline.tracing.rules import library
-from feedline.tracing.sandbox import Sandbox
 from tests.helpers import plain, run_script
-from tests.tracing.oracle import assert_same
+from tests.tracing.plain_calls import assert_as_called
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 tokenizers = pytest.importorskip("tokenizers")
@@ -58,12 +55,12 @@ def primitives(dataset):
 def assert_batched(function, source=None):
     source = rows() if source is None else source
     assert BATCHED_CALL in primitives(source.map(function, vectorize=True))
-    assert_same(source, function)
+    assert_as_called(source, function)
 
 
 def assert_per_element(function):
     assert "per element" in rows().map(function).explain()
-    assert_same(rows(), function)
+    assert_as_called(rows(), function)
 
 
 @pytest.mark.parametrize("name", [GPT2, BERT, "google-t5/t5-small"])
@@ -222,22 +219,18 @@ def test_added_tokens_keep_their_ids():
         ),
     ],
 )
-def test_a_stand_in_notices_a_change_of_what_it_has_read(change):
+def test_a_later_pass_sees_a_change_of_settings(change):
     tokenizer = own()
+    tokenizer.model_max_length = 12
 
     def function(row):
         ids = tokenizer.encode(row["text"], truncation=True, padding="max_length")
         return ids + [tokenizer.sep_token_id]
 
-    sandbox = Sandbox(function)
-    trace(
-        sandbox.function, rows().element_spec, None, ProgramBuilder(regular=True), exhaustive=True
-    )
-    stand_in = sandbox.function.__closure__[0].cell_contents
-    tokenizer("a call with other settings", truncation=True, max_length=3)
-    assert stand_in.is_current()
+    dataset = rows().map(function, vectorize=True)
+    before = plain(dataset)
     change(tokenizer)
-    assert not stand_in.is_current()
+    assert before != plain(dataset) == [function({"text": text}) for text in TEXTS]
 
 
 def test_calls_with_other_settings_on_other_threads_change_nothing():

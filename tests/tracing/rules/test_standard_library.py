@@ -4,7 +4,7 @@ from datetime import date, datetime, timedelta
 import pytest
 
 import feedline as fl
-from tests.tracing.oracle import assert_same
+from tests.tracing.plain_calls import assert_as_called
 
 RECORDS = [
     {"text": " To be ", "title": "A", "n": 1, "tags": ["x", "y"], "meta": {"score": 0.5}},
@@ -50,7 +50,7 @@ def described(line):
 def test_json_traces(function):
     source = fl.Dataset.from_tensor_slices(LINES)
     source.map(function, vectorize=True)
-    assert_same(source, function)
+    assert_as_called(source, function)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def calendar(text):
 def test_dates_trace(function):
     source = fl.Dataset.from_tensor_slices(TIMES)
     source.map(function, vectorize=True)
-    assert_same(source, function)
+    assert_as_called(source, function)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import feedline as fl
 from feedline.tracing.primitives.opaque_calls import BATCHED_CALL
 from tests.helpers import plain
-from tests.tracing.oracle import assert_same
+from tests.tracing.plain_calls import assert_as_called
 
 sentencepiece = pytest.importorskip("sentencepiece")
 tiktoken = pytest.importorskip("tiktoken")
@@ -42,7 +42,7 @@ def is_batched(function):
 
 def assert_batched(function):
     assert is_batched(function)
-    assert_same(fl.Dataset.from_tensor_slices(TEXTS), function)
+    assert_as_called(fl.Dataset.from_tensor_slices(TEXTS), function)
 
 
 @pytest.mark.parametrize(

@@ -18,15 +18,8 @@ from feedline.tracing.tracers.strings import text_type
 IDS = Type.python(int).listed()
 
 
-class LibraryObject(Sealed):
-    """Has the listed attributes of the original. A subclass adds the methods with a batch form."""
-
-    is_thread_safe: ClassVar[bool] = True
-    """Whether the original may be called on several threads. The batch forms always may."""
-    _settings: ClassVar[frozenset[str]] = frozenset()
-    """The attributes that are read when the function is traced."""
-    _queries: ClassVar[frozenset[str]] = frozenset()
-    """The methods that are called when the function is traced, if their arguments are constants."""
+class Watched(Sealed):
+    """A stand-in that can tell whether what a trace has read through it has changed."""
 
     def __init__(self, original: Any):
         self._original = original
@@ -38,6 +31,22 @@ class LibraryObject(Sealed):
             return all(read() == value for read, value in self._seen)
         except Exception:  # What could be read then may raise now.
             return False
+
+    def _read(self, read: Callable[[], Any]) -> Any:
+        """Read something that the trace then takes as a constant."""
+        self._seen.append((read, value := read()))
+        return copy.copy(value)
+
+
+class LibraryObject(Watched):
+    """Has the listed attributes of the original. A subclass adds the methods with a batch form."""
+
+    is_thread_safe: ClassVar[bool] = True
+    """Whether the original may be called on several threads. The batch forms always may."""
+    _settings: ClassVar[frozenset[str]] = frozenset()
+    """The attributes that are read when the function is traced."""
+    _queries: ClassVar[frozenset[str]] = frozenset()
+    """The methods that are called when the function is traced, if their arguments are constants."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -53,11 +62,6 @@ class LibraryObject(Sealed):
 
     def __len__(self) -> int:
         return int(self._read(functools.partial(len, self._original)))
-
-    def _read(self, read: Callable[[], Any]) -> Any:
-        """Read something that the trace then takes as a constant."""
-        self._seen.append((read, value := read()))
-        return copy.copy(value)
 
     def _query(self, name: str, given: Iterable[Any], options: dict[str, Any]) -> Any:
         arguments = self._constants(*given, **options)

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import copy
 import functools
+import pickle
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -17,29 +18,25 @@ from feedline.tracing.inspection.attributes import is_constant
 from feedline.tracing.ir.builder import current, identity, refuse
 from feedline.tracing.ir.program import Form
 from feedline.tracing.primitives.opaque_calls import BATCHED_CALL, OPAQUE_CALL, OtherTypeError
+from feedline.tracing.rules.library_objects import Watched
 from feedline.tracing.rules.result_types import (
     UNKNOWN_RESULT,
     DeclaredResult,
     ResultType,
     learnt_type,
 )
-from feedline.tracing.tracers.base import Sealed, wrap
+from feedline.tracing.tracers.base import wrap
 from feedline.tracing.tracers.opaque import Arguments, Opaque, emit_call, is_plain_nest, value_of
 
 _ROW_BYTES = 1 << 13
 """What a call counts as when blocks are cut. It may be slow, so a block has a few hundred rows."""
 
 
-class PureFunction(Sealed):
+class PureFunction(Watched):
     def __init__(self, marked: Any, function: Any, batched: Any, declared: DeclaredResult | None):
-        self._original = marked
+        super().__init__(marked)
         self._function, self._batched, self._declared = function, batched, declared
         self._learnt: dict[Hashable, tuple[Arguments, ResultType]] = {}
-        self._was_called_on_constants = False
-
-    def is_current(self) -> bool:
-        """Whether the trace holds no result of the function's, which a later pass might change."""
-        return not self._was_called_on_constants
 
     def __eq__(self, other: object) -> bool:
         return bool(self._original == getattr(other, "_original", other))
@@ -84,11 +81,13 @@ class PureFunction(Sealed):
         return self._learnt[key][1]
 
     def _of_constants(self, arguments: Arguments) -> Any:
-        self._was_called_on_constants = True
-        result = contextvars.Context().run(arguments.call_plainly, self._original)
-        leaves, structure = nest.flatten(result)
+        def call() -> Any:  # Outside the trace that is in progress.
+            return contextvars.Context().run(arguments.call_plainly, self._original)
+
+        leaves, structure = nest.flatten(result := call())
         if not (is_plain_nest(structure) and all(map(_is_data, leaves))):
             refuse(f"it uses an object that {name_of(self._original)} returns")
+        self._read(lambda: pickle.dumps(nest.flatten(call())[0]))
         return copy.deepcopy(result)  # The function may keep what it returned.
 
 
