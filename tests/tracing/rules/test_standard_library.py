@@ -41,7 +41,7 @@ def described(line):
         described,
         lambda line: json.loads(line)["text"].lower().split(),
         lambda line: float(json.loads(line)["meta"]["score"]) * 2 + int(json.loads(line)["n"]),
-        lambda line: f"{json.loads(line)['n']}: {json.loads(line).get('title', 'none')!r}",
+        lambda line: format(json.loads(line)["n"], ">5") + repr(json.loads(line).get("title", 0)),
         lambda line: json.loads(line)["meta"]["score"] > 1 or json.loads(line)["title"] == "A",
         lambda line: "x" in json.loads(line)["tags"] and bool(json.loads(line)["tags"][-1]),
         lambda line: json.dumps({"é": [line, len(line)], "a": json.loads(line)}, sort_keys=True),
