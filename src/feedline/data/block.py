@@ -88,6 +88,10 @@ class Block(ABC):
     def failures(self) -> list[Failure]:
         return []
 
+    def joined(self, others: Sequence[Block]) -> Block | None:
+        """This block and then the others, if its class has a cheaper way than `concatenate`'s."""
+        return None
+
     def items(self) -> Iterator[Item]:
         origins = itertools.repeat(NO_ORIGIN) if self.origins is None else self.origins.tolist()
         return zip(self.elements(), origins, strict=False)
@@ -149,12 +153,18 @@ class Columns(Block):
 
     def lent(self, keys: tuple[Any, ...] | None) -> Iterable[Element]:
         structure = self.structure
-        if not keys or structure.kind is not dict or any(map(_KIND, structure.children)):
-            return self.elements()
-        by_key = dict(zip(structure.keys, self.columns, strict=True))
-        wanted = [by_key.get(key) for key in keys]
-        leaves = [column.leaves(source) for source in wanted if source is not None]
-        return nest.dicts_of(keys, leaves) if len(leaves) == len(keys) else self.elements()
+        if keys and structure.kind is dict and not any(map(_KIND, structure.children)):
+            by_key = dict(zip(structure.keys, self.columns, strict=True))
+            if all(map(by_key.__contains__, keys)):
+                return nest.dicts_of(keys, [self._lent(by_key[key]) for key in keys])
+        return structure.build_each(list(map(self._lent, self.columns)), self._length)
+
+    def _lent(self, source: Column | None) -> Iterable[Any]:
+        """A column's leaves. Those of a borrowed array are read-only views, and not copies."""
+        values = source.values if type(source) is RaggedColumn else source
+        if type(values) is not np.ndarray or not values.flags.c_contiguous:
+            return [None] * self._length if source is None else column.leaves(source)
+        return Ragged.unchecked(values, source.splits) if type(source) is RaggedColumn else values
 
     def ungrouped(self) -> tuple[Columns, Array]:
         """Unbatch: every element's slices along its first axis, and the count for each element."""
@@ -368,6 +378,8 @@ def concatenate(blocks: Sequence[Block]) -> Block:
     """Join blocks. The result is `Columns` if all are `Columns` of one layout, or else `Rows`."""
     if len(blocks) == 1:
         return blocks[0]
+    if (joined := blocks[0].joined(blocks[1:])) is not None:
+        return joined
     origins = None
     if any(block.origins is not None for block in blocks):
         each = [np.full(len(b), NO_ORIGIN) if b.origins is None else b.origins for b in blocks]

@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.base.errors import Failure
 from feedline.data import nest
-from feedline.data.block import Columns, Rows, is_plain_value, size_of
+from feedline.data.block import Block, Columns, Rows, is_plain_value, size_of
 from feedline.data.columnar import columnar
 from feedline.data.elements import (
     IMMUTABLE,
@@ -27,7 +27,10 @@ _DTYPE, _IS_CONTIGUOUS, _RANK = map(operator.attrgetter, ("dtype", "flags.c_cont
 
 
 class Unconverted(Rows):
-    """The items of a list at some indices. `convert` makes one an element, or else a `Failure`."""
+    """A list's items, or a function's results, which may share memory with anything.
+
+    `convert` takes a value and its index, and gives an element or else a `Failure`.
+    """
 
     __slots__ = ("_convert", "_indices", "_rows", "_values")
 
@@ -68,6 +71,13 @@ class Unconverted(Rows):
             except Exception:
                 pass  # An item can't be converted, and will be a `Failure`.
         return self.rows
+
+    def joined(self, others: Sequence[Block]) -> Block | None:
+        parts = [x for x in (self, *others) if type(x) is Unconverted and x._rows is None]
+        if len(parts) <= len(others) or any(x._convert != self._convert for x in parts):
+            return None
+        values = [value for part in parts for value in part._values]
+        return Unconverted(values, np.concatenate([x._indices for x in parts]), self._convert)
 
     @property
     def has_failed(self) -> bool:

@@ -168,7 +168,7 @@ def _costs_of(region: Region) -> tuple[_Cost, _Cost]:
             continue
         types = [value.type for value in values_among(step.operands)]
         if regions := [x for _, x in step.parameters if isinstance(x, Region)]:
-            program.per_block += 15_000
+            program.per_block += 40_000
             program.per_row += 15
             calls.add(30 * (name == "each"), types[0])
             for inner in map(_costs_of, regions):
@@ -200,7 +200,7 @@ def _add_array_step(step: Value, types: list[Type], program: _Cost, calls: _Cost
     elif any(None in kind.shape for kind in types) and not (
         step.primitive and step.primitive.per_value
     ):
-        program.per_block += 20_000
+        program.per_block += 30_000
         program.per_row += 40
         program.add(0.1 if is_view else 0.3, *types)
     else:

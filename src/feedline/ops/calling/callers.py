@@ -1,39 +1,29 @@
-"""Runs a user's function on a block: by its traced program, or as a fallback on each element."""
+"""Runs a user's function on a block: by its traced program, or by calls where those are faster."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import Any
 
-import numpy as np
-
-from feedline.base.errors import Cancelled, Failure
+from feedline.base.errors import Failure
 from feedline.base.halving import halving
 from feedline.compiling.fusion import FusingEvaluator
-from feedline.data import nest
 from feedline.data.block import Block, Columns, Item, Rows, Selected, concatenate, is_plain_data
-from feedline.data.columnar import columnar
-from feedline.data.components import spread_type
-from feedline.data.elements import Array, Element, preview
-from feedline.data.origins import NO_ORIGIN, describe_origin
-from feedline.data.unconverted import Unconverted
+from feedline.data.elements import Array
 from feedline.engine.context import Context
-from feedline.engine.draws import BlockDrawCounter, DrawCounter, DrawPositions, current_counter
+from feedline.engine.draws import DrawPositions
+from feedline.ops.calling.plain_calls import PlainCalls
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.tracing.composition import composed
-from feedline.tracing.conduct import Conduct
 from feedline.tracing.costs import Shape, costs_of, shape_of_block
 from feedline.tracing.inspection.findings import Effect, Finding
 from feedline.tracing.primitives.evaluator import Evaluator
 
-KEPT, DROPPED = object(), object()
 _IRREGULAR = Finding(Effect.UNKNOWN, "its elements hold objects, or differ in type")
 
 _WHOLE_BLOCK, _ONE_BATCH = Shape(rows=4096), Shape(rows=64)
 _BLOCKS_BETWEEN_CHOICES = 15
-"""Once calling has proved faster, this many blocks are not even made into columns."""
+"""Once calling has proved faster, a stage that works on demand calls this many blocks unexamined."""
 _MIN_SAMPLE = 16
 """A smaller block says nothing about the blocks that follow it."""
 
@@ -43,53 +33,34 @@ class _TryHalvesError(Exception):
 
 
 class Caller:
-    """Runs a node's function. An element on which the function raises becomes a `Failure`."""
+    """Chooses, for each block, between a node's program and `PlainCalls`."""
 
     def __init__(self, node: FunctionNode, context: Context):
         self._node = node
         self.context = context
         self._analysis = node.analysis
         self._stream = context.draw_keys(node.randomness)
+        self._calls = PlainCalls(node, context)
         self.evaluator = _fusing(node.analysis.evaluator, context)
-        self.cancelled = False
         self.has_traced = node.analysis.evaluator is not None
         """Whether the function has a program for elements like those of the last block."""
         self._blocks_to_call = 0
-        self._spreads, self._runs_ahead = spread_type(node.function) is tuple, node.pure
+        self._largest_block = 0
 
-    @cached_property
-    def _conduct(self) -> Conduct | None:
-        """`None` unless results may wait unconverted until the whole block has been called."""
-        node, conduct = self._node, self._analysis.conduct
-        # A predicate hands on the very element that it may have changed.
-        is_simple = conduct is not None and (node.replaces_elements or not conduct.changes_argument)
-        return conduct if is_simple and node.by_position(self.context) is None else None
+    @property
+    def cancelled(self) -> bool:
+        """Set from any thread, to stop between two calls."""
+        return self._calls.cancelled
+
+    @cancelled.setter
+    def cancelled(self, value: bool) -> None:
+        self._calls.cancelled = value
 
     def on_items(self, items: Iterable[Item], positions: Iterable[int]) -> Generator[Item]:
         """Lazily yield each element's outcome, which may be `DROPPED`."""
-        function, convert = self._node.function, self._node.conversion
-        spread, by_position = spread_type(function), self._node.by_position(self.context)
-        counter = DrawCounter(self._stream)
-        enter, leave = current_counter.set, current_counter.reset
         if self._analysis.finding is None and not self.has_traced:
-            items = self._traced_on_first(items)
-        for (element, origin), position in zip(items, positions, strict=False):
-            if self.cancelled:
-                raise Cancelled
-            kind, counter.position, token = type(element), position, enter(counter)
-            try:
-                if kind is Failure:
-                    outcome = element
-                elif by_position:
-                    outcome = convert(by_position(element, position))
-                else:
-                    outcome = convert(function(*element) if kind is spread else function(element))
-            except Exception as error:
-                note = note_on(self._node, position, origin, self._as_read(element))
-                outcome = Failure(error, note)
-            finally:
-                leave(token)
-            yield element if outcome is KEPT else outcome, origin
+            items = itertools.chain.from_iterable(self._traced_on_first(iter(items)))
+        return self._calls.on_items(items, positions)
 
     def __call__(self, block: Block, positions: range | Array) -> Block:
         """A map's results for a block, as one block."""
@@ -97,8 +68,8 @@ class Caller:
 
     def on_block(self, block: Block, positions: range | Array) -> Iterable[Block]:
         """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
-        if self._analysis.finding or self._blocks_to_call:
-            self._blocks_to_call = max(0, self._blocks_to_call - 1)
+        if self._analysis.finding or self._blocks_to_call > 0:
+            self._blocks_to_call -= 1
             return self._called(block, positions)
 
         def attempt(rows: slice) -> Iterable[Block]:
@@ -132,73 +103,12 @@ class Caller:
         return self._analysis.conduct is not None and is_plain_data(block)
 
     def _called(self, block: Block, positions: range | Array) -> Iterable[Block]:
-        """The outcomes that the function itself gives, as columns if they are regular."""
-        node, conduct = self._node, self._conduct
-        if conduct is None or not is_plain_data(block):
-            return self._one_by_one(block, positions)
-        elements = block.elements() if conduct.changes_argument else block.lent(conduct.keys)
-        if type(block) is Unconverted and block.has_failed:
-            return self._one_by_one(block, positions)
-        results = self._results(elements, positions)
-        if (found := columnar(results)) is not None:
-            columns = Columns(*found, len(results), block.origins)
-            if node.needs_no_conversion(columns):
-                if self._runs_ahead:
-                    self._observe(columns)
-                outcomes = node.outcomes(block, columns)
-                return () if outcomes is None else (outcomes,)
-        return self._converted(block, results, positions)
-
-    def _one_by_one(self, block: Block, positions: range | Array) -> list[Block]:
-        """Each result is copied before the next call, which may reuse it."""
-        kept = [x for x in self.on_items(block.items(), positions) if x[0] is not DROPPED]
-        return [self._observe(Rows.of(kept))] if kept else []
-
-    def _results(self, elements: Iterable[Any], positions: range | Array) -> list[Any]:
-        """The tight loop: each call's own result, or else its exception."""
-        function, results = self._node.function, list[Any]()
-        spreads = self._spreads
-        token = current_counter.set(BlockDrawCounter(self._stream, positions, results))
-        try:
-            for element in elements:
-                if self.cancelled:
-                    raise Cancelled
-                try:
-                    if spreads and type(element) is tuple:
-                        results.append(function(*element))
-                    else:
-                        results.append(function(element))
-                except Exception as error:
-                    results.append(_Raised(error))
-        finally:
-            current_counter.reset(token)
-        return results
-
-    def _converted(self, block: Block, results: list[Any], positions: range | Array) -> list[Block]:
-        """The slow way from results to outcomes, for those that are irregular or have failed."""
-        convert, outcomes = self._node.conversion, []
-        for index, result in enumerate(results):
-            try:
-                outcome = result if type(result) is _Raised else convert(result)
-            except Exception as error:
-                outcome = _Raised(error)
-            if type(outcome) is _Raised:
-                ((element, origin),) = block[index : index + 1].items()
-                note = note_on(self._node, positions[index], origin, self._as_read(element))
-                outcome = Failure(outcome.error, note)
-            elif outcome is KEPT:
-                (outcome,) = block[index : index + 1].elements()
-            outcomes.append(outcome)
-        rows: Block = Rows(outcomes, block.origins)
-        if not self._node.replaces_elements:
-            rows = rows.take(np.flatnonzero([outcome is not DROPPED for outcome in outcomes]))
-        return [self._observe(rows)] if len(rows) else []
-
-    def _observe(self, results: Block) -> Block:
-        """Have the next blocks cut to suit these results, as running the program would."""
-        if self.evaluator is not None:
-            self.evaluator.sizes.observed = results.nbytes // len(results)
-        return results
+        if (outcomes := self._calls.on_block(block, positions)) is None:
+            return ()
+        if self.evaluator is not None and self._node.pure:
+            # The next blocks are cut to suit these results, as they would be after the program.
+            self.evaluator.sizes.observed = outcomes.nbytes // len(outcomes)
+        return (outcomes,)
 
     def _needs_program(self, block: Block) -> bool:
         """Whether the rows of an irregular block have to be told apart, to run the program."""
@@ -222,12 +132,12 @@ class Caller:
         evaluator = self.evaluator if outcome is analysis.evaluator else outcome
         assert evaluator is not None
         reason = self._why_call(evaluator, columns, from_rows=columns is not block)
-        if is_sample or analysis.last_choice is None:
-            analysis.last_choice = reason or ""
+        if len(block) >= self._largest_block:
+            analysis.last_choice, self._largest_block = reason or "", len(block)
         if reason is None or analysis.must_use_program(len(block)):
             return columns, evaluator if analysis.may_use_program(len(block)) else None
-        if columns is not block and not self._node.pure:
-            self._blocks_to_call = _BLOCKS_BETWEEN_CHOICES * is_sample
+        if is_sample and not self._node.pure and 2 * len(block) > self._largest_block:
+            self._blocks_to_call = _BLOCKS_BETWEEN_CHOICES
         return columns, None
 
     def _why_call(self, evaluator: Evaluator, block: Columns, *, from_rows: bool) -> str | None:
@@ -243,23 +153,12 @@ class Caller:
             _WHOLE_BLOCK if self._node.pure else _ONE_BATCH, checks=checks
         )
 
-    def _traced_on_first(self, items: Iterable[Item]) -> Iterator[Item]:
-        """The items. What a trace finds wrong with the function is an error per element too."""
-        items = iter(items)
+    def _traced_on_first(self, items: Iterator[Item]) -> Iterator[Iterable[Item]]:
+        """What a trace finds wrong with the function is an error, though it runs per element."""
         for item in items:
             if type(item[0]) is not Failure and (columns := Rows([item[0]]).as_columns()):
                 self._analysis.outcome_for(columns)
-            return itertools.chain([item], items)
-        return items
-
-    def _as_read(self, element: Element) -> Element:
-        """An element for an error note, with `...` for unread leaves, which may be unparsed."""
-        evaluator = self._analysis.evaluator
-        leaves, structure = nest.flatten(element)
-        if evaluator is None or len(leaves) != len(evaluator.program.inputs):
-            return element
-        read = evaluator.program.reads(frozenset())
-        return structure.build(leaf if i in read else ... for i, leaf in enumerate(leaves))
+            yield from ([item], items)
 
 
 class FusedCaller(Caller):
@@ -278,7 +177,11 @@ class FusedCaller(Caller):
         if columns is None or evaluator is not self._callers[0].evaluator:
             return columns, None
         assert self.evaluator is not None
-        if self._why_call(self.evaluator, columns, from_rows=False):
+        # A map that rounds in its own way has to make the same choice, fused or not.
+        inexact = (
+            x.evaluator for x in self._callers if x.evaluator and not costs_of(x.evaluator).is_exact
+        )
+        if any(self._why_call(x, columns, from_rows=False) for x in (self.evaluator, *inexact)):
             return columns, None
         for caller in self._callers:
             caller._analysis.last_choice = ""
@@ -287,19 +190,9 @@ class FusedCaller(Caller):
     def _called(self, block: Block, positions: range | Array) -> Iterable[Block]:
         for caller in self._callers:
             block = caller(block, positions)
-        return [self._observe(block)]
-
-
-class _Raised:
-    """Holds the place of a call's result, and makes the results irregular."""
-
-    def __init__(self, error: Exception):
-        self.error = error
-
-
-def note_on(node: FunctionNode, position: int, origin: int, element: Element) -> str:
-    where = "" if origin == NO_ORIGIN else f" ({describe_origin(origin)})"
-    return f"In {node}, on element {position}{where}: {preview(element)}"
+        assert self.evaluator is not None
+        self.evaluator.sizes.observed = block.nbytes // len(block)
+        return [block]
 
 
 def _fusing(evaluator: Evaluator | None, context: Context) -> Evaluator | None:

@@ -13,7 +13,8 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node
 from feedline.engine.traits import SOURCE
-from feedline.ops.calling.callers import Caller, note_on
+from feedline.ops.calling.callers import Caller
+from feedline.ops.calling.plain_calls import note_on
 from feedline.ops.calling.rekeying import Rekeyer, fix_keys, rekeyed
 from feedline.ops.calling.user_function import AnalysedNode, FunctionNode
 from feedline.runtime.shipping import UnpicklableError

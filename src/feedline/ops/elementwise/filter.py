@@ -16,8 +16,9 @@ from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node
 from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.traits import FILTER
-from feedline.ops.calling.callers import DROPPED, KEPT, Caller
+from feedline.ops.calling.callers import Caller
 from feedline.ops.calling.function_cursor import FunctionCursor
+from feedline.ops.calling.plain_calls import DROPPED, KEPT
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.runtime.lookahead import RequestedLookahead, Task
 from feedline.tracing.analysis import Analysis, Result

@@ -11,8 +11,9 @@ from feedline.data.elements import Element
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.traits import Traits
-from feedline.ops.calling.callers import KEPT, Caller
+from feedline.ops.calling.callers import Caller
 from feedline.ops.calling.function_cursor import FunctionCursor
+from feedline.ops.calling.plain_calls import KEPT
 from feedline.ops.elementwise.filter import PredicateNode, as_boolean
 
 END = object()

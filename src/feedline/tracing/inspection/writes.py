@@ -137,7 +137,10 @@ def _may_give_out(call: Expression) -> bool:
         return True
     if callee.name not in ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_DEREF"):
         return False
-    name, is_method = callee.argument, callee.name == "LOAD_ATTR" and not _is_numpy(callee.operands[0])
+    name, is_method = (
+        callee.argument,
+        callee.name == "LOAD_ATTR" and not _is_numpy(callee.operands[0]),
+    )
     if is_method and not (hasattr(np.ndarray, name) or hasattr(np.ufunc, name)):
         return False
     if (place := _place_of_out(name)) is None:
