@@ -40,7 +40,7 @@ Item = tuple[Element, int]
 
 
 _PLAIN_COLUMNS = {np.ndarray, Text, RaggedColumn, ListColumn, type(None)}
-_KIND = operator.attrgetter("kind")
+_FIRST, _KIND = operator.itemgetter(0), operator.attrgetter("kind")
 _PLAIN_LEAVES = {bool, int, float, str, bytes, type(None), np.ndarray}
 
 
@@ -189,7 +189,7 @@ class Columns(Block):
     @property
     def layout(self) -> tuple[Any, ...]:
         """A key that is equal for two blocks whose columns can be concatenated."""
-        return (self.structure, *(c if c is None else column.layout(c) for c in self.columns))
+        return (self.structure, *[c if c is None else column.layout(c) for c in self.columns])
 
     @property
     def element_spec(self) -> Any:
@@ -241,7 +241,7 @@ class Rows(Block):
     def of(cls, items: Sequence[Item]) -> Rows:
         known = items[0][1] != NO_ORIGIN or items[-1][1] != NO_ORIGIN
         origins = np.array([origin for _, origin in items]) if known else None
-        return cls([element for element, _ in items], origins)
+        return cls(list(map(_FIRST, items)), origins)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -28,6 +28,8 @@ _EXACT_IN_FLOAT64 = np.float64(2**53)
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 PLAIN_DTYPES = {np.dtype(code) for code in "?" + np.typecodes["AllInteger"] + "efdFD"}
 IMMUTABLE = {bool, int, float, str, bytes, type(None), *(dtype.type for dtype in PLAIN_DTYPES)}
+FINAL_LEAVES = IMMUTABLE - {bool, int, float}
+"""The classes of the leaves that need neither a copy nor a conversion."""
 _STRUCT_CODES = {int: "q", float: "d"}
 _OPTIONAL_TEXT = ({str, type(None)}, {bytes, type(None)})
 
@@ -68,10 +70,21 @@ def copy_of_value(item: Any) -> Any:
     return nest.map_leaves(copy_of_value, item)
 
 
+def _from_tuple(value: tuple[Any, ...]) -> Element:
+    items = []
+    for item in value:  # Written out, since a call for each item would double the time.
+        kind = type(item)
+        if kind is np.ndarray and item.ndim and item.dtype in PLAIN_DTYPES:
+            items.append(item.copy())
+        else:
+            items.append(item if kind in FINAL_LEAVES else _CONVERTERS.get(kind, _from_other)(item))
+    return tuple(items)
+
+
 def _from_dict(value: dict[Any, Any]) -> Element:
     element = value.copy()
     for key, item in value.items():
-        if type(item) is not str:
+        if type(item) not in FINAL_LEAVES:
             element[key] = _CONVERTERS.get(type(item), _from_other)(item)
     return element
 
@@ -292,6 +305,6 @@ _CONVERTERS: dict[type, Callable[[Any], Any]] = {
     Ragged: lambda value: Ragged.unchecked(to_element(value.values), value.row_splits.copy()),
     Sparse: lambda value: Sparse(*to_element((value.indices, value.values, value.dense_shape))),
     list: copy_of_value,
-    tuple: lambda value: tuple(map(to_element, value)),
+    tuple: _from_tuple,
     dict: _from_dict,
 }

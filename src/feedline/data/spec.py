@@ -206,6 +206,10 @@ def nested(structure: nest.Structure, leaves: Iterable[Spec]) -> Spec:
     return spec
 
 
+def may_hold_objects(spec: Spec) -> bool:
+    return spec is UNKNOWN_SPEC or any(leaf and leaf.is_object for leaf in nest.flatten(spec)[0])
+
+
 def without_lists(spec: Spec) -> Spec:
     """The spec of the same elements as they are delivered, with arrays for their lists."""
 

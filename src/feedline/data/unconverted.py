@@ -14,7 +14,7 @@ from feedline.data import nest
 from feedline.data.block import Block, Columns, Rows, is_plain_value, size_of
 from feedline.data.columnar import columnar
 from feedline.data.elements import (
-    IMMUTABLE,
+    FINAL_LEAVES,
     PLAIN_DTYPES,
     Array,
     Element,
@@ -22,7 +22,7 @@ from feedline.data.elements import (
     to_element,
 )
 
-_AS_THEY_ARE = IMMUTABLE - {bool, int, float} | {list}
+_AS_THEY_ARE = FINAL_LEAVES | {list}
 _DTYPE, _IS_CONTIGUOUS, _RANK = map(operator.attrgetter, ("dtype", "flags.c_contiguous", "ndim"))
 
 

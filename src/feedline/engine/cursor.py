@@ -99,7 +99,8 @@ class Cursor(ABC):
     def peek(self, wanted: int = 1) -> int:
         """Buffer a block if none is buffered. Returns its unread length, or 0 at the end."""
         if self._pending is None and not self._closed:
-            self._check_cancelled()
+            if self._cancelled:
+                raise Cancelled
             self._pending, self._taken = self._produce(wanted), 0
         if self._pending is None:
             self.close()
@@ -223,9 +224,9 @@ class Cursor(ABC):
         block, start = self._pending, self._taken
         assert block is not None
         self._taken += count
-        if self._taken == len(block):
+        if self._taken == (length := len(block)):
             self._pending = None
-        return block if count == len(block) else block[start : start + count]
+        return block if count == length else block[start : start + count]
 
     def _skip_pending(self, count: int) -> int:
         count, block = min(count, self.peek()), self._pending

@@ -45,12 +45,15 @@ class CapturedValues:
 
     def is_current(self, rows: int | None = None) -> bool:
         """Whether nothing has changed. False too if checking would cost more than `rows` calls."""
-        return (
-            (rows is None or self.size <= rows * _ITEMS_PER_ROW)
-            and all(_is_same(old, read(*arguments)) for old, read, arguments in self._values)
-            and all(array.tobytes() == old for array, old in self._arrays)
-            and all(_are_same(items_of(new), old) for new, old in self._containers)
-        )
+        if rows is not None and self.size > rows * _ITEMS_PER_ROW:
+            return False
+        for old, read, arguments in self._values:
+            if (new := read(*arguments)) is not old and not _is_same(old, new):
+                return False
+        for array, contents in self._arrays:
+            if array.tobytes() != contents:
+                return False
+        return all(_are_same(items_of(new), old) for new, old in self._containers)
 
     def has_same_large_arrays(self) -> bool:
         """Whether the large arrays are known to be as they were, which a new pass has to ask."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from feedline.data import nest
-from feedline.data.block import Columns
+from feedline.data.block import Columns, Selected
 from feedline.data.list_column import ListColumn
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import ListSpec
@@ -148,7 +148,7 @@ def costs_of(evaluator: Evaluator) -> Costs:
 
 def shape_of_block(block: Columns) -> Shape:
     length, groups, is_arrow = 0.0, 0, False
-    for source in block.columns:
+    for source in (block.source if type(block) is Selected else block).columns:
         source = source.arrays if type(source) is ListColumn else source
         if type(source) is RaggedColumn:
             sample = source.lengths[:256].tolist()

@@ -23,9 +23,7 @@ _IRREGULAR = Finding(Effect.UNKNOWN, "its elements hold objects, or differ in ty
 
 _WHOLE_BLOCK, _ONE_BATCH = Shape(rows=4096), Shape(rows=64)
 _BLOCKS_BETWEEN_CHOICES = 15
-"""Once calling has proved faster, a stage that works on demand calls this many blocks unexamined."""
-_MIN_SAMPLE = 16
-"""A smaller block says nothing about the blocks that follow it."""
+"""Once calling has proved faster, so many blocks of that size are not even made into columns."""
 
 
 class _TryHalvesError(Exception):
@@ -44,7 +42,8 @@ class Caller:
         self.evaluator = _fusing(node.analysis.evaluator, context)
         self.has_traced = node.analysis.evaluator is not None
         """Whether the function has a program for elements like those of the last block."""
-        self._blocks_to_call = 0
+        self._blocks_to_call = [0] * 64
+        """By the bit length of a block's size."""
         self._largest_block = 0
 
     @property
@@ -68,35 +67,44 @@ class Caller:
 
     def on_block(self, block: Block, positions: range | Array) -> Iterable[Block]:
         """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
-        if self._analysis.finding or self._blocks_to_call > 0:
-            self._blocks_to_call -= 1
+        size = len(block).bit_length()
+        if self._analysis.finding or self._blocks_to_call[size] > 0:
+            self._blocks_to_call[size] -= 1
             return self._called(block, positions)
+        if (pieces := self._attempt(block, positions)) is not None:
+            return pieces
+        whole = block.again() if type(block) is Selected else block
 
         def attempt(rows: slice) -> Iterable[Block]:
-            nonlocal block
-            part = block if rows.stop - rows.start == len(block) else block[rows]
-            columns, evaluator = self._plan(part)
-            # Well over a block of intermediate values would fall out of the cache.
-            most = 2 * self.context.block_rows(evaluator.scratch_bytes) if evaluator else 0
-            if columns and evaluator and len(part) <= most:
-                in_place = self._node.replaces_elements and isinstance(part, Selected)
-                try:
-                    results = evaluator(
-                        columns, DrawPositions(self._stream, positions[rows]), in_place=in_place
-                    )
-                    outcomes = self._node.outcomes(columns, results)
-                    return () if outcomes is None else (outcomes,)
-                except Exception:
-                    if isinstance(part, Selected):
-                        block = part = part.again()
-            # If the elements are regular, a block that is not columns has failures to isolate.
-            if len(part) > 1 and (evaluator or (columns is None and self._needs_program(part))):
-                raise _TryHalvesError
-            return self._called(part, positions[rows])
+            is_part = rows.stop - rows.start < len(whole)
+            if is_part and (pieces := self._attempt(whole[rows], positions[rows])) is not None:
+                return pieces
+            raise _TryHalvesError
 
-        # A single element falls back to the function itself, so halving never reports a bad row.
-        pieces = halving(len(block), attempt, _TryHalvesError, lambda *_: ())
-        return itertools.chain.from_iterable(pieces)
+        def call_alone(row: int, _: Exception) -> Iterable[Block]:
+            return self._called(whole[row : row + 1], positions[row : row + 1])
+
+        return itertools.chain.from_iterable(
+            halving(len(whole), attempt, _TryHalvesError, call_alone)
+        )
+
+    def _attempt(self, block: Block, positions: range | Array) -> Iterable[Block] | None:
+        """The outcomes, or `None` if the block should be tried in halves."""
+        columns, evaluator = self._plan(block)
+        if columns is None or evaluator is None:
+            # If the elements are regular, a block that is not columns has failures to isolate.
+            has_failures = columns is None and self._needs_program(block)
+            return None if has_failures else self._called(block, positions)
+        # Well over a block of intermediate values would fall out of the cache.
+        if len(block) > 2 * self.context.block_rows(evaluator.scratch_bytes):
+            return None
+        in_place = self._node.replaces_elements and type(block) is Selected
+        try:
+            results = evaluator(columns, DrawPositions(self._stream, positions), in_place=in_place)
+            outcomes = self._node.outcomes(columns, results)
+        except Exception:
+            return None
+        return () if outcomes is None else (outcomes,)
 
     def is_self_contained_on(self, block: Block) -> bool:
         """Whether calls on such elements have no effects. An object's methods could have any."""
@@ -119,35 +127,33 @@ class Caller:
 
     def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
         """The block as columns, and the program for them. Each is `None` if not worth having."""
-        analysis, is_sample = self._analysis, len(block) >= _MIN_SAMPLE
+        analysis, rows = self._analysis, len(block)
         columns = block.as_columns()
         outcome = None if columns is None else analysis.outcome_for(columns)
         if columns is None or not isinstance(outcome, Evaluator):
             self.has_traced = analysis.evaluator is not None
             if not self.has_traced and not block.failures():
                 analysis.last_finding = outcome if isinstance(outcome, Finding) else _IRREGULAR
-                self._blocks_to_call = _BLOCKS_BETWEEN_CHOICES * is_sample
+                self._blocks_to_call[rows.bit_length()] = _BLOCKS_BETWEEN_CHOICES
             return columns, None
         self.has_traced, analysis.last_finding = True, None
         evaluator = self.evaluator if outcome is analysis.evaluator else outcome
         assert evaluator is not None
         reason = self._why_call(evaluator, columns, from_rows=columns is not block)
-        if len(block) >= self._largest_block:
-            analysis.last_choice, self._largest_block = reason or "", len(block)
-        if reason is None or analysis.must_use_program(len(block)):
-            return columns, evaluator if analysis.may_use_program(len(block)) else None
-        if is_sample and not self._node.pure and 2 * len(block) > self._largest_block:
-            self._blocks_to_call = _BLOCKS_BETWEEN_CHOICES
+        if rows >= self._largest_block:
+            analysis.last_choice, self._largest_block = reason or "", rows
+        if reason is None or analysis.must_use_program(rows):
+            return columns, evaluator if analysis.may_use_program(rows) else None
+        if not self._node.pure:
+            self._blocks_to_call[rows.bit_length()] = _BLOCKS_BETWEEN_CHOICES
         return columns, None
 
     def _why_call(self, evaluator: Evaluator, block: Columns, *, from_rows: bool) -> str | None:
         """Why the function is faster on this block than its program, or `None` if it is not."""
         costs, checks = costs_of(evaluator), self._analysis.check_size
         if costs.is_exact:
-            shape = shape_of_block(block.source if type(block) is Selected else block)
-            return costs.why_calling_is_faster(
-                shape._replace(rows=len(block)), from_rows=from_rows, checks=checks
-            )
+            shape = shape_of_block(block)
+            return costs.why_calling_is_faster(shape, from_rows=from_rows, checks=checks)
         # The results must not depend on the blocks, and so neither may the choice.
         return costs.why_calling_is_faster(
             _WHOLE_BLOCK if self._node.pure else _ONE_BATCH, checks=checks

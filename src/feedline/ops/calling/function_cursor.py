@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Generator, Iterator
 
 from feedline.data.block import Block, Columns, Item, concatenate
-from feedline.data.spec import UNKNOWN_SPEC
+from feedline.data.spec import may_hold_objects
 from feedline.engine.cursor import Cursor, ElementCursor, State
 from feedline.ops.calling.callers import Caller
 from feedline.ops.calling.user_function import FunctionNode
@@ -27,8 +27,8 @@ class FunctionCursor(ElementCursor):
         self._node = node
         self._context = caller.context
         self._caller = caller
-        self._is_on_trial = not source.pure and node.input.spec is UNKNOWN_SPEC
-        """Whether the next element decides `_by_element`, since its type is not yet known."""
+        self._is_on_trial = not source.pure and may_hold_objects(node.input.spec)
+        """Whether the next element decides `_by_element`, since it may be of any type."""
         may_trace = self._is_on_trial and node.analysis.finding is None
         self._by_element = not (node.takes_blocks or may_trace)
         self._lookahead = self._own(AutomaticLookahead[_Outcomes](caller.context, node.parallel))

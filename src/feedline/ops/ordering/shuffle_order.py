@@ -43,7 +43,11 @@ class ShuffleOrder:
     def exchange(self, held: Array, incoming: Array, steps: int) -> Array:
         """Take a step for each of `incoming`. Updates `held`, and returns the values pushed out."""
         count = len(incoming)
-        slots = np.append(self.vacancy(steps), self.slots(steps, steps + count))
+        slots = (
+            self.slots(steps - 1, steps + count)
+            if steps
+            else np.append(self.size - 1, self.slots(0, count))
+        )
         # Sorting brings the visits of each slot together, in the order that they happen.
         bits = count.bit_length()
         packed = np.sort(slots << bits | np.arange(count + 1))
@@ -52,7 +56,9 @@ class ShuffleOrder:
 
         outgoing: Array = held[slots]
         outgoing[visits[1:][again]] = incoming[visits[:-1][again]]
-        last = visits[np.append(~again, True) & (visits < count)]
+        is_last = visits < count
+        is_last[:-1] &= ~again
+        last = visits[is_last]
         held[slots[last]] = incoming[last]
         return outgoing[1:]
 

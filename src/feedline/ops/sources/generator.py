@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 from feedline.base.errors import (
+    Cancelled,
     CheckpointError,
     DataWarning,
     FailedPreconditionError,
@@ -118,7 +119,7 @@ class _GeneratorCursor(ElementCursor):
         convert = to_element if node.declared is None else node.declared.conform_generated
         try:
             values = node.start(is_sample=self._is_sample)
-            for position, value in zip(itertools.count(), values):
+            for position, value in enumerate(values):
                 try:
                     element = convert(value)
                 except Exception as error:
@@ -126,7 +127,8 @@ class _GeneratorCursor(ElementCursor):
                 if position < checked and not self._is_as_saved(position, element):
                     break
                 yield element, NO_ORIGIN
-                self._check_cancelled()
+                if self._cancelled:
+                    raise Cancelled
             else:
                 if position < 0 and node.history.get("gave_elements"):
                     self._report_no_elements()
