@@ -147,9 +147,9 @@ def test_a_type_that_is_wrong_for_every_row_costs_few_extra_calls():
         calls.append(n)
         return 0 if n < 100 else n / 2
 
-    dataset = fl.Dataset.range(100, 2100).map(fl.pure(halved), vectorize=True)
-    assert plain(dataset) == [n / 2 for n in range(100, 2100)]
-    assert len(calls) < 2 * 2000
+    dataset = fl.Dataset.range(100, 20_100).map(fl.pure(halved), vectorize=True)
+    assert plain(dataset) == [n / 2 for n in range(100, 20_100)]
+    assert len(calls) < 1.5 * 20_000
 
 
 def test_a_filter_takes_a_pure_predicate():

@@ -56,7 +56,7 @@ def pure(
             "Decorate its __call__ method, or pass an instance."
         )
     declared = None if output_signature is None else DeclaredResult(output_signature)
-    _refuse_draws(fn, in_libraries=False)
+    _refuse_draws(fn)
     marked = functools.update_wrapper(_marked(_Mark(fn, batched, declared)), fn, updated=())
     marked.__name__ = name_of(fn)
     return marked
@@ -115,15 +115,16 @@ def _stand_in(value: Any) -> PureFunction | None:
         mark.checked_for = owner  # Set first, since the function may refer to itself.
         try:
             for form in filter(callable, (function, batched)):
-                _refuse_draws(form, in_libraries=True)
+                _refuse_draws(form)
         except BaseException:
             mark.checked_for = None
             raise
     return PureFunction(value, function, batched, mark.declared)
 
 
-def _refuse_draws(function: Any, *, in_libraries: bool) -> None:
-    effects = Effects(function, in_libraries=in_libraries)
+def _refuse_draws(function: Any) -> None:
+    # A library's code may hold draws that no call reaches, as Jinja's does.
+    effects = Effects(function, in_libraries=False)
     finding = effects.finding
     if finding is not None and finding.effect is Effect.DRAWS:
         reason = finding.reason

@@ -59,7 +59,7 @@ def assert_batched(function, source=None):
 
 
 def assert_per_element(function):
-    assert "per element" in rows().map(function).explain()
+    assert rows().map(function)._node.analysis.evaluator is None
     assert_as_called(rows(), function)
 
 
@@ -166,6 +166,17 @@ def test_all_else_is_called_per_element():
         lambda row: tokenizer.apply_chat_template([{"role": "user", "content": row["text"]}]),
     ]:
         assert_per_element(function)
+
+
+def test_a_chat_template_that_is_marked_pure_leaves_the_batch_form_to_the_tokenizer():
+    tokenizer = loaded(GPT2)
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }} {% endfor %}"
+
+    @fl.pure
+    def rendered(messages):
+        return tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False)
+
+    assert_batched(lambda row: tokenizer(rendered([{"role": "user", "content": row["text"]}])))
 
 
 def test_a_tokenizer_with_code_of_its_own_or_with_dropout_is_not_known():

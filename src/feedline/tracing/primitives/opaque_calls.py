@@ -123,10 +123,14 @@ def _primitive(name: str) -> Primitive:
     )
 
 
-OPAQUE_CALL = _primitive("opaque call")
+OPAQUE_CALL = _primitive("call")
 """`function` takes a list of objects for each operand, and gives a list of columns. It makes one
 call for each row. With `varies`, a row may be refused although its call raises nothing. With
-`is_guessed`, such a row may give a result of another type than was traced."""
+`is_guessed`, such a row may give a result of another type than was traced.
+
+It has the name of `CALL`, since it costs the same."""
+PURE_CALL = _primitive("pure call")
+"""As `OPAQUE_CALL`, for a user's function, which may be slow and gain from threads."""
 BATCHED_CALL = _primitive("batched call")
 """As `OPAQUE_CALL`, where `function` works on many rows at once, and so beats a plain loop."""
 

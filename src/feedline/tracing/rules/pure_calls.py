@@ -17,7 +17,7 @@ from feedline.data.components import name_of
 from feedline.tracing.inspection.attributes import is_constant
 from feedline.tracing.ir.builder import current, identity, refuse
 from feedline.tracing.ir.program import Form
-from feedline.tracing.primitives.opaque_calls import BATCHED_CALL, OPAQUE_CALL, OtherTypeError
+from feedline.tracing.primitives.opaque_calls import BATCHED_CALL, PURE_CALL, OtherTypeError
 from feedline.tracing.rules.library_objects import Watched
 from feedline.tracing.rules.result_types import (
     UNKNOWN_RESULT,
@@ -52,7 +52,7 @@ class PureFunction(Watched):
         declared = self._declared
         result = self._learn(arguments, operands) if declared is None else declared.type
         values = emit_call(
-            OPAQUE_CALL if self._batched is None else BATCHED_CALL,
+            PURE_CALL if self._batched is None else BATCHED_CALL,
             _Calls(self._function, self._batched, declared, arguments, result),
             operands,
             result.kinds,

@@ -6,7 +6,6 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -96,8 +95,7 @@ class _Container(NamedTuple):
     items: tuple[Any, ...]
 
 
-@dataclass(frozen=True)
-class Arguments:
+class Arguments(NamedTuple):
     """A call's arguments, with a slot for each traced value in them."""
 
     names: tuple[str, ...]
@@ -213,16 +211,6 @@ def emit_call(
     return [emit(PICK, step, index=index, kind=kind) for index, kind in enumerate(kinds)]
 
 
-@dataclass(frozen=True)
-class _EachRow:
-    function: Callable[..., Any]
-    arguments: Arguments
-    kind: Type
-
-    def __call__(self, *slots: list[Any]) -> list[Column]:
-        return [to_column(list(self.arguments.call_each(self.function, slots)), self.kind)]
-
-
 def call_opaque(
     function: Callable[..., Any], *arguments: Any, returns: type, varies: bool = False
 ) -> Any:
@@ -247,9 +235,14 @@ def object_from(function: Callable[..., Any], *arguments: Any, may_be_none: bool
 def _each_row(
     function: Any, arguments: Arguments, tracers: list[Any], kind: Type, varies: bool
 ) -> Value:
-    call, operands = _EachRow(function, arguments, kind), list(map(value_of, tracers))
+    call = functools.partial(_column_of_calls, function, arguments, kind)
+    operands = list(map(value_of, tracers))
     is_guessed = varies and kind is not OBJECT
     return emit_call(OPAQUE_CALL, call, operands, [kind], varies=varies, is_guessed=is_guessed)[0]
+
+
+def _column_of_calls(function: Any, arguments: Arguments, kind: Type, *slots: Any) -> list[Column]:
+    return [to_column(list(arguments.call_each(function, slots)), kind)]
 
 
 def _itself(value: Any) -> Any:
