@@ -268,7 +268,6 @@ class _Backend(LibraryObject):
 class _Tokenizer(LibraryObject):
     """Stands for a fast tokenizer of `transformers`."""
 
-    is_thread_safe = False
     _settings = frozenset(
         [
             *(name + suffix for name in _SPECIAL_TOKENS for suffix in ("", "_id")),

@@ -41,8 +41,6 @@ class Watched(Sealed):
 class LibraryObject(Watched):
     """Has the listed attributes of the original. A subclass adds the methods with a batch form."""
 
-    is_thread_safe: ClassVar[bool] = True
-    """Whether the original may be called on several threads. The batch forms always may."""
     _settings: ClassVar[frozenset[str]] = frozenset()
     """The attributes that are read when the function is traced."""
     _queries: ClassVar[frozenset[str]] = frozenset()
@@ -92,7 +90,6 @@ class _Method(Sealed):
 
     def __init__(self, original: Any, owner: LibraryObject):
         self._original, self._owner = original, owner
-        self.is_thread_safe = owner.is_thread_safe
 
     def is_current(self) -> bool:
         return self._owner.is_current()
