@@ -90,6 +90,7 @@ ARGUMENTS = {
     "shape new_shape reps window_shape": "<shape>; <integer>; (<integer>, 2); <array>.shape",
     "pad_width": "1; (0, 2); (<integer>, 0); ((0, 1), (1, 0)); [(1, 1)]",
     "indices_or_sections": "1; 2; 3; [1]; [2, 1]",
+    "buffer": "<text>.encode()",
     "condition": "<mask>; <any>",
 }
 """What may be passed for each parameter that a rule knows."""

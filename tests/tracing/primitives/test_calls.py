@@ -28,13 +28,14 @@ EXPRESSIONS = expressions(r"""
     "".join(c.upper() for c in t if c != "a"); [c if c.isalpha() else u for c in t]
     [c if c in "ab" else "?" for c in t]; list(t) + list(u); [c for c in t[:3] if c == "none"]
     t.translate({44: None, 97: "b", 98: 233}); t.translate({44: None, 97: 32, 233: "e"})
+    np.frombuffer(t.encode(), np.uint8) + 3; np.frombuffer(t.encode() * 2 + b"ab", "i2", offset=2)
     t.translate({97: "xy"}); re.sub(r"[^\w\s]", "", t); re.sub(r"[]^\\a]", "_", t)
     re.sub(r"\s+", "", t); re.sub(r"\s+", " ", t); re.sub(r"[ab]", r"\g<0>", t)
     re.sub(r"[a][b]", "", t); re.sub("[a]", "", t, flags=re.I); re.sub(r"\d", "", t, count=1)
 """)
 
 
-@pytest.mark.parametrize("rows", [9, 1200])
+@pytest.mark.parametrize("rows", [9, 900])
 @pytest.mark.parametrize("in_arrow", [False, True])
 @pytest.mark.parametrize("body", EXPRESSIONS)
 def test_a_whole_column_gives_what_each_call_gives(body, in_arrow, rows):

@@ -42,6 +42,7 @@ EXPRESSIONS = expressions("""
     x.min(); y.max(); b.max(0); b.min(); b.max(1); x.argmax(); y.argmin(); b.argmax(); x.sum()
     (x > 2).any(); (x > 0).all(); (b > 0).any(0); (b > 0).sum(0); x.prod(); np.count_nonzero(y)
     x.cumsum(); (b > 0).cumsum(0); x.max(keepdims=True); b.sum(1); b.mean(-1); b.std(1); b.prod(1)
+    b.sum(0); b[:, :1].sum(0); b[:, None].sum(0); x[:4].reshape(2, 2)
     y.sum(); b.sum(); np.linalg.norm(b, axis=1); np.sort(b, 1); b - b.max(0); b * v[:4]
     min(x); max(y); min(y.tolist()); max(x.tolist()); sum(x.tolist()); sum(x); min(len(x), 3)
 """)
@@ -83,6 +84,7 @@ STATEMENTS = bodies("""
 MAY_GO_BY_GROUPS = [
     *expressions("y.mean(); y.std(); b.var(); x.mean(); (x > 2).std(); x + x[:1]; x[y[1:] > 0]"),
     *expressions("np.stack([x, x[:2]], 1); b.T; b.T[-1][1:]; b.T.shape[1]; sum(y); b.mean(0)"),
+    "b - b.std(0, keepdims=True)",
     "b[:, i]",
     "p = np.zeros(4); p[-len(x[-4:]) :] = x[-4:]\nreturn p",
     "p = x.copy(); p[:i] = x[:j]\nreturn p",

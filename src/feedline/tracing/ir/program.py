@@ -140,7 +140,7 @@ class Primitive:
     """As `lower`, for a step whose arrays vary in their first size alone. Its kernel gets all rows
     at once, and may return `None` to have a block run shape by shape (see `ir.uneven`)."""
     per_value: bool = False
-    """Whether it broadcasts its operands and treats each number alone, so needs no `lower_ragged`."""
+    """Whether it broadcasts its operands, and treats each number alone."""
     first_size: int | None = None
     """Operands from this index on are integers. A call gets rows that agree on all of them."""
     takes_uneven: bool = False

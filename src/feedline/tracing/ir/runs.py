@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
+from feedline.base import buffers
 from feedline.data import column
 from feedline.data.column import Column
 from feedline.data.elements import Array
@@ -14,6 +16,8 @@ from feedline.data.ragged import ranges
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.runs import copy_runs
 from feedline.data.text import Text
+
+_MANY_ITEMS = 1 << 15
 
 
 class Runs(RaggedColumn):
@@ -59,7 +63,7 @@ class Runs(RaggedColumn):
         if self._starts is None:
             return source
         if isinstance(source, np.ndarray):
-            packed: Column = np.empty((self.splits[-1], *source.shape[1:]), source.dtype)
+            packed: Column = empty_items(self.splits[-1], source.shape[1:], source.dtype)
             self.copy_to(packed, None)  # type: ignore[arg-type]
         else:
             packed = source.take(ranges(self._starts, self._lengths))
@@ -85,6 +89,12 @@ class Runs(RaggedColumn):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RaggedColumn, (self.values, self.splits)
+
+
+def empty_items(count: int, item_shape: tuple[int, ...], dtype: Any) -> Array:
+    """As `np.empty`. A large array comes from the pool, which spares its page faults."""
+    is_large = count * math.prod(item_shape) >= _MANY_ITEMS and np.dtype(dtype).kind in "biufc"
+    return (buffers.empty if is_large else np.empty)((int(count), *item_shape), dtype)
 
 
 def runs_of(source: Column, starts: Array, lengths: Array) -> Column:

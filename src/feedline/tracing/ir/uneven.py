@@ -21,7 +21,7 @@ from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import TensorSpec
 from feedline.data.text import Text
 from feedline.tracing.ir.program import Kernel, Type, Value, Window, shape_of
-from feedline.tracing.ir.runs import Runs, repeated_rows
+from feedline.tracing.ir.runs import Runs, empty_items, repeated_rows
 
 BY_ITEM: Any = object()
 """What `lower_ragged` gives for a step that treats each item along the first axis alone."""
@@ -232,7 +232,7 @@ def _interleaved_runs(groups: Sequence[Array], parts: Sequence[Any], count: int)
     for rows, part in zip(groups, runs, strict=True):
         lengths[rows] = part.lengths
     splits = splits_of(lengths)
-    values = np.empty((splits[-1], *like.shape[1:]), like.dtype)
+    values = empty_items(splits[-1], like.shape[1:], like.dtype)
     for rows, part in zip(groups, runs, strict=True):
         part.copy_to(values, splits[rows])
     return RaggedColumn(values, splits)

@@ -222,10 +222,14 @@ indices, with the arguments in `settings`, so NumPy's rules need not be restated
 RESTORE = Primitive("restore", lambda source, changed, **_: source.type, _lower_restore)
 """An array, after a view that `REARRANGE` made of it was changed."""
 RESHAPE = Primitive("reshape", _infer_reshape, _lower_reshape, ragged.reshape, first_size=1)
-PAD = Primitive("pad", _infer_pad, _lower_pad, ragged.pad, first_size=1)
-STACK = Primitive("stack", _infer_stack, _joining(np.stack), ragged.stack)
+PAD = Primitive("pad", _infer_pad, _lower_pad, ragged.pad, first_size=1, owns_result=True)
+STACK = Primitive("stack", _infer_stack, _joining(np.stack), ragged.stack, owns_result=True)
 CONCATENATE = Primitive(
-    "concatenate", _infer_concatenate, _joining(np.concatenate), ragged.concatenate
+    "concatenate",
+    _infer_concatenate,
+    _joining(np.concatenate),
+    ragged.concatenate,
+    owns_result=True,
 )
 RANGE = Primitive(
     "range",

@@ -114,6 +114,7 @@ ASSIGN = Primitive(
     _lower_assign,
     ragged.assign,
     takes_out=True,
+    owns_result=True,
 )
 """Takes the array, the new values, and an index for each of `axes` of the part that `key` picks."""
 ASSIGN_SLICE = Primitive(
@@ -122,4 +123,5 @@ ASSIGN_SLICE = Primitive(
     _lower_assign_slice,
     ragged.assign_slice,
     first_size=2,
+    owns_result=True,
 )

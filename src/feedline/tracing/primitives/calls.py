@@ -133,6 +133,27 @@ def _column(results: list[Any], kind: Type, *, is_sure: bool) -> Column:
     return np.fromiter(results, kind.dtype, len(results))
 
 
+def _lower_from_bytes(result: Type, operand: Value, **_: Any) -> Kernel:
+    def kernel(source: Text) -> Column:
+        if source.is_arrow:
+            data, splits = to_buffers(source.values)
+            data, splits = data[splits[0] : splits[-1]], splits - splits[0]
+        else:
+            strings = source.values.tolist()
+            data = np.frombuffer(b"".join(strings), np.uint8)
+            splits = splits_of(np.fromiter(map(len, strings), np.int64))
+        if (splits % result.dtype.itemsize).any():
+            raise ValueError
+        numbers = np.require(data.view(result.dtype), requirements="A")
+        return RaggedColumn(numbers, splits // result.dtype.itemsize)
+
+    return kernel
+
+
+FROM_BYTES = Primitive(
+    "from bytes", lambda operand, dtype: Type.of([None], dtype), _lower_from_bytes
+)
+"""`np.frombuffer`."""
 CALL = Primitive(
     "call", _infer, _lower, takes_uneven=True, leaves_trace=lambda *_, varies, **__: varies
 )

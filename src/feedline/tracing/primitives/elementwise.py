@@ -79,11 +79,19 @@ def _lower(
         function = checking_overflow(function, result)
     adapters = [_adapter(*pair, result) for pair in zip(operands, dtypes, strict=True)]
 
-    if output is None and not any(adapters):
+    spreaders = [_spreader(operand, result) for operand in operands]
+    whole = [
+        i for i, x in enumerate(operands) if isinstance(x, Value) and x.type.shape == result.shape
+    ]
+    spreads = any(spreaders)
+
+    if output is None and not (any(adapters) or spreads):
         return function
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
         aligned = [x if f is None else f(x) for f, x in zip(adapters, arguments, strict=True)]
+        if spreads and all(aligned[i].strides[-1] == aligned[i].itemsize for i in whole):
+            aligned = [x if f is None else f(x) for f, x in zip(spreaders, aligned, strict=True)]
         return function(*aligned, **keywords) if output is None else function(*aligned)[output]
 
     return kernel
@@ -122,24 +130,30 @@ def loop_dtypes(function: Callable[..., Any], operands: Sequence[Any]) -> list[n
 
 def _adapter(operand: Any, dtype: np.dtype[Any], result: Type) -> Callable[[Array], Array] | None:
     """What to do to a column so that it broadcasts and promotes as one element's value would."""
-    rank = result.rank
     if not isinstance(operand, Value):
-        # NumPy starts a loop for each line along the last axis, as for the channels of each pixel.
-        is_short = np.ndim(operand) == 1 and 1 < len(operand) <= _MAX_TILED
-        if is_short and rank > 2 and None not in result.shape[-2:]:
-            tiled = np.broadcast_to(operand, result.shape[-2:]).copy()  # type: ignore[arg-type]
-            return lambda _: tiled
         return None
+    rank = result.rank
     new_axes = (slice(None), *(None,) * (rank - operand.type.rank))
     if operand.type.form is Form.PYTHON and dtype not in (operand.type.dtype, object):
         if dtype.kind == "b":
             return lambda column: column.astype(bool)[new_axes]
         return lambda column: declared_cast(column, dtype)[new_axes]
-    *_, lines, channels = 0, 0, *result.shape
-    is_one_line = operand.type.shape[-2:] in ((channels,), (1, channels))
-    if is_one_line and 1 < (channels or 0) <= _MAX_TILED < (lines or 0):
-        return lambda column: column[new_axes].repeat(lines, -2)  # For the same reason.
     return operator.itemgetter(new_axes) if len(new_axes) > 1 else None
+
+
+def _spreader(operand: Any, result: Type) -> Callable[[Array], Array] | None:
+    """Repeats an operand that is one short line, such as a mean for each channel of a picture.
+
+    NumPy would otherwise start a loop for each line, if the lines are contiguous.
+    """
+    *_, lines, channels = 0, 0, *result.shape
+    is_one_line = shape_of(operand)[-2:] in ((channels,), (1, channels))
+    if not (is_one_line and lines and 1 < (channels or 0) <= _MAX_TILED < lines):
+        return None
+    if isinstance(operand, Value):
+        return lambda column: column.repeat(lines, -2)
+    tiled = np.atleast_2d(operand).repeat(lines, -2)
+    return lambda _: tiled
 
 
 def _infer_cast(operand: Value, *, dtype: np.dtype[Any], form: Form, exact: bool = False) -> Type:

@@ -17,7 +17,7 @@ from feedline.data.ragged import ranges
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text
 from feedline.tracing.ir.program import Type, Value, shape_of
-from feedline.tracing.ir.runs import Runs, repeated_rows, runs_of
+from feedline.tracing.ir.runs import Runs, empty_items, repeated_rows, runs_of
 from feedline.tracing.ir.uneven import BY_ITEM, are_aligned, broadcasting, kept_items
 from feedline.tracing.primitives.slots import OperandSlot, fill_slots
 
@@ -130,10 +130,13 @@ def compress(result: Type, operand: Value, mask: Value) -> Any:
     return kernel if mask.type.rank == 1 else None
 
 
-def _copied(rows: Runs) -> Runs:
-    items = np.empty((rows.splits[-1], *rows.source.shape[1:]), rows.source.dtype)  # type: ignore[union-attr]
-    rows.copy_to(items, None)
-    return Runs(items, None, rows.lengths)
+def _copied(source: Any, kind: Type) -> Runs:
+    if isinstance(source, Runs):
+        source.copy_to(items := empty_items(source.splits[-1], kind.item_shape, kind.dtype), None)
+        return Runs(items, None, source.lengths)
+    dense = empty_items(len(source), source.shape[1:], kind.dtype)
+    dense[...] = source
+    return Runs.viewing(dense)
 
 
 def _as_typed(rows: Runs, kind: Type) -> Column:
@@ -165,7 +168,7 @@ def assign(result: Type, target: Value, new: Any, *indices: Value, key: Any, axe
     missing = [None] * (_part_rank(target, key) - len(shape_of(new)))
 
     def kernel(source: Column, values: Any, *picks: Any) -> Column:
-        rows = _copied(Runs.viewing(source))
+        rows = _copied(source, result)
         places = _positions(rows, picks[0] if picks else key[0])
         rows.values[places, *key[1:]] = values[_ALL, *missing] if isinstance(new, Value) else values
         return _as_typed(rows, result)
@@ -186,7 +189,7 @@ def assign_slice(result: Type, target: Value, new: Any, *sizes: Value, key: Any)
     missing = [None] * (rank - len(shape))
 
     def kernel(source: Column, values: Any, *bounds: Array) -> Column | None:
-        rows = _copied(Runs.viewing(source))
+        rows = _copied(source, result)
         starts, lengths = extent(key[0], bounds, rows.lengths)
         values = values if isinstance(new, Value) else _for_each_row(values, len(rows))
         if has_rows:
@@ -226,8 +229,8 @@ def concatenate(result: Type, *operands: Any, axis: int) -> Any:
         parts = [Runs.viewing(x) if is_traced else x for x, is_traced in pairs]
         sizes: list[Any] = [x.lengths if isinstance(x, Runs) else len(x) for x in parts]
         lengths: Any = sum(sizes, np.zeros(count, np.int64))
-        items = np.empty(
-            (lengths.sum(), *result.item_shape), "O" if result.is_text else result.dtype
+        items = empty_items(
+            lengths.sum(), result.item_shape, "O" if result.is_text else result.dtype
         )
         joined = Runs(Text.of(items, result.dtype) if result.is_text else items, None, lengths)
         places = joined.starts
@@ -255,7 +258,8 @@ def pad(result: Type, operand: Value, *sizes: Value, widths: Any, fill: Any) -> 
         if np.minimum(before, after).min() < 0:
             raise ValueError
         lengths = rows.lengths + before + after
-        padded = Runs(np.full((_total(lengths), *result.item_shape), blank), None, lengths)
+        padded = Runs(empty_items(_total(lengths), result.item_shape, result.dtype), None, lengths)
+        padded.values[...] = blank
         rows.copy_to(padded.values, padded.starts + before)
         return padded
 
@@ -276,9 +280,17 @@ def repeat(items: Column, counts: Array) -> Runs:
 
 
 def reshape(result: Type, operand: Value, *sizes: Value, shape: tuple[Any, ...]) -> Any:
-    if sizes or shape[:1] != (-1,) or result.is_text:
+    if sizes or not shape or result.is_text:
         return None
     before, after = math.prod(operand.type.item_shape), math.prod(shape[1:])
+
+    def to_fixed_shape(rows: Runs) -> Column:
+        if np.count_nonzero(rows.lengths * before != math.prod(shape)):
+            raise ValueError
+        return rows.values.reshape(len(rows), *shape)  # type: ignore[no-any-return]
+
+    if result.shape[0] is not None:
+        return to_fixed_shape
 
     def kernel(rows: Runs) -> Column:
         if operand.type.shape == result.shape:

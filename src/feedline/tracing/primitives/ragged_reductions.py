@@ -21,6 +21,8 @@ UFUNCS: dict[Any, np.ufunc] = {
 }
 """The ufunc that each reduction applies."""
 _EXACT_FLOATS = 2**53
+_MAX_PADDING = 8
+"""Rows are padded to the longest only if that takes at most this many times their memory."""
 
 
 def lower(function: Callable[..., Any], result: Type, source: Type, is_flat: bool) -> Kernel | None:
@@ -49,9 +51,7 @@ def _reducer(function: Any, result: Type, source: Type, is_flat: bool) -> Kernel
         return lambda rows: _reduced(UFUNCS[function], rows.values, rows, dtype)
     if function is np.cumsum and is_exact and result.kind != "b":
         return lambda rows: _running_totals(rows, dtype)
-    if not is_flat:
-        return None
-    if function in (np.argmin, np.argmax):
+    if function in (np.argmin, np.argmax) and is_flat:
         return lambda rows: _first_extreme(
             np.minimum if function is np.argmin else np.maximum, rows
         )
@@ -101,13 +101,25 @@ def _statistic(function: Any, rows: Runs, dtype: Any) -> Array | None:
         items = items.astype(dtype)
         if np.abs(items).max(initial=0) * lengths.max() >= _EXACT_FLOATS:
             return None
-    result = _pairwise_sums(items, rows)
+    is_vector = math.prod(items.shape[1:]) == 1
+    if not is_vector and len(rows) * lengths.max() > _MAX_PADDING * len(items):
+        return None
+    sums = _pairwise_sums if is_vector else _sums_in_order
+    result, counts = sums(items, rows), lengths.reshape(-1, *[1] * (items.ndim - 1))
     if function is not np.sum:
-        result = (result / lengths).astype(dtype)
+        result = (result / counts).astype(dtype)
     if function in (np.var, np.std):
-        deviations = items - result.repeat(lengths)
-        result = (_pairwise_sums(deviations * deviations, rows) / lengths).astype(dtype)
+        deviations = items - result.repeat(lengths, 0)
+        result = (sums(deviations * deviations, rows) / counts).astype(dtype)
     return np.sqrt(result) if function is np.std else result
+
+
+def _sums_in_order(items: Array, rows: Runs) -> Array:
+    """NumPy adds the lines of a table one by one, so lines of zeros after them change nothing."""
+    longest = int(rows.lengths.max())
+    padded = np.zeros((len(rows) * longest, *items.shape[1:]), items.dtype)
+    Runs(items, None, rows.lengths).copy_to(padded, np.arange(len(rows)) * longest)
+    return padded.reshape(len(rows), longest, *items.shape[1:]).sum(1)  # type: ignore[no-any-return]
 
 
 def _pairwise_sums(items: Array, rows: Runs) -> Array:
@@ -116,6 +128,6 @@ def _pairwise_sums(items: Array, rows: Runs) -> Array:
     So with a 0 put before each row, the two round alike.
     """
     starts = rows.splits[:-1] + np.arange(len(rows))
-    spaced = np.zeros(len(items) + len(rows), items.dtype)
+    spaced = np.zeros((len(items) + len(rows), *items.shape[1:]), items.dtype)
     Runs(items, None, rows.lengths).copy_to(spaced, starts + 1)
     return np.add.reduceat(spaced, starts)

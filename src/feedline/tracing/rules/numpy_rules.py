@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from feedline.tracing.ir.builder import current, emit, refuse
-from feedline.tracing.ir.program import PLACE, Form, Primitive, Value, shape_of, type_of
+from feedline.tracing.ir.program import PLACE, Form, Primitive, Type, Value, shape_of, type_of
 from feedline.tracing.primitives.arranging import CONCATENATE, PAD, RANGE, REPEAT, RESHAPE, STACK
+from feedline.tracing.primitives.calls import FROM_BYTES
 from feedline.tracing.primitives.elementwise import as_value, cast
 from feedline.tracing.primitives.linear import PRODUCT
 from feedline.tracing.primitives.slots import with_slots
@@ -23,6 +24,7 @@ from feedline.tracing.tracers.base import (
     is_traced,
     kind_of,
     operand_of,
+    require,
     resolved,
     resolved_items,
     setting_of,
@@ -266,6 +268,21 @@ def _arange(*bounds: Any, dtype: Any = None) -> Any:
     return numbers if dtype is None else wrap(cast(numbers._value, dtype, Form.ARRAY, checked=True))
 
 
+def _frombuffer(buffer: Any, dtype: Any = float, *, offset: Any = 0) -> Any:
+    if not is_traced(buffer) or kind_of(buffer) != Type.python(bytes):
+        refuse("it passes np.frombuffer something other than the element's bytes")
+    if (dtype := np.dtype(dtype)).kind not in "iufc" or not dtype.isnative:
+        refuse(f"it asks np.frombuffer for {dtype}")
+    skipped, rest = divmod(operator.index(offset), dtype.itemsize)
+    if rest or skipped < 0:
+        refuse("it passes np.frombuffer an offset within a number")
+    numbers = wrap(emit(FROM_BYTES, buffer._value, dtype=dtype))
+    if skipped:
+        require(numbers._length() >= skipped)
+    numbers._frozen = True  # It is read-only.
+    return numbers[skipped:] if skipped else numbers
+
+
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     source, cuts = (
         viewed(ary),
@@ -338,6 +355,7 @@ _MAKING: dict[Any, Callable[..., Any]] = {
     np.array: _array,
     np.asarray: _asarray,
     np.ascontiguousarray: _contiguous,
+    np.frombuffer: _frombuffer,
     np.empty: lambda shape, dtype=None: _filled(0, shape, np.dtype(dtype)),
     np.zeros: lambda shape, dtype=None: _filled(0, shape, np.dtype(dtype)),
     np.ones: lambda shape, dtype=None: _filled(1, shape, np.dtype(dtype)),
