@@ -18,7 +18,7 @@ import numpy as np
 from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data import column, nest
 from feedline.data.column import Column, Packed
-from feedline.data.columnar import columnar, to_column
+from feedline.data.columnar import Known, columnar, to_column
 from feedline.data.elements import (
     Array,
     Element,
@@ -152,12 +152,19 @@ class Columns(Block):
         return self.structure.build_each(leaves, length)
 
     def lent(self, keys: tuple[Any, ...] | None) -> Iterable[Element]:
-        structure = self.structure
+        return self.lent_with_sources(keys)[0]
+
+    def lent_with_sources(self, keys: tuple[Any, ...] | None) -> tuple[Iterable[Element], Known]:
+        """What `lent` gives, and each column that it has read, after that column's leaves."""
+        structure, columns = self.structure, self.columns
         if keys and structure.kind is dict and not any(map(_KIND, structure.children)):
-            by_key = dict(zip(structure.keys, self.columns, strict=True))
+            by_key = dict(zip(structure.keys, columns, strict=True))
             if all(map(by_key.__contains__, keys)):
-                return nest.dicts_of(keys, [self._lent(by_key[key]) for key in keys])
-        return structure.build_each(list(map(self._lent, self.columns)), self._length)
+                columns = [by_key[key] for key in keys]
+                structure = nest.Structure(dict, keys, structure.children[: len(keys)])
+        leaves = [list(self._lent(source)) for source in columns]
+        known = [pair for pair in zip(leaves, columns, strict=True) if pair[1] is not None]
+        return structure.build_each(leaves, self._length), known  # type: ignore[return-value]
 
     def _lent(self, source: Column | None) -> Iterable[Any]:
         """A column's leaves. Those of a borrowed array are read-only views, and not copies."""

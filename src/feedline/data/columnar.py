@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.base import buffers
 from feedline.base.errors import InvalidArgumentError
-from feedline.data import nest
+from feedline.data import column, nest
 from feedline.data.column import Column
 from feedline.data.elements import Array, array_of_numbers, standard_dtype
 from feedline.data.list_column import ListColumn
@@ -37,11 +37,20 @@ class _IrregularError(Exception):
     """The values differ in structure or type, or hold objects."""
 
 
-def columnar(values: Sequence[Any]) -> tuple[nest.Structure, list[Column | None]] | None:
-    """The structure and a copy of each leaf as a column. `None` if those would lose anything."""
+Known = Sequence[tuple[Sequence[Any], Column]]
+"""Columns, each after the leaves that were taken from it."""
+
+
+def columnar(
+    values: Sequence[Any], known: Known = ()
+) -> tuple[nest.Structure, list[Column | None]] | None:
+    """The structure and a copy of each leaf as a column. `None` if those would lose anything.
+
+    Leaves that are the very ones of a `known` column borrow that column.
+    """
     columns: list[Column | None] = []
     try:
-        return _collect(values, columns), columns
+        return _collect(values, columns, known), columns
     except (_IrregularError, InvalidArgumentError, OverflowError):
         return None
 
@@ -56,9 +65,13 @@ def to_column(array: Array) -> Array | Text:
     return Text.of(array, dtype)
 
 
-def _collect(values: Sequence[Any], columns: list[Column | None]) -> nest.Structure:
+def _collect(values: Sequence[Any], columns: list[Column | None], known: Known) -> nest.Structure:
     """Append a column for each leaf of the values, and return their structure."""
     first, count = values[0], len(values)
+    for leaves, source in known:
+        if leaves[0] is first and all(map(operator.is_, leaves, values)):
+            columns.append(column.borrowed(source))
+            return nest.LEAF
     kind = type(first)
     if operator.countOf(map(type, values), kind) < count:
         # Python's numbers and NumPy's may be mixed, if they become the same as elements.
@@ -89,7 +102,9 @@ def _collect(values: Sequence[Any], columns: list[Column | None]) -> nest.Struct
     else:
         outermost = nest.outermost_of(first)
         keys, children = outermost.keys, outermost.children_of_each(values, exact=True)
-    return nest.Structure(kind, keys, tuple([_collect(child, columns) for child in children]))
+    return nest.Structure(
+        kind, keys, tuple([_collect(child, columns, known) for child in children])
+    )
 
 
 def _column(leaves: Sequence[Any], kind: type) -> Column | None:

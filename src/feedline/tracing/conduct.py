@@ -70,6 +70,8 @@ class Conduct(NamedTuple):
     changes_argument: bool
     draws: bool = False
     """Whether it draws from the global generator of `random` or of NumPy."""
+    is_closed: bool = False
+    """Whether its result depends on its argument alone: on no draw, and no variable outside it."""
     keys: tuple[str, ...] | None = None
     """If all that it does with its argument is to look up some keys, those keys."""
 
@@ -82,7 +84,8 @@ def conduct_of(function: Any) -> Conduct | None:
     if proof.writes is Writes.ANYTHING or (proof.writes is Writes.DATA and proof.has_mutable_data):
         return None
     keys = keys_read(function.__code__) if type(function) is types.FunctionType else None
-    return Conduct(proof.writes is not Writes.OWN, proof.draws, keys)
+    is_closed = not (proof.draws or proof.has_mutable_data or proof.reads_variables)
+    return Conduct(proof.writes is not Writes.OWN, proof.draws, is_closed, keys)
 
 
 class _Proof:
@@ -90,7 +93,7 @@ class _Proof:
 
     def __init__(self) -> None:
         self.writes = Writes.OWN
-        self.draws = self.has_mutable_data = False
+        self.draws = self.has_mutable_data = self.reads_variables = False
         self._seen: dict[int, Any] = {}
 
     def admits(self, value: Any, *, is_entry: bool = False) -> bool:
@@ -166,7 +169,7 @@ class _Proof:
 
     def _admits_use(self, value: Any, use: Reference) -> bool:
         """Follow the attributes of modules, classes and objects. Plain data has only methods."""
-        name = use.name
+        name, is_librarys = use.name, _is_library_module(value)
         if (name in ("np", "numpy")) != (value is np):
             return False
         for attribute_name in use.attributes:
@@ -177,6 +180,8 @@ class _Proof:
             value, name = attribute(value, attribute_name), attribute_name
             if value is np:
                 return False
+        is_code = type(value) is types.FunctionType or (callable(value) and _is_harmless(value))
+        self.reads_variables |= not (is_librarys or is_code)
         # `writes_of` goes by names, so each has to mean what it usually does.
         if _draws(value) and (value.__name__ == "shuffle") != (name == "shuffle"):
             return False
@@ -185,6 +190,12 @@ class _Proof:
             return False
         is_users = type(value) in (types.FunctionType, types.MethodType, functools.partial)
         return not (name in MAKERS and is_users and not _is_harmless(value)) and self.admits(value)
+
+
+def _is_library_module(value: Any) -> bool:
+    if type(value) is not types.ModuleType:
+        return False
+    return value is np or value.__name__.partition(".")[0] in sys.stdlib_module_names
 
 
 def _draws(value: Any) -> bool:

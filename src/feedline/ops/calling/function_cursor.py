@@ -1,6 +1,7 @@
 """The cursor of a stage that has an outcome for each element, such as `map` or `filter`."""
 
 import itertools
+import time
 from collections.abc import Generator, Iterator
 
 from feedline.data.block import Block, Columns, Item, concatenate
@@ -9,6 +10,7 @@ from feedline.engine.cursor import Cursor, ElementCursor, State
 from feedline.ops.calling.callers import Caller
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.runtime.lookahead import AutomaticLookahead, Task
+from feedline.runtime.tuning import TaskSizer
 
 _EAGER_PIECES = 4
 _MAX_ROWS = 1024
@@ -22,7 +24,7 @@ class FunctionCursor(ElementCursor):
 
     def __init__(self, node: FunctionNode, caller: Caller, source: Cursor, position: int):
         super().__init__(source, position=position)
-        self.pure = node.pure
+        self.pure = node.pure or (source.pure and node.is_closed)
         self._input = source
         self._node = node
         self._context = caller.context
@@ -30,8 +32,9 @@ class FunctionCursor(ElementCursor):
         self._is_on_trial = not source.pure and may_hold_objects(node.input.spec)
         """Whether the next element decides `_by_element`, since it may be of any type."""
         may_trace = self._is_on_trial and node.analysis.finding is None
-        self._by_element = not (node.takes_blocks or may_trace)
+        self._by_element = not (source.pure or node.takes_blocks or may_trace)
         self._lookahead = self._own(AutomaticLookahead[_Outcomes](caller.context, node.parallel))
+        self._sizer = TaskSizer(caller.context, "thread")
         self._pieces: Iterator[Block] = iter(())
         self._consumed = source.position
         """How many input elements the pieces so far have come from."""
@@ -52,8 +55,8 @@ class FunctionCursor(ElementCursor):
     def _produce(self, wanted: int) -> Block | None:
         if self._by_element:
             return super()._produce(wanted)
-        if not self.pure:
-            return self._on_demand(wanted)
+        if not self._node.pure:
+            return self._growing(wanted) if self.pure else self._on_demand(wanted)
         while (piece := next(self._pieces, None)) is None:
             self._at_boundary(self._consumed)
             if (result := self._lookahead.next_result(self._next_task, wanted)) is None:
@@ -61,12 +64,12 @@ class FunctionCursor(ElementCursor):
             _, (self._consumed, self._pieces) = result
         return piece
 
-    def _on_demand(self, wanted: int) -> Block | None:
+    def _on_demand(self, wanted: int, most: int = _MAX_ROWS) -> Block | None:
         """The outcomes of as many elements as are sure to be needed."""
         source, caller = self._input, self._caller
         while not self._by_element:
             self._at_boundary(start := source.position)
-            block = source.read_at_most(1 if self._is_on_trial else min(wanted, _MAX_ROWS))
+            block = source.read_at_most(1 if self._is_on_trial else min(wanted, most))
             if block is None:
                 return None
             pieces = list(caller.on_block(block, range(start, source.position)))
@@ -77,6 +80,13 @@ class FunctionCursor(ElementCursor):
             if pieces:
                 return concatenate(pieces)
         return super()._produce(wanted)
+
+    def _growing(self, wanted: int) -> Block | None:
+        """Run an untraced function ahead, by as much as its results' size and its time allow."""
+        start, count = time.perf_counter(), max(1, self._sizer.size // wanted) * wanted
+        if (block := self._on_demand(count, most=max(_MAX_ROWS, self._sizer.size))) is not None:
+            self._sizer.observe(block, time.perf_counter() - start)
+        return block
 
     def _next_task(self, wanted: int) -> Task[_Outcomes] | None:
         start, evaluator = self._input.position, self._caller.evaluator

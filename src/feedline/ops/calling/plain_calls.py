@@ -8,7 +8,7 @@ import numpy as np
 from feedline.base.errors import Cancelled, Failure
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Item, Rows, is_plain_data, size_of
-from feedline.data.columnar import columnar
+from feedline.data.columnar import Known, columnar
 from feedline.data.components import spread_type
 from feedline.data.elements import Array, Element, preview, to_element
 from feedline.data.origins import NO_ORIGIN, describe_origin
@@ -71,7 +71,10 @@ class PlainCalls:
         node, conduct = self._node, self._node.analysis.conduct
         if conduct is None or self._by_position or not is_plain_data(block):
             return self._one_by_one(block, positions)
-        if not conduct.changes_argument:
+        known: Known = ()
+        if not conduct.changes_argument and isinstance(block, Columns):
+            elements, known = block.lent_with_sources(conduct.keys)
+        elif not conduct.changes_argument:
             elements = block.lent(conduct.keys)
         elif node.replaces_elements:
             elements = block.elements()
@@ -85,7 +88,7 @@ class PlainCalls:
             self._is_large = self._convert is to_element and size_of(results[0]) >= _LARGE_RESULT
         if self._is_large and block.origins is None and _Raised not in map(type, results):
             return Unconverted(results, positions, self._converted)
-        if (found := columnar(results)) is not None:
+        if (found := columnar(results, known)) is not None:
             columns = Columns(found[0], found[1], len(results), block.origins)
             if node.needs_no_conversion(columns):
                 return node.outcomes(block, columns)

@@ -13,7 +13,7 @@ from feedline.data import nest
 from feedline.data.block import Block, Columns
 from feedline.data.components import name_of
 from feedline.data.elements import Element
-from feedline.data.spec import UNKNOWN_SPEC
+from feedline.data.spec import UNKNOWN_SPEC, may_hold_objects
 from feedline.engine.capabilities import ExternalState, RandomUse
 from feedline.engine.context import Context
 from feedline.engine.node import UnaryNode
@@ -137,6 +137,14 @@ class FunctionNode(AnalysedNode):
         conduct = self.analysis.conduct
         is_inert = conduct is not None and not conduct.draws and self.parallel is None
         return self.pure or (is_inert and self.input.inert)
+
+    @cached_property
+    def is_closed(self) -> bool:
+        """Whether nobody could tell when the function is called, though it may not trace."""
+        if (conduct := self.analysis.conduct) is None or not conduct.is_closed:
+            return False
+        specs = (node.spec for node in self.input.walk())
+        return not any(x is not UNKNOWN_SPEC and may_hold_objects(x) for x in specs)
 
     @cached_property
     def takes_blocks(self) -> bool:
