@@ -25,6 +25,7 @@ from feedline.iteration.folding import reduced
 from feedline.iteration.iterator import DatasetIterator, Iterator
 from feedline.ops.passthrough.annotations import options_of
 from feedline.rewrite.explain import as_html, explain
+from feedline.rewrite.forecast import with_forecasts
 from feedline.rewrite.preparing import prepare
 from feedline.rewrite.rules import rewrite, with_indexes
 from feedline.rewrite.sampling import element_at, sampled_spec
@@ -177,7 +178,7 @@ class Consumers(Handle):
     def explain(self) -> str:
         """The plan that will run, and for each function "vectorised" or why not."""
         options = self.options()
-        return explain(rewrite(prepare(self._node, options), options))
+        return explain(rewrite(with_forecasts(prepare(self._node, options)), options))
 
     @eagerly
     def profile(self, steps: int | None = None) -> Profile:
@@ -199,7 +200,7 @@ class Consumers(Handle):
         return f"<Dataset {self._node.title()}{'' if spec is UNKNOWN_SPEC else f' of {spec}'}>"
 
     def _repr_html_(self) -> str:
-        """How a notebook shows a dataset. Like `repr`, it reads no element and never raises."""
+        """How a notebook shows a dataset. Like `repr`, it has no effects and never raises."""
         try:
             return as_html(self._node, self.explain())
         except Exception as error:

@@ -33,6 +33,7 @@ from feedline.tracing.sandbox import Sandbox, captured_value
 from feedline.tracing.tracers.inner_datasets import Inner, ReadsFilesError
 
 _MAX_LAYOUTS, _MAX_TRACES, _MAX_SHAPES = 256, 16, 2
+_BUDGET, _BUDGET_PER_LEAF, _MAX_BUDGET = 3000, 200, 20_000
 _FEW_ROWS, _MANY_ROWS = 4, 1024
 _RETYPES = "its dtypes depend on the element"
 _BOOLEAN = TensorSpec((), np.bool_)
@@ -241,17 +242,20 @@ class Analysis:
         """Try the function as it is, and then rewritten, which takes longer."""
         # The class of a record has attributes too, which the function may read through it.
         self._has_records |= not nest.structure_of(spec).kinds() <= {tuple, dict}
-        builder = ProgramBuilder(regular=regular)
+        # A step takes a tenth of a millisecond to trace. Wide tables are allowed more of them.
+        budget = min(_MAX_BUDGET, _BUDGET + _BUDGET_PER_LEAF * len(nest.flatten(spec)[0]))
+        new_builder = functools.partial(ProgramBuilder, regular=regular, budget=budget)
+        builder = new_builder()
         outcome = self._attempt(self._sandbox, spec, builder, exhaustive=False)
         if not isinstance(outcome, Finding) or outcome.effect or self.reads_files:
             return outcome
         rewritten = Sandbox(self._function, rewrite=True)
         attempts = [
-            (rewritten, ProgramBuilder(regular=regular, rewritten=True, merges=True)),
-            (rewritten, ProgramBuilder(regular=regular, rewritten=True)),
+            (rewritten, new_builder(rewritten=True, merges=True)),
+            (rewritten, new_builder(rewritten=True)),
         ]
         if outcome.reason == TOO_MANY_PATHS:
-            attempts.append((self._sandbox, ProgramBuilder(regular=regular)))
+            attempts.append((self._sandbox, new_builder()))
         reason = TOO_MANY_PATHS
         for sandbox, builder in attempts:
             outcome = self._attempt(sandbox, spec, builder, exhaustive=True)
@@ -259,6 +263,8 @@ class Analysis:
                 return outcome
             if outcome.reason != TOO_MANY_PATHS:
                 reason = outcome.reason
+            if builder.is_spent:
+                break
         if rewritten.lacks_source:
             reason += ", and has no source"
         return Finding(Effect.UNKNOWN, reason)

@@ -48,6 +48,9 @@ class Shape(NamedTuple):
     is_arrow: bool = False
 
 
+WHOLE_BLOCK, ONE_BATCH = Shape(rows=4096), Shape(rows=64)
+
+
 @dataclass
 class _Cost:
     """A time, as the sum of parts that grow with the sizes in a `Shape`."""

@@ -15,13 +15,12 @@ from feedline.engine.draws import DrawPositions
 from feedline.ops.calling.plain_calls import PlainCalls
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.tracing.composition import composed
-from feedline.tracing.costs import Shape, costs_of, shape_of_block
+from feedline.tracing.costs import ONE_BATCH, WHOLE_BLOCK, Shape, costs_of, shape_of_block
 from feedline.tracing.inspection.findings import Effect, Finding
 from feedline.tracing.primitives.evaluator import Evaluator
 
-_IRREGULAR = Finding(Effect.UNKNOWN, "its elements hold objects, or differ in type")
+IRREGULAR = Finding(Effect.UNKNOWN, "its elements hold objects, or differ in type")
 
-_WHOLE_BLOCK, _ONE_BATCH = Shape(rows=4096), Shape(rows=64)
 _BLOCKS_BETWEEN_CHOICES = 15
 """Once calling has proved faster, so many blocks of that size are not even made into columns."""
 
@@ -133,7 +132,7 @@ class Caller:
         if columns is None or not isinstance(outcome, Evaluator):
             self.has_traced = analysis.evaluator is not None
             if not self.has_traced and not block.failures():
-                analysis.last_finding = outcome if isinstance(outcome, Finding) else _IRREGULAR
+                analysis.last_finding = outcome if isinstance(outcome, Finding) else IRREGULAR
                 self._blocks_to_call[rows.bit_length()] = _BLOCKS_BETWEEN_CHOICES
             return columns, None
         self.has_traced, analysis.last_finding = True, None
@@ -149,15 +148,7 @@ class Caller:
         return columns, None
 
     def _why_call(self, evaluator: Evaluator, block: Columns, *, from_rows: bool) -> str | None:
-        """Why the function is faster on this block than its program, or `None` if it is not."""
-        costs, checks = costs_of(evaluator), self._analysis.check_size
-        if costs.is_exact:
-            shape = shape_of_block(block)
-            return costs.why_calling_is_faster(shape, from_rows=from_rows, checks=checks)
-        # The results must not depend on the blocks, and so neither may the choice.
-        return costs.why_calling_is_faster(
-            _WHOLE_BLOCK if self._node.pure else _ONE_BATCH, checks=checks
-        )
+        return why_calling_is_faster(self._node, evaluator, shape_of_block(block), from_rows)
 
     def _traced_on_first(self, items: Iterator[Item]) -> Iterator[Iterable[Item]]:
         """What a trace finds wrong with the function is an error, though it runs per element."""
@@ -199,6 +190,16 @@ class FusedCaller(Caller):
         assert self.evaluator is not None
         self.evaluator.sizes.observed = block.nbytes // len(block)
         return [block]
+
+
+def why_calling_is_faster(
+    node: FunctionNode, evaluator: Evaluator, shape: Shape, from_rows: bool
+) -> str | None:
+    """The reason, or `None` if the program is faster on a block of this shape."""
+    costs = costs_of(evaluator)
+    if not costs.is_exact:  # The results must not depend on the blocks, so neither may the choice.
+        shape, from_rows = WHOLE_BLOCK if node.pure else ONE_BATCH, False
+    return costs.why_calling_is_faster(shape, from_rows=from_rows, checks=node.analysis.check_size)
 
 
 def _fusing(evaluator: Evaluator | None, context: Context) -> Evaluator | None:

@@ -83,9 +83,9 @@ class FunctionCursor(ElementCursor):
 
     def _growing(self, wanted: int) -> Block | None:
         """Run an untraced function ahead, by as much as its results' size and its time allow."""
-        start, count = time.perf_counter(), max(1, self._sizer.size // wanted) * wanted
+        start, count = time.thread_time(), max(1, self._sizer.size // wanted) * wanted
         if (block := self._on_demand(count, most=max(_MAX_ROWS, self._sizer.size))) is not None:
-            self._sizer.observe(block, time.perf_counter() - start)
+            self._sizer.observe(block, time.thread_time() - start)
         return block
 
     def _next_task(self, wanted: int) -> Task[_Outcomes] | None:

@@ -84,6 +84,10 @@ class ProgramBuilder:
         self._values: dict[Hashable, Value] = {}
         self._kept: list[Any] = []  # Keeps constants alive, so that no `id` in a key is reused.
 
+    @property
+    def is_spent(self) -> bool:
+        return not self._budget
+
     @contextlib.contextmanager
     def as_current(self) -> Iterator[None]:
         token = _current.set(self)
