@@ -25,7 +25,7 @@ NAMES = [
     "startup",
 ]
 ROUNDS = 3
-PACKAGES = ("numpy", "pyarrow", "tensorflow-cpu", "torch", "torchdata", "grain")
+PACKAGES = ("numpy", "pyarrow", "tensorflow-cpu", "torch", "torchdata", "torchvision", "grain")
 
 
 class Runner:

@@ -1,5 +1,6 @@
 """Converts elements to PyTorch tensors, and copies them to a device."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from feedline.adapters.feed import converted_ahead
 from feedline.adapters.loader_frames import is_under_a_loader
 from feedline.base.errors import InvalidArgumentError
 from feedline.data import nest
-from feedline.data.elements import Array, Element
+from feedline.data.elements import Array, Element, stack_leaves
 from feedline.data.ragged import Ragged
 from feedline.data.sparse import Sparse
 from feedline.engine.node import Node
@@ -105,7 +106,12 @@ def _stacked(tensors: Array) -> Any:
             f"Tensors of shapes {' and '.join(map(str, sorted(shapes)[:2]))} form no batch. Map "
             "each to tensor.numpy(), and use padded_batch or ragged_batch."
         )
-    return torch.stack(list(tensors.flat)).reshape((*tensors.shape, *shapes.pop()))
+    shape = (*tensors.shape, *shapes.pop())
+    if {(type(x), x.dtype) for x in tensors.flat} == {(torch.Tensor, tensors.flat[0].dtype)}:
+        # NumPy copies on one thread. PyTorch's threads would spin, on the cores that workers need.
+        with contextlib.suppress(RuntimeError, TypeError):  # They are on a GPU, or need gradients.
+            return torch.from_numpy(stack_leaves([x.numpy() for x in tensors.flat])).reshape(shape)
+    return torch.stack(list(tensors.flat)).reshape(shape)
 
 
 class _Copier:
