@@ -62,6 +62,10 @@ class DrawCounter:
     def has_drawn(self) -> bool:
         return self._counted_at >= 0
 
+    def locate(self) -> int:
+        """`position`, brought up to date."""
+        return self.position
+
     def take(self, seed: int | None) -> tuple[Array, int]:
         if self.position != self._counted_at:
             self._counted_at, self._draws = int(self.position), 0
@@ -78,8 +82,12 @@ class BlockDrawCounter(DrawCounter):
         super().__init__(stream)
         self._positions, self._results = positions, results
 
-    def take(self, seed: int | None) -> tuple[Array, int]:
+    def locate(self) -> int:
         self.position = self._positions[len(self._results)]
+        return self.position
+
+    def take(self, seed: int | None) -> tuple[Array, int]:
+        self.locate()
         return super().take(seed)
 
 

@@ -1,9 +1,9 @@
 """Reads and seeds the random number generators of `random`, NumPy and PyTorch."""
 
 import functools
-import hashlib
 import json
 import sys
+import zlib
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from typing import Any
@@ -61,8 +61,8 @@ def state_digest(generator: Any) -> int:
         state = generator.getstate()
     else:
         state = getattr(generator, "bit_generator", generator).state
-    text = json.dumps(state, sort_keys=True, default=np.ndarray.tolist)
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
+    text = json.dumps(state, sort_keys=True, default=np.ndarray.tolist).encode()
+    return zlib.crc32(text) << 32 | zlib.crc32(text[::-1])
 
 
 def has_known_seed(generator: Any) -> bool:

@@ -361,3 +361,7 @@ def test_a_seeded_compose_of_albumentations_applies_its_steps_independently(monk
     ]
     corners = D.range(64).map(lambda x: tuple(t(image=image)["image"][0, 0] for t in twins), **on())
     assert set(plain(corners)) == {(x, x) for x in range(4)}
+
+
+def test_a_function_that_is_called_on_whole_blocks_is_keyed_to_each_element():
+    assert are_distinct(D.range(300).map(lambda x: random.random(), **on(1)))

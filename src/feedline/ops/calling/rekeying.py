@@ -150,7 +150,7 @@ def rekeyed(
     def call(*arguments: Any) -> Any:
         counter = current_counter.get()
         assert counter is not None
-        rekeyer(counter.stream, counter.position)
+        rekeyer(counter.stream, counter.locate())
         return function(*arguments) if then is None else then(function(*arguments))
 
     # Analyses, cache keys and error notes all look through a wrapper of this form.

@@ -21,7 +21,7 @@ from feedline.ops.calling.rekeying import (
 )
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.ops.passthrough.prefetch import Prefetch
-from feedline.ops.sources.keyed_sources import KeyedSource, keyed_source
+from feedline.ops.sources.keyed_sources import KeyedSequence, KeyedSource, keyed_source
 from feedline.runtime.generators import has_known_seed
 from feedline.tracing.inspection.findings import Effect, most_severe
 
@@ -49,7 +49,9 @@ def hidden_state(node: Node, *, in_worker: bool) -> HiddenState:
     effects = node.effects if isinstance(node, KeyedSource) else node.analysis.effects
     missed = (found for x, found in effects.private_generators if id(x) not in keyed)
     doubts = (found.reason for x, found in effects.private_generators if not has_known_seed(x))
-    if (left := most_severe(effects.finding_besides_generators, *missed)) is None:
+    left = most_severe(effects.finding_besides_generators, *missed)
+    # What a sequence writes, such as a cache, is no state without workers either.
+    if left is None or (left.effect is not Effect.DRAWS and isinstance(node, KeyedSequence)):
         return HiddenState(None, True, next(doubts, None))
     reads = left.effect is Effect.DRAWS
     decides_order = state.decides_order and (reads or isinstance(node, AnalysedNode))
