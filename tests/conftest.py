@@ -8,6 +8,7 @@ import feedline as fl
 from feedline.base import warmup
 from feedline.compiling.stepping import Stepper
 from feedline.iteration import forwarding
+from feedline.tracing.costs import Costs
 from tests.helpers import our_threads
 
 # The same examples on every run. `--hypothesis-profile=long` searches further.
@@ -58,7 +59,13 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def compiling(monkeypatch):
+def programs(monkeypatch):
+    """A function that traces is run by its program, however small the block."""
+    monkeypatch.setattr(Costs, "why_calling_is_faster", lambda *_, **__: None)
+
+
+@pytest.fixture
+def compiling(programs, monkeypatch):
     """All work counts as long, and so is compiled."""
     monkeypatch.setattr(warmup, "LONG", 0)
 

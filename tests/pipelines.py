@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from hypothesis import strategies as st
 
 import feedline as fl
-from tests.reference import EXAMPLES
+from tests.reference import EXAMPLES, Reference
 from tests.wire import example, frames, integers
 
 TABLE = np.arange(10, 16)
@@ -50,6 +50,37 @@ def from_record(row):
 TOTAL = fl.experimental.Reducer(
     lambda key: key, lambda total, x: total + x, lambda total: total % 50
 )
+
+
+def guarded(x):
+    """It never traces, and reads nothing but its argument."""
+    try:
+        return 60 // int(x % 8) + 1 // int(x % 13 != 12)
+    except ZeroDivisionError:
+        if x % 13 == 12:
+            raise
+        return x
+
+
+def halved(x):
+    """It never traces, and reads a variable outside it."""
+    while x > TABLE[0]:
+        x //= 2
+    return x
+
+
+def to_chat(x):
+    return {"turns": [{"n": int(x), "tags": [None, "a"]}] * int(1 + x % 2), "n": x}
+
+
+def answered(row):
+    """It changes the lists that it is given, which are its own to change."""
+    row["turns"].append({"n": 2})
+    row["turns"][0]["n"] += 1
+    return sum(turn["n"] for turn in row["turns"])
+
+
+CHATS = [{"turns": [{"n": n}, {"n": 1}][: 1 + n % 2], "n": n} for n in range(40)]
 
 
 def to_row(x):
@@ -180,7 +211,8 @@ def build(source, dataset_class, log):
         return int(x) % 3 != 1
 
     names = {"D": dataset_class, "counting": counting, "logged": logged, "logged_test": logged_test}
-    return eval(source, globals() | names)
+    dataset = eval(source, globals() | names)
+    return dataset.delivering() if dataset_class is Reference else dataset
 
 
 def formatted(template, *parts):
@@ -209,6 +241,11 @@ sources = st.one_of(
         "stored(D, {!r}, {}).global_shuffle(1)", texts("saved", "parquet", "raw", "examples"), sizes
     ),
     formatted("D.from_sequence(range({}))", lengths),
+    formatted("D.from_sequence(CHATS[:{}]).map(lambda row: row['turns'][-1]['n'])", lengths),
+    formatted("D.from_sequence(CHATS[:{}]).repeat(2).map(answered)", lengths),
+    formatted(
+        "D.from_sequence([[n] * (n % 4) for n in range({})]).map(lambda x: sum(x + [1]))", lengths
+    ),
     formatted("D.range({}).map(fails_sometimes).skip(1).global_shuffle(2)", lengths),
     formatted("D.from_sequence(range({})).global_shuffle(0)", lengths),
     formatted("D.range({}).map(logged, num_parallel_calls=2).global_shuffle(0)", lengths),
@@ -300,6 +337,20 @@ table_sources = chained(
     ),
 )
 
+to_lists = texts(
+    ".map(lambda x: [x, x + 1])",
+    ".map(lambda x: [int(x), 1, x % 3 == 0])",
+    ".map(lambda x: [int(x)] * int(x % 4))",
+    ".map(lambda x: list(range(guarded(x) % 5)))",
+    ".map(lambda x: [logged(x), 2])",
+)
+from_lists = texts(
+    ".map(lambda items: len(items * 2))",
+    ".map(lambda items: int((items + [7])[0]))",
+    ".map(lambda items: sum(type(item) is int for item in items))",
+    ".filter(lambda items: len(items) != 1).map(lambda items: int(sum(items[1:])))",
+)
+
 on_integers = st.one_of(
     on_any_elements,
     texts(
@@ -310,6 +361,10 @@ on_integers = st.one_of(
         ".map(fails_sometimes)",
         ".map(fails_sometimes, vectorize=False)",
         ".map(logged)",
+        ".map(guarded)",
+        ".map(halved)",
+        ".filter(lambda x: halved(x) % 3 != 0)",
+        ".filter(lambda x: guarded(x) % 3 != 0)",
         ".map(fails_sometimes, num_parallel_calls=2)",
         ".map(fails_sometimes, num_parallel_calls=3, vectorize=False)",
         ".map(logged, num_parallel_calls=-1)",
@@ -356,6 +411,8 @@ on_integers = st.one_of(
         texts(None, [0.5, 0.25, 0.25]),
     ),
     chained(texts(".map(to_record)"), some_on_any, texts(".map(from_record)")),
+    chained(to_lists, some_on_any, from_lists),
+    chained(texts(".map(to_chat)"), some_on_any, texts(".map(answered)")),
     chained(texts(".map(to_record)"), batches, some_on_any, texts(".unbatch().map(from_record)")),
 )
 some_on_integers = st.lists(on_integers, max_size=3).map("".join)
@@ -382,7 +439,10 @@ on_sequences = st.one_of(
     texts("", ".ragged_batch(3)", ".padded_batch(3)", ".sparse_batch(3, [None])"), packs
 )
 endings = st.one_of(
-    texts("", ".map(to_record)"),
+    texts("", ".map(to_record)", ".map(to_chat)"),
+    chained(
+        texts(".map(lambda x: [x, 2])", ".map(lambda x: [halved(x), 2])"), st.just("") | batches
+    ),
     batches,
     chained(texts(".map(to_record)"), batches),
     chained(to_sequences, on_sequences),

@@ -38,9 +38,25 @@ def converted(value):
         return tuple(map(converted, value))
     if isinstance(value, dict):
         return {key: converted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return copy.deepcopy(value)
     if isinstance(value, fl.Ragged):
         return fl.Ragged(converted(value.values), value.row_splits.copy())
     return value if isinstance(value, str | bytes | Reference) else np.array(value)[()]
+
+
+def copied(element):
+    return element if failed(element) else converted(element)
+
+
+def delivered(element):
+    """What the consumer gets: a list of numbers is an array, and other lists stay."""
+    if isinstance(element, tuple):
+        return tuple(map(delivered, element))
+    if isinstance(element, dict):
+        return {key: delivered(item) for key, item in element.items()}
+    is_numbers = isinstance(element, list) and all(np.isscalar(item) for item in element)
+    return np.array(element) if is_numbers else element
 
 
 def called(function, element):
@@ -474,11 +490,11 @@ class Reference:
 
         def start(epoch):
             if contents:
-                yield from contents[0]
+                yield from map(copied, contents[0])
                 return
             elements = []
             for element in self.start((0,)):
-                elements.append(element)
+                elements.append(copied(element))
                 yield element
             if not any(map(failed, elements)):
                 contents.append(elements)
@@ -495,6 +511,10 @@ class Reference:
     def global_shuffle(self, epoch, seed):
         elements = list(self.start(epoch))
         yield from (elements[index] for index in permutation(len(elements), fold(seed, *epoch)))
+
+    @operator
+    def delivering(self, epoch):
+        yield from map(delivered, self.start(epoch))
 
     def progress(self):
         return self

@@ -22,7 +22,7 @@ from feedline.engine.handle import node_of
 from feedline.engine.mode import eagerly
 from feedline.functions.operation import PerValueOperation, require_integers
 from feedline.tracing.ir.program import Type
-from feedline.tracing.primitives.comparisons import BYTES_WITH_STR, MixedTextError
+from feedline.tracing.primitives.comparisons import BYTES_WITH_STR, MixedTypesError
 from feedline.tracing.rules import library
 
 _UNKNOWN = np.iinfo(np.int64).min
@@ -172,7 +172,7 @@ class _LookUp(PerValueOperation):
     def value_type(self, dtype: Any) -> Type:
         kind = self.vocabulary._kind
         if {dtype, kind} == {str, bytes}:
-            raise MixedTextError(BYTES_WITH_STR)
+            raise MixedTypesError(BYTES_WITH_STR)
         if kind is int:
             require_integers("A vocabulary of integers", dtype)
         elif dtype is not kind:

@@ -12,7 +12,7 @@ from hypothesis import settings
 import feedline as fl
 from feedline.compiling import fusion
 from feedline.data.elements import to_element
-from feedline.tracing.primitives.comparisons import MixedTextError
+from feedline.tracing.primitives.comparisons import MixedTypesError
 from tests.helpers import exact, outcomes
 from tests.tracing.generated import ARGUMENTS, RULES, Case
 from tests.tracing.oracle import define
@@ -40,7 +40,7 @@ def is_traced_alike(seed, **options):
         try:
             mapped = case.source.map(function)
             analysis = mapped._node.analysis
-        except MixedTextError:
+        except MixedTypesError:
             return False
         if analysis.evaluator is None:
             return False

@@ -39,7 +39,7 @@ Item = tuple[Element, int]
 """An element (or the `Failure` in its place) and its origin: see origins.py."""
 
 
-_PLAIN_COLUMNS = {np.ndarray, Text, RaggedColumn, ListColumn, type(None)}
+_PLAIN_COLUMNS = (np.ndarray, Text, RaggedColumn, ListColumn, type(None))
 _FIRST, _KIND = operator.itemgetter(0), operator.attrgetter("kind")
 _PLAIN_LEAVES = {bool, int, float, str, bytes, type(None), np.ndarray}
 
@@ -297,7 +297,7 @@ def is_plain_data(block: Block) -> bool:
     """
     if isinstance(block, Columns):
         columns = (block.source if type(block) is Selected else block).columns
-        is_plain = _PLAIN_COLUMNS.issuperset(map(type, columns))
+        is_plain = all(map(isinstance, columns, itertools.repeat(_PLAIN_COLUMNS)))
         return is_plain and block.structure.kinds() <= {tuple, dict}
     return isinstance(block, Rows) and block.is_plain()
 
@@ -403,7 +403,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
 
 def _ragged_alike(tables: list[Columns]) -> list[Columns]:
     """The tables in one layout, if some are dense only as their rows agree in length. Else none."""
-    like = max(tables, key=lambda table: sum(type(c) is RaggedColumn for c in table.columns))
+    like = max(tables, key=lambda table: sum(isinstance(c, RaggedColumn) for c in table.columns))
     alike = [with_layout_of(table, like) for table in tables]
     return alike if all(table.layout == like.layout for table in alike) else []
 
@@ -412,8 +412,10 @@ def with_layout_of(table: Columns, like: Columns) -> Columns:
     """A table whose dense columns are ragged wherever those of `like` are."""
 
     def alike(source: Any, model: Any) -> Any:
-        is_dense = type(source) in (np.ndarray, Text) and len(source.shape) > 1
-        return RaggedColumn.of(source, 0) if is_dense and type(model) is RaggedColumn else source
+        is_dense = isinstance(source, np.ndarray | Text) and len(source.shape) > 1
+        return (
+            RaggedColumn.of(source, 0) if is_dense and isinstance(model, RaggedColumn) else source
+        )
 
     if table.structure != like.structure:
         return table

@@ -18,7 +18,7 @@ from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.loop_sources import LoopSource, Upcoming
 from feedline.tracing.ir.builder import ProgramBuilder
 from feedline.tracing.ir.program import Type, UntraceableError, Value
-from feedline.tracing.primitives.comparisons import MixedTextError
+from feedline.tracing.primitives.comparisons import MixedTypesError
 from feedline.tracing.recording import inputs_of
 from feedline.tracing.sandbox import Sandbox
 
@@ -124,7 +124,7 @@ class FastForward:
                 turn = self._new_turn()
                 self._ready = upcoming.block.layout, turn, _stepper(turn, upcoming)
                 self.outcome = f"compiled once it is long{turn.remark}"
-            except (UntraceableError, MixedTextError) as error:
+            except (UntraceableError, MixedTypesError) as error:
                 earlier = "compiled at first, then " if self._has_skipped else ""
                 self.outcome = f"{earlier}plain Python: {error}"
         return self._ready and self._ready[1:]

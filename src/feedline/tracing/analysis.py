@@ -128,6 +128,8 @@ class Analysis:
     @cached_property
     def conduct(self) -> Conduct | None:
         """`None` unless the function is sure to change nothing outside its own call."""
+        if self.finding is not None and self.finding.effect is Effect.WRITES:
+            return None
         if (conduct := conduct_of(self._function)) is not None or self.evaluator is None:
             return conduct
         return Conduct(changes_argument=self.evaluator.program.changes_input)

@@ -75,7 +75,8 @@ class _Cost:
         self.per_block += inner.per_block
         self.per_group += inner.per_group
         if for_each_item:
-            self.per_item += inner.per_row + inner.per_object + inner.per_item * _TYPICAL_LENGTH
+            # Words and characters repeat, and a program works on each distinct one once.
+            self.per_item += inner.per_row + inner.per_object / 4 + inner.per_item * _TYPICAL_LENGTH
         else:
             self.per_row += share * inner.per_row
             self.per_item += share * inner.per_item
@@ -153,11 +154,11 @@ def shape_of_block(block: Columns) -> Shape:
     length, groups, is_arrow = 0.0, 0, False
     for source in (block.source if type(block) is Selected else block).columns:
         source = source.arrays if type(source) is ListColumn else source
-        if type(source) is RaggedColumn:
+        if isinstance(source, RaggedColumn):
             sample = source.lengths[:256].tolist()
             length = max(length, sum(sample) / len(sample))
             groups = max(groups, min(max(sample) - min(sample) + 1, len(block)))
-        elif type(source) is Text:
+        elif isinstance(source, Text):
             is_arrow |= source.is_arrow
     return Shape(len(block), length or _TYPICAL_LENGTH, groups or _TYPICAL_LENGTH, is_arrow)
 
@@ -180,8 +181,9 @@ def _costs_of(region: Region) -> tuple[_Cost, _Cost]:
         elif name == "call":
             program.per_block += 6000
             program.per_object += 40 + 15 * len(types)
-            for kind in (step.type, *types):
-                program.add(25 * kind.is_list, kind)
+            program.add(15 * step.type.is_list, step.type)
+            for kind in types:
+                program.add(45 * kind.is_list, kind)
             calls.per_row += 45
         elif not any(kind.rank for kind in (step.type, *types)):
             program.per_block += 3000

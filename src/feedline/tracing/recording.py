@@ -36,7 +36,7 @@ from feedline.tracing.ir.program import (
 )
 from feedline.tracing.list_results import Classes, classes_in, item_classes
 from feedline.tracing.primitives.branches import CodePaths, Raises, TooManyPathsError
-from feedline.tracing.primitives.comparisons import MixedTextError
+from feedline.tracing.primitives.comparisons import MixedTypesError
 from feedline.tracing.primitives.elementwise import CAST, retyped
 from feedline.tracing.primitives.promotion import common_type, converted
 from feedline.tracing.tracers.arrays import CapturedArray
@@ -110,7 +110,7 @@ def explaining(builder: ProgramBuilder, function: Any = None) -> Iterator[None]:
             yield
         if any(now.tobytes() != before.tobytes() for now, before in builder.viewed):
             raise UntraceableError("it changes an array in place that may share its memory")
-    except (MixedTextError, TooManyPathsError):
+    except (MixedTypesError, TooManyPathsError):
         raise
     except Exception as error:
         raise UntraceableError(_reason(error, function)) from error

@@ -126,7 +126,7 @@ def test_an_endless_pass_in_any_order_keeps_a_short_journal(monkeypatch):
     endless = fl.Dataset.counter().map(str, 2, deterministic=False, vectorize=False)
     with iter(endless.with_options(fl.Options(block_bytes=1))) as elements:
         assert len(set(itertools.islice(elements, 3000))) == 3000
-        assert len(elements.run.cursor._journal._entries) < 40
+        assert len(elements.run.cursor._input._journal._entries) < 40
 
 
 @each_stage

@@ -196,6 +196,8 @@ def why_calling_is_faster(
     node: FunctionNode, evaluator: Evaluator, shape: Shape, from_rows: bool
 ) -> str | None:
     """The reason, or `None` if the program is faster on a block of this shape."""
+    if node.insists_on_program:
+        return None
     costs = costs_of(evaluator)
     if not costs.is_exact:  # The results must not depend on the blocks, so neither may the choice.
         shape, from_rows = WHOLE_BLOCK if node.pure else ONE_BATCH, False

@@ -138,6 +138,11 @@ class FunctionNode(AnalysedNode):
         is_inert = conduct is not None and not conduct.draws and self.parallel is None
         return self.pure or (is_inert and self.input.inert)
 
+    @property
+    def insists_on_program(self) -> bool:
+        """Whether the program is to run even where calling the function would be faster."""
+        return False
+
     @cached_property
     def is_closed(self) -> bool:
         """Whether nobody could tell when the function is called, though it may not trace."""

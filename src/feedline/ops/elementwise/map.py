@@ -47,6 +47,10 @@ class Map(FunctionNode):
     def untraced_because(self) -> str | None:
         return "vectorize=False" if self.vectorize is False else None
 
+    @property
+    def insists_on_program(self) -> bool:
+        return bool(self.vectorize)
+
     def new_analysis(self) -> Analysis:
         analysis = Analysis(
             self.function,

@@ -15,7 +15,7 @@ from feedline.data.elements import Array
 from feedline.tracing.inspection.bytecode import leads_to_raise
 from feedline.tracing.ir.builder import CodePath, current, identity
 from feedline.tracing.ir.program import Kernel, Primitive, Region, Type, UntraceableError, Value
-from feedline.tracing.primitives.comparisons import MixedTextError
+from feedline.tracing.primitives.comparisons import MixedTypesError
 
 T = TypeVar("T")
 
@@ -114,7 +114,7 @@ class CodePaths(Generic[T]):
             if path.refusal is not None:
                 raise path.refusal
         except Exception as error:
-            if isinstance(error, MixedTextError | TooManyPathsError) or not _is_users_error(error):
+            if isinstance(error, MixedTypesError | TooManyPathsError) or not _is_users_error(error):
                 raise path.refusal or error  # noqa: B904 (NumPy's error would hide the reason)
             return _DeadEnd(not path.segments[-1] and _is_constant(error))
         finally:

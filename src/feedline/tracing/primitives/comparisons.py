@@ -22,7 +22,7 @@ from feedline.tracing.primitives.elementwise import broadcast_shapes, ragged_ran
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
-class MixedTextError(InvalidTypeError):
+class MixedTypesError(InvalidTypeError):
     """A mix-up of types that Python would let pass, such as comparing `bytes` with `str`."""
 
 
@@ -47,7 +47,7 @@ def _infer(left: Any, right: Any, *, function: Callable[..., Any]) -> Type:
     if None in kinds:
         raise UntraceableError("it compares text with something else")
     if len(kinds) > 1:
-        raise MixedTextError(BYTES_WITH_STR)
+        raise MixedTypesError(BYTES_WITH_STR)
     shapes = [shape_of(left), shape_of(right)]
     if isinstance(left, Value) and isinstance(right, Value) and len(set(map(len, shapes))) > 1:
         raise UntraceableError("it compares text of different ranks")

@@ -18,7 +18,11 @@ from feedline.tracing.ir.program import Form, Type, Value, type_of
 from feedline.tracing.primitives.arranging import STACK, common_shape
 from feedline.tracing.primitives.branches import REQUIRE, CodePaths, Raises, decide
 from feedline.tracing.primitives.calls import CALL
-from feedline.tracing.primitives.comparisons import BYTES_WITH_STR, STRING_WITH_LIST, MixedTextError
+from feedline.tracing.primitives.comparisons import (
+    BYTES_WITH_STR,
+    STRING_WITH_LIST,
+    MixedTypesError,
+)
 from feedline.tracing.primitives.elementwise import ELEMENTWISE, retyped
 from feedline.tracing.primitives.indexing import LENGTH
 from feedline.tracing.primitives.promotion import converted
@@ -349,7 +353,7 @@ def require_same_text(left: Any, right: Any) -> None:
     A side is a string, a collection or an array of them, or the tracer of any of those.
     """
     if len(ours := texts_in(left)) == 1 and len(theirs := texts_in(right)) == 1 and ours != theirs:
-        raise MixedTextError(BYTES_WITH_STR)
+        raise MixedTypesError(BYTES_WITH_STR)
 
 
 def texts_in(side: Any) -> set[type]:
@@ -368,7 +372,7 @@ def texts_in(side: Any) -> set[type]:
 
 
 def require_comparable(left: Any, right: Any) -> None:
-    """Raise for an `==` of text that can only be false: see `MixedTextError`."""
+    """Raise for an `==` of text that can only be false: see `MixedTypesError`."""
     require_same_text(left, right)
     for one, other in ((left, right), (right, left)):
         kind = kind_of(one) if isinstance(one, Traced) else None
@@ -376,7 +380,7 @@ def require_comparable(left: Any, right: Any) -> None:
         is_traced_list = isinstance(other, Traced) and kind_of(other).is_list
         is_list = is_traced_list or isinstance(other, list | tuple | set | frozenset)
         if is_string and is_list and texts_in(other):
-            raise MixedTextError(STRING_WITH_LIST)
+            raise MixedTypesError(STRING_WITH_LIST)
 
 
 def _snapshot(constant: Any) -> Any:

@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 from feedline.tracing.ir.program import Form, Value, values_among
-from feedline.tracing.primitives.comparisons import MixedTextError
+from feedline.tracing.primitives.comparisons import MixedTypesError
 from feedline.tracing.primitives.elementwise import CAST, ELEMENTWISE, RETYPE
 from feedline.tracing.primitives.indexing import COMPRESS, SLICE
 from feedline.tracing.tracers.base import Traced, kind_of
@@ -26,10 +26,10 @@ def require_no_list_mistake(operation: Any, *operands: Any) -> None:
     for one, other in zip(operands, operands[::-1], strict=True):
         is_traced_list = isinstance(one, Traced) and kind_of(one).is_list
         if is_traced_list and operation in _COMPARISONS and _is_python_number(other):
-            raise MixedTextError(_LIST_WITH_NUMBER)
+            raise MixedTypesError(_LIST_WITH_NUMBER)
         is_list = is_traced_list or isinstance(one, list)
         if is_list and operation is operator.add and _is_like_a_list(other):
-            raise MixedTextError(_ARRAY_PLUS_LIST)
+            raise MixedTypesError(_ARRAY_PLUS_LIST)
 
 
 def _is_python_number(operand: Any) -> bool:
