@@ -74,23 +74,42 @@ def combined(elements, combine):
     return loss(copy.copy(first)) if any(map(is_loss, elements)) else first
 
 
+def as_array(row):
+    """A list as the array that it forms. One that holds dicts, `None` or uneven lists stays."""
+    if not isinstance(row, list):
+        return row
+    items = np.array(row, object)
+    if any(x is None or isinstance(x, dict | list | np.ndarray) for x in items.flat):
+        return row
+    return items if items.size and isinstance(items.flat[0], str | bytes) else np.array(row)
+
+
 def stacked(elements):
     first = elements[0]
     if isinstance(first, tuple):
         return tuple(map(stacked, zip(*elements, strict=True)))
     if isinstance(first, dict):
         return {key: stacked([element[key] for element in elements]) for key in first}
-    return np.array(elements, object) if isinstance(first, str | bytes) else np.stack(elements)
+    rows = list(map(as_array, elements))
+    if any(isinstance(row, list | str | bytes) for row in rows):
+        return np.fromiter(elements, object)
+    return np.stack(rows)
 
 
 def as_ragged(rows):
-    filled = [row for row in rows if len(row)] or rows
+    filled = [as_array(row) for row in rows if len(row)] or rows
     return fl.Ragged(np.concatenate(filled), np.cumsum([0, *map(len, rows)]))
 
 
-def as_padded(rows, width=None):
+def as_padded(rows, width=None, value=None, side="right"):
+    if isinstance(rows[0], dict):
+        values = value if isinstance(value, dict) else dict.fromkeys(rows[0], value)
+        return {k: as_padded([x[k] for x in rows], width, values.get(k), side) for k in rows[0]}
     width = width or max(map(len, rows))
-    return np.stack([np.pad(row, (0, width - len(row))) for row in rows])
+    batch = np.full((len(rows), width), value or 0, as_ragged(rows).dtype)
+    for target, row in zip(batch, rows, strict=True):
+        target[slice(len(row)) if side == "right" else slice(width - len(row), width)] = row
+    return batch
 
 
 def as_sparse(rows):
@@ -98,16 +117,15 @@ def as_sparse(rows):
     return fl.Sparse(indices, np.concatenate(rows), (len(rows), max(map(len, rows))))
 
 
-def as_packed(sequences, length):
+def as_packed(sequences, length, value):
     row = {
         "tokens": np.concatenate(sequences),
         "segment_ids": np.repeat(np.arange(len(sequences)) + 1, list(map(len, sequences))),
         "positions": np.concatenate([np.arange(len(sequence)) for sequence in sequences]),
     }
     types = {"tokens": row["tokens"].dtype}
-    return {
-        k: np.pad(v, (0, length - len(v))).astype(types.get(k, np.int32)) for k, v in row.items()
-    }
+    padded = as_padded([row], length, {"tokens": value})
+    return {key: rows[0].astype(types.get(key, np.int32)) for key, rows in padded.items()}
 
 
 def listed(elements):
@@ -119,7 +137,8 @@ def sliced(batch):
         return list(zip(*map(sliced, batch), strict=True))
     if isinstance(batch, dict):
         return [dict(zip(batch, row, strict=True)) for row in sliced(tuple(batch.values()))]
-    return list(map(converted, batch))
+    is_nested = isinstance(batch, list) and batch and isinstance(batch[0], list)
+    return list(map(converted, batch if is_nested else as_array(batch)))
 
 
 def operator(generator):
@@ -247,12 +266,21 @@ class Reference:
         groups = self.groups(key_func, window_size_func or (lambda key: window_size))
         return groups.flat_map(lambda pair: reduce_func(*pair))
 
-    def bucket_by_sequence_length(self, length_of, boundaries, sizes, drop_remainder):
+    def bucket_by_sequence_length(
+        self,
+        length_of,
+        boundaries,
+        sizes,
+        drop_remainder,
+        padding_values=None,
+        padding_side="right",
+    ):
         def bucket_of(element):
             return np.searchsorted(boundaries, length_of(element), "right")
 
+        padding = padding_values, padding_side
         groups = self.groups(bucket_of, sizes.__getitem__, drop_remainder)
-        return groups.map(lambda _, window: as_padded(list(window.start(()))))
+        return groups.map(lambda _, window: as_padded(list(window.start(())), None, *padding))
 
     @operator
     def group_by_reducer(self, epoch, key_func, reducer):
@@ -281,14 +309,14 @@ class Reference:
                 yield label, element
 
     @operator
-    def pack(self, epoch, length, strategy, open_rows):
+    def pack(self, epoch, length, strategy, open_rows, padding_values=None):
         rows = [[] for _ in range(open_rows if strategy == "first_fit" else 1)]
 
         def room(row):
             return length - sum(map(len, row))
 
         def flush():
-            yield from (as_packed(row, length) for row in rows if row)
+            yield from (as_packed(row, length, padding_values) for row in rows if row)
             rows[:] = [[] for _ in rows]
 
         for sequence in self.start(epoch):
@@ -369,7 +397,10 @@ class Reference:
             if len(batch) < size:
                 return
 
-    def batch(self, size, drop_remainder=False, **options):
+    @example(".batch(3, collate_fn=lambda rows: np.array(rows)).unbatch()")
+    def batch(self, size, drop_remainder=False, collate_fn=None, **options):
+        if collate_fn is not None:
+            return self.batches([size], drop_remainder, list).map(collate_fn)
         return self.batches([size], drop_remainder, stacked)
 
     def rebatch(self, sizes, drop_remainder):
@@ -381,8 +412,9 @@ class Reference:
     def sparse_batch(self, size, row_shape):
         return self.batches([size], False, as_sparse)
 
-    def padded_batch(self, size, padded_shapes=(None,)):
-        return self.batches([size], False, functools.partial(as_padded, width=padded_shapes[0]))
+    def padded_batch(self, size, padded_shapes=(None,), padding_values=None, padding_side="right"):
+        padding = {"width": padded_shapes[0], "value": padding_values, "side": padding_side}
+        return self.batches([size], False, functools.partial(as_padded, **padding))
 
     @operator
     def unbatch(self, epoch):

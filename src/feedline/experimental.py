@@ -158,6 +158,8 @@ def bucket_by_sequence_length(
     pad_to_bucket_boundary: bool = False,
     no_padding: bool = False,
     drop_remainder: bool = False,
+    *,
+    padding_side: str = "right",
 ) -> Transformation:
     """`Dataset.bucket_by_sequence_length`, as a function for `apply`."""
     return lambda data: data.bucket_by_sequence_length(
@@ -169,6 +171,7 @@ def bucket_by_sequence_length(
         pad_to_bucket_boundary,
         no_padding,
         drop_remainder,
+        padding_side=padding_side,
     )
 
 

@@ -149,7 +149,8 @@ def test_a_pytorch_datasets_tensors_are_stacked_as_a_loader_would():
     ours = fl.Dataset.from_sequence(source).batch(3).to_torch()
     torch.testing.assert_close(list(ours), list(DataLoader(source, 3)), rtol=0, atol=0)
     with pytest.raises(fl.InvalidArgumentError, match=r"\(1,\) and \(2,\).*padded_batch"):
-        list(fl.Dataset.from_sequence([torch.ones(2), torch.ones(1)]).batch(2).to_torch())
+        rows = [torch.ones(size).bfloat16() for size in (2, 1)]
+        list(fl.Dataset.from_sequence(rows).batch(2).to_torch())
 
 
 def test_it_has_a_length_where_that_is_known():

@@ -10,6 +10,7 @@ from feedline.adapters.feed import Feed, converted_ahead
 from feedline.base.errors import InvalidArgumentError
 from feedline.base.extras import from_extra
 from feedline.data import nest
+from feedline.data.delivery import batchable
 from feedline.data.elements import Element
 from feedline.engine.node import Node
 
@@ -41,10 +42,14 @@ def _placed(sharding: Any, element: Element) -> Element:
 
 
 def _put(sharding: Any, leaf: Any) -> Any:
+    is_local = not isinstance(sharding, jax.sharding.Sharding) or sharding.is_fully_addressable
+    if isinstance(leaf, jax.Array) and (is_local or not leaf.is_fully_addressable):
+        return jax.device_put(leaf, sharding)
+    leaf = batchable(leaf)
     if not isinstance(leaf, np.ndarray | np.generic) or not _is_number(leaf.dtype):
         return leaf
     _require_to_fit(leaf)
-    if isinstance(sharding, jax.sharding.Sharding) and not sharding.is_fully_addressable:
+    if not is_local:
         return jax.make_array_from_process_local_data(sharding, np.asarray(leaf))
     return jax.device_put(leaf, sharding)
 

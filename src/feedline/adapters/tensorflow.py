@@ -10,7 +10,8 @@ from feedline.adapters.feed import Feed
 from feedline.base.errors import InvalidTypeError
 from feedline.base.extras import from_extra
 from feedline.data import nest
-from feedline.data.elements import Element
+from feedline.data.delivery import batchable
+from feedline.data.elements import Element, preview
 from feedline.data.ragged import Ragged
 from feedline.data.sparse import Sparse
 from feedline.data.spec import UNKNOWN_CARDINALITY, SparseSpec, TensorSpec, dtype_name
@@ -69,6 +70,10 @@ def _spec(spec: TensorSpec | None, path: str) -> Any:
 def _value(leaf: Any, spec: TensorSpec | None, path: str) -> Any:
     if spec is None:
         return leaf
+    if not hasattr(leaf := batchable(leaf), "dtype") and not isinstance(leaf, str | bytes):
+        raise InvalidTypeError(
+            f"Expected {path} to be {spec}, as in the first element, but got {preview(leaf)}."
+        )
     if not spec.is_text and not np.can_cast(leaf.dtype, spec.dtype):
         raise InvalidTypeError(
             f"TensorFlow would make {path} into {spec.dtype}, as it was in the first element, but "

@@ -1,6 +1,5 @@
 """Converts elements to PyTorch tensors, and copies them to a device."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +13,8 @@ from feedline.adapters.feed import converted_ahead
 from feedline.adapters.loader_frames import is_under_a_loader
 from feedline.base.errors import InvalidArgumentError
 from feedline.data import nest
-from feedline.data.elements import Array, Element, stack_leaves
+from feedline.data.elements import Array, Element, object_array, to_element
+from feedline.data.framework_arrays import as_numpy, framework_of
 from feedline.data.ragged import Ragged
 from feedline.data.sparse import Sparse
 from feedline.engine.node import Node
@@ -44,13 +44,17 @@ def tensors_of(element: Element, move: Move = lambda tensor: tensor) -> Element:
 
 def _tensor(move: Move, leaf: Any) -> Any:
     """One leaf as a tensor. Text, dates and others that PyTorch has no dtype for are unchanged."""
+    if framework_of(leaf.__class__) in ("jax", "tensorflow"):
+        leaf = to_element(as_numpy(leaf))
+    if type(leaf) is list:
+        return _of_list(move, leaf)
     if isinstance(leaf, np.ndarray | np.generic):
         if leaf.dtype.type in _NATIVE:
             return move(torch.from_numpy(np.asarray(leaf)))
         if (dtype := _torch_dtype(leaf.dtype)) is not None:
             return move(torch.from_numpy(np.asarray(leaf).view(f"u{leaf.itemsize}")).view(dtype))
-        if isinstance(leaf, np.ndarray) and isinstance(next(leaf.flat, None), torch.Tensor):
-            return move(_stacked(leaf))
+        if isinstance(leaf, np.ndarray) and leaf.dtype == object:
+            return _of_objects(move, leaf)
         return _as_numpy_leaf(leaf) if get_worker_info() else leaf
     if isinstance(leaf, Sparse) and _torch_dtype(leaf.dtype):
         indices, values = _tensor(move, leaf.indices).T, _tensor(move, leaf.values)
@@ -99,19 +103,33 @@ def _for_this_loop(convert: Callable[[Any], Element]) -> Callable[[Any], Element
     return convert
 
 
+def _of_list(move: Move, items: list[Any]) -> Any:
+    """A list that formed no array. Like tensors are stacked, and other items are looked into."""
+    forms = {(x.shape, x.dtype, x.device) if isinstance(x, torch.Tensor) else None for x in items}
+    if len(forms) == 1 and None not in forms:
+        return move(torch.stack(items))
+    return [tensors_of(item, move) for item in items]
+
+
+def _of_objects(move: Move, batch: Array) -> Any:
+    """An object array. It may be a batch of lists, or of tensors that NumPy can't hold."""
+    if isinstance(first := next(batch.flat, None), torch.Tensor):
+        return move(_stacked(batch))
+    if isinstance(first, str | bytes) or list not in map(type, batch.flat):
+        return batch
+    rows = object_array([_of_list(move, x) if type(x) is list else x for x in batch.flat])
+    shapes = {row.shape if isinstance(row, torch.Tensor) else None for row in rows}
+    rows = rows.reshape(batch.shape)
+    return _stacked(rows) if len(shapes) == 1 and None not in shapes else rows
+
+
 def _stacked(tensors: Array) -> Any:
-    """Stack an object array of tensors, which is what `batch` makes of tensor leaves."""
     if len(shapes := {tuple(tensor.shape) for tensor in tensors.flat}) > 1:
         raise InvalidArgumentError(
             f"Tensors of shapes {' and '.join(map(str, sorted(shapes)[:2]))} form no batch. Map "
-            "each to tensor.numpy(), and use padded_batch or ragged_batch."
+            "each to tensor.detach().cpu(), in a dtype that NumPy has, and use padded_batch."
         )
-    shape = (*tensors.shape, *shapes.pop())
-    if {(type(x), x.dtype) for x in tensors.flat} == {(torch.Tensor, tensors.flat[0].dtype)}:
-        # NumPy copies on one thread. PyTorch's threads would spin, on the cores that workers need.
-        with contextlib.suppress(RuntimeError, TypeError):  # They are on a GPU, or need gradients.
-            return torch.from_numpy(stack_leaves([x.numpy() for x in tensors.flat])).reshape(shape)
-    return torch.stack(list(tensors.flat)).reshape(shape)
+    return torch.stack(list(tensors.flat)).reshape((*tensors.shape, *shapes.pop()))
 
 
 class _Copier:

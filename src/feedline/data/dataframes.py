@@ -1,5 +1,6 @@
 """Conversions to and from pandas, which is an optional dependency."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.base.extras import from_extra
 from feedline.data import nest
-from feedline.data.elements import Array, Element
+from feedline.data.elements import Array, Element, to_element
+from feedline.data.framework_arrays import as_numpy, framework_of
 
 
 def arrays_of(frame: Any) -> dict[Any, Array] | Array:
@@ -33,9 +35,15 @@ def frame_of(elements: list[Element]) -> Any:
     if not elements:
         return pandas.DataFrame()
     structure = nest.structure_of(elements[0])
-    routes, columns = structure.routes(), map(list, structure.columns_of(elements))
+    routes, columns = structure.routes(), map(_cells, structure.columns_of(elements))
     names = [keys[0] if len(keys) == 1 else ".".join(map(str, keys or [0])) for keys in routes]
     return pandas.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+def _cells(leaves: Sequence[Any]) -> list[Any]:
+    if any(map(framework_of, set(map(type, leaves)))):
+        return [to_element(as_numpy(leaf)) for leaf in leaves]
+    return list(leaves)
 
 
 def _array_of(column: Any, pandas: Any) -> Array:

@@ -1,12 +1,16 @@
 """Turns lists into arrays, as a batch and the consumer get them. Other lists stay as they are."""
 
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import Column
-from feedline.data.elements import Element, as_array_if_possible
+from feedline.data.elements import Array, Element, array_of_numbers, as_array_if_possible, with_numpy
 from feedline.data.list_column import ListColumn
+from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import UNKNOWN_SPEC, ListSpec, Spec, TensorSpec
 
@@ -25,6 +29,40 @@ def array_of(leaf: Any, spec: TensorSpec | None) -> Any:
         return array
     shape = (0, *(size or 0 for size in (spec.shape or ())[1:]))
     return array.astype(object if spec.is_text else spec.dtype).reshape(shape)
+
+
+def batchable(leaf: Any, spec: TensorSpec | None = None) -> Any:
+    """A leaf as NumPy's array if it is a list or a framework's array that forms one.
+
+    The result may be a read-only view, for a stage that copies it into a batch.
+    """
+    if spec is not None and spec.is_object:
+        return leaf
+    if type(leaf) is list and (integers := _integers(leaf)) is not None:
+        return integers
+    array = array_of(with_numpy(leaf), spec)
+    return leaf if type(array) is list else array
+
+
+def ragged_column_of(lists: Sequence[list[Any]]) -> Column | None:
+    """Lists as one column, if all their items are integers, or else scalars of one class."""
+    if type(next(filter(None, lists), [None])[0]) is int:
+        flat: list[Any] = []
+        for each in lists:
+            flat += each
+        if (integers := _integers(flat)) is not None:
+            return RaggedColumn(integers, splits_of(list(map(len, lists))))
+    return None if (packed := ListColumn.of(lists)) is None else packed.arrays
+
+
+def _integers(items: list[Any]) -> Array | None:
+    """The array of a list of integers, with no pass over it to check each item's class."""
+    if not items or type(items[0]) is not int:
+        return None
+    try:
+        return array_of_numbers(items, int)
+    except (OverflowError, TypeError):  # It holds something else too.
+        return None
 
 
 def element_with_arrays(element: Element, spec: Spec = UNKNOWN_SPEC) -> Element:

@@ -14,6 +14,7 @@ from feedline.base import buffers
 from feedline.base.errors import InvalidArgumentError
 from feedline.base.redaction import redacted
 from feedline.data import nest
+from feedline.data.framework_arrays import as_numpy, framework_of, protected
 from feedline.data.ragged import Ragged
 from feedline.data.sparse import Sparse
 
@@ -91,7 +92,7 @@ def _from_dict(value: dict[Any, Any]) -> Element:
 
 def _from_other(value: Any) -> Element:
     if nest.container_kind(value.__class__) is None:
-        return value
+        return protected(value) if framework_of(value.__class__) else value
     if nest.is_special_dict(type(value)):
         with contextlib.suppress(TypeError):  # A subclass that can't be copied becomes a dict.
             if (twin := copy.copy(value)) is not value:
@@ -159,6 +160,16 @@ def as_array_if_possible(items: list[Any]) -> Any:
     return items if items else np.zeros(0)
 
 
+def with_numpy(leaf: Any) -> Any:
+    """A leaf with NumPy's views for the frameworks' arrays, within lists too.
+
+    A list is judged by its first item, so that a list of numbers is not copied.
+    """
+    if type(leaf) is not list:
+        return as_numpy(leaf)
+    return leaf if not leaf or type(leaf[0]) in IMMUTABLE else list(map(with_numpy, leaf))
+
+
 def stack_leaves(leaves: Sequence[Any]) -> Array:
     """Stack leaves along a new first axis, promoting dtypes as `np.stack` does.
 
@@ -217,7 +228,7 @@ def preview(element: Element) -> str:
     def shorten(leaf: Any) -> _Verbatim:
         if leaf is ...:
             return _Verbatim("...")
-        if isinstance(leaf, np.ndarray | Ragged | Sparse):
+        if isinstance(leaf := as_numpy(leaf), np.ndarray | Ragged | Sparse):
             return _Verbatim(f"{leaf.dtype}{list(leaf.shape)}")
         if isinstance(leaf, str) and "://" in leaf:  # Before shortening, which may cut the URL.
             leaf = redacted(leaf)
@@ -284,6 +295,11 @@ def _from_array(array: Array) -> Any:
 
 def _from_any_array(array: Array) -> Any:
     own = np.array(array, dtype=standard_dtype(array.dtype), order="C")
+    if own.dtype == object and own.size and type(own.flat[0]) not in (str, bytes):
+        # A batch of lists, or of tensors that NumPy can't hold.
+        for index, item in enumerate(own.flat):
+            if type(item) is list or framework_of(item.__class__):
+                own.reshape(-1)[index] = to_element(item)
     return own if own.ndim else to_element(own[()])
 
 

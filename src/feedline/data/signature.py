@@ -7,7 +7,15 @@ import numpy as np
 
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
-from feedline.data.elements import Array, Element, rounds_integers, to_arrays, to_element
+from feedline.data.elements import (
+    Array,
+    Element,
+    rounds_integers,
+    to_arrays,
+    to_element,
+    with_numpy,
+)
+from feedline.data.framework_arrays import framework_of
 from feedline.data.ragged import Ragged
 from feedline.data.spec import ListSpec, Spec, TensorSpec, dtype_name, leaf_spec, nested
 
@@ -53,9 +61,9 @@ class Signature:
 
 
 def _as_declared(leaf: Any, declared: TensorSpec | None) -> Any:
-    """A list is an array, unless the leaf is declared to be an object."""
+    """A list or a framework's array is NumPy's array, unless it is declared to be an object."""
     is_object = declared is not None and declared.is_object and declared.shape == ()
-    return to_element(leaf) if is_object else to_arrays(leaf)
+    return to_element(leaf) if is_object else to_arrays(with_numpy(leaf))
 
 
 def _tuples_as_lists(value: Any, structure: nest.Structure) -> Any:
@@ -108,7 +116,8 @@ def _specs_of_types(types: Any, shapes: Any) -> Spec:
 
 
 def _conform_leaf(leaf: Any, declared: TensorSpec | None, path: str) -> Any:
-    found = TensorSpec((), object) if type(leaf) is list else leaf_spec(leaf)
+    is_object = type(leaf) is list or framework_of(leaf.__class__)
+    found = TensorSpec((), object) if is_object else leaf_spec(leaf)
     if found == declared:
         return leaf
     if found is not None and declared is not None and _may_fit(found, declared):

@@ -12,7 +12,7 @@ import numpy as np
 from feedline.base.arguments import integer
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
-from feedline.data.elements import Array, Element, as_array_if_possible
+from feedline.data.elements import Array, Element, as_array_if_possible, with_numpy
 from feedline.data.ragged import Ragged
 from feedline.data.sparse import Sparse
 
@@ -156,6 +156,22 @@ class ListSpec(TensorSpec):
         return super().__hash__()
 
 
+class FrameworkSpec(TensorSpec):
+    """Describes a sampled array of PyTorch, JAX or TensorFlow, or a list of them.
+
+    It is batched as NumPy's would be. A function has to get the object itself, and so can't trace.
+    """
+
+    __slots__ = ()
+
+    @property
+    def is_object(self) -> bool:
+        return True
+
+    def with_shape(self, shape: Iterable[int | None] | None) -> TensorSpec:
+        return FrameworkSpec(shape, self.dtype)
+
+
 class DatasetSpec(TensorSpec):
     """Describes a leaf that is a dataset, as from `window`. Other stages treat it as an object."""
 
@@ -216,7 +232,8 @@ def without_lists(spec: Spec) -> Spec:
     def delivered(leaf: TensorSpec) -> TensorSpec:
         if isinstance(leaf, DatasetSpec):
             return DatasetSpec(without_lists(leaf.element_spec))
-        return TensorSpec.with_shape(leaf, leaf.shape) if isinstance(leaf, ListSpec) else leaf
+        is_array = isinstance(leaf, ListSpec | FrameworkSpec)
+        return TensorSpec.with_shape(leaf, leaf.shape) if is_array else leaf
 
     return map_specs(delivered, spec)
 
@@ -244,6 +261,10 @@ def leaf_spec(leaf: Any) -> TensorSpec | None:
         is_uniform = len(classes) == 1 and array.ndim == 1
         dtype = text_type(array) or array.dtype if array.dtype == object else array.dtype
         return ListSpec(array.shape, dtype, tuple(classes) if is_uniform else ())
+    if (view := with_numpy(leaf)) is not leaf:
+        view = as_array_if_possible(view) if type(view) is list else view
+        if type(view) is not list and (spec := leaf_spec(view)) is not None:
+            return FrameworkSpec(spec.shape, spec.dtype)
     return TensorSpec((), type(leaf) if type(leaf) in (str, bytes) else object)
 
 

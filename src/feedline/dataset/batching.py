@@ -16,9 +16,11 @@ from feedline.engine.mode import builds_datasets
 from feedline.engine.parallel import Parallel
 from feedline.ops.batching.batch import Batch
 from feedline.ops.batching.buckets import BucketOf, Buckets, Padding
+from feedline.ops.batching.collate import Collate, ListBatch
 from feedline.ops.batching.groups import Groups
 from feedline.ops.batching.pack import STRATEGIES, Pack
-from feedline.ops.batching.padded_batch import PaddedBatch, as_shape
+from feedline.ops.batching.padded_batch import PaddedBatch
+from feedline.ops.batching.padding import as_shape
 from feedline.ops.batching.ragged_batch import RaggedBatch
 from feedline.ops.batching.rebatch import Rebatch
 from feedline.ops.batching.sparse_batch import SparseBatch
@@ -39,15 +41,24 @@ class BatchingStages(Handle):
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
         name: str | None = None,
+        *,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
     ) -> Dataset:
         """Stack consecutive elements, leaf by leaf. The last batch may be short, unless dropped.
 
-        The order is always kept, so `deterministic` has no effect.
+        The order is always kept, so `deterministic` has no effect. A `collate_fn` takes the place
+        of stacking, as in PyTorch: it gets the list of a batch's elements, and returns the batch.
 
         >>> list(Dataset.range(5).batch(2))
         [array([0, 1]), array([2, 3]), array([4])]
+        >>> list(Dataset.from_sequence(["a", "b", "c"]).batch(2, collate_fn="".join))
+        ['ab', 'c']
         """
         size = integer("batch_size", batch_size, minimum=1)
+        if collate_fn is not None:
+            require_callable("collate_fn", collate_fn)
+            lists = ListBatch(self._node, size, bool(drop_remainder), name=name)
+            return wrap(Collate.of(lists, collate_fn, Parallel.of(num_parallel_calls, True)))
         parallel = Parallel.of(num_parallel_calls)
         return wrap(Batch(self._node, size, bool(drop_remainder), name=name, parallel=parallel))
 
@@ -58,11 +69,14 @@ class BatchingStages(Handle):
         padding_values: Any = None,
         drop_remainder: bool = False,
         name: str | None = None,
+        *,
+        padding_side: str = "right",
     ) -> Dataset:
-        """As `batch`, with each axis padded at its end, to a given size or the batch's largest.
+        """As `batch`, with each axis padded to a given size or the batch's largest.
 
         Shapes and values are nests like the element, or one for all. A size of `None` or -1 is
-        the largest in the batch. Padding is 0 or empty text unless given, and dtypes are kept.
+        the largest in the batch. Padding is 0 or empty text unless given, and dtypes are kept. A
+        dict of values may name only some keys. `padding_side="left"` pads each axis at its start.
 
         >>> rows = Dataset.from_sequence([[1], [2, 3]])
         >>> next(iter(rows.padded_batch(2, padding_values=-1)))
@@ -70,8 +84,8 @@ class BatchingStages(Handle):
                [ 2,  3]])
         """
         size = integer("batch_size", batch_size, minimum=1)
-        padding = padded_shapes, padding_values
-        return wrap(PaddedBatch(self._node, size, bool(drop_remainder), *padding, name=name))
+        own = size, bool(drop_remainder), padded_shapes, padding_values
+        return wrap(PaddedBatch(self._node, *own, pads_left=_is_left(padding_side), name=name))
 
     def ragged_batch(
         self,
@@ -125,10 +139,13 @@ class BatchingStages(Handle):
         no_padding: bool = False,
         drop_remainder: bool = False,
         name: str | None = None,
+        *,
+        padding_side: str = "right",
     ) -> Dataset:
         """Padded batches of elements of similar length. Each boundary is a bucket's least length.
 
-        `pad_to_bucket_boundary` pads to the longest length that the bucket allows.
+        Padding is as for `padded_batch`. `pad_to_bucket_boundary` pads to the longest length that
+        the bucket allows.
 
         >>> rows = Dataset.from_sequence([[1], [2, 3, 4], [5, 6], [7, 8, 9]])
         >>> [batch.tolist() for batch in rows.bucket_by_sequence_length(len, [3], [2, 2])]
@@ -145,7 +162,8 @@ class BatchingStages(Handle):
         if any(low > high for low, high in itertools.pairwise(boundaries)):
             raise InvalidArgumentError(f"Expected boundaries that rise, but got {boundaries}.")
         keyed = Keyed.of(self._node, BucketOf(element_length_func, boundaries))
-        padding = Padding(padded_shapes, padding_values, bool(pad_to_bucket_boundary))
+        to_boundary, pads_left = bool(pad_to_bucket_boundary), _is_left(padding_side)
+        padding = Padding(padded_shapes, padding_values, to_boundary, pads_left)
         groups = Groups(keyed, sizes, bool(drop_remainder))
         return wrap(Buckets(groups, boundaries, None if no_padding else padding, name=name))
 
@@ -156,13 +174,14 @@ class BatchingStages(Handle):
         name: str | None = None,
         *,
         open_rows: int = 128,
+        padding_values: Any = None,
     ) -> Dataset:
         """Pack sequences into rows of one length, as dicts with `segment_ids` and `positions`.
 
         A dict of sequences keeps its keys, and anything else goes under "tokens". Segments count
-        from 1, and padding is 0. "first_fit" puts each sequence whole in the first of `open_rows`
-        rows with room, and emits all the rows when none has room. "concat" cuts sequences to fill
-        rows.
+        from 1, and padding is 0 or the `padding_values`, as for `padded_batch`. "first_fit" puts
+        each sequence whole in the first of `open_rows` rows with room, and emits all the rows when
+        none has room. "concat" cuts sequences to fill rows.
 
         >>> rows = Dataset.from_sequence([[7, 8], [1, 2, 3], [9]]).pack(4)
         >>> next(iter(rows))  # doctest: +NORMALIZE_WHITESPACE
@@ -171,7 +190,7 @@ class BatchingStages(Handle):
         """
         one_of("strategy", strategy, STRATEGIES)
         sizes = integer("length", length, 1), integer("open_rows", open_rows, 1)
-        return wrap(Pack(self._node, strategy, *sizes, name=name))
+        return wrap(Pack(self._node, strategy, *sizes, padding_values, name=name))
 
     def window(
         self,
@@ -204,3 +223,8 @@ class BatchingStages(Handle):
     def unbatch(self, name: str | None = None) -> Dataset:
         """Split each element along the first axis of its leaves."""
         return wrap(Unbatch(self._node, name=name))
+
+
+def _is_left(padding_side: str) -> bool:
+    one_of("padding_side", padding_side, ("right", "left"))
+    return padding_side == "left"

@@ -27,8 +27,10 @@ from feedline.engine.node import Node, UnaryNode
 from feedline.engine.requirement import WORKERS, Requirement
 from feedline.engine.traits import MAP, Traits
 from feedline.ops.batching.batch import Batch
+from feedline.ops.batching.collate import ListBatch
 from feedline.ops.calling.parallel_map import UNORDERED, Runner
 from feedline.ops.combining.zip import zipped
+from feedline.ops.elementwise.map import Map
 from feedline.runtime.lookahead import RequestedLookahead
 
 
@@ -183,6 +185,12 @@ class Unstacked(Packed):
         taken = self.rows.take((indices[:, None] * self.size + offsets).reshape(-1))
         return Unstacked(taken, len(offsets))
 
+    def filled(self, size: int) -> Unstacked:
+        """The batches with their calls made, and with copies of their first rows up to `size`."""
+        made = Unstacked(resolved(self.rows), self.size)
+        rows = [*range(self.size), *[0] * (size - self.size)]
+        return made.take(np.arange(len(self)), rows).borrowed() if size > self.size else made
+
     def borrowed(self) -> Unstacked:
         return Unstacked(self.rows.borrowed(), self.size)
 
@@ -221,6 +229,22 @@ class DeferredBatch(Batch):
         sizes = [part.size for part in parts for _ in range(len(part))]
         rows = concatenate([resolved(part.rows) for part in parts])
         return self.batch.assemble_at(rows, sizes, positions)
+
+
+def postponed_collation(node: Node) -> Node | None:
+    """The plan with its `collate_fn`, and the maps after it, postponed. `None` if it has none.
+
+    A rank's function has to get that rank's rows alone, so this is no mere optimisation.
+    """
+    own: dict[str, Any] = {"site": node.site, "name": node.name}
+    if isinstance(node, ListBatch):
+        return DeferredBatch(node.input, node.size, node.drop_remainder, node, **own)
+    if isinstance(node, Map):
+        source = postponed_collation(node.stages[0].input)
+        return source and Deferred(source, node, node.runner, **own)
+    if len(node.inputs) == 1 and not node.read_inputs:
+        return (source := postponed_collation(node.inputs[0])) and node.with_inputs(source)
+    return None
 
 
 def resolved(block: Block, run_calls: RunCalls = _run_serially) -> Block:

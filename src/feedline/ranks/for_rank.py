@@ -1,6 +1,7 @@
 """`for_rank`: one rank's slice of every global batch."""
 
 import bisect
+import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import field
@@ -12,11 +13,12 @@ import numpy as np
 from feedline.base.errors import DataWarning, Failure, InvalidArgumentError, first_failure, warn
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Rows, concatenate
-from feedline.data.elements import Element
+from feedline.data.elements import Array, Element
 from feedline.data.spec import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
     UNKNOWN_SPEC,
+    ListSpec,
     Spec,
     TensorSpec,
     map_specs,
@@ -27,7 +29,7 @@ from feedline.engine.node import Node, UnaryNode
 from feedline.engine.requirement import RANKS, WORKERS, Requirement
 from feedline.engine.traits import Traits
 from feedline.ops.batching.batch import Batch
-from feedline.ranks.deferred import Unstacked, resolved
+from feedline.ranks.deferred import Unstacked, postponed_collation, resolved
 from feedline.ranks.shareable import batching_of, hands_on_batches, known_size, unshareable
 from feedline.ranks.slicing import batch_length, rows_at
 from feedline.runtime.lookahead import Task, TaskCursor
@@ -64,6 +66,8 @@ class ForRank(UnaryNode):
     @cached_property
     def spec(self) -> Spec:
         def sliced(leaf: TensorSpec) -> TensorSpec:
+            if isinstance(leaf, ListSpec) and len(leaf.items) > 1:  # One class for each position.
+                leaf = ListSpec(leaf.shape, leaf.dtype, ())
             return leaf.with_first_size(self._share(leaf.shape[0])) if leaf.shape else leaf
 
         if self.is_whole or (spec := map_specs(sliced, self.input.spec)) is UNKNOWN_SPEC:
@@ -99,6 +103,10 @@ class ForRank(UnaryNode):
         return self.with_inputs(self.input.with_projection(read))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        slices_batches = self.share_bytes is None and not self.is_whole
+        if slices_batches and (lists := postponed_collation(self.input)) is not None:
+            rank = dataclasses.replace(self, input=lists, share_bytes=0)
+            return rank.open(context, position, state)
         dropped = 0
         if isinstance(state, dict) and DROPPED in state:
             dropped, state = state[DROPPED], state["input"]
@@ -124,10 +132,14 @@ class ForRank(UnaryNode):
         """Some `rows` of a batch. Under "pad", copies of a row fill up the share of `size`."""
         indices = np.arange(rows.start, rows.stop)
         if self.remainder == "pad":
-            mask = np.arange(-(-size // self.world_size)) < len(rows)
+            mask = self.mask(rows, size)
             indices = np.append(indices, [rows.start if rows else 0] * int((~mask).sum()))
         own = nest.map_leaves(functools.partial(rows_at, indices.astype(np.int64)), batch)
         return (own, mask) if self.remainder == "pad" else own
+
+    def mask(self, rows: range, size: int) -> Array:
+        """Which places of a padded share hold the rank's own `rows` of a batch of `size`."""
+        return np.arange(-(-size // self.world_size)) < len(rows)
 
     @property
     def is_whole(self) -> bool:
@@ -225,6 +237,8 @@ class _RankCursor(TaskCursor):
         def make() -> Block:
             # A rank that gets no row still maps one, to learn its batch's shapes and dtypes.
             own = batches.take(np.arange(len(batches)), rows or [0])
+            if node.remainder == "pad":
+                own = own.filled(len(node.mask(rows, batches.size)))
 
             def narrowed(leaf: Any) -> Any:
                 return own if leaf is batches else leaf
@@ -235,10 +249,22 @@ class _RankCursor(TaskCursor):
                 made = resolved(Rows([nest.map_leaves(narrowed, *block.elements())]))
             if rows and node.remainder != "pad":
                 return made
-            cut = functools.partial(node.cut, rows=range(len(rows)), size=batches.size)
-            return Rows([x if type(x) is Failure else cut(x) for x in made.elements()])
+            return Rows([self._finished(x, rows, batches.size) for x in made.elements()])
 
         return make
+
+    def _finished(self, batch: Element, rows: range, size: int) -> Element:
+        """Add the mask to a padded share, or empty the share of a rank that has no row."""
+        node = self._node
+        if type(batch) is Failure:
+            return batch
+        if node.remainder == "pad":
+            return batch, node.mask(rows, size)
+        try:
+            batch_length(batch)
+        except InvalidArgumentError as error:
+            return Failure(error, f'In {node}, which got no row of a batch. Use remainder="pad".')
+        return node.cut(batch, range(0), size)
 
     def _cut_out(self, batch: Element) -> Callable[[], Block] | None:
         node, own = self._node, batch

@@ -6,22 +6,40 @@ import numpy as np
 
 from feedline.data import column, nest
 from feedline.data.block import sliceable, slices
-from feedline.data.elements import Array, Element
+from feedline.data.elements import Array, Element, as_array_if_possible, copy_of_value
+from feedline.data.framework_arrays import framework_of, rows_of
 from feedline.data.ragged import ranges
 from feedline.data.sparse import Sparse
 
 
 def batch_length(batch: Element) -> int:
     def with_axis(leaf: Any) -> Any:
-        return np.empty((leaf.shape[0], 0)) if isinstance(leaf, Sparse) else leaf
+        if type(leaf) is list:
+            return np.empty((len(leaf), 0))
+        is_other = isinstance(leaf, Sparse) or framework_of(leaf.__class__)
+        return np.empty((*leaf.shape[:1], 0) if len(leaf.shape) else ()) if is_other else leaf
 
     return len(slices(*nest.flatten(nest.map_leaves(with_axis, batch))))
 
 
 def rows_at(indices: Array, leaf: Any) -> Any:
+    """Some rows of a leaf, in the leaf's own form, as a single rank would get it."""
+    if type(leaf) is list:
+        return _items_at(indices, leaf)
+    if framework_of(leaf.__class__):
+        return rows_of(leaf, indices)
     if not isinstance(leaf, Sparse):
         return leaf if leaf is None else column.stacked(column.take(sliceable(leaf), indices))
     starts, stops = np.searchsorted(leaf.indices[:, 0], [indices, indices + 1])
     places = leaf.indices[picked := ranges(starts, stops - starts)]
     places[:, 0] = np.repeat(np.arange(len(indices)), stops - starts)
     return Sparse(places, leaf.values[picked], [len(indices), *leaf.shape[1:]])
+
+
+def _items_at(indices: Array, items: list[Any]) -> Any:
+    """A list of some items, or their array if that list would not get the whole list's dtype."""
+    own = [copy_of_value(items[index]) for index in indices.tolist()]
+    whole = as_array_if_possible(items)
+    if whole is items or (own and as_array_if_possible(own).dtype == whole.dtype):
+        return own
+    return whole[indices]

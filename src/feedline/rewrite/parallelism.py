@@ -11,6 +11,7 @@ from feedline.engine.node import Node
 from feedline.engine.options import Options
 from feedline.engine.traits import PASS_THROUGH
 from feedline.ops.batching.batch import Batch
+from feedline.ops.batching.collate import Collate
 from feedline.ops.calling.parallel_map import Runner
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.ops.combining.flat_map import Interleave
@@ -20,7 +21,13 @@ from feedline.ops.passthrough.prefetch import Prefetch
 from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import Range
 from feedline.ops.sources.sequence import FromSequence, as_indices
-from feedline.ranks.deferred import Deferred, DeferredBatch, Resolved, unchanged
+from feedline.ranks.deferred import (
+    Deferred,
+    DeferredBatch,
+    Resolved,
+    postponed_collation,
+    unchanged,
+)
 from feedline.ranks.for_rank import ForRank
 
 
@@ -78,7 +85,9 @@ def _postpone_in_inputs(plan: Node) -> Node:
 
 def _for_rank(rank: ForRank, *, skips_batches: bool) -> Node:
     source = rank.input
-    if source.traits == PASS_THROUGH:
+    # A `collate_fn` on several threads needs several of the rank's batches at once.
+    is_parallel = isinstance(source, Collate) and source.parallel and rank.remainder == "drop"
+    if source.traits == PASS_THROUGH or is_parallel:
         moved = rank.with_inputs(*source.inputs)
         return source.with_inputs(_for_rank(moved, skips_batches=skips_batches))
     if rank.world_size == 1 or (unstacked := _unstacked(source)) is None:
@@ -105,7 +114,9 @@ def _unstacked(node: Node) -> Node | None:
     """The plan with its batching postponed, if no row of a batch depends on the others."""
     if _is_one_size(node):
         return _deferred_batch(node) if node.is_row_by_row else None
-    if isinstance(node, Map) and all(stage.is_row_by_row for stage in node.stages):
+    if isinstance(node, Map) and (
+        all(stage.is_row_by_row for stage in node.stages) or postponed_collation(node)
+    ):
         source = _unstacked(node.stages[0].input)
         return source and Deferred(source, node, node.runner, site=node.site, name=node.name)
     if len(node.inputs) == 1 and not node.read_inputs:

@@ -46,3 +46,16 @@ def test_first_fit_loses_no_token_and_wastes_little():
     )
     assert np.array_equal(np.sort(tokens[tokens > 0]), rows.values)
     assert np.mean(tokens > 0) > 0.97
+
+
+@pytest.mark.parametrize("strategy", ["first_fit", "concat"])
+def test_padding_values_apply_to_the_sequences_alone(strategy):
+    rows = fl.Dataset.from_sequence([{"ids": [1], "labels": [2]}])
+    assert plain(rows.pack(2, strategy, padding_values={"labels": -100})) == [
+        {"ids": [1, 0], "labels": [2, -100], "segment_ids": [1, 0], "positions": [0, 0]}
+    ]
+    tokens = fl.Dataset.from_tensors(np.uint8([1]))
+    for value in (7, {"tokens": 7}):
+        assert plain(tokens.pack(2, strategy, padding_values=value))[0]["tokens"] == [1, 7]
+    with pytest.raises(fl.InvalidArgumentError, match="uint8"):
+        list(tokens.pack(1, strategy, padding_values=-1))

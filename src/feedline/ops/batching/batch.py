@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from feedline.base.errors import Failure, InvalidArgumentError, first_failure
 from feedline.data import column, nest
 from feedline.data.block import Block, Columns, Rows, concatenate, normalize_dtypes, sliceable
 from feedline.data.column import Column
-from feedline.data.delivery import array_of, columns_with_arrays
+from feedline.data.delivery import batchable, columns_with_arrays
 from feedline.data.elements import (
     Array,
     Element,
@@ -24,9 +23,11 @@ from feedline.data.elements import (
     require_alike,
     stack_leaves,
 )
+from feedline.data.framework_arrays import framework_of
 from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, map_specs
+from feedline.data.text import Text
 from feedline.data.unconverted import Unconverted
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
@@ -38,6 +39,10 @@ from feedline.runtime.lookahead import Task, TaskCursor
 
 ENDED = "ended"
 """The state after a short last batch, whose end matches no position of the input."""
+
+_MAX_STRUCTURES = 64
+
+T = TypeVar("T")
 
 
 class Batch(UnaryNode, IndexedOnRequest):
@@ -114,11 +119,13 @@ class Batch(UnaryNode, IndexedOnRequest):
     def assemble(self, block: Block, size: int, first: int) -> Block:
         """A block's elements, `size` to a batch. `first` is the first batch's position."""
         count = len(block) // size
-        if isinstance(block, Unconverted):
+        if type(block) is Unconverted:
             block = block.as_columns() or block
         if isinstance(block, Columns) and (arrays := columns_with_arrays(block, self.input.spec)):
-            with contextlib.suppress(InvalidArgumentError):
+            try:
                 return self.stack_columns(arrays, count, size)
+            except InvalidArgumentError:
+                pass  # The rows below find the batch at fault, and word its error.
         if count > 1:
             parts = (block[index * size : (index + 1) * size] for index in range(count))
             return concatenate([self.assemble(p, size, i) for i, p in enumerate(parts, first)])
@@ -149,44 +156,42 @@ class Batch(UnaryNode, IndexedOnRequest):
 
     def stack_columns(self, block: Columns, count: int, size: int) -> Block:
         """Make `count` batches. After an `InvalidArgumentError`, `assemble` tries them singly."""
-
-        def stack(source: Column | None, path: str) -> Column | None:
-            if source is None:
-                return None
-            if isinstance(source, np.ndarray) and path in self._plain_paths:
-                return column.grouped(source, count, size)
-            found = column.spec(source)
-            if (rank := self.ragged_rank(path, found)) is not None:
-                source = RaggedColumn.of(source, rank)
-            elif found.ragged_rank is not None:
-                raise InvalidArgumentError("Leaves that are not marked must have one shape.")
-            return column.grouped(source, count, size)
-
-        columns = list(map(stack, block.columns, block.structure.paths()))
+        columns: list[Column | None] = []
+        leaves = self.per_structure(self._paths_and_marks, block.structure)
+        for source, (path, is_plain) in zip(block.columns, leaves, strict=True):
+            if source is not None and not (is_plain and type(source) in (np.ndarray, Text)):
+                source = self._as_marked(source, path)
+            columns.append(None if source is None else column.grouped(source, count, size))
         return Columns(block.structure, columns, count)
 
     def stack_elements(self, elements: Sequence[Element]) -> Block:
         """A block of one batch. Each leaf is written straight into its array."""
         structure = nest.structure_of(elements[0])
-        columns = map(self.stack_leaves, self.leaves_of(elements, structure), structure.paths())
-        return one_batch(structure, list(columns), len(elements))
+        paths = [path for path, _ in self.per_structure(self._paths_and_marks, structure)]
+        leaves = map(self.with_arrays, structure.columns_of(elements), paths)
+        return one_batch(structure, list(map(self.stack_leaves, leaves, paths)), len(elements))
 
-    def leaves_of(self, elements: Sequence[Element], structure: nest.Structure) -> list[Any]:
-        """The elements' values for each leaf. Lists become arrays if all of a leaf's lists can."""
+    def with_arrays(self, leaves: Sequence[Any], path: str) -> Sequence[Any]:
+        """One leaf's values, with NumPy's arrays for its lists and tensors if all can have one."""
+        if not _has_lists_or_tensors(leaves):
+            return leaves
+        arrays = list(map(batchable, leaves, itertools.repeat(self._input_specs.get(path))))
+        return leaves if _has_lists_or_tensors(arrays) else arrays
 
-        def with_arrays(leaves: Sequence[Any], path: str) -> Sequence[Any]:
-            if list not in map(type, leaves):
-                return leaves
-            arrays = [array_of(leaf, self._input_specs.get(path)) for leaf in leaves]
-            return leaves if list in map(type, arrays) else arrays
-
-        return list(map(with_arrays, structure.columns_of(elements), structure.paths()))
+    def per_structure(self, make: Callable[[nest.Structure], T], structure: nest.Structure) -> T:
+        """`make(structure)`, remembered: most streams have one structure throughout."""
+        known, key = self._per_structure, (make.__name__, structure)
+        if (found := known.get(key)) is None:
+            if len(known) >= _MAX_STRUCTURES:
+                known.clear()
+            found = known[key] = make(structure)
+        return found  # type: ignore[no-any-return]
 
     def stack_leaves(self, leaves: Sequence[Any], path: str) -> Column | None:
         known, first = self._input_specs.get(path), leaves[0]
         if known is not None and known.is_object and known.batched(None).shape == (None,):
             return object_array(leaves)  # Objects need not resemble each other.
-        if list in map(type, leaves):
+        if _has_lists_or_tensors(leaves):
             return object_array(leaves)
         if first is None and all(leaf is None for leaf in leaves):
             return None
@@ -211,10 +216,24 @@ class Batch(UnaryNode, IndexedOnRequest):
         known = self._input_specs.get(path)
         return found.ragged_rank or (None if known is None else known.ragged_rank)
 
+    def _as_marked(self, source: Column, path: str) -> Column:
+        """A column that is ragged if its leaf is marked so, and dense otherwise."""
+        found = column.spec(source)
+        if (rank := self.ragged_rank(path, found)) is not None:
+            return RaggedColumn.of(source, rank)
+        source = source.dense_if_even() if isinstance(source, RaggedColumn) else source
+        if isinstance(source, RaggedColumn):
+            raise InvalidArgumentError("Leaves that are not marked must have one shape.")
+        return source
+
+    def _paths_and_marks(self, structure: nest.Structure) -> list[tuple[str, bool]]:
+        """Each leaf's path, and whether a dense column of it is sure to stay dense."""
+        specs, vector = self._input_specs, TensorSpec([None])
+        return [(x, self.ragged_rank(x, specs.get(x) or vector) is None) for x in structure.paths()]
+
     @cached_property
-    def _plain_paths(self) -> set[str]:
-        specs = self._input_specs.items()
-        return {path for path, x in specs if x is not None and self.ragged_rank(path, x) is None}
+    def _per_structure(self) -> dict[tuple[str, nest.Structure], Any]:
+        return {}
 
     @cached_property
     def _input_specs(self) -> dict[str, TensorSpec | None]:
@@ -225,8 +244,14 @@ class Batch(UnaryNode, IndexedOnRequest):
 
 
 def one_batch(structure: nest.Structure, columns: Sequence[Column | None], size: int) -> Block:
+    if all(type(leaf) is np.ndarray and not leaf.dtype.hasobject for leaf in columns):
+        return Columns(structure, [leaf[None] for leaf in columns], 1)
     rows = Columns(structure, columns, size)
     return normalize_dtypes(rows.map_columns(lambda leaf: column.grouped(leaf, 1, size), 1))
+
+
+def _has_lists_or_tensors(leaves: Sequence[Any]) -> bool:
+    return any(cls is list or framework_of(cls) for cls in set(map(type, leaves)))
 
 
 def _stack_ragged(leaves: Sequence[Any], rank: int) -> RaggedColumn:
@@ -256,12 +281,16 @@ class BatchCursor(Cursor):
     def _produce(self, wanted: int) -> Block | None:
         size = self._node.size
         count = self._input.peek(size if self.pure else size * wanted) // size
-        block = self._input.read_at_most(count * size) if count else self._input.read_exactly(size)
-        if block is None:
+        if count and (block := self._input.read_at_most(count * size)) is not None:
+            return self._node.assemble(block, size, self.position)
+        return self._next_batch(size)
+
+    def _next_batch(self, size: int) -> Block | None:
+        if (block := self._input.read_exactly(size)) is None:
             return None
         if len(block) < size and self._node.drop_remainder:
             return self._node.dropped(block)
-        return self._node.assemble(block, min(size, len(block)), self.position)
+        return self._node.assemble(block, len(block), self.position)
 
 
 class _ParallelBatchCursor(TaskCursor, BatchCursor):

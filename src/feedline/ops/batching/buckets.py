@@ -1,5 +1,6 @@
 """`bucket_by_sequence_length`: makes a batch of each window of elements of like length."""
 
+import bisect
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,9 +35,11 @@ class BucketOf(Wrapper):
 
     def __call__(self, element: Element) -> Any:
         length = call(self.func, element)
-        if type(length) is not int and np.ndim(length):
+        if type(length) is int:
+            return bisect.bisect_right(self.boundaries, length)
+        if np.ndim(length):
             raise InvalidArgumentError("Expected the element's length to be one number.")
-        return sum((length >= boundary for boundary in self.boundaries), np.int64(0))
+        return sum((int(length >= boundary) for boundary in self.boundaries), np.int64(0))
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Padding:
     shapes: Any
     values: Any
     to_boundary: bool
+    pads_left: bool = False
 
 
 class Buckets(UnaryNode):
@@ -104,7 +108,9 @@ class Buckets(UnaryNode):
         if self.padding is None:
             return _BucketBatch(*arguments, name=self.name, site=self.site)
         settings = self.padding.shapes, self.padding.values
-        return _PaddedBucketBatch(*arguments, *settings, name=self.name, site=self.site)
+        return _PaddedBucketBatch(
+            *arguments, *settings, pads_left=self.padding.pads_left, name=self.name, site=self.site
+        )
 
     @cached_property
     def _to_boundaries(self) -> list[Batch]:

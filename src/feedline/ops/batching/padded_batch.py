@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from feedline.base.arguments import integer
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import column, nest
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import Column
-from feedline.data.delivery import columns_with_arrays
-from feedline.data.elements import Array, Element, stack_leaves
-from feedline.data.ragged import Ragged, splits_of
+from feedline.data.delivery import columns_with_arrays, ragged_column_of
+from feedline.data.elements import Array, Element
+from feedline.data.ragged import Ragged
 from feedline.data.ragged_column import RaggedColumn
-from feedline.data.runs import copy_runs
-from feedline.data.signature import declared_cast
-from feedline.data.spec import UNKNOWN_SPEC, Shape, Spec, TensorSpec, nested, text_type
-from feedline.data.text import Text
+from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, nested
 from feedline.ops.batching.batch import Batch, one_batch
+from feedline.ops.batching.padding import (
+    Padder,
+    PaddingValue,
+    as_shape,
+    padded_shape,
+    values_per_leaf,
+)
 
 
 class PaddedBatch(Batch):
@@ -33,6 +36,7 @@ class PaddedBatch(Batch):
     values: Any
     open_size: int | None = None
     """The size to pad an axis of unknown size to. `None` pads to the largest in the batch."""
+    pads_left: bool = False
 
     @cached_property
     def spec(self) -> Spec:
@@ -62,8 +66,11 @@ class PaddedBatch(Batch):
         return all(shape is not None and None not in shape for shape in shapes)
 
     def assemble(self, block: Block, size: int, first: int) -> Block:
-        splits = np.arange(0, len(block) + 1, size)
-        return self.pad_each_to_longest(block, splits) or super().assemble(block, size, first)
+        if len(block) > size:
+            splits = np.arange(0, len(block) + 1, size)
+            if (batches := self.pad_each_to_longest(block, splits)) is not None:
+                return batches
+        return super().assemble(block, size, first)
 
     def pad_each_to_longest(self, block: Block, splits: Array) -> Block | None:
         """Pad all the batches between `splits` at once, each to its own longest row.
@@ -74,143 +81,55 @@ class PaddedBatch(Batch):
         count = len(splits) - 1
         if not isinstance(block, Columns) or count < 2 or self.open_size is not None:
             return None
-        if (arrays := columns_with_arrays(block, self.input.spec)) is None:
-            return None
-
-        def batches(source: Column | None, given: Any, value: Any, path: str) -> list[Any]:
-            if source is None:
-                return [None] * count
-            spec = column.spec(source)
-            if spec.ragged_rank or self._target(given, path, 0) not in (None, spec.shape):
-                raise InvalidArgumentError("It has more to pad than that.")
-            if isinstance(source, RaggedColumn):
-                return _padded_runs(source, splits, value)
-            return list(Ragged.unchecked(column.stacked(source), splits))
-
-        if any(isinstance(source, RaggedColumn) for source in arrays.columns):
+        arrays = columns_with_arrays(block, self.input.spec)
+        if arrays is not None and RaggedColumn in map(type, arrays.columns):
             with contextlib.suppress(InvalidArgumentError):
-                leaves = list(map(batches, arrays.columns, *self._settings(block.structure)))
+                padders = self.per_structure(self._padders, block.structure)
+                leaves = [
+                    [None] * count if source is None else padder.pad_each_batch(source, splits)
+                    for source, padder in zip(arrays.columns, padders, strict=True)
+                ]
                 return Rows(list(block.structure.build_each(leaves, count)))
         return None
 
     def stack_columns(self, block: Columns, count: int, size: int) -> Block:
-        def pad(source: Column | None, target: Any, value: Any, path: str) -> Column | None:
-            if source is None:
-                return None
-            spec = column.spec(source)
-            shape = spec.shape or ()
-            target = self._target(target, path, len(shape))
-            varies = spec.ragged_rank == 0
-            if spec.ragged_rank or (varies and count > 1 and (target or [None])[0] is None):
-                raise InvalidArgumentError("Each batch has its own width.")
-            if varies or padded_shape(shape, target, path) != shape:
-                source = _padded(column.stacked(source), spec, target, value, path)
-            return column.grouped(source, count, size)
-
-        columns = map(pad, block.columns, *self._settings(block.structure))
-        return Columns(block.structure, list(columns), count)
+        padders = self.per_structure(self._padders, block.structure)
+        columns = [
+            None if leaf is None else column.grouped(padder.pad_column(leaf, count), count, size)
+            for leaf, padder in zip(block.columns, padders, strict=True)
+        ]
+        return Columns(block.structure, columns, count)
 
     def stack_elements(self, elements: Sequence[Element]) -> Block:
         structure = nest.structure_of(elements[0])
-        columns = map(
-            self._pad_leaves, self.leaves_of(elements, structure), *self._settings(structure)
-        )
+        padders = self.per_structure(self._padders, structure)
+        columns = map(self._pad_leaves, structure.columns_of(elements), padders)
         return one_batch(structure, list(columns), len(elements))
 
-    def _settings(self, structure: nest.Structure) -> tuple[list[Any], list[Any], list[str]]:
-        shapes, values = _per_leaf(structure, self.shapes), _per_leaf(structure, self.values)
-        return shapes, values, structure.paths()
+    def _padders(self, structure: nest.Structure) -> list[Padder]:
+        def padder(value: PaddingValue, target: Any) -> Padder:
+            known = self._input_specs.get(value.path)
+            return Padder(value, target, known, open_size=self.open_size, pads_left=self.pads_left)
 
-    def _target(self, given: Any, path: str, rank: int) -> Shape | None:
-        target = None if given is None else as_shape(given)
-        if self.open_size is None:
-            return target
-        if target is None and (known := self._input_specs.get(path)) and known.shape is not None:
-            target = known.shape
-        if target is None:  # With nothing known, the first axis is taken for the one that varies.
-            return (self.open_size, *[None] * (rank - 1)) if rank else ()
-        return tuple(self.open_size if size is None else size for size in target)
+        values = values_per_leaf(structure, self.values)
+        return list(map(padder, values, _per_leaf(structure, self.shapes)))
 
-    def _pad_leaves(self, leaves: Sequence[Any], given: Any, value: Any, path: str) -> Any:
-        if any(isinstance(leaf, Ragged) for leaf in leaves):
-            raise InvalidTypeError(f"Expected {path} to be an array, but got a Ragged.")
-        if np.ndarray not in (classes := set(map(type, leaves))) or list in classes:
-            padded_shape((), self._target(given, path, 0), path)
-            return self.stack_leaves(leaves, path)
-        if len(ranks := {np.ndim(leaf) for leaf in leaves}) > 1:
-            raise InvalidArgumentError(
-                f"Expected {path} to have one rank, but got {sorted(ranks)}."
-            )
-        largest = np.max([leaf.shape for leaf in leaves], axis=0).tolist()
-        shape = padded_shape(largest, self._target(given, path, len(largest)), path)
-        # An empty list became a float array, whatever it would have held.
-        filled = [leaf for leaf in leaves if leaf.size] or leaves
-        example = stack_leaves(list({x.dtype: x.reshape(-1)[:1] for x in filled}.values()))
+    def _pad_leaves(self, leaves: Sequence[Any], padder: Padder) -> Column | None:
+        path, classes = padder.path, set(map(type, leaves))
         known = self._input_specs.get(path)
-        text = known.dtype if known and known.is_text else text_type(example) or str
-        dtype = text if example.dtype == object else example.dtype
-        batch = _blank((len(leaves), *shape), dtype, value)
-        for row, leaf in zip(batch, leaves, strict=True):
-            row[tuple(map(slice, leaf.shape))] = leaf
-        return batch
-
-
-def _padded(
-    batch: Array | Ragged, spec: TensorSpec, target: Shape | None, value: Any, path: str
-) -> Column:
-    """Pad leaves to `target`. They have one shape, or differ in their first axis alone."""
-    shape: Any = batch.shape[1:]
-    if isinstance(batch, Ragged):
-        shape = (int(batch.row_lengths().max()), *shape[1:])
-    padded = _blank((len(batch), *padded_shape(shape, target, path)), spec.dtype, value)
-    corner = padded[:, *map(slice, shape)]
-    if isinstance(batch, Ragged):
-        corner[np.arange(shape[0]) < batch.row_lengths()[:, None]] = batch.values
-    else:
-        corner[...] = batch
-    return Text.of(padded, spec.dtype) if spec.is_text else padded
-
-
-def _padded_runs(source: RaggedColumn, splits: Array, value: Any) -> list[Array]:
-    """A batch for each pair of `splits`, padded to its longest row. The batches share a buffer."""
-    lengths, counts, values = source.lengths, np.diff(splits), source.values
-    values = values if isinstance(values, np.ndarray) else values.stacked()
-    widths = np.maximum.reduceat(lengths, splits[:-1])
-    starts = splits_of(np.repeat(widths, counts))
-    flat = _blank((starts[-1], *values.shape[1:]), source.spec.dtype, value)
-    copy_runs(values, None, lengths, flat, starts[:-1])
-    batches = Ragged.unchecked(flat, starts[splits])
-    parts = zip(batches, counts.tolist(), widths.tolist(), strict=True)
-    return [part.reshape(count, width, *values.shape[1:]) for part, count, width in parts]
-
-
-def _blank(shape: tuple[int, ...], dtype: Any, value: Any) -> Array:
-    """An array of padding."""
-    if dtype is str or dtype is bytes:
-        return np.full(shape, np.array(dtype() if value is None else value, object))
-    if value is None:
-        return np.zeros(shape, dtype)
-    if np.ndim(value) or isinstance(value, str | bytes):
-        raise InvalidArgumentError(f"Expected a padding value of {dtype}, but got {value!r}.")
-    return np.full(shape, declared_cast(np.asarray(value), dtype))
-
-
-def padded_shape(shape: Iterable[Any], target: Shape | None, path: str) -> tuple[int, ...]:
-    """`target`, with each `None` taken from `shape`. Raises if `shape` does not fit in it."""
-    shape = tuple(shape)
-    if target is None:
-        return shape
-    too_large = any(b is not None and a > b for a, b in zip(shape, target, strict=False))
-    if too_large or len(shape) != len(target):
-        raise InvalidArgumentError(
-            f"Expected {path} to fit in the shape {target}, but it needs {shape}."
-        )
-    return tuple(a if b is None else b for a, b in zip(shape, target, strict=True))
-
-
-def as_shape(sizes: Any) -> Shape:
-    sizes = sizes if np.iterable(sizes) else [sizes]
-    return tuple(None if n is None or n == -1 else integer("A size", n, 0) for n in sizes)
+        are_lists = classes == {list} and not (known and known.is_object)
+        if are_lists and (packed := ragged_column_of(leaves)) is not None:
+            return padder.pad_column(packed, 1)
+        if classes != {np.ndarray}:
+            classes = set(map(type, leaves := self.with_arrays(leaves, path)))
+        if classes == {np.ndarray}:
+            return padder.pad_arrays(leaves)
+        if Ragged in classes:
+            raise InvalidTypeError(f"Expected {path} to be an array, but got a Ragged.")
+        if np.ndarray in classes and list not in classes:
+            raise InvalidArgumentError(f"Expected {path} to be an array in every element or none.")
+        padded_shape((), padder.target(0), path)
+        return self.stack_leaves(leaves, path)
 
 
 def _per_leaf(structure: nest.Structure, setting: Any) -> list[Any]:

@@ -76,8 +76,4 @@ class _RebatchCursor(BatchCursor):
             return None
         if not (size := node.sizes[self.position % len(node.sizes)]):
             return Rows([node.empty_batch()])
-        if (block := self._input.read_exactly(size)) is None:
-            return None
-        if len(block) < size and node.drop_remainder:
-            return node.dropped(block)
-        return node.assemble(block, len(block), self.position)
+        return self._next_batch(size)

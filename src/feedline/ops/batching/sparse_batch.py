@@ -9,13 +9,13 @@ import numpy as np
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import column, nest
 from feedline.data.block import Block, Columns, Rows
-from feedline.data.delivery import element_with_arrays
+from feedline.data.delivery import batchable
 from feedline.data.elements import Array, Element, preview, stack_leaves
 from feedline.data.ragged import Ragged, ranges
 from feedline.data.sparse import Sparse
-from feedline.data.spec import UNKNOWN_SPEC, Shape, SparseSpec, Spec, TensorSpec
+from feedline.data.spec import UNKNOWN_SPEC, Shape, SparseSpec, Spec, TensorSpec, without_lists
 from feedline.ops.batching.batch import Batch
-from feedline.ops.batching.padded_batch import padded_shape
+from feedline.ops.batching.padding import padded_shape
 
 
 class SparseBatch(Batch):
@@ -28,6 +28,7 @@ class SparseBatch(Batch):
     def spec(self) -> Spec:
         if (leaf := self.input.spec) is UNKNOWN_SPEC:
             return leaf
+        leaf = without_lists(leaf)
         if not isinstance(leaf, TensorSpec) or leaf.is_object or leaf.ragged_rank:
             raise InvalidTypeError(f"{self} expected elements of one array, but got {leaf}.")
         return SparseSpec((None, *self.row_shape), leaf.dtype)
@@ -49,7 +50,7 @@ class SparseBatch(Batch):
         return self._sparse(batch.ravel(), shapes)
 
     def stack_elements(self, elements: Sequence[Element]) -> Block:
-        elements = list(map(element_with_arrays, elements))
+        elements = list(map(batchable, elements))
         for element in elements:
             if not isinstance(element, np.ndarray | np.generic | str | bytes):
                 raise InvalidTypeError(f"Expected one array, but got {preview(element)}.")

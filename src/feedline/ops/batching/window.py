@@ -1,6 +1,7 @@
 """`window`, which gives datasets, and `sliding_window`, which gives arrays."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 from feedline.base.errors import Failure, InvalidArgumentError, is_loss
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Rows, concatenate
-from feedline.data.elements import Array
+from feedline.data.column import Column
+from feedline.data.elements import Array, to_element
 from feedline.data.spec import UNKNOWN_SPEC, DatasetSpec, Spec, map_specs
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, EmptyCursor, State
@@ -145,6 +147,12 @@ class _Stacking(Batch):
 
     def describe_batch(self, position: int, size: int) -> str:
         return f"window {position}"
+
+    def stack_leaves(self, leaves: Sequence[Any], path: str) -> Column | None:
+        stacked = super().stack_leaves(leaves, path)
+        # Windows overlap, and each needs its own copy of any lists.
+        has_objects = isinstance(stacked, np.ndarray) and stacked.dtype.hasobject
+        return to_element(stacked) if has_objects else stacked
 
 
 class _WindowCursor(Cursor):
