@@ -148,8 +148,8 @@ def test_a_pytorch_datasets_tensors_are_stacked_as_a_loader_would():
     source = torch.utils.data.TensorDataset(torch.rand(5, 2).bfloat16(), torch.arange(5))
     ours = fl.Dataset.from_sequence(source).batch(3).to_torch()
     torch.testing.assert_close(list(ours), list(DataLoader(source, 3)), rtol=0, atol=0)
+    rows = [torch.ones(size).bfloat16() for size in (2, 1)]
     with pytest.raises(fl.InvalidArgumentError, match=r"\(1,\) and \(2,\).*padded_batch"):
-        rows = [torch.ones(size).bfloat16() for size in (2, 1)]
         list(fl.Dataset.from_sequence(rows).batch(2).to_torch())
 
 

@@ -48,7 +48,8 @@ def test_they_give_what_numpys_arrays_give(convert, call):
         for rows in (list(map(convert, ARRAYS)), ARRAYS)
     )
     assert stream(ours) == stream(theirs)
-    assert call == "batch(4)" or ours.element_spec == theirs.element_spec
+    # A traced map knows the length of the list that it returns.
+    assert ours.element_spec == theirs.element_spec or "x[-1]" in call
 
 
 def test_they_stay_what_they_are_until_they_are_batched(convert):

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from feedline.data import nest
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import Column
-from feedline.data.elements import Array, Element, array_of_numbers, as_array_if_possible, with_numpy
+from feedline.data.elements import (
+    Array,
+    Element,
+    array_of_numbers,
+    as_array_if_possible,
+    with_numpy,
+)
 from feedline.data.list_column import ListColumn
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn

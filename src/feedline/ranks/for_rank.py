@@ -31,7 +31,7 @@ from feedline.engine.traits import Traits
 from feedline.ops.batching.batch import Batch
 from feedline.ranks.deferred import Unstacked, postponed_collation, resolved
 from feedline.ranks.shareable import batching_of, hands_on_batches, known_size, unshareable
-from feedline.ranks.slicing import batch_length, rows_at
+from feedline.ranks.slicing import as_batched_alone, batch_length, rows_at
 from feedline.runtime.lookahead import Task, TaskCursor
 
 DROPPED = "dropped_by_ranks"
@@ -135,6 +135,8 @@ class ForRank(UnaryNode):
             mask = self.mask(rows, size)
             indices = np.append(indices, [rows.start if rows else 0] * int((~mask).sum()))
         own = nest.map_leaves(functools.partial(rows_at, indices.astype(np.int64)), batch)
+        if self.input.spec is UNKNOWN_SPEC and isinstance(batching_of(self.input), Batch):
+            own = nest.map_leaves(as_batched_alone, own)  # As when the stacking is postponed.
         return (own, mask) if self.remainder == "pad" else own
 
     def mask(self, rows: range, size: int) -> Array:

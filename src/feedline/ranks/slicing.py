@@ -6,6 +6,7 @@ import numpy as np
 
 from feedline.data import column, nest
 from feedline.data.block import sliceable, slices
+from feedline.data.delivery import batchable
 from feedline.data.elements import Array, Element, as_array_if_possible, copy_of_value
 from feedline.data.framework_arrays import framework_of, rows_of
 from feedline.data.ragged import ranges
@@ -34,6 +35,15 @@ def rows_at(indices: Array, leaf: Any) -> Any:
     places = leaf.indices[picked := ranges(starts, stops - starts)]
     places[:, 0] = np.repeat(np.arange(len(indices)), stops - starts)
     return Sparse(places, leaf.values[picked], [len(indices), *leaf.shape[1:]])
+
+
+def as_batched_alone(leaf: Any) -> Any:
+    """What `batch` makes of these rows, if only other rows' dicts or `None`s made them objects."""
+    if type(leaf) is not np.ndarray or leaf.dtype != object or leaf.ndim != 1 or not len(leaf):
+        return leaf
+    if (classes := set(map(type, leaf))) == {type(None)}:
+        return None
+    return leaf if classes != {list} or type(rows := batchable(list(leaf))) is list else rows
 
 
 def _items_at(indices: Array, items: list[Any]) -> Any:

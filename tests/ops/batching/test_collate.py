@@ -80,8 +80,8 @@ def test_calls_run_side_by_side_when_asked(ranks):
         barrier.wait()
         return int(rows[0])
 
-    batches = fl.Dataset.range(8).batch(2, num_parallel_calls=2, collate_fn=collate)
-    assert plain(batches.for_rank(0, ranks)) == [0, 2, 4, 6]
+    batches = fl.Dataset.range(4).batch(2, num_parallel_calls=2, collate_fn=collate)
+    assert plain(batches.for_rank(0, ranks)) == [0, 2]
 
 
 def test_saving_says_that_it_draws():

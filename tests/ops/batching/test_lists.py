@@ -24,7 +24,7 @@ CALLS = """
     bucket_by_sequence_length(len, [2], [2, 2])
     group_by_window(len, lambda key, rows: rows.batch(2), 2)
     group_by_reducer(len, fl.experimental.Reducer(int, lambda _, x: x, lambda x: x))
-    batch(2).for_rank(1, 2, "pad")
+    padded_batch(2).for_rank(1, 2, "pad")
     for_rank(0, 2, "uneven")
 """.strip().split("\n    ")
 CHATS = [[{"role": "user"}], [], [{"role": "user"}, {"role": "bot"}], [{"role": "bot"}]]
@@ -45,9 +45,10 @@ OTHERS = {
 
 def forms_of(rows):
     """The same elements, as they come from each kind of stage."""
-    listed, indexed = fl.Dataset.from_sequence(rows), fl.Dataset.range(len(rows))
+    listed = fl.Dataset.from_sequence(rows)
+    indexed = fl.Dataset.range(len(rows)).map(lambda i: rows[i], vectorize=False)
     yield fl.Dataset.from_generator(lambda: iter(rows))
-    for source in (listed, listed.prefetch(2), listed.cache(), indexed.map(lambda i: rows[i])):
+    for source in (listed, listed.prefetch(2), listed.cache(), indexed):
         for options in (fl.Options(), fl.Options(block_bytes=40), fl.Options(debug=True)):
             yield source.with_options(options)
 
@@ -99,6 +100,13 @@ def test_unbatch_hands_on_the_lists_within_a_list_as_lists(debug):
 def test_a_rank_hands_on_its_part_of_a_list_as_a_list():
     own = fl.Dataset.from_sequence([[1, 2, 3, 4]]).for_rank(1, 2)
     assert plain(own.map(lambda ids: ids * 2)) == [[3, 4, 3, 4]]
+
+
+def test_a_ranks_rows_do_not_depend_on_whether_the_others_were_stacked():
+    rows = [([1, None], "a"), ([2, 3], None), ([{}], None), ([], "b")]
+    for source in forms_of(rows):
+        assert plain(source.batch(2).for_rank(1, 2)) == [([[2, 3]], None), ([[]], ["b"])]
+        assert next(iter(source.batch(2).for_rank(1, 2)))[0].dtype == np.int64
 
 
 def test_a_change_to_a_list_in_a_batch_reaches_no_other_batch():

@@ -185,7 +185,7 @@ class Batch(UnaryNode, IndexedOnRequest):
             if len(known) >= _MAX_STRUCTURES:
                 known.clear()
             found = known[key] = make(structure)
-        return found  # type: ignore[no-any-return]
+        return found
 
     def stack_leaves(self, leaves: Sequence[Any], path: str) -> Column | None:
         known, first = self._input_specs.get(path), leaves[0]
@@ -245,7 +245,7 @@ class Batch(UnaryNode, IndexedOnRequest):
 
 def one_batch(structure: nest.Structure, columns: Sequence[Column | None], size: int) -> Block:
     if all(type(leaf) is np.ndarray and not leaf.dtype.hasobject for leaf in columns):
-        return Columns(structure, [leaf[None] for leaf in columns], 1)
+        return Columns(structure, [np.asarray(leaf)[None] for leaf in columns], 1)
     rows = Columns(structure, columns, size)
     return normalize_dtypes(rows.map_columns(lambda leaf: column.grouped(leaf, 1, size), 1))
 

@@ -18,8 +18,10 @@ from feedline.data.elements import Array, Element
 from feedline.data.ragged import Ragged
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, nested
+from feedline.data.unconverted import Unconverted
 from feedline.ops.batching.batch import Batch, one_batch
 from feedline.ops.batching.padding import (
+    LONG_ARRAY_BYTES,
     Padder,
     PaddingValue,
     as_shape,
@@ -70,6 +72,10 @@ class PaddedBatch(Batch):
             splits = np.arange(0, len(block) + 1, size)
             if (batches := self.pad_each_to_longest(block, splits)) is not None:
                 return batches
+        elif type(block) is Unconverted and block.nbytes >= size * LONG_ARRAY_BYTES:
+            # Long rows go straight to their places. Only lists and objects then need a copy.
+            batch = super().assemble(Rows(list(block.lent(None))), size, first)
+            return batch if isinstance(batch, Columns) else batch.borrowed()
         return super().assemble(block, size, first)
 
     def pad_each_to_longest(self, block: Block, splits: Array) -> Block | None:

@@ -64,10 +64,9 @@ class PaddingValue:
         if dtype is str or dtype is bytes:
             if not (is_text or given is None):
                 raise InvalidArgumentError("It is no text.")
-            text: Any = given or dtype()
-            return np.array(
-                dtype(text) if isinstance(text, dtype) else dtype(text, "utf-8"), object
-            )
+            text = given.decode() if isinstance(given, bytes) and dtype is str else given or ""
+            is_encoded = dtype is bytes and isinstance(text, str)
+            return np.array(text.encode() if is_encoded else text, object)
         if dtype.hasobject:
             return np.array("" if given is None else given, object)
         if is_text or np.ndim(given):
