@@ -97,9 +97,11 @@ def test_a_change_in_place_reaches_no_source_and_no_cache(torch, dtype):
     assert ones[0].tolist() == [1, 1]
 
 
-def test_a_buffer_that_is_reused_is_copied(torch):
-    buffer = torch.zeros(1)
-    assert plain(fl.Dataset.range(3).map(lambda n: buffer.fill_(n)).batch(3)) == [[[0], [1], [2]]]
+@pytest.mark.parametrize("size", [1, 50_000])
+def test_a_buffer_that_is_reused_is_copied(torch, size):
+    buffer = torch.zeros(size)
+    (batch,) = fl.Dataset.range(3).map(lambda n: buffer.fill_(n)).batch(3)
+    assert batch.mean(1).tolist() == [0, 1, 2]
 
 
 def test_gradients_flow_through_a_pipeline(torch):

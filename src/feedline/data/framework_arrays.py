@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 _ARRAY_CLASSES = {"torch": "Tensor", "jax": "Array", "tensorflow": "Tensor"}
+_THREADED_SIZE = 1 << 15
+"""PyTorch copies this many numbers on its threads, which then spin on cores that others need."""
 
 
 @functools.lru_cache(1024)
@@ -42,12 +44,18 @@ def protected(leaf: Any) -> Any:
     """A copy of a PyTorch tensor. The other frameworks' arrays can't change, and need none."""
     if framework_of(leaf.__class__) != "torch":
         return leaf
-    if not leaf.requires_grad:
-        return leaf.clone()
-    if leaf.is_leaf:  # PyTorch refuses to change it in place, and a copy would get no `grad`.
-        return leaf
-    with sys.modules["torch"].enable_grad():
-        return leaf.clone()
+    torch = sys.modules["torch"]
+    if leaf.requires_grad:
+        if leaf.is_leaf:  # PyTorch refuses to change it in place, and a copy would get no `grad`.
+            return leaf
+        with torch.enable_grad():
+            return leaf.clone()
+    is_large = type(leaf) is torch.Tensor and leaf.numel() >= _THREADED_SIZE
+    if is_large and (values := as_numpy(leaf)) is not leaf:
+        copy = torch.empty_like(leaf)
+        np.copyto(copy.numpy(), values)
+        return copy
+    return leaf.clone()
 
 
 def rows_of(array: Any, indices: np.ndarray[Any, Any]) -> Any:
