@@ -4,6 +4,7 @@ import hashlib
 import json
 import pickle
 import random
+import threading
 import time
 import warnings
 from typing import NamedTuple
@@ -357,3 +358,41 @@ def test_a_cache_is_keyed_by_what_is_wrapped(tmp_path):
         assert cached(fl.pure(adding(1), None, fl.TensorSpec([], np.int8)))[0] == (1, "int8")
         assert [cached(Scaler(n).scaled)[1][0] for n in (2, 3)] == [2, 3]
         assert [cached(Scaler(n))[1][0] for n in (2, 3)] == [3, 4]
+
+
+def test_a_guessed_type_converts_no_result_and_binds_no_later_stage(tmp_path):
+    halved = fl.pure(lambda n: 0 if n < 100 else int(n) / 2)
+    numbers = fl.Dataset.range(101, 141, 2)
+    retyping = numbers.map(lambda n: (halved(n), 1.5 if n % 4 == 1 else 1))
+    assert plain(retyping)[0] == (50.5, 1.5)
+    dataset = numbers.map(halved, vectorize=True)
+    assert dataset.element_spec == fl.TensorSpec([], np.float64)
+    dataset.save(tmp_path / "saved")
+    assert plain(fl.Dataset.load(tmp_path / "saved")) == [n / 2 for n in range(101, 141, 2)]
+    assert plain(dataset.map(lambda x: x * 2).padded_batch(20)) == [list(range(101, 141, 2))]
+
+
+def test_a_later_pass_sees_a_change_that_only_the_rewritten_function_read():
+    scaler = Scaler(2)
+    size = fl.pure(len, lambda texts: list(map(len, texts)), int)
+    dataset = fl.Dataset.range(3).map(lambda n: size(f"{n}") * scaler.scaled(1), vectorize=True)
+    assert plain(dataset) == [2, 2, 2]
+    scaler.scale = 3
+    assert plain(dataset) == [3, 3, 3]
+
+
+def test_the_rows_that_a_batch_form_refuses_are_called_on_the_consumers_thread():
+    threads = set()
+
+    def many(numbers):
+        if any(n % 1000 == 999 for n in numbers):
+            raise ValueError
+        return list(map(int, numbers))
+
+    def one(number):
+        threads.add(threading.current_thread())
+        return int(number)
+
+    numbers = fl.Dataset.range(999, 5000000, 250).map(fl.pure(one, many, int)).take(3000)
+    assert plain(numbers.with_options(fl.Options(max_threads=2)))[-1] == 999 + 250 * 2999
+    assert threads == {threading.current_thread()}

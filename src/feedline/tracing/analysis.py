@@ -28,6 +28,7 @@ from feedline.tracing.ir.builder import ProgramBuilder
 from feedline.tracing.ir.program import Program, UntraceableError
 from feedline.tracing.primitives.branches import TOO_MANY_PATHS
 from feedline.tracing.primitives.evaluator import Evaluator
+from feedline.tracing.primitives.opaque_calls import has_guessed_types
 from feedline.tracing.recording import trace
 from feedline.tracing.sandbox import Sandbox, captured_value
 from feedline.tracing.tracers.inner_datasets import Inner, ReadsFilesError
@@ -109,6 +110,8 @@ class Analysis:
                 if result is Result.DATASET:
                     stand_in: Any = self.spec
                     self.spec = stand_in.spec()
+                elif result is Result.ELEMENT and has_guessed_types(outcome.program):
+                    self.spec = UNKNOWN_SPEC
 
     def for_another_pass(self) -> Self | None:
         """This analysis, if what the function has captured is still the same. Otherwise `None`."""
@@ -252,6 +255,8 @@ class Analysis:
         if not isinstance(outcome, Finding) or outcome.effect or self.reads_files:
             return outcome
         rewritten = Sandbox(self._function, rewrite=True)
+        for is_current in rewritten.watched_settings:
+            self._sandbox.snapshot.note_value(True, is_current)
         attempts = [
             (rewritten, new_builder(rewritten=True, merges=True)),
             (rewritten, new_builder(rewritten=True)),
@@ -285,6 +290,8 @@ class Analysis:
         return sandbox.written() or Evaluator(program)
 
     def _check_result(self, program: Program) -> None:
+        if has_guessed_types(program) and (program.retypes or self._result is Result.DATASET):
+            raise UntraceableError("it needs the sure type of a result, as output_signature gives")
         if self._result is Result.DATASET:
             if not isinstance(program.spec, Inner):
                 raise UntraceableError("it returns no dataset")

@@ -73,6 +73,8 @@ class Sandbox:
         """The values at those addresses when the copy was made."""
         self.arrays: list[Any] = []
         """The captured arrays, which the copy sees through read-only views."""
+        self.watched_settings: list[Callable[[], bool]] = []
+        """The `is_current` of each stand-in for a library's object."""
         self.finding: Finding | None = None
         """The first of the most severe reasons why the function is not pure."""
         self._copies: dict[int, tuple[Any, Any]] = {}
@@ -107,6 +109,7 @@ class Sandbox:
             self._copies[id(value)] = value, copy
             if hasattr(type(copy), "is_current"):  # It has copied settings of a library's object.
                 self._read(copy.is_current)
+                self.watched_settings.append(copy.is_current)
         else:
             self._depth += 1
             copy = self._copy(value, uses, depth) if self._depth < _MAX_DEPTH else MISSING

@@ -39,6 +39,7 @@ def described(line):
     [
         titled,
         described,
+        lambda line: f"{json.loads(line)['n']}: {json.loads(line)['text']}",
         lambda line: json.loads(line)["text"].lower().split(),
         lambda line: float(json.loads(line)["meta"]["score"]) * 2 + int(json.loads(line)["n"]),
         lambda line: format(json.loads(line)["n"], ">5") + repr(json.loads(line).get("title", 0)),

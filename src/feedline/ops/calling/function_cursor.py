@@ -11,6 +11,7 @@ from feedline.ops.calling.callers import Caller
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.runtime.lookahead import AutomaticLookahead, Task
 from feedline.runtime.tuning import TaskSizer
+from feedline.tracing.primitives.opaque_calls import BATCHED_CALL
 
 _EAGER_PIECES = 4
 _MAX_ROWS = 1024
@@ -103,10 +104,14 @@ class FunctionCursor(ElementCursor):
         if block is None:
             return None
         stop = self._input.position
+        # The function itself may call a tokenizer, of which only the batch form is thread-safe.
+        is_batched = evaluator and BATCHED_CALL in (x.primitive for x in evaluator.program.walk())
 
         def run() -> _Outcomes:
             # Where elements fail there are many pieces, which are made lazily.
             pieces = iter(self._caller.on_block(block, range(start, stop)))
+            if is_batched:
+                return stop, pieces
             ready = list(itertools.islice(pieces, None if is_batch else _EAGER_PIECES))
             joined = [concatenate(ready)] if is_batch and ready else ready
             return stop, itertools.chain(joined, pieces)

@@ -20,6 +20,7 @@ from feedline.tracing.tracers.heap import Heap
 from feedline.tracing.tracers.lists import concatenated, each, is_dynamic
 from feedline.tracing.tracers.lookups import SEALED, sealed
 from feedline.tracing.tracers.merging import merged
+from feedline.tracing.tracers.opaque import Opaque
 
 HOOKS_NAME = "__feedline__"
 
@@ -228,7 +229,8 @@ def _chained(*parts: Any) -> Any:
 
 
 def _formatted(value: Any, spec: Any) -> Any:
-    is_as_it_is = type(spec) is str and not spec and strings.text_type(value) is str
+    is_as_it_is = type(spec) is str and not spec and not isinstance(value, Opaque)
+    is_as_it_is = is_as_it_is and strings.text_type(value) is str
     return value if is_as_it_is else python_rules.RULES[format](value, spec)
 
 
