@@ -96,8 +96,15 @@ def assert_same(source, function, *, rounded=False):
                 assert spec.admits(np.shape(a))
                 assert spec.is_text or spec.dtype == a.dtype
             _assert_same_leaf(
-                a, b.astype(a.dtype) if retypes and hasattr(b, "dtype") else b, rounded
+                a,
+                b.astype(a.dtype) if hasattr(b, "dtype") and (retypes or _is_empty_list(b)) else b,
+                rounded,
             )
+
+
+def _is_empty_list(leaf):
+    """An empty list is delivered with the dtype that its items would have had, if that is known."""
+    return leaf.shape == (0,) and leaf.dtype == np.float64
 
 
 def _assert_same_leaf(ours, theirs, rounded):

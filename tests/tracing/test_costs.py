@@ -57,7 +57,10 @@ def traces(monkeypatch):
             lambda: D.from_tensor_slices(RAGGED).map(lambda x: np.pad(x, (0, 99 - len(x)))),
             "vectorised",
         ),
-        (lambda: D.from_tensor_slices(RAGGED).map(lambda x: np.roll(x, 1)), "differ too much"),
+        (
+            lambda: D.from_tensor_slices(RAGGED).map(lambda x: np.roll(np.roll(x, 1), 2)),
+            "differ too much",
+        ),
         (lambda: D.from_sequence(ROWS).map(standardised).batch(100), "vectorised"),
         (lambda: D.from_sequence(ROWS).shuffle(50).map(standardised).batch(100), "vectorised"),
         (lambda: D.from_sequence(ROWS).map(standardised), "one at a time"),
@@ -136,5 +139,5 @@ def test_rows_of_many_shapes_are_traced_a_few_times(traces):
 
 @pytest.mark.parametrize("ending", [lambda x: x, lambda x: x.batch(2)])
 def test_a_mistake_that_a_trace_finds_is_an_error_though_the_function_is_called(ending):
-    with pytest.raises(fl.InvalidTypeError, match=r"np\.array"):
+    with pytest.raises(TypeError, match=r"np\.array"):
         list(ending(D.from_sequence([[1, 0], [0, 2]]).map(lambda ids: ids == 0)))

@@ -11,6 +11,7 @@ from hypothesis import settings
 
 import feedline as fl
 from feedline.compiling import fusion
+from feedline.data.delivery import element_with_arrays
 from feedline.data.elements import to_element
 from feedline.tracing.primitives.comparisons import MixedTypesError
 from tests.helpers import exact, outcomes
@@ -27,7 +28,7 @@ SUMS = ("sum", "prod", "mean", "std", "var", "norm", "dot", "@", "fft", "1j", "c
 
 def called(function, row):
     try:
-        return to_element(function(*row))
+        return element_with_arrays(to_element(function(*row)))
     except Exception as error:
         return error
 
@@ -57,12 +58,13 @@ def is_traced_alike(seed, **options):
             assert exact(found) == exact(expected), where
         else:
             for ours, theirs, spec in zip(found, expected, mapped.element_spec, strict=True):
-                if analysis.retypes and np.shape(theirs) == (0,) and len(spec.shape) > 1:
+                retypes = analysis.retypes or exact(theirs) == exact(np.array([]))
+                if retypes and np.shape(theirs) == (0,) and len(spec.shape) > 1:
                     assert not len(ours), where  # An empty list of arrays keeps their shape.
                     continue
                 assert spec.admits(np.shape(ours)), where
                 assert spec.is_text or spec.dtype == ours.dtype, where
-                if analysis.retypes and hasattr(theirs, "dtype"):
+                if retypes and hasattr(theirs, "dtype"):
                     assert _may_become(theirs, ours.dtype), where
                     theirs = theirs.astype(ours.dtype)
                 if exact(ours) != exact(theirs):

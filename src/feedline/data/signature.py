@@ -78,6 +78,8 @@ def _tuples_as_lists(value: Any, structure: nest.Structure) -> Any:
 def _promote_leaf(leaf: Any, spec: TensorSpec | None) -> Any:
     if type(leaf) is list and isinstance(spec, ListSpec):
         return _promote_list(leaf, spec)
+    if type(leaf) is list and not leaf and spec is not None:
+        leaf = np.zeros(0)
     if spec is None or not isinstance(leaf, np.ndarray | np.generic):
         return leaf
     if not leaf.size:
@@ -90,6 +92,8 @@ def _promote_leaf(leaf: Any, spec: TensorSpec | None) -> Any:
             f"which would round {leaf!r}. Return one type from every branch, or pass "
             "vectorize=False to keep each element's own."
         )
+    if fits and leaf.dtype.kind in "iu" and spec.dtype.kind in "iu":
+        return declared_cast(np.asarray(leaf), spec.dtype)[()]
     return leaf.astype(spec.dtype, copy=False) if fits else leaf
 
 

@@ -15,7 +15,7 @@ from feedline.ops.calling.callers import IRREGULAR, why_calling_is_faster
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.ops.passthrough.prefetch import Prefetch
 from feedline.rewrite.sampling import sample
-from feedline.tracing.costs import WHOLE_BLOCK, shape_of_block
+from feedline.tracing.costs import WHOLE_BLOCK, costs_of, shape_of_block
 from feedline.tracing.inspection.findings import Finding
 
 _SAMPLED_ROWS = 32
@@ -54,6 +54,10 @@ def _forecast(node: FunctionNode, rows: int) -> FunctionNode:
             outcome, shape = found, shape_of_block(columns)
         elif outcome is None and isinstance(found, Finding):
             analysis.last_finding = found
+    if outcome is not None and costs_of(outcome).has_batch_form and node.input.inert:
+        rows = WHOLE_BLOCK.rows
+    if node.input.cardinality >= 0:
+        rows = min(rows, max(node.input.cardinality, _SAMPLED_ROWS))
     if rows == 1:
         analysis.last_choice = "its elements are asked for one at a time"
     elif outcome is not None:

@@ -37,6 +37,7 @@ from feedline.tracing.rules import library
 from feedline.tracing.sandbox import captured_value
 
 _CONTAINERS = (dict, list, set, frozenset, tuple)
+_CODE = (type, types.FunctionType, types.BuiltinFunctionType, np.ufunc, type(np.sum))
 _MAX_OBJECTS = 2000
 _WHOLE_MODULES = frozenset(
     """base64 binascii cmath copy fractions hashlib html itertools json math re statistics string
@@ -180,7 +181,7 @@ class _Proof:
             value, name = attribute(value, attribute_name), attribute_name
             if value is np:
                 return False
-        is_code = type(value) is types.FunctionType or (callable(value) and _is_harmless(value))
+        is_code = issubclass(type(value), _CODE)
         self.reads_variables |= not (is_librarys or is_code)
         # `writes_of` goes by names, so each has to mean what it usually does.
         if _draws(value) and (value.__name__ == "shuffle") != (name == "shuffle"):
@@ -218,10 +219,9 @@ def _is_harmless(value: Any) -> bool:
         datetime.datetime,
     ):
         return True
-    kinds = (type, types.FunctionType, types.BuiltinFunctionType, type(np.sum))
-    if not issubclass(type(value), kinds):
+    if not issubclass(type(value), _CODE):
         return False
-    module, name = value.__module__ or "", value.__name__
+    module, name = getattr(value, "__module__", None) or "", value.__name__
     if getattr(sys.modules.get(module), name, None) is not value:
         return False
     if module == "numpy":

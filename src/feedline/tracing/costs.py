@@ -98,6 +98,7 @@ class Costs:
         steps = list(program.walk())
         self.is_exact = not any(map(_may_round_differently, steps))
         """Whether the program is sure to give the function's very bits."""
+        self.has_batch_form = any(_name(step) == "batched call" for step in steps)
         self._always_pays = any(_name(step) in _ON_COLUMNS_ANYWAY for step in steps)
         self._program, self._calls = _costs_of(program)
         self._program.per_block += 30_000

@@ -29,6 +29,9 @@ def item_classes(versions: Sequence[Classes | None], dtype: Any) -> tuple[type, 
     lists = [version for version in versions if version is not None]
     if not lists:
         return None
+    if len(lists) < len(versions) and not any(lists):
+        current().retypes = True  # An empty list takes after the arrays.
+        return None
     if len(lists) < len(versions):
         raise UntraceableError("only some of its branches return a list")
     filled = [version for version in lists if version] or [[{float}]]

@@ -21,6 +21,7 @@ from feedline.tracing.primitives.evaluator import Evaluator
 
 IRREGULAR = Finding(Effect.UNKNOWN, "its elements hold objects, or differ in type")
 
+_FEW_ROWS, _USUAL_ROWS = 8, 1024
 _BLOCKS_BETWEEN_CHOICES = 15
 """Once calling has proved faster, so many blocks of that size are not even made into columns."""
 
@@ -41,6 +42,8 @@ class Caller:
         self.evaluator = _fusing(node.analysis.evaluator, context)
         self.has_traced = node.analysis.evaluator is not None
         """Whether the function has a program for elements like those of the last block."""
+        self.has_batch_form = bool(self.evaluator and costs_of(self.evaluator).has_batch_form)
+        """Whether that program calls something, such as a tokenizer, on many rows at once."""
         self._blocks_to_call = [0] * 64
         """By the bit length of a block's size."""
         self._largest_block = 0
@@ -138,6 +141,7 @@ class Caller:
         self.has_traced, analysis.last_finding = True, None
         evaluator = self.evaluator if outcome is analysis.evaluator else outcome
         assert evaluator is not None
+        self.has_batch_form = costs_of(evaluator).has_batch_form
         reason = self._why_call(evaluator, columns, from_rows=columns is not block)
         if rows >= self._largest_block:
             analysis.last_choice, self._largest_block = reason or "", rows
@@ -201,6 +205,9 @@ def why_calling_is_faster(
     costs = costs_of(evaluator)
     if not costs.is_exact:  # The results must not depend on the blocks, so neither may the choice.
         shape, from_rows = WHOLE_BLOCK if node.pure else ONE_BATCH, False
+    elif node.pure and (node.analysis.regular or shape.rows >= _FEW_ROWS):
+        # A short dataset, or the end of a long one, runs as the rest would.
+        shape = shape._replace(rows=max(shape.rows, _USUAL_ROWS))
     return costs.why_calling_is_faster(shape, from_rows=from_rows, checks=node.analysis.check_size)
 
 

@@ -11,10 +11,11 @@ from feedline.ops.calling.callers import Caller
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.runtime.lookahead import AutomaticLookahead, Task
 from feedline.runtime.tuning import TaskSizer
-from feedline.tracing.primitives.opaque_calls import BATCHED_CALL
 
 _EAGER_PIECES = 4
 _MAX_ROWS = 1024
+_BATCH_FORM_SHARE = 0.05
+"""A batch form keeps several cores busy only in calls far longer than a task on a thread."""
 
 _Outcomes = tuple[int, Iterator[Block]]
 """The input's position after a block, and that block's outcomes in pieces."""
@@ -34,6 +35,8 @@ class FunctionCursor(ElementCursor):
         """Whether the next element decides `_by_element`, since it may be of any type."""
         may_trace = self._is_on_trial and node.analysis.finding is None
         self._by_element = not (source.pure or node.takes_blocks or may_trace)
+        self._may_overshoot = node.input.inert and node.analysis.finding is None
+        """Whether a batch form may be given more elements than are needed yet."""
         self._lookahead = self._own(AutomaticLookahead[_Outcomes](caller.context, node.parallel))
         self._sizer = TaskSizer(caller.context, "thread")
         self._pieces: Iterator[Block] = iter(())
@@ -44,7 +47,19 @@ class FunctionCursor(ElementCursor):
         return self._input.state(position)
 
     def items(self) -> Iterator[Item]:
-        return Cursor.items(self) if self.pure else super().items()
+        if self.pure:
+            return Cursor.items(self)
+        if self._may_overshoot and not self._by_element:
+            return itertools.chain.from_iterable(self._stretches())
+        return super().items()
+
+    def _stretches(self) -> Iterator[Iterator[Item]]:
+        """Blocks while the function may have a batch form, and then single elements."""
+        while self._pending is not None or self._is_on_trial or self._caller.has_batch_form:
+            if (block := self.read_current()) is None:
+                return
+            yield block.items()
+        yield super().items()
 
     def cancel(self) -> None:
         self._caller.cancelled = True
@@ -57,7 +72,8 @@ class FunctionCursor(ElementCursor):
         if self._by_element:
             return super()._produce(wanted)
         if not self._node.pure:
-            return self._growing(wanted) if self.pure else self._on_demand(wanted)
+            runs_ahead = self.pure or (self._may_overshoot and self._caller.has_batch_form)
+            return self._growing(wanted) if runs_ahead else self._on_demand(wanted)
         while (piece := next(self._pieces, None)) is None:
             self._at_boundary(self._consumed)
             if (result := self._lookahead.next_result(self._next_task, wanted)) is None:
@@ -83,10 +99,11 @@ class FunctionCursor(ElementCursor):
         return super()._produce(wanted)
 
     def _growing(self, wanted: int) -> Block | None:
-        """Run an untraced function ahead, by as much as its results' size and its time allow."""
+        """Run the function ahead, by as much as its results' size and its time allow."""
         start, count = time.thread_time(), max(1, self._sizer.size // wanted) * wanted
         if (block := self._on_demand(count, most=max(_MAX_ROWS, self._sizer.size))) is not None:
-            self._sizer.observe(block, time.thread_time() - start)
+            share = _BATCH_FORM_SHARE if self._caller.has_batch_form else 1
+            self._sizer.observe(block, share * (time.thread_time() - start))
         return block
 
     def _next_task(self, wanted: int) -> Task[_Outcomes] | None:
@@ -104,13 +121,11 @@ class FunctionCursor(ElementCursor):
         if block is None:
             return None
         stop = self._input.position
-        # The function itself may call a tokenizer, of which only the batch form is thread-safe.
-        is_batched = evaluator and BATCHED_CALL in (x.primitive for x in evaluator.program.walk())
 
         def run() -> _Outcomes:
             # Where elements fail there are many pieces, which are made lazily.
             pieces = iter(self._caller.on_block(block, range(start, stop)))
-            if is_batched:
+            if self._caller.has_batch_form:  # Only that form is sure to be safe on threads.
                 return stop, pieces
             ready = list(itertools.islice(pieces, None if is_batch else _EAGER_PIECES))
             joined = [concatenate(ready)] if is_batch and ready else ready
