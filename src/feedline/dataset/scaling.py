@@ -11,7 +11,6 @@ from feedline.engine.mode import builds_datasets
 from feedline.engine.options import Options
 from feedline.engine.parallel import Parallel
 from feedline.leaks.cuts import check_stage
-from feedline.ops.combining.keyed_plans import with_keys, with_seeded_sources
 from feedline.ops.passthrough.annotations import WithOptions
 from feedline.ranks.distribute import Distribute
 from feedline.ranks.for_rank import ForRank
@@ -66,6 +65,9 @@ class Scaling(Handle):
         Each has `workers` of its own, or else an equal share of the cluster's cores. They can be
         pickled. This process joins the cluster at `address` unless it has joined one.
         """
+        # It is slow to import.
+        from feedline.ops.combining.keyed_plans import with_keys, with_seeded_sources
+
         count, source = integer("consumers", consumers, 1), self._node
         require_batches(source, count, remainder)
         # Now, so that the consumers agree on them wherever they are sent.

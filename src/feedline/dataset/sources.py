@@ -29,7 +29,6 @@ from feedline.ops.combining.zip import Zip
 from feedline.ops.sources.endless import Counter, Random
 from feedline.ops.sources.generator import FromGenerator
 from feedline.ops.sources.indexed import Range, Slices, Tensors
-from feedline.ops.sources.keyed_sources import keyed_source
 from feedline.ops.sources.sequence import FromSequence
 from feedline.tracing.rules import library
 from feedline.tracing.tracers import inner_datasets
@@ -165,7 +164,11 @@ class Sources(Handle):
             )
         parallel = Parallel.of(num_parallel_calls, True, executor)
         node = FromSequence(sequence, len(sequence), name=name, parallel=parallel)
-        return wrap(keyed_source(node) if node.is_remote else node)
+        if not node.is_remote:
+            return wrap(node)
+        from feedline.ops.sources.keyed_sources import keyed_source  # It is slow to import.
+
+        return wrap(keyed_source(node))
 
     @staticmethod
     def from_pandas(frame: Any, name: str | None = None) -> Dataset:

@@ -18,7 +18,6 @@ from feedline.engine.requirement import Cause
 from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.leaks.repeatability import Need, obstacles, runs_input_in_workers
 from feedline.ops.calling.rekeying import draws, fix_keys
-from feedline.ops.combining.keyed_plans import hidden_state
 from feedline.ops.passthrough.annotations import options_of
 from feedline.ranks.for_rank import ForRank
 
@@ -156,6 +155,8 @@ def _not_resumable(reason: str) -> CheckpointError:
 
 
 def _external_states(node: Node, in_worker: bool = False) -> Iterator[tuple[Node, ExternalState]]:
+    from feedline.ops.combining.keyed_plans import hidden_state  # It is slow to import.
+
     for source in node.inputs:
         yield from _external_states(source, in_worker or runs_input_in_workers(node))
     if (state := hidden_state(node, in_worker=in_worker).unkeyed) is not None:

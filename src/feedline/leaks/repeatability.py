@@ -14,7 +14,6 @@ from feedline.data.spec import INFINITE_CARDINALITY
 from feedline.engine.capabilities import RandomUse
 from feedline.engine.node import Node
 from feedline.engine.requirement import Cause, Requirement
-from feedline.ops.combining.keyed_plans import HiddenState, hidden_state
 
 _NOTHING = Cause(0)
 
@@ -109,7 +108,7 @@ def _own_obstacles(node: Node, need: Need) -> Iterator[Obstacle]:
     is_streamed = traits.whole_stream and not node.inputs
     causes = need.order if is_streamed else causes
     if Cause.HIDDEN_DRAW in causes or (causes and (need.in_worker or node.is_remote)):
-        yield from _of_hidden_draws(node, hidden_state(node, in_worker=need.in_worker), causes)
+        yield from _of_hidden_draws(node, causes, need.in_worker)
     if Cause.COPIES in need.order and (traits.copies or _joins_copies(node)):
         yield Obstacle(Cause.COPIES, node, f"{node} gives a row more than once")
 
@@ -121,7 +120,10 @@ def _of_keyed_draws(node: Node, use: RandomUse, causes: Cause) -> Iterator[Obsta
         yield Obstacle(Cause.NO_SEED, node, f"{node} has no seed")
 
 
-def _of_hidden_draws(node: Node, hidden: HiddenState, causes: Cause) -> Iterator[Obstacle]:
+def _of_hidden_draws(node: Node, causes: Cause, in_worker: bool) -> Iterator[Obstacle]:
+    from feedline.ops.combining.keyed_plans import hidden_state  # It is slow to import.
+
+    hidden = hidden_state(node, in_worker=in_worker)
     if Cause.HIDDEN_DRAW in causes and hidden.unkeyed is not None and hidden.unkeyed.draws:
         yield Obstacle(Cause.HIDDEN_DRAW, node, f"in {node} {hidden.unkeyed.reason}")
     if hidden.has_keyed_draws and (source := node.random_source()) is not None:

@@ -15,7 +15,6 @@ from feedline.engine.node import Node, UnaryNode
 from feedline.engine.requirement import WORKERS, Requirement
 from feedline.engine.seeds import Randomness
 from feedline.engine.traits import Traits
-from feedline.ops.combining.keyed_plans import keyed_plan, with_keys
 from feedline.ranks.deferred import Resolved
 from feedline.runtime.lookahead import Task, TaskCursor
 
@@ -50,6 +49,7 @@ class _DistributedCursor(TaskCursor):
     def __init__(self, node: Distribute, context: Context, position: int, start: int, state: State):
         # Pickling and processes are slow to import.
         from feedline.ops.calling import remote, remote_reading
+        from feedline.ops.combining.keyed_plans import with_keys
         from feedline.runtime.worker_pool import worker_pool_of
 
         super().__init__(position=position, pure=node.pure)
@@ -83,5 +83,7 @@ class _DistributedCursor(TaskCursor):
 def _open(
     plan: Node, drawing: set[Randomness], context: Context, _: object, position: int, state: State
 ) -> Cursor:
+    from feedline.ops.combining.keyed_plans import keyed_plan  # It is slow to import.
+
     node: Node = context.plan_inner(keyed_plan(plan, drawing), context.options)
     return node.open(context, position, state)
