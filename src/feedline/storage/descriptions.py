@@ -15,9 +15,10 @@ from feedline.base.errors import InvalidTypeError
 from feedline.data import nest
 from feedline.data.ragged import Ragged
 from feedline.data.sparse import Sparse
-from feedline.data.spec import UNKNOWN_SPEC, SparseSpec, Spec, TensorSpec, nested
+from feedline.data.spec import UNKNOWN_SPEC, ListSpec, SparseSpec, Spec, TensorSpec, nested
 
 _CONTAINERS = {cls.__name__: cls for cls in (tuple, dict, collections.OrderedDict, Ragged, Sparse)}
+_ITEMS = {cls.__name__: cls for cls in (bool, int, float, complex, str, bytes, list, np.ndarray)}
 
 
 def describe_structure(structure: nest.Structure) -> Any:
@@ -57,10 +58,22 @@ def dtype_from(description: str) -> Any:
         raise InvalidTypeError(message) from None
 
 
+def describe_items(items: tuple[type, ...]) -> list[str]:
+    """The classes of a list's items: Python's by name, and NumPy's scalars by dtype."""
+    return [x.__name__ if x in _ITEMS.values() else describe_dtype(np.dtype(x)) for x in items]
+
+
+def items_from(description: list[str]) -> tuple[type, ...]:
+    return tuple(_ITEMS.get(name) or dtype_from(name).type for name in description)
+
+
 def describe_spec(spec: Spec) -> Any:
     def describe(leaf: TensorSpec) -> dict[str, Any]:
         shape = None if leaf.shape is None else list(leaf.shape)
-        marks = {"ragged_rank": leaf.ragged_rank, "sparse": isinstance(leaf, SparseSpec)}
+        marks: dict[str, Any] = {"ragged_rank": leaf.ragged_rank}
+        marks["sparse"] = isinstance(leaf, SparseSpec)
+        if isinstance(leaf, ListSpec):
+            marks["items"] = describe_items(leaf.items)
         return {"shape": shape, "dtype": describe_dtype(leaf.dtype), **marks}
 
     if spec is UNKNOWN_SPEC:
@@ -72,6 +85,10 @@ def describe_spec(spec: Spec) -> Any:
 
 def spec_from(description: Any) -> Spec:
     def leaf_from(leaf: dict[str, Any]) -> TensorSpec:
+        if "items" in leaf:
+            lists = ListSpec(leaf["shape"], dtype_from(leaf["dtype"]), items_from(leaf["items"]))
+            lists.ragged_rank = leaf["ragged_rank"]
+            return lists
         cls = SparseSpec if leaf["sparse"] else TensorSpec
         return cls(leaf["shape"], dtype_from(leaf["dtype"]), ragged_rank=leaf["ragged_rank"])
 

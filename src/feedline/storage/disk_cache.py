@@ -17,6 +17,7 @@ from feedline.engine.traits import STORE
 from feedline.fingerprint.identity import Identity
 from feedline.leaks.cuts import check_stored
 from feedline.ops.passthrough.cache import Cache, repeat_report
+from feedline.storage.copies import as_stored, without_tensors
 from feedline.storage.inputs import InputWatcher, note_urls, unwatched, with_elements_watched
 from feedline.storage.lookup import CacheLookup, CacheMemo
 from feedline.storage.saved import Loaded
@@ -105,7 +106,7 @@ class _SeededCursor(RelayCursor):
         return self._seeds
 
     def _produce(self, wanted: int) -> Block | None:
-        return self._input.read_ready(wanted)
+        return (block := self._input.read_ready(wanted)) and without_tensors(block)
 
     def _skip(self, count: int) -> int:
         return self._input.skip(count)
@@ -139,7 +140,7 @@ class _WritingCursor(RelayCursor):
     ) -> Cursor:
         node.require_key_for(lookup.identity.dependencies.unkeyable)
         with unwatched():
-            old = UnkeyedCache.find(node.path, lookup.stages, lookup.plan.cardinality)
+            old = UnkeyedCache.find(node.path, lookup.stages, lookup.plan)
             # The old cache's seeds may replace only seeds that were drawn at random.
             fixed = context.draws if is_restored else lookup.identity.seeded
             if old is not None and (draws := old.draws_for(context.draws, fixed)) is not None:
@@ -156,6 +157,7 @@ class _WritingCursor(RelayCursor):
         try:
             with self._watcher, self._reports:
                 block = self._input.read_ready(wanted)
+            block = block and without_tensors(block)
             self._node.require_key_for(self._watcher.unkeyable)
             if self._writer is None or (block is not None and block.failures()):
                 self._release()
@@ -165,7 +167,7 @@ class _WritingCursor(RelayCursor):
         except BaseException:
             self._release()  # The input may seem to have ended when it is asked again.
             raise
-        return None if block is None else block.borrowed()
+        return block and as_stored(block)
 
     def _keep(self, writer: StoreWriter, block: Block | None) -> None:
         self._unwritten += [] if block is None else [block]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,17 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow
 
-from feedline.base.errors import InvalidTypeError
 from feedline.data import column, nest
 from feedline.data.arrow_strings import arrow_type, to_arrow
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import borrow
-from feedline.data.elements import Array, Element
+from feedline.data.elements import Array, Element, object_array
+from feedline.data.list_column import ListColumn
+from feedline.data.object_column import ObjectColumn
 from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.sparse import Sparse
-from feedline.data.spec import UNKNOWN_SPEC, Shape, Spec, TensorSpec, leaf_spec, text_type
+from feedline.data.spec import UNKNOWN_SPEC, Shape, Spec, TensorSpec, text_type
 from feedline.data.text import Text
+from feedline.storage.lists import narrowed, packed, widened
+from feedline.storage.objects import decode_objects, encode_object, parts_of
 
 
 class StoredLeaf(NamedTuple):
@@ -29,6 +33,13 @@ class StoredLeaf(NamedTuple):
     dtype: Any
     shape: Shape
     """Either fully known, or all `None`, in which case each element's shape is stored with it."""
+    items: tuple[type, ...] = ()
+    """For a list that is stored as an array, the classes of its items, as in `ListSpec`."""
+
+    @property
+    def is_object(self) -> bool:
+        """Whether it is stored as objects.py has it."""
+        return not isinstance(self.dtype, type) and self.dtype.hasobject
 
     @property
     def has_own_shapes(self) -> bool:
@@ -36,6 +47,8 @@ class StoredLeaf(NamedTuple):
 
     @property
     def arrow_type(self) -> Any:
+        if self.is_object:
+            return arrow_type(bytes)
         if isinstance(self.dtype, type):
             items = arrow_type(self.dtype)
         elif self.dtype.kind in "iuf" and self.dtype.itemsize <= 8 and self.dtype.isbuiltin != 2:
@@ -46,6 +59,9 @@ class StoredLeaf(NamedTuple):
             shape = pyarrow.list_(pyarrow.int64(), len(self.shape))
             return pyarrow.struct({"shape": shape, "values": pyarrow.large_list(items)})
         return pyarrow.list_(items, _size(self.shape)) if self.shape else items
+
+
+_OBJECT = StoredLeaf(np.dtype(object), ())
 
 
 class FileLayout(NamedTuple):
@@ -69,29 +85,30 @@ class EncodedRows(NamedTuple):
 
 def encode(block: Block, spec: Spec) -> Iterator[EncodedRows]:
     """Encode a block's elements, in one group for each layout that they have."""
-    declared = {}
-    if spec is not UNKNOWN_SPEC:
-        specs, structure = nest.flatten(spec)
-        declared = dict(zip(structure.paths(), specs, strict=True))
-
-    table = block.as_columns()
+    declared = _by_path(spec)
+    table = None if _object_paths(spec) else block.as_columns()
     if table is not None and all(c is None or _is_flat(c) for c in table.columns):
-        found = (c if c is None else column.spec(c) for c in table.columns)
-        layout = _layout(table.structure, list(found), declared)
-        pairs = zip(layout.leaves, table.columns, strict=True)
-        arrays = [_to_arrow(leaf, *_values_and_shapes(c)) for leaf, c in pairs if leaf]
-        yield EncodedRows(layout, np.arange(len(block)), arrays)
+        pairs = zip(table.columns, map(declared.get, table.structure.paths()), strict=True)
+        encoded = [None if c is None else _of_column(c, known) for c, known in pairs]
+        yield _encoded_rows(table.structure, encoded, np.arange(len(block)))
         return
 
+    @functools.cache
+    def layout_of(structure: nest.Structure, *found: StoredLeaf | None) -> FileLayout:
+        return FileLayout(structure, tuple(map(_as_declared, found, specs_of(structure))))
+
+    @functools.cache
+    def specs_of(structure: nest.Structure) -> list[TensorSpec | None]:
+        return list(map(declared.get, structure.paths()))
+
     groups = defaultdict(list)
-    for row, element in enumerate(block.borrowed().elements()):
+    for row, element in enumerate(block.elements()):
         leaves, structure = _flatten(element)
-        layout = _layout(structure, list(map(_spec_of, leaves)), declared)
-        groups[layout].append((row, *leaves))
-    for layout, members in groups.items():
+        groups[layout_of(structure, *map(_stored_alone, leaves))].append((row, *leaves))
+    for (structure, stored), members in groups.items():
         rows, *columns = zip(*members, strict=True)
-        arrays = [_joined(leaf, c) for leaf, c in zip(layout.leaves, columns, strict=True) if leaf]
-        yield EncodedRows(layout, np.array(rows), arrays)
+        encoded = list(map(_of_leaves, stored, columns, specs_of(structure), structure.paths()))
+        yield _encoded_rows(structure, encoded, np.array(rows))
 
 
 def shapes_in(array: Any) -> Array:
@@ -103,46 +120,78 @@ def shapes_in(array: Any) -> Array:
 class DecodedBatch:
     """The elements of one Arrow batch, as views of the batch's memory."""
 
-    def __init__(self, layout: FileLayout, sizes: Sequence[Shape], batch: Any, length: int):
+    def __init__(
+        self, layout: FileLayout, sizes: Sequence[Shape], spec: Spec, batch: Any, length: int
+    ):
         """`sizes` has `None` for the axes that vary in the file, so that its blocks can join."""
         arrays, shapes = iter(batch.columns), iter(sizes)
         columns = [x and _from_arrow(x, next(shapes), next(arrays)) for x in layout.leaves]
-        self._table = Columns(layout.structure, columns, length)
-        irregular = any(isinstance(source, _Irregular) for source in columns)
-        self._as_rows = irregular or bool(layout.structure.kinds() & {Ragged, Sparse})
+        self._leaves, self._table = layout.leaves, Columns(layout.structure, columns, length)
+        pairs = zip(layout.structure.paths(), layout.leaves, strict=True)
+        objects = {path for path, leaf in pairs if leaf and leaf.is_object}
+        self._as_rows = (
+            any(isinstance(source, _Irregular) for source in columns)
+            or bool(layout.structure.kinds() & {Ragged, Sparse})
+            # Only where the spec says so are these sure to be no lists that become arrays.
+            or not objects <= {path for path, x in _object_paths(spec).items() if x.shape == ()}
+        )
         self.nbytes: int = batch.nbytes
 
     def take(self, rows: slice | Array) -> Block:
-        block = self._table[rows] if isinstance(rows, slice) else self._table.take(rows)
+        stored = self._table[rows] if isinstance(rows, slice) else self._table.take(rows)
+        columns = list(map(_restored, self._leaves, stored.columns))
+        block = Columns(stored.structure, columns, len(stored))
         return Rows(list(block.elements())) if self._as_rows else block
 
 
 class _Irregular(RaggedColumn):
     """A column of leaves whose shapes vary beyond the first axis: flat values, and the shapes."""
 
-    __slots__ = ("shapes",)
+    __slots__ = ("items", "shapes")
 
-    def __init__(self, flat: RaggedColumn, shapes: Array):
+    def __init__(self, flat: RaggedColumn, shapes: Array, items: tuple[type, ...]):
         super().__init__(flat.values, flat.splits)
-        self.shapes = shapes
+        self.shapes, self.items = shapes, items
 
     def __getitem__(self, rows: slice) -> _Irregular:
-        return _Irregular(super().__getitem__(rows), self.shapes[rows])
+        return _Irregular(super().__getitem__(rows), self.shapes[rows], self.items)
 
     def take(self, indices: Array) -> _Irregular:
-        return _Irregular(super().take(indices), self.shapes[indices])
+        return _Irregular(super().take(indices), self.shapes[indices], self.items)
 
-    def leaves(self) -> Iterator[Array]:
-        return map(np.reshape, self.stacked(), self.shapes.tolist())
+    def leaves(self) -> Iterator[Any]:
+        arrays = map(np.reshape, self.stacked(), self.shapes.tolist())
+        if not self.items:
+            return arrays
+        return (x.tolist() if self.items == (list,) else list(x) for x in arrays)
+
+
+def _restored(leaf: StoredLeaf | None, source: Any) -> Any:
+    if leaf is None or not leaf.is_object:
+        return widened(source)
+    objects = object_array(decode_objects(source.values.to_pylist()))
+    return ObjectColumn(objects, item_bytes=source.nbytes // len(source))
 
 
 def _size(shape: Shape) -> int:
     return math.prod(size or 0 for size in shape)
 
 
+def _by_path(spec: Spec) -> dict[str, TensorSpec | None]:
+    if spec is UNKNOWN_SPEC:
+        return {}
+    specs, structure = nest.flatten(spec)
+    return dict(zip(structure.paths(), specs, strict=True))
+
+
+def _object_paths(spec: Spec) -> dict[str, TensorSpec]:
+    return {path: x for path, x in _by_path(spec).items() if type(x) is TensorSpec and x.is_object}
+
+
 def _is_flat(source: Any) -> bool:
+    source = source.arrays if isinstance(source, ListColumn) else source
     plain = source.values if isinstance(source, RaggedColumn) else source
-    return isinstance(plain, np.ndarray | Text)
+    return isinstance(plain, Text) or (isinstance(plain, np.ndarray) and not plain.dtype.hasobject)
 
 
 def _flatten(element: Element) -> tuple[list[Any], nest.Structure]:
@@ -151,34 +200,60 @@ def _flatten(element: Element) -> tuple[list[Any], nest.Structure]:
         if not any(isinstance(leaf, Ragged | Sparse) for leaf in leaves):
             return leaves, structure
     else:
-        leaves = [getattr(element, name) for name in element.__slots__]
-        structure = nest.Structure(type(element), element.__slots__, (nest.LEAF,) * len(leaves))
+        leaves, structure = parts_of(element)
     parts, children = zip(*map(_flatten, leaves), strict=True)
     return [leaf for part in parts for leaf in part], structure.graft(iter(children))
 
 
-def _spec_of(leaf: Any) -> TensorSpec | None:
-    if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "OSU":
-        dtype = text_type(leaf.astype(object)) if leaf.size else str
-        return TensorSpec(leaf.shape, dtype or object)
-    return leaf_spec(leaf)
+def _stored_alone(leaf: Any) -> StoredLeaf | None:
+    """How a leaf would be stored if all had its shape. Lists are judged later, all together."""
+    if type(leaf) is str or type(leaf) is bytes:
+        return StoredLeaf(type(leaf), ())
+    if type(leaf) is not np.ndarray and not isinstance(leaf, np.generic):
+        return None if leaf is None else _OBJECT
+    if leaf.dtype.kind not in "OSU":
+        return _OBJECT if leaf.dtype.hasobject else StoredLeaf(leaf.dtype, leaf.shape)
+    text = text_type(np.asarray(leaf, object)) if leaf.size else str
+    return _OBJECT if text is None else StoredLeaf(text, leaf.shape)
 
 
-def _layout(
-    structure: nest.Structure, found: list[TensorSpec | None], declared: dict[str, TensorSpec]
-) -> FileLayout:
-    def leaf(path: str, spec: TensorSpec) -> StoredLeaf:
-        if spec.is_object:
-            raise InvalidTypeError(
-                f"Only numbers, dates and text can be stored, but {path} holds other objects. "
-                "Convert it to an array or to bytes first."
-            )
-        known, shape = declared.get(path), spec.shape or ()
-        fixed = known is not None and known.is_complete and known.shape == shape
-        return StoredLeaf(spec.dtype, shape if fixed else (None,) * len(shape))
+def _as_declared(found: StoredLeaf | None, known: TensorSpec | None) -> StoredLeaf | None:
+    if type(known) is TensorSpec and known.is_object and known.shape == ():
+        return _OBJECT  # Whatever it holds, so that `None` among strings makes no new layout.
+    if found is None or (known is not None and known.is_complete and known.shape == found.shape):
+        return found
+    return found._replace(shape=(None,) * len(found.shape))
 
-    pairs = zip(structure.paths(), found, strict=True)
-    return FileLayout(structure, tuple(None if x is None else leaf(path, x) for path, x in pairs))
+
+def _encoded_rows(
+    structure: nest.Structure, encoded: Sequence[tuple[StoredLeaf, Any] | None], rows: Array
+) -> EncodedRows:
+    layout = FileLayout(structure, tuple(x[0] if x else None for x in encoded))
+    return EncodedRows(layout, rows, [x[1] for x in encoded if x])
+
+
+def _of_column(source: Any, known: TensorSpec | None) -> tuple[StoredLeaf, Any]:
+    items: tuple[type, ...] = ()
+    if isinstance(source, ListColumn):
+        items, source = source.items, narrowed(source)
+        if known is not None and known.is_complete and isinstance(source, RaggedColumn):
+            source = source.dense_if_even()
+    found = column.spec(source)
+    leaf = _as_declared(StoredLeaf(found.dtype, found.shape or (), items), known)
+    assert leaf is not None
+    return leaf, _to_arrow(leaf, *_values_and_shapes(source))
+
+
+def _of_leaves(
+    leaf: StoredLeaf | None, leaves: Sequence[Any], known: TensorSpec | None, path: str
+) -> tuple[StoredLeaf, Any] | None:
+    if leaf is None:
+        return None
+    if not leaf.is_object:
+        return leaf, _joined(leaf, leaves)
+    if (known is None or not known.is_object) and (lists := packed(leaves)) is not None:
+        return _of_column(lists, known)
+    return leaf, pyarrow.array([encode_object(x, path) for x in leaves], leaf.arrow_type)
 
 
 def _values_and_shapes(source: Any) -> tuple[Any, Array]:
@@ -215,6 +290,14 @@ def _to_arrow(leaf: StoredLeaf, values: Any, shapes: Array) -> Any:
 
 
 def _from_arrow(leaf: StoredLeaf, sizes: Shape, array: Any) -> Any:
+    if leaf.is_object:
+        return Text(array, bytes)
+    source = _arrays_from_arrow(leaf, sizes, array)
+    is_lists = leaf.items and not isinstance(source, _Irregular)
+    return ListColumn(source, leaf.items) if is_lists else source
+
+
+def _arrays_from_arrow(leaf: StoredLeaf, sizes: Shape, array: Any) -> Any:
     items = array.field("values") if leaf.has_own_shapes else array
     items = items.values if leaf.shape else items
 
@@ -229,6 +312,7 @@ def _from_arrow(leaf: StoredLeaf, sizes: Shape, array: Any) -> Any:
         return shaped(len(array), *sizes)
     shapes = shapes_in(array)
     if None in sizes[1:]:
-        return _Irregular(RaggedColumn(shaped(len(items)), splits_of(shapes.prod(1))), shapes)
+        flat = RaggedColumn(shaped(len(items)), splits_of(shapes.prod(1)))
+        return _Irregular(flat, shapes, leaf.items)
     splits = splits_of(shapes[:, 0])
     return RaggedColumn(shaped(int(splits[-1]), *sizes[1:]), splits)

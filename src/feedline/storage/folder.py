@@ -23,7 +23,8 @@ from feedline.data.json_values import checksum_of
 from feedline.files.locations import File
 
 FORMAT = "feedline dataset"
-VERSION = 1
+VERSION = 2
+"""Version 1 is a subset, in which each list was stored as an array."""
 MANIFEST = "feedline.json"
 _GENERATION = re.compile(r"data-[0-9a-f]{32}")
 _KEY = re.compile(r"[0-9a-f]{32}")
@@ -45,10 +46,10 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     except ValueError:
         manifest = None
     if isinstance(manifest, dict) and manifest.get("format") == FORMAT:
-        if manifest.get("version") != VERSION:
+        if manifest.get("version") not in range(1, VERSION + 1):
             raise FailedPreconditionError(
                 f"{folder} has format version {manifest.get('version')}, and this feedline reads "
-                f"version {VERSION}. Upgrade feedline."
+                f"versions up to {VERSION}. Upgrade feedline."
             )
         if manifest.get("checksum") == checksum_of(manifest):
             return manifest

@@ -18,7 +18,13 @@ from feedline.base.reports import unrecorded
 from feedline.engine.node import Node
 from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.fingerprint.identity import Identity
-from feedline.storage.folder import MANIFEST, keyed_folders, read_manifest, remove_leftovers
+from feedline.storage.folder import (
+    MANIFEST,
+    VERSION,
+    keyed_folders,
+    read_manifest,
+    remove_leftovers,
+)
 from feedline.storage.inputs import InputWatcher, changed_input, unwatched
 from feedline.storage.masking import SecretMasks
 from feedline.storage.store import Store
@@ -67,7 +73,7 @@ class CacheLookup:
         identity = self._identity_for_reading()
         with unwatched():
             store = Store.open(self.folder(draws, identity), self._memo.store)
-        if store is None:
+        if store is None or store.manifest["version"] < VERSION:  # Its arrays may have been lists.
             return None
         if (origin := store.manifest.get("origin", {})).get("version") != ORIGIN_VERSION:
             raise FailedPreconditionError(
@@ -98,7 +104,10 @@ class CacheLookup:
         if not self._is_unchanged():
             return False
         with contextlib.suppress(Error):  # Others may be reading what the first writer stored.
-            inputs = (read_manifest(self.folder(draws)) or {}).get("origin", {}).get("inputs")
+            manifest = read_manifest(self.folder(draws))
+            if manifest is None or manifest["version"] < VERSION:
+                return True
+            inputs = manifest.get("origin", {}).get("inputs")
             return inputs is None or bool(changed_input(inputs, self.identity.dependencies))
         return True
 

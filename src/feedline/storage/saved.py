@@ -21,6 +21,7 @@ from feedline.engine.context import Context
 from feedline.engine.node import Node
 from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import IndexedSource, Slices
+from feedline.storage.copies import without_tensors
 from feedline.storage.folder import MANIFEST, keyed_folders
 from feedline.storage.store import Store
 from feedline.storage.writer import StoreWriter
@@ -50,7 +51,7 @@ def save(blocks: Iterable[Block], spec: Spec, folder: Path, codec: str | None, k
             if keyed:
                 numbers, block = _unkeyed(block)
                 shards.append(numbers)
-            writer.add(block)
+            writer.add(without_tensors(block))
         writer.commit({}, np.concatenate(shards) if keyed else None)
 
 

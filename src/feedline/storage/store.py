@@ -19,9 +19,9 @@ from feedline.base.lru_cache import LruCache
 from feedline.data.block import Block, Columns, Rows, concatenate
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
-from feedline.data.spec import Spec
+from feedline.data.spec import UNKNOWN_SPEC, Spec
 from feedline.ops.sources.gather import gather_from_parts
-from feedline.storage.descriptions import dtype_from, spec_from, structure_from
+from feedline.storage.descriptions import dtype_from, items_from, spec_from, structure_from
 from feedline.storage.encoding import DecodedBatch, FileLayout, StoredLeaf
 from feedline.storage.folder import read_manifest
 
@@ -77,7 +77,7 @@ class Store:
         """Each element's part, for `"order"`, or its shard, for `"shards"`, if that was stored."""
         if name not in self._numbers:
             return None
-        block = self._numbers[name][0].decode().take(slice(None))
+        block = self._numbers[name][0].decode(UNKNOWN_SPEC).take(slice(None))
         assert isinstance(block, Columns)
         return np.asarray(block.columns[0])
 
@@ -101,7 +101,9 @@ class Store:
             return Rows([Failure(DataLossError(*error.args)) for _ in range(count)])
 
     def _decoded(self, batch: int) -> DecodedBatch:
-        decoded: DecodedBatch = self._cache.get(batch, self._batches[batch].decode)
+        decoded: DecodedBatch = self._cache.get(
+            batch, lambda: self._batches[batch].decode(self.spec)
+        )
         return decoded
 
     @cached_property
@@ -128,19 +130,24 @@ class _Batch:
         self._checksum: int | None = entry["checksum"]
         self._layout, self._schema, self._sizes = part
 
-    def decode(self) -> DecodedBatch:
+    def decode(self, spec: Spec) -> DecodedBatch:
         # Arrow trusts what it reads, so it is shown nothing that has not been verified.
         if self._checksum is not None and zlib.crc32(self.data) != self._checksum:
             raise DataLossError(f"{self._where}: a batch of {self.rows} elements is damaged.")
         self._checksum = None
         batch = pyarrow.ipc.read_record_batch(self.data, self._schema)
-        return DecodedBatch(self._layout, self._sizes, batch, self.rows)
+        return DecodedBatch(self._layout, self._sizes, spec, batch, self.rows)
 
 
 def _batches(folder: Path, part: dict[str, Any]) -> Iterator[_Batch]:
     with pyarrow.memory_map(os.fspath(path := folder / part["file"])) as file:
         data = file.read_buffer()
-    leaves = (x and StoredLeaf(dtype_from(x["dtype"]), tuple(x["shape"])) for x in part["leaves"])
+    leaves = (leaf and _leaf_from(leaf) for leaf in part["leaves"])
     layout = FileLayout(structure_from(part["structure"]), tuple(leaves))
     shared = layout, layout.schema, list(map(tuple, part["sizes"]))
     return (_Batch(path, data, entry, shared) for entry in part["batches"])
+
+
+def _leaf_from(description: dict[str, Any]) -> StoredLeaf:
+    items = items_from(description.get("items", []))
+    return StoredLeaf(dtype_from(description["dtype"]), tuple(description["shape"]), items)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from feedline.base.errors import Error
 from feedline.data.block import Block
+from feedline.engine.node import Node
 from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.fingerprint.identity import digest_of
 from feedline.storage.folder import Generation
@@ -19,6 +20,7 @@ MIN_COMPARED = 32
 """How many elements have to match before the rest is taken on trust."""
 _MAX_COMPARED = 1024
 _CLAIM = "taken-over"
+_DTYPES_OF_LISTS = {"'|b1'", "'<i8'", "'<f8'", "'<c16'", "str", "bytes"}
 
 
 class UnkeyedCache:
@@ -29,7 +31,7 @@ class UnkeyedCache:
         self._data: Path = store.folder / store.manifest["data"]
 
     @classmethod
-    def find(cls, folder: Path, stages: list[str], length: int) -> Self | None:
+    def find(cls, folder: Path, stages: list[str], plan: Node) -> Self | None:
         """The old cache in the folder, if it has these stages and has not been adopted yet."""
         with contextlib.suppress(Error):
             store = Store.open(folder)
@@ -37,9 +39,20 @@ class UnkeyedCache:
             is_whole = not any(stage.startswith("ignore_errors") for stage in stages)
             if store is not None and store.manifest.get("stages") == stages and is_whole:
                 found = cls(store)
-                fits = length < 0 or length == len(store)
+                fits = plan.cardinality < 0 or plan.cardinality == len(store)
+                fits &= not (plan.gives_lists and found._may_hide_lists())
                 return found if fits and not (found._data / _CLAIM).exists() else None
         return None
+
+    def _may_hide_lists(self) -> bool:
+        """Whether an array in it may have been a list, even if the first elements have none.
+
+        A list of Python's values gave an array of one of a few dtypes, as in `ids[:n]` beside
+        `np.pad(ids, ...)`. With several layouts, the first elements need not show them all.
+        """
+        parts = self.store.manifest["parts"]
+        arrays = [leaf for part in parts for leaf in part["leaves"] if leaf and leaf["shape"]]
+        return any(len(parts) > 1 or leaf["dtype"] in _DTYPES_OF_LISTS for leaf in arrays)
 
     def draws_for(self, draws: Draws, fixed: Container[Randomness]) -> Draws | None:
         """The seeds that made the cache, or `None` if they conflict with a `fixed` seed."""

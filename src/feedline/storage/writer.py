@@ -20,7 +20,12 @@ from feedline.data import nest
 from feedline.data.block import Block, Rows, concatenate
 from feedline.data.elements import Array
 from feedline.data.spec import UNKNOWN_SPEC, Spec, spec_from_sample
-from feedline.storage.descriptions import describe_dtype, describe_spec, describe_structure
+from feedline.storage.descriptions import (
+    describe_dtype,
+    describe_items,
+    describe_spec,
+    describe_structure,
+)
 from feedline.storage.encoding import FileLayout, StoredLeaf, encode, shapes_in
 from feedline.storage.folder import Generation
 
@@ -56,7 +61,8 @@ class StoreWriter:
     def commit(self, notes: dict[str, Any], shards: Array | None = None) -> None:
         self._flush()
         order = np.repeat(*np.transpose(self._runs)) if len(self._parts) > 1 else None
-        spec = self._sampled if self._spec is UNKNOWN_SPEC and order is None else self._spec
+        are_alike = order is None and all(part.has_one_type for part in self._parts.values())
+        spec = self._sampled if self._spec is UNKNOWN_SPEC and are_alike else self._spec
         contents = {
             "spec": describe_spec(spec),
             "parts": [part.finish() for part in self._parts.values()],
@@ -137,6 +143,8 @@ class _ArrowFile:
         self._name, self._layout, self._schema = path.name, layout, layout.schema
         self._structure = describe_structure(layout.structure)
         self._leaves = [leaf for leaf in layout.leaves if leaf]
+        self.has_one_type = not any(leaf.is_object for leaf in self._leaves)
+        """Whether one element shows the dtypes of all. An empty list has none."""
         self._sizes: dict[int, list[int | None]] = {}
         self._batches: list[dict[str, int]] = []
         self._file = _SummingFile(io.FileIO(path, "w"))
@@ -153,6 +161,7 @@ class _ArrowFile:
         for index, (leaf, array) in enumerate(zip(self._leaves, arrays, strict=True)):
             if leaf.has_own_shapes:
                 shapes = shapes_in(array)
+                self.has_one_type &= not leaf.items or bool(shapes[:, 0].all())
                 known = self._sizes.get(index, shapes[0].tolist())
                 pairs = zip(known, shapes.T, strict=True)
                 self._sizes[index] = [n if (axis == n).all() else None for n, axis in pairs]
@@ -163,10 +172,7 @@ class _ArrowFile:
         self._file.flush()
         os.fsync(self._file.fileno())
         self._file.close()
-        leaves = [
-            leaf and {"dtype": describe_dtype(leaf.dtype), "shape": list(leaf.shape)}
-            for leaf in self._layout.leaves
-        ]
+        leaves = [leaf and _described(leaf) for leaf in self._layout.leaves]
         sizes = [self._sizes.get(i, list(leaf.shape)) for i, leaf in enumerate(self._leaves)]
         layout = {"structure": self._structure, "leaves": leaves, "sizes": sizes}
         return {"file": self._name, **layout, "batches": self._batches}
@@ -174,3 +180,8 @@ class _ArrowFile:
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
+
+
+def _described(leaf: StoredLeaf) -> dict[str, Any]:
+    items = {"items": describe_items(leaf.items)} if leaf.items else {}
+    return {"dtype": describe_dtype(leaf.dtype), "shape": list(leaf.shape), **items}
