@@ -37,7 +37,6 @@ MATRICES = pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(8).reshape(2, 2
         (pa.array([[1, 2], None], pa.list_(pa.int8(), 2)), [[1.0, 2.0], [np.nan, np.nan]]),
         (pa.array([[[1], []], []]), [fl.Ragged([1], [0, 1, 1]), fl.Ragged(np.int64([]), [0])]),
         (pa.array([(1, "a"), None], POINT), [{"x": 1.0, "tag": "a"}, {"x": np.nan, "tag": ""}]),
-        (pa.array([[(1, "a")]] * 2, pa.list_(POINT)), [{"x": np.int8([1]), "tag": ["a"]}] * 2),
         (
             pa.array([{"a": 1}] * 2, pa.map_(pa.string(), pa.int64())),
             [{"key": ["a"], "value": [1]}] * 2,

@@ -159,8 +159,8 @@ def test_load_says_what_is_wrong_with_a_folder(tmp_path):
     with pytest.raises(ValueError, match=r"holds TensorSpec.*int64"):
         Dataset.load(tmp_path, fl.TensorSpec((), np.float32))
     manifest = json.loads((path := tmp_path / "feedline.json").read_text())
-    path.write_text(json.dumps(manifest | {"version": 2}))
-    with pytest.raises(fl.FailedPreconditionError, match="Upgrade feedline"):
+    path.write_text(json.dumps(manifest | {"version": 3}))
+    with pytest.raises(fl.FailedPreconditionError, match=r"version 3.*up to 2\. Upgrade feedline"):
         Dataset.load(tmp_path)
 
 

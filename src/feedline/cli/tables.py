@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,28 @@ from feedline.data.text import Text
 from feedline.dataset import Dataset
 from feedline.engine.handle import node_of
 from feedline.formats.arrow_files import ArrowParser, ArrowReader
+from feedline.formats.json_lines import JsonParser
+from feedline.formats.json_objects import has_unlike_objects
 
 _CHUNK_BYTES = 4 << 20
 
 
-def read(source: InputFiles, bar: Any) -> Iterator[Any]:
+@dataclass(frozen=True)
+class JsonBatch:
+    """Takes a batch's place from JSON to JSON, where objects need not have one type."""
+
+    columns: dict[str, Any]
+    """Arrow arrays, and lists of Python's values."""
+    rows: int
+
+    def __len__(self) -> int:
+        return self.rows
+
+
+def read(source: InputFiles, bar: Any, target: str) -> Iterator[Any]:
     """The files' batches. The first is empty, so that there is always one to give the schema."""
     if source.kind in ("parquet", "jsonl"):
-        return _as_stored(source, bar)
+        return _as_stored(source, bar, target)
     if source.kind == "csv":
         return _of_columns(source.records(), bar, nan_is_gap=True)
     if source.kind != "tfrecord":
@@ -43,25 +58,34 @@ def read(source: InputFiles, bar: Any) -> Iterator[Any]:
     return (_unlisted(batch, optional) for batch in batches)
 
 
-def _as_stored(source: InputFiles, bar: Any) -> Iterator[Any]:
+def _as_stored(source: InputFiles, bar: Any, target: str) -> Iterator[Any]:
     """The parsers' own batches. Going through elements would make floats of integers with nulls."""
     reader = node_of("convert", source.records())
     assert isinstance(reader, ArrowReader)
-    yield pyarrow.RecordBatch.from_pylist([], pyarrow.schema(reader.schema.inferred.kind))
+    kind, is_json = reader.schema.inferred.kind, source.kind == target == "jsonl"
+    if not is_json and (unlike := [field.name for field in kind if has_unlike_objects(field.type)]):
+        raise InvalidArgumentError(
+            f"The objects in {unlike[0]!r} differ in their types, which only JSON can hold. "
+            "Name the other columns with --columns."
+        )
+    yield pyarrow.RecordBatch.from_pylist([], pyarrow.schema(kind))
     for parser in map(reader.parser, source.files):
         assert isinstance(parser, ArrowParser)
         with contextlib.closing(parser.records(None, _CHUNK_BYTES)) as chunks:
             for records in filter(None, chunks):
                 bar.update(len(records))
-                yield _table(parser, records)
+                if is_json and isinstance(parser, JsonParser):
+                    yield JsonBatch(_parsed(parser.exact_columns, records), len(records))
+                else:
+                    yield _parsed(parser.table, records)
 
 
-def _table(parser: ArrowParser[Any], records: Any) -> Any:
+def _parsed(parse: Callable[[Any], Any], records: Any) -> Any:
     try:
-        return parser.table(records)
+        return parse(records)
     except InvalidArgumentError as error:
         # Only the error of a single record says where it is.
-        bad = first_bad_row(len(records), lambda x: parser.table(records[x]), InvalidArgumentError)
+        bad = first_bad_row(len(records), lambda x: parse(records[x]), InvalidArgumentError)
         raise (error if bad is None else bad[1]) from None
 
 

@@ -20,6 +20,7 @@ from feedline.base.atomic import replacing
 from feedline.base.errors import DataWarning, InvalidArgumentError, warn
 from feedline.cli.formulas import without_formulas
 from feedline.cli.sources import COMPRESSED, CONVERTIBLE, format_by_name
+from feedline.cli.tables import JsonBatch
 from feedline.data.arrow_strings import arrow_type
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
@@ -31,7 +32,7 @@ _ROW_GROUP_BYTES = 32 << 20
 
 
 def write(
-    output: str, kind: str | None, read: Callable[[], Iterator[Any]], formulas: str | None
+    output: str, kind: str | None, read: Callable[[str], Iterator[Any]], formulas: str | None
 ) -> int:
     """Write a file, whole or not at all, and say how many records it has."""
     file, total = File.of(output), 0
@@ -49,7 +50,7 @@ def write(
 
     def counted() -> Generator[Any]:
         nonlocal total
-        for batch in read():
+        for batch in read(str(kind)):
             total += len(batch)
             yield batch
 
@@ -91,10 +92,13 @@ def _write_parquet(batches: Iterator[Any], sink: BinaryIO) -> None:
 def _write_json_lines(batches: Iterator[Any], sink: BinaryIO) -> None:
     encode = json.JSONEncoder(ensure_ascii=False).encode
     for batch in batches:
-        columns = (_for_json(name, x).to_pylist() for name, x in _columns(batch))
-        names = batch.schema.names
-        rows = (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
-        sink.write("".join(f"{encode(row)}\n" for row in rows).encode())
+        given = batch.columns if isinstance(batch, JsonBatch) else dict(_columns(batch))
+        columns = (
+            x if type(x) is list else _for_json(name, x).to_pylist() for name, x in given.items()
+        )
+        rows = (dict(zip(given, row, strict=True)) for row in zip(*columns, strict=True))
+        # A lone surrogate, which UTF-8 lacks, gets the escape that it had.
+        sink.write("".join(f"{encode(row)}\n" for row in rows).encode(errors="backslashreplace"))
 
 
 def _write_csv(batches: Iterator[Any], sink: Any, delimiter: str, formulas: str | None) -> None:

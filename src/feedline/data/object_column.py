@@ -76,7 +76,7 @@ class ObjectColumn(Packed):
         if len(shape) > 1:
             indices = np.arange(len(self.values)).reshape(self.shape)[indices].reshape(-1)
         if not self._is_arrow:
-            return self._like(_like_source(column.take(self.values, indices), self.values), shape)
+            return self._like(_like_source(self.values[indices], self.values), shape)
         try:
             return self._like(self.values.take(indices), shape)
         except NotImplementedError:  # As for the string views that Polars gives.

@@ -1,7 +1,8 @@
 """Converts Arrow's types to specs, and its arrays to columns.
 
-Structs become dicts, lists become arrays, and a list of structs becomes a dict of lists. A null is
-NaN in numbers, NaT in dates, and empty in text and lists. Integers with nulls become floats.
+Structs become dicts, and lists become arrays. A null is NaN in numbers, NaT in dates, and empty in
+text and lists. Integers with nulls become floats. A list of structs is an exception to all of that:
+it stays a list of dicts, which hold Python's values and `None` for nulls.
 """
 
 from collections.abc import Iterator, Set
@@ -18,6 +19,8 @@ from feedline.data import column, nest
 from feedline.data.arrow_strings import arrow_type
 from feedline.data.block import Columns
 from feedline.data.column import Column
+from feedline.data.elements import object_array
+from feedline.data.object_column import OBJECT, ObjectColumn
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import Spec, TensorSpec, map_specs
@@ -57,6 +60,8 @@ class Conversion:
         order = getattr(kind, "permutation", None) or []
         if order != sorted(order):
             raise InvalidTypeError(f"The column {'.'.join(path)!r} has its axes out of order.")
+        if is_list_of_structs(kind):
+            return OBJECT
         kind, shape = _plain_type(kind)
         if types.is_struct(kind):
             names = [field.name for field in kind]
@@ -92,6 +97,8 @@ class Conversion:
 
     def columns(self, array: Any, path: Path = ()) -> Any:
         """The array as a nest with a column for each leaf."""
+        if is_list_of_structs(array.type):
+            return _objects(array, path)
         shape, array = _plain_type(array.type)[1], plain_array(array)
         if types.is_struct(array.type):
             pairs = zip(array.type, array.flatten(), strict=True)
@@ -135,6 +142,44 @@ class Conversion:
                 ) from None
         values: Column = array.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
         return values
+
+
+def is_list_of_structs(kind: Any) -> bool:
+    """Whether a type is a list of structs, or is a list or a map with one at any depth."""
+    return is_list(_plain_type(kind)[0]) and any(
+        is_list(x) and types.is_struct(_plain_type(x.value_type)[0]) for x in _types_within(kind)
+    )
+
+
+def size_of_array(array: Any) -> int:
+    try:
+        return int(array.nbytes)
+    except pyarrow.ArrowTypeError:  # Older versions can't tell how much of a string view is used.
+        return int(array.get_total_buffer_size())
+
+
+def _types_within(kind: Any) -> Iterator[Any]:
+    if isinstance(kind, pyarrow.BaseExtensionType):
+        children = [kind.storage_type]
+    elif types.is_map(kind):
+        children = [kind.key_type, kind.item_type]
+    else:
+        children = [kind.field(index).type for index in range(kind.num_fields)]
+    yield kind
+    for child in children:
+        yield from _types_within(child)
+
+
+def _objects(array: Any, path: Path) -> ObjectColumn:
+    item_bytes = size_of_array(array) // max(len(array), 1)
+    if not any(map(types.is_temporal, _types_within(array.type))):
+        return ObjectColumn(array, item_bytes=item_bytes)
+    try:  # At once, so that a date that Python lacks fails as its own row.
+        return ObjectColumn(object_array(array.to_pylist()), item_bytes=item_bytes)
+    except (OverflowError, ValueError) as error:
+        raise InvalidArgumentError(
+            f"The column {'.'.join(path)!r} has a time that Python can't hold ({error})."
+        ) from None
 
 
 def leaves_with_nulls(array: Any) -> Iterator[Path]:

@@ -12,6 +12,8 @@ from pyarrow import types
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
 from feedline.data.block import Columns, zeros
+from feedline.data.column import Column
+from feedline.data.object_column import OBJECT, ObjectColumn
 from feedline.data.spec import Spec, TensorSpec
 from feedline.files.locations import File
 from feedline.formats.arrow import Conversion, Path
@@ -78,12 +80,13 @@ class ArrowReader(InferringReader):
 
     @property
     def needed(self) -> list[str]:
-        """The columns in the projection. If it is empty, the first column, to count the rows by."""
+        """The columns in the projection. If it is empty, one column, to count the rows by."""
         spec = self.known_spec()
         if self.leaves is None:
             return list(spec)
         owners = [name for name, part in spec.items() for _ in nest.flatten(part)[0]]
-        return list(dict.fromkeys(owners[leaf] for leaf in sorted(self.leaves))) or list(spec)[:1]
+        cheapest = sorted(spec, key=lambda name: OBJECT in nest.flatten(spec[name])[0])[:1]
+        return list(dict.fromkeys(owners[leaf] for leaf in sorted(self.leaves))) or cheapest
 
     def remark(self) -> str:
         if self.leaves is None:
@@ -94,7 +97,8 @@ class ArrowReader(InferringReader):
 class ArrowParser(Parser[C]):
     def __init__(self, file: File, schema: ArrowSchema, names: Sequence[str]):
         super().__init__(file)
-        self._conversion, self._spec = schema.inferred, schema.inferred.spec
+        self._conversion = schema.inferred
+        self._specs, self._structure = nest.flatten(schema.inferred.spec)
         self.columns = pyarrow.schema([self._conversion.kind[name] for name in names])
         """The Arrow schema of the columns that are read."""
 
@@ -103,14 +107,21 @@ class ArrowParser(Parser[C]):
         """The records as an Arrow batch of `columns`, in which missing values are still nulls."""
 
     def parse(self, records: C) -> Columns:
-        table, rows = self.table(records), len(records)
+        read, rows = self._read(records), len(records)
+        pairs = zip(self._structure.routes(), self._specs, strict=True)
+        columns = [read[path] if path in read else _unread(spec, rows) for path, spec in pairs]
+        return Columns(self._structure, columns, rows)
+
+    def _read(self, records: C) -> dict[Path, Column]:
+        return self._columns_of(self.table(records), records)
+
+    def _columns_of(self, table: Any, records: C) -> dict[Path, Column]:
         try:
-            read = self._conversion.columns(table.to_struct_array())
+            columns, structure = nest.flatten(self._conversion.columns(table.to_struct_array()))
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{self.where(records.place())}: {error}") from None
-        element = {
-            name: read[name] if name in read else nest.map_leaves(lambda x: zeros(x, rows), spec)
-            for name, spec in self._spec.items()
-        }
-        columns, structure = nest.flatten(element)
-        return Columns(structure, columns, rows)
+        return dict(zip(structure.routes(), columns, strict=True))
+
+
+def _unread(spec: TensorSpec, rows: int) -> Column:
+    return ObjectColumn.unread(rows) if spec.is_object else zeros(spec, rows)

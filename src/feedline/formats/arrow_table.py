@@ -14,7 +14,7 @@ from feedline.data.ragged import splits_of
 from feedline.data.spec import Spec
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.formats.arrow import Conversion, leaves_with_nulls
+from feedline.formats.arrow import Conversion, leaves_with_nulls, size_of_array
 from feedline.ops.sources.gather import gather_from_parts
 from feedline.ops.sources.indexed import IndexedSource
 
@@ -52,7 +52,7 @@ class ArrowTable(IndexedSource):
 
     @cached_property
     def row_bytes(self) -> int:
-        return sum(map(_size, self.chunks)) // max(self.cardinality, 1)
+        return sum(map(size_of_array, self.chunks)) // max(self.cardinality, 1)
 
     def arguments(self) -> dict[str, Any]:
         return {"length": self.cardinality}
@@ -80,10 +80,3 @@ class ArrowTable(IndexedSource):
     @cached_property
     def _splits(self) -> Array:
         return splits_of(list(map(len, self.chunks)))
-
-
-def _size(array: Any) -> int:
-    try:
-        return int(array.nbytes)
-    except pyarrow.ArrowTypeError:  # Older versions can't tell how much of a string view is used.
-        return int(array.get_total_buffer_size())

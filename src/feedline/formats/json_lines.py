@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +16,21 @@ from pyarrow import types
 
 from feedline.base.errors import Error, InvalidArgumentError
 from feedline.base.halving import halving
+from feedline.data import nest
 from feedline.data.arrow_strings import owned_by_arrow
+from feedline.data.column import Column
+from feedline.data.elements import object_array
+from feedline.data.object_column import ObjectColumn
 from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
-from feedline.formats.arrow import Conversion, Path, leaf_arrays, leaves_with_nulls
+from feedline.formats import json_objects
+from feedline.formats.arrow import (
+    Conversion,
+    Path,
+    is_list_of_structs,
+    leaf_arrays,
+    leaves_with_nulls,
+)
 from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES
 from feedline.formats.parser import Parser, RecordStart
@@ -31,6 +42,7 @@ _MAX_FAILURES = 1000
 _WHITESPACE = b" \t"
 _MAX_EXACT = 2**53
 _MAX_DEPTH = 100
+_OBJECT_IN_LIST = re.compile(rb"[\[,]\s*\{")
 _NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')
 
 
@@ -53,19 +65,28 @@ class JsonSchema(ArrowSchema):
         kind = _without_nulls(self.chosen(seen, files[0]))
 
         gappy: set[Path] = set()
-        for lines, batch in samples:
+        by_arrow = pyarrow.schema(
+            json_objects.fields_without(kind, set(json_objects.paths_of_lists(kind)))
+        )
+        for lines, batch in samples if by_arrow else ():
             with contextlib.suppress(ValueError):
                 if batch.type != kind:
-                    batch = _decode(lines, pyarrow.schema(kind), "ignore").to_struct_array()
+                    batch = _decode(lines, by_arrow, "ignore").to_struct_array()
                 gappy.update(leaves_with_nulls(batch))
         return Conversion(kind, frozenset(gappy))
+
+    @property
+    def python_paths(self) -> list[Path]:
+        """The lists of objects that Python parses: all but those with a declared type in them."""
+        paths = json_objects.paths_of_lists(self.inferred.kind)
+        return [x for x in paths if not any(y.startswith(".".join(x) + ".") for y in self.declared)]
 
     def _samples(self, files: list[File], problems: list[Exception]) -> Iterator[tuple[Any, Any]]:
         """Runs of lines that Arrow can decode, each with its array. Errors go to `problems`."""
 
         def decodable_runs(file: File, lines: Records) -> Iterator[tuple[Records, Any]]:
             def decoded(rows: slice) -> Any:
-                return lines[rows], _decode(lines[rows], None, "infer").to_struct_array()
+                return lines[rows], _inferred(lines[rows]).to_struct_array()
 
             def failed(row: int, error: Any) -> None:
                 problems.append(_line_error(file, lines[row : row + 1], self.storage, error))
@@ -94,24 +115,76 @@ class JsonLines(ArrowReader):
     schema: JsonSchema
 
     def parser(self, file: File) -> Parser[Any]:
-        return _ObjectParser(file, self.schema, self.needed)
+        paths = enumerate(nest.structure_of(self.known_spec()).routes())
+        unread = {path for i, path in paths if self.leaves is not None and i not in self.leaves}
+        return JsonParser(file, self.schema, self.needed, unread)
 
 
-class _ObjectParser(ArrowParser[Records]):
-    def __init__(self, file: File, schema: JsonSchema, names: Sequence[str]):
+class JsonParser(ArrowParser[Records]):
+    """Arrow parses the columns that form arrays, and Python the lists of objects."""
+
+    def __init__(
+        self, file: File, schema: JsonSchema, names: Sequence[str], unread: Collection[Path]
+    ):
         super().__init__(file, schema, names)
         self._storage, self._declared = schema.storage, schema.declared
         reads_all = schema.selected is None and len(names) == schema.inferred.kind.num_fields
         self._other_keys = "error" if reads_all else "ignore"
+        self._lists = [path for path in schema.python_paths if path[0] in names]
+        self._by_arrow = pyarrow.schema(json_objects.fields_without(self.columns, self._lists))
+        self._by_python = [path for path in self._lists if path not in unread]
+        self._keys = json_objects.key_tree(schema.inferred.kind, self._lists)
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
         return _lines(self.file, self._storage, place or RecordStart(), size)
 
     def table(self, records: Records) -> Any:
+        return self._table(records, self.columns, self._other_keys)
+
+    def exact_columns(self, records: Records) -> dict[str, Any]:
+        """As `table`, with a list of Python's values for a column that has lists of objects."""
+        if not self._lists:
+            return dict(zip(self.columns.names, self.table(records).columns, strict=True))
+        rows, owners = self._rows(records), {path[0] for path in self._lists}
+        others = pyarrow.schema([field for field in self.columns if field.name not in owners])
+        table = self._table(records, others, "ignore") if others else {}
+        names = self.columns.names
+        return {x: [row.get(x) for row in rows] if x in owners else table[x] for x in names}
+
+    def _read(self, records: Records) -> dict[Path, Column]:
+        if not self._lists:
+            return super()._read(records)
+        read: dict[Path, Column] = {}
+        if self._by_arrow:
+            read = self._columns_of(self._table(records, self._by_arrow, "ignore"), records)
+        if self._by_python or not self._by_arrow:
+            rows, size = self._rows(records), int((records.stops - records.starts).mean())
+            with self._naming_line(records):
+                for path in self._by_python:
+                    lists = object_array(json_objects.lists_at(rows, path))
+                    read[path] = ObjectColumn(lists, item_bytes=size)
+        return read
+
+    def _rows(self, records: Records) -> list[dict[str, Any]]:
+        with self._naming_line(records, self._keys):
+            if not _are_shallow(records):
+                raise ValueError
+            rows = json_objects.parsed(records)
+            if self._other_keys == "error" and list(json_objects.unknown_keys(rows, self._keys)):
+                raise ValueError("unexpected field")
+        return rows
+
+    @contextlib.contextmanager
+    def _naming_line(self, records: Records, keys: Any = None) -> Iterator[None]:
         try:
-            batch = _decode(records, self.columns, self._other_keys)
+            yield
         except ValueError as error:
-            raise _line_error(self.file, records, self._storage, error, self.columns) from None
+            keys = keys or json_objects.key_tree(pyarrow.struct(self.columns))
+            raise _line_error(self.file, records, self._storage, error, keys) from None
+
+    def _table(self, records: Records, schema: Any, other_keys: str) -> Any:
+        with self._naming_line(records):
+            batch = _decode(records, schema, other_keys)
         for path, values in leaf_arrays(batch.to_struct_array()):
             if ".".join(path) not in self._declared and _may_be_rounded(values):
                 self._require_exact(records, path)
@@ -133,6 +206,26 @@ def _lines(file: File, storage: FileEncoding, place: RecordStart, size: int) -> 
         yield from (records.without_blanks(_WHITESPACE) for records in chunks)
 
 
+def _inferred(lines: Records) -> Any:
+    """As `_decode`, for the lines' types. The objects in a list may differ in theirs."""
+
+    def infer(text: bytes, count: int) -> Any:
+        return _read(_finite(text), count, None, "infer")
+
+    try:
+        return _decode(lines, None, "infer")
+    except ValueError:
+        if not (_OBJECT_IN_LIST.search(lines.joined()) and _are_objects(lines)):
+            raise
+    return infer(json_objects.with_unlike_marked(json_objects.parsed(lines), infer), len(lines))
+
+
+def _finite(text: bytes) -> bytes:
+    if b"NaN" not in text and b"Infinity" not in text:
+        return text
+    return _NOT_FINITE.sub(lambda found: found[1] or b"0.5", text)
+
+
 def _decode(lines: Records, schema: Any, other_keys: str) -> Any:
     """Decode the lines to a batch with a row for each. Raises `ValueError` if any line is bad."""
     if not _are_objects(lines):
@@ -141,11 +234,10 @@ def _decode(lines: Records, schema: Any, other_keys: str) -> Any:
     try:
         return _read(text, len(lines), schema, other_keys)
     except ValueError:
-        if b"NaN" not in text and b"Infinity" not in text:
+        if (finite := _finite(text)) is text:
             raise
     # Python writes NaN and Infinity, which Arrow may reject. Let it check the keys and types on a
     # copy without them, and take the float columns from Python's parser.
-    finite = _NOT_FINITE.sub(lambda found: found[1] or b"0.5", text)
     batch = _read(finite, len(lines), schema, other_keys)
     objects = [] if schema is None else list(map(json.loads, lines))
     for index, field in enumerate(schema or ()):
@@ -174,6 +266,10 @@ def _are_objects(lines: Records) -> bool:
         return False
     if not pc.all(pc.ends_with(pc.ascii_rtrim_whitespace(text.view("large_string")), "}")).as_py():
         return False
+    return _are_shallow(lines)
+
+
+def _are_shallow(lines: Records) -> bool:
     (long,) = (lines.stops - lines.starts > 20 * _MAX_DEPTH).nonzero()
     return all(map(_is_shallow, lines[long]))
 
@@ -188,7 +284,7 @@ def _is_shallow(line: bytes) -> bool:
 
 
 def _line_error(
-    file: File, lines: Records, storage: FileEncoding, error: Exception, schema: Any = ()
+    file: File, lines: Records, storage: FileEncoding, error: Exception, keys: Any = None
 ) -> InvalidArgumentError:
     """The error that tells the user why the first of these lines can't be read."""
     line, number = next(iter(lines)), int(lines.lines[0])
@@ -209,7 +305,7 @@ def _line_error(
             f"{where}: expected a JSON object at most {_MAX_DEPTH} levels deep, but got {text:.60}."
         )
     if "unexpected field" in str(error):
-        key = next(_unknown_keys(value, pyarrow.struct(schema), ()), "")
+        key = next(json_objects.unknown_keys([value], keys), "")
         return InvalidArgumentError(
             f"{where}: the key {key!r} is not in the first 64 MB. Give its type, as in "
             f"column_types={{{key!r}: float}}, or name the columns= to read."
@@ -225,6 +321,8 @@ def _merged(ours: Any, theirs: Any) -> Any:
     """A type that holds both types' values, or else `ours`. Text that looks like a date is text."""
     if types.is_timestamp(theirs):
         theirs = pyarrow.string()
+    if is_list_of_structs(theirs) and not is_list_of_structs(ours):
+        ours = pyarrow.null() if types.is_list(ours) or types.is_string(ours) else ours
     if types.is_struct(theirs) and (types.is_struct(ours) or types.is_null(ours)):
         fields = {field.name: field.type for field in (ours if types.is_struct(ours) else ())}
         for field in theirs:
@@ -260,15 +358,3 @@ def _values_at(value: Any, path: Path) -> Iterator[Any]:
         yield value
     elif isinstance(value, dict):
         yield from _values_at(value.get(path[0]), path[1:])
-
-
-def _unknown_keys(value: Any, kind: Any, path: Path) -> Iterator[str]:
-    if isinstance(value, list) and types.is_list(kind):
-        for item in value:
-            yield from _unknown_keys(item, kind.value_type, path)
-    elif isinstance(value, dict) and types.is_struct(kind):
-        for key, item in value.items():
-            if _has(kind, key):
-                yield from _unknown_keys(item, kind[key].type, (*path, key))
-            else:
-                yield ".".join((*path, key))

@@ -25,6 +25,8 @@ from feedline.readers.arguments import ReaderArguments, reader
 class ParquetDataset(Dataset):
     """The rows of Parquet files, as dicts. Lists become arrays, and structs become dicts.
 
+    A list of structs stays a list of dicts, with `None` for nulls.
+
     `columns` lists those to give, in that order; otherwise they are all that the first file has.
     `column_types` has dtypes to convert to, by name, with `"a.b"` for a struct's field. A gap is
     NaN, NaT or empty, so integers and booleans that have gaps become float64.
@@ -54,7 +56,8 @@ class JsonLinesDataset(Dataset):
     r"""The objects of JSON Lines files, as dicts with the keys and types of the first 64 MB.
 
     `columns`, `column_types` and gaps are as for `ParquetDataset`, and a key that a line lacks is a
-    gap. The other arguments are as for `TextLineDataset`.
+    gap. A list of objects is as `json.loads` gives it. The other arguments are as for
+    `TextLineDataset`.
 
     >>> import feedline as fl
     >>> _ = (folder / "posts.jsonl").write_text('{"title": "Hi", "votes": [3, 1]}\n{"votes": [2]}')

@@ -53,6 +53,13 @@ from feedline.tracing.tracers.base import (
 )
 from feedline.tracing.tracers.inner_datasets import Inner, WindowInput
 from feedline.tracing.tracers.merging import merging
+from feedline.tracing.tracers.objects import (
+    USES_OBJECTS,
+    Untouched,
+    is_object,
+    outline,
+    with_objects_missing,
+)
 
 
 class _Result(NamedTuple):
@@ -72,7 +79,26 @@ def trace(
     exhaustive: bool,
 ) -> Program:
     """Trace `function` on elements of `spec`. Raises `UntraceableError` if that is impossible."""
-    inputs = inputs_of(spec)
+    variants = list(with_objects_missing(spec))
+    program = _record(function, spec, signature, builder, exhaustive)
+    for variant, missing in variants:
+        twin = ProgramBuilder(
+            regular=builder.regular, rewritten=builder.rewritten, merges=builder.merges
+        )
+        other = _record(function, variant, signature, twin, exhaustive)
+        if outline(other, missing) != outline(program, missing):
+            raise UntraceableError(USES_OBJECTS)
+    return program
+
+
+def _record(
+    function: Callable[..., Any],
+    spec: Spec,
+    signature: Signature | None,
+    builder: ProgramBuilder,
+    exhaustive: bool,
+) -> Program:
+    inputs = inputs_of(spec, objects=True)
     with explaining(builder, function):
         run = functools.partial(_run, function, spec, inputs, signature)
         paths = CodePaths(run, exhaustive=exhaustive)
@@ -94,12 +120,12 @@ def trace(
     )
 
 
-def inputs_of(spec: Spec) -> tuple[Value | None, ...]:
+def inputs_of(spec: Spec, *, objects: bool = False) -> tuple[Value | None, ...]:
     leaves, structure = nest.flatten(spec)
     for kind in structure.kinds():
         if not (kind is tuple or issubclass(kind, dict) or is_plain_record(kind)):
             raise UntraceableError(f"its element is a {kind.__name__}, which has methods")
-    return tuple(None if leaf is None else Value(_input_type(leaf)) for leaf in leaves)
+    return tuple(None if leaf is None else Value(_input_type(leaf, objects)) for leaf in leaves)
 
 
 @contextlib.contextmanager
@@ -132,18 +158,27 @@ def _run(
         leaves, structure = nest.flatten(result)
         # The stand-in of a dataset holds lists only to make arrays of them.
         is_dataset = any(issubclass(kind, Inner) for kind in structure.kinds())
+        leaves = [x._held if type(x) is Untouched and not is_dataset else x for x in leaves]
         lists = [[] if is_dataset else classes_in(leaf) for leaf in leaves]
-        leaves = [x if isinstance(x, Mixed) else _output(x, as_list=not is_dataset) for x in leaves]
+        leaves = [
+            x if isinstance(x, Mixed | Value) else _output(x, as_list=not is_dataset)
+            for x in leaves
+        ]
     else:
         structure = signature.structure
         leaves = list(map(merging(_conformed), structure.leaves_of(result), signature.leaves))
         leaves, lists = list(map(_output, leaves)), [[]] * len(leaves)
     after, after_structure = nest.flatten(element)
     intact = after_structure == given and all(
-        (leaf._value if isinstance(leaf, Traced) else leaf) is value
-        for leaf, value in zip(after, inputs, strict=True)
+        _value_of(leaf) is value for leaf, value in zip(after, inputs, strict=True)
     )
     return _Result(structure, leaves, lists, not intact)
+
+
+def _value_of(leaf: Any) -> Any:
+    if type(leaf) is Untouched:
+        return leaf._held
+    return leaf._value if isinstance(leaf, Traced) else leaf
 
 
 def _joined(paths: CodePaths[_Result]) -> list[Any]:
@@ -172,15 +207,21 @@ def _common_type(versions: Sequence[Any]) -> Any:
         return None
     if any(version is None for version in versions):
         raise UntraceableError("only some of its branches return None")
+    if any(isinstance(x, Value) and x.type.kind == "O" and not x.type.is_text for x in versions):
+        raise UntraceableError(USES_OBJECTS)
     options = (option for version in versions for option in options_of(version))
     return common_type([x._value if isinstance(x, Traced) else x for x in options])
 
 
 def _argument(value: Value | None, leaf: TensorSpec | None) -> Any:
+    if value is not None and is_object(leaf):
+        return Untouched(value)
     return WindowInput(wrap(value)) if isinstance(leaf, DatasetSpec) else wrap(value)
 
 
-def _input_type(leaf: TensorSpec) -> Type:
+def _input_type(leaf: TensorSpec, objects: bool) -> Type:
+    if objects and is_object(leaf):
+        return Type.of(leaf.shape or (), leaf.dtype)
     if isinstance(leaf, DatasetSpec) and leaf.element_spec is not UNKNOWN_SPEC:
         return Type.of((), leaf.dtype)
     if leaf.shape is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from abc import abstractmethod
 from dataclasses import field
 from functools import cached_property
@@ -11,16 +12,19 @@ import numpy as np
 
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Rows, map_arrays, normalize_dtypes, slices
+from feedline.data.block import Block, Columns, Rows, map_arrays, normalize_dtypes, size_of, slices
 from feedline.data.column import Column, borrow, borrowed
 from feedline.data.elements import (
     Array,
     Element,
+    copy_of_value,
     list_to_array,
+    object_array,
     stack_leaves,
     standard_dtype,
     to_arrays,
 )
+from feedline.data.object_column import ObjectColumn
 from feedline.data.ragged import Ragged
 from feedline.data.signature import declared_cast
 from feedline.data.spec import Spec, TensorSpec, map_specs, row_bytes, text_type
@@ -115,8 +119,8 @@ class Slices(IndexedSource):
 
     @classmethod
     def of(cls, tensors: Any, name: str | None = None) -> Slices:
-        leaves, structure = nest.flatten(tensors)
-        arrays = tuple(map(_as_array, leaves))
+        leaves, structure = nest.flatten(nest.map_leaves(_transposed, tensors))
+        arrays = tuple(map(_as_column, leaves))
         slices(arrays, structure)  # Raises unless they have one length.
         return cls(structure, arrays, name=name)
 
@@ -144,7 +148,9 @@ class Slices(IndexedSource):
     @cached_property
     def _has_standard_dtypes(self) -> bool:
         pairs = zip(self.arrays, self._table.columns, strict=True)
-        dtypes = (a.dtype for a, c in pairs if a is not None and not isinstance(c, Text))
+        dtypes = (
+            a.dtype for a, c in pairs if a is not None and not isinstance(c, Text | ObjectColumn)
+        )
         return all(dtype.isnative and dtype.kind not in "OSUT" for dtype in dtypes)
 
     def _finish(self, block: Columns) -> Block:
@@ -160,7 +166,7 @@ class Tensors(Slices):
     @classmethod
     def of(cls, tensors: Any, name: str | None = None) -> Tensors:
         leaves, structure = nest.flatten(tensors)
-        arrays = tuple(map(_with_batch_axis, map(_as_array, leaves)))
+        arrays = tuple(map(_with_batch_axis, leaves))
         original = to_arrays(tensors) if nest.has_special_dict(tensors) else None
         return cls(structure, arrays, name=name, original=original)
 
@@ -189,11 +195,45 @@ def _standard_spec(leaf: TensorSpec) -> TensorSpec:
 
 
 def _with_batch_axis(leaf: Any) -> Array | Ragged | None:
-    if isinstance(leaf, Ragged):
+    if type(leaf) is list and _forms_no_array(leaf):
+        return object_array([copy_of_value(leaf)])
+    if isinstance(leaf := _as_array(leaf), Ragged):
         return Ragged(leaf, [0, len(leaf)])
     if isinstance(leaf, np.ndarray):
         return leaf[None]
     return None if leaf is None else stack_leaves([to_arrays(leaf)])
+
+
+def _transposed(leaf: Any) -> Any:
+    """A list of dicts that have the same keys, as a dict of lists."""
+    if not (type(leaf) is list and leaf and type(leaf[0]) is dict and leaf[0]):
+        return leaf
+    if any(type(item) is not dict or item.keys() != leaf[0].keys() for item in leaf):
+        return leaf
+    return {key: _transposed([item[key] for item in leaf]) for key in leaf[0]}
+
+
+def _as_column(leaf: Any) -> Any:
+    """As `_as_array`, with an object array for lists of dicts, and for text with `None`."""
+    try:
+        return _as_array(leaf)
+    except InvalidArgumentError:
+        if type(leaf) is list and _are_objects(leaf) and _forms_no_array(leaf):
+            return object_array(copy_of_value(leaf))
+        raise
+
+
+def _are_objects(leaves: Iterable[Any]) -> bool:
+    """Whether an `ObjectColumn` can hold these leaves."""
+    return {list, str, bytes, type(None)}.issuperset(map(type, leaves))
+
+
+def _forms_no_array(items: list[Any]) -> bool:
+    """Whether a list holds a dict or `None`, at any depth."""
+    classes = set(map(type, items))
+    if dict in classes or type(None) in classes:
+        return True
+    return list in classes and any(_forms_no_array(x) for x in items if type(x) is list)
 
 
 def _as_array(leaf: Any) -> Any:
@@ -213,4 +253,8 @@ def _borrowed(source: Column) -> Column:
         text = text_type(array) if array.dtype == object else None
         return array if text is None else Text.of(array, text)
 
-    return map_arrays(as_text, borrowed(source))
+    source = map_arrays(as_text, borrowed(source))
+    if isinstance(source, np.ndarray) and source.dtype == object and source.size:
+        flat = borrow(source.reshape(-1))
+        return ObjectColumn(flat, source.shape, size_of(flat[0])) if _are_objects(flat) else source
+    return source
