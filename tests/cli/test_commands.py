@@ -215,3 +215,27 @@ def test_a_formula_counts_in_the_header_too_but_in_no_other_format(write, tmp_pa
     source = write('{"=1+1": "=2+2"}', "a.jsonl")
     assert "The header: a spreadsheet" in fails("convert", source, tmp_path / "b.csv")[0]
     succeeds("convert", source, tmp_path / "b.parquet")
+
+
+CHAT = '{"id": 1, "turns": [{"role": "user", "n": 1}, {"role": null, "n": 2}]}\n{"id": 2, "turns": []}\n'
+UNLIKE = '{"id": 1, "turns": [{"b": "\\ud800"}, {"b": [1], "a": 1}, {"a": 0.5}]}\n'
+
+
+def test_lists_of_objects_are_shown_and_survive_parquet(write, tmp_path):
+    assert succeeds("peek", path := write(CHAT, "a.jsonl")).splitlines()[2:] == [
+        "  turns  object",
+        "{'id': 1, 'turns': [{'role': 'user', 'n': 1}, {'role': None, 'n': 2}]}",
+        "{'id': 2, 'turns': []}",
+    ]
+    succeeds("convert", path, tmp_path / "b.parquet")
+    succeeds("convert", tmp_path / "b.parquet", tmp_path / "c.jsonl")
+    assert (tmp_path / "c.jsonl").read_text() == CHAT
+    for name in ("d.csv", "d.tfrecord"):
+        assert "'turns'. Name the others" in fails("convert", path, tmp_path / name)[0]
+
+
+def test_only_json_holds_objects_that_differ_in_type(write, tmp_path):
+    succeeds("convert", path := write(UNLIKE, "a.jsonl"), tmp_path / "b.jsonl")
+    assert (tmp_path / "b.jsonl").read_text() == UNLIKE
+    assert "'turns' differ" in fails("convert", path, tmp_path / "c.parquet")[0]
+    assert "Wrote 1" in succeeds("convert", path, tmp_path / "c.parquet", "--columns", "id")

@@ -74,7 +74,7 @@ def test_they_are_lists_of_dicts_and_batch_as_objects(dataset):
 )
 def test_they_stay_with_their_rows_through_any_stage(dataset, stages):
     numbers = stages(Dataset.from_tensor_slices({"id": np.arange(40)}))
-    assert list(stages(dataset)) == [ROWS[row["id"]] for row in numbers]
+    assert plain(stages(dataset)) == [ROWS[row["id"]] for row in numbers]
 
 
 def test_changing_them_changes_no_later_pass(dataset):

@@ -44,7 +44,15 @@ LISTS = {
         [{1: "a", (2, 3): {}}, {"$": ["tuple", []]}, collections.OrderedDict(b=1, a=2), '{"$":'],
         [fl.Ragged([1, 2], [0, 0, 2]), np.array(["a", None]), np.datetime64("2024-01-01"), None],
     ],
-    "dates": [[NIGHT, NIGHT.date(), datetime.time(2, 30), datetime.timedelta(-1, 2), decimal.Decimal("1.10")]],
+    "dates": [
+        [
+            NIGHT,
+            NIGHT.date(),
+            datetime.time(2, 30),
+            datetime.timedelta(-1, 2),
+            decimal.Decimal("1.10"),
+        ]
+    ],
 }
 
 

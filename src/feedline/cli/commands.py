@@ -206,7 +206,9 @@ class _Brief:
         self._leaf = leaf
 
     def __repr__(self) -> str:
-        if not isinstance(self._leaf, np.ndarray | np.generic | Ragged):
+        if type(self._leaf) is dict:  # In a list. `reprlib` would sort its keys.
+            return str(nest.map_leaves(_Brief, self._leaf))
+        if not isinstance(self._leaf, np.ndarray | np.generic | Ragged | list):
             return _PRINTER.repr(self._leaf)
         if isinstance(self._leaf, np.generic):
             return str(self._leaf)

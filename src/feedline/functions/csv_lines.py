@@ -72,6 +72,8 @@ class _DecodeCsv(ColumnOperation):
     selected: tuple[int, ...]
     """The indices of the columns to keep. Empty means all columns."""
 
+    takes_text = True
+
     def types(self, *specs: TensorSpec) -> Any:
         shape = require_text("decode_csv", specs[0])
         return tuple(Type.of(shape, kind.dtype) for kind in self.kinds)

@@ -34,6 +34,8 @@ class ColumnOperation(ABC):
     """The working memory needed per element, which limits the size of blocks."""
     takes_uneven = False
     """Whether `columns` accepts rows of differing shapes in one call."""
+    takes_text = False
+    """Whether its leaves are text, so that `[]` is an empty vector of that."""
     is_row_by_row = False
     """Whether, for a batch, each output row depends only on the matching input row."""
 
@@ -50,6 +52,10 @@ class ColumnOperation(ABC):
 
     def __call__(self, *leaves: Any) -> Any:
         if not is_traced(leaves):
+            if self.takes_text:
+                leaves = tuple(
+                    np.zeros(0, object) if type(x) is list and not x else x for x in leaves
+                )
             results, structure = nest.flatten(self.columns(*map(_column_of, leaves)))
             return next(Columns(structure, results, 1).elements())
         operands = list(map(operand_of, leaves))

@@ -147,6 +147,8 @@ class _ContextMap(_FeatureMap):
 
 
 class _ParseExamples(ColumnOperation):
+    takes_text = True
+
     def __init__(self, items: _Items, batches: bool):
         self._map = _ContextMap(items)
         self._batches = batches

@@ -22,6 +22,7 @@ from feedline.functions.operation import ColumnOperation, traceable
 from feedline.kernels import example
 from feedline.kernels.example import BYTES, FLOATS, INTEGERS
 from feedline.tracing.ir.program import Type
+from feedline.tracing.tracers.base import Traced, kind_of, resolved
 
 _VARINT, _HEADER = 10, 11
 """The most bytes that an integer takes, and the most that a field's tag and length take."""
@@ -45,14 +46,18 @@ def serialize_example(features: Mapping[str, Any]) -> bytes:
     if not features:
         return b"\n\0"
     names = tuple(sorted(features))
-    record: bytes = serializer_for(names)(*(features[name] for name in names))
+    leaves = [resolved(features[name]) for name in names]
+    lists = tuple(i for i, x in enumerate(leaves) if isinstance(x, Traced) and kind_of(x).is_list)
+    record: bytes = serializer_for(names, lists)(*leaves)
     return record
 
 
 class _Serialize(ColumnOperation):
     takes_uneven = True
 
-    def __init__(self, names: tuple[str, ...]):
+    def __init__(self, names: tuple[str, ...], lists: tuple[int, ...] = ()):
+        """`lists` has the indices of the leaves that are lists, and so have no type when empty."""
+        self._lists = lists
         self._keys = KeyTable(names)
         self.row_bytes = 6 * _HEADER * len(names)
 
@@ -70,7 +75,8 @@ class _Serialize(ColumnOperation):
         }
         sizes = dict.fromkeys(parts, 0)
         for index, (name, leaf) in enumerate(zip(names, leaves, strict=True)):
-            kinds[index] = signed = _kind(name, column.spec(leaf))
+            signed = _kind(name, column.spec(leaf))
+            kinds[index] = -abs(signed) if index in self._lists else signed
             values, splits = _flattened(leaf)
             parts[kind := abs(signed)].append(_as_kind(name, values, kind))
             bounds[index] = splits + sizes[kind]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import field
 from functools import cached_property
 from typing import Any
