@@ -217,12 +217,15 @@ def test_a_formula_counts_in_the_header_too_but_in_no_other_format(write, tmp_pa
     succeeds("convert", source, tmp_path / "b.parquet")
 
 
-CHAT = '{"id": 1, "turns": [{"role": "user", "n": 1}, {"role": null, "n": 2}]}\n{"id": 2, "turns": []}\n'
-UNLIKE = '{"id": 1, "turns": [{"b": "\\ud800"}, {"b": [1], "a": 1}, {"a": 0.5}]}\n'
+CHAT = """{"id": 1, "turns": [{"role": "user", "n": 1}, {"role": null, "n": 2}]}
+{"id": 2, "turns": []}
+"""
+UNLIKE = '{"id": 1, "turns": [{"b": "é"}, {"b": [1], "a": 1}, {"a": 0.5}]}\n'
 
 
 def test_lists_of_objects_are_shown_and_survive_parquet(write, tmp_path):
-    assert succeeds("peek", path := write(CHAT, "a.jsonl")).splitlines()[2:] == [
+    path = write(CHAT, "a.jsonl")
+    assert succeeds("peek", path).splitlines()[2:] == [
         "  turns  object",
         "{'id': 1, 'turns': [{'role': 'user', 'n': 1}, {'role': None, 'n': 2}]}",
         "{'id': 2, 'turns': []}",

@@ -15,7 +15,6 @@ from feedline.data.elements import Array, copy_of_value, object_array
 from feedline.data.spec import TensorSpec
 
 OBJECT = TensorSpec((), object)
-_TYPICAL_BYTES = 1024
 
 
 class ObjectColumn(Packed):
@@ -27,17 +26,11 @@ class ObjectColumn(Packed):
 
     __slots__ = ("_item_bytes", "shape", "values")
 
-    def __init__(
-        self, values: Any, shape: tuple[int, ...] | None = None, item_bytes: int = _TYPICAL_BYTES
-    ):
+    def __init__(self, values: Any, item_bytes: int, shape: tuple[int, ...] | None = None):
+        """`item_bytes` estimates the size of one object."""
         self.values = values
         self.shape = (len(values),) if shape is None else shape
         self._item_bytes = item_bytes
-
-    @classmethod
-    def unread(cls, rows: int) -> ObjectColumn:
-        """A placeholder for a column that nothing reads."""
-        return cls(np.broadcast_to(object_array([None]), rows), item_bytes=0)
 
     @classmethod
     def concatenate(cls, parts: Sequence[ObjectColumn]) -> ObjectColumn:
@@ -102,7 +95,7 @@ class ObjectColumn(Packed):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A slice of an Arrow array would be pickled with all of its buffers.
-        return ObjectColumn, (self.stacked().reshape(-1), self.shape, self._item_bytes)
+        return ObjectColumn, (self.stacked().reshape(-1), self._item_bytes, self.shape)
 
     @property
     def _is_arrow(self) -> bool:
@@ -113,7 +106,7 @@ class ObjectColumn(Packed):
         return objects
 
     def _like(self, values: Any, shape: tuple[int, ...]) -> ObjectColumn:
-        return ObjectColumn(values, shape, self._item_bytes)
+        return ObjectColumn(values, self._item_bytes, shape)
 
 
 def _like_source(objects: Array, *sources: Array) -> Array:

@@ -173,9 +173,9 @@ def _types_within(kind: Any) -> Iterator[Any]:
 def _objects(array: Any, path: Path) -> ObjectColumn:
     item_bytes = size_of_array(array) // max(len(array), 1)
     if not any(map(types.is_temporal, _types_within(array.type))):
-        return ObjectColumn(array, item_bytes=item_bytes)
+        return ObjectColumn(array, item_bytes)
     try:  # At once, so that a date that Python lacks fails as its own row.
-        return ObjectColumn(object_array(array.to_pylist()), item_bytes=item_bytes)
+        return ObjectColumn(object_array(array.to_pylist()), item_bytes)
     except (OverflowError, ValueError) as error:
         raise InvalidArgumentError(
             f"The column {'.'.join(path)!r} has a time that Python can't hold ({error})."

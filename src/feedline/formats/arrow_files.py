@@ -13,7 +13,7 @@ from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
 from feedline.data.block import Columns, zeros
 from feedline.data.column import Column
-from feedline.data.object_column import OBJECT, ObjectColumn
+from feedline.data.object_column import OBJECT
 from feedline.data.spec import Spec, TensorSpec
 from feedline.files.locations import File
 from feedline.formats.arrow import Conversion, Path
@@ -109,7 +109,7 @@ class ArrowParser(Parser[C]):
     def parse(self, records: C) -> Columns:
         read, rows = self._read(records), len(records)
         pairs = zip(self._structure.routes(), self._specs, strict=True)
-        columns = [read[path] if path in read else _unread(spec, rows) for path, spec in pairs]
+        columns = [read[path] if path in read else zeros(spec, rows) for path, spec in pairs]
         return Columns(self._structure, columns, rows)
 
     def _read(self, records: C) -> dict[Path, Column]:
@@ -121,7 +121,3 @@ class ArrowParser(Parser[C]):
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{self.where(records.place())}: {error}") from None
         return dict(zip(structure.routes(), columns, strict=True))
-
-
-def _unread(spec: TensorSpec, rows: int) -> Column:
-    return ObjectColumn.unread(rows) if spec.is_object else zeros(spec, rows)

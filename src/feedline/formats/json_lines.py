@@ -162,7 +162,7 @@ class JsonParser(ArrowParser[Records]):
             with self._naming_line(records):
                 for path in self._by_python:
                     lists = object_array(json_objects.lists_at(rows, path))
-                    read[path] = ObjectColumn(lists, item_bytes=size)
+                    read[path] = ObjectColumn(lists, size)
         return read
 
     def _rows(self, records: Records) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import borrow
 from feedline.data.elements import Array, Element, object_array
 from feedline.data.list_column import ListColumn
-from feedline.data.object_column import ObjectColumn
+from feedline.data.object_column import OBJECT, ObjectColumn
 from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.sparse import Sparse
@@ -61,7 +61,7 @@ class StoredLeaf(NamedTuple):
         return pyarrow.list_(items, _size(self.shape)) if self.shape else items
 
 
-_OBJECT = StoredLeaf(np.dtype(object), ())
+_AS_OBJECT = StoredLeaf(np.dtype(object), ())
 
 
 class FileLayout(NamedTuple):
@@ -86,10 +86,13 @@ class EncodedRows(NamedTuple):
 def encode(block: Block, spec: Spec) -> Iterator[EncodedRows]:
     """Encode a block's elements, in one group for each layout that they have."""
     declared = _by_path(spec)
-    table = None if _object_paths(spec) else block.as_columns()
+    # As a column, an object that is `None` in all of these rows would get a layout of its own.
+    table = None if isinstance(block, Rows) and OBJECT in declared.values() else block.as_columns()
     if table is not None and all(c is None or _is_flat(c) for c in table.columns):
-        pairs = zip(table.columns, map(declared.get, table.structure.paths()), strict=True)
-        encoded = [None if c is None else _of_column(c, known) for c, known in pairs]
+        encoded = [
+            None if source is None else _of_column(source, declared.get(path), path)
+            for source, path in zip(table.columns, table.structure.paths(), strict=True)
+        ]
         yield _encoded_rows(table.structure, encoded, np.arange(len(block)))
         return
 
@@ -133,7 +136,7 @@ class DecodedBatch:
             any(isinstance(source, _Irregular) for source in columns)
             or bool(layout.structure.kinds() & {Ragged, Sparse})
             # Only where the spec says so are these sure to be no lists that become arrays.
-            or not objects <= {path for path, x in _object_paths(spec).items() if x.shape == ()}
+            or not objects <= {path for path, x in _by_path(spec).items() if x == OBJECT}
         )
         self.nbytes: int = batch.nbytes
 
@@ -170,7 +173,7 @@ def _restored(leaf: StoredLeaf | None, source: Any) -> Any:
     if leaf is None or not leaf.is_object:
         return widened(source)
     objects = object_array(decode_objects(source.values.to_pylist()))
-    return ObjectColumn(objects, item_bytes=source.nbytes // len(source))
+    return ObjectColumn(objects, source.nbytes // len(source))
 
 
 def _size(shape: Shape) -> int:
@@ -184,11 +187,9 @@ def _by_path(spec: Spec) -> dict[str, TensorSpec | None]:
     return dict(zip(structure.paths(), specs, strict=True))
 
 
-def _object_paths(spec: Spec) -> dict[str, TensorSpec]:
-    return {path: x for path, x in _by_path(spec).items() if type(x) is TensorSpec and x.is_object}
-
-
 def _is_flat(source: Any) -> bool:
+    if isinstance(source, ObjectColumn):
+        return True
     source = source.arrays if isinstance(source, ListColumn) else source
     plain = source.values if isinstance(source, RaggedColumn) else source
     return isinstance(plain, Text) or (isinstance(plain, np.ndarray) and not plain.dtype.hasobject)
@@ -210,16 +211,16 @@ def _stored_alone(leaf: Any) -> StoredLeaf | None:
     if type(leaf) is str or type(leaf) is bytes:
         return StoredLeaf(type(leaf), ())
     if type(leaf) is not np.ndarray and not isinstance(leaf, np.generic):
-        return None if leaf is None else _OBJECT
+        return None if leaf is None else _AS_OBJECT
     if leaf.dtype.kind not in "OSU":
-        return _OBJECT if leaf.dtype.hasobject else StoredLeaf(leaf.dtype, leaf.shape)
+        return _AS_OBJECT if leaf.dtype.hasobject else StoredLeaf(leaf.dtype, leaf.shape)
     text = text_type(np.asarray(leaf, object)) if leaf.size else str
-    return _OBJECT if text is None else StoredLeaf(text, leaf.shape)
+    return _AS_OBJECT if text is None else StoredLeaf(text, leaf.shape)
 
 
 def _as_declared(found: StoredLeaf | None, known: TensorSpec | None) -> StoredLeaf | None:
-    if type(known) is TensorSpec and known.is_object and known.shape == ():
-        return _OBJECT  # Whatever it holds, so that `None` among strings makes no new layout.
+    if known == OBJECT:
+        return _AS_OBJECT  # Whatever it holds, so that `None` among strings makes no new layout.
     if found is None or (known is not None and known.is_complete and known.shape == found.shape):
         return found
     return found._replace(shape=(None,) * len(found.shape))
@@ -232,7 +233,9 @@ def _encoded_rows(
     return EncodedRows(layout, rows, [x[1] for x in encoded if x])
 
 
-def _of_column(source: Any, known: TensorSpec | None) -> tuple[StoredLeaf, Any]:
+def _of_column(source: Any, known: TensorSpec | None, path: str) -> tuple[StoredLeaf, Any]:
+    if isinstance(source, ObjectColumn) or known == OBJECT:
+        return _of_objects(column.leaves(source), path)
     items: tuple[type, ...] = ()
     if isinstance(source, ListColumn):
         items, source = source.items, narrowed(source)
@@ -252,8 +255,14 @@ def _of_leaves(
     if not leaf.is_object:
         return leaf, _joined(leaf, leaves)
     if (known is None or not known.is_object) and (lists := packed(leaves)) is not None:
-        return _of_column(lists, known)
-    return leaf, pyarrow.array([encode_object(x, path) for x in leaves], leaf.arrow_type)
+        return _of_column(lists, known, path)
+    return _of_objects(leaves, path)
+
+
+def _of_objects(leaves: Iterable[Any], path: str) -> tuple[StoredLeaf, Any]:
+    return _AS_OBJECT, pyarrow.array(
+        [encode_object(x, path) for x in leaves], _AS_OBJECT.arrow_type
+    )
 
 
 def _values_and_shapes(source: Any) -> tuple[Any, Array]:

@@ -256,5 +256,5 @@ def _borrowed(source: Column) -> Column:
     source = map_arrays(as_text, borrowed(source))
     if isinstance(source, np.ndarray) and source.dtype == object and source.size:
         flat = borrow(source.reshape(-1))
-        return ObjectColumn(flat, source.shape, size_of(flat[0])) if _are_objects(flat) else source
+        return ObjectColumn(flat, size_of(flat[0]), source.shape) if _are_objects(flat) else source
     return source
