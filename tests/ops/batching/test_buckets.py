@@ -37,3 +37,11 @@ def test_without_padding_marked_leaves_come_ragged():
 def test_buckets_that_make_no_sense_are_refused(boundaries, sizes):
     with pytest.raises(fl.InvalidArgumentError):
         fl.Dataset.range(3).bucket_by_sequence_length(len, boundaries, sizes)
+
+
+@pytest.mark.parametrize("length_of", [len, lambda row: (row > 0).sum()])
+def test_buckets_of_ragged_columns_are_chosen_for_a_whole_block_at_once(length_of):
+    rows = fl.Dataset.from_tensor_slices(fl.Ragged([1, 2, 3, 4], [0, 1, 3, 4]))
+    batches = rows.bucket_by_sequence_length(length_of, [2], [2, 2])
+    assert batches._node.pure
+    assert plain(batches) == [[[1], [4]], [[2, 3]]]

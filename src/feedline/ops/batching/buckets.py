@@ -1,6 +1,5 @@
 """`bucket_by_sequence_length`: makes a batch of each window of elements of like length."""
 
-import bisect
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data.block import Block, Columns, Rows, concatenate
 from feedline.data.components import Wrapper, call
 from feedline.data.elements import Element
+from feedline.data.framework_arrays import as_numpy
 from feedline.data.ragged import splits_of
 from feedline.data.spec import Spec
 from feedline.engine.context import Context
@@ -34,12 +34,13 @@ class BucketOf(Wrapper):
     boundaries: tuple[int, ...]
 
     def __call__(self, element: Element) -> Any:
-        length = call(self.func, element)
-        if type(length) is int:
-            return bisect.bisect_right(self.boundaries, length)
-        if np.ndim(length):
+        length = as_numpy(call(self.func, element))
+        if type(length) is not int and np.ndim(length):
             raise InvalidArgumentError("Expected the element's length to be one number.")
-        return sum((int(length >= boundary) for boundary in self.boundaries), np.int64(0))
+        bucket: Any = 0
+        for boundary in self.boundaries:  # Unlike `bisect`, this traces.
+            bucket = bucket + (length >= boundary)
+        return bucket
 
 
 @dataclass(frozen=True)
