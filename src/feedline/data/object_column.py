@@ -24,13 +24,13 @@ class ObjectColumn(Packed):
     Python's objects only if an element is asked for.
     """
 
-    __slots__ = ("_item_bytes", "shape", "values")
+    __slots__ = ("item_bytes", "shape", "values")
 
     def __init__(self, values: Any, item_bytes: int, shape: tuple[int, ...] | None = None):
         """`item_bytes` estimates the size of one object."""
         self.values = values
         self.shape = (len(values),) if shape is None else shape
-        self._item_bytes = item_bytes
+        self.item_bytes = item_bytes
 
     @classmethod
     def concatenate(cls, parts: Sequence[ObjectColumn]) -> ObjectColumn:
@@ -52,7 +52,7 @@ class ObjectColumn(Packed):
 
     @property
     def nbytes(self) -> int:
-        return len(self.values) * self._item_bytes
+        return len(self.values) * self.item_bytes
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -95,7 +95,7 @@ class ObjectColumn(Packed):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A slice of an Arrow array would be pickled with all of its buffers.
-        return ObjectColumn, (self.stacked().reshape(-1), self._item_bytes, self.shape)
+        return ObjectColumn, (self.stacked().reshape(-1), self.item_bytes, self.shape)
 
     @property
     def _is_arrow(self) -> bool:
@@ -106,7 +106,7 @@ class ObjectColumn(Packed):
         return objects
 
     def _like(self, values: Any, shape: tuple[int, ...]) -> ObjectColumn:
-        return ObjectColumn(values, self._item_bytes, shape)
+        return ObjectColumn(values, self.item_bytes, shape)
 
 
 def _like_source(objects: Array, *sources: Array) -> Array:
