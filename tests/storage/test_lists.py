@@ -169,6 +169,12 @@ def test_tensors_are_arrays_in_the_filling_pass_too(module, name, tmp_path):
     assert seen(cached) == seen(cached) == seen(Dataset.load(tmp_path / "saved")) == expected
 
 
+def test_a_tensor_that_numpy_cannot_hold_is_refused(tmp_path):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match="a dtype that NumPy has"):
+        Dataset.from_sequence([torch.ones(2, dtype=torch.bfloat16)]).save(tmp_path)
+
+
 @pytest.mark.parametrize("name", LISTS)
 def test_a_dataset_of_version_2_is_read(name):
     loaded = Dataset.load(GOLDEN / "datasets_v2" / name.replace(" ", "_"))
