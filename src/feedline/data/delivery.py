@@ -28,6 +28,8 @@ def array_of(leaf: Any, spec: TensorSpec | None) -> Any:
     """A leaf as an array, if it is a list that forms one. A known spec types an empty list."""
     if type(leaf) is not list or (spec is not None and spec.is_object):
         return leaf
+    if (integers := _integers(leaf)) is not None:
+        return integers
     array = as_array_if_possible(leaf)
     if leaf or spec is None:
         return array
@@ -42,8 +44,6 @@ def batchable(leaf: Any, spec: TensorSpec | None = None) -> Any:
     """
     if spec is not None and spec.is_object:
         return leaf
-    if type(leaf) is list and (integers := _integers(leaf)) is not None:
-        return integers
     array = array_of(with_numpy(leaf), spec)
     return leaf if type(array) is list else array
 

@@ -126,6 +126,12 @@ def test_a_rank_without_a_row_gets_an_empty_batch_if_there_can_be_one():
     assert 'remainder="pad"' in full_message(last(described))
 
 
+def test_a_stage_that_reads_whole_batches_has_them_collated_whole_and_sliced():
+    sizes = fl.Dataset.range(4).batch(4, collate_fn=lambda rows: np.add(rows, len(rows)))
+    assert plain(sizes.for_rank(1, 2)) == [[4, 5]]
+    assert plain(sizes.cache().for_rank(1, 2)) == [[6, 7]]
+
+
 def test_a_state_holds_for_another_number_of_ranks():
     batches = fl.Dataset.range(8).batch(4, collate_fn=described)
     next(first := iter(batches.for_rank(0, 2)))
