@@ -25,7 +25,8 @@ NAMES = [
     "startup",
 ]
 ROUNDS = 3
-PACKAGES = ("numpy", "pyarrow", "tensorflow-cpu", "torch", "torchdata", "torchvision", "grain")
+PACKAGES = """numpy pyarrow tensorflow-cpu torch torchdata torchvision grain transformers datasets
+    zephon""".split()
 
 
 class Runner:

@@ -70,7 +70,7 @@ def halved(x):
 
 
 def to_chat(x):
-    return {"turns": [{"n": int(x), "tags": [None, "a"]}] * int(1 + x % 2), "n": x}
+    return {"turns": [{"n": int(x), "tags": [None, "a"]} for _ in range(1 + x % 2)], "n": x}
 
 
 def answered(row):

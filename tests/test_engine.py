@@ -19,7 +19,7 @@ from feedline.rewrite.rules import plan_inner
 from tests import pipelines
 from tests.helpers import exact, outcomes, saved, stream
 from tests.pipelines import build
-from tests.reference import Reference, failed
+from tests.reference import Reference, delivered, failed
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::feedline.DataWarning"),
@@ -147,7 +147,7 @@ def assert_skips_right(node, wanted, counts):
         start = cursor.position + skipped
         cursor.skip(skipped)
         block = cursor.read_exactly(taken)
-        found = [getattr(x, "error", x) for x in (block.elements() if block else ())]
+        found = [delivered(getattr(x, "error", x)) for x in (block.elements() if block else ())]
         assert list(map(exact, found)) == wanted[start : start + taken]
     cursor.close()
     context.resources.release()

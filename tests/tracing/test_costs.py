@@ -11,7 +11,7 @@ from tests.helpers import plain, stream
 pytestmark = pytest.mark.costs
 
 D = fl.Dataset
-LENGTHS = np.arange(300) % 97 + 1
+LENGTHS = np.arange(300) % 281 + 1
 RAGGED = fl.Ragged(np.arange(LENGTHS.sum()), np.cumsum([0, *LENGTHS]))
 ROWS = [{"x": np.full(8, float(i)), "name": f"row {i}"} for i in range(300)]
 
@@ -54,7 +54,7 @@ def traces(monkeypatch):
     [
         (lambda: D.range(300).map(lambda x: x * 2 + 1), "vectorised"),
         (
-            lambda: D.from_tensor_slices(RAGGED).map(lambda x: np.pad(x, (0, 99 - len(x)))),
+            lambda: D.from_tensor_slices(RAGGED).map(lambda x: np.pad(x, (0, 299 - len(x)))),
             "vectorised",
         ),
         (

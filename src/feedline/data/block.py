@@ -29,6 +29,7 @@ from feedline.data.elements import (
     to_element,
 )
 from feedline.data.list_column import ListColumn
+from feedline.data.object_column import ObjectColumn
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.ragged import Ragged
 from feedline.data.ragged_column import RaggedColumn
@@ -39,7 +40,7 @@ Item = tuple[Element, int]
 """An element (or the `Failure` in its place) and its origin: see origins.py."""
 
 
-_PLAIN_COLUMNS = (np.ndarray, Text, RaggedColumn, ListColumn, type(None))
+_PLAIN_COLUMNS = (np.ndarray, Text, RaggedColumn, ListColumn, ObjectColumn, type(None))
 _FIRST, _KIND = operator.itemgetter(0), operator.attrgetter("kind")
 _PLAIN_LEAVES = {bool, int, float, str, bytes, type(None), np.ndarray}
 

@@ -38,7 +38,9 @@ def advice(slowest: Stage, last: Stage, cores: int, busy_cores: float) -> str:
             return "Raise its num_parallel_calls, or pass fl.AUTOTUNE."
     if node.reads_files and waits:
         return "It waits for its files. Read several at once, with num_parallel_reads."
-    if node.traits.rows == "new" and not node.pure:
+    if node.traits.rows == "new" and not node.pure and node.random_access and parallel is None:
+        return 'Pass it num_parallel_calls=fl.AUTOTUNE, and executor="process" if it is Python.'
+    if node.traits.rows == "new" and not node.pure and parallel is None:
         return "Have it give names or indices, and do its work in a map with num_parallel_calls."
     if node.traits.count == "by_value" and not node.takes_workers and finding is not None:
         return "Do its work in a map or an interleave with num_parallel_calls."

@@ -8,6 +8,7 @@ from feedline.data.block import Block, Columns, Rows, concatenate, with_layout_o
 from feedline.data.column import Column
 from feedline.data.elements import Array, object_array, to_element
 from feedline.data.list_column import ListColumn
+from feedline.data.object_column import ObjectColumn
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.ragged import ranges, splits_of
 from feedline.data.ragged_column import RaggedColumn
@@ -148,7 +149,7 @@ class ShuffleBuffer:
 
 def _can_hold(block: Columns) -> bool:
     flat = (c.values if isinstance(c, RaggedColumn) else c for c in map(_unpacked, block.columns))
-    return all(c is None or isinstance(c, np.ndarray | Text) for c in flat)
+    return all(c is None or isinstance(c, np.ndarray | Text | ObjectColumn) for c in flat)
 
 
 def _unpacked(source: Column | None) -> Column | None:
@@ -156,9 +157,13 @@ def _unpacked(source: Column | None) -> Column | None:
 
 
 def _as_array(source: Any) -> Array:
+    if isinstance(source, ObjectColumn):
+        return source.stacked()
     array: Array = source.objects() if isinstance(source, Text) else source
     return array
 
 
 def _like(template: Column | None, values: Array) -> Column:
+    if isinstance(template, ObjectColumn):
+        return ObjectColumn(values.reshape(-1), template.item_bytes, values.shape)
     return Text.of(values, template.dtype) if isinstance(template, Text) else values
