@@ -20,7 +20,10 @@ test-all: test test-frameworks test-heavy test-package
 test-frameworks: .venv/testing.installed
 	$(PYTEST) tests/adapters/test_torch*.py docs/from-dataloader.md
 	$(PYTEST) tests/adapters/test_jax.py
-	$(PYTEST) tests/tracing/rules/test_hugging_face.py tests/tracing/rules/test_token_encoders.py
+	$(PYTEST) tests/tracing/rules/test_hugging_face.py tests/tracing/rules/test_token_encoders.py \
+		tests/tracing/inspection/test_libraries.py tests/ops/batching/test_collate.py \
+		tests/ops/calling/test_rekeying.py
+	$(PYTEST) tests/data/test_framework_arrays.py tests/storage/test_lists.py
 	KERAS_BACKEND=jax $(PYTEST) docs/frameworks.md tests/adapters/test_examples.py
 	KERAS_BACKEND=jax $(PYTEST) tests/adapters/test_keras.py
 	KERAS_BACKEND=torch $(PYTEST) tests/adapters/test_keras.py

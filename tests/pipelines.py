@@ -362,6 +362,7 @@ on_integers = st.one_of(
         ".map(fails_sometimes, vectorize=False)",
         ".map(logged)",
         ".map(guarded)",
+        ".batch(3, collate_fn=lambda rows: np.array([logged(x) for x in rows])).unbatch()",
         ".map(halved)",
         ".filter(lambda x: halved(x) % 3 != 0)",
         ".filter(lambda x: guarded(x) % 3 != 0)",
@@ -436,7 +437,12 @@ integer_sources = st.one_of(
 )
 integer_pipelines = st.recursive(chained(integer_sources, some_on_integers), joined, max_leaves=3)
 on_sequences = st.one_of(
-    texts("", ".ragged_batch(3)", ".padded_batch(3)", ".sparse_batch(3, [None])"), packs
+    texts("", ".ragged_batch(3)", ".padded_batch(3)", ".sparse_batch(3, [None])"),
+    texts(
+        ".padded_batch(3, padding_values=-1, padding_side='left')",
+        ".pack(4, 'concat', open_rows=2, padding_values=-1)",
+    ),
+    packs,
 )
 endings = st.one_of(
     texts("", ".map(to_record)", ".map(to_chat)"),

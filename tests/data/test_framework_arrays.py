@@ -124,3 +124,10 @@ def test_to_torch_converts_the_arrays_within_a_list_of_dicts(torch):
     rows = fl.Dataset.from_sequence([[{"box": np.ones(4), "id": 1}], []])
     for objects in (next(iter(rows.to_torch())), next(iter(rows.batch(2).to_torch()))[0]):
         assert [type(value) for value in objects[0].values()] == [torch.Tensor, int]
+
+
+def test_a_list_of_tensors_is_sliced_and_grouped_as_arrays_are(torch):
+    rows = fl.Dataset.from_tensor_slices([torch.ones(2), torch.zeros(2)])
+    assert rows.element_spec == fl.TensorSpec([2], np.float32)
+    groups = rows.group_by_window(lambda x: torch.tensor(int(x[0])), lambda _, w: w.batch(2), 2)
+    assert [batch.tolist() for batch in groups] == [[[0, 0]], [[1, 1]]]

@@ -182,7 +182,6 @@ def test_hugging_faces_collators(transformers, tokenizer):
             torch.testing.assert_close(list(ours), expected)
 
 
-@pytest.mark.xfail(strict=True, reason="The search for draws uses up its budget in tokenizer.pad.")
 def test_saving_says_that_masking_draws(transformers, tokenizer):
     collate = transformers.DataCollatorForLanguageModeling(tokenizer)
     with pytest.warns(fl.CheckpointWarning, match="DataCollatorForLanguageModeling"):

@@ -14,6 +14,7 @@ from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import few_integers, spec
 from feedline.data.components import Wrapper, call
 from feedline.data.elements import Array, Element, object_array, preview
+from feedline.data.framework_arrays import as_numpy
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, component
 from feedline.data.text import Text
 from feedline.engine.node import Node
@@ -54,7 +55,7 @@ def element_spec(keyed: Node) -> Spec:
 
 def key_of(value: Any) -> Any:
     """A key as a Python `int`, `str` or `bytes`. Any other type raises."""
-    if isinstance(value, np.integer | np.bool_):
+    if isinstance(value := as_numpy(value), np.integer | np.bool_):
         return int(value)
     if type(value) is str or type(value) is bytes:
         return value

@@ -23,6 +23,7 @@ from feedline.data.elements import (
     stack_leaves,
     standard_dtype,
     to_arrays,
+    with_numpy,
 )
 from feedline.data.object_column import ObjectColumn
 from feedline.data.ragged import Ragged
@@ -239,7 +240,7 @@ def _forms_no_array(items: list[Any]) -> bool:
 def _as_array(leaf: Any) -> Any:
     """Convert a list, a range or an array-like to an array, without a copy where possible."""
     if isinstance(leaf, list | range):
-        return list_to_array(leaf)
+        return list_to_array(with_numpy(leaf))
     if isinstance(leaf, np.ndarray) and hasattr(leaf, "mask"):
         raise InvalidArgumentError(
             "Expected a plain array, but got a masked one, whose mask would be lost. "

@@ -18,6 +18,8 @@ _PIXEL_KERNELS = tuple(
     f"torchvision.transforms.{name}" for name in ("functional", "_functional", "v2.functional")
 )
 """These dispatch through one table, so following any of them would reach them all."""
+_TOKENIZERS = "transformers.tokenization_"
+"""They draw nothing, and following them would use up the budget before a collator's draws."""
 _DATASET_WRAPPERS = "torch.utils.data.dataset"  # `Subset`, `ConcatDataset` and the like.
 _ON_GLOBAL_GENERATORS = frozenset({"pandas", "sklearn", "torch", "torchvision"})
 _RANDOM_NAME_PARTS = ("permut", "random", "sample", "shuffle", "split")
@@ -34,7 +36,7 @@ _SELF_SEEDING = {"albumentations.BaseCompose", "albumentations.BasicTransform"}
 def is_opaque(function: types.FunctionType) -> bool:
     """Whether a function is of the standard library, feedline, or a library that is not entered."""
     file, module = function.__code__.co_filename, function.__module__ or ""
-    if is_standard(file) or is_own_file(file) or module.startswith(_PIXEL_KERNELS):
+    if is_standard(file) or is_own_file(file) or module.startswith((*_PIXEL_KERNELS, _TOKENIZERS)):
         return True
     return module.partition(".")[0] in _OPAQUE_PACKAGES and module != _DATASET_WRAPPERS
 
