@@ -6,7 +6,7 @@ import feedline as fl
 collect_ignore = ["src/feedline/runtime/cluster.py"]
 # Each of these needs a framework, and a process of its own. `make test-frameworks` names them.
 collect_ignore += ["src/feedline/adapters", "docs/frameworks.md", "docs/from-dataloader.md"]
-collect_ignore += ["docs/fences.py"]
+collect_ignore += ["docs/fences.py", "tests/data/test_framework_arrays.py"]
 collect_ignore += [
     f"tests/adapters/test_{name}.py"
     for name in ("examples", "jax", "keras", "tensorflow", "torch", "torch_ranks")

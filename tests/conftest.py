@@ -34,6 +34,8 @@ def _leaves_nothing_behind():
     fl.set_seed(None)
     if our_threads():
         gc.collect()  # For an iterator in a reference cycle, as a traceback may put it.
+        for thread in our_threads():  # One of them may be collecting that iterator itself.
+            thread.join(1)
     assert not our_threads()
 
 

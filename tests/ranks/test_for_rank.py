@@ -1,5 +1,6 @@
 import itertools
 import threading
+import time  # noqa: F401 (the cases use it)
 
 import numpy as np
 import pytest
@@ -203,7 +204,7 @@ def test_length_and_spec_are_the_ranks_own():
         ("list(D.range(6).batch(3).map(np.cumsum).for_rank(0, 2))", "can't be shared equally"),
         ("D.range(9).random_map(lambda x, g: g.random()).unique().batch(2).for_rank(0, 2)", "seed"),
         ("D.range(9).filter(lambda x: np.random.rand() < 1).batch(2).for_rank(0, 2)", "np.random"),
-        ("D.from_generator(lambda: np.random.permutation(9)).distribute()", "np.random"),
+        ("D.from_generator(lambda: [time.time()]).distribute()", "time.time"),
         ("D.range(9).batch(2).for_rank(2, 2)", "below world_size"),
         ("D.range(9).batch(2).for_rank(0, 2, 'keep')", "must be one of"),
         ("D.range(9).shuffle().batch(2).for_rank(0, 2)", r"shuffle\(\).* has no seed"),

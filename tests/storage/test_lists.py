@@ -155,7 +155,12 @@ def test_an_object_in_a_list_is_refused_by_name(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("module", "name"), [("torch", "tensor"), ("jax.numpy", "array"), ("tensorflow", "constant")]
+    ("module", "name"),
+    [
+        ("torch", "tensor"),
+        pytest.param("jax.numpy", "array", marks=pytest.mark.heavy),
+        pytest.param("tensorflow", "constant", marks=pytest.mark.heavy),
+    ],
 )
 def test_tensors_are_arrays_in_the_filling_pass_too(module, name, tmp_path):
     make = getattr(pytest.importorskip(module), name)

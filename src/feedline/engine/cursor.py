@@ -289,17 +289,22 @@ class ElementCursor(Cursor):
         return Rows.of(items) if items else None
 
     def _skip(self, count: int) -> int:
-        skipped = 0
-        for element, _ in itertools.islice(self._started(), count):
-            skipped += 1
-            if is_loss(element):
-                report_skipped_loss(element)
-                break
-        return skipped
+        return skip_items(self._started(), count)
 
     def _release(self) -> None:
         if self._stream is not None:
             self._stream.close()
+
+
+def skip_items(items: Iterator[Item], count: int) -> int:
+    """`Cursor._skip`, one element at a time."""
+    skipped = 0
+    for element, _ in itertools.islice(items, count):
+        skipped += 1
+        if is_loss(element):
+            report_skipped_loss(element)
+            break
+    return skipped
 
 
 def losses_by_index(block: Block) -> dict[int, Failure]:
@@ -313,6 +318,11 @@ def report_skipped_loss(loss: Failure) -> None:
     """Report a skipped failure that truncates the data to the running `skip_to_loss`, if any."""
     if (losses := _losses.get()) is not None:
         losses.append(loss)
+
+
+def skip_stops_at_loss() -> bool:
+    """Whether the running skip ends at a loss, so that no later element is sure to be needed."""
+    return _losses.get() is not None
 
 
 def fields_of(state: State) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 
 from feedline.data.block import Block, Columns, Item, concatenate
 from feedline.data.spec import may_hold_objects
-from feedline.engine.cursor import Cursor, ElementCursor, State
+from feedline.engine.cursor import Cursor, ElementCursor, State, skip_stops_at_loss
 from feedline.ops.calling.callers import Caller
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.runtime.lookahead import AutomaticLookahead, Task
@@ -143,6 +143,7 @@ class FunctionCursor(ElementCursor):
         return max(block.nbytes, len(block) * evaluator.row_bytes)
 
     def _skip(self, count: int) -> int:
+        self._by_element |= skip_stops_at_loss() and not (self.pure or self._node.inert)
         return super()._skip(count) if self._by_element else Cursor._skip(self, count)
 
     def _at_boundary(self, consumed: int) -> None:

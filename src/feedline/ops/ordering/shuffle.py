@@ -10,7 +10,14 @@ from feedline.data.block import Block, Item, Rows
 from feedline.data.elements import Array
 from feedline.engine.capabilities import RandomUse
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State, ended_early, fields_of
+from feedline.engine.cursor import (
+    Cursor,
+    State,
+    ended_early,
+    fields_of,
+    skip_items,
+    skip_stops_at_loss,
+)
 from feedline.engine.node import Node, UnaryNode
 from feedline.engine.seeds import Randomness
 from feedline.engine.traits import Traits
@@ -285,6 +292,11 @@ class _OnDemandShuffleCursor(_BlockShuffleCursor):
             return super()._produce(wanted)
         items = list(itertools.islice(self.items(), min(wanted, _SLOTS_AT_ONCE)))
         return Rows.of(items) if items else None
+
+    def _skip(self, count: int) -> int:
+        if not skip_stops_at_loss():
+            return super()._skip(count)
+        return skip_items(self.items(), count)
 
     def _read(self, wanted: int) -> Block | None:
         return self._buffer.input.read_exactly(min(wanted, max(self._max_rows, _FIRST_ROWS) * 8))
