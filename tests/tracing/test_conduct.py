@@ -48,6 +48,7 @@ def conduct(body, parameters="x"):
             """LOG.append(x); remember(x); list.append(LOG, x); NESTED["a"].sort(); grow(LOG)
             np.add(x, 1, BUFFER); np.add(x, 1, out=BUFFER); plus(x, 1, BUFFER); xp.add(x, 1, BUFFER)
             x.clip(0, 1, BUFFER); np.dot(x, x, BUFFER); np.add(*(x, 1, BUFFER)); BUFFER.fill(x)
+            BUFFER.reshape(-1).fill(x); np.reshape(BUFFER, -1).fill(x); [LOG][:][0].append(x)
             np.copyto(BUFFER, x); np.add.at(BUFFER, 0, x); np.nan_to_num(BUFFER, False)
             np.add(x, 1, **{"out": BUFFER}); random.shuffle(LOG); mix(LOG); zeros().append(x)
             heapq.heappush(LOG, x); next(STREAM); RNG.random(); COUNTS[x]; time.time(); print(x)
@@ -124,6 +125,7 @@ def test_a_change_to_the_argument_is_seen(body):
         ("np.append(np.sort(x), np.pi)", True, False),
         ("own = []\nown.append(x)\nown += [1]\nreturn own", True, False),
         ("try:\n    return int(x)\nexcept ValueError:\n    return 0", True, False),
+        ("own = np.array(x).reshape(-1, 4)\nown[:, 2:] += own[:, :2]\nreturn own", True, False),
         ("x[:LIMIT]", False, False),
         ("own = BUFFER.copy()\nown[0] = x\nreturn own", False, False),
         ("order = list(x)\nrandom.shuffle(order)\nreturn order", False, True),

@@ -11,7 +11,7 @@ from tests.helpers import plain, stream
 pytestmark = pytest.mark.costs
 
 D = fl.Dataset
-LENGTHS = np.arange(300) % 281 + 1
+LENGTHS = np.arange(300) * 97 % 281 + 1
 RAGGED = fl.Ragged(np.arange(LENGTHS.sum()), np.cumsum([0, *LENGTHS]))
 ROWS = [{"x": np.full(8, float(i)), "name": f"row {i}"} for i in range(300)]
 

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _CACHE_LINE = 64
-_POOLED_SIZES = range(1 << 18, 10 << 20)
+MIN_POOLED = 1 << 18
+_POOLED_SIZES = range(MIN_POOLED, 10 << 20)
 
 _recent: deque[NDArray[Any]] = deque(maxlen=10)
 

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from feedline.base import buffers
 from feedline.base.errors import InvalidArgumentError
 from feedline.data.elements import Array
 from feedline.data.spec import TensorSpec
@@ -89,7 +90,12 @@ def stacked(column: Column) -> Any:
     if isinstance(column, Packed):
         return column.stacked()
     flags = column.flags
-    return column if flags.writeable and flags.c_contiguous else np.array(column, order="C")
+    if flags.writeable and flags.c_contiguous:
+        return column
+    if column.nbytes < buffers.MIN_POOLED or column.dtype.hasobject:
+        return np.array(column, order="C")
+    np.copyto(copy := buffers.empty(column.shape, column.dtype), column)
+    return copy
 
 
 def leaves(column: Column) -> Iterable[Any]:

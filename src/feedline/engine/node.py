@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import operator
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -201,8 +202,10 @@ class Node(_Record, Capabilities, kw_only=True):
         return list(dict.fromkeys(source for source in sources if source is not None))
 
     def transform(self, rule: Callable[[Node], Node]) -> Node:
-        """A copy of the tree with `rule` applied to every node, each after its inputs."""
-        return rule(self.with_inputs(*(node.transform(rule) for node in self.inputs)))
+        """The tree with `rule` applied to every node, each after its inputs."""
+        inputs = [node.transform(rule) for node in self.inputs]
+        is_same = all(map(operator.is_, inputs, self.inputs))
+        return rule(self if is_same else self.with_inputs(*inputs))
 
 
 class IndexedOnRequest(Node):

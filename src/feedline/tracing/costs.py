@@ -22,11 +22,13 @@ from feedline.tracing.primitives.evaluator import Evaluator
 
 _TYPICAL_LENGTH = 32
 """The length of a ragged row, where no input shows it."""
+_NARROW = 8
 _BIAS = 1.1
 """A tie goes to the program, which may yet be compiled or run on threads."""
 
 _FREE = frozenset({"constant", "in stream", "item", "length", "pick", "report", "retype"})
 _VIEWS = frozenset({"slice", "window", "reshape", "take"})
+_STRIDED = frozenset({"rearrange", "slice", "take", "window"})
 _REDUCTIONS = frozenset({"reduce", "sum", "along", "pad"})
 _ON_COLUMNS_ANYWAY = frozenset({"apply", "draw", "flip", "batched call"})
 """Steps that only gain from blocks: feedline's own functions, and calls that have a batch form."""
@@ -96,7 +98,7 @@ class Costs:
 
     def __init__(self, program: Program):
         steps = list(program.walk())
-        self.is_exact = not any(map(_may_round_differently, steps))
+        self.is_exact = not _may_round_differently(steps)
         """Whether the program is sure to give the function's very bits."""
         self.has_batch_form = any(_name(step) == "batched call" for step in steps)
         self._always_pays = any(_name(step) in _ON_COLUMNS_ANYWAY for step in steps)
@@ -105,16 +107,19 @@ class Costs:
         self._calls.per_block += 15_000
         self._calls.per_row += 100
         self._packing = _Cost()
-        """What making columns of the lists in some rows takes."""
+        """What making columns of rows takes, beyond lending the rows to the function."""
         for value in filter(None, program.inputs):
             self._calls.per_row += 50 if value.type.is_text else 100
             if value.type.is_list:
                 self._calls.add(12, value.type)
                 self._packing.add(25, value.type)
+            elif value.type.rank:
+                self._packing.per_row += 200
+                self._packing.add(0.5, value.type)
         for output, spec in zip(program.outputs, nest.flatten(program.spec)[0], strict=True):
             if isinstance(output, Value):
                 self._calls.per_row += 250 if output.type.rank else 50
-                self._calls.add(25 if isinstance(spec, ListSpec) else 0.3, output.type)
+                self._calls.add(25 if isinstance(spec, ListSpec) else 0.1, output.type)
 
     def why_calling_is_faster(
         self, shape: Shape, *, from_rows: bool = False, checks: int = 0
@@ -158,7 +163,7 @@ def shape_of_block(block: Columns) -> Shape:
         if isinstance(source, RaggedColumn):
             sample = source.lengths[:256].tolist()
             length = max(length, sum(sample) / len(sample))
-            groups = max(groups, min(max(sample) - min(sample) + 1, len(block)))
+            groups = max(groups, max(sample) - min(sample) + 1)
         elif isinstance(source, Text):
             is_arrow |= source.is_arrow
     return Shape(len(block), length or _TYPICAL_LENGTH, groups or _TYPICAL_LENGTH, is_arrow)
@@ -175,6 +180,8 @@ def _costs_of(region: Region) -> tuple[_Cost, _Cost]:
         if regions := [x for _, x in step.parameters if isinstance(x, Region)]:
             program.per_block += 40_000
             program.per_row += 15
+            for kind in types if name == "branch" else ():  # Its rows are parted, and joined again.
+                program.add(1, kind)
             calls.add(30 * (name == "each"), types[0])
             for inner in map(_costs_of, regions):
                 for cost, part in zip((program, calls), inner, strict=True):
@@ -184,7 +191,7 @@ def _costs_of(region: Region) -> tuple[_Cost, _Cost]:
             program.per_object += 40 + 15 * len(types)
             program.add(15 * step.type.is_list, step.type)
             for kind in types:
-                program.add(45 * kind.is_list, kind)
+                program.add(60 * kind.is_list, kind)
             calls.per_row += 45
         elif not any(kind.rank for kind in (step.type, *types)):
             program.per_block += 3000
@@ -199,34 +206,42 @@ def _add_array_step(step: Value, types: list[Type], program: _Cost, calls: _Cost
     name = _name(step)
     is_view = name in _VIEWS
     calls.per_row += 200 if is_view else 4000 if name in _REDUCTIONS else 900
-    calls.add(0 if is_view else 0.3, *types)
+    # NumPy is slow on one row's narrow axes, such as the coordinates of its points.
+    is_narrow = any(kind.rank > 1 and (kind.shape[-1] or _NARROW) < _NARROW for kind in types)
+    calls.add(0.8 if is_narrow else 0 if is_view else 0.3, *types)
     if runs_by_groups(step):
         program.per_group += 12_000
         program.add(3, *types)
     elif any(None in kind.shape for kind in types) and not (
         step.primitive and step.primitive.per_value
     ):
-        program.per_block += 30_000
+        program.per_block += 35_000
         program.per_row += 40
-        program.add(0.1 if is_view else 0.3, *types)
+        program.add(0.3 if is_view else 0.6, *types)
     else:
         program.per_block += 4000
-        program.add(0 if is_view else 0.3, *types)
+        is_ragged = any(None in kind.shape for kind in types)  # Its rows may outgrow the cache.
+        program.add(0 if is_view else 0.45 if is_ragged else 0.3, *types)
 
 
 def _name(step: Value) -> str:
     return "" if step.primitive is None else step.primitive.name
 
 
-def _may_round_differently(step: Value) -> bool:
-    """Sums, products and transcendental functions may round according to the memory's layout."""
-    name, function = _name(step), dict(step.parameters).get("function")
-    if step.type.kind not in "fc" or name not in (
-        "along",
-        "elementwise",
-        "matrix product",
-        "reduce",
-        "sum",
-    ):
+def _may_round_differently(steps: list[Value]) -> bool:
+    """Whether a program may round otherwise than its function does.
+
+    A matrix product may. So may a sum or a transcendental function of a view, whose items NumPy
+    takes in another order or through another loop.
+    """
+    names = set(map(_name, steps))
+    constants = (x for step in steps for x in step.operands if isinstance(x, np.ndarray))
+    has_views = bool(names & _STRIDED) or not all(x.flags.c_contiguous for x in constants)
+    return "matrix product" in names or (has_views and any(map(_rounds, steps)))
+
+
+def _rounds(step: Value) -> bool:
+    if step.type.kind not in "fc" or _name(step) not in ("along", "elementwise", "reduce", "sum"):
         return False
+    function = dict(step.parameters).get("function")
     return getattr(function, "__name__", "") not in _CORRECTLY_ROUNDED

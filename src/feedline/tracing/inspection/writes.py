@@ -76,6 +76,8 @@ def _writes(code: CodeType, outermost: CodeType) -> Iterator[Writes]:
             return max(found, default=Writes.OWN)
         if name in ("EITHER", "BRANCH"):
             return max(reach(option, seen) for option in target.operands)
+        if (whole := _viewed(target)) is not None:
+            return Writes.OWN if reach(whole, seen) is Writes.OWN else Writes.DATA
         if name == "BINARY_OP":
             return reach(target.operands[0], seen) if variable.endswith("=") else Writes.OWN
         return Writes.OWN if name.startswith(_NEW) or _makes_an_object(target) else Writes.DATA
@@ -166,6 +168,27 @@ def _place_of_out(name: str) -> int | None:
 def _is_numpy(owner: Expression) -> bool:
     """`np.append`, `np.sort` and their like return new arrays, unlike the methods so named."""
     return owner.name == "LOAD_GLOBAL" and owner.argument in ("np", "numpy")
+
+
+def _viewed(step: Expression) -> Expression | None:
+    """The array that a step gives a view of, by slicing or reshaping. A list's slice is a copy."""
+    if step.name == "CALL" and step.operands and step.operands[0].name == "LOAD_ATTR":
+        method = step.operands[0]
+        is_view = method.argument in ("ravel", "reshape") and not _is_numpy(method.operands[0])
+        return method.operands[0] if is_view else None
+    if step.name != "BINARY_SUBSCR":
+        return None
+    whole, *key = step.operands
+    return whole if len(key) > 1 or _has_slice(key[0]) else None
+
+
+def _has_slice(key: Expression) -> bool:
+    if key.name == "LOAD_CONST":  # From Python 3.14, a slice may be a constant.
+        parts = key.argument if type(key.argument) is tuple else [key.argument]
+        return slice in map(type, parts)
+    return key.name == "BUILD_SLICE" or (
+        key.name == "BUILD_TUPLE" and any(map(_has_slice, key.operands))
+    )
 
 
 def _makes_an_object(step: Expression) -> bool:

@@ -28,6 +28,7 @@ from feedline.tracing.ir.program import (
     values_among,
 )
 from feedline.tracing.primitives.branches import BLANK, BRANCH, EACH, PICK
+from feedline.tracing.primitives.characters import Characters
 from feedline.tracing.primitives.elementwise import can_write_into
 from feedline.tracing.primitives.reductions import SUM
 
@@ -85,12 +86,19 @@ class Evaluator:
         if self._needs_places:
             where = np.zeros((len(block), 3), np.uint64) if places is None else places.column()
         inputs = [x.arrays if type(x) is ListColumn else x for x in block.columns]
-        columns = self._machine([*inputs, where], len(block), in_place=in_place)
+        columns = list(map(_packed, self._machine([*inputs, where], len(block), in_place=in_place)))
         self.sizes.observed = self._machine.grown_bytes // len(block)
         for index, spec in self._lists:
             columns[index] = as_lists(columns[index], spec)
         results = Columns(self.program.structure, columns, len(block), block.origins)
         return results if all(self._marked) else uneven.to_block(results, self._marked)
+
+
+def _packed(source: Any) -> Any:
+    """A column of a class that other stages know, for one that only kernels do."""
+    if isinstance(source, RaggedColumn):
+        return RaggedColumn(_packed(source.values), source.splits, source.size)
+    return Text(source.values, str, source.shape) if type(source) is Characters else source
 
 
 def as_lists(source: Any, spec: TensorSpec | None) -> Any:
