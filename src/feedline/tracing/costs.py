@@ -10,6 +10,8 @@ import weakref
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from feedline.data import nest
 from feedline.data.block import Columns, Selected
 from feedline.data.list_column import ListColumn
@@ -23,8 +25,9 @@ from feedline.tracing.primitives.evaluator import Evaluator
 _TYPICAL_LENGTH = 32
 """The length of a ragged row, where no input shows it."""
 _NARROW = 8
-_BIAS = 1.1
-"""A tie goes to the program, which may yet be compiled or run on threads."""
+_BIAS, _BIAS_FROM_ROWS = 1.1, 0.8
+"""A tie goes to the program, which may yet be compiled or run on threads, unless its input comes
+as Python's objects."""
 
 _FREE = frozenset({"constant", "in stream", "item", "length", "pick", "report", "retype"})
 _VIEWS = frozenset({"slice", "window", "reshape", "take"})
@@ -102,7 +105,10 @@ class Costs:
         """Whether the program is sure to give the function's very bits."""
         self.has_batch_form = any(_name(step) == "batched call" for step in steps)
         self._always_pays = any(_name(step) in _ON_COLUMNS_ANYWAY for step in steps)
-        self._program, self._calls = _costs_of(program)
+        forms = {value.type.form for value in program.inputs if value is not None}
+        self._program, self._calls = _costs_of(
+            program, Form.LIST in forms and Form.ARRAY not in forms
+        )
         self._program.per_block += 30_000
         self._calls.per_block += 15_000
         self._calls.per_row += 100
@@ -112,14 +118,14 @@ class Costs:
             self._calls.per_row += 50 if value.type.is_text else 100
             if value.type.is_list:
                 self._calls.add(12, value.type)
-                self._packing.add(25, value.type)
+                self._packing.add(12 + 25, value.type)  # Rows have their lists already.
             elif value.type.rank:
                 self._packing.per_row += 200
                 self._packing.add(0.5, value.type)
         for output, spec in zip(program.outputs, nest.flatten(program.spec)[0], strict=True):
             if isinstance(output, Value):
                 self._calls.per_row += 250 if output.type.rank else 50
-                self._calls.add(25 if isinstance(spec, ListSpec) else 0.1, output.type)
+                self._calls.add(22 if isinstance(spec, ListSpec) else 0.1, output.type)
 
     def why_calling_is_faster(
         self, shape: Shape, *, from_rows: bool = False, checks: int = 0
@@ -132,7 +138,7 @@ class Costs:
             return None
         program, calls = self.estimates(shape)
         program += 25 * checks + (self._packing.of(shape) if from_rows else 0)
-        if program < _BIAS * calls:
+        if program < (_BIAS_FROM_ROWS if from_rows else _BIAS) * calls:
             return None
         fixed = self._program.per_block + 25 * checks
         grouped = self._program.per_group * min(shape.groups, shape.rows)
@@ -169,8 +175,11 @@ def shape_of_block(block: Columns) -> Shape:
     return Shape(len(block), length or _TYPICAL_LENGTH, groups or _TYPICAL_LENGTH, is_arrow)
 
 
-def _costs_of(region: Region) -> tuple[_Cost, _Cost]:
-    """The cost of a region's steps on columns, and of the same code on one element at a time."""
+def _costs_of(region: Region, on_lists: bool) -> tuple[_Cost, _Cost]:
+    """The cost of a region's steps on columns, and of the same code on one element at a time.
+
+    With `on_lists`, the steps on arrays are taken to stand for Python's quicker ones on lists.
+    """
     program, calls = _Cost(), _Cost()
     for step in region.steps:
         name = _name(step)
@@ -183,7 +192,7 @@ def _costs_of(region: Region) -> tuple[_Cost, _Cost]:
             for kind in types if name == "branch" else ():  # Its rows are parted, and joined again.
                 program.add(1, kind)
             calls.add(30 * (name == "each"), types[0])
-            for inner in map(_costs_of, regions):
+            for inner in (_costs_of(region, on_lists) for region in regions):
                 for cost, part in zip((program, calls), inner, strict=True):
                     cost.include(part, 1 / len(regions), for_each_item=name == "each")
         elif name == "call":
@@ -198,7 +207,8 @@ def _costs_of(region: Region) -> tuple[_Cost, _Cost]:
             program.per_row += 30 if any(kind.is_text for kind in types) else 2
             calls.per_row += 40 if step.type.form is Form.PYTHON else 150
         else:
-            _add_array_step(step, [step.type, *types], program, calls)
+            _add_array_step(step, [step.type, *types], program, _Cost() if on_lists else calls)
+            calls.per_row += 100 * on_lists
     return program, calls
 
 
@@ -217,7 +227,7 @@ def _add_array_step(step: Value, types: list[Type], program: _Cost, calls: _Cost
     ):
         program.per_block += 35_000
         program.per_row += 40
-        program.add(0.3 if is_view else 0.6, *types)
+        program.add(0.4 if is_view else 0.9, *types)
     else:
         program.per_block += 4000
         is_ragged = any(None in kind.shape for kind in types)  # Its rows may outgrow the cache.
