@@ -14,8 +14,8 @@ from feedline.runtime.tuning import TaskSizer
 
 _EAGER_PIECES = 4
 _MAX_ROWS = 1024
-_BATCH_FORM_SHARE = 0.05
-"""A batch form keeps several cores busy only in calls far longer than a task on a thread."""
+_LONG_TASK = 20
+"""A batch form keeps several cores busy only in calls this many times as long as other tasks."""
 
 _Outcomes = tuple[int, Iterator[Block]]
 """The input's position after a block, and that block's outcomes in pieces."""
@@ -72,8 +72,7 @@ class FunctionCursor(ElementCursor):
         if self._by_element:
             return super()._produce(wanted)
         if not self._node.pure:
-            runs_ahead = self.pure or (self._may_overshoot and self._caller.has_batch_form)
-            return self._growing(wanted) if runs_ahead else self._on_demand(wanted)
+            return self._on_this_thread(wanted)
         while (piece := next(self._pieces, None)) is None:
             self._at_boundary(self._consumed)
             if (result := self._lookahead.next_result(self._next_task, wanted)) is None:
@@ -81,15 +80,23 @@ class FunctionCursor(ElementCursor):
             _, (self._consumed, self._pieces) = result
         return piece
 
-    def _on_demand(self, wanted: int, most: int = _MAX_ROWS) -> Block | None:
-        """The outcomes of as many elements as are sure to be needed."""
+    def _on_this_thread(self, wanted: int) -> Block | None:
+        """The outcomes of as many elements as are sure to be needed, or more if none can tell."""
         source, caller = self._input, self._caller
         while not self._by_element:
+            runs_ahead = self.pure or (self._may_overshoot and caller.has_batch_form)
+            count = min(wanted, _MAX_ROWS)
+            count *= -(-self._sizer.size // count) if runs_ahead else 1
             self._at_boundary(start := source.position)
-            block = source.read_at_most(1 if self._is_on_trial else min(wanted, most))
-            if block is None:
+            if (block := source.read_at_most(1 if self._is_on_trial else count)) is None:
                 return None
+            began = time.thread_time() if runs_ahead else 0
             pieces = list(caller.on_block(block, range(start, source.position)))
+            if runs_ahead:
+                seconds = (time.thread_time() - began) / (
+                    _LONG_TASK if caller.has_batch_form else 1
+                )
+                self._sizer.observe(block, seconds, sum(piece.nbytes for piece in pieces))
             if self._is_on_trial and not block.failures():
                 self._is_on_trial = False
                 is_harmless = self._node.takes_blocks and caller.is_self_contained_on(block)
@@ -97,14 +104,6 @@ class FunctionCursor(ElementCursor):
             if pieces:
                 return concatenate(pieces)
         return super()._produce(wanted)
-
-    def _growing(self, wanted: int) -> Block | None:
-        """Run the function ahead, by as much as its results' size and its time allow."""
-        start, count = time.thread_time(), max(1, self._sizer.size // wanted) * wanted
-        if (block := self._on_demand(count, most=max(_MAX_ROWS, self._sizer.size))) is not None:
-            share = _BATCH_FORM_SHARE if self._caller.has_batch_form else 1
-            self._sizer.observe(block, share * (time.thread_time() - start))
-        return block
 
     def _next_task(self, wanted: int) -> Task[_Outcomes] | None:
         start, evaluator = self._input.position, self._caller.evaluator
