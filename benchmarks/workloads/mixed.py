@@ -39,8 +39,8 @@ WORKLOAD = Workload(
 )
 
 
-def shuffled(source):
-    return source.map(relabel).map(scale).filter(keep).shuffle(BUFFER)
+def shuffled(source, untraced=relabel):
+    return source.map(untraced).map(scale).filter(keep).shuffle(BUFFER)
 
 
 @WORKLOAD.contender(FEEDLINE)
@@ -55,6 +55,20 @@ def from_a_generator(x, y):
     import feedline as fl
 
     return shuffled(fl.Dataset.from_generator(lambda: zip(x, y, strict=True))).batch(BATCH).__iter__
+
+
+@WORKLOAD.contender(f"{FEEDLINE}, with an effect in the untraced map")
+def with_an_effect(x, y):
+    """Such a map may not run ahead, so every stage makes just what the next batch needs."""
+    import feedline as fl
+
+    calls = [0]
+
+    def counting(x, y):
+        calls[0] += 1
+        return relabel(x, y)
+
+    return shuffled(fl.Dataset.from_tensor_slices((x, y)), counting).batch(BATCH).__iter__
 
 
 @WORKLOAD.contender(f"{FEEDLINE}, with prefetch")

@@ -72,12 +72,14 @@ class Unconverted(Rows):
                 pass  # An item can't be converted, and will be a `Failure`.
         return self.rows
 
-    def joined(self, others: Sequence[Block]) -> Block | None:
-        parts = [x for x in (self, *others) if type(x) is Unconverted and x._rows is None]
-        if len(parts) <= len(others) or any(x._convert != self._convert for x in parts):
+    @classmethod
+    def joined(cls, blocks: Sequence[Block]) -> Unconverted | None:
+        """The blocks as one, if all are from one stage and none has been converted yet."""
+        parts = [x for x in blocks if type(x) is cls and x._rows is None]
+        if len(parts) < len(blocks) or any(x._convert != parts[0]._convert for x in parts):
             return None
         values = [value for part in parts for value in part._values]
-        return Unconverted(values, np.concatenate([x._indices for x in parts]), self._convert)
+        return cls(values, np.concatenate([x._indices for x in parts]), parts[0]._convert)
 
     @property
     def has_failed(self) -> bool:

@@ -29,7 +29,7 @@ from feedline.ops.elementwise.random_map import RandomMap
 from feedline.ops.elementwise.rejection_resample import RejectionResample
 from feedline.ops.elementwise.scan import Scan
 from feedline.ops.elementwise.take_while import TakeWhile
-from feedline.tracing.analysis import Captures
+from feedline.tracing.captures import Captures
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset

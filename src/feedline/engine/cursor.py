@@ -7,7 +7,8 @@ from collections.abc import Generator, Iterator
 from typing import Any, Protocol, Self, TypeVar
 
 from feedline.base.errors import Cancelled, CheckpointError, Failure, is_loss
-from feedline.data.block import Block, Item, Rows, concatenate
+from feedline.data.block import Block, Item, Rows
+from feedline.data.joining import concatenate
 
 State = dict[str, Any] | list[Any] | str | None
 """The JSON value that a node needs to reopen at a position. `None` if the position is enough."""

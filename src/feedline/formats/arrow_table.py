@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow
 
 from feedline.base.errors import InvalidTypeError
-from feedline.data.block import Block, concatenate
+from feedline.data.block import Block
 from feedline.data.elements import Array
+from feedline.data.joining import concatenate
 from feedline.data.ragged import splits_of
 from feedline.data.spec import Spec
 from feedline.engine.capabilities import Gatherer

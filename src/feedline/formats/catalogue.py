@@ -11,8 +11,9 @@ import numpy as np
 from feedline.base.cancellation import cancelled_when
 from feedline.base.errors import DataLossError, Error, Failure, NotFoundError
 from feedline.base.lru_cache import LruCache
-from feedline.data.block import Block, Rows, concatenate
+from feedline.data.block import Block, Rows
 from feedline.data.elements import Array
+from feedline.data.joining import concatenate
 from feedline.data.ragged import splits_of
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context

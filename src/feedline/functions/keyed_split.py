@@ -29,7 +29,7 @@ from feedline.engine.seeds import Randomness
 from feedline.functions.operation import ColumnOperation, traceable
 from feedline.ops.elementwise.filter import Filter
 from feedline.ops.ordering.split import Part
-from feedline.tracing.analysis import Captures
+from feedline.tracing.captures import Captures
 from feedline.tracing.ir.program import Type
 from feedline.tracing.tracers.base import is_traced
 

@@ -17,9 +17,10 @@ import numpy as np
 
 from feedline.base.errors import CheckpointError, first_failure, is_loss
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import Packed
 from feedline.data.elements import Array, Element, object_array
+from feedline.data.joining import concatenate
 from feedline.data.spec import Spec, TensorSpec
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, RelayCursor, State

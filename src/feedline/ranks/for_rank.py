@@ -12,8 +12,9 @@ import numpy as np
 
 from feedline.base.errors import DataWarning, Failure, InvalidArgumentError, first_failure, warn
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.block import Block, Columns, Rows
 from feedline.data.elements import Array, Element
+from feedline.data.joining import concatenate
 from feedline.data.spec import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,

@@ -16,8 +16,9 @@ import pyarrow.ipc
 
 from feedline.base.errors import DataLossError, Failure, NotFoundError
 from feedline.base.lru_cache import LruCache
-from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.block import Block, Columns, Rows
 from feedline.data.elements import Array
+from feedline.data.joining import concatenate
 from feedline.data.ragged import splits_of
 from feedline.data.spec import UNKNOWN_SPEC, Spec
 from feedline.ops.sources.gather import gather_from_parts

@@ -17,8 +17,9 @@ import pyarrow.ipc
 
 from feedline.base.errors import InvalidArgumentError
 from feedline.data import nest
-from feedline.data.block import Block, Rows, concatenate
+from feedline.data.block import Block, Rows
 from feedline.data.elements import Array
+from feedline.data.joining import concatenate
 from feedline.data.spec import UNKNOWN_SPEC, Spec, spec_from_sample
 from feedline.storage.descriptions import (
     describe_dtype,

@@ -6,7 +6,6 @@ import copy
 import enum
 import functools
 import sys
-import types
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, Self
@@ -21,8 +20,7 @@ from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, common_spec, map_
 from feedline.engine.options import Options
 from feedline.tracing.conduct import Conduct, conduct_of
 from feedline.tracing.effects import Effects
-from feedline.tracing.inspection.attributes import MISSING, Address
-from feedline.tracing.inspection.bytecode import scan
+from feedline.tracing.inspection.attributes import Address
 from feedline.tracing.inspection.findings import Effect, Finding, most_severe
 from feedline.tracing.ir.builder import ProgramBuilder
 from feedline.tracing.ir.program import Program, UntraceableError
@@ -30,7 +28,7 @@ from feedline.tracing.primitives.branches import TOO_MANY_PATHS
 from feedline.tracing.primitives.evaluator import Evaluator
 from feedline.tracing.primitives.opaque_calls import has_guessed_types
 from feedline.tracing.recording import trace
-from feedline.tracing.sandbox import Sandbox, captured_value
+from feedline.tracing.sandbox import Sandbox
 from feedline.tracing.tracers.inner_datasets import Inner, ReadsFilesError
 
 _MAX_LAYOUTS, _MAX_TRACES, _MAX_SHAPES = 256, 16, 2
@@ -337,48 +335,3 @@ def _sizeless(spec: Spec) -> Spec:
 def _unshaped(leaf: TensorSpec) -> TensorSpec:
     """A leaf's spec without its shape, and without the mark of a ragged first axis."""
     return TensorSpec(None, leaf.dtype) if leaf.ragged_rank == 0 else leaf.with_shape(None)
-
-
-class Captures:
-    """The variables that a function had captured as its stage was built, and its last analysis."""
-
-    def __init__(self, function: Callable[..., Any] | None = None):
-        self._function = function
-        self._values = self._read()
-        self._last: tuple[Any, Analysis] | None = None
-
-    def analysis(self, form: Any, analyse: Callable[[], Analysis]) -> Analysis:
-        """The last analysis if it still holds, failed or not. A short pass would notice a new one.
-
-        `form` has all else that the analysis depends on, such as the input's spec.
-        """
-        last = self._last
-        known = last[1].for_another_pass() if last is not None and last[0] == form else None
-        self._last = form, (analysis := known or analyse())
-        return analysis
-
-    def rebound(self) -> list[str]:
-        """The names that were rebound since the stage was built. Later calls return none."""
-        before, now = self._values, self._read() if self._values else {}
-        self._values = {}
-        return [name for name, value in before.items() if not _same(value, now.get(name, value))]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Captures, ()  # Every value has a new identity after pickling.
-
-    def _read(self) -> dict[str, Any]:
-        if not isinstance(self._function, types.FunctionType):
-            return {}
-        references, obstacles = scan(self._function.__code__)
-        own = {obstacle.rebinds for obstacle in obstacles}
-        values = {
-            reference.name: captured_value(self._function, reference)
-            for reference in references
-            if reference.scope in ("global", "free") and reference.name not in own
-        }
-        return {name: value for name, value in values.items() if value is not MISSING}
-
-
-def _same(old: Any, new: Any) -> bool:
-    scalar = type(old) is type(new) and isinstance(old, int | float | str | bytes | np.number)
-    return old is new or (scalar and bool(old == new))

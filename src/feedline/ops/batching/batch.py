@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError, first_failure
 from feedline.data import column, nest
-from feedline.data.block import Block, Columns, Rows, concatenate, normalize_dtypes, sliceable
+from feedline.data.block import Block, Columns, Rows, normalize_dtypes, sliceable
 from feedline.data.column import Column
 from feedline.data.delivery import batchable, columns_with_arrays
 from feedline.data.elements import (
@@ -24,6 +24,7 @@ from feedline.data.elements import (
     stack_leaves,
 )
 from feedline.data.framework_arrays import framework_of
+from feedline.data.joining import concatenate
 from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, map_specs

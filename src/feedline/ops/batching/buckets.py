@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError
-from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.block import Block, Columns, Rows
 from feedline.data.components import Wrapper, call
 from feedline.data.elements import Element
 from feedline.data.framework_arrays import as_numpy
+from feedline.data.joining import concatenate
 from feedline.data.ragged import splits_of
 from feedline.data.spec import Spec
 from feedline.engine.context import Context

@@ -12,7 +12,7 @@ from feedline.engine.parallel import Parallel
 from feedline.engine.seeds import Randomness
 from feedline.ops.batching.batch import Batch, BatchCursor
 from feedline.ops.elementwise.map import Map
-from feedline.tracing.analysis import Captures
+from feedline.tracing.captures import Captures
 
 
 class ListBatch(Batch):

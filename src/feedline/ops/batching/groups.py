@@ -16,8 +16,9 @@ import numpy as np
 from feedline.base.arguments import integer
 from feedline.base.errors import Failure
 from feedline.data import column, nest
-from feedline.data.block import Block, Columns, Item, Rows, concatenate, normalize_dtypes
+from feedline.data.block import Block, Columns, Item, Rows, normalize_dtypes
 from feedline.data.elements import Array, to_element
+from feedline.data.joining import concatenate
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.ragged import ranges, splits_of
 from feedline.data.spec import (

@@ -11,9 +11,10 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data import column, nest
-from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import Column
 from feedline.data.elements import Array, Element, preview
+from feedline.data.joining import concatenate
 from feedline.data.ragged import ranges, splits_of
 from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec, TensorSpec, map_specs
 from feedline.data.text import Text

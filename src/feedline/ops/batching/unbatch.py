@@ -8,8 +8,9 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Item, Rows, concatenate
+from feedline.data.block import Block, Columns, Item, Rows
 from feedline.data.elements import Element
+from feedline.data.joining import concatenate
 from feedline.data.list_column import ListColumn
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.spec import (

@@ -9,9 +9,10 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError, is_loss
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import Column
 from feedline.data.elements import Array, to_element
+from feedline.data.joining import concatenate
 from feedline.data.spec import UNKNOWN_SPEC, DatasetSpec, Spec, map_specs
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, EmptyCursor, State

@@ -8,8 +8,9 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from feedline.base.errors import Failure
 from feedline.base.halving import halving
 from feedline.compiling.fusion import FusingEvaluator
-from feedline.data.block import Block, Columns, Item, Rows, Selected, concatenate, is_plain_data
+from feedline.data.block import Block, Columns, Item, Rows, Selected, is_plain_data
 from feedline.data.elements import Array
+from feedline.data.joining import concatenate
 from feedline.engine.context import Context
 from feedline.engine.draws import DrawPositions
 from feedline.ops.calling.plain_calls import PlainCalls

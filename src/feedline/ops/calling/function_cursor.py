@@ -4,7 +4,8 @@ import itertools
 import time
 from collections.abc import Generator, Iterator
 
-from feedline.data.block import Block, Columns, Item, concatenate
+from feedline.data.block import Block, Columns, Item
+from feedline.data.joining import concatenate
 from feedline.data.spec import may_hold_objects
 from feedline.engine.cursor import Cursor, ElementCursor, State, skip_stops_at_loss
 from feedline.ops.calling.callers import Caller

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from feedline.data.block import Block, concatenate
+from feedline.data.block import Block
 from feedline.data.elements import Array
+from feedline.data.joining import concatenate
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import Journal

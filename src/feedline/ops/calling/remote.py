@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from feedline.base.errors import FailedPreconditionError, Failure, WorkerDiedError
-from feedline.data.block import Block, Columns, Rows, concatenate, is_plain_data
+from feedline.data.block import Block, Columns, Rows, is_plain_data
 from feedline.data.elements import Array
+from feedline.data.joining import concatenate
 from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State

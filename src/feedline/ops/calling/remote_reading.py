@@ -3,7 +3,8 @@
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from feedline.data.block import Block, Rows, concatenate
+from feedline.data.block import Block, Rows
+from feedline.data.joining import concatenate
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import ReplayOffset

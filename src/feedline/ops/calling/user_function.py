@@ -19,7 +19,8 @@ from feedline.engine.context import Context
 from feedline.engine.node import UnaryNode
 from feedline.engine.options import Options
 from feedline.engine.seeds import Randomness
-from feedline.tracing.analysis import Analysis, Captures, analysis_for_a_pass
+from feedline.tracing.analysis import Analysis, analysis_for_a_pass
+from feedline.tracing.captures import Captures
 from feedline.tracing.effects import Effects
 from feedline.tracing.inspection.findings import Effect
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data import nest
-from feedline.data.block import Block, Rows, concatenate
+from feedline.data.block import Block, Rows
 from feedline.data.elements import Array, preview
+from feedline.data.joining import concatenate
 from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec, common_spec
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State, fields_of

@@ -25,7 +25,8 @@ from feedline.ops.calling.user_function import AnalysedNode
 from feedline.ops.combining.interleave import FailedCursor, Interleaving
 from feedline.ops.combining.parallel_interleave import open_interleaving
 from feedline.ops.combining.traced_interleave import MAX_BLOCK_LENGTH, TracedInterleaveCursor
-from feedline.tracing.analysis import Analysis, Captures, Result
+from feedline.tracing.analysis import Analysis, Result
+from feedline.tracing.captures import Captures
 from feedline.tracing.tracers.inner_datasets import repeats
 
 _MAX_FORMS = 16

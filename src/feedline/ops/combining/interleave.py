@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.base.errors import Failure
-from feedline.data.block import Block, Rows, concatenate
+from feedline.data.block import Block, Rows
 from feedline.data.elements import Element
+from feedline.data.joining import concatenate
 from feedline.data.spec import UNKNOWN_CARDINALITY
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, EmptyCursor, State, ended_early, fields_of

@@ -16,8 +16,9 @@ import numpy as np
 from feedline.base.errors import Failure
 from feedline.base.halving import halving
 from feedline.data import column, nest
-from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.block import Block, Columns, Rows
 from feedline.data.elements import Array, Element
+from feedline.data.joining import concatenate
 from feedline.data.ragged import ranges, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.engine.context import Context

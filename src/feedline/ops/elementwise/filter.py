@@ -8,8 +8,9 @@ import numpy as np
 
 from feedline.base.errors import InvalidTypeError
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Item, Selected, concatenate
+from feedline.data.block import Block, Columns, Item, Selected
 from feedline.data.elements import Element, preview
+from feedline.data.joining import concatenate
 from feedline.data.spec import UNKNOWN_CARDINALITY
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State

@@ -20,7 +20,7 @@ from feedline.data.text import Text
 from feedline.engine.node import Node
 from feedline.engine.seeds import Randomness
 from feedline.ops.elementwise.map import Map
-from feedline.tracing.analysis import Captures
+from feedline.tracing.captures import Captures
 
 _ANY = TensorSpec(None, object)
 

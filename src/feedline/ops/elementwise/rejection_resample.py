@@ -12,9 +12,10 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Rows, concatenate
+from feedline.data.block import Block, Columns, Rows
 from feedline.data.elements import Array
 from feedline.data.hashing import random_below
+from feedline.data.joining import concatenate
 from feedline.data.spec import UNKNOWN_CARDINALITY, UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.engine.capabilities import RandomUse
 from feedline.engine.context import Context

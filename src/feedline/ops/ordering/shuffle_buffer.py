@@ -4,9 +4,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from feedline.data.block import Block, Columns, Rows, concatenate, with_layout_of
+from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import Column
 from feedline.data.elements import Array, object_array, to_element
+from feedline.data.joining import concatenate, with_layout_of
 from feedline.data.list_column import ListColumn
 from feedline.data.object_column import ObjectColumn
 from feedline.data.origins import NO_ORIGIN

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from feedline.base.errors import DataWarning, Failure, is_loss, warn
 from feedline.base.reports import WarningCollector, record
-from feedline.data.block import Block, Rows, concatenate
+from feedline.data.block import Block, Rows
 from feedline.data.elements import Array
+from feedline.data.joining import concatenate
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State

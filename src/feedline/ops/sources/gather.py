@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from feedline.data.block import Block, concatenate
+from feedline.data.block import Block
 from feedline.data.elements import Array
+from feedline.data.joining import concatenate
 from feedline.data.spec import Spec
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context

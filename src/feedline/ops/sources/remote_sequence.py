@@ -3,8 +3,9 @@
 import dataclasses
 from typing import Any
 
-from feedline.data.block import Block, Rows, concatenate
+from feedline.data.block import Block, Rows
 from feedline.data.elements import Array
+from feedline.data.joining import concatenate
 from feedline.engine.context import Context
 from feedline.engine.draws import DrawKeys
 from feedline.ops.calling.rekeying import Rekeyer, fix_keys

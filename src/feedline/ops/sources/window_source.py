@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline.data.block import Block, concatenate
+from feedline.data.block import Block
 from feedline.data.column import Packed
 from feedline.data.elements import Array, object_array
+from feedline.data.joining import concatenate
 from feedline.data.ragged import ranges, splits_of
 from feedline.data.spec import DatasetSpec, Spec
 from feedline.engine.capabilities import Gatherer
