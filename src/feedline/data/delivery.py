@@ -1,12 +1,13 @@
 """Turns lists into arrays, as a batch and the consumer get them. Other lists stay as they are."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Rows
+from feedline.data.block import Block, Columns, Item, Rows
 from feedline.data.column import Column
 from feedline.data.elements import (
+    IMMUTABLE,
     Array,
     Element,
     array_of_numbers,
@@ -17,6 +18,8 @@ from feedline.data.list_column import ListColumn
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import UNKNOWN_SPEC, ListSpec, Spec, TensorSpec
+
+_NOT_LISTS = nest.COMMON_LEAVES | IMMUTABLE
 
 
 def may_hold_lists(spec: Spec) -> bool:
@@ -69,6 +72,14 @@ def _integers(items: list[Any]) -> Array | None:
         return None
 
 
+def items_with_arrays(items: Iterable[Item], spec: Spec) -> Iterator[Item]:
+    for item in items:
+        if type(item[0]) in _NOT_LISTS or not _holds_list(item[0]):
+            yield item
+        else:
+            yield element_with_arrays(item[0], spec), item[1]
+
+
 def element_with_arrays(element: Element, spec: Spec = UNKNOWN_SPEC) -> Element:
     if not _holds_list(element):
         return element
@@ -105,9 +116,9 @@ def _holds_list(value: Any) -> bool:
     kind = type(value)
     if kind is dict or kind is tuple:
         for child in value.values() if kind is dict else value:
-            if type(child) not in nest.COMMON_LEAVES and _holds_list(child):
+            if type(child) not in _NOT_LISTS and _holds_list(child):
                 return True
         return False
-    if kind in nest.COMMON_LEAVES or kind is list:
+    if kind in _NOT_LISTS or kind is list:
         return kind is list
     return list in map(type, nest.flatten(value)[0])

@@ -1,6 +1,8 @@
 """Checks and casts elements against a declared spec, such as an `output_signature`."""
 
-from collections.abc import Iterable
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import nest
 from feedline.data.elements import (
+    PLAIN_DTYPES,
     Array,
     Element,
     rounds_integers,
@@ -18,6 +21,10 @@ from feedline.data.elements import (
 from feedline.data.framework_arrays import framework_of
 from feedline.data.ragged import Ragged
 from feedline.data.spec import ListSpec, Spec, TensorSpec, dtype_name, leaf_spec, nested
+
+_Converter = Callable[[Any], Any]
+_EXACT_IN_FLOAT64, _MAX_INT64 = 2**53, 2**63 - 1
+_NUMPY_REALS = {dtype.type for dtype in PLAIN_DTYPES if dtype.kind != "c"}
 
 
 class Signature:
@@ -39,10 +46,18 @@ class Signature:
 
     def conform(self, value: Any) -> Element:
         """`value` as an element, cast to the declared dtypes. Raises if it does not fit."""
+        try:
+            return self._convert(value)
+        except Exception:
+            pass  # The general way words the error, and reports the structure before any leaf.
         return self._conformed(self.structure.leaves_of(value))
 
     def conform_generated(self, value: Any) -> Element:
         """As `conform`, but a tuple in the place of one leaf is an array, as in tf.data."""
+        try:
+            return self._convert(value)
+        except Exception:
+            pass
         try:
             leaves = self.structure.leaves_of(value)
         except InvalidArgumentError:
@@ -53,11 +68,80 @@ class Signature:
         converted = map(_as_declared, leaves, self.leaves)
         return self.structure.build(map(_conform_leaf, converted, self.leaves, self._paths))
 
+    @functools.cached_property
+    def _convert(self) -> _Converter:
+        """Gives what `_conformed` would, or raises. It is many times faster on the usual values."""
+        return _nest_converter(self.structure, map(_leaf_converter, self.leaves))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_convert"}
+
     def promote(self, value: Any) -> Element:
         """`value` as an element, with numbers and empty arrays cast where the structure matches."""
         leaves, structure = nest.flatten(element := to_element(value))
         same = structure == self.structure
         return structure.build(map(_promote_leaf, leaves, self.leaves)) if same else element
+
+
+def _nest_converter(structure: nest.Structure, leaves: Iterator[_Converter]) -> _Converter:
+    if structure.kind is None:
+        return next(leaves)
+    parts = [_nest_converter(child, leaves) for child in structure.children]
+    by_key, outermost = list(zip(structure.keys, parts, strict=True)), structure.outermost()
+
+    def of_any(value: Any) -> Element:
+        return outermost.build(map(operator.call, parts, outermost.children_of(value)))
+
+    def of_tuple(value: Any) -> Element:
+        if type(value) is not tuple or len(value) != len(parts):
+            return of_any(value)
+        return tuple(map(operator.call, parts, value))
+
+    def of_dict(value: Any) -> Element:
+        if type(value) is not dict or len(value) != len(parts):
+            return of_any(value)
+        return {key: convert(value[key]) for key, convert in by_key}
+
+    return of_tuple if structure.kind is tuple else of_dict if structure.kind is dict else of_any
+
+
+def _leaf_converter(declared: TensorSpec | None) -> _Converter:
+    def of_any(leaf: Any) -> Any:
+        if nest.container_kind(type(leaf)) is not None:
+            raise InvalidArgumentError("Expected a leaf.")
+        return _conform_leaf(_as_declared(leaf, declared), declared, "")
+
+    if type(declared) is not TensorSpec or declared.ragged_rank:
+        return of_any
+    dtype, shape, admits = (
+        declared.dtype,
+        declared.shape,
+        functools.lru_cache(1024)(declared.admits),
+    )
+    if declared.is_text and not shape:
+        return lambda leaf: leaf if type(leaf) is dtype else of_any(leaf)
+    if declared.is_text or dtype not in PLAIN_DTYPES:
+        return of_any
+    own, casts = dtype.type, _scalar_casts(dtype)
+
+    def of_scalar(leaf: Any) -> Any:
+        if (kind := type(leaf)) is own:
+            return leaf
+        number = leaf.item() if kind in _NUMPY_REALS else leaf
+        if (found := casts.get(type(number))) and found[0] <= number <= found[1]:
+            return found[2](number)
+        return of_any(leaf) if shape == () else of_array(leaf)
+
+    def of_array(leaf: Any) -> Any:
+        array = to_arrays(with_numpy(leaf)) if type(leaf) is list else leaf
+        if type(array) is np.ndarray and (found := array.shape) and admits(found):
+            if array.dtype == dtype:
+                return array.copy() if array is leaf else array
+            if array.dtype in PLAIN_DTYPES:
+                return np.ascontiguousarray(declared_cast(array, dtype))
+        return of_any(leaf)
+
+    return of_array if shape else of_scalar
 
 
 def _as_declared(leaf: Any, declared: TensorSpec | None) -> Any:
@@ -151,14 +235,55 @@ def _may_fit(found: TensorSpec, declared: TensorSpec) -> bool:
 
 def declared_cast(values: Array, dtype: np.dtype[Any]) -> Array:
     """Cast to a declared dtype. Rounding to a float is allowed, and any other change raises."""
+    if (cast := _cast_between(values.dtype, dtype)(values, dtype)) is None:
+        raise InvalidArgumentError(f"Expected values that {dtype} can hold, but got {values!r}.")
+    return cast
+
+
+def _scalar_casts(dtype: np.dtype[Any]) -> dict[type, tuple[Any, Any, Callable[[Any], Any]]]:
+    """For Python's classes of number: the range that `dtype` is sure to hold, and the cast."""
+    if dtype.kind == "b":
+        return {bool: (False, True, (np.False_, np.True_).__getitem__)}
+    # Arithmetic makes a NumPy number several times faster than its constructor does.
+    cast = dtype.type(1).__mul__
+    if dtype.kind in "iu":
+        return {int: (np.iinfo(dtype).min, min(np.iinfo(dtype).max, _MAX_INT64), cast)}
+    if dtype.kind != "f":
+        return {}
+    largest = float(np.finfo(dtype).max)
+    whole = min(largest, _EXACT_IN_FLOAT64)  # A larger integer would be rounded twice.
+    return {float: (-largest, largest, cast), int: (-whole, whole, cast)}
+
+
+@functools.lru_cache(256)
+def _cast_between(source: np.dtype[Any], target: np.dtype[Any]) -> Callable[..., Array | None]:
+    """The cheapest cast that gives `None` for values that would change."""
+    if source.kind in "biu" and target.kind in "iu":
+        return _integers
+    if source.kind in "biuf" and target.kind == "f":
+        return _floats
+    return _any_values
+
+
+def _integers(values: Array, dtype: np.dtype[Any]) -> Array | None:
+    cast = values.astype(dtype)
+    return None if np.count_nonzero(cast != values) else cast
+
+
+@np.errstate(all="ignore", over="raise")
+def _floats(values: Array, dtype: np.dtype[Any]) -> Array | None:
+    try:
+        return values.astype(dtype)
+    except FloatingPointError:
+        return _any_values(values, dtype)
+
+
+def _any_values(values: Array, dtype: np.dtype[Any]) -> Array | None:
     kinds = values.dtype.kind + dtype.kind
-    if ("c" not in kinds[0] or kinds == "cc") and (kinds[0] in "mM") == (kinds[1] in "mM"):
-        with np.errstate(all="ignore"):
-            cast = values.astype(dtype)
-        if dtype.kind in "fc":
-            intact = np.array_equal(np.isfinite(cast), np.isfinite(values))
-        else:
-            intact = np.array_equal(cast, values, equal_nan=True)
-        if intact:
-            return cast
-    raise InvalidArgumentError(f"Expected values that {dtype} can hold, but got {values!r}.")
+    if (kinds[0] == "c" and kinds != "cc") or (kinds[0] in "mM") != (kinds[1] in "mM"):
+        return None
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+    if dtype.kind in "fc":
+        return cast if np.array_equal(np.isfinite(cast), np.isfinite(values)) else None
+    return cast if np.array_equal(cast, values, equal_nan=True) else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from feedline.data.block import Block, Item
-from feedline.data.delivery import block_with_arrays, element_with_arrays
+from feedline.data.delivery import block_with_arrays, items_with_arrays
 from feedline.data.spec import Spec
 from feedline.engine.cursor import Cursor, RelayCursor
 
@@ -16,7 +16,7 @@ class DeliveringCursor(RelayCursor):
     def items(self) -> Iterator[Item]:
         if self.pure or self._pending is not None:
             return super().items()
-        return ((element_with_arrays(x, self._spec), origin) for x, origin in self._input.items())
+        return items_with_arrays(self._input.items(), self._spec)
 
     def _produce(self, wanted: int) -> Block | None:
         return (block := self._input.read_ready(wanted)) and block_with_arrays(block, self._spec)

@@ -60,6 +60,8 @@ class Batch(UnaryNode, IndexedOnRequest):
     gives_lists = False
     has_one_size: ClassVar[bool] = True
     """Whether every batch but the last is made of `size` elements."""
+    stacks_by_columns: ClassVar[bool] = True
+    """Whether making columns of a batch's rows is the only copy that they need."""
 
     size: int
     drop_remainder: bool
@@ -120,7 +122,7 @@ class Batch(UnaryNode, IndexedOnRequest):
     def assemble(self, block: Block, size: int, first: int) -> Block:
         """A block's elements, `size` to a batch. `first` is the first batch's position."""
         count = len(block) // size
-        if type(block) is Unconverted:
+        if type(block) is Unconverted or (type(block) is Rows and self.stacks_by_columns):
             block = block.as_columns() or block
         if isinstance(block, Columns) and (arrays := columns_with_arrays(block, self.input.spec)):
             try:

@@ -32,6 +32,7 @@ from feedline.ops.batching.padding import (
 
 class PaddedBatch(Batch):
     kind = "padded_batch"
+    stacks_by_columns = False
     forwards_leaves = False
 
     shapes: Any

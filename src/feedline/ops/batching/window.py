@@ -132,6 +132,8 @@ class SlidingWindow(Windowing):
         return self._batch.spec
 
     def windows(self, held: Block, starts: Array, lengths: Array, first: int) -> Block:
+        if len(starts) > 1:  # Each row is then converted once, and not for each of its windows.
+            held = held.as_columns() or held
         indices = starts[:, None] + np.arange(self.size) * self.stride
         return self._batch.assemble(held.take(indices.ravel()), self.size, first)
 
@@ -187,8 +189,10 @@ class _WindowCursor(Cursor):
         while (gap := start - self._input.position) > 0 and (loss := self._input.skip_to_loss(gap)):
             self._loss = self._loss or loss
         parts = [self._held] if self._held else []
+        # The later windows that are wanted need their elements too, unless there are gaps to skip.
+        later = 0 if self.pure or node.shift > node.span else (wanted - 1) * node.shift
         while (missing := start + node.span - self._input.position) > 0:
-            if (part := self._input.read_ready(missing)) is None:
+            if (part := self._input.read_ready(missing + later)) is None:
                 break
             parts.append(part)
         if not parts:

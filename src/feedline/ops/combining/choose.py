@@ -1,7 +1,7 @@
 """`choose_from_datasets`, and `sample_from_datasets`, which draws the choices."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,17 +9,19 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data import nest
-from feedline.data.block import Block, Rows
-from feedline.data.elements import Array, preview
+from feedline.data.block import Block, Item, Rows
+from feedline.data.elements import Array, Element, preview
 from feedline.data.joining import concatenate
+from feedline.data.origins import NO_ORIGIN
 from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec, common_spec
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State, fields_of
+from feedline.engine.cursor import Cursor, ElementCursor, State, fields_of
 from feedline.engine.node import Node, VariadicNode
 from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
 
 _CHOICES_AT_ONCE = 8192
+_INTEGERS = {np.dtype(code).type for code in np.typecodes["AllInteger"]}
 
 
 def weighted_index(weights: Any, number: Any) -> Any:
@@ -70,27 +72,67 @@ class Choose(VariadicNode):
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         state = fields_of(state) or {"start": 0, "inputs": [[0, None]] * len(self.parts)}
         cursors = self.open_parts(context, state["inputs"])
-        return _ChooseCursor(self, cursors, state["start"]).advance_to(position)
+        cursor = _BlockChooseCursor if self.pure else _ElementChooseCursor
+        return cursor(self, cursors, state["start"]).advance_to(position)
 
 
 class _ChooseCursor(Replaying[list[int]], Cursor):
-    def __init__(self, node: Choose, cursors: Sequence[Cursor], position: int):
-        super().__init__(*cursors, position=position, pure=node.pure)
+    """A landmark is the position of each input."""
+
+    def _start(self, node: Choose, cursors: Sequence[Cursor]) -> None:
         self._node = node
         self._choices, *self._datasets = cursors
-        self._unused: Block | None = None
-        """Choices that have been read and not yet followed."""
-        self._start_marking(position, self._positions())
+        self._start_marking(self.position, [cursor.position for cursor in cursors])
 
     def _state_from(self, start: int, positions: list[int], position: int) -> State:
         cursors = zip([self._choices, *self._datasets], positions, strict=True)
         return {"start": start, "inputs": [[at, cursor.state(at)] for cursor, at in cursors]}
 
+    def _refusal(self, choice: Element) -> Failure:
+        if type(choice) is Failure:
+            return choice
+        problem = f"Expected an index below {len(self._datasets)}, but got {preview(choice)}."
+        return Failure(InvalidArgumentError(problem), f"In {self._node}.")
+
+
+class _ElementChooseCursor(_ChooseCursor, ElementCursor):
+    def __init__(self, node: Choose, cursors: Sequence[Cursor], position: int):
+        super().__init__(*cursors, position=position)
+        self._start(node, cursors)
+
+    def _generate(self) -> Generator[Item]:
+        datasets, position = self._datasets, self.position
+        positions = [cursor.position for cursor in (self._choices, *datasets)]
+        streams = [dataset.items() for dataset in datasets]
+        for choice, _ in self._choices.items():
+            self._check_cancelled()
+            positions[0] += 1
+            if not (type(choice) in _INTEGERS and 0 <= (index := int(choice)) < len(streams)):
+                item: Item | None = self._refusal(choice), NO_ORIGIN
+            elif (item := next(streams[index], None)) is not None:
+                positions[1 + index] += 1
+            else:
+                datasets[index].close()
+                if self._node.stop_on_empty or all(dataset.closed for dataset in datasets):
+                    return
+            if item is not None:
+                position += 1
+                self.mark(position, positions.copy())
+                yield item
+
+
+class _BlockChooseCursor(_ChooseCursor):
+    def __init__(self, node: Choose, cursors: Sequence[Cursor], position: int):
+        super().__init__(*cursors, position=position, pure=True)
+        self._start(node, cursors)
+        self._unused: Block | None = None
+        """Choices that have been read and not yet followed."""
+
     def _produce(self, wanted: int) -> Block | None:
         self.mark(self.position, self._positions())
         while not all(dataset.closed for dataset in self._datasets):
             if not self._unused:
-                self._unused = self._choices.read_at_most(_CHOICES_AT_ONCE if self.pure else 1)
+                self._unused = self._choices.read_at_most(_CHOICES_AT_ONCE)
             if self._unused is None:
                 return None
             indices = self._valid_start(self._unused)
@@ -134,10 +176,7 @@ class _ChooseCursor(Replaying[list[int]], Cursor):
 
     def _bad_choice(self, choices: Block) -> Block:
         (choice,), self._unused = choices[:1].elements(), choices[1:]
-        if type(choice) is not Failure:
-            problem = f"Expected an index below {len(self._datasets)}, but got {preview(choice)}."
-            choice = Failure(InvalidArgumentError(problem), f"In {self._node}.")
-        return Rows([choice])
+        return Rows([self._refusal(choice)])
 
     def _positions(self) -> list[int]:
         followed = self._choices.position - len(self._unused or ())

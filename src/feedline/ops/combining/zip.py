@@ -1,10 +1,9 @@
 """`zip`."""
 
-import functools
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from functools import cached_property
 
-from feedline.base.errors import first_failure
+from feedline.base.errors import Failure, first_failure
 from feedline.data.block import Block, Columns, Item, Rows
 from feedline.data.nest import Structure
 from feedline.data.origins import NO_ORIGIN
@@ -61,16 +60,25 @@ class Zip(VariadicNode):
 def zipped(structure: Structure, blocks: Sequence[Block]) -> Block:
     """Zip blocks of one length. Block i supplies leaf i of `structure` in each element."""
     tables = [block for block in blocks if isinstance(block, Columns)]
-    if len(tables) < len(blocks):
-        rows = zip(*(block.items() for block in blocks), strict=True)
-        return Rows.of([_joined(structure, items) for items in rows])
-    return Columns.side_by_side(structure, tables)
+    if len(tables) == len(blocks):
+        return Columns.side_by_side(structure, tables)
+    if any(block.origins is not None or block.failures() for block in blocks):
+        return Rows.of(list(_joined(structure, (block.items() for block in blocks))))
+    return Rows(list(structure.build_each((x.elements() for x in blocks), len(blocks[0]))))
 
 
-def _joined(structure: Structure, items: Sequence[Item]) -> Item:
-    elements, origins = zip(*items, strict=True)
-    origin = next((origin for origin in origins if origin != NO_ORIGIN), NO_ORIGIN)
-    return first_failure(elements) or structure.build(elements), origin
+def _joined(structure: Structure, streams: Iterable[Iterable[Item]]) -> Generator[Item]:
+    is_flat_tuple = structure.kind is tuple and structure == structure.outermost()
+    for items in zip(*streams, strict=False):
+        elements, origin, has_failed = [], NO_ORIGIN, False
+        for element, own in items:
+            elements.append(element)
+            origin = own if origin == NO_ORIGIN else origin
+            has_failed = has_failed or type(element) is Failure
+        if has_failed:
+            yield first_failure(elements), origin
+        else:
+            yield tuple(elements) if is_flat_tuple else structure.build(elements), origin
 
 
 class _ZipCursor(Cursor):
@@ -116,5 +124,4 @@ class _ElementZipCursor(_ZipCursor, ElementCursor):
         return super()._produce(wanted)
 
     def _generate(self) -> Generator[Item]:
-        rows = zip(*(source.items() for source in self._sources), strict=False)
-        yield from map(functools.partial(_joined, self._node.structure), rows)
+        return _joined(self._node.structure, (source.items() for source in self._sources))

@@ -1,11 +1,12 @@
 """`unique`."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from feedline.base.errors import Failure, InvalidTypeError
-from feedline.data.block import Block, Columns, Rows
+from feedline.data.block import Block, Columns, Item, Rows
 from feedline.data.elements import Element, preview
 from feedline.data.spec import UNKNOWN_CARDINALITY
 from feedline.data.text import Text
@@ -14,6 +15,8 @@ from feedline.engine.cursor import Cursor, State, fields_of
 from feedline.engine.node import UnaryNode
 from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.traits import Traits
+
+_ACCEPTED = (np.integer, str, bytes, np.bool_, Failure)
 
 
 class Unique(UnaryNode):
@@ -40,6 +43,14 @@ class _UniqueCursor(ReplayingCursor):
     def state(self, position: int) -> State:
         state = fields_of(super().state(position))
         return {**state, "given": list(map(_encode, self._given[: state["start"]]))}
+
+    def items(self) -> Iterator[Item]:
+        if self.pure or self._pending is not None:
+            yield from super().items()
+            return
+        for consumed, item in self._new_items(self._input.items(), self._input.position):
+            self._replayed.mark(len(self._given), (consumed, None))
+            yield item
 
     def _produce(self, wanted: int) -> Block | None:
         source = self._input
@@ -70,9 +81,13 @@ class _UniqueCursor(ReplayingCursor):
         return block.take(indices[~seen])
 
     def _new_of_rows(self, block: Block, start: int) -> Block:
-        kept = []
-        for position, (element, origin) in enumerate(block.items(), start):
-            if not isinstance(element, Failure | np.integer | np.bool_ | str | bytes):
+        kept = [item for _, item in self._new_items(block.items(), start)]
+        return Rows.of(kept) if kept else Rows([])
+
+    def _new_items(self, items: Iterable[Item], start: int) -> Iterator[tuple[int, Item]]:
+        """The items not seen before, each with the input's position after it."""
+        for position, (element, origin) in enumerate(items, start):
+            if not isinstance(element, _ACCEPTED):
                 problem = f"Expected one integer or string, but got {preview(element)}."
                 note = f"In {self._node}, on element {position}."
                 element = Failure(InvalidTypeError(problem), note)
@@ -80,8 +95,7 @@ class _UniqueCursor(ReplayingCursor):
             if value is None or value not in self._seen:
                 self._seen.add(value)
                 self._given.append(value)
-                kept.append((element, origin))
-        return Rows.of(kept) if kept else Rows([])
+                yield position + 1, (element, origin)
 
 
 def _is_keys(column: Any) -> bool:

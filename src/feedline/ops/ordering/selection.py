@@ -2,12 +2,13 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from feedline.base.errors import is_loss
 from feedline.data.block import Block, Item, Rows
 from feedline.data.spec import INFINITE_CARDINALITY
 from feedline.engine.capabilities import Gatherer
@@ -20,14 +21,20 @@ from feedline.engine.cursor import (
     fields_of,
     losses_by_index,
     report_skipped_loss,
+    skip_items,
 )
 from feedline.engine.index_maps import IndexMap, Skipping, Taking
-from feedline.engine.node import UnaryNode
+from feedline.engine.node import Node, UnaryNode
 from feedline.engine.requirement import INNER_SHARDS, SHARDS, Requirement
 from feedline.engine.seeds import is_within_a_pass
 from feedline.engine.traits import CUT
+from feedline.ops.calling.user_function import FunctionNode
+from feedline.ops.sources.gather import Gather
+from feedline.ops.sources.generator import FromGenerator
+from feedline.ops.sources.sequence import FromSequence
 
 _ANCHOR = "after_loss"
+_MAX_ROWS = 1024
 
 
 class Selection(UnaryNode):
@@ -139,7 +146,19 @@ class Shard(Selection):
         return {"num_shards": self.shards, "index": self.index}
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        if type(source := self.input) is FromSequence and source.parallel is None:
+            own = Gather((source, self.with_inputs(source.indices)), site=self.site)
+            return own.open(context, position, state)
         return _StrideCursor(self, context, position, state, first=self.index, step=self.shards)
+
+
+def _makes_what_it_skips(node: Node) -> bool:
+    """Whether a stage is sure to make its elements one by one, even those that are skipped."""
+    if node.parallel is not None or node.inert:
+        return False
+    if isinstance(node, FromGenerator | FunctionNode):
+        return True
+    return node.traits.rows == "same" and all(map(_makes_what_it_skips, node.inputs))
 
 
 class _StrideCursor(Cursor):
@@ -159,6 +178,8 @@ class _StrideCursor(Cursor):
             self._anchors, state = [tuple(fields_of(state)[_ANCHOR])], fields_of(state)["input"]
         self._input = node.input.open(context, self._consumed(position), state)
         super().__init__(self._input, position=position, pure=self._input.pure)
+        reads_gaps = step > 1 and not self.pure and _makes_what_it_skips(node.input)
+        self._stream = self._through_gaps() if reads_gaps else None
 
     def state(self, position: int) -> State:
         anchor, state = self._anchor(position), self._input.state(self._consumed(position))
@@ -166,15 +187,32 @@ class _StrideCursor(Cursor):
         return {_ANCHOR: list(anchor), "input": state} if anchor[0] or _has_anchor(state) else state
 
     def items(self) -> Iterator[Item]:
-        if self.pure or self._step > 1 or self._pending is not None:
-            yield from super().items()
-            return
+        if self.pure or self._pending is not None:
+            return super().items()
+        return self._after_gap() if self._step == 1 else self._stream or super().items()
+
+    def _through_gaps(self) -> Generator[Item]:
+        position, member = self.position, self._consumed(self.position + 1)
+        for consumed, item in enumerate(self._input.items(), self._input.position + 1):
+            if consumed == member:
+                member += self._step
+            elif is_loss(item[0]):
+                self._anchors.append((position + 1, consumed))
+            else:
+                continue
+            position += 1
+            yield item
+
+    def _after_gap(self) -> Iterator[Item]:
         while self._gap() and (block := self.read_current()) is not None:
             yield from block.items()
         if not self._gap():
             yield from self._input.items()
 
     def _produce(self, wanted: int) -> Block | None:
+        if self._stream is not None:
+            items = list(itertools.islice(self._stream, min(wanted, _MAX_ROWS)))
+            return Rows.of(items) if items else None
         if (gap := self._gap()) and (loss := self._input.skip_to_loss(gap)) is not None:
             self._anchors.append((self.position + 1, self._input.position))
             return Rows([loss])
@@ -193,6 +231,8 @@ class _StrideCursor(Cursor):
         return block.take(np.array(kept))
 
     def _skip(self, count: int) -> int:
+        if self._stream is not None:
+            return skip_items(self._stream, count)
         source, before = self._input, self._members_before(self._input.position)
         loss = source.skip_to_loss(self._consumed(self.position + count) - source.position)
         skipped = self._members_before(source.position) - before
@@ -202,6 +242,10 @@ class _StrideCursor(Cursor):
                 skipped += 1
                 self._anchors.append((self.position + skipped, source.position))
         return skipped
+
+    def _release(self) -> None:
+        if self._stream is not None:
+            self._stream.close()
 
     def _anchor(self, position: int) -> tuple[int, int]:
         return next((anchor for anchor in self._anchors[::-1] if anchor[0] <= position), (0, 0))

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from feedline.base.errors import DataWarning, Failure, is_loss, warn
 from feedline.base.reports import WarningCollector, record
-from feedline.data.block import Block, Rows
-from feedline.data.elements import Array
+from feedline.data.block import Block, Item, Rows
+from feedline.data.elements import Array, to_element
 from feedline.data.joining import concatenate
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
@@ -123,6 +123,26 @@ class _FillCursor(Cursor):
         self._blocks: list[Block] | None = []
         """`None` once an element has failed: the next pass should try again."""
 
+    def items(self) -> Iterator[Item]:
+        if self.pure or self._pending is not None or self._closed:
+            yield from super().items()
+            return
+        copies: list[Item] = []
+        with self._reports:
+            items = self._input.items()
+        while True:
+            with self._reports:
+                if (item := next(items, None)) is None:
+                    self._input.close()  # Stages report what they dropped when they close.
+                    break
+            if type(item[0]) is Failure:
+                self._blocks, copies = None, []
+            if self._blocks is not None:
+                copies.append((to_element(item[0]), item[1]))
+            yield item
+        if self._blocks is not None and not self.closed:
+            self._keep([*self._blocks, Rows.of(copies)] if copies else self._blocks)
+
     def _produce(self, wanted: int) -> Block | None:
         # If the read raises, the input may seem to have ended when it is asked again.
         blocks, self._blocks = self._blocks, None
@@ -131,13 +151,16 @@ class _FillCursor(Cursor):
         if blocks is None or self.closed or (block is not None and block.failures()):
             return block
         if block is None:
-            if (report := self._reports.summary()) and not blocks:
-                return None  # Everything was lost, as from a generator that is spent.
-            self._store.contents = _Contents(list(_merged(blocks)), self._seeds, report)
+            self._keep(blocks)
             return None
         blocks.append(block)
         self._blocks = blocks
         return block.borrowed()
+
+    def _keep(self, blocks: list[Block]) -> None:
+        # With a report and no blocks, everything was lost, as from a generator that is spent.
+        if not (report := self._reports.summary()) or blocks:
+            self._store.contents = _Contents(list(_merged(blocks)), self._seeds, report)
 
     def _release(self) -> None:
         self._blocks = None

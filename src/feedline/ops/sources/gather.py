@@ -1,14 +1,15 @@
 """Fetches elements by index, so that only indices need be shuffled and rows are moved once."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
 
-from feedline.data.block import Block
+from feedline.data.block import Block, Item
 from feedline.data.elements import Array
 from feedline.data.joining import concatenate
+from feedline.data.origins import NO_ORIGIN
 from feedline.data.spec import Spec
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
@@ -104,6 +105,16 @@ class _GatherCursor(RelayCursor, TaskCursor):
         self._work_ahead(context)
         self._is_parallel = any(stage.parallel for stage in node.source.walk())
         self._takes_blocks = all(stage.takes_blocks for stage in node.source.walk())
+
+    def items(self) -> Iterator[Item]:
+        if type(source := self._node.source) is FromSequence and self._pending is None:
+            return self._fetched(source)
+        return super().items()
+
+    def _fetched(self, sequence: FromSequence) -> Iterator[Item]:
+        for index, _ in self._input.items():
+            self._check_cancelled()
+            yield sequence.fetch(int(index)), NO_ORIGIN
 
     def _next_task(self, wanted: int) -> Task[Block] | None:
         size = self._node.row_bytes if self.pure else 0
