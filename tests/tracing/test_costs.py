@@ -141,3 +141,38 @@ def test_rows_of_many_shapes_are_traced_a_few_times(traces):
 def test_a_mistake_that_a_trace_finds_is_an_error_though_the_function_is_called(ending):
     with pytest.raises(TypeError, match=r"np\.array"):
         list(ending(D.from_sequence([[1, 0], [0, 2]]).map(lambda ids: ids == 0)))
+
+
+def uneven_sums(m):
+    return m.sum(0) / m.sum() + m.T.sum()
+
+
+def test_a_stage_that_runs_on_demand_rounds_in_one_way_whoever_asks():
+    matrices = list(np.random.default_rng(0).random((300, 9, 3), np.float32))
+    sums = D.from_sequence(matrices).map(uneven_sums)
+    assert stream(sums.batch(100).unbatch()) == stream(sums.prefetch(100)) == stream(sums)
+
+
+def test_a_failure_does_not_change_how_its_neighbours_are_rounded():
+    matrices = np.random.default_rng(0).random((2700, 3), np.float32)
+    ragged = fl.Ragged(matrices, np.arange(301) * 9)
+
+    def checked(m, index):
+        if index % 100 == 7:
+            raise ValueError
+        return m
+
+    rows = D.from_tensor_slices((ragged, np.arange(300))).map(checked)
+    shuffled = rows.shuffle(50, seed=0, reshuffle_each_iteration=False)
+    sums = shuffled.map(uneven_sums, vectorize=True)
+    assert stream(sums.with_options(fl.Options(block_bytes=1))) == stream(sums)
+
+
+@pytest.mark.parametrize("dtype", [object, "T"])
+def test_a_trace_is_not_kept_if_new_text_has_the_address_of_the_old(dtype):
+    names = np.array(["", ""], dtype)
+    dataset = D.range(300).map(lambda _: names[0] + "!").batch(300)
+    for epoch in range(4):
+        for step in range(4):
+            names[0] = f"the name in epoch {epoch}, step {step}"
+        assert plain(dataset)[0][0] == names[0] + "!"

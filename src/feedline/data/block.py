@@ -160,7 +160,7 @@ class Columns(Block):
                 columns = [by_key[key] for key in keys]
                 structure = nest.Structure(dict, keys, structure.children[: len(keys)])
         leaves = [list(self._lent(source)) for source in columns]
-        known = [pair for pair in zip(leaves, columns, strict=True) if pair[1] is not None]
+        known = [pair for pair in zip(leaves, columns, strict=True) if _may_be_handed_on(*pair)]
         return structure.build_each(leaves, self._length), known  # type: ignore[return-value]
 
     def _lent(self, source: Column | None) -> Iterable[Any]:
@@ -277,6 +277,16 @@ class Rows(Block):
         return len(self.rows) * size_of(self.rows[0])
 
 
+def _may_be_handed_on(leaves: list[Any], source: Column | None) -> bool:
+    """Whether a column is batched and delivered just as its leaves would be.
+
+    An `ObjectColumn` keeps each leaf an object, even `None` or a list that forms an array.
+    """
+    if type(source) is ObjectColumn:
+        return all(type(x) is list and x and type(x[0]) is dict for x in leaves)
+    return source is not None
+
+
 def size_of(value: Any) -> int:
     """Roughly the bytes that a value takes. A list is judged by its first item."""
     if type(value) is list and value:
@@ -294,9 +304,14 @@ def is_plain_data(block: Block) -> bool:
     """
     if isinstance(block, Columns):
         columns = (block.source if type(block) is Selected else block).columns
-        is_plain = all(map(isinstance, columns, itertools.repeat(_PLAIN_COLUMNS)))
-        return is_plain and block.structure.kinds() <= {tuple, dict}
+        return all(map(_is_plain_column, columns)) and block.structure.kinds() <= {tuple, dict}
     return isinstance(block, Rows) and block.is_plain()
+
+
+def _is_plain_column(source: Column | None) -> bool:
+    if type(source) is ObjectColumn and isinstance(source.values, np.ndarray):
+        return is_plain_value(next(filter(None, source.values), None))
+    return isinstance(source, _PLAIN_COLUMNS)
 
 
 def is_plain_value(value: Any) -> bool:

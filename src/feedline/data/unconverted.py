@@ -22,7 +22,6 @@ from feedline.data.elements import (
     to_element,
 )
 
-_AS_THEY_ARE = FINAL_LEAVES | {list}
 _DTYPE, _IS_CONTIGUOUS, _RANK = map(operator.attrgetter, ("dtype", "flags.c_contiguous", "ndim"))
 
 
@@ -106,7 +105,9 @@ def _lent(values: Sequence[Any], keys: tuple[Any, ...] | None = None) -> Sequenc
     first, count = values[0], len(values)
     kind = type(first)
     if operator.countOf(map(type, values), kind) == count:
-        if kind in _AS_THEY_ARE or (kind is np.ndarray and _are_standard(values)):
+        if kind in FINAL_LEAVES or (kind is np.ndarray and _are_standard(values)):
+            return values
+        if kind is list and is_plain_value(next(filter(None, values), [])):
             return values
         if kind is int or kind is float:
             return list(array_of_numbers(values, kind))

@@ -13,8 +13,9 @@ from functools import cached_property
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from feedline.base.errors import user_frame
+from feedline.data import nest
 from feedline.data.delivery import may_hold_lists
-from feedline.data.spec import UNKNOWN_SPEC, Spec, row_bytes
+from feedline.data.spec import UNKNOWN_SPEC, Spec, may_hold_objects, row_bytes
 from feedline.engine.capabilities import Capabilities
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
@@ -115,6 +116,14 @@ class Node(_Record, Capabilities, kw_only=True):
         """
         only_moves_rows = self.inputs and self.traits.reads == "nothing"
         return self.pure or bool(only_moves_rows and all(node.inert for node in self.inputs))
+
+    @property
+    def makes_objects(self) -> bool:
+        """Whether this stage may put objects into the stream. Their methods could do anything."""
+        if not nest.structure_of(self.spec).kinds() <= {tuple, dict}:
+            return True
+        is_in_memory = not (self.inputs or self.reads_files)
+        return may_hold_objects(self.spec) and (is_in_memory or not self.inert)
 
     @property
     def takes_blocks(self) -> bool:

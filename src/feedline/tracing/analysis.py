@@ -177,6 +177,10 @@ class Analysis:
         """A stage that works only on demand sees captured values as they are, as Python would."""
         return self._runs_ahead or self._sandbox.snapshot.is_current(rows)
 
+    def has_same_captures(self) -> bool:
+        """Whether what the function has captured is as it was when the pass began."""
+        return self._sandbox.snapshot.is_current()
+
     @property
     def check_size(self) -> int:
         """How many items of captured containers are compared before each use of the program."""

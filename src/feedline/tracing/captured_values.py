@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from feedline.data.spec import text_type
+
 _SMALL_ARRAY_BYTES = 1 << 16
 _MAX_COPIED_BYTES = 1 << 22
 """Comparing more than this takes longer than tracing a function again."""
@@ -19,8 +21,8 @@ class CapturedValues:
     def __init__(self) -> None:
         self._values: list[tuple[Any, Callable[..., Any], tuple[Any, ...]]] = []
         self._containers: list[tuple[Any, list[Any]]] = []
-        self._arrays: list[tuple[Any, bytes]] = []
-        self._large_arrays: list[tuple[Any, bytes | None]] = []
+        self._arrays: list[tuple[Any, Any]] = []
+        self._large_arrays: list[tuple[Any, Any]] = []
         self._copied_bytes = 0
         self.size = 0
         """How many items of containers `is_current` compares."""
@@ -37,11 +39,11 @@ class CapturedValues:
         """A large array has to stay unchanged during a pass, as a source's does."""
         self.note_value(True, _has_layout, array, array.shape, array.dtype)
         if array.nbytes <= _SMALL_ARRAY_BYTES:
-            self._arrays.append((array, array.tobytes()))
+            self._arrays.append((array, _contents(array)))
             return
         self._copied_bytes += array.nbytes
         is_copied = self._copied_bytes <= _MAX_COPIED_BYTES and type(array) is np.ndarray
-        self._large_arrays.append((array, array.tobytes() if is_copied else None))
+        self._large_arrays.append((array, _contents(array) if is_copied else None))
 
     def is_current(self, rows: int | None = None) -> bool:
         """Whether nothing has changed. False too if checking would cost more than `rows` calls."""
@@ -51,13 +53,13 @@ class CapturedValues:
             if (new := read(*arguments)) is not old and not _is_same(old, new):
                 return False
         for array, contents in self._arrays:
-            if array.tobytes() != contents:
+            if _contents(array) != contents:
                 return False
         return all(_are_same(items_of(new), old) for new, old in self._containers)
 
     def has_same_large_arrays(self) -> bool:
         """Whether the large arrays are known to be as they were, which a new pass has to ask."""
-        return all(old is not None and array.tobytes() == old for array, old in self._large_arrays)
+        return all(old is not None and _contents(array) == old for array, old in self._large_arrays)
 
 
 class _OrderedSet(set[Any]):
@@ -104,6 +106,13 @@ def have_same_items(first: Any, second: Any) -> bool:
 
 def _are_same(first: list[Any], second: list[Any]) -> bool:
     return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+def _contents(array: Any) -> Any:
+    """The bytes of an array of text are addresses, which new strings may come to have."""
+    if array.dtype.kind == "T" or (array.dtype == object and text_type(array) is not None):
+        return array.tolist()
+    return array.tobytes()
 
 
 def _has_layout(array: Any, shape: tuple[int, ...], dtype: Any) -> bool:

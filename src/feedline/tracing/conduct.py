@@ -33,6 +33,7 @@ from feedline.tracing.inspection.writes import (
     keys_read,
     writes_of,
 )
+from feedline.tracing.purity import unmarked
 from feedline.tracing.rules import library
 from feedline.tracing.sandbox import captured_value
 
@@ -118,6 +119,8 @@ class _Proof:
         if _draws(value):
             self.draws = True
             return True
+        if (marked := unmarked(value)) is not None and _changes_argument(marked[0]):
+            self.writes = max(self.writes, Writes.ARGUMENTS)
         if is_constant(value) or is_plain_record(value) or _is_harmless(value):
             return True
         if kind is types.FunctionType:
@@ -134,7 +137,8 @@ class _Proof:
                 is_method and value.__name__ not in CHANGING_METHODS and self.admits(value.__self__)
             )
         call = inherited(kind, "__call__")
-        # Any other use of an object could run any of its methods.
+        # Any other use of an object could run any of its methods, even if its own call makes it.
+        del self._seen[id(value)]
         return (
             is_entry
             and type(call) is types.FunctionType
@@ -191,6 +195,13 @@ class _Proof:
             return False
         is_users = type(value) in (types.FunctionType, types.MethodType, functools.partial)
         return not (name in MAKERS and is_users and not _is_harmless(value)) and self.admits(value)
+
+
+def _changes_argument(function: Any) -> bool:
+    """Whether a function that is marked with `fl.pure` may break its promise, by its own code."""
+    forms = (function, getattr(function, "__func__", None), inherited(type(function), "__call__"))
+    codes = (form.__code__ for form in forms if type(form) is types.FunctionType)
+    return any(writes_of(code) is not Writes.OWN for code in codes)
 
 
 def _is_library_module(value: Any) -> bool:

@@ -3,6 +3,7 @@
 import itertools
 import queue
 import random
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -111,3 +112,102 @@ def test_a_function_that_runs_ahead_keeps_its_blocks_small():
     with iter(D.range(10**6).map(large)) as elements:
         assert next(itertools.islice(elements, 100, None))[0] == 100
         assert elements.run.cursor.position < 110
+
+
+def test_a_function_that_partitions_an_array_gets_its_own():
+    def smallest(x):
+        x.partition(2)
+        return x[0] + x[1]
+
+    assert plain(D.from_tensor_slices([[5, 4, 3, 2, 1]] * 9).map(smallest)) == [3] * 9
+
+
+def test_so_does_a_pure_function_that_breaks_its_promise():
+    @fl.pure
+    def with_end(row):
+        row["ids"].append(0)
+        return row
+
+    rows = [{"ids": [1]} for _ in range(200)]
+    list(D.from_sequence(rows).map(with_end, vectorize=False).batch(8))
+    assert rows == [{"ids": [1]}] * 200
+
+
+def test_an_object_that_hands_itself_to_a_helper_may_reuse_its_result():
+    def fill(owner, x):
+        owner.buffer[:] = x
+        return owner.buffer
+
+    class Filler:
+        buffer = np.zeros(1)
+
+        def __call__(self, x):
+            return fill(self, x)
+
+    assert plain(D.range(50).map(Filler()).batch(50)) == [[[i] for i in range(50)]]
+
+
+class Sample:
+    loads = 0
+
+    def load(self):
+        Sample.loads += 1
+        return random.random()
+
+
+class Record(NamedTuple):
+    index: int
+
+    def load(self):
+        return Sample().load()
+
+
+@pytest.mark.parametrize(
+    "samples", [D.from_sequence([Sample()] * 500).cache(), D.from_tensor_slices(Record(range(500)))]
+)
+def test_the_methods_of_elements_do_not_run_ahead(samples):
+    list(samples)
+    Sample.loads = 0
+    list(samples.map(lambda sample: sample.load()).batch(4).take(5))
+    assert Sample.loads == 20
+
+
+def test_they_take_turns_with_a_function_that_draws():
+    def noisy(x):
+        return 2 * x + random.random()
+
+    samples = [Sample()] * 16
+    random.seed(0)
+    found = plain(D.from_sequence(samples).map(lambda sample: sample.load()).map(noisy).batch(16))
+    random.seed(0)
+    assert found == [[noisy(sample.load()) for sample in samples]]
+
+
+def test_and_are_keyed_in_a_worker_though_they_are_within_lists():
+    def draws(workers):
+        lists = D.from_tensor_slices([[Sample(), None]] * 6)
+        return plain(lists.map(lambda pair: pair[0].load(), workers, executor="process", seed=0))
+
+    assert draws(1) == draws(1)
+
+
+@pytest.mark.parametrize("vectorize", [None, False])
+def test_a_function_sees_a_change_by_an_earlier_stage_that_no_analysis_finds(vectorize):
+    state = {"line": 0}
+
+    def read():
+        for state["line"] in range(50):
+            yield 0
+
+    inner, started = D.from_generator(read), read()
+    for lines in (D.from_generator(lambda: started), D.range(1).flat_map(lambda _: inner)):
+        numbers = lines.map(lambda x: x + state["line"], vectorize=vectorize)
+        assert plain(numbers.batch(50)) == [list(range(50))]
+
+
+@pytest.mark.parametrize("values", [["a", None], [[1, 2], [3, None]]])
+@pytest.mark.parametrize("size", [1, 2])
+def test_objects_that_are_handed_on_are_batched_as_any_results_are(values, size):
+    rows = D.from_tensor_slices({"value": values * 4})
+    batches = rows.map(lambda row: row["value"], vectorize=False).batch(size)
+    assert repr(list(batches)) == repr(list(batches.with_options(fl.Options(debug=True))))

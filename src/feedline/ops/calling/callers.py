@@ -16,7 +16,7 @@ from feedline.engine.draws import DrawPositions
 from feedline.ops.calling.plain_calls import PlainCalls
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.tracing.composition import composed
-from feedline.tracing.costs import ONE_BATCH, WHOLE_BLOCK, Shape, costs_of, shape_of_block
+from feedline.tracing.costs import WHOLE_BLOCK, Shape, costs_of, shape_of_block
 from feedline.tracing.inspection.findings import Effect, Finding
 from feedline.tracing.primitives.evaluator import Evaluator
 
@@ -123,10 +123,14 @@ class Caller:
 
     def _needs_program(self, block: Block) -> bool:
         """Whether the rows of an irregular block have to be told apart, to run the program."""
-        analysis = self._analysis
-        return self.evaluator is not None and (
-            analysis.regular or analysis.must_use_program(len(block))
-        )
+        analysis, evaluator = self._analysis, self.evaluator
+        if evaluator is None:
+            return False
+        if analysis.regular or analysis.must_use_program(len(block)):
+            return True
+        # How a row is rounded must not depend on its neighbours.
+        is_exact = costs_of(evaluator).is_exact
+        return not (is_exact or why_calling_is_faster(self._node, evaluator, WHOLE_BLOCK, False))
 
     def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
         """The block as columns, and the program for them. Each is `None` if not worth having."""
@@ -201,11 +205,14 @@ def why_calling_is_faster(
     node: FunctionNode, evaluator: Evaluator, shape: Shape, from_rows: bool
 ) -> str | None:
     """The reason, or `None` if the program is faster on a block of this shape."""
+    costs = costs_of(evaluator)
+    if not (costs.is_exact or node.input.pure):
+        # Such a stage calls its function whenever it is asked for single elements.
+        return "its input comes on demand, and its program may round differently"
     if node.insists_on_program:
         return None
-    costs = costs_of(evaluator)
     if not costs.is_exact:  # The results must not depend on the blocks, so neither may the choice.
-        shape, from_rows = WHOLE_BLOCK if node.pure else ONE_BATCH, False
+        shape, from_rows = WHOLE_BLOCK, False
     elif node.pure and (node.analysis.regular or shape.rows >= _FEW_ROWS):
         # A short dataset, or the end of a long one, runs as the rest would.
         shape = shape._replace(rows=max(shape.rows, _USUAL_ROWS))

@@ -15,6 +15,7 @@ from feedline.runtime.tuning import TaskSizer
 
 _EAGER_PIECES = 4
 _MAX_ROWS = 1024
+_WATCHED_ROWS = 2
 _LONG_TASK = 20
 """A batch form keeps several cores busy only in calls this many times as long as other tasks."""
 
@@ -36,6 +37,9 @@ class FunctionCursor(ElementCursor):
         """Whether the next element decides `_by_element`, since it may be of any type."""
         may_trace = self._is_on_trial and node.analysis.finding is None
         self._by_element = not (source.pure or node.takes_blocks or may_trace)
+        conduct = None if source.pure or node.input.inert else node.analysis.conduct
+        self._rows_to_watch = _WATCHED_ROWS if conduct and not conduct.is_closed else 0
+        """So many elements come singly, to see if making them changes what the function reads."""
         self._may_overshoot = node.input.inert and node.analysis.finding is None
         """Whether a batch form may be given more elements than are needed yet."""
         self._lookahead = self._own(AutomaticLookahead[_Outcomes](caller.context, node.parallel))
@@ -89,7 +93,8 @@ class FunctionCursor(ElementCursor):
             count = min(wanted, _MAX_ROWS)
             count *= -(-self._sizer.size // count) if runs_ahead else 1
             self._at_boundary(start := source.position)
-            if (block := source.read_at_most(1 if self._is_on_trial else count)) is None:
+            is_single = self._is_on_trial or self._rows_to_watch
+            if (block := source.read_at_most(1 if is_single else count)) is None:
                 return None
             began = time.thread_time() if runs_ahead else 0
             pieces = list(caller.on_block(block, range(start, source.position)))
@@ -102,6 +107,9 @@ class FunctionCursor(ElementCursor):
                 self._is_on_trial = False
                 is_harmless = self._node.takes_blocks and caller.is_self_contained_on(block)
                 self._by_element = not (caller.has_traced or is_harmless)
+            if self._rows_to_watch:
+                self._rows_to_watch -= 1
+                self._by_element |= not self._node.analysis.has_same_captures()
             if pieces:
                 return concatenate(pieces)
         return super()._produce(wanted)

@@ -13,7 +13,7 @@ from feedline.data import nest
 from feedline.data.block import Block, Columns
 from feedline.data.components import name_of
 from feedline.data.elements import Element
-from feedline.data.spec import UNKNOWN_SPEC, may_hold_objects
+from feedline.data.spec import UNKNOWN_SPEC
 from feedline.engine.capabilities import ExternalState, RandomUse
 from feedline.engine.context import Context
 from feedline.engine.node import UnaryNode
@@ -137,7 +137,7 @@ class FunctionNode(AnalysedNode):
     def inert(self) -> bool:
         conduct = self.analysis.conduct
         is_inert = conduct is not None and not conduct.draws and self.parallel is None
-        return self.pure or (is_inert and self.input.inert)
+        return self.pure or (is_inert and self.input.inert and not self._may_get_objects)
 
     @property
     def insists_on_program(self) -> bool:
@@ -147,10 +147,13 @@ class FunctionNode(AnalysedNode):
     @cached_property
     def is_closed(self) -> bool:
         """Whether nobody could tell when the function is called, though it may not trace."""
-        if (conduct := self.analysis.conduct) is None or not conduct.is_closed:
-            return False
-        specs = (node.spec for node in self.input.walk())
-        return not any(x is not UNKNOWN_SPEC and may_hold_objects(x) for x in specs)
+        conduct = self.analysis.conduct
+        return conduct is not None and conduct.is_closed and not self._may_get_objects
+
+    @cached_property
+    def _may_get_objects(self) -> bool:
+        """The function's conduct says nothing of the methods that it may call on an object."""
+        return any(node.makes_objects for node in self.input.walk())
 
     @cached_property
     def takes_blocks(self) -> bool:

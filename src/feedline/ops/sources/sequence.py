@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.base.errors import Cancelled, Failure
 from feedline.data import nest
-from feedline.data.block import Block, Columns, Item, Rows
+from feedline.data.block import Block, Columns, Item, Rows, is_plain_value
 from feedline.data.elements import Array, Element, to_element
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.spec import UNKNOWN_SPEC
@@ -57,6 +57,11 @@ class FromSequence(Node):
     def inert(self) -> bool:
         """Workers fetch items in an order of their own, so a shuffle may as well choose it."""
         return self.is_plain or self.parallel is not None
+
+    @property
+    def makes_objects(self) -> bool:
+        """The items are taken to be like the first, as the rows of a block are."""
+        return not (self.is_plain and all(map(is_plain_value, self.sequence[:1])))
 
     @property
     def is_plain(self) -> bool:

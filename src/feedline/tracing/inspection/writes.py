@@ -99,6 +99,13 @@ def _writes(code: CodeType, outermost: CodeType) -> Iterator[Writes]:
         elif name in ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_DEREF") and argument == "shuffle":
             given = calls[step].operands[1:2] if step in calls else ()
             yield reach(given[0]) if given else Writes.DATA
+        elif name == "LOAD_ATTR" and argument == "partition":
+            # An array's method works in place. A string's takes a separator.
+            given = calls[step].operands[1:2] if step in calls else ()
+            is_on_text = bool(given) and _is_text(given[0])
+            yield (
+                Writes.OWN if is_on_text or _is_numpy(step.operands[0]) else reach(step.operands[0])
+            )
         elif name == "LOAD_ATTR" and argument in CHANGING_METHODS:
             yield (
                 Writes.OWN
@@ -168,6 +175,10 @@ def _place_of_out(name: str) -> int | None:
 def _is_numpy(owner: Expression) -> bool:
     """`np.append`, `np.sort` and their like return new arrays, unlike the methods so named."""
     return owner.name == "LOAD_GLOBAL" and owner.argument in ("np", "numpy")
+
+
+def _is_text(step: Expression) -> bool:
+    return step.name == "LOAD_CONST" and type(step.argument) in (str, bytes)
 
 
 def _viewed(step: Expression) -> Expression | None:
