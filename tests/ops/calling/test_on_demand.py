@@ -211,3 +211,11 @@ def test_objects_that_are_handed_on_are_batched_as_any_results_are(values, size)
     rows = D.from_tensor_slices({"value": values * 4})
     batches = rows.map(lambda row: row["value"], vectorize=False).batch(size)
     assert repr(list(batches)) == repr(list(batches.with_options(fl.Options(debug=True))))
+
+
+def test_tensors_in_a_list_are_not_lent_though_the_first_list_is_empty():
+    torch = pytest.importorskip("torch")
+    boxes = [[torch.ones(1)] if index % 8 else [] for index in range(80)]
+    doubled = D.from_sequence(boxes).map(lambda row: len([x.mul_(2) for x in row]), vectorize=False)
+    list(doubled.batch(8))
+    assert {float(x) for row in boxes for x in row} == {1}
