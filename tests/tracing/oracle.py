@@ -1,10 +1,13 @@
 """One oracle for every rule: a block's results are those of calling the function per element."""
 
+import copy
+import html
 import itertools
 import linecache
 import math
 import os
 import re
+import struct
 import textwrap
 
 import numpy as np
@@ -19,6 +22,9 @@ DTYPES = ["bool", "uint8", "int32", "int64", "float32", "float64"]
 NAMES = {
     "np": np,
     "math": math,
+    "copy": copy,
+    "html": html,
+    "struct": struct,
     "os": os,
     "re": re,
     "fl": fl,

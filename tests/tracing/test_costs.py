@@ -1,5 +1,7 @@
 """Programs run where they pay, `explain` says which will, and a trace is made once."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -13,6 +15,7 @@ pytestmark = pytest.mark.costs
 D = fl.Dataset
 LENGTHS = np.arange(300) * 97 % 281 + 1
 RAGGED = fl.Ragged(np.arange(LENGTHS.sum()), np.cumsum([0, *LENGTHS]))
+LISTS = [list(range(length)) for length in LENGTHS]
 ROWS = [{"x": np.full(8, float(i)), "name": f"row {i}"} for i in range(300)]
 
 
@@ -68,6 +71,12 @@ def traces(monkeypatch):
             lambda: D.from_sequence(ROWS).map(lambda row: row["name"].upper() + "!").batch(4),
             "faster",
         ),
+        (lambda: D.from_sequence([np.ones(9000)] * 99).map(np.negative).batch(9), "copied into"),
+        (lambda: D.from_sequence(LISTS).map(lambda x: x[1:]).padded_batch(64), "objects"),
+        (
+            lambda: D.from_sequence(LISTS).map(lambda x: copy.deepcopy(x)).padded_batch(64),
+            "vectorised",
+        ),
         (lambda: D.from_sequence([[{}]] * 9).map(len).batch(4), "hold objects"),
     ],
 )
@@ -93,6 +102,20 @@ def test_a_sum_is_rounded_in_one_way_whatever_the_blocks(runs):
     matrices = np.random.default_rng(0).random((40, 30, 30), np.float32)
     sums = D.from_tensor_slices(matrices).map(lambda m: m.T.sum())
     assert stream(sums.with_options(fl.Options(block_bytes=1))) == stream(sums)
+
+
+@pytest.mark.parametrize(
+    ("function", "remark"),
+    [
+        (lambda x: (x / (x * x).mean())[1:], "its rows are long"),
+        (lambda x: x / (x[::2] * 2).mean(), "vectorised"),
+        (lambda x: x / (x[::2] if x.max() > 0 else x).mean(), "vectorised"),
+    ],
+)
+def test_only_a_sum_that_follows_from_a_view_fixes_the_choice(function, remark):
+    lengths = 9000 + LENGTHS[:40]
+    waves = fl.Ragged(np.ones(lengths.sum(), np.float32), np.cumsum([0, *lengths]))
+    assert remark in D.from_tensor_slices(waves).map(function).explain()
 
 
 def test_a_trace_is_kept_until_something_that_it_captured_changes(traces):

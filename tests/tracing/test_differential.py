@@ -112,4 +112,5 @@ def test_so_does_a_compiled_one(compiling, monkeypatch):
 
 def test_every_parameter_that_a_rule_knows_is_generated():
     names = {name for rule in RULES.values() for name in rule.signature.parameters}
-    assert names - ARGUMENTS.keys() == {"bounds", "choices"}  # Those take any number of integers.
+    # The first two take any number of integers, and `out` has to be the first argument.
+    assert names - ARGUMENTS.keys() == {"bounds", "choices", "out"}

@@ -104,6 +104,7 @@ class Costs:
         self.is_exact = not _may_round_differently(steps)
         """Whether the program is sure to give the function's very bits."""
         self.has_batch_form = any(_name(step) == "batched call" for step in steps)
+        self._has_objects = any(_is_on_objects(step) for step in steps)
         self._always_pays = any(_name(step) in _ON_COLUMNS_ANYWAY for step in steps)
         forms = {value.type.form for value in program.inputs if value is not None}
         self._program, self._calls = _costs_of(
@@ -116,6 +117,7 @@ class Costs:
         """What making columns of rows takes, beyond lending the rows to the function."""
         for value in filter(None, program.inputs):
             self._calls.per_row += 50 if value.type.is_text else 100
+            self._calls.per_row += 150 * program.changes_input  # Each call needs a copy.
             if value.type.is_list:
                 self._calls.add(12, value.type)
                 self._packing.add(12 + 25, value.type)  # Rows have their lists already.
@@ -146,7 +148,11 @@ class Costs:
             return "its rows differ too much in length"
         if fixed > program / 2:
             return "its blocks are too small for its steps"
-        return "its rows are long" if shape.length > 1000 else "it works on Python's objects"
+        if self._has_objects and shape.length <= 1000:
+            return "it works on Python's objects"
+        if from_rows and self._packing.of(shape) > program / 3:
+            return "its elements would have to be copied into columns"
+        return "its rows are long"
 
     def estimates(self, shape: Shape) -> tuple[float, float]:
         """The time of the program, and of the calls."""
@@ -195,6 +201,8 @@ def _costs_of(region: Region, on_lists: bool) -> tuple[_Cost, _Cost]:
             for inner in (_costs_of(region, on_lists) for region in regions):
                 for cost, part in zip((program, calls), inner, strict=True):
                     cost.include(part, 1 / len(regions), for_each_item=name == "each")
+        elif name == "deep copy":
+            calls.add(250, step.type)
         elif name == "call":
             program.per_block += 6000
             program.per_object += 40 + 15 * len(types)
@@ -209,6 +217,8 @@ def _costs_of(region: Region, on_lists: bool) -> tuple[_Cost, _Cost]:
         else:
             _add_array_step(step, [step.type, *types], program, _Cost() if on_lists else calls)
             calls.per_row += 100 * on_lists
+            if name == "cast" and types[0].is_list:  # NumPy reads a list's items one by one.
+                calls.add(30, types[0])
     return program, calls
 
 
@@ -238,16 +248,29 @@ def _name(step: Value) -> str:
     return "" if step.primitive is None else step.primitive.name
 
 
+def _is_on_objects(step: Value) -> bool:
+    kinds = (value.type for value in (step, *values_among(step.operands)))
+    return _name(step) == "call" or any(x.is_text or x.is_list for x in kinds)
+
+
 def _may_round_differently(steps: list[Value]) -> bool:
     """Whether a program may round otherwise than its function does.
 
     A matrix product may. So may a sum or a transcendental function of a view, whose items NumPy
     takes in another order or through another loop.
     """
-    names = set(map(_name, steps))
-    constants = (x for step in steps for x in step.operands if isinstance(x, np.ndarray))
-    has_views = bool(names & _STRIDED) or not all(x.flags.c_contiguous for x in constants)
-    return "matrix product" in names or (has_views and any(map(_rounds, steps)))
+    strided: set[Value] = set()  # The views, and all that is computed from them.
+    for step in steps:
+        regions = [x for _, x in step.parameters if isinstance(x, Region)]
+        within = [step, *(inner for region in regions for inner in region.walk())]
+        if not strided.isdisjoint(values_among(step.operands)) or any(map(_has_strides, within)):
+            strided.update(within)
+    return "matrix product" in map(_name, steps) or any(map(_rounds, strided))
+
+
+def _has_strides(step: Value) -> bool:
+    constants = (x for x in step.operands if isinstance(x, np.ndarray))
+    return _name(step) in _STRIDED or not all(x.flags.c_contiguous for x in constants)
 
 
 def _rounds(step: Value) -> bool:

@@ -13,6 +13,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 few = settings(max_examples=max(1, settings.default.max_examples // 40))
 
 EXACT = expressions("""
+    np.r_[v, s, 1, v[:i]]; np.r_[0.5, v]; np.r_[m, m]; np.r_[[1, 2], s]; np.r_[0:3] + v
+    np.c_[v, m.T]; np.c_[v, np.ones(3)]; np.c_[s, 2]; np.c_[m[:i], m[:i, 0]]; np.r_[float(s), v]
+    math.radians(s); math.degrees(i); math.degrees(float(s))
     s + v; v - m; m * s; s / v; v // 2; s % 3; -v; abs(s); s * 2.5; 1 - v; v / 255; s + 300
     v > s; s == 1; (v > 0) & (m < 2); ~(s > 0); (v > 0) | (s > 0); i << 2; divmod(v, 2)
     v + [1, 2, 3]; np.maximum(v, 0); np.sqrt(v); np.isnan(s); np.floor(m); np.modf(v)
@@ -75,6 +78,18 @@ ROUNDED = expressions("""
     np.fft.irfft(v); np.percentile(m, 25); sum(x * x for x in v[:i].tolist())
 """)
 STATEMENTS = bodies("""
+    row = {"v": v, "again": v, "part": m[0], "table": TABLE}
+    deep, shallow, w = copy.deepcopy(row), copy.copy(row), copy.copy(v)
+    deep["v"][0], deep["part"][1], deep["table"][0], w[1], v[2] = 1, 1, s, 0, 0
+    return deep, shallow, w, m
+
+    w = v * 1.0
+    same = np.clip(w, 0, i, out=w)
+    np.maximum(m[0], m[1], out=m[0])
+    np.multiply(w[:i], 2, w[:i])
+    same[1:].clip(1, None, out=same[1:])
+    return w, same, m
+
     out = np.zeros(2)
     if i > -9:
         low = high = s * 2.0
@@ -234,6 +249,11 @@ def test_sums_and_transcendentals_differ_in_rounding_at_most(body, table):
 def test_what_numpy_refuses_is_an_error(body):
     with pytest.raises((TypeError, ValueError)):
         list(source_of((np.ones(9), np.ones((9, 3)))).map(define("s, v", body)))
+
+
+def test_a_deep_copy_keeps_an_alias_that_only_some_rows_have():
+    body = "a, b = copy.deepcopy((v, v if s else -v))\nb[0] = 9\nreturn a, f'{s}'"
+    assert_same(source_of((np.arange(9) % 2, np.ones((9, 3)))), define("s, v", body))
 
 
 def _compound(inner):

@@ -34,7 +34,11 @@ BODIES = expressions(r"""
     np.array([len(w) for w in t.split()], np.int8); np.sum([float(len(w)) for w in t.split()])
     [w if len(w) > 1 else t for w in t.split()]; ["".join(c * 2 for c in w) for w in t.split()]
     [sum(w == x for x in u.split()) for w in t.split()]; [i for w in t.split()]; [t, u]
-    (t + "%s") % SINGLE
+    (t + "%s") % SINGLE; "{{{}}} {:>3} {a:03d}{}".format(t, u, 1.5, a=i); "{1}{0!r}".format(t, u)
+    "{a}: {b}".format_map({"a": t, "b": i, "c": np.ones(2) * i}); t.format_map({"a": u})
+    "{a:{b}}".format(a=t, b=i + 3); "no field".format(t); html.unescape(t + "&amp")
+    struct.unpack(">Bc", t.encode()); struct.unpack("<e", t.encode()[:2])[0] > 1
+    copy.deepcopy({"words": t.split(), "ids": IDS, "t": (t, 1)})
 """) + bodies("""
     words = t.split()
     sizes = map(len, words)
@@ -45,6 +49,21 @@ BODIES = expressions(r"""
     padded = np.zeros(2, np.int64)
     padded[: len(ids)] = ids
     return padded
+
+    seen = set()
+    if i > 0:
+        seen.add(1)
+    return f"{t}{len(seen)}"
+
+    stop = set(WORDS)
+    return [word for word in t.split() if word not in stop]
+
+    row = {"words": t.split(), "known": WORDS}
+    shallow, deep = copy.copy(row), copy.deepcopy(row)
+    row["words"].append(u)
+    deep["known"].append(t)
+    shallow["known"] = i
+    return row["words"], shallow, deep
 
     first, second = t.split(",")
     return second, first
@@ -103,6 +122,8 @@ def test_comparing_bytes_with_str_is_an_error(body):
     ("body", "reason"),
     [
         ("kept = []\n[kept.append(w) or 1 for w in t.split()]\nreturn len(kept)", "has effects"),
+        ("seen = set()\n[seen.add(1) or w for w in t.split()]\nreturn len(seen)", "has effects"),
+        ("ones = zip([1], [1])\nreturn [w for w in t.split() if ones]", "such as an iterator"),
         ("a = b = [u]\na += t.split()\nreturn b", "extends a list in place"),
         ("words = map(len, t.split())\nreturn sum(words), sum(words)", "uses an iterator twice"),
         ("for w in t.split():\n    i += 1\nreturn i", "length may differ"),

@@ -52,9 +52,9 @@ def test_every_other_keyword_is_refused(function):
 @pytest.mark.parametrize(
     "body",
     expressions("""
-        np.add(x, 1, out=x); np.add(x, 1, x); np.sqrt(x, dtype=np.float32); x.sum(where=x > 0)
+        np.add(x[1], 1, out=x[0]); np.add(1, x, x); np.sqrt(x, dtype=np.float32); x.sum(where=x > 0)
         np.add.reduce(x, where=x > 0); x.mean(None, None, x[0, ...]); x.astype(int, casting="safe")
-        x.reshape(-1, order="F"); x.ravel("F"); x.flatten("F"); x.copy("F"); x.clip(0, 1, x)
+        x.reshape(-1, order="F"); x.ravel("F"); x.flatten("F"); x.copy("F"); x.clip(0, 1, -x)
         np.isclose(x, 1, 0.5); x.take([9], mode="wrap"); np.quantile(x, 0.5, method="lower")
         np.nan_to_num(x, False); np.array(x, ndmin=3); np.zeros_like(x, shape=2)
     """),

@@ -188,6 +188,10 @@ RETYPE = Primitive(
     "retype", lambda operand, kind: kind, lambda *_, kind: lambda column: column, takes_uneven=True
 )
 """Gives a column another `Type` without touching its data, as from a list to an array."""
+DEEP_COPY = Primitive(
+    "deep copy", lambda operand: operand.type, lambda *_: lambda column: column, takes_uneven=True
+)
+"""Does nothing. It tells `costs` that the function copies a list item by item."""
 CONSTANT = Primitive(
     "constant",
     lambda place, constant: type_of(constant),

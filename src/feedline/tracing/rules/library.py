@@ -15,7 +15,7 @@ import numpy as np
 
 from feedline.tracing.inspection.attributes import MISSING, attribute
 from feedline.tracing.ir.builder import refuse
-from feedline.tracing.rules import numpy_rules, python_rules
+from feedline.tracing.rules import copies, index_tricks, numpy_rules, python_rules
 from feedline.tracing.tracers import strings
 from feedline.tracing.tracers.base import Sealed, unsealed
 from feedline.tracing.tracers.heap import CONSTANT_CLASSES, CapturedObject
@@ -92,6 +92,7 @@ def _raise(*arguments: Any, **options: Any) -> NoReturn:
 _RULES = {
     **python_rules.RULES,
     **numpy_rules.RULES,
+    **copies.RULES,
     isinstance: _isinstance,
     **{
         cls: merging(functools.partial(numpy_rules.to_scalar, np.dtype(cls)))
@@ -101,13 +102,14 @@ _RULES = {
 }
 _STAND_INS: dict[int, Any] = {
     **{id(function): function for function in _HARMLESS},
+    **index_tricks.STAND_INS,
     **{id(cls): _Class(cls) for cls in _ABSTRACT},
     **{id(f): _Class(f, rule) if isinstance(f, type) else rule for f, rule in _RULES.items()},
 }
 
 
 _PACKAGES = {
-    **dict.fromkeys(["datetime", "json"], "standard_library"),
+    **dict.fromkeys(["datetime", "html", "json"], "standard_library"),
     **dict.fromkeys(["tokenizers", "transformers"], "hugging_face"),
     **dict.fromkeys(["sentencepiece", "tiktoken"], "token_encoders"),
 }

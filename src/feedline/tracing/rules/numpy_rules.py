@@ -16,7 +16,14 @@ from feedline.tracing.primitives.linear import PRODUCT
 from feedline.tracing.primitives.slots import with_slots
 from feedline.tracing.rules import numpy_families
 from feedline.tracing.rules.numpy_families import as_tracer, may_alias, rearranged, viewed
-from feedline.tracing.tracers.arrays import FUNCTION_RULES, CapturedArray, Tracer, elementwise, made
+from feedline.tracing.tracers.arrays import (
+    FUNCTION_RULES,
+    CapturedArray,
+    Tracer,
+    elementwise,
+    made,
+    stored_in,
+)
 from feedline.tracing.tracers.base import (
     ArrayView,
     Traced,
@@ -80,6 +87,7 @@ def _clip(
     a: Any,
     a_min: Any = _NOT_GIVEN,
     a_max: Any = _NOT_GIVEN,
+    out: Any = None,
     *,
     min: Any = _NOT_GIVEN,
     max: Any = _NOT_GIVEN,
@@ -88,6 +96,8 @@ def _clip(
     if any(given[:2]) and given != [True, True, False, False]:
         refuse("it passes np.clip bounds that NumPy refuses")
     low, high = (a_min, a_max) if given[0] else (None if x is _NOT_GIVEN else x for x in (min, max))
+    if out is not None:
+        return stored_in(out, _clip(a, low, high), a, *(x for x in (low, high) if x is not None))
     # As the first argument, a Python number is not weakly typed.
     a = as_tracer(a) if is_traced(a) else np.asarray(a)
     if low is None:

@@ -5,6 +5,7 @@ import math
 import operator
 import os
 import re
+import struct
 import sys
 import unicodedata
 import zlib
@@ -40,7 +41,7 @@ _EXACT = {"sqrt": np.sqrt, "fabs": np.absolute, "copysign": np.copysign}
 _EXACT |= {name: getattr(np, name) for name in ("isnan", "isinf", "isfinite")}
 """The functions of `math` for which a ufunc gives the same bits."""
 _OTHER_FLOATS = (
-    "exp exp2 expm1 log log2 log10 log1p pow cbrt hypot sin cos tan sinh cosh tanh radians degrees "
+    "exp exp2 expm1 log log2 log10 log1p pow cbrt hypot sin cos tan sinh cosh tanh "
     "asin acos atan atan2 asinh acosh atanh erf erfc gamma lgamma fmod remainder ldexp "
     "nextafter ulp"
 ).split()
@@ -128,6 +129,12 @@ def _of_floats(function: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., A
         return wrap(emit(ARITHMETIC, *operands, function=ufunc, spelling=function))
 
     return rule
+
+
+def _scaled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function of `math` that multiplies by a constant."""
+    call = _called(function, float)
+    return lambda x, /: _float(x) * function(1.0) if _is_number(x) else call(x)
 
 
 def _extreme(function: Callable[..., Any], beats: Callable[..., Any]) -> Callable[..., Any]:
@@ -302,6 +309,21 @@ def _of_path(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda path: call_each(function, path, returns=text_type(path) or str)
 
 
+def _unpack(layout: Any, data: Any, /) -> tuple[Any, ...]:
+    if is_traced(layout):
+        refuse("it unpacks bytes by a format that the element gives")
+    if not is_traced(data):
+        return struct.unpack(layout, data)
+    fields = struct.unpack(layout, bytes(struct.calcsize(layout)))
+    if not 0 < len(fields) <= _MAX_UNROLLED:
+        refuse("it unpacks many fields, where np.frombuffer would trace")
+    return tuple(call_each(_field, layout, data, i, returns=type(x)) for i, x in enumerate(fields))
+
+
+def _field(layout: str, data: bytes, index: int) -> Any:
+    return struct.unpack(layout, data)[index]
+
+
 _OF_VALUES: dict[Any, Callable[..., Any]] = {
     int: _int,
     float: _float,
@@ -316,6 +338,8 @@ _OF_VALUES: dict[Any, Callable[..., Any]] = {
     **{getattr(math, n): _of_floats(getattr(math, n), f) for n, f in _EXACT.items()},
     **{getattr(math, n): _called(getattr(math, n), float) for n in _OTHER_FLOATS},
     **{getattr(math, n): _called(getattr(math, n), int) for n in _OTHER_INTEGERS},
+    **{function: _scaled(function) for function in (math.radians, math.degrees)},
+    struct.unpack: _unpack,
     math.isclose: _called(math.isclose, bool),
     re.compile: Pattern,
     **{function: _of_path(function) for function in (os.path.basename, os.path.dirname)},

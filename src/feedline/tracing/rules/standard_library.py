@@ -1,10 +1,11 @@
-"""What a trace uses in place of the pure calls of `json` and `datetime`.
+"""What a trace uses in place of the pure calls of `json`, `html` and `datetime`.
 
 They run once for each row. Tracing them lets the code around them run on whole blocks.
 """
 
 import datetime
 import functools
+import html
 import json
 import operator
 import types
@@ -13,7 +14,7 @@ from typing import Any
 
 from feedline.tracing.ir.builder import refuse, tracing
 from feedline.tracing.ir.program import UntraceableError
-from feedline.tracing.tracers.base import Sealed, Traced, is_traced, resolved
+from feedline.tracing.tracers.base import Sealed, Traced, call_each, is_traced, resolved
 from feedline.tracing.tracers.opaque import Opaque, as_text, call_opaque, object_from
 
 _FROM_JSON = "a value from json.loads, which int(), float() or str() would give it"
@@ -36,6 +37,8 @@ def stand_in(value: Any) -> Any | None:
         return _loads
     if value is json.dumps:
         return _dumps
+    if value is html.unescape:
+        return lambda s: call_each(html.unescape, as_text(s), returns=str)
     if type(value) is types.BuiltinMethodType and value.__name__ in _CONSTRUCTORS:
         is_known = any(value.__self__ is cls for cls in _DATES)
         return functools.partial(_parsed, value) if is_known else None

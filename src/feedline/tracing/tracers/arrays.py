@@ -94,9 +94,9 @@ class Tracer(Traced):
             refuse("it uses astype(str), where str(x) or [str(x) for x in vector] would trace")
         return wrap(cast(self._value, dtype, self._value.type.form))
 
-    def clip(self, min: Any = None, max: Any = None) -> Any:
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         self._numpy_example()
-        return np.clip(self, min, max)
+        return np.clip(self, min, max, out)
 
     def copy(self) -> Tracer:
         self._numpy_example()
@@ -170,6 +170,8 @@ class Tracer(Traced):
             return Tracer(running)
         if method != "__call__" or (ufunc.signature is not None and ufunc is not np.matmul):
             refuse(f"it uses np.{ufunc.__name__}{'' if ufunc.signature else f'.{method}'}")
+        if options.keys() == {"out"} and ufunc.nout == 1 and not ufunc.signature:
+            return stored_in(options["out"][0], elementwise(ufunc, *inputs), *inputs)
         if options:
             refuse(f"it passes {next(iter(options))}= to np.{ufunc.__name__}")
         return FUNCTION_RULES[ufunc](*inputs) if ufunc.signature else elementwise(ufunc, *inputs)
@@ -318,20 +320,32 @@ def _repeated(sequence: Any, count: Tracer) -> Any:
 
 def _in_place(name: str) -> Callable[..., Any]:
     def method(self: Tracer, other: Any) -> Any:
-        result, before = getattr(self, f"__{name}__")(other), self._value.type
-        if before.form is not Form.ARRAY:
-            return result
-        if kind_of(result).shape != before.shape:
-            refuse("it changes an array in place that may be too short")
-        if None in before.shape and shape_of(operand_of(other)):
-            for axis in range(before.rank):
-                require(result._length(axis) == self._length(axis))  # It may have been broadcast.
-        if not np.can_cast(kind_of(result).dtype, before.dtype, "same_kind"):
-            refuse("it changes an array in place to values of another kind")
-        self._change(cast(result._value, before.dtype, Form.ARRAY))
-        return self
+        result = getattr(self, f"__{name}__")(other)
+        return _overwritten(self, result, other) if kind_of(self).form is Form.ARRAY else result
 
     return method
+
+
+def stored_in(out: Any, result: Any, first: Any, *others: Any) -> Tracer:
+    """Trace the `out=` of an elementwise function of these inputs."""
+    is_array = isinstance(out, Tracer) and kind_of(out).form is Form.ARRAY
+    if not (is_array and out._value is operand_of(first)):
+        refuse("it passes out= something other than the first argument")
+    return _overwritten(out, result, *others)
+
+
+def _overwritten(array: Tracer, result: Any, *others: Any) -> Tracer:
+    """Give an array the result of an elementwise function of itself and some other operands."""
+    before = kind_of(array)
+    if kind_of(result).shape != before.shape:
+        refuse("it changes an array in place that may be too short")
+    if None in before.shape and any(shape_of(operand_of(other)) for other in others):
+        for axis in range(before.rank):
+            require(result._length(axis) == array._length(axis))  # It may have been broadcast.
+    if not np.can_cast(kind_of(result).dtype, before.dtype, "same_kind"):
+        refuse("it changes an array in place to values of another kind")
+    array._change(cast(result._value, before.dtype, Form.ARRAY))
+    return array
 
 
 def _define_operators() -> None:

@@ -77,7 +77,7 @@ class Heap:
             if isinstance(found, (*_UNCHANGING, *CONSTANT_CLASSES)) or id(found) in seen:
                 continue
             seen.add(id(found))
-            if isinstance(found, types.CellType | list | dict | Traced):
+            if isinstance(found, types.CellType | list | dict | set | Traced):
                 self.objects.append(found)
             parts = _parts(found)
             self.complete &= parts is not None
@@ -96,6 +96,10 @@ class Heap:
             elif isinstance(target, dict):
                 target.clear()
                 target.update(new)
+            elif isinstance(target, set):
+                # Filling a set again could change its order.
+                if _identities(tuple(target)) != _identities(new):
+                    refuse("it changes a set within a branch")
             elif new:
                 (target.cell_contents,) = new
             else:
@@ -109,7 +113,7 @@ class Heap:
 def _contents(holder: Any) -> Any:
     if isinstance(holder, Traced):
         return (holder._held,)
-    if isinstance(holder, list | dict):
+    if isinstance(holder, list | dict | set):
         return dict(holder) if isinstance(holder, dict) else tuple(holder)
     try:
         return (holder.cell_contents,)
@@ -129,7 +133,7 @@ def _parts(found: Any) -> Any:
             return [found._held.parent] if isinstance(found._held, ArrayView) else []
         case dict():
             return list(found.values())
-        case list() | tuple():
+        case list() | tuple() | set():
             return found
         case types.CellType():
             return _contents(found)

@@ -122,7 +122,9 @@ def each(items: Any, comprehension: Callable[[list[Any]], Iterable[Any]]) -> Lis
 
     def for_one_item() -> Any:
         results = list(map(resolved, comprehension([_frozen(item)])))
-        if not (heap.complete and heap.holds(before)) or builder.path.draws != draws:
+        if not heap.complete:
+            refuse("its comprehension uses an object that may change, such as an iterator")
+        if not heap.holds(before) or builder.path.draws != draws:
             refuse("its comprehension has effects, and a length that may differ between elements")
         if len(results) > 1 or any(isinstance(x, list | tuple | dict | List) for x in results):
             refuse("its comprehension gives several values for each item")

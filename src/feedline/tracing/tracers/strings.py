@@ -4,6 +4,7 @@ import functools
 import operator
 import re
 from collections.abc import Callable
+from string import Formatter
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ _TESTS = "alnum alpha ascii decimal digit identifier lower numeric printable spa
 _EDITS = "lower upper casefold title capitalize swapcase replace translate expandtabs format"
 _TRIMS = "strip lstrip rstrip removeprefix removesuffix zfill ljust rjust center"
 METHODS: dict[str, Any] = {
-    **dict.fromkeys([*_EDITS.split(), *_TRIMS.split(), "join"], _SAME),
+    **dict.fromkeys([*_EDITS.split(), *_TRIMS.split(), "join", "format_map"], _SAME),
     **dict.fromkeys(["startswith", "endswith", *(f"is{name}" for name in _TESTS.split())], bool),
     **dict.fromkeys(["find", "rfind", "index", "rindex", "count"], int),
     **dict.fromkeys(["split", "rsplit", "splitlines"], _LIST),
@@ -109,6 +110,10 @@ def call_method(name: str, text: Any, /, *arguments: Any, **options: Any) -> Any
         refuse(f"it calls .{name} of a string on something else")
     if name == "join":
         return _joined(text, *arguments, **options)
+    if name == "format_map":
+        return _formatted_by_name(text, *arguments, **options)
+    if name == "format" and (parts := _parts_of(text, arguments, options)):
+        return _joined("", parts)
     function, returns = getattr(kind, name), METHODS[name]
     if is_traced(*options.values()):
         function = functools.partial(_with_keywords, function, tuple(options))
@@ -125,6 +130,32 @@ def interpolated(template: Any, values: Any) -> Any:
     """`template % values`."""
     parts = values if isinstance(values, tuple) else (values,)
     return call_each(_interpolated, template, *parts, returns=text_type(template))
+
+
+def _formatted_by_name(template: Any, fields: Any, /) -> Any:
+    if not isinstance(fields, dict) or not all(type(name) is str for name in fields):
+        refuse("it passes format_map something other than a dict of names")
+    return call_method("format", template, **fields)
+
+
+def _parts_of(template: Any, values: tuple[Any, ...], named: dict[str, Any]) -> list[Any] | None:
+    """The strings that `template.format` would join, if the template is constant and simple."""
+    if type(template) is not str or not is_traced(*values, *named.values()):
+        return None
+    pieces = list(Formatter().parse(template))
+    fields = [(name, spec or "", how) for _, name, spec, how in pieces if name is not None]
+    if not all((not x or x.isidentifier()) and "{" not in y and not how for x, y, how in fields):
+        return None
+    if sum(not name for name, _, _ in fields) > len(values):
+        return None
+    parts, positional = [], iter(values)
+    for literal, name, spec, _ in pieces:
+        parts += [literal] if literal else []
+        if name is not None:
+            value = named[name] if name else next(positional)
+            is_as_it_is = not spec and text_type(value) is str
+            parts.append(value if is_as_it_is else call_each(format, value, spec, returns=str))
+    return parts
 
 
 def _joined(separator: Any, parts: Any, /) -> Any:
