@@ -1,6 +1,7 @@
 """`ignore_errors`."""
 
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from feedline.base.errors import DataWarning, Failure, warn
 from feedline.base.redaction import redacted
 from feedline.base.reports import record, unrecorded
-from feedline.data.block import Block
+from feedline.data.block import Block, Item
 from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
@@ -55,6 +56,18 @@ class _IgnoringCursor(ReplayingCursor):
         self._first: str | None = None
         self._next_report = _FIRST_REPORT.get(node.input.cardinality, 1000)
 
+    def items(self) -> Iterator[Item]:
+        if self.pure or self._pending is not None:
+            yield from super().items()
+            return
+        position = self.position
+        for consumed, item in enumerate(self._input.items(), self._input.position + 1):
+            if not self._drops(item[0]):
+                position += 1
+                self._replayed.mark(position, (consumed, None))
+                yield item
+        self.close()
+
     def _produce(self, wanted: int) -> Block | None:
         while True:
             self._mark(self._input.position)
@@ -62,10 +75,6 @@ class _IgnoringCursor(ReplayingCursor):
             if block is None or not block.failures():
                 return block
             kept = [i for i, element in enumerate(block.elements()) if not self._drops(element)]
-            if self._first is not None and self._dropped >= self._next_report:
-                self._next_report = _GROWTH * self._dropped
-                with unrecorded():
-                    warn(self._report(" so far"), DataWarning)
             if kept:
                 return block.take(np.array(kept))
 
@@ -81,6 +90,10 @@ class _IgnoringCursor(ReplayingCursor):
         if self._node.log_warning:
             cause = redacted(element.describe())
             logging.getLogger("feedline").warning("%s dropped: %s", self._node, cause)
+        if self._dropped >= self._next_report:
+            self._next_report = _GROWTH * self._dropped
+            with unrecorded():
+                warn(self._report(" so far"), DataWarning)
         return True
 
     def _report(self, when: str = "") -> str:

@@ -1,13 +1,16 @@
 """`split`. Which part an element joins follows from its position and the seed alone."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from feedline.base.errors import is_loss
 from feedline.data import nest
-from feedline.data.block import Block, Columns
+from feedline.data.block import Block, Columns, Item
 from feedline.data.column import borrow
 from feedline.data.elements import Array
 from feedline.data.hashing import Bijection, fold, random_below
@@ -22,6 +25,7 @@ from feedline.engine.traits import CUT
 from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import IndexedSource
 
+_DRAWS_AT_ONCE = 1024
 _DRAW_RANGE = 1 << 32
 """How many values an element's draw can take, if the input's length is not known."""
 
@@ -132,6 +136,21 @@ class _SplitCursor(ReplayingCursor):
     def __init__(self, part: Part, replayed: ReplayedInput):
         super().__init__(replayed)
         self._part = part
+
+    def items(self) -> Iterator[Item]:
+        if self.pure or self._pending is not None or not self._part.cardinality:
+            yield from super().items()
+            return
+        position, items = self.position, self._input.items()
+        for start in itertools.count(self._input.position, _DRAWS_AT_ONCE):
+            members, offset = set(self._part.members(start, start + _DRAWS_AT_ONCE).tolist()), -1
+            for offset, item in enumerate(itertools.islice(items, _DRAWS_AT_ONCE)):
+                if offset in members or is_loss(item[0]):
+                    position += 1
+                    self._replayed.mark(position, (start + offset + 1, None))
+                    yield item
+            if offset + 1 < _DRAWS_AT_ONCE:
+                return
 
     def _produce(self, wanted: int) -> Block | None:
         source = self._input
