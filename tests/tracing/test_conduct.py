@@ -13,6 +13,7 @@ import time
 import numpy as np
 import pytest
 
+import feedline as fl
 from feedline.tracing.conduct import conduct_of
 from tests.tracing import oracle
 
@@ -100,6 +101,23 @@ return
 )
 def test_a_function_that_may_have_an_effect_is_not_self_contained(body):
     assert conduct(body) is None
+
+
+@pytest.mark.parametrize(
+    ("body", "spares_items"),
+    [
+        ("x['b'] = x.pop('a') + 1\nreturn x", True),
+        ("x['a'] += 1\nreturn x", False),
+        ("x['a'][0] = 1\nreturn x", False),
+        ("x = x['a']\nx[0] = 1\nreturn x", False),
+    ],
+)
+def test_an_edit_of_a_dict_is_told_from_one_of_its_values(body, spares_items):
+    assert conduct(body).spares_items == spares_items
+    rows = [{"a": np.zeros(2)} for _ in range(40)]
+    function = oracle.define("x", body)
+    list(fl.Dataset.from_sequence(rows).map(function, vectorize=False).batch(20))
+    assert [(*row, *row["a"]) for row in rows] == [("a", 0, 0)] * 40
 
 
 def test_nor_is_one_that_changes_a_default():

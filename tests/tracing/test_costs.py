@@ -93,6 +93,12 @@ def test_a_traced_stage_runs_on_blocks_after_one_that_draws(runs):
     assert sum(runs) > 1900
 
 
+def test_a_program_that_refuses_most_rows_is_given_up(runs):
+    hashes = D.range(3000).map(lambda x: int(x) * 2**61 % 1009)
+    assert plain(hashes) == [x * 2**61 % 1009 for x in range(3000)]
+    assert 0 < len(runs) < 300
+
+
 def test_vectorize_insists_on_the_program(runs):
     list(D.from_tensor_slices(RAGGED).map(lambda x: np.roll(x, 1), vectorize=True))
     assert sum(runs) == len(RAGGED)

@@ -76,6 +76,8 @@ class Conduct(NamedTuple):
     """Whether its result depends on its argument alone: on no draw, and no variable outside it."""
     keys: tuple[str, ...] | None = None
     """If all that it does with its argument is to look up some keys, those keys."""
+    spares_items: bool = False
+    """Whether it is sure to change no object within its argument, such as a dict's values."""
 
 
 def conduct_of(function: Any) -> Conduct | None:
@@ -87,7 +89,8 @@ def conduct_of(function: Any) -> Conduct | None:
         return None
     keys = keys_read(function.__code__) if type(function) is types.FunctionType else None
     is_closed = not (proof.draws or proof.has_mutable_data or proof.reads_variables)
-    return Conduct(proof.writes is not Writes.OWN, proof.draws, is_closed, keys)
+    spares_items = proof.writes <= Writes.ARGUMENTS and not proof.has_unread_writes
+    return Conduct(proof.writes is not Writes.OWN, proof.draws, is_closed, keys, spares_items)
 
 
 class _Proof:
@@ -96,6 +99,8 @@ class _Proof:
     def __init__(self) -> None:
         self.writes = Writes.OWN
         self.draws = self.has_mutable_data = self.reads_variables = False
+        self.has_unread_writes = False
+        """Whether a function that is marked as pure may change what it is given."""
         self._seen: dict[int, Any] = {}
 
     def admits(self, value: Any, *, is_entry: bool = False) -> bool:
@@ -121,6 +126,7 @@ class _Proof:
             return True
         if (marked := unmarked(value)) is not None and _changes_argument(marked[0]):
             self.writes = max(self.writes, Writes.ARGUMENTS)
+            self.has_unread_writes = True
         if is_constant(value) or is_plain_record(value) or _is_harmless(value):
             return True
         if kind is types.FunctionType:

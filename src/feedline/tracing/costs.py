@@ -53,7 +53,7 @@ class Shape(NamedTuple):
     is_arrow: bool = False
 
 
-WHOLE_BLOCK, ONE_BATCH = Shape(rows=4096), Shape(rows=64)
+WHOLE_BLOCK = Shape(rows=4096)
 
 
 @dataclass

@@ -25,6 +25,8 @@ IRREGULAR = Finding(Effect.UNKNOWN, "its elements hold objects, or differ in typ
 _FEW_ROWS, _USUAL_ROWS = 8, 1024
 _BLOCKS_BETWEEN_CHOICES = 15
 """Once calling has proved faster, so many blocks of that size are not even made into columns."""
+_FEW_BAD_ROWS, _ROWS_PER_BAD_ROW = 4, 100
+"""Where a program refuses more rows than that, calls are cheaper than finding each by halving."""
 
 
 class _TryHalvesError(Exception):
@@ -48,6 +50,8 @@ class Caller:
         self._blocks_to_call = [0] * 64
         """By the bit length of a block's size."""
         self._largest_block = 0
+        self._may_give_up = False
+        """Whether calls may stand in for the program that last raised."""
 
     @property
     def cancelled(self) -> bool:
@@ -77,14 +81,21 @@ class Caller:
         if (pieces := self._attempt(block, positions)) is not None:
             return pieces
         whole = block.again() if type(block) is Selected else block
+        bad_rows = 0
 
         def attempt(rows: slice) -> Iterable[Block]:
+            if self._may_give_up and bad_rows >= max(_FEW_BAD_ROWS, rows.start / _ROWS_PER_BAD_ROW):
+                if not self._node.pure:
+                    self._blocks_to_call[size] = _BLOCKS_BETWEEN_CHOICES
+                return self._called(whole[rows], positions[rows])
             is_part = rows.stop - rows.start < len(whole)
             if is_part and (pieces := self._attempt(whole[rows], positions[rows])) is not None:
                 return pieces
             raise _TryHalvesError
 
         def call_alone(row: int, _: Exception) -> Iterable[Block]:
+            nonlocal bad_rows
+            bad_rows += 1
             return self._called(whole[row : row + 1], positions[row : row + 1])
 
         return itertools.chain.from_iterable(
@@ -106,6 +117,8 @@ class Caller:
             results = evaluator(columns, DrawPositions(self._stream, positions), in_place=in_place)
             outcomes = self._node.outcomes(columns, results)
         except Exception:
+            is_needed = self._analysis.must_use_program(len(block))
+            self._may_give_up = costs_of(evaluator).is_exact and not is_needed
             return None
         return () if outcomes is None else (outcomes,)
 

@@ -77,7 +77,7 @@ class PlainCalls:
         elif not conduct.changes_argument:
             elements = block.lent(conduct.keys)
         elif node.replaces_elements:
-            elements = block.elements()
+            elements = _to_change(block, spares_items=conduct.spares_items)
         else:  # A predicate hands on the very element that it has changed.
             return self._one_by_one(block, positions)
         if type(block) is Unconverted and block.has_failed:
@@ -154,6 +154,15 @@ class PlainCalls:
             read = evaluator.program.reads(frozenset())
             element = structure.build(leaf if i in read else ... for i, leaf in enumerate(leaves))
         return Failure(error, note_on(self._node, position, origin, element))
+
+
+def _to_change(block: Block, *, spares_items: bool) -> Iterable[Any]:
+    """A block's elements, for a function that changes them. A new dict may be copy enough."""
+    if spares_items and not isinstance(block, Columns):
+        elements = list(block.lent(None))
+        if {dict}.issuperset(map(type, elements)):
+            return list(map(dict.copy, elements))
+    return block.elements()
 
 
 def note_on(node: FunctionNode, position: int, origin: int, element: Element) -> str:

@@ -30,7 +30,8 @@ class Writes(enum.IntEnum):
 
 MAKERS = frozenset(
     """arange array astype concatenate copy dict empty empty_like float full full_like int len list
-    ones ones_like pad set sorted split stack str tolist where zeros zeros_like Counter""".split()
+    ones ones_like pad set sorted split stack str tolist where zeros zeros_like Counter
+    deepcopy lower lstrip rstrip strip upper""".split()
 )
 """Names of functions and methods that return a new object. A user's may not be so named."""
 CHANGING_METHODS = MUTATORS | {
