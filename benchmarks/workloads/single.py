@@ -1,3 +1,4 @@
+import hashlib
 import zlib
 
 import numpy as np
@@ -6,7 +7,7 @@ from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload
 
 
 def checksum(number):
-    return zlib.crc32(b"%d" % number)
+    return zlib.crc32(hashlib.md5(b"%d" % number).digest())
 
 
 def check(elements, rows):
