@@ -48,7 +48,8 @@ def test_an_endless_pass_reports_as_it_goes_at_growing_intervals(endless, first)
         counts = [int(re.search(r"dropped (\d+) .* so far", str(x.message))[1]) for x in caught]
         iterator.close()
     assert counts == [n for n in (1, 10, 100, 1000) if n >= first]
-    assert "dropped 9801 " in str(caught[-1].message)
+    # The last report also counts the rest of the block in hand.
+    assert 9801 <= int(re.search(r"dropped (\d+) ", str(caught[-1].message))[1]) < 10_000
 
 
 def test_every_pass_through_a_cache_in_memory_reports():
