@@ -444,26 +444,80 @@ def test_any_device_gets_its_tensors_but_not_from_a_worker():
     assert_refused(tensors, "pin_memory=True")
 
 
-def test_a_batch_is_pinned_and_copied_on_a_thread_before_the_loop_claims_it(monkeypatch):
-    """With stand-ins for CUDA."""
-    calls = []
+@pytest.fixture
+def cuda(monkeypatch):
+    """Stand-ins for CUDA. Each call is noted with the thread that made it."""
+    cuda = types.SimpleNamespace(calls=[], device=0, targets=[])
+
+    def thread():
+        return "loop" if threading.current_thread() is threading.main_thread() else "copier"
 
     def noting(name):
-        def call(subject, *_, **__):
-            calls.append((name, threading.current_thread() is threading.main_thread()))
+        def call(subject=None, *_, **__):
+            cuda.calls.append((name, thread()))
             return subject
 
         return call
 
+    def stream_of(device):
+        cuda.targets.append(str(device))
+        return types.SimpleNamespace(
+            synchronize=noting("synchronize"),
+            wait_stream=lambda other: noting(f"wait for the {other}'s stream")(),
+        )
+
     for name in ("pin_memory", "to", "record_stream"):
         monkeypatch.setattr(torch.Tensor, name, noting(name))
-    stream = types.SimpleNamespace(synchronize=lambda: noting("synchronize")(None))
-    monkeypatch.setattr("feedline.adapters.tensors._stream", lambda _: stream)
-    for name in ("device", "stream", "current_stream"):
+    monkeypatch.setattr("feedline.adapters.tensors._stream", stream_of)
+    for name in ("device", "stream"):
         monkeypatch.setattr(torch.cuda, name, contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: thread())
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: cuda.device * (thread() == "loop"))
+    cuda.noting = noting
+    return cuda
+
+
+def test_a_batch_is_pinned_and_copied_on_a_thread_before_the_loop_claims_it(cuda):
     assert lists(fl.Dataset.range(2).batch(2).to_torch("cuda:0")) == [[0, 1]]
-    on_thread = [("pin_memory", False), ("to", False), ("synchronize", False)]
-    assert calls == [*on_thread, ("record_stream", True)]
+    assert cuda.calls == [
+        ("wait for the loop's stream", "loop"),
+        *[(name, "copier") for name in ("pin_memory", "to", "synchronize")],
+        ("record_stream", "loop"),
+    ]
+
+
+@pytest.mark.parametrize(("device", "expected"), [("cuda", [1, 2]), ("cuda:3", [3, 3])])
+def test_cuda_is_the_loops_current_device_as_each_pass_starts(cuda, device, expected):
+    tensors = batches().to_torch(device)
+    for cuda.device in (1, 2):
+        list(tensors)
+    assert cuda.targets == [f"cuda:{index}" for index in expected]
+
+
+@pytest.mark.parametrize("form", [lambda x: x, lambda x: [x, x], lambda x: [{"mask": x}]])
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_a_tensor_on_the_gpu_is_waited_for_before_it_is_read(cuda, monkeypatch, form, is_batched):
+    stack = torch.stack
+    monkeypatch.setattr(torch, "stack", lambda x: stack(cuda.noting("stack")(x)))
+    monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda x: x.is_meta))
+    rows = fl.Dataset.range(1).map(lambda _: {"x": form(torch.ones(2, device="meta"))})
+    list((rows.batch(1) if is_batched else rows).to_torch("cuda"))
+    names = [name for name, thread in cuda.calls if thread == "copier"]
+    assert (names[0], names[-1]) == ("wait for the copier's stream", "synchronize")
+    assert "pin_memory" not in names
+
+
+@on_gpu
+def test_a_graph_can_be_captured_within_a_loop():
+    static, graph = torch.zeros(1 << 18, device="cuda"), torch.cuda.CUDAGraph()
+    dataset = fl.Dataset.range(20).map(lambda x: np.full(1 << 18, x, np.float32))
+    for step, batch in enumerate(dataset.to_torch("cuda")):
+        static.copy_(batch)
+        if step == 0:
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                largest = static.max()
+        graph.replay()
+        assert largest.item() == step
 
 
 @on_gpu

@@ -29,9 +29,8 @@ _NATIVE = {np.dtype(code).type for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c
 def as_tensors(node: Node, device: Any) -> Node:
     """The plan, with stages that make its elements into tensors on a `torch.device`."""
     if device.type == "cuda":
-        copier = _Copier(device)
-        ahead = converted_ahead(node, lambda: copier.copy, "to_torch")
-        return Convert(ahead, lambda: _for_this_loop(copier.hand_over), name="to_torch")
+        ahead = converted_ahead(node, lambda: _Copier(device).copy, "to_torch")
+        return Convert(ahead, lambda: _for_this_loop(_hand_over), name="to_torch")
     moving = functools.partial(tensors_of, move=lambda tensor: tensor.to(device))
     convert = tensors_of if device.type == "cpu" else moving
     return Convert(node, lambda: _for_this_loop(convert), name="to_torch")
@@ -133,12 +132,18 @@ def _stacked(tensors: Array) -> Any:
 
 
 class _Copier:
-    """Copies through pinned memory on a separate CUDA stream, so that no training step waits."""
+    """Copies through pinned memory on a separate CUDA stream, so that no training step waits.
+
+    One is made for each pass, on the loop's thread, since each thread has a current device and a
+    current stream of its own.
+    """
 
     def __init__(self, device: Any):
-        # Another thread has another current device.
         index = torch.cuda.current_device() if device.index is None else device.index
         self._device = torch.device("cuda", index)
+        self._stream = _stream(self._device)
+        # The loop's stream may still be writing tensors that the pipeline's source holds.
+        self._stream.wait_stream(torch.cuda.current_stream(self._device))
 
     def copy(self, element: Element) -> tuple[Element, list[Any]]:
         copies = []
@@ -148,18 +153,34 @@ class _Copier:
             copies.append(source.to(self._device, non_blocking=True))
             return copies[-1]
 
-        with torch.cuda.device(self._device), torch.cuda.stream(stream := _stream(self._device)):
+        # The pipeline's functions queue their kernels on this thread's stream. Training usually
+        # runs on that stream too, so a batch from the CPU must not wait for it.
+        if _has_cuda_tensor(element):
+            self._stream.wait_stream(torch.cuda.current_stream(self._device))
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             element = tensors_of(element, move)
-        stream.synchronize()
+        self._stream.synchronize()
         return element, copies
 
-    def hand_over(self, copied: tuple[Element, list[Any]]) -> Element:
-        """Record the consumer's stream, or PyTorch would reuse the tensors' memory too soon."""
-        element, copies = copied
-        stream = torch.cuda.current_stream(self._device)
-        for tensor in copies:
-            tensor.record_stream(stream)
-        return element
+
+def _has_cuda_tensor(element: Element) -> bool:
+    """It looks into lists and object arrays, whose tensors are stacked before they are moved."""
+    for leaf in nest.flatten(element)[0]:
+        if isinstance(leaf, np.ndarray) and leaf.dtype == object:
+            leaf = [] if isinstance(next(leaf.flat, None), str | bytes) else list(leaf.flat)
+        if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
+            return True
+        if type(leaf) is list and any(map(_has_cuda_tensor, leaf)):
+            return True
+    return False
+
+
+def _hand_over(copied: tuple[Element, list[Any]]) -> Element:
+    """Record the consumer's stream, or PyTorch would reuse the tensors' memory too soon."""
+    element, copies = copied
+    for tensor in copies:
+        tensor.record_stream(torch.cuda.current_stream(tensor.device))
+    return element
 
 
 @functools.cache
