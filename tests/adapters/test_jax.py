@@ -1,5 +1,3 @@
-import json
-import socket
 import threading
 
 import jax
@@ -8,7 +6,9 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import feedline as fl
-from tests.helpers import full_message, outcomes, plain, run_script, saved
+from tests.adapters.jax_hosts import REFUSED, RIGHT
+from tests.adapters.together import run_together
+from tests.helpers import full_message, outcomes, saved
 
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -71,19 +71,18 @@ def test_an_integer_that_jax_would_wrap_is_an_error(value):
         assert [int(x) for x in fl.Dataset.from_tensors(value).to_jax()] == [value]
 
 
-def test_ranks_slices_make_one_array_across_their_processes():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    script = """
-        import jax, feedline as fl
-        jax.config.update("jax_platforms", "cpu")
-        jax.config.update("jax_cpu_collectives_implementation", None)
-        jax.distributed.initialize("{0}", 2, {1}, coordinator_bind_address="{0}")
-        sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ["x"]), jax.P("x"))
-        (batch,) = fl.Dataset.range(4).batch(4).for_rank().to_jax(sharding)
-        (shard,) = batch.addressable_shards
-        print([len(batch), shard.index[0].start, shard.data.tolist()])
-    """
-    ranks = [run_script(script.format(address, rank)) for rank in range(2)]
-    found = [json.loads(x.communicate(timeout=120)[0]) for x in ranks]
-    assert plain(found) == [[4, 0, [0, 1]], [4, 2, [2, 3]]]
+@pytest.fixture(scope="module")
+def hosts():
+    """What each case of `jax_hosts.py` gave on each of four processes."""
+    return run_together("tests.adapters.jax_hosts", 4)
+
+
+@pytest.mark.parametrize("case", RIGHT)
+def test_every_device_holds_its_part_of_the_global_batch(hosts, case):
+    assert [host[case] for host in hosts] == [True] * 4
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_a_process_with_other_rows_is_told_which_are_its_own(hosts, case):
+    for host, cure in zip(hosts, REFUSED[case], strict=True):
+        assert host[case] is True if cure is None else cure in host[case]

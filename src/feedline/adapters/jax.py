@@ -7,42 +7,62 @@ from typing import Any
 import numpy as np
 
 from feedline.adapters.feed import Feed, converted_ahead
+from feedline.adapters.shares import WHOLE
 from feedline.base.errors import InvalidArgumentError
 from feedline.base.extras import from_extra
 from feedline.data import nest
 from feedline.data.delivery import batchable
 from feedline.data.elements import Element
 from feedline.engine.node import Node
+from feedline.ranks.process_group import RankAndWorldSize
 
 with from_extra("jax", "feed JAX"):
     import jax
 
+    from feedline.adapters.jax_meshes import place_in, require_rows_for, spans_processes
+
+_ADVICE = (
+    "feedline.adapters.jax.rank_in(sharding) gives each process its two numbers. If each has data "
+    "of its own, pass the plain batches to jax.make_array_from_process_local_data."
+)
+
+
+def rank_in(sharding: Any) -> RankAndWorldSize:
+    """The arguments of `for_rank` that give this process its rows of a sharding, or of a nest."""
+    return WHOLE if (place := place_in(sharding)) is None else place.share
+
 
 def to_jax(node: Node, sharding: Any) -> Feed:
-    return Feed(converted_ahead(node, functools.partial(_converter, sharding), "to_jax"))
+    if (place := place_in(sharding)) is not None:
+        require_rows_for(node, place, _ADVICE)
+    parts = 1 if place is None else place.share.world_size
+    return Feed(converted_ahead(node, functools.partial(_converter, sharding, parts), "to_jax"))
 
 
-def _converter(sharding: Any) -> Callable[[Element], Element]:
+def _converter(sharding: Any, parts: int) -> Callable[[Element], Element]:
     """Captures the calling thread's JAX settings, which the copying thread would otherwise lack."""
     device, is_wide = jax.config.jax_default_device, jax.config.jax_enable_x64
 
     def convert(element: Element) -> Element:
         with jax.default_device(device), jax.enable_x64(is_wide):
-            return _placed(sharding, element)
+            return _placed(parts, sharding, element)
 
     return convert
 
 
-def _placed(sharding: Any, element: Element) -> Element:
-    """Place an element. `sharding` applies to all of it, or is a nest with an entry per part."""
+def _placed(parts: int, sharding: Any, element: Element) -> Element:
+    """Place an element, which is one of `parts` of a global batch.
+
+    `sharding` applies to all of it, or is a nest with an entry per component.
+    """
     if nest.container_kind(type(sharding)) is None:
-        return nest.map_leaves(functools.partial(_put, sharding), element)
-    parts = nest.outermost_of(element)
-    return parts.build(map(_placed, parts.children_of(sharding), parts.children_of(element)))
+        return nest.map_leaves(functools.partial(_put, parts, sharding), element)
+    form, place = nest.outermost_of(element), functools.partial(_placed, parts)
+    return form.build(map(place, form.children_of(sharding), form.children_of(element)))
 
 
-def _put(sharding: Any, leaf: Any) -> Any:
-    is_local = not isinstance(sharding, jax.sharding.Sharding) or sharding.is_fully_addressable
+def _put(parts: int, sharding: Any, leaf: Any) -> Any:
+    is_local = not spans_processes(sharding)
     if isinstance(leaf, jax.Array) and (is_local or not leaf.is_fully_addressable):
         return jax.device_put(leaf, sharding)
     leaf = batchable(leaf)
@@ -50,7 +70,9 @@ def _put(sharding: Any, leaf: Any) -> Any:
         return leaf
     _require_to_fit(leaf)
     if not is_local:
-        return jax.make_array_from_process_local_data(sharding, np.asarray(leaf))
+        # JAX would guess that a process has only its own columns too, and join their copies.
+        shape = (leaf.shape[0] * parts, *leaf.shape[1:]) if leaf.shape else ()
+        return jax.make_array_from_process_local_data(sharding, np.asarray(leaf), shape)
     return jax.device_put(leaf, sharding)
 
 
