@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import feedline as fl
+from feedline.adapters.tensorflow import split_batches
 from tests.helpers import plain, run_script
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -73,3 +74,16 @@ def test_a_script_that_leaves_its_loop_exits():
     """
     process = run_script(script)
     assert (process.communicate(timeout=120)[0], process.returncode) == (b"0\n", 0)
+
+
+def test_a_strategy_is_told_not_to_shard_a_rank_again():
+    batches, policies = fl.Dataset.range(8).batch(4), tf.data.experimental.AutoShardPolicy
+    options = [x.to_tf().options() for x in (batches, batches.for_rank(0, 2))]
+    found = [x.experimental_distribute.auto_shard_policy for x in options]
+    assert found == [policies.AUTO, policies.OFF]
+
+
+def test_a_workers_batch_is_split_among_its_replicas():
+    pairs = fl.Dataset.range(5).batch(4).map(lambda x: ({"x": x}, -x)).to_tf()
+    found = [(x["x"].tolist(), y.tolist()) for x, y in split_batches(pairs, 2).as_numpy_iterator()]
+    assert found == [([0, 1], [0, -1]), ([2, 3], [-2, -3]), ([], []), ([4], [-4])]

@@ -2,11 +2,13 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from feedline.adapters.feed import Feed
+from feedline.adapters.shares import is_shared
 from feedline.base.errors import InvalidTypeError
 from feedline.base.extras import from_extra
 from feedline.data import nest
@@ -24,25 +26,58 @@ with from_extra("tensorflow", "feed TensorFlow"):
 
 
 def to_tf(node: Node) -> Any:
+    convert, signature = conversion(node)
+    dataset = from_passes(Feed(Convert(node, lambda: convert, name="to_tf")), signature)
+    if is_shared(node):
+        # A strategy would shard it a second time, and most rows would reach no worker.
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        dataset = dataset.with_options(options)
+    if node.cardinality == UNKNOWN_CARDINALITY:
+        return dataset
+    return dataset.apply(tf.data.experimental.assert_cardinality(node.cardinality))
+
+
+def conversion(node: Node) -> tuple[Callable[[Element], Element], Any]:
+    """A function that makes a plan's elements into TensorFlow's values, and their signature."""
     specs, structure = nest.flatten(sampled_spec(node))
     paths, form = structure.paths(), _with_dicts(structure)
 
     def convert(element: Element) -> Element:
         return form.build(map(_value, structure.leaves_of(element), specs, paths))
 
-    feed = Feed(Convert(node, lambda: convert, name="to_tf"))
-    signature = form.build(map(_spec, specs, paths))
+    return convert, form.build(map(_spec, specs, paths))
+
+
+def from_passes(
+    passes: Iterable[Element], signature: Any, convert: Callable[[Element], Element] = lambda x: x
+) -> Any:
+    """A `tf.data.Dataset`, each of whose iterators is one loop over `passes`."""
     # A chain starts no epoch before it is read, and Keras makes iterators that it never reads.
     dataset = tf.data.Dataset.from_generator(
-        lambda: itertools.chain(feed), output_signature=signature
+        lambda: map(convert, itertools.chain(passes)), output_signature=signature
     )
     # TensorFlow would read ahead unasked. If its thread enters Python during the exit, it hangs.
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False
-    dataset = dataset.with_options(options)
-    if node.cardinality == UNKNOWN_CARDINALITY:
-        return dataset
-    return dataset.apply(tf.data.experimental.assert_cardinality(node.cardinality))
+    return dataset.with_options(options)
+
+
+def split_batches(dataset: Any, count: int) -> Any:
+    """Cut each batch into `count` consecutive ones, whose sizes differ by at most a row."""
+
+    def pieces(*components: Any) -> Any:
+        batch = components if isinstance(dataset.element_spec, tuple) else components[0]
+        first = next(leaf for leaf in tf.nest.flatten(batch) if leaf is not None)
+        size = tf.cast(tf.shape(first)[0], tf.int64)
+
+        def piece(index: Any) -> Any:
+            rows = slice(size * index // count, size * (index + 1) // count)
+            return tf.nest.map_structure(lambda x: x if x is None else x[rows], batch)
+
+        return tf.data.Dataset.range(count).map(piece)
+
+    return dataset if count == 1 else dataset.flat_map(pieces)
 
 
 def _with_dicts(structure: nest.Structure) -> nest.Structure:
