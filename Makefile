@@ -32,6 +32,7 @@ test-frameworks: .venv/testing.installed
 # The comparisons with TensorFlow, and the tests on a Ray cluster.
 test-heavy: .venv/testing.installed
 	$(PYTEST) -m heavy
+	KERAS_BACKEND=tensorflow $(PYTEST) -m heavy tests/adapters/test_keras.py
 
 # The tests of all that reads bytecode or syntax, which change with each Python: set PYTHON.
 test-tracer: $(TRACER_ENV)/pytest.installed

@@ -205,11 +205,17 @@ def test_backup_and_restore_resumes_the_training_and_the_validation(tmp_path):
     assert fit(keras.callbacks.BackupAndRestore(tmp_path)) == whole[2:]
 
 
-def test_two_processes_train_on_each_row_once_or_are_told_how_to():
+BACKEND = keras.backend.backend()
+
+
+@pytest.mark.parametrize(
+    "backend", [pytest.param(BACKEND, marks=pytest.mark.heavy if BACKEND == "tensorflow" else ())]
+)
+def test_two_processes_train_on_each_row_once_or_are_told_how_to(backend):
     for rank, found in enumerate(run_together("tests.adapters.keras_workers", 2)):
         assert found["ranks"] == [1] * 16
         assert f"for_rank({rank}, 2)" in found["other rank"]
-        if keras.backend.backend() == "tensorflow":
+        if backend == "tensorflow":
             assert found["no rank"] == [1] * 16
             assert "has no seed" in found["unseeded"]
         else:
