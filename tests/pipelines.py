@@ -110,6 +110,11 @@ def second_part(dataset, length):
     return dataset.part(0.3, 1, 1, length)
 
 
+def cut(dataset):
+    """Marks for the reference where `lanes` cuts a pipeline."""
+    return dataset if isinstance(dataset, fl.Dataset) else dataset.cut()
+
+
 @functools.cache
 def scratch():
     atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
@@ -453,8 +458,56 @@ endings = st.one_of(
     chained(texts(".map(to_record)"), batches),
     chained(to_sequences, on_sequences),
 )
+
+before_the_cut = chained(
+    st.one_of(
+        formatted("D.range({})", lengths),
+        formatted("D.from_tensor_slices(np.arange({})[::-1] * 3)", lengths),
+        formatted("D.from_sequence(range({}))", lengths),
+        formatted("stored(D, 'saved', {})", st.integers(1, 40)),
+        formatted("stored(D, 'parquet', {}).global_shuffle(1)", sizes),
+        formatted("second_part(D.range({0}), {0})", lengths),
+    ),
+    texts(
+        *("", "", ".global_shuffle(2)", ".skip(2)", ".shuffle(5, 1).take(17)", ".shard(2, 1)"),
+        ".random_map(lambda x, rng: x + rng.integers(5), 3).global_shuffle(0)",
+    ),
+)
+in_a_lane = st.one_of(
+    formatted(".shuffle({}, {}, {})", sizes, st.integers(0, 3), st.booleans()),
+    formatted(".repeat({})", st.integers(0, 3)),
+    texts(
+        *(".ignore_errors()", ".cache()", ".cache(new_folder())", ".prefetch(2)"),
+        ".map(lambda x: x * 3 % 50)",
+        ".map(fails_sometimes)",
+        ".map(guarded)",
+        ".map(logged)",
+        ".map(halved, num_parallel_calls=2)",
+        ".filter(lambda x: x % 4 != 0)",
+        ".filter(lambda x: x > 20)",
+        ".filter(logged_test)",
+        ".random_map(lambda x, rng: x + rng.integers(5), 3)",
+        ".batch(3).unbatch()",
+        ".batch(3).pack(4, 'concat', open_rows=1).map(lambda row: row['tokens']).unbatch()",
+        ".group_by_window(lambda x: x % 3, lambda key, w: w.batch(2), 2).unbatch()",
+    ),
+    formatted(".interleave(lambda x: {}, {}, 2)", inner_pipelines, small),
+)
+lane = chained(formatted("cut({})", before_the_cut), st.lists(in_a_lane, max_size=3).map("".join))
+lane_pipelines = st.one_of(
+    *[lane] * 3,
+    formatted("{}.concatenate({})", lane, lane),
+    formatted("D.sample_from_datasets([{}, {}], [1, 3], 2, {})", lane, lane, st.booleans()),
+)
+in_lanes = st.one_of(
+    formatted("{}.lanes({})", lane_pipelines, st.integers(1, 6)),
+    formatted("{}.repeat().lanes({}).take({})", lane_pipelines, st.integers(1, 6), lengths),
+)
+
 pipelines = st.one_of(
-    *[chained(integer_pipelines, endings)] * 4, chained(sequence_sources, on_sequences)
+    *[chained(integer_pipelines, endings)] * 4,
+    chained(sequence_sources, on_sequences),
+    chained(in_lanes, some_on_any, endings),
 )
 options = st.builds(
     fl.Options,

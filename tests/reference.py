@@ -1,7 +1,7 @@
 """What pipelines mean: each operator as a plain generator, with `Dataset`'s method names.
 
 An element that failed is its exception. `epoch` is the number of the pass, followed by the index
-of each enclosing `repeat`.
+of each enclosing `repeat`, and by the `Lane` if there is one.
 """
 
 import builtins
@@ -9,6 +9,7 @@ import collections
 import copy
 import functools
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,24 @@ import feedline as fl
 from feedline.data.hashing import fold, permutation, random_below
 from feedline.functions.keyed_split import key_hash
 from feedline.ops.elementwise.rejection_resample import stretch_end
+
+
+class Lane(NamedTuple):
+    number: int
+    total: int
+
+
+def lanes_in(epoch):
+    return [x for x in epoch if isinstance(x, Lane)]
+
+
+def rounds_in(epoch):
+    return [x for x in epoch if not isinstance(x, Lane)]
+
+
+def key_of(seed, epoch, each_epoch=True):
+    lanes = (lane.number for lane in lanes_in(epoch))
+    return fold(seed, *(rounds_in(epoch) if each_epoch else [0]), *lanes)
 
 
 def failed(element):
@@ -220,7 +239,7 @@ class Reference:
     def sample_from_datasets(parts, weights, seed, stop_on_empty):
         def choices(epoch):
             for position in itertools.count():
-                (lot,) = random_below(2**32, fold(seed, 0), position, position + 1)
+                (lot,) = random_below(2**32, key_of(seed, epoch, False), position, position + 1)
                 yield np.searchsorted(np.cumsum(weights) / sum(weights), lot / 2**32, "right")
 
         return Reference.choose_from_datasets(parts, Reference(choices), stop_on_empty)
@@ -250,10 +269,10 @@ class Reference:
         return self.windows(size, shift, stride, True, stacked)
 
     @operator
-    def groups(self, epoch, key_of, size_of, drop_remainder=False):
+    def groups(self, epoch, key_func, size_of, drop_remainder=False):
         windows = collections.defaultdict(list)
         for element in self.start(epoch):
-            if failed(key := called(key_of, element)):
+            if failed(key := called(key_func, element)):
                 yield key
                 continue
             windows[key].append(element)
@@ -375,7 +394,7 @@ class Reference:
 
     @operator
     def shuffle(self, epoch, size, seed, reshuffle_each_iteration=True):
-        key = fold(seed, *epoch) if reshuffle_each_iteration else fold(seed, 0)
+        key = key_of(seed, epoch, reshuffle_each_iteration)
         elements = self.start(epoch)
         buffer = dict(enumerate(itertools.islice(elements, size - 1)))
         slot = size - 1
@@ -423,13 +442,32 @@ class Reference:
 
     @operator
     def repeat(self, epoch, count=None):
+        empty, most = 0, max((lane.total for lane in lanes_in(epoch)), default=1)
         for index in itertools.islice(itertools.count(), count):
-            empty = True
+            empty += 1
             for element in self.start((*epoch, index)):
-                empty = False
+                empty = 0
                 yield element
-            if empty and count is None:
+            if empty == most and count is None:
                 return
+
+    @operator
+    def cut(self, epoch):
+        """A lane's part. `Dataset.lanes` finds this place for itself."""
+        (lane,), rounds = lanes_in(epoch), rounds_in(epoch)
+        elements = list(self.start(tuple(rounds)))
+        part = np.array_split(np.arange(len(elements)), lane.total)
+        yield from (elements[index] for index in part[(lane.number + sum(rounds)) % lane.total])
+
+    @operator
+    def lanes(self, epoch, count, own=slice(None)):
+        lanes = [self.start((*epoch, Lane(number, count))) for number in range(count)[own]]
+        while lanes:
+            for lane in list(lanes):
+                if (element := next(lane, None)) is None:
+                    lanes.remove(lane)
+                else:
+                    yield element
 
     @operator
     def take(self, epoch, count):
@@ -518,14 +556,14 @@ class Reference:
         return self.cache()
 
     def cache(self, filename=""):
-        contents = []
+        by_lane = collections.defaultdict(list)
 
         def start(epoch):
-            if contents:
+            if contents := by_lane[tuple(lanes_in(epoch))]:
                 yield from map(copied, contents[0])
                 return
             elements = []
-            for element in self.start((0,)):
+            for element in self.start((0, *lanes_in(epoch))):
                 elements.append(copied(element))
                 yield element
             if not any(map(failed, elements)):
@@ -536,7 +574,7 @@ class Reference:
     @operator
     def random_map(self, epoch, function, seed):
         for position, element in enumerate(self.start(epoch)):
-            rng = np.random.Generator(np.random.Philox(key=fold(fold(seed, *epoch), position)))
+            rng = np.random.Generator(np.random.Philox(key=fold(key_of(seed, epoch), position)))
             yield element if failed(element) else called(function, (element, rng))
 
     @operator

@@ -52,6 +52,8 @@ STAGES = (
     {a}.batch(4).interleave(D.from_tensor_slices, 2, 1)
     {a}.group_by_window(lambda x: x % 3, lambda key, rows: rows.batch(2), 2)
     {a}.group_by_reducer(lambda x: x % 3, fl.experimental.Reducer(int, max, int))
+    cut({a}).lanes(3)
+    cut({a}.shuffle(8, 0).skip(1)).lanes(3)
     {a}.assert_cardinality(24)
     {a}.cache()
     {a}.snapshot(new_folder())
@@ -60,9 +62,9 @@ STAGES = (
 """.strip().split("\n    ")
     + ["{a}" + call for call in EXAMPLES]
 )
-BEYOND_THE_REFERENCE = {"Annotation", "Convert", "Distribute", "ForRank"}
-"""Options, converting for a framework, and ranks."""
-MADE_BY_PASSES = {"Deferred", "Resolved", "ConsumptionCounter", "AgreementCheck"}
+BEYOND_THE_REFERENCE = {"Annotation", "Convert", "Distribute", "FilesPart", "ForRank", "OwnRows"}
+"""Options, converting for a framework, the sizes of files, and ranks."""
+MADE_BY_PASSES = {"Deferred", "Resolved", "ConsumptionCounter", "AgreementCheck", "LastStep"}
 IDS = list(range(1001, 1025))
 OTHER_IDS = (1000 + np.random.default_rng(0).permutation(500)[: len(IDS)]).tolist()
 
@@ -114,6 +116,17 @@ def test_a_stage_does_what_its_traits_claim(stage):
 
 def declaring(cls):
     return next(base for base in cls.__mro__ if "traits" in vars(base))
+
+
+@pytest.mark.parametrize("stage", [x for x in STAGES if "lanes" not in x and "shuffle" not in x])
+def test_a_stage_runs_in_a_lane_unless_it_needs_the_whole_stream(stage):
+    streamed = stage.replace("{a}", "{a}.filter(lambda x: x > 0)")
+    dataset = on(streamed, IDS, fl.Dataset)
+    if any(node.traits.whole_stream for node in dataset._node.walk()):
+        with pytest.raises(fl.InvalidArgumentError, match="can't run in a lane"):
+            dataset.lanes(2)
+    else:
+        assert list(dataset.lanes(2))
 
 
 def test_every_operator_states_its_traits_and_is_held_to_them():

@@ -8,7 +8,7 @@ import contextlib
 
 import numpy as np
 import pytest
-from hypothesis import event, given
+from hypothesis import assume, event, given
 from hypothesis import strategies as st
 
 import feedline as fl
@@ -54,6 +54,7 @@ CUTS = {
     "take and skip": lambda x, index: (x.take, x.skip)[index](10),
     "shards": lambda x, index: x.shard(2, index),
     "ranks": lambda x, index: x.batch(4).for_rank(index, 2, "uneven"),
+    "lanes": lambda x, index: x.lanes(4).batch(4).for_rank(index, 2, "uneven"),
 }
 pytestmark = pytest.mark.filterwarnings("ignore::feedline.DataWarning")
 
@@ -71,6 +72,7 @@ def rows_of(part):
 )
 def test_parts_share_no_row_in_any_epoch_or_build(source, stages, cut, options, data):
     is_split = cut.endswith("split")
+    assume(cut != "lanes" or "from_generator" not in source)
     # Only a split promises to keep a row's copies together.
     stages = [stage for stage in stages if is_split or "repeat" not in stage]
     options = fl.Options(optimize=options.optimize, block_bytes=options.block_bytes)

@@ -1,6 +1,5 @@
 """What the adapters share: passes that follow one another, and a state for all of them."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 from feedline.base.arguments import integer
@@ -10,6 +9,7 @@ from feedline.engine.seeds import Cell
 from feedline.iteration.epochs import Epochs
 from feedline.iteration.iterator import DatasetIterator, Iterator
 from feedline.iteration.plan import Plan
+from feedline.iteration.rank_states import SavedStates
 from feedline.iteration.run import Run
 from feedline.ops.passthrough.convert import Convert, Converter
 from feedline.ops.passthrough.prefetch import Prefetch
@@ -62,10 +62,13 @@ class Feed:
             return dict(state)
         return Plan(self._node).next_state() if (run := self._run) is None else run.save()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next loop go on from a state. A `CheckpointError` if it does not belong."""
-        Plan(self._node).decode(state)
-        self._loaded.value = dict(state)
+    def load_state_dict(self, state: SavedStates) -> None:
+        """Have the next loop go on from a state, or from a list of all ranks' states.
+
+        It is a `CheckpointError` if they do not belong.
+        """
+        (plan := Plan(self._node)).decode(state)
+        self._loaded.value = plan.rank_states.own(state)
 
     def _take_loaded(self) -> dict[str, Any] | None:
         state: dict[str, Any] | None = self._loaded.value
@@ -104,7 +107,7 @@ class _FeedIterator(DatasetIterator):
             del self  # A traceback keeps this frame, and must not keep the threads running.
         return element
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: SavedStates) -> None:
         # torchdata restores both a dataset and its iterator, and a restore may read a lot.
         if self.run.position == 0 or state != self.state_dict():
             super().load_state_dict(state)

@@ -37,6 +37,11 @@ class LoaderSharedState:
     def exists(self) -> bool:
         return self._root.exists()
 
+    def read(self, name: str, default: Any = None) -> Any:
+        with contextlib.suppress(FileNotFoundError):
+            return json.loads(self.path(name).read_text())
+        return default
+
     def write(self, name: str, value: Any) -> None:
         self._root.mkdir(0o700, exist_ok=True)
         (draft := self.path(f"{os.getpid()}.draft")).write_text(json.dumps(value))
@@ -55,8 +60,7 @@ class SharedCell(Cell):
 
     @property
     def value(self) -> Any:
-        with contextlib.suppress(FileNotFoundError):
-            self._value = json.loads(self._shared.path(self._name).read_text())
+        self._value = self._shared.read(self._name, self._value)
         return self._value
 
     @value.setter

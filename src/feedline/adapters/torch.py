@@ -2,13 +2,13 @@
 
 In a `DataLoader`, every worker runs the whole pipeline, makes every nth element, and skips the
 others without running their postponed maps. The loader asks its workers in turn, so the order is
-the pipeline's own.
+the pipeline's own. Lanes are shared out instead: see `loader_lanes.py`.
 """
 
 import functools
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cloudpickle
@@ -18,11 +18,15 @@ from feedline.base.errors import CheckpointError, Error, InvalidArgumentError, L
 from feedline.base.extras import from_extra
 from feedline.engine.node import Node
 from feedline.engine.options import Options
+from feedline.engine.parallel import Parallel
 from feedline.engine.seeds import SeedAndEpoch
 from feedline.iteration.epochs import Epochs
 from feedline.iteration.iterator import DatasetIterator
 from feedline.iteration.plan import Plan
+from feedline.iteration.rank_states import SavedStates
 from feedline.iteration.run import Run
+from feedline.lanes.lanes import lanes_under
+from feedline.lanes.workers import Workers, with_maps_in_lanes, with_workers
 from feedline.leaks.cuts import check_stage
 from feedline.ops.combining.keyed_plans import keyed_plan, with_keys
 from feedline.ops.passthrough.annotations import WithOptions
@@ -35,6 +39,7 @@ with from_extra("torch", "feed PyTorch"):
     from torch.utils.data import IterableDataset, get_worker_info
 
     from feedline.adapters.loader_frames import is_fetching
+    from feedline.adapters.loader_lanes import LoaderWorkers, OtherWorkers, serve_lanes
     from feedline.adapters.loader_state import LoaderSharedState, SharedCell
     from feedline.adapters.tensors import as_tensors, tensors_of
 
@@ -45,10 +50,14 @@ _PEEK = 3
 class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
     """An `IterableDataset` of tensors, for a loop of its own or for a `DataLoader`."""
 
-    _worker_state: Mapping[str, Any] | None = None
+    _worker_state: SavedStates | None = None
     """In a worker, the state that a `StatefulDataLoader` has given it to resume from."""
     _worker_run: Run | None = None
     """In a worker, the run of its latest loop."""
+    _others: OtherWorkers | None = None
+    """In the first worker, those that read lanes for it."""
+    _only_reads_lanes = False
+    """Whether this is one of those others, which make no batch and have no state."""
     _is_with_workers: SharedCell
     """Whether a loader's workers ran the latest loop."""
 
@@ -73,20 +82,43 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                 f"A DataLoader's worker can't copy to {self._device}. Leave out device= and pass "
                 "pin_memory=True to the loader, or loop over the dataset with no loader."
             )
-        alone = Resolved(drop_progress(drop_threads(self._source)), worker.num_workers > 1)
-        check_stage(alone)
-        plan = Plan(WithOptions(keyed_plan(alone, with_keys(alone)), Options(max_threads=1)))
+        alone = drop_progress(drop_threads(self._source))
+        # A wrapper that starts its loop late may do so at other times in each worker.
+        if worker.num_workers > 1 and lanes_under(alone) is not None and not is_fetching():
+            return self._share_lanes(with_maps_in_lanes(alone), worker)
+        check_stage(alone := Resolved(alone, worker.num_workers > 1))
+        return self._take_turns(alone, worker.id, worker.num_workers, worker.seed - worker.id)
+
+    def _share_lanes(self, node: Node, worker: Any) -> Iterator[Any]:
+        seed, lanes = worker.seed - worker.id, lanes_under(node)
+        assert lanes is not None
+        if worker.id:
+            serve_lanes(Workers.of(lanes.input).plan, self._shared, f"lanes-{seed}", worker.id)
+            self._only_reads_lanes = True
+            return iter(())
+        if self._others is not None:
+            self._others.release()
+        self._others = others = OtherWorkers(self._shared, f"lanes-{seed}", worker.num_workers)
+        parallel = Parallel(worker.num_workers, "process")
+        node = with_workers(node, parallel, lambda plan: LoaderWorkers.of(plan, others))
+        return self._take_turns(node, 0, 1, seed, peek=_PEEK + 2 * (worker.num_workers - 1))
+
+    def _take_turns(
+        self, node: Node, turn: int, workers: int, seed: int, peek: int = _PEEK
+    ) -> Iterator[Any]:
+        """Every nth batch, for one of the `workers` that make batches. All have this `seed`."""
+        plan = Plan(WithOptions(keyed_plan(node, with_keys(node)), Options(max_threads=1)))
         with self._shared.lock():
             for cell in self._cells:
                 cell.post()
             self._is_with_workers.value = True
         if (state := self._worker_state) is not None:
             self._worker_run, self._worker_state = Run.restore(plan, state), None
-            return _WorkerIterator(self._worker_run, worker.num_workers)
-        name, self._worker_run = self._join(plan, worker)
-        self._worker_run.skip(worker.id)
+            return _WorkerIterator(self._worker_run, workers)
+        name, self._worker_run = self._join(plan, turn, [seed, workers], None if turn else peek)
+        self._worker_run.skip(turn)
         compare = functools.partial(self._compare, name)
-        iterator = _WorkerIterator(self._worker_run, worker.num_workers, compare)
+        iterator = _WorkerIterator(self._worker_run, workers, compare)
         if is_fetching():
             weakref.finalize(iterator, self._leave, name).atexit = False
         return iterator
@@ -94,6 +126,8 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
     def state_dict(self) -> dict[str, Any]:
         """As for any feed. With workers, only a `StatefulDataLoader` can have the state."""
         if get_worker_info() is not None:
+            if self._only_reads_lanes:
+                return {}
             if (run := self._worker_run) is None:
                 raise CheckpointError(
                     "A worker has no state before its loop has started. A wrapper's __iter__ has "
@@ -107,7 +141,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             )
         return super().state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: SavedStates) -> None:
         if get_worker_info() is None:
             super().load_state_dict(state)
             self._is_with_workers.value = False
@@ -132,23 +166,22 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                 counter.cell = SharedCell(counter.cell.value, shared)
             self._cells.append(counter.cell)
 
-    def _join(self, plan: Plan, worker: Any) -> tuple[str, Run]:
+    def _join(self, plan: Plan, turn: int, loader: list[int], peek: int | None) -> tuple[str, Run]:
         """The first worker to arrive starts a pass, and the others take its seeds and epochs."""
-        loader = [worker.seed - worker.id, worker.num_workers]
         with self._shared.lock():
             passes = self._passes.value
-            ours = (x for x in passes if x["loader"] == loader and worker.id not in x["workers"])
+            ours = (x for x in passes if x["loader"] == loader and turn not in x["workers"])
             if (found := next(ours, None)) is None:
                 state = self._take_loaded()
                 draws = None if state else list(plan.epochs.take().values())
                 found = {"loader": loader, "workers": [], "state": state, "draws": draws}
                 found["name"] = uuid.uuid4().hex
                 passes.append(found)
-            found["workers"].append(worker.id)
+            found["workers"].append(turn)
             self._passes.value = [x for x in passes if len(x["workers"]) < x["loader"][1]]
         if found["state"] is not None:
             return found["name"], Run.restore(plan, found["state"])
-        seeds, peek = map(SeedAndEpoch._make, found["draws"]), None if worker.id else _PEEK
+        seeds = map(SeedAndEpoch._make, found["draws"])
         return found["name"], Run.start_as_worker(plan, seeds, peek)
 
     def _compare(self, name: str, run: Run) -> None:

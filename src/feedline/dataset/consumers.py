@@ -27,6 +27,7 @@ from feedline.ops.passthrough.annotations import options_of
 from feedline.rewrite.explain import as_html, explain
 from feedline.rewrite.forecast import with_forecasts
 from feedline.rewrite.preparing import prepare
+from feedline.rewrite.repeated_work import advice_on_lanes, repeated_stages
 from feedline.rewrite.rules import rewrite, with_indexes
 from feedline.rewrite.sampling import element_at, sampled_spec
 
@@ -177,8 +178,9 @@ class Consumers(Handle):
 
     def explain(self) -> str:
         """The plan that will run, and for each function "vectorised" or why not."""
-        options = self.options()
-        return explain(rewrite(with_forecasts(prepare(self._node, options)), options))
+        plan = prepare(self._node, options := self.options())
+        stages, repeated = explain(rewrite(with_forecasts(plan), options)), repeated_stages(plan)
+        return f"{stages}\n{advice_on_lanes(repeated)}" if repeated else stages
 
     @eagerly
     def profile(self, steps: int | None = None) -> Profile:

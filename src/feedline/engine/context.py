@@ -23,6 +23,11 @@ class Observation(NamedTuple):
     """The message to raise if another process saw a different value."""
 
 
+class Lane(NamedTuple):
+    number: int
+    total: int
+
+
 @dataclass(frozen=True)
 class Context:
     options: Options
@@ -31,6 +36,8 @@ class Context:
     """Rewrites a dataset that `flat_map` built. A callback, since rewriting is a higher layer."""
     path: tuple[int, ...] = ()
     """The index of each enclosing `repeat` or outer element, outermost first."""
+    lanes: tuple[Lane, ...] = ()
+    """The lane that a cursor runs in, if any. An inner dataset's lane follows the outer one."""
     queues: int = 1
     """How many stages share the `ram_budget`."""
     resources: PassResources = dataclasses.field(default_factory=PassResources)
@@ -41,6 +48,8 @@ class Context:
     """Whether feedline is only sampling elements, which the next pass must still get."""
     consumed: Cell | None = None
     """Where a `ConsumptionCounter` reports to the nearest `AgreementCheck` downstream."""
+    own_rows: Cell | None = None
+    """Where the cursor on a rank's rows of its lanes makes itself known to later stages."""
 
     @property
     def block_bytes(self) -> int:
@@ -75,6 +84,10 @@ class Context:
         """The context of one of several passes that a stage makes over its input."""
         return dataclasses.replace(self, path=(*self.path, index))
 
+    def outside_lane(self) -> Self:
+        """The context of a stage that has to draw the same numbers in every lane."""
+        return dataclasses.replace(self, lanes=self.lanes[:-1])
+
     def nested(self, outer: Randomness, sources: Sequence[Randomness]) -> Self:
         """The context for an inner dataset, as from `flat_map`, whose randomness is `sources`.
 
@@ -94,8 +107,10 @@ class Context:
     def key(self, randomness: Randomness, *, each_epoch: bool = True) -> int:
         """The key of a node's random numbers in this pass."""
         seed, epoch = self.draws[randomness]
-        return fold(seed, epoch, *self.path) if each_epoch else fold(seed, 0)
+        lanes = (lane.number for lane in self.lanes)
+        return fold(seed, epoch, *self.path, *lanes) if each_epoch else fold(seed, 0, *lanes)
 
     def draw_keys(self, randomness: Randomness) -> DrawKeys:
         """The keys for the `fl.random` calls of a node's function in this pass."""
-        return DrawKeys(self.key(randomness), fold(self.draws[randomness].epoch, *self.path))
+        epoch, lanes = self.draws[randomness].epoch, (lane.number for lane in self.lanes)
+        return DrawKeys(self.key(randomness), fold(epoch, *self.path, *lanes))

@@ -138,6 +138,10 @@ class Node(_Record, Capabilities, kw_only=True):
             return any(node.gives_lists for node in self.inputs)
         return may_hold_lists(self.spec)
 
+    def as_written(self) -> Node:
+        """The stages that saved states list for this one and its inputs, if those were adapted."""
+        return self
+
     def with_index(self) -> Node:
         """A copy with random access, if building an index can provide that."""
         return self

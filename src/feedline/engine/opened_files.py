@@ -28,6 +28,8 @@ class OpenedFiles:
         """The size that each file had when the pass first opened it."""
         self.digests = digests
         """The digest of each list of file names in the pipeline, cached by the first save."""
+        self.capacity = MAX_SAVED
+        """How many marks a state has. Lanes raise it, since each has a file open."""
         self._saved = list(saved_marks)
         self._contents: OrderedDict[FileReadKey, tuple[int, int]] = OrderedDict()
 
@@ -39,7 +41,7 @@ class OpenedFiles:
         if self._contents.setdefault(reading, content) != content:
             raise DataLossError(changed_while_read(name))
         self.sizes.setdefault(name, size)
-        if len(self._contents) > _MAX_REMEMBERED:
+        if len(self._contents) > max(_MAX_REMEMBERED, self.capacity):
             self._contents.popitem(last=False)
 
     def expects(self, reading: FileReadKey) -> bool:
@@ -48,9 +50,9 @@ class OpenedFiles:
         return any(mark.startswith(key) for mark in self._saved)
 
     def marks(self) -> list[str]:
-        latest = list(self._contents.items())[-MAX_SAVED:]
+        latest = list(self._contents.items())[-self.capacity :]
         marks = dict.fromkeys([*self._saved, *(_mark(*entry) for entry in latest)])
-        return list(marks)[-MAX_SAVED:]
+        return list(marks)[-self.capacity :]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OpenedFiles, (self._saved,)

@@ -71,6 +71,11 @@ INNER_SHARDS = Requirement(
     {**SHARDS.cures, Cause.EPOCH: "Shard before that stage."},
 )
 RANKS = Requirement("Each rank would have an order of its own", SHARDS.cures, spans_processes=True)
+LANES = Requirement("Lanes in different processes would share rows", {Cause.NO_SEED: _SEED})
+RANKS_OF_LANES = Requirement(
+    "The batches would depend on the number of ranks", LANES.cures, spans_processes=True
+)
+"""Ranks never read each other's lanes, so a hidden draw in one can't give them the same row."""
 WORKERS = Requirement(
     "Each worker would have an order of its own",
     {

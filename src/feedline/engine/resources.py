@@ -15,6 +15,7 @@ class PassResource(Protocol):
 
 
 ResourceT = TypeVar("ResourceT", bound=PassResource)
+T = TypeVar("T")
 
 
 class PassResources:
@@ -22,6 +23,7 @@ class PassResources:
         self.take_state = take_state
         """Asks every cursor for its state at the last delivered element, as saving would."""
         self._held: dict[Hashable, Any] = {}
+        self._shared: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
         self._is_released = False
 
@@ -33,6 +35,13 @@ class PassResources:
                 self._held[key] = make()
             return self._held[key]  # type: ignore[no-any-return]
 
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """As `get`, for an object that several lanes share, and that needs no releasing."""
+        with self._lock:
+            if key not in self._shared:
+                self._shared[key] = make()
+            return self._shared[key]  # type: ignore[no-any-return]
+
     def cancel(self) -> None:
         for resource in list(self._held.values()):
             resource.cancel()
@@ -40,6 +49,7 @@ class PassResources:
     def release(self, *, for_next_pass: bool = False) -> None:
         """Release all. `for_next_pass` keeps the workers, until a later call without it."""
         self._is_released = True
+        self._shared.clear()
         for resource in list(self._held.values()):
             resource.release(for_next_pass=for_next_pass)
 

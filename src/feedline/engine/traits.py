@@ -30,7 +30,15 @@ class Traits:
     copies: bool
     """Whether one input element can go into several output elements, as in `repeat`."""
     whole_stream: bool
-    """Whether the stage must see its whole input in order, as `take`, `scan` and `unique` do."""
+    """Whether the stage must see its whole input in order, and so can't run in a lane.
+
+    `take`, `scan` and `unique` must.
+    """
+
+    @property
+    def only_moves_rows(self) -> bool:
+        """Whether the stage reorders or selects by position, and so works as well on indices."""
+        return self.reads == "nothing" and (self.order == "by_position" or self.count == "cut")
 
     @property
     def by_value(self) -> bool:

@@ -46,7 +46,7 @@ def describe_files(files: list[File], known: Mapping[str, int] | None = None) ->
 
     Sizes in `known`, by absolute name, are used in place of the files' present sizes.
     """
-    sizes = _sizes(files, known or {})
+    sizes = sizes_of(files, known or {})
     listing = "\n".join(f"{file.base_name} {size}" for file, size in zip(files, sizes, strict=True))
     digest = zlib.crc32(listing.encode(errors="surrogateescape"))
     return {"count": len(sizes), "bytes": sum(sizes), "digest": f"{digest:08x}"}
@@ -102,7 +102,7 @@ def _digest(source: Slices, known: Mapping[str, int]) -> str:
     return digest
 
 
-def _sizes(files: list[File], known: Mapping[str, int]) -> list[int]:
+def sizes_of(files: list[File], known: Mapping[str, int]) -> list[int]:
     def size(file: File) -> int:
         if known and (found := known.get(file.absolute().name)) is not None:
             return found

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from feedline.files import patterns
 from feedline.files.versions import SAMPLE_BYTES, Stamp, Version, changed, sample_of
 
-_BUFFER_BYTES = 1 << 16
+_BUFFER_BYTES, _PAGE_BYTES = 1 << 16, 1 << 12
 _TICK = 0.005
 """How often, in seconds, the clock that dates files advances. Linux takes 4 ms by default."""
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
@@ -44,8 +44,9 @@ def is_current(name: str, version: Version) -> bool:
     return False
 
 
-def open_file(name: str, version: Version | None) -> BinaryIO:
-    return io.BufferedReader(_CheckedFile(name, version), _BUFFER_BYTES)
+def open_file(name: str, version: Version | None, *, reads_all: bool = True) -> BinaryIO:
+    size = _BUFFER_BYTES if reads_all else _PAGE_BYTES
+    return io.BufferedReader(_CheckedFile(name, version), size)
 
 
 @contextlib.contextmanager

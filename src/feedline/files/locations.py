@@ -32,6 +32,8 @@ class File:
     name: str
     version: Version | None = field(default=None, compare=False)
     """Once the file is `identified`, reading any other version of it is a `DataLossError`."""
+    span: range | None = field(default=None, compare=False)
+    """The bytes that one lane reads. Streams end with them, and lines count from their start."""
 
     @classmethod
     def of(cls, name: Any) -> File:
@@ -67,9 +69,13 @@ class File:
     def open(self) -> BinaryIO:
         """Open for reading. Each read checks that the file has not changed."""
         self.note()
-        open_file = remote.open_file if self.is_remote else local.open_file
         with self._found():
-            return open_file(self.name, self.version)
+            if self.is_remote:
+                return remote.open_file(self.name, self.version)
+            return local.open_file(self.name, self.version, reads_all=self.span is None)
+
+    def between(self, start: int, stop: int) -> File:
+        return File(self.name, self.version, range(start, stop))
 
     def reading(self, context: Context) -> FileReadKey:
         return self.absolute().name, context.path
@@ -124,7 +130,8 @@ class File:
             observe(self, writes)
 
     def __str__(self) -> str:
-        return without_secrets(self.name)
+        start = f" from byte {self.span.start}" if self.span and self.span.start else ""
+        return without_secrets(self.name) + start
 
     def __repr__(self) -> str:
         return f"File({str(self)!r})"

@@ -76,7 +76,7 @@ class ByteStream:
         self.seek(offset)
 
     def read(self, size: int) -> bytes:
-        parts, missing = [], 0 if self.damage else size
+        parts, missing = [], 0 if self.damage else self._within_span(size)
         try:
             while missing > 0 and (piece := self._rest or self._next(min(missing, _MAX_READ))):
                 parts.append(piece[:missing])
@@ -94,7 +94,7 @@ class ByteStream:
             target[: len(data)] = data
             return len(data)
         try:
-            count: int = self._raw.readinto(target)
+            count: int = self._raw.readinto(target[: self._within_span(len(target))])
         except _DAMAGE as error:
             self.damage, count = self._as_damage(error), 0
         self.position += count
@@ -112,7 +112,8 @@ class ByteStream:
         return self.position
 
     def seek(self, position: int) -> None:
-        if self.length is not None and position > self.position + _COMPRESSED_READ:
+        near = _COMPRESSED_READ if self.file.span is None else len(self._rest)
+        if self.length is not None and position > self.position + near:
             self.position, self._rest = self._raw.seek(position), b""
         while self.position < position and self.read(min(position - self.position, 1 << 20)):
             pass
@@ -122,6 +123,10 @@ class ByteStream:
 
     def __exit__(self, *_: object) -> None:
         self._opened.close()
+
+    def _within_span(self, size: int) -> int:
+        span = self.file.span
+        return size if span is None else max(0, min(size, span.stop - self.position))
 
     def _start(
         self, raw: Any, storage: FileEncoding, stack: contextlib.ExitStack

@@ -61,6 +61,7 @@ class FixedLengthRecords(Reader):
 
 class _SliceParser(Parser[Chunk]):
     unit = "record"
+    index_is_free = True
 
     def __init__(self, file: File, storage: FileEncoding, sizes: Sizes):
         super().__init__(file)

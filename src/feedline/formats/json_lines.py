@@ -34,10 +34,10 @@ from feedline.formats.arrow import (
 from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES
 from feedline.formats.parser import Parser, RecordStart
-from feedline.formats.records import Records, read_records
+from feedline.formats.records import Records, next_line_start, read_records
 from feedline.formats.text_lines import undecodable
 
-_CHUNK_BYTES = 1 << 20
+_FIRST_BYTES, _CHUNK_BYTES = 1 << 14, 1 << 20
 _MAX_FAILURES = 1000
 _WHITESPACE = b" \t"
 _MAX_EXACT = 2**53
@@ -81,6 +81,19 @@ class JsonSchema(ArrowSchema):
         paths = json_objects.paths_of_lists(self.inferred.kind)
         return [x for x in paths if not any(y.startswith(".".join(x) + ".") for y in self.declared)]
 
+    @property
+    def _has_settled_types(self) -> bool:
+        """Whether every column read is declared as text or floats, which gaps don't widen."""
+        kinds = [self.declared.get(name, pyarrow.null()) for name in self.selected or ()]
+        return bool(kinds) and all(types.is_string(x) or types.is_floating(x) for x in kinds)
+
+    def _is_settled_by(self, seen: Any) -> bool:
+        """Whether no later line could change the schema: each column has shown a single value."""
+        if not self._has_settled_types:
+            return False
+        kinds = (seen[x].type if _has(seen, x) else pyarrow.null() for x in self.selected or ())
+        return not any(types.is_null(kind) or types.is_nested(kind) for kind in kinds)
+
     def _samples(self, files: list[File], problems: list[Exception]) -> Iterator[tuple[Any, Any]]:
         """Runs of lines that Arrow can decode, each with its array. Errors go to `problems`."""
 
@@ -95,13 +108,14 @@ class JsonSchema(ArrowSchema):
             return filter(None, itertools.takewhile(lambda _: len(problems) < _MAX_FAILURES, runs))
 
         budget = INFERENCE_BYTES
+        size = _FIRST_BYTES if self._has_settled_types else _CHUNK_BYTES
         for file in files:
             try:
-                for lines in filter(None, _lines(file, self.storage, RecordStart(), _CHUNK_BYTES)):
+                for lines in filter(None, _lines(file, self.storage, RecordStart(), size)):
                     for sample in decodable_runs(file, lines):
                         budget -= max(int(sample[0].stops[-1] - sample[0].starts[0]), 1 << 12)
                         yield sample
-                        if budget <= 0:
+                        if budget <= 0 or self._is_settled_by(sample[1].type):
                             return
                     if len(problems) >= _MAX_FAILURES:
                         return
@@ -137,6 +151,9 @@ class JsonParser(ArrowParser[Records]):
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
         return _lines(self.file, self._storage, place or RecordStart(), size)
+
+    def next_start(self, offset: int) -> int | None:
+        return next_line_start(self.file, self._storage, offset)
 
     def table(self, records: Records) -> Any:
         return self._table(records, self.columns, self._other_keys)

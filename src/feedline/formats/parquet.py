@@ -49,6 +49,7 @@ class ParquetSchema(ArrowSchema):
 
 class Parquet(ArrowReader):
     kind = "parquet"
+    cuts_finely = False
 
     def parser(self, file: File) -> Parser[Any]:
         return _RowGroupParser(file, self.schema, self.needed)
@@ -56,6 +57,7 @@ class Parquet(ArrowReader):
 
 class _RowGroupParser(ArrowParser[Chunk]):
     unit = "row"
+    index_is_free = True
 
     def __init__(self, file: File, schema: ArrowSchema, names: Sequence[str]):
         super().__init__(file, schema, names)

@@ -35,13 +35,15 @@ class RawRecords(Protocol):
 
     def __getitem__(self, rows: slice) -> Self: ...
 
+    def take(self, rows: Array) -> Self: ...
+
     def place(self) -> RecordStart:
         """Where the first record starts."""
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """A `RawRecords` whose items are anything that can be sliced."""
+    """A `RawRecords` whose items are a list, or an array or batch of Arrow's."""
 
     items: Any
     offsets: Array
@@ -52,6 +54,11 @@ class Chunk:
 
     def __getitem__(self, rows: slice) -> Self:
         return type(self)(self.items[rows], self.offsets[rows], self.lines[rows])
+
+    def take(self, rows: Array) -> Self:
+        is_list = isinstance(self.items, list)
+        items = [self.items[row] for row in rows] if is_list else self.items.take(rows)
+        return type(self)(items, self.offsets[rows], self.lines[rows])
 
     def place(self) -> RecordStart:
         return RecordStart(int(self.offsets[0]), int(self.lines[0]))
@@ -88,6 +95,8 @@ class Parser(ABC, Generic[C]):
 
     unit: ClassVar[str] = "line"
     """What messages call a record."""
+    index_is_free: ClassVar[bool] = False
+    """Whether an index takes only the file's size or its footer."""
 
     def __init__(self, file: File):
         self.file = file
@@ -110,6 +119,18 @@ class Parser(ABC, Generic[C]):
 
     def index(self) -> Index:
         raise NotImplementedError
+
+    def next_start(self, offset: int) -> int | None:
+        """Where the first record at or after an `offset` above 0 starts, or else the file's size.
+
+        It must not fall as `offset` grows. `None`, for any offset, if the file can only be read
+        from its start.
+        """
+        return None
+
+    def records_from(self, offset: int, size: int) -> Generator[C]:
+        """As `records`, from a result of `next_start`. Lines count from there."""
+        return self.records(RecordStart(offset, int(self.unit == "line")), size)
 
     def blocks(self, records: C, note: str) -> Iterator[Block]:
         """Parse the records into blocks, in which each bad record becomes a `Failure`."""

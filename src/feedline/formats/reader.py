@@ -22,9 +22,11 @@ from feedline.engine.options import Options
 from feedline.engine.parallel import Parallel
 from feedline.engine.replay import Replaying
 from feedline.files.locations import File
+from feedline.files.parts import FilePart
 from feedline.files.remote import RefusedError, UnavailableError
 from feedline.formats.catalogue import Catalogue
 from feedline.formats.parser import Index, Parser, RawRecords, RecordStart
+from feedline.formats.part_records import records_of_part
 from feedline.ops.combining.interleave import Interleaving
 from feedline.ops.combining.parallel_interleave import open_interleaving
 from feedline.ops.ordering.shuffle import Shuffle
@@ -37,6 +39,8 @@ class Reader(Interleaving):
     """Reads the files whose names its input gives."""
 
     blocks_per_read: ClassVar[int] = 1
+    cuts_finely: ClassVar[bool] = True
+    """Whether a lane can read some records of an uncompressed file, and next to no others."""
     buffer_size: int | None = field(compare=False)
     seeks: bool = field(default=False, kw_only=True, compare=False)
     """Whether to skip by an index, even if that has to be built first."""
@@ -115,7 +119,8 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
         state = fields_of(state)
         super().__init__(position=state.get("start", 0), pure=True)
         self._node = node
-        self._name = name
+        self._part = name if isinstance(name, FilePart) else None
+        self._name = name if self._part is None else self._part.name
         self._context = context
         self._file: File | None = None
         self._length: int | None = None
@@ -192,7 +197,11 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
 
     def _read(self, place: RecordStart | None) -> Generator[RawRecords | Failure]:
         try:
-            with contextlib.closing(self._parser.records(place, self._size)) as chunks:
+            if self._part is None:
+                chunks = self._parser.records(place, self._size)
+            else:
+                chunks = records_of_part(self._parser, self._part, place, self._size)
+            with contextlib.closing(chunks):
                 for records in filter(None, chunks):
                     self.mark(self.position, records.place())
                     yield records
@@ -207,7 +216,7 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
     def _index(self) -> Index | None:
         # Reading will report the error.
         with contextlib.suppress(Error, OSError), cancelled_when(lambda: self._cancelled):
-            if self._node.seeks and self._parser.has_index:
+            if self._node.seeks and self._part is None and self._parser.has_index:
                 return self._parser.index()
         return None
 

@@ -23,7 +23,7 @@ MAX_ROW_BYTES = 64 << 20
 """The limit, unless `buffer_size` is larger. Without one, a stray quote would fill the memory."""
 
 _LF, _CR, _QUOTE = b'\n\r"'
-_LINE_BREAK_SAMPLE = 1 << 16
+_FIRST_SAMPLE, _LINE_BREAK_SAMPLE = 1 << 12, 1 << 16
 _QUOTED_CELL = re.compile(rb'(?<![^\r,;|\t])"(?:[^"]++|"")*+"?')
 _CR_BEFORE_QUOTE = re.compile(rb'(?<=[^\r\n])\r++(?=")')
 
@@ -47,6 +47,8 @@ class Records:
     def __getitem__(self, rows: slice | Array) -> Records:
         starts, stops, lines = self.starts[rows], self.stops[rows], self.lines[rows]
         return Records(self.data, self.offset, starts, stops, lines, self.has_inner_cr)
+
+    take = __getitem__
 
     def __iter__(self) -> Iterator[bytes]:
         """Each record without its line break."""
@@ -93,7 +95,7 @@ def read_records(
     (offset, line), data, ended = place, b"", False
     limit = max(size, MAX_ROW_BYTES)
     with ByteStream(file, storage) as stream:
-        cr_ends_line = _lacks_lf(stream.peek(_LINE_BREAK_SAMPLE), quoted=quoted)
+        cr_ends_line = _lacks_lf(_start_of(stream, quoted=quoted), quoted=quoted)
         stream.seek(offset)
         while not ended:
             wanted = min(max(size, 2 * len(data), len(codecs.BOM_UTF8)), limit + 2)
@@ -120,6 +122,32 @@ def read_records(
                 raise damage
             if (ended and data) or len(data) > limit:
                 raise _unfinished(f"{file}, line {line}", len(quotes) % 2 == 1, ended, limit)
+
+
+def next_line_start(
+    file: File, storage: FileEncoding, offset: int, *, quoted: bool = False
+) -> int | None:
+    """`Parser.next_start` for lines. `None` if they are decoded as they are read, or end in CR."""
+    with ByteStream(file, storage) as stream:
+        if stream.length is None:
+            return None
+        start = _start_of(stream, quoted=quoted)
+        if b"\r" in start and _lacks_lf(start, quoted=quoted):
+            return None
+    with ByteStream(file, storage, offset - 1) as stream:
+        while piece := stream.read(_FIRST_SAMPLE):
+            if (found := piece.find(b"\n")) >= 0:
+                return stream.position - len(piece) + found + 1
+        if stream.damage is not None:
+            raise stream.damage
+        return stream.length
+
+
+def _start_of(stream: ByteStream, *, quoted: bool) -> bytes:
+    """Enough of a file's start to tell what ends its lines."""
+    if not quoted and b"\n" in (start := stream.peek(_FIRST_SAMPLE)):
+        return start
+    return stream.peek(_LINE_BREAK_SAMPLE)
 
 
 def _lacks_lf(start: bytes, *, quoted: bool) -> bool:

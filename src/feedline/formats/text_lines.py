@@ -15,7 +15,7 @@ from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
 from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.reader import Reader
-from feedline.formats.records import Records, read_records
+from feedline.formats.records import Records, next_line_start, read_records
 
 
 class TextLines(Reader):
@@ -38,6 +38,9 @@ class _LineParser(Parser[Records]):
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
         return read_records(self.file, self.storage, place or RecordStart(), size)
+
+    def next_start(self, offset: int) -> int | None:
+        return next_line_start(self.file, self.storage, offset)
 
     def parse(self, records: Records) -> Columns:
         view = np.frombuffer(records.data, np.uint8)

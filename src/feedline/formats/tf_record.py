@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,7 +24,7 @@ from feedline.formats.reader import Reader
 from feedline.kernels.record_frames import HEADER, OVERHEAD, has_header, unframe
 
 _START = RecordStart(0, 0)
-_INDEXING_BYTES = 1 << 21
+_INDEXING_BYTES, _SEARCH_BYTES = 1 << 21, 1 << 14
 
 
 class TFRecords(Reader):
@@ -44,6 +44,14 @@ class TFRecords(Reader):
 
 def _starts_with_frame(start: bytes | memoryview) -> bool:
     return has_header(np.frombuffer(start, np.uint8), 0)
+
+
+def _headers_in(data: bytes) -> Iterator[int]:
+    """The places where a length and its checksum start. Such a length ends in three zeros."""
+    view = np.frombuffer(data, np.uint8)
+    is_zero = view == 0
+    candidates = np.flatnonzero(is_zero[5:-2] & is_zero[6:-1] & is_zero[7:])
+    return (at for at in candidates.tolist() if has_header(view, at))
 
 
 def _recognise(start: bytes) -> str:
@@ -93,6 +101,24 @@ class FrameParser(Parser[Chunk]):
     def has_index(self) -> bool:
         with ByteStream(self.file, self._storage) as stream:
             return stream.length is not None
+
+    def next_start(self, offset: int) -> int | None:
+        """The first place with a frame's header, whose length leads to another or to the end."""
+        if not self.has_index:
+            return None
+        with ByteStream(self.file, self._storage, offset) as stream:
+            while len(window := stream.peek(_SEARCH_BYTES + HEADER)) >= HEADER:
+                for at in _headers_in(window):
+                    start = stream.position + at
+                    end = start + OVERHEAD + int.from_bytes(window[at : at + 8], "little")
+                    if end == stream.length or self._has_header_at(end):
+                        return start
+                stream.read(_SEARCH_BYTES)
+            return stream.length
+
+    def _has_header_at(self, offset: int) -> bool:
+        with ByteStream(self.file, self._storage, offset) as stream:
+            return _starts_with_frame(stream.read(HEADER))
 
     def index(self) -> Index:
         stamp, damage = self.file.stamp(), None

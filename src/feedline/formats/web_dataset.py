@@ -67,6 +67,7 @@ class WebDatasetSchema(LazySchema[tuple[str, ...]]):
 
 class TarShards(InferringReader):
     kind = "web_dataset"
+    cuts_finely = False
 
     schema: WebDatasetSchema
 

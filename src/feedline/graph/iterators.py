@@ -1,7 +1,7 @@
 """Iterators in graph mode. Each stands for one real iterator in every session."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +26,7 @@ from feedline.graph.steps import Step, running
 from feedline.graph.tensor import Tensor, tensors_of
 from feedline.iteration.iterator import Iterator, MappedIterator, require_fit
 from feedline.iteration.optional import Optional
+from feedline.iteration.rank_states import SavedStates
 
 _MANY_CALLS = 32
 _BOOLEAN = TensorType(TensorSpec((), bool))
@@ -96,7 +97,7 @@ class GraphIterator(Iterator, Symbolic):
     def state_dict(self) -> dict[str, Any]:
         return open_session(self.graph)._call(self._real().state_dict)  # type: ignore[no-any-return]
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: SavedStates) -> None:
         session = open_session(self.graph)
         session._replace(self._slot, *session._call(session._restored, self._slot, state))
 

@@ -38,9 +38,13 @@ class StateCodec:
     """Converts checkpoints to and from JSON, and rejects the state of another pipeline."""
 
     def __init__(self, plan: Node):
-        self._stages = [node.signature() for node in plan.walk() if node.in_checkpoint]
+        written = plan.transform(lambda node: node.as_written())
+        self._stages = [node.signature() for node in written.walk() if node.in_checkpoint]
         counting = [node for node in plan.walk() if _counts_own_rows(node)]
-        self._stages += sorted({tie for node in counting for tie in _ties_to_world_size(node)})
+        ties = sorted({tie for node in counting for tie in _ties_to_world_size(node)})
+        self._stages += ties
+        self.counts_own_rows = bool(ties)
+        """Whether a stage after `for_rank` has a state that differs between ranks."""
         self._counting_kinds = {node.kind for node in counting}
         self._plan, sources = plan, plan.random_sources()
         self._sources = [source for source in sources if not source.is_optional]

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator
 from typing import Any, Self
 
 from feedline.base.arguments import require_callable
@@ -29,6 +29,7 @@ from feedline.engine.node import Node
 from feedline.iteration.checkpoint import read_state, write_state
 from feedline.iteration.optional import Optional
 from feedline.iteration.plan import Plan
+from feedline.iteration.rank_states import SavedStates
 from feedline.iteration.run import Run
 from feedline.rewrite.sampling import sampled_spec
 
@@ -100,8 +101,10 @@ class Iterator(ABC):
         """The position after the last element delivered, as a small dict of JSON values."""
 
     @abstractmethod
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: SavedStates) -> None:
         """Go on from a saved state. The dataset's later epochs follow on from it too.
+
+        It also takes a list of all ranks' states, which a pipeline with `lanes` needs to seek.
 
         A state that does not belong is a `CheckpointError`, and leaves the iterator as it was.
         """
@@ -155,7 +158,7 @@ class Iterator(ABC):
             write_state(state, path)
         return state
 
-    def restore(self, path: str | os.PathLike[str] | Mapping[str, Any]) -> None:
+    def restore(self, path: str | os.PathLike[str] | SavedStates) -> None:
         """Go on from what `save` wrote or returned."""
         self.load_state_dict(read_state(path) if isinstance(path, str | os.PathLike) else path)
 
@@ -251,7 +254,7 @@ class DatasetIterator(Iterator):
         return self.run.save()  # Without the lock, so that a signal handler need not wait.
 
     @recorded("use_if_open")
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: SavedStates) -> None:
         plan = Plan(self.node) if self._run is None and self.node else self.run.plan
         self.follow(Run.restore(plan, state))
 
@@ -304,7 +307,7 @@ class MappedIterator(Iterator):
     def state_dict(self) -> dict[str, Any]:
         return self._source.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: SavedStates) -> None:
         self._source.load_state_dict(state)
 
     def close(self) -> None:

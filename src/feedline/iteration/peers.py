@@ -14,7 +14,7 @@ from feedline.base.errors import InvalidArgumentError, LeakError
 from feedline.base.extras import require_internal
 from feedline.engine.context import Context, Observation
 from feedline.engine.node import Node
-from feedline.engine.requirement import RANKS, Cause
+from feedline.engine.requirement import RANKS, RANKS_OF_LANES, Cause
 from feedline.leaks.repeatability import Need, obstacles
 from feedline.ranks.for_rank import ForRank
 from feedline.ranks.process_group import running_rank, torch_group
@@ -39,15 +39,19 @@ class Peers:
 
     def __init__(self, group: Any, rank: ForRank, *, is_counted: bool):
         self._group, self._rank = group, rank
-        stages = " ".join(node.signature() for node in rank.input.walk() if node.in_checkpoint)
+        stages = " ".join(
+            node.signature() for node in rank.as_written().walk() if node.in_checkpoint
+        )
         self._stream = f"{rank.site}/{zlib.crc32(stages.encode())}/{is_counted}"
         self._name: str | None = None
 
     @classmethod
     def of(cls, ranks: list[ForRank], *, is_counted: bool) -> Self | None:
         """The peers of the last `for_rank`, or `None` unless it matches a running process group."""
-        if not ranks or ranks[-1].requirement is not RANKS or (group := torch_group()) is None:
+        is_apart = ranks and ranks[-1].requirement in (RANKS, RANKS_OF_LANES)
+        if not is_apart or (group := torch_group()) is None:
             return None
+        group = ranks[-1].group.value or group
         is_same = (group.rank(), group.size()) == (ranks[-1].rank, ranks[-1].world_size)
         return cls(group, ranks[-1], is_counted=is_counted) if is_same else None
 

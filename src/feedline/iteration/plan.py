@@ -17,6 +17,7 @@ from feedline.iteration.checkpoint import Checkpoint, StateCodec, check_external
 from feedline.iteration.delivering import DeliveringCursor
 from feedline.iteration.epochs import Epochs
 from feedline.iteration.peers import require_rank_matches_group
+from feedline.iteration.rank_states import RankStates, SavedStates
 from feedline.leaks.cuts import require_seeded_splits
 from feedline.leaks.placement import with_order_checks
 from feedline.ops.calling.user_function import AnalysedNode
@@ -53,11 +54,17 @@ class Plan:
 
     def encode(self, checkpoint: Checkpoint) -> dict[str, Any]:
         self._check_external_state()
-        return self._codec.encode(checkpoint)
+        return self.rank_states.by_lane(self._codec.encode(checkpoint))
 
-    def decode(self, state: Mapping[str, Any]) -> tuple[Checkpoint, OpenedFiles]:
+    def decode(self, state: SavedStates) -> tuple[Checkpoint, OpenedFiles]:
         """Raises `CheckpointError` if the state is another pipeline's, or a file has changed."""
-        saved = self._codec.decode(state)
+        joined, has_own_lanes = self.rank_states.joined(state)
+        saved = self._codec.decode(joined)
+        if not has_own_lanes and self._codec.counts_own_rows and saved.position:
+            raise CheckpointError(
+                "A stage after for_rank counts this rank's own rows, so another rank's state can't "
+                "stand in for this one's. Pass all ranks' states to load_state_dict as a list."
+            )
         return saved, restore_files(self.written, saved.files)
 
     def next_state(self) -> dict[str, Any]:
@@ -95,6 +102,10 @@ class Plan:
             policy = self._options.external_state
             self._has_warned = check_external_state(self.written, policy, self._has_warned)
             self._forms_checked = forms
+
+    @cached_property
+    def rank_states(self) -> RankStates:
+        return RankStates(self.written)
 
     @cached_property
     def _codec(self) -> StateCodec:

@@ -6,7 +6,7 @@ import functools
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from feedline.base.errors import Cancelled, InvalidArgumentError
@@ -21,6 +21,7 @@ from feedline.iteration.checkpoint import Checkpoint
 from feedline.iteration.epochs import PassCount
 from feedline.iteration.peers import Peers
 from feedline.iteration.plan import Plan
+from feedline.iteration.rank_states import SavedStates
 from feedline.ops.passthrough.progress import Progress
 
 
@@ -72,7 +73,7 @@ class Run:
         return cls(plan, context, count=PassCount(plan.epochs, context.draws, peek))
 
     @classmethod
-    def restore(cls, plan: Plan, state: Mapping[str, Any]) -> Self:
+    def restore(cls, plan: Plan, state: SavedStates) -> Self:
         saved, files = plan.decode(state)
         context = dataclasses.replace(plan.context(saved.draws), files=files)
         for source, draw in saved.draws.items():

@@ -49,8 +49,8 @@ class ObservationLog:
         """A key that is equal for two passes over a node that have to agree."""
         draws = tuple(context.draws[source] for source in node.random_sources())
         if draws and self.varies_by_epoch:
-            return self.scope, draws, context.path
-        return self.scope, tuple(draw.seed for draw in draws)
+            return self.scope, context.lanes, draws, context.path
+        return self.scope, context.lanes, tuple(draw.seed for draw in draws)
 
 
 class Observer:
@@ -64,7 +64,7 @@ class Observer:
         records[key] = self._seen
         for old in list(records)[:-_MAX_RECORDS]:
             records.pop(old, None)
-        self._name = f"{log.name} {context.path}"
+        self._name = f"{log.name} {context.path} {context.lanes}"
         self._posted = context.observations if log.is_posted else None
         reason = f"{stage} does not give the same elements every time"
         self._error = log.requirement.explain(Cause.HIDDEN_DRAW, reason)

@@ -19,6 +19,7 @@ from feedline.leaks.order_checks import Check
 from feedline.profiling.report import Profile
 from feedline.profiling.stages import Stage
 from feedline.ranks.deferred import Deferred
+from feedline.rewrite.repeated_work import repeated_stages
 from feedline.runtime.statistics import Meter
 
 _ENDLESS_SECONDS = 5
@@ -36,7 +37,8 @@ def profile(node: Node, steps: int | None) -> Profile:
                 break
         seconds, processor = time.perf_counter() - start, time.process_time() - processor
         cores = elements.run.context.max_threads
-    return Profile(_stage_of(plan.rewritten, meters), count, seconds, first, cores, processor)
+    last, repeated = _stage_of(plan.rewritten, meters), repeated_stages(plan.written)
+    return Profile(last, count, seconds, first, cores, processor, repeated)
 
 
 def _stage_of(node: Node, meters: dict[Node, Meter]) -> Stage:

@@ -4,11 +4,14 @@ import os
 from dataclasses import dataclass
 from html import escape
 
+from feedline.engine.node import Node
 from feedline.profiling.advice import advice
 from feedline.profiling.picture import picture
 from feedline.profiling.stages import Stage
 from feedline.rewrite.explain import indented
+from feedline.rewrite.repeated_work import advice_on_lanes
 
+_WORTH_SHARING = 0.1
 _HEADS = ("stage", "where", "time", "share", "elements", "per second", "parallel", "queue")
 _STYLE = """
 .feedline { font: 14px/1.5 system-ui, sans-serif; max-width: 62em; }
@@ -44,6 +47,8 @@ class Profile:
     """The time until the first element came out."""
     _cores: int
     _processor_seconds: float
+    _repeated: list[Node]
+    """The heavy stages that every rank or worker runs in full."""
 
     @property
     def stages(self) -> list[Stage]:
@@ -58,6 +63,10 @@ class Profile:
     @property
     def advice(self) -> str:
         """The one change that is most likely to help."""
+        histories = {id(node.history) for node in self._repeated}
+        repeated = sum(x.seconds for x in self.stages if id(x._node.history) in histories)
+        if repeated > _WORTH_SHARING * sum(stage.seconds for stage in self.stages):
+            return advice_on_lanes(self._repeated)
         busy = self._processor_seconds / self.seconds
         return advice(self.bottleneck, self._last, self._cores, busy)
 

@@ -31,6 +31,7 @@ from feedline.engine.requirement import RANKS, WORKERS, Requirement
 from feedline.engine.traits import Traits
 from feedline.ops.batching.batch import Batch
 from feedline.ranks.deferred import Unstacked, postponed_collation, resolved
+from feedline.ranks.process_group import GivenGroup
 from feedline.ranks.shareable import batching_of, hands_on_batches, known_size, unshareable
 from feedline.ranks.slicing import as_batched_alone, batch_length, rows_at
 from feedline.runtime.lookahead import Task, TaskCursor
@@ -58,6 +59,7 @@ class ForRank(UnaryNode):
     """Whether the ranks' datasets are copies of one, and so agree even on unchosen seeds."""
     defaults: tuple[str, ...] = field(default=(), compare=False)
     """Which of `rank` and `world_size` the user left out."""
+    group: GivenGroup = field(default_factory=GivenGroup, kw_only=True, compare=False)
     share_bytes: int | None = field(default=None, kw_only=True, compare=False)
     """The size of this rank's part of a postponed batch. 0 forbids lookahead.
 

@@ -1,16 +1,63 @@
 """The group of training processes that PyTorch or JAX has started. Neither is imported here."""
 
+import functools
 import os
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from feedline.base.arguments import integer
-from feedline.base.errors import InvalidArgumentError
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 
 
 class RankAndWorldSize(NamedTuple):
     rank: int
     world_size: int
+
+
+Extremes = Callable[[int], tuple[int, int]]
+"""A collective operation: each rank gives a number, and all get the least and the greatest."""
+
+
+class GivenGroup:
+    """Holds the process group that the user gave, if any. Pickles omit it."""
+
+    def __init__(self, value: Any = None):
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GivenGroup, ()
+
+
+def extremes_among_ranks(group: Any, world_size: int) -> Extremes | None:
+    """`None` unless a group is running that has all the ranks. It may have several of each."""
+    if (default := torch_group()) is not None:
+        group = default if group is None else group
+        return None if group.size() % world_size else functools.partial(_by_torch, group)
+    jax = sys.modules.get("jax") if _default_group() is None else None
+    is_running = jax is not None and jax.distributed.is_initialized()
+    return _by_jax if jax and is_running and not jax.process_count() % world_size else None
+
+
+def _by_torch(group: Any, number: int) -> tuple[int, int]:
+    import torch
+
+    # A group with NCCL alone takes only tensors on a GPU. Its backends read "cuda:nccl".
+    backends = torch.distributed.get_backend_config(group)
+    device = "cpu" if "cpu:" in backends else backends.partition(":")[0]
+    both = torch.tensor([-number, number], device=device)
+    torch.distributed.all_reduce(both, torch.distributed.ReduceOp.MAX, group)
+    negated_least, greatest = both.tolist()
+    return -negated_least, greatest
+
+
+def _by_jax(number: int) -> tuple[int, int]:
+    from jax.experimental import multihost_utils
+
+    numbers = multihost_utils.process_allgather(np.int32(number))
+    return int(numbers.min()), int(numbers.max())
 
 
 def running_rank() -> RankAndWorldSize | None:
@@ -34,9 +81,19 @@ def _default_group() -> Any:
     return module.group.WORLD if module is not None and is_running else None
 
 
-def rank_and_world_size(rank: int | None, world_size: int | None) -> RankAndWorldSize:
-    """Check both values. A missing one comes from the group, the environment, or is 0 of 1."""
-    group = running_rank() if rank is None or world_size is None else None
+def rank_and_world_size(
+    rank: int | None, world_size: int | None, given: Any = None
+) -> RankAndWorldSize:
+    """Check both values. A missing one comes from a group, the environment, or is 0 of 1."""
+    if given is None:
+        group = running_rank() if rank is None or world_size is None else None
+    elif callable(getattr(given, "rank", None)) and callable(getattr(given, "size", None)):
+        group = RankAndWorldSize(given.rank(), given.size())
+    else:
+        raise InvalidTypeError(
+            "group must be a process group of torch.distributed that this process is in, such as "
+            f"mesh.get_group('dp'), but is {given!r}."
+        )
     if world_size is None:
         world_size = group.world_size if group else _from_environment("world_size", 1)
     size = integer("world_size", world_size, 1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from feedline.base.arguments import one_of
 from feedline.base.errors import InvalidArgumentError
 from feedline.data import nest
 from feedline.data.spec import UNKNOWN_SPEC, Spec
@@ -12,7 +11,6 @@ REMAINDERS = ("drop", "pad", "uneven")
 
 
 def require_batches(node: Node, world_size: int, remainder: str) -> None:
-    one_of("remainder", remainder, REMAINDERS)
     if world_size == 1 and remainder != "pad":
         return
     leaves = [] if node.spec is UNKNOWN_SPEC else nest.flatten(node.spec)[0]

@@ -10,6 +10,8 @@ from feedline.engine.context import Context
 from feedline.engine.node import Node
 from feedline.engine.options import Options
 from feedline.engine.traits import PASS_THROUGH
+from feedline.lanes.for_rank import LanesForRank
+from feedline.lanes.lanes import Lanes
 from feedline.ops.batching.batch import Batch
 from feedline.ops.batching.collate import Collate
 from feedline.ops.calling.parallel_map import Runner
@@ -17,7 +19,7 @@ from feedline.ops.calling.user_function import AnalysedNode
 from feedline.ops.combining.flat_map import Interleave
 from feedline.ops.elementwise.map import Map
 from feedline.ops.ordering.selection import Take
-from feedline.ops.passthrough.prefetch import Prefetch
+from feedline.ops.passthrough.prefetch import Prefetch, ReadAhead
 from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import Range
 from feedline.ops.sources.sequence import FromSequence, as_indices
@@ -30,12 +32,33 @@ from feedline.ranks.deferred import (
 )
 from feedline.ranks.for_rank import ForRank
 
+_FEW_LANES = 2
+
 
 def drop_threads(plan: Node) -> Node:
     def rule(node: Node) -> Node:
         if isinstance(node, Prefetch):
             return node.input
         return node if node.parallel is None else dataclasses.replace(node, parallel=None)
+
+    return plan.transform(rule)
+
+
+def share_threads_among_lanes(plan: Node) -> Node:
+    """Take away the thread that each open file of each lane would have. The lanes have a set."""
+
+    def without_threads(node: Node) -> Node:
+        if isinstance(node, ReadAhead):
+            return node.input
+        is_threaded = node.reads_files and node.parallel is not None and not node.is_remote
+        return dataclasses.replace(node, parallel=None) if is_threaded else node
+
+    def rule(node: Node) -> Node:
+        if not isinstance(node, Lanes) or len(node.own) <= _FEW_LANES:
+            return node
+        asked = (x.parallel.count for x in node.input.walk() if x.reads_files and x.parallel)
+        lanes = node.with_inputs(node.input.transform(without_threads))
+        return dataclasses.replace(lanes, min_threads=max(asked, default=1))
 
     return plan.transform(rule)
 
@@ -85,6 +108,9 @@ def _postpone_in_inputs(plan: Node) -> Node:
 
 def _for_rank(rank: ForRank, *, skips_batches: bool) -> Node:
     source = rank.input
+    if isinstance(rank, LanesForRank):  # All of its input's rows are its own.
+        may_skip = skips_batches and rank.remainder != "pad"
+        return rank.with_inputs(postponed(source, skips_batches=True)) if may_skip else rank
     # A `collate_fn` on several threads needs several of the rank's batches at once.
     is_parallel = isinstance(source, Collate) and source.parallel and rank.remainder == "drop"
     if source.traits == PASS_THROUGH or is_parallel:
@@ -135,6 +161,8 @@ def postponed(node: Node, *, skips_batches: bool = False) -> Node:
     if isinstance(node, FromSequence):
         indices = Range(range(node.length), np.dtype(np.int64))
         return Deferred(indices, node, _Gathering(node), **own)
+    if isinstance(node, Lanes) and node.is_remote:
+        return node
     if node.inputs != (read := node.read_inputs):
         inputs = (
             x if x in read else postponed(x, skips_batches=skips_batches) for x in node.inputs

@@ -6,6 +6,8 @@ import numpy as np
 
 from feedline.engine.node import Node
 from feedline.engine.options import Options
+from feedline.lanes.lanes import Lanes
+from feedline.lanes.last_step import with_last_step_agreed
 from feedline.leaks.placement import with_order_checks
 from feedline.ops.elementwise.filter import Filter
 from feedline.ops.elementwise.map import Map
@@ -15,7 +17,12 @@ from feedline.ops.passthrough.prefetch import ReadAhead
 from feedline.ops.passthrough.progress import Progress
 from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import Range
-from feedline.rewrite.parallelism import allow_disorder, drop_threads, postpone_maps
+from feedline.rewrite.parallelism import (
+    allow_disorder,
+    drop_threads,
+    postpone_maps,
+    share_threads_among_lanes,
+)
 from feedline.rewrite.preparing import prepare
 
 _MIN_INDEXED_SKIP = 1000
@@ -30,13 +37,16 @@ def rewrite(plan: Node, options: Options, *, in_order: bool = False) -> Node:
     """Apply the rules to a prepared plan, and return the plan that runs."""
     plan = drop_annotations(plan)
     if options.debug:
-        return drop_threads(plan)
+        return with_last_step_agreed(drop_threads(plan))
+    plan = with_last_step_agreed(plan)
     # Runs even with optimize=False, since a bad cell that nothing reads must be no error.
     plan = prune_columns(plan)
     if options.optimize is not False:
         plan = postpone_maps(fuse_into_maps(seek_to_skip(gather_late(plan))))
     plan = plan if in_order else allow_disorder(plan, options)
-    return plan if options.optimize is False or options.max_threads == 1 else read_ahead(plan)
+    if options.optimize is not False and options.max_threads != 1:
+        plan = read_ahead(plan)
+    return share_threads_among_lanes(plan)
 
 
 def plan_inner(plan: Node, options: Options) -> Node:
@@ -80,9 +90,11 @@ def fuse_into_maps(plan: Node) -> Node:
     """
 
     def rule(node: Node) -> Node:
-        if isinstance(node, Map) and node.pure and isinstance(node.input, Map | Filter):
-            return node.with_inputs(dataclasses.replace(node.input, fused=True))
-        return node
+        if not (isinstance(node, Map) and node.pure and isinstance(node.input, Map | Filter)):
+            return node
+        if node.dealt != node.input.dealt:  # One program has one set of positions.
+            return node
+        return node.with_inputs(dataclasses.replace(node.input, fused=True))
 
     return plan.transform(rule)
 
@@ -102,7 +114,7 @@ def gather_late(plan: Node) -> Node:
     scatters = plan.traits.order == "by_position" or isinstance(plan, Shard)
     if (
         scatters
-        and _only_moves_rows(plan)
+        and plan.traits.only_moves_rows
         and plan.inputs[0].random_access
         and _may_wait(plan.inputs[0])
     ):
@@ -113,7 +125,8 @@ def gather_late(plan: Node) -> Node:
 
     plan = plan.with_inputs(*map(gather_late, plan.inputs))
     if (
-        _only_moves_rows(plan)
+        plan.traits.only_moves_rows
+        and not isinstance(plan, Lanes)  # Their threads and workers are for the gathering.
         and isinstance(gather := plan.inputs[0], Gather)
         and _may_wait(gather)
     ):
@@ -126,9 +139,3 @@ def _may_wait(node: Node) -> bool:
     if isinstance(node, Gather):
         return _may_wait(node.source) and node.indices.pure
     return node.pure or (node.inert and not node.inputs)
-
-
-def _only_moves_rows(node: Node) -> bool:
-    """Whether a stage reorders or selects by position, and so works as well on indices."""
-    traits = node.traits
-    return traits.reads == "nothing" and (traits.order == "by_position" or traits.count == "cut")

@@ -17,7 +17,7 @@ from feedline.data.block import Block
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor
 from feedline.engine.parallel import Parallel
-from feedline.runtime.threads import Executor
+from feedline.runtime.threads import Executor, TaskQueue
 from feedline.runtime.tuning import TaskSizer, ThreadTuner
 
 T = TypeVar("T")
@@ -40,9 +40,10 @@ class Task(NamedTuple, Generic[T]):
 class Lookahead(Generic[T]):
     """Runs a cursor's tasks ahead. The cursor cancels and closes it along with its inputs."""
 
-    def __init__(self, context: Context, width: int, *, in_order: bool = True):
+    def __init__(self, context: Context, width: int, asked: Parallel | None):
         self.width, self.closed = width, False
-        self._context, self._in_order = context, in_order
+        self._context, self._asked = context, asked
+        self._in_order = True
         self._executor: Executor[tuple[Task[T], T | None, float]] | None = None
         self.pending = 0
         """How many tasks have been started, and their results not yet taken."""
@@ -67,7 +68,7 @@ class Lookahead(Generic[T]):
                 task, result, seconds = self._executor.result(in_order=self._in_order)
                 if result is not None:
                     self._observe(task, result, seconds, time.perf_counter() - asked)
-                    self._executor.width = self.width
+                    self._executor.queue.width = self.width
             else:
                 return None
         assert task is not None
@@ -94,7 +95,8 @@ class Lookahead(Generic[T]):
             if self._runs_here(task):
                 return task
             if self._executor is None:
-                self._executor = Executor(self._context, self.width)
+                queue = for_all_lanes(self._context, self._asked, TaskQueue, self.width)
+                self._executor = Executor(self._context, queue)
             self._executor.submit(functools.partial(_timed, task))
             self.pending += 1
             if self.closed:  # By another thread, before there was an executor to cancel.
@@ -119,7 +121,7 @@ class AutomaticLookahead(Lookahead[T]):
         width = min(context.max_threads, _MAX_THREADS)
         if asked is not None:
             width = context.max_threads if asked.count == AUTOTUNE else asked.count
-        super().__init__(context, width)
+        super().__init__(context, width, asked)
         self._streak = 0
         """How many blocks' worth of large tasks have come in a row."""
 
@@ -137,12 +139,14 @@ class RequestedLookahead(Lookahead[Block]):
 
     def __init__(self, context: Context, parallel: Parallel):
         self._parallel = parallel
-        self._sizer = TaskSizer(context, parallel.executor)
+        self._sizer = for_all_lanes(context, parallel, TaskSizer, context, parallel.executor)
         self._tuner = None
         if parallel.count == AUTOTUNE and not parallel.is_remote:
-            self._tuner = ThreadTuner(context, parallel.across_passes.threads)
+            last = parallel.across_passes.threads
+            self._tuner = for_all_lanes(context, parallel, ThreadTuner, context, last)
         width = width_of(context, parallel, self._tuner.width if self._tuner else 1)
-        super().__init__(context, width, in_order=parallel.in_order)
+        super().__init__(context, width, parallel)
+        self._in_order = parallel.in_order
         self._depth = min(width, context.max_threads) if self._tuner else width
 
     def _task_size(self, wanted: int) -> int:
@@ -182,6 +186,19 @@ class TaskCursor(Cursor):
             return None
         self._handing_on(*result)
         return result[1]
+
+
+def for_all_lanes(
+    context: Context, stage: Parallel | None, make: Callable[..., T], *arguments: object
+) -> T:
+    """`make(*arguments)`. The cursors that one stage has in a process's lanes get the same object.
+
+    So a stage has as many threads or workers as it would have without lanes.
+    """
+    if not context.lanes:
+        return make(*arguments)
+    key = make, stage and stage.across_passes
+    return context.resources.shared(key, functools.partial(make, *arguments))
 
 
 def width_of(context: Context, parallel: Parallel, if_threads: int) -> int:

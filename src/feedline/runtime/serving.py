@@ -39,6 +39,9 @@ class Server:
                 reply = error_reply(error)
         return reply._replace(warned=tuple((str(x.message), x.category) for x in caught))
 
+    def close(self) -> None:
+        self._result(WorkerRequest(list(self._jobs)))
+
     def _result(self, request: WorkerRequest) -> Any:
         for number in request.forgotten:
             if (job := self._jobs.pop(number, None)) is not None:

@@ -5,6 +5,7 @@ Not on `concurrent.futures`, which refuses work once the main thread has ended.
 
 from __future__ import annotations
 
+import functools
 import queue
 import threading
 import time
@@ -96,23 +97,56 @@ class _Task:
         self.error: BaseException | None = None
 
 
+class TaskQueue:
+    """Runs calls on the pass's threads in the order given, at most `width` at a time."""
+
+    def __init__(self, width: int):
+        self.width = width
+        self._lock = threading.RLock()
+        self._waiting: deque[tuple[object, Callable[[], None]]] = deque()
+        self._running = 0
+
+    def add(self, owner: object, call: Callable[[], None], threads: Threads) -> None:
+        with self._lock:
+            self._waiting.append((owner, call))
+            if self._running >= self.width:
+                return
+            self._running += 1
+        threads.start(self._work)
+
+    def withdraw(self, owner: object) -> None:
+        """Drop an owner's calls that have not started."""
+        with self._lock:
+            self._waiting = deque(entry for entry in self._waiting if entry[0] is not owner)
+
+    def _work(self) -> None:
+        while (call := self._next()) is not None:
+            call()
+
+    def _next(self) -> Callable[[], None] | None:
+        with self._lock:
+            if self._waiting and self._running <= self.width:
+                return self._waiting.popleft()[1]
+            self._running -= 1
+            return None
+
+
 class Executor(Generic[T]):
-    """Runs tasks on the pass's threads in the order given, at most `width` at a time.
+    """Submits one cursor's tasks to a queue, which other lanes may share, and keeps the results.
 
     A task for a worker process or for Ray sends its work there and waits for the reply.
     """
 
-    def __init__(self, context: Context, width: int):
-        self.width = width
+    def __init__(self, context: Context, queue: TaskQueue):
+        self.queue = queue
         self._context = context
         # Entered directly, since Ctrl-C within a condition's own `with` would leave it locked.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._tasks: deque[_Task] = deque()
-        self._unstarted: deque[_Task] = deque()
         self._awaited: _Task | None = None
         """The task that the consumer is waiting for, or `None` if any will do."""
-        self._running = self._done = 0
+        self._done = 0
         self._is_cancelled = False
 
     def __len__(self) -> int:
@@ -122,11 +156,7 @@ class Executor(Generic[T]):
     def submit(self, run: Callable[[], T]) -> None:
         with self._lock:
             self._tasks.append(task := _Task(run))
-            self._unstarted.append(task)
-            if self._running >= self.width:
-                return
-            self._running += 1
-        threads_of(self._context).start(self._work)
+        self.queue.add(self, functools.partial(self._finish, task), threads_of(self._context))
 
     def result(self, *, in_order: bool = True) -> T:
         """Wait for the oldest task or, without `in_order`, for any. Raises what the task raised."""
@@ -139,7 +169,7 @@ class Executor(Generic[T]):
             return next((task for task in self._tasks if task.is_done), None)
 
         with self._lock:
-            note_queue(self._done / max(1, len(self._tasks)), self.width)
+            note_queue(self._done / max(1, len(self._tasks)), self.queue.width)
             self._awaited = self._tasks[0] if in_order and self._tasks else None
             task = wait_until(self._changed, find)
             self._awaited = None
@@ -153,28 +183,20 @@ class Executor(Generic[T]):
         with self._lock:
             self._is_cancelled = True
             self._tasks.clear()
-            self._unstarted.clear()
             self._changed.notify_all()
+        self.queue.withdraw(self)
 
-    def _work(self) -> None:
-        while (task := self._next()) is not None:
-            try:
-                task.result = task.context.run(self._run, task)
-            except BaseException as error:
-                task.error = error
-            with self._lock:
-                task.is_done, self._done = True, self._done + 1
-                # Waking the consumer costs more than many a task, so only its own task does that.
-                if self._awaited in (None, task):
-                    self._changed.notify_all()
+    def _finish(self, task: _Task) -> None:
+        try:
+            task.result = task.context.run(self._run, task)
+        except BaseException as error:
+            task.error = error
+        with self._lock:
+            task.is_done, self._done = True, self._done + 1
+            # Waking the consumer costs more than many a task, so only its own task does that.
+            if self._awaited in (None, task):
+                self._changed.notify_all()
 
     def _run(self, task: _Task) -> Any:
         cancel_when(lambda: self._is_cancelled)  # The context is the task's own, and ends with it.
         return working(task.run)
-
-    def _next(self) -> _Task | None:
-        with self._lock:
-            if self._unstarted and self._running <= self.width:
-                return self._unstarted.popleft()
-            self._running -= 1
-            return None

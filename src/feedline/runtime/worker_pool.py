@@ -38,6 +38,12 @@ class Job:
         self.number, self.definition = next(_numbers), dumps(function)
 
 
+class Callee(Protocol):
+    """A `WorkerPool`, or other processes that answer the same requests."""
+
+    def call(self, job: Job, *arguments: Any, slot: int | None = None) -> Any: ...
+
+
 class _WorkerSlot:
     """Holds one worker, which is started on first use and again after it has died."""
 
@@ -107,7 +113,7 @@ class WorkerPool:
             raise
         finally:
             taken.lock.release()
-        return _result_of(reply)
+        return result_of(reply)
 
     def cancel(self) -> None:
         with self._lock:
@@ -134,7 +140,7 @@ class WorkerPool:
         try:
             if slot.worker is not None:
                 reply, slot.jobs = slot.worker.exchange(WorkerRequest(list(slot.jobs))), {}
-                _result_of(reply)
+                result_of(reply)
         except WorkerDiedError:
             slot.kill_worker()
         finally:
@@ -166,7 +172,7 @@ class WorkerPool:
         return worker
 
 
-def _result_of(reply: Reply) -> Any:
+def result_of(reply: Reply) -> Any:
     for message, category in reply.warned:
         warn(message, category)
     if reply.error is not None:

@@ -73,9 +73,10 @@ class DiskCache(UnaryNode):
         seeds: Any = state if is_restored else [context.draws[source].seed for source in sources]
         draws = {source: SeedAndEpoch(seed, 0) for source, seed in zip(sources, seeds, strict=True)}
         context = dataclasses.replace(context, draws=draws, path=())
-        store = None if self.lookup is None else self.lookup.find(draws)
-        if self.lookup is not None and store is None:
-            writing = _WritingCursor.start(self, self.lookup, context, is_restored)
+        lookup = self.lookup and self.lookup.in_lanes(context.lanes)
+        store = None if lookup is None else lookup.find(draws)
+        if lookup is not None and store is None:
+            writing = _WritingCursor.start(self, lookup, context, is_restored)
             return writing.advance_to(position)
         if store is None or (is_restored and store.manifest["seeds"] != seeds):
             # Run the input if the store has other seeds than the state: others may be reading it.
@@ -212,6 +213,6 @@ def _without_old_elements(node: Node) -> Node:
 
     A cache after a stateful function is kept, since running that again gives other elements.
     """
-    if isinstance(node, Cache) and node.store.contents is not None:
+    if isinstance(node, Cache) and (node.store.contents or node.store.by_lane):
         return node if any(x.external_state() for x in node.walk()) else node.emptied()
     return node

@@ -5,16 +5,18 @@ the files that the pass read, and the cache is filled again once one of those ha
 """
 
 import contextlib
+import copy
 import itertools
 import logging
 import re
 from collections.abc import Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from feedline.base.errors import DataWarning, Error, FailedPreconditionError, warn
 from feedline.base.reports import unrecorded
+from feedline.engine.context import Lane
 from feedline.engine.node import Node
 from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.fingerprint.identity import Identity
@@ -64,6 +66,14 @@ class CacheLookup:
     @cached_property
     def stages(self) -> list[str]:
         return [x.signature() for x in self.plan.walk() if x.in_fingerprint]
+
+    def in_lanes(self, lanes: tuple[Lane, ...]) -> Self:
+        """The lookup for a cursor in a lane, which has a store of its own."""
+        if not lanes:
+            return self
+        own, names = copy.copy(self), [f"lane(index={x.number}, of={x.total})" for x in lanes]
+        own._key, own.stages = ascii([self._key, *names]), [*self.stages, *names]
+        return own
 
     def folder(self, draws: Draws, identity: Identity | None = None) -> Path:
         return self._path / (identity or self.identity).key(draws, self._key).hex()[:32]
@@ -150,6 +160,11 @@ class CacheLookup:
         with unwatched():
             is_same = Identity.of(self.plan, self._memo.changed).unseeded == filled.unseeded
         return filled if is_same else self.identity
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))  # `__reduce__` would hash the pipeline again.
+        vars(twin).update(vars(self))
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CacheLookup, (self._stage, self.plan, self._path, self._key, self._memo)

@@ -12,6 +12,7 @@ from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.files.locations import File
 from feedline.formats.csv.cells import Cells, MissingCellError
 from feedline.formats.csv.layout import MIXED_LINE_BREAKS, Dialect, is_number
+from feedline.formats.csv.row_starts import next_row_start
 from feedline.formats.csv.schema import ColumnRequest, CsvColumns, infer_columns
 from feedline.formats.csv.tokens import tokenize
 from feedline.formats.inference import InferringReader, LazySchema
@@ -71,8 +72,8 @@ class _RowParser(Parser[Records]):
         self._width, places = schema.locate(file, layout)
         self._places = {i: place for i, place in enumerate(places) if leaves is None or i in leaves}
         is_header = layout.header is None and schema.looks_like_header(layout.first_row or ())
-        self._stray_header = layout.start.line if is_header and layout.start else None
-        """The line of a first row that is read as data, but looks like a header."""
+        self._stray_header = layout.start if is_header else None
+        """Where a first row starts that is read as data, but looks like a header."""
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
         layout = self._layout
@@ -80,6 +81,12 @@ class _RowParser(Parser[Records]):
             yield from self._dialect.rows_after_first(self.file, layout, size)
         elif start := place or layout.start:
             yield from self._dialect.rows(self.file, layout.delimiter, start, size)
+
+    def next_start(self, offset: int) -> int | None:
+        if self._layout.start is None:
+            return None
+        offset = max(offset, self._layout.start.offset + 1)  # The header is the first part's.
+        return next_row_start(self.file, self._dialect, self._layout.delimiter, self._width, offset)
 
     def parse(self, records: Records) -> Columns:
         try:
@@ -89,7 +96,7 @@ class _RowParser(Parser[Records]):
             raise self._malformed(records) from None
         by_leaf = dict(zip(self._places, cells, strict=True))
         columns = [self._column(records, i, by_leaf.get(i)) for i in range(len(self._schema.types))]
-        if records.lines[0] == self._stray_header:
+        if records.place() == self._stray_header:
             raise InvalidArgumentError(f"{self.where(records.place())}: {_HEADER_HINT}")
         return Columns(self._schema.structure, columns, len(records))
 
@@ -103,7 +110,7 @@ class _RowParser(Parser[Records]):
             name, cell = self._schema.names[self._schema.columns[leaf]], cells[0].as_py()
             missing = isinstance(error, MissingCellError)
             found = "it is missing" if missing else f"got {cell!r:.80}"
-            is_header = records.lines[0] == self._stray_header
+            is_header = records.place() == self._stray_header
             hint = _HEADER_HINT if is_header else self._remedy(name, cell, missing)
             where = f'{self.where(records.place())}, column "{name}"'
             raise InvalidArgumentError(f"{where}: expected {kind}, but {found}.\n{hint}") from None

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
+
+import numpy as np
 
 from feedline.base.errors import Failure
 from feedline.base.halving import halving
@@ -13,6 +16,7 @@ from feedline.data.elements import Array
 from feedline.data.joining import concatenate
 from feedline.engine.context import Context
 from feedline.engine.draws import DrawPositions
+from feedline.kernels.forks import fork_safe_lock
 from feedline.ops.calling.plain_calls import PlainCalls
 from feedline.ops.calling.user_function import FunctionNode
 from feedline.tracing.composition import composed
@@ -28,6 +32,9 @@ _BLOCKS_BETWEEN_CHOICES = 15
 _FEW_BAD_ROWS, _ROWS_PER_BAD_ROW = 4, 100
 """Where a program refuses more rows than that, calls are cheaper than finding each by halving."""
 
+_ONE_AT_A_TIME, _UNGUARDED = fork_safe_lock(), contextlib.nullcontext()
+"""Lanes run on threads, where only the batch form of a tokenizer is sure to be safe."""
+
 
 class _TryHalvesError(Exception):
     """The program can't take a block, but may take parts of it."""
@@ -40,6 +47,10 @@ class Caller:
         self._node = node
         self.context = context
         self._analysis = node.analysis
+        first, self._step = node.dealt or (0, 1)
+        if first is None:
+            first, context = context.lanes[-1].number, context.outside_lane()
+        self._first = first
         self._stream = context.draw_keys(node.randomness)
         self._calls = PlainCalls(node, context)
         self.evaluator = _fusing(node.analysis.evaluator, context)
@@ -66,6 +77,8 @@ class Caller:
         """Lazily yield each element's outcome, which may be `DROPPED`."""
         if self._analysis.finding is None and not self.has_traced:
             items = itertools.chain.from_iterable(self._traced_on_first(iter(items)))
+        if self._step > 1:
+            positions = (self._first + self._step * position for position in positions)
         return self._calls.on_items(items, positions)
 
     def __call__(self, block: Block, positions: range | Array) -> Block:
@@ -73,7 +86,13 @@ class Caller:
         return concatenate(list(self.on_block(block, positions)))
 
     def on_block(self, block: Block, positions: range | Array) -> Iterable[Block]:
-        """The outcomes for a block, in pieces. Halving isolates the elements that raise."""
+        """The outcomes for a block, in pieces."""
+        if self._step > 1:
+            positions = self._first + self._step * np.asarray(positions)
+        return self._outcomes(block, positions)
+
+    def _outcomes(self, block: Block, positions: range | Array) -> Iterable[Block]:
+        """Halving isolates the elements that raise."""
         size = len(block).bit_length()
         if self._analysis.finding or self._blocks_to_call[size] > 0:
             self._blocks_to_call[size] -= 1
@@ -127,7 +146,9 @@ class Caller:
         return self._analysis.conduct is not None and is_plain_data(block)
 
     def _called(self, block: Block, positions: range | Array) -> Iterable[Block]:
-        if (outcomes := self._calls.on_block(block, positions)) is None:
+        with _ONE_AT_A_TIME if self.has_batch_form and self.context.lanes else _UNGUARDED:
+            outcomes = self._calls.on_block(block, positions)
+        if outcomes is None:
             return ()
         if self.evaluator is not None and self._node.pure:
             # The next blocks are cut to suit these results, as they would be after the program.
@@ -208,7 +229,7 @@ class FusedCaller(Caller):
 
     def _called(self, block: Block, positions: range | Array) -> Iterable[Block]:
         for caller in self._callers:
-            block = caller(block, positions)
+            block = concatenate(list(caller._outcomes(block, positions)))
         assert self.evaluator is not None
         self.evaluator.sizes.observed = block.nbytes // len(block)
         return [block]

@@ -23,7 +23,7 @@ from feedline.data.components import Wrapper, name_of
 from feedline.data.hashing import fold
 from feedline.engine.draws import DrawKeys, current_counter
 from feedline.engine.node import Node
-from feedline.engine.requirement import INNER_SHARDS, RANKS, SHARDS, WORKERS
+from feedline.engine.requirement import INNER_SHARDS, RANKS, RANKS_OF_LANES, SHARDS, WORKERS
 from feedline.engine.seeds import Randomness
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.runtime.generators import (
@@ -38,7 +38,7 @@ from feedline.tracing.inspection.attributes import inherited
 from feedline.tracing.inspection.bytecode import is_installed
 from feedline.tracing.inspection.held_generators import Held, held_generators
 
-_OF_SHARES = (SHARDS, INNER_SHARDS, RANKS, WORKERS)
+_OF_SHARES = (SHARDS, INNER_SHARDS, RANKS, RANKS_OF_LANES, WORKERS)
 _MAX_REMEMBERED = 4096
 
 _uses: dict[tuple[int, int], tuple[Any, int]] = {}

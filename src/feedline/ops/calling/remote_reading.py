@@ -1,5 +1,6 @@
 """Has workers read a dataset in blocks. If a worker dies, another resumes from a saved state."""
 
+import time
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import ReplayOffset
 from feedline.engine.replay import Replaying
 from feedline.ops.calling.remote import repeated_failure, retry_on_worker_death
-from feedline.runtime.worker_pool import Job, WorkerPool
+from feedline.runtime.tuning import TaskSizer
+from feedline.runtime.worker_pool import Callee, Job
 
 
 class Landmark(NamedTuple):
@@ -33,7 +35,7 @@ class RemoteReader(Replaying[State]):
 
     def __init__(
         self,
-        pool: WorkerPool,
+        pool: Callee,
         job: Job,
         dataset: RemoteDataset,
         first: Landmark,
@@ -86,6 +88,27 @@ class RemoteReader(Replaying[State]):
         if ends := self._dataset.key is not None:
             self._stop = position + 1
         return Rows([repeated_failure(cause, self._note(position), truncates=ends)])
+
+
+class RemoteCursor(Cursor):
+    """A dataset that one worker reads. It counts as pure, since the user asked for workers."""
+
+    def __init__(self, reader: RemoteReader, position: int, sizer: TaskSizer):
+        super().__init__(position=position, pure=True)
+        self._reader, self._sizer = reader, sizer
+
+    def state(self, position: int) -> State:
+        return self._reader.state(position)
+
+    def _produce(self, wanted: int) -> Block | None:
+        start = time.perf_counter()
+        if (block := self._reader.read(self.position, self._sizer.size)) is not None:
+            self._sizer.observe(block, time.perf_counter() - start)
+            self._reader.handed_on(self.position + len(block))
+        return block
+
+    def _release(self) -> None:
+        self._reader.close()
 
 
 class ReadingJob:

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import field
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from feedline.base.errors import warn
 from feedline.data import nest
@@ -41,6 +41,17 @@ def external_state_of(
         return None
     decides = decides_order is not None and finding.effect >= decides_order
     return ExternalState(finding.reason, decides, finding.effect is Effect.DRAWS)
+
+
+class Dealt(NamedTuple):
+    """Says that a map gets every `step`th element of the stream that it was written for.
+
+    Its draws are keyed to the positions in that stream, whichever rank or worker makes them.
+    """
+
+    first: int | None
+    """The position of the first element. `None` in a lane, whose number it is."""
+    step: int
 
 
 class AnalysedNode(UnaryNode):
@@ -120,6 +131,7 @@ class FunctionNode(AnalysedNode):
 
     fused: bool = field(default=False, kw_only=True, compare=False)
     """Whether the next map does all or part of this stage's work along with its own."""
+    dealt: Dealt | None = field(default=None, kw_only=True, compare=False)
 
     def analyse(self) -> Analysis:
         form = nest.flatten(self.input.spec), self.input.pure

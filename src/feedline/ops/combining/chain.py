@@ -34,8 +34,8 @@ class Chain(IndexedOnRequest):
     def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor: ...
 
     @abstractmethod
-    def goes_on(self, index: int, length: int) -> bool:
-        """Whether another part follows the part `index`, which had `length` elements."""
+    def goes_on(self, context: Context, index: int, empty: int) -> bool:
+        """Whether another part follows the part `index`. The last `empty` parts had no element."""
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _ChainCursor(self, context, state).advance_to(position)
@@ -101,9 +101,11 @@ class Repeat(Chain, UnaryNode):
             return EmptyCursor(position=0, pure=self.pure)
         return self.input.open(context.within(index), position, state)
 
-    def goes_on(self, index: int, length: int) -> bool:
-        # Repeating nothing for ever would hang.
-        return length > 0 if self.count < 0 else index + 1 < self.count
+    def goes_on(self, context: Context, index: int, empty: int) -> bool:
+        if self.count >= 0:
+            return index + 1 < self.count
+        # Repeating nothing for ever would hang. A lane reads another part of the data each time.
+        return empty < (context.lanes[-1].total if context.lanes else 1)
 
 
 class Concatenate(Chain, VariadicNode):
@@ -136,7 +138,7 @@ class Concatenate(Chain, VariadicNode):
     def open_part(self, context: Context, index: int, position: int, state: State) -> Cursor:
         return self.parts[index].open(context, position, state)
 
-    def goes_on(self, index: int, length: int) -> bool:
+    def goes_on(self, context: Context, index: int, empty: int) -> bool:
         return index + 1 < len(self.parts)
 
 
@@ -189,6 +191,8 @@ class _ChainCursor(Replaying[_Part], Cursor):
         self._node = node
         self._context = context
         self._part = _Part(state["part"], state["start"], cursor)
+        self._empty = 0
+        """How many parts in a row have had no element."""
         self._start_marking(self._part.start, self._part)
 
     def _state_from(self, start: int, part: _Part, position: int) -> State:
@@ -224,7 +228,8 @@ class _ChainCursor(Replaying[_Part], Cursor):
         ended = self._part
         ended.length = position - ended.start
         ended.cursor.close()
-        if not self._node.goes_on(ended.index, ended.length):
+        self._empty = 0 if ended.length else self._empty + 1
+        if not self._node.goes_on(self._context, ended.index, self._empty):
             return False
         cursor = self._own(self._node.open_part(self._context, ended.index + 1, 0, None))
         self._part = _Part(ended.index + 1, position, cursor)

@@ -72,8 +72,10 @@ class Choose(VariadicNode):
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         state = fields_of(state) or {"start": 0, "inputs": [[0, None]] * len(self.parts)}
         cursors = self.open_parts(context, state["inputs"])
-        cursor = _BlockChooseCursor if self.pure else _ElementChooseCursor
-        return cursor(self, cursors, state["start"]).advance_to(position)
+        if not self.pure:
+            return _ElementChooseCursor(self, cursors, state["start"]).advance_to(position)
+        at_once = min(_CHOICES_AT_ONCE, context.block_rows(8))
+        return _BlockChooseCursor(self, cursors, state["start"], at_once).advance_to(position)
 
 
 class _ChooseCursor(Replaying[list[int]], Cursor):
@@ -122,9 +124,10 @@ class _ElementChooseCursor(_ChooseCursor, ElementCursor):
 
 
 class _BlockChooseCursor(_ChooseCursor):
-    def __init__(self, node: Choose, cursors: Sequence[Cursor], position: int):
+    def __init__(self, node: Choose, cursors: Sequence[Cursor], position: int, at_once: int):
         super().__init__(*cursors, position=position, pure=True)
         self._start(node, cursors)
+        self._at_once = at_once
         self._unused: Block | None = None
         """Choices that have been read and not yet followed."""
 
@@ -132,7 +135,7 @@ class _BlockChooseCursor(_ChooseCursor):
         self.mark(self.position, self._positions())
         while not all(dataset.closed for dataset in self._datasets):
             if not self._unused:
-                self._unused = self._choices.read_at_most(_CHOICES_AT_ONCE)
+                self._unused = self._choices.read_at_most(self._at_once)
             if self._unused is None:
                 return None
             indices = self._valid_start(self._unused)

@@ -12,7 +12,7 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import Journal
 from feedline.ops.combining.interleave import CycleSlot, CycleState, InterleaveCursor, Interleaving
-from feedline.runtime.lookahead import width_of
+from feedline.runtime.lookahead import for_all_lanes, width_of
 from feedline.runtime.prefetcher import Prefetcher
 from feedline.runtime.statistics import note_queue, waiting
 from feedline.runtime.threads import POLL_SECONDS
@@ -34,7 +34,7 @@ class ParallelCursor(InterleaveCursor):
         assert node.parallel is not None
         self._parallel = node.parallel
         self._width = width_of(context, node.parallel, node.cycle_length)
-        self._gate = threading.Semaphore(self._width)
+        self._gate = for_all_lanes(context, node.parallel, threading.Semaphore, self._width)
         self._changed = threading.Event()
         self._upcoming: deque[CycleSlot] = deque()
         self._is_started = False

@@ -1,17 +1,21 @@
 """The datasets of an interleave, read by processes or by Ray's workers."""
 
 import functools
-import time
 from typing import Any
 
-from feedline.data.block import Block
 from feedline.data.elements import Element, preview
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.landmarks import ON_WORKER
 from feedline.ops.calling.rekeying import draws
 from feedline.ops.calling.remote import detached, job_of
-from feedline.ops.calling.remote_reading import Landmark, ReadingJob, RemoteDataset, RemoteReader
+from feedline.ops.calling.remote_reading import (
+    Landmark,
+    ReadingJob,
+    RemoteCursor,
+    RemoteDataset,
+    RemoteReader,
+)
 from feedline.ops.combining.keyed_plans import keyed_stage
 from feedline.runtime.tuning import TaskSizer
 from feedline.runtime.worker_pool import worker_pool_of
@@ -35,7 +39,7 @@ class RemoteDatasets:
         node, shown, slot = self._node, preview(element), self._loads.index(min(self._loads))
         dataset, first = RemoteDataset(source, (source, element), slot), Landmark(position, state)
         reader = RemoteReader(self._pool, self._job, dataset, first, ON_WORKER, note)
-        return _RemoteCursor(reader, position, sizer, self._loads, slot)
+        return _CountedCursor(reader, position, sizer, self._loads, slot)
 
 
 class _InnerOpener:
@@ -56,24 +60,16 @@ class _InnerOpener:
         return keyed_stage(self._sent) if self._draws else self._sent
 
 
-class _RemoteCursor(Cursor):
+class _CountedCursor(RemoteCursor):
+    """Counts as an open dataset of its worker."""
+
     def __init__(
         self, reader: RemoteReader, position: int, sizer: TaskSizer, loads: list[int], slot: int
     ):
-        super().__init__(position=position, pure=True)
-        self._reader, self._sizer, self._loads, self._slot = reader, sizer, loads, slot
+        super().__init__(reader, position, sizer)
+        self._loads, self._slot = loads, slot
         loads[slot] += 1
-
-    def state(self, position: int) -> State:
-        return self._reader.state(position)
-
-    def _produce(self, wanted: int) -> Block | None:
-        start = time.perf_counter()
-        if (block := self._reader.read(self.position, self._sizer.size)) is not None:
-            self._sizer.observe(block, time.perf_counter() - start)
-            self._reader.handed_on(self.position + len(block))
-        return block
 
     def _release(self) -> None:
         self._loads[self._slot] -= 1
-        self._reader.close()
+        super()._release()

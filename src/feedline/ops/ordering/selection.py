@@ -91,7 +91,7 @@ class Take(Selection):
 class _TakeCursor(RelayCursor):
     def __init__(self, source: Cursor, count: int):
         super().__init__(source)
-        self._count = count
+        self._count = max(count, source.position)  # A rank that pads may resume beyond its rows.
 
     def items(self) -> Iterator[Item]:
         if self.pure or self._pending is not None:

@@ -17,7 +17,7 @@ from feedline.data.block import Block, Item, Rows
 from feedline.data.elements import Array, to_element
 from feedline.data.joining import concatenate
 from feedline.engine.capabilities import Gatherer
-from feedline.engine.context import Context
+from feedline.engine.context import Context, Lane
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import IndexedOnRequest, UnaryNode
 from feedline.engine.seeds import SeedAndEpoch
@@ -39,6 +39,12 @@ class _Store:
 
     def __init__(self) -> None:
         self.contents: _Contents | None = None
+        self.lock = threading.RLock()
+        self.by_lane: dict[tuple[Lane, ...], _Store] = {}
+
+    def of(self, context: Context) -> _Store:
+        """This store or, in a lane, that lane's own."""
+        return self.by_lane.setdefault(context.lanes, _Store()) if context.lanes else self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Store, ()
@@ -59,10 +65,10 @@ class Cache(UnaryNode, IndexedOnRequest):
 
     def gatherer(self, context: Context) -> Gatherer:
         """The first element that is asked for fills the whole cache."""
-        whole, lock = functools.cache(lambda: self._as_one_block(context)), threading.Lock()
+        whole = functools.cache(lambda: self._as_one_block(context))
 
         def gather(indices: Array) -> Block:
-            with lock:
+            with self.store.of(context).lock:
                 block = whole()
             if len(block) != self.cardinality:
                 # Rows were lost, so no index is sure to name the element that it stands for.
@@ -78,25 +84,26 @@ class Cache(UnaryNode, IndexedOnRequest):
         return gather
 
     def _as_one_block(self, context: Context) -> Block:
-        before = self.store.contents
+        before = (store := self.store.of(context)).contents
         with contextlib.closing(self.open(context)) as cursor:
             read = [] if isinstance(cursor, _ReplayCursor) else list(iter(cursor.read_ready, None))
-        contents = self.store.contents
+        contents = store.contents
         if contents is None or (read and contents is before):  # An element has failed.
             return concatenate(read)
-        self.store.contents = contents._replace(blocks=[whole := concatenate(contents.blocks)])
+        store.contents = contents._replace(blocks=[whole := concatenate(contents.blocks)])
         return whole
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         draws = {s: SeedAndEpoch(context.draws[s].seed, 0) for s in self.input.random_sources()}
-        seeds, contents = tuple(draw.seed for draw in draws.values()), self.store.contents
+        store = self.store.of(context)
+        seeds, contents = tuple(draw.seed for draw in draws.values()), store.contents
         if contents is not None and contents.seeds == seeds:
             if contents.report:
                 repeat_report(self, contents.report, "build the dataset again")
             return _ReplayCursor(contents.blocks).advance_to(position)
         with (reports := WarningCollector()):
             source = self.input.open(dataclasses.replace(context, draws=draws, path=()))
-        return _FillCursor(source, self.store, seeds, reports).advance_to(position)
+        return _FillCursor(source, store, seeds, reports).advance_to(position)
 
 
 def repeat_report(stage: UnaryNode, report: str, remedy: str) -> None:

@@ -121,7 +121,8 @@ class _GatherCursor(RelayCursor, TaskCursor):
         if self.pure:
             rows = self._context.block_rows(size, wanted, self._input.position)
         elif self._is_parallel:
-            rows = max(wanted, _PARALLEL_ROWS)
+            lanes = self._context.lanes[-1].total if self._context.lanes else 1
+            rows = max(wanted, _PARALLEL_ROWS // lanes, 2 * self._context.max_threads)
         else:  # One at a time, if functions could see the order of each other's calls.
             rows = min(wanted, _MAX_ROWS) if self._takes_blocks else 1
         indices = self._input.read_at_most(min(rows, self._input.peek(wanted)))
