@@ -115,5 +115,6 @@ def test_external_state_overrides_both():
         under("fail", fl.Dataset.range(3).map(lambda x: random.random()))
 
 
-def test_a_trainer_that_is_killed_again_and_again_loses_and_repeats_nothing(tmp_path):
-    assert soak(tmp_path, 6) > 0
+@pytest.mark.parametrize("has_lanes", [False, True])
+def test_a_trainer_that_is_killed_again_and_again_loses_and_repeats_nothing(tmp_path, has_lanes):
+    assert soak(tmp_path, 6, has_lanes) > 0

@@ -237,3 +237,11 @@ def test_a_state_that_counts_a_ranks_own_rows_keeps_its_number_of_ranks():
     old, new = (iter(D.range(32).batch(8).for_rank(0, n).rebatch(2)) for n in (2, 4))
     with pytest.raises(fl.CheckpointError, match="world_size=2"):
         new.load_state_dict(saved(old))
+
+
+def test_a_declared_length_or_a_cache_costs_a_rank_no_work_and_no_len(tmp_path):
+    calls = []
+    rows = D.range(1024).filter(lambda x: x >= 0).map(lambda x: calls.append(x) or x)
+    declared = rows.batch(64, drop_remainder=True).assert_cardinality(16).for_rank(0, 8)
+    assert (len(declared), len(list(declared)), len(calls)) == (16, 16, 128)
+    assert len(D.range(1024).batch(64).cache(tmp_path).for_rank(0, 8)) == 16

@@ -174,7 +174,25 @@ def test_each_row_is_mapped_once_and_only_a_little_ahead(cluster, tmp_path):
     assert 120 <= len(calls) == len(set(calls)) <= 220
 
 
-@pytest.mark.parametrize("way", ["map", "interleave", "distribute"])
+def test_workers_share_out_each_consumers_lanes(cluster, tmp_path):
+    def logged(x):
+        with open(tmp_path / "calls", "a") as file:
+            file.write(f"{x} {os.getpid()}\n")
+        return x
+
+    def build(function):
+        rows = D.range(400).map(function).filter(lambda x: x % 5 > 0).lanes(8)
+        return rows.random_map(lambda x, rng: x + rng.random(), 0).batch(16)
+
+    parts = build(logged).distribute(2, remainder="uneven", workers=2, address=cluster.address)
+    parts = [pickle.loads(cloudpickle.dumps(part)) for part in parts]
+    batches = [sorted(a + b) for a, b in zip(*map(plain, parts), strict=True)]
+    assert batches == list(map(sorted, plain(build(int))))
+    rows, callers = zip(*map(str.split, (tmp_path / "calls").read_text().splitlines()), strict=True)
+    assert (len(rows), len(set(callers))) == (400, 4)
+
+
+@pytest.mark.parametrize("way", ["map", "interleave", "distribute", "lanes"])
 def test_removing_a_node_in_mid_epoch_changes_nothing(cluster, way):
     tagged = tagging()
 
@@ -182,6 +200,9 @@ def test_removing_a_node_in_mid_epoch_changes_nothing(cluster, way):
         if way == "interleave":
             inner = lambda x: D.range(x * 300, x * 300 + 300).map(tagged)  # noqa: E731
             return D.range(4).interleave(inner, **options).batch(10)
+        if way == "lanes":
+            rows = D.range(1400).map(tagged).filter(lambda x, node: x % 7 > 0).shuffle(9, 0)
+            return rows.lanes(6, **options).batch(10)
         return D.range(1200).shuffle(40, 0).map(tagged, **options).batch(10)
 
     remote = build().distribute()[0] if way == "distribute" else build(executor="ray")

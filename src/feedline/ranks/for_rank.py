@@ -151,7 +151,10 @@ class ForRank(UnaryNode):
         return self.world_size == 1 and self.remainder != "pad"
 
     def _keeps_all(self, node: Node) -> bool:
-        return self.remainder != "drop" or self.world_size == 1 or bool(known_size(node.spec))
+        if self.remainder != "drop" or self.world_size == 1 or known_size(node.spec):
+            return True
+        batch = batching_of(node)  # After an untraced function, no spec shows the size.
+        return isinstance(batch, Batch) and batch.has_one_size and batch.drop_remainder
 
     def _kept(self, node: Node) -> int:
         """How many of a stage's batches the ranks keep, or `UNKNOWN_CARDINALITY`."""
