@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass
+from functools import partial
+from types import FunctionType
 from typing import NamedTuple
-
-import numpy as np
 
 from feedline.data import nest
 from feedline.data.block import Columns, Selected
@@ -20,26 +20,24 @@ from feedline.data.spec import ListSpec
 from feedline.data.text import Text
 from feedline.tracing.ir.program import Form, Program, Region, Type, Value, values_among
 from feedline.tracing.ir.uneven import runs_by_groups
+from feedline.tracing.primitives.arrow_shortcuts import join_parts
+from feedline.tracing.primitives.byte_tables import character_edit
 from feedline.tracing.primitives.evaluator import Evaluator
+from feedline.tracing.primitives.opaque_calls import OPAQUE_CALL
+from feedline.tracing.rounding import may_round_differently
 
 _TYPICAL_LENGTH = 32
 """The length of a ragged row, where no input shows it."""
 _NARROW = 8
-_BIAS, _BIAS_FROM_ROWS = 1.1, 0.8
+_BIAS, _BIAS_FROM_ROWS = 1.1, 1.0
 """A tie goes to the program, which may yet be compiled or run on threads, unless its input comes
 as Python's objects."""
 
 _FREE = frozenset({"constant", "in stream", "item", "length", "pick", "report", "retype"})
 _VIEWS = frozenset({"slice", "window", "reshape", "take"})
-_STRIDED = frozenset({"rearrange", "slice", "take", "window"})
 _REDUCTIONS = frozenset({"reduce", "sum", "along", "pad"})
 _ON_COLUMNS_ANYWAY = frozenset({"apply", "draw", "flip", "batched call"})
 """Steps that only gain from blocks: feedline's own functions, and calls that have a batch form."""
-_CORRECTLY_ROUNDED = frozenset(
-    """absolute add ceil clip copysign divide divmod fabs floor floor_divide fmax fmin fmod maximum
-    minimum multiply negative positive reciprocal remainder rint sign sqrt square subtract trunc
-    where max min argmax argmin amax amin sort nan_to_num""".split()
-)
 
 
 class Shape(NamedTuple):
@@ -101,11 +99,11 @@ class Costs:
 
     def __init__(self, program: Program):
         steps = list(program.walk())
-        self.is_exact = not _may_round_differently(steps)
+        self.is_exact = not may_round_differently(program)
         """Whether the program is sure to give the function's very bits."""
-        self.has_batch_form = any(_name(step) == "batched call" for step in steps)
+        self.has_batch_form = any(step.name == "batched call" for step in steps)
         self._has_objects = any(_is_on_objects(step) for step in steps)
-        self._always_pays = any(_name(step) in _ON_COLUMNS_ANYWAY for step in steps)
+        self._always_pays = any(step.name in _ON_COLUMNS_ANYWAY for step in steps)
         forms = {value.type.form for value in program.inputs if value is not None}
         self._program, self._calls = _costs_of(
             program, Form.LIST in forms and Form.ARRAY not in forms
@@ -168,7 +166,8 @@ def costs_of(evaluator: Evaluator) -> Costs:
     return costs
 
 
-def shape_of_block(block: Columns) -> Shape:
+def shape_of_block(block: Columns, rows: int | None = None) -> Shape:
+    """The shape of a block, or of so many `rows` like its own."""
     length, groups, is_arrow = 0.0, 0, False
     for source in (block.source if type(block) is Selected else block).columns:
         source = source.arrays if type(source) is ListColumn else source
@@ -178,7 +177,7 @@ def shape_of_block(block: Columns) -> Shape:
             groups = max(groups, max(sample) - min(sample) + 1)
         elif isinstance(source, Text):
             is_arrow |= source.is_arrow
-    return Shape(len(block), length or _TYPICAL_LENGTH, groups or _TYPICAL_LENGTH, is_arrow)
+    return Shape(rows or len(block), length or _TYPICAL_LENGTH, groups or _TYPICAL_LENGTH, is_arrow)
 
 
 def _costs_of(region: Region, on_lists: bool) -> tuple[_Cost, _Cost]:
@@ -188,7 +187,7 @@ def _costs_of(region: Region, on_lists: bool) -> tuple[_Cost, _Cost]:
     """
     program, calls = _Cost(), _Cost()
     for step in region.steps:
-        name = _name(step)
+        name = step.name
         if name in _FREE:
             continue
         types = [value.type for value in values_among(step.operands)]
@@ -204,12 +203,7 @@ def _costs_of(region: Region, on_lists: bool) -> tuple[_Cost, _Cost]:
         elif name == "deep copy":
             calls.add(250, step.type)
         elif name == "call":
-            program.per_block += 6000
-            program.per_object += 40 + 15 * len(types)
-            program.add(15 * step.type.is_list, step.type)
-            for kind in types:
-                program.add(60 * kind.is_list, kind)
-            calls.per_row += 45
+            _add_call(step, types, program, calls)
         elif not any(kind.rank for kind in (step.type, *types)):
             program.per_block += 3000
             program.per_row += 30 if any(kind.is_text for kind in types) else 2
@@ -222,8 +216,24 @@ def _costs_of(region: Region, on_lists: bool) -> tuple[_Cost, _Cost]:
     return program, calls
 
 
+def _add_call(step: Value, types: list[Type], program: _Cost, calls: _Cost) -> None:
+    function = dict(step.parameters)["function"]
+    program.per_block += 8000
+    program.per_object += 40 + 15 * len(types)
+    program.add(15 * step.type.is_list, step.type)
+    for kind in types:
+        program.add(60 * kind.is_list, kind)
+    calls.per_row += 45
+    if step.primitive is OPAQUE_CALL:  # Its arguments are put together, and its result checked.
+        program.per_row += 400
+    elif isinstance(function, FunctionType | partial) and function is not join_parts:
+        program.per_object += 400  # A wrapper in Python stands between the loop and the call.
+    elif character_edit(function, *step.operands) is not None:
+        calls.per_row += 1500  # The program looks bytes up in a table instead.
+
+
 def _add_array_step(step: Value, types: list[Type], program: _Cost, calls: _Cost) -> None:
-    name = _name(step)
+    name = step.name
     is_view = name in _VIEWS
     calls.per_row += 200 if is_view else 4000 if name in _REDUCTIONS else 900
     # NumPy is slow on one row's narrow axes, such as the coordinates of its points.
@@ -244,37 +254,6 @@ def _add_array_step(step: Value, types: list[Type], program: _Cost, calls: _Cost
         program.add(0 if is_view else 0.45 if is_ragged else 0.3, *types)
 
 
-def _name(step: Value) -> str:
-    return "" if step.primitive is None else step.primitive.name
-
-
 def _is_on_objects(step: Value) -> bool:
     kinds = (value.type for value in (step, *values_among(step.operands)))
-    return _name(step) == "call" or any(x.is_text or x.is_list for x in kinds)
-
-
-def _may_round_differently(steps: list[Value]) -> bool:
-    """Whether a program may round otherwise than its function does.
-
-    A matrix product may. So may a sum or a transcendental function of a view, whose items NumPy
-    takes in another order or through another loop.
-    """
-    strided: set[Value] = set()  # The views, and all that is computed from them.
-    for step in steps:
-        regions = [x for _, x in step.parameters if isinstance(x, Region)]
-        within = [step, *(inner for region in regions for inner in region.walk())]
-        if not strided.isdisjoint(values_among(step.operands)) or any(map(_has_strides, within)):
-            strided.update(within)
-    return "matrix product" in map(_name, steps) or any(map(_rounds, strided))
-
-
-def _has_strides(step: Value) -> bool:
-    constants = (x for x in step.operands if isinstance(x, np.ndarray))
-    return _name(step) in _STRIDED or not all(x.flags.c_contiguous for x in constants)
-
-
-def _rounds(step: Value) -> bool:
-    if step.type.kind not in "fc" or _name(step) not in ("along", "elementwise", "reduce", "sum"):
-        return False
-    function = dict(step.parameters).get("function")
-    return getattr(function, "__name__", "") not in _CORRECTLY_ROUNDED
+    return step.name == "call" or any(x.is_text or x.is_list for x in kinds)

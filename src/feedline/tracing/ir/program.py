@@ -168,6 +168,11 @@ class Value:
     """`Value`s and constants."""
     parameters: tuple[tuple[str, Any], ...] = ()
 
+    @property
+    def name(self) -> str:
+        """The name of its primitive. An input has none."""
+        return "" if self.primitive is None else self.primitive.name
+
 
 @dataclass(frozen=True, eq=False)
 class Region:
