@@ -255,7 +255,7 @@ class UnaryNode(Node):
         return (self.input,)
 
     def with_inputs(self, *inputs: Node) -> Self:
-        return dataclasses.replace(self, input=inputs[0])
+        return self if inputs[0] is self.input else dataclasses.replace(self, input=inputs[0])
 
     @cached_property
     def spec(self) -> Spec:
