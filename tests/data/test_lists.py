@@ -1,11 +1,13 @@
 """Lists stay lists from one function to the next, and become arrays when they are delivered."""
 
 import copy
+import http
 
 import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.data.list_column import ListColumn
 from tests.helpers import assert_resumes, exact, plain, stream
 from tests.tracing import oracle
 
@@ -129,3 +131,19 @@ def test_reduce_and_scan_get_lists_too():
 def test_a_declared_signature_makes_an_array():
     declared = D.from_generator(lambda: [[1, 2]], output_signature=fl.TensorSpec([2], np.int32))
     assert plain(declared.map(lambda x: x * 2)) == [[2, 4]]
+
+
+@pytest.mark.parametrize(
+    "odd", [7, -(2**31), 2**31, 2**70, True, 1.0, np.int32(1), None, "i", [1], http.HTTPStatus.OK]
+)
+@pytest.mark.parametrize("place", [0, 1, 699])
+def test_long_lists_of_integers_keep_each_items_class(odd, place):
+    lists = [list(range(105, 805)), [], [*range(place), odd, *range(699 - place)], [105]]
+    packed = ListColumn.of(lists)
+    assert (packed is not None) == (type(odd) is int and odd < 2**63)
+    assert packed is None or list(packed.leaves()) == lists
+
+
+def test_items_whose_sizes_add_up_to_those_of_integers_are_not_packed():
+    tags = int.from_bytes(b"iiii")
+    assert ListColumn.of([[tags, True, *[tags] * 600], [*[tags] * 600, 2.0]]) is None

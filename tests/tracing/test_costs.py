@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.data.unconverted import Unconverted
 from feedline.tracing import analysis
 from feedline.tracing.primitives.evaluator import Evaluator
 from tests.helpers import plain, stream
@@ -114,11 +115,12 @@ def test_a_sum_is_rounded_in_one_way_whatever_the_blocks(runs):
     ("function", "remark"),
     [
         (lambda x: (x / (x * x).mean())[1:], "its rows are long"),
-        (lambda x: x / (x[::2] * 2).mean(), "vectorised"),
-        (lambda x: x / (x[::2] if x.max() > 0 else x).mean(), "vectorised"),
+        (lambda x: x / np.exp(x[::2] * 2).mean(), "its rows are long"),
+        (lambda x: x / np.exp(x[::2]).max(), "vectorised"),
+        (lambda x: x / np.exp(x[::2] if x.max() > 0 else x).max(), "vectorised"),
     ],
 )
-def test_only_a_sum_that_follows_from_a_view_fixes_the_choice(function, remark):
+def test_only_a_step_that_rounds_a_view_fixes_the_choice(function, remark):
     lengths = 9000 + LENGTHS[:40]
     waves = fl.Ragged(np.ones(lengths.sum(), np.float32), np.cumsum([0, *lengths]))
     assert remark in D.from_tensor_slices(waves).map(function).explain()
@@ -205,3 +207,15 @@ def test_a_trace_is_not_kept_if_new_text_has_the_address_of_the_old(dtype):
         for step in range(4):
             names[0] = f"the name in epoch {epoch}, step {step}"
         assert plain(dataset)[0][0] == names[0] + "!"
+
+
+def test_a_sum_of_a_contiguous_view_runs_as_a_program_on_demand(runs):
+    list(D.from_sequence(ROWS).map(lambda row: row["x"][2:].std()).batch(100))
+    assert sum(runs) > 250
+
+
+def test_only_a_few_rows_are_made_into_columns_to_choose_calls(monkeypatch):
+    sizes, as_columns = [], Unconverted.as_columns
+    monkeypatch.setattr(Unconverted, "as_columns", lambda x: sizes.append(len(x)) or as_columns(x))
+    list(D.from_sequence([np.ones(9000)] * 128).map(lambda x: -x[0]).batch(64))
+    assert 0 < sum(sizes) < 32

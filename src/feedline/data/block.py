@@ -6,10 +6,11 @@ Regular data is `Columns`, with one array per leaf. Anything else, including fai
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import sys
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -41,12 +42,16 @@ Item = tuple[Element, int]
 
 
 _PLAIN_COLUMNS = (np.ndarray, Text, RaggedColumn, ListColumn, ObjectColumn, type(None))
+_PACKED_COLUMNS = set(_PLAIN_COLUMNS) - {ObjectColumn}
 _FIRST, _KIND = operator.itemgetter(0), operator.attrgetter("kind")
 _PLAIN_LEAVES = {bool, int, float, str, bytes, type(None), np.ndarray}
 
 
-class Block(ABC):
-    """One or more elements. The receiver of a block owns it: no other stage holds its elements."""
+class Block:
+    """One or more elements. The receiver of a block owns it: no other stage holds its elements.
+
+    Not an `ABC`, for which `isinstance` takes five times as long.
+    """
 
     __slots__ = ("origins",)
     origins: Array | None
@@ -154,21 +159,14 @@ class Columns(Block):
     def lent_with_sources(self, keys: tuple[Any, ...] | None) -> tuple[Iterable[Element], Known]:
         """What `lent` gives, and each column that it has read, after that column's leaves."""
         structure, columns = self.structure, self.columns
-        if keys and structure.kind is dict and not any(map(_KIND, structure.children)):
-            by_key = dict(zip(structure.keys, columns, strict=True))
-            if all(map(by_key.__contains__, keys)):
-                columns = [by_key[key] for key in keys]
-                structure = nest.Structure(dict, keys, structure.children[: len(keys)])
-        leaves = [list(self._lent(source)) for source in columns]
-        known = [pair for pair in zip(leaves, columns, strict=True) if _may_be_handed_on(*pair)]
-        return structure.build_each(leaves, self._length), known  # type: ignore[return-value]
-
-    def _lent(self, source: Column | None) -> Iterable[Any]:
-        """A column's leaves. Those of a borrowed array are read-only views, and not copies."""
-        values = source.values if type(source) is RaggedColumn else source
-        if type(values) is not np.ndarray or not values.flags.c_contiguous:
-            return [None] * self._length if source is None else column.leaves(source)
-        return Ragged.unchecked(values, source.splits) if type(source) is RaggedColumn else values
+        if keys and (projection := _projection(structure, keys)) is not None:
+            structure, columns = projection[0], [columns[index] for index in projection[1]]
+        leaves, known = [], []
+        for source in columns:
+            leaves.append(lent := [None] * self._length if source is None else _lent(source))
+            if source is not None and (type(source) is not ObjectColumn or _are_records(lent)):
+                known.append((lent, source))
+        return structure.build_each(leaves, self._length), known
 
     def ungrouped(self) -> tuple[Columns, Array]:
         """Unbatch: every element's slices along its first axis, and the count for each element."""
@@ -277,14 +275,36 @@ class Rows(Block):
         return len(self.rows) * size_of(self.rows[0])
 
 
-def _may_be_handed_on(leaves: list[Any], source: Column | None) -> bool:
-    """Whether a column is batched and delivered just as its leaves would be.
+@functools.lru_cache(256)
+def _projection(
+    structure: nest.Structure, keys: tuple[Any, ...]
+) -> tuple[nest.Structure, list[int]] | None:
+    """The structure with only these keys, and their columns. `None` unless a flat dict has all."""
+    if structure.kind is not dict or any(map(_KIND, structure.children)):
+        return None
+    if not set(keys) <= set(structure.keys):
+        return None
+    kept = nest.Structure(dict, keys, structure.children[: len(keys)])
+    return kept, list(map(structure.keys.index, keys))
 
-    An `ObjectColumn` keeps each leaf an object, even `None` or a list that forms an array.
+
+def _lent(source: Column) -> list[Any]:
+    """A column's leaves. Those of a borrowed array are read-only views, and not copies."""
+    if type(source) is np.ndarray and source.flags.c_contiguous:
+        return list(source.flat if source.ndim == 1 else source)  # `flat` is a third faster.
+    if type(source) is RaggedColumn:
+        values, splits = source.values, source.splits.tolist()
+        if type(values) is np.ndarray and values.flags.c_contiguous:
+            return [values[start:stop] for start, stop in itertools.pairwise(splits)]
+    return list(column.leaves(source))
+
+
+def _are_records(leaves: list[Any]) -> bool:
+    """Whether an `ObjectColumn` of these is batched and delivered just as its leaves would be.
+
+    It keeps each leaf an object, even `None` or a list that forms an array.
     """
-    if type(source) is ObjectColumn:
-        return all(type(x) is list and x and type(x[0]) is dict for x in leaves)
-    return source is not None
+    return all(type(x) is list and x and type(x[0]) is dict for x in leaves)
 
 
 def size_of(value: Any) -> int:
@@ -304,7 +324,9 @@ def is_plain_data(block: Block) -> bool:
     """
     if isinstance(block, Columns):
         columns = (block.source if type(block) is Selected else block).columns
-        return all(map(_is_plain_column, columns)) and block.structure.kinds() <= {tuple, dict}
+        are_packed = _PACKED_COLUMNS.issuperset(map(type, columns))
+        is_plain = are_packed or all(map(_is_plain_column, columns))
+        return is_plain and block.structure.kinds() <= {tuple, dict}
     return isinstance(block, Rows) and block.is_plain()
 
 
@@ -317,7 +339,8 @@ def _is_plain_column(source: Column | None) -> bool:
 def is_plain_value(value: Any) -> bool:
     kind = type(value)
     if kind is dict or kind is tuple:
-        return all(map(is_plain_value, value.values() if kind is dict else value))
+        items = value.values() if kind is dict else value
+        return _PLAIN_LEAVES.issuperset(map(type, items)) or all(map(is_plain_value, items))
     if kind is list:
         return not value or is_plain_value(value[0])
     return kind in _PLAIN_LEAVES or isinstance(value, np.generic)

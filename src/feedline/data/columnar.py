@@ -14,7 +14,7 @@ from feedline.base import buffers
 from feedline.base.errors import InvalidArgumentError
 from feedline.data import column, nest
 from feedline.data.column import Column
-from feedline.data.elements import Array, array_of_numbers, standard_dtype
+from feedline.data.elements import PLAIN_DTYPES, Array, array_of_numbers, standard_dtype
 from feedline.data.list_column import ListColumn
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
@@ -115,6 +115,8 @@ def _column(leaves: Sequence[Any], kind: type) -> Column | None:
     if kind not in (np.ndarray, np.datetime64, np.timedelta64, np.void):
         raise _IrregularError
     dtype = leaves[0].dtype
+    if kind is np.ndarray and dtype in PLAIN_DTYPES:
+        return _of_arrays(leaves)  # NumPy compares the dtypes as it joins them.
     if operator.countOf(map(_DTYPE, leaves), dtype) < len(leaves) or standard_dtype(dtype) != dtype:
         raise _IrregularError
     return _of_arrays(leaves) if kind is np.ndarray else to_column(np.array(leaves))
@@ -127,9 +129,8 @@ def _of_arrays(arrays: Sequence[Array]) -> Column:
         lengths = list(map(len, arrays))
         shape = (sum(lengths), *first.shape[1:])
         is_large = first.nbytes >= _LARGE and not first.dtype.hasobject
-        flat = np.concatenate(
-            arrays, out=(buffers.empty if is_large else np.empty)(shape, first.dtype)
-        )
+        flat = (buffers.empty if is_large else np.empty)(shape, first.dtype)
+        np.concatenate(arrays, out=flat, casting="no")
     except (TypeError, ValueError):
         raise _IrregularError from None
     if lengths.count(lengths[0]) == count:

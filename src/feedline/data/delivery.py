@@ -97,9 +97,9 @@ def block_with_arrays(block: Block, spec: Spec) -> Block:
 
 def columns_with_arrays(block: Columns, spec: Spec) -> Columns | None:
     """`None` if a list is empty and no spec types it: its dtype must not depend on its block."""
-    lists = [source for source in block.columns if type(source) is ListColumn]
-    if not lists:
+    if ListColumn not in map(type, block.columns):
         return block
+    lists = (source for source in block.columns if type(source) is ListColumn)
     if spec is UNKNOWN_SPEC and any(source.has_empty_list for source in lists):
         return None
     return block.map_columns(_arrays, len(block), block.origins)

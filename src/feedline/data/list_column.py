@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import operator
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -18,6 +19,9 @@ from feedline.data.text import Text
 
 _DTYPES: dict[type, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
 _PYTHONS = {*_DTYPES, str, bytes, list}
+_MANY_ITEMS = 1024
+_RECORD = np.dtype([("tag", "u1"), ("value", "<i4")])
+"""How version 2 of `marshal` writes a small integer (tag `i`), and a list's length."""
 
 
 class ListColumn(Packed):
@@ -34,6 +38,9 @@ class ListColumn(Packed):
         """Pack lists of numbers or text. `None` if that would lose the class of any item."""
         if not (lists[0] and (type(lists[0][0]) in _DTYPES or np.isscalar(lists[0][0]))):
             return None
+        are_many = type(lists[0][0]) is int and sum(map(len, lists)) >= _MANY_ITEMS
+        if are_many and (integers := _small_integers(lists)) is not None:
+            return cls(integers, (int,))
         flat: list[Any] = []
         for each in lists:
             flat += each
@@ -100,6 +107,26 @@ class ListColumn(Packed):
 
     def ungrouped(self) -> tuple[Column, Array | int]:
         return column.ungrouped(self.arrays)
+
+
+def _small_integers(lists: Sequence[list[Any]]) -> RaggedColumn | None:
+    """Lists as one column, if each item is exactly an `int` that fits in 32 bits.
+
+    `marshal` checks each item's class as it packs it, in half the time of a pass for each.
+    """
+    splits = splits_of(list(map(len, lists)))
+    try:
+        records = np.frombuffer(marshal.dumps(list(lists), 2), _RECORD)
+    except ValueError:
+        return None
+    if len(records) != 1 + len(lists) + splits[-1]:
+        return None
+    is_item = np.ones(len(records), bool)
+    is_item[0] = is_item[splits[:-1] + np.arange(1, len(splits))] = False
+    # All that precedes the first item of another kind is records, so its tag is found in place.
+    if (records["tag"][is_item] != ord("i")).any():
+        return None
+    return RaggedColumn(records["value"][is_item].astype(np.int64), splits)
 
 
 def _converted(kind: type, values: Array) -> Iterable[Any]:

@@ -112,7 +112,8 @@ class Structure(NamedTuple):
         leaves = iter(leaves)
         if self.kind is None:
             return next(leaves)
-        return _assemble(self.kind, self.keys, [child.build(leaves) for child in self.children])
+        children = [next(leaves) if x.kind is None else x.build(leaves) for x in self.children]
+        return _assemble(self.kind, self.keys, children)
 
     def build_each(self, columns: Iterable[Iterable[Any]], count: int) -> Iterator[Any]:
         """`count` nests, given a column of values for each leaf."""

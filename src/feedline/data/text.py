@@ -67,8 +67,10 @@ class Text(Packed):
 
     def objects(self) -> Array:
         """The strings as an object array, read-only if it is borrowed."""
-        flat: Array = convert_distinct(_to_objects, self.values) if self.is_arrow else self.values
-        return flat.reshape(self.shape)
+        flat: Array = self.values
+        if not isinstance(flat, np.ndarray):
+            flat = convert_distinct(_to_objects, flat)
+        return flat if len(self.shape) == 1 else flat.reshape(self.shape)
 
     def borrowed(self) -> Text:
         return self if self.is_arrow else Text(column.borrow(self.values), self.dtype, self.shape)

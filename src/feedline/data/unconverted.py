@@ -110,7 +110,7 @@ def _lent(values: Sequence[Any], keys: tuple[Any, ...] | None = None) -> Sequenc
         if kind is list and is_plain_value(next(filter(None, values), [])):
             return values
         if kind is int or kind is float:
-            return list(array_of_numbers(values, kind))
+            return list(array_of_numbers(values, kind).flat)
         if kind is tuple and first and operator.countOf(map(len, values), len(first)) == count:
             return list(zip(*map(_lent, zip(*values, strict=True)), strict=True))
         if kind is dict and first and (dicts := _lent_dicts(values, keys)) is not None:
@@ -120,6 +120,10 @@ def _lent(values: Sequence[Any], keys: tuple[Any, ...] | None = None) -> Sequenc
 
 def _lent_dicts(rows: Sequence[Any], keys: tuple[Any, ...] | None) -> Sequence[Any] | None:
     if not keys:
+        if FINAL_LEAVES.issuperset(
+            map(type, itertools.chain.from_iterable(map(dict.values, rows)))
+        ):
+            return rows
         keys = tuple(rows[0])
         if list(itertools.chain.from_iterable(rows)) != [*keys] * len(rows):
             return None

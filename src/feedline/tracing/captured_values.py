@@ -53,13 +53,13 @@ class CapturedValues:
             if (new := read(*arguments)) is not old and not _is_same(old, new):
                 return False
         for array, contents in self._arrays:
-            if _contents(array) != contents:
+            if not _holds(array, contents):
                 return False
         return all(_are_same(items_of(new), old) for new, old in self._containers)
 
     def has_same_large_arrays(self) -> bool:
         """Whether the large arrays are known to be as they were, which a new pass has to ask."""
-        return all(old is not None and _contents(array) == old for array, old in self._large_arrays)
+        return all(old is not None and _holds(array, old) for array, old in self._large_arrays)
 
 
 class _OrderedSet(set[Any]):
@@ -113,6 +113,13 @@ def _contents(array: Any) -> Any:
     if array.dtype.kind == "T" or (array.dtype == object and text_type(array) is not None):
         return array.tolist()
     return array.tobytes()
+
+
+def _holds(array: Any, contents: Any) -> bool:
+    """Whether `_contents` would give the same again. Numbers are compared with no copy."""
+    if array.dtype.kind in "biuf" and array.flags.c_contiguous and type(contents) is bytes:
+        return len(contents) == array.nbytes and contents.startswith(array.data)
+    return bool(_contents(array) == contents)
 
 
 def _has_layout(array: Any, shape: tuple[int, ...], dtype: Any) -> bool:

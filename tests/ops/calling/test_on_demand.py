@@ -219,3 +219,28 @@ def test_tensors_in_a_list_are_not_lent_though_the_first_list_is_empty():
     doubled = D.from_sequence(boxes).map(lambda row: len([x.mul_(2) for x in row]), vectorize=False)
     list(doubled.batch(8))
     assert {float(x) for row in boxes for x in row} == {1}
+
+
+@pytest.mark.parametrize("size", [1, 7, 64])
+def test_batches_made_on_demand_share_nothing_with_their_source(size):
+    names, values = np.array([f"n{i}" for i in range(100)], object), np.arange(200).reshape(100, 2)
+    columns = D.from_tensor_slices({"name": names, "x": values})
+    rows = D.from_sequence([{"name": name, "x": x} for name, x in zip(names, values, strict=True)])
+    for source in columns, rows:
+        batches = source.map(lambda row: (row["name"], row["x"], random.randrange(1))).batch(size)
+        for _ in range(2):
+            found = list(batches)
+            assert [name for batch in found for name in batch[0]] == [f"n{i}" for i in range(100)]
+            assert np.concatenate([x for _, x, _ in found]).ravel().tolist() == list(range(200))
+            for name, x, _ in found:
+                name[:], x[:] = "", 0
+
+
+def test_a_batch_made_on_demand_names_its_own_elements_in_an_error():
+    rows = [np.zeros(2 + (i == 9)) for i in range(16)]
+    batches = iter(D.from_sequence(rows).batch(4))
+    assert next(batches).shape == next(batches).shape == (4, 2)
+    with pytest.raises(fl.InvalidArgumentError) as raised:
+        next(batches)
+    assert "elements 8 to 11" in full_message(raised.value)
+    assert next(batches).shape == (4, 2)

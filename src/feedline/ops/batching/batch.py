@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.base.errors import Failure, InvalidArgumentError, first_failure
 from feedline.data import column, nest
-from feedline.data.block import Block, Columns, Rows, normalize_dtypes, sliceable
+from feedline.data.block import Block, Columns, Item, Rows, normalize_dtypes, sliceable
 from feedline.data.column import Column
 from feedline.data.delivery import batchable, columns_with_arrays
 from feedline.data.elements import (
@@ -25,6 +25,7 @@ from feedline.data.elements import (
 )
 from feedline.data.framework_arrays import framework_of
 from feedline.data.joining import concatenate
+from feedline.data.origins import NO_ORIGIN
 from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, map_specs
@@ -42,6 +43,7 @@ ENDED = "ended"
 """The state after a short last batch, whose end matches no position of the input."""
 
 _MAX_STRUCTURES = 64
+_DENSE = {np.ndarray, Text}
 
 T = TypeVar("T")
 
@@ -115,6 +117,8 @@ class Batch(UnaryNode, IndexedOnRequest):
         return self.cursor(context, source, position)
 
     def cursor(self, context: Context, source: Cursor, position: int) -> Cursor:
+        if type(self) is Batch and self.parallel is None and not source.pure:
+            return _OnDemandBatchCursor(self, source, position)
         if self.parallel is None or source.pure:  # Columns are batched by reshaping them.
             return BatchCursor(self, source, position)
         return _ParallelBatchCursor(self, source, position, context)
@@ -294,6 +298,35 @@ class BatchCursor(Cursor):
         if len(block) < size and self._node.drop_remainder:
             return self._node.dropped(block)
         return self._node.assemble(block, len(block), self.position)
+
+
+class _OnDemandBatchCursor(BatchCursor):
+    """Its input often makes just one batch at a time, whose columns are then that batch's leaves.
+
+    Making a block of that one batch would take as long as a cheap function does on its rows.
+    """
+
+    def items(self) -> Iterator[Item]:
+        node, source, spec = self._node, self._input, self._node.input.spec
+        leaves = () if spec is UNKNOWN_SPEC else nest.flatten(spec)[0]
+        is_dense = all(leaf is None or leaf.ragged_rank is None for leaf in leaves)
+        while True:
+            if not is_dense or self._pending is not None or source.peek(node.size) != node.size:
+                if (batches := self.read_current()) is None:
+                    return
+                yield from batches.items()
+                continue
+            block = source.read_ready()
+            assert block is not None
+            self.position += 1
+            if isinstance(block, Rows):
+                block = block.as_columns() or block
+            arrays: Any = isinstance(block, Columns) and columns_with_arrays(block, spec)
+            if arrays and _DENSE.issuperset(map(type, arrays.columns)):
+                yield arrays.structure.build(map(column.stacked, arrays.columns)), NO_ORIGIN
+            else:
+                is_dense = False  # Later rows would most likely be made into columns twice.
+                yield from node.assemble(block, node.size, self.position - 1).items()
 
 
 class _ParallelBatchCursor(TaskCursor, BatchCursor):

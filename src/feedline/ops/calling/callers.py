@@ -27,7 +27,7 @@ from feedline.tracing.primitives.evaluator import Evaluator
 IRREGULAR = Finding(Effect.UNKNOWN, "its elements hold objects, or differ in type")
 
 _FEW_ROWS, _USUAL_ROWS = 8, 1024
-_BLOCKS_BETWEEN_CHOICES = 15
+_BLOCKS_BETWEEN_CHOICES = 63
 """Once calling has proved faster, so many blocks of that size are not even made into columns."""
 _FEW_BAD_ROWS, _ROWS_PER_BAD_ROW = 4, 100
 """Where a program refuses more rows than that, calls are cheaper than finding each by halving."""
@@ -123,7 +123,9 @@ class Caller:
 
     def _attempt(self, block: Block, positions: range | Array) -> Iterable[Block] | None:
         """The outcomes, or `None` if the block should be tried in halves."""
-        columns, evaluator = self._plan(block)
+        if self._sample_favours_calls(block):
+            return self._called(block, positions)
+        columns, evaluator = self._plan(block, len(block))
         if columns is None or evaluator is None:
             # If the elements are regular, a block that is not columns has failures to isolate.
             has_failures = columns is None and self._needs_program(block)
@@ -166,9 +168,24 @@ class Caller:
         is_exact = costs_of(evaluator).is_exact
         return not (is_exact or why_calling_is_faster(self._node, evaluator, WHOLE_BLOCK, False))
 
-    def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
-        """The block as columns, and the program for them. Each is `None` if not worth having."""
-        analysis, rows = self._analysis, len(block)
+    def _sample_favours_calls(self, block: Block) -> bool:
+        """Asks a few rows first, since making columns of all may take longer than the calls.
+
+        After a stage that works on demand, only exact programs run, so either choice is right.
+        """
+        if self._analysis.last_choice == "" or isinstance(block, Columns) or self._node.input.pure:
+            return False
+        if len(block) < 4 * _FEW_ROWS:
+            return False
+        columns, evaluator = self._plan(block[:_FEW_ROWS], len(block))
+        return columns is not None and evaluator is None
+
+    def _plan(self, block: Block, rows: int) -> tuple[Columns | None, Evaluator | None]:
+        """The block as columns, and the program for so many `rows` like them.
+
+        Each is `None` if it is not worth having.
+        """
+        analysis = self._analysis
         columns = block.as_columns()
         outcome = None if columns is None else analysis.outcome_for(columns)
         if columns is None or not isinstance(outcome, Evaluator):
@@ -181,7 +198,8 @@ class Caller:
         evaluator = self.evaluator if outcome is analysis.evaluator else outcome
         assert evaluator is not None
         self.has_batch_form = costs_of(evaluator).has_batch_form
-        reason = self._why_call(evaluator, columns, from_rows=columns is not block)
+        shape = shape_of_block(columns, rows)
+        reason = why_calling_is_faster(self._node, evaluator, shape, columns is not block)
         if rows >= self._largest_block:
             analysis.last_choice, self._largest_block = reason or "", rows
         if reason is None or analysis.must_use_program(rows):
@@ -189,9 +207,6 @@ class Caller:
         if not self._node.pure:
             self._blocks_to_call[rows.bit_length()] = _BLOCKS_BETWEEN_CHOICES
         return columns, None
-
-    def _why_call(self, evaluator: Evaluator, block: Columns, *, from_rows: bool) -> str | None:
-        return why_calling_is_faster(self._node, evaluator, shape_of_block(block), from_rows)
 
     def _traced_on_first(self, items: Iterator[Item]) -> Iterator[Iterable[Item]]:
         """What a trace finds wrong with the function is an error, though it runs per element."""
@@ -211,9 +226,9 @@ class FusedCaller(Caller):
         stages = [(x.evaluator.program, x._stream) for x in self._callers if x.evaluator]
         self.evaluator = _fusing(Evaluator(composed(stages)), context)
 
-    def _plan(self, block: Block) -> tuple[Columns | None, Evaluator | None]:
+    def _plan(self, block: Block, rows: int) -> tuple[Columns | None, Evaluator | None]:
         """The composed program, unless a map would rather be called. Each then makes its choice."""
-        columns, evaluator = self._callers[0]._plan(block)
+        columns, evaluator = self._callers[0]._plan(block, rows)
         if columns is None or evaluator is not self._callers[0].evaluator:
             return columns, None
         assert self.evaluator is not None
@@ -221,7 +236,8 @@ class FusedCaller(Caller):
         inexact = (
             x.evaluator for x in self._callers if x.evaluator and not costs_of(x.evaluator).is_exact
         )
-        if any(self._why_call(x, columns, from_rows=False) for x in (self.evaluator, *inexact)):
+        node, shape = self._node, shape_of_block(columns, rows)
+        if any(why_calling_is_faster(node, x, shape, False) for x in (self.evaluator, *inexact)):
             return columns, None
         for caller in self._callers:
             caller._analysis.last_choice = ""

@@ -4,13 +4,13 @@ import itertools
 import time
 from collections.abc import Generator, Iterator
 
-from feedline.data.block import Block, Columns, Item
+from feedline.data.block import Block, Columns, Item, is_plain_data
 from feedline.data.joining import concatenate
 from feedline.data.spec import may_hold_objects
 from feedline.engine.cursor import Cursor, ElementCursor, State, skip_stops_at_loss
 from feedline.ops.calling.callers import Caller
 from feedline.ops.calling.user_function import FunctionNode
-from feedline.runtime.lookahead import AutomaticLookahead, Task
+from feedline.runtime.lookahead import AutomaticLookahead, Lookahead, Task
 from feedline.runtime.tuning import TaskSizer
 
 _EAGER_PIECES = 4
@@ -34,7 +34,7 @@ class FunctionCursor(ElementCursor):
         self._context = caller.context
         self._caller = caller
         self._is_on_trial = not source.pure and may_hold_objects(node.input.spec)
-        """Whether the next element decides `_by_element`, since it may be of any type."""
+        """Whether the next block decides `_by_element`, since its elements may be of any type."""
         may_trace = self._is_on_trial and node.analysis.finding is None
         self._by_element = not (source.pure or node.takes_blocks or may_trace)
         conduct = None if source.pure or node.input.inert else node.analysis.conduct
@@ -42,7 +42,9 @@ class FunctionCursor(ElementCursor):
         """So many elements come singly, to see if making them changes what the function reads."""
         self._may_overshoot = node.input.inert and node.analysis.finding is None
         """Whether a batch form may be given more elements than are needed yet."""
-        self._lookahead = self._own(AutomaticLookahead[_Outcomes](caller.context, node.parallel))
+        if node.pure:
+            lookahead: Lookahead[_Outcomes] = AutomaticLookahead(caller.context, node.parallel)
+            self._lookahead = self._own(lookahead)
         self._sizer = TaskSizer(caller.context, "thread")
         self._pieces: Iterator[Block] = iter(())
         self._consumed = source.position
@@ -93,7 +95,7 @@ class FunctionCursor(ElementCursor):
             count = min(wanted, _MAX_ROWS)
             count *= -(-self._sizer.size // count) if runs_ahead else 1
             self._at_boundary(start := source.position)
-            is_single = self._is_on_trial or self._rows_to_watch
+            is_single = self._rows_to_watch or (self._is_on_trial and self._node.may_meet_effects)
             if (block := source.read_at_most(1 if is_single else count)) is None:
                 return None
             began = time.thread_time() if runs_ahead else 0
@@ -103,7 +105,7 @@ class FunctionCursor(ElementCursor):
                     _LONG_TASK if caller.has_batch_form else 1
                 )
                 self._sizer.observe(block, seconds, sum(piece.nbytes for piece in pieces))
-            if self._is_on_trial and not block.failures():
+            if self._is_on_trial and (is_plain_data(block) or not block.failures()):
                 self._is_on_trial = False
                 is_harmless = self._node.takes_blocks and caller.is_self_contained_on(block)
                 self._by_element = not (caller.has_traced or is_harmless)

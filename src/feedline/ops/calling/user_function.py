@@ -174,6 +174,11 @@ class FunctionNode(AnalysedNode):
         conduct = self.analysis.conduct
         return conduct is not None and (not conduct.draws or self.input.inert)
 
+    @property
+    def may_meet_effects(self) -> bool:
+        """Whether the function, its elements or the stages before it may have effects."""
+        return self.analysis.conduct is None or not self.input.inert or self._may_get_objects
+
     def remark(self) -> str:
         return super().remark() + ", fused with the next" * self.fused
 

@@ -1,6 +1,7 @@
 """`from_sequence`."""
 
 from collections.abc import Generator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class FromSequence(Node):
         """The items are taken to be like the first, as the rows of a block are."""
         return not (self.is_plain and all(map(is_plain_value, self.sequence[:1])))
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         return type(self.sequence) in (list, tuple, range)
 
@@ -75,11 +76,14 @@ class FromSequence(Node):
 
     def at(self, indices: range | Array) -> Block:
         """The elements at some indices. Those of a plain list are converted only when read."""
-        numbers = indices if isinstance(indices, range) else indices.tolist()
-        if self.is_plain and len(self.sequence) >= self.length:
-            values = list(map(self.sequence.__getitem__, numbers))
-            return Unconverted(values, indices, self._converted)
-        return Rows(list(map(self.fetch, numbers)))
+        sequence = self.sequence
+        if not self.is_plain or len(sequence) < self.length:
+            return Rows(list(map(self.fetch, map(int, indices))))
+        if isinstance(indices, range):
+            values = list(sequence[indices.start : indices.stop : indices.step])
+        else:
+            values = list(map(sequence.__getitem__, indices.tolist()))
+        return Unconverted(values, indices, self._converted)
 
     def gatherer(self, context: Context) -> Gatherer:
         if self.parallel is None:
