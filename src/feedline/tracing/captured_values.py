@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.data.elements import PLAIN_DTYPES
 from feedline.data.spec import text_type
 
 _SMALL_ARRAY_BYTES = 1 << 16
@@ -117,7 +118,7 @@ def _contents(array: Any) -> Any:
 
 def _holds(array: Any, contents: Any) -> bool:
     """Whether `_contents` would give the same again. Numbers are compared with no copy."""
-    if array.dtype.kind in "biuf" and array.flags.c_contiguous and type(contents) is bytes:
+    if array.dtype in PLAIN_DTYPES and array.flags.c_contiguous and type(contents) is bytes:
         return len(contents) == array.nbytes and contents.startswith(array.data)
     return bool(_contents(array) == contents)
 

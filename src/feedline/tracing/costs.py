@@ -228,8 +228,8 @@ def _add_call(step: Value, types: list[Type], program: _Cost, calls: _Cost) -> N
         program.per_row += 400
     elif isinstance(function, FunctionType | partial) and function is not join_parts:
         program.per_object += 400  # A wrapper in Python stands between the loop and the call.
-    elif character_edit(function, *step.operands) is not None:
-        calls.per_row += 1500  # The program looks bytes up in a table instead.
+    elif function is not str.translate and character_edit(function, *step.operands) is not None:
+        calls.per_row += 1500  # The program looks bytes up in a table, and runs no pattern.
 
 
 def _add_array_step(step: Value, types: list[Type], program: _Cost, calls: _Cost) -> None:
