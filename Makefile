@@ -19,6 +19,8 @@ test-all: test test-frameworks test-heavy test-package
 # A process for each, since JAX's threads don't survive the forks of PyTorch's loader.
 test-frameworks: .venv/testing.installed
 	$(PYTEST) tests/adapters/test_torch*.py docs/from-dataloader.md
+	$(PYTEST) tests/adapters/test_accelerate.py tests/adapters/test_huggingface.py \
+		tests/adapters/test_lightning.py docs/trainers.md
 	$(PYTEST) tests/adapters/test_jax.py
 	$(PYTEST) tests/tracing/rules/test_hugging_face.py tests/tracing/rules/test_token_encoders.py \
 		tests/tracing/inspection/test_libraries.py tests/ops/batching/test_collate.py \

@@ -6,6 +6,11 @@ import feedline as fl
 collect_ignore = ["src/feedline/runtime/cluster.py"]
 # Each of these needs a framework, and a process of its own. `make test-frameworks` names them.
 collect_ignore += ["src/feedline/adapters", "docs/frameworks.md", "docs/from-dataloader.md"]
+collect_ignore += ["src/feedline/huggingface.py", "src/feedline/lightning.py", "docs/trainers.md"]
+collect_ignore += [
+    f"tests/adapters/test_{x}.py" for x in ("accelerate", "huggingface", "lightning")
+]
+collect_ignore += ["tests/adapters/training_jobs.py"]
 collect_ignore += ["docs/fences.py", "tests/data/test_framework_arrays.py"]
 collect_ignore += [
     f"tests/adapters/test_{name}.py"

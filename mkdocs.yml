@@ -43,6 +43,7 @@ nav:
       - from-tf-data.md
       - from-dataloader.md
       - frameworks.md
+      - trainers.md
   - Pipelines:
       - pipelines.md
       - batching.md

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from typing import Any
 
 import torch
 from torch.utils.data import _utils
@@ -9,6 +10,7 @@ from torch.utils.data import _utils
 from feedline.base.extras import require_internal
 
 _LOADERS = ("torch.utils.data.", "torchdata.stateful_dataloader.")
+_ACCELERATE_CLASSES = ("DataLoaderDispatcher", "DataLoaderShard", "IterableDatasetShard")
 _FETCH = getattr(getattr(_utils.fetch, "_IterableDatasetFetcher", None), "fetch", None)
 _IS_KNOWN = getattr(_FETCH, "__module__", "").startswith(_LOADERS)
 require_internal(_IS_KNOWN, torch, "the fetcher of a DataLoader")
@@ -24,3 +26,19 @@ def is_fetching() -> bool:
     """Whether a worker is making a batch, as opposed to starting or ending an epoch."""
     frames = traceback.walk_stack(sys._getframe())
     return any(frame.f_code is getattr(_FETCH, "__code__", None) for frame, _ in frames)
+
+
+def accelerate_callers() -> list[Any]:
+    """Accelerate's loaders and dataset wrappers among the callers, from the nearest outwards."""
+    if (module := sys.modules.get("accelerate.data_loader")) is None:
+        return []
+    classes: Any = tuple(getattr(module, name, None) for name in _ACCELERATE_CLASSES)
+    require_internal(all(classes), sys.modules["accelerate"], "the classes of a prepared loader")
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    owners = (frame.f_locals.get("self") for frame in frames if frame.f_globals is vars(module))
+    return [owner for owner in owners if isinstance(owner, classes)]
+
+
+def is_under_a_hugging_face_trainer() -> bool:
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__") == "transformers.trainer" for frame, _ in frames)

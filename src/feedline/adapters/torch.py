@@ -41,6 +41,7 @@ with from_extra("torch", "feed PyTorch"):
     from feedline.adapters.loader_frames import is_fetching
     from feedline.adapters.loader_lanes import LoaderWorkers, OtherWorkers, serve_lanes
     from feedline.adapters.loader_state import LoaderSharedState, SharedCell
+    from feedline.adapters.prepared_loaders import check_prepared_loader
     from feedline.adapters.tensors import as_tensors, tensors_of
 
 _PEEK = 3
@@ -68,6 +69,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
 
     def __iter__(self) -> Any:
         if (worker := get_worker_info()) is None:
+            check_prepared_loader(self._source)
             self._is_with_workers.value = False
             return super().__iter__()
         try:
@@ -77,6 +79,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             return _raising(error)
 
     def _iterate_in_worker(self, worker: Any) -> Iterator[Any]:
+        check_prepared_loader(self._source)
         if self._device.type != "cpu":
             raise InvalidArgumentError(
                 f"A DataLoader's worker can't copy to {self._device}. Leave out device= and pass "
@@ -149,6 +152,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             self._worker_state = state
 
     def set_epoch(self, epoch: int) -> None:
+        check_prepared_loader(self._source)  # Accelerate calls this on every process.
         super().set_epoch(epoch)
         self._is_with_workers.value = False
 
@@ -205,6 +209,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                 self._passes.value = [x for x in self._passes.value if x["name"] != name]
 
     def __reduce__(self) -> tuple[Any, ...]:
+        check_prepared_loader(self._source)  # A spawned worker can't see who started it.
         # A loader that spawns its workers uses plain pickle, which refuses lambdas.
         return _unpickled, (cloudpickle.dumps(self.__getstate__()),)
 
