@@ -14,11 +14,11 @@ import os
 import pydoc_data.topics
 import re
 import socket
-import subprocess
 import sys
 import tempfile
 import zlib
 from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
 
 import pyarrow
 import pyarrow.parquet
@@ -87,7 +87,6 @@ def checksum(rows):
 
 
 def train(folder):
-    dist.init_process_group("gloo")
     if dist.get_rank() == 0 and not (folder / "code-2.parquet").exists():
         folder.mkdir(exist_ok=True)
         write_corpora(folder)
@@ -120,7 +119,6 @@ def train(folder):
         if dist.get_rank() == 0:
             mean = sums[0] / dist.get_world_size()
             print(f"step {step}: batch {int(sums[1]):09x}, loss {mean:.3f}", flush=True)
-    dist.destroy_process_group()
 
 
 def launch(processes, folder, last_step):
@@ -131,13 +129,16 @@ def launch(processes, folder, last_step):
     command = [*torchrun, "--master-addr=127.0.0.1", f"--master-port={port}", __file__, folder]
     print(f"On {processes} processes:")
     seen = []
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
+    with Popen(command, stdout=PIPE, stderr=STDOUT, text=True) as run:
         for line in run.stdout:
             print(line, end="", flush=True)
             if found := re.match(r"step (\d+): batch (\w+)", line):
                 seen.append((int(found[1]), int(found[2], 16)))
                 if seen[-1][0] == last_step:
                     run.terminate()
+                    run.communicate()
+                    print("Killed.")
+                    break
     return seen
 
 
@@ -150,6 +151,8 @@ def main():
 
 
 if __name__ == "__main__" and "RANK" in os.environ:
+    dist.init_process_group("gloo")
     train(Path(sys.argv[1] if sys.argv[1:] else "pretrain-run"))
+    dist.destroy_process_group()  # After the model has gone, or freeing that can deadlock.
 elif __name__ == "__main__":
     main()

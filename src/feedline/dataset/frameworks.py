@@ -27,7 +27,8 @@ class Frameworks(Handle):
         """An iterable of JAX arrays, which a thread puts on their devices ahead of the loop.
 
         `sharding` is a `Sharding` or a device, or a nest with one for each part of an element.
-        If it spans several processes, each gives its own rows, as from `for_rank`.
+        If it spans several processes, each gives its own rows, as from `for_rank`. Where some
+        processes need the same rows, `feedline.adapters.jax.rank_in` gives that call's arguments.
         """
         from feedline.adapters.jax import to_jax
 
