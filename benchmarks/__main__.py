@@ -158,6 +158,26 @@ def race_resume():
         print(f"- {text.format(figure)}; target below {limit}: {verdict(figure < target)}")
 
 
+def race_ranks():
+    from benchmarks import shares
+    from benchmarks.workloads import pretrain
+
+    race("ranks", [""])
+    data = pretrain.load(pretrain.WORKLOAD.rows)
+    print("\nWhat rank 0 does in an epoch, as a multiple of its share:\n")
+    print("| contender | ranks | reads | tokenizes | MB read once, beforehand |")
+    print("| --- | ---: | ---: | ---: | ---: |")
+    most = 0
+    for name, ranks, once, reads, tokenizes in shares.shares(*data):
+        print(f"| {name} | {ranks} | {reads:.2f}x | {tokenizes:.2f}x | {once:.0f} |")
+        most = max(most, reads, tokenizes) if name == FEEDLINE else most
+    target = f"target {shares.TARGET}x: {verdict(most <= shares.TARGET)}"
+    print(f"\n- {most:.2f}x its share at the most; {target}")
+    print(f"\n| one rank of {shares.RANKS:,}, over {shares.SHARDS:,} shards | |\n| --- | ---: |")
+    for what, figures in shares.one_of_many(*data):
+        print(f"| {what} | {figures} |")
+
+
 def race_startup():
     print(f"\n### startup\n\n{startup.__doc__}\n")
     print("| contender | seconds | peak MB |\n| --- | ---: | ---: |")
@@ -174,6 +194,7 @@ SPECIAL = {
     "functions": race_functions,
     "operators": race_operators,
     "memory": race_memory,
+    "ranks": race_ranks,
     "resume": race_resume,
     "startup": race_startup,
 }

@@ -68,13 +68,17 @@ WORKLOAD = Workload(
 )
 
 
-@WORKLOAD.contender(FEEDLINE)
-def feedline(paths, tokenizer):
+def packed(files, tokenizer):
     import feedline as fl
 
-    rows = fl.JsonLinesDataset(paths).filter(lambda row: len(row["text"]) >= MIN_LENGTH)
+    rows = fl.JsonLinesDataset(files).filter(lambda row: len(row["text"]) >= MIN_LENGTH)
     ids = rows.map(lambda row: tokenizer(row["text"])["input_ids"] + [tokenizer.eos_token_id])
-    return ids.pack(LENGTH, "concat").batch(BATCH).__iter__
+    return ids.pack(LENGTH, "concat")
+
+
+@WORKLOAD.contender(FEEDLINE)
+def feedline(paths, tokenizer):
+    return packed(paths, tokenizer).batch(BATCH).__iter__
 
 
 def batches_of(streams):
@@ -126,23 +130,31 @@ def hugging_face(paths, tokenizer):
 
 
 @WORKLOAD.contender("Zephon", share=0.25)
-def zephon(paths, tokenizer):
+def zephon(paths, tokenizer, chunk=CHUNK, on_row=None, **options):
     from zephon import Pipeline
     from zephon.io import Dataset
     from zephon.work import StaticMixtureWorkSource
 
     dataset = Dataset.from_path("train", os.path.dirname(paths[0]))
 
+    def kept(row):
+        if len(row["text"]) < MIN_LENGTH:
+            return None
+        if on_row is not None:
+            on_row()
+        return row
+
     def start():
         source = StaticMixtureWorkSource(
-            [dataset], {"train": 1.0}, chunk_size=CHUNK, shuffle_shards=False
+            [dataset], {"train": 1.0}, chunk_size=chunk, shuffle_shards=False
         )
         pipeline = (
             Pipeline(source)
-            .map_transform(lambda row: row if len(row["text"]) >= MIN_LENGTH else None)
+            .map_transform(kept)
             .tokenize(tokenizer, field="text", add_attention_mask=False, special_tokens="eos")
             .pack_flat(LENGTH, algorithm="wrap")
             .batch(BATCH)
+            .options(**options)
         )
         return (np.array([x.payload["input_ids"] for x in batch.records]) for batch in pipeline)
 

@@ -245,3 +245,9 @@ def test_a_declared_length_or_a_cache_costs_a_rank_no_work_and_no_len(tmp_path):
     declared = rows.batch(64, drop_remainder=True).assert_cardinality(16).for_rank(0, 8)
     assert (len(declared), len(list(declared)), len(calls)) == (16, 16, 128)
     assert len(D.range(1024).batch(64).cache(tmp_path).for_rank(0, 8)) == 16
+
+
+def test_lightnings_launcher_gives_a_rank_before_its_group_has_started(monkeypatch):
+    for name, value in {"WORLD_SIZE": "2", "LOCAL_RANK": "1", "NODE_RANK": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert plain(D.range(4).batch(4).for_rank()) == [[2, 3]]

@@ -67,9 +67,9 @@ def _placed(rank: ForRank, replica: Replica, remainder: str | None) -> Node:
             f"The dataset has {rank}, but this process is data-parallel rank {replica.rank} of "
             f"{replica.world_size}. Call for_rank() with no numbers, or leave it out."
         )
-    remainder = remainder or rank.remainder
     if rank.shares_seeds:  # It is one of `distribute`'s consumers.
-        return dataclasses.replace(rank, remainder=remainder)
+        return dataclasses.replace(rank, remainder=remainder or rank.remainder)
+    remainder = remainder or (rank.remainder if rank.is_remainder_named else None)
     source = as_dataset(all_ranks_input(rank))
     node: Node = source.for_rank(*replica, remainder, rank.name, group=rank.group.value)._node
     return dataclasses.replace(node, site=rank.site)

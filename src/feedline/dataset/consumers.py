@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import itertools
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -95,6 +96,10 @@ class Consumers(Handle):
     @eagerly
     def __getitem__(self, index: int) -> Any:
         """The element at an index, as the first epoch has it. It needs random access."""
+        if "accelerate.data_loader" in sys.modules:  # A trainer takes this for a map-style dataset.
+            from feedline.adapters.prepared_loaders import check_prepared_loader
+
+            check_prepared_loader(self._node)
         try:
             plan = prepare(self._indexed, self.options())
         except DataLossError:  # A file has another number of records than when it was indexed.

@@ -124,10 +124,10 @@ class Scaling(Handle):
 
 def _for_rank(plan: Node, rank: int, world_size: int, remainder: str | None, **own: Any) -> ForRank:
     chosen = one_of("remainder", "drop" if remainder is None else remainder, REMAINDERS)
-    node = ForRank(plan, rank, world_size, chosen, **own)
+    node = ForRank(plan, rank, world_size, chosen, is_remainder_named=remainder is not None, **own)
     if not any(isinstance(stage, Lanes) for stage in plan.walk()):
         require_batches(plan, world_size, chosen)
         return node
     if chosen == "pad":
         require_batches(plan, world_size, chosen)
-    return for_own_lanes(node, is_remainder_named=remainder is not None)
+    return for_own_lanes(node)

@@ -18,7 +18,7 @@ from feedline.ops.ordering.selection import Take
 from feedline.ranks.for_rank import ForRank
 
 
-def for_own_lanes(rank: ForRank, *, is_remainder_named: bool) -> LanesForRank:
+def for_own_lanes(rank: ForRank) -> LanesForRank:
     """The stage to use in the place of a `for_rank` that has lanes upstream."""
     lanes, stages = _stages_after_lanes(rank.input)
     batch = next((stage for stage in stages if isinstance(stage, Batch)), None)
@@ -44,7 +44,7 @@ def for_own_lanes(rank: ForRank, *, is_remainder_named: bool) -> LanesForRank:
     fields: dict[str, Any] = {x.name: getattr(rank, x.name) for x in dataclasses.fields(rank)}
     fields["input"] = own
     node = LanesForRank(**fields, shares=shares, written=rank.input)
-    if node.needs_agreement and not is_remainder_named:
+    if node.needs_agreement and not rank.is_remainder_named:
         raise InvalidArgumentError(
             f"The lengths of {lanes} are not known, so no rank can tell when the others' end. Pass "
             'remainder="pad" or "drop", which has the ranks agree on the last step, or "uneven", '

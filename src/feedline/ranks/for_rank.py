@@ -59,6 +59,7 @@ class ForRank(UnaryNode):
     """Whether the ranks' datasets are copies of one, and so agree even on unchosen seeds."""
     defaults: tuple[str, ...] = field(default=(), compare=False)
     """Which of `rank` and `world_size` the user left out."""
+    is_remainder_named: bool = field(default=True, kw_only=True, compare=False)
     group: GivenGroup = field(default_factory=GivenGroup, kw_only=True, compare=False)
     share_bytes: int | None = field(default=None, kw_only=True, compare=False)
     """The size of this rank's part of a postponed batch. 0 forbids lookahead.

@@ -105,7 +105,11 @@ def rank_and_world_size(
 
 
 def _from_environment(name: str, default: int | None) -> int:
-    if (text := os.environ.get(name.upper())) is None and default is not None:
+    text = os.environ.get(name.upper())
+    if text is None and name == "rank" and "NODE_RANK" in os.environ:
+        # Lightning's launcher sets no RANK. Each pass checks this guess against its group.
+        text = os.environ.get("LOCAL_RANK")
+    if text is None and default is not None:
         return default
     if text is None or not text.strip().isdecimal():
         raise InvalidArgumentError(

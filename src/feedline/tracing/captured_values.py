@@ -81,7 +81,7 @@ def copy_of(container: Any, convert: Callable[[Any], Any] | None = None) -> Any:
     """A shallow copy of one of Python's containers, with `convert` applied to keys and items."""
     kind = type(container)
     if isinstance(container, dict):
-        pairs = container.items()
+        pairs = list(container.items())  # Converting may import, and this may be `sys.modules`.
         return kind((convert(k), convert(v)) for k, v in pairs) if convert else container.copy()
     if convert is None and isinstance(container, tuple | frozenset):
         return container
