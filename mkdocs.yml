@@ -64,6 +64,7 @@ nav:
   - Resuming and scaling:
       - checkpoints.md
       - scaling.md
+      - lanes.md
   - Reference:
       - reference/dataset.md
       - reference/readers.md
