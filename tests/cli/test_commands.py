@@ -125,7 +125,6 @@ def test_a_saved_dataset_is_read_too(tmp_path):
     ("arguments", "message"),
     [
         ("peek missing.csv", "No file is named"),
-        ("peek .", "is a folder"),
         ("count data.csv --format parquet", "can't be read as Parquet"),
         ("count data.csv --format jsonl --skip 1", "--skip is not for jsonl"),
         ("convert data.csv out.xyz", "Pass --to"),

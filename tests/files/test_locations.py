@@ -38,11 +38,6 @@ def test_a_missing_file_is_an_error_at_once(name, tmp_path):
         fl.CsvDataset(tmp_path / name)
 
 
-def test_a_folder_is_refused_with_the_pattern_that_works(tmp_path):
-    with pytest.raises(ValueError, match="is a folder"):
-        fl.TextLineDataset(tmp_path)
-
-
 def test_a_file_that_goes_missing_fails_in_its_turn(paths):
     dataset = fl.TextLineDataset(paths)
     paths[1].unlink()

@@ -147,6 +147,12 @@ class _FsspecResource(Resource):
 class _HttpResource(_FsspecResource):
     """Uses the coroutines of fsspec's file system, since those can be cancelled."""
 
+    def is_file(self) -> bool:
+        """A folder answers with a page of links, at an address that ends in a slash."""
+        details = self._details()
+        address = str(details.get("url", self._path)).partition("?")[0]
+        return not (address.endswith("/") and details.get("mimetype") == "text/html")
+
     def read(self, start: int, stop: int, stamp: Stamp) -> RangeResponse:
         return self._wait(self._get(start, stop, stamp))  # type: ignore[no-any-return]
 

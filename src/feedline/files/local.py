@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from feedline.files import patterns
+from feedline.files import folders, patterns
 from feedline.files.versions import SAMPLE_BYTES, Stamp, Version, changed, sample_of
 
 _BUFFER_BYTES, _PAGE_BYTES = 1 << 16, 1 << 12
@@ -61,10 +61,14 @@ def checked_once(name: str, version: Version | None) -> Iterator[BinaryIO]:
 def matches(pattern: str) -> list[str]:
     """As `glob.glob` with `recursive=True`, but a folder that can't be read is an error."""
     try:
-        return sorted(patterns.expand(pattern, _LocalFolders()))
+        return sorted(set(patterns.expand(pattern, _LocalFolders())))
     except OSError as error:
         error.add_note(f"Files that match {pattern!r} may be there. Narrow the pattern if none is.")
         raise
+
+
+def files_below(folder: str) -> list[str]:
+    return sorted(folders.files_below(folder, _LocalFolders()))
 
 
 class _CheckedFile(io.FileIO):
@@ -118,8 +122,8 @@ class _LocalFolders(patterns.FolderTree):
             return bool(os.lstat(os.path.join(folder, name)))
         return False
 
-    def is_hidden(self, name: str) -> bool:
-        return name.startswith(".")
+    def identity(self, folder: str) -> str:
+        return os.path.realpath(folder)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import glob
+import itertools
 import os
 import re
 import urllib.parse
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError, NotFoundError
 from feedline.base.redaction import redacted, without_secrets
@@ -17,9 +19,11 @@ from feedline.data.elements import Array
 from feedline.engine.context import Context
 from feedline.engine.opened_files import FileReadKey
 from feedline.files import local, remote
+from feedline.files.folders import is_marker, of_one_format
 from feedline.files.versions import Stamp, Version, changed
 
 _NUMBERED = re.compile(r"\{(\d+)\.\.(\d+)\}")
+_ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
 observers: contextvars.ContextVar[tuple[Callable[[File, bool], None], ...]] = (
     contextvars.ContextVar("observers", default=())
@@ -54,6 +58,10 @@ class File:
     @property
     def base_name(self) -> str:
         return os.path.basename(str(self))
+
+    @property
+    def is_local_folder(self) -> bool:
+        return not self.is_remote and os.path.isdir(self.name)
 
     def absolute(self) -> File:
         return self if self.is_remote else File(os.path.abspath(self.name))
@@ -122,7 +130,24 @@ class File:
             return [self]
         if numbered := _NUMBERED.search(self.name):
             return self._numbered(numbered)
+        path = self.name.partition("?")[0] if self.is_remote else self.name
+        if alternatives := _ALTERNATIVES.search(path):
+            return self._alternatives(alternatives)
         return list(map(File, (remote.matches if self.is_remote else local.matches)(self.name)))
+
+    def data_files(self, wanted: str | None) -> list[File]:
+        """What a reader of the `wanted` format reads of this file, pattern or folder."""
+        if not self.is_local_folder:
+            if (matches := self.matches()) == [self]:
+                return matches
+            # Braces alone name each path, so a folder among those is meant to be read.
+            if matches and not self._has_wildcards:
+                return [x for match in matches for x in match._or_contents(wanted)]
+            if matches or not self.is_remote or self._has_wildcards:
+                return [x for x in matches if not (x.is_local_folder or is_marker(x.base_name))]
+        files = list(map(File, (remote if self.is_remote else local).files_below(self.name)))
+        kept = of_one_format(str(self), [file.base_name for file in files], wanted)
+        return list(itertools.compress(files, kept))
 
     def note(self, *, writes: bool = False) -> None:
         """Tell the `observers` that the pass uses this file."""
@@ -135,6 +160,22 @@ class File:
 
     def __repr__(self) -> str:
         return f"File({str(self)!r})"
+
+    @property
+    def _has_wildcards(self) -> bool:
+        return glob.has_magic(str(self))
+
+    def _or_contents(self, wanted: str | None) -> list[File]:
+        return find_files(OfFormat(self.name, wanted)) if self.is_local_folder else [self]
+
+    def _alternatives(self, braces: re.Match[str]) -> list[File]:
+        """The files of `{train,test}.csv`, where each has to be there, or of `*.{csv,tsv}`."""
+        before, after = self.name[: braces.start()], self.name[braces.end() :]
+        names = [before + word + after for word in braces[1].split(",")]
+        if File(before)._has_wildcards:
+            found = {file for name in names for file in File(name).matches()}
+            return sorted(found, key=lambda file: file.name)
+        return list(dict.fromkeys(find_files(names, folders=True)))
 
     def _numbered(self, numbered: re.Match[str]) -> list[File]:
         """The files of a name such as `shard-{00..15}.tar`. Each has to be there."""
@@ -150,20 +191,39 @@ class File:
         except FileNotFoundError as error:
             error.filename = str(self)  # The error stays chained, and a mistyped URL has secrets.
             raise NotFoundError(f"The file {self} does not exist.") from None
+        except IsADirectoryError:
+            raise InvalidArgumentError(
+                f"Expected a file, but {self} is a folder. Pass it to the reader itself, or in a "
+                "list, and not in a dataset of paths."
+            ) from None
+
+
+class OfFormat(NamedTuple):
+    """A reader's `filenames`, and the format whose files it takes from the folders among them."""
+
+    filenames: Any
+    format: str | None
+
+
+def of_format(filenames: Any, wanted: str) -> Any:
+    """Marks `filenames` for `find_files`. A dataset of paths, which has no folders, is left."""
+    is_listed = isinstance(filenames, str | bytes | os.PathLike | list | tuple | Iterator)
+    return OfFormat(filenames, wanted) if is_listed else filenames
 
 
 def find_files(filenames: Any, *, folders: bool = False) -> list[File]:
-    """The files that paths, URLs or patterns name. Raises if one of them matches no file."""
+    """The files that paths, URLs, patterns or folders name. Raises if one of them gives none.
+
+    With `folders`, every match is given as it is, even a folder or a marker.
+    """
+    filenames, wanted = filenames if isinstance(filenames, OfFormat) else (filenames, None)
     single = isinstance(filenames, str | bytes) or not isinstance(filenames, Iterable)
     found: list[File] = []
     for pattern in map(File.of, [filenames] if single else filenames):
-        if not folders and os.path.isdir(pattern.name):
-            example = os.path.join(pattern.name, "*")
-            raise InvalidArgumentError(
-                f"{pattern} is a folder. Pass a pattern, such as {example!r}."
-            )
         pattern.note()
-        if not (files := [f for f in pattern.matches() if folders or not os.path.isdir(f.name)]):
+        if not (files := pattern.matches() if folders else pattern.data_files(wanted)):
+            if pattern.is_local_folder:
+                raise NotFoundError(f"The folder {pattern} holds no data files.")
             within = "" if pattern == pattern.absolute() else f" in {os.getcwd()}"
             raise NotFoundError(f"No file is named, or matches, {str(pattern)!r}{within}.")
         found += files

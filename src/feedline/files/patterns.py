@@ -27,11 +27,15 @@ class FolderTree(ABC):
 
     def is_hidden(self, name: str) -> bool:
         """Whether wildcards skip this name, unless the pattern itself looks hidden."""
-        return False
+        return name.startswith(".")
+
+    def identity(self, folder: str) -> str:
+        """The same text for all paths that lead to one folder."""
+        return folder
 
 
 def expand(pattern: str, tree: FolderTree, *, only_folders: bool = False) -> Iterator[str]:
-    """The paths that match, in no order. Only folders that may hold a match are listed."""
+    """The paths that match, in no order, some twice. Only folders that may hold one are listed."""
     above, last = tree.paths.split(pattern)
     is_magic = above != pattern and glob.has_magic(above)
     for folder in expand(above, tree, only_folders=True) if is_magic else [above]:

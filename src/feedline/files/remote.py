@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, TypeVar
 from feedline.base.cancellation import check_cancelled
 from feedline.base.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
 from feedline.base.redaction import redacted, without_secrets
-from feedline.files import patterns
+from feedline.files import folders, patterns
 from feedline.files.file_systems import URL, RangeResponse, Resource, locate
 from feedline.files.versions import SAMPLE_BYTES, Stamp, Version, changed, sample_of
 from feedline.runtime.threads import POLL_SECONDS
@@ -49,6 +49,13 @@ def matches(url: str) -> list[str]:
     tree = _RemoteFolders(parts["root"], parts["query"])
     paths = set(patterns.expand(parts["path"], tree)) if is_pattern else ()
     return [tree.url(path) for path in sorted(paths) if path in tree.files]
+
+
+def files_below(url: str) -> list[str]:
+    parts = URL.match(url)
+    assert parts is not None
+    tree = _RemoteFolders(parts["root"], parts["query"])
+    return list(map(tree.url, sorted(folders.files_below(parts["path"] or "/", tree))))
 
 
 def describe(url: str) -> Stamp:

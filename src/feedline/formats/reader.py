@@ -21,10 +21,13 @@ from feedline.engine.opened_files import changed_since_saved
 from feedline.engine.options import Options
 from feedline.engine.parallel import Parallel
 from feedline.engine.replay import Replaying
+from feedline.files.file_list import FileList
+from feedline.files.folders import is_marker
 from feedline.files.locations import File
 from feedline.files.parts import FilePart
 from feedline.files.remote import RefusedError, UnavailableError
 from feedline.formats.catalogue import Catalogue
+from feedline.formats.no_records import NoRecords
 from feedline.formats.parser import Index, Parser, RawRecords, RecordStart
 from feedline.formats.part_records import records_of_part
 from feedline.ops.combining.interleave import Interleaving
@@ -50,6 +53,21 @@ class Reader(Interleaving):
     @abstractmethod
     def parser(self, file: File) -> Parser[Any]: ...
 
+    def parser_of(self, file: File) -> Parser[Any]:
+        """The format's parser, or one without records for a marker or a folder of `list_files`."""
+        if is_marker(file.base_name):
+            return NoRecords(file)
+        if file.version is None and file.is_local_folder and file.name in self._listed_folders:
+            return NoRecords(file)
+        return self.parser(file)
+
+    @cached_property
+    def _listed_folders(self) -> set[str]:
+        """Empty if only folders are listed: passing over them all would hide that mistake."""
+        listed = {x for node in self.input.walk() if isinstance(node, FileList) for x in node.files}
+        folders = {file.name for file in listed if file.is_local_folder}
+        return folders if len(folders) < len(listed) else set()
+
     @property
     def reads_files(self) -> bool:
         return self.catalogue is None
@@ -72,8 +90,8 @@ class Reader(Interleaving):
             node = self.refreshed()
             try:
                 files = list(map(File.of, names.between(0, names.cardinality).elements()))
-                if all(node.parser(file).has_index for file in files):
-                    return dataclasses.replace(node, catalogue=Catalogue(files, node.parser))
+                if all(node.parser_of(file).has_index for file in files):
+                    return dataclasses.replace(node, catalogue=Catalogue(files, node.parser_of))
             except (RefusedError, UnavailableError):
                 raise
             except (Error, OSError):
@@ -210,7 +228,7 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
 
     @cached_property
     def _parser(self) -> Parser[Any]:
-        return self._node.parser(self._identified())
+        return self._node.parser_of(self._identified())
 
     @cached_property
     def _index(self) -> Index | None:

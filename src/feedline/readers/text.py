@@ -8,6 +8,7 @@ from feedline.base.errors import InvalidArgumentError
 from feedline.dataset import Dataset
 from feedline.engine.handle import node_of
 from feedline.engine.mode import recorded
+from feedline.files.locations import of_format
 from feedline.files.streams import FileEncoding
 from feedline.formats.csv.cells import CellType, default_types
 from feedline.formats.csv.layout import Dialect, checked_delimiter
@@ -23,8 +24,9 @@ class TextLineDataset(Dataset):
 
     Every reader of files takes these arguments:
 
-    - `filenames` is a path, a URL, a pattern, a list of those, or a dataset of paths. A pattern's
-      matches are sorted, and it is an error if it has none.
+    - `filenames` is a path, a URL, a pattern, a folder, a list of those, or a dataset of paths. The
+      files of a pattern or a folder are sorted, and it is an error if there are none. Hidden files
+      and markers such as `_SUCCESS` are passed over, as are a folder's README and metadata.
     - `compression_type` is `"GZIP"`, `"ZLIB"`, `"BZIP2"`, `"XZ"`, `"ZIP"`, `"ZSTD"`, `"LZ4"`, or
       `""` for none. Unless it is given, each file's first bytes decide.
     - `buffer_size` is about how many bytes are parsed at once. A line may have 64 MiB, or that many
@@ -48,7 +50,7 @@ class TextLineDataset(Dataset):
         encoding: str | None = "utf-8",
     ):
         storage = FileEncoding.checked(compression_type, encoding)
-        files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(of_format(filenames, "text"), num_parallel_reads, buffer_size)
         super().__init__(TextLines(*files, storage, name=name))
 
 
@@ -137,7 +139,7 @@ class CsvDataset(Dataset):
             keeps_empty_rows=as_tuple,
             width=request.width,
         )
-        files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(of_format(filenames, "csv"), num_parallel_reads, buffer_size)
         super().__init__(Csv(*files, CsvSchema(files.sampled, dialect, request), name=name))
 
 
@@ -201,7 +203,7 @@ def make_csv_dataset(
         keeps_empty_rows=False,
         width=request.width,
     )
-    files = ReaderArguments.of(file_pattern, num_parallel_reads)
+    files = ReaderArguments.of(of_format(file_pattern, "csv"), num_parallel_reads)
     table = CsvSchema(files.sampled, dialect, request)
     if shuffle:
         files = files._replace(names=node_of("shuffle", files.shuffled(shuffle_seed)))

@@ -186,7 +186,10 @@ def _path_noter() -> Callable[[Block], Block]:
 def _version(file: File) -> str:
     """A digest of the stamps of the files that the name matches, even if there are none."""
     try:
-        stamps = [(match.base_name, *_stamp(match)) for match in file.matches()]
+        matches = file.matches()
+        if file.is_remote and not matches:  # It may be a folder.
+            matches = file.data_files("text")
+        stamps = [(match.base_name, *_stamp(match)) for match in matches]
     except FileNotFoundError:
         stamps = []
     except OSError:
