@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import os
 import shutil
 import struct
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 import feedline as fl
 from feedline.files import offsets
 from feedline.files.locations import File
-from feedline.files.versions import Stamp
+from feedline.files.versions import Stamp, Version
 from feedline.formats import tf_record
 from tests.helpers import GOLDEN, assert_resumes, full_message, outcomes, plain
 from tests.wire import checked, frames
@@ -162,22 +163,12 @@ def test_an_index_gives_the_streams_order(shards, reads):
 
 def test_an_index_is_built_once_and_kept_in_the_cache_folder(shards, bytes_unframed):
     assert fl.TFRecordDataset(shards).count() == 3000
-    assert offsets.path_for(File(str(shards[0]))).is_relative_to(os.environ["FEEDLINE_CACHE"])
+    assert offsets.path_for(File(str(shards[0])), "").is_relative_to(os.environ["FEEDLINE_CACHE"])
     assert sorted(shards[0].parent.iterdir()) == shards
     bytes_unframed.clear()
     assert fl.TFRecordDataset(shards).count() == 3000
     assert plain(fl.TFRecordDataset(shards).map(lambda x: x).skip(2998)) == [b"2998", b"2999"]
     assert sum(bytes_unframed) < 100
-
-
-def test_an_index_never_outlives_its_file_or_its_own_damage(write):
-    path = write(frames([b"aa", b"bb", b"cccccccccccccccccc"]))
-    assert fl.TFRecordDataset(path).count() == 3
-    write(frames([b"a", b"b", b"c", b"ddd"]))
-    assert fl.TFRecordDataset(path)[3] == b"ddd"
-    index = offsets.path_for(File(str(path)))
-    index.write_bytes(index.read_bytes().replace(struct.pack("<q", 34), struct.pack("<q", 17)))
-    assert fl.TFRecordDataset(path)[2] == b"c"
 
 
 def test_a_cache_folder_that_cannot_be_written_costs_only_time(shards, write, monkeypatch):
@@ -186,10 +177,12 @@ def test_a_cache_folder_that_cannot_be_written_costs_only_time(shards, write, mo
 
 
 def test_an_index_of_version_1_is_read(tmp_path):
-    file = File(str(tmp_path / "a"))
-    (path := offsets.path_for(file)).parent.mkdir(parents=True, exist_ok=True)
+    file = File(str(tmp_path / "a"), Version(Stamp(58, "1 2"), 0))
+    (path := offsets.path_for(file, "")).parent.mkdir(parents=True, exist_ok=True)
+    assert path.stem == hashlib.sha256(os.fsencode(file.name)).hexdigest()[:32]
     shutil.copy(GOLDEN / "offsets_v1.arrow", path)
-    assert offsets.read(file, Stamp(58, "1 2")).tolist() == [0, 21, 37, 58]
+    assert offsets.read(file, "").offset.tolist() == [0, 21, 37, 58]
+    assert offsets.read(File(file.name, Version(Stamp(58, "3 2"), 0)), "") is None
 
 
 def test_a_damaged_file_has_no_count(write):

@@ -26,7 +26,7 @@ _MAX_REPORTED = 20
 _MAX_ITEMS = 6
 _PRINTER = reprlib.Repr()
 _PRINTER.maxstring = _PRINTER.maxother = 60
-_OWN_OPTIONS = ("rows", "output", "to", "formulas")
+_OWN_OPTIONS = ("rows", "output", "to", "formulas", "as_tuples")
 """The options that a command takes itself. All others go to its reader."""
 _TYPES = {"int": int, "float": float, "bool": bool, "str": str, "bytes": bytes}
 
@@ -148,6 +148,31 @@ def verify(source: InputFiles) -> None:
     if bad:
         raise click.ClickException(f"{bad:,} problem(s), and {good:,} good records.")
     click.echo(f"OK: {good:,} records in {len(source.files)} file(s).")
+
+
+@main.command()
+@_reads_files
+@click.option(
+    "--record-defaults",
+    "as_tuples",
+    is_flag=True,
+    help="CSV: for a reader that is given record_defaults, and so keeps rows of empty cells.",
+)
+@click.option("--use-quote-delim/--no-use-quote-delim", default=None, help="CSV: as the reader's.")
+@click.option("--max-record-bytes", type=int, help="TFRecord and tar: as the reader's.")
+def index(source: InputFiles, as_tuples: bool) -> None:
+    """Write an index beside each file, as a hidden file.
+
+    Readers use it for count(), look-ups, global_shuffle and skip, also in a copy of the folder.
+    """
+    from feedline.cli.indexing import write_indexes  # It brings in Arrow.
+
+    total = 0
+    with progress_bar("Indexing") as bar:
+        for records in write_indexes(source, as_tuples=as_tuples):
+            bar.update(records)
+            total += records
+    click.echo(f"Indexed {total:,} records in {len(source.files)} file(s).")
 
 
 @main.command()

@@ -31,6 +31,11 @@ class Resource(ABC):
     def __init__(self, files: Any, path: str):
         self._files, self._path = files, path
 
+    @property
+    def is_thread_safe(self) -> bool:
+        """Whether threads may `read` at once, after a first read has returned."""
+        return True
+
     @abstractmethod
     def is_file(self) -> bool: ...
 
@@ -115,6 +120,11 @@ class _ArrowResource(Resource):
 
 
 class _FsspecResource(Resource):
+    @property
+    def is_thread_safe(self) -> bool:
+        """The others, such as FTP's, may send all their requests over one connection."""
+        return bool(self._files.async_impl)
+
     def is_file(self) -> bool:
         return bool(self._details()["type"] == "file")
 

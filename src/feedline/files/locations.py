@@ -104,12 +104,16 @@ class File:
     def read_ranges(self, starts: Array, stops: Array) -> bytes:
         """Read several ranges of bytes, and concatenate them."""
         self.note()
-        checked_once = remote.checked_once if self.is_remote else local.checked_once
-        with self._found(), checked_once(self.name, self.version) as file:
-            parts = []
-            for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
-                file.seek(start)
-                parts.append(file.read(stop - start))
+        ranges = list(zip(starts.tolist(), stops.tolist(), strict=True))
+        with self._found():
+            if self.is_remote:
+                parts = remote.read_ranges(self.name, self.version, ranges)
+            else:
+                with local.checked_once(self.name, self.version) as file:
+                    parts = []
+                    for start, stop in ranges:
+                        file.seek(start)
+                        parts.append(file.read(stop - start))
         if len(data := b"".join(parts)) < (stops - starts).sum():
             raise changed(self.name)
         return data

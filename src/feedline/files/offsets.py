@@ -1,64 +1,134 @@
-"""Where a file's records start, kept in the user's cache folder.
+"""Where a file's records start: the stored format of an index, and its copy in the user's cache.
 
-An index is an Arrow file with one column of int64, `offset`, which ends with the file's size. Its
-metadata has `format`, `version`, the `stamp` of the file that it describes, and a `checksum`.
+docs/indexes.md describes the format.
 """
 
 import contextlib
 import hashlib
+import json
 import os
+import threading
 import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow
 import pyarrow.ipc
 
-from feedline.base.atomic import replacing
 from feedline.data.elements import Array
 from feedline.files.locations import File
-from feedline.files.versions import Stamp
 from feedline.kernels.folders import cache_folder
 
 FORMAT = "feedline offsets"
-VERSION = 1
+VERSION = 2
+
+_COLUMNS = "offset", "gap", "skipped_lines", "checksum"
 
 
-def path_for(file: File) -> Path:
-    key = hashlib.sha256(os.fsencode(file.absolute().name)).hexdigest()[:32]
-    return cache_folder("offsets") / f"{key}.arrow"
+@dataclass(frozen=True, slots=True)
+class Offsets:
+    """Columns with a row for each record, and a last one for the file's end.
 
-
-def read(file: File, stamp: Stamp) -> Array | None:
-    """A file's cached offsets, or `None` if they are absent, damaged or out of date.
-
-    They are not memory-mapped, since truncating a mapped file kills the process.
+    A record's extent reaches to the next row's offset.
     """
-    with contextlib.suppress(OSError, ValueError, LookupError, pyarrow.ArrowException):
-        path = path_for(file)
-        if file.version is not None and path.stat().st_mtime_ns < file.version.changed_ns:
-            return None  # The file may have been written to, and its time set back.
-        batch = pyarrow.ipc.open_file(path.read_bytes()).get_batch(0)
+
+    offset: Array
+    gap: Array | None = None
+    """How many bytes at the extent's end are blank lines. `None` stands for zeros."""
+    skipped_lines: Array | None = None
+    """How many of the lines above the record start no record. `None` stands for zeros."""
+    checksum: Array | None = None
+    """The CRC-32 of the extent, in an index that has yet to prove that it fits its file."""
+
+    def __len__(self) -> int:
+        return len(self.offset) - 1
+
+    def columns(self) -> dict[str, Array]:
+        return {name: column for name in _COLUMNS if (column := getattr(self, name)) is not None}
+
+
+def encoded(offsets: Offsets, facts: Mapping[str, str]) -> bytes:
+    """An index file. `facts` say which file it describes, and how that was cut into records."""
+    metadata = {"format": FORMAT, "version": str(VERSION), **facts}
+    metadata["checksum"] = _checksum(offsets, metadata)
+    batch = pyarrow.record_batch(offsets.columns(), metadata=metadata)
+    sink = pyarrow.BufferOutputStream()
+    with pyarrow.ipc.new_file(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return bytes(sink.getvalue())
+
+
+def decoded(data: bytes) -> tuple[Offsets, dict[str, str]] | None:
+    """The offsets and the facts, or `None` if the index is damaged or of an unknown version."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, pyarrow.ArrowException):
+        batch = pyarrow.ipc.open_file(data).get_batch(0)
         batch.validate()
-        offsets: Array = batch.column("offset").to_numpy()
-        if batch.schema.metadata == _metadata(stamp, offsets):
-            return offsets
+        metadata = {k.decode(): v.decode() for k, v in (batch.schema.metadata or {}).items()}
+        offsets = Offsets(**{x: batch.column(x).to_numpy().copy() for x in batch.schema.names})
+        is_intact = metadata.pop("checksum") == _checksum(offsets, metadata)
+        if is_intact and metadata.pop("format") == FORMAT and metadata.pop("version") in ("1", "2"):
+            return offsets, metadata
     return None
 
 
-def write(file: File, stamp: Stamp, offsets: Array) -> None:
-    """Cache a file's offsets. A failure is ignored, since they can be computed again."""
-    batch = pyarrow.record_batch({"offset": offsets}, metadata=_metadata(stamp, offsets))
+def path_for(file: File, key: str) -> Path:
+    digest = hashlib.sha256(os.fsencode(file.absolute().name) + key.encode()).hexdigest()
+    return cache_folder("offsets") / f"{digest[:32]}.arrow"
+
+
+def read(file: File, key: str) -> Offsets | None:
+    """A file's cached offsets, or `None` if they are absent, damaged or out of date.
+
+    They are not memory-mapped: truncating a mapped file kills the process, and maps are limited.
+    """
     with contextlib.suppress(OSError):
-        (path := path_for(file)).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as sink, pyarrow.ipc.new_file(sink, batch.schema) as writer:
-            writer.write_batch(batch)
+        path = path_for(file, key)
+        if file.version is not None and path.stat().st_mtime_ns < file.version.changed_ns:
+            return None  # The file may have been written to, and its time set back.
+        if (found := decoded(path.read_bytes())) is not None:
+            offsets, facts = found
+            if "stamp" in facts and facts.items() <= _facts(file, key).items():
+                return offsets
+    return None
 
 
-def _metadata(stamp: Stamp, offsets: Array) -> dict[bytes, bytes]:
-    values = {
-        "format": FORMAT,
-        "version": VERSION,
-        "stamp": f"{stamp.size} {stamp.version}",
-        "checksum": zlib.crc32(offsets.data),
-    }
-    return {key.encode(): str(value).encode() for key, value in values.items()}
+def write(file: File, key: str, offsets: Offsets) -> None:
+    """Cache a file's offsets. A failure is ignored, since they can be computed again.
+
+    Nothing is flushed to disk, which would take longer than indexing a small file. The checksum
+    shows an index that a crash has cut short.
+    """
+    path = path_for(file, key)
+    temporary = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}.tmp")
+    try:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            temporary.write_bytes(encoded(offsets, _facts(file, key)))
+            temporary.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def narrowed(values: Array) -> Array:
+    """Numbers that are not negative, in the smallest type that holds them."""
+    return values.astype(np.min_scalar_type(values.max(initial=0)))
+
+
+def _facts(file: File, key: str) -> dict[str, str]:
+    size, version = file.stamp()
+    # Some servers give no version, and then only the sample can show a change.
+    sample = file.version and file.version.sample
+    return {"stamp": f"{size} {version}", "key": key, "sample": str(sample)}
+
+
+def _checksum(offsets: Offsets, metadata: Mapping[str, str]) -> str:
+    columns, checksum = offsets.columns(), 0
+    if metadata["version"] != "1":
+        types = {name: column.dtype.name for name, column in columns.items()}
+        checksum = zlib.crc32(json.dumps([metadata, types], sort_keys=True).encode())
+    for column in columns.values():
+        checksum = zlib.crc32(column.data, checksum)
+    return str(checksum)

@@ -5,13 +5,14 @@ import glob
 import io
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, TypeVar
 
 from feedline.base.cancellation import check_cancelled
 from feedline.base.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
 from feedline.base.redaction import redacted, without_secrets
 from feedline.files import folders, patterns
+from feedline.files.concurrency import concurrently
 from feedline.files.file_systems import URL, RangeResponse, Resource, locate
 from feedline.files.versions import SAMPLE_BYTES, Stamp, Version, changed, sample_of
 from feedline.runtime.threads import POLL_SECONDS
@@ -20,6 +21,8 @@ ATTEMPTS = 4
 FIRST_PAUSE = 0.2
 MAX_PAUSE = 60.0
 _FIRST_WINDOW, _MAX_WINDOW = 1 << 18, 8 << 20
+_MAX_GAP, _MAX_JOINED = 1 << 14, 1 << 20
+"""Ranges share a request if so few bytes lie between them, up to this size."""
 _WORTH_RETRYING = (408, 425, 429)
 """Any other HTTP status from 400 to 499 says that the request itself is wrong."""
 
@@ -72,12 +75,15 @@ def open_file(url: str, version: Version | None) -> BinaryIO:
     return io.BufferedReader(_RemoteFile(url, version))
 
 
-@contextlib.contextmanager
-def checked_once(url: str, version: Version | None) -> Iterator[BinaryIO]:
-    """Open a file for many small reads. It is checked for changes once, after the last read."""
-    with io.BufferedReader(raw := _RemoteFile(url, version, checks_each_range=False)) as file:
-        yield file
-        raw.check()
+def read_ranges(url: str, version: Version | None, ranges: list[tuple[int, int]]) -> list[bytes]:
+    """The bytes of each range, by concurrent requests. The file is checked after the last."""
+    with _RemoteFile(url, version) as file:
+        return file.fetch_each(ranges)
+
+
+def allows_concurrency(url: str) -> bool:
+    """Whether several threads may read from the URL's file system at once."""
+    return _request(url, "opened", lambda found: found.is_thread_safe)
 
 
 def create(url: str) -> BinaryIO:
@@ -110,10 +116,10 @@ class _RemoteFolders(patterns.FolderTree):
 class _RemoteFile(io.RawIOBase):
     """Reads by range requests. The lookahead doubles while reads are sequential."""
 
-    def __init__(self, url: str, version: Version | None, *, checks_each_range: bool = True):
+    def __init__(self, url: str, version: Version | None):
         self.name, self._url = without_secrets(url), url
         self._resource: Resource | None = None
-        self._checks_each_range, self._is_checked = checks_each_range, True
+        self._is_checked = True
         self._position = self._start = 0
         self._window = b"" if version is None else version.head
         self.stamp = self._stamp_now() if version is None else version.stamp
@@ -145,23 +151,28 @@ class _RemoteFile(io.RawIOBase):
         if start == stop:
             return b""
 
-        def read() -> RangeResponse:
-            response = self._located().read(start, stop, self.stamp)
-            if len(response.data) not in (stop - start, self.stamp.size):
-                raise OSError(f"{len(response.data)} bytes came")
-            return response
+        with self._checked():
+            return self._fetched(start, stop)
 
-        try:
-            response = _retried(self._url, f"read from byte {start} to {stop}", read)
-        except OSError as error:
-            with contextlib.suppress(OSError):
-                self._is_checked = False
-                self.check()  # A file that has been replaced or removed fails in many ways.
-            raise DataLossError(str(error)) from None
-        self._is_checked &= response.is_confirmed
-        if self._checks_each_range:
-            self.check()
-        return response.data
+    def fetch_each(self, ranges: list[tuple[int, int]]) -> list[bytes]:
+        def fetched(run: Sequence[tuple[int, int]]) -> list[bytes]:
+            first, last = run[0][0], run[-1][1]
+            if last > len(self._window) and first < last:
+                data = self._fetched(first, last)
+                if len(data) < self.stamp.size:
+                    return [data[start - first : stop - first] for start, stop in run]
+                self._window = data
+            return [self._window[start:stop] for start, stop in run]
+
+        runs = _nearby(ranges)
+        with self._checked():
+            # The first goes alone, since a server that knows no ranges sends the whole file.
+            pieces = list(map(fetched, runs[:1]))
+            if runs[1:] and len(self._window) < self.stamp.size and self._located().is_thread_safe:
+                pieces += concurrently(fetched, runs[1:])
+            else:
+                pieces += map(fetched, runs[1:])
+        return [piece for run in pieces for piece in run]
 
     def check(self) -> None:
         """Raises unless all that has been fetched is from the version that was opened."""
@@ -177,12 +188,51 @@ class _RemoteFile(io.RawIOBase):
         if self._resource is not None:
             self._resource.close()
 
+    def _fetched(self, start: int, stop: int) -> bytes:
+        def read() -> RangeResponse:
+            response = self._located().read(start, stop, self.stamp)
+            if len(response.data) not in (stop - start, self.stamp.size):
+                raise OSError(f"{len(response.data)} bytes came")
+            return response
+
+        response = _retried(self._url, f"read from byte {start} to {stop}", read)
+        if not response.is_confirmed:
+            self._is_checked = False
+        return response.data
+
+    @contextlib.contextmanager
+    def _checked(self) -> Iterator[None]:
+        """Raises `DataLossError` if the requests within fail, or may be of another version."""
+        try:
+            yield
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                self._is_checked = False
+                self.check()  # A file that has been replaced or removed fails in many ways.
+            raise DataLossError(str(error)) from None
+        self.check()
+
     def _stamp_now(self) -> Stamp:
         return _retried(self._url, "opened", lambda: self._located().stamp())
 
     def _located(self) -> Resource:
         self._resource = self._resource or locate(self._url)
         return self._resource
+
+
+def _nearby(ranges: list[tuple[int, int]]) -> list[list[tuple[int, int]]]:
+    """The ranges in their order, in runs that are cheaper to fetch as one."""
+    runs: list[list[tuple[int, int]]] = []
+    for start, stop in ranges:
+        if (
+            runs
+            and 0 <= start - runs[-1][-1][1] <= _MAX_GAP
+            and stop - runs[-1][0][0] <= _MAX_JOINED
+        ):
+            runs[-1].append((start, stop))
+        else:
+            runs.append([(start, stop)])
+    return runs
 
 
 def _request(url: str, done: str, request: Callable[[Resource], T]) -> T:

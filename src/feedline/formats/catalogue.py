@@ -1,10 +1,11 @@
 """Random access to the records of several files, in the order that a reader gives them."""
 
 import contextlib
+import dataclasses
 import heapq
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,17 +13,23 @@ from feedline.base.cancellation import cancelled_when
 from feedline.base.errors import DataLossError, Error, Failure, NotFoundError
 from feedline.base.lru_cache import LruCache
 from feedline.data.block import Block, Rows
-from feedline.data.elements import Array
+from feedline.data.elements import Array, to_element
 from feedline.data.joining import concatenate
 from feedline.data.ragged import splits_of
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.files import local
+from feedline.files import local, remote
+from feedline.files.concurrency import concurrently
 from feedline.files.locations import File
 from feedline.files.versions import changed
-from feedline.formats.parser import Index, Parser
-from feedline.ops.sources.gather import gather_from_parts
+from feedline.formats.parser import Index, Parser, RawRecords
 from feedline.runtime.threads import threads_of
+
+_CHECKED_AT_ONCE = 256
+"""How many files a pass or a look-up checks at its start. Others are checked when first read."""
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class _Entry(NamedTuple):
@@ -47,73 +54,165 @@ class Catalogue:
         self,
         files: Sequence[File],
         parser_of: Callable[[File], Parser[Any]],
+        buffer_size: int | None = None,
         counts: Mapping[File, int] | None = None,
     ):
-        self._files, self._parser_of = files, parser_of
+        self.files = files
+        self._parser_of, self._buffer_size = parser_of, buffer_size
         self._counts = dict(counts or {})
         """Records per file. Stages downstream rely on these counts, so they must not change."""
         self._cache = LruCache(0)
+        self._last_order: _Order | None = None
 
     @cached_property
     def count(self) -> int:
-        return sum(self._entries[file].places.count for file in self._files)
+        return sum(self._entries[file].places.count for file in self.files)
 
     @cached_property
     def row_bytes(self) -> int:
-        return sum(self._entries[file].places.nbytes for file in self._files) // max(self.count, 1)
+        return sum(self._entries[file].places.nbytes for file in self.files) // max(self.count, 1)
 
     def refresh(self) -> None:
-        """Index again each file that has changed. A pass that is under way keeps the old index."""
-        for file, entry in self._entries.items():
-            if entry.is_outdated:
-                with contextlib.suppress(NotFoundError):  # Reading will report the error.
-                    self._entries[file] = self._entry(file)
+        """Index again the files that have changed. A pass that is under way keeps the old index."""
+        for file in self.files[-_CHECKED_AT_ONCE:]:
+            self._current(file)
 
     def gatherer(
-        self, files: Sequence[File], cycle_length: int, context: Context, note: str
+        self,
+        files: Sequence[File],
+        cycle_length: int,
+        context: Context,
+        note: str,
+        parser_of: Callable[[File], Parser[Any]] | None = None,
     ) -> Gatherer:
-        """Fetches records by position in a pass that interleaves `cycle_length` of the files."""
-        self._cache.budget = context.ram_budget
-        entries, threads = [self._entries[file] for file in files], threads_of(context)
-        for entry in entries:
-            entry.parser.file.record(context)
-        counts = [entry.places.count for entry in entries]
-        splits = splits_of(counts)
+        """Fetches records by position in a pass that interleaves `cycle_length` of the files.
 
-        def take(part: int, numbers: Array) -> Block:
+        `parser_of` parses them, if the pass reads only some of their columns.
+        """
+        self._cache.budget = context.ram_budget
+        order, threads = self._order(files, cycle_length), threads_of(context)
+        entries: dict[int, _Entry] = {}
+        parsers: dict[int, Parser[Any]] = {}
+
+        def entry_of(part: int) -> _Entry:
+            """The version that this pass keeps to."""
+            if part not in entries:
+                entries.setdefault(part, self._current(files[part])).parser.file.record(context)
+            return entries[part]
+
+        def fetched(request: tuple[int, Array]) -> list[RawRecords | Rows]:
+            part, numbers = request
             entry = entries[part]
             try:
                 with cancelled_when(lambda: threads.is_cancelled):
-                    records = entry.places.take(numbers, self._cache)
+                    if parser_of is not None and part not in parsers:
+                        parsers[part] = parser_of(entry.parser.file)
+                    return [entry.places.take(numbers, self._cache)]
             except (Error, OSError) as error:
                 if len(runs := entry.places.read_together(numbers)) > 1:
-                    return concatenate([take(part, run) for run in runs])
+                    return [found for run in runs for found in fetched((part, run))]
                 failure = Failure(error, note)
-                return Rows([failure.again() for _ in numbers])
-            return concatenate(list(entry.parser.blocks(records, note)))
+                return [Rows([failure.again() for _ in numbers])]
 
-        in_files = _InterleavedOrder(counts, cycle_length) if cycle_length > 1 else np.asarray
-        return lambda indices: gather_from_parts(splits, take, in_files(indices), in_order=True)
+        def parsed(part: int, records: RawRecords | Rows) -> Iterable[Block]:
+            if isinstance(records, Rows):
+                return [records]
+            return parsers.get(part, entries[part].parser).blocks(records, note)
+
+        def gather(positions: Array) -> Block:
+            requests, rows = order.requests(positions)
+            needed = [entry_of(part) for part, _ in requests]
+            # A file without records is never asked for, so all of these have one format's index.
+            if needed[0].places.reads_only_records:
+                results: Iterable[Any] = _for_files(
+                    fetched, requests, [x.parser.file for x in needed]
+                )
+            else:
+                results = map(fetched, requests)
+            pairs = zip(requests, results, strict=True)
+            blocks = [b for (part, _), found in pairs for x in found for b in parsed(part, x)]
+            return _rows_of(concatenate(blocks), rows)
+
+        for part in range(len(files))[-_CHECKED_AT_ONCE:]:
+            entry_of(part)
+        return gather
+
+    def _order(self, files: Sequence[File], cycle_length: int) -> "_Order":
+        """The last one is kept, so that a look-up costs no more among many files than among few."""
+        order = self._last_order
+        if order is None or (order.files, order.cycle_length) != (files, cycle_length):
+            counts = [self._entries[file].places.count for file in files]
+            order = self._last_order = _Order(files, counts, cycle_length)
+        return order
 
     @cached_property
     def _entries(self) -> dict[File, _Entry]:
-        return {file: self._entry(file) for file in self._files}
+        files = list(dict.fromkeys(self.files))
+        return dict(zip(files, _for_files(self._entry, files, files), strict=True))
+
+    def _current(self, file: File) -> _Entry:
+        if self._entries[file].is_outdated:
+            with contextlib.suppress(NotFoundError):  # Reading will report the error.
+                self._entries[file] = self._entry(file)
+        return self._entries[file]
 
     def _entry(self, file: File) -> _Entry:
-        parser = self._parser_of(file.identified(keeps_head=False))
+        parser = self._parser_of(file.identified())
         if not parser.has_index:
             raise changed(file.name)
-        if (index := parser.index()).damage is not None:
+        if (index := parser.whole_index(self._buffer_size)).damage is not None:
             raise index.damage
         if self._counts.setdefault(file, index.count) != index.count:
             raise DataLossError(
                 f"{file} has changed: it had {self._counts[file]} records when it was indexed, "
                 f"and has {index.count}. Build the dataset again."
             )
+        # The first bytes have saved requests so far, but those of all files would fill the memory.
+        if (version := parser.file.version) is not None and version.head:
+            version = dataclasses.replace(version, head=b"")
+            parser.file = dataclasses.replace(parser.file, version=version)
         return _Entry(parser, index)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Catalogue, (self._files, self._parser_of, self._counts)
+        return Catalogue, (self.files, self._parser_of, self._buffer_size, self._counts)
+
+
+def _for_files(request: Callable[[T], R], items: Sequence[T], files: Sequence[File]) -> list[R]:
+    """`request` of each item: concurrently if their files are remote, and the clients allow it."""
+    if len(files) > 1 and all(file.is_remote for file in files):
+        examples = {file.name.partition("://")[0]: file.name for file in files}
+        if all(map(remote.allows_concurrency, examples.values())):
+            return concurrently(request, items)
+    return list(map(request, items))
+
+
+def _rows_of(block: Block, rows: Array) -> Block:
+    """The block's rows in another order, which has each at least once."""
+    if len(rows) == len(block):
+        return block.take(rows)
+    if not isinstance(block := block.borrowed().take(rows), Rows):
+        return block
+    copies = [x.again() if type(x) is Failure else to_element(x) for x in block.elements()]
+    return Rows(copies, block.origins)
+
+
+class _Order:
+    """Finds the files and the record numbers of some positions in a pass."""
+
+    def __init__(self, files: Sequence[File], counts: Sequence[int], cycle_length: int):
+        self.files, self.cycle_length = files, cycle_length
+        self._splits = splits_of(counts)
+        self._end_to_end = (
+            _InterleavedOrder(counts, cycle_length) if cycle_length > 1 else np.asarray
+        )
+
+    def requests(self, positions: Array) -> tuple[list[tuple[int, Array]], Array]:
+        """The distinct records that are needed of each file, and each position's row among all."""
+        indices, rows = np.unique(self._end_to_end(positions), return_inverse=True)
+        owners = np.searchsorted(self._splits, indices, side="right") - 1
+        parts, firsts = np.unique(owners, return_index=True)
+        numbers = np.split(indices - self._splits[owners], firsts[1:])
+        return list(zip(parts.tolist(), numbers, strict=True)), rows
 
 
 class _InterleavedOrder:

@@ -33,8 +33,10 @@ from feedline.formats.arrow import (
 )
 from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES
+from feedline.formats.line_index import IndexedLines
 from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.records import Records, next_line_start, read_records
+from feedline.formats.scanning import RecordRules
 from feedline.formats.text_lines import undecodable
 
 _FIRST_BYTES, _CHUNK_BYTES = 1 << 14, 1 << 20
@@ -134,7 +136,7 @@ class JsonLines(ArrowReader):
         return JsonParser(file, self.schema, self.needed, unread)
 
 
-class JsonParser(ArrowParser[Records]):
+class JsonParser(IndexedLines, ArrowParser[Records]):
     """Arrow parses the columns that form arrays, and Python the lists of objects."""
 
     def __init__(
@@ -151,6 +153,10 @@ class JsonParser(ArrowParser[Records]):
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
         return _lines(self.file, self._storage, place or RecordStart(), size)
+
+    @property
+    def rules(self) -> RecordRules:
+        return RecordRules(self._storage, "json lines")
 
     def next_start(self, offset: int) -> int | None:
         return next_line_start(self.file, self._storage, offset)

@@ -71,6 +71,9 @@ C = TypeVar("C", bound=RawRecords)
 class Index(ABC):
     """Random access to the records of one file."""
 
+    reads_only_records: ClassVar[bool] = False
+    """Whether `take` holds little more than its result, so that many files may be read at once."""
+
     count: int
     nbytes: int
     """The total size of the records."""
@@ -82,8 +85,8 @@ class Index(ABC):
         """Where a record starts. Given `count`, it is where the last one ends."""
 
     @abstractmethod
-    def take(self, numbers: Array, cache: LruCache) -> Chunk:
-        """Read the records with these numbers, which must be in ascending order."""
+    def take(self, numbers: Array, cache: LruCache) -> RawRecords:
+        """Read the records with these numbers, which must be distinct and in ascending order."""
 
     def read_together(self, numbers: Array) -> list[Array]:
         """Split the numbers into runs that `take` can read, or fail to read, independently."""
@@ -118,7 +121,12 @@ class Parser(ABC, Generic[C]):
         return False
 
     def index(self) -> Index:
+        """An index to seek by. It may leave out the last records, or all if it would cost much."""
         raise NotImplementedError
+
+    def whole_index(self, buffer_size: int | None = None) -> Index:
+        """An index of all records. The reader's `buffer_size` may raise its limit on their size."""
+        return self.index()
 
     def next_start(self, offset: int) -> int | None:
         """Where the first record at or after an `offset` above 0 starts, or else the file's size.

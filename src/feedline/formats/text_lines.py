@@ -13,9 +13,11 @@ from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
+from feedline.formats.line_index import IndexedLines
 from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.reader import Reader
 from feedline.formats.records import Records, next_line_start, read_records
+from feedline.formats.scanning import RecordRules
 
 
 class TextLines(Reader):
@@ -31,13 +33,17 @@ class TextLines(Reader):
         return _LineParser(file, self.storage)
 
 
-class _LineParser(Parser[Records]):
+class _LineParser(IndexedLines):
     def __init__(self, file: File, storage: FileEncoding):
         super().__init__(file)
         self.storage = storage
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
         return read_records(self.file, self.storage, place or RecordStart(), size)
+
+    @property
+    def rules(self) -> RecordRules:
+        return RecordRules(self.storage, "lines")
 
     def next_start(self, offset: int) -> int | None:
         return next_line_start(self.file, self.storage, offset)

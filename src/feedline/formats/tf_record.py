@@ -3,28 +3,27 @@
 import dataclasses
 import re
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from feedline.base.errors import DataLossError
-from feedline.base.lru_cache import LruCache
 from feedline.data import nest
 from feedline.data.arrow_strings import from_buffers
 from feedline.data.block import Columns
 from feedline.data.elements import Array
 from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
-from feedline.files import offsets
 from feedline.files.locations import File
 from feedline.files.streams import ByteStream, FileEncoding, by_magic
-from feedline.formats.parser import Chunk, Index, Parser, RecordStart, too_long
+from feedline.formats.parser import Chunk, Parser, RecordStart, too_long
 from feedline.formats.reader import Reader
+from feedline.formats.scanning import Extents, RecordRules, ScanningParser
 from feedline.kernels.record_frames import HEADER, OVERHEAD, has_header, unframe
 
 _START = RecordStart(0, 0)
-_INDEXING_BYTES, _SEARCH_BYTES = 1 << 21, 1 << 14
+_SEARCH_BYTES = 1 << 14
 
 
 class TFRecords(Reader):
@@ -62,7 +61,7 @@ def _recognise(start: bytes) -> str:
     return "ZLIB" if re.match(rb"x\^", start) else by_magic(start)
 
 
-class FrameParser(Parser[Chunk]):
+class FrameParser(ScanningParser[Chunk]):
     """A chunk's items are an Arrow array of payloads, with a null for each that is damaged."""
 
     unit = "record"
@@ -98,9 +97,23 @@ class FrameParser(Parser[Chunk]):
         return Columns(nest.LEAF, [Text(records.items, bytes)], len(records))
 
     @property
-    def has_index(self) -> bool:
-        with ByteStream(self.file, self._storage) as stream:
-            return stream.length is not None
+    def rules(self) -> RecordRules:
+        # Indexes of version 1 were all of TFRecord files, and had no key.
+        return RecordRules(self._storage, "", OVERHEAD + self._limit)
+
+    @property
+    def scans_to_skip(self) -> bool:
+        return True
+
+    def bounds(self, records: Chunk) -> tuple[Array, Array | None]:
+        return records.offsets, None
+
+    def records_in(self, extents: Extents) -> Chunk:
+        payloads, splits = _unframed(extents.data, len(extents.data))
+        if not np.array_equal(splits, extents.splits):
+            where = self.where(RecordStart(int(extents.offsets[0]), int(extents.lines[0])))
+            raise DataLossError(f"{where}: the file has changed since it was indexed.")
+        return Chunk(payloads, extents.offsets, extents.lines)
 
     def next_start(self, offset: int) -> int | None:
         """The first place with a frame's header, whose length leads to another or to the end."""
@@ -119,21 +132,6 @@ class FrameParser(Parser[Chunk]):
     def _has_header_at(self, offset: int) -> bool:
         with ByteStream(self.file, self._storage, offset) as stream:
             return _starts_with_frame(stream.read(HEADER))
-
-    def index(self) -> Index:
-        stamp, damage = self.file.stamp(), None
-        if (starts := offsets.read(self.file, stamp)) is None:
-            parts = [np.zeros(1, np.int64)]
-            try:
-                for chunk in self.records(None, _INDEXING_BYTES):
-                    ends = np.frombuffer(chunk.items.buffers()[1], np.int64)[: len(chunk) + 1]
-                    parts.append(chunk.offsets + np.diff(ends) + OVERHEAD)
-            except DataLossError as error:
-                damage = error
-            starts = np.concatenate(parts)
-            if damage is None:
-                offsets.write(self.file, stamp, starts)
-        return _FrameIndex(len(starts) - 1, stamp.size, damage, self, starts)
 
     def _next_size(
         self, data: memoryview, place: RecordStart, stream: ByteStream, ended: bool
@@ -168,21 +166,3 @@ def _unframed(data: bytes | memoryview, limit: int) -> tuple[Any, Array]:
     splits = splits[: count + 1].copy()
     array = from_buffers(payloads, splits, bytes, present=intact[:count])
     return array, splits + OVERHEAD * np.arange(count + 1)
-
-
-@dataclass(frozen=True)
-class _FrameIndex(Index):
-    parser: FrameParser
-    starts: Array
-
-    def place(self, number: int) -> RecordStart:
-        return RecordStart(int(self.starts[number]), number)
-
-    def take(self, numbers: Array, cache: LruCache) -> Chunk:
-        starts, stops = self.starts[numbers], self.starts[numbers + 1]
-        data = self.parser.file.read_ranges(starts, stops)
-        payloads, found = _unframed(data, len(data))
-        if not np.array_equal(np.diff(found), stops - starts):
-            where = self.parser.where(self.place(int(numbers[0])))
-            raise DataLossError(f"{where}: the file has changed since it was indexed.")
-        return Chunk(payloads, starts, numbers)

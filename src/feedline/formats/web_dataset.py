@@ -19,6 +19,8 @@ from feedline.files.locations import File
 from feedline.files.streams import ByteStream, FileEncoding
 from feedline.formats.inference import INFERENCE_BYTES, InferringReader, LazySchema
 from feedline.formats.parser import Chunk, Parser, RecordStart, too_long
+from feedline.formats.scanning import RecordRules
+from feedline.formats.tar_index import IndexedSamples
 
 KEY = "__key__"
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.S)
@@ -92,7 +94,7 @@ class _Header(tarfile.TarInfo):
             raise tarfile.ReadError(error) from None
 
 
-class _ShardParser(Parser[Chunk]):
+class _ShardParser(IndexedSamples):
     unit = "record"
 
     def __init__(self, file: File, schema: WebDatasetSchema):
@@ -114,6 +116,10 @@ class _ShardParser(Parser[Chunk]):
         yield _chunk(held)
         if problem is not None:
             raise problem
+
+    @property
+    def rules(self) -> RecordRules:
+        return RecordRules(self._schema.storage, "tar samples", self._schema.limit)
 
     def samples(self, place: RecordStart | None = None) -> Generator[_Sample]:
         place, sample = place or RecordStart(0, 0), None

@@ -16,8 +16,10 @@ from feedline.formats.csv.row_starts import next_row_start
 from feedline.formats.csv.schema import ColumnRequest, CsvColumns, infer_columns
 from feedline.formats.csv.tokens import tokenize
 from feedline.formats.inference import InferringReader, LazySchema
+from feedline.formats.line_index import IndexedLines
 from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.records import Records, split_cells
+from feedline.formats.scanning import RecordRules
 from feedline.formats.text_lines import undecodable
 
 _HEADER_HINT = "This line looks like a header. Pass header=True, or skip=1."
@@ -63,7 +65,7 @@ class Csv(InferringReader):
         return _RowParser(file, self.schema, self.leaves)
 
 
-class _RowParser(Parser[Records]):
+class _RowParser(IndexedLines):
     def __init__(self, file: File, source: CsvSchema, leaves: frozenset[int] | None):
         super().__init__(file)
         self._dialect = source.dialect
@@ -81,6 +83,14 @@ class _RowParser(Parser[Records]):
             yield from self._dialect.rows_after_first(self.file, layout, size)
         elif start := place or layout.start:
             yield from self._dialect.rows(self.file, layout.delimiter, start, size)
+
+    @property
+    def rules(self) -> RecordRules:
+        """Keyed by the layout that was found, so that arguments which agree share an index."""
+        dialect, layout = self._dialect, self._layout
+        top = layout.start and layout.start.offset, layout.header is not None
+        cutting = layout.delimiter.decode(), dialect.quoted, dialect.keeps_empty_rows
+        return RecordRules(dialect.storage, f"csv {top} {cutting}")
 
     def next_start(self, offset: int) -> int | None:
         if self._layout.start is None:
