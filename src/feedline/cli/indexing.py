@@ -24,7 +24,7 @@ def write_indexes(source: InputFiles, *, as_tuples: bool) -> Iterator[int]:
         source.options["record_defaults"] = [""] * len(columns)
     reader = next(x for x in node_of("index", source.records()).walk() if isinstance(x, Reader))
     for file in source.files:
-        parser = reader.parser(file.absolute().identified())
+        parser = reader.parser_of(file.absolute().identified())
         if not (isinstance(parser, ScanningParser) and parser.has_index):
             raise InvalidArgumentError(
                 f"{file} can only be read from its start, and so can't have an index. Expected a "
