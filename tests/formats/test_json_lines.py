@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.formats import json_lines
+from feedline.formats import json_schema
 from tests.helpers import assert_resumes, exact, outcomes, plain, stream
 
 CLEAN = '{"id": 1, "tags": ["é"], "at": {"x": 1}}\n{"id": 2, "tags": [], "at": {"x": 2.5}}\n'
@@ -81,7 +81,7 @@ def test_plain_json_is_refused(text, write):
     ],
 )
 def test_a_line_beyond_the_sample_never_changes_a_type(line, mend, value, write, monkeypatch):
-    monkeypatch.setattr(json_lines, "INFERENCE_BYTES", 1)
+    monkeypatch.setattr(json_schema, "INFERENCE_BYTES", 1)
     paths = write('{"n": 1}', "a"), write(line, "b")
     assert "column_types" in str(list(outcomes(fl.JsonLinesDataset(paths)))[1])
     assert plain(fl.JsonLinesDataset(paths, column_types=mend))[1]["n"] == value

@@ -11,7 +11,7 @@ import pytest
 
 import feedline as fl
 from feedline import Dataset
-from feedline.formats import json_lines, json_objects
+from feedline.formats import json_lines, json_schema
 from tests.helpers import assert_resumes, outcomes, plain, stream
 
 TURNS = [
@@ -120,7 +120,7 @@ def test_a_test_of_two_objects_at_once_is_seen():
 
 
 def test_json_that_no_function_reads_is_not_parsed(write, monkeypatch):
-    monkeypatch.setattr(json_objects, "lists_at", None)
+    monkeypatch.setattr(json_lines, "values_at", None)
     nested = fl.JsonLinesDataset(write(as_lines(UNLIKE)))
     assert plain(nested.map(lambda row: row["m"]["n"])) == [1, 2, 3]
 
@@ -128,7 +128,7 @@ def test_json_that_no_function_reads_is_not_parsed(write, monkeypatch):
 @pytest.mark.parametrize("chunk_bytes", [1, 1 << 20])
 @pytest.mark.parametrize("step", [1, -1])
 def test_json_objects_need_not_be_alike(step, chunk_bytes, write, monkeypatch):
-    monkeypatch.setattr(json_lines, "_CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(json_schema, "_CHUNK_BYTES", chunk_bytes)
     path = write(as_lines(UNLIKE[::step]))
     found = [row["m"]["turns"] for row in fl.JsonLinesDataset(path)]
     assert repr(found) == repr([row["m"]["turns"] for row in UNLIKE[::step]])
@@ -147,7 +147,7 @@ def test_json_objects_need_not_be_alike(step, chunk_bytes, write, monkeypatch):
     ids=range(5),
 )
 def test_a_bad_line_fails_alone(line, message, write, monkeypatch):
-    monkeypatch.setattr(json_lines, "INFERENCE_BYTES", 1)
+    monkeypatch.setattr(json_schema, "INFERENCE_BYTES", 1)
     paths = (
         write('{"turns": [{"a": 1}]}', "a"),
         write(f'{{}}\n{line}\n{{"turns": [{{"b": 2}}]}}', "b"),

@@ -5,8 +5,10 @@ text and lists. Integers with nulls become floats. A list of structs is an excep
 it stays a list of dicts, which hold Python's values and `None` for nulls.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -47,10 +49,21 @@ class Conversion:
     kind: Any
     gappy: Set[Path]
     """The leaves that have nulls anywhere in the data, so that a dtype never changes midway."""
+    objects: Set[Path] = frozenset()
+    """The leaves that stay Python's values, since an array would change them."""
 
-    @property
+    @cached_property
     def spec(self) -> dict[str, Spec]:
         return cast("dict[str, Spec]", self._spec(self.kind, ()))
+
+    @cached_property
+    def leaves(self) -> dict[tuple[Any, ...], TensorSpec]:
+        """Each leaf's spec by its path, in the order of `structure`."""
+        return dict(zip(self.structure.routes(), nest.flatten(self.spec)[0], strict=True))
+
+    @cached_property
+    def structure(self) -> nest.Structure:
+        return nest.structure_of(self.spec)
 
     def block(self, array: Any) -> Columns:
         columns, structure = nest.flatten(self.columns(array))
@@ -60,13 +73,11 @@ class Conversion:
         order = getattr(kind, "permutation", None) or []
         if order != sorted(order):
             raise InvalidTypeError(f"The column {'.'.join(path)!r} has its axes out of order.")
-        if is_list_of_structs(kind):
+        if path in self.objects or is_list_of_structs(kind):
             return OBJECT
-        kind, shape = _plain_type(kind)
+        kind, shape = plain_type(kind)
         if types.is_struct(kind):
-            names = [field.name for field in kind]
-            if repeats := [name for name in names if names.count(name) > 1]:
-                raise InvalidArgumentError(f"There are several columns named {repeats[0]!r}.")
+            require_distinct_names(kind)
             return {field.name: self._spec(field.type, (*path, field.name)) for field in kind}
         if not is_list(kind):
             return TensorSpec((), self._dtype(kind, path))
@@ -97,9 +108,9 @@ class Conversion:
 
     def columns(self, array: Any, path: Path = ()) -> Any:
         """The array as a nest with a column for each leaf."""
-        if is_list_of_structs(array.type):
+        if path in self.objects or is_list_of_structs(array.type):
             return _objects(array, path)
-        shape, array = _plain_type(array.type)[1], plain_array(array)
+        shape, array = plain_type(array.type)[1], plain_array(array)
         if types.is_struct(array.type):
             pairs = zip(array.type, array.flatten(), strict=True)
             return {field.name: self.columns(x, (*path, field.name)) for field, x in pairs}
@@ -144,10 +155,16 @@ class Conversion:
         return values
 
 
+def require_distinct_names(fields: Any) -> None:
+    for name, count in Counter(field.name for field in fields).items():
+        if count > 1:
+            raise InvalidArgumentError(f"There are several columns named {name!r}.")
+
+
 def is_list_of_structs(kind: Any) -> bool:
     """Whether a type is a list of structs, or is a list or a map with one at any depth."""
-    return is_list(_plain_type(kind)[0]) and any(
-        is_list(x) and types.is_struct(_plain_type(x.value_type)[0]) for x in _types_within(kind)
+    return is_list(plain_type(kind)[0]) and any(
+        is_list(x) and types.is_struct(plain_type(x.value_type)[0]) for x in _types_within(kind)
     )
 
 
@@ -214,14 +231,14 @@ def _items(array: Any) -> Any:
     return items.take(pyarrow.array(np.arange(len(items)), mask=missing))
 
 
-def _plain_type(kind: Any) -> tuple[Any, tuple[int, ...]]:
+def plain_type(kind: Any) -> tuple[Any, tuple[int, ...]]:
     """A type without any extension or encoding, and the shape of its lists if that is fixed."""
     if isinstance(kind, pyarrow.FixedShapeTensorType):
         return kind.storage_type, tuple(kind.shape)
     if isinstance(kind, pyarrow.BaseExtensionType):
-        return _plain_type(kind.storage_type)
+        return plain_type(kind.storage_type)
     if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
-        return _plain_type(kind.value_type)
+        return plain_type(kind.value_type)
     if types.is_map(kind):
         return pyarrow.list_(pyarrow.struct([kind.key_field, kind.item_field])), ()
     return kind, (kind.list_size,) if types.is_fixed_size_list(kind) else ()
@@ -234,4 +251,4 @@ def plain_array(array: Any) -> Any:
         return plain_array(array.dictionary_decode())
     if types.is_run_end_encoded(array.type):
         return plain_array(pc.run_end_decode(array))
-    return array.cast(_plain_type(array.type)[0]) if types.is_map(array.type) else array
+    return array.cast(plain_type(array.type)[0]) if types.is_map(array.type) else array

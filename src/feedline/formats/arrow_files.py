@@ -20,6 +20,8 @@ from feedline.formats.arrow import Conversion, Path
 from feedline.formats.inference import InferringReader, LazySchema
 from feedline.formats.parser import C, Parser
 
+_NAMES_SHOWN = 100
+
 
 @dataclass
 class ArrowSchema(LazySchema[Conversion]):
@@ -30,25 +32,34 @@ class ArrowSchema(LazySchema[Conversion]):
     def chosen(self, kind: Any, file: File) -> Any:
         """The struct type `kind`, cut down to the selected fields and given the declared types."""
         names = [field.name for field in kind]
-        for name in self.selected or ():
-            if name not in names:
-                raise InvalidArgumentError(
-                    f"{file} has no column {name!r}. Its columns are {names}."
-                )
         if self.selected is not None:
+            if absent := sorted(set(self.selected) - set(names)):
+                raise InvalidArgumentError(
+                    f"{file} has no column {absent[0]!r}. Its columns are {abridged(names)}."
+                )
             kind = pyarrow.struct([kind[name] for name in self.selected])
         unused = dict(self.declared)
-        kind = _retyped(kind, (), unused)
+        kind = retyped(kind, (), unused)
         if unused:
             raise InvalidArgumentError(
                 f"column_types has {next(iter(unused))!r}, but the columns read are "
-                f"{[field.name for field in kind]}. A struct's field is written as 'column.field'."
+                f"{abridged([field.name for field in kind])}. A struct's field is written as "
+                "'column.field'."
             )
         return kind
 
 
-def declared_types(column_types: Mapping[str, Any] | None) -> dict[str, Any]:
+def abridged(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return f"{names[:_NAMES_SHOWN]}{f' and {more} more' if more > 0 else ''}"
+
+
+def declared_types(column_types: Mapping[str, Any] | None, objects: Any = None) -> dict[str, Any]:
+    """Arrow's type for each declaration. `objects` stands for `object`, if the format has that."""
+
     def arrow_type(declaration: Any) -> Any:
+        if declaration is object and objects is not None:
+            return objects
         try:
             dtype = TensorSpec((), declaration).dtype
             return pyarrow.from_numpy_dtype(np.dtype(dtype))
@@ -60,13 +71,15 @@ def declared_types(column_types: Mapping[str, Any] | None) -> dict[str, Any]:
     return {name: arrow_type(kind) for name, kind in (column_types or {}).items()}
 
 
-def _retyped(kind: Any, path: Path, declared: dict[str, Any]) -> Any:
+def retyped(kind: Any, path: Path, declared: dict[str, Any]) -> Any:
     """`kind` with the declared types for its leaves. Used entries are removed from `declared`."""
+    if path and declared.get(".".join(path)) == kind:
+        return declared.pop(".".join(path))
     if types.is_struct(kind):
-        fields = (f.with_type(_retyped(f.type, (*path, f.name), declared)) for f in kind)
+        fields = (f.with_type(retyped(f.type, (*path, f.name), declared)) for f in kind)
         return pyarrow.struct(fields)
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        items = _retyped(kind.value_type, path, declared)
+        items = retyped(kind.value_type, path, declared)
         size = getattr(kind, "list_size", -1)
         return kind if items == kind.value_type else pyarrow.list_(items, size)
     return declared.pop(".".join(path), kind)
@@ -81,12 +94,13 @@ class ArrowReader(InferringReader):
     @property
     def needed(self) -> list[str]:
         """The columns in the projection. If it is empty, one column, to count the rows by."""
-        spec = self.known_spec()
         if self.leaves is None:
-            return list(spec)
-        owners = [name for name, part in spec.items() for _ in nest.flatten(part)[0]]
-        cheapest = sorted(spec, key=lambda name: OBJECT in nest.flatten(spec[name])[0])[:1]
-        return list(dict.fromkeys(owners[leaf] for leaf in sorted(self.leaves))) or cheapest
+            return list(self.known_spec())
+        leaves = self.schema.inferred.leaves
+        if paths := [path for leaf, path in enumerate(leaves) if leaf in self.leaves]:
+            return list(dict.fromkeys(path[0] for path in paths))
+        costly = {path[0] for path, spec in leaves.items() if spec == OBJECT}
+        return sorted(self.known_spec(), key=costly.__contains__)[:1]
 
     def remark(self) -> str:
         if self.leaves is None:
@@ -98,7 +112,6 @@ class ArrowParser(Parser[C]):
     def __init__(self, file: File, schema: ArrowSchema, names: Sequence[str]):
         super().__init__(file)
         self._conversion = schema.inferred
-        self._specs, self._structure = nest.flatten(schema.inferred.spec)
         self.columns = pyarrow.schema([self._conversion.kind[name] for name in names])
         """The Arrow schema of the columns that are read."""
 
@@ -108,9 +121,9 @@ class ArrowParser(Parser[C]):
 
     def parse(self, records: C) -> Columns:
         read, rows = self._read(records), len(records)
-        pairs = zip(self._structure.routes(), self._specs, strict=True)
+        pairs = self._conversion.leaves.items()
         columns = [read[path] if path in read else zeros(spec, rows) for path, spec in pairs]
-        return Columns(self._structure, columns, rows)
+        return Columns(self._conversion.structure, columns, rows)
 
     def _read(self, records: C) -> dict[Path, Column]:
         return self._columns_of(self.table(records), records)

@@ -19,6 +19,8 @@ from feedline.formats.reader import Reader
 from feedline.ops.calling.templates import AnyName
 
 INFERENCE_BYTES = 64 << 20
+MIN_FILE_COST = 64 << 10
+"""What a file counts as at least, so that inference opens at most 1,024 however small they are."""
 _CHECKED_FOR_PIPES = 64
 
 T = TypeVar("T")

@@ -15,7 +15,9 @@ from feedline.engine.mode import builds_datasets
 from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
 from feedline.formats.arrow_files import declared_types
-from feedline.formats.json_lines import JsonLines, JsonSchema
+from feedline.formats.json_lines import JsonLines
+from feedline.formats.json_objects import ANY
+from feedline.formats.json_schema import JsonSchema
 from feedline.formats.parquet import Parquet, ParquetSchema
 from feedline.formats.sql import Sql, SqliteFile
 from feedline.readers.arguments import ReaderArguments, reader
@@ -56,7 +58,8 @@ class JsonLinesDataset(Dataset):
     r"""The objects of JSON Lines files, as dicts with the keys and types of the first 64 MB.
 
     `columns`, `column_types` and gaps are as for `ParquetDataset`, and a key that a line lacks is a
-    gap. A list of objects is as `json.loads` gives it. The other arguments are as for
+    gap. A list of objects is as `json.loads` gives it, and so is a column that has no one type or
+    is declared as `object`. A file may also be one array of objects. The other arguments are as for
     `TextLineDataset`.
 
     >>> import feedline as fl
@@ -79,7 +82,7 @@ class JsonLinesDataset(Dataset):
     ):
         files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
         storage = FileEncoding.checked(compression_type, encoding or "utf-8")
-        types = declared_types(column_types)
+        types = declared_types(column_types, ANY)
         schema = JsonSchema(files.sampled, _selected(columns), types, storage)
         super().__init__(JsonLines(*files, schema, name=name))
 
