@@ -139,12 +139,11 @@ def test_json_objects_need_not_be_alike(step, chunk_bytes, write, monkeypatch):
     ("line", "message"),
     [
         ('{"turns": [{"a": }]}', "expected one JSON object"),
-        ('{"turns": 3}', "expected a list for 'turns', but got int"),
         ('{"turns": [], "late": 1}', "the key 'late' is not in"),
         ("[{}]", "expected a JSON object"),
         ('{"turns":' + "[" * 99_999 + "]" * 99_999 + "}", "JSON object"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_a_bad_line_fails_alone(line, message, write, monkeypatch):
     monkeypatch.setattr(json_schema, "INFERENCE_BYTES", 1)

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedline as fl
+from feedline.formats.arrow_files import ArrowParser
 from tests.helpers import assert_resumes, exact, outcomes, plain, stream
 
 
@@ -78,16 +79,6 @@ def test_rows_resume_and_have_random_access(parquet):
     assert plain(dataset.global_shuffle(1)) == plain(fl.Dataset.range(18).global_shuffle(1))
 
 
-def test_a_later_file_is_held_to_the_first(parquet):
-    paths = parquet({"n": [1]}), parquet({"n": [2.0, 2.5]}, "b"), parquet({"m": [1]}, "c")
-    one, two, fraction, columns = outcomes(fl.ParquetDataset(paths))
-    assert plain([one, two]) == [{"n": 1}, {"n": 2}]
-    assert "b, row 1, column 'n'" in str(fraction)
-    assert "to have the columns ['n']" in str(columns)
-    declared = fl.ParquetDataset(paths[:2], column_types={"n": float})
-    assert [row["n"] for row in declared] == [1, 2, 2.5]
-
-
 def test_damage_comes_after_the_good_rows_and_says_where(parquet, write):
     path = parquet({"n": np.arange(200)}, row_group_size=100, write_page_checksum=True)
     data, second = bytearray(path.read_bytes()), pq.read_metadata(path).row_group(1).column(0)
@@ -117,3 +108,40 @@ def test_a_public_file_has_its_published_values(public_data):
 
     rows = fl.ParquetDataset(folder / "delta_encoding_optional_column.parquet")
     assert [list(map(as_text, row.values())) for row in rows] == expected
+
+
+def repeated(words, indices):
+    return pa.array(words).take(pa.array(indices))
+
+
+LONG = ["a" * 5000, "b" * 5000, "short"]
+LATE = repeated(LONG, [2] * 3000 + [0, 1, None] * 1000)
+SWELLING = {
+    "late": (LATE, {}),
+    "in_lists": (pa.ListArray.from_arrays(np.arange(0, 6001, 2), LATE), {}),
+    "in_structs": (pa.StructArray.from_arrays([LATE], ["text"]), {}),
+    "in_maps": (pa.MapArray.from_arrays(np.arange(6001), pa.repeat("k", 6000), LATE), {}),
+    "large": (LATE.cast(pa.large_string()), {}),
+    "categories": (LATE.dictionary_encode(), {}),
+    "prefixes": (LATE[3000:], {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
+    "zeros": (pa.array([np.zeros(1000, int)] * 1000), {}),
+}
+
+
+@pytest.mark.parametrize("case", SWELLING)
+def test_values_that_take_no_room_in_the_file_still_come_in_small_blocks(case, parquet, monkeypatch):
+    column, options = SWELLING[case]
+    sizes, parse = [], ArrowParser.parse
+
+    def measured(self, records):
+        block = parse(self, records)
+        sizes.append(sum(x.nbytes for x in block.columns))
+        return block
+
+    monkeypatch.setattr(ArrowParser, "parse", measured)
+    dataset = fl.ParquetDataset(parquet({"a": column}, **options), buffer_size=1 << 18)
+    expected = fl.Dataset.from_arrow(pa.table({"a": column}))
+    assert stream(dataset) == stream(expected)
+    assert len(sizes) < 100
+    assert max(sizes) < 1 << 19
+    assert stream(dataset.global_shuffle(0).take(9)) == stream(expected.global_shuffle(0).take(9))

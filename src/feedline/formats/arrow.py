@@ -80,7 +80,7 @@ class Conversion:
             require_distinct_names(kind)
             return {field.name: self._spec(field.type, (*path, field.name)) for field in kind}
         if not is_list(kind):
-            return TensorSpec((), self._dtype(kind, path))
+            return TensorSpec((), self.dtype(kind, path))
 
         def listed(item: TensorSpec) -> TensorSpec:
             inner = None if item.ragged_rank is None else item.ragged_rank + 1
@@ -90,7 +90,7 @@ class Conversion:
 
         return map_specs(listed, self._spec(kind.value_type, path))
 
-    def _dtype(self, kind: Any, path: Path) -> Any:
+    def dtype(self, kind: Any, path: Path) -> Any:
         if any(test(kind) for test in _TEXT):
             return str
         if any(test(kind) for test in _BYTES):
@@ -122,14 +122,14 @@ class Conversion:
                 items = column.grouped(items, len(array) * int(np.prod(shape[:axis])), shape[axis])
             return items
 
-        items = self.columns(_items(array), path)
+        items = self.columns(list_items(array), path)
         if shape:
             return nest.map_leaves(fixed, items)
         splits = splits_of(pc.list_value_length(array).fill_null(0).to_numpy())
         return nest.map_leaves(lambda values: RaggedColumn(values, splits), items)
 
     def _leaves(self, array: Any, path: Path) -> Column:
-        dtype, kind = self._dtype(array.type, path), array.type
+        dtype, kind = self.dtype(array.type, path), array.type
         if dtype is str or dtype is bytes:
             large = array.cast(arrow_type(dtype))
             return Text(large.fill_null(dtype()) if large.null_count else large, dtype)
@@ -164,7 +164,7 @@ def require_distinct_names(fields: Any) -> None:
 def is_list_of_structs(kind: Any) -> bool:
     """Whether a type is a list of structs, or is a list or a map with one at any depth."""
     return is_list(plain_type(kind)[0]) and any(
-        is_list(x) and types.is_struct(plain_type(x.value_type)[0]) for x in _types_within(kind)
+        is_list(x) and types.is_struct(plain_type(x.value_type)[0]) for x in types_within(kind)
     )
 
 
@@ -175,7 +175,7 @@ def size_of_array(array: Any) -> int:
         return int(array.get_total_buffer_size())
 
 
-def _types_within(kind: Any) -> Iterator[Any]:
+def types_within(kind: Any) -> Iterator[Any]:
     if isinstance(kind, pyarrow.BaseExtensionType):
         children = [kind.storage_type]
     elif types.is_map(kind):
@@ -184,12 +184,12 @@ def _types_within(kind: Any) -> Iterator[Any]:
         children = [kind.field(index).type for index in range(kind.num_fields)]
     yield kind
     for child in children:
-        yield from _types_within(child)
+        yield from types_within(child)
 
 
 def _objects(array: Any, path: Path) -> ObjectColumn:
     item_bytes = size_of_array(array) // max(len(array), 1)
-    if not any(map(types.is_temporal, _types_within(array.type))):
+    if not any(map(types.is_temporal, types_within(array.type))):
         return ObjectColumn(array, item_bytes)
     try:  # At once, so that a date that Python lacks fails as its own row.
         return ObjectColumn(object_array(array.to_pylist()), item_bytes)
@@ -210,7 +210,7 @@ def leaf_arrays(array: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         for field, child in zip(array.type, array.flatten(), strict=True):
             yield from leaf_arrays(child, (*path, field.name))
     elif is_list(array.type):
-        yield from leaf_arrays(_items(array), path)
+        yield from leaf_arrays(list_items(array), path)
     else:
         yield path, array
 
@@ -219,7 +219,7 @@ def is_list(kind: Any) -> bool:
     return types.is_fixed_size_list(kind) or any(test(kind) for test in _LISTS)
 
 
-def _items(array: Any) -> Any:
+def list_items(array: Any) -> Any:
     """A list array's items. A null list of a fixed size counts as that many nulls."""
     if not types.is_fixed_size_list(array.type):
         return array.flatten()

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -82,6 +83,11 @@ def retyped(kind: Any, path: Path, declared: dict[str, Any]) -> Any:
         items = retyped(kind.value_type, path, declared)
         size = getattr(kind, "list_size", -1)
         return kind if items == kind.value_type else pyarrow.list_(items, size)
+    if types.is_map(kind):
+        key, item = (
+            retyped(f.type, (*path, f.name), declared) for f in (kind.key_field, kind.item_field)
+        )
+        return kind if (key, item) == (kind.key_type, kind.item_type) else pyarrow.map_(key, item)
     return declared.pop(".".join(path), kind)
 
 
@@ -91,7 +97,7 @@ class ArrowReader(InferringReader):
     def known_spec(self) -> dict[str, Spec]:
         return self.schema.inferred.spec
 
-    @property
+    @cached_property
     def needed(self) -> list[str]:
         """The columns in the projection. If it is empty, one column, to count the rows by."""
         if self.leaves is None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from feedline.base.errors import Error, InvalidArgumentError
+from feedline.data import nest
 from feedline.data.spec import UNKNOWN_SPEC, Spec
 from feedline.engine.node import Node
 from feedline.engine.options import Options
@@ -22,6 +23,7 @@ INFERENCE_BYTES = 64 << 20
 MIN_FILE_COST = 64 << 10
 """What a file counts as at least, so that inference opens at most 1,024 however small they are."""
 _CHECKED_FOR_PIPES = 64
+_COLUMNS_IN_A_BLOCK = 500
 
 T = TypeVar("T")
 
@@ -67,6 +69,15 @@ class LazySchema(ABC, Generic[T]):
         return latest
 
 
+def blocks_for(columns: int) -> int:
+    """How many blocks of a table to read at once.
+
+    Each column of a block has a fixed cost. With fewer rows in wider blocks, a table's time would
+    grow with the square of its columns.
+    """
+    return max(1, columns // _COLUMNS_IN_A_BLOCK)
+
+
 def _stamp(file: File) -> tuple[Any, ...] | None:
     with contextlib.suppress(Error, OSError):  # Reading will report the error.
         return file.stamp() if file.is_remote else (*file.stamp(), os.stat(file.name).st_ctime_ns)
@@ -85,6 +96,14 @@ class InferringReader(Reader):
     def spec(self) -> Spec:
         has_names = self.input.pure and not isinstance(self.input, AnyName)
         return self.known_spec() if has_names else UNKNOWN_SPEC
+
+    @cached_property
+    def blocks_per_read(self) -> int:  # type: ignore[override]
+        if self.leaves is not None:
+            return blocks_for(len(self.leaves))
+        with contextlib.suppress(Error, OSError):  # Reading will report the error.
+            return blocks_for(len(nest.flatten(self.spec)[0]))
+        return 1
 
     def prepared(self, options: Options) -> Node:
         node = super().prepared(options)

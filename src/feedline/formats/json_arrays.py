@@ -58,7 +58,11 @@ def read_values(
             stops, is_closed = _ends(data, depth)
             if len(stops):
                 yield _as_lines(data, offset, number, stops, depth)
-                data, offset, number = data[stops[-1] :], offset + int(stops[-1]), number + len(stops)
+                data, offset, number = (
+                    data[stops[-1] :],
+                    offset + int(stops[-1]),
+                    number + len(stops),
+                )
             if stream.damage is not None:
                 raise stream.damage
             if len(data) > limit:

@@ -34,7 +34,9 @@ class ColumnBuilder:
         if not types.is_nested(kind):
             return self._leaves(values, kind, path)
         is_struct = types.is_struct(kind)
-        _require(values, {dict if is_struct else list}, path, "an object" if is_struct else "a list")
+        _require(
+            values, {dict if is_struct else list}, path, "an object" if is_struct else "a list"
+        )
         gaps = pyarrow.array([x is None for x in values], pyarrow.bool_())
         if not is_struct:
             items = list(itertools.chain.from_iterable(filter(None, values)))

@@ -103,7 +103,9 @@ class JsonParser(ArrowParser[Records]):
         unencodable: dict[Path, list[str]] = {}
         rows = self._rows(records) if self._by_python or not self._by_arrow else None
         if self._by_arrow:
-            read = self._columns_of(self._table(records, self._by_arrow, rows, unencodable), records)
+            read = self._columns_of(
+                self._table(records, self._by_arrow, rows, unencodable), records
+            )
         for path, texts in unencodable.items():
             read[path] = Text.of(object_array(texts), str)
         for path in self._by_python:

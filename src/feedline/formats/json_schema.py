@@ -116,7 +116,7 @@ class _Sample:
                 for lines in filter(None, chunks):
                     if not self.root.count and len(lines) > _FIRST_ROWS:
                         yield depth, lines[:_FIRST_ROWS]
-                        lines = lines[_FIRST_ROWS:]  # noqa: PLW2901
+                        lines = lines[_FIRST_ROWS:]
                     yield depth, lines
         except (Error, OSError) as error:
             self.problems.append(error)  # Reading will report the error.

@@ -86,7 +86,10 @@ class Shape:
         if not (types.is_integer(array.type) and array.null_count < len(array)):
             return not may_be_rounded(array)
         bounds = pc.min_max(array).as_py()
-        self.lowest, self.highest = min(self.lowest, bounds["min"]), max(self.highest, bounds["max"])
+        self.lowest, self.highest = (
+            min(self.lowest, bounds["min"]),
+            max(self.highest, bounds["max"]),
+        )
         return True
 
     @property

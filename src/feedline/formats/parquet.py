@@ -3,53 +3,35 @@
 import contextlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow
-import pyarrow.parquet
+from pyarrow import types
 
-from feedline.base.errors import DataLossError, Error, InvalidArgumentError
+from feedline.base.errors import InvalidArgumentError
 from feedline.base.lru_cache import LruCache
-from feedline.data import nest
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
 from feedline.files.locations import File
 from feedline.files.versions import changed
-from feedline.formats.arrow import Conversion, Path, leaves_with_nulls
-from feedline.formats.arrow_files import ArrowParser, ArrowReader, ArrowSchema
-from feedline.formats.inference import INFERENCE_BYTES
+from feedline.formats import hive, int96
+from feedline.formats.arrow import plain_type, size_of_array
+from feedline.formats.arrow_files import ArrowParser, ArrowReader
+from feedline.formats.arrow_unify import MismatchError, conformed
+from feedline.formats.parquet_file import ParquetFile, as_data_loss, opened
+from feedline.formats.parquet_schema import ParquetConversion, ParquetSchema, require_same_table
 from feedline.formats.parser import Chunk, Index, Parser, RecordStart
 
-_MAX_ROWS = 1 << 16
-_READ_BYTES = 1 << 20
-
-
-@dataclass
-class ParquetSchema(ArrowSchema):
-    """Takes the types from the first file, and looks for nulls in the files of the first 64 MB."""
-
-    def infer(self, files: list[File]) -> Conversion:
-        kind, problem, budget = None, None, INFERENCE_BYTES
-        gappy: set[Path] = set()
-        for file in files:
-            try:
-                with _opened(file) as parquet:
-                    kind = kind or self.chosen(pyarrow.struct(parquet.schema_arrow), file)
-                    gappy.update(_leaves_to_widen(file, parquet, Conversion(kind, gappy)))
-                budget -= file.stamp().size
-            except (DataLossError, OSError) as error:
-                problem = problem or error  # Reading will report the error.
-            if budget <= 0:
-                break
-        if kind is None:
-            raise problem or InvalidArgumentError("Expected at least one file, but got none.")
-        return Conversion(kind, frozenset(gappy))
+_PIECE_BYTES = 16 << 20
 
 
 class Parquet(ArrowReader):
     kind = "parquet"
     cuts_finely = False
+
+    schema: ParquetSchema
 
     def parser(self, file: File) -> Parser[Any]:
         return _RowGroupParser(file, self.schema, self.needed)
@@ -59,61 +41,119 @@ class _RowGroupParser(ArrowParser[Chunk]):
     unit = "row"
     index_is_free = True
 
-    def __init__(self, file: File, schema: ArrowSchema, names: Sequence[str]):
+    def __init__(self, file: File, schema: ParquetSchema, names: Sequence[str]):
         super().__init__(file, schema, names)
-        self._expected = [field.name for field in schema.inferred.kind]
-        self._others_allowed = schema.selected is not None
+        self._schema, self._found = schema, cast("ParquetConversion", schema.inferred)
+        self._int96: set[str] = set()
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Chunk]:
         first = 0 if place is None else place.line
-        with self.opened() as parquet:
-            splits = _splits(parquet)
+        with self.opened() as (parquet, names):
+            splits = parquet.splits
             for group in np.flatnonzero(splits[1:] > np.maximum(first, splits[:-1])).tolist():
-                row, count = int(splits[group]), int(splits[group + 1] - splits[group])
-                stored = parquet.metadata.row_group(group).total_byte_size
-                rows = min(max(1, size * count // max(stored, 1)), _MAX_ROWS)
-                with _as_data_loss(lambda: self.where(RecordStart(0, row))):  # noqa: B023 (the latest)
-                    for batch in parquet.iter_batches(rows, [group], self.columns.names, False):
-                        yield _chunk(batch, row + np.arange(len(batch)))[max(0, first - row) :]
+                row = max(first, int(splits[group]))
+                with as_data_loss(lambda: self.where(RecordStart(0, row))):  # noqa: B023 (the latest)
+                    for batch in parquet.batches(group, names, size, row - int(splits[group])):
+                        yield _chunk(batch, row + np.arange(len(batch)))
                         row += len(batch)
                 if row != splits[group + 1]:
-                    problem = "its row group has too few rows."
-                    raise self.cut_short(RecordStart(0, row), None, problem)
+                    raise self.too_few_rows(row)
+
+    def too_few_rows(self, row: int) -> Exception:
+        return self.cut_short(RecordStart(0, row), None, "its row group has too few rows.")
 
     def table(self, records: Chunk) -> Any:
-        columns = []
-        for field in self.columns:
-            column = records.items.column(field.name)
-            try:
-                columns.append(column if column.type == field.type else _cast(column, field.type))
-                columns[-1].validate(full=True)
-            except (ValueError, pyarrow.ArrowException) as error:
-                raise InvalidArgumentError(
-                    f"{self.where(records.place())}, column {field.name!r}: expected {field.type}, "
-                    f"but got {column.type} that it can't hold ({error}). Pass column_types."
-                ) from None
-        return pyarrow.record_batch(columns, self.columns.names)
+        stored = dict(zip(records.items.schema.names, records.items.columns, strict=True))
+        try:
+            columns = [self._column(x, stored.get(x.name), len(records)) for x in self.columns]
+        except MismatchError as error:
+            raise self._refusal(self.where(records.place()), error) from None
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{self.where(records.place())}: {error}") from None
+        return pyarrow.record_batch(columns, schema=self.columns)
 
     @property
     def has_index(self) -> bool:
         return True
 
     def index(self) -> Index:
-        with self.opened() as parquet:
-            splits, groups = _splits(parquet), range(parquet.num_row_groups)
-            nbytes = sum(parquet.metadata.row_group(group).total_byte_size for group in groups)
+        with self.opened() as (parquet, names):
+            splits, nbytes = parquet.splits, parquet.decoded_bytes(names)
         return _RowGroupIndex(int(splits[-1]), nbytes, None, self, splits)
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[Any]:
-        with _opened(self.file) as parquet:
-            ours, theirs = set(self._expected), parquet.schema_arrow.names
-            if not (ours <= set(theirs) if self._others_allowed else ours == set(theirs)):
-                raise InvalidArgumentError(
-                    f"Expected {self.file} to have the columns {self._expected}, but it has "
-                    f"{theirs}. Pass those that all files have as columns=."
-                )
-            yield parquet
+    def opened(self) -> Iterator[tuple[ParquetFile, list[str]]]:
+        """The file, and those of the columns to read that it has."""
+        with opened(self.file) as parquet:
+            if self._schema.selected is None:
+                self._require_known_columns(parquet)
+            names = [name for name in self.columns.names if name in parquet.types]
+            parquet.require_distinct(names)
+            self._int96 = set(filter(parquet.has_int96, names))
+            yield parquet, names
+
+    def _require_known_columns(self, parquet: ParquetFile) -> None:
+        known = self._found.spec.keys()
+        if known - self._found.partition_keys != parquet.types.keys():
+            require_same_table(self.file, parquet.types, known - self._found.partition_keys)
+        keys = hive.nearest_keys(self.file).difference(self._schema.spelled_keys or ())
+        for name in sorted((parquet.types.keys() | keys) - known):
+            kind = parquet.types.get(name, pyarrow.string())
+            if not types.is_null(kind):
+                raise self._refusal(str(self.file), MismatchError((name,), None, kind))
+
+    def _column(self, field: Any, stored: Any, rows: int) -> Any:
+        path = (field.name,)
+        if stored is None:
+            return self._from_folder(field).take(np.zeros(rows, np.int32))
+        if field.name in self._int96:
+            stored = int96.exact(stored, path)
+        column = conformed(stored, field.type, path, self._schema.declared)
+        try:
+            column.validate(full=True)
+        except pyarrow.ArrowException as error:
+            raise InvalidArgumentError(
+                f"the column {field.name!r} is no valid {field.type} ({error}). If its text is not "
+                f"UTF-8, pass column_types={{{field.name!r}: bytes}}."
+            ) from None
+        return column
+
+    def _from_folder(self, field: Any) -> Any:
+        """An array of the one value of a column that the file itself lacks."""
+        text = self._partition.get(field.name) if field.name in self._found.partition_keys else None
+        if text is None:
+            return pyarrow.nulls(1, field.type)
+        value, path, kind = pyarrow.array([text]), (field.name,), plain_type(field.type)[0]
+        is_text = types.is_string(kind) or types.is_large_string(kind)
+        if field.name in self._schema.declared or is_text:
+            with contextlib.suppress(pyarrow.ArrowException):
+                return conformed(value.cast(kind), field.type, path)
+        return conformed(value.cast(hive.type_of([text])), field.type, path)
+
+    @cached_property
+    def _partition(self) -> dict[str, str | None]:
+        return hive.partition_of(self.file)
+
+    def _refusal(self, where: str, error: MismatchError) -> InvalidArgumentError:
+        problem = (
+            f"the files that the columns were inferred from lack it, and here it is {error.theirs}"
+            if error.ours is None
+            else f"expected {error.ours}, but got {error.theirs} that it can't hold"
+        )
+        return InvalidArgumentError(f"{where}, column {error.name!r}: {problem}. {error.cure}")
+
+
+class _Group(NamedTuple):
+    """A row group in memory. It stays in pieces, since joining them would take twice the room."""
+
+    pieces: list[Any]
+    splits: Array
+    decoded: Callable[[Any], Any]
+    nbytes: int
+
+    def take(self, numbers: Array) -> Iterator[Any]:
+        for piece, own in _by_part(numbers, self.splits):
+            yield self.decoded(self.pieces[piece].take(own))
 
 
 @dataclass(frozen=True)
@@ -125,88 +165,34 @@ class _RowGroupIndex(Index):
         return RecordStart(0, number)
 
     def take(self, numbers: Array, cache: LruCache) -> Chunk:
-        cuts, parts, file = np.searchsorted(numbers, self.splits), [], self.parser.file
-        for group in np.flatnonzero(np.diff(cuts)).tolist():
-            table = cache.get((file, file.version, group), lambda group=group: self._read(group))  # type: ignore[misc]
-            parts.append(table.take(numbers[cuts[group] : cuts[group + 1]] - self.splits[group]))
-        (batch,) = pyarrow.concat_tables(parts).combine_chunks().to_batches()
-        return _chunk(batch, numbers)
+        parts, file = [], self.parser.file
+        for group, own in _by_part(numbers, self.splits):
+            held = cache.get((file, file.version, group), lambda group=group: self._read(group))  # type: ignore[misc]
+            parts += held.take(own)
+        return _chunk(pyarrow.concat_batches(parts), numbers)
 
     def read_together(self, numbers: Array) -> list[Array]:
         return [run for run in np.split(numbers, np.searchsorted(numbers, self.splits)) if len(run)]
 
-    def _read(self, group: int) -> Any:
-        where = self.parser.where(RecordStart(0, int(self.splits[group])))
-        with self.parser.opened() as parquet, _as_data_loss(lambda: where):
-            if not np.array_equal(_splits(parquet), self.splits):
+    def _read(self, group: int) -> _Group:
+        start, stop = self.splits[group : group + 2].tolist()
+        where = self.parser.where(RecordStart(0, start))
+        with self.parser.opened() as (parquet, names), as_data_loss(lambda: where):
+            if not np.array_equal(parquet.splits, self.splits):
                 raise changed(self.parser.file.name)
-            return parquet.read_row_group(group, self.parser.columns.names, False).combine_chunks()
+            pieces = list(parquet.compact_batches(group, names, _PIECE_BYTES))
+        splits = splits_of(list(map(len, pieces)))
+        if splits[-1] != stop - start:
+            raise self.parser.too_few_rows(start + int(splits[-1]))
+        return _Group(pieces, splits, parquet.decoder(names), sum(map(size_of_array, pieces)))
 
 
-@contextlib.contextmanager
-def _opened(file: File) -> Iterator[Any]:
-    with file.open() as source:
-        with _as_data_loss(lambda: str(file)):
-            # Without a buffer's size, Arrow reads each column of a row group whole.
-            parquet = pyarrow.parquet.ParquetFile(
-                source, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True
-            )
-        with parquet:
-            yield parquet
-
-
-@contextlib.contextmanager
-def _as_data_loss(where: Callable[[], str]) -> Iterator[None]:
-    """Turn Arrow's errors into a `DataLossError`. `where` is called only when one occurs."""
-    try:
-        yield
-    except Error:
-        raise
-    except (OSError, UnicodeError, pyarrow.ArrowException) as error:
-        raise DataLossError(f"{where()} can't be read as Parquet: {error}") from None
-
-
-def _splits(parquet: Any) -> Array:
-    groups = range(parquet.num_row_groups)
-    return splits_of([parquet.metadata.row_group(group).num_rows for group in groups])
+def _by_part(numbers: Array, splits: Array) -> Iterator[tuple[int, Array]]:
+    """Each part that has some of the ascending numbers, and their positions within it."""
+    cuts = np.searchsorted(numbers, splits)
+    for part in np.flatnonzero(np.diff(cuts)).tolist():
+        yield part, numbers[cuts[part] : cuts[part + 1]] - splits[part]
 
 
 def _chunk(batch: Any, numbers: Array) -> Chunk:
     return Chunk(batch, np.broadcast_to(0, len(batch)), numbers)
-
-
-def _cast(column: Any, kind: Any) -> Any:
-    """Cast to the schema's type. Raises `ValueError` if casting back shows a changed value."""
-    cast = column.cast(kind)
-    nested = pyarrow.types.is_nested(kind) or pyarrow.types.is_dictionary(kind)
-    if not (nested or pyarrow.types.is_floating(kind) or column.null_count == len(column)):
-        back = cast.cast(getattr(column.type, "value_type", column.type))
-        if not back.equals(column.cast(back.type)):
-            raise ValueError("a value would change")
-    return cast
-
-
-def _leaves_to_widen(file: File, parquet: Any, conversion: Conversion) -> Iterator[Path]:
-    """The integer and boolean leaves that have nulls, found from statistics or else by reading."""
-    candidates = {
-        name
-        for name, spec in conversion.spec.items()
-        if any(not x.is_text and x.dtype.kind in "iub" for x in nest.flatten(spec)[0])
-    } & set(parquet.schema_arrow.names)
-    budget = INFERENCE_BYTES
-    for index in range(parquet.num_row_groups):
-        group, suspects = parquet.metadata.row_group(index), set()
-        for part in map(group.column, range(group.num_columns)):
-            path, statistics = part.path_in_schema, part.statistics
-            nulls = statistics.null_count if statistics and statistics.has_null_count else None
-            if nulls and path in candidates:
-                yield (path,)
-            elif nulls != 0:  # Statistics may be absent, or count an empty list as a null.
-                suspects |= {name for name in candidates if f"{path}.".startswith(f"{name}.")}
-        if suspects:
-            with _as_data_loss(lambda: str(file)):
-                for batch in parquet.iter_batches(_MAX_ROWS, [index], sorted(suspects), False):
-                    if budget <= 0:
-                        break
-                    budget -= batch.nbytes
-                    yield from leaves_with_nulls(batch.to_struct_array())

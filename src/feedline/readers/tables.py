@@ -15,10 +15,12 @@ from feedline.engine.mode import builds_datasets
 from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
 from feedline.formats.arrow_files import declared_types
+from feedline.formats.hive import spelled_keys
 from feedline.formats.json_lines import JsonLines
 from feedline.formats.json_objects import ANY
 from feedline.formats.json_schema import JsonSchema
-from feedline.formats.parquet import Parquet, ParquetSchema
+from feedline.formats.parquet import Parquet
+from feedline.formats.parquet_schema import ParquetSchema
 from feedline.formats.sql import Sql, SqliteFile
 from feedline.readers.arguments import ReaderArguments, reader
 
@@ -27,9 +29,10 @@ from feedline.readers.arguments import ReaderArguments, reader
 class ParquetDataset(Dataset):
     """The rows of Parquet files, as dicts. Lists become arrays, and structs become dicts.
 
-    A list of structs stays a list of dicts, with `None` for nulls.
+    A list of structs stays a list of dicts, with `None` for nulls. Folders such as `year=2024` give
+    columns too. Where files differ, a column has the type that holds the values of all.
 
-    `columns` lists those to give, in that order; otherwise they are all that the first file has.
+    `columns` lists those to give, in that order; otherwise they are all that the files have.
     `column_types` has dtypes to convert to, by name, with `"a.b"` for a struct's field. A gap is
     NaN, NaT or empty, so integers and booleans that have gaps become float64.
 
@@ -49,7 +52,8 @@ class ParquetDataset(Dataset):
         column_types: Mapping[str, Any] | None = None,
     ):
         files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
-        schema = ParquetSchema(files.sampled, _selected(columns), declared_types(column_types))
+        types, spelled = declared_types(column_types), spelled_keys(filenames)
+        schema = ParquetSchema(files.sampled, _selected(columns), types, spelled)
         super().__init__(Parquet(*files, schema, name=name, seeks=True))
 
 
