@@ -21,7 +21,13 @@ def table(tmp_path):
 
 
 def test_folders_and_patterns_give_the_partitions_below_them(table):
-    for name in (table, f"{table}/", f"{table}/*/*/*.parquet", f"{table}/**/*.parquet", table.as_uri()):
+    for name in (
+        table,
+        f"{table}/",
+        f"{table}/*/*/*.parquet",
+        f"{table}/**/*.parquet",
+        table.as_uri(),
+    ):
         assert plain(fl.ParquetDataset(name)) == ROWS
     assert plain(fl.ParquetDataset(table / "year=2020"))[0] == {"x": 0, "label": "a"}
     first = min(table.glob("*/*/*"))
@@ -70,7 +76,9 @@ def test_a_partition_reads_as_the_column_that_was_written(values, tmp_path):
 def test_a_stored_column_wins_and_padded_numbers_can_be_declared(tmp_path):
     (folder := tmp_path / "month=01" / "x=9").mkdir(parents=True)
     pq.write_table(pa.table({"x": ["stored"]}), folder / "a.parquet")
-    assert list(fl.ParquetDataset(tmp_path, column_types={"month": int})) == [{"x": "stored", "month": 1}]
+    assert list(fl.ParquetDataset(tmp_path, column_types={"month": int})) == [
+        {"x": "stored", "month": 1}
+    ]
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,12 @@ def test_they_resume_and_have_lanes(kind, write):
     assert sorted(row["n"] for row in fl.JsonLinesDataset(path).lanes(3)) == list(range(12))
 
 
+@pytest.mark.parametrize("kind", ["one_line", "windows", "indented", "jq"])
+def test_they_have_random_access(kind, write):
+    dataset, order = fl.JsonLinesDataset(write(FILES[kind])), fl.Dataset.range(12).global_shuffle(0)
+    assert plain(dataset.global_shuffle(0)) == [ROWS[n] for n in order]
+
+
 def test_arrays_mix_with_lines_and_may_be_empty(write):
     paths = write("[ ]", "a"), write('[{"n": 1}]', "b"), write('{"n": 2}', "c")
     assert list(fl.JsonLinesDataset(paths)) == [{"n": 1}, {"n": 2}]

@@ -114,7 +114,11 @@ def test_a_column_with_no_one_type_holds_python_s_objects(values, repeats, write
 
 
 def test_what_only_python_parses_keeps_its_column_s_type(write):
-    lines = ['{"t": "cut \\ud83d", "x": 1e999}', '{"t": "a", "t": "b", "x": -0}', '\ufeff{"\\u0074": ""}']
+    lines = [
+        '{"t": "cut \\ud83d", "x": 1e999}',
+        '{"t": "a", "t": "b", "x": -0}',
+        '\ufeff{"\\u0074": ""}',
+    ]
     dataset = fl.JsonLinesDataset(write("\n".join(lines)))
     assert dataset.element_spec == {"t": fl.TensorSpec((), str), "x": fl.TensorSpec((), float)}
     (batch,) = plain(dataset.batch(3))
@@ -164,7 +168,9 @@ def test_a_declared_type_converts_the_values(values, kind, right, write):
     ],
     ids=ascii,
 )
-def test_the_advice_for_a_line_beyond_the_sample_reads_it(first, later, columns, write, monkeypatch):
+def test_the_advice_for_a_line_beyond_the_sample_reads_it(
+    first, later, columns, write, monkeypatch
+):
     monkeypatch.setattr(json_schema, "INFERENCE_BYTES", 1)
     paths = [write(json.dumps({"a": x, "z": 0}), f"{i}") for i, x in enumerate((first, later))]
     _, error = outcomes(fl.JsonLinesDataset(paths, columns=columns))
@@ -174,7 +180,9 @@ def test_the_advice_for_a_line_beyond_the_sample_reads_it(first, later, columns,
 
 def test_a_nested_key_is_kept_beside_a_mixed_column_that_is_not_read(write):
     rows = [{"m": {"a": 1}, "s": []}] * 100 + [{"m": {"a": 2, "b": "x"}, "s": [0, "X"]}]
-    assert plain(fl.JsonLinesDataset(write(as_lines(rows)), columns=["m"]))[-1] == {"m": rows[-1]["m"]}
+    assert plain(fl.JsonLinesDataset(write(as_lines(rows)), columns=["m"]))[-1] == {
+        "m": rows[-1]["m"]
+    }
 
 
 def test_thousands_of_rare_keys_are_objects_or_a_refusal(write):
@@ -219,7 +227,9 @@ def holds(found, value):
 @given(st.lists(VALUES, min_size=1, max_size=3))
 def test_any_values_are_read_unchanged(tmp_path_factory, values):
     values = values[:1] * 65 + values  # Arrow checks the lines after the first 64.
-    (path := tmp_path_factory.getbasetemp() / "any").write_text(as_lines({"v": x, "n": 1} for x in values))
+    (path := tmp_path_factory.getbasetemp() / "any").write_text(
+        as_lines({"v": x, "n": 1} for x in values)
+    )
     found = [row["v"] for row in plain(fl.JsonLinesDataset(path))]
     assert holds(found, values)
 

@@ -129,7 +129,9 @@ SWELLING = {
 
 
 @pytest.mark.parametrize("case", SWELLING)
-def test_values_that_take_no_room_in_the_file_still_come_in_small_blocks(case, parquet, monkeypatch):
+def test_values_that_take_no_room_in_the_file_still_come_in_small_blocks(
+    case, parquet, monkeypatch
+):
     column, options = SWELLING[case]
     sizes, parse = [], ArrowParser.parse
 

@@ -100,7 +100,9 @@ def test_a_column_that_a_file_lacks_is_a_gap(files):
 )
 def test_unlike_types_are_refused_with_advice_that_works(first, later, kinds, right, files):
     folder = files({"a": first, "n": [0]}, {"a": later, "n": [1]})
-    message = r"column 'a.*{}.* in .*000.parquet, but .*{}.* in .*001".format(*map(re.escape, kinds))
+    message = r"column 'a.*{}.* in .*000.parquet, but .*{}.* in .*001".format(
+        *map(re.escape, kinds)
+    )
     with pytest.raises(fl.InvalidArgumentError, match=message) as caught:
         list(fl.ParquetDataset(folder))
     declared = fl.ParquetDataset(folder, column_types=advice_in(caught.value))
@@ -160,7 +162,7 @@ def test_int96_keeps_far_dates_or_else_nanoseconds(times, files):
     table = pa.table({"at": times, "all": lists})
     dataset = fl.ParquetDataset(files(table, **INT96))
     assert stream(dataset) == stream(fl.Dataset.from_arrow(table))
-    assert dataset[0]["at"] == times[0]
+    assert set(dataset.global_shuffle(0).map(lambda row: row["at"])) >= set(times[:2])
 
 
 @pytest.mark.usefixtures("first_file_only")

@@ -49,7 +49,7 @@ class Conversion:
     kind: Any
     gappy: Set[Path]
     """The leaves that have nulls anywhere in the data, so that a dtype never changes midway."""
-    objects: Set[Path] = frozenset()
+    objects: Set[Path] | None = None
     """The leaves that stay Python's values, since an array would change them."""
 
     @cached_property
@@ -73,7 +73,7 @@ class Conversion:
         order = getattr(kind, "permutation", None) or []
         if order != sorted(order):
             raise InvalidTypeError(f"The column {'.'.join(path)!r} has its axes out of order.")
-        if path in self.objects or is_list_of_structs(kind):
+        if path in (self.objects or ()) or is_list_of_structs(kind):
             return OBJECT
         kind, shape = plain_type(kind)
         if types.is_struct(kind):
@@ -108,7 +108,7 @@ class Conversion:
 
     def columns(self, array: Any, path: Path = ()) -> Any:
         """The array as a nest with a column for each leaf."""
-        if path in self.objects or is_list_of_structs(array.type):
+        if path in (self.objects or ()) or is_list_of_structs(array.type):
             return _objects(array, path)
         shape, array = plain_type(array.type)[1], plain_array(array)
         if types.is_struct(array.type):

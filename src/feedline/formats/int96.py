@@ -14,6 +14,16 @@ from feedline.base.errors import InvalidArgumentError
 from feedline.formats.arrow import Path, leaf_arrays
 
 _MAX_MICROSECONDS = 2**63 // 1000 - 1
+_READINGS = ["\0fine", "\0coarse"]
+
+
+def paired(fine: Any, coarse: Any) -> Any:
+    """One array of a column's readings in nanoseconds and in microseconds."""
+    return pyarrow.StructArray.from_arrays([fine, coarse], _READINGS)
+
+
+def is_paired(column: Any) -> bool:
+    return bool(pyarrow.types.is_struct(column.type) and column.type.names == _READINGS)
 
 
 def far_leaves(readings: Any, path: Path) -> Iterator[Path]:
@@ -26,14 +36,14 @@ def far_leaves(readings: Any, path: Path) -> Iterator[Path]:
 def exact(readings: Any, path: Path) -> Any:
     """The reading that has the stored values."""
     if not any(far_leaves(readings, path)):
-        return readings.field("fine")
+        return readings.field(0)
     for leaf, fine, coarse in _pairs(readings, path):
         if pc.any(pc.not_equal(fine, pc.multiply(coarse, 1000))).as_py():  # Both wrap alike.
             raise InvalidArgumentError(
                 f"the column {'.'.join(leaf)!r} has nanoseconds beyond the years 1677 to 2262, "
                 "which no datetime64 holds. Leave it out of columns=."
             )
-    return readings.field("coarse")
+    return readings.field(1)
 
 
 def _pairs(readings: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:

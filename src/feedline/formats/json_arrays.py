@@ -27,7 +27,7 @@ _BREAKS_TO_SPACES = bytes.maketrans(b"\r\n", b"  ")
 
 def depth_of_records(file: File, storage: FileEncoding) -> int | None:
     """1 for a top-level array, 0 for indented objects, and `None` for a record on each line."""
-    with ByteStream(file, storage) as stream:
+    with ByteStream(file.between(0, _SECOND_SAMPLE), storage) as stream:  # So that little is read.
         start = stream.peek(_FIRST_SAMPLE)
         if not _ARRAY.match(start):
             return 0 if _INDENTED.match(start) else None
@@ -42,10 +42,7 @@ def depth_of_records(file: File, storage: FileEncoding) -> int | None:
 def read_values(
     file: File, storage: FileEncoding, depth: int, place: RecordStart | None, size: int
 ) -> Generator[Records]:
-    """Yield the values that lie within `depth` brackets, in chunks of about `size` bytes.
-
-    Each is made into one line of the same length, so that offsets still hold.
-    """
+    """Yield the values that lie within `depth` brackets, in chunks of about `size` bytes."""
     limit = max(size, MAX_ROW_BYTES)
     with ByteStream(file, storage) as stream:
         offset, number = place or (_first_offset(stream, depth), 0)
@@ -57,7 +54,7 @@ def read_values(
             ended = len(data) < wanted
             stops, is_closed = _ends(data, depth)
             if len(stops):
-                yield _as_lines(data, offset, number, stops, depth)
+                yield _records(data, offset, number, stops, depth)
                 data, offset, number = (
                     data[stops[-1] :],
                     offset + int(stops[-1]),
@@ -112,11 +109,16 @@ def _ends(data: bytes, depth: int) -> tuple[Array, bool]:
     return ends + 1, len(closing) > 0
 
 
-def _as_lines(data: bytes, offset: int, number: int, stops: Array, depth: int) -> Records:
+def as_lines(data: bytes, stops: Array, depth: int) -> bytes:
+    """The records that end at `stops`, each on one line and in the same place."""
     view = np.frombuffer(bytearray(data[: stops[-1]].translate(_BREAKS_TO_SPACES)), np.uint8)
     if depth:
         view[stops - 1] = _LF  # In the place of each comma, and of the last bracket.
+    return view.tobytes()
+
+
+def _records(data: bytes, offset: int, number: int, stops: Array, depth: int) -> Records:
     starts, numbers = np.append(0, stops[:-1]), number + np.arange(len(stops))
-    records = Records(view.tobytes(), offset, starts, stops, numbers)
+    records = Records(as_lines(data, stops, depth), offset, starts, stops, numbers)
     # What lies within an empty array, or after a trailing comma, is no record.
     return records if next(iter(records[-1:])).strip() else records[:-1]

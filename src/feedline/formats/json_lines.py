@@ -15,12 +15,14 @@ from feedline.files.locations import File
 from feedline.formats import json_arrow, json_objects
 from feedline.formats.arrow import Path, leaf_arrays
 from feedline.formats.arrow_files import ArrowParser, ArrowReader
-from feedline.formats.json_arrays import depth_of_records
+from feedline.formats.json_arrays import as_lines, depth_of_records
 from feedline.formats.json_columns import ColumnBuilder, MisfitError, declaration_for, values_at
 from feedline.formats.json_records import json_records, not_an_object
 from feedline.formats.json_schema import JsonConversion, JsonSchema
+from feedline.formats.line_index import IndexedLines
 from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.records import Records, next_line_start
+from feedline.formats.scanning import Extents, RecordRules
 
 _EXTENSIONS_OF_LINES = {"jsonl", "ndjson"}
 
@@ -42,7 +44,7 @@ class JsonLines(ArrowReader):
         return parser(file, self.schema, self.needed, unread, depth)
 
 
-class JsonParser(ArrowParser[Records]):
+class JsonParser(IndexedLines, ArrowParser[Records]):
     """Arrow parses the columns that form arrays, and Python the objects and what Arrow refuses."""
 
     def __init__(
@@ -79,6 +81,10 @@ class JsonParser(ArrowParser[Records]):
         with contextlib.closing(chunks):
             for records in chunks:
                 yield from (records[i : i + rows] for i in range(0, len(records), rows))
+
+    @property
+    def rules(self) -> RecordRules:
+        return RecordRules(self._storage, "json lines" if self._depth is None else "json values")
 
     def next_start(self, offset: int) -> int | None:
         return next_line_start(self.file, self._storage, offset)
@@ -169,10 +175,11 @@ class _JsonValuesParser(JsonParser):
     """For an array, or indented objects. Only a read from the start can tell where a record is."""
 
     unit = "record"
+    reads_from_end = False
 
     def next_start(self, offset: int) -> None:
         return None
 
-    @property
-    def has_index(self) -> bool:
-        return False
+    def records_in(self, extents: Extents) -> Records:
+        data = as_lines(extents.data, extents.splits[1:] - extents.gaps, self._depth or 0)
+        return super().records_in(extents._replace(data=data))

@@ -1,6 +1,7 @@
 """Infers the columns of JSON files from their first 64 MB."""
 
 import contextlib
+import sys
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -108,7 +109,9 @@ class _Sample:
 
     def _chunks(self, file: File) -> Generator[tuple[int | None, Records]]:
         storage = self._schema.storage
-        size = _FIRST_BYTES if self._has_settled_types else _CHUNK_BYTES
+        size = _CHUNK_BYTES
+        if self._has_settled_types:  # A line may be enough, and a span is read with a small buffer.
+            file, size = file.between(0, sys.maxsize), _FIRST_BYTES
         try:
             depth = depth_of_records(file, storage)
             self.has_only_lines &= depth is None

@@ -44,7 +44,6 @@ class _RowGroupParser(ArrowParser[Chunk]):
     def __init__(self, file: File, schema: ParquetSchema, names: Sequence[str]):
         super().__init__(file, schema, names)
         self._schema, self._found = schema, cast("ParquetConversion", schema.inferred)
-        self._int96: set[str] = set()
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Chunk]:
         first = 0 if place is None else place.line
@@ -89,7 +88,6 @@ class _RowGroupParser(ArrowParser[Chunk]):
                 self._require_known_columns(parquet)
             names = [name for name in self.columns.names if name in parquet.types]
             parquet.require_distinct(names)
-            self._int96 = set(filter(parquet.has_int96, names))
             yield parquet, names
 
     def _require_known_columns(self, parquet: ParquetFile) -> None:
@@ -106,7 +104,7 @@ class _RowGroupParser(ArrowParser[Chunk]):
         path = (field.name,)
         if stored is None:
             return self._from_folder(field).take(np.zeros(rows, np.int32))
-        if field.name in self._int96:
+        if int96.is_paired(stored):
             stored = int96.exact(stored, path)
         column = conformed(stored, field.type, path, self._schema.declared)
         try:

@@ -17,6 +17,7 @@ from feedline.base.errors import DataLossError, Error
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
 from feedline.files.locations import File
+from feedline.formats import int96
 from feedline.formats.arrow import (
     is_list,
     plain_array,
@@ -160,8 +161,8 @@ class ParquetFile:
     def _paired(self, batch: Any, coarse: Any, names: list[str]) -> Any:
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         for name in names:
-            readings = [conformed(columns[name], self.types[name], (name,)), coarse.column(name)]
-            columns[name] = pyarrow.StructArray.from_arrays(readings, ["fine", "coarse"])
+            fine = conformed(columns[name], self.types[name], (name,))
+            columns[name] = int96.paired(fine, coarse.column(name))
         return pyarrow.record_batch(columns)
 
     def _least_bytes(self, chunk: Any) -> int:

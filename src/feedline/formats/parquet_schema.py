@@ -53,7 +53,11 @@ class _Sample:
     @property
     def typed_nulls(self) -> set[Path]:
         """A null without a type may turn out to be a list, which is then empty and has no gap."""
-        leaves = (x for name in {path[0] for path in self.nulls} for x in leaf_types(self.types[name], (name,)))
+        leaves = (
+            x
+            for name in {path[0] for path in self.nulls}
+            for x in leaf_types(self.types[name], (name,))
+        )
         return self.nulls & {path for path, leaf in leaves if not types.is_null(leaf)}
 
 
@@ -272,7 +276,7 @@ def _forget_empty_leaves(sample: _Sample, names: list[str]) -> None:
 
 def _leaves(parquet: ParquetFile, batch: Any) -> Iterator[tuple[Path, Any]]:
     for name in batch.schema.names:
-        column = batch[name].field("fine") if parquet.has_int96(name) else batch[name]
+        column = batch[name].field(0) if parquet.has_int96(name) else batch[name]
         yield from leaf_arrays(column, (name,))
 
 
