@@ -12,7 +12,7 @@ import sys
 import tempfile
 from importlib import metadata
 
-from benchmarks import corpus, functions, memory, operators, resume, startup, workloads
+from benchmarks import corpus, functions, memory, operators, remote, resume, startup, workloads
 from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE
 from benchmarks.workloads import clicks
 
@@ -21,6 +21,7 @@ NAMES = [
     "functions",
     "operators",
     "memory",
+    "remote",
     "resume",
     "startup",
 ]
@@ -178,6 +179,20 @@ def race_ranks():
         print(f"| {what} | {figures} |")
 
 
+def race_remote():
+    print(f"\n### remote\n\n{remote.__doc__}")
+    print("| files | seconds to open | rows/s | first pass | one request at a time | ratio |")
+    print("| ---: | ---: | ---: | ---: | ---: | ---: |")
+    ratios = []
+    for shards in remote.SHARDS:
+        opening, ours, theirs = remote.measure(shards)
+        ratios.append(max(ours) / theirs)
+        rates = " | ".join(f"{x:,.0f}" for x in (max(ours), ours[0], theirs))
+        print(f"| {shards} | {opening:.1f} | {rates} | {ratios[-1]:.1f}x |", flush=True)
+    target = f"target {remote.TARGET}x: {verdict(min(ratios) >= remote.TARGET)}"
+    print(f"\n- {min(ratios):.1f}x one request at a time, at the least; {target}")
+
+
 def race_startup():
     print(f"\n### startup\n\n{startup.__doc__}\n")
     print("| contender | seconds | peak MB |\n| --- | ---: | ---: |")
@@ -195,6 +210,7 @@ SPECIAL = {
     "operators": race_operators,
     "memory": race_memory,
     "ranks": race_ranks,
+    "remote": race_remote,
     "resume": race_resume,
     "startup": race_startup,
 }
@@ -210,7 +226,8 @@ def main():
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"there is no workload {unknown.pop()}")
 
-    versions = ", ".join(f"{package} {metadata.version(package)}" for package in PACKAGES)
+    installed = (found for name in PACKAGES for found in metadata.distributions(name=name))
+    versions = ", ".join(f"{package.name} {package.version}" for package in installed)
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}")
     for name in arguments.names or NAMES:
         special = SPECIAL.get(name)

@@ -6,6 +6,7 @@ from feedline.base.errors import InvalidArgumentError
 from feedline.cli.sources import InputFiles
 from feedline.data import nest
 from feedline.engine.handle import node_of
+from feedline.formats.no_records import NoRecords
 from feedline.formats.reader import Reader
 from feedline.formats.scanning import ScanningParser
 
@@ -25,6 +26,8 @@ def write_indexes(source: InputFiles, *, as_tuples: bool) -> Iterator[int]:
     reader = next(x for x in node_of("index", source.records()).walk() if isinstance(x, Reader))
     for file in source.files:
         parser = reader.parser_of(file.absolute().identified())
+        if isinstance(parser, NoRecords):
+            continue
         if not (isinstance(parser, ScanningParser) and parser.has_index):
             raise InvalidArgumentError(
                 f"{file} can only be read from its start, and so can't have an index. Expected a "

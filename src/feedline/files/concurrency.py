@@ -11,13 +11,20 @@ from typing import TypeVar
 from feedline.base.cancellation import cancel_when, check_cancelled
 from feedline.runtime.threads import JOIN_TIMEOUT, POLL_SECONDS
 
-MAX_REQUESTS = 64
+MAX_REQUESTS = 96
+"""Just below the 100 connections that an HTTP session allows."""
+_MAX_THREADS = 48
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _share = contextvars.ContextVar("share", default=MAX_REQUESTS)
-"""How many requests this thread may have under way, so that nested calls keep to the limit."""
+"""The threads of one call divide their caller's share, so nested calls keep to the limit."""
+
+
+def allowed_requests() -> int:
+    """How many requests this thread may have under way."""
+    return _share.get()
 
 
 def concurrently(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -26,7 +33,7 @@ def concurrently(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
     The first error cancels the other requests, and is raised.
     """
     share = _share.get()
-    if (width := min(share, len(items))) <= 1:
+    if (width := min(share, _MAX_THREADS, len(items))) <= 1:
         return list(map(request, items))
     waiting = deque(enumerate(items))
     results: dict[int, R] = {}

@@ -5,7 +5,8 @@ import os
 import posixpath
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
+from collections import deque
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
 from feedline.base.cancellation import check_cancelled
@@ -23,6 +24,10 @@ class RangeResponse(NamedTuple):
     data: bytes
     is_confirmed: bool = False
     """Whether the response's own headers prove that it is from the expected version."""
+
+
+Receiver = Callable[[int, RangeResponse | Exception], bool]
+"""Takes a range's number and its outcome, and says whether that was a success."""
 
 
 class Resource(ABC):
@@ -45,6 +50,11 @@ class Resource(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int, stamp: Stamp) -> RangeResponse: ...
+
+    def try_each(  # noqa: B027 (most clients need a thread for each request)
+        self, ranges: Sequence[tuple[int, int]], stamp: Stamp, width: int, receive: Receiver
+    ) -> None:
+        """Ask for ranges, `width` at a time, if that needs no threads. Stops after a failure."""
 
     @abstractmethod
     def entries(self) -> dict[str, bool]:
@@ -165,6 +175,29 @@ class _HttpResource(_FsspecResource):
 
     def read(self, start: int, stop: int, stamp: Stamp) -> RangeResponse:
         return self._wait(self._get(start, stop, stamp))  # type: ignore[no-any-return]
+
+    def try_each(
+        self, ranges: Sequence[tuple[int, int]], stamp: Stamp, width: int, receive: Receiver
+    ) -> None:
+        """Not by fsspec's `cat_ranges`, which drops the headers that prove a file's version."""
+        import asyncio  # Slow to import, and local files don't need it.
+
+        waiting = deque(enumerate(ranges))
+
+        async def work() -> None:
+            while waiting:
+                number, (start, stop) = waiting.popleft()
+                try:
+                    is_sound = receive(number, await self._get(start, stop, stamp))
+                except Exception as error:
+                    is_sound = receive(number, error)
+                if not is_sound:
+                    waiting.clear()
+
+        async def all_work() -> None:
+            await asyncio.gather(*(work() for _ in range(min(width, len(ranges)))))
+
+        self._wait(all_work())
 
     def entries(self) -> dict[str, bool]:
         links = self._wait(self._files._ls(self._path, detail=False))

@@ -5,14 +5,14 @@ import glob
 import io
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeVar
 
 from feedline.base.cancellation import check_cancelled
 from feedline.base.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
 from feedline.base.redaction import redacted, without_secrets
 from feedline.files import folders, patterns
-from feedline.files.concurrency import concurrently
+from feedline.files.concurrency import allowed_requests, concurrently
 from feedline.files.file_systems import URL, RangeResponse, Resource, locate
 from feedline.files.versions import SAMPLE_BYTES, Stamp, Version, changed, sample_of
 from feedline.runtime.threads import POLL_SECONDS
@@ -155,24 +155,41 @@ class _RemoteFile(io.RawIOBase):
             return self._fetched(start, stop)
 
     def fetch_each(self, ranges: list[tuple[int, int]]) -> list[bytes]:
-        def fetched(run: Sequence[tuple[int, int]]) -> list[bytes]:
-            first, last = run[0][0], run[-1][1]
-            if last > len(self._window) and first < last:
-                data = self._fetched(first, last)
-                if len(data) < self.stamp.size:
-                    return [data[start - first : stop - first] for start, stop in run]
-                self._window = data
-            return [self._window[start:stop] for start, stop in run]
-
         runs = _nearby(ranges)
+        spans = [(run[0][0], run[-1][1]) for run in runs]
+        pieces: dict[int, list[bytes]] = {}
+        failed: dict[int, RangeResponse | Exception] = {}
+
+        def keep(number: int, data: bytes, first: int) -> None:
+            pieces[number] = [data[start - first : stop - first] for start, stop in runs[number]]
+
+        def fetch(number: int) -> None:
+            start, stop = spans[number]
+            if stop > max(start, len(self._window)):
+                data = self._fetched(start, stop, failed.get(number))
+                if len(data) < self.stamp.size:
+                    return keep(number, data, start)
+                self._window = data
+            return keep(number, self._window, 0)
+
+        def receive(after_first: int, outcome: RangeResponse | Exception) -> bool:
+            start, stop = spans[number := after_first + 1]
+            if isinstance(outcome, Exception) or len(outcome.data) != stop - start:
+                failed[number] = outcome
+                return False
+            keep(number, self._data_of(outcome), start)
+            return True
+
         with self._checked():
-            # The first goes alone, since a server that knows no ranges sends the whole file.
-            pieces = list(map(fetched, runs[:1]))
+            if runs:  # The first goes alone, since a server that knows no ranges sends all it has.
+                fetch(0)
             if runs[1:] and len(self._window) < self.stamp.size and self._located().is_thread_safe:
-                pieces += concurrently(fetched, runs[1:])
+                self._located().try_each(spans[1:], self.stamp, allowed_requests(), receive)
+                concurrently(fetch, [x for x in range(len(runs)) if x not in pieces])
             else:
-                pieces += map(fetched, runs[1:])
-        return [piece for run in pieces for piece in run]
+                for number in range(1, len(runs)):
+                    fetch(number)
+        return [piece for number in range(len(runs)) for piece in pieces[number]]
 
     def check(self) -> None:
         """Raises unless all that has been fetched is from the version that was opened."""
@@ -188,14 +205,23 @@ class _RemoteFile(io.RawIOBase):
         if self._resource is not None:
             self._resource.close()
 
-    def _fetched(self, start: int, stop: int) -> bytes:
+    def _fetched(
+        self, start: int, stop: int, attempted: RangeResponse | Exception | None = None
+    ) -> bytes:
+        """`attempted` is the outcome of a first attempt, if one has been made."""
+        outcomes = [] if attempted is None else [attempted]
+
         def read() -> RangeResponse:
-            response = self._located().read(start, stop, self.stamp)
+            response = outcomes.pop() if outcomes else self._located().read(start, stop, self.stamp)
+            if isinstance(response, Exception):
+                raise response
             if len(response.data) not in (stop - start, self.stamp.size):
                 raise OSError(f"{len(response.data)} bytes came")
             return response
 
-        response = _retried(self._url, f"read from byte {start} to {stop}", read)
+        return self._data_of(_retried(self._url, f"read from byte {start} to {stop}", read))
+
+    def _data_of(self, response: RangeResponse) -> bytes:
         if not response.is_confirmed:
             self._is_checked = False
         return response.data
