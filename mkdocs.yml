@@ -54,6 +54,7 @@ nav:
       - files.md
       - csv.md
       - tfrecord.md
+      - indexes.md
       - storage.md
       - command-line.md
   - Speed:

@@ -38,7 +38,8 @@ def with_random_access(method: str, plan: Node) -> Node:
             node = source
         raise InvalidTypeError(
             f"{method} needs random access, which {node} prevents. Arrays, sequences, uncompressed "
-            "record files, Parquet and saved datasets have it, and stages such as map, batch and "
-            "concatenate keep it."
+            "files (TFRecord, tar, fixed-length records, and text, CSV or JSON Lines in UTF-8), "
+            "Parquet and saved datasets have it, and stages such as map, batch and concatenate "
+            "keep it."
         )
     return plan

@@ -74,9 +74,9 @@ class Transformations(Handle):
     ) -> Dataset:
         """A permutation of the whole dataset, with no buffer.
 
-        It needs random access. Arrays, sequences, uncompressed record files, Parquet and saved
-        datasets have that, and stages such as `map`, `batch` and `concatenate` keep it. Otherwise
-        the error names the stage that prevents it.
+        It needs random access. Arrays, sequences, uncompressed files of text, CSV, JSON Lines, tar
+        or records, Parquet and saved datasets have that, and stages such as `map`, `batch` and
+        `concatenate` keep it. Otherwise the error names the stage that prevents it.
         """
         source = with_random_access("global_shuffle", self._node)
         randomness = Randomness.create("global_shuffle", seed)
