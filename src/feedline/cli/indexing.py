@@ -31,6 +31,6 @@ def write_indexes(source: InputFiles, *, as_tuples: bool) -> Iterator[int]:
         if not (isinstance(parser, ScanningParser) and parser.has_index):
             raise InvalidArgumentError(
                 f"{file} can only be read from its start, and so can't have an index. Expected a "
-                "regular file that is not compressed, with any text in UTF-8 and any JSON as lines."
+                "regular file that is not compressed, with any text in UTF-8."
             )
         yield parser.write_sidecar()

@@ -124,7 +124,7 @@ class Catalogue:
             needed = [entry_of(part) for part, _ in requests]
             # A file without records is never asked for, so all of these have one format's index.
             if needed[0].places.reads_only_records:
-                results: Iterable[Any] = _for_files(
+                results: Iterable[Any] = for_files(
                     fetched, requests, [x.parser.file for x in needed]
                 )
             else:
@@ -148,7 +148,7 @@ class Catalogue:
     @cached_property
     def _entries(self) -> dict[File, _Entry]:
         files = list(dict.fromkeys(self.files))
-        return dict(zip(files, _for_files(self._entry, files, files), strict=True))
+        return dict(zip(files, for_files(self._entry, files, files), strict=True))
 
     def _current(self, file: File) -> _Entry:
         if self._entries[file].is_outdated:
@@ -177,7 +177,7 @@ class Catalogue:
         return Catalogue, (self.files, self._parser_of, self._buffer_size, self._counts)
 
 
-def _for_files(request: Callable[[T], R], items: Sequence[T], files: Sequence[File]) -> list[R]:
+def for_files(request: Callable[[T], R], items: Sequence[T], files: Sequence[File]) -> list[R]:
     """`request` of each item: concurrently if their files are remote, and the clients allow it."""
     if len(files) > 1 and all(file.is_remote for file in files):
         examples = {file.name.partition("://")[0]: file.name for file in files}
