@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import feedline as fl
+from feedline.adapters import loader_lanes
 from tests.helpers import plain
 
 D = fl.Dataset
@@ -88,6 +90,32 @@ def test_an_error_in_another_workers_lane_reaches_the_loop():
     data = D.range(40).map(lambda n: 1 // int(n != 33)).lanes(4).batch(4).to_torch()
     with pytest.raises(ZeroDivisionError):
         list(DataLoader(data, None, num_workers=2))
+
+
+def forked(data, start, **options):
+    """A loader whose two workers call `start` first."""
+    options |= {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 20}
+    return DataLoader(data, None, worker_init_fn=start, **options)
+
+
+def test_two_loaders_with_one_seed_share_a_dataset():
+    data = unequal().batch(8).to_torch()
+    seeds = (torch.Generator().manual_seed(0) for _ in range(2))
+    loops = [iter(forked(data, lambda n: time.sleep(0.3 * n), generator=x)) for x in seeds]
+    for batches in zip(*zip(*loops, strict=True), strict=True):
+        assert sorted(itertools.chain(*rows(batches))) == KEPT
+
+
+@pytest.mark.filterwarnings("ignore:The loader's workers")
+def test_a_worker_that_starts_late_or_fails_to_holds_nothing_up(monkeypatch):
+    monkeypatch.setattr(loader_lanes, "_WAIT_FOR_OTHERS", 0.1)
+    monkeypatch.setattr(loader_lanes, "_WAIT_AFTER_REFUSAL", 0.1)
+    data = unequal().batch(8).to_torch()
+    assert rows(forked(data, lambda n: time.sleep(0.6 * n))) == plain(unequal().batch(8))
+    loop = iter(forked(data, lambda n: 1 / (1 - n)))
+    with pytest.raises(ZeroDivisionError):
+        list(loop)
+    loop._shutdown_workers()  # The traceback keeps the loop, and so its workers, alive.
 
 
 def unmasked(data):

@@ -95,13 +95,14 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
     def _share_lanes(self, node: Node, worker: Any) -> Iterator[Any]:
         seed, lanes = worker.seed - worker.id, lanes_under(node)
         assert lanes is not None
+        name = f"lanes-{seed}-{worker.num_workers}"
         if worker.id:
-            serve_lanes(Workers.of(lanes.input).plan, self._shared, f"lanes-{seed}", worker.id)
+            serve_lanes(Workers.of(lanes.input).plan, self._shared, name, worker.id)
             self._only_reads_lanes = True
             return iter(())
         if self._others is not None:
             self._others.release()
-        self._others = others = OtherWorkers(self._shared, f"lanes-{seed}", worker.num_workers)
+        self._others = others = OtherWorkers(self._shared, name, worker.num_workers)
         parallel = Parallel(worker.num_workers, "process")
         node = with_workers(node, parallel, lambda plan: LoaderWorkers.of(plan, others))
         return self._take_turns(node, 0, 1, seed, peek=_PEEK + 2 * (worker.num_workers - 1))
