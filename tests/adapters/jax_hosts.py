@@ -1,7 +1,11 @@
 """One of four JAX processes, with two devices each, for `test_jax.py`."""
 
+import functools
+import warnings
+
 import jax
 import numpy as np
+from jax._src.lib import _jax
 
 import feedline as fl
 from feedline.adapters.jax import rank_in
@@ -61,10 +65,27 @@ def outcome(dataset, sharding, expected=TABLE):
     )
 
 
+def global_steps(remainder, sharding):
+    """The global batches of lanes of unknown and unequal lengths, and the warnings at their end."""
+    lanes = fl.Dataset.range(160).filter(is_kept).lanes(8)
+    whole = jax.jit(lambda x: x, out_shardings=jax.NamedSharding(sharding.mesh, jax.P()))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        feed = lanes.batch(8).for_rank(remainder=remainder).to_jax(sharding)
+        # Each step has a collective operation of its own, as a training step does.
+        steps = [jax.tree.map(lambda x: np.asarray(x).tolist(), whole(step)) for step in feed]
+    return steps, [str(x.message) for x in caught if x.category is fl.DataWarning]
+
+
+def is_kept(number):
+    return number % 7 <= number // 25
+
+
 def main(rank, addresses):
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 2)
-    jax.config.update("jax_cpu_collectives_implementation", None)
+    # JAX has no setting for Gloo's address, which would otherwise be that of the host's name.
+    gloo = _jax.make_gloo_tcp_collectives
+    _jax.make_gloo_tcp_collectives = functools.partial(gloo, hostname="127.0.0.1")
     jax.distributed.initialize(addresses[0], 4, rank, coordinator_bind_address=addresses[0])
     devices = np.array(jax.devices())
 
@@ -135,4 +156,5 @@ def main(rank, addresses):
         "unseeded order": (ROWS.shuffle(16).batch(16), replicated),
         "unseeded values": (own(data_model, noisy), data_model),
     }
-    return {name: outcome(*case) for name, case in cases.items()}
+    outcomes = {name: outcome(*case) for name, case in cases.items()}
+    return outcomes | {remainder: global_steps(remainder, data) for remainder in ("pad", "drop")}

@@ -6,7 +6,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import feedline as fl
-from tests.adapters.jax_hosts import REFUSED, RIGHT
+from tests.adapters.jax_hosts import REFUSED, RIGHT, is_kept
 from tests.adapters.together import run_together
 from tests.helpers import full_message, outcomes, saved
 
@@ -86,3 +86,19 @@ def test_every_device_holds_its_part_of_the_global_batch(hosts, case):
 def test_a_process_with_other_rows_is_told_which_are_its_own(hosts, case):
     for host, cure in zip(hosts, REFUSED[case], strict=True):
         assert host[case] is True if cure is None else cure in host[case]
+
+
+def test_processes_pad_their_lanes_until_all_have_ended(hosts):
+    steps, warned = hosts[0]["pad"]
+    assert all(host["pad"] == [steps, warned] for host in hosts)
+    rows = [row for batch, mask in steps for row in np.array(batch)[mask]]
+    assert sorted(rows) == list(filter(is_kept, range(160)))
+    assert any(steps[-1][1])
+    assert not warned
+
+
+def test_processes_drop_together_and_count_what_they_left(hosts):
+    steps, _ = hosts[0]["drop"]
+    assert all(host["drop"][0] == steps for host in hosts)
+    left = [int(x.split(" left ")[1].split()[0]) for host in hosts for x in host["drop"][1]]
+    assert 0 < len(np.unique(steps)) == np.size(steps) == sum(map(is_kept, range(160))) - sum(left)
