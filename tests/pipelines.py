@@ -499,9 +499,23 @@ lane_pipelines = st.one_of(
     formatted("{}.concatenate({})", lane, lane),
     formatted("D.sample_from_datasets([{}, {}], [1, 3], 2, {})", lane, lane, st.booleans()),
 )
+
+
+def has_enough_shards(source):
+    try:
+        build(source, fl.Dataset, [])
+    except fl.InvalidArgumentError as error:
+        if "the same rows at the same time" in str(error):
+            return False
+        raise
+    return True
+
+
 in_lanes = st.one_of(
     formatted("{}.lanes({})", lane_pipelines, st.integers(1, 6)),
-    formatted("{}.repeat().lanes({}).take({})", lane_pipelines, st.integers(1, 6), lengths),
+    formatted("{}.repeat().lanes({}).take({})", lane_pipelines, st.integers(1, 6), lengths).filter(
+        has_enough_shards
+    ),
 )
 
 pipelines = st.one_of(

@@ -122,7 +122,8 @@ def declaring(cls):
 def test_a_stage_runs_in_a_lane_unless_it_needs_the_whole_stream(stage):
     streamed = stage.replace("{a}", "{a}.filter(lambda x: x > 0)")
     dataset = on(streamed, IDS, fl.Dataset)
-    if any(node.traits.whole_stream for node in dataset._node.walk()):
+    has_finite_choices = "choose_from" in stage
+    if has_finite_choices or any(node.traits.whole_stream for node in dataset._node.walk()):
         with pytest.raises(fl.InvalidArgumentError, match="can't run in a lane"):
             dataset.lanes(2)
     else:

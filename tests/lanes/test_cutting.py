@@ -133,11 +133,43 @@ def test_each_lane_fills_a_cache_of_its_own_once(tmp_path):
         (lambda x: x.enumerate(), "random access"),
         (lambda x: x.unique(), "flat_map"),
         (lambda x: x.lanes(2), "lanes once"),
+        (lambda x: x.batch(2).for_rank(0, 2), "lanes first"),
+        (lambda x: D.choose_from_datasets([x, x], D.range(2).repeat(9)), "Repeat them"),
     ],
 )
 def test_a_stage_that_needs_the_whole_stream_is_refused_with_a_cure(shards, build, cure):
     with pytest.raises(fl.InvalidArgumentError, match=f"can't run in a lane.*{cure}"):
         build(fl.TextLineDataset(shards)).lanes(2)
+
+
+def test_endless_choices_are_followed_in_every_lane():
+    choices = D.range(3).repeat().filter(lambda x: x < 2)
+    chosen = D.choose_from_datasets([D.range(4), D.range(4, 8)], choices)
+    assert lanes_of(chosen, 2) == [[0, 4, 1, 5], [2, 6, 3, 7]]
+
+
+@pytest.mark.parametrize(
+    "rows_of",
+    [
+        lambda paths: D.from_tensor_slices(paths).interleave(fl.TextLineDataset, 2).repeat(),
+        lambda paths: fl.TextLineDataset(D.from_tensor_slices(paths).repeat()),
+        lambda paths: D.range(6).flat_map(lambda n: D.range(100 * n, 100 * n + 9)).repeat(),
+        lambda paths: D.from_tensor_slices(np.arange(60).reshape(6, 10)).unbatch().repeat(),
+    ],
+)
+def test_lanes_never_give_one_shard_side_by_side(shards, rows_of):
+    rows = rows_of(sorted(map(str, shards.parent.iterdir())))
+    assert len(set(plain(rows.lanes(6).take(24)))) == 24
+    with pytest.raises(fl.InvalidArgumentError, match=r"6 element.*too few for 8 lanes"):
+        rows.lanes(8)
+
+
+def test_a_cached_dataset_keeps_its_weight_in_a_mixture_or_says_why_not():
+    zeros, ones = D.from_tensor_slices([0] * 99), D.from_tensor_slices([1] * 4).cache()
+    mixed = D.sample_from_datasets([zeros.repeat(), ones.repeat()], seed=0)
+    assert 0.4 < np.mean(plain(mixed.lanes(4).take(400))) < 0.6
+    with pytest.raises(fl.FailedPreconditionError, match="lose its weights"):
+        list(mixed.lanes(8).take(400))
 
 
 def test_a_pipe_is_refused(tmp_path):

@@ -1,6 +1,7 @@
 """Ranks that own lanes, in one process. The tests of the PyTorch adapter have real groups."""
 
 import itertools
+import os
 import warnings
 
 import numpy as np
@@ -88,12 +89,20 @@ def test_a_rank_calls_its_functions_for_its_own_rows_alone():
         (endless().batch(4).map(lambda x: x - x.mean()), 2, "Put it after for_rank"),
         (endless().map(np.arange).padded_batch(4), 2, "padded_shapes"),
         (D.zip(endless(), endless()).batch(4), 2, "lanes once"),
+        (endless().batch(4).for_rank(0, 2), 2, "for_rank once"),
         (D.range(9).filter(bool).lanes(2).batch(2), 2, 'Pass remainder="pad" or "drop"'),
     ],
 )
 def test_what_ranks_could_not_run_apart_is_refused(dataset, ranks, message):
     with pytest.raises(fl.InvalidArgumentError, match=message):
         dataset.for_rank(0, ranks)
+
+
+@pytest.mark.parametrize("keep", [lambda x: x >= 10, lambda x: hash(x) >= 10])
+def test_an_endless_lane_that_ends_is_an_error_on_ranks(keep):
+    batches = D.range(40).filter(keep).cache().repeat().lanes(4).batch(4).take(3)
+    with pytest.raises(fl.FailedPreconditionError, match="Lane 0 should be endless"):
+        list(batches.for_rank(0, 2))
 
 
 def test_agreeing_on_the_end_needs_a_group():
@@ -194,3 +203,20 @@ def test_so_does_a_profile():
     assert "put lanes(n)" in rows.batch(8).for_rank(0, 8).profile().advice
     shared = rows.lanes(8).batch(8).for_rank(0, 8, "uneven").profile()
     assert (shared.steps, shared.bottleneck.elements) == (80, 80)
+
+
+@pytest.mark.parametrize(
+    "read", [fl.TextLineDataset, lambda x: D.from_tensor_slices(x).flat_map(fl.TextLineDataset)]
+)
+def test_running_out_of_file_handles_is_no_error_to_ignore(write, read):
+    resource = pytest.importorskip("resource")
+    rows = read([str(write(("x" * 99 + "\n") * 2000))] * 64).ignore_errors().lanes(64)
+    rows = rows.with_options(fl.Options(block_bytes=1 << 12))
+    list(rows.take(1))  # Imports need file handles too.
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 16, limits[1]))
+    try:
+        with pytest.raises(OSError, match="ulimit -n"), iter(rows) as iterator:
+            list(iterator)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

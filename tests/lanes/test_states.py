@@ -150,6 +150,20 @@ def test_a_stage_that_counts_a_ranks_rows_needs_that_ranks_state():
         again.load_state_dict(states[0])
 
 
+@pytest.mark.parametrize("later", [D.cache, D.ignore_errors, lambda x: x.shuffle(3, 0)])
+def test_a_stage_that_replays_a_ranks_steps_needs_the_same_number_of_ranks(later):
+    def rank(number, ranks):
+        return iter(later(D.range(96).batch(2).lanes(4).for_rank(number, ranks)))
+
+    steps_of(old := [rank(0, 2), rank(1, 2)], 3)
+    states, new = list(map(saved, old)), [rank(0, 2), rank(1, 2)]
+    for iterator in new:
+        iterator.load_state_dict(states)
+    assert steps_of(new) == steps_of(old)
+    with pytest.raises(fl.CheckpointError, match="world_size=2"):
+        rank(0, 4).load_state_dict(states)
+
+
 def test_a_feed_has_the_same_keys_at_every_step_and_goes_on_to_the_next_epoch():
     def feeds(ranks):
         batches = D.range(24).shuffle(seed=0).lanes(4).batch(8)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from dataclasses import field
@@ -224,6 +225,10 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
                     self.mark(self.position, records.place())
                     yield records
         except (Error, OSError) as error:
+            if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+                # The file is sound, so `ignore_errors` must not get the chance to drop it.
+                error.add_note(f"In {self._node}. Raise `ulimit -n`, or read fewer files at once.")
+                raise
             yield Failure(error, f"In {self._node}.", truncates=True)
 
     @cached_property

@@ -16,6 +16,7 @@ from feedline.engine.cursor import State
 from feedline.engine.node import Node
 from feedline.engine.requirement import Cause
 from feedline.engine.seeds import Randomness, SeedAndEpoch
+from feedline.lanes.for_rank import LanesForRank
 from feedline.leaks.repeatability import Need, obstacles, runs_input_in_workers
 from feedline.ops.calling.rekeying import draws, fix_keys
 from feedline.ops.passthrough.annotations import options_of
@@ -124,12 +125,24 @@ def _counts_own_rows(node: Node) -> bool:
     """Whether the stage's state depends on which rows its rank gets."""
     traits = node.traits
     depends = traits.reads == "values" and (traits.by_value or traits.whole_stream)
-    return node.in_checkpoint and depends
+    return (node.in_checkpoint and depends) or _replays_lanes(node)
+
+
+def _replays_lanes(node: Node) -> bool:
+    """Whether a restore of the stage reads past steps of a rank's lanes again.
+
+    On another number of ranks, those steps may hold other rows.
+    """
+    traits = node.traits
+    overlaps = traits.copies and traits.rows == "grouped"
+    replays = traits.order != "kept" or traits.by_value or overlaps or node.fixes_epoch
+    return replays and any(isinstance(stage, LanesForRank) for stage in node.walk())
 
 
 def _ties_to_world_size(node: Node) -> Iterator[str]:
     """Extra entries for a state's list of stages, which bind the state to one number of ranks."""
-    for stage in itertools.chain.from_iterable(source.walk() for source in node.read_inputs):
+    sources = node.inputs if _replays_lanes(node) else node.read_inputs
+    for stage in itertools.chain.from_iterable(source.walk() for source in sources):
         if isinstance(stage, ForRank) and stage.world_size > 1:
             yield f"{node.kind}{_AFTER_RANKS}world_size={stage.world_size})"
 

@@ -46,13 +46,14 @@ class RankStates:
             return state
         # Seeds that were drawn by chance differ between ranks, and decide no order.
         seeds = zip(state["seeds"], self._is_seeded, strict=True)
-        draws = [[seed * is_seeded, epoch] for (seed, epoch, _), is_seeded in seeds]
+        draws = [[seed if is_seeded else 0, epoch] for (seed, epoch, _), is_seeded in seeds]
         common = {"format": FORMAT, "version": VERSION, "position": state["position"]}
         common["pass"] = checksum_of({"pipeline": state["pipeline"], "draws": draws})
         shared = {key: state[key] for key in state if key not in ("position", "hints", "checksum")}
+        bare = _without(state["hints"], set(self._own))
 
         def entry(lane: str) -> str:
-            hints = _without(state["hints"], set(self._own) - {lane})
+            hints = _with_lane(bare, state["hints"], lane)
             return json.dumps(sealed({**common, "hints": hints}))
 
         lanes = {lane: entry(lane) for lane in self._own}
@@ -134,6 +135,18 @@ def _without(hints: State, lanes: Collection[str]) -> State:
             LANE_PLACES: {k: v for k, v in hints[LANE_PLACES].items() if k not in lanes}
         }
     return {key: _without(value, lanes) for key, value in hints.items()}
+
+
+def _with_lane(bare: Any, hints: Any, lane: str) -> Any:
+    """`bare`, which `_without` made of `hints`, with one lane's places put back."""
+    if isinstance(bare, list):
+        return [_with_lane(*pair, lane) for pair in zip(bare, hints, strict=True)]
+    if not isinstance(bare, dict):
+        return bare
+    if LANE_PLACES in bare:
+        place = {lane: hints[LANE_PLACES][lane]} if lane in hints[LANE_PLACES] else {}
+        return bare | {LANE_PLACES: bare[LANE_PLACES] | place}
+    return {key: _with_lane(value, hints[key], lane) for key, value in bare.items()}
 
 
 def _merged(one: Any, other: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.base.errors import FailedPreconditionError
 from feedline.data.block import Block, Item
 from feedline.data.joining import concatenate
 from feedline.engine.context import Context
@@ -22,8 +23,11 @@ class Deal(NamedTuple):
     """Where the dealing of all ranks stood when a cursor was opened."""
 
     dealt: int
+    """How many elements all ranks together had been dealt."""
     world_size: int
     history: Ranks
+    is_endless: bool
+    """Whether the ranks count on no lane ever ending."""
 
     def state(self, own_since: int, places: Mapping[int, Any]) -> dict[str, Any]:
         """The state after this rank has dealt `own_since` more elements, as every other has."""
@@ -50,6 +54,17 @@ class _Dealer(Cursor):
             places[number] = [at, lane.state(at)] if at < length else None
         return self._deal.state(count, places)
 
+    def _note_end(self, index: int, length: int) -> None:
+        """Record that a lane has ended. `index` counts the lanes that have a cursor."""
+        if self._deal.is_endless and self._deal.world_size > 1:
+            raise FailedPreconditionError(
+                f"Lane {list(self._lanes)[index]} should be endless, but has ended after {length} "
+                "elements, so the ranks' rows would no longer make up the global batches. What it "
+                "repeats is empty, as a small dataset's part in a cache can be. Leave out that "
+                "cache, or use fewer lanes."
+            )
+        self._lengths[index] = length
+
     def _release(self) -> None:
         for lane in self._lanes.values():  # All at once, so that the waits for threads overlap.
             if isinstance(lane, AheadCursor):
@@ -66,6 +81,7 @@ class ElementDealer(_Dealer, ElementCursor):
     def _generate(self) -> Generator[Item]:
         cursors = list(self._lanes.values())
         live = [(i, x.position, x.items()) for i, x in enumerate(cursors)]
+        # A level is a position within the lanes. After a restore, some start at a later one.
         for level in itertools.count(min((start for _, start, _ in live), default=0)):
             self._check_cancelled()
             if not live:
@@ -76,7 +92,7 @@ class ElementDealer(_Dealer, ElementCursor):
                 if (item := next(items, None)) is not None:
                     yield item
                 else:
-                    self._lengths[index] = level
+                    self._note_end(index, level)
                     cursors[index].close()
                     live = [entry for entry in live if entry[0] != index]
 
@@ -115,22 +131,26 @@ class BlockDealer(_Dealer):
         # Lanes whose blocks are about to end read on, since short rounds would cost the most.
         ready = sorted(lane.peek() for _, lane in live)[len(live) // 2]
         rounds = min(ready, max(1, 2 * self._context.block_rows(self._row_bytes) // len(live)))
-        level = min(lane.position for _, lane in live) + rounds
+        level = min(lane.position for _, lane in live) + rounds  # Each lane is read up to here.
         blocks, turns = [], []
         for index, lane in live:
             if (start := lane.position) < level and (block := lane.read_exactly(level - start)):
                 blocks.append(block)
                 turns.append(np.arange(start, lane.position))
             if lane.position < level:
-                self._lengths[index] = lane.position
+                self._note_end(index, lane.position)
         dealt = concatenate(blocks)
         self._row_bytes = dealt.nbytes // len(dealt)
-        return dealt if rounds == 1 else dealt.take(np.concatenate(turns).argsort(kind="stable"))
+        if rounds == 1:
+            return dealt
+        if len(dealt) == rounds * len(blocks):  # Each lane is in every round, so no sort is needed.
+            return dealt.take(np.arange(len(dealt)).reshape(-1, rounds).T.ravel())
+        return dealt.take(np.concatenate(turns).argsort(kind="stable"))
 
     def _goes_on(self, index: int, lane: Cursor) -> bool:
         if not (ready := lane.peek()):
             self._check_cancelled()
-            self._lengths[index] = lane.position
+            self._note_end(index, lane.position)
         return ready > 0
 
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from feedline.base.arguments import AUTOTUNE
 from feedline.base.errors import InvalidArgumentError
-from feedline.data.spec import INFINITE_CARDINALITY
 from feedline.engine.node import Node
 from feedline.engine.requirement import LANES, SPLIT
 from feedline.engine.seeds import Randomness
@@ -20,7 +19,9 @@ from feedline.files.file_list import FileList, sizes_of
 from feedline.files.locations import File
 from feedline.formats.reader import Reader
 from feedline.lanes.lanes import Lanes
+from feedline.lanes.lengths import is_endless
 from feedline.lanes.parts import BeforeCut, CounterPart, FilesPart, IndexPart, StoredIndices
+from feedline.lanes.small_sources import with_small_sources_refused
 from feedline.leaks.repeatability import require
 from feedline.ops.combining.choose import Choose
 from feedline.ops.combining.interleave import Interleaving
@@ -31,6 +32,7 @@ from feedline.ops.passthrough.progress import Progress
 from feedline.ops.sources.endless import Counter
 from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import Range
+from feedline.ranks.for_rank import ForRank
 
 _FINE_SLACK, _COARSE_SLACK = 1 / 64, 1 / 8
 """How uneven whole files may make the parts: more, if lanes that share a file each read it all."""
@@ -40,7 +42,8 @@ _COMPRESSED = (".bz2", ".gz", ".gzip", ".xz", ".zst", ".zstd")
 def in_lanes(plan: Node, count: int, name: str | None) -> Node:
     """The plan in `count` lanes. A `prefetch` or a progress bar within it is for all the lanes."""
     cutter = _Cutter(count, Randomness.create("lanes", 0))
-    node: Node = Lanes(cutter.cut(plan), count, cutter.rotation, name=name)
+    lane = with_small_sources_refused(cutter.cut(plan))
+    node: Node = Lanes(lane, count, cutter.rotation, name=name)
     if any(isinstance(stage, Prefetch) and stage.depth for stage in cutter.shared):
         node = Prefetch(node, AUTOTUNE)
     bars = [stage for stage in cutter.shared if isinstance(stage, Progress)]
@@ -68,9 +71,11 @@ class _Cutter:
         if isinstance(node, Reader) and (files := _list_of_files(node.input)) is not None:
             reader = dataclasses.replace(node, catalogue=None)
             return reader.with_inputs(self._files_part(files, node))
-        if isinstance(node, Choose) and node.parts[0].cardinality == INFINITE_CARDINALITY:
-            # Endless choices are no data. Each lane follows them all, and draws its own.
+        if isinstance(node, Choose):
             choices, *datasets = node.parts
+            if not is_endless(choices):  # A part of them would not fit a part of each dataset.
+                raise _needs_whole_stream(node)
+            # Endless choices are no data. Each lane follows them all, and draws its own.
             return node.with_inputs(choices, *(self.cut(x, opener) for x in datasets))
         opener = node if isinstance(node, Interleaving) else None if node.fixes_epoch else opener
         return node.with_inputs(*(self.cut(source, opener) for source in node.inputs))
@@ -166,6 +171,10 @@ def _needs_whole_stream(node: Node) -> InvalidArgumentError:
         cure = "Pass key= to split, so that a row's own value decides its part, or split the files."
     elif isinstance(node, Lanes):
         cure = "Call lanes once, after the datasets have been mixed."
+    elif isinstance(node, ForRank):
+        cure = "Call lanes first: rows.lanes(n).batch(size).for_rank()."
+    elif isinstance(node, Choose):
+        cure = "Its choices or weights end. Repeat them for ever, and put a take after lanes."
     elif isinstance(node, Zip):
         cure = "Put it after lanes, or zip only sources with random access, such as arrays."
     elif node.traits.count == "cut":

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.base.errors import DataWarning, FailedPreconditionError, Failure, warn
+from feedline.base.errors import DataWarning, Failure, warn
 from feedline.data.block import Block, Rows
 from feedline.data.elements import Array
 from feedline.data.spec import (
@@ -73,12 +73,12 @@ class LanesForRank(ForRank):
     def cardinality(self) -> int:
         # A `take` may leave the ranks with other numbers of rows as the lanes move on.
         rotations = range(self.world_size if self.shares.max_rows < UNENDED else 1)
-        endings = [self._ending(rotation, {}) for rotation in rotations]
-        if len(steps := {ending and ending.steps for ending in endings}) > 1 or None in steps:
+        first, *others = (self._ending(rotation, {}) for rotation in rotations)
+        if first is None or any(x is None or x.steps != first.steps for x in others):
             return UNKNOWN_CARDINALITY
-        length = min(steps.pop() or 0, self.shares.max_steps)
-        is_endless = self._lanes.is_endless and min(self.shares[2:]) == UNENDED
-        return INFINITE_CARDINALITY if is_endless else length
+        if self._lanes.is_endless and self.shares.max_rows == self.shares.max_steps == UNENDED:
+            return INFINITE_CARDINALITY
+        return min(first.steps, self.shares.max_steps)
 
     @property
     def needs_agreement(self) -> bool:
@@ -132,14 +132,15 @@ class LanesForRank(ForRank):
         if self.remainder != "drop":
             is_alike = self.remainder == "pad" or steps.min() == steps.max()
             return Ending(int(steps.max()), 0) if is_alike else None
-        kept = (
-            int(usable.min()) if usable.min() == usable.max() else int(usable.min()) // size * size
-        )
+        # A short last batch is kept only if it is as short on every rank.
+        least = int(usable.min())
+        kept = least if least == usable.max() else least - least % size
         dropped = int(left.sum()) - kept * self.world_size
         is_asked_for = self.shares.drops_short and dropped < size * self.world_size
         return Ending(-(-kept // size), 0 if is_asked_for else dropped)
 
     def _rows_left(self, rotation: int, state: dict[str, Any]) -> Array | None:
+        """For each rank, how many rows its lanes have left. `None` if their lengths are unknown."""
         if (lengths := self._lanes.lengths(rotation)) is None:
             return None
         ranks, dealt = np.arange(self.world_size), state.get("dealt", 0)
@@ -171,10 +172,6 @@ class _RankCursor(Cursor):
             return None
         most = 1 if node.remainder == "pad" else left
         block = source.read_at_most(min(most, source.peek(min(most, wanted))))
-        if block is None and node.world_size > 1 and node.cardinality == INFINITE_CARDINALITY:
-            raise FailedPreconditionError(
-                f"{node} has no elements in its lanes, and other ranks would wait for it."
-            )
         return self._masked(block) if block is not None and node.remainder == "pad" else block
 
     def _skip(self, count: int) -> int:

@@ -100,7 +100,7 @@ class Lanes(UnaryNode):
         return {"count": self.count}
 
     def title(self) -> str:
-        own = f"{len(self.own)} of " * (self.world_size > 1)
+        own = f"{len(self.own)} of " if self.world_size > 1 else ""
         return f"lanes({own}{self.count})"
 
     def remark(self) -> str:
@@ -163,9 +163,9 @@ class Lanes(UnaryNode):
         self, state: dict[str, Any], position: int, open_lane: OpenLane
     ) -> tuple[Deal, dict[int, Any]]:
         """Where the dealing stands, and each own lane's position and state, unless it has ended."""
-        history = [[0, self.world_size]]
+        deal = Deal(0, self.world_size, [[0, self.world_size]], self.is_endless)
         if not state:
-            return Deal(0, self.world_size, history), dict.fromkeys(self.own, (0, None))
+            return deal, dict.fromkeys(self.own, (0, None))
         dealt, saved = state["dealt"], state[LANE_PLACES]
         if share(dealt, self.rank, self.world_size) != position:
             raise CheckpointError(
@@ -174,13 +174,15 @@ class Lanes(UnaryNode):
             )
         places = {lane: saved[str(lane)] for lane in self.own if str(lane) in saved}
         if missing := [lane for lane in self.own if lane not in places]:
-            deal = Deal(dealt, self.world_size, state["ranks"])
-            places |= replayed_places(self, self.count, missing, deal, open_lane)
+            as_saved = deal._replace(dealt=dealt, history=state["ranks"])
+            places |= replayed_places(self, self.count, missing, as_saved, open_lane)
         # Endless lanes are dealt alike on any number of ranks.
         if dealt and not self.is_endless:
             history = list(state["ranks"])
-            history += [[dealt, self.world_size]] * (history[-1][1] != self.world_size)
-        return Deal(dealt, self.world_size, history), dict(sorted(places.items()))
+            if history[-1][1] != self.world_size:
+                history.append([dealt, self.world_size])
+            deal = deal._replace(history=history)
+        return deal._replace(dealt=dealt), dict(sorted(places.items()))
 
 
 def open_in_lane(

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from feedline.base.errors import CheckpointError, CheckpointWarning, warn
-from feedline.data.spec import INFINITE_CARDINALITY
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node
 from feedline.engine.requirement import Cause
@@ -35,10 +34,11 @@ def replayed_places(
     warn(f"{problem}, which are replayed from the start of the pass. {_CURE}", CheckpointWarning)
 
     # When a lane ends, the others of its rank get its turns. So their ends matter too.
-    is_endless = stage.cardinality == INFINITE_CARDINALITY
-    apart = count if is_endless else math.gcd(*(world_size for _, world_size in deal.history))
-    classes = {lane % apart for lane in missing}
-    places: dict[int, Any] = {lane: (0, None) for lane in range(count) if lane % apart in classes}
+    # Two lanes can only have shared a rank if their numbers differ by a multiple of `stride`.
+    stride = count if deal.is_endless else math.gcd(*(ranks for _, ranks in deal.history))
+    offsets = {lane % stride for lane in missing}
+    places: dict[int, Any] = {lane: (0, None) for lane in range(count) if lane % stride in offsets}
+    # Each end that is found moves the other lanes further on, where more of them may end.
     lengths, has_found_an_end = np.full(count, UNENDED), True
     while has_found_an_end:
         positions, has_found_an_end = positions_in_pass(deal.dealt, deal.history, lengths), False

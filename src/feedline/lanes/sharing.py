@@ -57,6 +57,10 @@ def _stages_after_lanes(plan: Node) -> tuple[Lanes, list[Node]]:
     stages: list[Node] = []
     node = plan
     while not isinstance(node, Lanes):
+        if isinstance(node, ForRank):
+            raise InvalidArgumentError(
+                f"{node} has shared out these lanes already. Call for_rank once, for all ranks."
+            )
         if len(node.inputs) > 1 or lanes_under(node) is None:
             raise InvalidArgumentError(
                 f"{node} joins datasets after their lanes, so a rank would need others' lanes. "
