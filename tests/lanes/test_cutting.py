@@ -108,6 +108,11 @@ def test_a_reader_cuts_the_files_of_a_shuffled_list(shards):
     assert_resumes(lambda: fl.TextLineDataset(D.list_files(shards, seed=1), None, 9, 2).lanes(4))
 
 
+def test_rows_that_were_read_are_not_taken_for_files(write):
+    rows = fl.TextLineDataset(write("a\nb\n")).global_shuffle(0).flat_map(D.from_tensors)
+    assert sorted(plain(rows.lanes(4))) == ["a", "b"]
+
+
 def test_names_that_a_map_reads_keep_their_length(shards):
     assert len(D.list_files(shards, seed=0).map(os.path.getsize).lanes(4).batch(4)) == 2
 

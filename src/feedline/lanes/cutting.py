@@ -82,7 +82,9 @@ class _Cutter:
 
     def _part_of(self, source: Node, opener: Node | None) -> Node:
         require(source, LANES)
-        if opener is not None and any(isinstance(node, FileList) for node in source.walk()):
+        stages = list(source.walk())
+        is_read = any(isinstance(node, Reader) for node in stages)  # It gives rows, not names.
+        if opener is not None and not is_read and any(isinstance(x, FileList) for x in stages):
             if source.cardinality < self.count:
                 raise InvalidArgumentError(
                     f"{opener} gives each lane whole files, and {source.cardinality} are too few "
