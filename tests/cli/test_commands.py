@@ -80,7 +80,7 @@ def test_lists_structs_and_integers_with_gaps_stay_what_they_are(write, tmp_path
     }
     assert "lists of 'ids'" in fails("convert", source, tmp_path / "f.csv")[0]
     succeeds("convert", source, tmp_path / "f.csv", "--columns", "at,n")
-    assert (tmp_path / "f.csv").read_text() == f"at.x,n\n1,{2**62 + 1}\n,\n"
+    assert (tmp_path / "f.csv").read_text() == f'at.x,n\n1,{2**62 + 1}\n"",\n'
 
 
 def test_rounding_is_a_warning_and_bytes_that_are_no_text_an_error(write, tmp_path):
@@ -241,3 +241,11 @@ def test_only_json_holds_objects_that_differ_in_type(write, tmp_path):
     assert (tmp_path / "b.jsonl").read_text() == UNLIKE
     assert "'turns' differ" in fails("convert", path, tmp_path / "c.parquet")[0]
     assert "Wrote 1" in succeeds("convert", path, tmp_path / "c.parquet", "--columns", "id")
+
+
+def test_convert_clears_up_after_a_killed_run_and_its_rows_of_gaps_read_back(write, tmp_path):
+    source = write('{"a": 1, "b": "x"}\n{"a": null, "b": null}\n', "a.jsonl")
+    left = write("a,b\n", ".out.csv.7.8.tmp")
+    succeeds("convert", source, tmp_path / "out.csv")
+    assert not left.exists()
+    assert [row["b"] for row in fl.CsvDataset(tmp_path / "out.csv")] == ["x", ""]

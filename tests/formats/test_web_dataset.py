@@ -16,6 +16,7 @@ MEMBERS = {
     "d/b.cls": b"2",
     "d/b.seg.png": b"",
     "c.cls": b"3",
+    "c.seg.png": b"",
 }
 SAMPLES = [
     {"__key__": "a", "cls": b"1", "seg.png": b"x" * 700},
@@ -67,7 +68,10 @@ def test_a_late_extension_is_an_error_that_columns_mends(write, monkeypatch):
     path = write(tar({"a.x": b"1", "b.x": b"2", "b.y": b"3"}))
     assert "columns=['x', 'y']" in str(list(outcomes(fl.WebDataset(path)))[1])
     with pytest.warns(fl.DataWarning, match="first 64 MB has the extension 'y'"):
-        assert [x["y"] for x in fl.WebDataset(path, columns=["x", "y"])] == [b"", b"3"]
+        assert [x["y"] for x in fl.WebDataset(path, columns=["x", "y"], optional=["y"])] == [
+            b"",
+            b"3",
+        ]
 
 
 def test_an_extension_that_no_sample_has_is_refused(write):
@@ -80,7 +84,7 @@ def test_a_member_past_the_limit_is_refused(write):
         list(fl.WebDataset(write(tar(MEMBERS)), max_record_bytes=699))
 
 
-@given(st.integers(0, 5200), st.binary(max_size=20), st.booleans())
+@given(st.integers(0, 6200), st.binary(max_size=20), st.booleans())
 def test_damage_is_never_a_crash(tmp_path_factory, start, patch, cut):
     data = tar(MEMBERS)
     path = tmp_path_factory.getbasetemp() / "fuzz"
@@ -88,6 +92,48 @@ def test_damage_is_never_a_crash(tmp_path_factory, start, patch, cut):
     results = list(outcomes(fl.WebDataset(path, "")))
     assert all(isinstance(result, dict | fl.Error) for result in results)
     assert len(results) == 3 or any(isinstance(result, fl.Error) for result in results)
+
+
+def test_a_lacking_member_is_reported_once_unless_it_is_optional(write):
+    path = write(tar({"a.x": b"1", "a.y": b"2", "b.x": b"3", "c.x": b"4"}))
+    with pytest.warns(fl.DataWarning, match=r"'b' lacks \['y'\].*optional=\['y'\]") as caught:
+        assert [x["y"] for x in fl.WebDataset(path)] == [b"2", b"", b""]
+    assert len(caught) == 1
+    assert [x["y"] for x in fl.WebDataset(path, optional=["y"])] == [b"2", b"", b""]
+
+
+def test_split_samples_are_refused_before_any_half_is_given(write):
+    path = write(tar(dict.fromkeys(["0.jpg", "1.jpg", "0.cls", "1.cls"], b"x")))
+    with pytest.raises(ValueError, match=r"'0' is split.*--sort=name"):
+        next(iter(fl.WebDataset(path)))
+
+
+def test_a_dot_that_hides_a_sample_is_named(write):
+    path = write(tar(dict.fromkeys(["a.txt", "take 2.0.txt"], b"x")))
+    _, error = outcomes(fl.WebDataset(path, columns=["txt"]))
+    assert "It has '0.txt', since a key ends at the first dot" in str(error)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("length", [2048, 10240], ids=["two zero blocks", "a filled record"])
+def test_joined_archives_are_read_and_keep_their_samples_apart(pack, length, write):
+    path = write(b"".join(pack(tar({"0.x": b"%d" % n})[:length]) for n in range(3)))
+    assert [x["x"] for x in fl.WebDataset(path)] == [b"0", b"1", b"2"]
+    assert_resumes(lambda: fl.WebDataset(path, buffer_size=1))
+
+
+def test_zeroed_members_are_not_taken_for_a_joint(write):
+    data = tar({f"{n}.x": b"x" for n in range(4)})
+    _, error = outcomes(fl.WebDataset(write(data[:1024] + bytes(2048) + data[3072:])))
+    assert isinstance(error, fl.DataLossError)
+
+
+@pytest.mark.parametrize("kind", [tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.GNUTYPE_LONGNAME])
+def test_a_header_of_gigabytes_is_refused_unread(kind, write):
+    header = tarfile.TarInfo("x")
+    header.type, header.size = kind, 4 << 30
+    with pytest.raises(fl.DataLossError, match="a header is past the limit"):
+        list(fl.WebDataset(write(header.tobuf(tarfile.GNU_FORMAT))))
 
 
 def test_public_shards(public_data):

@@ -5,8 +5,10 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
+import feedline as fl
 from feedline import Dataset
 from tests.helpers import plain
 
@@ -108,3 +110,19 @@ def test_two_processes_fill_one_cache_at_once(tmp_path):
         assert process.communicate("\n")[0] == "9\n"
     assert plain(Dataset.load(tmp_path)) == list(range(9))
     assert files_in(tmp_path) == ["feedline.json", "part-0.arrow"]
+
+
+def test_old_generations_go_where_an_open_file_cannot_be_removed(tmp_path, monkeypatch):
+    unlink = os.unlink
+
+    def as_on_windows(path, *, dir_fd=None):
+        target = os.stat(path, dir_fd=dir_fd)
+        if any(os.path.samestat(target, os.stat(x.path)) for x in psutil.Process().open_files()):
+            raise PermissionError(path)
+        unlink(path, dir_fd=dir_fd)
+
+    monkeypatch.setattr(os, "unlink", as_on_windows)
+    for count in (1, 2, 3):
+        fl.Dataset.range(count).save(tmp_path)
+    assert len(list(tmp_path.glob("data-*"))) == 1
+    assert fl.Dataset.load(tmp_path).count() == 3

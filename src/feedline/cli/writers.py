@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 from pyarrow import types
 
-from feedline.base.atomic import replacing
+from feedline.base.atomic import remove_abandoned, replacing
 from feedline.base.errors import DataWarning, InvalidArgumentError, warn
 from feedline.cli.formulas import without_formulas
 from feedline.cli.sources import COMPRESSED, CONVERTIBLE, format_by_name
@@ -54,6 +54,7 @@ def write(
             total += len(batch)
             yield batch
 
+    remove_abandoned(file.name)
     with contextlib.ExitStack() as stack:
         sink: Any = stack.enter_context(replacing(file.name))
         if extension == "gz":
@@ -104,13 +105,16 @@ def _write_json_lines(batches: Iterator[Any], sink: BinaryIO) -> None:
 def _write_csv(batches: Iterator[Any], sink: Any, delimiter: str, formulas: str | None) -> None:
     def lines(columns: list[Any]) -> bytes:
         quote, nothing, between, end = pyarrow.array(['"', "", delimiter, "\n"], arrow_type(str))
-        special = r'["\r\n,;|\t]|^\s|\s$' + "|^$" * (len(columns) == 1)
+        special = r'["\r\n,;|\t]|^\s|\s$'
         cells = []
         for texts in (column.fill_null("") for column in columns):
             escaped = pc.replace_substring(texts, '"', '""')
             quoted = pc.binary_join_element_wise(quote, escaped, quote, nothing)
             cells.append(pc.if_else(pc.match_substring_regex(texts, special), quoted, texts))
         rows = pc.binary_join_element_wise(*cells, between)
+        # Readers pass over a row of delimiters alone, but not one that starts with a quoted gap.
+        gaps = delimiter * (len(columns) - 1)
+        rows = pc.if_else(pc.equal(rows, gaps), pyarrow.scalar(f'""{gaps}', rows.type), rows)
         data, splits = to_buffers(pc.binary_join_element_wise(rows, nothing, end))
         return data[splits[0] : splits[-1]].tobytes()
 

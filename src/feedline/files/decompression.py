@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import lzma
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -12,7 +13,12 @@ import pyarrow
 
 from feedline.base.errors import InvalidArgumentError
 
-DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile)
 """What reading a damaged file raises."""
 
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
@@ -20,6 +26,8 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "ZLIB": zlib.decompressobj,
     "BZIP2": bz2.BZ2Decompressor,
     "XZ": lzma.LZMADecompressor,
+    # `zstd --long=31` needs a window of 2 GiB, which Arrow's reader refuses.
+    "ZSTD": lambda: zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}),
 }
 _INPUT_BYTES = 1 << 15
 _XZ_PADDING = 4
@@ -45,7 +53,7 @@ class _ConcatenatedStreams:
         self._raw, self._compression = raw, compression
         self._decompressor = _DECOMPRESSORS[compression]()
         self._input = raw.read(_INPUT_BYTES)
-        self._has_ended = compression == "GZIP" and not self._input  # As for the gzip module.
+        self._has_ended = compression in ("GZIP", "ZSTD") and not self._input
 
     def read1(self, size: int) -> bytes:
         while not self._has_ended:

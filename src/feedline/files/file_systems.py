@@ -4,6 +4,7 @@ import functools
 import os
 import posixpath
 import re
+import zlib
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
@@ -12,10 +13,13 @@ from typing import Any, NamedTuple
 from feedline.base.cancellation import check_cancelled
 from feedline.base.errors import InvalidArgumentError
 from feedline.base.redaction import redacted, without_secrets
-from feedline.files.versions import Stamp
+from feedline.files.versions import SAMPLE_BYTES, Stamp, sample_of
 from feedline.runtime.threads import POLL_SECONDS
 
-URL = re.compile(r"(?P<root>(?P<scheme>[a-z][\w+.-]+)://[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.S)
+URL = re.compile(
+    r"(?P<root>(?P<scheme>(?:\w+::)*[a-z][\w+.-]+)://[^/?]*)(?P<path>[^?]*)(?P<query>.*)", re.S
+)
+"""The scheme includes any of fsspec's layers, as in `simplecache::https`."""
 _ARROW_SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
 _VERSION_KEYS = ("mtime", "ETag", "etag", "LastModified", "Last-Modified", "created", "updated")
 
@@ -67,7 +71,7 @@ class Resource(ABC):
         """Free what reading has opened."""
 
 
-def locate(url: str) -> Resource:
+def locate(url: str, *, through_fsspec: bool = False) -> Resource:
     import fsspec  # Slow to import, and local files don't need it.
 
     parts, shown = URL.match(url), without_secrets(url)
@@ -75,7 +79,10 @@ def locate(url: str) -> Resource:
     try:
         if not shown.startswith(without_secrets(parts["root"])):
             raise ValueError("its password has a / or a ?. Write those as %2F and %3F.")
-        if parts["scheme"] not in _ARROW_SCHEMES:
+        if "::" in parts["scheme"]:
+            origin = locate(url[parts["scheme"].rindex("::") + 2 :], through_fsspec=True)
+            return _CachedResource(origin, *fsspec.core.url_to_fs(url))
+        if through_fsspec or parts["scheme"] not in _ARROW_SCHEMES:
             kind = _HttpResource if parts["scheme"] in ("http", "https") else _FsspecResource
             return kind(*fsspec.core.url_to_fs(url))
         files, root = _arrow_file_system(f"{parts['root']}/{parts['query']}", os.getpid())
@@ -139,7 +146,9 @@ class _FsspecResource(Resource):
         return bool(self._details()["type"] == "file")
 
     def stamp(self) -> Stamp:
-        details = self._details()
+        return self._stamp_from(self._details())
+
+    def _stamp_from(self, details: Any) -> Stamp:
         if details.get("size") is None:
             raise InvalidArgumentError(
                 f"The server does not say how long {without_secrets(self._path)} is. Download it."
@@ -164,8 +173,36 @@ class _FsspecResource(Resource):
         return self._files.info(self._path)
 
 
+class _CachedResource(_FsspecResource):
+    """A file behind one of fsspec's caches. It is the cached copy that is measured and read."""
+
+    def __init__(self, origin: Resource, files: Any, path: str):
+        super().__init__(files, path)
+        self._origin = origin
+
+    def is_file(self) -> bool:
+        return self._origin.is_file()
+
+    def stamp(self) -> Stamp:
+        with self._files.open(self._path, "rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            return Stamp(size, str(sample_of(file.read(SAMPLE_BYTES))))
+
+    def read(self, start: int, stop: int, stamp: Stamp) -> RangeResponse:
+        with self._files.open(self._path, "rb") as file:
+            file.seek(start)
+            return RangeResponse(file.read(stop - start), is_confirmed=True)
+
+    def entries(self) -> dict[str, bool]:
+        return self._origin.entries()
+
+
 class _HttpResource(_FsspecResource):
     """Uses the coroutines of fsspec's file system, since those can be cancelled."""
+
+    _whole: tuple[Stamp, bytes] | None = None
+    """The file, if it had to be fetched to learn its size."""
 
     def is_file(self) -> bool:
         """A folder answers with a page of links, at an address that ends in a slash."""
@@ -173,7 +210,16 @@ class _HttpResource(_FsspecResource):
         address = str(details.get("url", self._path)).partition("?")[0]
         return not (address.endswith("/") and details.get("mimetype") == "text/html")
 
+    def stamp(self) -> Stamp:
+        if (details := self._details()).get("size") is not None:
+            return self._stamp_from(details)
+        data = self._wait(self._files._cat_file(self._path))
+        self._whole = Stamp(len(data), str(zlib.crc32(data))), data
+        return self._whole[0]
+
     def read(self, start: int, stop: int, stamp: Stamp) -> RangeResponse:
+        if self._whole is not None and self._whole[0] == stamp:
+            return RangeResponse(self._whole[1], is_confirmed=True)
         return self._wait(self._get(start, stop, stamp))  # type: ignore[no-any-return]
 
     def try_each(

@@ -67,7 +67,7 @@ def of_one_format(folder: str, names: list[str], wanted: str | None) -> list[boo
     If some have the format's extension, it reads those and any without an extension. Otherwise it
     reads them all. With no format given, it is the only one that the extensions show.
     """
-    extensions = list(map(_extension, names))
+    extensions = list(map(extension_of, names))
     distinct = sorted(set(extensions))
     found = {
         kind: own
@@ -84,6 +84,7 @@ def of_one_format(folder: str, names: list[str], wanted: str | None) -> list[boo
     return [extension in kept for extension in extensions]
 
 
-def _extension(name: str) -> str:
+def extension_of(name: str) -> str:
+    """In lower case, without that of a compression. `""` if there is none."""
     found = _EXTENSION.search(_COMPRESSION.sub("", name))
     return found[1].lower() if found else ""

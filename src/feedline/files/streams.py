@@ -18,7 +18,7 @@ _MAGIC = {
     "BZIP2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
     "XZ": rb"\xfd7zXZ\x00",
     "ZIP": rb"PK(\x03\x04|\x05\x06)",
-    "ZSTD": rb"\x28\xb5\x2f\xfd",
+    "ZSTD": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # pzstd starts with a skippable frame.
     "LZ4": rb"\x04\x22\x4d\x18",
 }
 _DAMAGE = (*DAMAGE, UnicodeError, DataLossError)

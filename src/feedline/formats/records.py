@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import itertools
 import re
 from collections.abc import Generator, Iterator
@@ -21,6 +22,9 @@ from feedline.formats.parser import RecordStart
 
 MAX_ROW_BYTES = 64 << 20
 """The limit, unless `buffer_size` is larger. Without one, a stray quote would fill the memory."""
+MAX_COLUMNS = 1_000_000
+"""A cell costs far more memory than its delimiter does, so their number has a limit too."""
+PLAIN_QUOTES = "If quotes in this file are ordinary characters, pass use_quote_delim=False."
 
 _LF, _CR, _QUOTE = b'\n\r"'
 _FIRST_SAMPLE, _LINE_BREAK_SAMPLE = 1 << 12, 1 << 16
@@ -40,13 +44,16 @@ class Records:
     lines: Array
     has_inner_cr: bool = False
     """Whether `data` has a CR that is no part of a line break."""
+    has_sound_quotes: bool = False
+    """Whether `has_malformed_quotes` is already known to be false of all these records."""
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, rows: slice | Array) -> Records:
         starts, stops, lines = self.starts[rows], self.stops[rows], self.lines[rows]
-        return Records(self.data, self.offset, starts, stops, lines, self.has_inner_cr)
+        known = self.has_inner_cr, self.has_sound_quotes
+        return Records(self.data, self.offset, starts, stops, lines, *known)
 
     take = __getitem__
 
@@ -114,7 +121,8 @@ def read_records(
             if ended and stops[-1] < len(data) and len(quotes) % 2 == 0:
                 stops, lines = np.append(stops, len(data)), np.append(lines, lines[-1])
             if len(stops) > 1:
-                yield Records(data, offset, stops[:-1], stops[1:], lines[:-1], has_inner_cr)
+                known = has_inner_cr, delimiter is not None and _end_cells(data, quotes, delimiter)
+                yield Records(data, offset, stops[:-1], stops[1:], lines[:-1], *known)
             data, offset, line = data[stops[-1] :], offset + int(stops[-1]), int(lines[-1])
 
             if damage is not None:
@@ -168,9 +176,9 @@ def _quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
         return np.empty(0, np.int64)
     view = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(view == _QUOTE)
-    openings = quotes[::2]
+    openings = quotes[2 if quotes[0] == 0 else 0 :: 2]
     # Fast path. A doubled quote counts as closing its cell and opening it again, which is harmless.
-    if np.isin(view[openings[openings > 0] - 1], (delimiter[0], _LF, _CR, _QUOTE)).all():
+    if _are_borders(view[openings - 1], delimiter):
         return quotes
 
     # Some quote is in the middle of a cell, as in `5" disk`, where it is just a character.
@@ -179,6 +187,32 @@ def _quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
     for match in re.finditer(quoted_cell, data):
         bounds += [match.start(), match.start(1)] if match[1] else [match.start()]
     return np.array(bounds, np.int64)
+
+
+def has_malformed_quotes(data: bytes, delimiter: bytes, *, padded: bool = False) -> bool:
+    """Whether a cell goes on after its closing quote, as in `"a 12" pipe"`.
+
+    This is the rule of the `csv` module's strict mode. Arrow has none, and drops such a quote.
+    If `padded`, spaces may follow it.
+    """
+    data = _without_false_starts(data) if b"\r" in data else data
+    quotes = _quote_bounds(data, delimiter)
+    if _end_cells(data, quotes, delimiter):
+        return False
+    ending = re.compile(rb'"| *+(?:[\r\n%s]|$)' % re.escape(delimiter))
+    return not (padded and all(ending.match(data, at + 1) for at in quotes[1::2].tolist()))
+
+
+def _end_cells(data: bytes, quotes: Array, delimiter: bytes) -> bool:
+    """Whether each closing quote ends its cell or is doubled. One that ends `data` sees itself."""
+    return _are_borders(
+        np.frombuffer(data, np.uint8).take(quotes[1::2] + 1, mode="clip"), delimiter
+    )
+
+
+def _are_borders(neighbours: Array, delimiter: bytes) -> bool:
+    """Whether all these bytes may stand on the outer side of a cell's quote."""
+    return not neighbours.tobytes().translate(None, delimiter + b'\n\r"')
 
 
 def record_ends(data: bytes, delimiter: bytes | None) -> Array:
@@ -191,12 +225,33 @@ def record_ends(data: bytes, delimiter: bytes | None) -> Array:
 
 def split_cells(record: bytes, delimiter: bytes, *, quoted: bool) -> list[str]:
     """One record's cells, to look at a header or to describe an error."""
-    cuts = np.flatnonzero(np.frombuffer(record, np.uint8) == delimiter[0])
-    quotes = _quote_bounds(record, delimiter if quoted else None)
-    cuts = cuts[np.searchsorted(quotes, cuts) % 2 == 0]
-    cells = (record[a + 1 : b] for a, b in itertools.pairwise([-1, *cuts.tolist(), len(record)]))
+    has_quotes = quoted and b'"' in record
+    cells = (
+        _cell_pattern(delimiter).findall(delimiter + record)
+        if has_quotes
+        else record.split(delimiter)
+    )
     texts = [cell.decode(errors="surrogateescape") for cell in cells]
-    return [_unquoted(text) for text in texts] if quoted else texts
+    return [_unquoted(text) if '"' in text else text for text in texts] if quoted else texts
+
+
+def count_cells(record: bytes, delimiter: bytes, *, quoted: bool) -> int:
+    """The length of `split_cells`, in little memory. It may stop once past `MAX_COLUMNS`."""
+    if not (quoted and b'"' in record):
+        return record.count(delimiter) + 1
+    cells = _cell_pattern(delimiter).finditer(delimiter + record)
+    return sum(1 for _ in itertools.islice(cells, MAX_COLUMNS + 1))
+
+
+def is_too_wide(record: bytes, delimiter: bytes, *, quoted: bool) -> bool:
+    is_long = len(record) >= MAX_COLUMNS
+    return is_long and count_cells(record, delimiter, quoted=quoted) > MAX_COLUMNS
+
+
+@functools.cache
+def _cell_pattern(delimiter: bytes) -> re.Pattern[bytes]:
+    mark = re.escape(delimiter)
+    return re.compile(rb'%s((?:"(?:[^"]++|"")*+"?)?+[^%s]*+)' % (mark, mark))
 
 
 def _unquoted(cell: str) -> str:
@@ -216,7 +271,7 @@ def _line_ends(data: bytes, *, final: bool) -> tuple[Array, Array]:
 
 
 def _unfinished(where: str, in_quotes: bool, ended: bool, limit: int) -> DataLossError:
-    quotes = " If quotes in this file are ordinary characters, pass use_quote_delim=False."
+    quotes = f" {PLAIN_QUOTES}"
     if ended:
         return DataLossError(f"{where}: a quoted cell starts here and is never closed.{quotes}")
     return DataLossError(

@@ -4,7 +4,8 @@ import contextlib
 import re
 import tarfile
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,12 +27,18 @@ KEY = "__key__"
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.S)
 _METADATA = re.compile(r"__[^/]*__(/|$)")
 _SAMPLE_OVERHEAD = 200
+MAX_HEADER_BYTES = 1 << 20
+"""The limit on a member's name and attributes, which `tarfile` reads whole."""
+_END_BYTES = 2 * tarfile.BLOCKSIZE
+_SORT = "A sample's members have to be adjacent: make the archive with tar --sort=name."
 
 
 class _Sample(NamedTuple):
     key: str
     place: RecordStart
     members: list[tuple[str, bytes]]
+    archive: tuple[File, int]
+    """The file, and the offset at which reading entered this one of the archives joined in it."""
 
     @property
     def size(self) -> int:
@@ -45,13 +52,28 @@ class WebDatasetSchema(LazySchema[tuple[str, ...]]):
     storage: FileEncoding
     limit: int
     selected: tuple[str, ...] | None
+    optional: tuple[str, ...] = field(default=(), compare=False)
+    """The extensions that a sample may lack without a warning."""
+
+    @cached_property
+    def reported(self) -> set[str]:
+        """The extensions whose lack needs no warning, or has had one."""
+        return set(self.optional)
 
     def infer(self, files: list[File]) -> tuple[str, ...]:
         found: dict[str, None] = {}
+        earlier: dict[tuple[object, str], set[str]] = {}
         size = 0
         with contextlib.closing(self._samples(files)) as samples:
             for sample in samples:
-                found |= dict.fromkeys(extension for extension, _ in sample.members)
+                found |= (own := dict.fromkeys(extension for extension, _ in sample.members))
+                # A key that comes again with the same extensions is just another sample.
+                if (others := earlier.get((sample.archive, sample.key))) and others.isdisjoint(own):
+                    raise InvalidArgumentError(
+                        f"{sample.archive[0]}: the sample {sample.key!r} is split, since other "
+                        f"members lie between its {min(others)!r} and its {min(own)!r}. {_SORT}"
+                    )
+                earlier[sample.archive, sample.key] = set(own)
                 if (size := size + sample.size) >= INFERENCE_BYTES:
                     break
         if missing := [name for name in self.selected or () if name not in found]:
@@ -124,23 +146,30 @@ class _ShardParser(IndexedSamples):
     def samples(self, place: RecordStart | None = None) -> Generator[_Sample]:
         place, sample = place or RecordStart(0, 0), None
         with ByteStream(self.file, self._schema.storage, place.offset) as stream:
-            try:
-                for key, extension, member in _members(stream):
-                    if sample is not None and key != sample.key:
-                        yield sample
-                        place, sample = RecordStart(member.offset, place.line + 1), None
-                    sample = sample or _Sample(key, place, [])
-                    sample.members.append((extension, self._read(stream, member, sample)))
-            except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
-                problem = f"it is cut off or damaged, or this is no tar file ({error})."
-                raise self.cut_short(place, stream.damage, problem) from None
-            if sample is not None:
-                yield sample
-            # Read on: a zeroed header looks like the end, and compression's checksum comes last.
-            rest = iter(lambda: stream.read(1 << 16), b"")
-            if any(piece.strip(b"\0") for piece in rest) or stream.damage:
-                after = RecordStart(stream.position, place.line + (sample is not None))
-                raise self.cut_short(after, stream.damage, "data follows the archive's end.")
+            while True:
+                archive = self.file, stream.position
+                try:
+                    for key, extension, member in _members(stream):
+                        if sample is not None and key != sample.key:
+                            yield sample
+                            place, sample = RecordStart(member.offset, place.line + 1), None
+                        sample = sample or _Sample(key, place, [], archive)
+                        sample.members.append((extension, self._read(stream, member, sample)))
+                except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
+                    problem = f"it is cut off or damaged, or this is no tar file ({error})."
+                    raise self.cut_short(place, stream.damage, problem) from None
+                if sample is not None:
+                    yield sample
+                # Read on: a zeroed header looks like the end, and a checksum may come last.
+                zeros = tarfile.BLOCKSIZE + _skip_zeros(stream)
+                place, sample = (
+                    RecordStart(stream.position, place.line + (sample is not None)),
+                    None,
+                )
+                if not (stream.damage or stream.peek(1)):
+                    return
+                if stream.damage or not _ends_archive(zeros, stream.position):
+                    raise self.cut_short(place, stream.damage, "data follows the archive's end.")
 
     def parse(self, records: Chunk) -> Columns:
         extensions = self._schema.inferred
@@ -152,12 +181,34 @@ class _ShardParser(IndexedSamples):
             if self._schema.selected is None and (others := row.keys() - extensions):
                 raise InvalidArgumentError(
                     f"{where} has the extension {min(others)!r}, which the first 64 MB lack. "
-                    f"Name those to read, as in columns={[*extensions, min(others)]}."
+                    f"Name those to read, as in columns={[*extensions, min(others)]}. {_SORT}"
                 )
+            if not all(map(row.__contains__, extensions)):
+                self._report_lack(where, row)
         keys = Text(object_array([sample.key for sample in records.items]), str)
         files = [Text(object_array([row.get(x, b"") for row in rows]), bytes) for x in extensions]
         structure = nest.structure_of(dict.fromkeys((KEY, *extensions)))
         return Columns(structure, [keys, *files], len(rows))
+
+    def _report_lack(self, where: str, row: dict[str, bytes]) -> None:
+        """Warn once for each extension. Raise if a dot in a name has hidden the whole sample."""
+        lacking = [x for x in self._schema.inferred if x not in row]
+        dotted = [own for own in row for x in lacking if own.endswith(f".{x}")]
+        dots = (
+            f"It has {dotted[0]!r}, since a key ends at the first dot of a name. If that dot "
+            "belongs to the key, rename the members."
+            if dotted
+            else ""
+        )
+        if dots and len(lacking) == len(self._schema.inferred):
+            raise InvalidArgumentError(f"{where} has none of {lacking}. {dots}")
+        if new := [x for x in lacking if x not in self._schema.reported]:
+            self._schema.reported.update(new)
+            warn(
+                f"{where} lacks {new}. It has b'' there, as will any other that does. If that is "
+                f"meant, pass optional={new}. {dots or _SORT}",
+                DataWarning,
+            )
 
     def _read(self, stream: ByteStream, member: tarfile.TarInfo, sample: _Sample) -> bytes:
         if not member.isreg() or member.issparse():
@@ -173,10 +224,46 @@ class _ShardParser(IndexedSamples):
         return data
 
 
-def _members(stream: Any) -> Iterator[tuple[str, str, tarfile.TarInfo]]:
+class _HeaderReader:
+    """What `tarfile` reads headers through, so that none can ask for gigabytes."""
+
+    def __init__(self, stream: ByteStream):
+        self._stream, self.seek, self.tell = stream, stream.seek, stream.tell
+        self.allowance = MAX_HEADER_BYTES
+
+    def read(self, size: int) -> bytes:
+        self.allowance -= size
+        if self.allowance < 0:
+            raise tarfile.ReadError(f"a header is past the limit of {MAX_HEADER_BYTES} bytes")
+        return self._stream.read(size)
+
+
+def _skip_zeros(stream: ByteStream) -> int:
+    start = stream.position
+    while piece := stream.peek(1 << 14):
+        stream.read(zeros := len(piece) - len(piece.lstrip(b"\0")))
+        if zeros < len(piece):
+            break
+    else:
+        stream.read(1)  # `peek` has deferred any damage.
+    return stream.position - start
+
+
+def _ends_archive(zeros: int, stop: int) -> bool:
+    """Whether so many zeros before `stop` are a writer's, and so another archive may follow.
+
+    Writers end with two zero blocks, and some then fill the record. Other zeros are lost members.
+    """
+    fills_record = stop % tarfile.RECORDSIZE == 0 and 0 < zeros - _END_BYTES < tarfile.RECORDSIZE
+    return zeros == _END_BYTES or fills_record
+
+
+def _members(stream: ByteStream) -> Iterator[tuple[str, str, tarfile.TarInfo]]:
     """The key, extension and header of each member that belongs to a sample."""
-    archive: Any = tarfile.TarFile(fileobj=stream, tarinfo=_Header, encoding="utf-8")
+    headers: Any = _HeaderReader(stream)
+    archive: Any = tarfile.TarFile(fileobj=headers, tarinfo=_Header, encoding="utf-8")
     while (member := archive.next()) is not None:
+        headers.allowance = MAX_HEADER_BYTES
         archive.members.clear()
         named = _NAME.fullmatch(member.name)
         if named and not member.isdir() and not _METADATA.match(member.name):

@@ -22,9 +22,9 @@ from feedline.formats.csv.cells import (
     has_words_for_values,
     strings,
 )
-from feedline.formats.csv.layout import checked_delimiter
+from feedline.formats.csv.layout import MALFORMED_QUOTES, checked_delimiter
 from feedline.formats.csv.tokens import split_columns
-from feedline.formats.records import record_ends, split_cells
+from feedline.formats.records import has_malformed_quotes, record_ends, split_cells
 from feedline.functions.operation import ColumnOperation, require_text, shaped_like, traceable
 from feedline.tracing.ir.program import Type
 
@@ -106,6 +106,8 @@ class _DecodeCsv(ColumnOperation):
         ends = record_ends(text, self.delimiter if self.quoted else None)
         if self._indices[-1] >= width or not np.array_equal(ends, splits[1:]):
             raise ValueError
+        if self.quoted and has_malformed_quotes(text, self.delimiter):
+            raise ValueError
         indices = [index + 1 for index in self._indices]
         return split_columns(self.delimiter, self.quoted, width + 1, indices, text)
 
@@ -115,6 +117,8 @@ class _DecodeCsv(ColumnOperation):
     def _error_for(self, lines: Any) -> InvalidArgumentError:
         """The error that says what is wrong with a bad line, given as an array of one line."""
         row, count = self._row(line := lines[0].as_py()), self._indices[-1] + 1
+        if self.quoted and has_malformed_quotes(line, self.delimiter):
+            return InvalidArgumentError(f"In {line!r:.200}, {MALFORMED_QUOTES}")
         if len(row) < count or (len(row) > count and not self.selected):
             return InvalidArgumentError(
                 f"Expected {count} cells, but got {len(row)}: {row!r:.200}."

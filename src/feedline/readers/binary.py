@@ -55,7 +55,8 @@ class WebDataset(Dataset):
 
     Adjacent members whose names agree up to the first dot, such as `7.jpg` and `7.cls`, are one
     sample. `columns` lists the extensions to give; otherwise they are those of the first 64 MB. A
-    sample that lacks one has `b""` for it, and a member longer than `max_record_bytes` is an error.
+    sample that lacks one has `b""` for it, with a warning unless `optional` lists the extension. A
+    sample whose members lie apart is an error, as is a member longer than `max_record_bytes`.
 
     The other arguments are as for `TextLineDataset`. A name such as `shard-{00..15}.tar` stands for
     sixteen files.
@@ -70,6 +71,7 @@ class WebDataset(Dataset):
         name: str | None = None,
         *,
         columns: Iterable[str] | None = None,
+        optional: Iterable[str] = (),
         max_record_bytes: int = MAX_RECORD_BYTES,
     ):
         if (selected := listed("columns", columns)) is not None:
@@ -78,5 +80,6 @@ class WebDataset(Dataset):
             of_format(filenames, "webdataset"), num_parallel_reads, buffer_size
         )
         storage, limit = FileEncoding.checked(compression_type), record_limit(max_record_bytes)
-        extensions = WebDatasetSchema(files.sampled, storage, limit, selected)
+        may_lack = tuple(key.lower() for key in listed("optional", optional) or ())
+        extensions = WebDatasetSchema(files.sampled, storage, limit, selected, may_lack)
         super().__init__(TarShards(*files, extensions, name=name))

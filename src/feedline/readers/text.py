@@ -73,6 +73,8 @@ class CsvDataset(Dataset):
     - `skip` is the number of lines to pass over at the top of each file.
     - `decimal` is the decimal mark, `"."` or `","`; the other may set thousands apart. It is
       inferred unless it is given.
+    - `keep_empty_rows` says whether a row of delimiters alone is a row of gaps. It is with
+      `record_defaults`. Otherwise such rows are passed over with a warning, unless this is given.
 
     The other arguments are as for `TextLineDataset`.
 
@@ -102,6 +104,7 @@ class CsvDataset(Dataset):
         skip: int = 0,
         encoding: str = "utf-8",
         decimal: str | None = None,
+        keep_empty_rows: bool | None = None,
         num_parallel_reads: int | None = None,
         name: str | None = None,
     ):
@@ -136,11 +139,12 @@ class CsvDataset(Dataset):
             quoted=bool(use_quote_delim),
             header=not as_tuple and column_names is None if header is None else bool(header),
             skip=integer("skip", skip, 0),
-            keeps_empty_rows=as_tuple,
+            keeps_empty_rows=as_tuple if keep_empty_rows is None else bool(keep_empty_rows),
             width=request.width,
         )
         files = ReaderArguments.of(of_format(filenames, "csv"), num_parallel_reads, buffer_size)
-        super().__init__(Csv(*files, CsvSchema(files.sampled, dialect, request), name=name))
+        schema = CsvSchema(files.sampled, dialect, request, keep_empty_rows is None)
+        super().__init__(Csv(*files, schema, name=name))
 
 
 @recorded("build")
@@ -170,7 +174,8 @@ def make_csv_dataset(
     r"""Shuffled batches from CSV files: dicts, or `(features, label)` given a `label_name`.
 
     As in tf.data, it repeats for ever unless given `num_epochs`, and every batch is then full.
-    Numbers have 32 bits where that holds them, a gap in numbers is 0, and dates stay text.
+    Numbers have 32 bits where that holds them, and dates stay text. Only an empty cell or
+    `na_value` is a gap, which is 0 among numbers.
 
     `column_defaults` and `select_columns` are `CsvDataset`'s `record_defaults` and `select_cols`,
     and the arguments that both have mean the same. `shuffle` applies to the order of the files and
@@ -200,7 +205,7 @@ def make_csv_dataset(
         quoted=bool(use_quote_delim),
         header=bool(header),
         skip=0,
-        keeps_empty_rows=False,
+        keeps_empty_rows=True,
         width=request.width,
     )
     files = ReaderArguments.of(of_format(file_pattern, "csv"), num_parallel_reads)

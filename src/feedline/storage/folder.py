@@ -17,7 +17,7 @@ from typing import Any
 
 import filelock
 
-from feedline.base.atomic import replacing, sync_folder
+from feedline.base.atomic import replacing, sync_folder, when_free
 from feedline.base.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from feedline.data.json_values import checksum_of
 from feedline.files.locations import File
@@ -40,7 +40,7 @@ def folder_of(path: Any) -> Path:
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = json.loads(when_free((folder / MANIFEST).read_bytes))
     except FileNotFoundError:
         return None
     except ValueError:
@@ -70,9 +70,18 @@ def is_stored_data(name: str) -> bool:
 def remove_leftovers(folder: Path) -> None:
     for path in folder.glob("data-*"):
         if _GENERATION.fullmatch(path.name) and not _is_current(path):
-            with contextlib.suppress(OSError), _lock_of(path).acquire(blocking=False):
-                if not _is_current(path):  # Its writer may have committed just now.
-                    shutil.rmtree(path)
+            with contextlib.suppress(OSError):
+                _remove_unless_in_use(path)
+
+
+def _remove_unless_in_use(generation: Path) -> None:
+    with (lock := _lock_of(generation)).acquire(blocking=False):
+        if _is_current(generation):  # Its writer may have committed just now.
+            return
+        shutil.rmtree(generation, ignore_errors=True)
+    # Windows keeps what is open: the lock until now, and a reader's files until a later call.
+    Path(lock.lock_file).unlink(missing_ok=True)
+    generation.rmdir()
 
 
 class Generation:

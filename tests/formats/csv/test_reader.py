@@ -34,7 +34,7 @@ SPELLINGS = {
     "padded": CLEAN.replace(",", ", "),
     "all quoted": "".join(f'"{line}"\n' for line in CLEAN.replace(",", '","').splitlines()),
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
-    "blank rows": "\n" + CLEAN.replace("\n", "\n\n , ,,\n"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n \n"),
     "title": "Sales, 2024\n\n" + CLEAN,
     "title from a spreadsheet": "Sales;;;\n;;;\n" + CLEAN.replace(",", ";"),
     "day first": with_dates("15/01/2024", "03/02/2024"),

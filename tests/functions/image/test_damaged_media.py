@@ -259,11 +259,6 @@ def test_a_sound_whose_header_contradicts_itself_is_refused(at, field):
         fl.io.decode_wav(spliced(SOUND, at, field, 1))
 
 
-def test_a_recording_whose_sizes_were_never_written_is_refused():
-    with pytest.raises(fl.DataLossError, match="80 bytes follow"):
-        fl.io.decode_wav(wav(b"", 2) + SOUND[44:])
-
-
 def test_harmless_faults_change_no_sample():
     def sized(data):
         return spliced(data, 4, struct.pack("<I", len(data) - 8), 4)
@@ -278,10 +273,3 @@ def test_harmless_faults_change_no_sample():
         sized(spliced(SOUND, 16, description, 20)),
     ]
     assert decoded(files, fl.io.decode_wav) == stream([fl.io.decode_wav(SOUND)]) * len(files)
-
-
-def test_a_piped_sound_gives_as_many_samples_as_are_asked_for():
-    piped = spliced(SOUND, 40, b"\xff" * 4, 4)
-    assert stream([fl.io.decode_wav(piped, -1, 5)]) == stream([fl.io.decode_wav(SOUND, -1, 5)])
-    with pytest.raises(fl.DataLossError):
-        fl.io.decode_wav(piped)

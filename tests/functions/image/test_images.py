@@ -173,6 +173,7 @@ def test_an_animated_webp_keeps_its_frames():
 def test_a_pngs_transparent_colour_is_found_at_any_depth(depth, colour_type, row, key):
     data = png((2, 1, depth, colour_type, 0, 0, 0), zlib.compress(b"\0" + row), b"tRNS" + key)
     assert fl.io.decode_png(data, 4)[0, :, 3].tolist() == [0, 255]
+    assert fl.io.decode_png(data).shape[-1] == {0: 1, 2: 3, 3: 4}[colour_type]
 
 
 def test_a_path_in_the_place_of_a_file_gets_a_hint():

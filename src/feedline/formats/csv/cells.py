@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow
@@ -41,6 +41,7 @@ class CellType:
     """Whether thousands may be separated, by spaces or by the mark that is not `decimal`."""
     date_format: str | None = None
     """For `strptime`. Without one, dates are ISO 8601."""
+    gaps: ClassVar[tuple[str, ...]] = MISSING
 
     @classmethod
     def declared(cls, declaration: Any) -> Self:
@@ -85,7 +86,7 @@ class CellType:
                 pass
 
         cells = pc.utf8_trim_whitespace(cells)
-        present = is_present(cells, na_value)
+        present = is_present(cells, na_value, self.gaps)
         values = self.parse(with_plain_signs(cells.filter(present)))
         if len(values) == len(cells):
             return values
@@ -146,6 +147,12 @@ class CellType:
         return column
 
 
+class ZeroFilledType(CellType):
+    """An inferred type whose gaps become 0, which no word such as "n/a" may turn into unasked."""
+
+    gaps = ("",)
+
+
 def default_types(name: str, entries: Sequence[Any] | None) -> tuple[CellType, ...]:
     if (given := listed(name, entries)) == ():
         raise InvalidArgumentError(f"{name} must have an entry for each column, but is empty.")
@@ -173,8 +180,8 @@ def strings(values: list[str]) -> Cells:
     return pyarrow.array(values, pyarrow.large_string())
 
 
-def is_present(cells: Cells, na_value: str) -> Any:
-    return pc.invert(pc.is_in(cells, strings([*MISSING, na_value])))
+def is_present(cells: Cells, na_value: str, gaps: Sequence[str]) -> Any:
+    return pc.invert(pc.is_in(cells, strings([*gaps, na_value])))
 
 
 def with_plain_signs(cells: Cells) -> Cells:

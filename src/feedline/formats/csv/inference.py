@@ -1,13 +1,20 @@
 """Finds the type of a CSV column: the first that holds all of its cells and changes none."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 import numpy as np
 import pyarrow.compute as pc
 
 from feedline.base.errors import DataWarning, warn
-from feedline.formats.csv.cells import REQUIRED, Cells, CellType, is_present, with_plain_signs
+from feedline.formats.csv.cells import (
+    REQUIRED,
+    Cells,
+    CellType,
+    ZeroFilledType,
+    is_present,
+    with_plain_signs,
+)
 
 _TEXT = CellType.declared(str)
 _DAYS = (
@@ -38,6 +45,7 @@ class TypeGuess:
         self._decimal = decimal
         self._na_value = na_value
         self._narrow = narrow
+        self._number_type = ZeroFilledType if narrow else CellType
         self._candidates: list[CellType] | None = None
         """All of one family (numbers, booleans or dates), which the first values decide."""
         self._stray_word: str | None = None
@@ -52,11 +60,19 @@ class TypeGuess:
     def _is_numeric(self) -> bool:
         return any(kind.dtype.kind in "if" for kind in self._candidates or ())
 
+    @property
+    def decimal(self) -> str | None:
+        """The decimal mark, if the cells are numbers that allow only one."""
+        marks = {kind.decimal for kind in self._candidates or ()}
+        return marks.pop() if self._is_numeric and len(marks) == 1 else None
+
     def update(self, cells: Cells) -> None:
         if self._candidates == []:
             return
         values = pc.utf8_trim_whitespace(cells.unique())
-        present = with_plain_signs(values.filter(is_present(values, self._na_value)))
+        present = with_plain_signs(
+            values.filter(is_present(values, self._na_value, self._number_type.gaps))
+        )
         self._has_gaps |= len(present) < len(values)
         if not len(present):
             return
@@ -76,8 +92,11 @@ class TypeGuess:
             if _any(present, _ID):
                 self._candidates = []
 
-    def result(self, name: str | None, delimiter: bytes) -> CellType:
-        """The best type so far. An ambiguous column is text, with a warning if `name` is given."""
+    def result(self, name: str | None, delimiter: bytes, marks: Set[str | None]) -> CellType:
+        """The best type so far. An ambiguous column is text, with a warning if `name` is given.
+
+        `marks` has the `decimal` of each column of the table.
+        """
         if self._candidates is None:
             return _TEXT if self._narrow else CellType.declared(np.float64)
         fitting = [k for k in self._candidates if k.default is not REQUIRED or not self._has_gaps]
@@ -90,10 +109,12 @@ class TypeGuess:
         if best.dtype.kind == "f" and self._has_long and not self._has_fractions:
             return _TEXT
         # Semicolons go with decimal commas. The other mark wins only if the data rules this out.
-        usual = "," if delimiter == b";" else "."
+        has_commas = marks - {None} == {","}
+        usual = "," if delimiter == b";" or has_commas else "."
         rivals = [kind for kind in fitting if kind.decimal == usual]
         if best.dtype.kind == "f" and best.decimal != usual and rivals and not best.grouped:
-            if not rivals[0].grouped:
+            # Between commas, a quoted "1,5" is as likely a list, and so proves nothing.
+            if not rivals[0].grouped or (has_commas and delimiter != b","):
                 return rivals[0]
             doubt = f"{best.decimal!r} in it may mark decimals or thousands"
             return _undecided(name, doubt, "decimal='.' or decimal=',', whichever marks decimals")
@@ -107,7 +128,7 @@ class TypeGuess:
         sizes, marks = ("48" if self._narrow else "8"), self._decimal or ".,"
         gaps = {"i": 0, "f": 0} if self._narrow else {"i": REQUIRED, "f": np.nan}
         yield [
-            CellType(np.dtype(kind + size), gaps[kind], mark, grouped)
+            self._number_type(np.dtype(kind + size), gaps[kind], mark, grouped)
             for grouped, kind, mark, size in itertools.product((False, True), "if", marks, sizes)
         ]
         if not self._narrow:

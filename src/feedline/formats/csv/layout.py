@@ -3,23 +3,42 @@
 import collections
 import contextlib
 import csv
+import dataclasses
 import itertools
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 from feedline.base.errors import Error, InvalidArgumentError
+from feedline.files.folders import extension_of
 from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
 from feedline.formats.parser import RecordStart
-from feedline.formats.records import Records, read_records, record_ends, split_cells
+from feedline.formats.records import (
+    MAX_COLUMNS,
+    PLAIN_QUOTES,
+    Records,
+    count_cells,
+    has_malformed_quotes,
+    is_too_wide,
+    read_records,
+    record_ends,
+    split_cells,
+)
 from feedline.formats.text_lines import undecodable
 
 MIXED_LINE_BREAKS = (
     "the row has a CR within it, which ends no line in a file that has LFs. If it should, save "
     "the file with one kind of line break."
 )
+MALFORMED_QUOTES = (
+    'a cell goes on after its closing quote. A quote within a quoted cell is written "". '
+    f"{PLAIN_QUOTES}"
+)
+TOO_WIDE = f"the row has more cells than the limit of {MAX_COLUMNS:,}."
 _DELIMITERS = ",;\t|"
+_BY_EXTENSION = {"tsv": b"\t", "tab": b"\t", "psv": b"|"}
+_MAX_HEAD_BYTES = 8 << 20
 _HEAD_RECORDS = 30
 _HEAD_BYTES = 1 << 14
 _MAX_TITLE_LINES = 10
@@ -37,6 +56,8 @@ class CsvLayout:
     """Whether spaces follow the delimiters of the header, and so are no part of any cell."""
     lone_name: str | None = None
     """A title line that could also be the header of one column whose cells hold the delimiter."""
+    empty_rows_above: int = 0
+    """How many rows of delimiters alone are passed over before `start`, if there is no header."""
 
 
 @dataclass(frozen=True)
@@ -55,34 +76,51 @@ class Dialect:
     """How many columns there are, if the user's arguments tell."""
 
     def rows(
-        self, file: File, delimiter: bytes, place: RecordStart, size: int
+        self,
+        file: File,
+        delimiter: bytes,
+        place: RecordStart,
+        size: int,
+        empty: list[int] | None = None,
     ) -> Generator[Records]:
-        """The records that are not blank."""
-        quoting = delimiter if self.quoted else None
-        filler = b" \t".replace(delimiter, b"") + (b"" if self.keeps_empty_rows else delimiter)
+        """The records that are not blank. `empty` gets a count of each chunk's empty rows."""
+        quoting, spaces = delimiter if self.quoted else None, b" \t".replace(delimiter, b"")
         for records in read_records(file, self.storage, place, size, quoting, quoted=self.quoted):
-            yield records.without_blanks(filler)
+            rows = records.without_blanks(spaces + delimiter * (not self.keeps_empty_rows))
+            if empty is not None and len(rows) < len(records) and not self.keeps_empty_rows:
+                empty.append(len(records.without_blanks(spaces)) - len(rows))
+            yield rows
 
-    def rows_after_first(self, file: File, layout: CsvLayout, size: int) -> Generator[Records]:
+    def rows_after_first(
+        self, file: File, layout: CsvLayout, size: int, empty: list[int] | None = None
+    ) -> Generator[Records]:
         """The records below the header or, if there is none, below the first row."""
         if layout.start is not None:
-            for records in self.rows(file, layout.delimiter, layout.start, size):
+            for records in self.rows(file, layout.delimiter, layout.start, size, empty):
                 if rest := records[int(records.lines[:1].tolist() == [layout.start.line]) :]:
                     yield rest
 
     def inspect(self, file: File) -> CsvLayout:
         chunks = read_records(file, self.storage, RecordStart(), _HEAD_BYTES, quoted=self.quoted)
         lines = _head(chunks, self.skip)
-        delimiter = self.delimiter or self._recognise([line for _, line in lines if line.strip()])
+        filled = [line[:_MAX_HEAD_BYTES] for _, line in lines if line.strip()]
+        delimiter = self.delimiter or self._recognise(file, filled)
         if not lines:
             return CsvLayout(delimiter)
-        head = _head(self.rows(file, delimiter, lines[0][0], _HEAD_BYTES), 0)
+        # An empty row is never the header.
+        seeker = dataclasses.replace(self, keeps_empty_rows=False) if self.header else self
+        head = _head(seeker.rows(file, delimiter, lines[0][0], _HEAD_BYTES), 0)
+        fits = [not is_too_wide(record, delimiter, quoted=self.quoted) for _, record in head]
+        if head and not fits[0]:
+            raise InvalidArgumentError(f"{file}, line {head[0][0].line}: {TOO_WIDE}")
+        head = list(itertools.compress(head, fits))  # The others fail when they are read.
         places = [place for place, _ in head]
         rows = [split_cells(record, delimiter, quoted=self.quoted) for _, record in head]
         if not rows:
             return CsvLayout(delimiter)
         if not self.header:
-            return CsvLayout(delimiter, None, rows[0], places[0])
+            above = sum(delimiter in line for place, line in lines if place < places[0])
+            return CsvLayout(delimiter, None, rows[0], places[0], empty_rows_above=above)
 
         at = _title_rows(rows)
         if re.search("[\0\ud800-\udfff]", "".join(rows[at])):
@@ -94,15 +132,34 @@ class Dialect:
             raise InvalidArgumentError(f"{file}, line {places[at].line}: {MIXED_LINE_BREAKS}")
         names = [name.strip() for name in rows[at]]
         padded = len(names) > 1 and head[at][1].count(delimiter + b" ") == len(names) - 1
+        if self.quoted and has_malformed_quotes(head[at][1], delimiter, padded=True):
+            raise InvalidArgumentError(f"{file}, line {places[at].line}: {MALFORMED_QUOTES}")
         first_row = next(iter(rows[at + 1 :]), None)
         is_guess = self.delimiter is None and at == 1 and places[1].line == places[0].line + 1
         lone_name = rows[0][0] if is_guess and _may_be_one_column(rows, delimiter) else None
         return CsvLayout(delimiter, names, first_row, places[at], padded, lone_name)
 
-    def _recognise(self, lines: list[bytes]) -> bytes:
-        """Guess the delimiter. A comma wins if it gives the declared width, as in tf.data."""
-        widths = (len(split_cells(line, b",", quoted=self.quoted)) for line in lines)
-        return b"," if all(width == self.width for width in widths) else _sniff(lines)
+    def _recognise(self, file: File, lines: list[bytes]) -> bytes:
+        """The delimiter, by the extension, the declared width, the header or else the sniffer."""
+
+        def widths(delimiter: bytes) -> Iterator[int]:
+            return (count_cells(line, delimiter, quoted=self.quoted) for line in lines)
+
+        named = _BY_EXTENSION.get(extension_of(file.base_name))
+        if named and self.width != 1 and any(named in line for line in lines):
+            return named
+        if all(width == self.width for width in widths(b",")):  # As in tf.data.
+            return b","
+        present = (mark.encode() for mark in _DELIMITERS if ord(mark) in lines[0])
+        splitting = {mark: found for mark in present if (found := list(widths(mark)))[0] > 1}
+        if named and (not splitting or self.width == 1):
+            return named
+        # A title is no header: the rows below it have another width.
+        fitting = [mark for mark, x in splitting.items() if 2 * x.count(x[0]) > len(x)]
+        if self.header and len(fitting) == 1:
+            return fitting[0]
+        widest = max(splitting, key=lambda mark: splitting[mark][0], default=b",")
+        return _sniff(lines) or (widest if self.header else b",")
 
 
 def checked_delimiter(field_delim: str | None) -> bytes | None:
@@ -124,28 +181,30 @@ def _head(chunks: Generator[Records], skip: int) -> list[tuple[RecordStart, byte
     each = (
         (chunk.place(i), record.strip(b"\r")) for chunk in chunks for i, record in enumerate(chunk)
     )
-    head = []
+    head, size = [], 0
     with contextlib.closing(chunks):
         try:
             for entry in itertools.islice(each, skip, skip + _HEAD_RECORDS):
                 head.append(entry)
+                if (size := size + len(entry[1])) > _MAX_HEAD_BYTES:
+                    break
         except Error:
             if not head:
                 raise
     return head
 
 
-def _sniff(lines: list[bytes]) -> bytes:
+def _sniff(lines: list[bytes]) -> bytes | None:
     """The delimiter, by the standard library's sniffer, from below any title."""
     # The sniffer would take apostrophes for quotes, and their neighbours for the delimiter.
-    texts = [line.decode(errors="replace").replace("'", "_") for line in lines]
+    texts = [line[:_HEAD_BYTES].decode(errors="replace").replace("'", "_") for line in lines]
     for start in range(min(len(texts), _MAX_TITLE_LINES)):
         with contextlib.suppress(csv.Error):
             sample = "\n".join(texts[start:])[:_HEAD_BYTES]
             delimiter = csv.Sniffer().sniff(sample, _DELIMITERS).delimiter
             if delimiter in _DELIMITERS and delimiter in texts[start]:
                 return delimiter.encode()
-    return b","
+    return None
 
 
 def _title_rows(rows: list[list[str]]) -> int:

@@ -2,23 +2,29 @@
 
 import re
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from feedline.base.errors import InvalidArgumentError
+from feedline.base.errors import DataWarning, InvalidArgumentError, warn
 from feedline.data.block import Columns, zeros
 from feedline.data.column import Column
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.files.locations import File
 from feedline.formats.csv.cells import Cells, MissingCellError
-from feedline.formats.csv.layout import MIXED_LINE_BREAKS, Dialect, is_number
+from feedline.formats.csv.layout import (
+    MALFORMED_QUOTES,
+    MIXED_LINE_BREAKS,
+    TOO_WIDE,
+    Dialect,
+    is_number,
+)
 from feedline.formats.csv.row_starts import next_row_start
 from feedline.formats.csv.schema import ColumnRequest, CsvColumns, infer_columns
-from feedline.formats.csv.tokens import tokenize
+from feedline.formats.csv.tokens import has_sound_quotes, tokenize
 from feedline.formats.inference import InferringReader, LazySchema
 from feedline.formats.line_index import IndexedLines
 from feedline.formats.parser import Parser, RecordStart
-from feedline.formats.records import Records, split_cells
+from feedline.formats.records import Records, is_too_wide, split_cells
 from feedline.formats.scanning import RecordRules
 from feedline.formats.text_lines import undecodable
 
@@ -31,6 +37,7 @@ class CsvSchema(LazySchema[CsvColumns]):
 
     dialect: Dialect
     request: ColumnRequest
+    reports_empty_rows: bool = field(default=False, compare=False)
 
     def infer(self, files: list[File]) -> CsvColumns:
         return infer_columns(files, self.dialect, self.request)
@@ -69,6 +76,7 @@ class _RowParser(IndexedLines):
     def __init__(self, file: File, source: CsvSchema, leaves: frozenset[int] | None):
         super().__init__(file)
         self._dialect = source.dialect
+        self._reports_empty_rows = source.reports_empty_rows
         self._schema = schema = source.inferred
         self._layout = layout = source.dialect.inspect(file)
         self._width, places = schema.locate(file, layout)
@@ -79,10 +87,18 @@ class _RowParser(IndexedLines):
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Records]:
         layout = self._layout
+        empty = [layout.empty_rows_above if place is None else 0]
         if place is None and layout.header is not None:
-            yield from self._dialect.rows_after_first(self.file, layout, size)
+            yield from self._dialect.rows_after_first(self.file, layout, size, empty)
         elif start := place or layout.start:
-            yield from self._dialect.rows(self.file, layout.delimiter, start, size)
+            yield from self._dialect.rows(self.file, layout.delimiter, start, size, empty)
+        if (count := sum(empty)) and self._reports_empty_rows:
+            warn(
+                f"{self.file}: passed over {count} {'row' if count == 1 else 'rows'} of delimiters "
+                "alone. Pass keep_empty_rows=True to read such rows as gaps, or False to pass "
+                "over them in silence.",
+                DataWarning,
+            )
 
     @property
     def rules(self) -> RecordRules:
@@ -135,7 +151,12 @@ class _RowParser(IndexedLines):
         return f"To read it, pass column_types={{{name!r}: {kind}}}."
 
     def _malformed(self, records: Records) -> InvalidArgumentError:
-        row = split_cells(next(iter(records)), self._layout.delimiter, quoted=self._dialect.quoted)
+        record, delimiter = next(iter(records)), self._layout.delimiter
+        if is_too_wide(record, delimiter, quoted=self._dialect.quoted):
+            return InvalidArgumentError(f"{self.where(records.place())}: {TOO_WIDE}")
+        if not has_sound_quotes(records[:1], self._dialect, self._layout):
+            return InvalidArgumentError(f"{self.where(records.place())}: {MALFORMED_QUOTES}")
+        row = split_cells(record, delimiter, quoted=self._dialect.quoted)
         if len(row) == self._width:
             return undecodable(self.file, int(records.lines[0]), self._dialect.storage)
         if len(row) > self._width and "\r" in "".join(row).strip("\r"):

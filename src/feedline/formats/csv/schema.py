@@ -5,22 +5,25 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import pyarrow
 
 from feedline.base.arguments import integer
 from feedline.base.errors import Error, InvalidArgumentError
 from feedline.data import nest
 from feedline.data.spec import Spec, TensorSpec, nested
 from feedline.files.locations import File
-from feedline.formats.csv.cells import CellType, has_words_for_values, strings
+from feedline.formats.csv.cells import Cells, CellType, has_words_for_values, strings
 from feedline.formats.csv.inference import TypeGuess
 from feedline.formats.csv.layout import CsvLayout, Dialect, is_number
 from feedline.formats.csv.tokens import tokenize
 from feedline.formats.inference import INFERENCE_BYTES
 
 _CHUNK_BYTES = 1 << 20
+_JUDGED_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -105,8 +108,10 @@ def infer_columns(files: Sequence[File], dialect: Dialect, request: ColumnReques
 
     def typed(columns: list[int], *, warns: bool) -> CsvColumns:
         ordered, structure = _arranged(file, names, columns, request)
+        marks = {guess.decimal for guess in guesses.values()}
         types = tuple(
-            declared.get(i) or guesses[i].result(names[i] if warns else None, layout.delimiter)
+            declared.get(i)
+            or guesses[i].result(names[i] if warns else None, layout.delimiter, marks)
             for i in ordered
         )
         return CsvColumns(tuple(names), layout.header, tuple(ordered), types, structure, request)
@@ -114,10 +119,10 @@ def infer_columns(files: Sequence[File], dialect: Dialect, request: ColumnReques
     # A first row may be a header, which would make every column text. So it is judged last.
     first_rows, complete = _sample(files, dialect, typed(columns, warns=False), guesses)
     without_them = typed(columns, warns=False)
-    for row in first_rows:
-        if len(row) == len(names) and not without_them.looks_like_header(row):
-            for column, guess in guesses.items():
-                guess.update(strings([row[column].encode(errors="replace").decode()]))
+    is_header = functools.cache(without_them.looks_like_header)
+    data = [row for row in first_rows if len(row) == len(names) and not is_header(tuple(row))]
+    for column, guess in guesses.items() if data else ():
+        guess.update(strings([row[column].encode(errors="replace").decode() for row in data]))
 
     # Delimiters at the ends of lines make columns with no name and nothing in them.
     if complete and layout.header and request.names is None and request.select is None:
@@ -251,8 +256,38 @@ def _sample(
 
     Returns those first rows, and whether all the data fitted in `INFERENCE_BYTES`.
     """
-    first_rows, budget = [], INFERENCE_BYTES
-    for file in files if guesses else ():
+    first_rows: list[list[str]] = []
+    held: dict[int, list[Cells]] = collections.defaultdict(list)
+    size = judged = 0
+
+    def judge() -> None:
+        for column, pieces in held.items():
+            guesses[column].update(pieces[0] if len(pieces) == 1 else pyarrow.concat_arrays(pieces))
+        held.clear()
+
+    with contextlib.closing(_cells_of(files, dialect, schema, guesses, first_rows)) as chunks:
+        for cells, length in chunks:
+            for column, piece in cells.items():
+                held[column].append(piece)
+            if (size := size + length) >= INFERENCE_BYTES:
+                break
+            # An update costs much the same for one cell as for thousands, so small files share one.
+            if size - judged >= _JUDGED_BYTES:
+                judge()
+                judged = size
+    judge()
+    return first_rows, size < INFERENCE_BYTES
+
+
+def _cells_of(
+    files: Sequence[File],
+    dialect: Dialect,
+    schema: CsvColumns,
+    columns: Collection[int],
+    first_rows: list[list[str]],
+) -> Generator[tuple[dict[int, Cells], int]]:
+    """Each chunk's cells by column, and its size. Adds to `first_rows` as it goes."""
+    for file in files if columns else ():
         with contextlib.suppress(Error, OSError):  # Reading will report the error.
             layout = dialect.inspect(file)
             if layout.start is None:
@@ -261,12 +296,7 @@ def _sample(
                 first_rows.append(layout.first_row)
             width, places = schema.locate(file, layout)
             located = zip(schema.columns, places, strict=True)
-            wanted = {place: guesses[i] for i, place in located if i in guesses}
+            wanted = {place: i for i, place in located if i in columns}
             for rows in dialect.rows_after_first(file, layout, _CHUNK_BYTES):
                 cells = tokenize(rows, dialect, layout, width, list(wanted), lenient=True)
-                for guess, column in zip(wanted.values(), cells, strict=True):
-                    guess.update(column)
-                budget -= len(rows.data)
-                if budget <= 0:
-                    return first_rows, False
-    return first_rows, True
+                yield dict(zip(wanted.values(), cells, strict=True)), len(rows.data)

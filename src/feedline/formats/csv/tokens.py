@@ -11,10 +11,12 @@ import pyarrow.csv
 
 from feedline.base.warmup import count_and_check
 from feedline.data.arrow_strings import from_buffers, owned_by_arrow
-from feedline.formats.csv.cells import Cells
+from feedline.formats.csv.cells import Cells, strings
 from feedline.formats.csv.layout import CsvLayout, Dialect
-from feedline.formats.records import Records
+from feedline.formats.records import MAX_COLUMNS, Records, has_malformed_quotes, is_too_wide
 
+_TINY_BYTES = 1 << 10
+"""Up to here, starting Arrow's reader and its thread takes longer than splitting the rows."""
 _STEPS_PER_BYTE = 2
 """The kernel's saving per byte, in `warmup`'s units. A 100 MB pass does not repay loading it."""
 
@@ -30,13 +32,22 @@ def tokenize(
 ) -> list[Cells]:
     """Split the rows, and return an array of cells for each of `columns`.
 
-    A row of the wrong width, or a cell that is not UTF-8, raises `ValueError`. If `lenient`, such
-    rows are dropped and such bytes are replaced.
+    A row of the wrong width, malformed quotes or a cell that is not UTF-8 raise `ValueError`. If
+    `lenient`, such rows are dropped, such quotes pass and such bytes are replaced.
     """
+    if too_wide := _too_wide(rows, dialect, layout):
+        if not lenient:
+            raise ValueError
+        rows = rows[np.delete(np.arange(len(rows)), too_wide)]
+    if not rows:
+        return [strings([])] * len(columns)
+    if not (lenient or has_sound_quotes(rows, dialect, layout)):
+        raise ValueError
     split = functools.partial(split_columns, layout.delimiter, dialect.quoted, width, columns)
     mask = _absent_from(rows.data) if rows.has_inner_cr else b""
     try:
-        if mask or (cells := _compiled_cells(rows, dialect, layout, width, columns)) is None:
+        quickly = _few_cells if len(rows.data) <= _TINY_BYTES else _compiled_cells
+        if mask or (cells := quickly(rows, dialect, layout, width, columns)) is None:
             cells = split(_joined(rows, mask))
     except pyarrow.ArrowInvalid:
         if not lenient:
@@ -45,6 +56,19 @@ def tokenize(
     if mask:
         cells = [pc.replace_substring(column, mask, "\r") for column in cells]
     return [pc.utf8_trim(column, " ") for column in cells] if layout.padded else cells
+
+
+def has_sound_quotes(rows: Records, dialect: Dialect, layout: CsvLayout) -> bool:
+    if rows.has_sound_quotes or not dialect.quoted:
+        return True
+    return not has_malformed_quotes(rows.joined(), layout.delimiter, padded=layout.padded)
+
+
+def _too_wide(rows: Records, dialect: Dialect, layout: CsvLayout) -> list[int]:
+    """The rows past the limit on cells. Arrow would store them all before it refused the row."""
+    long = np.flatnonzero(rows.stops - rows.starts >= MAX_COLUMNS)
+    pairs = zip(long.tolist(), rows[long], strict=True)
+    return [i for i, row in pairs if is_too_wide(row, layout.delimiter, quoted=dialect.quoted)]
 
 
 def _joined(rows: Records, mask: bytes) -> bytes:
@@ -64,12 +88,25 @@ def _absent_from(data: bytes) -> bytes:
     return next(candidate for candidate in candidates if candidate not in data)
 
 
+def _few_cells(
+    rows: Records, dialect: Dialect, layout: CsvLayout, width: int, columns: Sequence[int]
+) -> list[Cells] | None:
+    """Split in Python. `None` if a row has a quote, the wrong width or invalid UTF-8."""
+    if dialect.quoted and b'"' in rows.data:
+        return None
+    try:
+        table = [row.decode().split(layout.delimiter.decode()) for row in rows]
+    except UnicodeDecodeError:
+        return None
+    if any(len(row) != width for row in table):
+        return None
+    return [strings([row[column] for row in table]) for column in columns]
+
+
 def _compiled_cells(
     rows: Records, dialect: Dialect, layout: CsvLayout, width: int, columns: Sequence[int]
 ) -> list[Cells] | None:
     """Split by the kernel. `None` if the job is short, or a row has a quote or the wrong width."""
-    if not rows:
-        return None
     start, stop = int(rows.starts[0]), int(rows.stops[-1])
     has_quotes = dialect.quoted and rows.data.find(b'"', start, stop) >= 0
     if has_quotes or not count_and_check(tokenize, _STEPS_PER_BYTE * (stop - start)):

@@ -219,7 +219,7 @@ class _PillowImage(EncodedImage):
         frames = self._frame_axis(image) if settings.animated else []
         self._require_small(*frames, image.height, image.width)
         self._mode = self._mode_of(image)
-        self.shape = (*frames, image.height, image.width, settings.channels or len(self._mode))
+        self.shape = (*frames, image.height, image.width, settings.channels or self._channels())
 
     def decode(self, out: Array) -> None:
         with _as_data_loss(self.plugin.upper()):
@@ -231,6 +231,9 @@ class _PillowImage(EncodedImage):
 
     def _check(self) -> None:
         """Raise `ValueError` for damage that shows before Pillow opens the file."""
+
+    def _channels(self) -> int:
+        return len(self._mode)
 
     def _frame_axis(self, image: Any) -> list[int]:
         return []
@@ -286,6 +289,10 @@ class _Png(_PillowImage):
 
     def _check(self) -> None:
         self._file = damage_checks.png_for_pixels(self._contents)
+
+    def _channels(self) -> int:
+        """As in TensorFlow, a transparent colour adds a channel only to a file with a palette."""
+        return {0: 1, 2: 3}.get(self._file[self._COLOUR_TYPE], len(self._mode))
 
     def _mode_of(self, image: Any) -> str:
         is_grey = self._file[self._COLOUR_TYPE] in (0, 4)
