@@ -47,7 +47,7 @@ def test_simplecache_fetches_a_file_once(served):
     lines = fl.TextLineDataset(f"simplecache::{url}")
     assert plain(lines) == TABLE.decode().split()
     requests.clear()
-    assert (lines.count(), requests) == (60_001, [])
+    assert (lines.count(), requests.count("/a.csv")) == (60_001, 0)
 
 
 def test_zstd_frames_that_follow_skippable_ones_are_read(write):

@@ -4,6 +4,7 @@ import functools
 import os
 import posixpath
 import re
+import threading
 import zlib
 from abc import ABC, abstractmethod
 from collections import deque
@@ -81,7 +82,9 @@ def locate(url: str, *, through_fsspec: bool = False) -> Resource:
             raise ValueError("its password has a / or a ?. Write those as %2F and %3F.")
         if "::" in parts["scheme"]:
             origin = locate(url[parts["scheme"].rindex("::") + 2 :], through_fsspec=True)
-            return _CachedResource(origin, *fsspec.core.url_to_fs(url))
+            files, path = fsspec.core.url_to_fs(url)
+            cache = _caches.setdefault((parts["root"], os.getpid()), _Cache(files))
+            return _CachedResource(cache, path, origin)
         if through_fsspec or parts["scheme"] not in _ARROW_SCHEMES:
             kind = _HttpResource if parts["scheme"] in ("http", "https") else _FsspecResource
             return kind(*fsspec.core.url_to_fs(url))
@@ -173,24 +176,40 @@ class _FsspecResource(Resource):
         return self._files.info(self._path)
 
 
+class _Cache:
+    """One of fsspec's caches, for all threads. fsspec would give each its own folder."""
+
+    def __init__(self, files: Any):
+        self.files = files
+        self._downloads: dict[str, threading.Lock] = {}
+
+    def open(self, path: str) -> Any:
+        with self._downloads.setdefault(path, threading.Lock()):
+            return self.files.open(path, "rb")
+
+
+_caches: dict[tuple[str, int], _Cache] = {}
+"""By the root of the URL and the process."""
+
+
 class _CachedResource(_FsspecResource):
     """A file behind one of fsspec's caches. It is the cached copy that is measured and read."""
 
-    def __init__(self, origin: Resource, files: Any, path: str):
-        super().__init__(files, path)
-        self._origin = origin
+    def __init__(self, cache: _Cache, path: str, origin: Resource):
+        super().__init__(cache.files, path)
+        self._cache, self._origin = cache, origin
 
     def is_file(self) -> bool:
         return self._origin.is_file()
 
     def stamp(self) -> Stamp:
-        with self._files.open(self._path, "rb") as file:
+        with self._cache.open(self._path) as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(0)
             return Stamp(size, str(sample_of(file.read(SAMPLE_BYTES))))
 
     def read(self, start: int, stop: int, stamp: Stamp) -> RangeResponse:
-        with self._files.open(self._path, "rb") as file:
+        with self._cache.open(self._path) as file:
             file.seek(start)
             return RangeResponse(file.read(stop - start), is_confirmed=True)
 

@@ -155,7 +155,7 @@ class Dialect:
         if named and (not splitting or self.width == 1):
             return named
         # A title is no header: the rows below it have another width.
-        fitting = [mark for mark, x in splitting.items() if 2 * x.count(x[0]) > len(x)]
+        fitting = [mark for mark, x in splitting.items() if _mostly_as_first(x)]
         if self.header and len(fitting) == 1:
             return fitting[0]
         widest = max(splitting, key=lambda mark: splitting[mark][0], default=b",")
@@ -192,6 +192,10 @@ def _head(chunks: Generator[Records], skip: int) -> list[tuple[RecordStart, byte
             if not head:
                 raise
     return head
+
+
+def _mostly_as_first(widths: list[int]) -> bool:
+    return len(set(widths[:2])) == 1 and 2 * widths.count(widths[0]) > len(widths)
 
 
 def _sniff(lines: list[bytes]) -> bytes | None:
