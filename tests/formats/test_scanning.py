@@ -19,6 +19,8 @@ from feedline.formats import catalogue, scanning
 from tests.helpers import exact, outcomes, plain, saved
 from tests.wire import frames
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*of delimiters alone")
+
 BOM = b"\xef\xbb\xbf"
 
 
