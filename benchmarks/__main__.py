@@ -181,14 +181,18 @@ def race_ranks():
 
 def race_remote():
     print(f"\n### remote\n\n{remote.__doc__}")
-    print("| files | seconds to open | rows/s | first pass | one request at a time | ratio |")
-    print("| ---: | ---: | ---: | ---: | ---: | ---: |")
+    print(
+        "| files | seconds to open | rows/s | first pass | one at a time | ratio | CPU ms a row |"
+    )
+    print(f"|{' ---: |' * 7}")
     ratios = []
     for shards in remote.SHARDS:
-        opening, ours, theirs = remote.measure(shards)
-        ratios.append(max(ours) / theirs)
-        rates = " | ".join(f"{x:,.0f}" for x in (max(ours), ours[0], theirs))
-        print(f"| {shards} | {opening:.1f} | {rates} | {ratios[-1]:.1f}x |", flush=True)
+        opening, passes, (theirs, _) = remote.measure(shards)
+        ours, worked = max(passes)
+        ratios.append(ours / theirs)
+        rates = " | ".join(f"{x:,.0f}" for x in (ours, passes[0][0], theirs))
+        cells = f"{shards} | {opening:.1f} | {rates} | {ratios[-1]:.1f}x | {worked * 1000:.2f}"
+        print(f"| {cells} |", flush=True)
     target = f"target {remote.TARGET}x: {verdict(min(ratios) >= remote.TARGET)}"
     print(f"\n- {min(ratios):.1f}x one request at a time, at the least; {target}")
 

@@ -6,7 +6,6 @@ The indexes lie beside the files. The rival knows each record's place, and keeps
 import asyncio
 import contextlib
 import http.client
-import os
 import re
 import subprocess
 import sys
@@ -17,38 +16,47 @@ from pathlib import Path
 import numpy as np
 
 import feedline as fl
+from feedline.cli.indexing import write_indexes
+from feedline.cli.sources import InputFiles
 
 TARGET = 20
 DELAY = 0.02
-RECORDS, RECORD_BYTES, FRAME_BYTES = 64_000, 4000, 4016
+RECORDS, RECORD_BYTES, FRAME_BYTES = 32_000, 4000, 4016
 SHARDS = 1, 32
-ROWS, ROWS_BY_HAND, ROUNDS = 4096, 100, 3
+ROWS, ROWS_BY_HAND, ROUNDS = 4096, 50, 3
+RANGE = re.compile(rb"Range: bytes=(\d+)-(\d+)")
 
 
-def answer(folder, request):
-    method, path, _ = request.split(" ", 2)
-    if not (file := Path(folder, os.path.basename(path))).is_file():
-        return b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
-    size, asked = file.stat().st_size, re.search(r"(?i)range: bytes=(\d+)-(\d+)", request)
-    start, stop = (int(asked[1]), int(asked[2]) + 1) if asked else (0, size)
-    place = f"206 Partial Content\r\nContent-Range: bytes {start}-{stop - 1}/{size}"
-    head = f'HTTP/1.1 {place if asked else "200 OK"}\r\nETag: "1"\r\nContent-Length: {stop - start}'
-    with file.open("rb") as stream:
-        stream.seek(start)
-        return f"{head}\r\n\r\n".encode() + (stream.read(stop - start) if method == "GET" else b"")
+class Connection(asyncio.Protocol):
+    """Does as little as it can, since the server shares the client's cores."""
+
+    def __init__(self, files):
+        self._files, self._received = files, b""
+
+    def connection_made(self, transport):
+        self._transport = transport
+
+    def data_received(self, data):
+        *requests, self._received = (self._received + data).split(b"\r\n\r\n")
+        for request in requests:
+            asyncio.get_running_loop().call_later(DELAY, self._answer, request)
+
+    def _answer(self, request):
+        method, path, _ = request.split(b" ", 2)
+        data, asked = self._files[path[1:].decode()], RANGE.search(request)
+        start, stop = (int(asked[1]), int(asked[2]) + 1) if asked else (0, len(data))
+        place = f"206 Partial Content\r\nContent-Range: bytes {start}-{stop - 1}/{len(data)}"
+        head = f'HTTP/1.1 {place if asked else "200 OK"}\r\nETag: "1"\r\n'
+        head += f"Content-Length: {stop - start}\r\n\r\n"
+        self._transport.write(head.encode() + (data[start:stop] if method == b"GET" else b""))
 
 
 async def serve(folder):
-    async def converse(reader, writer):
-        endings = OSError, EOFError, asyncio.CancelledError
-        with contextlib.closing(writer), contextlib.suppress(*endings):
-            while request := await reader.readuntil(b"\r\n\r\n"):
-                await asyncio.sleep(DELAY)
-                writer.write(answer(folder, request.decode()))
-
-    async with await asyncio.start_server(converse, "127.0.0.1", 0, backlog=256) as server:
-        print(server.sockets[0].getsockname()[1], flush=True)
-        await asyncio.to_thread(sys.stdin.read)  # Until the benchmark ends.
+    files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    listen = asyncio.get_running_loop().create_server
+    server = await listen(lambda: Connection(files), "127.0.0.1", 0, backlog=256)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await asyncio.to_thread(sys.stdin.read)  # Until the benchmark ends.
 
 
 def record(number):
@@ -61,8 +69,7 @@ def write(folder, shards):
         with fl.io.TFRecordWriter(Path(folder, name)) as writer:
             for number in numbers:
                 writer.write(record(number))
-    command = [sys.executable, "-m", "feedline", "index", f"{folder}/*.tfrecord"]
-    subprocess.run(command, check=True, capture_output=True)
+    list(write_indexes(InputFiles([folder], None, {}), as_tuples=False))
     return names
 
 
@@ -76,11 +83,12 @@ def by_hand(port, names, order):
 
 
 def rate(records, order):
-    start = time.perf_counter()
+    """Rows a second, and the processor's seconds for each."""
+    start, worked = time.perf_counter(), time.process_time()
     found = list(records)
-    seconds = time.perf_counter() - start
+    seconds, worked = time.perf_counter() - start, time.process_time() - worked
     assert found == list(map(record, order))
-    return len(found) / seconds
+    return len(found) / seconds, worked / len(found)
 
 
 def measure(shards):
