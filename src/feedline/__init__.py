@@ -54,6 +54,7 @@ __all__ = [
     "Error",
     "FailedPreconditionError",
     "FixedLengthRecordDataset",
+    "FolderDataset",
     "InvalidArgumentError",
     "Iterator",
     "JsonLinesDataset",
@@ -71,6 +72,7 @@ __all__ = [
     "TFRecordDataset",
     "TensorSpec",
     "TextLineDataset",
+    "TfdsDataset",
     "Vocabulary",
     "WebDataset",
     "WorkerDiedError",
@@ -103,6 +105,8 @@ _LAZY_NAMES = {
     **dict.fromkeys(["FixedLengthRecordDataset", "WebDataset"], "readers.binary"),
     **dict.fromkeys(["JsonLinesDataset", "ParquetDataset", "SqlDataset"], "readers.tables"),
     **dict.fromkeys(["TFRecordDataset", "make_batched_features_dataset"], "readers.tf_record"),
+    "FolderDataset": "readers.class_folders",
+    "TfdsDataset": "readers.tfds",
     "Vocabulary": "vocabulary",
     "function": "loops.function",
     "one_hot": "functions.one_hot",
@@ -114,9 +118,11 @@ if TYPE_CHECKING:
     from feedline.functions.one_hot import one_hot
     from feedline.loops.function import function
     from feedline.readers.binary import FixedLengthRecordDataset, WebDataset
+    from feedline.readers.class_folders import FolderDataset
     from feedline.readers.tables import JsonLinesDataset, ParquetDataset, SqlDataset
     from feedline.readers.text import CsvDataset, TextLineDataset, make_csv_dataset
     from feedline.readers.tf_record import TFRecordDataset, make_batched_features_dataset
+    from feedline.readers.tfds import TfdsDataset
     from feedline.tracing.purity import pure
     from feedline.vocabulary import Vocabulary
 else:

@@ -189,6 +189,18 @@ class Sources(Handle):
         return wrap(ArrowTable.of(table, name))
 
     @staticmethod
+    def from_huggingface(dataset: Any, name: str | None = None) -> Dataset:
+        """The rows of a `datasets.Dataset` or `IterableDataset`, as dicts.
+
+        A `Dataset` is read from its Arrow data, in the order that `select`, `shuffle` or `filter`
+        left, and has random access. Lists stay lists, missing values are `None`, and images and
+        audio come as their files' bytes. With a format or a transform, rows are what that gives.
+        """
+        from feedline.formats.hugging_face.source import source_of  # Arrow is slow to import.
+
+        return wrap(source_of(dataset, name))
+
+    @staticmethod
     def list_files(
         file_pattern: Any,
         shuffle: bool | None = None,

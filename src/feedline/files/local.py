@@ -58,6 +58,10 @@ def checked_once(name: str, version: Version | None) -> Iterator[BinaryIO]:
         checked.check()
 
 
+def entries(folder: str) -> dict[str, bool]:
+    return _LocalFolders().entries(folder)
+
+
 def matches(pattern: str) -> list[str]:
     """As `glob.glob` with `recursive=True`, but a folder that can't be read is an error."""
     try:

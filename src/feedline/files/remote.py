@@ -61,6 +61,12 @@ def files_below(url: str) -> list[str]:
     return list(map(tree.url, sorted(folders.files_below(parts["path"] or "/", tree))))
 
 
+def entries(url: str) -> dict[str, bool]:
+    parts = URL.match(url)
+    assert parts is not None
+    return _RemoteFolders(parts["root"], parts["query"]).entries(parts["path"] or "/")
+
+
 def describe(url: str) -> Stamp:
     return _request(url, "opened", lambda found: found.stamp())
 

@@ -17,11 +17,13 @@ from feedline.engine.requirement import LANES, SPLIT
 from feedline.engine.seeds import Randomness
 from feedline.files.file_list import FileList, sizes_of
 from feedline.files.locations import File
+from feedline.formats.divisible import Divisible
 from feedline.formats.reader import Reader
 from feedline.lanes.lanes import Lanes
 from feedline.lanes.lengths import is_endless
 from feedline.lanes.parts import BeforeCut, CounterPart, FilesPart, IndexPart, StoredIndices
 from feedline.lanes.small_sources import with_small_sources_refused
+from feedline.lanes.source_part import SourcePart
 from feedline.leaks.repeatability import require
 from feedline.ops.combining.choose import Choose
 from feedline.ops.combining.interleave import Interleaving
@@ -61,6 +63,9 @@ class _Cutter:
         """`opener` is the later stage, if any, that opens a dataset for each of these elements."""
         if _rearranges(node) and (indexed := _with_random_access(node)) is not None:
             return self._part_of(indexed, opener)
+        if isinstance(node, Divisible):
+            node.check_lanes(self.count)
+            return SourcePart(node, count=self.count, rotation=self.rotation, site=node.site)
         if node.traits.whole_stream:
             raise _needs_whole_stream(node)
         if isinstance(node, Counter):

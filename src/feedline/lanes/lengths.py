@@ -5,7 +5,9 @@ import numpy as np
 from feedline.data.elements import Array
 from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.engine.node import Node
+from feedline.formats.divisible import run_of
 from feedline.lanes.parts import IndexPart
+from feedline.lanes.source_part import SourcePart
 from feedline.ops.combining.chain import Repeat
 from feedline.ops.combining.choose import Choose
 from feedline.ops.passthrough.assert_cardinality import AssertCardinality
@@ -27,6 +29,8 @@ def lane_lengths(plan: Node, rotation: int) -> Array | None:
     """The length of each lane of a finite plan, once they have moved on by `rotation` parts."""
     if isinstance(plan, IndexPart):
         return np.roll(plan.lengths, -rotation)
+    if isinstance(plan, SourcePart) and (total := plan.source.cardinality) >= 0:
+        return np.roll([len(run_of(total, x, plan.count)) for x in range(plan.count)], -rotation)
     if isinstance(plan, Gather):
         return lane_lengths(plan.indices, rotation)
     if isinstance(plan, Repeat):

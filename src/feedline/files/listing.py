@@ -1,0 +1,18 @@
+"""Looks into one folder, whether it is local or behind a URL."""
+
+import os
+
+from feedline.files import local, remote
+from feedline.files.locations import File
+
+
+def entries_of(folder: File) -> dict[str, bool]:
+    """The names in a folder, and whether each is a folder itself. Empty if it is no folder."""
+    return (remote if folder.is_remote else local).entries(folder.name)
+
+
+def child_of(folder: File, name: str) -> File:
+    if not folder.is_remote:
+        return File(os.path.join(folder.name, name))
+    address, mark, query = folder.name.partition("?")
+    return File(f"{address.rstrip('/')}/{name}{mark}{query}")

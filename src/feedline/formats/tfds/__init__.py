@@ -1,0 +1,1 @@
+"""Reads the folders that TensorFlow Datasets prepares, without importing it."""
