@@ -21,6 +21,7 @@ test-frameworks: .venv/testing.installed
 	$(PYTEST) tests/adapters/test_torch*.py docs/from-dataloader.md
 	$(PYTEST) tests/adapters/test_accelerate.py tests/adapters/test_huggingface.py \
 		tests/adapters/test_lightning.py docs/trainers.md
+	$(PYTEST) tests/formats/hugging_face tests/files/test_hub.py
 	$(PYTEST) tests/adapters/test_jax.py
 	$(PYTEST) tests/tracing/rules/test_hugging_face.py tests/tracing/rules/test_token_encoders.py \
 		tests/tracing/inspection/test_libraries.py tests/ops/batching/test_collate.py \

@@ -10,7 +10,7 @@ collect_ignore += ["src/feedline/huggingface.py", "src/feedline/lightning.py", "
 collect_ignore += [
     f"tests/adapters/test_{x}.py" for x in ("accelerate", "huggingface", "lightning")
 ]
-collect_ignore += ["tests/adapters/training_jobs.py"]
+collect_ignore += ["tests/adapters/training_jobs.py", "tests/formats/tfds/prepare_golden.py"]
 collect_ignore += ["docs/fences.py", "tests/data/test_framework_arrays.py"]
 collect_ignore += [
     f"tests/adapters/test_{name}.py"

@@ -7,7 +7,7 @@ import pkgutil
 import reprlib
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -15,6 +15,7 @@ import numpy as np
 
 from feedline import __version__
 from feedline.base.errors import Error
+from feedline.cli import dataset_folders
 from feedline.cli.sources import CONVERTIBLE, FORMATS, InputFiles, blocks_of, progress_bar
 from feedline.data import nest
 from feedline.data.block import raise_failures
@@ -49,6 +50,7 @@ def _delimiter(context: Any, parameter: Any, value: str | None) -> str | None:
 _READING = [
     click.option("--format", "kind", type=click.Choice(FORMATS), help="Recognised unless given."),
     click.option("--columns", callback=_names, metavar="A,B", help="Read only these."),
+    click.option("--split", help="TFDS and Hugging Face: such as test. train unless given."),
     click.option(
         "--column-types",
         callback=_types,
@@ -79,7 +81,7 @@ def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
                 command(InputFiles(files, kind, options), **own)
             except BrokenPipeError:
                 raise  # As when piped to `head`. Click ends quietly.
-            except (Error, OSError) as error:
+            except (Error, OSError, ModuleNotFoundError) as error:
                 raise click.ClickException(_one_line(error)) from None
 
     for option in reversed(_READING):
@@ -92,7 +94,7 @@ def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
 def main() -> None:
     """Look at, check and convert data files, and profile pipelines.
 
-    FILES are paths, patterns or URLs.
+    FILES are paths, patterns, folders or URLs.
     """
 
 
@@ -107,7 +109,7 @@ def peek(source: InputFiles, rows: int) -> None:
     specs, structure = nest.flatten(dataset.element_spec)
     paths = [".".join(map(str, route)) or "record" for route in structure.routes()]
     width = max(map(len, paths), default=0)
-    click.echo(f"{source.kind}, {len(source.files)} file(s)")
+    click.echo(f"{source.kind}, {source.extent}")
     for path, spec in zip(paths, specs, strict=True):
         shape = str(list(spec.shape)).replace("None", "?") if spec and spec.shape else ""
         kind = "None" if spec is None else dtype_name(spec.dtype) + shape
@@ -122,7 +124,7 @@ def peek(source: InputFiles, rows: int) -> None:
 def count(source: InputFiles) -> None:
     """Print the number of records."""
     records = source.records()
-    if source.kind in ("parquet", "saved"):
+    if source.kind in ("parquet", "saved", *dataset_folders.READERS):
         click.echo(records.count())
         return
     with progress_bar("Counting") as bar:
@@ -147,7 +149,7 @@ def verify(source: InputFiles) -> None:
             good, bad = good + len(block) - len(failures), bad + len(failures)
     if bad:
         raise click.ClickException(f"{bad:,} problem(s), and {good:,} good records.")
-    click.echo(f"OK: {good:,} records in {len(source.files)} file(s).")
+    click.echo(f"OK: {good:,} records in {source.extent}.")
 
 
 @main.command()
@@ -190,10 +192,15 @@ def convert(source: InputFiles, output: str, to: str | None, formulas: str | Non
 
     OUTPUT is replaced only once it is complete. It is compressed if its name ends in .gz.
     """
-    from feedline.cli import tables, writers  # Slow to import, and only needed here.
+    from feedline.cli import folder_tables, tables, writers  # Slow to import, and only needed here.
+
+    def read(target: str) -> Iterator[Any]:
+        if source.kind in dataset_folders.READERS:
+            return folder_tables.read(source, bar)
+        return tables.read(source, bar, target)
 
     with progress_bar("Converting") as bar:
-        total = writers.write(output, to, functools.partial(tables.read, source, bar), formulas)
+        total = writers.write(output, to, read, formulas)
     click.echo(f"Wrote {total:,} records to {output}.")
 
 

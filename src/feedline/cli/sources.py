@@ -7,13 +7,14 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tqdm import tqdm
 
 import feedline
 from feedline.base.errors import InvalidArgumentError, warn
+from feedline.cli import dataset_folders
 from feedline.data.block import Block
 from feedline.dataset import Dataset
 from feedline.engine.handle import node_of
@@ -31,7 +32,7 @@ _READERS = {
     "webdataset": "WebDataset",
     "text": "TextLineDataset",
 }
-FORMATS = [*_READERS, "saved"]
+FORMATS = [*_READERS, "saved", *dataset_folders.READERS]
 CONVERTIBLE = ["csv", "jsonl", "parquet", "tfrecord"]
 COMPRESSED = ("gz", "bz2", "xz", "zst", "lz4", "zip", "zz")
 """The extensions that may follow a format's own."""
@@ -64,11 +65,20 @@ class InputFiles:
     def __init__(self, names: Sequence[str], kind: str | None, options: dict[str, Any]):
         self.options = {key: value for key, value in options.items() if value is not None}
         saved = len(names) == 1 and os.path.exists(os.path.join(names[0], MANIFEST))
-        self.files = find_files(names, folders=saved or kind == "saved")
-        self.kind = kind or ("saved" if saved else _format_of(self.files[0]))
+        if kind is None and len(names) == 1 and not saved:
+            kind = dataset_folders.kind_of(File.of(names[0]))
+        if kind in dataset_folders.READERS:
+            if len(names) > 1:
+                raise InvalidArgumentError(f"Expected one {kind} folder, but got {len(names)}.")
+            self.files = [File.of(names[0])]
+        else:
+            self.files = find_files(names, folders=saved or kind == "saved")
+        self.kind: str = kind or ("saved" if saved else _format_of(self.files[0]))
 
     def records(self) -> Dataset:
         """The dataset that the format's reader gives, with TFRecords left as bytes."""
+        if self.kind in dataset_folders.READERS:
+            return dataset_folders.READERS[self.kind](self.files[0], **self.folder_options())
         options = dict(self.options)
         if self.kind == "saved":
             read = functools.partial(_load, self.files)
@@ -79,10 +89,21 @@ class InputFiles:
             options["select_cols"] = options.pop("columns", None)
         elif self.kind == "tfrecord":
             options.pop("columns", None)  # They are picked when the records are parsed.
+        return read(**self._checked(options, read))
+
+    def folder_options(self) -> dict[str, Any]:
+        return self._checked(self.options, dataset_folders.READERS[self.kind])
+
+    def _checked(self, options: dict[str, Any], read: Callable[..., Dataset]) -> dict[str, Any]:
         if others := options.keys() - inspect.signature(read).parameters.keys():
             flag = min(others).replace("_", "-")
             raise InvalidArgumentError(f"--{flag} is not for {self.kind} files.")
-        return read(**options)
+        return options
+
+    @property
+    def extent(self) -> str:
+        """What is read, for a command's report."""
+        return "1 folder" if self.kind in dataset_folders.READERS else f"{len(self.files)} file(s)"
 
     def parsed(self) -> Dataset:
         """As `records`, but TFRecords are parsed if they hold tf.Examples."""

@@ -59,12 +59,12 @@ def class_names(root: File) -> list[str]:
             f"Expected a folder for each class, as in photos/cats/1.jpg, but {root} {problem}."
         )
     splits = [name for name in classes if name.lower() in _SPLITS]
-    if len(splits) == len(classes) or len(splits) > 1:
-        if all(visible_entries(child_of(root, name))[1] for name in splits):
-            raise InvalidArgumentError(
-                f"The folders in {root} are splits, and not classes: {classes}. "
-                f"Pass one of them, such as {str(child_of(root, splits[0]))!r}."
-            )
+    are_splits = len(splits) == len(classes) or len(splits) > 1
+    if are_splits and all(visible_entries(child_of(root, name))[1] for name in splits):
+        raise InvalidArgumentError(
+            f"The folders in {root} are splits, and not classes: {classes}. "
+            f"Pass one of them, such as {str(child_of(root, splits[0]))!r}."
+        )
     return classes
 
 

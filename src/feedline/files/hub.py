@@ -97,4 +97,6 @@ class HubPath:
                 raise FileNotFoundError(self._path) from None
             raise _StatusError(error.response) from None
         except self._hub.errors.OfflineModeIsEnabled:
-            raise InvalidArgumentError("hf:// URLs can't be read with HF_HUB_OFFLINE set.") from None
+            raise InvalidArgumentError(
+                "hf:// URLs can't be read with HF_HUB_OFFLINE set."
+            ) from None

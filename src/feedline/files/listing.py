@@ -8,7 +8,7 @@ from feedline.files.locations import File
 
 def entries_of(folder: File) -> dict[str, bool]:
     """The names in a folder, and whether each is a folder itself. Empty if it is no folder."""
-    return (remote if folder.is_remote else local).entries(folder.name)
+    return (remote.entries if folder.is_remote else local.entries)(folder.name)
 
 
 def child_of(folder: File, name: str) -> File:

@@ -49,7 +49,9 @@ def declarations(leaves: tuple[Leaf, ...]) -> dict[str, Feature]:
     features = {}
     for leaf in leaves:
         if leaf.encoding == "audio" or (leaf.encoding and len(leaf.lengths) > 1):
-            what = "audio files" if leaf.encoding == "audio" else "nested sequences of encoded items"
+            what = (
+                "audio files" if leaf.encoding == "audio" else "nested sequences of encoded items"
+            )
             raise InvalidArgumentError(
                 f"The feature {leaf.key!r} holds {what}, which are not decoded. To get their "
                 f"bytes, pass skip_decoding=[{leaf.key!r}]."
@@ -100,7 +102,7 @@ def _decoded(leaf: Leaf, parsed: dict[str, Any]) -> Any:
     if leaf.encoding == "image" and not leaf.lengths and leaf.dtype.kind != "f":
         # As a step of its own, it is left out if nothing reads it, and fuses with a crop.
         image = decode_image(values, leaf.shape[-1], leaf.dtype, expand_animations=False)
-        return image if None in shape else image.reshape(shape)
+        return image if None in shape else _WithShape(leaf)(image)
     if leaf.encoding:
         return _DecodeItems(leaf)(values)
     if not isinstance(leaf.dtype, type) and leaf.dtype != _STORED[leaf.dtype.kind]:
@@ -125,6 +127,27 @@ class _Cast(PerValueOperation):
     def of_values(self, values: Any) -> Column:
         cast: Array = values.astype(self.dtype)
         return cast
+
+
+@dataclass(frozen=True)
+class _WithShape(ColumnOperation):
+    """Gives decoded images the shape that is declared, so that later stages know it."""
+
+    takes_uneven = True
+
+    leaf: Leaf
+
+    def types(self, *specs: TensorSpec) -> Any:
+        return Type.of(self.leaf.shape, self.leaf.dtype)
+
+    def columns(self, *leaves: Any) -> Any:
+        images = Uneven.of(leaves[0])
+        if (wrong := images.shapes[(images.shapes != self.leaf.shape).any(1)]).size:
+            raise InvalidArgumentError(
+                f"Expected the image {self.leaf.key!r} to have the shape {self.leaf.shape}, as "
+                f"features.json says, but it has {tuple(wrong[0].tolist())}."
+            )
+        return images.dense()
 
 
 @dataclass(frozen=True)
@@ -160,4 +183,5 @@ class _DecodeItems(ColumnOperation):
         # A float's four bytes are stored as the channels of a PNG.
         channels, dtype = (4, np.uint8) if leaf.dtype.kind == "f" else (leaf.shape[-1], leaf.dtype)
         image = decode_image(data, channels, dtype, expand_animations=False)
-        return np.ascontiguousarray(image).view(leaf.dtype)
+        pixels: Array = np.ascontiguousarray(image).view(leaf.dtype)
+        return pixels

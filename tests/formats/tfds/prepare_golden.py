@@ -15,7 +15,8 @@ import tensorflow_datasets as tfds
 FOLDER = Path(__file__).parents[2] / "golden" / "tfds"
 SLICES = """
     train test all train+test test+train[:3] train[:80%] train[80%:] train[:10%] train[10%:30%]
-    train[:50%] train[-10%:] train[:-30%] train[12.5%:87.5%] train[:1%] train[:100%] train[5:] train[:7]
+    train[:50%] train[-10%:] train[:-30%] train[12.5%:87.5%] train[:1%] train[:100%]
+    train[5:] train[:7]
     train[3:19] train[-4:] train[:-4] train[1_0:] train[:0] train[9:4] train[10:50%] train[0shard]
     train[2shard] train[-1shard] train[-2shard] train[1shard:] train[:2shard] train[1shard:3shard]
     train[:-1shard] train[:25%]+train[75%:] train[:5]+train[:5] test[:50%]+train[-2:]
@@ -138,7 +139,9 @@ def described(value):
         return described(next(iter(value.batch(99)), empty))
     is_ragged = isinstance(value, tf.RaggedTensor)
     values = value.to_list() if is_ragged else np.asarray(value.numpy(), object).tolist()
-    text = json.dumps(values, default=lambda x: x.decode("latin-1") if type(x) is bytes else x.item())
+    text = json.dumps(
+        values, default=lambda x: x.decode("latin-1") if type(x) is bytes else x.item()
+    )
     shape = None if is_ragged else value.shape.as_list()
     return {"dtype": value.dtype.name, "shape": shape, "values": json.loads(text)}
 

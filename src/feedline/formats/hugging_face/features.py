@@ -75,9 +75,10 @@ def _read(path: str | None) -> bytes | None:
 class Converter:
     """Converts one column. The choice of how is made once, so that no dtype changes midway."""
 
-    def __init__(self, feature: Any, kind: Any, has_nulls: dict[tuple[str, ...], bool]):
+    def __init__(self, feature: Any, kind: Any, nulls: set[tuple[str, ...]]):
+        """`nulls` has the `null_paths` of all the rows that will be converted."""
         self._feature, self._kind = feature, kind
-        self._has_nulls = has_nulls.get((), False)
+        self._has_nulls = () in nulls
         self._fields: dict[str, Converter] | None = None
         if types.is_struct(kind) and kind.num_fields and not (is_media(feature) or self._has_nulls):
             features = feature if isinstance(feature, dict) else {}
@@ -85,7 +86,7 @@ class Converter:
                 x.name: Converter(
                     features.get(x.name),
                     x.type,
-                    {path[1:]: True for path in has_nulls if path[:1] == (x.name,)},
+                    {path[1:] for path in nulls if path[:1] == (x.name,)},
                 )
                 for x in kind
             }
@@ -171,7 +172,12 @@ def _is_number(kind: Any) -> bool:
 
 
 def _is_text(kind: Any) -> bool:
-    return kind in (pyarrow.string(), pyarrow.large_string(), pyarrow.binary(), pyarrow.large_binary())
+    return kind in (
+        pyarrow.string(),
+        pyarrow.large_string(),
+        pyarrow.binary(),
+        pyarrow.large_binary(),
+    )
 
 
 def _scalars(array: Any) -> Any:

@@ -3,8 +3,8 @@
 import copy
 import dataclasses
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,9 +12,11 @@ import numpy as np
 
 from feedline.base.errors import InvalidArgumentError
 from feedline.base.extras import require_internal
+from feedline.data.block import Block
 from feedline.data.elements import Element
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, State
+from feedline.engine.cursor import Cursor, RelayCursor, State, fields_of
+from feedline.engine.node import History
 from feedline.engine.traits import SOURCE
 from feedline.formats.divisible import Divisible, run_of
 from feedline.formats.hugging_face.features import decoded, is_encoded
@@ -35,26 +37,30 @@ _ONLY_READ = {
 _CALLING = {"ExamplesIterable", "FilteredExamplesIterable", "MappedExamplesIterable"}
 _SHUFFLING = {"BufferShuffledExamplesIterable", "InterleavedShardsExamplesIterable"}
 _BATCH_ROWS = 256
-_MAX_SHARDS_TO_SEEK = 4096
-"""Opening one shard takes the library time in proportion to the number of them all."""
+_MAX_SHARDS = 4096
+"""The most to read one by one. Opening a shard takes time in proportion to their number."""
 
 
 @dataclass(frozen=True)
 class _Pass:
     """Starts a pass over some of a dataset's shards, or over the whole of it."""
 
-    dataset: Any
+    dataset: Any = field(compare=False)
+    recipe: tuple[Any, ...]
+    """What decides the rows, for fingerprints. The dataset also holds caches and a position."""
+    epoch: int = field(default=0, compare=False)
     part: tuple[int, int] | None = None
     """Into how many runs the shards are cut, and which of those to read."""
 
     def __call__(self) -> Iterator[Any]:
         dataset, features = self.dataset, self.dataset.features
-        decodes = bool(features) and dataset._formatting is None and is_encoded(features)
-        dataset = dataset.decode(False) if decodes else copy.copy(dataset)
+        decodes = bool(features) and _format_of(dataset) is None and is_encoded(features)
+        # Each of these makes a new dataset, so that the user's keeps its epoch and its position.
+        dataset = dataset.decode(False) if decodes else dataset.with_format(_format_of(dataset))
         if self.part is not None:
             dataset = dataset.shard(*self.part, contiguous=True)
-        if dataset.epoch != self.dataset.epoch:
-            dataset.set_epoch(self.dataset.epoch)
+        dataset._ex_iterable = _unstarted(dataset._ex_iterable)
+        dataset.set_epoch(self.epoch)
         size = _BATCH_ROWS if _kinds_of_steps(dataset) <= _ONLY_READ else 1
         # In a DataLoader's worker, a plain loop would give only that worker's shards.
         for batch in dataset.iter(size):
@@ -74,14 +80,15 @@ class HuggingFaceStream(FromGenerator, Divisible):
         needed = ("_ex_iterable", "_formatting", "_distributed", "_starting_state_dict")
         holds = all(hasattr(dataset, attribute) for attribute in needed)
         require_internal(holds, sys.modules["datasets"], "the steps of an IterableDataset")
-        if (kind := getattr(dataset._formatting, "format_type", None)) in TABLE_FORMATS:
+        if (kind := _format_of(dataset)) in TABLE_FORMATS:
             raise table_format_error(kind)
         if dataset._starting_state_dict:
             raise InvalidArgumentError(
                 "The dataset has a state of its own loaded, so each pass would start midway. Pass "
                 "a fresh one, and resume with the state_dict of feedline's iterator."
             )
-        return cls(_Pass(dataset), (), None, name=name)
+        recipe = _unstarted(dataset._ex_iterable), dataset.features, kind, dataset._distributed
+        return cls(_Pass(dataset, recipe), (), None, name=name)
 
     def arguments(self) -> dict[str, Any]:
         return {"shards": self.factory.dataset.num_shards}
@@ -102,23 +109,29 @@ class HuggingFaceStream(FromGenerator, Divisible):
             )
 
     def part(self, number: int, count: int) -> Self:
-        return dataclasses.replace(self, factory=_Pass(self.factory.dataset, (count, number)))
+        factory = dataclasses.replace(self.factory, part=(count, number))
+        return dataclasses.replace(self, factory=factory, history=History())
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        dataset = self.factory.dataset
-        count, number = self.factory.part or (1, 0)
-        shards = run_of(dataset.num_shards, number, count)
-        if not 1 < len(shards) <= dataset.num_shards <= _MAX_SHARDS_TO_SEEK or not self._is_in_order:
-            return super().open(context, position, state)
-        numbers = Range(shards, np.dtype(np.int64), site=self.site)
-        return _ShardByShard(numbers, 1, 1, self, site=self.site).open(context, position, state)
+        """A pass keeps to the epoch that the dataset had as it began, also after a restore."""
+        state = fields_of(state) or {"epoch": self.factory.dataset.epoch, "rows": None}
+        factory = dataclasses.replace(self.factory, epoch=state["epoch"])
+        rows = dataclasses.replace(self, factory=factory)._seekable()
+        return _EpochCursor(rows(context, position, state["rows"]), state["epoch"])
 
-    @property
-    def _is_in_order(self) -> bool:
-        """Whether the stream is its shards end to end. An epoch above 0 shuffles them."""
-        dataset = self.factory.dataset
-        is_shuffled = dataset.epoch or _kinds_of_steps(dataset) & _SHUFFLING
-        return self._why_indivisible is None and not is_shuffled
+    def replayed(self, context: Context, position: int, state: State) -> Cursor:
+        """A cursor that is restored by reading from the first row again."""
+        return super().open(context, position, state)
+
+    def _seekable(self) -> Callable[[Context, int, State], Cursor]:
+        """Opens the shards one by one if the stream is those end to end, and else `replayed`."""
+        dataset, (count, number) = self.factory.dataset, self.factory.part or (1, 0)
+        shards = run_of(total := dataset.num_shards, number, count)
+        is_shuffled = self.factory.epoch or _kinds_of_steps(dataset) & _SHUFFLING
+        if is_shuffled or self._why_indivisible or not 1 < len(shards) <= total <= _MAX_SHARDS:
+            return self.replayed
+        numbers = Range(shards, np.dtype(np.int64), site=self.site)
+        return _ShardByShard(numbers, 1, 1, self, site=self.site).open
 
     @cached_property
     def _why_indivisible(self) -> str | None:
@@ -135,9 +148,26 @@ class HuggingFaceStream(FromGenerator, Divisible):
             if getattr(step, "batched", False) or getattr(step, "drop_last_batch", False):
                 return "a function of it takes batches, which would end with each shard"
             # NumPy draws 128 bits where it is given no seed.
-            if hasattr(step, "generator") and np.max(step.generator.bit_generator.seed_seq.entropy) >> 64:
-                return "its shuffle has no seed, and so deals the shards differently in each process"
+            if (
+                hasattr(step, "generator")
+                and np.max(step.generator.bit_generator.seed_seq.entropy) >> 64
+            ):
+                return (
+                    "its shuffle has no seed, and so deals the shards differently in each process"
+                )
         return None
+
+
+class _EpochCursor(RelayCursor):
+    def __init__(self, rows: Cursor, epoch: int):
+        super().__init__(rows)
+        self._epoch = epoch
+
+    def state(self, position: int) -> State:
+        return {"epoch": self._epoch, "rows": self._input.state(position)}
+
+    def _produce(self, wanted: int) -> Block | None:
+        return self._input.read_ready(wanted)
 
 
 class _ShardByShard(Interleaving):
@@ -147,12 +177,19 @@ class _ShardByShard(Interleaving):
 
     stream: HuggingFaceStream
 
+    def title(self) -> str:
+        return self.stream.title()
+
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return open_interleaving(self, context, position, state)
 
     def open_inner(self, context: Context, element: Element, position: int, state: State) -> Cursor:
         shard = self.stream.part(int(element), self.stream.factory.dataset.num_shards)
-        return shard.open(context, position, state)
+        return shard.replayed(context, position, state)
+
+
+def _format_of(dataset: Any) -> Any:
+    return getattr(dataset._formatting, "format_type", None)
 
 
 def _steps(step: Any) -> Iterator[Any]:
@@ -161,6 +198,17 @@ def _steps(step: Any) -> Iterator[Any]:
         yield from _steps(source)
     for source in getattr(step, "ex_iterables", ()):
         yield from _steps(source)
+
+
+def _unstarted(step: Any) -> Any:
+    """A copy of a chain of steps. Each holds its position, which two passes must not share."""
+    step = copy.copy(step)
+    step._state_dict = None
+    if hasattr(step, "ex_iterable"):
+        step.ex_iterable = _unstarted(step.ex_iterable)
+    if hasattr(step, "ex_iterables"):
+        step.ex_iterables = list(map(_unstarted, step.ex_iterables))
+    return step
 
 
 def _kinds_of_steps(dataset: Any) -> set[str]:

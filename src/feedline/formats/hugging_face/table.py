@@ -71,7 +71,9 @@ class HuggingFaceTable(IndexedSource):
     def spec(self) -> Spec:
         if not self._is_regular:
             return UNKNOWN_SPEC
-        return self._columns(pyarrow.RecordBatch.from_pylist([], self._table.schema)).element_spec
+        empty = pyarrow.RecordBatch.from_pylist([], self._table.schema)
+        spec: Spec = self._columns(empty).element_spec
+        return spec
 
     @property
     def cardinality(self) -> int:
@@ -152,7 +154,7 @@ class HuggingFaceTable(IndexedSource):
     def _converters(self) -> dict[str, Converter]:
         kinds = self._table.schema
         return {
-            name: Converter(feature, kinds.field(name).type, dict.fromkeys(self._nulls(name), True))
+            name: Converter(feature, kinds.field(name).type, self._nulls(name))
             for name, feature in self.features.items()
         }
 
@@ -186,7 +188,9 @@ class HuggingFaceTable(IndexedSource):
         for piece in self._pieces(rows if indices is None else np.sort(indices[rows])):
             for row in range(len(piece)):
                 # Text, since the bytes of a slice depend on how the table is cut into chunks.
-                values = [getattr(x, "storage", x)[row : row + 1].to_pylist() for x in piece.columns]
+                values = [
+                    getattr(x, "storage", x)[row : row + 1].to_pylist() for x in piece.columns
+                ]
                 checksum = zlib.crc32(ascii(values).encode(), checksum)
         return f"{checksum:08x}"
 

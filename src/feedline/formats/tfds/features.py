@@ -83,12 +83,15 @@ def _leaves(feature: dict[str, Any], path: tuple[str, ...], lengths: Shape) -> I
             yield Leaf(path, np.dtype(np.int64), (), lengths, classes=_classes(content))
         case {"image": content}:
             classes = _classes(content["label"]) if "label" in content else None
-            yield Leaf(path, _dtype(content, path), _shape(content), lengths, "image", False, classes)
+            yield Leaf(
+                path, _dtype(content, path), _shape(content), lengths, "image", False, classes
+            )
         case {"video": content}:
             frames, *shape = _shape(content) or (None, None, None, 3)
             yield Leaf(path, _dtype(content, path), tuple(shape), (*lengths, frames), "image")
         case {"tensor": content} | {"audio": content} | {"boundingBox": content}:
-            encoding = "audio" if content.get("lazyDecode") else content.get("encoding", "").lower()
+            encoding: Any = content.get("encoding", "").lower()
+            encoding = "audio" if content.get("lazyDecode") else encoding
             if encoding not in ("", "none", "bytes", "zlib", "audio"):
                 raise unsupported(path, f"has the encoding {encoding!r}")
             dtype, optional = _dtype(content, path), content.get("optional", False)

@@ -20,7 +20,6 @@ from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State, fields_of
 from feedline.engine.node import IndexedOnRequest, Node
-from feedline.engine.options import Options
 from feedline.engine.replay import Replaying
 from feedline.engine.traits import SOURCE
 from feedline.files.file_list import describe_files
@@ -60,7 +59,7 @@ class TfdsRecords(IndexedOnRequest, Divisible):
     def of(cls, selected: Iterable[Run], name: str | None) -> Self:
         runs = tuple(selected)
         lengths = {File(run.name): run.length for run in runs}
-        return cls(runs, Catalogue(list(lengths), _parser, lengths), name=name)
+        return cls(runs, Catalogue(list(lengths), _parser, counts=lengths), name=name)
 
     @property
     def spec(self) -> Spec:
@@ -89,11 +88,6 @@ class TfdsRecords(IndexedOnRequest, Divisible):
 
     def title(self) -> str:
         return f"tfds({self.cardinality} records)"
-
-    def prepared(self, options: Options) -> Node:
-        if self.has_index:
-            self.catalogue.refresh()
-        return self
 
     def part(self, number: int, count: int) -> Node:
         runs, own = [], run_of(self.cardinality, number, count)
@@ -199,7 +193,7 @@ class _RecordsCursor(Replaying[_Landmark | None], Cursor):
             return self._landmark.place
         # An index takes reading the whole file once, which pays only where that is cheap.
         if wanted >= _MIN_SEEK and not parser.file.is_remote and parser.has_index:
-            index = parser.index()
+            index = parser.whole_index()
             return index.place(min(wanted, index.count))
         return RecordStart(0, 0)
 
