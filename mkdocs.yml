@@ -52,6 +52,7 @@ nav:
       - graph.md
   - Formats:
       - files.md
+      - sources.md
       - csv.md
       - tfrecord.md
       - indexes.md

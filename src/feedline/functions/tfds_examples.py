@@ -25,9 +25,12 @@ from feedline.functions.image.decoders import decode_image
 from feedline.functions.operation import ColumnOperation, PerValueOperation, traceable
 from feedline.tracing.ir.program import Type
 from feedline.tracing.ir.uneven import Uneven
+from feedline.tracing.rules import library
 
 _STORED = {"b": np.int64, "i": np.int64, "u": np.int64, "f": np.float32}
 """By a dtype's kind, what a tf.Example holds it as."""
+
+library.allow_constants(Leaf)
 
 
 @traceable
@@ -79,7 +82,7 @@ def _declared(leaf: Leaf, dtype: Any, item: Shape) -> Feature:
         return FixedLenFeature(shape, dtype, _default(leaf, shape, dtype))
     if shape.count(None) > 1 or len(leaf.lengths) > 1:
         raise unsupported(leaf.path, "has several axes of unknown length")
-    if shape[0] is None and shape[1:]:
+    if shape[0] is None:
         return FixedLenSequenceFeature(shape[1:], dtype, allow_missing=True)
     return VarLenFeature(dtype)
 

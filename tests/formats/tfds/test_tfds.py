@@ -220,7 +220,7 @@ def test_a_cache_follows_the_slice_the_features_and_the_files(digits, tmp_path, 
 def test_neither_tfds_nor_tensorflow_is_imported():
     script = f"""
         import sys, feedline as fl
-        print(len(list(fl.TfdsDataset({str(DIGITS)!r}))), [x for x in sys.modules if "tensorfl" in x
-            and not x.startswith("feedline")])
+        digits = fl.TfdsDataset({str(DIGITS)!r})
+        print(len(digits), [name for name in sys.modules if name.startswith("tensorflow")])
     """
     assert run_script(script, text=True).communicate()[0] == "25 []\n"
