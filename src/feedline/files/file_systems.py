@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 from feedline.base.cancellation import check_cancelled
 from feedline.base.errors import InvalidArgumentError
 from feedline.base.redaction import redacted, without_secrets
-from feedline.files.versions import SAMPLE_BYTES, Stamp, sample_of
 from feedline.files.hub import HubPath
-from feedline.files.versions import Stamp
+from feedline.files.versions import SAMPLE_BYTES, Stamp, sample_of
 from feedline.runtime.threads import POLL_SECONDS
 
 URL = re.compile(
@@ -87,10 +86,9 @@ def locate(url: str, *, through_fsspec: bool = False) -> Resource:
             files, path = fsspec.core.url_to_fs(url)
             cache = _caches.setdefault((parts["root"], os.getpid()), _Cache(files))
             return _CachedResource(cache, path, origin)
-        if through_fsspec or parts["scheme"] not in _ARROW_SCHEMES:
         if parts["scheme"] == "hf" and parts["root"] != "hf://buckets":
             return _HubResource(HubPath(url), url)
-        if parts["scheme"] not in _ARROW_SCHEMES:
+        if through_fsspec or parts["scheme"] not in _ARROW_SCHEMES:
             kind = _HttpResource if parts["scheme"] in ("http", "https") else _FsspecResource
             return kind(*fsspec.core.url_to_fs(url))
         files, root = _arrow_file_system(f"{parts['root']}/{parts['query']}", os.getpid())
@@ -220,6 +218,8 @@ class _CachedResource(_FsspecResource):
 
     def entries(self) -> dict[str, bool]:
         return self._origin.entries()
+
+
 class _HubResource(Resource):
     _files: HubPath
 
