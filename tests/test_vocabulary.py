@@ -1,5 +1,6 @@
 """`Vocabulary` and `one_hot`."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -111,3 +112,19 @@ def test_hashes_of_64_bits_are_decoded_exactly():
     hashes = np.array([2**63 + 5, 1], np.uint64)
     vocabulary = fl.Vocabulary(hashes)
     assert vocabulary.decode(vocabulary(hashes)).tolist() == [2**63 + 5, 1]
+
+
+def test_reserved_values_come_first_and_count_towards_max_size():
+    words = fl.Dataset.from_tensor_slices(["b", "<unk>", "a", "b", "<unk>", "<unk>", "c"])
+    build = functools.partial(fl.Vocabulary.from_dataset, words, reserved=["<pad>", "<unk>"])
+    assert build().values == ("<pad>", "<unk>", "b", "a", "c")
+    assert build(max_size=3).values == build(min_count=2).values == ("<pad>", "<unk>", "b")
+    assert build(default=1)(["z", "b"]).tolist() == [1, 2]
+    for options, problem in [
+        ({"max_size": 1}, "at least 2"),
+        ({"reserved": "<pad>"}, "Pass a list"),
+        ({"reserved": [0]}, "int and str"),
+        ({"reserved": ["", ""]}, "more than once"),
+    ]:
+        with pytest.raises(fl.Error, match=problem):
+            build(**options)

@@ -126,6 +126,7 @@ if TYPE_CHECKING:
     from feedline.tracing.purity import pure
     from feedline.vocabulary import Vocabulary
 else:
+    from feedline.base.porting import no_attribute as _no_attribute
 
     def __getattr__(name: str) -> Any:
         if name in _LAZY_NAMES:
@@ -133,7 +134,7 @@ else:
             return globals().setdefault(name, found)
         if name in _LAZY_MODULES:
             return importlib.import_module(f"feedline.{name}")
-        raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+        raise _no_attribute(__name__, name)
 
     def __dir__() -> list[str]:
         return __all__

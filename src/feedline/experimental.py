@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from feedline.base.arguments import AUTOTUNE
+from feedline.base.porting import no_attribute
 from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec
 from feedline.dataset import Dataset
 from feedline.engine.mode import eagerly
@@ -310,7 +311,7 @@ else:
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
-            raise AttributeError(f"module 'feedline.experimental' has no attribute {name!r}")
+            raise no_attribute(__name__, name)
         return getattr(importlib.import_module("feedline"), name)  # A reader, loaded on demand.
 
     def __dir__() -> list[str]:

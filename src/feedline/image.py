@@ -1,5 +1,8 @@
 """Functions of images, whose channels come last. Inside `map` they run on whole blocks."""
 
+from typing import TYPE_CHECKING
+
+from feedline.base.porting import no_attribute
 from feedline.functions.image.colours import (
     adjust_hue,
     adjust_saturation,
@@ -37,3 +40,8 @@ __all__ = [
     "resize",
     "resize_with_pad",
 ]
+
+if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
+
+    def __getattr__(name: str) -> object:
+        raise no_attribute(__name__, name)

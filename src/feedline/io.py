@@ -1,5 +1,8 @@
 """Parsing, decoding and writing records. Inside `map`, the parsers run on whole blocks."""
 
+from typing import TYPE_CHECKING
+
+from feedline.base.porting import no_attribute
 from feedline.formats.tf_record_writer import TFRecordOptions, TFRecordWriter
 from feedline.functions.csv_lines import decode_csv
 from feedline.functions.decoding import decode_raw, read_file
@@ -40,3 +43,8 @@ __all__ = [
     "read_file",
     "serialize_example",
 ]
+
+if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
+
+    def __getattr__(name: str) -> object:
+        raise no_attribute(__name__, name)

@@ -75,26 +75,33 @@ class Vocabulary:
         *,
         max_size: int | None = None,
         min_count: int = 1,
+        reserved: Sequence[Any] = (),
     ) -> Self:
         """The values in a dataset of scalars or arrays: the commonest first, and ties sorted.
 
-        Values seen fewer than `min_count` times are left out, and at most `max_size` are kept.
+        The `reserved` values, such as a token for padding, get the first ids whether or not they
+        occur. Others that are seen fewer than `min_count` times are left out. At most `max_size`
+        values are kept, the reserved ones included.
 
         >>> import feedline as fl
         >>> letters = fl.Dataset.from_tensor_slices(list("banana"))
         >>> fl.Vocabulary.from_dataset(letters, min_count=2).values
         ('a', 'n')
+        >>> fl.Vocabulary.from_dataset(letters, default=1, reserved=["<pad>", "<unk>"])(["a", "z"])
+        array([2, 1])
         """
         if node_of("from_dataset", dataset).cardinality == INFINITE_CARDINALITY:
             raise InvalidArgumentError("The dataset never ends. Use take, or leave out repeat.")
-        counts: Counter[Any] = Counter()
+        first, least = cls(reserved).values, integer("min_count", min_count, 0)
+        most = None if max_size is None else integer("max_size", max_size, len(first))
+        counts: Counter[Any] = Counter(dict.fromkeys(first, 0))
         with dataset.iterator(epoch=0) as elements:
             counts.update(itertools.chain.from_iterable(map(_items_of, elements)))
         cls(counts)  # Raises for values of several types, before sorting trips over them.
-        least = integer("min_count", min_count, 0)
+        for value in first:
+            del counts[value]
         ranked = sorted((-count, value) for value, count in counts.items() if count >= least)
-        most = None if max_size is None else integer("max_size", max_size, 0)
-        return cls([value for _, value in ranked[:most]], oov_buckets, default)
+        return cls([*first, *(value for _, value in ranked)][:most], oov_buckets, default)
 
     @classmethod
     def from_file(

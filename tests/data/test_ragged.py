@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import feedline as fl
-from tests.helpers import plain
+from tests.helpers import plain, stream
+from tests.tracing.oracle import define
 
 NESTED = fl.Ragged(fl.Ragged([1, 2, 3, 4], [0, 1, 1, 4]), [0, 2, 2, 3])
 
@@ -85,3 +88,70 @@ def test_a_long_default_is_not_cut_to_the_width_of_the_text():
 def test_a_default_that_the_integers_cannot_hold_is_refused():
     with pytest.raises(fl.InvalidArgumentError, match="fits int64"):
         fl.Ragged([1, 2, 3], [0, 1, 3]).to_dense(0.5)
+
+
+DEEP = fl.Ragged(fl.Ragged(np.arange(14).reshape(7, 2), [0, 2, 2, 3, 7]), [0, 3, 3, 4])
+BOUNDS = st.none() | st.integers(-5, 5)
+SLICES = st.builds(slice, BOUNDS, BOUNDS, st.sampled_from([None, 1, 2, -1, -3]))
+
+
+def sliced(rows, keys):
+    return [sliced(row, keys[1:]) for row in rows[keys[0]]] if keys else rows
+
+
+@given(st.lists(SLICES, min_size=1, max_size=4))
+def test_slices_on_any_axis_are_those_of_lists(keys):
+    assert DEEP[tuple(keys)].to_list() == sliced(DEEP.to_list(), keys)
+
+
+def test_other_indices_are_numpys():
+    rows = fl.Ragged([1, 2, 3], [0, 1, 1, 3])
+    assert (rows[2, -1], DEEP[0, 2, 0, 1]) == (3, 5)
+    assert rows[[2, 0]].to_list() == [[2, 3], [1]]
+    assert rows[rows.row_lengths() > 0, :1].to_list() == [[1], [2]]
+    assert rows[..., None].to_list() == [[[1]], [], [[2], [3]]]
+    assert rows[:, None].to_list() == [[[1]], [[]], [[2, 3]]]
+    assert rows[None].to_list() == [rows.to_list()]
+    assert DEEP[..., 1].to_list() == [[[1, 3], [], [5]], [], [[7, 9, 11, 13]]]
+    with pytest.raises(fl.InvalidArgumentError, match="slice on a ragged axis"):
+        rows[:, 0]
+    with pytest.raises(IndexError):
+        rows[:, :, :]
+
+
+def test_arithmetic_broadcasts():
+    rows = fl.Ragged(np.int8([1, 2, 3]), [0, 1, 1, 3])
+    assert (10 - rows * rows).to_list() == [[9], [], [6, 1]]
+    assert (rows + 1).dtype == np.int8
+    assert (np.array([[10], [20], [30]]) + rows).to_list() == [[11], [], [32, 33]]
+    assert ((rows > 1) & (rows != 3)).to_list() == [[False], [], [True, False]]
+    assert np.maximum(-rows, -2).astype(str).to_list() == [["-1"], [], ["-2", "-2"]]
+    assert [part.to_list() for part in divmod(rows, 2)] == [[[0], [], [1, 1]], [[1], [], [0, 1]]]
+    assert (DEEP * [0, 1])[0].to_list() == [[[0, 1], [0, 3]], [], [[0, 5]]]
+    rows += 1
+    assert rows.to_list() == [[2], [], [3, 4]]
+    for other in (np.arange(3), fl.Ragged([1, 2, 3], [0, 2, 2, 3]), DEEP):
+        with pytest.raises(fl.InvalidArgumentError, match="broadcasts"):
+            rows + other
+    with pytest.raises(fl.InvalidArgumentError, match="truth value"):
+        bool(rows == rows)
+
+
+def test_to_dense_cuts_and_pads_to_a_shape():
+    rows = fl.Ragged([1, 2, 3], [0, 1, 3])
+    assert rows.to_dense(-1, shape=[3, 1]).tolist() == [[1], [2], [-1]]
+    assert rows.to_dense(shape=[1, None]).tolist() == [[1, 0]]
+    assert fl.Ragged([b"a"], [0, 0, 1]).to_dense(shape=[1, 2]).tolist() == [[b"", b""]]
+    assert DEEP.to_dense(shape=[None, 1, 5, 1]).shape == (3, 1, 5, 1)
+    with pytest.raises(fl.InvalidArgumentError, match="each of 2 axes"):
+        rows.to_dense(shape=[2])
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["x[:, :1] * 2", "x[::-1].astype(np.float32)", "x.to_dense(shape=[2, 3])", "x == 2", "x[0, 0]"],
+)
+def test_a_map_does_the_same_to_ragged_batches(call):
+    batches = fl.Dataset.from_tensor_slices(fl.Ragged([1, 2, 3, 4], [0, 1, 3, 4, 4])).batch(2)
+    function = define("x", call)
+    assert stream(batches.map(function)) == stream(map(function, batches))

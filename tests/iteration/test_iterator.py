@@ -158,3 +158,24 @@ def test_save_and_restore_take_a_path_or_the_state(tmp_path):
     path.write_text(path.read_text()[:-9])
     with pytest.raises(fl.CheckpointError, match="damaged"):
         iterator.restore(path)
+
+
+def test_iterators_and_optionals_know_their_spec():
+    dataset = fl.Dataset.from_generator(lambda: [np.int32([1, 2])])
+    iterator = iter(dataset)
+    assert iterator.element_spec == dataset.element_spec == fl.TensorSpec([None], np.int32)
+    assert iterator.map(np.sum).map(np.float32).element_spec == fl.TensorSpec([], np.float32)
+    first, end = iterator.get_next_as_optional(), iterator.get_next_as_optional()
+    assert (first.get_value().tolist(), end.has_value()) == ([1, 2], False)
+    assert first.element_spec == end.element_spec == dataset.element_spec
+    assert fl.Iterator.from_structure(np.int8, [2]).element_spec == fl.TensorSpec([2], np.int8)
+
+
+def test_an_optional_is_made_from_a_value_or_a_spec():
+    full = fl.Optional.from_value({"a": 1, "b": [0.5, 2.0]})
+    assert full.element_spec == {"a": fl.TensorSpec([], int), "b": fl.TensorSpec([2], float)}
+    assert full.get_value()["b"].tolist() == [0.5, 2.0]
+    empty = fl.Optional.empty(full.element_spec)
+    assert (empty.has_value(), empty.element_spec) == (False, full.element_spec)
+    with pytest.raises(fl.Error, match="TensorSpec"):
+        fl.Optional.empty(np.int32)

@@ -34,6 +34,8 @@ from feedline.data.object_column import ObjectColumn
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.ragged import Ragged
 from feedline.data.ragged_column import RaggedColumn
+from feedline.data.sparse import Sparse
+from feedline.data.sparse_column import SparseColumn
 from feedline.data.spec import TensorSpec
 from feedline.data.text import Text
 
@@ -386,6 +388,8 @@ def slices(leaves: Sequence[Any], structure: nest.Structure) -> Columns:
 
 def sliceable(leaf: Any) -> Any:
     """A leaf as a column of its slices: a `Ragged` becomes a `RaggedColumn`."""
+    if type(leaf) is Sparse and leaf.shape:
+        return SparseColumn.slices_of(leaf)
     if type(leaf) is list:
         array = as_array_if_possible(leaf)
         return object_array(list(map(to_element, leaf))) if array is leaf else array

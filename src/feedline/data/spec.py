@@ -118,7 +118,7 @@ class TensorSpec:
 
 
 class SparseSpec(TensorSpec):
-    """Describes a `Sparse`, which other stages treat as an opaque object."""
+    """Describes a `Sparse`. Functions get the object itself, and so can't trace."""
 
     __slots__ = ()
 
@@ -130,7 +130,10 @@ class SparseSpec(TensorSpec):
         return SparseSpec(shape, self.dtype)
 
     def batched(self, size: int | None) -> TensorSpec:
-        return TensorSpec([size], object)
+        return SparseSpec(None if self.shape is None else (size, *self.shape), self.dtype)
+
+    def unbatched(self) -> TensorSpec:
+        return SparseSpec(self.shape and self.shape[1:], self.dtype)
 
 
 class ListSpec(TensorSpec):
@@ -201,7 +204,7 @@ def dtype_name(dtype: Any) -> str:
 def row_bytes(spec: Spec) -> int:
     """An estimate of one element's size in a block. Unknown sizes count as 1."""
     return sum(
-        math.prod(size or 1 for size in leaf.shape or ())
+        (1 if type(leaf) is SparseSpec else math.prod(size or 1 for size in leaf.shape or ()))
         * (64 if leaf.is_text else leaf.dtype.itemsize)
         for leaf in nest.flatten(spec)[0]
         if leaf is not None

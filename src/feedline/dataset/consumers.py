@@ -24,6 +24,7 @@ from feedline.engine.node import Node
 from feedline.engine.options import Options
 from feedline.iteration.folding import reduced
 from feedline.iteration.iterator import DatasetIterator, Iterator
+from feedline.iteration.statistics import statistics_of
 from feedline.ops.passthrough.annotations import options_of
 from feedline.rewrite.explain import as_html, explain
 from feedline.rewrite.forecast import with_forecasts
@@ -131,6 +132,32 @@ class Consumers(Handle):
             return length
         with self.iterator(epoch=0) as elements:
             return sum(1 for _ in elements)
+
+    @eagerly
+    def statistics(self, *, axis: int | None = -1) -> Any:
+        """The count, mean, variance, least, greatest and missing values of each numeric leaf.
+
+        The result is a nest like the elements, with a `Statistics` for each numeric leaf and
+        `None` for the others. It takes one pass, and advances no epoch.
+
+        A leaf that has one size along `axis` gets a figure for each feature there, as in Keras's
+        `Normalization`. Any other leaf, or every leaf if `axis` is `None`, gets one for all its
+        values. `axis` counts from the end, so the figures are the same after `batch`.
+
+        >>> rows = Dataset.from_tensor_slices({"size": [1.0, np.nan, 3.0], "xy": [[0, 2]] * 3})
+        >>> found = rows.statistics()
+        >>> found["size"].mean, found["size"].missing, found["xy"].max
+        (np.float64(2.0), np.int64(1), array([0, 2]))
+        """
+        if axis is not None and integer("axis", axis) >= 0:
+            raise InvalidArgumentError(
+                f"Expected an axis that counts from the end, or None, but got {axis}. "
+                "For images with channels first, pass axis=-3."
+            )
+        if self._node.cardinality == INFINITE_CARDINALITY:
+            reason = why_no_length(self._node)
+            raise InvalidArgumentError(f"Statistics need a dataset that ends, but {reason}.")
+        return statistics_of(self._node, axis)
 
     def cardinality(self) -> int:
         """The number of elements, `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`.

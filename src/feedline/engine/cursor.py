@@ -135,7 +135,7 @@ class Cursor(ABC):
             self.position += skipped
             if not skipped:
                 self.close()
-            if _losses.get():
+            if skip_has_met_loss():
                 break
         return self.position - start
 
@@ -152,6 +152,14 @@ class Cursor(ABC):
         finally:
             _losses.reset(token)
         return losses[0] if losses else None
+
+    def skip_past_losses(self, count: int) -> None:
+        """As `skip`, but never stop at a loss, even within a `skip_to_loss`."""
+        token = _losses.set(None)
+        try:
+            self.skip(count)
+        finally:
+            _losses.reset(token)
 
     def items(self) -> Iterator[Item]:
         """All remaining elements with their origins, one at a time."""
@@ -177,16 +185,13 @@ class Cursor(ABC):
 
     def advance_to(self, position: int) -> Self:
         """Replay from a landmark up to `position`. A `CheckpointError` if the data ends first."""
-        token = _losses.set(None)
         try:
-            self.skip(position - self.position)
+            self.skip_past_losses(position - self.position)
             if self.position < position:
                 raise ended_early(position, self.position)
         except BaseException:
             self.close()
             raise
-        finally:
-            _losses.reset(token)
         return self
 
     def _own(self, owned: OwnedT) -> OwnedT:
@@ -324,6 +329,11 @@ def report_skipped_loss(loss: Failure) -> None:
 def skip_stops_at_loss() -> bool:
     """Whether the running skip ends at a loss, so that no later element is sure to be needed."""
     return _losses.get() is not None
+
+
+def skip_has_met_loss() -> bool:
+    """Whether the running `skip_to_loss` has stopped at a loss, and not at the end."""
+    return bool(_losses.get())
 
 
 def fields_of(state: State) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from feedline.base.arguments import integer, one_of
+from feedline.base.porting import no_option
 
 _POLICIES = ("fail", "warn", "ignore")
 
@@ -38,6 +39,16 @@ class Options:
         """A copy of these options, overridden by all that `options` sets."""
         values = dataclasses.asdict(options)
         return dataclasses.replace(self, **{k: v for k, v in values.items() if v is not None})
+
+    if not TYPE_CHECKING:  # A type checker would take these to mean that every name exists.
+
+        def __getattr__(self, name: str) -> object:
+            raise no_option(name)
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if name not in self.__dataclass_fields__:
+                raise no_option(name)
+            object.__setattr__(self, name, value)
 
     def __post_init__(self) -> None:
         for name in ("max_threads", "ram_budget", "block_bytes"):

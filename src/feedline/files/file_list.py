@@ -30,8 +30,8 @@ class FileList(Slices):
 
     @property
     def files(self) -> list[File]:
-        assert self.arrays[0] is not None
-        return list(map(File, self.arrays[0]))
+        names: Any = self.arrays[0]
+        return list(map(File, names))
 
     def arguments(self) -> dict[str, Any]:
         return describe_files(self.files)

@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline.base.arguments import seed_of
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data.elements import to_arrays
 from feedline.engine.draws import bits_at, next_draw
 from feedline.functions.operation import as_array, require, traceable
 from feedline.tracing.ir.builder import emit, tracing
@@ -71,9 +72,50 @@ def normal(
     return (radius * np.cos(angle)).astype(dtype) * as_array(stddev, dtype) + as_array(mean, dtype)
 
 
+@traceable
+def integers(
+    shape: Any,
+    minval: Any,
+    maxval: Any = None,
+    dtype: Any = np.int64,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """An array of `shape`, with integers from `minval` up to but not including `maxval`.
+
+    With one bound, they are from 0 up to that. They are the numbers that `uniform` would draw.
+    """
+    sizes = sizes_of(shape)
+    if np.dtype(dtype).kind not in "iu":
+        raise InvalidTypeError(f"integers draws integers, not {np.dtype(dtype)}. Use uniform.")
+    low, high = (0, minval) if maxval is None else (minval, maxval)
+    return uniform(sizes, low, high, dtype, seed)
+
+
+@traceable
+def shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Any:
+    """A copy of an array or a `Ragged`, with its first axis in a random order.
+
+    Two calls with one `seed` put arrays of one length in the same order.
+    """
+    value = as_array(value) if is_traced(value) else to_arrays(value)
+    if not getattr(value, "shape", ()):
+        raise InvalidTypeError("shuffle expected an array with at least one axis.")
+    # A stable sort leaves no tie for NumPy's algorithms to break differently.
+    return value[np.argsort(random_bits([value.shape[0]], seed), kind="stable")]
+
+
+def sizes_of(shape: Any) -> tuple[Any, ...]:
+    if isinstance(shape, int | float | np.number):
+        raise InvalidTypeError(
+            f"Expected a shape as the first argument, but got {shape}. For one number, pass []."
+        )
+    return tuple(shape)
+
+
 def random_bits(shape: Any, seed: int | None) -> Any:
     """One draw: 64 random bits for each item of a shape."""
-    sizes = tuple(shape)
+    sizes = sizes_of(shape)
     count, seed = math.prod(sizes), None if seed is None else seed_of(seed)
     for size in sizes:
         require(size >= 0, "Expected a shape without negative sizes.")

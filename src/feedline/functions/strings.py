@@ -40,7 +40,7 @@ def split(input: Any, sep: Any = None, maxsplit: int = -1, name: str | None = No
     >>> fl.strings.split(["to be", "or"]).to_list()
     [['to', 'be'], ['or']]
     """
-    settings = _encoded(sep or b""), integer("maxsplit", maxsplit)
+    settings = encoded(sep or b""), integer("maxsplit", maxsplit)
     return _Split("split", _split, None, settings)(input)
 
 
@@ -80,7 +80,7 @@ def substr(input: Any, pos: Any, len: Any, unit: str = "BYTE", name: str | None 
     >>> fl.strings.substr("2024-01-31", -5, 2)
     '01'
     """
-    return _Substr(one_of("unit", unit, _UNITS))(_as_text(input), pos, len)
+    return _Substr(one_of("unit", unit, _UNITS))(as_text(input), pos, len)
 
 
 @traceable
@@ -95,9 +95,9 @@ def join(inputs: Any, separator: Any = "", name: str | None = None) -> Any:
     array(['cat.png', 'dog.png'], dtype=object)
     """
     if not isinstance(inputs, list | tuple):
-        joined = _JoinItems(_encoded(separator))(inputs)
+        joined = _JoinItems(encoded(separator))(inputs)
         return joined if is_traced(inputs) or len(inputs) else separator[:0]
-    return _Join(_encoded(separator))(*map(_as_text, inputs)) if inputs else separator[:0]
+    return _Join(encoded(separator))(*map(as_text, inputs)) if inputs else separator[:0]
 
 
 @traceable
@@ -113,14 +113,14 @@ def regex_replace(
     >>> fl.strings.regex_replace("Doe, Jo", r"(\w+), (\w+)", r"\2 \1")
     'Jo Doe'
     """
-    settings = _encoded(pattern), _encoded(rewrite), bool(replace_global)
+    settings = encoded(pattern), encoded(rewrite), bool(replace_global)
     return _PerString("regex_replace", _replaced, None, settings)(input)
 
 
 @traceable
 def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Any:
     """For each string, whether an RE2 `pattern` matches all of it."""
-    return _PerString("regex_full_match", _matches, np.dtype(bool), (_encoded(pattern),))(input)
+    return _PerString("regex_full_match", _matches, np.dtype(bool), (encoded(pattern),))(input)
 
 
 @traceable
@@ -175,12 +175,12 @@ class _Split(_PerString):
         return Type.of([None], super().value_type(dtype).dtype)._replace(ragged_rank=0)
 
 
-def _as_text(leaf: Any) -> Any:
+def as_text(leaf: Any) -> Any:
     """Turn an empty list into an object array, since NumPy would make it floats."""
     return np.empty(0, object) if type(leaf) is list and not leaf else leaf
 
 
-def _encoded(text: Any) -> bytes:
+def encoded(text: Any) -> bytes:
     if not isinstance(text, str | bytes):
         raise InvalidTypeError(f"Expected bytes or str, but got a {type(text).__name__}.")
     return text.encode() if isinstance(text, str) else text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 import threading
 import weakref
@@ -22,9 +23,9 @@ from feedline.data.components import ALL, OnComponents, call
 from feedline.data.delivery import element_with_arrays
 from feedline.data.elements import to_element
 from feedline.data.signature import Signature
-from feedline.data.spec import Spec, are_compatible
-from feedline.engine.handle import node_of
-from feedline.engine.mode import recorded
+from feedline.data.spec import Spec, are_compatible, without_lists
+from feedline.engine.handle import as_dataset, node_of
+from feedline.engine.mode import eagerly, recorded
 from feedline.engine.node import Node
 from feedline.iteration.checkpoint import read_state, write_state
 from feedline.iteration.optional import Optional
@@ -88,6 +89,11 @@ class Iterator(ABC):
         """Whether an element, or an error in its place, is still to come. It consumes nothing."""
 
     @property
+    def element_spec(self) -> Any:
+        """A `TensorSpec` for each leaf, as `Dataset.element_spec` gives. It consumes nothing."""
+        return self._spec_finder()()
+
+    @property
     @abstractmethod
     def initializer(self) -> Initializer:
         """Call this to start the iterator on the next epoch of its own dataset."""
@@ -133,9 +139,9 @@ class Iterator(ABC):
     def get_next_as_optional(self) -> Optional:
         """The next element, or at the end an `Optional` that has no value."""
         try:
-            return Optional((next(self),))
+            return Optional((next(self),), self._spec_finder())
         except StopIteration:
-            return Optional(())
+            return Optional((), self._spec_finder())
 
     def map(self, map_func: Callable[..., Any]) -> Iterator:
         """A view that applies a function to each element, and shares position and initializer."""
@@ -164,6 +170,10 @@ class Iterator(ABC):
 
     def _view(self, function: Callable[..., Any]) -> Iterator:
         return MappedIterator(self, function)
+
+    def _spec_finder(self, *functions: Callable[..., Any]) -> Callable[[], Spec]:
+        """A function that gives the spec after these maps, and does not keep the iterator alive."""
+        raise NotImplementedError
 
     def __enter__(self) -> Self:
         return self
@@ -271,6 +281,11 @@ class DatasetIterator(Iterator):
             with self.lock:
                 run.close(for_good=for_good)
 
+    def _spec_finder(self, *functions: Callable[..., Any]) -> Callable[[], Spec]:
+        if self.spec is not None and not functions:
+            return functools.partial(without_lists, self.spec)
+        return functools.partial(_spec_after, self.node or self.run.plan.node, functions)
+
     def __dir__(self) -> list[str]:
         """Offer only `Iterator`'s public names for completion. The rest are internal."""
         return dir(Iterator)
@@ -312,6 +327,18 @@ class MappedIterator(Iterator):
 
     def close(self) -> None:
         self._source.close()
+
+    def _spec_finder(self, *functions: Callable[..., Any]) -> Callable[[], Spec]:
+        return self._source._spec_finder(self._function, *functions)
+
+
+@eagerly
+def _spec_after(node: Node, functions: tuple[Callable[..., Any], ...]) -> Spec:
+    dataset = as_dataset(node)
+    for function in functions:
+        # With a seed of its own, the map takes none from the sequence that `set_seed` fixes.
+        dataset = dataset.map(function, seed=0)
+    return sampled_spec(node_of("element_spec", dataset))
 
 
 @contextlib.contextmanager

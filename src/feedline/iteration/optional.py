@@ -1,8 +1,16 @@
 """An element that may be absent."""
 
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
 from typing import Any
 
-from feedline.base.errors import InvalidArgumentError
+from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import nest
+from feedline.data.delivery import element_with_arrays
+from feedline.data.elements import to_element
+from feedline.data.spec import Spec, TensorSpec, spec_of, without_lists
 
 
 class Optional:
@@ -15,8 +23,27 @@ class Optional:
     False
     """
 
-    def __init__(self, values: tuple[Any, ...]):
-        self._values = values
+    def __init__(self, values: tuple[Any, ...], find_spec: Callable[[], Spec]):
+        # The spec is found on request, since that may run the user's code.
+        self._values, self._find_spec = values, find_spec
+
+    @staticmethod
+    def from_value(value: Any) -> Optional:
+        """An `Optional` that holds `value`, converted as a dataset's element would be."""
+        element = element_with_arrays(to_element(value))
+        return Optional((element,), functools.partial(spec_of, element))
+
+    @staticmethod
+    def empty(element_spec: Any) -> Optional:
+        """An `Optional` with no value, which stands for an element of this spec."""
+        if not all(isinstance(x, TensorSpec | None) for x in nest.flatten(element_spec)[0]):
+            raise InvalidTypeError(f"Expected a nest of TensorSpecs, but got {element_spec!r:.80}.")
+        return Optional((), functools.partial(without_lists, element_spec))
+
+    @functools.cached_property
+    def element_spec(self) -> Any:
+        """A `TensorSpec` for each leaf of the element, whether or not there is one."""
+        return without_lists(self._find_spec())
 
     def has_value(self, name: str | None = None) -> bool:
         """Whether there is an element. `bool` says the same."""

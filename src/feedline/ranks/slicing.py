@@ -9,7 +9,6 @@ from feedline.data.block import sliceable, slices
 from feedline.data.delivery import batchable
 from feedline.data.elements import Array, Element, as_array_if_possible, copy_of_value
 from feedline.data.framework_arrays import framework_of, rows_of
-from feedline.data.ragged import ranges
 from feedline.data.sparse import Sparse
 
 
@@ -29,12 +28,7 @@ def rows_at(indices: Array, leaf: Any) -> Any:
         return _items_at(indices, leaf)
     if framework_of(leaf.__class__):
         return rows_of(leaf, indices)
-    if not isinstance(leaf, Sparse):
-        return leaf if leaf is None else column.stacked(column.take(sliceable(leaf), indices))
-    starts, stops = np.searchsorted(leaf.indices[:, 0], [indices, indices + 1])
-    places = leaf.indices[picked := ranges(starts, stops - starts)]
-    places[:, 0] = np.repeat(np.arange(len(indices)), stops - starts)
-    return Sparse(places, leaf.values[picked], [len(indices), *leaf.shape[1:]])
+    return leaf if leaf is None else column.stacked(column.take(sliceable(leaf), indices))
 
 
 def as_batched_alone(leaf: Any) -> Any:

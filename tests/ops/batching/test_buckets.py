@@ -45,3 +45,17 @@ def test_buckets_of_ragged_columns_are_chosen_for_a_whole_block_at_once(length_o
     batches = rows.bucket_by_sequence_length(length_of, [2], [2, 2])
     assert batches._node.pure
     assert plain(batches) == [[[1], [4]], [[2, 3]]]
+
+
+def test_a_sequence_beyond_the_last_bucket_is_named_by_its_length():
+    calls = []
+
+    def counted(row):
+        calls.append(row)
+        return len(row)
+
+    for row, length in [(np.ones(4321), len), ("x" * 4321, len), ([1] * 4321, counted)]:
+        rows = fl.Dataset.from_sequence([row])
+        with pytest.raises(fl.InvalidArgumentError, match=r"boundary, 9, but got .*4321"):
+            list(rows.bucket_by_sequence_length(length, [9], [2, 2], pad_to_bucket_boundary=True))
+    assert len(calls) == 1

@@ -28,12 +28,14 @@ from feedline.data.joining import concatenate
 from feedline.data.origins import NO_ORIGIN
 from feedline.data.ragged import Ragged, splits_of
 from feedline.data.ragged_column import RaggedColumn
-from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, map_specs
+from feedline.data.sparse import Sparse
+from feedline.data.sparse_column import SparseColumn
+from feedline.data.spec import UNKNOWN_SPEC, SparseSpec, Spec, TensorSpec, map_specs
 from feedline.data.text import Text
 from feedline.data.unconverted import Unconverted
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, EmptyCursor, State
+from feedline.engine.cursor import Cursor, EmptyCursor, State, report_skipped_loss
 from feedline.engine.index_maps import Batching
 from feedline.engine.node import IndexedOnRequest, UnaryNode
 from feedline.engine.traits import Traits
@@ -196,7 +198,8 @@ class Batch(UnaryNode, IndexedOnRequest):
 
     def stack_leaves(self, leaves: Sequence[Any], path: str) -> Column | None:
         known, first = self._input_specs.get(path), leaves[0]
-        if known is not None and known.is_object and known.batched(None).shape == (None,):
+        is_sparse = isinstance(first, Sparse) and (known is None or type(known) is SparseSpec)
+        if known and known.is_object and known.batched(None).shape == (None,) and not is_sparse:
             return object_array(leaves)  # Objects need not resemble each other.
         if _has_lists_or_tensors(leaves):
             return object_array(leaves)
@@ -207,6 +210,8 @@ class Batch(UnaryNode, IndexedOnRequest):
             own = first.ragged_rank if isinstance(first, Ragged) else None
             rank = self.ragged_rank(path, TensorSpec(first.shape, ragged_rank=own))
         try:
+            if is_sparse:
+                return SparseColumn.of(leaves)
             return stack_leaves(leaves) if rank is None else _stack_ragged(leaves, rank)
         except InvalidArgumentError as error:
             hint = " Use padded_batch or ragged_batch." if "shapes" in str(error) else ""
@@ -291,6 +296,19 @@ class BatchCursor(Cursor):
         if count and (block := self._input.read_at_most(count * size)) is not None:
             return self._node.assemble(block, size, self.position)
         return self._next_batch(size)
+
+    def _skip(self, count: int) -> int:
+        """Skip the batches' elements, so that the input can seek."""
+        node, source = self._node, self._input
+        if not (self.pure and node.has_one_size):
+            return super()._skip(count)
+        start = source.position
+        if (loss := source.skip_to_loss(count * node.size)) is not None:
+            source.skip_past_losses(-source.position % node.size)
+            report_skipped_loss(loss)
+        # A short last batch that holds a loss is never dropped.
+        drops = node.drop_remainder and loss is None
+        return int(Batching(node.size, drops).length(source.position - start))
 
     def _next_batch(self, size: int) -> Block | None:
         if (block := self._input.read_exactly(size)) is None:

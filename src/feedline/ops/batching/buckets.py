@@ -10,7 +10,8 @@ import numpy as np
 from feedline.base.errors import Failure, InvalidArgumentError
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.components import Wrapper, call
-from feedline.data.elements import Element
+from feedline.data.delivery import element_with_arrays
+from feedline.data.elements import Element, preview
 from feedline.data.framework_arrays import as_numpy
 from feedline.data.joining import concatenate
 from feedline.data.ragged import splits_of
@@ -23,7 +24,7 @@ from feedline.engine.traits import MAP
 from feedline.ops.batching.batch import Batch
 from feedline.ops.batching.groups import Groups
 from feedline.ops.batching.padded_batch import PaddedBatch
-from feedline.ops.elementwise.keyed import element_spec
+from feedline.ops.elementwise.keyed import Keyed, element_spec
 from feedline.ops.passthrough.annotations import Described
 from feedline.ops.sources.window_source import Windows, WindowSource
 
@@ -86,13 +87,22 @@ class Buckets(UnaryNode):
         batch = self._batch
         if self._pads_to_boundary:
             if bucket == len(self.boundaries):
-                problem = (
-                    "With pad_to_bucket_boundary, lengths must be below the last boundary, "
-                    f"{self.boundaries[-1] if self.boundaries else 'and there is none'}."
-                )
-                return Rows([Failure(InvalidArgumentError(problem), f"In {self}.")])
+                return Rows([Failure(self._too_long(window), f"In {self}.")])
             batch = self._to_boundaries[bucket]
         return batch.assemble(window, len(window), position)
+
+    def _too_long(self, window: Block) -> InvalidArgumentError:
+        (element,) = window[:1].elements()
+        found = f"the element {preview(element_with_arrays(element))}"
+        keyed: Any = next(x for x in reversed(list(self.walk())) if isinstance(x, Keyed))
+        # Only the bucket was kept. The length is found again, if nobody could see that call.
+        if keyed.analysis.evaluator is not None or keyed.analysis.conduct is not None:
+            found = f"the length {call(keyed.function.func.func, element)}, of {found}"
+        last = self.boundaries[-1] if self.boundaries else "and there is none"
+        return InvalidArgumentError(
+            f"With pad_to_bucket_boundary, lengths must be below the last boundary, {last}, but "
+            f"got {found}. Add a boundary, or cut or filter out such sequences."
+        )
 
     @property
     def _pads_to_boundary(self) -> bool:

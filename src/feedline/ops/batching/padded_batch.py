@@ -17,7 +17,8 @@ from feedline.data.delivery import columns_with_arrays, ragged_column_of
 from feedline.data.elements import Array, Element
 from feedline.data.ragged import Ragged
 from feedline.data.ragged_column import RaggedColumn
-from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, nested
+from feedline.data.sparse import Sparse
+from feedline.data.spec import UNKNOWN_SPEC, SparseSpec, Spec, TensorSpec, nested
 from feedline.data.unconverted import Unconverted
 from feedline.ops.batching.batch import Batch, one_batch
 from feedline.ops.batching.padding import (
@@ -48,6 +49,8 @@ class PaddedBatch(Batch):
         leaves, structure = nest.flatten(self.input.spec)
 
         def padded(leaf: TensorSpec | None, target: Any, path: str) -> TensorSpec | None:
+            if type(leaf) is SparseSpec:
+                raise _sparse_is_not_padded(path)
             if leaf is None or (leaf.is_object and leaf.batched(None).shape == (None,)):
                 return leaf and leaf.batched(self.known_size)
             shape = leaf.shape if target is None else as_shape(target)
@@ -131,12 +134,20 @@ class PaddedBatch(Batch):
             classes = set(map(type, leaves := self.with_arrays(leaves, path)))
         if classes == {np.ndarray}:
             return padder.pad_arrays(leaves)
+        if Sparse in classes:
+            raise _sparse_is_not_padded(path)
         if Ragged in classes:
             raise InvalidTypeError(f"Expected {path} to be an array, but got a Ragged.")
         if np.ndarray in classes and list not in classes:
             raise InvalidArgumentError(f"Expected {path} to be an array in every element or none.")
         padded_shape((), padder.target(0), path)
         return self.stack_leaves(leaves, path)
+
+
+def _sparse_is_not_padded(path: str) -> InvalidTypeError:
+    return InvalidTypeError(
+        f"Expected {path} to be an array, but got a Sparse. Use batch, or to_dense() in a map."
+    )
 
 
 def _per_leaf(structure: nest.Structure, setting: Any) -> list[Any]:

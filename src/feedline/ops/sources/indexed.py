@@ -28,7 +28,9 @@ from feedline.data.elements import (
 from feedline.data.object_column import ObjectColumn
 from feedline.data.ragged import Ragged
 from feedline.data.signature import declared_cast
-from feedline.data.spec import Spec, TensorSpec, map_specs, row_bytes, text_type
+from feedline.data.sparse import Sparse
+from feedline.data.sparse_column import SparseColumn
+from feedline.data.spec import SparseSpec, Spec, TensorSpec, map_specs, row_bytes, text_type
 from feedline.data.text import Text
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
@@ -115,7 +117,7 @@ class Slices(IndexedSource):
     kind = "from_tensor_slices"
 
     structure: nest.Structure
-    arrays: tuple[Array | Ragged | None, ...]
+    arrays: tuple[Array | Ragged | Sparse | None, ...]
     """The caller's arrays, uncopied and of any dtype. They are converted a block at a time."""
 
     @classmethod
@@ -131,7 +133,7 @@ class Slices(IndexedSource):
 
     @cached_property
     def cardinality(self) -> int:
-        return next(len(array) for array in self.arrays if array is not None)
+        return next(int(array.shape[0] or 0) for array in self.arrays if array is not None)
 
     def arguments(self) -> dict[str, Any]:
         return {"length": self.cardinality}
@@ -192,14 +194,18 @@ class Tensors(Slices):
 
 def _standard_spec(leaf: TensorSpec) -> TensorSpec:
     dtype = leaf.dtype if leaf.is_text else standard_dtype(leaf.dtype)
+    if type(leaf) is SparseSpec:
+        return leaf
     return TensorSpec(leaf.shape, dtype, ragged_rank=leaf.ragged_rank)
 
 
-def _with_batch_axis(leaf: Any) -> Array | Ragged | None:
+def _with_batch_axis(leaf: Any) -> Array | Ragged | Sparse | None:
     if type(leaf) is list and _forms_no_array(leaf):
         return object_array([copy_of_value(leaf)])
     if isinstance(leaf := _as_array(leaf), Ragged):
         return Ragged(leaf, [0, len(leaf)])
+    if isinstance(leaf, Sparse):
+        return SparseColumn.of([to_arrays(leaf)]).stacked()
     if isinstance(leaf, np.ndarray):
         return leaf[None]
     return None if leaf is None else stack_leaves([to_arrays(leaf)])

@@ -302,6 +302,15 @@ class _Skipped(_Counted):
     index_map = Skipping
 
 
+def batch_sizes_in(spec: Any) -> list[int]:
+    """The size of each `batch` in the dataset that a traced function returns, the last first."""
+    sources = (
+        x for value in vars(spec).values() for x in (value if type(value) is tuple else [value])
+    )
+    before = max((batch_sizes_in(x) for x in sources if isinstance(x, Inner)), key=len, default=[])
+    return [next(iter(spec.batching)).size, *before] if isinstance(spec, _Batched) else before
+
+
 def repeats(spec: Any) -> bool:
     """Whether the dataset that a traced function returns has a `repeat` in it."""
     return _Repeated in nest.structure_of(spec).kinds()
