@@ -4,6 +4,8 @@ Saved states depend on these exact values, so they may never change. The mixing 
 SplitMix64's (Steele, Lea and Flood, 2014), in 64-bit arithmetic that wraps around.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from feedline.base import buffers
@@ -109,10 +111,19 @@ class Bijection:
     def __call__(self, indices: Array) -> Array:
         if self._table is not None:
             return self._table.take(indices)
-        values = self._encrypt(indices.astype(np.uint64))
+        return self._walk(self._encrypt, indices)
+
+    def inverse(self, values: Array) -> Array:
+        """The indices that give these values."""
+        if self._table is not None:
+            return np.argsort(self._table).take(values)
+        return self._walk(self._decrypt, values)
+
+    def _walk(self, step: Callable[[Array], Array], indices: Array) -> Array:
+        values = step(indices.astype(np.uint64))
         outside = np.flatnonzero(values >= self._length)
         while len(outside):
-            values[outside] = self._encrypt(values[outside])
+            values[outside] = step(values[outside])
             outside = outside[values[outside] >= self._length]
         return values.view(np.int64)
 
@@ -126,4 +137,16 @@ class Bijection:
             left = values >> np.uint64(low) ^ noise >> np.uint64(64 - high)
             values = right << np.uint64(high) | left
             low, high = high, low
+        return values
+
+    def _decrypt(self, values: Array) -> Array:
+        bits = (self._length - 1).bit_length()
+        low, high = bits // 2, bits - bits // 2  # As they are after an even number of rounds.
+        for key in reversed(self._keys):
+            low, high = high, low
+            right = values >> np.uint64(high)
+            noise = right + key
+            _mix(noise)
+            left = values & np.uint64((1 << high) - 1) ^ noise >> np.uint64(64 - high)
+            values = left << np.uint64(low) | right
         return values

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from feedline.base.errors import FailedPreconditionError, InvalidTypeError
+from feedline.engine.depth import make_room_for
 from feedline.engine.node import Node
 
 
@@ -21,6 +22,7 @@ class Handle:
     """Replaces `_node` if the dataset was built from a graph's tensors."""
 
     def __init__(self, node: Node):
+        make_room_for(node)
         self._node = node
 
     @cached_property
@@ -32,6 +34,9 @@ class Handle:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_node": self._node}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Handle.__init__(self, state["_node"])
 
 
 def as_dataset(node: Node) -> Any:

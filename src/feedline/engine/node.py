@@ -205,9 +205,25 @@ class Node(_Record, Capabilities, kw_only=True):
 
     def walk(self) -> Iterator[Node]:
         """Every node of the tree, each after its inputs."""
-        for node in self.inputs:
-            yield from node.walk()
-        yield self
+        # Nested generators would hand each node on once for every stage after it.
+        found, waiting = [], [self]
+        while waiting:
+            found.append(node := waiting.pop())
+            waiting += node.inputs
+        return reversed(found)
+
+    @cached_property
+    def depth(self) -> int:
+        """The number of stages on the longest path from a source, up to and including this one."""
+        # An input's own depth is asked for only if it is known, so that nothing recurses.
+        deepest, waiting = 1, [(1, node) for node in self.inputs]
+        while waiting:
+            after, node = waiting.pop()
+            if "depth" in vars(node) or not node.inputs:
+                deepest = max(deepest, after + node.depth)
+            else:
+                waiting += [(after + 1, source) for source in node.inputs]
+        return deepest
 
     def random_sources(self) -> list[Randomness]:
         """The distinct sources of randomness in the tree, in the order of `walk`."""

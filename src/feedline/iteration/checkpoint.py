@@ -4,6 +4,8 @@ import dataclasses
 import itertools
 import json
 import os
+import reprlib
+import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -194,8 +196,17 @@ def read_state(path: str | os.PathLike[str]) -> Any:
             return json.load(file)
     except FileNotFoundError:
         raise NotFoundError(f"There is no saved state at {os.fspath(path)}.") from None
+    except RecursionError:
+        raise too_deep() from None
     except ValueError as error:
         raise CheckpointError(f"{os.fspath(path)} is damaged, or no state: {error}") from None
+
+
+def too_deep() -> CheckpointError:
+    return CheckpointError(
+        "The state is damaged: it is nested too deeply for Python's recursion limit of "
+        f"{sys.getrecursionlimit():,}, which any state of this pipeline would fit."
+    )
 
 
 def sealed(state: dict[str, Any]) -> dict[str, Any]:
@@ -205,11 +216,15 @@ def sealed(state: dict[str, Any]) -> dict[str, Any]:
 def verify(state: Any, name: str, version: int) -> None:
     """Raise `CheckpointError` unless a state has this format and version, and a valid checksum."""
     if not isinstance(state, Mapping) or state.get("format") != name:
-        raise CheckpointError(f"Expected the state of a {name}, but got {state!r:.80}.")
-    if state.get("version") != version:
+        raise CheckpointError(f"Expected the state of a {name}, but got {reprlib.repr(state):.80}.")
+    if (found := state.get("version")) != version:
         raise CheckpointError(
-            f"The state has format version {state.get('version')}, and this feedline reads "
+            f"The state has format version {reprlib.repr(found)}, and this feedline reads "
             f"version {version}. Upgrade feedline."
         )
-    if state.get("checksum") != checksum_of(state):
+    try:
+        checksum = checksum_of(state)
+    except RecursionError:
+        raise too_deep() from None
+    if state.get("checksum") != checksum:
         raise CheckpointError("The state is damaged: its checksum does not match.")

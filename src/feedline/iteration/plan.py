@@ -13,7 +13,7 @@ from feedline.engine.node import Node
 from feedline.engine.opened_files import OpenedFiles
 from feedline.engine.seeds import Randomness, SeedAndEpoch
 from feedline.files.file_list import restore_files
-from feedline.iteration.checkpoint import Checkpoint, StateCodec, check_external_state
+from feedline.iteration.checkpoint import Checkpoint, StateCodec, check_external_state, too_deep
 from feedline.iteration.delivering import DeliveringCursor
 from feedline.iteration.epochs import Epochs
 from feedline.iteration.peers import require_rank_matches_group
@@ -58,7 +58,10 @@ class Plan:
 
     def decode(self, state: SavedStates) -> tuple[Checkpoint, OpenedFiles]:
         """Raises `CheckpointError` if the state is another pipeline's, or a file has changed."""
-        joined, has_own_lanes = self.rank_states.joined(state)
+        try:
+            joined, has_own_lanes = self.rank_states.joined(state)
+        except RecursionError:
+            raise too_deep() from None
         saved = self._codec.decode(joined)
         if not has_own_lanes and self._codec.counts_own_rows and saved.position:
             raise CheckpointError(
@@ -114,6 +117,12 @@ class Plan:
 
 def _has_key(state: object, key: str) -> bool:
     """Whether a state, or that of any stage upstream, has this key."""
-    if isinstance(state, dict):
-        return key in state or _has_key(list(state.values()), key)
-    return isinstance(state, list) and any(_has_key(item, key) for item in state)
+    waiting = [state]
+    while waiting:
+        if isinstance(part := waiting.pop(), dict):
+            if key in part:
+                return True
+            waiting += part.values()
+        elif isinstance(part, list):
+            waiting += part
+    return False

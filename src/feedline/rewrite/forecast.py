@@ -19,6 +19,7 @@ from feedline.tracing.costs import WHOLE_BLOCK, costs_of, shape_of_block
 from feedline.tracing.inspection.findings import Finding
 
 _SAMPLED_ROWS = 32
+_MAX_SAMPLED_DEPTH = 32
 
 
 def with_forecasts(plan: Node, wanted: int = 1) -> Node:
@@ -73,6 +74,8 @@ def _reads_files(plan: Node) -> bool:
 
 def _first_elements(plan: Node) -> list[object]:
     """A sample, if it is cheap to take: no file is read for it, and no shuffle buffer filled."""
+    if plan.depth > _MAX_SAMPLED_DEPTH:  # Each stage's sample runs all the stages before it.
+        return []
     is_cheap = all(node.random_access for node in plan.walk() if not node.inputs)
     if not (plan.inert and is_cheap) or any(
         x.reads_files or x.parallel or x.fixes_epoch for x in plan.walk()

@@ -7,6 +7,7 @@ two functions in turns, so that each sees what the other has just done.
 import dataclasses
 from collections.abc import Iterator
 
+from feedline.engine.depth import make_room_for
 from feedline.engine.node import Node
 from feedline.engine.options import Options
 from feedline.ops.calling.user_function import AnalysedNode
@@ -16,6 +17,7 @@ from feedline.tracing.inspection.attributes import Address, is_constant
 
 def prepare(plan: Node, options: Options) -> Node:
     """The plan as written, with its functions analysed for one pass."""
+    make_room_for(plan)  # A worker gets nodes, and no `Dataset` that would have done it.
     prepared = plan.transform(lambda node: node.prepared(options))
     if prepared.pure:
         return prepared

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from feedline.ops.combining.choose import weighted_index
 from tests.helpers import assert_resumes, outcomes, plain
 
 CONSTANTS = [fl.Dataset.counter(value, 0) for value in range(3)]
@@ -49,3 +50,28 @@ def test_a_choice_that_names_no_dataset_fails_alone(bad):
     first, error, last = outcomes(fl.Dataset.choose_from_datasets(CONSTANTS, choices))
     assert (first, last) == (2, 1)
     assert "Expected an index below 3" in str(error)
+
+
+def counted(start, count, on_demand):
+    rows = fl.Dataset.range(start, start + count)
+    return rows.map(lambda x: print(end="") or x) if on_demand else rows
+
+
+@pytest.mark.parametrize("on_demand", [False, True])
+def test_the_last_dataset_of_a_mix_needs_no_draws(on_demand):
+    def build(count):
+        parts = [counted(0, 3, on_demand), counted(3, count, on_demand)]
+        return fl.Dataset.sample_from_datasets(parts, [1, 1e-12], seed=0)
+
+    assert plain(build(5000)) == list(range(5003))
+    assert_resumes(lambda: build(4))
+
+
+@pytest.mark.parametrize("on_demand", [False, True])
+def test_rare_datasets_come_in_the_order_of_their_draws(on_demand):
+    weights, parts = np.array([1, 1e-3, 2e-3]), [counted(10 * i, 6, on_demand) for i in range(3)]
+    choices = fl.Dataset.random(0).map(lambda x: weighted_index(weights, x))
+    expected = plain(fl.Dataset.choose_from_datasets(parts, choices, False))
+    assert plain(fl.Dataset.sample_from_datasets(parts, weights, seed=0)) == expected
+    with pytest.raises(fl.InvalidArgumentError, match="below 1e-07"):
+        list(fl.Dataset.sample_from_datasets(parts, [1, 1e-12, 1e-12], seed=0))

@@ -15,12 +15,12 @@ from feedline.data.ragged import splits_of
 from feedline.data.spec import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Spec, common_spec
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, EmptyCursor, State, fields_of
+from feedline.engine.cursor import Cursor, EmptyCursor, State, fields_of, skip_has_met_loss
 from feedline.engine.index_maps import Repeating
 from feedline.engine.node import IndexedOnRequest, Node, UnaryNode, VariadicNode
 from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
-from feedline.ops.sources.gather import gather_from_parts
+from feedline.ops.sources.gather import Gather, gather_from_parts
 
 _MIN_TILES = 16
 _FIRST_BLOCK = 256
@@ -36,6 +36,13 @@ class Chain(IndexedOnRequest):
     @abstractmethod
     def goes_on(self, context: Context, index: int, empty: int) -> bool:
         """Whether another part follows the part `index`. The last `empty` parts had no element."""
+
+    def parts_like(self, context: Context, index: int, length: int, most: int) -> int:
+        """How many parts after `index`, up to `most`, have its `length` and need not be read.
+
+        At least one more part follows those.
+        """
+        return 0
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         return _ChainCursor(self, context, state).advance_to(position)
@@ -107,6 +114,14 @@ class Repeat(Chain, UnaryNode):
         # Repeating nothing for ever would hang. A lane reads another part of the data each time.
         return empty < (context.lanes[-1].total if context.lanes else 1)
 
+    def parts_like(self, context: Context, index: int, length: int, most: int) -> int:
+        source = self.input
+        if context.lanes or not source.inert or not _keeps_its_length(source):
+            return 0
+        if source.cardinality not in (length, UNKNOWN_CARDINALITY):
+            return 0
+        return most if self.count < 0 else max(0, min(most, self.count - index - 2))
+
 
 class Concatenate(Chain, VariadicNode):
     kind = "concatenate"
@@ -145,6 +160,40 @@ class Concatenate(Chain, VariadicNode):
 def _has_identical_epochs(source: Node) -> bool:
     uses = (node.random_use() for node in source.walk())
     return source.pure and not any(use and use.each_epoch for use in uses)
+
+
+def _keeps_its_length(node: Node) -> bool:
+    """Whether a stream without effects has as many elements in one epoch as in any other."""
+    if node.has_hidden_input:
+        return False
+    if node.cardinality >= 0 or _keeps_its_rows(node):
+        return True
+    counts_alike = bool(node.inputs) and not node.traits.by_value
+    return counts_alike and all(map(_keeps_its_length, node.inputs))
+
+
+def _keeps_its_rows(node: Node) -> bool:
+    """Whether each epoch has the same elements, though perhaps in another order."""
+    if not _varies_by_epoch(node):
+        return True
+    if isinstance(node, Gather):
+        return not _varies_by_epoch(node.source) and _keeps_its_rows(node.indices)
+    if len(node.inputs) != 1:
+        return False
+    traits = node.traits
+    only_reorders = traits.order == "by_position" and traits.count == "same"
+    takes_rows_singly = not (traits.whole_stream or traits.rows == "grouped" or node.random_use())
+    sources = (*node.inputs, *node.inner_datasets())
+    return (only_reorders or takes_rows_singly) and all(map(_keeps_its_rows, sources))
+
+
+def _varies_by_epoch(source: Node) -> bool:
+    return any(
+        node.has_hidden_input
+        or bool((use := node.random_use()) and use.each_epoch)
+        or any(map(_varies_by_epoch, node.inner_datasets()))
+        for node in source.walk()
+    )
 
 
 class _TiledCursor(Cursor):
@@ -221,17 +270,26 @@ class _ChainCursor(Replaying[_Part], Cursor):
     def _skip(self, count: int) -> int:
         while not (skipped := self._part.cursor.skip(count)):
             if not self._next_part(self.position):
-                break
+                return 0
+        # A part that was skipped whole, with nothing lost, shows how long those after it are.
+        part = self._part
+        if part.start == self.position and 2 * skipped <= count and not skip_has_met_loss():
+            alike = self._node.parts_like(self._context, part.index, skipped, count // skipped - 1)
+            if alike:
+                self._next_part(self.position + skipped, alike)
+            return skipped * (1 + alike)
         return skipped
 
-    def _next_part(self, position: int) -> bool:
+    def _next_part(self, position: int, passed_over: int = 0) -> bool:
+        """Open the part that follows the one that ended at `position`, or one further on."""
         ended = self._part
         ended.length = position - ended.start
         ended.cursor.close()
         self._empty = 0 if ended.length else self._empty + 1
         if not self._node.goes_on(self._context, ended.index, self._empty):
             return False
-        cursor = self._own(self._node.open_part(self._context, ended.index + 1, 0, None))
-        self._part = _Part(ended.index + 1, position, cursor)
-        self.mark(position, self._part)
+        index, start = ended.index + 1 + passed_over, position + passed_over * ended.length
+        cursor = self._own(self._node.open_part(self._context, index, 0, None))
+        self._part = _Part(index, start, cursor)
+        self.mark(start, self._part)
         return True

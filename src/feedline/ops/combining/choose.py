@@ -1,7 +1,8 @@
 """`choose_from_datasets`, and `sample_from_datasets`, which draws the choices."""
 
 import functools
-from collections.abc import Generator, Sequence
+import itertools
+from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +22,8 @@ from feedline.engine.replay import Replaying
 from feedline.engine.traits import Traits
 
 _CHOICES_AT_ONCE = 8192
+_DRAWS_ON_DEMAND = 256
+_MIN_SHARE = 1e-7
 _INTEGERS = {np.dtype(code).type for code in np.typecodes["AllInteger"]}
 
 
@@ -90,6 +93,26 @@ class _ChooseCursor(Replaying[list[int]], Cursor):
         cursors = zip([self._choices, *self._datasets], positions, strict=True)
         return {"start": start, "inputs": [[at, cursor.state(at)] for cursor, at in cursors]}
 
+    def _left(self) -> list[int]:
+        """The indices of the datasets that have not been seen to end."""
+        return [index for index, dataset in enumerate(self._datasets) if not dataset.closed]
+
+    def _sole_dataset(self) -> int | None:
+        """The one dataset that is left, if it is sure to be drawn. Draws then decide nothing."""
+        may_stop = self._node.weights is None or self._node.stop_on_empty
+        return None if may_stop or len(left := self._left()) != 1 else left[0]
+
+    def _require_likely_draws(self) -> None:
+        """Called after many draws have all hit datasets that have ended."""
+        if (weights := self._node.weights) is None or len(left := self._left()) < 2:
+            return
+        if (share := sum(weights[index] for index in left) / sum(weights)) < _MIN_SHARE:
+            raise InvalidArgumentError(
+                f"The datasets that are left in {self._node} have {share:.0e} of the weight, and "
+                f"below {_MIN_SHARE:.0e} each element takes too many draws. Pass "
+                "stop_on_empty_dataset=True, or mix those datasets with each other first."
+            )
+
     def _refusal(self, choice: Element) -> Failure:
         if type(choice) is Failure:
             return choice
@@ -106,9 +129,8 @@ class _ElementChooseCursor(_ChooseCursor, ElementCursor):
         datasets, position = self._datasets, self.position
         positions = [cursor.position for cursor in (self._choices, *datasets)]
         streams = [dataset.items() for dataset in datasets]
-        for choice, _ in self._choices.items():
+        for positions[0], choice in self._numbered_choices():
             self._check_cancelled()
-            positions[0] += 1
             if not (type(choice) in _INTEGERS and 0 <= (index := int(choice)) < len(streams)):
                 item: Item | None = self._refusal(choice), NO_ORIGIN
             elif (item := next(streams[index], None)) is not None:
@@ -122,6 +144,25 @@ class _ElementChooseCursor(_ChooseCursor, ElementCursor):
                 self.mark(position, positions.copy())
                 yield item
 
+    def _numbered_choices(self) -> Iterator[tuple[int, Element]]:
+        """Each choice that may give an element, after the number of choices read up to it."""
+        choices = self._choices
+        if self._node.weights is None:
+            yield from enumerate((choice for choice, _ in choices.items()), choices.position + 1)
+            return
+        followed, misses = choices.position, 0
+        while (sole := self._sole_dataset()) is None:
+            start, block = choices.position, choices.read_ready(_DRAWS_ON_DEMAND)
+            columns: Any = block and block.as_columns()
+            indices = columns.columns[0]
+            places = np.flatnonzero(np.isin(indices, self._left()))
+            for place in places.tolist():
+                yield (followed := start + place + 1), indices[place]
+            misses = 0 if len(places) else misses + len(indices)
+            if misses >= _CHOICES_AT_ONCE:
+                self._require_likely_draws()
+        yield from itertools.repeat((followed, np.int64(sole)))
+
 
 class _BlockChooseCursor(_ChooseCursor):
     def __init__(self, node: Choose, cursors: Sequence[Cursor], position: int, at_once: int):
@@ -133,7 +174,12 @@ class _BlockChooseCursor(_ChooseCursor):
 
     def _produce(self, wanted: int) -> Block | None:
         self.mark(self.position, self._positions())
-        while not all(dataset.closed for dataset in self._datasets):
+        misses = 0
+        while self._left():
+            if (sole := self._sole_dataset()) is not None:
+                return self._datasets[sole].read_ready(wanted)
+            if misses >= _CHOICES_AT_ONCE:
+                self._require_likely_draws()
             if not self._unused:
                 self._unused = self._choices.read_at_most(self._at_once)
             if self._unused is None:
@@ -145,6 +191,7 @@ class _BlockChooseCursor(_ChooseCursor):
             self._unused = self._unused[count:]
             if block is not None or not count:
                 return block
+            misses += count
         return None
 
     def _follow(self, indices: Array) -> tuple[int, Block | None]:
@@ -153,7 +200,9 @@ class _BlockChooseCursor(_ChooseCursor):
         Returns how many choices were followed, which is 0 at the end, and the elements chosen.
         """
         count, turns = len(indices), []
-        for number in np.unique(indices).tolist():
+        for number in np.flatnonzero(np.bincount(indices.astype(np.int64, copy=False))).tolist():
+            if self._datasets[number].closed and not self._node.stop_on_empty:
+                continue
             dataset, places = self._datasets[number], np.flatnonzero(indices == number)
             ready = dataset.peek()
             if ready < len(places) and (ready or self._node.stop_on_empty):

@@ -22,10 +22,16 @@ from feedline.engine.node import Node, UnaryNode
 from feedline.engine.replay import ReplayedInput, ReplayingCursor
 from feedline.engine.requirement import SPLIT
 from feedline.engine.traits import CUT
+from feedline.ops.ordering.member_index import MemberIndex
 from feedline.ops.sources.gather import Gather
 from feedline.ops.sources.indexed import IndexedSource
 
 _DRAWS_AT_ONCE = 1024
+_POSITIONS_AT_ONCE = 1 << 16
+_SPARSE = 4
+"""A part this many times shorter than its input is found from its draws, and not by a search."""
+_MAX_TABLE = 1 << 22
+"""The most indices in a part's table, which is made before its first element."""
 _DRAW_RANGE = 1 << 32
 """How many values an element's draw can take, if the input's length is not known."""
 
@@ -52,11 +58,22 @@ class Part:
 
     def members(self, start: int, stop: int) -> Array:
         """The offsets from `start` of this part's elements, among positions `start` to `stop`."""
+        return np.flatnonzero(self.is_member(start, stop))
+
+    def all_members(self) -> Array:
+        """The positions of all this part's elements, in an input of known length."""
+        if self.cardinality * _SPARSE <= self.length:
+            return np.sort(self._permute.inverse(np.arange(*self.bounds)))
+        starts = range(0, max(self.length, 1), _POSITIONS_AT_ONCE)
+        spans = ((start, min(start + _POSITIONS_AT_ONCE, self.length)) for start in starts)
+        return np.concatenate([self.members(start, stop) + start for start, stop in spans])
+
+    def is_member(self, start: int, stop: int) -> Array:
         if self.length >= 0:
             draws = self._permute(np.arange(start, stop) % max(self.length, 1))
         else:
             draws = random_below(_DRAW_RANGE, fold(self.seed), start, stop)
-        return np.flatnonzero((draws >= self.bounds[0]) & (draws < self.bounds[1]))
+        return (draws >= self.bounds[0]) & (draws < self.bounds[1])
 
     @cached_property
     def _permute(self) -> Bijection:
@@ -101,15 +118,26 @@ class _Members(IndexedSource):
         return self.part.arguments()
 
     def between(self, start: int, stop: int) -> Block:
-        return self._table[start:stop]
+        if self.cardinality <= _MAX_TABLE:
+            return self._table[start:stop]
+        return _block_of(self._index.between(start, stop))
 
     def gatherer(self, context: Context) -> Gatherer:
-        return self._table.take
+        if self.cardinality <= _MAX_TABLE:
+            return self._table.take
+        return lambda indices: _block_of(self._index.at(indices))
 
     @cached_property
     def _table(self) -> Columns:
-        members = self.part.members(0, self.part.length)
-        return Columns(nest.LEAF, [borrow(members)], self.cardinality)
+        return _block_of(borrow(self.part.all_members()))
+
+    @cached_property
+    def _index(self) -> MemberIndex:
+        return MemberIndex(self.part.is_member, self.part.length, self.cardinality)
+
+
+def _block_of(indices: Array) -> Columns:
+    return Columns(nest.LEAF, [indices], len(indices))
 
 
 class _StreamedSplit(UnaryNode):
