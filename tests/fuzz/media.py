@@ -166,6 +166,8 @@ def sound(draw):
             header, frames = file.getparams(), file.readframes(len(audio))
     except (wave.Error, EOFError):
         return "refused by wave alone"
+    if header.nframes == 0 < len(audio) or header.nframes > len(data):
+        return "of an open size"
     assert (audio.shape, rate) == ((header.nframes, header.nchannels), header.framerate)
     width = header.sampwidth
     samples = (frames[at : at + width] for at in range(0, len(frames), width))

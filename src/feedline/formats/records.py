@@ -91,11 +91,13 @@ def read_records(
     delimiter: bytes | None = None,
     *,
     quoted: bool = False,
+    separator: bytes | None = None,
 ) -> Generator[Records]:
     """Yield the records from `place` on, in chunks of about `size` bytes.
 
     LF and CRLF end a line. So does a lone CR, if the file's first 64 kB have no LF (outside quotes,
     if `quoted`). If a `delimiter` is given, a line break inside a quoted cell ends no record.
+    A record that a `separator` splits into more than `MAX_COLUMNS` cells ends the file in an error.
 
     If the file proves damaged, all whole records before the damage are yielded before the error.
     """
@@ -120,11 +122,17 @@ def read_records(
             stops, lines = np.append(0, breaks[ending]), line + np.append(0, ending + 1)
             if ended and stops[-1] < len(data) and len(quotes) % 2 == 0:
                 stops, lines = np.append(stops, len(data)), np.append(lines, lines[-1])
+            wide = None if separator is None else _first_too_wide(data, stops, separator, quoted)
+            if wide is not None:
+                stops, lines = stops[: wide + 1], lines[: wide + 1]
             if len(stops) > 1:
                 known = has_inner_cr, delimiter is not None and _end_cells(data, quotes, delimiter)
                 yield Records(data, offset, stops[:-1], stops[1:], lines[:-1], *known)
             data, offset, line = data[stops[-1] :], offset + int(stops[-1]), int(lines[-1])
 
+            if wide is not None:
+                problem = f"the row has more cells than the limit of {MAX_COLUMNS:,}."
+                raise DataLossError(f"{file}, line {line}: {problem}")
             if damage is not None:
                 damage.add_note(f"Lines from {line} on are lost.")
                 raise damage
@@ -243,9 +251,16 @@ def count_cells(record: bytes, delimiter: bytes, *, quoted: bool) -> int:
     return sum(1 for _ in itertools.islice(cells, MAX_COLUMNS + 1))
 
 
-def is_too_wide(record: bytes, delimiter: bytes, *, quoted: bool) -> bool:
-    is_long = len(record) >= MAX_COLUMNS
-    return is_long and count_cells(record, delimiter, quoted=quoted) > MAX_COLUMNS
+def _first_too_wide(data: bytes, stops: Array, separator: bytes, quoted: bool) -> int | None:
+    """The number of the first record with too many cells. The unfinished last one counts too."""
+    if len(data) < MAX_COLUMNS:
+        return None
+    bounds = np.append(stops, len(data))
+    for number in np.flatnonzero(np.diff(bounds) >= MAX_COLUMNS).tolist():
+        record = data[bounds[number] : bounds[number + 1]]
+        if count_cells(record, separator, quoted=quoted) > MAX_COLUMNS:
+            return int(number)
+    return None
 
 
 @functools.cache

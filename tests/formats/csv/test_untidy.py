@@ -93,7 +93,7 @@ def test_a_line_of_commas_is_refused_in_memory_near_its_size(top, write):
     path = write(top + "x" + "," * 16_000_000 + "\n")
     tracemalloc.start()
     try:
-        with pytest.raises(ValueError, match="limit of 1,000,000"):
+        with pytest.raises(fl.DataLossError, match="limit of 1,000,000"):
             list(fl.CsvDataset(path))
         assert tracemalloc.get_traced_memory()[1] < 160e6
     finally:

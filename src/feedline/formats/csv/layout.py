@@ -15,12 +15,10 @@ from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
 from feedline.formats.parser import RecordStart
 from feedline.formats.records import (
-    MAX_COLUMNS,
     PLAIN_QUOTES,
     Records,
     count_cells,
     has_malformed_quotes,
-    is_too_wide,
     read_records,
     record_ends,
     split_cells,
@@ -35,7 +33,6 @@ MALFORMED_QUOTES = (
     'a cell goes on after its closing quote. A quote within a quoted cell is written "". '
     f"{PLAIN_QUOTES}"
 )
-TOO_WIDE = f"the row has more cells than the limit of {MAX_COLUMNS:,}."
 _DELIMITERS = ",;\t|"
 _BY_EXTENSION = {"tsv": b"\t", "tab": b"\t", "psv": b"|"}
 _MAX_HEAD_BYTES = 8 << 20
@@ -85,7 +82,9 @@ class Dialect:
     ) -> Generator[Records]:
         """The records that are not blank. `empty` gets a count of each chunk's empty rows."""
         quoting, spaces = delimiter if self.quoted else None, b" \t".replace(delimiter, b"")
-        for records in read_records(file, self.storage, place, size, quoting, quoted=self.quoted):
+        for records in read_records(
+            file, self.storage, place, size, quoting, quoted=self.quoted, separator=delimiter
+        ):
             rows = records.without_blanks(spaces + delimiter * (not self.keeps_empty_rows))
             if empty is not None and len(rows) < len(records) and not self.keeps_empty_rows:
                 empty.append(len(records.without_blanks(spaces)) - len(rows))
@@ -110,10 +109,6 @@ class Dialect:
         # An empty row is never the header.
         seeker = dataclasses.replace(self, keeps_empty_rows=False) if self.header else self
         head = _head(seeker.rows(file, delimiter, lines[0][0], _HEAD_BYTES), 0)
-        fits = [not is_too_wide(record, delimiter, quoted=self.quoted) for _, record in head]
-        if head and not fits[0]:
-            raise InvalidArgumentError(f"{file}, line {head[0][0].line}: {TOO_WIDE}")
-        head = list(itertools.compress(head, fits))  # The others fail when they are read.
         places = [place for place, _ in head]
         rows = [split_cells(record, delimiter, quoted=self.quoted) for _, record in head]
         if not rows:

@@ -14,7 +14,6 @@ from feedline.formats.csv.cells import Cells, MissingCellError
 from feedline.formats.csv.layout import (
     MALFORMED_QUOTES,
     MIXED_LINE_BREAKS,
-    TOO_WIDE,
     Dialect,
     is_number,
 )
@@ -24,7 +23,7 @@ from feedline.formats.csv.tokens import has_sound_quotes, tokenize
 from feedline.formats.inference import InferringReader, LazySchema
 from feedline.formats.line_index import IndexedLines
 from feedline.formats.parser import Parser, RecordStart
-from feedline.formats.records import Records, is_too_wide, split_cells
+from feedline.formats.records import Records, split_cells
 from feedline.formats.scanning import RecordRules
 from feedline.formats.text_lines import undecodable
 
@@ -151,12 +150,9 @@ class _RowParser(IndexedLines):
         return f"To read it, pass column_types={{{name!r}: {kind}}}."
 
     def _malformed(self, records: Records) -> InvalidArgumentError:
-        record, delimiter = next(iter(records)), self._layout.delimiter
-        if is_too_wide(record, delimiter, quoted=self._dialect.quoted):
-            return InvalidArgumentError(f"{self.where(records.place())}: {TOO_WIDE}")
         if not has_sound_quotes(records[:1], self._dialect, self._layout):
             return InvalidArgumentError(f"{self.where(records.place())}: {MALFORMED_QUOTES}")
-        row = split_cells(record, delimiter, quoted=self._dialect.quoted)
+        row = split_cells(next(iter(records)), self._layout.delimiter, quoted=self._dialect.quoted)
         if len(row) == self._width:
             return undecodable(self.file, int(records.lines[0]), self._dialect.storage)
         if len(row) > self._width and "\r" in "".join(row).strip("\r"):

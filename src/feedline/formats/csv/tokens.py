@@ -13,10 +13,8 @@ from feedline.base.warmup import count_and_check
 from feedline.data.arrow_strings import from_buffers, owned_by_arrow
 from feedline.formats.csv.cells import Cells, strings
 from feedline.formats.csv.layout import CsvLayout, Dialect
-from feedline.formats.records import MAX_COLUMNS, Records, has_malformed_quotes, is_too_wide
+from feedline.formats.records import Records, has_malformed_quotes
 
-_TINY_BYTES = 1 << 10
-"""Up to here, starting Arrow's reader and its thread takes longer than splitting the rows."""
 _STEPS_PER_BYTE = 2
 """The kernel's saving per byte, in `warmup`'s units. A 100 MB pass does not repay loading it."""
 
@@ -35,10 +33,6 @@ def tokenize(
     A row of the wrong width, malformed quotes or a cell that is not UTF-8 raise `ValueError`. If
     `lenient`, such rows are dropped, such quotes pass and such bytes are replaced.
     """
-    if too_wide := _too_wide(rows, dialect, layout):
-        if not lenient:
-            raise ValueError
-        rows = rows[np.delete(np.arange(len(rows)), too_wide)]
     if not rows:
         return [strings([])] * len(columns)
     if not (lenient or has_sound_quotes(rows, dialect, layout)):
@@ -46,8 +40,7 @@ def tokenize(
     split = functools.partial(split_columns, layout.delimiter, dialect.quoted, width, columns)
     mask = _absent_from(rows.data) if rows.has_inner_cr else b""
     try:
-        quickly = _few_cells if len(rows.data) <= _TINY_BYTES else _compiled_cells
-        if mask or (cells := quickly(rows, dialect, layout, width, columns)) is None:
+        if mask or (cells := _compiled_cells(rows, dialect, layout, width, columns)) is None:
             cells = split(_joined(rows, mask))
     except pyarrow.ArrowInvalid:
         if not lenient:
@@ -62,13 +55,6 @@ def has_sound_quotes(rows: Records, dialect: Dialect, layout: CsvLayout) -> bool
     if rows.has_sound_quotes or not dialect.quoted:
         return True
     return not has_malformed_quotes(rows.joined(), layout.delimiter, padded=layout.padded)
-
-
-def _too_wide(rows: Records, dialect: Dialect, layout: CsvLayout) -> list[int]:
-    """The rows past the limit on cells. Arrow would store them all before it refused the row."""
-    long = np.flatnonzero(rows.stops - rows.starts >= MAX_COLUMNS)
-    pairs = zip(long.tolist(), rows[long], strict=True)
-    return [i for i, row in pairs if is_too_wide(row, layout.delimiter, quoted=dialect.quoted)]
 
 
 def _joined(rows: Records, mask: bytes) -> bytes:
@@ -86,21 +72,6 @@ def _absent_from(data: bytes) -> bytes:
     """A marker that is not in `data`. Unicode's noncharacters hold no delimiter or quote."""
     candidates = (("\ufdd0" + "\ufdd1" * n + "\ufdd2").encode() for n in itertools.count())
     return next(candidate for candidate in candidates if candidate not in data)
-
-
-def _few_cells(
-    rows: Records, dialect: Dialect, layout: CsvLayout, width: int, columns: Sequence[int]
-) -> list[Cells] | None:
-    """Split in Python. `None` if a row has a quote, the wrong width or invalid UTF-8."""
-    if dialect.quoted and b'"' in rows.data:
-        return None
-    try:
-        table = [row.decode().split(layout.delimiter.decode()) for row in rows]
-    except UnicodeDecodeError:
-        return None
-    if any(len(row) != width for row in table):
-        return None
-    return [strings([row[column] for row in table]) for column in columns]
 
 
 def _compiled_cells(
