@@ -69,7 +69,7 @@ def write(folder, shards):
         with fl.io.TFRecordWriter(Path(folder, name)) as writer:
             for number in numbers:
                 writer.write(record(number))
-    list(write_indexes(InputFiles([folder], None, {}), as_tuples=False))
+    list(write_indexes(InputFiles([folder], None, {})))
     return names
 
 

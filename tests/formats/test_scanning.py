@@ -70,6 +70,8 @@ UNTIDY = {
     "csv after skip": (fl.CsvDataset, {"skip": 2}, b"x,y\n1,2\na,b\n3,4\n5,6\n\n\n"),
     "csv without quotes": (fl.CsvDataset, {"use_quote_delim": False}, b'a,b\n"x,1\ny",2\n'),
     "tar": (fl.WebDataset, {}, tar_of([1, 2, 2, 3])),
+    "csv with bad quotes": (fl.CsvDataset, {}, b'a,b\nx,"y"\n"a 12" pipe,z\nv,"w"'),
+    "tars joined": (fl.WebDataset, {}, tar_of([1, 2]) + tar_of([]) + tar_of([2, 3])),
     "tar with long names": (fl.WebDataset, {}, tar_of(range(3), 80, tarfile.GNU_FORMAT)),
 }
 

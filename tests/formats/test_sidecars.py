@@ -138,9 +138,12 @@ def test_no_damage_to_it_changes_a_result(folder, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "options"),
     [
-        (["--record-defaults"], {"record_defaults": ["", ""]}),
-        (["--record-defaults", "--header"], {"record_defaults": ["", ""], "header": True}),
-        (["--no-use-quote-delim", "--skip", 2], {"use_quote_delim": False, "skip": 2}),
+        (["--keep-empty-rows", "--no-header"], {"record_defaults": ["", ""]}),
+        (["--keep-empty-rows"], {"record_defaults": ["", ""], "header": True}),
+        (
+            ["--no-use-quote-delim", "--no-keep-empty-rows", "--skip", 2],
+            {"use_quote_delim": False, "keep_empty_rows": False, "skip": 2},
+        ),
     ],
 )
 def test_the_command_takes_the_arguments_that_decide_the_records(flags, options, folder, scanned):
@@ -148,7 +151,7 @@ def test_the_command_takes_the_arguments_that_decide_the_records(flags, options,
     succeeds("index", path, *flags)
     dataset = fl.CsvDataset(path, **options)
     assert (dataset.count(), len(scanned)) == (len(list(dataset)), 1)
-    assert (fl.CsvDataset(path).count(), len(scanned)) == (1000, 2)
+    assert (fl.CsvDataset(path, keep_empty_rows=False).count(), len(scanned)) == (1000, 2)
 
 
 @pytest.mark.parametrize(

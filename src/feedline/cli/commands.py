@@ -27,7 +27,7 @@ _MAX_REPORTED = 20
 _MAX_ITEMS = 6
 _PRINTER = reprlib.Repr()
 _PRINTER.maxstring = _PRINTER.maxother = 60
-_OWN_OPTIONS = ("rows", "output", "to", "formulas", "as_tuples")
+_OWN_OPTIONS = ("rows", "output", "to", "formulas")
 """The options that a command takes itself. All others go to its reader."""
 _TYPES = {"int": int, "float": float, "bool": bool, "str": str, "bytes": bytes}
 
@@ -154,15 +154,10 @@ def verify(source: InputFiles) -> None:
 
 @main.command()
 @_reads_files
-@click.option(
-    "--record-defaults",
-    "as_tuples",
-    is_flag=True,
-    help="CSV: for a reader that is given record_defaults, and so keeps rows of empty cells.",
-)
+@click.option("--keep-empty-rows/--no-keep-empty-rows", default=None, help="CSV: as the reader's.")
 @click.option("--use-quote-delim/--no-use-quote-delim", default=None, help="CSV: as the reader's.")
 @click.option("--max-record-bytes", type=int, help="TFRecord and tar: as the reader's.")
-def index(source: InputFiles, as_tuples: bool) -> None:
+def index(source: InputFiles) -> None:
     """Write an index beside each file, as a hidden file.
 
     Readers use it for count(), look-ups, global_shuffle and skip, also in a copy of the folder.
@@ -171,7 +166,7 @@ def index(source: InputFiles, as_tuples: bool) -> None:
 
     total = 0
     with progress_bar("Indexing") as bar:
-        for records in write_indexes(source, as_tuples=as_tuples):
+        for records in write_indexes(source):
             bar.update(records)
             total += records
     click.echo(f"Indexed {total:,} records in {len(source.files)} file(s).")

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from feedline.base.errors import InvalidArgumentError
 from feedline.cli.sources import InputFiles
-from feedline.data import nest
 from feedline.engine.handle import node_of
 from feedline.formats.no_records import NoRecords
 from feedline.formats.reader import Reader
@@ -13,16 +12,10 @@ from feedline.formats.scanning import ScanningParser
 _INDEXED = "text", "jsonl", "csv", "webdataset", "tfrecord"
 
 
-def write_indexes(source: InputFiles, *, as_tuples: bool) -> Iterator[int]:
+def write_indexes(source: InputFiles) -> Iterator[int]:
     """Index one file after another, and yield the number of records in each."""
     if source.kind not in _INDEXED:
         raise InvalidArgumentError(f"Expected one of {_INDEXED}, but {source.kind} needs no index.")
-    if as_tuples:
-        if source.kind != "csv":
-            raise InvalidArgumentError(f"--record-defaults is not for {source.kind} files.")
-        source.options.setdefault("header", False)
-        columns, _ = nest.flatten(source.records().element_spec)
-        source.options["record_defaults"] = [""] * len(columns)
     reader = next(x for x in node_of("index", source.records()).walk() if isinstance(x, Reader))
     for file in source.files:
         parser = reader.parser_of(file.absolute().identified())
