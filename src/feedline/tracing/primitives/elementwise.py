@@ -99,16 +99,16 @@ def _lower(
 
 def can_write_into(step: Value) -> bool:
     """Whether the step's kernel takes `out=`, which may be one of its own operands."""
-    parameters = dict(step.parameters)
-    if step.primitive is None or any(
-        None in x.type.shape for x in (step, *values_among(step.operands))
-    ):
+    if step.primitive is None:
         return False
-    return step.primitive.takes_out or (
+    parameters = dict(step.parameters)
+    takes_out = step.primitive.takes_out or (
         step.primitive is ELEMENTWISE
         and isinstance(parameters["function"], np.ufunc)
         and parameters.get("output") is None
     )
+    # The operands come last: this is asked once for each, and a stack may have thousands.
+    return takes_out and not any(None in x.type.shape for x in (step, *values_among(step.operands)))
 
 
 def ragged_rank_of(operands: Sequence[Any], shape: Shape) -> int | None:
