@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.formats import json_schema
+from feedline.formats import inference, json_schema
 from tests.helpers import assert_resumes, exact, outcomes, plain, stream
 
 CLEAN = '{"id": 1, "tags": ["é"], "at": {"x": 1}}\n{"id": 2, "tags": [], "at": {"x": 2.5}}\n'
@@ -245,3 +245,10 @@ def test_any_text_gives_rows_or_our_errors(tmp_path_factory, pieces):
 def test_a_dataset_of_no_names_is_an_error_that_says_so():
     with pytest.raises(fl.InvalidArgumentError, match="at least one file"):
         list(fl.JsonLinesDataset(fl.Dataset.from_tensor_slices(["a.jsonl"]).take(0)))
+
+
+def test_no_line_is_missed_where_inference_goes_on_in_larger_chunks(write, monkeypatch):
+    monkeypatch.setattr(inference, "_COLUMNS_IN_A_BLOCK", 1)
+    monkeypatch.setattr(json_schema, "_CHUNK_BYTES", 16)
+    keys = [f"k{n}" for n in range(30)]
+    assert list(fl.JsonLinesDataset(write(as_lines({key: 1} for key in keys))).element_spec) == keys

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedline as fl
+from feedline.formats import inference
 from feedline.formats.arrow_files import ArrowParser
 from tests.helpers import assert_resumes, exact, outcomes, plain, stream
 
@@ -147,3 +148,14 @@ def test_values_that_take_no_room_in_the_file_still_come_in_small_blocks(
     assert len(sizes) < 100
     assert max(sizes) < 1 << 19
     assert stream(dataset.global_shuffle(0).take(9)) == stream(expected.global_shuffle(0).take(9))
+
+
+def test_a_wider_table_is_not_read_in_more_blocks(parquet, monkeypatch):
+    monkeypatch.setattr(inference, "_COLUMNS_IN_A_BLOCK", 2)
+    rows, parse = [], ArrowParser.parse
+    monkeypatch.setattr(ArrowParser, "parse", lambda self, x: rows.append(len(x)) or parse(self, x))
+    options = fl.Options(block_bytes=1600)
+    for width in (2, 20):
+        path = parquet({f"c{n}": np.zeros(200) for n in range(width)}, f"{width}")
+        assert len(list(fl.ParquetDataset(path).with_options(options))) == 200
+    assert rows == [100] * 4

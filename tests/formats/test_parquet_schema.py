@@ -170,3 +170,10 @@ def test_a_far_int96_beyond_the_sample_does_not_wrap(files):
     folder = files({"at": [NOON]}, {"at": FAR[:1]}, **INT96)
     _, error = outcomes(fl.ParquetDataset(folder))
     assert list(fl.ParquetDataset(folder, column_types=advice_in(error)))[1]["at"] == FAR[0]
+
+
+def test_text_that_is_not_utf_8_is_read_as_the_error_advises(files):
+    folder = files({"a": pa.array([b"ok", b"\xff"]).view(pa.string())})
+    first, error = outcomes(fl.ParquetDataset(folder))
+    assert first == {"a": "ok"}
+    assert fl.ParquetDataset(folder, column_types=advice_in(error))[1] == {"a": b"\xff"}

@@ -162,7 +162,7 @@ def _conformed_leaf(array: Any, kind: Any, path: Path, *, is_declared: bool) -> 
         if types.is_decimal(theirs) and types.is_floating(kind):  # As `Conversion` reads decimals.
             array = array.cast(pyarrow.string()).cast(pyarrow.float64())
         cast = array.cast(kind)
-        if is_declared and types.is_floating(kind):
+        if is_declared and (types.is_floating(kind) or _sort(kind) == "bytes"):
             return cast
         back = cast.cast(array.type)
     except (ValueError, pyarrow.ArrowException):

@@ -17,7 +17,7 @@ from feedline.files.streams import FileEncoding
 from feedline.formats import json_arrow, json_objects
 from feedline.formats.arrow import Conversion, Path
 from feedline.formats.arrow_files import ArrowSchema
-from feedline.formats.inference import INFERENCE_BYTES, MIN_FILE_COST
+from feedline.formats.inference import INFERENCE_BYTES, MIN_FILE_COST, blocks_for
 from feedline.formats.json_arrays import depth_of_records
 from feedline.formats.json_records import json_records, not_an_object
 from feedline.formats.json_shapes import MAX_SPARSE_KEYS, Shape
@@ -77,6 +77,7 @@ class _Sample:
         self.problems: list[Exception] = []
         self.has_only_lines = True
         self._schema, self._selected = schema, schema.selected
+        self._blocks = 1
         self._tracks_all = True
         """False once the keys that are not selected have proved too many."""
         self._check: tuple[Any, str, int] | None = None
@@ -115,12 +116,21 @@ class _Sample:
         try:
             depth = depth_of_records(file, storage)
             self.has_only_lines &= depth is None
-            with contextlib.closing(json_records(file, storage, depth, None, size)) as chunks:
-                for lines in filter(None, chunks):
-                    if not self.root.count and len(lines) > _FIRST_ROWS:
-                        yield depth, lines[:_FIRST_ROWS]
-                        lines = lines[_FIRST_ROWS:]
-                    yield depth, lines
+            place, blocks = None, 0
+            # Where the objects prove to be wide, reading goes on in larger chunks.
+            while self._blocks > 2 * blocks:
+                blocks = self._blocks
+                with contextlib.closing(
+                    json_records(file, storage, depth, place, size * blocks)
+                ) as chunks:
+                    for lines in filter(None, chunks):
+                        if self._blocks > 2 * blocks:
+                            place = lines.place()
+                            break
+                        first = 0 if self.root.count else _FIRST_ROWS
+                        yield from ((depth, x) for x in (lines[:first], lines[first:]) if x)
+                    else:
+                        return
         except (Error, OSError) as error:
             self.problems.append(error)  # Reading will report the error.
 
@@ -152,6 +162,7 @@ class _Sample:
                 raise _no_table(file, list(root.fields))
             root.classes, self._tracks_all = {dict}, False
             root.fields = {key: x for key, x in root.fields.items() if key in selected}
+        self._blocks = blocks_for(leaves) if self._tracks_all else 1
         kind, other_keys = list(root.kind({})), "error"
         own = [field for field in kind if field.name in selected]
         # Arrow ignores unknown keys at every depth or at none.

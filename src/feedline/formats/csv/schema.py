@@ -20,7 +20,7 @@ from feedline.formats.csv.cells import Cells, CellType, has_words_for_values, st
 from feedline.formats.csv.inference import TypeGuess
 from feedline.formats.csv.layout import CsvLayout, Dialect, is_number
 from feedline.formats.csv.tokens import tokenize
-from feedline.formats.inference import INFERENCE_BYTES
+from feedline.formats.inference import INFERENCE_BYTES, blocks_for
 
 _CHUNK_BYTES = 1 << 20
 _JUDGED_BYTES = 1 << 16
@@ -297,6 +297,8 @@ def _cells_of(
             width, places = schema.locate(file, layout)
             located = zip(schema.columns, places, strict=True)
             wanted = {place: i for i, place in located if i in columns}
-            for rows in dialect.rows_after_first(file, layout, _CHUNK_BYTES):
+            for rows in dialect.rows_after_first(
+                file, layout, _CHUNK_BYTES * blocks_for(len(wanted))
+            ):
                 cells = tokenize(rows, dialect, layout, width, list(wanted), lenient=True)
                 yield dict(zip(wanted.values(), cells, strict=True)), len(rows.data)
