@@ -4,7 +4,9 @@ import hashlib
 import http.server
 import io
 import json
+import os
 import re
+import subprocess
 import sys
 import threading
 import urllib.parse
@@ -36,6 +38,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if self.headers["Authorization"] != f"Bearer {TOKEN}":
             return self.send(401, X_Error_Code="RepoNotFound")
         found = re.fullmatch(r"(?:/api)?/datasets/owner/name/(tree|resolve)/([^/]+)/?(.*)", path)
+        if found is None:  # The library's own file system asks whether the repository exists.
+            return self.send(200, b'{"id": "owner/name"}')
         action, revision, name = map(urllib.parse.unquote, found.groups())
         files = hub.revisions.get(revision, {})
         if action == "tree":
@@ -58,7 +62,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         kinds = {prefix + name: "directory" if slash else "file" for name, slash, _ in below}
         if not kinds:
             return self.send(404, X_Error_Code="EntryNotFound")
-        entries = [{"type": kind, "path": x, "oid": "0", "size": 0} for x, kind in kinds.items()]
+        sizes = {name: len(files.get(name, b"")) for name in kinds}
+        entries = [{"type": kinds[x], "path": x, "oid": "0", "size": sizes[x]} for x in kinds]
         return self.send(200, json.dumps(entries).encode())
 
     def send_file(self, data, tag):
@@ -141,6 +146,20 @@ def test_files_patterns_folders_and_revisions_are_read(hub, path, expected):
 def test_a_named_file_is_read_without_listing_its_folder(hub):
     assert ids(fl.JsonLinesDataset(f"{REPOSITORY}/raw/a b#1.jsonl")) == [7]
     assert not [path for _, path in hub.requests if "/tree/" in path]
+
+
+def test_a_cache_of_fsspecs_may_stand_before_the_hub(hub):
+    assert ids(fl.ParquetDataset(f"simplecache::{REPOSITORY}/data/train-*")) == [0, 1, 2, 3, 4]
+
+
+def test_the_endpoint_is_that_of_the_environment(hub):
+    environment = os.environ | {
+        "HF_ENDPOINT": library.constants.ENDPOINT,
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_HUB_OFFLINE": "0",
+    }
+    command = [sys.executable, "-m", "feedline", "count", f"{REPOSITORY}/data"]
+    assert subprocess.check_output(command, env=environment) == b"6\n"
 
 
 def test_lanes_random_access_and_resuming(hub):

@@ -103,7 +103,7 @@ def _decoded(leaf: Leaf, parsed: dict[str, Any]) -> Any:
         return _DecodeItems(leaf)(parsed[f"{leaf.key}/value"], parsed[f"{leaf.key}/shape"])
     values, shape = parsed[leaf.key], (*leaf.lengths, *leaf.shape)
     if leaf.encoding == "image" and not leaf.lengths and leaf.dtype.kind != "f":
-        # As a step of its own, it is left out if nothing reads it, and fuses with a crop.
+        # As a step of its own, it fuses with a later crop or resize.
         image = decode_image(values, leaf.shape[-1], leaf.dtype, expand_animations=False)
         return image if None in shape else _WithShape(leaf)(image)
     if leaf.encoding:

@@ -279,6 +279,18 @@ def test_a_stream_whose_shards_would_give_other_rows_has_no_lanes(reason):
         from_huggingface(theirs).lanes(3)
 
 
+def test_what_load_dataset_makes_of_a_folder_of_images_is_read_and_cached(tmp_path):
+    for shade, name in enumerate(["cat/a.png", "cat/b.png", "dog/c.png"]):
+        (tmp_path / "pets" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "pets" / name).write_bytes(png(shade))
+    expected = [{"image": png(shade), "label": shade // 2} for shade in range(3)]
+    options = {"data_dir": tmp_path / "pets", "cache_dir": tmp_path / "hf", "split": "train"}
+    for streaming in (False, True):
+        theirs = datasets.load_dataset("imagefolder", streaming=streaming, **options)
+        cached = from_huggingface(theirs).cache(tmp_path / f"cache{streaming}")
+        assert plain(cached) == plain(cached) == expected
+
+
 def test_a_stream_resumes_without_reading_its_earlier_shards():
     seen = []
     theirs = generated().map(lambda row: seen.append(row["id"]) or row)
