@@ -36,6 +36,7 @@ class Handle:
         return {"_node": self._node}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)  # A subclass may keep more, such as the names of its classes.
         Handle.__init__(self, state["_node"])
 
 
