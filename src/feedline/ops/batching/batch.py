@@ -175,10 +175,17 @@ class Batch(UnaryNode, IndexedOnRequest):
 
     def stack_elements(self, elements: Sequence[Element]) -> Block:
         """A block of one batch. Each leaf is written straight into its array."""
-        structure = nest.structure_of(elements[0])
+        structure, columns = self.leaves_of(elements)
         paths = [path for path, _ in self.per_structure(self._paths_and_marks, structure)]
-        leaves = map(self.with_arrays, structure.columns_of(elements), paths)
+        leaves = map(self.with_arrays, columns, paths)
         return one_batch(structure, list(map(self.stack_leaves, leaves, paths)), len(elements))
+
+    def leaves_of(self, elements: Sequence[Element]) -> tuple[nest.Structure, list[Sequence[Any]]]:
+        """The elements' structure, and the values of each of its leaves."""
+        if (declared := self._structure_with_objects) is not None:
+            return declared, _values_at_leaves(declared, elements)
+        structure = nest.structure_of(elements[0])
+        return structure, structure.columns_of(elements)
 
     def with_arrays(self, leaves: Sequence[Any], path: str) -> Sequence[Any]:
         """One leaf's values, with NumPy's arrays for its lists and tensors if all can have one."""
@@ -244,6 +251,12 @@ class Batch(UnaryNode, IndexedOnRequest):
         return [(x, self.ragged_rank(x, specs.get(x) or vector) is None) for x in structure.paths()]
 
     @cached_property
+    def _structure_with_objects(self) -> nest.Structure | None:
+        """The input's structure, if it has objects. A dict in such a leaf is no part of the nest."""
+        has_objects = any(x and x.is_object and x.shape == () for x in self._input_specs.values())
+        return nest.structure_of(self.input.spec) if has_objects else None
+
+    @cached_property
     def _per_structure(self) -> dict[tuple[str, nest.Structure], Any]:
         return {}
 
@@ -260,6 +273,14 @@ def one_batch(structure: nest.Structure, columns: Sequence[Column | None], size:
         return Columns(structure, [np.asarray(leaf)[None] for leaf in columns], 1)
     rows = Columns(structure, columns, size)
     return normalize_dtypes(rows.map_columns(lambda leaf: column.grouped(leaf, 1, size), 1))
+
+
+def _values_at_leaves(structure: nest.Structure, nests: Sequence[Any]) -> list[Sequence[Any]]:
+    """As `Structure.columns_of`, but a leaf may hold anything."""
+    if structure.kind is None:
+        return [nests]
+    pairs = zip(structure.children, structure.children_of_each(nests), strict=True)
+    return [values for child, part in pairs for values in _values_at_leaves(child, part)]
 
 
 def _has_lists_or_tensors(leaves: Sequence[Any]) -> bool:

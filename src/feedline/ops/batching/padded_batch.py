@@ -111,9 +111,9 @@ class PaddedBatch(Batch):
         return Columns(block.structure, columns, count)
 
     def stack_elements(self, elements: Sequence[Element]) -> Block:
-        structure = nest.structure_of(elements[0])
+        structure, leaves = self.leaves_of(elements)
         padders = self.per_structure(self._padders, structure)
-        columns = map(self._pad_leaves, structure.columns_of(elements), padders)
+        columns = map(self._pad_leaves, leaves, padders)
         return one_batch(structure, list(columns), len(elements))
 
     def _padders(self, structure: nest.Structure) -> list[Padder]:
