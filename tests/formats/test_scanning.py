@@ -295,3 +295,35 @@ def test_many_files_hold_no_handle_or_map_and_are_checked_when_read(write, monke
     write("new\n", "000")
     with pytest.raises(fl.DataLossError, match="had 2100 records"):
         lines[1]
+
+
+def test_a_bad_cell_that_nothing_reads_is_no_error(write):
+    rows = fl.CsvDataset(write("a,b\n1,2\n3,x\n"), column_types={"b": int})
+
+    def first(row):
+        return row["a"]
+
+    assert rows.map(first)[1] == 3
+    assert sorted(plain(rows.map(first).global_shuffle(seed=0))) == [1, 3]
+    assert sorted(plain(rows.global_shuffle(seed=0).map(first))) == [1, 3]
+
+
+def test_counting_a_short_take_reads_only_the_start(write, scans):
+    rows = fl.CsvDataset(write('a,b\n1,2\n3,4\n5,"open'))
+    assert (rows.take(1).count(), scans) == (1, [])
+
+
+def test_a_larger_buffer_size_raises_the_limit_on_an_indexed_line(write, monkeypatch):
+    monkeypatch.setattr("feedline.formats.records.MAX_ROW_BYTES", 100)
+    monkeypatch.setattr(scanning, "_SCAN_BYTES", 100)
+    with pytest.raises(fl.DataLossError, match="buffer_size"):
+        fl.TextLineDataset(path := write("a" * 500 + "\nb\n")).count()
+    assert fl.TextLineDataset(path, buffer_size=1000)[1] == "b"
+
+
+def test_a_look_up_opens_no_more_among_many_files_than_among_few(write, monkeypatch):
+    monkeypatch.setattr(catalogue, "_CHECKED_AT_ONCE", 2)
+    lines = fl.TextLineDataset([write(f"{n}\n", f"{n:02}") for n in range(50)])
+    assert lines[0] == "0"
+    monkeypatch.delattr("feedline.files.locations.File.of")
+    assert lines[7] == "7"

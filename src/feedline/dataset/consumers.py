@@ -25,6 +25,7 @@ from feedline.engine.options import Options
 from feedline.iteration.folding import reduced
 from feedline.iteration.iterator import DatasetIterator, Iterator
 from feedline.iteration.statistics import statistics_of
+from feedline.ops.ordering.selection import Take
 from feedline.ops.passthrough.annotations import options_of
 from feedline.rewrite.explain import as_html, explain
 from feedline.rewrite.forecast import with_forecasts
@@ -35,6 +36,13 @@ from feedline.rewrite.sampling import element_at, sampled_spec
 
 if TYPE_CHECKING:
     from feedline.profiling.report import Profile
+
+
+_MAX_READ_TO_COUNT = 10_000
+
+
+def _is_short_take(node: Node) -> bool:
+    return isinstance(node, Take) and node.cardinality < 0 <= node.count <= _MAX_READ_TO_COUNT
 
 
 class Consumers(Handle):
@@ -128,7 +136,10 @@ class Consumers(Handle):
         if (length := self._node.cardinality) == INFINITE_CARDINALITY:
             reason = why_no_length(self._node)
             raise InvalidArgumentError(f"The dataset can't be counted, since {reason}.")
-        if length >= 0 or (length := with_indexes(self._node).cardinality) >= 0:
+        # Indexing would read whole files, of which a short `take` needs only the start.
+        if length < 0 and not any(map(_is_short_take, self._node.walk())):
+            length = with_indexes(self._node).cardinality
+        if length >= 0:
             return length
         with self.iterator(epoch=0) as elements:
             return sum(1 for _ in elements)

@@ -66,12 +66,12 @@ class File:
     def absolute(self) -> File:
         return self if self.is_remote else File(os.path.abspath(self.name))
 
-    def identified(self, *, keeps_head: bool = True) -> File:
-        """This file, pinned to its present version. `keeps_head` caches a URL's first bytes."""
+    def identified(self) -> File:
+        """This file, pinned to its present version. A URL's first bytes are kept with it."""
         self.note()
         with self._found():
             if self.is_remote:
-                return File(self.name, remote.identify(self.name, keeps_head=keeps_head))
+                return File(self.name, remote.identify(self.name))
             return File(self.name, local.identify(self.name))
 
     def open(self) -> BinaryIO:

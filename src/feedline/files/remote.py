@@ -14,7 +14,7 @@ from feedline.base.redaction import redacted, without_secrets
 from feedline.files import folders, patterns
 from feedline.files.concurrency import allowed_requests, concurrently
 from feedline.files.file_systems import URL, RangeResponse, Resource, locate
-from feedline.files.versions import SAMPLE_BYTES, Stamp, Version, changed, sample_of
+from feedline.files.versions import Stamp, Version, changed, sample_of
 from feedline.runtime.threads import POLL_SECONDS
 
 ATTEMPTS = 4
@@ -71,10 +71,10 @@ def describe(url: str) -> Stamp:
     return _request(url, "opened", lambda found: found.stamp())
 
 
-def identify(url: str, *, keeps_head: bool) -> Version:
+def identify(url: str) -> Version:
     with _RemoteFile(url, None) as file:
-        head = file.fetch(0, min(_FIRST_WINDOW if keeps_head else SAMPLE_BYTES, file.stamp.size))
-    return Version(file.stamp, sample_of(head), head=head if keeps_head else b"")
+        head = file.fetch(0, min(_FIRST_WINDOW, file.stamp.size))
+    return Version(file.stamp, sample_of(head), head=head)
 
 
 def open_file(url: str, version: Version | None) -> BinaryIO:

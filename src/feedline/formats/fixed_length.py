@@ -124,6 +124,8 @@ class _SliceParser(Parser[Chunk]):
 
 @dataclass(frozen=True)
 class _SliceIndex(Index):
+    reads_only_records = True
+
     parser: _SliceParser
 
     def place(self, number: int) -> RecordStart:

@@ -105,6 +105,10 @@ class InferringReader(Reader):
             return blocks_for(len(nest.flatten(self.spec)[0]))
         return 1
 
+    @property
+    def is_projected(self) -> bool:
+        return self.leaves is not None
+
     def prepared(self, options: Options) -> Node:
         node = super().prepared(options)
         node.spec  # noqa: B018 (so that inference raises and warns here, and not as an element)

@@ -27,7 +27,7 @@ from feedline.files.folders import is_marker
 from feedline.files.locations import File
 from feedline.files.parts import FilePart
 from feedline.files.remote import RefusedError, UnavailableError
-from feedline.formats.catalogue import Catalogue
+from feedline.formats.catalogue import Catalogue, for_files
 from feedline.formats.no_records import NoRecords
 from feedline.formats.parser import Index, Parser, RawRecords, RecordStart
 from feedline.formats.part_records import records_of_part
@@ -91,13 +91,24 @@ class Reader(Interleaving):
             node = self.refreshed()
             try:
                 files = list(map(File.of, names.between(0, names.cardinality).elements()))
-                if all(node.parser_of(file).has_index for file in files):
-                    return dataclasses.replace(node, catalogue=Catalogue(files, node.parser_of))
+                # The first goes alone: it infers the schema, and shows if files are compressed.
+                groups = files[:1], files[1:]
+                if all(all(for_files(node._has_index, group, group)) for group in groups):
+                    catalogue = Catalogue(files, node.parser_of, self.buffer_size)
+                    return dataclasses.replace(node, catalogue=catalogue)
             except (RefusedError, UnavailableError):
                 raise
             except (Error, OSError):
                 pass  # Reading will report the error.
         return self
+
+    def _has_index(self, file: File) -> bool:
+        return self.parser_of(file).has_index
+
+    @property
+    def is_projected(self) -> bool:
+        """Whether the parsers leave out columns that nothing reads."""
+        return False
 
     def refreshed(self) -> Self:
         """This node, with its indexes and schema updated for any files that have changed."""
@@ -110,9 +121,12 @@ class Reader(Interleaving):
 
     def gatherer(self, context: Context) -> Gatherer:
         assert self.catalogue is not None
-        with contextlib.closing(self.input.open(context)) as names:
-            files = [File.of(name) for name, _ in names.items()]
-        return self.catalogue.gatherer(files, self.cycle_length, context, f"In {self}.")
+        files = self.catalogue.files
+        if not isinstance(self.input, Slices):
+            with contextlib.closing(self.input.open(context)) as names:
+                files = [File.of(name) for name, _ in names.items()]
+        parser_of = self.parser_of if self.is_projected else None
+        return self.catalogue.gatherer(files, self.cycle_length, context, f"In {self}.", parser_of)
 
     def prepared(self, options: Options) -> Node:
         node = self.refreshed()

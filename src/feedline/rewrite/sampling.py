@@ -20,7 +20,13 @@ from feedline.engine.seeds import fixed_epoch
 from feedline.leaks.cuts import require_seeded_splits
 from feedline.ops.passthrough.annotations import Described
 from feedline.rewrite.parallelism import drop_threads
-from feedline.rewrite.rules import drop_annotations, drop_progress, gather_late, plan_inner
+from feedline.rewrite.rules import (
+    drop_annotations,
+    drop_progress,
+    gather_late,
+    plan_inner,
+    prune_columns,
+)
 
 _MAX_FAILURES = 100
 
@@ -44,7 +50,9 @@ def element_at(plan: Node, index: int) -> Element:
     """The element at `index` in the first epoch of a plan with random access."""
     with _first_epoch(plan) as context:
         require_seeded_splits(plan, context.draws)
-        (element,) = drop_threads(plan).gatherer(context)(np.array([index])).elements()
+        (element,) = (
+            prune_columns(drop_threads(plan)).gatherer(context)(np.array([index])).elements()
+        )
     if type(element) is Failure:
         raise element.deliver()
     return element_with_arrays(element, plan.spec)

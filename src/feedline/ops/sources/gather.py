@@ -71,6 +71,10 @@ class Gather(VariadicNode):
         elements, indices = self.source.gatherer(context), self.indices.gatherer(context)
         return lambda positions: elements(as_indices(indices(positions)))
 
+    def with_projection(self, leaves: frozenset[int] | None) -> Node:
+        source, indices = self.source.with_projection(leaves), self.indices.with_projection(None)
+        return self.with_inputs(source, indices)
+
     def title(self) -> str:
         return "gather(elements, indices)"
 
