@@ -182,3 +182,13 @@ def test_slices_of_optional_text_and_of_dicts():
         Dataset.from_tensor_slices({"n": [1, 2], "box": [[1, 2], [3, 4]]})
     )
     assert list(Dataset.from_tensors({"turns": TURNS[0]})) == [{"turns": TURNS[0]}]
+
+
+@pytest.mark.parametrize("batching", ["batch", "padded_batch"])
+@pytest.mark.parametrize("is_called", [False, True])
+def test_dicts_in_a_column_of_no_one_type_are_batched_as_objects(write, batching, is_called):
+    values, calls = [{"a": 1}, {"a": 2}, "x", {"b": [1]}], []
+    path = write("".join(json.dumps({"m": value, "v": [1]}) + "\n" for value in values))
+    rows = fl.JsonLinesDataset(path)
+    rows = rows.filter(lambda row: calls.append(row) is None) if is_called else rows
+    assert [x["m"].tolist() for x in getattr(rows, batching)(2)] == [values[:2], values[2:]]

@@ -69,6 +69,11 @@ class Capabilities:
         return False
 
     @property
+    def own_files(self) -> tuple[str, ...]:
+        """The names of the files that a source reads by itself, with no list of them upstream."""
+        return ()
+
+    @property
     def has_hidden_input(self) -> bool:
         """Whether the stage reads data that can change undetected, such as a database."""
         return False

@@ -7,6 +7,7 @@ from typing import Any
 from feedline.base.errors import InvalidArgumentError
 from feedline.dataset import Dataset
 from feedline.engine.mode import recorded
+from feedline.files.locations import of_format
 from feedline.files.streams import FileEncoding
 from feedline.formats.parser import MAX_RECORD_BYTES
 from feedline.formats.tf_record import TFRecords
@@ -39,7 +40,9 @@ class TFRecordDataset(Dataset):
         *,
         max_record_bytes: int = MAX_RECORD_BYTES,
     ):
-        files = ReaderArguments.of(filenames, num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(
+            of_format(filenames, "tfrecord"), num_parallel_reads, buffer_size
+        )
         storage, limit = FileEncoding.checked(compression_type), record_limit(max_record_bytes)
         super().__init__(TFRecords(*files, storage, limit, name=name))
 

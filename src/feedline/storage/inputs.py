@@ -125,10 +125,11 @@ def note_urls(plan: Node) -> None:
     """Notes the listed URLs that a pass may not reach, or may open only in another process."""
     has_processes = any(node.is_remote for node in plan.walk())
     for node in plan.walk():
-        for names in node.inputs if has_processes or isinstance(node, Reader) else ():
-            for file in names.files if isinstance(names, FileList) else ():
-                if file.is_remote:
-                    file.note()
+        lists = node.inputs if has_processes or isinstance(node, Reader) else ()
+        listed = (file for names in lists if isinstance(names, FileList) for file in names.files)
+        for file in (*listed, *map(File, node.own_files)):
+            if file.is_remote:
+                file.note()
 
 
 def with_elements_watched(plan: Node) -> Node:

@@ -79,6 +79,10 @@ class TfdsRecords(IndexedOnRequest, Divisible):
         return not self.has_index
 
     @property
+    def own_files(self) -> tuple[str, ...]:
+        return tuple(run.name for run in self.runs)
+
+    @property
     def row_bytes(self) -> int:
         return self.catalogue.row_bytes if self.has_index else super().row_bytes
 

@@ -129,7 +129,7 @@ class Batch(UnaryNode, IndexedOnRequest):
         """A block's elements, `size` to a batch. `first` is the first batch's position."""
         count = len(block) // size
         if type(block) is Unconverted or (type(block) is Rows and self.stacks_by_columns):
-            block = block.as_columns() or block
+            block = self.in_columns(block)
         if isinstance(block, Columns) and (arrays := columns_with_arrays(block, self.input.spec)):
             try:
                 return self.stack_columns(arrays, count, size)
@@ -145,6 +145,11 @@ class Batch(UnaryNode, IndexedOnRequest):
             return self.stack_elements(elements)
         except Exception as error:
             return Rows([Failure(error, f"In {self}, on {self.describe_batch(first, size)}.")])
+
+    def in_columns(self, block: Block) -> Block:
+        """The block as columns if it is regular, unless dicts that are objects would be split."""
+        columns, declared = block.as_columns(), self._structure_with_objects
+        return columns if columns and declared in (None, columns.structure) else block
 
     def assemble_at(self, block: Block, sizes: list[int], positions: range | Array) -> Block:
         """As `assemble`, for batches that need not be neighbours, nor of one size."""
@@ -252,7 +257,7 @@ class Batch(UnaryNode, IndexedOnRequest):
 
     @cached_property
     def _structure_with_objects(self) -> nest.Structure | None:
-        """The input's structure, if it has objects. A dict in such a leaf is no part of the nest."""
+        """The input's structure, if it has objects. A dict in such a leaf is not a nest."""
         has_objects = any(x and x.is_object and x.shape == () for x in self._input_specs.values())
         return nest.structure_of(self.input.spec) if has_objects else None
 
@@ -359,7 +364,7 @@ class _OnDemandBatchCursor(BatchCursor):
             assert block is not None
             self.position += 1
             if isinstance(block, Rows):
-                block = block.as_columns() or block
+                block = node.in_columns(block)
             arrays: Any = isinstance(block, Columns) and columns_with_arrays(block, spec)
             if arrays and _DENSE.issuperset(map(type, arrays.columns)):
                 yield arrays.structure.build(map(column.stacked, arrays.columns)), NO_ORIGIN
