@@ -364,7 +364,8 @@ def test_the_stock_trainer_is_refused_what_it_would_share_out_or_batch_again(tmp
                 cure = "feedline.huggingface.Trainer"
                 assert cure in refusal(stock(data.to_torch(), max_steps=2).train)
                 assert cure in refusal(functools.partial(stock(None).predict, data.to_torch()))
-                assert cure in refusal(stock(data, max_steps=2).train)
+                if processes == 1 or not dispatches:  # Otherwise only one rank reads, and fails.
+                    assert cure in refusal(stock(data, max_steps=2).train)
         rows = numbers().map(example).to_torch()
         return train(tmp_path, rows, kind=transformers.Trainer, num_train_epochs=1)
 
