@@ -32,7 +32,7 @@ hypothesis.settings.load_profile("quick")
 def _leaves_nothing_behind():
     yield
     fl.set_seed(None)
-    if our_threads():
+    for _ in range(3 if our_threads() else 0):  # A task that is under way may still refer to it.
         gc.collect()  # For an iterator in a reference cycle, as a traceback may put it.
         for thread in our_threads():  # One of them may be collecting that iterator itself.
             thread.join(1)

@@ -148,7 +148,7 @@ def test_a_bad_record_is_found_from_where_its_lane_starts(write):
 def test_a_file_that_is_cut_short_is_an_error(write, name):
     data = FORMATS[name].encode(OLD)
     dataset = FORMATS[name].read(write(data[: len(data) * 2 // 3 + 1])).lanes(4)
-    assert any(isinstance(x, fl.DataLossError) for x in outcomes(dataset))
+    assert fl.DataLossError in set(map(type, outcomes(dataset)))
 
 
 @given(st.lists(st.integers(1, 10**13), min_size=1, max_size=30), st.integers(1, 40))
