@@ -10,11 +10,14 @@ collect_ignore += ["src/feedline/huggingface.py", "src/feedline/lightning.py", "
 collect_ignore += [
     f"tests/adapters/test_{x}.py" for x in ("accelerate", "huggingface", "lightning")
 ]
-collect_ignore += ["tests/adapters/training_jobs.py", "tests/formats/tfds/prepare_golden.py"]
+collect_ignore += [
+    f"tests/adapters/{x}.py" for x in ("jax_hosts", "keras_workers", "training_jobs")
+]
+collect_ignore += ["tests/formats/tfds/prepare_golden.py"]
 collect_ignore += ["docs/fences.py", "tests/data/test_framework_arrays.py"]
 collect_ignore += [
     f"tests/adapters/test_{name}.py"
-    for name in ("examples", "jax", "keras", "tensorflow", "torch", "torch_ranks")
+    for name in ("examples", "jax", "keras", "tensorflow", "torch", "torch_lanes", "torch_ranks")
 ]
 
 
