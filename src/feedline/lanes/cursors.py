@@ -65,11 +65,6 @@ class _Dealer(Cursor):
             )
         self._lengths[index] = length
 
-    def _release(self) -> None:
-        for lane in self._lanes.values():  # All at once, so that the waits for threads overlap.
-            if isinstance(lane, AheadCursor):
-                lane.cancel()
-
 
 class ElementDealer(_Dealer, ElementCursor):
     """Takes one element at a time, as lanes whose functions have effects require."""
@@ -95,9 +90,6 @@ class ElementDealer(_Dealer, ElementCursor):
                     self._note_end(index, level)
                     cursors[index].close()
                     live = [entry for entry in live if entry[0] != index]
-
-    def _release(self) -> None:
-        ElementCursor._release(self)
 
 
 class BlockDealer(_Dealer):
@@ -152,6 +144,11 @@ class BlockDealer(_Dealer):
             self._check_cancelled()
             self._note_end(index, lane.position)
         return ready > 0
+
+    def _release(self) -> None:
+        for lane in self._lanes.values():  # All at once, so that the waits for threads overlap.
+            if isinstance(lane, AheadCursor):
+                lane.cancel()
 
 
 class AheadCursor(Cursor):

@@ -144,21 +144,17 @@ def _with_random_access(node: Node) -> Node | None:
 
 def _list_of_files(node: Node) -> Node | None:
     """The stream with random access, if its elements are names as they were listed."""
-    if not all(isinstance(x, FileList) for x in _data_sources(node)):
+    if not isinstance(_data_source(node), FileList):
         return None
     indexed = _with_random_access(node)
     return indexed if indexed is not None and indexed.cardinality > 0 else None
 
 
-def _data_sources(node: Node) -> list[Node]:
-    """The stages that make the elements which `node` hands on."""
-    if node.traits.rows != "same":
-        return [node]
-    return (
-        _data_sources(node.inputs[0])
-        if len(node.inputs) == 1 or isinstance(node, Gather)
-        else [node]
-    )
+def _data_source(node: Node) -> Node:
+    """The stage that makes, or joins, the elements which `node` hands on."""
+    while node.traits.rows == "same" and (len(node.inputs) == 1 or isinstance(node, Gather)):
+        node = node.inputs[0]
+    return node
 
 
 def _refuse_pipe(file: File) -> None:
