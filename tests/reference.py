@@ -22,6 +22,10 @@ from feedline.ops.elementwise.rejection_resample import stretch_end
 class Lane(NamedTuple):
     number: int
     total: int
+    is_endless: bool = False
+    """Whether a later stage of the lane repeats for ever."""
+    rotates_caches: bool = False
+    """The same, with no cache before that stage."""
 
 
 def lanes_in(epoch):
@@ -443,6 +447,8 @@ class Reference:
     @operator
     def repeat(self, epoch, count=None):
         empty, most = 0, max((lane.total for lane in lanes_in(epoch)), default=1)
+        if count is None:
+            epoch = [Lane(*x[:2], True, True) if isinstance(x, Lane) else x for x in epoch]
         for index in itertools.islice(itertools.count(), count):
             empty += 1
             for element in self.start((*epoch, index)):
@@ -457,6 +463,10 @@ class Reference:
         (lane,), rounds = lanes_in(epoch), rounds_in(epoch)
         elements = list(self.start(tuple(rounds)))
         part = np.array_split(np.arange(len(elements)), lane.total)
+        if lane.is_endless and 0 < len(elements) < lane.total:
+            part = [[] for _ in part]
+            for index in range(len(elements)):
+                part[index * lane.total // len(elements)] = [index]
         yield from (elements[index] for index in part[(lane.number + sum(rounds)) % lane.total])
 
     @operator
@@ -559,11 +569,15 @@ class Reference:
         by_lane = collections.defaultdict(list)
 
         def start(epoch):
-            if contents := by_lane[tuple(lanes_in(epoch))]:
+            lanes = [
+                Lane((x.number + x.rotates_caches * sum(rounds_in(epoch))) % x.total, *x[1:3])
+                for x in lanes_in(epoch)
+            ]
+            if contents := by_lane[tuple(lanes)]:
                 yield from map(copied, contents[0])
                 return
             elements = []
-            for element in self.start((0, *lanes_in(epoch))):
+            for element in self.start((0, *lanes)):
                 elements.append(copied(element))
                 yield element
             if not any(map(failed, elements)):

@@ -54,6 +54,7 @@ STAGES = (
     {a}.group_by_reducer(lambda x: x % 3, fl.experimental.Reducer(int, max, int))
     cut({a}).lanes(3)
     cut({a}.shuffle(8, 0).skip(1)).lanes(3)
+    cut({a}).filter(lambda x: x > 0).cache().repeat().lanes(3).take(24)
     {a}.assert_cardinality(24)
     {a}.cache()
     {a}.snapshot(new_folder())

@@ -3,7 +3,6 @@
 import itertools
 import os
 
-import numpy as np
 import pytest
 
 import feedline as fl
@@ -18,15 +17,6 @@ def lanes_of(dataset, count, epoch=0):
     return [plain(rank.iterator(epoch=epoch)) for rank in ranks]
 
 
-@pytest.fixture
-def shards(tmp_path):
-    """Six files, whose numbers start with the file's. The last has five times as many."""
-    for n in range(6):
-        rows = range(100 * n + 100, 100 * n + 100 + (50 if n == 5 else 10))
-        (tmp_path / f"{n}.txt").write_text("".join(f"{row}\n" for row in rows))
-    return tmp_path / "*.txt"
-
-
 def test_lanes_hold_runs_and_are_dealt_in_turn():
     assert plain(D.range(8).lanes(3)) == [0, 3, 6, 1, 4, 7, 2, 5]
 
@@ -34,12 +24,6 @@ def test_lanes_hold_runs_and_are_dealt_in_turn():
 def test_each_epoch_and_each_round_moves_the_lanes_on():
     assert lanes_of(D.range(6), 3, epoch=1) == [[2, 3], [4, 5], [0, 1]]
     assert lanes_of(D.range(6).repeat(2), 3) == [[0, 1, 2, 3], [2, 3, 4, 5], [4, 5, 0, 1]]
-
-
-def test_a_small_source_is_neither_lost_nor_oversampled():
-    counts = np.bincount(plain(D.range(3).repeat().lanes(8).take(2400)))
-    assert counts.tolist() == [800] * 3
-    assert plain(D.range(5).filter(lambda x: x > 9).repeat().lanes(4)) == []
 
 
 def test_a_counter_counts_as_it_would_and_random_numbers_differ_between_lanes():
@@ -151,30 +135,6 @@ def test_endless_choices_are_followed_in_every_lane():
     choices = D.range(3).repeat().filter(lambda x: x < 2)
     chosen = D.choose_from_datasets([D.range(4), D.range(4, 8)], choices)
     assert lanes_of(chosen, 2) == [[0, 4, 1, 5], [2, 6, 3, 7]]
-
-
-@pytest.mark.parametrize(
-    "rows_of",
-    [
-        lambda paths: D.from_tensor_slices(paths).interleave(fl.TextLineDataset, 2).repeat(),
-        lambda paths: fl.TextLineDataset(D.from_tensor_slices(paths).repeat()),
-        lambda paths: D.range(6).flat_map(lambda n: D.range(100 * n, 100 * n + 9)).repeat(),
-        lambda paths: D.from_tensor_slices(np.arange(60).reshape(6, 10)).unbatch().repeat(),
-    ],
-)
-def test_lanes_never_give_one_shard_side_by_side(shards, rows_of):
-    rows = rows_of(sorted(map(str, shards.parent.iterdir())))
-    assert len(set(plain(rows.lanes(6).take(24)))) == 24
-    with pytest.raises(fl.InvalidArgumentError, match=r"6 element.*too few for 8 lanes"):
-        rows.lanes(8)
-
-
-def test_a_cached_dataset_keeps_its_weight_in_a_mixture_or_says_why_not():
-    zeros, ones = D.from_tensor_slices([0] * 99), D.from_tensor_slices([1] * 4).cache()
-    mixed = D.sample_from_datasets([zeros.repeat(), ones.repeat()], seed=0)
-    assert 0.4 < np.mean(plain(mixed.lanes(4).take(400))) < 0.6
-    with pytest.raises(fl.FailedPreconditionError, match="lose its weights"):
-        list(mixed.lanes(8).take(400))
 
 
 def test_a_pipe_is_refused(tmp_path):

@@ -98,9 +98,9 @@ def test_what_ranks_could_not_run_apart_is_refused(dataset, ranks, message):
         dataset.for_rank(0, ranks)
 
 
-@pytest.mark.parametrize("keep", [lambda x: x >= 10, lambda x: hash(x) >= 10])
+@pytest.mark.parametrize("keep", [lambda x: x >= 40, lambda x: hash(x) >= 40])
 def test_an_endless_lane_that_ends_is_an_error_on_ranks(keep):
-    batches = D.range(40).filter(keep).cache().repeat().lanes(4).batch(4).take(3)
+    batches = D.range(40).filter(keep).repeat().lanes(4).batch(4).take(3)
     with pytest.raises(fl.FailedPreconditionError, match="Lane 0 should be endless"):
         list(batches.for_rank(0, 2))
 

@@ -50,6 +50,8 @@ class Context:
     """Where a `ConsumptionCounter` reports to the nearest `AgreementCheck` downstream."""
     own_rows: Cell | None = None
     """Where the cursor on a rank's rows of its lanes makes itself known to later stages."""
+    repeats: tuple[dict[Any, Any], ...] = ()
+    """Where a lane's endless repeats make their cursors known to each `PaceCheck` downstream."""
 
     @property
     def block_bytes(self) -> int:

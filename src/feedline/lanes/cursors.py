@@ -60,8 +60,7 @@ class _Dealer(Cursor):
             raise FailedPreconditionError(
                 f"Lane {list(self._lanes)[index]} should be endless, but has ended after {length} "
                 "elements, so the ranks' rows would no longer make up the global batches. What it "
-                "repeats is empty, as a small dataset's part in a cache can be. Leave out that "
-                "cache, or use fewer lanes."
+                "repeats has given nothing in a whole cycle through its parts: check its filters."
             )
         self._lengths[index] = length
 

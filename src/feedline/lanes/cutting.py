@@ -22,7 +22,7 @@ from feedline.formats.reader import Reader
 from feedline.lanes.lanes import Lanes
 from feedline.lanes.lengths import is_endless
 from feedline.lanes.parts import BeforeCut, CounterPart, FilesPart, IndexPart, StoredIndices
-from feedline.lanes.small_sources import with_small_sources_refused
+from feedline.lanes.repeating import for_endless_repeats
 from feedline.lanes.source_part import SourcePart
 from feedline.leaks.repeatability import require
 from feedline.ops.combining.choose import Choose
@@ -44,7 +44,7 @@ _COMPRESSED = (".bz2", ".gz", ".gzip", ".xz", ".zst", ".zstd")
 def in_lanes(plan: Node, count: int, name: str | None) -> Node:
     """The plan in `count` lanes. A `prefetch` or a progress bar within it is for all the lanes."""
     cutter = _Cutter(count, Randomness.create("lanes", 0))
-    lane = with_small_sources_refused(cutter.cut(plan))
+    lane = for_endless_repeats(cutter.cut(plan), cutter.rotation)
     node: Node = Lanes(lane, count, cutter.rotation, name=name)
     if any(isinstance(stage, Prefetch) and stage.depth for stage in cutter.shared):
         node = Prefetch(node, AUTOTUNE)

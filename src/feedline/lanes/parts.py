@@ -1,6 +1,7 @@
 """The stages that give a lane its part of a source."""
 
 import contextlib
+import dataclasses
 import functools
 import threading
 import zlib
@@ -16,7 +17,7 @@ from feedline.data.column import borrow
 from feedline.data.elements import Array
 from feedline.data.spec import UNKNOWN_CARDINALITY, Spec, TensorSpec
 from feedline.engine.capabilities import Gatherer, RandomUse
-from feedline.engine.context import Context
+from feedline.engine.context import Context, Lane
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node, UnaryNode
 from feedline.engine.seeds import Randomness
@@ -65,6 +66,8 @@ class IndexPart(LanePart):
     traits = SOURCE
 
     length: int
+    is_spread: bool = False
+    """Whether the empty runs lie between the others, so that few lanes move on to any one index."""
 
     @property
     def spec(self) -> Spec:
@@ -72,6 +75,8 @@ class IndexPart(LanePart):
 
     @property
     def lengths(self) -> Array:
+        if self.is_spread:
+            return np.diff(-(-np.arange(self.count + 1) * self.length // self.count))
         return self.length // self.count + (np.arange(self.count) < self.length % self.count)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
@@ -147,6 +152,28 @@ class CounterPart(Counter):
     def between(self, context: Context, start: int, stop: int) -> Array:
         lane = context.lanes[-1]
         return (np.arange(start, stop) * lane.total + lane.number) * self.step + self.start
+
+
+class RotatedCache(UnaryNode):
+    """Has a lane move on through the caches of all parts, as it would through the parts themselves.
+
+    A cache keeps its input in the first round. Repeating that would oversample the small parts.
+    """
+
+    kind = "rotated_cache"
+    traits = PASS_THROUGH
+    in_checkpoint = False
+    forwards_leaves = True
+
+    rotation: Randomness
+
+    def title(self) -> str:
+        return "one_cache_for_each_part()"
+
+    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        *outer, (number, total) = context.lanes
+        lane = Lane((number + rotation_of(self.rotation, context)) % total, total)
+        return self.input.open(dataclasses.replace(context, lanes=(*outer, lane)), position, state)
 
 
 class BeforeCut(UnaryNode):

@@ -45,7 +45,7 @@ class Chain(IndexedOnRequest):
         return 0
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _ChainCursor(self, context, state).advance_to(position)
+        return ChainCursor(self, context, state).advance_to(position)
 
 
 class Repeat(Chain, UnaryNode):
@@ -224,7 +224,7 @@ class _TiledCursor(Cursor):
 
 
 @dataclass
-class _Part:
+class Part:
     index: int
     start: int
     cursor: Cursor
@@ -232,19 +232,19 @@ class _Part:
     """Known once the part has ended."""
 
 
-class _ChainCursor(Replaying[_Part], Cursor):
+class ChainCursor(Replaying[Part], Cursor):
     def __init__(self, node: Chain, context: Context, state: State):
         state = fields_of(state) or {"part": 0, "start": 0, "offset": 0, "input": None}
         cursor = node.open_part(context, state["part"], state["offset"], state["input"])
         super().__init__(cursor, position=state["start"] + state["offset"], pure=node.pure)
         self._node = node
         self._context = context
-        self._part = _Part(state["part"], state["start"], cursor)
+        self._part = Part(state["part"], state["start"], cursor)
         self._empty = 0
         """How many parts in a row have had no element."""
         self._start_marking(self._part.start, self._part)
 
-    def _state_from(self, start: int, part: _Part, position: int) -> State:
+    def _state_from(self, start: int, part: Part, position: int) -> State:
         offset = position - start if part.length is None else min(position - start, part.length)
         input_state = part.cursor.state(offset)
         return {"part": part.index, "start": start, "offset": offset, "input": input_state}
@@ -290,6 +290,6 @@ class _ChainCursor(Replaying[_Part], Cursor):
             return False
         index, start = ended.index + 1 + passed_over, position + passed_over * ended.length
         cursor = self._own(self._node.open_part(self._context, index, 0, None))
-        self._part = _Part(index, start, cursor)
+        self._part = Part(index, start, cursor)
         self.mark(start, self._part)
         return True

@@ -126,6 +126,8 @@ class InterleaveCursor(Replaying[CycleState], Cursor):
                     return block
                 self._slots[self._turn] = None
             self._end_turn()
+            if slot is not None:  # So that a restore need not open the dataset that has ended.
+                self.mark(self.position, self._snapshot())
         return None
 
     def _skip(self, count: int) -> int:
