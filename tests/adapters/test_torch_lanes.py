@@ -77,13 +77,35 @@ def test_a_stateful_loader_resumes_at_every_step():
         assert rows(second) == expected[step:]
 
 
+class Wrapper(IterableDataset):
+    def __init__(self, loop):
+        self.loop = loop
+
+    def __iter__(self):
+        return self.loop()
+
+
 def test_a_wrapper_that_starts_late_gets_the_same_batches():
-    class Wrapper(IterableDataset):
-        def __iter__(self):
-            yield from data
+    def loop():
+        yield from data
 
     data = unequal().batch(8).to_torch()
-    assert rows(DataLoader(Wrapper(), None, num_workers=2)) == plain(unequal().batch(8))
+    assert rows(forked(Wrapper(loop), None)) == plain(unequal().batch(8))
+
+
+def test_a_wrapper_that_joins_lanes_with_other_data_loses_none_of_it():
+    def loop():
+        return (batch + step for batch, step in zip(*feeds, strict=False))
+
+    feeds = unequal().batch(8).to_torch(), D.range(99).to_torch()
+    expected = [(batch + step).tolist() for step, batch in enumerate(unequal().batch(8))]
+    assert rows(forked(Wrapper(loop), None)) == expected
+
+
+def test_workers_that_would_each_make_the_feed_are_refused():
+    shuffled = D.range(40).shuffle(40).batch(4)
+    with pytest.raises(fl.LeakError, match="before the loader starts"):
+        list(forked(Wrapper(lambda: iter(shuffled.to_torch())), None))
 
 
 def test_an_error_in_another_workers_lane_reaches_the_loop():

@@ -19,7 +19,6 @@ from tests.formats.samples import COUNT, FORMATS, OLD
 from tests.helpers import full_message, outcomes, plain, saved
 from tests.lanes.test_cutting import lanes_of
 from tests.pipelines import new_folder
-from tests.wire import frames
 
 SEEKABLE = ["text", "csv", "json", "fixed", "tfrecord", "parquet"]
 
@@ -126,14 +125,6 @@ def test_a_csv_file_is_never_cut_within_a_cell(texts, quoting, ending, title, co
 def test_stray_quotes_in_every_row_are_no_obstacle(write):
     dataset = fl.CsvDataset(write("n,size\n" + "".join(f'{n},5" disk\n' for n in range(300))))
     assert sorted(int(row["n"]) for row in dataset.lanes(4)) == list(range(300))
-
-
-def test_a_record_that_holds_others_is_an_error_and_not_misread(write):
-    inner = frames([b"inner"] * 500)
-    path = write(frames([b"first", inner, b"last"]))
-    errors = [x for x in outcomes(fl.TFRecordDataset(path).lanes(2)) if isinstance(x, Exception)]
-    assert "Compress the file" in full_message(errors[0])
-    assert len(list(fl.TFRecordDataset(write(gzip.compress(path.read_bytes()))).lanes(2))) == 3
 
 
 def test_a_bad_record_is_found_from_where_its_lane_starts(write):

@@ -63,6 +63,12 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
     """Whether a loader's workers ran the latest loop."""
 
     def __init__(self, node: Node, device: Any):
+        if (worker := get_worker_info()) is not None and worker.num_workers > 1:
+            raise LeakError(
+                "to_torch() was called within a DataLoader's worker, so the workers can't agree on "
+                "seeds and epochs, and would repeat or lose rows. Call it before the loader starts."
+                " If you share out the data yourself, loop over the dataset without to_torch()."
+            )
         self._source, self._device = node, torch.device("cpu" if device is None else device)
         super().__init__(as_tensors(node, self._device))
         self._share()
@@ -86,8 +92,10 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
                 "pin_memory=True to the loader, or loop over the dataset with no loader."
             )
         alone = drop_progress(drop_threads(self._source))
-        # A wrapper that starts its loop late may do so at other times in each worker.
-        if worker.num_workers > 1 and lanes_under(alone) is not None and not is_fetching():
+        # With shared lanes only the first worker's loop gives batches. A wrapper that joins them
+        # with data that it shares out by worker would lose the other workers' data.
+        is_unwrapped = worker.dataset is self
+        if worker.num_workers > 1 and lanes_under(alone) is not None and is_unwrapped:
             return self._share_lanes(with_maps_in_lanes(alone), worker)
         check_stage(alone := Resolved(alone, worker.num_workers > 1))
         return self._take_turns(alone, worker.id, worker.num_workers, worker.seed - worker.id)

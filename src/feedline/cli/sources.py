@@ -18,6 +18,7 @@ from feedline.cli import dataset_folders
 from feedline.data.block import Block
 from feedline.dataset import Dataset
 from feedline.engine.handle import node_of
+from feedline.files.folders import without_compression
 from feedline.files.locations import File, find_files
 from feedline.files.streams import ByteStream, FileEncoding
 from feedline.iteration.plan import Plan
@@ -34,8 +35,6 @@ _READERS = {
 }
 FORMATS = [*_READERS, "saved", *dataset_folders.READERS]
 CONVERTIBLE = ["csv", "jsonl", "parquet", "tfrecord"]
-COMPRESSED = ("gz", "bz2", "xz", "zst", "lz4", "zip", "zz")
-"""The extensions that may follow a format's own."""
 
 _EXTENSIONS = {
     "csv": "csv|tsv",
@@ -52,9 +51,8 @@ _STARTS = {
 
 
 def format_by_name(name: str) -> str | None:
-    compressed = "|".join(COMPRESSED)
     for kind, extensions in _EXTENSIONS.items():
-        if re.search(rf"(?i)\.({extensions})(-\d+-of-\d+)?(\.({compressed}))?$", name):
+        if re.search(rf"(?i)\.({extensions})(-\d+-of-\d+)?$", without_compression(name)):
             return kind
     return None
 

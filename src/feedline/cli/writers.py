@@ -19,12 +19,13 @@ from pyarrow import types
 from feedline.base.atomic import remove_abandoned, replacing
 from feedline.base.errors import DataWarning, InvalidArgumentError, warn
 from feedline.cli.formulas import without_formulas
-from feedline.cli.sources import COMPRESSED, CONVERTIBLE, format_by_name
+from feedline.cli.sources import CONVERTIBLE, format_by_name
 from feedline.cli.tables import JsonBatch
 from feedline.data.arrow_strings import arrow_type
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text, to_buffers
+from feedline.files.folders import COMPRESSION_SUFFIXES
 from feedline.files.locations import File
 from feedline.formats.arrow import is_list, plain_array
 
@@ -39,7 +40,7 @@ def write(
     if (kind := kind or format_by_name(file.base_name)) not in CONVERTIBLE:
         raise InvalidArgumentError(f"The name {file} gives no format to write. Pass --to.")
     extension = os.path.splitext(file.name)[1][1:].lower()
-    if file.is_remote or (extension in COMPRESSED and extension != "gz"):
+    if file.is_remote or (f".{extension}" in COMPRESSION_SUFFIXES and extension != "gz"):
         raise InvalidArgumentError(
             f"Expected a local file, plain or .gz, to write, but got {file}."
         )

@@ -17,7 +17,10 @@ EXTENSIONS = {
 """The extensions by which a format is known."""
 _OWN_EXTENSIONS = EXTENSIONS | {"fixed_length": "bin|dat|raw", "text": r"\w+"}
 
-_COMPRESSION = re.compile(r"(?i)\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip|zz|deflate)$")
+COMPRESSION_SUFFIXES = tuple(f".{x}" for x in "gz gzip bz2 xz zst zstd lz4 zip zz deflate".split())
+"""What may follow a format's extension in the name of a compressed file, in lower case."""
+
+_COMPRESSION = re.compile(rf"(?i)({'|'.join(map(re.escape, COMPRESSION_SUFFIXES))})$")
 _EXTENSION = re.compile(r"(?i)\.([a-z][a-z\d]*)([-_.]\d[\w-]*)?$")
 """A shard's number may follow it, as in `train.tfrecord-00000-of-00004`."""
 _MARKER = re.compile(
@@ -86,5 +89,9 @@ def of_one_format(folder: str, names: list[str], wanted: str | None) -> list[boo
 
 def extension_of(name: str) -> str:
     """In lower case, without that of a compression. `""` if there is none."""
-    found = _EXTENSION.search(_COMPRESSION.sub("", name))
+    found = _EXTENSION.search(without_compression(name))
     return found[1].lower() if found else ""
+
+
+def without_compression(name: str) -> str:
+    return _COMPRESSION.sub("", name)

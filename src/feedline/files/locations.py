@@ -8,6 +8,7 @@ import glob
 import itertools
 import os
 import re
+import sys
 import urllib.parse
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -37,7 +38,7 @@ class File:
     version: Version | None = field(default=None, compare=False)
     """Once the file is `identified`, reading any other version of it is a `DataLossError`."""
     span: range | None = field(default=None, compare=False)
-    """The bytes that one lane reads. Streams end with them, and lines count from their start."""
+    """A lane reads the records that start within these bytes, and counts lines from the first."""
 
     @classmethod
     def of(cls, name: Any) -> File:
@@ -84,6 +85,11 @@ class File:
 
     def between(self, start: int, stop: int) -> File:
         return File(self.name, self.version, range(start, stop))
+
+    @property
+    def stop(self) -> int:
+        """Records that start here or later are another lane's."""
+        return sys.maxsize if self.span is None else self.span.stop
 
     def reading(self, context: Context) -> FileReadKey:
         return self.absolute().name, context.path

@@ -76,7 +76,7 @@ class ByteStream:
         self.seek(offset)
 
     def read(self, size: int) -> bytes:
-        parts, missing = [], 0 if self.damage else self._within_span(size)
+        parts, missing = [], 0 if self.damage else size
         try:
             while missing > 0 and (piece := self._rest or self._next(min(missing, _MAX_READ))):
                 parts.append(piece[:missing])
@@ -94,7 +94,7 @@ class ByteStream:
             target[: len(data)] = data
             return len(data)
         try:
-            count: int = self._raw.readinto(target[: self._within_span(len(target))])
+            count: int = self._raw.readinto(target)
         except _DAMAGE as error:
             self.damage, count = self._as_damage(error), 0
         self.position += count
@@ -123,10 +123,6 @@ class ByteStream:
 
     def __exit__(self, *_: object) -> None:
         self._opened.close()
-
-    def _within_span(self, size: int) -> int:
-        span = self.file.span
-        return size if span is None else max(0, min(size, span.stop - self.position))
 
     def _start(
         self, raw: Any, storage: FileEncoding, stack: contextlib.ExitStack

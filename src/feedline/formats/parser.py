@@ -129,15 +129,23 @@ class Parser(ABC, Generic[C]):
         return self.index()
 
     def next_start(self, offset: int) -> int | None:
-        """Where the first record at or after an `offset` above 0 starts, or else the file's size.
+        """The first place at or after an `offset` above 0 where a record may start, or the end.
 
         It must not fall as `offset` grows. `None`, for any offset, if the file can only be read
-        from its start.
+        from its start. A format that gives places has `records` stop at `File.stop`.
         """
         return None
 
+    def proven_start(self, offset: int, known: int, size: int) -> int:
+        """From a result of `next_start`, where the first record does start, or else the end.
+
+        The two differ if `offset` is within a record. `known` is 0 or the start of an earlier
+        record, from which to search. `size` is as for `records`.
+        """
+        return offset
+
     def records_from(self, offset: int, size: int) -> Generator[C]:
-        """As `records`, from a result of `next_start`. Lines count from there."""
+        """As `records`, from a result of `proven_start`. Lines count from there."""
         return self.records(RecordStart(offset, int(self.unit == "line")), size)
 
     def blocks(self, records: C, note: str) -> Iterator[Block]:

@@ -1,13 +1,15 @@
 """Reads one lane's part of a file: by record numbers, by bytes, or else by sifting all records."""
 
 import contextlib
-from collections.abc import Generator
+import dataclasses
+import functools
+from collections.abc import Generator, Hashable
 
 import numpy as np
 
-from feedline.base.errors import DataLossError
 from feedline.files.parts import FilePart
 from feedline.formats.parser import C, Parser, RecordStart
+from feedline.formats.scanning import ScanningParser
 
 
 def records_of_part(
@@ -16,7 +18,7 @@ def records_of_part(
     """As `Parser.records`. Whatever the shares are, each record of a file is in exactly one."""
     if parser.index_is_free and parser.has_index:
         return _by_number(parser, part, place, size)
-    if (span := _span_of(parser, part)) is not None:
+    if isinstance(parser, ScanningParser) and (span := _span_of(parser, part)) is not None:
         return _by_bytes(parser, span, place, size)
     return _sifted(parser, part, place, size)
 
@@ -37,7 +39,7 @@ def _by_number(
 
 
 def _span_of(parser: Parser[C], part: FilePart) -> range | None:
-    """The bytes of the records that start within the part, or `None` if they can't be found."""
+    """The bytes within which the part's records start, or `None` if they can't be found."""
     whole, size = parser.file, parser.file.stamp().size
     if not size:  # It may be a pipe.
         return None
@@ -53,24 +55,35 @@ def _span_of(parser: Parser[C], part: FilePart) -> range | None:
         parser.file = whole
 
 
-def _by_bytes(parser: Parser[C], span: range, place: RecordStart | None, size: int) -> Generator[C]:
+def _by_bytes(
+    parser: ScanningParser[C], span: range, place: RecordStart | None, size: int
+) -> Generator[C]:
+    """Only the start needs a proof. Reading on from there shows where the last record ends."""
     if not span:
         return
-    is_last = span.stop == parser.file.stamp().size
-    parser.file = parser.file.between(span.start, span.stop)
-    try:
-        if place is None and span.start:
-            yield from parser.records_from(span.start, size)
-        else:
-            yield from parser.records(place, size)
-    except DataLossError as error:
-        if not is_last:
-            error.add_note(
-                f"This lane's part of the file ends at byte {span.stop}, where a record seemed to "
-                "start. If the file reads well without lanes, that place is within a record that "
-                "holds others. Compress the file: lanes then read it from its start."
-            )
-        raise
+    whole, start = parser.file, 0
+    version = whole.version and dataclasses.replace(whole.version, head=b"")
+    starts = _known_starts((whole.absolute().name, version or whole.stamp(), parser.index_key))
+    if span.start:
+        parser.file = whole.between(0, whole.stamp().size)  # So that little is read.
+        known = max(x for x in starts.copy() if x <= span.start)
+        starts.add(start := parser.proven_start(span.start, known, size))
+    if start >= span.stop:
+        return
+    parser.file, last = whole.between(start, span.stop), start
+    from_start = place is None and start > 0
+    chunks = parser.records_from(start, size) if from_start else parser.records(place, size)
+    with contextlib.closing(chunks):
+        for records in filter(None, chunks):
+            last = records[len(records) - 1 :].place().offset
+            yield records
+    starts.add(last)  # The lane's part in the next epoch starts just after it.
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _known_starts(key: Hashable) -> set[int]:
+    """The record starts that this process has found in a file. Each shortens later searches."""
+    return {0}
 
 
 def _sifted(

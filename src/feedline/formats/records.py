@@ -104,10 +104,11 @@ def read_records(
     (offset, line), data, ended = place, b"", False
     limit = max(size, MAX_ROW_BYTES)
     with ByteStream(file, storage) as stream:
-        cr_ends_line = _lacks_lf(_start_of(stream, quoted=quoted), quoted=quoted)
+        cr_ends_line = ends_lines_at_cr(stream, quoted=quoted)
         stream.seek(offset)
-        while not ended:
-            wanted = min(max(size, 2 * len(data), len(codecs.BOM_UTF8)), limit + 2)
+        while not ended and offset < file.stop:
+            usual = min(size, file.stop - offset)
+            wanted = min(max(usual, 2 * len(data), len(codecs.BOM_UTF8)), limit + 2)
             data, damage = data + stream.read(wanted - len(data)), stream.damage
             ended = len(data) < wanted and damage is None
             if offset == 0 and storage.encoding and data.startswith(codecs.BOM_UTF8):
@@ -122,11 +123,17 @@ def read_records(
             stops, lines = np.append(0, breaks[ending]), line + np.append(0, ending + 1)
             if ended and stops[-1] < len(data) and len(quotes) % 2 == 0:
                 stops, lines = np.append(stops, len(data)), np.append(lines, lines[-1])
+            if (own := int(np.searchsorted(stops, file.stop - offset))) < len(stops):
+                data, stops, lines = data[: stops[own]], stops[: own + 1], lines[: own + 1]
+                quotes = quotes[quotes < len(data)]
             wide = None if separator is None else _first_too_wide(data, stops, separator, quoted)
             if wide is not None:
                 stops, lines = stops[: wide + 1], lines[: wide + 1]
             if len(stops) > 1:
-                known = has_inner_cr, delimiter is not None and _end_cells(data, quotes, delimiter)
+                is_sound = bool(
+                    delimiter and not has_inner_cr and _end_cells(data, quotes, delimiter)
+                )
+                known = has_inner_cr, is_sound
                 yield Records(data, offset, stops[:-1], stops[1:], lines[:-1], *known)
             data, offset, line = data[stops[-1] :], offset + int(stops[-1]), int(lines[-1])
 
@@ -157,6 +164,17 @@ def next_line_start(
         if stream.damage is not None:
             raise stream.damage
         return stream.length
+
+
+def ends_lines_at_cr(stream: ByteStream, *, quoted: bool) -> bool:
+    """Whether a lone CR is a line break in this file. The stream must be at its start."""
+    return _lacks_lf(_start_of(stream, quoted=quoted), quoted=quoted)
+
+
+def ends_in_quotes(lines: bytes, delimiter: bytes, *, cr_ends_line: bool) -> bool:
+    """Whether `read_records` finds a quoted cell still open after these whole lines."""
+    lines = lines if cr_ends_line or b"\r" not in lines else _without_false_starts(lines)
+    return len(_quote_bounds(lines, delimiter)) % 2 == 1
 
 
 def _start_of(stream: ByteStream, *, quoted: bool) -> bytes:
@@ -197,13 +215,15 @@ def _quote_bounds(data: bytes, delimiter: bytes | None) -> Array:
     return np.array(bounds, np.int64)
 
 
-def has_malformed_quotes(data: bytes, delimiter: bytes, *, padded: bool = False) -> bool:
+def has_malformed_quotes(
+    data: bytes, delimiter: bytes, *, padded: bool = False, cr_ends_line: bool = False
+) -> bool:
     """Whether a cell goes on after its closing quote, as in `"a 12" pipe"`.
 
     This is the rule of the `csv` module's strict mode. Arrow has none, and drops such a quote.
     If `padded`, spaces may follow it.
     """
-    data = _without_false_starts(data) if b"\r" in data else data
+    data = data if cr_ends_line or b"\r" not in data else _without_false_starts(data)
     quotes = _quote_bounds(data, delimiter)
     if _end_cells(data, quotes, delimiter):
         return False

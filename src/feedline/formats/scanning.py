@@ -1,5 +1,6 @@
 """The index of a format whose records can be found only by reading its file once."""
 
+import bisect
 import contextlib
 import dataclasses
 import os
@@ -119,6 +120,14 @@ class ScanningParser(Parser[C]):
             raise damage
         sidecars.write(self.file, self.index_key, found)
         return len(found)
+
+    def indexed_start(self, offset: int) -> int:
+        """Where the last record before `offset` starts, if a stored index tells. Otherwise 0."""
+        if (stored := self._stored()) is not None:
+            number = bisect.bisect_left(stored.offset, offset, key=int) - 1
+            with contextlib.suppress(DataLossError):  # The index is stale.
+                return self._index_of(stored).place(max(number, 0)).offset
+        return 0
 
     def _stored(self) -> Offsets | None:
         key, longest = self.index_key, self.rules.longest

@@ -1,5 +1,6 @@
 """Reads TFRecord files, and verifies their checksums."""
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Generator, Iterator
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.base.cancellation import check_cancelled
 from feedline.base.errors import DataLossError
 from feedline.data import nest
 from feedline.data.arrow_strings import from_buffers
@@ -20,10 +22,10 @@ from feedline.files.streams import ByteStream, FileEncoding, by_magic
 from feedline.formats.parser import Chunk, Parser, RecordStart, too_long
 from feedline.formats.reader import Reader
 from feedline.formats.scanning import Extents, RecordRules, ScanningParser
-from feedline.kernels.record_frames import HEADER, OVERHEAD, has_header, unframe
+from feedline.kernels.record_frames import HEADER, OVERHEAD, has_header, skip_frames, unframe
 
 _START = RecordStart(0, 0)
-_SEARCH_BYTES = 1 << 14
+_SEARCH_BYTES, _MAX_WINDOW = 1 << 14, 1 << 22
 
 
 class TFRecords(Reader):
@@ -72,10 +74,13 @@ class FrameParser(ScanningParser[Chunk]):
         self._limit = limit
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Chunk]:
-        (offset, number), data, wanted = place or _START, memoryview(b""), max(size, OVERHEAD)
+        (offset, number), data, needed = place or _START, memoryview(b""), OVERHEAD
         buffer = memoryview(b"")
         with ByteStream(self.file, self._storage, offset) as stream:
-            while True:
+            while offset < self.file.stop:
+                # Grow in steps: a compressed file may end long before the length that it claims.
+                wanted = min(needed, OVERHEAD + 4 * len(data))
+                wanted = max(wanted, min(size, self.file.stop - offset))
                 if len(buffer) != wanted:
                     buffer = np.empty(wanted, np.uint8).data
                 buffer[: len(data)] = data
@@ -85,11 +90,9 @@ class FrameParser(ScanningParser[Chunk]):
                 count, used = len(payloads), int(starts[-1])
                 yield Chunk(payloads, offset + starts[:-1], number + np.arange(count))
                 data, offset, number = data[used:], offset + used, number + count
-                if ended and not (data or stream.damage):
+                if offset >= self.file.stop or (ended and not (data or stream.damage)):
                     return
                 needed = self._next_size(data, RecordStart(offset, number), stream, ended)
-                # Grow in steps: a compressed file may end long before the length that it claims.
-                wanted = max(size, min(needed, OVERHEAD + 4 * len(data)))
 
     def parse(self, records: Chunk) -> Columns:
         if records.items.null_count:
@@ -116,22 +119,51 @@ class FrameParser(ScanningParser[Chunk]):
         return Chunk(payloads, extents.offsets, extents.lines)
 
     def next_start(self, offset: int) -> int | None:
-        """The first place with a frame's header, whose length leads to another or to the end."""
-        if not self.has_index:
-            return None
-        with ByteStream(self.file, self._storage, offset) as stream:
-            while len(window := stream.peek(_SEARCH_BYTES + HEADER)) >= HEADER:
-                for at in _headers_in(window):
-                    start = stream.position + at
-                    end = start + OVERHEAD + int.from_bytes(window[at : at + 8], "little")
-                    if end == stream.length or self._has_header_at(end):
-                        return start
-                stream.read(_SEARCH_BYTES)
-            return stream.length
+        return offset if self.has_index else None
 
-    def _has_header_at(self, offset: int) -> bool:
-        with ByteStream(self.file, self._storage, offset) as stream:
-            return _starts_with_frame(stream.read(HEADER))
+    def proven_start(self, offset: int, known: int, size: int) -> int:
+        """A payload may hold frames, so this follows the lengths from a record that is known."""
+        if offset - known > _MAX_WINDOW:
+            known = max(known, self.indexed_start(offset))
+        if (far := offset - OVERHEAD - self._limit) > known:
+            known = max(known, self._last_start(far, offset))
+        # Long payloads are passed over, unless each header would then cost a request.
+        at, window = known, (least := _MAX_WINDOW if self.file.is_remote else HEADER)
+        with ByteStream(self.file, self._storage) as stream:
+            while at < offset:
+                check_cancelled()
+                stream.seek(at)
+                data = np.frombuffer(stream.peek(min(window, offset - at + HEADER)), np.uint8)
+                if not (step := skip_frames(data, offset - at)):
+                    raise DataLossError(
+                        f"{self.file}: the length at offset {at} is damaged or can't be read, so "
+                        "no further record can be found."
+                    )
+                is_long = step > len(data) + _SEARCH_BYTES
+                at, window = at + step, least if is_long else min(4 * window, _MAX_WINDOW)
+        return min(at, self.file.stamp().size)
+
+    def _last_start(self, far: int, offset: int) -> int:
+        """Where the last record before `offset` starts, or 0 if the frames from `far` on break off.
+
+        Intact frames that run on for longer than a record may be are not within one.
+        """
+        with ByteStream(self.file, self._storage, far) as stream:
+            while (first := next(_headers_in(stream.peek(_SEARCH_BYTES + HEADER)), None)) is None:
+                if not stream.read(_SEARCH_BYTES):
+                    return 0
+            first, last = stream.position + first, 0
+        parser = FrameParser(self.file.between(first, offset), self._storage, self._limit)
+        try:
+            with contextlib.closing(parser.records_from(first, _MAX_WINDOW)) as chunks:
+                for records in filter(None, chunks):
+                    check_cancelled()
+                    if records.items.null_count:
+                        return 0
+                    last = int(records.offsets[-1])
+        except DataLossError:
+            return 0
+        return last
 
     def _next_size(
         self, data: memoryview, place: RecordStart, stream: ByteStream, ended: bool

@@ -34,6 +34,18 @@ def has_header(data: Any, at: int) -> bool:
 
 
 @kernel
+def skip_frames(data: Any, stop: int) -> int:
+    """Follow the lengths to the first place at or after `stop`, or else without a valid header."""
+    at = 0
+    while at < stop and has_header(data, at):
+        length = number_at(data, at, 8)
+        if not 0 <= length < 1 << 62:
+            break
+        at += OVERHEAD + length
+    return at
+
+
+@kernel
 def unframe(data: Any, limit: int, payloads: Any, splits: Any, intact: Any) -> int:
     """Unpack frames until one is incomplete, too long or has a bad header. Return their count.
 

@@ -16,6 +16,7 @@ from feedline.engine.node import Node
 from feedline.engine.requirement import LANES, SPLIT
 from feedline.engine.seeds import Randomness
 from feedline.files.file_list import FileList, sizes_of
+from feedline.files.folders import COMPRESSION_SUFFIXES
 from feedline.files.locations import File
 from feedline.formats.divisible import Divisible
 from feedline.formats.reader import Reader
@@ -38,7 +39,6 @@ from feedline.ranks.for_rank import ForRank
 
 _FINE_SLACK, _COARSE_SLACK = 1 / 64, 1 / 8
 """How uneven whole files may make the parts: more, if lanes that share a file each read it all."""
-_COMPRESSED = (".bz2", ".gz", ".gzip", ".xz", ".zst", ".zstd")
 
 
 def in_lanes(plan: Node, count: int, name: str | None) -> Node:
@@ -111,7 +111,7 @@ class _Cutter:
         slack = None
         if reader is not None:
             is_fine = reader.cuts_finely and not any(
-                file.base_name.lower().endswith(_COMPRESSED) for file in listed
+                file.base_name.lower().endswith(COMPRESSION_SUFFIXES) for file in listed
             )
             slack = _FINE_SLACK if is_fine else _COARSE_SLACK
         sizes = {name: max(size, 1) for name, size in sizes.items()}

@@ -107,3 +107,10 @@ def test_tiny_files_are_judged_together(write, tmp_path, monkeypatch):
     monkeypatch.setattr(inference.TypeGuess, "update", lambda *x: calls.append(update(*x)))
     assert [row["a"] for row in fl.CsvDataset(tmp_path)] == [*range(49), 0.5]
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_text_after_a_closing_quote_is_an_error_at_the_start_of_a_row_too(write, ending):
+    path = write(ending.join(["name,n", "a,1", '"a 12" pipe,2', "b,3"]).encode())
+    with pytest.raises(fl.InvalidArgumentError, match="line 3: a cell goes on after"):
+        list(fl.CsvDataset(path))

@@ -17,13 +17,13 @@ from feedline.formats.csv.layout import (
     Dialect,
     is_number,
 )
-from feedline.formats.csv.row_starts import next_row_start
+from feedline.formats.csv.row_starts import proven_row_start
 from feedline.formats.csv.schema import ColumnRequest, CsvColumns, infer_columns
 from feedline.formats.csv.tokens import has_sound_quotes, tokenize
 from feedline.formats.inference import InferringReader, LazySchema
 from feedline.formats.line_index import IndexedLines
 from feedline.formats.parser import Parser, RecordStart
-from feedline.formats.records import Records, split_cells
+from feedline.formats.records import Records, next_line_start, split_cells
 from feedline.formats.scanning import RecordRules
 from feedline.formats.text_lines import undecodable
 
@@ -111,7 +111,17 @@ class _RowParser(IndexedLines):
         if self._layout.start is None:
             return None
         offset = max(offset, self._layout.start.offset + 1)  # The header is the first part's.
-        return next_row_start(self.file, self._dialect, self._layout.delimiter, self._width, offset)
+        return next_line_start(
+            self.file, self._dialect.storage, offset, quoted=self._dialect.quoted
+        )
+
+    def proven_start(self, offset: int, known: int, size: int) -> int:
+        dialect, layout = self._dialect, self._layout
+        if not dialect.quoted or layout.start is None:
+            return offset
+        # Quotes in the lines that are skipped above the table open no cell.
+        unknown = range(max(known, layout.start.offset), offset)
+        return proven_row_start(self.file, dialect.storage, layout.delimiter, unknown, size)
 
     def parse(self, records: Records) -> Columns:
         try:

@@ -1,83 +1,70 @@
 """Finds where a row starts in the middle of a CSV file, whose quoted cells may hold line breaks.
 
-A line is taken for the start of a row if the next 64 kB, read from there, are well-formed rows of
-the table's width. From within a quoted cell, that cell's closing quote breaks the grammar. Should a
-very long cell pass all the same, the part before it ends in an open quote, which is an error.
+A cell may look just like rows, so only the quotes before a line tell whether it starts one. The
+search goes backwards, until it comes to one of these:
+
+- lines that end the same whether or not they start within a cell, as most with a quoted cell do;
+- a row whose start is known, such as the header;
+- a stretch without a closing quote that is longer than a row may be.
 """
 
-import re
+import contextlib
+from collections.abc import Iterator
 
+import numpy as np
+
+from feedline.base.cancellation import check_cancelled
 from feedline.files.locations import File
-from feedline.files.streams import ByteStream
-from feedline.formats.csv.layout import Dialect
-from feedline.formats.records import MAX_ROW_BYTES, next_line_start, record_ends
+from feedline.files.streams import ByteStream, FileEncoding
+from feedline.formats.parser import RecordStart
+from feedline.formats.records import MAX_ROW_BYTES, ends_in_quotes, ends_lines_at_cr, read_records
 
-_CHECKED_BYTES = 1 << 16
-_SEARCHED_BYTES = 1 << 20
-_USUAL_ROW_BYTES = 1 << 10
-_MIN_ROWS = 2
+_FIRST_READ, _MAX_READ = 1 << 12, 1 << 21
 
 
-def next_row_start(
-    file: File, dialect: Dialect, delimiter: bytes, width: int, offset: int
-) -> int | None:
-    """`Parser.next_start` for rows."""
-    first = next_line_start(file, dialect.storage, offset, quoted=dialect.quoted)
-    if first is None or not dialect.quoted:
-        return first
-    with ByteStream(file, dialect.storage, first) as stream:
-        rows, start = _Rows(stream, delimiter, width), 0
-        while start < _SEARCHED_BYTES:
-            if rows.start_at(start):
-                return first + start
-            start = rows.next_line(start)
-    return first  # The file keeps to no grammar, as where its cells have stray quotes.
+def proven_row_start(
+    file: File, storage: FileEncoding, delimiter: bytes, unknown: range, size: int
+) -> int:
+    """`Parser.proven_start` for rows. `unknown` goes from a row's start to a line's start."""
+    with ByteStream(file, storage) as stream:
+        cr_ends_line = ends_lines_at_cr(stream, quoted=True)
+    limit, last_quote, unquoted = max(size, MAX_ROW_BYTES), -1, 0
+    is_inside = False  # Where `unknown` ends, if the lines seen so far start outside any cell.
+    for offset, lines in _backwards(file, unknown, limit):
+        if (found := lines.rfind(b'"')) >= 0:
+            last_quote = max(last_quote, offset + found)
+        if found < 0 or b'"' not in lines.replace(b'""', b""):
+            if (unquoted := unquoted + len(lines)) > limit:
+                break
+            continue
+        from_outside, from_inside = (
+            ends_in_quotes(before + lines, delimiter, cr_ends_line=cr_ends_line)
+            for before in (b"", b'"\n')
+        )
+        # Lines that end within a cell flip the answer, as the later lines all keep or flip it.
+        is_inside, unquoted = is_inside != from_outside, 0
+        if from_outside == from_inside:
+            break
+    if not is_inside:
+        return unknown.stop
+    # The line is within a cell. Read as if the last quote had opened it, to the end of its row.
+    rest = file.between(last_quote, unknown.stop)
+    chunks = read_records(rest, storage, RecordStart(last_quote), size, delimiter, quoted=True)
+    with contextlib.closing(chunks):
+        row = next(chunks)
+    return row.offset + int(row.stops[0])
 
 
-class _Rows:
-    """The bytes of a stream, which are read as they are needed."""
+def _backwards(file: File, span: range, limit: int) -> Iterator[tuple[int, bytes]]:
+    """Runs of whole lines and their offsets, from the end of the span to its start.
 
-    def __init__(self, stream: ByteStream, delimiter: bytes, width: int):
-        self._stream, self._delimiter, self._data = stream, delimiter, b""
-        self._refuted: set[int] = set()
-        """The starts of rows that lead up to a malformed one."""
-        comma = re.escape(delimiter)
-        cell = rb'(?: *+"(?:[^"]++|"")*+" *+|[^"\n%s]*+)' % comma
-        self._row = re.compile(rb"\s*?%s(?:%s%s){%d}\r?\n" % (cell, comma, cell, width - 1))
-
-    def start_at(self, start: int) -> bool:
-        """Whether all the whole rows that follow `start` closely are well-formed."""
-        if start in self._refuted:
-            return False
-        at, passed, span = start, list[int](), _CHECKED_BYTES
-        while True:
-            is_end = not self._reaches(stop := start + span)
-            while row := self._row.match(self._data, at, stop):
-                passed.append(at := row.end())
-            rest = self._data[at:stop].lstrip()
-            if self._has_a_row(rest[:_USUAL_ROW_BYTES]) or self._has_a_row(rest):
-                self._refuted.update(passed)
-                return False
-            if is_end:
-                return not rest or self._row.fullmatch(rest + b"\n") is not None
-            if len(passed) >= _MIN_ROWS or span > _MIN_ROWS * MAX_ROW_BYTES:
-                return len(passed) >= _MIN_ROWS
-            span *= 2
-
-    def next_line(self, start: int) -> int:
-        """The start of the line after the one at `start`, or else the end of the file."""
-        while (found := self._data.find(b"\n", start)) < 0:
-            if not self._reaches(2 * len(self._data) + 1) and b"\n" not in self._data[start:]:
-                return len(self._data)
-        return found + 1
-
-    def _has_a_row(self, data: bytes) -> bool:
-        return len(record_ends(data.rstrip(b"\r"), self._delimiter)) > 0
-
-    def _reaches(self, size: int) -> bool:
-        """Read on until `size` bytes are at hand. False if the file ends before."""
-        if len(self._data) < size:
-            self._data += self._stream.read(size - len(self._data) + _CHECKED_BYTES // 4)
-            if self._stream.damage is not None:
-                raise self._stream.damage
-        return len(self._data) >= size
+    A line that is longer than `limit` comes in pieces, so that it can't fill the memory.
+    """
+    start, size, rest = span.stop, _FIRST_READ, b""
+    while start > span.start:
+        check_cancelled()
+        start, stop = max(span.start, start - max(size, len(rest))), start
+        data = file.read_ranges(np.array([start]), np.array([stop])) + rest
+        first = 0 if start == span.start or len(rest) > limit else data.find(b"\n") + 1
+        yield start + first, data[first:]
+        rest, size = data[:first], min(2 * size, _MAX_READ)

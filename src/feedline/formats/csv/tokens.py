@@ -54,7 +54,9 @@ def tokenize(
 def has_sound_quotes(rows: Records, dialect: Dialect, layout: CsvLayout) -> bool:
     if rows.has_sound_quotes or not dialect.quoted:
         return True
-    return not has_malformed_quotes(rows.joined(), layout.delimiter, padded=layout.padded)
+    return not has_malformed_quotes(
+        rows.joined(), layout.delimiter, padded=layout.padded, cr_ends_line=not rows.has_inner_cr
+    )
 
 
 def _joined(rows: Records, mask: bytes) -> bytes:
