@@ -63,7 +63,7 @@ def _by_bytes(
         return
     whole, start = parser.file, 0
     version = whole.version and dataclasses.replace(whole.version, head=b"")
-    starts = _known_starts((whole.absolute().name, version or whole.stamp(), parser.index_key))
+    starts = _known_starts((whole.absolute().name, version or whole.stamp(), parser.rules.key))
     if span.start:
         parser.file = whole.between(0, whole.stamp().size)  # So that little is read.
         known = max(x for x in starts.copy() if x <= span.start)
