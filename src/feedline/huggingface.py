@@ -17,13 +17,13 @@ with from_extra("huggingface", "train with Hugging Face's Trainer"):
     import transformers
     from transformers.trainer_utils import get_last_checkpoint, unwrap_peft_model
 
-    from feedline.adapters.huggingface_batches import (
+    from feedline.adapters.trainers.huggingface_batches import (
         EvaluationInputs,
         Inputs,
         TrainingInputs,
         without_labels,
     )
-    from feedline.adapters.replicas import (
+    from feedline.adapters.trainers.replicas import (
         Replica,
         batched_data,
         is_feedline_data,

@@ -11,12 +11,12 @@ with from_extra("lightning", "train with Lightning"):
     from lightning.pytorch import Callback, LightningDataModule
     from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy
 
-    from feedline.adapters import lightning_progress
-    from feedline.adapters.evaluation_batches import EvenSteps
-    from feedline.adapters.lightning_means import ExactMeans
-    from feedline.adapters.replicas import Replica, batched_data, ranks_in
-    from feedline.adapters.torch import TorchDataset
-    from feedline.adapters.training_batches import TrainingBatches
+    from feedline.adapters.torch.dataset import TorchDataset
+    from feedline.adapters.trainers import lightning_progress
+    from feedline.adapters.trainers.evaluation_batches import EvenSteps
+    from feedline.adapters.trainers.lightning_means import ExactMeans
+    from feedline.adapters.trainers.replicas import Replica, batched_data, ranks_in
+    from feedline.adapters.trainers.training_batches import TrainingBatches
 
 __all__ = ["DataModule"]
 

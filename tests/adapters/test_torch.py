@@ -468,7 +468,7 @@ def cuda(monkeypatch):
 
     for name in ("pin_memory", "to", "record_stream"):
         monkeypatch.setattr(torch.Tensor, name, noting(name))
-    monkeypatch.setattr("feedline.adapters.tensors._stream", stream_of)
+    monkeypatch.setattr("feedline.adapters.torch.tensors._stream", stream_of)
     for name in ("device", "stream"):
         monkeypatch.setattr(torch.cuda, name, contextlib.nullcontext)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: thread())

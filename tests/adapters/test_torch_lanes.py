@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import feedline as fl
-from feedline.adapters import loader_lanes
+from feedline.adapters.torch import loader_lanes
 from tests.helpers import plain
 
 D = fl.Dataset

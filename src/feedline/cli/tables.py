@@ -19,9 +19,9 @@ from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text
 from feedline.dataset import Dataset
 from feedline.engine.handle import node_of
-from feedline.formats.arrow_files import ArrowParser, ArrowReader
-from feedline.formats.json_lines import JsonParser
-from feedline.formats.json_objects import has_unlike_objects
+from feedline.formats.arrow.reader import ArrowParser, ArrowReader
+from feedline.formats.json.by_python import has_unlike_objects
+from feedline.formats.json.reader import JsonParser
 
 _CHUNK_BYTES = 4 << 20
 

@@ -27,7 +27,7 @@ from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text, to_buffers
 from feedline.files.folders import COMPRESSION_SUFFIXES
 from feedline.files.locations import File
-from feedline.formats.arrow import is_list, plain_array
+from feedline.formats.arrow.columns import is_list, plain_array
 
 _ROW_GROUP_BYTES = 32 << 20
 

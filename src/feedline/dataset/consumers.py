@@ -106,7 +106,7 @@ class Consumers(Handle):
     def __getitem__(self, index: int) -> Any:
         """The element at an index, as the first epoch has it. It needs random access."""
         if "accelerate.data_loader" in sys.modules:  # A trainer takes this for a map-style dataset.
-            from feedline.adapters.prepared_loaders import check_prepared_loader
+            from feedline.adapters.torch.prepared_loaders import check_prepared_loader
 
             check_prepared_loader(self._node)
         try:

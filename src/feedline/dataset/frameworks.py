@@ -8,8 +8,8 @@ from feedline.engine.handle import Handle
 
 if TYPE_CHECKING:
     from feedline.adapters.feed import Feed
-    from feedline.adapters.keras import KerasInput
-    from feedline.adapters.torch import TorchDataset
+    from feedline.adapters.keras.dataset import KerasInput
+    from feedline.adapters.torch.dataset import TorchDataset
 
 
 class Frameworks(Handle):
@@ -19,7 +19,7 @@ class Frameworks(Handle):
         Loop over it, or give it to a `DataLoader` with `batch_size=None`, whose workers then
         divide the work. For a CUDA `device`, a thread pins and copies elements ahead of the loop.
         """
-        from feedline.adapters.torch import TorchDataset
+        from feedline.adapters.torch.dataset import TorchDataset
 
         return TorchDataset(self._node, device)
 
@@ -39,7 +39,7 @@ class Frameworks(Handle):
 
         Elements are batches of `inputs`, `(inputs, targets)` or `(inputs, targets, weights)`.
         """
-        from feedline.adapters.keras import KerasInput
+        from feedline.adapters.keras.dataset import KerasInput
 
         return KerasInput(self._node)
 

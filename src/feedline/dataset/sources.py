@@ -184,7 +184,7 @@ class Sources(Handle):
 
         Lists become arrays and structs become dicts. Missing values are filled as by `from_pandas`.
         """
-        from feedline.formats.arrow_table import ArrowTable  # Arrow is slow to import.
+        from feedline.formats.arrow.table import ArrowTable  # Arrow is slow to import.
 
         return wrap(ArrowTable.of(table, name))
 

@@ -14,13 +14,13 @@ from feedline.dataset import Dataset
 from feedline.engine.mode import builds_datasets
 from feedline.files.locations import File, of_format
 from feedline.files.streams import FileEncoding
-from feedline.formats.arrow_files import declared_types
-from feedline.formats.hive import spelled_keys
-from feedline.formats.json_lines import JsonLines
-from feedline.formats.json_objects import ANY
-from feedline.formats.json_schema import JsonSchema
-from feedline.formats.parquet import Parquet
-from feedline.formats.parquet_schema import ParquetSchema
+from feedline.formats.arrow.reader import declared_types
+from feedline.formats.json.by_python import ANY
+from feedline.formats.json.reader import JsonLines
+from feedline.formats.json.schema import JsonSchema
+from feedline.formats.parquet.hive import spelled_keys
+from feedline.formats.parquet.reader import Parquet
+from feedline.formats.parquet.schema import ParquetSchema
 from feedline.formats.sql import Sql, SqliteFile
 from feedline.readers.arguments import ReaderArguments, reader
 

@@ -20,7 +20,7 @@ from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text
 from feedline.files.locations import File
-from feedline.formats.arrow import Conversion, is_list, size_of_array
+from feedline.formats.arrow.columns import Conversion, is_list, size_of_array
 
 _PATH_BYTES = 1 << 17
 """A guess at the size of a file of which only the path is stored."""

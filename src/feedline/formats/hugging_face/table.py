@@ -23,7 +23,7 @@ from feedline.data.spec import UNKNOWN_SPEC, Spec
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.node import Node
-from feedline.formats.arrow import size_of_array
+from feedline.formats.arrow.columns import size_of_array
 from feedline.formats.hugging_face.features import Converter, null_paths, unstored_bytes
 from feedline.ops.sources.indexed import IndexedSource
 from feedline.ops.sources.sequence import FromSequence

@@ -1,0 +1,1 @@
+"""What `feedline.huggingface` and `feedline.lightning` are made of."""

@@ -1,0 +1,255 @@
+"""An open Parquet file, read in batches of a bounded size however well it is compressed."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow
+import pyarrow.compute as pc
+import pyarrow.parquet
+from pyarrow import types
+
+from feedline.base.errors import DataLossError, Error
+from feedline.data.elements import Array
+from feedline.data.ragged import splits_of
+from feedline.files.locations import File
+from feedline.formats.arrow.columns import (
+    is_list,
+    plain_array,
+    require_distinct_names,
+    size_of_array,
+    types_within,
+)
+from feedline.formats.arrow.unify import conformed
+from feedline.formats.parquet import int96
+
+_MAX_ROWS, _FIRST_ROWS = 1 << 16, 16
+_READ_BYTES = 1 << 20
+_HARMLESS_BYTES = 16 << 20
+"""Text that can't decode to more than this needs no precautions."""
+_MAX_DICTIONARY_BYTES = 8 << 20
+"""Arrow copies a column's dictionary into each batch."""
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
+
+
+@contextlib.contextmanager
+def opened(file: File) -> Iterator["ParquetFile"]:
+    with file.open() as source:
+        with as_data_loss(lambda: str(file)):
+            parquet = ParquetFile(source)
+        yield parquet
+
+
+@contextlib.contextmanager
+def as_data_loss(where: Callable[[], str]) -> Iterator[None]:
+    """Turn Arrow's errors into a `DataLossError`. `where` is called only when one occurs."""
+    try:
+        yield
+    except Error:
+        raise
+    except (OSError, UnicodeError, pyarrow.ArrowException) as error:
+        raise DataLossError(f"{where()} can't be read as Parquet: {error}") from None
+
+
+class ParquetFile:
+    def __init__(self, source: Any):
+        self._source = source
+        self.metadata: Any = None
+        self._main = self._reader()
+        self.metadata = self._main.metadata
+        self.schema = self._main.schema_arrow
+        self.types = dict(zip(self.schema.names, self.schema.types, strict=True))
+        self.leaves: dict[str, list[int]] = {}
+        """The numbers of the stored columns that make up each of Arrow's."""
+        for number, path in enumerate(self._main.reader.column_paths):
+            self.leaves.setdefault(path[0], []).append(number)
+        self._with_dictionaries: tuple[list[str], Any] = [], self._main
+        self._text_bytes: int | None = None
+        """The decoded size of a row's text in the latest batch."""
+
+    def require_distinct(self, names: Collection[str]) -> None:
+        if len(self.types) < len(self.schema):
+            require_distinct_names(x for x in self.schema if x.name in names)
+
+    @cached_property
+    def splits(self) -> Array:
+        groups = range(self.metadata.num_row_groups)
+        return splits_of([self.metadata.row_group(group).num_rows for group in groups])
+
+    def has_int96(self, name: str) -> bool:
+        return name in self._int96
+
+    def batches(self, group: int, names: list[str], size: int, skip: int = 0) -> Iterator[Any]:
+        """A row group's batches after `skip` rows, each of about `size` bytes.
+
+        A column with INT96 timestamps is a struct of two readings, for `int96.exact`.
+        """
+        decoded = self.decoder(names)
+        for batch in self.compact_batches(group, names, size):
+            rest, skip = batch[skip:], max(0, skip - len(batch))
+            if len(rest):
+                yield from map(decoded, _cut(rest, size))
+
+    def compact_batches(self, group: int, names: list[str], size: int) -> Iterator[Any]:
+        """As `batches`, but text that repeats is left as a dictionary, and counts as indices."""
+        metadata = self.metadata.row_group(group)
+        count, stored, repeating, watched = metadata.num_rows, 0, [], []
+        if not names:
+            for start in range(0, count, _MAX_ROWS):
+                yield pyarrow.record_batch([pyarrow.nulls(min(_MAX_ROWS, count - start))], ["\0"])
+            return
+        for name in names:
+            chunks = list(map(metadata.column, self.leaves[name]))
+            stored += sum(map(self._least_bytes, chunks))
+            if texts := list(filter(_may_swell, chunks)):
+                paths = [x.path_in_schema for x in texts if _repeats(x)]
+                kinds = list(types_within(self.types[name]))
+                if paths and not any(isinstance(x, pyarrow.BaseExtensionType) for x in kinds):
+                    repeating += paths
+                elif not any(map(types.is_dictionary, kinds)):
+                    watched.append(name)
+        most = min(max(1, size * count // max(stored, 1)), _MAX_ROWS)
+
+        def rows() -> int:
+            # No footer says how large text is once decoded, so each batch is sized by the last.
+            if not watched:
+                return int(most)
+            known = self._text_bytes
+            return int(min(most, _FIRST_ROWS if known is None else max(1, size // known)))
+
+        if repeating != self._with_dictionaries[0]:
+            self._with_dictionaries = repeating, self._reader(read_dictionary=repeating)
+        readers = [(self._with_dictionaries[1], names)]
+        if times := list(filter(self.has_int96, names)):
+            readers.append((self._in_microseconds, times))
+        streams = [reader.iter_batches(rows(), [group], own, False) for reader, own in readers]
+        for batch, *coarse in zip(*streams, strict=True):
+            if watched:
+                text_bytes = sum(size_of_array(batch.column(name)) for name in watched)
+                self._text_bytes = text_bytes // max(len(batch), 1) + 1
+                for reader, _ in readers:
+                    reader.reader.set_batch_size(rows())
+            yield self._paired(batch, coarse[0], times) if times else batch
+
+    def decoder(self, names: list[str]) -> Callable[[Any], Any]:
+        """A function that gives rows of a compact batch the file's own types. It holds no file."""
+        return functools.partial(
+            _decoded, {x: self.types[x] for x in names if not self.has_int96(x)}
+        )
+
+    def decoded_bytes(self, names: list[str]) -> int:
+        """An estimate for the whole file. It reads a batch if the text may be much larger."""
+        groups = list(map(self.metadata.row_group, range(self.metadata.num_row_groups)))
+        total: int = sum(group.total_byte_size for group in groups)
+        if not (groups and groups[0].num_rows):
+            return total
+        chunks = {name: map(groups[0].column, self.leaves[name]) for name in names}
+        if names := [
+            name for name in names if any(_may_swell(x) and _repeats(x) for x in chunks[name])
+        ]:
+            # Reading will report the error.
+            with contextlib.suppress(OSError, pyarrow.ArrowException):
+                for batch in self.compact_batches(0, names, _READ_BYTES):
+                    sizes = _dictionary_bytes(batch.to_struct_array())
+                    return total + int(sizes.mean() * self.splits[-1])
+        return total
+
+    def _paired(self, batch: Any, coarse: Any, names: list[str]) -> Any:
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        for name in names:
+            fine = conformed(columns[name], self.types[name], (name,))
+            columns[name] = int96.paired(fine, coarse.column(name))
+        return pyarrow.record_batch(columns)
+
+    def _least_bytes(self, chunk: Any) -> int:
+        """A chunk's decoded size is at least this, though runs of one value take no room."""
+        width = _WIDTHS.get(chunk.physical_type, 8)
+        if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY":
+            width = self._lengths[chunk.path_in_schema]
+        return int(max(chunk.total_uncompressed_size, chunk.num_values * width))
+
+    @cached_property
+    def _int96(self) -> set[str]:
+        stored = [column.physical_type for column in self.metadata.schema]
+        return {name for name, own in self.leaves.items() if any(stored[x] == "INT96" for x in own)}
+
+    @cached_property
+    def _lengths(self) -> dict[str, int]:
+        return {column.path: column.length for column in self.metadata.schema}
+
+    @cached_property
+    def _in_microseconds(self) -> Any:
+        return self._reader(coerce_int96_timestamp_unit="us")
+
+    def _reader(self, **options: Any) -> Any:
+        # Without a buffer's size, Arrow reads each column of a row group whole.
+        return pyarrow.parquet.ParquetFile(
+            self._source,
+            metadata=self.metadata,
+            buffer_size=_READ_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            **options,
+        )
+
+
+def _decoded(kinds: dict[str, Any], batch: Any) -> Any:
+    if not any(map(_has_dictionary, batch.schema.types)):
+        return batch
+    pairs = zip(batch.schema.names, batch.columns, strict=True)
+    return pyarrow.record_batch(
+        {name: conformed(x, kinds.get(name, x.type), (name,)) for name, x in pairs}
+    )
+
+
+def _may_swell(chunk: Any) -> bool:
+    """Whether a chunk has text that would be large if each value were as long as all together."""
+    is_text = chunk.physical_type == "BYTE_ARRAY"
+    return bool(is_text and chunk.num_values * chunk.total_uncompressed_size > _HARMLESS_BYTES)
+
+
+def _repeats(chunk: Any) -> bool:
+    """Whether a chunk is a dictionary, and indices too short to tell all of its values apart."""
+    count = chunk.num_values
+    if (
+        not chunk.has_dictionary_page
+        or chunk.total_uncompressed_size > _MAX_DICTIONARY_BYTES + 4 * count
+    ):
+        return False
+    indices = chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset)
+    return bool(8 * indices < count * (math.log2(count) - 1))
+
+
+def _has_dictionary(kind: Any) -> bool:
+    if not kind.num_fields:
+        return bool(types.is_dictionary(kind))
+    return any(map(types.is_dictionary, types_within(kind)))
+
+
+def _cut(batch: Any, size: int) -> Iterator[Any]:
+    """Slices of a batch whose dictionaries decode to about `size` bytes each."""
+    encoded = [x for x, kind in enumerate(batch.schema.types) if _has_dictionary(kind)]
+    cuts = []
+    if encoded:
+        sizes = _dictionary_bytes(batch.select(encoded).to_struct_array())
+        if sizes.sum() > size:
+            cuts = (np.flatnonzero(np.diff(splits_of(sizes)[:-1] // size)) + 1).tolist()
+    return (batch[start:stop] for start, stop in zip([0, *cuts], [*cuts, len(batch)], strict=True))
+
+
+def _dictionary_bytes(array: Any) -> Array:
+    """For each row, the length of the text that it takes from dictionaries."""
+    sizes: Array = np.zeros(len(array), np.int64)
+    if types.is_dictionary(array.type):
+        with contextlib.suppress(pyarrow.ArrowNotImplementedError):  # Its values are no text.
+            sizes += pc.binary_length(array.dictionary).take(array.indices).fill_null(0).to_numpy()
+    elif _has_dictionary(array.type) and is_list((array := plain_array(array)).type):
+        ends = splits_of(pc.list_value_length(array).fill_null(0).to_numpy())
+        sizes += np.diff(splits_of(_dictionary_bytes(array.flatten()))[ends])
+    elif _has_dictionary(array.type):
+        sizes += sum(map(_dictionary_bytes, array.flatten()))
+    return sizes
