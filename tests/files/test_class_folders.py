@@ -47,6 +47,8 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
         ("a/1.jpg", ["png"], r"hold no \.png files"),
         ("a/1.jpg", [], "or None for all"),
         ("train/a/1.jpg val/a/2.jpg", None, "splits, and not classes.*/train'"),
+        ("train/a/1.jpg test/2.jpg", None, "splits, and not classes.*/train'"),
+        ("train/a/1.jpg dev/a/2.jpg", None, "splits, and not classes.*/train'"),
     ],
 )
 def test_what_is_no_tree_of_classes_is_refused(tmp_path, names, extensions, message):
@@ -54,8 +56,15 @@ def test_what_is_no_tree_of_classes_is_refused(tmp_path, names, extensions, mess
         fl.FolderDataset(tree(tmp_path / "root", names), extensions)
 
 
-def test_a_class_may_be_called_train(tmp_path):
-    assert found(tree(tmp_path, "bus/1 train/1")) == [("bus/1", 0), ("train/1", 1)]
+def test_a_class_may_be_named_like_a_split_or_a_marker(tmp_path):
+    assert found(tree(tmp_path, "_UNK/1 train/1")) == [("_UNK/1", 0), ("train/1", 1)]
+    assert list(fl.TextLineDataset(tmp_path)) == ["_UNK/1", "train/1"]
+
+
+def test_a_class_whose_link_is_broken_shifts_no_label(tmp_path):
+    (tree(tmp_path, "a/1 c/2") / "b").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(fl.NotFoundError, match="b leads nowhere"):
+        fl.FolderDataset(tmp_path)
 
 
 def test_lanes_and_states_that_survive_a_move_but_no_relabelling(tmp_path):

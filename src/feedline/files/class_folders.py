@@ -17,7 +17,7 @@ from feedline.files.locations import File
 from feedline.ops.sources.indexed import Slices
 
 _LEFT_BY_DESKTOPS = ("thumbs.db", "desktop.ini", "icon\r", "@eadir")
-_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_SPLITS = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing")
 
 
 class LabelledFiles(Slices):
@@ -53,17 +53,25 @@ class LabelledFiles(Slices):
 
 def class_names(root: File) -> list[str]:
     """The folders in `root`, sorted. An empty one counts, so that it shifts no other's label."""
-    if not (classes := visible_entries(root)[1]):
+    files, classes = visible_entries(root)
+    for name in () if root.is_remote else files:
+        if "." not in name and not os.path.exists(link := child_of(root, name).name):
+            raise NotFoundError(
+                f"The link {link} leads nowhere, and without that class the labels would shift. "
+                "Mend or remove it."
+            )
+    if not classes:
         problem = "has none" if entries_of(root) else "is missing or empty"
         raise NotFoundError(
             f"Expected a folder for each class, as in photos/cats/1.jpg, but {root} {problem}."
         )
-    splits = [name for name in classes if name.lower() in _SPLITS]
-    are_splits = len(splits) == len(classes) or len(splits) > 1
-    if are_splits and all(visible_entries(child_of(root, name))[1] for name in splits):
+    splits = [name for split in _SPLITS for name in classes if name.lower() == split]
+    # A test split often has no labels, and so no folders.
+    with_classes = [name for name in splits if visible_entries(child_of(root, name))[1]]
+    if with_classes and (len(splits) == len(classes) or len(splits) > 1):
         raise InvalidArgumentError(
             f"The folders in {root} are splits, and not classes: {classes}. "
-            f"Pass one of them, such as {str(child_of(root, splits[0]))!r}."
+            f"Pass one of them, such as {str(child_of(root, with_classes[0]))!r}."
         )
     return classes
 
@@ -73,8 +81,9 @@ def visible_entries(folder: File) -> tuple[list[str], list[str]]:
     entries = entries_of(folder)
     names = sorted(
         name
-        for name in entries
-        if not (name.startswith(".") or is_marker(name) or name.lower() in _LEFT_BY_DESKTOPS)
+        for name, is_folder in entries.items()
+        if not (name.startswith(".") or is_marker(name, is_folder=is_folder))
+        and name.lower() not in _LEFT_BY_DESKTOPS
     )
     return [x for x in names if not entries[x]], [x for x in names if entries[x]]
 

@@ -24,9 +24,11 @@ _COMPRESSION = re.compile(rf"(?i)({'|'.join(map(re.escape, COMPRESSION_SUFFIXES)
 _EXTENSION = re.compile(r"(?i)\.([a-z][a-z\d]*)([-_.]\d[\w-]*)?$")
 """A shard's number may follow it, as in `train.tfrecord-00000-of-00004`."""
 _MARKER = re.compile(
-    r"_[A-Z]+|_(common_|spark_)?metadata|_(started|committed)_\w+|_temporary|_logs"
+    r"_(common_|spark_)?metadata|_(started|committed)_\w+|_temporary|_logs"
     r"|__MACOSX|__pycache__|lost\+found|.*_\$folder\$"
 )
+_MARKER_FILE = re.compile(r"_[A-Z]+")
+"""Such as `_SUCCESS`. A folder with such a name holds data, as the class `_UNK` does."""
 _COMPANION = re.compile(
     r"""(?isx)
     (readme|licen[cs]e|copying|citation|changelog|(md5|sha\d+)sums?|checksums?)
@@ -39,9 +41,9 @@ _COMPANION = re.compile(
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
-def is_marker(name: str) -> bool:
+def is_marker(name: str, *, is_folder: bool = False) -> bool:
     """Whether a base name is one that a job or a system leaves beside data, such as `_SUCCESS`."""
-    return _MARKER.fullmatch(name) is not None
+    return bool(_MARKER.fullmatch(name) or (not is_folder and _MARKER_FILE.fullmatch(name)))
 
 
 def files_below(folder: str, tree: FolderTree, seen: set[str] | None = None) -> Iterator[str]:
@@ -56,7 +58,7 @@ def files_below(folder: str, tree: FolderTree, seen: set[str] | None = None) -> 
                 f"{folder} is a {_TABLE_LOGS[name]} table, which keeps the files of deleted and "
                 "replaced rows. Pass the list of its current files."
             )
-        if tree.is_hidden(name) or is_marker(name):
+        if tree.is_hidden(name) or is_marker(name, is_folder=is_folder):
             continue
         if is_folder:
             yield from files_below(tree.paths.join(folder, name), tree, seen)
