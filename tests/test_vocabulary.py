@@ -128,3 +128,8 @@ def test_reserved_values_come_first_and_count_towards_max_size():
     ]:
         with pytest.raises(fl.Error, match=problem):
             build(**options)
+
+
+def test_documents_may_be_lists_of_sentences_of_any_lengths():
+    documents = fl.Dataset.from_sequence([[["a"], ["b", "a"]], [], [["c"]]])
+    assert fl.Vocabulary.from_dataset(documents, reserved=[""]).values == ("", "a", "b", "c")

@@ -165,7 +165,9 @@ def _items_of(element: Any) -> Any:
     element = element.flat_values if isinstance(element, Ragged) else element
     if isinstance(element, np.ndarray | np.generic):
         return element.ravel().tolist()
-    if not isinstance(element, str | bytes):
+    if type(element) is list:  # Such as sentences of words, which form no array.
+        return itertools.chain.from_iterable(map(_items_of, element))
+    if not isinstance(element, str | bytes | int):
         raise InvalidTypeError(
             f"Expected scalars or arrays, but got {preview(element)}. Use map to pick a component."
         )

@@ -183,6 +183,8 @@ def test_a_seed_gives_these_draws_in_every_release():
         ("categorical([0, np.nan], 1)", "finite"),
         ("categorical(np.zeros(300), 1, np.uint8)", "don't fit"),
         ("integers(0, 10)", "shape as the first argument"),
+        ("integers([], [0, 0], [9, 9])", "come from one draw"),
+        ("integers([], 2**63)", "Expected bounds from"),
         ("shuffle(3)", "one axis"),
     ],
 )

@@ -103,6 +103,14 @@ def test_its_figures_trace_and_key_a_cache():
     assert normalised().fingerprint() == normalised().fingerprint()
 
 
+@pytest.mark.parametrize("last", [[[4]], [[4, None]], [[4], []]])
+def test_nested_lists_that_form_no_array_are_pooled(last):
+    rows = fl.Dataset.from_sequence([[[0, 1]], [[2], [3, None]], last])
+    found = rows.statistics()
+    assert (found.count, found.mean, found.missing) == (5, 2, 1 + (None in last[0]))
+    assert fl.Dataset.from_sequence([[{"a": 1}], [["a"], []]]).statistics() is None
+
+
 def test_it_advances_no_epoch_and_leaves_nothing_running():
     rows, twin = (fl.Dataset.range(9).shuffle(seed=0).prefetch(1) for _ in range(2))
     rows.statistics()

@@ -25,8 +25,8 @@ class Ragged(NDArrayOperatorsMixin):
            [0, 0],
            [2, 3]])
 
-    It takes slices on any axis. Operators and NumPy's elementwise functions broadcast it with
-    numbers, arrays, and another `Ragged` of the same lengths.
+    It takes slices on any axis. Operators and NumPy's ufuncs broadcast it with numbers, arrays,
+    and another `Ragged` of the same lengths.
 
     >>> (rows[:, :1] * 10).to_list()
     [[10], [], [20]]

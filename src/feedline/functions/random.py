@@ -46,7 +46,7 @@ def uniform(
         return np.where(values == high, low, values)[()]  # Rounding may reach `high`.
     if maxval is None:
         raise InvalidArgumentError(f"To draw {dtype}, give a maxval.")
-    low, high = (as_array(x, np.int64) for x in (minval, maxval))
+    low, high = _bound(minval), _bound(maxval)
     limits = np.iinfo(dtype)
     problem = f"Expected minval to be below maxval, and the numbers between to fit in {dtype}."
     require((limits.min <= low) & (low < high) & (high - 1 <= limits.max), problem)
@@ -89,6 +89,11 @@ def integers(
     if np.dtype(dtype).kind not in "iu":
         raise InvalidTypeError(f"integers draws integers, not {np.dtype(dtype)}. Use uniform.")
     low, high = (0, minval) if maxval is None else (minval, maxval)
+    if (rank := max(_bound(low).ndim, _bound(high).ndim)) > len(sizes):
+        raise InvalidArgumentError(
+            f"The bounds have {rank} axes and the shape has {len(sizes)}, so several numbers would "
+            "come from one draw. Pass the shape of the result."
+        )
     return uniform(sizes, low, high, dtype, seed)
 
 
@@ -103,6 +108,15 @@ def shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Any
         raise InvalidTypeError("shuffle expected an array with at least one axis.")
     # A stable sort leaves no tie for NumPy's algorithms to break differently.
     return value[np.argsort(random_bits([value.shape[0]], seed), kind="stable")]
+
+
+def _bound(value: Any) -> Any:
+    try:
+        return as_array(value, np.int64)
+    except OverflowError:
+        raise InvalidArgumentError(
+            f"Expected bounds from -2**63 to 2**63 - 1, but got {value}."
+        ) from None
 
 
 def sizes_of(shape: Any) -> tuple[Any, ...]:

@@ -96,6 +96,10 @@ class _Leaf:
             value = np.array(value, np.float64)  # `None` becomes NaN.
         if value is None:
             self._absent += 1
+        elif type(value) is list:  # Its rows differ in length or have gaps, so all are pooled.
+            self._axis = self._features = None
+            for row in value:
+                self._add_value(row, 0)
         elif isinstance(value, Ragged):
             self._add_ragged(value, outer_axes)
         elif isinstance(value, np.ndarray | np.generic | int | float):
