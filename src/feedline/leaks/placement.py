@@ -25,7 +25,15 @@ from feedline.leaks.order_checks import (
     ObservationLog,
     Observer,
 )
-from feedline.leaks.repeatability import Need, Obstacle, need_of, obstacles, refuse, waived_by
+from feedline.leaks.repeatability import (
+    Need,
+    Obstacle,
+    chooses_its_order,
+    need_of,
+    obstacles,
+    refuse,
+    waived_by,
+)
 from feedline.ops.combining.flat_map import InnerDataset, Interleave
 from feedline.ops.combining.interleave import Interleaving
 
@@ -100,7 +108,7 @@ def _with_checks(node: Node, inputs: list[Node], log: ObservationLog) -> Node:
 
     traits = node.traits
     if not inputs:
-        return checked(node, "elements") if traits.whole_stream else node
+        return checked(node, "elements") if chooses_its_order(node) else node
     if traits.reads == "failures":
         return node.with_inputs(checked(inputs[0], "failures"))
     if isinstance(node, Interleaving):

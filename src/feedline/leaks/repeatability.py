@@ -99,14 +99,18 @@ def _is_side_input(source: Node, node: Node) -> bool:
     return source in node.read_inputs
 
 
+def chooses_its_order(node: Node) -> bool:
+    """Whether the stage is a source whose order is up to other code, as a generator's is."""
+    return not node.inputs and (node.traits.whole_stream or not (node.pure or node.random_access))
+
+
 def _own_obstacles(node: Node, need: Need) -> Iterator[Obstacle]:
     traits = node.traits
     causes = need.order if traits.by_value or traits.order != "kept" else need.values
+    if chooses_its_order(node):
+        causes = need.order  # What a generator draws may be its order, though it reads no values.
     if causes & (Cause.EPOCH | Cause.NO_SEED) and (use := node.random_use()) is not None:
         yield from _of_keyed_draws(node, use, causes)
-    # What a generator draws may be its order, though it reads no values.
-    is_streamed = traits.whole_stream and not node.inputs
-    causes = need.order if is_streamed else causes
     if Cause.HIDDEN_DRAW in causes or (causes and (need.in_worker or node.is_remote)):
         yield from _of_hidden_draws(node, causes, need.in_worker)
     if Cause.COPIES in need.order and (traits.copies or _joins_copies(node)):

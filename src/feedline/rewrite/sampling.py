@@ -29,6 +29,7 @@ from feedline.rewrite.rules import (
 )
 
 _MAX_FAILURES = 100
+_ONE_THREAD = Options(max_threads=1)
 
 
 def sample(plan: Node, count: int) -> list[Element]:
@@ -92,7 +93,7 @@ def _spec_of_leaf(leaf: Any) -> Spec:
 @contextlib.contextmanager
 def _first_epoch(plan: Node) -> Iterator[Context]:
     draws = fixed_epoch(plan.random_sources(), 0)
-    context = Context(Options(max_threads=1), draws, plan_inner, is_sample=True)
+    context = Context(_ONE_THREAD, draws, plan_inner, is_sample=True)
     try:
         yield context
     finally:

@@ -46,6 +46,7 @@ COLUMNS = {
     "float": (Value("float32"), [0.1, 2.0, -3.0]),
     "flag": (Value("bool"), [True, False, True]),
     "bytes": (Value("large_binary"), [b"\xff", b"", b"c"]),
+    "views": (Value("string_view"), ["a", None, "c"]),
     "time": (Value("timestamp[s]"), [datetime.datetime(2020, 1, x) for x in (1, 2, 3)]),
     "decimal": (Value("decimal128(20, 19)"), [decimal.Decimal("0.1234567890123456789")] * 3),
     "tokens": (List(Value("int8")), [[1, 2], [], [127]]),
@@ -75,9 +76,27 @@ def test_a_feature_has_the_values_that_the_library_gives(kind):
         expected = [row["x"] for row in chosen]
         assert [plain(row["x"]) for row in from_huggingface(chosen)] == expected
         assert plain(from_huggingface(chosen)[1]["x"]) == expected[1]
-    assert [plain(x["x"]) for x in from_huggingface(theirs.to_iterable_dataset(2))] == theirs["x"][
-        :
-    ]
+    streamed = from_huggingface(theirs.to_iterable_dataset(2))
+    assert [plain(row["x"]) for row in streamed] == list(theirs["x"])
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_a_look_up_gives_the_same_classes_and_dtypes_as_a_loop(kind):
+    feature, values = COLUMNS[kind]
+    theirs = datasets.Dataset.from_dict({"x": values}, datasets.Features({"x": feature}))
+    rows = from_huggingface(datasets.concatenate_datasets([theirs.select([1, 2]), theirs]))
+    for ours in (rows, rows.map(repr), rows.map(lambda row: row["x"]), rows.batch(1)):
+        assert repr([ours[i] for i in range(5)]) == repr(list(ours))
+
+
+@pytest.mark.parametrize("kind", ["label", "float", "flag", "vector", "array", "long array"])
+def test_a_stream_has_the_dtypes_of_its_features(kind):
+    feature, values = COLUMNS[kind]
+    features = datasets.Features({"x": feature, "y": {"z": Value("int8")}})
+    theirs = datasets.Dataset.from_dict({"x": values, "y": [{"z": 1}] * 3}, features)
+    assert stream(from_huggingface(theirs.to_iterable_dataset())) == stream(
+        from_huggingface(theirs)
+    )
 
 
 SELECTIONS = {
@@ -151,9 +170,13 @@ def test_audio_comes_as_bytes_and_a_missing_file_fails_alone(tmp_path):
         file.setparams((1, 2, 8000, 0, "NONE", ""))
         file.writeframes(bytes(8))
     paths = [{"path": str(tmp_path / name)} for name in ("a.wav", "gone.wav", "a.wav")]
-    first, second, third = outcomes(from_huggingface(with_media(paths, datasets.Audio())))
-    assert first == third == {"x": (tmp_path / "a.wav").read_bytes()}
-    assert isinstance(second, fl.NotFoundError)
+    theirs = with_media(paths, datasets.Audio())
+    for form in (theirs, theirs.to_iterable_dataset()):
+        first, second, third = outcomes(from_huggingface(form))
+        assert first == third == {"x": (tmp_path / "a.wav").read_bytes()}
+        assert isinstance(second, fl.NotFoundError)
+    with pytest.raises(fl.NotFoundError):
+        from_huggingface(theirs)[1]
 
 
 def test_formats_and_transforms_are_applied():
@@ -170,6 +193,12 @@ def test_formats_and_transforms_are_applied():
     for tables in (theirs, streamed):
         with pytest.raises(fl.InvalidArgumentError, match=r"with_format\(None\)"):
             from_huggingface(tables.with_format("pandas"))
+
+
+def test_a_column_is_sliced_as_a_list_is():
+    theirs = numbers().shuffle(seed=0).select_columns(["id", "text"])
+    columns = {"id": theirs["id"], "text": theirs["text"]}
+    assert plain(fl.Dataset.from_tensor_slices(columns)) == list(theirs)
 
 
 def test_what_is_no_single_split_is_refused():
@@ -277,6 +306,22 @@ def test_a_stream_whose_shards_would_give_other_rows_has_no_lanes(reason):
     assert plain(fl.Dataset.zip(ours, ours)) == [(row, row) for row in theirs]
     with pytest.raises(fl.InvalidArgumentError, match=reason):
         from_huggingface(theirs).lanes(3)
+
+
+@pytest.mark.parametrize("cut", [lambda x: x.shard(2, 0), lambda x: x.split([0.5, 0.5])[0]])
+def test_a_stream_that_each_process_shuffles_its_own_way_is_not_cut(cut):
+    assert ids(cut(from_huggingface(generated().shuffle(seed=0, buffer_size=4))))
+    with pytest.raises(fl.LeakError, match=r"from_huggingface.* has no seed"):
+        ids(cut(from_huggingface(generated().shuffle(buffer_size=4))))
+
+
+def test_the_parts_of_a_stream_share_no_row_when_its_epoch_changes():
+    theirs = generated()
+    train, validation = from_huggingface(theirs).split([0.5, 0.5], seed=0)
+    assert sorted(ids(train) + ids(validation)) == ids(theirs)
+    theirs.set_epoch(2)
+    with pytest.raises(fl.LeakError):
+        ids(train)
 
 
 def test_what_load_dataset_makes_of_a_folder_of_images_is_read_and_cached(tmp_path):

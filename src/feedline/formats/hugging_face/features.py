@@ -4,7 +4,8 @@ Features are told by their attributes, so that a kind that `datasets` adds later
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,37 @@ def decoded(value: Any, feature: Any) -> Any:
     return json.loads(value) if _is_json(feature) and isinstance(value, str) else value
 
 
+def caster(feature: Any) -> Callable[[Any], Any]:
+    """A function that gives Python's numbers the dtypes that a feature's columns would have."""
+    if isinstance(feature, dict):
+        casts = {name: caster(child) for name, child in feature.items()}
+        return _unless_missing(lambda row: {x: casts.get(x, _same)(row[x]) for x in row})
+    if (dtype := _number_dtype(feature)) is not None:
+        return _unless_missing(dtype.type)
+    if hasattr(feature, "shape") and _is_number(pyarrow.type_for_alias(feature.dtype)):
+        return _unless_missing(lambda rows: np.array(rows, feature.dtype))
+    dtype = _number_dtype(getattr(feature, "feature", None))
+    if dtype is not None and issubclass(item := _item_class(dtype), np.generic):
+        return _unless_missing(lambda items: list(map(_unless_missing(item), items)))
+    return _same
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _unless_missing(cast: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: None if value is None else cast(value)
+
+
+def _number_dtype(feature: Any) -> np.dtype[Any] | None:
+    kind = getattr(feature, "pa_type", None)
+    if kind is None or not _is_number(kind):
+        return None
+    dtype: np.dtype[Any] = np.dtype(Conversion(kind, frozenset()).dtype(kind, ()))
+    return dtype
+
+
 def _is_json(feature: Any) -> bool:
     return getattr(feature, "_type", None) == "Json" and feature.decode
 
@@ -79,6 +111,7 @@ class Converter:
         """`nulls` has the `null_paths` of all the rows that will be converted."""
         self._feature, self._kind = feature, kind
         self._has_nulls = () in nulls
+        self._cast = caster(feature)
         self._fields: dict[str, Converter] | None = None
         if types.is_struct(kind) and kind.num_fields and not (is_media(feature) or self._has_nulls):
             features = feature if isinstance(feature, dict) else {}
@@ -102,7 +135,7 @@ class Converter:
             return not (self._has_nulls or is_media(getattr(self._feature, "feature", None)))
         return self._is_plain
 
-    @property
+    @cached_property
     def _is_plain(self) -> bool:
         """Whether the values are scalars, flat lists or arrays, with no nulls."""
         kind = self._kind
@@ -127,6 +160,19 @@ class Converter:
         if hasattr(self._feature, "shape"):
             return _arrays(array.storage, self._feature.shape)
         return _lists(array) if is_list(self._kind) else _scalars(array)
+
+    def value(self, array: Any, row: int) -> Any:
+        """One row of `columns`, which for a number, text or a list is quicker without them."""
+        if self._fields is not None:
+            return {name: x.value(array.field(name), row) for name, x in self._fields.items()}
+        if self._is_cast:
+            return self._cast(array.slice(row, 1).to_pylist()[0])
+        return next(iter(column.leaves(self.columns(array.slice(row, 1)))))
+
+    @cached_property
+    def _is_cast(self) -> bool:
+        kind = self._kind
+        return self._is_plain and (is_list(kind) or _is_number(kind) or _is_text(kind))
 
     def _media(self, array: Any) -> Any:
         if not (stored := array.field("bytes")).null_count:
@@ -184,15 +230,18 @@ def _scalars(array: Any) -> Any:
     return Conversion(array.type, frozenset()).columns(array)
 
 
+def _item_class(dtype: np.dtype[Any]) -> type:
+    """The class of a list's numbers. Integers are Python's, so that none overflows its dtype."""
+    if dtype.kind in "iu" and dtype != np.uint64:
+        return int
+    return {"bool": bool, "float64": float}.get(dtype.name, dtype.type)
+
+
 def _lists(array: Any) -> ListColumn:
-    """Integers become Python's own, so that a narrow dtype can't overflow. Floats keep theirs."""
     values = _scalars(array.flatten())
-    if isinstance(values, Text):
-        item: type = values.dtype
-    elif values.dtype.kind in "iu" and values.dtype != np.uint64:
-        item, values = int, values.astype(np.int64, copy=False)
-    else:
-        item = {"bool": bool, "float64": float}.get(values.dtype.name, values.dtype.type)
+    item = values.dtype if isinstance(values, Text) else _item_class(values.dtype)
+    if item is int:
+        values = values.astype(np.int64, copy=False)
     if types.is_fixed_size_list(array.type):
         return ListColumn(column.grouped(values, len(array), array.type.list_size), (item,))
     return ListColumn(RaggedColumn(values, splits_of(array.value_lengths().to_numpy())), (item,))

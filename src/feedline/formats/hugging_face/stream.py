@@ -10,16 +10,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedline.base.errors import InvalidArgumentError
+from feedline.base.errors import Error, Failure, InvalidArgumentError
 from feedline.base.extras import require_internal
 from feedline.data.block import Block
 from feedline.data.elements import Element
+from feedline.engine.capabilities import RandomUse
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, RelayCursor, State, fields_of
 from feedline.engine.node import History
 from feedline.engine.traits import SOURCE
 from feedline.formats.divisible import Divisible, run_of
-from feedline.formats.hugging_face.features import decoded, is_encoded
+from feedline.formats.hugging_face.features import caster, decoded, is_encoded
 from feedline.formats.hugging_face.table import TABLE_FORMATS, table_format_error
 from feedline.ops.combining.interleave import Interleaving
 from feedline.ops.combining.parallel_interleave import open_interleaving
@@ -54,7 +55,8 @@ class _Pass:
 
     def __call__(self) -> Iterator[Any]:
         dataset, features = self.dataset, self.dataset.features
-        decodes = bool(features) and _format_of(dataset) is None and is_encoded(features)
+        is_typed = bool(features) and _format_of(dataset) is None
+        decodes, cast = is_typed and is_encoded(features), caster(features if is_typed else None)
         # Each of these makes a new dataset, so that the user's keeps its epoch and its position.
         dataset = dataset.decode(False) if decodes else dataset.with_format(_format_of(dataset))
         if self.part is not None:
@@ -66,7 +68,11 @@ class _Pass:
         for batch in dataset.iter(size):
             for values in zip(*batch.values(), strict=True):
                 row = dict(zip(batch, values, strict=True))
-                yield decoded(row, features) if decodes else row
+                try:
+                    element = cast(decoded(row, features) if decodes else row)
+                except (Error, OSError) as error:  # A file that is gone costs only its own row.
+                    element = Failure(error, "In a row of from_huggingface.")
+                yield element
 
 
 class HuggingFaceStream(FromGenerator, Divisible):
@@ -94,7 +100,13 @@ class HuggingFaceStream(FromGenerator, Divisible):
         return {"shards": self.factory.dataset.num_shards}
 
     def title(self) -> str:
-        return f"from_huggingface({self.factory.dataset.num_shards} shards)"
+        dataset = self.factory.dataset
+        shuffled = ", shuffled" if _kinds_of_steps(dataset) & _SHUFFLING else ""
+        return f"from_huggingface({dataset.num_shards} shards{shuffled})"
+
+    def random_use(self) -> RandomUse | None:
+        is_unseeded = _lacks_seed(self.factory.dataset)
+        return RandomUse(seeded=False, each_epoch=False) if is_unseeded else None
 
     def check_lanes(self, lanes: int) -> None:
         if self._why_indivisible is not None:
@@ -147,14 +159,8 @@ class HuggingFaceStream(FromGenerator, Divisible):
                 return "a function of it takes indices, which would start anew in each shard"
             if getattr(step, "batched", False) or getattr(step, "drop_last_batch", False):
                 return "a function of it takes batches, which would end with each shard"
-            # NumPy draws 128 bits where it is given no seed.
-            if (
-                hasattr(step, "generator")
-                and np.max(step.generator.bit_generator.seed_seq.entropy) >> 64
-            ):
-                return (
-                    "its shuffle has no seed, and so deals the shards differently in each process"
-                )
+        if _lacks_seed(dataset):
+            return "its shuffle has no seed, and so deals the shards differently in each process"
         return None
 
 
@@ -198,6 +204,12 @@ def _steps(step: Any) -> Iterator[Any]:
         yield from _steps(source)
     for source in getattr(step, "ex_iterables", ()):
         yield from _steps(source)
+
+
+def _lacks_seed(dataset: Any) -> bool:
+    """Whether a step has a generator with 128 bits of entropy, which NumPy draws given no seed."""
+    generators = (getattr(step, "generator", None) for step in _steps(dataset._ex_iterable))
+    return any(np.max(x.bit_generator.seed_seq.entropy) >> 64 for x in generators if x is not None)
 
 
 def _unstarted(step: Any) -> Any:

@@ -1,5 +1,6 @@
 """The sources for a `datasets.Dataset`: its Arrow data, or the rows that its format makes."""
 
+import contextlib
 import copy
 import sys
 import zlib
@@ -106,8 +107,24 @@ class HuggingFaceTable(IndexedSource):
         return lambda at: self._gathered(at if self.indices is None else self.indices[at])
 
     def _gathered(self, rows: Array) -> Block:
+        if len(rows) == 1 and not self._has_missing_text:
+            return self._one_row(int(rows[0]))
         order = np.argsort(rows)
         return self._converted(list(self._pieces(rows[order]))).take(np.argsort(order))
+
+    def _one_row(self, row: int) -> Rows:
+        """For `dataset[i]`, where making columns would take ten times as long."""
+        part = int(self._splits.searchsorted(row, "right")) - 1
+        row -= int(self._splits[part])
+        pairs = zip(self._converters.items(), self._batches[part].columns, strict=True)
+        try:
+            found = {name: converter.value(array, row) for (name, converter), array in pairs}
+            return Rows([found if self._is_regular else to_element(found)])
+        except (Error, OSError) as error:
+            return self._failed(row, error)
+
+    def _failed(self, row: int, error: Exception) -> Rows:
+        return Rows([Failure(error, f"In {self}.")])
 
     def _pieces(self, rows: Array) -> Iterator[Any]:
         """The rows with these ascending numbers. Arrow's own `take` would first join all chunks."""
@@ -115,10 +132,7 @@ class HuggingFaceTable(IndexedSource):
         parts = np.flatnonzero(cuts[1:] > cuts[:-1])
         within = rows - np.repeat(self._splits[:-1], np.diff(cuts))
         for part, start, stop in np.stack([parts, cuts[parts], cuts[parts + 1]], 1).tolist():
-            if stop - start > 2:
-                yield self._batches[part].take(within[start:stop])
-            else:  # A slice costs a fraction of a `take`.
-                yield from (self._batches[part].slice(x, 1) for x in within[start:stop].tolist())
+            yield from _taken(self._batches[part], within[start:stop])
 
     def _converted(self, pieces: list[Any]) -> Block:
         """The pieces as one block, in which a row whose file can't be read is a `Failure`."""
@@ -128,10 +142,7 @@ class HuggingFaceTable(IndexedSource):
             block = concatenate(list(map(self._columns, table[rows].to_batches())))
             return block if self._is_regular else Rows(list(map(to_element, block.elements())))
 
-        def failed(row: int, error: Exception) -> Block:
-            return Rows([Failure(error, f"In {self}.")])
-
-        return concatenate(list(halving(len(table), convert, (Error, OSError), failed)))
+        return concatenate(list(halving(len(table), convert, (Error, OSError), self._failed)))
 
     def _columns(self, batch: Any) -> Columns:
         found = {name: x.columns(batch[name]) for name, x in self._converters.items()}
@@ -154,7 +165,7 @@ class HuggingFaceTable(IndexedSource):
     def _converters(self) -> dict[str, Converter]:
         kinds = self._table.schema
         return {
-            name: Converter(feature, kinds.field(name).type, self._nulls(name))
+            name: Converter(feature, kinds.field(name).type, self._nulls[name])
             for name, feature in self.features.items()
         }
 
@@ -162,15 +173,24 @@ class HuggingFaceTable(IndexedSource):
     def _is_regular(self) -> bool:
         return all(converter.is_regular for converter in self._converters.values())
 
-    def _nulls(self, name: str) -> set[tuple[str, ...]]:
+    @cached_property
+    def _has_missing_text(self) -> bool:
+        """If so, only a column tells `batch` that a lone `None` stands for a string."""
+        return self._is_regular and any(self._nulls.values())
+
+    @cached_property
+    def _nulls(self) -> dict[str, set[tuple[str, ...]]]:
+        return {name: self._nulls_of(name) for name in self.features}
+
+    def _nulls_of(self, name: str) -> set[tuple[str, ...]]:
         """Where a column has nulls among the chosen rows, since a `filter` often drops them all."""
         paths: set[tuple[str, ...]] = set()
         for part, batch in enumerate(self._batches):
             found = set(null_paths(batch[name]))
             if self.indices is not None and not found <= paths:
                 start, stop = np.searchsorted(self._ascending, self._splits[part : part + 2])
-                chosen = batch[name].take(self._ascending[start:stop] - self._splits[part])
-                found = set(null_paths(chosen))
+                chosen = _taken(batch[name], self._ascending[start:stop] - self._splits[part])
+                found = {path for piece in chosen for path in null_paths(piece)}
             paths |= found
         return paths
 
@@ -193,6 +213,14 @@ class HuggingFaceTable(IndexedSource):
                 ]
                 checksum = zlib.crc32(ascii(values).encode(), checksum)
         return f"{checksum:08x}"
+
+
+def _taken(source: Any, rows: Array) -> list[Any]:
+    """Rows of an Arrow array or batch, in pieces. A slice costs a fraction of a `take`."""
+    if len(rows) > 2:
+        with contextlib.suppress(NotImplementedError):  # String views have no `take`.
+            return [source.take(rows)]
+    return [source.slice(row, 1) for row in rows.tolist()]
 
 
 class FormattedRows(FromSequence):

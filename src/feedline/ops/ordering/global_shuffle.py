@@ -1,5 +1,6 @@
 """`global_shuffle`: a gather at the indices of a permutation that is computed, not stored."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from feedline.engine.traits import SOURCE
 from feedline.ops.sources.gather import Gather
 
 _INDICES_AT_ONCE = 1 << 15  # Hashing this many stays within the CPU cache.
+_bijection = functools.lru_cache(4)(Bijection)  # Or each `dataset[i]` would sort a table anew.
 
 
 class GlobalShuffle(Gather):
@@ -55,7 +57,7 @@ class Permutation(Node):
         return RandomUse(self.randomness.chosen, self.each_epoch)
 
     def gatherer(self, context: Context) -> Gatherer:
-        permute = Bijection(self.length, context.key(self.randomness, each_epoch=self.each_epoch))
+        permute = _bijection(self.length, context.key(self.randomness, each_epoch=self.each_epoch))
         return lambda indices: Columns(nest.LEAF, [permute(indices)], len(indices))
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import field
 from functools import cached_property
 from typing import Any
@@ -213,6 +213,8 @@ def _with_batch_axis(leaf: Any) -> Array | Ragged | Sparse | None:
 
 def _transposed(leaf: Any) -> Any:
     """A list of dicts that have the same keys, as a dict of lists."""
+    if isinstance(leaf, Sequence) and not isinstance(leaf, str | bytes | list | range):
+        leaf = leaf if hasattr(leaf, "__array__") else list(leaf)  # As a Hugging Face column.
     if not (type(leaf) is list and leaf and type(leaf[0]) is dict and leaf[0]):
         return leaf
     if any(type(item) is not dict or item.keys() != leaf[0].keys() for item in leaf):
