@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import feedline as fl
 from feedline.formats.csv import inference
+from feedline.formats.csv.layout import Dialect
 from tests.helpers import outcomes, plain
 
 
@@ -114,3 +115,33 @@ def test_text_after_a_closing_quote_is_an_error_at_the_start_of_a_row_too(write,
     path = write(ending.join(["name,n", "a,1", '"a 12" pipe,2', "b,3"]).encode())
     with pytest.raises(fl.InvalidArgumentError, match="line 3: a cell goes on after"):
         list(fl.CsvDataset(path))
+
+
+@pytest.mark.filterwarnings("ignore::feedline.DataWarning")
+@pytest.mark.parametrize("top", ["a,b\n", "Title\n\na,b\r\n", ""])
+@pytest.mark.parametrize(
+    ("rows", "dtype"),
+    [
+        ("3,4", "int64"),
+        ("3,4\n,\n \n", "int64"),
+        ("3,4\n5,\n", "float64"),
+        ("3,4.5\n", "float64"),
+        ('3,4\n"5\n6",007\n', str),
+        ('3,4\n"never closed,x\n', "int64"),
+    ],
+)
+def test_one_of_many_small_files_counts_for_the_types(top, rows, dtype, write):
+    bodies = ["1,2\n1,2\n"] * 3 + [rows] + ["1,2.0\n" if dtype == "float64" else "1,2\n"] * 2
+    paths = [write(top + body, f"{i}.csv") for i, body in enumerate(bodies)]
+    dataset = fl.CsvDataset(paths, column_names=None if top else ["a", "b"])
+    assert dataset.element_spec["b"].dtype == dtype
+
+
+def test_small_files_are_inspected_only_where_their_header_changes(write, monkeypatch):
+    inspected, inspect = set(), Dialect.inspect
+    monkeypatch.setattr(Dialect, "inspect", lambda *x: inspected.add(x[1]) or inspect(*x))
+    texts = ["a,b\n1,2\n"] * 5 + ["b;a\n1;2\n"] * 4 + ["b;a\n1;x\n"]
+    paths = [write(text, f"{i}.csv") for i, text in enumerate(texts)]
+    with pytest.warns(fl.DataWarning, match="'x' among its numbers"):
+        spec = fl.CsvDataset(paths).element_spec
+    assert (spec["a"].dtype, spec["b"].dtype, len(inspected)) == (str, "int64", 2)

@@ -85,10 +85,15 @@ class Dialect:
         for records in read_records(
             file, self.storage, place, size, quoting, quoted=self.quoted, separator=delimiter
         ):
-            rows = records.without_blanks(spaces + delimiter * (not self.keeps_empty_rows))
+            rows = self.filled(records, delimiter)
             if empty is not None and len(rows) < len(records) and not self.keeps_empty_rows:
                 empty.append(len(records.without_blanks(spaces)) - len(rows))
             yield rows
+
+    def filled(self, records: Records, delimiter: bytes) -> Records:
+        """Drop the blank lines, and the rows of delimiters alone unless those are kept."""
+        spaces = b" \t".replace(delimiter, b"")
+        return records.without_blanks(spaces + delimiter * (not self.keeps_empty_rows))
 
     def rows_after_first(
         self, file: File, layout: CsvLayout, size: int, empty: list[int] | None = None

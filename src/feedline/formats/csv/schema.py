@@ -19,8 +19,10 @@ from feedline.files.locations import File
 from feedline.formats.csv.cells import Cells, CellType, has_words_for_values, strings
 from feedline.formats.csv.inference import TypeGuess
 from feedline.formats.csv.layout import CsvLayout, Dialect, is_number
+from feedline.formats.csv.small_files import SMALL_BYTES, SmallFiles
 from feedline.formats.csv.tokens import tokenize
 from feedline.formats.inference import INFERENCE_BYTES, blocks_for
+from feedline.formats.records import Records
 
 _CHUNK_BYTES = 1 << 20
 _JUDGED_BYTES = 1 << 16
@@ -287,8 +289,21 @@ def _cells_of(
     first_rows: list[list[str]],
 ) -> Generator[tuple[dict[int, Cells], int]]:
     """Each chunk's cells by column, and its size. Adds to `first_rows` as it goes."""
+    small: SmallFiles | None = None
+
+    def cells_in(rows: Records, size: int) -> tuple[dict[int, Cells], int]:
+        cells = tokenize(rows, dialect, layout, width, list(wanted), lenient=True)
+        return dict(zip(wanted.values(), cells, strict=True)), size
+
     for file in files if columns else ():
         with contextlib.suppress(Error, OSError):  # Reading will report the error.
+            if small is not None:
+                is_pooled = small.add(file, first_rows)
+                if not is_pooled or small.size >= _JUDGED_BYTES:
+                    yield cells_in(*small.take())
+                if is_pooled:
+                    continue
+            small, size = None, 0
             layout = dialect.inspect(file)
             if layout.start is None:
                 continue
@@ -300,5 +315,9 @@ def _cells_of(
             for rows in dialect.rows_after_first(
                 file, layout, _CHUNK_BYTES * blocks_for(len(wanted))
             ):
-                cells = tokenize(rows, dialect, layout, width, list(wanted), lenient=True)
-                yield dict(zip(wanted.values(), cells, strict=True)), len(rows.data)
+                size += len(rows.data)
+                yield cells_in(rows, len(rows.data))
+            if size < SMALL_BYTES and file is not files[-1]:
+                small = SmallFiles(file, dialect, layout)
+    if small is not None:
+        yield cells_in(*small.take())
