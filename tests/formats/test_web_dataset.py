@@ -144,3 +144,21 @@ def test_public_shards(public_data):
     assert {f"{x['__key__']}.{key}": x[key] for x in samples for key in ("cls", "png")} == members
     texts = [gzip.decompress(x["txt.gz"]) for x in fl.WebDataset(folder / "compressed.tar")]
     assert texts[0] == b"hello\n"
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_split_samples_beyond_the_inferred_part_are_never_given(pack, write, monkeypatch):
+    monkeypatch.setattr(web_dataset, "INFERENCE_BYTES", 1)
+    names = ["a.x", "a.y", "b.x", "c.x", "c.y", "b.y"]
+    path = write(pack(tar(dict.fromkeys(names, b"1"))))
+    a, first_half, c, second_half = outcomes(fl.WebDataset(path))
+    assert (a["__key__"], c["__key__"]) == ("a", "c")
+    assert all("'b' is split" in str(half) for half in (first_half, second_half))
+
+
+@pytest.mark.filterwarnings("ignore::feedline.DataWarning")
+@pytest.mark.parametrize("shards", [("a.x a.y b.x", "b.y c.x c.y"), ("b.x c.x", "b.y c.y")])
+def test_a_sample_that_is_split_between_shards_is_an_error(shards, write):
+    paths = [write(tar(dict.fromkeys(x.split(), b"1")), f"{i}.tar") for i, x in enumerate(shards)]
+    with pytest.raises(ValueError, match="'b' is split"):
+        list(fl.WebDataset(paths))

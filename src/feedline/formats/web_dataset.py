@@ -30,7 +30,7 @@ _SAMPLE_OVERHEAD = 200
 MAX_HEADER_BYTES = 1 << 20
 """The limit on a member's name and attributes, which `tarfile` reads whole."""
 _END_BYTES = 2 * tarfile.BLOCKSIZE
-_SORT = "A sample's members have to be adjacent: make the archive with tar --sort=name."
+_SORT = "A sample's members have to be adjacent in one archive: make it with tar --sort=name."
 
 
 class _Sample(NamedTuple):
@@ -43,6 +43,25 @@ class _Sample(NamedTuple):
     @property
     def size(self) -> int:
         return _SAMPLE_OVERHEAD + sum(len(data) for _, data in self.members)
+
+
+class _SeenSamples:
+    """Finds the halves of a split sample: one key, with no extension in common."""
+
+    def __init__(self) -> None:
+        self._extensions: dict[tuple[object, str], set[str]] = {}
+
+    def add(self, sample: _Sample, scope: object) -> str | None:
+        """The message for a sample whose other half was added in this `scope`."""
+        own = {extension for extension, _ in sample.members}
+        others = self._extensions.get((scope, sample.key), own)
+        self._extensions[scope, sample.key] = own
+        if not others.isdisjoint(own):
+            return None
+        return (
+            f"the sample {sample.key!r} is split, since its {min(others)!r} and its {min(own)!r} "
+            f"lie apart. {_SORT}"
+        )
 
 
 @dataclass
@@ -62,18 +81,12 @@ class WebDatasetSchema(LazySchema[tuple[str, ...]]):
 
     def infer(self, files: list[File]) -> tuple[str, ...]:
         found: dict[str, None] = {}
-        earlier: dict[tuple[object, str], set[str]] = {}
-        size = 0
+        seen, size = _SeenSamples(), 0
         with contextlib.closing(self._samples(files)) as samples:
             for sample in samples:
-                found |= (own := dict.fromkeys(extension for extension, _ in sample.members))
-                # A key that comes again with the same extensions is just another sample.
-                if (others := earlier.get((sample.archive, sample.key))) and others.isdisjoint(own):
-                    raise InvalidArgumentError(
-                        f"{sample.archive[0]}: the sample {sample.key!r} is split, since other "
-                        f"members lie between its {min(others)!r} and its {min(own)!r}. {_SORT}"
-                    )
-                earlier[sample.archive, sample.key] = set(own)
+                found |= dict.fromkeys(extension for extension, _ in sample.members)
+                if problem := seen.add(sample, sample.archive):
+                    raise InvalidArgumentError(f"{sample.archive[0]}: {problem}")
                 if (size := size + sample.size) >= INFERENCE_BYTES:
                     break
         if missing := [name for name in self.selected or () if name not in found]:
@@ -83,10 +96,32 @@ class WebDatasetSchema(LazySchema[tuple[str, ...]]):
             warn(f"None of the samples in the first 64 MB {problem}", DataWarning)
         return tuple(found) if self.selected is None else self.selected
 
-    def _samples(self, files: list[File]) -> Generator[_Sample]:
+    def split_samples(self, file: File) -> dict[str, str]:
+        """A message for the key of each split sample. The file's headers are read once."""
+        if (version := (file, file.stamp())) in self._split:
+            return self._split[version]
+        seen, ends = _SeenSamples(), list[_Sample]()
+        found = {}
+        for sample in self._samples([file], reads_data=False):
+            ends[1:] = [sample]
+            if problem := seen.add(sample, sample.archive):
+                found[sample.key] = problem
+        # A cut between two shards shows at their ends, as does a shard for each extension.
+        found |= {x.key: problem for x in ends if (problem := self._ends.add(x, None))}
+        return self._split.setdefault(version, found)
+
+    @cached_property
+    def _split(self) -> dict[object, dict[str, str]]:
+        return {}
+
+    @cached_property
+    def _ends(self) -> _SeenSamples:
+        return _SeenSamples()
+
+    def _samples(self, files: list[File], *, reads_data: bool = True) -> Generator[_Sample]:
         for file in files:
             with contextlib.suppress(Error, OSError):  # Reading will report the error.
-                yield from _ShardParser(file, self).samples()
+                yield from _ShardParser(file, self).samples(reads_data=reads_data)
 
 
 class TarShards(InferringReader):
@@ -143,7 +178,9 @@ class _ShardParser(IndexedSamples):
     def rules(self) -> RecordRules:
         return RecordRules(self._schema.storage, "tar samples", self._schema.limit)
 
-    def samples(self, place: RecordStart | None = None) -> Generator[_Sample]:
+    def samples(
+        self, place: RecordStart | None = None, *, reads_data: bool = True
+    ) -> Generator[_Sample]:
         place, sample = place or RecordStart(0, 0), None
         with ByteStream(self.file, self._schema.storage, place.offset) as stream:
             while True:
@@ -154,7 +191,8 @@ class _ShardParser(IndexedSamples):
                             yield sample
                             place, sample = RecordStart(member.offset, place.line + 1), None
                         sample = sample or _Sample(key, place, [], archive)
-                        sample.members.append((extension, self._read(stream, member, sample)))
+                        data = self._read(stream, member, sample) if reads_data else b""
+                        sample.members.append((extension, data))
                 except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
                     problem = f"it is cut off or damaged, or this is no tar file ({error})."
                     raise self.cut_short(place, stream.damage, problem) from None
@@ -178,6 +216,9 @@ class _ShardParser(IndexedSamples):
             where = f"{self.where(sample.place)}: the sample {sample.key!r}"
             if len(row) < len(sample.members):
                 raise InvalidArgumentError(f"{where} has two members of one name.")
+            is_whole = all(x in row or x in self._schema.optional for x in extensions)
+            if not is_whole and (problem := self._split_samples.get(sample.key)):
+                raise InvalidArgumentError(f"{self.where(sample.place)}: {problem}")
             if self._schema.selected is None and (others := row.keys() - extensions):
                 raise InvalidArgumentError(
                     f"{where} has the extension {min(others)!r}, which the first 64 MB lack. "
@@ -189,6 +230,10 @@ class _ShardParser(IndexedSamples):
         files = [Text(object_array([row.get(x, b"") for row in rows]), bytes) for x in extensions]
         structure = nest.structure_of(dict.fromkeys((KEY, *extensions)))
         return Columns(structure, [keys, *files], len(rows))
+
+    @cached_property
+    def _split_samples(self) -> dict[str, str]:
+        return self._schema.split_samples(self.file)
 
     def _report_lack(self, where: str, row: dict[str, bytes]) -> None:
         """Warn once for each extension. Raise if a dot in a name has hidden the whole sample."""
@@ -206,7 +251,7 @@ class _ShardParser(IndexedSamples):
             self._schema.reported.update(new)
             warn(
                 f"{where} lacks {new}. It has b'' there, as will any other that does. If that is "
-                f"meant, pass optional={new}. {dots or _SORT}",
+                f"meant, pass optional={new}. {dots}".rstrip(),
                 DataWarning,
             )
 
