@@ -37,7 +37,14 @@ def to_arrow(column: Text) -> Any:
     """A text column's strings as a flat Arrow array."""
     if column.is_arrow:
         return column.values
-    return pyarrow.array(column.values, arrow_type(column.dtype))
+    try:
+        return pyarrow.array(column.values, arrow_type(column.dtype))
+    except UnicodeEncodeError as error:
+        error.add_note(
+            "The text has half of a surrogate pair. To replace it, use "
+            "text.encode(errors='replace').decode() first."
+        )
+        raise
 
 
 def owned_by_arrow(text: bytes) -> Any:

@@ -24,6 +24,7 @@ from feedline.data.elements import (
     Array,
     Element,
     as_array_if_possible,
+    copy_of_value,
     object_array,
     preview,
     standard_dtype,
@@ -260,7 +261,7 @@ class Rows(Block):
         return self.rows
 
     def borrowed(self) -> Rows:
-        return Rows(list(map(to_element, self.rows)), self.origins)
+        return Rows(list(map(copy_of_value, self.rows)), self.origins)
 
     def failures(self) -> list[Failure]:
         return [row for row in self.rows if type(row) is Failure]

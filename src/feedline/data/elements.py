@@ -40,6 +40,16 @@ def to_element(value: Any) -> Element:
     return _CONVERTERS.get(type(value), _from_other)(value)
 
 
+def to_element_with_long_integers(value: Any) -> Element:
+    """As `to_element`, but an integer that int64 can't hold stays Python's."""
+    try:
+        return to_element(value)
+    except InvalidArgumentError:
+        return nest.map_leaves(
+            lambda x: x if type(x) is int and not -(2**63) <= x < 2**63 else to_element(x), value
+        )
+
+
 def to_arrays(value: Any) -> Element:
     """As `to_element`, with an array for each list. Raises if a list forms none."""
     if type(value) is list:

@@ -13,12 +13,14 @@ from feedline.data.elements import (
     PLAIN_DTYPES,
     Array,
     Element,
+    copy_of_value,
     rounds_integers,
     to_arrays,
     to_element,
     with_numpy,
 )
 from feedline.data.framework_arrays import framework_of
+from feedline.data.object_column import OBJECT
 from feedline.data.ragged import Ragged
 from feedline.data.spec import ListSpec, Spec, TensorSpec, dtype_name, leaf_spec, nested
 
@@ -107,6 +109,8 @@ def _nest_converter(structure: nest.Structure, leaves: Iterator[_Converter]) -> 
 
 def _leaf_converter(declared: TensorSpec | None) -> _Converter:
     def of_any(leaf: Any) -> Any:
+        if type(leaf) in (dict, int) and declared == OBJECT:
+            return copy_of_value(leaf)  # As a column of objects holds it: no nest, and no int64.
         if nest.container_kind(type(leaf)) is not None:
             raise InvalidArgumentError("Expected a leaf.")
         return _conform_leaf(_as_declared(leaf, declared), declared, "")

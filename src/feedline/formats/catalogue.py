@@ -13,7 +13,7 @@ from feedline.base.cancellation import cancelled_when
 from feedline.base.errors import DataLossError, Error, Failure, NotFoundError
 from feedline.base.lru_cache import LruCache
 from feedline.data.block import Block, Rows
-from feedline.data.elements import Array, to_element
+from feedline.data.elements import Array, copy_of_value
 from feedline.data.joining import concatenate
 from feedline.data.ragged import splits_of
 from feedline.engine.capabilities import Gatherer
@@ -192,7 +192,7 @@ def _rows_of(block: Block, rows: Array) -> Block:
         return block.take(rows)
     if not isinstance(block := block.borrowed().take(rows), Rows):
         return block
-    copies = [x.again() if type(x) is Failure else to_element(x) for x in block.elements()]
+    copies = [x.again() if type(x) is Failure else copy_of_value(x) for x in block.elements()]
     return Rows(copies, block.origins)
 
 

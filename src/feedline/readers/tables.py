@@ -63,8 +63,9 @@ class JsonLinesDataset(Dataset):
 
     `columns`, `column_types` and gaps are as for `ParquetDataset`, and a key that a line lacks is a
     gap. A list of objects is as `json.loads` gives it, and so is a column that has no one type or
-    is declared as `object`. A file may also be one array of objects. The other arguments are as for
-    `TextLineDataset`.
+    is declared as `object`. A file may also be one array. Where the records are numbers, strings or
+    lists, those are the elements, and `column_types` calls them "value". The other arguments are as
+    for `TextLineDataset`.
 
     >>> import feedline as fl
     >>> _ = (folder / "posts.jsonl").write_text('{"title": "Hi", "votes": [3, 1]}\n{"votes": [2]}')

@@ -236,6 +236,13 @@ def _encoded_rows(
 def _of_column(source: Any, known: TensorSpec | None, path: str) -> tuple[StoredLeaf, Any]:
     if isinstance(source, ObjectColumn) or known == OBJECT:
         return _of_objects(column.leaves(source), path)
+    try:
+        return _of_arrays(source, known)
+    except UnicodeEncodeError:  # Arrow's text can't hold half of a surrogate pair.
+        return _of_objects(column.leaves(source), path)
+
+
+def _of_arrays(source: Any, known: TensorSpec | None) -> tuple[StoredLeaf, Any]:
     items: tuple[type, ...] = ()
     if isinstance(source, ListColumn):
         items, source = source.items, narrowed(source)
@@ -253,7 +260,10 @@ def _of_leaves(
     if leaf is None:
         return None
     if not leaf.is_object:
-        return leaf, _joined(leaf, leaves)
+        try:
+            return leaf, _joined(leaf, leaves)
+        except UnicodeEncodeError:
+            return _of_objects(leaves, path)
     if (known is None or not known.is_object) and (lists := packed(leaves)) is not None:
         return _of_column(lists, known, path)
     return _of_objects(leaves, path)

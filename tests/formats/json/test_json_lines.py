@@ -199,7 +199,7 @@ def test_thousands_of_rare_keys_are_objects_or_a_refusal(write):
 
 
 def test_the_advice_for_lines_that_are_no_objects_reads_them(write):
-    rows = [[{"role": "user"}], [{"role": "bot"}]]
+    rows = [{"role": "user"}, [{"role": "bot"}]]
     with pytest.raises(ValueError, match=re.escape("TextLineDataset(path).map(json.loads)")):
         list(fl.JsonLinesDataset(path := write(as_lines(rows))))
     assert list(fl.TextLineDataset(path).map(json.loads)) == rows

@@ -94,24 +94,24 @@ def retyped(kind: Any, path: Path, declared: dict[str, Any]) -> Any:
 class ArrowReader(InferringReader):
     schema: ArrowSchema
 
-    def known_spec(self) -> dict[str, Spec]:
+    def known_spec(self) -> Spec:
         return self.schema.inferred.spec
 
     @cached_property
     def needed(self) -> list[str]:
         """The columns in the projection. If it is empty, one column, to count the rows by."""
         if self.leaves is None:
-            return list(self.known_spec())
+            return list(self.schema.inferred.spec)
         leaves = self.schema.inferred.leaves
         if paths := [path for leaf, path in enumerate(leaves) if leaf in self.leaves]:
             return list(dict.fromkeys(path[0] for path in paths))
         costly = {path[0] for path, spec in leaves.items() if spec == OBJECT}
-        return sorted(self.known_spec(), key=costly.__contains__)[:1]
+        return sorted(self.schema.inferred.spec, key=costly.__contains__)[:1]
 
     def remark(self) -> str:
         if self.leaves is None:
             return ""
-        return f"reads {len(self.needed)} of {len(self.known_spec())} columns"
+        return f"reads {len(self.needed)} of {len(self.schema.inferred.spec)} columns"
 
 
 class ArrowParser(Parser[C]):

@@ -1,4 +1,4 @@
-"""Cuts JSON into records where lines don't: an array of objects, or objects that are indented."""
+"""Cuts JSON into records where lines don't: an array, or objects that are indented."""
 
 import codecs
 import json
@@ -16,6 +16,7 @@ from feedline.formats.records import MAX_ROW_BYTES, Records
 
 _FIRST_SAMPLE, _SECOND_SAMPLE = 1 << 8, 1 << 20
 _ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[")
+_LIST_ON_A_LINE = re.compile(_ARRAY.pattern + rb"[ \t]*[^\s{\]]")
 _INDENTED = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*\n\s*["}]')
 _QUOTE, _COMMA, _LF = b'",\n'
 _STEPS = np.zeros(256, np.int8)
@@ -25,12 +26,18 @@ _IS_MARK[[_QUOTE, _COMMA]] = True
 _BREAKS_TO_SPACES = bytes.maketrans(b"\r\n", b"  ")
 
 
+def is_named_as_lines(file: File) -> bool:
+    return not {"jsonl", "ndjson"}.isdisjoint(file.base_name.lower().split("."))
+
+
 def depth_of_records(file: File, storage: FileEncoding) -> int | None:
     """1 for a top-level array, 0 for indented objects, and `None` for a record on each line."""
     with ByteStream(file.between(0, _SECOND_SAMPLE), storage) as stream:  # So that little is read.
         start = stream.peek(_FIRST_SAMPLE)
         if not _ARRAY.match(start):
             return 0 if _INDENTED.match(start) else None
+        if is_named_as_lines(file) and _LIST_ON_A_LINE.match(start):
+            return None  # Though it be the only line, or longer than the sample.
         first, _, rest = stream.peek(_SECOND_SAMPLE).lstrip().partition(b"\n")
     try:
         json.loads(first)
@@ -74,7 +81,7 @@ def read_values(
     if is_closed and data:
         raise DataLossError(
             f"{file}: expected nothing more at offset {offset}, but got {data.strip()!r:.60}. A "
-            "file holds one array of objects, or an object on each line."
+            "file holds one array, or a value on each line."
         )
     if data or (depth and not is_closed):
         raise DataLossError(

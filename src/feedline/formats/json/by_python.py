@@ -16,15 +16,20 @@ KeyTree = dict[str, "KeyTree | None"]
 ANY = pyarrow.list_(pyarrow.struct({"\0": pyarrow.bool_()}))
 """Stands for values that have no one Arrow type. Like any list of structs, it gives objects."""
 
+VALUE = "value"
+"""The name of the one column of files whose records are not objects."""
+
 _decode = json.JSONDecoder().decode
 
 
-def parsed(lines: Iterable[bytes]) -> list[dict[str, Any]]:
-    """Each line's object. Raises `ValueError` if any line has none."""
+def parsed(lines: Iterable[bytes], *, is_plain: bool) -> list[dict[str, Any]]:
+    """Each line's object, or if `is_plain` its value under `VALUE`. Else raises `ValueError`."""
     try:
         rows = [_decode(line.removeprefix(codecs.BOM_UTF8).decode()) for line in lines]
     except RecursionError:
         raise ValueError from None
+    if is_plain:
+        return [{VALUE: row} for row in rows]
     if not {dict}.issuperset(map(type, rows)):
         raise ValueError
     return rows

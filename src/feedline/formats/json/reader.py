@@ -1,4 +1,4 @@
-"""Reads JSON objects: one on each line, or all in one array."""
+"""Reads JSON values: one on each line, or all in one array."""
 
 import contextlib
 from collections.abc import Collection, Generator, Iterator, Sequence
@@ -7,15 +7,17 @@ from typing import Any, cast
 import pyarrow
 
 from feedline.base.errors import InvalidArgumentError
+from feedline.data.block import Columns
 from feedline.data.column import Column
 from feedline.data.elements import object_array
 from feedline.data.object_column import ObjectColumn
+from feedline.data.spec import Spec
 from feedline.data.text import Text
 from feedline.files.locations import File
 from feedline.formats.arrow.columns import Path, leaf_arrays
 from feedline.formats.arrow.reader import ArrowParser, ArrowReader
 from feedline.formats.json import by_arrow, by_python
-from feedline.formats.json.arrays import as_lines, depth_of_records
+from feedline.formats.json.arrays import as_lines, depth_of_records, is_named_as_lines
 from feedline.formats.json.columns import ColumnBuilder, MisfitError, declaration_for, values_at
 from feedline.formats.json.records import json_records, not_an_object
 from feedline.formats.json.schema import JsonConversion, JsonSchema
@@ -24,21 +26,22 @@ from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.records import Records, next_line_start
 from feedline.formats.scanning import Extents, RecordRules
 
-_EXTENSIONS_OF_LINES = {"jsonl", "ndjson"}
-
 
 class JsonLines(ArrowReader):
     kind = "json_lines"
 
     schema: JsonSchema
 
+    def known_spec(self) -> Spec:
+        found = cast("JsonConversion", self.schema.inferred)
+        return found.spec[by_python.VALUE] if found.is_plain else found.spec
+
     def parser(self, file: File) -> Parser[Any]:
         found = cast("JsonConversion", self.schema.inferred)
         paths = enumerate(found.leaves)
         unread = {path for i, path in paths if self.leaves is not None and i not in self.leaves}
         # Looking costs a read, which a file can do without if its name and its fellows agree.
-        says_lines = not _EXTENSIONS_OF_LINES.isdisjoint(file.base_name.lower().split("."))
-        is_sure = says_lines and found.has_only_lines
+        is_sure = is_named_as_lines(file) and found.has_only_lines
         depth = None if is_sure else depth_of_records(file, self.schema.storage)
         parser = JsonParser if depth is None else _JsonValuesParser
         return parser(file, self.schema, self.needed, unread, depth)
@@ -58,6 +61,7 @@ class JsonParser(IndexedLines, ArrowParser[Records]):
         super().__init__(file, schema, names)
         found, read = cast("JsonConversion", schema.inferred), set(names)
         self._storage, self._declared, self._depth = schema.storage, schema.declared, depth
+        self._is_plain = found.is_plain
         self._objects = {path for path in schema.python_paths if path[0] in read}
         self._by_arrow = pyarrow.schema(by_python.fields_without(self.columns, self._objects))
         self._by_python = self._objects.difference(unread)
@@ -88,6 +92,12 @@ class JsonParser(IndexedLines, ArrowParser[Records]):
 
     def next_start(self, offset: int) -> int | None:
         return next_line_start(self.file, self._storage, offset)
+
+    def parse(self, records: Records) -> Columns:
+        block = super().parse(records)
+        if not self._is_plain:
+            return block
+        return Columns(block.structure.children[0], block.columns, len(block))
 
     def table(self, records: Records) -> Any:
         return self._table(records, self.columns, None)
@@ -128,13 +138,13 @@ class JsonParser(IndexedLines, ArrowParser[Records]):
         unencodable: dict[Path, list[str]] | None = None,
     ) -> Any:
         """The records as a batch of `schema`. `rows` is the result of `_rows`, if it was called."""
-        if rows is None and self._checks_keys and self._everything is None:
+        if rows is None and (self._is_plain or (self._checks_keys and self._everything is None)):
             rows = self._rows(records)
         if rows is None and self._everything is not None:
             batch = by_arrow.decoded(records, self._everything, "error")
             batch = batch if batch is None or self._reads_all else batch.select(schema.names)
         else:
-            batch = by_arrow.decoded(records, schema, "ignore")
+            batch = None if self._is_plain else by_arrow.decoded(records, schema, "ignore")
         if batch is not None and not self._may_be_rounded(batch):
             return batch
         with self._naming(records):
@@ -150,7 +160,7 @@ class JsonParser(IndexedLines, ArrowParser[Records]):
     def _rows(self, records: Records) -> list[dict[str, Any]]:
         """The records as Python parses them. Raises for a key that would be lost."""
         try:
-            rows = by_python.parsed(records)
+            rows = by_python.parsed(records, is_plain=self._is_plain)
         except ValueError:
             raise not_an_object(self.file, self._storage, self._depth, records) from None
         for path, value in by_python.unknown_keys(rows, self._keys) if self._checks_keys else ():

@@ -43,15 +43,15 @@ def not_an_object(
     except ValueError as problem:
         if b"\0" in text:
             return undecodable(file, number, storage)
-        expected = "one JSON object on each line" if depth is None else "a JSON object"
+        expected = "one JSON object or value on each line" if depth is None else "a JSON object"
         return InvalidArgumentError(
             f"{where}: expected {expected}, but got {text.decode()!r:.60} ({problem}). "
             "ignore_errors() passes over such records."
         )
     cure = (
-        "For lines of other values, use TextLineDataset(path).map(json.loads)."
+        "For lines of any values, use TextLineDataset(path).map(json.loads)."
         if depth is None
-        else "For an array of other values, use Dataset.from_sequence(json.load(file))."
+        else "For an array of any values, use Dataset.from_sequence(json.load(file))."
     )
     return InvalidArgumentError(
         f"{where}: expected a JSON object, but got {text.decode():.60}. {cure}"

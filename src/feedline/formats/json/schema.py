@@ -1,6 +1,7 @@
 """Infers the columns of JSON files from their first 64 MB."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ class JsonConversion(Conversion):
     """The fields that were seen but not selected, if Arrow can parse them all."""
     has_only_lines: bool = True
     """Whether each file that was sampled has a record on each line."""
+    is_plain: bool = False
+    """Whether the records are not objects. Each is then the value of one column."""
 
 
 @dataclass
@@ -45,8 +48,14 @@ class JsonSchema(ArrowSchema):
     def infer(self, files: list[File]) -> JsonConversion:
         if not files:
             raise InvalidArgumentError("Expected at least one file, but got none.")
-        sample = _Sample(self)
+        sample = _Sample(self, is_plain=False)
         sample.read(files)
+        names_keys = self.selected is not None or self.declared.keys() - {by_python.VALUE}
+        if not (sample.root.count or names_keys):
+            values = _Sample(self, is_plain=True)
+            values.read(files)
+            # Some lines of any text are JSON by chance.
+            sample = values if values.root.count >= len(values.problems) else sample
         root = sample.root
         if not root.count:
             raise next(iter(sample.problems), InvalidArgumentError(f"{files[0]} is empty."))
@@ -57,7 +66,12 @@ class JsonSchema(ArrowSchema):
         gaps = dict(root.leaves_with_gaps())
         long = {x for x, leaf in gaps.items() if leaf.is_long and ".".join(x) not in self.declared}
         return JsonConversion(
-            kind, frozenset(gaps), frozenset(long), unselected, sample.has_only_lines
+            kind,
+            frozenset(gaps),
+            frozenset(long),
+            unselected,
+            sample.has_only_lines,
+            sample.is_plain,
         )
 
     @cached_property
@@ -72,8 +86,8 @@ class JsonSchema(ArrowSchema):
 class _Sample:
     """Python parses the lines that show something new, and Arrow checks that the others don't."""
 
-    def __init__(self, schema: JsonSchema):
-        self.root = Shape()
+    def __init__(self, schema: JsonSchema, *, is_plain: bool):
+        self.root, self.is_plain = Shape(), is_plain
         self.problems: list[Exception] = []
         self.has_only_lines = True
         self._schema, self._selected = schema, schema.selected
@@ -144,7 +158,8 @@ class _Sample:
             return []
 
         rows: list[dict[str, Any]] = []
-        for run in halving(len(lines), lambda x: by_python.parsed(lines[x]), ValueError, failed):
+        parsed = functools.partial(by_python.parsed, is_plain=self.is_plain)
+        for run in halving(len(lines), lambda x: parsed(lines[x]), ValueError, failed):
             rows += run
             if len(self.problems) >= _MAX_FAILURES:
                 break
@@ -172,7 +187,7 @@ class _Sample:
         self._check = (pyarrow.schema(kind), other_keys, leaves) if is_typed else None
 
     def _shows_nothing_new(self, lines: Records) -> bool:
-        if self._check is None:
+        if self._check is None or self.is_plain:
             return False
         schema, other_keys, leaves = self._check
         # Arrow has a cost for each column, which a few wide lines don't repay.

@@ -38,6 +38,7 @@ from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, EmptyCursor, State, report_skipped_loss
 from feedline.engine.index_maps import Batching
 from feedline.engine.node import IndexedOnRequest, UnaryNode
+from feedline.engine.object_keys import object_keys
 from feedline.engine.traits import Traits
 from feedline.runtime.lookahead import Task, TaskCursor
 
@@ -48,6 +49,10 @@ _MAX_STRUCTURES = 64
 _DENSE = {np.ndarray, Text}
 
 T = TypeVar("T")
+
+
+class UnlikeObjects(list[Any]):
+    """One leaf's values in a batch, which can only form an object array."""
 
 
 class Batch(UnaryNode, IndexedOnRequest):
@@ -147,9 +152,8 @@ class Batch(UnaryNode, IndexedOnRequest):
             return Rows([Failure(error, f"In {self}, on {self.describe_batch(first, size)}.")])
 
     def in_columns(self, block: Block) -> Block:
-        """The block as columns if it is regular, unless dicts that are objects would be split."""
-        columns, declared = block.as_columns(), self._structure_with_objects
-        return columns if columns and declared in (None, columns.structure) else block
+        """The block as columns if it is regular, unless that would convert declared objects."""
+        return block if self._structure_with_objects is not None else block.as_columns() or block
 
     def assemble_at(self, block: Block, sizes: list[int], positions: range | Array) -> Block:
         """As `assemble`, for batches that need not be neighbours, nor of one size."""
@@ -189,12 +193,40 @@ class Batch(UnaryNode, IndexedOnRequest):
         """The elements' structure, and the values of each of its leaves."""
         if (declared := self._structure_with_objects) is not None:
             return declared, _values_at_leaves(declared, elements)
+        if self._object_keys:
+            return self._with_unlike_objects(elements, ())
         structure = nest.structure_of(elements[0])
         return structure, structure.columns_of(elements)
 
+    def _with_unlike_objects(
+        self, values: Sequence[Any], key: tuple[Any, ...]
+    ) -> tuple[nest.Structure, list[Sequence[Any]]]:
+        """As `leaves_of`. Unlike values stay whole under a key that held objects before a map."""
+        if key in self._object_keys and not self._are_alike(values):
+            return nest.LEAF, [UnlikeObjects(values)]
+        if nest.container_kind(values[0].__class__) is None:
+            return nest.LEAF, nest.LEAF.columns_of(values)
+        top = nest.outermost_of(values[0])
+        pairs = zip(top.children_of_each(values), top.keys, strict=True)
+        parts = [self._with_unlike_objects(child, (name,)) for child, name in pairs]
+        return top.graft(x for x, _ in parts), [leaves for _, x in parts for leaves in x]
+
+    def _are_alike(self, values: Sequence[Any]) -> bool:
+        try:
+            for leaves in nest.structure_of(values[0]).columns_of(values):
+                if not self.are_arrays(leaves):
+                    self.stack_leaves(self.with_arrays(leaves, ""), "")
+        except InvalidArgumentError:
+            return False
+        return True
+
+    def are_arrays(self, leaves: Sequence[Any]) -> bool:
+        """Whether one leaf's values are meant as arrays, so that unlike shapes make no objects."""
+        return all(isinstance(x, np.ndarray) or framework_of(x.__class__) for x in leaves)
+
     def with_arrays(self, leaves: Sequence[Any], path: str) -> Sequence[Any]:
         """One leaf's values, with NumPy's arrays for its lists and tensors if all can have one."""
-        if not _has_lists_or_tensors(leaves):
+        if type(leaves) is UnlikeObjects or not _has_lists_or_tensors(leaves):
             return leaves
         arrays = list(map(batchable, leaves, itertools.repeat(self._input_specs.get(path))))
         return leaves if _has_lists_or_tensors(arrays) else arrays
@@ -213,7 +245,7 @@ class Batch(UnaryNode, IndexedOnRequest):
         is_sparse = isinstance(first, Sparse) and (known is None or type(known) is SparseSpec)
         if known and known.is_object and known.batched(None).shape == (None,) and not is_sparse:
             return object_array(leaves)  # Objects need not resemble each other.
-        if _has_lists_or_tensors(leaves):
+        if type(leaves) is UnlikeObjects or _has_lists_or_tensors(leaves):
             return object_array(leaves)
         if first is None and all(leaf is None for leaf in leaves):
             return None
@@ -260,6 +292,10 @@ class Batch(UnaryNode, IndexedOnRequest):
         """The input's structure, if it has objects. A dict in such a leaf is not a nest."""
         has_objects = any(x and x.is_object and x.shape == () for x in self._input_specs.values())
         return nest.structure_of(self.input.spec) if has_objects else None
+
+    @cached_property
+    def _object_keys(self) -> frozenset[tuple[Any, ...]]:
+        return object_keys(self.input) if self.input.spec is UNKNOWN_SPEC else frozenset()
 
     @cached_property
     def _per_structure(self) -> dict[tuple[str, nest.Structure], Any]:

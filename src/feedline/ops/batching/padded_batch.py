@@ -20,7 +20,7 @@ from feedline.data.ragged_column import RaggedColumn
 from feedline.data.sparse import Sparse
 from feedline.data.spec import UNKNOWN_SPEC, SparseSpec, Spec, TensorSpec, nested
 from feedline.data.unconverted import Unconverted
-from feedline.ops.batching.batch import Batch, one_batch
+from feedline.ops.batching.batch import Batch, UnlikeObjects, one_batch
 from feedline.ops.batching.padding import (
     LONG_ARRAY_BYTES,
     Padder,
@@ -116,6 +116,9 @@ class PaddedBatch(Batch):
         columns = map(self._pad_leaves, leaves, padders)
         return one_batch(structure, list(columns), len(elements))
 
+    def are_arrays(self, leaves: Sequence[Any]) -> bool:
+        return super().are_arrays(self.with_arrays(leaves, ""))
+
     def _padders(self, structure: nest.Structure) -> list[Padder]:
         def padder(value: PaddingValue, target: Any) -> Padder:
             known = self._input_specs.get(value.path)
@@ -126,6 +129,8 @@ class PaddedBatch(Batch):
 
     def _pad_leaves(self, leaves: Sequence[Any], padder: Padder) -> Column | None:
         path, classes = padder.path, set(map(type, leaves))
+        if type(leaves) is UnlikeObjects:
+            return self.stack_leaves(leaves, path)
         known = self._input_specs.get(path)
         are_lists = classes == {list} and not (known and known.is_object)
         if are_lists and (packed := ragged_column_of(leaves)) is not None:

@@ -10,7 +10,13 @@ from feedline.data import nest
 from feedline.data.block import Block, Columns, Item, Rows, is_plain_data, size_of
 from feedline.data.columnar import Known, columnar
 from feedline.data.components import spread_type
-from feedline.data.elements import Array, Element, preview, to_element
+from feedline.data.elements import (
+    Array,
+    Element,
+    preview,
+    to_element,
+    to_element_with_long_integers,
+)
 from feedline.data.origins import NO_ORIGIN, describe_origin
 from feedline.data.unconverted import Unconverted
 from feedline.engine.context import Context
@@ -85,7 +91,8 @@ class PlainCalls:
 
         results = self._results(elements, positions)
         if self._is_large is None:
-            self._is_large = self._convert is to_element and size_of(results[0]) >= _LARGE_RESULT
+            only_copies = self._convert in (to_element, to_element_with_long_integers)
+            self._is_large = only_copies and size_of(results[0]) >= _LARGE_RESULT
         if self._is_large and block.origins is None and _Raised not in map(type, results):
             return Unconverted(results, positions, self._converted)
         if (found := columnar(results, known)) is not None:
@@ -142,7 +149,7 @@ class PlainCalls:
 
     def _converted(self, result: Any, position: int) -> Element:
         try:
-            return to_element(result)
+            return self._convert(result)
         except Exception as error:
             return Failure(error, f"In {self._node}, on element {position}.")
 

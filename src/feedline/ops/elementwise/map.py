@@ -9,13 +9,14 @@ from typing import Any, ClassVar, Self
 from feedline.base.errors import InvalidArgumentError
 from feedline.compiling.fusion import FusingEvaluator
 from feedline.data.block import Block, Columns
-from feedline.data.elements import Element, to_element
+from feedline.data.elements import Element, to_element, to_element_with_long_integers
 from feedline.data.signature import Signature
 from feedline.data.spec import Spec, map_specs
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.cursor import Cursor, State
 from feedline.engine.node import Node
+from feedline.engine.object_keys import object_keys
 from feedline.engine.parallel import Parallel
 from feedline.engine.traits import MAP
 from feedline.ops.calling.callers import Caller, FusedCaller
@@ -78,7 +79,9 @@ class Map(FunctionNode):
     def conversion(self) -> Callable[[Any], Element]:
         if self.declared is not None:
             return self.declared.conform
-        return Signature(self.spec).promote if self.analysis.retypes else to_element
+        if self.analysis.retypes:
+            return Signature(self.spec).promote
+        return to_element_with_long_integers if object_keys(self.input) else to_element
 
     def outcomes(self, block: Block, results: Block) -> Block:
         return results

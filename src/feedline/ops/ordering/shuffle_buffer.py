@@ -6,7 +6,7 @@ import numpy as np
 
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import Column
-from feedline.data.elements import Array, object_array, to_element
+from feedline.data.elements import Array, copy_of_value, object_array
 from feedline.data.joining import concatenate, with_layout_of
 from feedline.data.list_column import ListColumn
 from feedline.data.object_column import ObjectColumn
@@ -66,7 +66,7 @@ class ShuffleBuffer:
         else:
             # A row of a column is a view, which would keep its whole block alive.
             elements = (
-                map(to_element, block.elements())
+                map(copy_of_value, block.elements())
                 if isinstance(block, Columns)
                 else block.elements()
             )

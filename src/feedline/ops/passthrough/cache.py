@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from feedline.base.errors import DataWarning, Failure, is_loss, warn
 from feedline.base.reports import WarningCollector, record
 from feedline.data.block import Block, Item, Rows
-from feedline.data.elements import Array, to_element
+from feedline.data.elements import Array, copy_of_value
 from feedline.data.joining import concatenate
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context, Lane
@@ -145,7 +145,7 @@ class _FillCursor(Cursor):
             if type(item[0]) is Failure:
                 self._blocks, copies = None, []
             if self._blocks is not None:
-                copies.append((to_element(item[0]), item[1]))
+                copies.append((copy_of_value(item[0]), item[1]))
             yield item
         if self._blocks is not None and not self.closed:
             self._keep([*self._blocks, Rows.of(copies)] if copies else self._blocks)
