@@ -13,7 +13,7 @@ from tests.adapters.training_jobs import (
     ALLOWS_FORKS,
     FINITE_LANES,
     PIPELINES,
-    assert_each_epoch_has_every_example,
+    assert_resumes_lose_no_example,
     batched,
     example,
     expected_steps,
@@ -23,6 +23,7 @@ from tests.adapters.training_jobs import (
     numbers_in,
     refusal,
     run_job,
+    steps_of,
     unknown,
 )
 
@@ -76,10 +77,6 @@ def train(folder, data, checkpoint=None, **settings):
     }
 
 
-def steps_of(runs):
-    return global_steps([run["seen"] for run in runs])
-
-
 def assert_same_training(run, other):
     np.testing.assert_allclose(run["weights"], other["weights"], atol=1e-5)
     np.testing.assert_allclose(run["losses"], other["losses"], rtol=1e-4)
@@ -115,19 +112,14 @@ def test_a_resume_from_any_step_on_any_number_of_processes_is_exact(tmp_path, na
 def test_finite_lanes_lose_no_example_whoever_resumes_them(tmp_path, name):
     build = FINITE_LANES[name]
 
-    def resumed(folder):
-        checkpoints = (folder / f"checkpoint-{step}" for step in range(1, 5))
+    def whole(job):
+        return train(tmp_path / job, build(), max_steps=8, save_strategy="steps", save_steps=1)
+
+    def resumed(job):
+        checkpoints = (tmp_path / job / f"checkpoint-{step}" for step in range(1, 5))
         return [train(tmp_path / "later", build(), path, max_steps=8) for path in checkpoints]
 
-    for before in (1, 2):
-        folder, settings = tmp_path / str(before), {"save_strategy": "steps", "save_steps": 1}
-        run = functools.partial(train, folder, build(), max_steps=8, **settings)
-        whole = steps_of(run_job(before, run))
-        for after in (1, 2):
-            results = run_job(after, functools.partial(resumed, folder))
-            for step, rest in enumerate(map(steps_of, zip(*results, strict=True)), 1):
-                assert_each_epoch_has_every_example(whole[:step] + rest, build(), 2)
-                assert rest == whole[step:] or before != after
+    assert_resumes_lose_no_example(build(), whole, resumed)
 
 
 @pytest.mark.parametrize("name", ["known", "unknown", "endless"])

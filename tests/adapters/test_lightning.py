@@ -15,7 +15,7 @@ from tests.adapters.training_jobs import (
     ALLOWS_FORKS,
     FINITE_LANES,
     PIPELINES,
-    assert_each_epoch_has_every_example,
+    assert_resumes_lose_no_example,
     batched,
     expected_steps,
     global_steps,
@@ -24,6 +24,7 @@ from tests.adapters.training_jobs import (
     numbers_in,
     refusal,
     run_job,
+    steps_of,
     unknown,
 )
 
@@ -112,10 +113,6 @@ def weights_of(model):
     return model.table.weight.detach().numpy()
 
 
-def steps_of(runs):
-    return global_steps([run["seen"] for run in runs])
-
-
 VALIDATED = {"validation": batched(fl.Dataset.range(17))}
 SCHEDULES = {
     "epochs": ("known", 6, {"max_epochs": 2}),
@@ -170,18 +167,14 @@ def test_a_resume_from_any_hook_on_any_number_of_processes_is_exact(tmp_path, sc
 def test_finite_lanes_lose_no_example_whoever_resumes_them(tmp_path, name):
     build = FINITE_LANES[name]
 
-    def resumed(paths):
+    def whole(job):
+        return fit(build(), None, build(), max_epochs=2, callbacks=[SaveEverywhere(tmp_path / job)])
+
+    def resumed(job):
+        paths = sorted((tmp_path / job).glob("*-batch-*"))
         return [fit(build(), path, max_epochs=2) for path in paths]
 
-    for before in (1, 2):
-        saver = SaveEverywhere(tmp_path / str(before))
-        run = functools.partial(fit, build(), None, build(), max_epochs=2, callbacks=[saver])
-        whole, paths = steps_of(run_job(before, run)), sorted(saver.folder.glob("*-batch-*"))
-        for after in (1, 2):
-            results = run_job(after, functools.partial(resumed, paths))
-            for step, rest in enumerate(map(steps_of, zip(*results, strict=True)), 1):
-                assert_each_epoch_has_every_example(whole[:step] + rest, build(), 2)
-                assert rest == whole[step:] or before != after
+    assert_resumes_lose_no_example(build(), whole, resumed)
 
 
 @pytest.mark.parametrize("name", ["known", "unknown", "endless"])

@@ -3,6 +3,7 @@
 The processes are forked, which spares each the import of a trainer, and are joined over loopback.
 """
 
+import functools
 import gc
 import itertools
 import multiprocessing
@@ -139,6 +140,25 @@ def note_when_trained(seen, batch, loss):
 def global_steps(seen):
     """The examples in each step of all processes."""
     return [sorted(itertools.chain(*shares)) for shares in zip(*seen, strict=True)]
+
+
+def steps_of(runs):
+    return global_steps([run["seen"] for run in runs])
+
+
+def assert_resumes_lose_no_example(dataset, train, resume):
+    """Train two epochs on one process and on two, and resume from each step on both.
+
+    `train(name)` saves each step under that name, and `resume(name)` gives a run from each.
+    """
+    for before in (1, 2):
+        whole = steps_of(run_job(before, functools.partial(train, str(before))))
+        for after in (1, 2):
+            results = run_job(after, functools.partial(resume, str(before)))
+            assert results[0]
+            for step, rest in enumerate(map(steps_of, zip(*results, strict=True)), 1):
+                assert_each_epoch_has_every_example(whole[:step] + rest, dataset, 2)
+                assert rest == whole[step:] or before != after
 
 
 def assert_each_epoch_has_every_example(steps, dataset, epochs):
