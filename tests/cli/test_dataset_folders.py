@@ -50,6 +50,16 @@ def test_a_tree_of_classes_gives_paths_labels_and_names(tmp_path):
     assert last == {"path": str(root / "dog" / "2.txt"), "label": 1, "class": "dog"}
 
 
+@pytest.mark.parametrize("third", ["a/LICENSE", "a/notes.csv", "a/part-1.jpg", "age=3/1.png"])
+def test_folders_that_hold_mostly_images_are_classes(tmp_path, third):
+    root = tree(tmp_path, f"a/1.jpg b/2.JPG {third}")
+    assert succeeds("peek", root).splitlines()[0] == "classes, 1 folder"
+
+
+def test_a_shard_that_a_split_lacks_is_an_error():
+    assert "past the split's 4 shards" in fails("count", DIGITS, "--split", "train[4shard]")[0]
+
+
 @pytest.mark.parametrize("name", ["2024/a.jsonl", "2024/a.json", "day=1/a.txt", "2024/part-00000"])
 def test_folders_of_record_files_are_no_classes(tmp_path, name):
     (tree(tmp_path / "logs", name) / name).write_text('{"a": 1}\n{"a": 2}\n')

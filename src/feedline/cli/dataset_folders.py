@@ -1,5 +1,6 @@
 """The folders that are one dataset: TensorFlow Datasets', Hugging Face's, and trees of classes."""
 
+import mimetypes
 import re
 from collections.abc import Callable
 from typing import Any
@@ -47,11 +48,16 @@ def _is_of_tfds(name: str) -> bool:
 
 def _has_classes(root: File) -> bool:
     folders = visible_entries(root)[1]
-    if any("=" in name for name in folders):  # Hive's partitions.
-        return False
     names = [x for name in folders[:_SAMPLED_FOLDERS] for x in _some_files(child_of(root, name))]
     names = [name for name in names if not _NOTES.search(name)]
-    return bool(names) and not any(map(_OF_RECORDS.search, names))
+    if 2 * sum(map(_is_media, names)) > len(names):
+        return True
+    is_partitioned = any("=" in name for name in folders)  # As by Hive.
+    return bool(names) and not (is_partitioned or any(map(_OF_RECORDS.search, names)))
+
+
+def _is_media(name: str) -> bool:
+    return (mimetypes.guess_type(name)[0] or "").startswith(("image/", "audio/", "video/"))
 
 
 def _some_files(folder: File, depth: int = 3) -> list[str]:
@@ -103,6 +109,8 @@ def load_saved(folder: File, split: str | None = None, columns: list[str] | None
         elif split is not None:
             raise ValueError("it is one split. Leave out --split.")
         return (dataset if columns is None else dataset.select_columns(columns)).with_format(None)
+    except IndexError:  # The library writes no file for an empty split, and then fails to load it.
+        raise InvalidArgumentError(f"{folder} can't be read: a split of it has no rows.") from None
     except ValueError as error:  # Arrow's errors for a damaged file are among these.
         raise InvalidArgumentError(f"{folder} can't be read: {error}") from None
 

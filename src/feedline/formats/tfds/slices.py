@@ -35,6 +35,10 @@ def select(description: str, shard_lengths: Mapping[str, Sequence[int]]) -> Iter
             bounds = _bounds(found["selector"], lengths)
         except ValueError:
             raise _malformed(term) from None
+        except IndexError:
+            raise InvalidArgumentError(
+                f"{term!r} reaches past the split's {len(lengths)} shards, which count from 0."
+            ) from None
         if max(map(abs, bounds)) > total:
             raise InvalidArgumentError(f"{term!r} reaches past the split's {total} examples.")
         start, stop = (bound + total if bound < 0 else bound for bound in bounds)
@@ -55,6 +59,8 @@ def _bounds(selector: str | None, lengths: Sequence[int]) -> tuple[int, int]:
     if units == {"shard"}:
         shards = [None if number is None else int(number) for number in numbers]
         first, last = (shards[0], (shards[0] or 0) + 1) if len(shards) == 1 else shards
+        if len(shards) == 1 and first not in range(-len(lengths), len(lengths)):
+            raise IndexError(first)
         # A stop of 0 means the end, as it has to in `[-1shard]`.
         return sum(lengths[: first or 0]), sum(lengths[: last or None])
 
