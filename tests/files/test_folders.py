@@ -29,10 +29,8 @@ def test_a_folder_gives_its_data_files_sorted(tmp_path):
     assert plain(fl.TextLineDataset(fill(tmp_path, *CLUTTER, *data[::-1]))) == data
 
 
-def test_a_folder_behind_a_url_is_read_alike(tmp_path):
-    fill(tmp_path / "data", *CLUTTER, "a.txt", "sub/c.txt")
-    fsspec.filesystem("memory").put(str(tmp_path / "data"), f"/{tmp_path.name}", recursive=True)
-
+@pytest.fixture
+def website(tmp_path):
     class Handler(http.server.SimpleHTTPRequestHandler):
         def log_message(self, *_):
             pass
@@ -40,11 +38,22 @@ def test_a_folder_behind_a_url_is_read_alike(tmp_path):
     handler = functools.partial(Handler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            for url in (f"http://127.0.0.1:{server.server_port}/data", f"memory://{tmp_path.name}"):
-                assert plain(fl.TextLineDataset([url, url + "/"])) == ["a.txt", "sub/c.txt"] * 2
-        finally:
-            server.shutdown()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_folder_behind_a_url_is_read_alike(tmp_path, website):
+    fill(tmp_path / "data", *CLUTTER, "a.txt", "sub/c.txt")
+    fsspec.filesystem("memory").put(str(tmp_path / "data"), f"/{tmp_path.name}", recursive=True)
+    for url in (f"{website}/data", f"memory://{tmp_path.name}"):
+        assert plain(fl.TextLineDataset([url, url + "/"])) == ["a.txt", "sub/c.txt"] * 2
+
+
+def test_a_websites_classes_have_their_own_names_and_labels(tmp_path, website):
+    fill(tmp_path / "pets", "zebra/1", "été/2", "a cat/3")
+    ours, local = fl.FolderDataset(f"{website}/pets"), fl.FolderDataset(tmp_path / "pets")
+    assert ours.classes == local.classes == ["a cat", "zebra", "été"]
+    assert [fl.io.read_file(x) for x, _ in ours] == [fl.io.read_file(x) for x, _ in local]
 
 
 def test_a_reader_takes_its_own_format_from_a_mixed_folder(tmp_path):

@@ -80,6 +80,10 @@ ADVICE = {
     "tf.RaggedTensorSpec tf.SparseTensorSpec": (
         "`fl.TensorSpec(..., ragged_rank=n)`, `fl.SparseSpec`"
     ),
+    "tf.float16 tf.float32 tf.float64 tf.int32 tf.int64 tf.uint8 tf.bool": (
+        "NumPy's dtype of that name"
+    ),
+    "tf.string": "`str` for text, and `bytes` for anything else",
     "tf.errors": "`fl.OutOfRangeError` and so on",
     "tf.data.experimental.enable_debug_mode": "`fl.Options(debug=True)`",
     "tf.train.Checkpoint tf.data.experimental.make_saveable_from_iterator": (

@@ -18,7 +18,7 @@ from feedline.cli import dataset_folders
 from feedline.data.block import Block
 from feedline.dataset import Dataset
 from feedline.engine.handle import node_of
-from feedline.files.folders import without_compression
+from feedline.files.folders import EXTENSIONS, extension_of
 from feedline.files.locations import File, find_files
 from feedline.files.streams import ByteStream, FileEncoding
 from feedline.iteration.plan import Plan
@@ -36,13 +36,6 @@ _READERS = {
 FORMATS = [*_READERS, "saved", *dataset_folders.READERS]
 CONVERTIBLE = ["csv", "jsonl", "parquet", "tfrecord"]
 
-_EXTENSIONS = {
-    "csv": "csv|tsv",
-    "jsonl": "jsonl|ndjson|json",
-    "parquet": "parquet|pq",
-    "tfrecord": "tfrecords?|tfrec|records?",
-    "webdataset": "tar|tgz",
-}
 _STARTS = {
     "parquet": rb"PAR1",
     "webdataset": rb"(?s).{257}ustar",
@@ -51,10 +44,8 @@ _STARTS = {
 
 
 def format_by_name(name: str) -> str | None:
-    for kind, extensions in _EXTENSIONS.items():
-        if re.search(rf"(?i)\.({extensions})(-\d+-of-\d+)?$", without_compression(name)):
-            return kind
-    return None
+    extension = extension_of(name)
+    return next((kind for kind, own in EXTENSIONS.items() if re.fullmatch(own, extension)), None)
 
 
 class InputFiles:

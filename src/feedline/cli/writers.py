@@ -6,7 +6,6 @@ import gzip
 import itertools
 import json
 import os
-import re
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, BinaryIO
 
@@ -25,9 +24,10 @@ from feedline.data.arrow_strings import arrow_type
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text, to_buffers
-from feedline.files.folders import COMPRESSION_SUFFIXES
+from feedline.files.folders import COMPRESSION_SUFFIXES, extension_of
 from feedline.files.locations import File
 from feedline.formats.arrow.columns import is_list, plain_array
+from feedline.formats.csv.layout import DELIMITER_BY_EXTENSION
 
 _ROW_GROUP_BYTES = 32 << 20
 
@@ -62,8 +62,8 @@ def write(
             sink = stack.enter_context(gzip.GzipFile("", "wb", 6, sink, mtime=0))
         batches = stack.enter_context(contextlib.closing(counted()))
         if kind == "csv":
-            has_tabs = re.search(r"(?i)\.tsv(-\d+-of-\d+)?(\.gz)?$", file.name)
-            _write_csv(batches, sink, "\t" if has_tabs else ",", formulas)
+            delimiter = DELIMITER_BY_EXTENSION.get(extension_of(file.base_name), b",")
+            _write_csv(batches, sink, delimiter.decode(), formulas)
         elif kind == "jsonl":
             _write_json_lines(batches, sink)
         elif kind == "parquet":

@@ -12,7 +12,7 @@ from feedline.base.errors import InvalidArgumentError, NotFoundError
 from feedline.data import nest
 from feedline.data.elements import object_array
 from feedline.files.folders import is_marker
-from feedline.files.listing import child_of, entries_of
+from feedline.files.listing import child_of, entries_of, plain_name
 from feedline.files.locations import File
 from feedline.ops.sources.indexed import Slices
 
@@ -79,12 +79,13 @@ def class_names(root: File) -> list[str]:
 def visible_entries(folder: File) -> tuple[list[str], list[str]]:
     """The sorted names of the files, and of the folders, that are neither hidden nor markers."""
     entries = entries_of(folder)
-    names = sorted(
+    names = [
         name
         for name, is_folder in entries.items()
         if not (name.startswith(".") or is_marker(name, is_folder=is_folder))
         and name.lower() not in _LEFT_BY_DESKTOPS
-    )
+    ]
+    names.sort(key=lambda name: plain_name(folder, name))
     return [x for x in names if not entries[x]], [x for x in names if entries[x]]
 
 

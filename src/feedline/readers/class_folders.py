@@ -7,6 +7,7 @@ from feedline.base.errors import InvalidArgumentError
 from feedline.dataset import Dataset
 from feedline.engine.mode import builds_datasets
 from feedline.files.class_folders import LabelledFiles, class_names
+from feedline.files.listing import plain_name
 from feedline.files.locations import File
 
 
@@ -38,8 +39,9 @@ class FolderDataset(Dataset):
         if extensions is not None and not given:
             raise InvalidArgumentError("Expected some extensions, or None for all, but got none.")
         endings = tuple("." + extension.lower().lstrip("*.") for extension in given)
-        self.classes = class_names(root)
-        super().__init__(LabelledFiles.listed(root, self.classes, endings, name))
+        folders = class_names(root)
+        self.classes = [plain_name(root, folder) for folder in folders]
+        super().__init__(LabelledFiles.listed(root, folders, endings, name))
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"classes": self.classes}

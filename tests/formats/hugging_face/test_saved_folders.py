@@ -39,9 +39,16 @@ def test_a_saved_split_is_converted_with_its_nulls(splits, tmp_path):
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pylist() == list(splits["train"])
     succeeds("convert", tmp_path / "saved" / "train", tmp_path / "out.csv", "--columns", "text,id")
     assert (tmp_path / "out.csv").read_text() == "text,id\nd,3\nc,\nb,1\n"
+    succeeds("convert", tmp_path / "saved" / "test", tmp_path / "out.psv", "--columns", "text,id")
+    assert (tmp_path / "out.psv").read_text() == "text|id\na|0\n"
 
 
 def test_a_missing_library_is_one_line_with_the_install_command(splits, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "datasets", None)
     (line,) = fails("count", tmp_path / "saved")
     assert 'pip install "feedline[datasets]"' in line
+
+
+def test_a_split_that_was_saved_empty_is_one_line(splits, tmp_path):
+    splits["test"].select([]).save_to_disk(tmp_path / "empty")
+    assert "has no rows" in fails("count", tmp_path / "empty")[0]

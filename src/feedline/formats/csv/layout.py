@@ -34,7 +34,7 @@ MALFORMED_QUOTES = (
     f"{PLAIN_QUOTES}"
 )
 _DELIMITERS = ",;\t|"
-_BY_EXTENSION = {"tsv": b"\t", "tab": b"\t", "psv": b"|"}
+DELIMITER_BY_EXTENSION = {"tsv": b"\t", "tab": b"\t", "psv": b"|"}
 _MAX_HEAD_BYTES = 8 << 20
 _HEAD_RECORDS = 30
 _HEAD_BYTES = 1 << 14
@@ -145,7 +145,7 @@ class Dialect:
         def widths(delimiter: bytes) -> Iterator[int]:
             return (count_cells(line, delimiter, quoted=self.quoted) for line in lines)
 
-        named = _BY_EXTENSION.get(extension_of(file.base_name))
+        named = DELIMITER_BY_EXTENSION.get(extension_of(file.base_name))
         if named and self.width != 1 and any(named in line for line in lines):
             return named
         if all(width == self.width for width in widths(b",")):  # As in tf.data.
