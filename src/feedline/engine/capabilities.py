@@ -54,6 +54,11 @@ class Capabilities:
         raise NotImplementedError
 
     @property
+    def gathers_from_groups(self) -> bool:
+        """Whether `gatherer` decodes the whole group of rows that each element is stored in."""
+        return False
+
+    @property
     def batch_sizes(self) -> tuple[int, ...]:
         """The sizes of the stage's full batches, if it makes batches."""
         return ()

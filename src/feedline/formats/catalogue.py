@@ -21,7 +21,9 @@ from feedline.engine.context import Context
 from feedline.files import local, remote
 from feedline.files.concurrency import concurrently
 from feedline.files.locations import File
+from feedline.files.spill import SpillError
 from feedline.files.versions import changed
+from feedline.formats.group_cache import GroupCache
 from feedline.formats.parser import Index, Parser, RawRecords
 from feedline.runtime.threads import threads_of
 
@@ -90,6 +92,7 @@ class Catalogue:
         `parser_of` parses them, if the pass reads only some of their columns.
         """
         self._cache.budget = context.ram_budget
+        groups = context.resources.get(self._cache, lambda: GroupCache(self._cache))
         order, threads = self._order(files, cycle_length), threads_of(context)
         entries: dict[int, _Entry] = {}
         parsers: dict[int, Parser[Any]] = {}
@@ -107,7 +110,9 @@ class Catalogue:
                 with cancelled_when(lambda: threads.is_cancelled):
                     if parser_of is not None and part not in parsers:
                         parsers[part] = parser_of(entry.parser.file)
-                    return [entry.places.take(numbers, self._cache)]
+                    return [entry.places.take(numbers, groups)]
+            except SpillError:
+                raise
             except (Error, OSError) as error:
                 if len(runs := entry.places.read_together(numbers)) > 1:
                     return [found for run in runs for found in fetched((part, run))]

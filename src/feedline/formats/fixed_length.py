@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.base.errors import DataLossError, Error
-from feedline.base.lru_cache import LruCache
 from feedline.data import nest
 from feedline.data.arrow_strings import from_buffers
 from feedline.data.block import Columns
@@ -18,6 +17,7 @@ from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
 from feedline.files.streams import ByteStream, FileEncoding
+from feedline.formats.group_cache import GroupCache
 from feedline.formats.parser import Chunk, Index, Parser, RecordStart
 from feedline.formats.reader import Reader
 
@@ -131,7 +131,7 @@ class _SliceIndex(Index):
     def place(self, number: int) -> RecordStart:
         return self.parser.sizes.place(number)
 
-    def take(self, numbers: Array, cache: LruCache) -> Chunk:
+    def take(self, numbers: Array, cache: GroupCache) -> Chunk:
         width, header, _ = sizes = self.parser.sizes
         starts = header + numbers * width
         return sizes.chunk(self.parser.file.read_ranges(starts, starts + width), numbers)

@@ -2,9 +2,9 @@
 
 from collections.abc import Generator
 
-from feedline.base.lru_cache import LruCache
 from feedline.data.block import Columns
 from feedline.data.elements import Array
+from feedline.formats.group_cache import GroupCache
 from feedline.formats.parser import Chunk, Index, Parser, RecordStart
 
 
@@ -29,5 +29,5 @@ class _EmptyIndex(Index):
     def place(self, number: int) -> RecordStart:
         return RecordStart()
 
-    def take(self, numbers: Array, cache: LruCache) -> Chunk:
+    def take(self, numbers: Array, cache: GroupCache) -> Chunk:
         return Chunk([], numbers, numbers)

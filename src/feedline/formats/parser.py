@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from feedline.base.errors import DataLossError, Error, Failure, InvalidArgumentError
 from feedline.base.halving import halving
-from feedline.base.lru_cache import LruCache
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.elements import Array
 from feedline.data.origins import origin_of_file
 from feedline.files.locations import File
+from feedline.formats.group_cache import GroupCache
 
 MAX_RECORD_BYTES = 1 << 30
 """The default `max_record_bytes` of the formats that store each record's length."""
@@ -85,7 +85,7 @@ class Index(ABC):
         """Where a record starts. Given `count`, it is where the last one ends."""
 
     @abstractmethod
-    def take(self, numbers: Array, cache: LruCache) -> RawRecords:
+    def take(self, numbers: Array, cache: GroupCache) -> RawRecords:
         """Read the records with these numbers, which must be distinct and in ascending order."""
 
     def read_together(self, numbers: Array) -> list[Array]:

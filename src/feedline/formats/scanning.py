@@ -14,13 +14,13 @@ import numpy as np
 
 from feedline.base.cancellation import check_cancelled
 from feedline.base.errors import DataLossError, Error
-from feedline.base.lru_cache import LruCache
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
 from feedline.files import offsets
 from feedline.files.offsets import Offsets, narrowed
 from feedline.files.streams import ByteStream, FileEncoding
 from feedline.formats import sidecars
+from feedline.formats.group_cache import GroupCache
 from feedline.formats.parser import C, Index, Parser, RecordStart
 
 _SCAN_BYTES, _START_BYTES = 1 << 21, 16
@@ -176,7 +176,7 @@ class _ScannedIndex(Index):
             self._extents(np.array([number]))  # A stale offset could be in the middle of a record.
         return RecordStart(int(self.offsets.offset[number]), int(self._lines(np.array(number))))
 
-    def take(self, numbers: Array, cache: LruCache) -> Any:
+    def take(self, numbers: Array, cache: GroupCache) -> Any:
         return self.parser.records_in(self._extents(numbers))
 
     def _extents(self, numbers: Array) -> Extents:

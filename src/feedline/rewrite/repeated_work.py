@@ -19,20 +19,29 @@ from feedline.tracing.ir.program import Value
 def repeated_stages(plan: Node) -> list[Node]:
     """The heavy stages of a prepared plan that run in full on each rank or worker.
 
-    Empty unless the plan could run in lanes.
+    Only those are listed that lanes could share out.
     """
-    shared = [node for node in plan.walk() if _is_shared(node)]
-    if not shared or any(isinstance(node, Lanes) for node in plan.walk()):
+    if not (shared := [node for node in plan.walk() if _is_shared(node)]):
         return []
-    if not _can_have_lanes(shared[0].inputs[0]):
+    has_lanes = any(isinstance(node, Lanes) for node in plan.walk())
+    if not (has_lanes or _can_have_lanes(shared[0].inputs[0])):
         return []
+    grouped = [node for node in shared[-1].walk() if node.gathers_from_groups]
+    if has_lanes:
+        return grouped
     last = Resolved(shared[-1].inputs[0]) if isinstance(shared[-1], Distribute) else shared[-1]
     runs = postpone_maps(gather_late(drop_annotations(last)))
-    return list(filter(_is_heavy, _run_in_full(runs)))
+    return [*grouped, *filter(_is_heavy, _run_in_full(runs))]
 
 
 def advice_on_lanes(stages: list[Node]) -> str:
-    names = ", ".join(node.label() for node in stages)
+    grouped = [node for node in stages if node.gathers_from_groups]
+    names = ", ".join(node.label() for node in grouped or stages)
+    if grouped:
+        return (
+            f"Every rank or worker decodes all row groups of {names}, since global_shuffle gives "
+            "it rows of each. To share that out, use shuffle with a buffer, and then lanes(n)."
+        )
     return (
         f"Every rank or worker runs {names} on all of the data. To share that out, put lanes(n) "
         "before the batching."

@@ -198,7 +198,7 @@ class ParquetFile:
 
 
 def _decoded(kinds: dict[str, Any], batch: Any) -> Any:
-    if not any(map(_has_dictionary, batch.schema.types)):
+    if not any(map(has_dictionary, batch.schema.types)):
         return batch
     pairs = zip(batch.schema.names, batch.columns, strict=True)
     return pyarrow.record_batch(
@@ -224,7 +224,7 @@ def _repeats(chunk: Any) -> bool:
     return bool(8 * indices < count * (math.log2(count) - 1))
 
 
-def _has_dictionary(kind: Any) -> bool:
+def has_dictionary(kind: Any) -> bool:
     if not kind.num_fields:
         return bool(types.is_dictionary(kind))
     return any(map(types.is_dictionary, types_within(kind)))
@@ -232,7 +232,7 @@ def _has_dictionary(kind: Any) -> bool:
 
 def _cut(batch: Any, size: int) -> Iterator[Any]:
     """Slices of a batch whose dictionaries decode to about `size` bytes each."""
-    encoded = [x for x, kind in enumerate(batch.schema.types) if _has_dictionary(kind)]
+    encoded = [x for x, kind in enumerate(batch.schema.types) if has_dictionary(kind)]
     cuts = []
     if encoded:
         sizes = _dictionary_bytes(batch.select(encoded).to_struct_array())
@@ -247,9 +247,9 @@ def _dictionary_bytes(array: Any) -> Array:
     if types.is_dictionary(array.type):
         with contextlib.suppress(pyarrow.ArrowNotImplementedError):  # Its values are no text.
             sizes += pc.binary_length(array.dictionary).take(array.indices).fill_null(0).to_numpy()
-    elif _has_dictionary(array.type) and is_list((array := plain_array(array)).type):
+    elif has_dictionary(array.type) and is_list((array := plain_array(array)).type):
         ends = splits_of(pc.list_value_length(array).fill_null(0).to_numpy())
         sizes += np.diff(splits_of(_dictionary_bytes(array.flatten()))[ends])
-    elif _has_dictionary(array.type):
+    elif has_dictionary(array.type):
         sizes += sum(map(_dictionary_bytes, array.flatten()))
     return sizes

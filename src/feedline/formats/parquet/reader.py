@@ -1,30 +1,36 @@
 """Reads Parquet files, a row group at a time."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow
+import pyarrow.ipc
 from pyarrow import types
 
 from feedline.base.errors import InvalidArgumentError
-from feedline.base.lru_cache import LruCache
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
 from feedline.files.locations import File
+from feedline.files.spill import Spill, Spilled
 from feedline.files.versions import changed
 from feedline.formats.arrow.columns import plain_type, size_of_array
 from feedline.formats.arrow.reader import ArrowParser, ArrowReader
 from feedline.formats.arrow.unify import MismatchError, conformed
+from feedline.formats.group_cache import GroupCache
 from feedline.formats.parquet import hive, int96
-from feedline.formats.parquet.file import ParquetFile, as_data_loss, opened
+from feedline.formats.parquet.file import ParquetFile, as_data_loss, has_dictionary, opened
 from feedline.formats.parquet.schema import ParquetConversion, ParquetSchema, require_same_table
 from feedline.formats.parser import Chunk, Index, Parser, RecordStart
 
 _PIECE_BYTES = 16 << 20
+
+_Opened = tuple[ParquetFile, list[str]]
+"""A file, and those of the columns to read that it has."""
 
 
 class Parquet(ArrowReader):
@@ -32,6 +38,10 @@ class Parquet(ArrowReader):
     cuts_finely = False
 
     schema: ParquetSchema
+
+    @property
+    def gathers_from_groups(self) -> bool:
+        return self.random_access
 
     def parser(self, file: File) -> Parser[Any]:
         return _RowGroupParser(file, self.schema, self.needed)
@@ -81,8 +91,7 @@ class _RowGroupParser(ArrowParser[Chunk]):
         return _RowGroupIndex(int(splits[-1]), nbytes, None, self, splits)
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[tuple[ParquetFile, list[str]]]:
-        """The file, and those of the columns to read that it has."""
+    def opened(self) -> Iterator[_Opened]:
         with opened(self.file) as parquet:
             if self._schema.selected is None:
                 self._require_known_columns(parquet)
@@ -141,17 +150,37 @@ class _RowGroupParser(ArrowParser[Chunk]):
         return InvalidArgumentError(f"{where}, column {error.name!r}: {problem}. {error.cure}")
 
 
-class _Group(NamedTuple):
-    """A row group in memory. It stays in pieces, since joining them would take twice the room."""
+class _Piece(NamedTuple):
+    """A batch in memory, or one that lies in `spilled`."""
 
-    pieces: list[Any]
+    batch: Any
+    spilled: Spilled | None
+
+    @classmethod
+    def of(cls, batch: Any, spill: Spill | None) -> Self:
+        if spill is None:
+            return cls(batch, None)
+        sink = pyarrow.BufferOutputStream()
+        with pyarrow.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        spilled = spill.append(memoryview(sink.getvalue()))
+        return cls(pyarrow.ipc.open_stream(spilled.view).read_next_batch(), spilled)
+
+
+class _Group(NamedTuple):
+    """A decoded row group. It stays in pieces, since joining them would take twice the room."""
+
+    pieces: list[_Piece]
     splits: Array
     decoded: Callable[[Any], Any]
     nbytes: int
 
     def take(self, numbers: Array) -> Iterator[Any]:
         for piece, own in _by_part(numbers, self.splits):
-            yield self.decoded(self.pieces[piece].take(own))
+            batch, spilled = self.pieces[piece]
+            yield self.decoded(batch.take(own))
+            if spilled is not None:
+                spilled.unload()
 
 
 @dataclass(frozen=True)
@@ -162,27 +191,60 @@ class _RowGroupIndex(Index):
     def place(self, number: int) -> RecordStart:
         return RecordStart(0, number)
 
-    def take(self, numbers: Array, cache: LruCache) -> Chunk:
-        parts, file = [], self.parser.file
-        for group, own in _by_part(numbers, self.splits):
-            held = cache.get((file, file.version, group), lambda group=group: self._read(group))  # type: ignore[misc]
-            parts += held.take(own)
-        return _chunk(pyarrow.concat_batches(parts), numbers)
+    def take(self, numbers: Array, cache: GroupCache) -> Chunk:
+        parts: list[Any] = []
+        file = self.parser.file
+        with contextlib.ExitStack() as stack:
+            # At most once, since each opening parses the footer of all row groups.
+            source = functools.cache(lambda: stack.enter_context(self._opened()))
+            for group, own in _by_part(numbers, self.splits):
+                rows = int(self.splits[group + 1] - self.splits[group])
+                # `ds[i]` is a pass of its own, and only memory keeps a group for the next look-up.
+                size = self.nbytes * rows // self.count if len(numbers) > 1 else 0
+                read = functools.partial(self._read, source, group)
+                parts += cache.get((file, file.version, group), read, size).take(own)
+        return _chunk(_concatenated(parts), numbers)
 
     def read_together(self, numbers: Array) -> list[Array]:
         return [run for run in np.split(numbers, np.searchsorted(numbers, self.splits)) if len(run)]
 
-    def _read(self, group: int) -> _Group:
-        start, stop = self.splits[group : group + 2].tolist()
-        where = self.parser.where(RecordStart(0, start))
-        with self.parser.opened() as (parquet, names), as_data_loss(lambda: where):
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[_Opened]:
+        with self.parser.opened() as (parquet, names):
             if not np.array_equal(parquet.splits, self.splits):
                 raise changed(self.parser.file.name)
-            pieces = list(parquet.compact_batches(group, names, _PIECE_BYTES))
-        splits = splits_of(list(map(len, pieces)))
+            yield parquet, names
+
+    def _read(self, source: Callable[[], _Opened], group: int, spill: Spill | None) -> _Group:
+        start, stop = self.splits[group : group + 2].tolist()
+        parquet, names = source()
+        with as_data_loss(lambda: self.parser.where(RecordStart(0, start))):
+            batches = _joined(parquet.compact_batches(group, names, _PIECE_BYTES))
+            pieces = [_Piece.of(batch, spill) for batch in batches]
+        splits = splits_of([len(piece.batch) for piece in pieces])
         if splits[-1] != stop - start:
             raise self.parser.too_few_rows(start + int(splits[-1]))
-        return _Group(pieces, splits, parquet.decoder(names), sum(map(size_of_array, pieces)))
+        nbytes = sum(size_of_array(piece.batch) for piece in pieces)
+        return _Group(pieces, splits, parquet.decoder(names), nbytes)
+
+
+def _joined(batches: Iterator[Any]) -> Iterator[Any]:
+    """Join the small batches of narrow rows, since a gather pays for each piece that it touches."""
+    run: list[Any] = []
+    size = 0
+    for batch in batches:
+        own = size_of_array(batch)
+        if run and (size + own > _PIECE_BYTES or any(map(has_dictionary, batch.schema.types))):
+            yield _concatenated(run)
+            run, size = [], 0
+        run.append(batch)
+        size += own
+    if run:
+        yield _concatenated(run)
+
+
+def _concatenated(batches: list[Any]) -> Any:
+    return batches[0] if len(batches) == 1 else pyarrow.concat_batches(batches)
 
 
 def _by_part(numbers: Array, splits: Array) -> Iterator[tuple[int, Array]]:

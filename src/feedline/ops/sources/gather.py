@@ -20,6 +20,9 @@ from feedline.ops.sources.sequence import FromSequence, as_indices
 from feedline.runtime.lookahead import Task, TaskCursor
 
 _PARALLEL_ROWS, _MAX_ROWS = 256, 1024
+_GATHERS_A_PASS, _GATHERS_IN_BUDGET = 64, 16
+_INDEX_BYTES = 32
+"""What sorting and restoring a row's index takes."""
 
 
 class Gather(VariadicNode):
@@ -109,6 +112,7 @@ class _GatherCursor(RelayCursor, TaskCursor):
         self._work_ahead(context)
         self._is_parallel = any(stage.parallel for stage in node.source.walk())
         self._takes_blocks = all(stage.takes_blocks for stage in node.source.walk())
+        self._rows_from_groups = _rows_from_groups(node, context)
 
     def items(self) -> Iterator[Item]:
         if type(source := self._node.source) is FromSequence and self._pending is None:
@@ -124,20 +128,32 @@ class _GatherCursor(RelayCursor, TaskCursor):
         size = self._node.row_bytes if self.pure else 0
         if self.pure:
             rows = self._context.block_rows(size, wanted, self._input.position)
+            if (more := self._rows_from_groups - rows) > 0:
+                return self._task(self._input.read_exactly(rows + more - more % wanted), size)
         elif self._is_parallel:
             lanes = self._context.lanes[-1].total if self._context.lanes else 1
             rows = max(wanted, _PARALLEL_ROWS // lanes, 2 * self._context.max_threads)
         else:  # One at a time, if functions could see the order of each other's calls.
             rows = min(wanted, _MAX_ROWS) if self._takes_blocks else 1
-        indices = self._input.read_at_most(min(rows, self._input.peek(wanted)))
+        return self._task(self._input.read_at_most(min(rows, self._input.peek(wanted))), size)
+
+    def _task(self, indices: Block | None, row_bytes: int) -> Task[Block] | None:
         if indices is None:
             return None
-        return Task(functools.partial(self._gather, as_indices(indices)), len(indices) * size)
+        return Task(functools.partial(self._gather, as_indices(indices)), len(indices) * row_bytes)
 
     def _skip(self, count: int) -> int:
         if self._input.position == self.position:
             return self._input.skip(count)
         return super()._skip(count)
+
+
+def _rows_from_groups(node: Gather, context: Context) -> int:
+    """How many rows to gather at once, at least, where each gather pays for every group of rows."""
+    if not any(stage.gathers_from_groups for stage in node.source.walk()):
+        return 0
+    fitting = context.ram_budget // _GATHERS_IN_BUDGET // (node.row_bytes + _INDEX_BYTES)
+    return min(fitting, node.source.cardinality // _GATHERS_A_PASS)
 
 
 def gather_from_parts(
