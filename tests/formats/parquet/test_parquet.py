@@ -159,3 +159,25 @@ def test_a_wider_table_is_not_read_in_more_blocks(parquet, monkeypatch):
         path = parquet({f"c{n}": np.zeros(200) for n in range(width)}, f"{width}")
         assert len(list(fl.ParquetDataset(path).with_options(options))) == 200
     assert rows == [100] * 4
+
+
+@pytest.mark.parametrize("repeats", [1, 2000])
+def test_views_of_text_can_be_shuffled_and_cut_into_lanes(repeats, parquet):
+    text, words = pa.string_view(), ["a" * 3000, None, "b"] * repeats
+    columns = {
+        "text": pa.array(words, text),
+        "bytes": pa.array([b"x", b"y", None] * repeats, pa.binary_view()),
+        "list": pa.array([[word] for word in words], pa.list_(text)),
+        "struct": pa.array(
+            [{"a": word, "b": str(n)} for n, word in enumerate(words)],
+            pa.struct({"a": text, "b": text}),
+        ),
+    }
+    try:
+        rows = fl.ParquetDataset(parquet(columns, write_batch_size=10_000))
+    except pa.ArrowNotImplementedError:
+        pytest.skip("This version of Arrow can't write views.")
+    expected = sorted(map(repr, plain(rows)))
+    assert rows[2]["struct"] == {"a": "b", "b": "2"}
+    assert sorted(map(repr, plain(rows.global_shuffle(0)))) == expected
+    assert sorted(map(repr, plain(rows.lanes(2)))) == expected

@@ -143,6 +143,13 @@ def test_a_file_beyond_the_sample_is_never_changed_to_fit(first, later, files):
     assert plain(declared)[1] == pa.table(later).to_pylist()[0]
 
 
+def test_an_integer_is_not_rounded_because_other_files_have_decimals(files):
+    folder = files({"a": [Decimal("1.5")]}, {"a": [2**53 + 1]})
+    _, error = outcomes(fl.ParquetDataset(folder))
+    declared = fl.ParquetDataset(folder, column_types=advice_in(error))
+    assert plain(declared) == [{"a": "1.5"}, {"a": str(2**53 + 1)}]
+
+
 def test_few_files_are_sampled_and_the_last_is_one(files, monkeypatch):
     folder, seen, opened = files(*[{"a": [1]}] * 39, {"a": [0.5]}), [], parquet_schema.opened
     monkeypatch.setattr(parquet_schema, "INFERENCE_BYTES", 2 * parquet_schema.MIN_FILE_COST)

@@ -187,6 +187,21 @@ def types_within(kind: Any) -> Iterator[Any]:
         yield from types_within(child)
 
 
+def without_views(kind: Any) -> Any:
+    """The type with plain text in place of views, from which Arrow can't take rows."""
+    if not any(types.is_string_view(x) or types.is_binary_view(x) for x in types_within(kind)):
+        return kind
+    if isinstance(kind, pyarrow.BaseExtensionType):
+        return without_views(kind.storage_type)
+    if types.is_struct(kind):
+        return pyarrow.struct([x.with_type(without_views(x.type)) for x in kind])
+    if types.is_map(kind):
+        return pyarrow.map_(without_views(kind.key_type), without_views(kind.item_type))
+    if is_list(kind):
+        return pyarrow.list_(without_views(kind.value_type), getattr(kind, "list_size", -1))
+    return arrow_type(str if types.is_string_view(kind) else bytes)
+
+
 def _objects(array: Any, path: Path) -> ObjectColumn:
     item_bytes = size_of_array(array) // max(len(array), 1)
     if not any(map(types.is_temporal, types_within(array.type))):

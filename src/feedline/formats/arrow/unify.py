@@ -161,6 +161,8 @@ def _conformed_leaf(array: Any, kind: Any, path: Path, *, is_declared: bool) -> 
     try:
         if types.is_decimal(theirs) and types.is_floating(kind):  # As `Conversion` reads decimals.
             array = array.cast(pyarrow.string()).cast(pyarrow.float64())
+        elif types.is_integer(theirs) and types.is_decimal(kind):
+            array.cast(pyarrow.float64())  # Raises if reading the decimal would round it.
         cast = array.cast(kind)
         if is_declared and (types.is_floating(kind) or _sort(kind) == "bytes"):
             return cast

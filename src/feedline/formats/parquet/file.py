@@ -23,6 +23,7 @@ from feedline.formats.arrow.columns import (
     require_distinct_names,
     size_of_array,
     types_within,
+    without_views,
 )
 from feedline.formats.arrow.unify import conformed
 from feedline.formats.parquet import int96
@@ -62,7 +63,9 @@ class ParquetFile:
         self._main = self._reader()
         self.metadata = self._main.metadata
         self.schema = self._main.schema_arrow
-        self.types = dict(zip(self.schema.names, self.schema.types, strict=True))
+        stored = dict(zip(self.schema.names, self.schema.types, strict=True))
+        self.types = {name: without_views(kind) for name, kind in stored.items()}
+        self._with_views = {name for name, kind in stored.items() if self.types[name] is not kind}
         self.leaves: dict[str, list[int]] = {}
         """The numbers of the stored columns that make up each of Arrow's."""
         for number, path in enumerate(self._main.reader.column_paths):
@@ -133,7 +136,8 @@ class ParquetFile:
                 self._text_bytes = text_bytes // max(len(batch), 1) + 1
                 for reader, _ in readers:
                     reader.reader.set_batch_size(rows())
-            yield self._paired(batch, coarse[0], times) if times else batch
+            plain = self._without_views(batch)
+            yield self._paired(plain, coarse[0], times) if times else plain
 
     def decoder(self, names: list[str]) -> Callable[[Any], Any]:
         """A function that gives rows of a compact batch the file's own types. It holds no file."""
@@ -157,6 +161,14 @@ class ParquetFile:
                     sizes = _dictionary_bytes(batch.to_struct_array())
                     return total + int(sizes.mean() * self.splits[-1])
         return total
+
+    def _without_views(self, batch: Any) -> Any:
+        if not self._with_views:
+            return batch
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        for name in self._with_views.intersection(columns):
+            columns[name] = conformed(columns[name], without_views(columns[name].type), (name,))
+        return pyarrow.record_batch(columns)
 
     def _paired(self, batch: Any, coarse: Any, names: list[str]) -> Any:
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
