@@ -69,6 +69,12 @@ def test_a_row_group_past_the_budget_is_not_held_unless_for_look_ups(path, decod
     assert set(decodings.values()) == {1}
 
 
+def test_lanes_need_no_disk_for_data_that_fits_the_budget(path, monkeypatch):
+    monkeypatch.delattr(spill.Spill, "append")
+    rows = fl.ParquetDataset(path).global_shuffle(0).lanes(50)
+    assert len(list(rows.with_options(fl.Options(ram_budget=1 << 19)))) == ROWS
+
+
 def test_a_block_reads_the_footer_once_for_all_of_its_row_groups(path, monkeypatch):
     rows, opened, open_file = fl.ParquetDataset(path).global_shuffle(0), [], ParquetFile.__init__
     monkeypatch.setattr(ParquetFile, "__init__", lambda *x: opened.append(open_file(*x)))

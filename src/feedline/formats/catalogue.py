@@ -91,7 +91,7 @@ class Catalogue:
 
         `parser_of` parses them, if the pass reads only some of their columns.
         """
-        self._cache.budget = context.ram_budget
+        self._cache.budget = context.ram_budget * context.queues  # Whole, since lanes share it.
         groups = context.resources.get(self._cache, lambda: GroupCache(self._cache))
         order, threads = self._order(files, cycle_length), threads_of(context)
         entries: dict[int, _Entry] = {}
