@@ -48,6 +48,7 @@ nav:
       - pipelines.md
       - batching.md
       - functions.md
+      - images.md
       - iterators.md
       - graph.md
   - Formats:
