@@ -27,7 +27,7 @@ NAMES = [
 ]
 ROUNDS = 3
 PACKAGES = """numpy pyarrow tensorflow-cpu torch torchdata torchvision grain transformers datasets
-    zephon""".split()
+    zephon nvidia-dali-cuda120 spdl opencv-python-headless polars""".split()
 
 
 class Runner:

@@ -14,18 +14,25 @@ from feedline.functions.image.colours import (
     random_saturation,
 )
 from feedline.functions.image.geometry import (
+    center_crop,
     central_crop,
     flip_left_right,
     random_crop,
     random_flip_left_right,
+)
+from feedline.functions.image.resizing import (
+    ResizeMethod,
     random_resized_crop,
     resize,
+    resize_shorter_side,
     resize_with_pad,
 )
 
 __all__ = [
+    "ResizeMethod",
     "adjust_hue",
     "adjust_saturation",
+    "center_crop",
     "central_crop",
     "convert_image_dtype",
     "flip_left_right",
@@ -38,6 +45,7 @@ __all__ = [
     "random_resized_crop",
     "random_saturation",
     "resize",
+    "resize_shorter_side",
     "resize_with_pad",
 ]
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.base import buffers
 from feedline.base.warmup import count_and_check
+from feedline.compiling.lookup_tables import with_lookup_tables
 from feedline.compiling.lowering import Lowering
 from feedline.compiling.row_loop import RowLoop, unless_flagged
 from feedline.compiling.support import can_lower, is_plain
@@ -51,6 +52,15 @@ class FusingEvaluator(Evaluator):
         fused = count_and_check(self._work, 0) and self._fused
         return bool(fused and {x.primitive for x in fused[0].program.steps} == {_FUSED, PICK})
 
+    @property
+    def scratch_bytes(self) -> int:
+        fused = count_and_check(self._work, 0) and self._fused
+        return (
+            min(self._plain.scratch_bytes, fused[0].scratch_bytes)
+            if fused
+            else self._plain.scratch_bytes
+        )
+
     def __call__(
         self, block: Columns, places: DrawPositions | None = None, *, in_place: bool = False
     ) -> Block:
@@ -71,10 +81,10 @@ class FusingEvaluator(Evaluator):
     @cached_property
     def _fused(self) -> tuple[Evaluator, set[Value]] | None:
         """The new program's evaluator, and the inputs whose rows its loops gather themselves."""
-        program = self.program
+        program = with_lookup_tables(self.program) or self.program
         groups = [(x, tuple(group)) for x, group in itertools.groupby(program.steps, _can_fuse)]
         runs = [(can_fuse and _is_worthwhile(run), run) for can_fuse, run in groups]
-        if not any(fuses for fuses, _ in runs):
+        if program is self.program and not any(fuses for fuses, _ in runs):
             return None
         others = Region(tuple(x for fuses, run in runs if not fuses for x in run), program.outputs)
         gathered = {x for x in program.inputs if x is not None and x not in others.captured}

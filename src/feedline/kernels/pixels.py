@@ -1,4 +1,4 @@
-"""Mirroring, resampling and tinting images, whose rows hold the channels side by side."""
+"""Mirroring, converting and tinting images, whose rows hold the channels side by side."""
 
 from typing import Any
 
@@ -29,36 +29,25 @@ def mirror(images: Any, chosen: Any, channels: int, line: Any) -> None:
                 _mirror_row(images[index, y], line, channels)
 
 
-@inlined
-def _across(line: Any, columns: Any, weights: Any, channels: int, result: Any) -> None:
-    for x in range(len(columns)):
-        for channel in range(channels):
-            total = np.float32(0)
-            for tap in range(columns.shape[1]):
-                total += weights[x, tap] * line[np.uint64(columns[x, tap] * channels + channel)]
-            result[np.uint64(x * channels + channel)] = total
-
-
 @kernel
-def resample(
-    images: Any, rows: Any, down: Any, columns: Any, across: Any, line: Any, results: Any
-) -> None:
-    """Pixel (y, x) of a result is the sum of `rows[y]` by `columns[x]`, weighted.
+def look_up(images: Any, is_flipped: Any, table: Any, steps: Any, results: Any) -> None:
+    """Replace each byte of the images by its entry in its channel's row of `table`.
 
-    The weights are `down[y]` and `across[x]`. `line` is room for one row of an image, as floats.
+    Each row of `results` gets an image, mirrored if `is_flipped`. `steps` are the distances in it
+    between two rows, two columns and two channels, and so give its layout.
     """
-    channels = results.shape[2] // len(columns)
+    channels, (down, across, between) = len(table), steps
+    width = images.shape[2] // channels
     for index in range(len(images)):
-        for y in range(len(rows)):
-            line[:] = 0
-            for tap in range(rows.shape[1]):
-                source, weight = images[index, rows[y, tap]], down[y, tap]
-                for place in range(len(line) if weight else 0):
-                    line[place] += weight * np.float32(source[place])
-            if channels == 3:
-                _across(line, columns, across, 3, results[index, y])
-            else:
-                _across(line, columns, across, channels, results[index, y])
+        result = results[index]
+        first, step = ((width - 1) * across, -across) if is_flipped[index] else (0, across)
+        for y in range(images.shape[1]):
+            row = images[index, y]
+            for channel in range(channels):
+                entries, start = table[channel], y * down + channel * between + first
+                for x in range(width):
+                    value = entries[row[np.uint64(x * channels + channel)]]
+                    result[np.uint64(start + x * step)] = value
 
 
 @kernel

@@ -23,6 +23,8 @@ CALLS = expressions("""
     convert_image_dtype(x, np.float32); normalize(x / 255, [0.5, 0.4, 0.3], [0.2, 0.3, 0.4])
     random_flip_left_right(fl.image.random_crop(x, (8, 8, 3))); flip_left_right(x[2:7, 1:])
     convert_image_dtype(x[x.shape[0] // 2], np.uint16); random_crop(x, (30, 8, 3))
+    center_crop(x, 21); center_crop(np.stack([x, x]), (5, 30)); resize_shorter_side(x, 11)
+    resize(x, (5, 6), fl.image.ResizeMethod.BICUBIC); resize_shorter_side(x / 2, 30, max_size=40)
     random_hue(x, 0.5); random_saturation(x / 255, 0, 3); adjust_hue(x, x[0, 0, 0] / 150)
     adjust_saturation(np.stack([x, x]), 2); resize_with_pad(x, 9, 12, "nearest")
     resize(x, (x.shape[0] // 2, 7)); resize(x, x[0, 0, :2] // 40, "area", True)

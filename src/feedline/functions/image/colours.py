@@ -14,6 +14,7 @@ from feedline.functions.operation import ColumnOperation, as_array, require, tra
 from feedline.functions.random import uniform
 from feedline.kernels.pixels import scale_saturations, turn_hues
 from feedline.tracing.ir.program import Type
+from feedline.tracing.tracers.base import is_traced
 
 
 @traceable
@@ -129,6 +130,8 @@ def normalize(image: Any, mean: Any, std: Any) -> Any:
     mean, std = (as_array(numbers, image.dtype) for numbers in (mean, std))
     if not np.all(std):
         raise InvalidArgumentError("normalize can't divide by a std of 0.")
+    if not is_traced((image, mean, std)):  # NumPy would start a loop for each pixel.
+        mean, std = (np.tile(x, (image.shape[-2], 1)) if x.ndim == 1 else x for x in (mean, std))
     return (image - mean) / std
 
 

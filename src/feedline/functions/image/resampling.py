@@ -3,11 +3,12 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from feedline.data.elements import Array
-from feedline.kernels.pixels import resample
+from feedline.kernels.resampling import ONE, VECTOR, resample, resample_bytes
 
 _BICUBIC_STEPS = 1024  # The size of the table in which TensorFlow looks up bicubic weights.
 _KERNEL_DTYPES = (np.uint8, np.float32)
@@ -35,19 +36,33 @@ METHODS = (*_FILTERS, "area", "nearest")
 def resize_into(results: Array, images: Array, method: str, antialias: bool) -> None:
     """Resize `images` into `results`. The last three axes are height, width and channels.
 
-    `results` is contiguous, and float32 unless the method is `nearest`.
+    `results` is contiguous, and either float32 or of the images' own dtype.
     """
-    height, width = images.shape[-3:-1]
-    rows, down = _taps(height, results.shape[-3], method, antialias)
-    columns, across = _taps(width, results.shape[-2], method, antialias)
     if method == "nearest":
+        rows, columns = (
+            _taps(images.shape[x], results.shape[x], method, False)[0] for x in (-3, -2)
+        )
         results[...] = images.take(rows[:, 0], -3).take(columns[:, 0], -2)
+    elif results.dtype not in _KERNEL_DTYPES:
+        resize_into(floats := np.empty(results.shape, np.float32), images, method, antialias)
+        results[...] = floats if results.dtype.kind == "f" else _rounded(floats, results.dtype)
     elif results.size:
+        taps, kernel = (
+            (_integer_taps, resample_bytes) if results.itemsize == 1 else (_taps, resample)
+        )
+        height, width, channels = images.shape[-3:]
+        rows, down = taps(height, results.shape[-3], method, antialias)
+        columns, across = taps(width, results.shape[-2], method, antialias)
         dtype = images.dtype if images.dtype in _KERNEL_DTYPES else np.float32
         source = _as_matrices(np.ascontiguousarray(images, dtype)).view()
         source.flags.writeable = False  # Numba would compile again for a writable array.
-        line = np.empty(source.shape[2], np.float32)
-        resample(source, rows, down, columns, across, line, _as_matrices(results))
+        scratch = np.zeros((2, max(width, len(columns)) * channels + VECTOR), down.dtype)
+        kernel(source, rows, down, columns * channels, across, scratch, _as_matrices(results))
+
+
+def _rounded(values: Array, dtype: np.dtype[Any]) -> Array:
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.clip(np.rint(values, out=values), least, most, out=values)
 
 
 def _as_matrices(images: Array) -> Array:
@@ -74,3 +89,11 @@ def _taps(old: int, new: int, method: str, antialias: bool) -> tuple[Array, Arra
     weights *= (distances < reach) & (indices >= 0) & (indices < old)
     weights /= weights.sum(axis=1, keepdims=True)
     return indices.clip(0, old - 1), weights.astype(np.float32)
+
+
+@functools.lru_cache(1024)
+def _integer_taps(old: int, new: int, method: str, antialias: bool) -> tuple[Array, Array]:
+    """As `_taps`. The running sums are what is rounded, so that a flat image stays flat."""
+    indices, weights = _taps(old, new, method, antialias)
+    sums = np.rint(weights.cumsum(axis=1, dtype=float) * ONE)
+    return indices, np.diff(sums, axis=1, prepend=0).astype(np.int32)

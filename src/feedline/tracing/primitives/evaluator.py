@@ -195,7 +195,7 @@ class Machine:
         return [borrowed(x) if x is not None and memory in shared else x for x, memory in pairs]
 
     def written_once(self) -> set[Value]:
-        """The values that are not temporaries: outputs of known size, and undecoded images."""
+        """The values that are not temporaries: outputs of known size, files, undecoded images."""
         steps = self._region.steps
         found = {x for x in self._outputs if None not in x.type.shape}
         for step, instruction in zip(steps[::-1], self._instructions[::-1], strict=True):
@@ -206,6 +206,8 @@ class Machine:
             stays_encoded = _is_image(step) and all(x and x.takes_uneven for x in readers)
             if stays_encoded and step not in self._outputs:
                 found.add(step)
+            if step.primitive is PICK and step.type.dtype is bytes:
+                found.add(step.operands[0])
         return found
 
     def _compile(self, step: Value) -> _Instruction:
