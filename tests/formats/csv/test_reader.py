@@ -133,6 +133,32 @@ def test_a_value_beyond_the_sample_never_changes_a_dtype(write, monkeypatch):
     assert '2.csv, line 3, column "a": expected an int64, but it is missing' in str(error)
 
 
+@pytest.mark.parametrize(
+    ("sampled", "cell"),
+    [
+        *(("1", cell) for cell in ("007", "-007", "+007", " 007", "00", "0x1F")),
+        *((sampled, "007") for sampled in ("1.5", "NA")),
+        ("1\nNA", str(2**53 + 1)),
+        ("true", "1"),
+    ],
+)
+def test_a_cell_beyond_the_sample_is_never_changed(write, monkeypatch, sampled, cell):
+    monkeypatch.setattr(csv_schema, "INFERENCE_BYTES", 1)
+    files = [write(f"a\n{sampled}\n", "1.csv"), write(f"a\n{cell}\n", "2.csv")]
+    *_, error = outcomes(fl.CsvDataset(files))
+    assert "2.csv, line 2" in str(error)
+    assert "column_types={'a': str}" in str(error)
+    assert list(fl.CsvDataset(files, column_types={"a": str}))[-1] == {"a": cell}
+
+
+def test_zeros_that_mark_no_id_are_read_beyond_the_sample(write, monkeypatch):
+    monkeypatch.setattr(csv_schema, "INFERENCE_BYTES", 1)
+    files = [write("a,b\n1,1.5\n", "1.csv"), write("a,b\n0,0.5\n-10,-0.25\n0,0e0\n", "2.csv")]
+    rows = [(row["a"], row["b"]) for row in fl.CsvDataset(files)]
+    assert rows == [(1, 1.5), (0, 0.5), (-10, -0.25), (0, 0)]
+    assert list(fl.CsvDataset(write("a\n007\n"), column_types={"a": int})) == [{"a": 7}]
+
+
 def test_a_row_of_another_width_fails_alone(write):
     first, error, last = outcomes(fl.CsvDataset(write("a,b\n1,2\n3\n4,5\n")))
     assert (first["a"], last["a"]) == (1, 4)

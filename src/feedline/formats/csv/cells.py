@@ -15,7 +15,7 @@ from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data.elements import Array, standard_dtype
 from feedline.data.signature import declared_cast
 from feedline.data.spec import TensorSpec
-from feedline.data.text import Text, convert_distinct
+from feedline.data.text import Text, convert_distinct, to_buffers
 
 Cells = Any
 """An Arrow array of strings."""
@@ -25,6 +25,14 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "NaT"
 
 REQUIRED: Any = None
 """The default of a column that may have no missing values."""
+
+# Leading zeros and hexadecimal mark an id. So do whole numbers that a float would round.
+ID = r"^-?(0\d+|0[xX].*)$"
+LONG = r"^-?\d{16,}$"
+
+
+class ChangedCellError(ValueError):
+    """A cell parses, but would have made its column text had it been in the sample."""
 
 
 class MissingCellError(ValueError):
@@ -147,7 +155,41 @@ class CellType:
         return column
 
 
-class ZeroFilledType(CellType):
+@dataclass(frozen=True)
+class InferredType(CellType):
+    """A type that the user did not ask for, and that may therefore change no cell."""
+
+    is_settled: bool = False
+    """Whether inference has ended. Until then, it looks for ids itself."""
+    is_whole: bool = False
+    """Whether the sample had no fraction, so that only gaps can have made the column floats."""
+
+    def parse(self, cells: Cells) -> Array:
+        values = super().parse(cells)
+        if self.is_settled and len(values) and self._has_changed(cells, values):
+            raise ChangedCellError
+        return values
+
+    def _has_changed(self, cells: Cells, values: Array) -> bool:
+        if self.dtype.kind == "b":
+            return any_match(cells, "^[01]$")
+        if self.dtype.kind == "f" and self.is_whole:
+            large = np.flatnonzero(np.abs(values) >= 2**53)
+            if len(large) and any_match(cells.take(large), LONG):
+                return True
+        # A regular expression on every cell would take longer than parsing them.
+        letters, splits = to_buffers(cells)
+        firsts = splits[:-1]
+        leading = letters.take(firsts)
+        if (is_negative := leading == ord("-")).any():
+            leading = letters.take(firsts := firsts + is_negative)
+        zeros = np.flatnonzero(leading == ord("0"))
+        zeros = zeros[firsts[zeros] + 1 < splits[zeros + 1]]
+        suspects = zeros[letters.take(firsts[zeros] + 1) != ord(self.decimal)]
+        return len(suspects) > 0 and any_match(cells.take(suspects), ID)
+
+
+class ZeroFilledType(InferredType):
     """An inferred type whose gaps become 0, which no word such as "n/a" may turn into unasked."""
 
     gaps = ("",)
@@ -180,13 +222,17 @@ def strings(values: list[str]) -> Cells:
     return pyarrow.array(values, pyarrow.large_string())
 
 
+def any_match(cells: Cells, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+
+
 def is_present(cells: Cells, na_value: str, gaps: Sequence[str]) -> Any:
     return pc.invert(pc.is_in(cells, strings([*gaps, na_value])))
 
 
 def with_plain_signs(cells: Cells) -> Cells:
     """Drop leading plus signs, and replace typographic minus signs with hyphens."""
-    if pc.any(pc.match_substring_regex(cells, r"^[+\x{2212}]")).as_py():
+    if any_match(cells, r"^[+\x{2212}]"):
         cells = pc.replace_substring_regex(cells, r"^\+(\d)", r"\1")
         return pc.replace_substring_regex(cells, r"^\x{2212}", "-")
     return cells

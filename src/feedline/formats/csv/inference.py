@@ -1,5 +1,6 @@
 """Finds the type of a CSV column: the first that holds all of its cells and changes none."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Set
 
@@ -8,10 +9,14 @@ import pyarrow.compute as pc
 
 from feedline.base.errors import DataWarning, warn
 from feedline.formats.csv.cells import (
+    ID,
+    LONG,
     REQUIRED,
     Cells,
     CellType,
+    InferredType,
     ZeroFilledType,
+    any_match,
     is_present,
     with_plain_signs,
 )
@@ -24,9 +29,6 @@ _DAYS = (
 )
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
-# Leading zeros and hexadecimal mark an id. So do whole numbers that a float would round.
-_ID = r"^-?(0\d+|0[xX].*)$"
-_LONG = r"^-?\d{16,}$"
 _FRACTION = r"[.,eE]"
 _NUMBER = r"^\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*$"
 _MAX_STRAY_WORDS = 3
@@ -45,7 +47,7 @@ class TypeGuess:
         self._decimal = decimal
         self._na_value = na_value
         self._narrow = narrow
-        self._number_type = ZeroFilledType if narrow else CellType
+        self._number_type = ZeroFilledType if narrow else InferredType
         self._candidates: list[CellType] | None = None
         """All of one family (numbers, booleans or dates), which the first values decide."""
         self._stray_word: str | None = None
@@ -87,9 +89,9 @@ class TypeGuess:
         if not self._candidates:
             self._stray_word = _stray_word(cells, present, among_numbers=was_numeric)
         elif self._is_numeric:
-            self._has_fractions = self._has_fractions or _any(present, _FRACTION)
-            self._has_long |= not self._has_fractions and _any(present, _LONG)
-            if _any(present, _ID):
+            self._has_fractions = self._has_fractions or any_match(present, _FRACTION)
+            self._has_long |= not self._has_fractions and any_match(present, LONG)
+            if any_match(present, ID):
                 self._candidates = []
 
     def result(self, name: str | None, delimiter: bytes, marks: Set[str | None]) -> CellType:
@@ -97,8 +99,14 @@ class TypeGuess:
 
         `marks` has the `decimal` of each column of the table.
         """
+        best = self._best(name, delimiter, marks)
+        if isinstance(best, InferredType):
+            return dataclasses.replace(best, is_settled=True, is_whole=not self._has_fractions)
+        return best
+
+    def _best(self, name: str | None, delimiter: bytes, marks: Set[str | None]) -> CellType:
         if self._candidates is None:
-            return _TEXT if self._narrow else CellType.declared(np.float64)
+            return _TEXT if self._narrow else InferredType.declared(np.float64)
         fitting = [k for k in self._candidates if k.default is not REQUIRED or not self._has_gaps]
         if self._stray_word is not None:
             remedy = f"na_value={self._stray_word!r} if that marks a gap, or else the column's type"
@@ -132,8 +140,8 @@ class TypeGuess:
             for grouped, kind, mark, size in itertools.product((False, True), "if", marks, sizes)
         ]
         if not self._narrow:
-            yield [CellType.declared(bool)]
-            if _any(values[:1], _DATE_LIKE):
+            yield [InferredType.declared(bool)]
+            if any_match(values[:1], _DATE_LIKE):
                 yield [CellType.declared(f"M8[{unit}]") for unit in ("D", "s", "us", "ns")]
                 yield [CellType.declared(day + time) for time in _TIMES for day in _DAYS]
 
@@ -155,10 +163,6 @@ def _stray_word(cells: Cells, distinct: Cells, *, among_numbers: bool) -> str | 
         return None
     mostly_numbers = 2 * pc.match_substring_regex(cells, _NUMBER).true_count > len(cells)
     return f"{words[0].as_py():.40}" if among_numbers or mostly_numbers else None
-
-
-def _any(values: Cells, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(values, pattern)).as_py())
 
 
 def _undecided(name: str | None, doubt: str, remedy: str) -> CellType:

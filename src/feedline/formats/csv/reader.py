@@ -10,7 +10,7 @@ from feedline.data.block import Columns, zeros
 from feedline.data.column import Column
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec
 from feedline.files.locations import File
-from feedline.formats.csv.cells import Cells, MissingCellError
+from feedline.formats.csv.cells import Cells, ChangedCellError, MissingCellError
 from feedline.formats.csv.layout import (
     MALFORMED_QUOTES,
     MIXED_LINE_BREAKS,
@@ -146,17 +146,18 @@ class _RowParser(IndexedLines):
             missing = isinstance(error, MissingCellError)
             found = "it is missing" if missing else f"got {cell!r:.80}"
             is_header = records.place() == self._stray_header
-            hint = _HEADER_HINT if is_header else self._remedy(name, cell, missing)
+            hint = _HEADER_HINT if is_header else self._remedy(name, cell, error)
             where = f'{self.where(records.place())}, column "{name}"'
             raise InvalidArgumentError(f"{where}: expected {kind}, but {found}.\n{hint}") from None
 
-    def _remedy(self, name: str, cell: str, missing: bool) -> str:
-        request = self._schema.request
+    def _remedy(self, name: str, cell: str, error: ValueError) -> str:
+        request, missing = self._schema.request, isinstance(error, MissingCellError)
         if request.decimal is None and re.fullmatch(r"\s*-?\d*,\d+\s*", cell):
             return "If the comma marks decimals, pass decimal=','."
         if request.as_tuple or request.narrow:
             return f"Give the column a default{'' if missing else ' of a type that holds it'}."
-        kind = "float" if missing or is_number(cell) else "str"
+        is_float = missing or (is_number(cell) and not isinstance(error, ChangedCellError))
+        kind = "float" if is_float else "str"
         return f"To read it, pass column_types={{{name!r}: {kind}}}."
 
     def _malformed(self, records: Records) -> InvalidArgumentError:
