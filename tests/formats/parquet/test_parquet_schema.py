@@ -150,6 +150,37 @@ def test_an_integer_is_not_rounded_because_other_files_have_decimals(files):
     assert plain(declared) == [{"a": "1.5"}, {"a": str(2**53 + 1)}]
 
 
+@pytest.mark.parametrize(
+    "kind", [pa.decimal128(38, 0), pa.decimal128(18, 0), pa.decimal128(38, 10)]
+)
+def test_a_decimal_id_is_not_rounded(files, kind):
+    ids = [7, 2**53, -(2**53) - 1]
+    folder = files({"a": pa.array(map(Decimal, ids), kind)})
+    *exact, error = outcomes(fl.ParquetDataset(folder))
+    assert exact == [{"a": 7.0}, {"a": 2.0**53}]
+    assert "row 2" in str(error)
+
+    def read(declared):
+        return [row["a"] for row in plain(fl.ParquetDataset(folder, column_types=declared))]
+
+    assert list(map(Decimal, read(advice_in(error)))) == read({"a": int}) == ids
+    assert read({"a": float}) == list(map(float, ids))
+    with pytest.raises(fl.InvalidArgumentError, match="cast the column"):
+        list(fl.Dataset.from_arrow(pq.read_table(folder)))
+
+
+def test_a_decimal_is_not_rounded_because_other_files_have_floats(files):
+    folder = files({"a": [0.5]}, {"a": [Decimal(2**53 + 1)]})
+    _, error = outcomes(fl.ParquetDataset(folder))
+    declared = fl.ParquetDataset(folder, column_types=advice_in(error))
+    assert plain(declared) == [{"a": "0.5"}, {"a": str(2**53 + 1)}]
+
+
+def test_a_fraction_is_not_cut_from_a_decimal_that_is_declared_whole(files):
+    (error,) = outcomes(fl.ParquetDataset(files({"a": [Decimal("1.5")]}), column_types={"a": int}))
+    assert isinstance(error, fl.InvalidArgumentError)
+
+
 def test_few_files_are_sampled_and_the_last_is_one(files, monkeypatch):
     folder, seen, opened = files(*[{"a": [1]}] * 39, {"a": [0.5]}), [], parquet_schema.opened
     monkeypatch.setattr(parquet_schema, "INFERENCE_BYTES", 2 * parquet_schema.MIN_FILE_COST)

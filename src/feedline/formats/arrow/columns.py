@@ -141,8 +141,8 @@ class Conversion:
         if types.is_time(kind):
             ticks = array.view(pyarrow.int32() if kind.bit_width == 32 else pyarrow.int64())
             array = ticks.cast(pyarrow.int64()).cast(pyarrow.duration(kind.unit))
-        elif types.is_decimal(kind):  # Only a cast through text gives the nearest float.
-            array = array.cast(pyarrow.string()).cast(pyarrow.float64())
+        elif types.is_decimal(kind):
+            array = _floats_of_column(array, ".".join(path))
         elif dtype is np.float64:
             try:
                 array = array.cast(pyarrow.float64())
@@ -153,6 +153,27 @@ class Conversion:
                 ) from None
         values: Column = array.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
         return values
+
+
+def floats_of_decimals(array: Any, *, may_round: bool = False) -> Any:
+    """The nearest floats. A `ValueError` if one is so large that whole units would be lost."""
+    floats = array.cast(pyarrow.string()).cast(pyarrow.float64())  # A direct cast may be further.
+    large = pc.greater_equal(pc.abs(floats), float(2**53))
+    for value in () if may_round else array.filter(large).to_pylist():
+        if float(value) != value:
+            raise ValueError(f"{value:f}")
+    return floats
+
+
+def _floats_of_column(decimals: Any, name: str) -> Any:
+    try:
+        return floats_of_decimals(decimals)
+    except ValueError as error:
+        raise InvalidArgumentError(
+            f"The column {name!r} has the decimal {error}, which a float would round. Pass "
+            f"column_types={{{name!r}: str}}, or int if all are whole numbers of 64 bits without "
+            "gaps, or float to round them. For from_arrow, cast the column first."
+        ) from None
 
 
 def require_distinct_names(fields: Any) -> None:

@@ -12,6 +12,7 @@ from feedline.data.ragged import splits_of
 from feedline.formats.arrow.columns import (
     Conversion,
     Path,
+    floats_of_decimals,
     is_list,
     list_items,
     plain_array,
@@ -160,12 +161,14 @@ def _conformed_leaf(array: Any, kind: Any, path: Path, *, is_declared: bool) -> 
         raise MismatchError(path, kind, theirs)
     try:
         if types.is_decimal(theirs) and types.is_floating(kind):  # As `Conversion` reads decimals.
-            array = array.cast(pyarrow.string()).cast(pyarrow.float64())
+            array = floats_of_decimals(array, may_round=is_declared)
         elif types.is_integer(theirs) and types.is_decimal(kind):
             array.cast(pyarrow.float64())  # Raises if reading the decimal would round it.
         cast = array.cast(kind)
         if is_declared and (types.is_floating(kind) or _sort(kind) == "bytes"):
             return cast
+        if types.is_decimal(theirs) and types.is_integer(kind):
+            return cast  # Arrow has checked the values, and has no cast back to few digits.
         back = cast.cast(array.type)
     except (ValueError, pyarrow.ArrowException):
         raise MismatchError(path, kind, theirs) from None
