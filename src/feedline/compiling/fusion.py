@@ -55,11 +55,7 @@ class FusingEvaluator(Evaluator):
     @property
     def scratch_bytes(self) -> int:
         fused = count_and_check(self._work, 0) and self._fused
-        return (
-            min(self._plain.scratch_bytes, fused[0].scratch_bytes)
-            if fused
-            else self._plain.scratch_bytes
-        )
+        return min(x.scratch_bytes for x in (self._plain, *(fused or ())[:1]))
 
     def __call__(
         self, block: Columns, places: DrawPositions | None = None, *, in_place: bool = False
@@ -76,6 +72,7 @@ class FusingEvaluator(Evaluator):
             block = Columns(block.structure, columns, len(block), block.origins)
         results = evaluator(block, places, in_place=in_place)
         self.sizes.observed = evaluator.sizes.observed
+        self.sizes.photo_share = evaluator.sizes.photo_share
         return results
 
     @cached_property

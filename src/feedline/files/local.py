@@ -49,6 +49,11 @@ def open_file(name: str, version: Version | None, *, reads_all: bool = True) -> 
     return io.BufferedReader(_CheckedFile(name, version), size)
 
 
+def read_all(name: str, version: Version | None) -> bytes:
+    with _CheckedFile(name, version) as file:
+        return file.readall()
+
+
 @contextlib.contextmanager
 def checked_once(name: str, version: Version | None) -> Iterator[BinaryIO]:
     """Open a file for many small reads. It is checked for changes once, after the last read."""

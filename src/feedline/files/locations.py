@@ -83,6 +83,15 @@ class File:
                 return remote.open_file(self.name, self.version)
             return local.open_file(self.name, self.version, reads_all=self.span is None)
 
+    def read(self) -> bytes:
+        """All of the file's bytes."""
+        if self.is_remote:
+            with self.open() as file:
+                return file.read()
+        self.note()
+        with self._found():
+            return local.read_all(self.name, self.version)
+
     def between(self, start: int, stop: int) -> File:
         return File(self.name, self.version, range(start, stop))
 

@@ -54,8 +54,7 @@ def read_file(filename: Any, name: str | None = None) -> bytes:
 
 
 def _contents_of(filename: Any) -> bytes:
-    with File.of(filename).open() as file:
-        return file.read()
+    return File.of(filename).read()
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,8 @@ class ColumnOperation(ABC):
     """The working memory needed per element, which limits the size of blocks."""
     takes_uneven = False
     """Whether `columns` accepts rows of differing shapes in one call."""
+    reads_each_once = False
+    """Whether it reads each row of an uneven leaf exactly once, so rows may be made on demand."""
     takes_text = False
     """Whether its leaves are text, so that `[]` is an empty vector of that."""
     is_row_by_row = False

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import feedline as fl
-from feedline.functions.image import encoded as pictures
+from feedline.functions.image import jpeg_decoding
 from tests.functions.media import animation, deep_png, encoded, photo, png, wav
 from tests.helpers import outcomes, stream
 from tests.tracing.oracle import define, expressions
@@ -83,8 +83,10 @@ def test_a_crop_passes_over_a_segment_that_is_shorter_than_its_length_field(comp
 def test_a_crop_in_the_next_map_decodes_only_its_part(compiling, monkeypatch, body):
     images = fl.Dataset.from_tensor_slices(jpegs([(128, 160)] * 4)).map(fl.io.decode_jpeg)
     expected = list(images.map(define("x", body), seed=0, vectorize=False))
-    sizes, decode = [], pictures._Jpeg._decode
-    monkeypatch.setattr(pictures._Jpeg, "_decode", lambda *x: sizes.append(x[2].size) or decode(*x))
+    sizes, decode = [], jpeg_decoding.Jpeg._decode
+    monkeypatch.setattr(
+        jpeg_decoding.Jpeg, "_decode", lambda *x: sizes.append(x[2].size) or decode(*x)
+    )
     assert np.array_equal(list(images.map(define("x", body), seed=0)), expected)
     assert len(sizes) == 4
     assert max(sizes) < 128 * 160

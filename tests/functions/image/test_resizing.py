@@ -5,8 +5,11 @@ import pytest
 from PIL import Image
 
 import feedline as fl
+from feedline.data.block import Rows
 from feedline.functions.image.resampling import METHODS, resize_into
-from tests.functions.media import photo
+from tests.functions.media import encoded, photo
+from tests.helpers import stream
+from tests.tracing.oracle import define, expressions
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -58,3 +61,29 @@ def test_both_agree_with_torchvision():
             (fl.image.resize_shorter_side(image, size), functions.resize(tensor, size)),
         ]:
             assert np.abs(ours.astype(int) - theirs.permute(1, 2, 0).numpy()).max() <= 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    expressions("""
+        resize(fl.image.convert_image_dtype(x, np.float32), (9, 8)); center_crop(x / [1, 2, 3], 9)
+        random_crop(x.astype(np.float32) - 1, (9, 8, 3)); resize(x * 0.5, (x.shape[0] // 9, 8))
+    """),
+)
+def test_arithmetic_on_whole_photos_is_done_for_one_at_a_time(call):
+    files = [encoded(photo(150 + n, 160 - n % 2), "JPEG") for n in range(4)]
+    function = define("data", f"(lambda x: fl.image.{call})(fl.io.decode_jpeg(data, 3))")
+    photos = fl.Dataset.from_tensor_slices(files)
+    traced = photos.map(function, seed=0, vectorize=True)
+    assert stream(traced) == stream(photos.map(function, seed=0, vectorize=False))
+    evaluator = traced._node.analysis.evaluator
+    evaluator(Rows(files).as_columns())
+    assert evaluator.scratch_bytes < 150 * 160 * 3 * 4
+
+
+def test_small_images_come_in_large_blocks():
+    files = fl.Dataset.from_tensor_slices([encoded(photo(8, 8), "PNG")] * 20)
+    images = files.map(lambda data: fl.io.decode_png(data, 3) / 255)
+    before = (evaluator := images._node.analysis.evaluator).row_bytes
+    evaluator(Rows(list(files)).as_columns())
+    assert evaluator.row_bytes < before / 100

@@ -40,7 +40,7 @@ class WholeFile(io.BytesIO):
 
 def png_for_pixels(contents: memoryview) -> bytes:
     """Verify a PNG's checksums, and return it with only the chunks that its pixels need."""
-    chunks = [(name, chunk) for name, chunk in _png_chunks(contents) if name in _PIXEL_CHUNKS]
+    chunks = [(name, chunk) for name, chunk in png_chunks(contents) if name in _PIXEL_CHUNKS]
     names = [name for name, _ in chunks]
     if names[:1] != [b"IHDR"] or names.count(b"IHDR") > 1 or b"IDAT" not in names:
         raise ValueError("it lacks its header or its pixels")
@@ -52,7 +52,7 @@ def png_for_pixels(contents: memoryview) -> bytes:
 def require_png_rows(contents: bytes) -> None:
     """Check that the compressed data has every row. Pillow silently accepts too few."""
     width, height, depth, colour, _, _, interlaced = struct.unpack_from(">IIBBBBB", contents, 16)
-    chunks = _png_chunks(memoryview(contents))
+    chunks = png_chunks(memoryview(contents))
     data = b"".join(chunk[8:-4] for name, chunk in chunks if name == b"IDAT")
     inflater = zlib.decompressobj()
     for top, down, left, across in _ADAM7_PASSES if interlaced else [(0, 1, 0, 1)]:
@@ -64,7 +64,7 @@ def require_png_rows(contents: bytes) -> None:
                 raise ValueError("some of its rows are missing")
 
 
-def _png_chunks(contents: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+def png_chunks(contents: memoryview) -> Iterator[tuple[bytes, memoryview]]:
     """The name and the bytes of each chunk, up to the last IDAT chunk."""
     at, has_pixels = len(_PNG_START), False
     while (name := bytes(contents[at + 4 : at + 8])) == b"IDAT" or not has_pixels:

@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from feedline.base.arguments import integer, one_of
+from feedline.base.errors import InvalidArgumentError
 from feedline.data import column
 from feedline.data.spec import TensorSpec
 from feedline.data.text import Text, to_buffers
-from feedline.functions.image.encoded import DecodeSettings, EncodedImages, open_image
+from feedline.functions.image.encoded import DecodeSettings, EncodedImage, EncodedImages
+from feedline.functions.image.jpeg_decoding import Jpeg
+from feedline.functions.image.pillow_formats import Bmp, Gif, Png, WebP
+from feedline.functions.image.plain_png import PlainPng
 from feedline.functions.operation import ColumnOperation, require_file, traceable
 from feedline.tracing.ir.program import Type
 
@@ -91,6 +95,23 @@ def _decode(contents: Any, channels: Any, dtype: Any, max_pixels: int, **options
     dtype = np.dtype(one_of("dtype", np.dtype(dtype).name, ("uint8", "uint16", "float32")))
     settings = DecodeSettings(channels, dtype, integer("max_pixels", max_pixels, 1), **options)
     return _DecodeImage(settings)(contents)
+
+
+def open_image(contents: memoryview, settings: DecodeSettings) -> EncodedImage:
+    head = bytes(contents[:40])
+    if head.startswith(b"\xff\xd8\xff"):
+        return Jpeg(contents, settings)
+    if head.startswith(b"\x89PNG"):
+        return PlainPng.of(contents, settings) or Png(contents, settings)
+    for start, kind in {b"GIF8": Gif, b"BM": Bmp}.items():
+        if head.startswith(start):
+            return kind(contents, settings)
+    if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
+        return WebP(contents, settings)
+    raise InvalidArgumentError(
+        f"Expected a JPEG, PNG, GIF, BMP or WebP file, but got {head!r}. "
+        "To decode the file at a path, pass it through fl.io.read_file first."
+    )
 
 
 def _views(files: Text) -> Iterable[memoryview]:

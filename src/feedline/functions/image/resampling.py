@@ -38,7 +38,7 @@ def resize_into(results: Array, images: Array, method: str, antialias: bool) -> 
 
     `results` is contiguous, and either float32 or of the images' own dtype.
     """
-    if method == "nearest":
+    if method == "nearest" and results.dtype not in _KERNEL_DTYPES:
         rows, columns = (
             _taps(images.shape[x], results.shape[x], method, False)[0] for x in (-3, -2)
         )

@@ -135,7 +135,7 @@ def random_resized_crop(
 
 @dataclass(frozen=True)
 class _Resize(ColumnOperation):
-    takes_uneven = True
+    takes_uneven = reads_each_once = True
     keeps_dtype = False
 
     size: Shape

@@ -16,7 +16,7 @@ from feedline.tracing.ir.uneven import Uneven
 class StreamingOperation(ColumnOperation):
     """The next step may take each image while it is in the CPU's cache, with no column between."""
 
-    takes_uneven = True
+    takes_uneven = reads_each_once = True
 
     @abstractmethod
     def rows(self, *leaves: Any) -> Iterator[Array]:
@@ -40,6 +40,8 @@ class StreamingOperation(ColumnOperation):
 
 @dataclass(frozen=True)
 class _Streamed(ColumnOperation):
+    reads_each_once = True
+
     operation: StreamingOperation
 
     def types(self, *specs: TensorSpec) -> Any:

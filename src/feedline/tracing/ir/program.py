@@ -20,7 +20,7 @@ elements at fault then go through the user's function."""
 Window = tuple[slice, ...]
 """A part of an array: a slice without a step for each axis. `()` is the whole array."""
 
-_TYPICAL_PIXELS = 1 << 17
+TYPICAL_PIXELS = 1 << 17
 _PYTHON_DTYPES = {bool: np.dtype(bool), int: np.dtype(np.int64), float: np.dtype(np.float64)}
 
 
@@ -91,9 +91,14 @@ class Type(NamedTuple):
         return tuple(size or 0 for size in self.shape[1:])
 
     @property
+    def is_photo(self) -> bool:
+        """Whether it has several unknown sizes, which suggest one."""
+        return self.shape.count(None) > 1 and self.rank > 2
+
+    @property
     def nbytes(self) -> int:
-        """The size in bytes, or a guess. Several unknown sizes suggest a photo."""
-        size = self.size * (_TYPICAL_PIXELS if self.shape.count(None) > 1 and self.rank > 2 else 1)
+        """The size in bytes, or a guess."""
+        size = self.size * (TYPICAL_PIXELS if self.is_photo else 1)
         return size * (8 if self.is_text else int(self.dtype.itemsize))
 
     @property

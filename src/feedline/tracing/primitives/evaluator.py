@@ -1,6 +1,6 @@
 """Runs a program on whole blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,8 +17,10 @@ from feedline.data.spec import ListSpec, TensorSpec
 from feedline.data.text import Text
 from feedline.engine.draws import DrawPositions
 from feedline.tracing.ir import uneven
+from feedline.tracing.ir.deferred_images import deferring
 from feedline.tracing.ir.program import (
     PLACE,
+    TYPICAL_PIXELS,
     Kernel,
     Program,
     Region,
@@ -34,16 +36,30 @@ from feedline.tracing.primitives.reductions import SUM
 
 _FIRST_GUESS = 1 << 14
 """The bytes that a value of unknown size is taken to have, until a block has shown its size."""
+_LEAST_SHARE = 1 / 128
+"""It bounds a block in which large photos follow small ones."""
 
 
 @dataclass
 class RowSizes:
     """What a program's values take for one element, in bytes. Blocks are cut to suit."""
 
-    largest: int
-    largest_scratch: int
+    largest: tuple[int, int]
+    """Of the values that are no photos, and of those that are, at their typical size."""
+    largest_scratch: tuple[int, int]
     observed: int
     """The largest value whose size its type leaves open, as the latest block had it."""
+    photo_share: float = 1
+    """How much of the typical size the latest block's photos had, if they were smaller."""
+
+    def of(self, largest: tuple[int, int]) -> int:
+        return max(largest[0], int(largest[1] * self.photo_share), self.observed)
+
+
+def _largest(values: Iterable[Value]) -> tuple[int, int]:
+    types = [value.type for value in values]
+    others, photos = ([x.nbytes for x in types if x.is_photo == wanted] for wanted in (False, True))
+    return max(others, default=0), max(photos, default=0)
 
 
 class Evaluator:
@@ -59,8 +75,8 @@ class Evaluator:
         self._machine = Machine((*program.inputs, PLACE), program)
         scratch = set(values) - self._machine.written_once()
         self.sizes = RowSizes(
-            max((value.type.nbytes for value in values), default=0),
-            max((value.type.nbytes for value in scratch), default=0),
+            _largest(values),
+            _largest(scratch),
             _FIRST_GUESS if any(map(_may_grow, program.walk())) else 0,
         )
         types = [x.type if isinstance(x, Value) else None for x in program.outputs]
@@ -71,12 +87,12 @@ class Evaluator:
     @property
     def row_bytes(self) -> int:
         """The size of the largest value that the program holds for one element."""
-        return max(self.sizes.largest, self.sizes.observed)
+        return self.sizes.of(self.sizes.largest)
 
     @property
     def scratch_bytes(self) -> int:
         """As `row_bytes`, but without the outputs that gain nothing from the CPU's cache."""
-        return max(self.sizes.largest_scratch, self.sizes.observed)
+        return self.sizes.of(self.sizes.largest_scratch)
 
     def __call__(
         self, block: Columns, places: DrawPositions | None = None, *, in_place: bool = False
@@ -88,6 +104,7 @@ class Evaluator:
         inputs = [x.arrays if type(x) is ListColumn else x for x in block.columns]
         columns = list(map(_packed, self._machine([*inputs, where], len(block), in_place=in_place)))
         self.sizes.observed = self._machine.grown_bytes // len(block)
+        self.sizes.photo_share = min(max(self._machine.pixels / TYPICAL_PIXELS, _LEAST_SHARE), 1)
         for index, spec in self._lists:
             columns[index] = as_lists(columns[index], spec)
         results = Columns(self.program.structure, columns, len(block), block.origins)
@@ -140,6 +157,8 @@ class Machine:
         self._instructions = list(map(self._compile, region.steps))
         self.grown_bytes = 0
         """The size of the largest column of unknown size in the latest run."""
+        self.pixels = TYPICAL_PIXELS
+        """How many the largest of that run's decoded or resized images had."""
 
     def values(self, inputs: Sequence[Any]) -> list[Any]:
         """The raw outputs of a region whose outputs are all `Value`s."""
@@ -170,6 +189,8 @@ class Machine:
         for number in self._images:
             if isinstance(registers[number], uneven.Uneven):
                 registers[number].check()
+        if self._images:
+            self.pixels = max(_most_pixels(registers[number]) for number in self._images)
 
         columns: list[Column | None] = []
         memories: list[int | None] = []
@@ -202,9 +223,9 @@ class Machine:
             if step in found and step.primitive and step.primitive.takes_out and instruction.reuses:
                 found.add(step.operands[0])
         for step in steps:
-            readers = (x.primitive for x in self._readers.get(step, ()))
-            stays_encoded = _is_image(step) and all(x and x.takes_uneven for x in readers)
-            if stays_encoded and step not in self._outputs:
+            readers = self._readers.get(step, ())
+            stays_encoded = _is_image(step) and all(map(self._takes_uneven, readers))
+            if (stays_encoded and step not in self._outputs) or self._is_deferred(step):
                 found.add(step)
             if step.primitive is PICK and step.type.dtype is bytes:
                 found.add(step.operands[0])
@@ -213,7 +234,10 @@ class Machine:
     def _compile(self, step: Value) -> _Instruction:
         assert step.primitive is not None
         lower = _REGIONS.get(step.primitive, step.primitive.lower)
-        kernel = uneven.over_groups(lower(step.type, *step.operands, **dict(step.parameters)), step)
+        plain = lower(step.type, *step.operands, **dict(step.parameters))
+        kernel = uneven.over_groups(plain, step)
+        if self._is_deferred(step):
+            kernel = deferring(plain, kernel, step)
         last_read = (x for x in values_among(step.operands) if self._readers[x][-1] is step)
         dying = [x for x in last_read if x not in self._outputs]
         spare = [x for x in dying if can_write_into(step) and self._is_scratch(x, step)]
@@ -225,6 +249,26 @@ class Machine:
             [self._numbers[value] for value in dying if not _is_image(value)],
             _may_grow(step),
         )
+
+    def _takes_uneven(self, step: Value) -> bool:
+        return bool(step.primitive and step.primitive.takes_uneven) or self._is_deferred(step)
+
+    def _is_deferred(self, step: Value) -> bool:
+        """Whether this is arithmetic on a photo, on its way to one of feedline's own functions."""
+        (source, *others), readers = (
+            [*values_among(step.operands), None],
+            self._readers.get(step, []),
+        )
+        if not (step.primitive and step.primitive.per_value and source and others == [None]):
+            return False
+        if not (step.type.is_photo and step.type.shape == source.type.shape):
+            return False
+        if any(np.shape(x)[:-1] for x in step.operands if x is not source):
+            return False
+        if step in self._outputs or len(readers) != 1:
+            return False
+        operation = dict(readers[0].parameters).get("operation")
+        return getattr(operation, "reads_each_once", False) or self._is_deferred(readers[0])
 
     def _is_scratch(self, value: Value, result: Value) -> bool:
         """Whether `value` is an array of the result's type, of which no view was made."""
@@ -244,6 +288,11 @@ class Machine:
 def _is_image(step: Value) -> bool:
     """Whether the step's column may hold images that have not been decoded yet."""
     return step.primitive is PICK and step.type.shape[:2] == (None, None)
+
+
+def _most_pixels(images: Any) -> int:
+    shapes = images.shapes if isinstance(images, uneven.Uneven) else [np.shape(images)[1:]]
+    return int(np.prod(np.asarray(shapes)[:, :2], axis=1).max())
 
 
 def _may_grow(step: Value) -> bool:
