@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 import feedline as fl
+
+# So that the work done, and never the clock, decides which way a test takes.
+os.environ["FEEDLINE_WAIT_FOR_KERNELS"] = "1"
 
 # It imports Ray, which reads its settings then. The tests of Ray set those first.
 collect_ignore = ["src/feedline/runtime/cluster.py"]

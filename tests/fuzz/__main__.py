@@ -18,6 +18,7 @@ import traceback
 import warnings
 
 os.environ["NUMBA_BOUNDSCHECK"] = "1"  # Numba reads it when it is imported.
+os.environ["FEEDLINE_WAIT_FOR_KERNELS"] = "1"
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from tests.fuzz import media, records
 TARGETS = records.TARGETS | media.TARGETS
 
 
-@kernel
+@kernel("uint8[1d], int64, int64")
 def _read(data, byte, word):
     return byte_at(data, byte), big_word_at(data, word)
 

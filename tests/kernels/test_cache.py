@@ -14,9 +14,9 @@ import pytest
 
 import feedline as fl
 from feedline.formats import tf_record
-from feedline.kernels import cache, record_frames
-from feedline.kernels.compiler import kernel
-from feedline.kernels.generated import compiled
+from feedline.kernels import cache, cache_file, record_frames
+from feedline.kernels.compiler import Kernel, kernel
+from feedline.kernels.generated import GeneratedKernel
 from tests import wire
 
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
@@ -33,20 +33,21 @@ def triple(x):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(cache_file, "unsaved", {})
     return tmp_path / "cache" / "kernels"
 
 
 def call(fresh, argument=21):
     """The result of a kernel that this process has not called, and where its code came from."""
-    return fresh(argument), "cache" if fresh.stats.cache_hits else "compiler"
+    return fresh(argument), "cache" if fresh._dispatcher.stats.cache_hits else "compiler"
 
 
-def own():
-    return kernel(double)
+def own(function=double, signature="int64"):
+    return kernel(signature)(function)
 
 
 def generated(source="def run(x):\n    return select(x > 0, 2 * x, 0)"):
-    return compiled.__wrapped__(source)
+    return GeneratedKernel(source, (numba.int64,))
 
 
 DAMAGE = {
@@ -68,11 +69,11 @@ def test_a_damaged_file_is_compiled_again_and_replaced(folder, make):
 
 
 def test_a_kernel_never_takes_the_file_of_another(folder):
-    call(kernel(double)), call(kernel(triple))
+    call(own()), call(own(triple))
     doubling, tripling = sorted(folder.iterdir())
     doubling.write_bytes(tripling.read_bytes())
-    assert call(kernel(double)) == (42, "compiler")
-    assert call(kernel(double), 0.25) == (0.5, "compiler")
+    assert call(own()) == (42, "compiler")
+    assert call(own(double, "float64"), 0.25) == (0.5, "compiler")
     assert [call(generated(f"def run(x): return x + {n}"))[0] for n in (1, 2)] == [22, 23]
 
 
@@ -83,6 +84,7 @@ def test_a_full_disk_costs_only_time_and_leaves_no_file(folder, monkeypatch):
 
     monkeypatch.setattr(Path, "write_bytes", write_some)
     assert call(own()) == call(generated()) == (42, "compiler")
+    assert call(own()) == (42, "cache")
     assert not list(folder.iterdir())
 
 
@@ -91,9 +93,9 @@ def test_a_folder_that_cannot_be_written_or_locked_is_still_read(folder, monkeyp
         raise OSError(errno.EROFS, "Read-only file system")
 
     call(own())
-    for name in ("os.mkdir", "os.replace", "os.open", "pathlib.Path.write_bytes"):
+    for name in ("os.mkdir", "os.replace", "fcntl.flock", "pathlib.Path.write_bytes"):
         monkeypatch.setattr(name, refuse)
-    assert [call(own()), call(kernel(triple))] == [(42, "cache"), (63, "compiler")]
+    assert [call(own()), call(own(triple))] == [(42, "cache"), (63, "compiler")]
 
 
 def test_a_file_in_the_place_of_the_folder_costs_only_time(folder):
@@ -144,7 +146,7 @@ def test_code_with_bounds_checks_is_kept_apart(folder, monkeypatch):
     # Once it has changed the setting, a process may link helpers of both kinds into one kernel.
     for is_checked in (1, 0):
         monkeypatch.setattr(numba.config, "BOUNDSCHECK", is_checked)
-        assert [call(own())[1], call(kernel(triple))[1]] == ["compiler"] * 2
+        assert [call(own())[1], call(own(triple))[1]] == ["compiler"] * 2
     assert sorted(folder.rglob("*.nbc")) == files
 
 
@@ -155,7 +157,7 @@ def test_a_change_in_another_modules_helper_or_constant_is_noticed(folder, tmp_p
             f"{header}STEP = {constant}\n@inlined\ndef helper(x): return {body}"
         )
         (tmp_path / "calling.py").write_text(
-            f"{header}from helping import *\n@kernel\ndef run(x): return helper(x) + STEP"
+            f"{header}from helping import *\n@kernel('int64')\ndef run(x): return helper(x) + STEP"
         )
         importlib.invalidate_caches()
         cache._digest_of_sources.cache_clear()
@@ -169,19 +171,20 @@ def test_a_change_in_another_modules_helper_or_constant_is_noticed(folder, tmp_p
     assert [installed(2, "x"), installed(2, "-x")] == [(23, "compiler"), (-19, "compiler")]
 
 
-def test_processes_that_fill_one_folder_at_once_each_get_their_own_types(folder):
+def test_processes_that_need_one_kernel_at_once_compile_it_once(folder):
     program = """if True:
-        import sys
-        from feedline.kernels.generated import compiled
-        run = compiled("def run(x): return x + x")
-        assert [run(x) for x in eval(sys.argv[1])] == [2 * x for x in eval(sys.argv[1])]
+        from feedline.kernels.generated import kernel_for
+        run = kernel_for("def run(x): return x + x", [3])
+        print(flush=True), input()
+        print(run(3), len(run._dispatcher.stats.cache_misses))
     """
-    orders = ["0.25, 1j, 3", "3, 0.25, 1j"]
-    children = [subprocess.Popen([sys.executable, "-c", program, x]) for x in orders]
-    assert [child.wait() for child in children] == [0, 0]
-    for x in (3, 0.25, 1j):
-        assert call(generated("def run(x): return x + x"), x) == (2 * x, "cache")
-    assert len(os.listdir(folder)) == 3
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    children = [subprocess.Popen([sys.executable, "-c", program], **pipes) for _ in range(2)]
+    assert [child.stdout.readline() for child in children] == [b"\n"] * 2
+    for child in children:
+        child.stdin.write(b"\n")
+    assert sorted(child.communicate()[0].strip() for child in children) == [b"6 0", b"6 1"]
+    assert len(os.listdir(folder)) == 1
 
 
 def test_an_unknown_numba_compiles_each_time_and_says_so(folder, monkeypatch):
@@ -195,7 +198,8 @@ def test_a_failure_to_compile_is_not_blamed_on_the_file(folder, monkeypatch, wri
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(tf_record, "unframe", kernel(record_frames.unframe.py_func))
+    unframe = record_frames.unframe
+    monkeypatch.setattr(tf_record, "unframe", Kernel(unframe.function, unframe.signatures))
     monkeypatch.setattr(numba.core.compiler, "compile_extra", fail)
     with pytest.raises(RuntimeError, match="could not compile feedline's kernel"):
         list(fl.TFRecordDataset(write(wire.frames([b"a"]))).ignore_errors())

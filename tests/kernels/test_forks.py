@@ -9,12 +9,13 @@ import threading
 import time
 
 import llvmlite.binding
+import numba
 import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
-from feedline.compiling.row_loop import RowLoop
-from feedline.kernels import forks, generated
-from feedline.kernels.compiler import inlined
+from feedline.compiling import fusion
+from feedline.kernels import forks
+from feedline.tracing.ir.program import Region
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
@@ -68,7 +69,7 @@ def on_a_new_thread(check):
 @pytest.mark.parametrize("lock", [global_compiler_lock, llvmlite.binding.ffi.lib._lock])
 def test_both_processes_compile_after_a_fork_during_compiling(lock):
     def compiles():
-        return inlined(lambda x: x + 1)(1) == 2
+        return numba.njit(lambda x: x + 1)(1) == 2
 
     assert compiles()
     with meanwhile(holding(lock)):
@@ -99,11 +100,11 @@ def test_a_fork_waits_for_an_import_on_demand(tmp_path, monkeypatch, thread, mod
 
 
 def test_a_property_that_another_thread_is_computing_blocks_no_child(monkeypatch):
-    monkeypatch.setattr(RowLoop, "source", "")
-
     def compute(pause):
-        monkeypatch.setattr(generated, "compiled", lambda *_: pause() or "kernel")
-        return RowLoop.__new__(RowLoop)._kernel
+        monkeypatch.setattr(fusion, "Machine", lambda *_: pause() or "machine")
+        loop = object.__new__(fusion._FusedLoop)
+        loop._region = Region((), ())
+        return loop._numpy
 
     with meanwhile(compute):
-        assert works_in_a_child(lambda: compute(lambda: None) == "kernel")
+        assert works_in_a_child(lambda: compute(lambda: None) == "machine")

@@ -92,7 +92,7 @@ def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="feedline")
 def main() -> None:
-    """Look at, check and convert data files, and profile pipelines.
+    """Look at, check and convert data files, profile pipelines, and compile kernels.
 
     FILES are paths, patterns, folders or URLs.
     """
@@ -224,6 +224,18 @@ def profile(target: str, steps: int | None, html: str | None) -> None:
     if html is not None:
         with click.open_file(html, "w", "utf-8", lazy=True) as file:
             file.write(report.to_html())
+
+
+@main.command("compile")
+def compile_kernels() -> None:
+    """Compile every kernel into the cache, as for a container image.
+
+    They suit this machine's processor. For any recent x86 processor, set NUMBA_CPU_NAME=x86-64-v3
+    and NUMBA_CPU_FEATURES="", both now and when the jobs run.
+    """
+    from feedline.cli.compiling import compile_all  # It loads Numba.
+
+    click.echo(compile_all())
 
 
 class _Brief:

@@ -159,8 +159,10 @@ class _FusedLoop:
         rows = next((x.indices for x in columns if isinstance(x, _Gather)), None)
         count, source = len(columns[0] if rows is None else rows), self._loop.source
         may_run = self._failures < _MAX_FAILURES and _agrees.get(source, True)
-        results = self._compiled(columns, rows, count) if may_run else None
-        self._failures = self._failures + 1 if results is None else 0
+        results = None
+        if may_run and not self._loop.is_compiling:
+            results = self._compiled(columns, rows, count)
+            self._failures = 0 if results else self._failures + (not self._loop.is_compiling)
         if results is not None and source in _agrees:
             return results
         given = [column.take(*x) if isinstance(x, _Gather) else column.borrowed(x) for x in columns]

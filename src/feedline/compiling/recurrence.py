@@ -81,6 +81,11 @@ class Recurrence:
         """The most rows to run at once, which bounds the memory of the steps that NumPy runs."""
         return max(2, _MAX_BYTES // max(self._before.row_bytes, 1))
 
+    @property
+    def is_compiling(self) -> bool:
+        """Whether `run` would reach no row, for want of the kernel that it has asked for."""
+        return self._loop.is_compiling
+
     def run(
         self,
         block: Columns,

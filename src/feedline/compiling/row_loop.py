@@ -1,7 +1,6 @@
 """Calls a lowered region on columns."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,18 +9,24 @@ from feedline.base import buffers
 from feedline.compiling.lowering import Lowering
 from feedline.data.column import borrow
 from feedline.data.elements import Array
-from feedline.kernels.folders import cache_folder
 from feedline.tracing.ir.overflow import is_error
 
 T = TypeVar("T")
 
 
 class RowLoop:
-    """A lowered loop, which Numba compiles on the first call."""
+    """A lowered loop, which is compiled in the background from its first call on."""
 
     def __init__(self, lowering: Lowering):
         self._lowering = lowering
         self._constants = [_readable(x) if x.ndim else x for x in self._lowering.constants]
+        self._kernels: dict[Hashable, Any] = {}
+        self._awaited: Any = None
+
+    @property
+    def is_compiling(self) -> bool:
+        """Whether a call has found its kernel missing, and that is still so."""
+        return (kernel := self._awaited) is not None and not kernel.is_ready()
 
     @property
     def source(self) -> str:
@@ -39,20 +44,29 @@ class RowLoop:
         span: range,
         rows: Array | None = None,
     ) -> int:
-        """Run a span of rows. Returns the first row that needs the fallback, or the span's end."""
+        """Run a span of rows. Returns the first row that needs the fallback, or the span's end.
+
+        While `is_compiling`, every row needs the fallback.
+        """
+        rows = None if rows is None else _readable(rows)
         written = [array.reshape(-1) for array in (*states, *results)]
         scratch = [buffers.empty((term.size,), term.dtype) for term in self._lowering.scratch]
-        arrays = (*map(_readable, columns), *written, *scratch, *self._constants)
-        kernel = self._checking_kernel if is_error("over") else self._kernel
-        return int(kernel(rows, span.start, span.stop, *arrays))
+        arguments = (rows, span.start, span.stop, *map(_readable, columns), *written, *scratch)
+        kernel = self._kernel_for(arguments, checks_overflow=is_error("over"))
+        if not kernel.is_ready():
+            self._awaited = kernel
+            return span.start
+        self._awaited = None
+        return int(kernel(*arguments, *self._constants))
 
-    @cached_property
-    def _kernel(self) -> Any:
-        return _compiled(self.source)
+    def _kernel_for(self, arguments: tuple[Any, ...], *, checks_overflow: bool) -> Any:
+        key = checks_overflow, *(x.dtype.str for x in arguments if isinstance(x, np.ndarray))
+        if key not in self._kernels:
+            from feedline.kernels.generated import kernel_for  # It loads Numba.
 
-    @cached_property
-    def _checking_kernel(self) -> Any:
-        return _compiled(self._lowering.checking_overflow().source)
+            lowering = self._lowering.checking_overflow() if checks_overflow else self._lowering
+            self._kernels[key] = kernel_for(lowering.source, (*arguments, *self._constants))
+        return self._kernels[key]
 
 
 def unless_flagged(run: Callable[[], T]) -> T | None:
@@ -67,12 +81,6 @@ def unless_flagged(run: Callable[[], T]) -> T | None:
     except FloatingPointError:
         return None
     return results[0]
-
-
-def _compiled(source: str) -> Any:
-    from feedline.kernels.generated import compiled  # It loads Numba.
-
-    return compiled(source, cache_folder("kernels"))
 
 
 def _readable(array: Array) -> Array:

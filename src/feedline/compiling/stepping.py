@@ -128,6 +128,10 @@ class Stepper:
     def max_rows(self) -> int:
         return self._recurrence.max_rows
 
+    @property
+    def is_compiling(self) -> bool:
+        return self._recurrence.is_compiling
+
     def advance(self, block: Columns, leaves: Sequence[Any]) -> tuple[int, list[Any]]:
         """Run a block. Returns how many rows ran, and the leaves from before the last such row."""
         try:

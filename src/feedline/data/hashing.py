@@ -88,12 +88,14 @@ def permutation(length: int, key: int, draw: int = 0, gap: int | None = None) ->
 
 def _sort(hashes: Array) -> None:
     """Sort in place. Long jobs use a radix sort, as NumPy's dominates a pass on some CPUs."""
-    if len(hashes) not in _RADIX_SIZES or not count_and_check(_sort, _STEPS_PER_HASH * len(hashes)):
-        hashes.sort()
-        return
-    from feedline.kernels.sorting import DIGITS, sort_hashes  # Numba is slow to import.
+    if len(hashes) in _RADIX_SIZES and count_and_check(_sort, _STEPS_PER_HASH * len(hashes)):
+        from feedline.kernels.sorting import DIGITS, sort_hashes  # Numba is slow to import.
 
-    sort_hashes(hashes, buffers.empty(hashes.shape, hashes.dtype), np.empty((2, DIGITS), np.int64))
+        if sort_hashes.is_ready():
+            spare = buffers.empty(hashes.shape, hashes.dtype)
+            sort_hashes(hashes, spare, np.empty((2, DIGITS), np.int64))
+            return
+    hashes.sort()
 
 
 class Bijection:

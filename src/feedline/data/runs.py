@@ -34,12 +34,9 @@ def copy_runs(
     elif source.ndim > 1:
         starts, places = (None if x is None else x * np.int64(width) for x in (starts, places))
         copy_runs(source.reshape(-1), starts, lengths * np.int64(width), target.reshape(-1), places)
-    elif _suits_kernel(source, target) and count_and_check(copy_runs, _STEPS_PER_ITEM * int(count)):
-        from feedline.kernels.memory import copy_each  # Numba is slow to import.
-
+    elif _suits_kernel(source, target) and (copy_each := _kernel_once_long(int(count))):
         bits = f"u{source.itemsize}"
-        (readable := source.view(bits)).flags.writeable = False
-        copy_each(readable, _table(starts, lengths, places), target.view(bits))
+        copy_each(source.view(bits), _table(starts, lengths, places), target.view(bits))
     else:
         items = source[_selection(starts, lengths, count, len(source))]
         target[_selection(places, lengths, count, len(target))] = items
@@ -47,6 +44,15 @@ def copy_runs(
 
 def _suits_kernel(source: Array, target: Array) -> bool:
     return source.dtype == target.dtype and source.dtype.kind in "biuf" and source.itemsize <= 8
+
+
+def _kernel_once_long(items: int) -> Any:
+    """The kernel that copies runs, or `None` until the job is long and the kernel compiled."""
+    if not count_and_check(copy_runs, _STEPS_PER_ITEM * items):
+        return None
+    from feedline.kernels.memory import copy_each  # Numba is slow to import.
+
+    return copy_each if copy_each.is_ready() else None
 
 
 def _table(starts: Array | None, lengths: Array, places: Array | None) -> Array:

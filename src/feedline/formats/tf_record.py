@@ -194,7 +194,7 @@ def _unframed(data: bytes | memoryview, limit: int) -> tuple[Any, Array]:
     most = len(data) // OVERHEAD
     payloads, splits = np.empty(len(data), np.uint8), np.empty(most + 1, np.int64)
     intact = np.empty(most, bool)
-    count = unframe(np.frombuffer(data, np.uint8), limit, payloads, splits, intact)
+    count = unframe(np.frombuffer(data, np.uint8), min(limit, len(data)), payloads, splits, intact)
     splits = splits[: count + 1].copy()
     array = from_buffers(payloads, splits, bytes, present=intact[:count])
     return array, splits + OVERHEAD * np.arange(count + 1)

@@ -56,6 +56,7 @@ class FastForward:
         self._source, self._new_turn, self._work = source, turn, work
         self._pace = Backoff(_TURNS_PER_TRACE)
         self._ready: tuple[Hashable, LoopBody, Stepper] | None = None
+        self._last_stepper: Stepper | None = None
         self._has_skipped = False
         self.done = 0
         self.outcome = _obstacle(source.iterators)
@@ -90,6 +91,8 @@ class FastForward:
     def _is_worth_skipping(self, turns: int) -> bool:
         if not count_and_check(self._work, _STEPS_PER_TURN * turns):
             return False
+        if self._last_stepper is not None and self._last_stepper.is_compiling:
+            return False
         runs = [iterator.run for iterator in self._source.iterators]
         left = (run.plan.written.cardinality - run.position for run in runs)
         ends_soon = self._ready is None and any(0 <= count < _TURNS_PER_TRACE for count in left)
@@ -102,6 +105,7 @@ class FastForward:
         reached, ready = 0, self._prepared(upcoming)
         if upcoming and ready and (leaves := ready[0].read()) is not None:
             turn, stepper = ready
+            self._last_stepper = stepper
             block = upcoming.block[: stepper.max_rows]
             reached, leaves = stepper.advance(block, leaves)
             turn.write(leaves)

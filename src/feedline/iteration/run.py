@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import itertools
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,7 @@ from feedline.iteration.epochs import PassCount
 from feedline.iteration.peers import Peers
 from feedline.iteration.plan import Plan
 from feedline.iteration.rank_states import SavedStates
+from feedline.kernels import background
 from feedline.ops.passthrough.progress import Progress
 
 
@@ -198,8 +200,11 @@ class Run:
             self.cursor.close()
         finally:
             resources.release(for_next_pass=keeps_workers)
+            if not keeps_workers:
+                background.stop(asked_since=self._opened)
 
     def _open(self, state: State) -> None:
+        self._opened = time.monotonic()
         resources = PassResources(functools.partial(_take_state, weakref.ref(self)))
         self.context = dataclasses.replace(self.context, resources=resources)
         if self._refusal is not None:

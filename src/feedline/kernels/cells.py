@@ -11,7 +11,11 @@ WORD = 8
 _LF, _CR = b"\n\r"
 
 
-@kernel
+@kernel(
+    "const uint8[1d], const strided int64[1d], const strided int64[1d], int64, "
+    "const int64[1d], int64[1d], "
+    "int64[3d]"
+)
 def find_cells(
     data: Any, starts: Any, stops: Any, delimiter: int, columns: Any, cuts: Any, bounds: Any
 ) -> bool:
@@ -38,7 +42,7 @@ def find_cells(
     return True
 
 
-@kernel
+@kernel("const uint8[1d], const int64[2d], uint8[1d], int64[1d]")
 def pack_cells(data: Any, bounds: Any, letters: Any, splits: Any) -> None:
     """Copy one column's cells end to end into `letters`, which needs `WORD` spare bytes."""
     splits[0] = size = 0

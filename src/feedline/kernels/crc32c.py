@@ -2,14 +2,15 @@
 
 from typing import Any
 
-import llvmlite.binding
 import llvmlite.ir
 import numba
 import numpy as np
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
 
-from feedline.kernels.compiler import kernel
+from feedline.kernels.cache import processor
+from feedline.kernels.compiler import subroutine
+from feedline.kernels.memory import byte_at, little_word_at
 
 _POLYNOMIAL = 0x82F63B78
 _ONES = 0xFFFFFFFF
@@ -28,7 +29,7 @@ def _tables() -> Any:
 _TABLES = _tables()
 
 
-@kernel
+@subroutine
 def step_by_table(checksum: int, word: int) -> int:
     word, result = word ^ checksum, 0
     for index in range(8):
@@ -47,21 +48,20 @@ def _step_by_instruction(_: Any, checksum: Any, word: Any) -> Any:
 
 
 def _has_instruction() -> bool:
-    for_this_machine = numba.config.CPU_NAME is None and numba.config.CPU_FEATURES is None
-    if not for_this_machine or numba.config.DISABLE_JIT:
-        return False
-    is_x86 = llvmlite.binding.get_process_triple().startswith("x86_64")
-    return is_x86 and bool(llvmlite.binding.get_host_cpu_features().get("sse4.2"))
+    platform, name, features = processor()
+    is_implied = name in ("x86-64-v2", "x86-64-v3", "x86-64-v4") and "-sse" not in features
+    has_it = platform.startswith("x86_64") and (is_implied or "+sse4.2" in features)
+    return has_it and not numba.config.DISABLE_JIT
 
 
 _step: Any = intrinsic(_step_by_instruction) if _has_instruction() else step_by_table
 
 
-@kernel
+@subroutine
 def crc32c(data: Any, start: int, stop: int) -> int:
     checksum, tail = _ONES, stop - (stop - start) % 8
-    for word in data[start:tail].view(np.int64):
-        checksum = _step(checksum, word)
-    for byte in data[tail:stop]:
-        checksum = _TABLES[0, (checksum ^ byte) & 0xFF] ^ (checksum >> 8)
+    for index in range((stop - start) >> 3):
+        checksum = _step(checksum, little_word_at(data, start + 8 * index))
+    for at in range(tail, stop):
+        checksum = _TABLES[0, (checksum ^ byte_at(data, at)) & 0xFF] ^ (checksum >> 8)
     return checksum ^ _ONES

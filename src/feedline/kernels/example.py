@@ -44,7 +44,7 @@ def _hash(data: Any, start: int, stop: int) -> int:
     return (mixed * 0x2545F4914F6CDD1D) >> 40
 
 
-@kernel
+@kernel("const uint8[1d], const int64[1d], int64[1d]")
 def hash_keys(keys: Any, key_splits: Any, slots: Any) -> None:
     """Build an open-addressing table in `slots`: all -1, a power of two longer than the keys."""
     for index in range(len(key_splits) - 1):
@@ -78,7 +78,10 @@ def find_key(data: Any, start: int, stop: int, keys: Any, key_splits: Any, slots
         slot = (slot + 1) & (len(slots) - 1)
 
 
-@kernel
+@kernel(
+    "const uint8[1d], const int64[1d], int64, const uint8[1d], const int64[1d], const int64[1d], "
+    "int64[3d], int64[2d]"
+)
 def locate(
     data: Any,
     splits: Any,
@@ -122,7 +125,7 @@ def locate(
     return -1
 
 
-@kernel
+@kernel("const uint8[1d], const int64[2d], int64[1d], int64[3d]")
 def locate_steps(data: Any, entries: Any, counts: Any, spans: Any) -> int:
     """Count each feature list's steps, and put their bounds in `spans` as far as it has room."""
     total = 0
@@ -168,7 +171,7 @@ def _measure_list(data: Any, at: int, stop: int, kind: int) -> tuple[int, int]:
     return count, size
 
 
-@kernel
+@kernel("const uint8[1d], const int64[3d], int64, int8[2d], int64[2d], int64[2d], int64[1d]")
 def measure(
     data: Any, spans: Any, feature_tag: int, kinds: Any, counts: Any, begins: Any, sizes: Any
 ) -> int:
@@ -198,7 +201,10 @@ def measure(
     return -1
 
 
-@kernel
+@kernel(
+    "const uint8[1d], const int64[3d], int64, const int8[2d], const int64[2d], int64[1d], "
+    "int64[1d], uint8[1d], int64[1d], uint8[1d]"
+)
 def fill(
     data: Any,
     spans: Any,
@@ -242,7 +248,10 @@ def fill(
             places[column] = place
 
 
-@kernel
+@kernel(
+    "const uint8[1d], const int64[1d], const int64[1d], const int64[2d], const int64[1d], "
+    "const uint8[1d], const int64[1d], const uint8[1d], uint8[1d], int64[1d]"
+)
 def write(
     keys: Any,
     key_splits: Any,

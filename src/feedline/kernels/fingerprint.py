@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.kernels.compiler import inlined, kernel
+from feedline.kernels.compiler import inlined, kernel, subroutine
 from feedline.kernels.memory import number_at
 
 _K0, _K1, _K2 = map(np.uint64, (0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F))
@@ -52,7 +52,7 @@ def _short(data: Any, at: int, size: int) -> Any:
     return _folded(head * _K2 ^ tail * _K0) * _K2
 
 
-@kernel
+@subroutine
 def _medium(data: Any, at: int, size: int) -> Any:
     """The hash of 17 to 64 bytes."""
     end, factor = at + size, _K2 + np.uint64(2 * size)
@@ -75,7 +75,7 @@ def _weak_hash(data: Any, at: int, first: Any, second: Any) -> tuple[Any, Any]:
     return total + last, _rotate(second + first + last, 21) + _rotate(total, 44) + first
 
 
-@kernel
+@subroutine
 def _long(data: Any, at: int, size: int) -> Any:
     """The hash of over 64 bytes, in chunks of 64. The last chunk ends where the string ends."""
     y = _SEED * _K1 + np.uint64(113)
@@ -99,7 +99,7 @@ def _long(data: Any, at: int, size: int) -> Any:
     return _pair(_pair(v0, w0, factor) + _folded(y) * _K0 + z, _pair(v1, w1, factor) + x, factor)
 
 
-@kernel
+@kernel("const uint8[1d], const int64[1d], uint64, int64[1d]")
 def hash_into_buckets(data: Any, splits: Any, count: int, results: Any) -> None:
     for index in range(len(results)):
         at, size = splits[index], splits[index + 1] - splits[index]
@@ -107,4 +107,4 @@ def hash_into_buckets(data: Any, splits: Any, count: int, results: Any) -> None:
             fingerprint = _short(data, at, size)
         else:
             fingerprint = _medium(data, at, size) if size <= 64 else _long(data, at, size)
-        results[index] = fingerprint % np.uint64(count)
+        results[index] = fingerprint % count

@@ -5,11 +5,11 @@ from typing import Any
 from feedline.kernels.compiler import kernel
 
 
-@kernel
+@kernel("const int64[1d], int64[1d], int64, int64[1d]")
 def first_fit(lengths: Any, filled: Any, capacity: int, places: Any) -> int:
     """Put each sequence in the first row with room. Return how many fit before one does not.
 
-    `first_fits` receives each sequence's start, as an offset into the rows laid end to end.
+    `places` receives each sequence's start, as an offset into the rows laid end to end.
     """
     for index in range(len(lengths)):
         row = 0

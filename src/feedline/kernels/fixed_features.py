@@ -66,7 +66,10 @@ def _read_integer(data: Any, at: int, stop: int) -> tuple[int, int]:
     return read_varint(data, at, stop)
 
 
-@kernel
+@kernel(
+    "const uint8[1d], const int64[1d], const uint8[1d], const int64[1d], const int64[1d], "
+    "const int64[2d], int64[1d], uint32[1d], bool[2d]"
+)
 def read(
     data: Any,
     splits: Any,

@@ -5,7 +5,7 @@ import hashlib
 import math
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -13,7 +13,9 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from feedline.kernels.compiler import inlined, kernel
+from feedline.kernels import cache
+from feedline.kernels.compiler import Kernel, inlined
+from feedline.kernels.signatures import Signature
 
 WIDTH = 8
 
@@ -79,16 +81,32 @@ class _Compiler(numba.core.compiler.Compiler):  # type: ignore[misc]
         return super().define_pipelines()
 
 
-@functools.cache
-def compiled(source: str, cache_folder: object = None) -> Callable[..., Any]:
-    """The kernel of the function `run` that `source` defines. `cache_folder` only keys the memo.
+class GeneratedKernel(Kernel[..., Any]):
+    """The kernel of the function `run` that `source` defines.
 
     The disk cache tells such kernels apart by module name, and finds their helpers by `__file__`.
     """
-    module = types.ModuleType(f"feedline_kernel_{hashlib.sha256(source.encode()).hexdigest()[:32]}")
-    vars(module).update(np=np, math=math, late=late, short_sum=short_sum, select=select)
-    module.__file__ = __file__
-    exec(compile(source, f"<{module.__name__}>", "exec"), vars(module))
-    sys.modules[module.__name__] = module  # Numba imports it to load the kernel.
-    run: Callable[..., Any] = module.run
-    return kernel(run, pipeline_class=_Compiler, error_model="numpy")
+
+    def __init__(self, source: str, signature: Signature):
+        digest = hashlib.sha256(source.encode()).hexdigest()[:32]
+        module = types.ModuleType(f"feedline_kernel_{digest}")
+        vars(module).update(np=np, math=math, late=late, short_sum=short_sum, select=select)
+        module.__file__ = __file__
+        exec(compile(source, f"<{module.__name__}>", "exec"), vars(module))
+        sys.modules[module.__name__] = module  # Numba imports it to load the kernel.
+        super().__init__(module.run, [signature], pipeline_class=_Compiler, error_model="numpy")
+        self._source = source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GeneratedKernel, (self._source, *self.signatures)
+
+
+def kernel_for(source: str, arguments: Sequence[Any]) -> GeneratedKernel:
+    """This process's kernel of `source`, for arguments of these types."""
+    return _kernel_of(source, tuple(map(numba.typeof, arguments)), cache.folder())
+
+
+@functools.cache
+def _kernel_of(source: str, signature: Signature, folder: object) -> GeneratedKernel:
+    """`folder` only keys the memo."""
+    return GeneratedKernel(source, signature)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.kernels.compiler import inlined, kernel
+from feedline.kernels.compiler import inlined, kernel, subroutine
 from feedline.kernels.memory import big_word_at
 
 CODE_BITS, LEAP_BITS = 16, 12
@@ -55,7 +55,7 @@ def _leap_of(code: Any, is_dc: bool) -> Any:
     return length + size | (zeros + 1 if size or zeros == 15 or is_dc else _ENDED) << 6
 
 
-@kernel
+@kernel("const uint8[1d], bool, uint16[1d], uint16[1d]")
 def fill_table(definition: Any, is_dc: bool, codes: Any, leaps: Any) -> bool:
     """Build lookup tables from 16 code counts and the symbols. False if those are invalid."""
     at, symbol = 0, 16
@@ -109,7 +109,7 @@ def _step(scan: Any, tables: Any, ends: Any, walker: Any) -> Any:
     return at, reached, found + (reached & 1)
 
 
-@kernel
+@subroutine
 def find_ends(scan: Any, start: int, stop: int, count: int, tables: Any, ends: Any) -> bool:
     """Put the end bits of `count` blocks in `ends[0]`. False unless they fill the byte range.
 
@@ -137,7 +137,7 @@ def find_ends(scan: Any, start: int, stop: int, count: int, tables: Any, ends: A
     return bool(found == count and state & 1 and at + 7 >> 3 == stop and ends[0, -1] < 0)
 
 
-@kernel
+@subroutine
 def _meet(
     scan: Any, stop: int, count: int, tables: Any, ours: Any, leader: Any, theirs: Any, other: Any
 ) -> Any:

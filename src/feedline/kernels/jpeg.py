@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.kernels.compiler import inlined, kernel
-from feedline.kernels.huffman import CODE_BITS, find_ends, first_bits, word_at
+from feedline.kernels.compiler import inlined, kernel, subroutine
+from feedline.kernels.huffman import CODE_BITS, Tables, find_ends, first_bits, word_at
 from feedline.kernels.memory import big_word_at, byte_at, put_big_word
 
 SLACK = 16
@@ -30,7 +30,7 @@ def _copy_plain_word(source: Any, at: int, target: Any, to: int) -> bool:
     return not (~word - _ONES) & word & _ONES << 7
 
 
-@kernel
+@subroutine
 def _unstuff(data: Any, scan: Any, ends: Any) -> bool:
     """Copy a scan without its stuffing and markers, recording where each restart interval ends.
 
@@ -67,7 +67,7 @@ def _write_difference(cut: Any, at: int, difference: int) -> int:
     return _write(cut, at, size << size | difference - (difference < 0) & (1 << size) - 1, 4 + size)
 
 
-@kernel
+@subroutine
 def _copy_units(tables: Any, kinds: Any, grid: Any, scratch: Any) -> int:
     """Copy the crop's units, and return their size in bytes, or -1 if the scan is damaged."""
     units, width, interval, top, bottom, left, right = grid
@@ -102,7 +102,7 @@ def _copy_units(tables: Any, kinds: Any, grid: Any, scratch: Any) -> int:
     return _write(cut, written, 127, 7) >> 3
 
 
-@kernel
+@subroutine
 def _stuff(scan: Any, data: Any) -> int:
     """Copy a scan with a zero byte after each 0xFF, and return the new length."""
     at = size = 0
@@ -115,7 +115,11 @@ def _stuff(scan: Any, data: Any) -> int:
     return size
 
 
-@kernel
+@kernel(
+    "const uint8[1d], (uint16[2d], uint16[1d], int32[1d]), const int64[2d], (int64, int64, int64, "
+    "int64, int64, int64, int64), (uint8[1d], uint8[1d], int64[1d], int64[2d], int64[2d]), "
+    "uint8[1d]"
+)
 def cut_out(data: Any, tables: Any, kinds: Any, grid: Any, scratch: Any, result: Any) -> int:
     """Write the cropped scan to `result`, and return its length, or -1 if `data` is damaged.
 
@@ -127,5 +131,5 @@ def cut_out(data: Any, tables: Any, kinds: Any, grid: Any, scratch: Any, result:
     scan, cut, intervals = scratch[:3]
     if not _unstuff(data, scan, intervals):
         return -1
-    size = _copy_units(tables, kinds, grid, scratch)
+    size = _copy_units(Tables(*tables), kinds, grid, scratch)
     return -1 if size < 0 else _stuff(cut[:size], result)

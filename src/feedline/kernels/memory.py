@@ -39,6 +39,13 @@ def _type_load(_: Any, data: Any, at: Any) -> Any:
     return numba.uint64(data, numba.int64), emit
 
 
+def _type_little_load(_: Any, data: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, *call: Any) -> Any:
+        return builder.load(_word_pointer(context, builder, *call), align=1)
+
+    return numba.int64(data, numba.int64), emit
+
+
 def _type_store(_: Any, data: Any, at: Any, word: Any) -> Any:
     def emit(context: Any, builder: Any, *call: Any) -> None:
         builder.store(builder.bswap(call[1][2]), _word_pointer(context, builder, *call), align=1)
@@ -49,6 +56,7 @@ def _type_store(_: Any, data: Any, at: Any, word: Any) -> Any:
 # Eight bytes as a big-endian number. Written as loops, these would move one byte at a time.
 big_word_at: Any = intrinsic(_type_load)
 put_big_word: Any = intrinsic(_type_store)
+little_word_at: Any = intrinsic(_type_little_load)
 
 
 @inlined
@@ -59,7 +67,7 @@ def copy(source: Any, start: int, stop: int, target: Any, at: int) -> int:
     return at + stop - start
 
 
-@kernel
+@kernel(*(f"const uint{n}[1d], const int64[2d], uint{n}[1d]" for n in (8, 16, 32, 64)))
 def copy_each(source: Any, runs: Any, target: Any) -> None:
     """Copy many ranges. The rows of `runs` are source starts, lengths and target starts."""
     for run in range(runs.shape[1]):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.kernels.compiler import inlined, kernel
+from feedline.kernels.compiler import inlined, kernel, subroutine
 from feedline.kernels.huffman import CODE_BITS, first_bits, word_at
 
 SLACK = 512
@@ -22,7 +22,7 @@ def _symbol(scan: Any, at: int, codes: Any) -> tuple[int, int, int]:
     return (at + (code >> 8) if code else DAMAGED), code >> 4 & 15, code & 15
 
 
-@kernel
+@subroutine
 def _pass_band(
     scan: Any, at: int, codes: Any, band: Any, nonzero: int, run: int
 ) -> tuple[int, int, int]:
@@ -53,7 +53,9 @@ def _pass_band(
     return at, nonzero, max(run - 1, 0)
 
 
-@kernel
+@kernel(
+    "const uint8[1d], int64, const uint16[2d], const int64[2d], (int64, int64, int64), int64[1d]"
+)
 def pass_units(scan: Any, at: int, codes: Any, blocks: Any, band: Any, nonzero: Any) -> int:
     """The bit at which `len(nonzero)` units end, if they start at bit `at`, or else `DAMAGED`.
 

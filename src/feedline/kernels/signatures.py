@@ -11,10 +11,12 @@ from typing import Any
 import numba
 import numpy as np
 
+Signature = tuple[Any, ...]
+
 _TYPE = re.compile(r"(const )?(strided )?(\w+)(?:\[(\d)d\])?")
 
 
-def parse(signature: str) -> tuple[Any, ...]:
+def parse(signature: str) -> Signature:
     """Numba's type for each argument."""
     names = ast.literal_eval("(" + _TYPE.sub(r"'\g<0>'", signature) + ",)")
     return tuple(map(_numba_type, names))

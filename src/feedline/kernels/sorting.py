@@ -24,7 +24,7 @@ def _spread(source: Any, shift: int, ends: Any, target: Any) -> None:
         ends[own] += 1
 
 
-@kernel
+@kernel("uint64[1d], uint64[1d], int64[2d]")
 def sort_hashes(numbers: Any, spare: Any, ends: Any) -> None:
     """Sort `numbers` in place. `spare` has the same length, and `ends` is 2 by `DIGITS`."""
     _spread(numbers, 54, ends[0], spare)

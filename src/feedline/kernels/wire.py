@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from feedline.kernels.compiler import inlined, kernel
+from feedline.kernels.compiler import inlined, subroutine
 from feedline.kernels.memory import byte_at
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
@@ -36,7 +36,7 @@ def read_field(data: Any, at: int, stop: int) -> tuple[int, int, int]:
     return _read_any_field(data, at, stop)
 
 
-@kernel
+@subroutine
 def _read_any_field(data: Any, at: int, stop: int) -> tuple[int, int, int]:
     tag, start, end = _read_token(data, at, stop)
     depth = int(tag & 7 == GROUP_START) - int(tag & 7 == GROUP_END)
@@ -48,7 +48,7 @@ def _read_any_field(data: Any, at: int, stop: int) -> tuple[int, int, int]:
     return (MALFORMED if depth else tag), start, end
 
 
-@kernel
+@subroutine
 def _read_token(data: Any, at: int, stop: int) -> tuple[int, int, int]:
     tag, start = read_varint(data, at, stop)
     wire_type, end = tag & 7, MALFORMED
@@ -69,7 +69,7 @@ def _read_token(data: Any, at: int, stop: int) -> tuple[int, int, int]:
     return (tag, start, end) if 0 <= end <= stop else (MALFORMED, stop, stop)
 
 
-@kernel
+@subroutine
 def prepend_varint(data: Any, at: int, value: int) -> int:
     """Write a varint that ends at `at`, and return where it starts."""
     size = 10 if value < 0 else 1
@@ -81,7 +81,7 @@ def prepend_varint(data: Any, at: int, value: int) -> int:
     return at - size
 
 
-@kernel
+@subroutine
 def prepend_header(data: Any, at: int, end: int, tag: int) -> int:
     """Write a tag and a length before the value `data[at:end]`, and return where they start."""
     return prepend_varint(data, prepend_varint(data, at, end - at), tag)

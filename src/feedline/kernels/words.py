@@ -8,7 +8,7 @@ from feedline.kernels.compiler import kernel
 from feedline.kernels.memory import byte_at
 
 
-@kernel
+@kernel("const uint8[1d], const int64[1d], uint8[1d], int64[1d], int64[1d]")
 def split_words(data: Any, splits: Any, letters: Any, ends: Any, counts: Any) -> None:
     """Copy the words into `letters`, end to end.
 

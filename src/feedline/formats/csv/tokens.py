@@ -86,6 +86,8 @@ def _compiled_cells(
         return None
     from feedline.kernels.cells import WORD, find_cells, pack_cells  # It loads Numba.
 
+    if not (find_cells.is_ready() and pack_cells.is_ready()):
+        return None
     data, wanted = np.frombuffer(rows.data, np.uint8), np.array(columns, np.int64)
     cuts, bounds = np.empty(width + 1, np.int64), np.empty((len(columns), len(rows), 2), np.int64)
     if not find_cells(data, rows.starts, rows.stops, layout.delimiter[0], wanted, cuts, bounds):

@@ -21,6 +21,7 @@ from feedline.functions.example.features import (
 )
 from feedline.functions.example.value_lists import FEATURE_LISTS, KINDS, ExampleBlock, KeyTable
 from feedline.functions.operation import ColumnOperation, require_text, shaped_like, traceable
+from feedline.kernels import fixed_features
 from feedline.tracing.ir.program import Type, UntraceableError
 
 Features = Mapping[str, Feature]
@@ -134,7 +135,9 @@ class _ContextMap(_FeatureMap):
         self.row_bytes = _BYTES_PER_KEY * len(self._others.features)
 
     def columns(self, examples: ExampleBlock) -> dict[str, Any]:
-        if not self._fixed or (found := examples.fixed(*self._layout)) is None:
+        # Alone, the fast path compiles sooner than the general one. Beside it, it is only faster.
+        is_usable = self._fixed and (not self._others.features or fixed_features.read.is_ready())
+        if not is_usable or (found := examples.fixed(*self._layout)) is None:
             return super().columns(examples)
         arrays, present = found
         columns = self._others.columns(examples) if self._others.features else {}

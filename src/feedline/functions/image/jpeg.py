@@ -81,7 +81,9 @@ class JpegCrop(NamedTuple):
 
 
 def plan_crop(parts: Sequence[memoryview], rows: range, columns: range) -> JpegCrop | None:
-    """Plan a crop that covers these pixels. `None` if it is unsupported or would not pay."""
+    """Plan a crop that covers these pixels. `None` if that can't be done yet, or would not pay."""
+    if not (jpeg.cut_out.is_ready() and huffman.fill_table.is_ready()):
+        return None
     *header, last = parts
     start = 2 + int.from_bytes(last[2:4])
     frames = [x for x in header if x[1] in FRAME_MARKERS]
@@ -103,7 +105,7 @@ def plan_crop(parts: Sequence[memoryview], rows: range, columns: range) -> JpegC
     interval = [0, *(int.from_bytes(x[4:6]) for x in header if x[1] == RESTARTS)][-1] or units
     bounds = rows.start // down, -(-rows.stop // down), columns.start // across
     grid = (units, per_row, interval, *bounds, -(-columns.stop // across))
-    scan = np.frombuffer(last[start:].toreadonly(), np.uint8)  # So Numba compiles only one form.
+    scan = np.frombuffer(last[start:], np.uint8)
     frame = b"".join([frames[0][:5], struct.pack(">HH", len(rows), len(columns)), frames[0][9:]])
     kept = (frame if x is frames[0] else x for x in header if x[1] != RESTARTS)
     new_header = b"".join([START, *kept, _NEW_TABLES, last[:start]])
@@ -154,5 +156,5 @@ def _cut_scan(data: Array, coding: _Coding, grid: tuple[int, ...]) -> memoryview
         np.empty((huffman.WALKERS, min(interval, units) * len(coding.blocks) + 1), int),
     )
     result = np.empty(2 * room, np.uint8)
-    size = jpeg.cut_out(data, coding.tables, coding.blocks, grid, scratch, result)
+    size = jpeg.cut_out(data, tuple(coding.tables), coding.blocks, grid, scratch, result)
     return None if size < 0 else result[:size].data

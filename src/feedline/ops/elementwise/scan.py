@@ -136,8 +136,10 @@ class Scanner:
     def is_compiled(self, calls: int) -> bool:
         """Count `calls` towards the warm-up, and return whether to try `on_block` now."""
         work = getattr(self._node.function, "__code__", Scan)
-        can = self._compiles and self._analysis.recurrence is not None and may_compile_loops()
-        return can and count_and_check(work, _STEPS_PER_CALL * calls)
+        if not self._compiles or (loop := self._analysis.recurrence) is None:
+            return False
+        is_long = may_compile_loops() and count_and_check(work, _STEPS_PER_CALL * calls)
+        return is_long and not loop.is_compiling
 
     @property
     def max_rows(self) -> int:

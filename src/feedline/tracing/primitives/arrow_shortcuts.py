@@ -177,7 +177,10 @@ def words_of(strings: Any, dtype: type, most_splits: int | None = None) -> Ragge
 
     work = _STEPS_PER_BYTE * len(_buffers(strings)[0]) if most_splits is None else None
     if work is not None and count_and_check(words_of, work):
-        return _compiled_words(strings, dtype)
+        from feedline.kernels.words import split_words  # Numba is slow to import.
+
+        if split_words.is_ready():
+            return _compiled_words(strings, dtype)
     trim = pc.ascii_trim if most_splits is None else pc.ascii_ltrim
     text = trim(strings.view("large_string"), SPACES)
     lists = pc.ascii_split_whitespace(text, max_splits=most_splits)
