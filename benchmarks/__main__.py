@@ -227,7 +227,6 @@ def main():
         "--only", nargs="+", default=[""], help="parts of the names of the rivals to run"
     )
     arguments = parser.parse_args()
-    os.environ["FEEDLINE_WAIT_FOR_KERNELS"] = "1"  # No steady rate is that of a slower way.
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"there is no workload {unknown.pop()}")
 

@@ -18,7 +18,7 @@ def _mirror_row(row: Any, line: Any, channels: int) -> None:
             row[np.uint64(pixel * channels + channel)] = line[np.uint64(turned)]
 
 
-@kernel
+@kernel(*(f"uint{n}[3d], const bool[1d], int64, uint{n}[1d]" for n in (8, 16, 32, 64)))
 def mirror(images: Any, chosen: Any, channels: int, line: Any) -> None:
     """Flip the chosen images in place, faster than NumPy does. `line` is scratch for one row."""
     for index in range(len(images)):
@@ -50,7 +50,7 @@ def look_up(images: Any, is_flipped: Any, table: Any, steps: Any, results: Any) 
                     result[np.uint64(start + x * step)] = value
 
 
-@kernel
+@kernel("const float32[2d], const float32[1d], float32[2d]")
 def turn_hues(images: Any, turns: Any, results: Any) -> None:
     """Rotate the hues of flat RGB images. Each pixel keeps its maximum and its minimum."""
     zero, one, two = np.float32(0), np.float32(1), np.float32(2)
@@ -71,7 +71,7 @@ def turn_hues(images: Any, turns: Any, results: Any) -> None:
                 result[3 * pixel + channel] = most - spread * min(max(away - one, zero), one)
 
 
-@kernel
+@kernel("const float32[2d], const float32[1d], float32[2d]")
 def scale_saturations(images: Any, factors: Any, results: Any) -> None:
     """Scale the saturation of flat RGB images, but never take a pixel's minimum below 0."""
     zero, one = np.float32(0), np.float32(1)

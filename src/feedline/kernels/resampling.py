@@ -71,7 +71,12 @@ def _across(line: Any, starts: Any, weights: Any, channels: int, sums: Any) -> N
             )
 
 
-@kernel
+def _signature(images: str, weights: str, results: str) -> str:
+    taps = f"const int64[2d], const {weights}[2d]"
+    return f"const {images}[3d], {taps}, {taps}, {weights}[2d], {results}[3d]"
+
+
+@kernel(_signature("uint8", "float32", "float32"), _signature("float32", "float32", "float32"))
 def resample(
     images: Any, rows: Any, down: Any, starts: Any, across: Any, scratch: Any, results: Any
 ) -> None:
@@ -94,7 +99,7 @@ def resample(
                 result[at] = sums[at]
 
 
-@kernel
+@kernel(_signature("uint8", "int32", "uint8"))
 def resample_bytes(
     images: Any, rows: Any, down: Any, starts: Any, across: Any, scratch: Any, results: Any
 ) -> None:

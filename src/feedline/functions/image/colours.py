@@ -171,6 +171,5 @@ class _Recolour(ColumnOperation):
         images, amounts = leaves
         results = np.empty(images.shape, np.float32)
         rows = np.ascontiguousarray(images).reshape(len(images), -1)
-        rows.flags.writeable = False  # Numba would compile again for a writable array.
         self.kernel(rows, np.array(amounts), results.reshape(rows.shape))
         return results
