@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib
+import math
 import os
 import pkgutil
 import platform
@@ -12,7 +13,17 @@ import sys
 import tempfile
 from importlib import metadata
 
-from benchmarks import corpus, functions, memory, operators, remote, resume, startup, workloads
+from benchmarks import (
+    corpus,
+    functions,
+    memory,
+    operators,
+    remote,
+    resume,
+    startup,
+    tutorials,
+    workloads,
+)
 from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE
 from benchmarks.workloads import clicks
 
@@ -20,6 +31,7 @@ NAMES = [
     *(module.name for module in pkgutil.iter_modules(workloads.__path__)),
     "functions",
     "operators",
+    "tutorials",
     "memory",
     "remote",
     "resume",
@@ -104,27 +116,25 @@ def race_functions():
         )
 
 
-def race_operators():
-    print(f"\n### operators\n\n{operators.__doc__.splitlines()[0]}\n")
-    print("| operator | feedline, rows/s | tf.data, rows/s | ratio |\n| --- | ---: | ---: | ---: |")
+def race_tf_data(module, names, tolerance=0.0):
+    """Pipelines that both libraries run from one source. Their results have to agree."""
+    title = module.__name__.rpartition(".")[2]
+    print(f"\n### {title}\n\n{module.__doc__.splitlines()[0]}\n")
+    print("| pipeline | feedline, rows/s | tf.data, rows/s | ratio |\n| --- | ---: | ---: | ---: |")
     ratios = {}
     with contextlib.ExitStack() as stack:
-        runners = [Runner(stack, "operators", library) for library in (FEEDLINE, "tf.data")]
-        for name in operators.OPERATORS:
-            if len({runner.run(name) for runner in runners}) > 1:
+        runners = [Runner(stack, title, library) for library in (FEEDLINE, "tf.data")]
+        for name in names:
+            if not math.isclose(*(runner.run(name) for runner in runners), rel_tol=tolerance):
                 sys.exit(f"The two libraries give different numbers for {name}.")
             rounds = [[runner.run() for runner in runners] for _ in range(ROUNDS)]
             ours, theirs = map(max, zip(*rounds, strict=True))
             ratios[name] = ours / theirs
-            cells = [
-                name,
-                *(f"{round(x, -3):,.0f}" for x in (ours, theirs)),
-                f"{ratios[name]:.1f}x",
-            ]
-            print(f"| {' | '.join(cells)} |", flush=True)
+            rates = (f"{float(f'{x:.3g}'):,.0f}" for x in (ours, theirs))
+            print(f"| {name} | {' | '.join(rates)} | {ratios[name]:.2f}x |", flush=True)
     least = min(ratios, key=ratios.get)
-    target = f"target {operators.TARGET}x: {verdict(ratios[least] >= operators.TARGET)}"
-    print(f"\n- {ratios[least]:.1f}x tf.data at the least, for {least}; {target}")
+    target = f"target {module.TARGET}x: {verdict(ratios[least] >= module.TARGET)}"
+    print(f"\n- {ratios[least]:.2f}x tf.data at the least, for {least}; {target}")
 
 
 def race_memory():
@@ -211,7 +221,8 @@ def race_startup():
 
 SPECIAL = {
     "functions": race_functions,
-    "operators": race_operators,
+    "operators": lambda: race_tf_data(operators, operators.OPERATORS),
+    "tutorials": lambda: race_tf_data(tutorials, tutorials.PIPELINES, tolerance=0.03),
     "memory": race_memory,
     "ranks": race_ranks,
     "remote": race_remote,
