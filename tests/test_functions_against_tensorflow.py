@@ -119,6 +119,27 @@ def test_convert_image_dtype(tf, saturate):
             assert_equal(*pair)
 
 
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("flip_up_down", ()),
+        *(("rot90", (k,)) for k in (-1, 0, 1, 2, 7)),
+        ("crop_to_bounding_box", (1, 2, 9, 4)),
+        ("pad_to_bounding_box", (3, 0, 27, 31)),
+        *(("resize_with_crop_or_pad", size) for size in [(4, 33), (26, 5), (9, 8), (1, 1)]),
+    ],
+)
+def test_turns_and_boxes(tf, name, arguments):
+    for image in (photo(23, 30), np.stack([photo(10, 7, 1) / 7] * 2)):
+        assert_equal(*(getattr(module.image, name)(image, *arguments) for module in (fl, tf)))
+
+
+def test_rgb_to_grayscale(tf):
+    image = photo(23, 30)
+    for each, tolerance in [(image, 1), (image * np.uint16(257), 1), (image[0] / 255, 1e-6)]:
+        assert_equal(*(module.image.rgb_to_grayscale(each) for module in (fl, tf)), tolerance)
+
+
 def test_crops_and_flips(tf):
     for image in (photo(23, 30), np.stack([photo(10, 7)] * 2)):
         assert_equal(*(module.image.flip_left_right(image) for module in (fl, tf)))

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from feedline.base.porting import no_attribute
+from feedline.functions.image.affine import random_affine, rot90, rotate
 from feedline.functions.image.colours import (
     adjust_hue,
     adjust_saturation,
@@ -12,6 +13,16 @@ from feedline.functions.image.colours import (
     random_contrast,
     random_hue,
     random_saturation,
+    rgb_to_grayscale,
+)
+from feedline.functions.image.decoders import decode_image, decode_jpeg, decode_png
+from feedline.functions.image.erasing import random_erasing
+from feedline.functions.image.framing import (
+    crop_to_bounding_box,
+    flip_up_down,
+    pad_to_bounding_box,
+    random_flip_up_down,
+    resize_with_crop_or_pad,
 )
 from feedline.functions.image.geometry import (
     center_crop,
@@ -20,6 +31,8 @@ from feedline.functions.image.geometry import (
     random_crop,
     random_flip_left_right,
 )
+from feedline.functions.image.mixing import cutmix, mixup
+from feedline.functions.image.policies import color_jitter, rand_augment, trivial_augment
 from feedline.functions.image.resizing import (
     ResizeMethod,
     random_resized_crop,
@@ -34,19 +47,37 @@ __all__ = [
     "adjust_saturation",
     "center_crop",
     "central_crop",
+    "color_jitter",
     "convert_image_dtype",
+    "crop_to_bounding_box",
+    "cutmix",
+    "decode_image",
+    "decode_jpeg",
+    "decode_png",
     "flip_left_right",
+    "flip_up_down",
+    "mixup",
     "normalize",
+    "pad_to_bounding_box",
+    "rand_augment",
+    "random_affine",
     "random_brightness",
     "random_contrast",
     "random_crop",
+    "random_erasing",
     "random_flip_left_right",
+    "random_flip_up_down",
     "random_hue",
     "random_resized_crop",
     "random_saturation",
     "resize",
     "resize_shorter_side",
+    "resize_with_crop_or_pad",
     "resize_with_pad",
+    "rgb_to_grayscale",
+    "rot90",
+    "rotate",
+    "trivial_augment",
 ]
 
 if not TYPE_CHECKING:  # A type checker would take this to mean that every name exists.

@@ -63,5 +63,5 @@ def test_other_names_get_no_advice():
 
 
 def test_the_advice_reaches_a_function_in_a_map():
-    with pytest.raises(AttributeError, match=r"np\.rot90"):
-        list(fl.Dataset.range(3).map(lambda x: fl.image.rot90(x)))
+    with pytest.raises(AttributeError, match=r"image \+ 0\.1"):
+        list(fl.Dataset.range(3).map(lambda x: fl.image.adjust_brightness(x, 0.2)))

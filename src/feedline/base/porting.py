@@ -26,16 +26,11 @@ FUNCTIONS = {
     "tf.signal.frame(x, 2, 2)": "np.lib.stride_tricks.sliding_window_view(x, 2)[::2]",
     "tf.abs(tf.signal.rfft(x))": "np.abs(np.fft.rfft(x))",
     'tf.strings.unicode_decode(s, "UTF-8")': "[ord(c) for c in s]",
-    "tf.image.flip_up_down(image)": "image[::-1]",
-    "tf.image.rot90(image)": "np.rot90(image)",
-    "tf.image.crop_to_bounding_box(image, 1, 2, 3, 4)": "image[1 : 1 + 3, 2 : 2 + 4]",
-    "tf.image.pad_to_bounding_box(image, 1, 1, 10, 10)": "np.pad(image, [(1, 1), (1, 1), (0, 0)])",
     "tf.image.adjust_brightness(image, 0.1)": "image + 0.1",
     "tf.image.adjust_contrast(image, 2)": "(image - image.mean((0, 1))) * 2 + image.mean((0, 1))",
     "tf.image.per_image_standardization(image)": (
         "(image - image.mean()) / max(image.std(), image.size**-0.5)"
     ),
-    "tf.image.rgb_to_grayscale(image)": "image @ np.float32([[0.2989], [0.587], [0.114]])",
 }
 """A call of TensorFlow's, and the expression that gives the same values."""
 
@@ -64,7 +59,7 @@ ADVICE = {
     "tf.io.decode_gif tf.io.decode_bmp tf.image.decode_gif tf.image.decode_bmp": (
         "`fl.io.decode_image`"
     ),
-    "tf.image.decode_* tf.audio.decode_wav": "`fl.io.decode_*`",
+    "tf.audio.decode_wav": "`fl.io.decode_wav`",
     "tf.image.sample_distorted_bounding_box": (
         "`fl.image.random_resized_crop`. To move boxes too, draw the window yourself."
     ),

@@ -115,11 +115,8 @@ class _Gamma(_Draw):
 
 class _Beta(_Draw):
     def columns(self, *leaves: Any) -> Any:
-        bits, alpha, beta = _flat(*leaves)
-        # x / (x + y) of two gamma draws, by their logarithms, since both may underflow to 0.
-        log_ratio = _log_gamma(mixed(bits, 1), beta) - _log_gamma(mixed(bits, 0), alpha)
-        with np.errstate(over="ignore", under="ignore"):
-            return (1 / (1 + np.exp(log_ratio))).astype(self.dtype).reshape(leaves[0].shape)
+        with np.errstate(under="ignore"):
+            return beta_of(*_flat(*leaves)).astype(self.dtype).reshape(leaves[0].shape)
 
 
 class _Categorical(_Draw):
@@ -148,6 +145,15 @@ def _flat(bits: Array, *parameters: Array) -> list[Array]:
     """The bits and each parameter as vectors of one length. All have an axis of rows first."""
     aligned = (x.reshape(len(x), *[1] * (bits.ndim - x.ndim), *x.shape[1:]) for x in parameters)
     return [np.broadcast_to(x, bits.shape).reshape(-1) for x in (bits, *aligned)]
+
+
+def beta_of(keys: Array, alpha: Array, beta: Array) -> Array:
+    """One beta draw for each key."""
+    # x / (x + y) of two gamma draws, by their logarithms, since both may underflow to 0.
+    log_ratio = _log_gamma(mixed(keys, 1), beta) - _log_gamma(mixed(keys, 0), alpha)
+    with np.errstate(over="ignore", under="ignore"):
+        values: Array = 1 / (1 + np.exp(log_ratio))
+    return values
 
 
 def _log_gamma(keys: Array, alpha: Array) -> Array:

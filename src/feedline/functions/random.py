@@ -65,11 +65,8 @@ def normal(
     """An array of `shape` from a normal distribution, keyed to the element as for `uniform`."""
     if (dtype := np.dtype(dtype)).kind != "f":
         raise InvalidTypeError(f"normal draws floats, not {dtype}.")
-    # Box and Muller's method. The radius gets 40 of the bits, so tails reach 7.4 deviations.
-    bits, work = random_bits(shape, seed), np.result_type(dtype, np.float32).type
-    radius = np.sqrt(-2 * np.log(((bits >> 24).astype(np.int64) + 1).astype(work) * 2.0**-40))
-    angle = (bits & 0xFFFFFF).astype(np.int32).astype(work) * (2 * math.pi * 2.0**-24)
-    return (radius * np.cos(angle)).astype(dtype) * as_array(stddev, dtype) + as_array(mean, dtype)
+    values = standard_normal(random_bits(shape, seed), dtype)
+    return values * as_array(stddev, dtype) + as_array(mean, dtype)
 
 
 @traceable
@@ -148,6 +145,15 @@ def fractions(bits: Any, dtype: Any = np.float64) -> Any:
     """Turn random bits into floats in [0, 1)."""
     digits = min(np.finfo(dtype).nmant + 1, 53)
     return (bits >> 64 - digits).astype(np.int64).astype(dtype) * 2.0**-digits
+
+
+def standard_normal(bits: Any, dtype: Any) -> Any:
+    """Turn random bits into normal floats, by Box and Muller's method."""
+    work = np.result_type(dtype, np.float32).type
+    # The radius gets 40 of the bits, so tails reach 7.4 deviations.
+    radius = np.sqrt(-2 * np.log(((bits >> 24).astype(np.int64) + 1).astype(work) * 2.0**-40))
+    angle = (bits & 0xFFFFFF).astype(np.int32).astype(work) * (2 * math.pi * 2.0**-24)
+    return (radius * np.cos(angle)).astype(dtype)
 
 
 def below(bits: Any, limit: Any) -> Any:

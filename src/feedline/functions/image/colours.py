@@ -135,6 +135,18 @@ def normalize(image: Any, mean: Any, std: Any) -> Any:
     return (image - mean) / std
 
 
+@traceable
+def rgb_to_grayscale(images: Any, name: str | None = None) -> Any:
+    """Each RGB pixel's brightness, on a last axis of size 1. The dtype stays what it was."""
+    shape = tuple((images := as_array(images)).shape)
+    problem = "rgb_to_grayscale expected 3 channels on the last axis, but got the shape {}."
+    require(bool(shape) and shape[-1] == 3, problem, shape)
+    floats = convert_image_dtype(images, np.float32)
+    # Not a matrix product, whose rounding may depend on the size of the block.
+    greys = floats[..., :1] * 0.2989 + floats[..., 1:2] * 0.587 + floats[..., 2:] * 0.114
+    return convert_image_dtype(greys, images.dtype)
+
+
 def _as_floats(image: Any) -> Any:
     is_ready = image.dtype in (np.float16, np.float32)
     return image if is_ready else convert_image_dtype(image, np.float32)
