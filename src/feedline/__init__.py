@@ -76,6 +76,7 @@ __all__ = [
     "Vocabulary",
     "WebDataset",
     "WorkerDiedError",
+    "audio",
     "exclude",
     "experimental",
     "fit",
@@ -99,7 +100,7 @@ __all__ = [
 ]
 
 # Most of these bring in Arrow or Numba, which a pipeline over arrays should not wait for.
-_LAZY_MODULES = ("graph", "image", "io", "random", "strings", "testing")
+_LAZY_MODULES = ("audio", "graph", "image", "io", "random", "strings", "testing")
 _LAZY_NAMES = {
     **dict.fromkeys(["CsvDataset", "TextLineDataset", "make_csv_dataset"], "readers.text"),
     **dict.fromkeys(["FixedLengthRecordDataset", "WebDataset"], "readers.binary"),
@@ -114,7 +115,7 @@ _LAZY_NAMES = {
 }
 
 if TYPE_CHECKING:
-    from feedline import graph, image, io, random, strings, testing
+    from feedline import audio, graph, image, io, random, strings, testing
     from feedline.functions.one_hot import one_hot
     from feedline.loops.function import function
     from feedline.readers.binary import FixedLengthRecordDataset, WebDataset

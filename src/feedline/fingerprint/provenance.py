@@ -82,7 +82,7 @@ def public_name(value: Any) -> str | None:
 def _names_in_submodules() -> dict[int, str]:
     """Public names by `id`. The first name of an object counts, so add new modules last."""
     names: dict[int, str] = {}
-    for prefix in ("io", "strings", "image", "random", "experimental", "graph", "testing"):
+    for prefix in ("io", "strings", "image", "random", "experimental", "graph", "testing", "audio"):
         module = importlib.import_module(f"feedline.{prefix}")
         for name in module.__all__:
             names.setdefault(id(getattr(module, name)), f"{prefix}.{name}")

@@ -23,7 +23,8 @@ _COMPILER_LOCKS = {
     "numba.core.compiler_lock": "global_compiler_lock._lock",
     "llvmlite.binding.ffi": "lib._lock._lock",
 }
-_LOADED_ON_DEMAND = "feedline fsspec llvmlite numba PIL platformdirs pyarrow simplejpeg".split()
+_LOADED_ON_DEMAND = """feedline fsspec llvmlite numba PIL platformdirs pyarrow simplejpeg
+    soundfile soxr""".split()
 _MAX_WAIT = 60.0
 """The most seconds that a fork waits, since a lock's holder may be waiting for the forker."""
 _POLL_INTERVAL = 0.005

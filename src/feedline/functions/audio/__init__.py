@@ -1,0 +1,1 @@
+"""What `fl.audio` is made of: a file for each format, and for each step after decoding."""
