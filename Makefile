@@ -27,6 +27,7 @@ test-frameworks: .venv/testing.installed
 		tests/tracing/inspection/test_libraries.py tests/ops/batching/test_collate.py \
 		tests/ops/calling/test_rekeying.py
 	$(PYTEST) tests/data/test_framework_arrays.py tests/storage/test_lists.py
+	$(PYTEST) tests/functions/audio/test_against_whisper.py
 	KERAS_BACKEND=jax $(PYTEST) docs/frameworks.md tests/adapters/test_examples.py
 	KERAS_BACKEND=jax $(PYTEST) tests/adapters/test_keras.py
 	KERAS_BACKEND=torch $(PYTEST) tests/adapters/test_keras.py

@@ -49,6 +49,7 @@ nav:
       - batching.md
       - functions.md
       - images.md
+      - audio.md
       - iterators.md
       - graph.md
   - Formats:

@@ -11,6 +11,7 @@ from PIL import Image, ImageFile
 import feedline as fl
 from feedline.functions.image.decoders import open_image
 from feedline.functions.image.encoded import DecodeSettings
+from tests.functions.audio import sounds
 from tests.functions.media import animation, deep_png, encoded, photo, png_chunk, wav
 from tests.fuzz.damage import damaged
 
@@ -179,4 +180,27 @@ def sound(draw):
     return "same as wave"
 
 
-TARGETS = {x.__name__: x for x in (jpeg_crop, jpeg_whole, other_images, image_operations, sound)}
+@functools.cache
+def _coded_sounds():
+    files = {x: sounds.encoded(sounds.clip(9000, 2), x) for x in ("flac", "vorbis", "opus", "mp3")}
+    return [(name, data, sounds.by_soundfile(data)) for name, data in files.items()]
+
+
+def coded_sound(draw):
+    """Checksums let no change through. An MP3 has none, and its header says how much to trim."""
+    name, data, whole = draw.choice(_coded_sounds())
+    try:
+        audio, _ = fl.audio.decode(damaged(draw, data, [b"OggS", b"\xff\xf8", b"\xff\xf3", b"ID3"]))
+    except fl.Error:
+        return "refused"
+    if name == "mp3":
+        assert len(audio) >= len(whole) - 2 * 4095
+        return "an MP3"
+    assert np.array_equal(audio, whole)
+    return "same"
+
+
+TARGETS = {
+    x.__name__: x
+    for x in (coded_sound, jpeg_crop, jpeg_whole, other_images, image_operations, sound)
+}

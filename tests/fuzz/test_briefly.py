@@ -14,7 +14,7 @@ from tests.helpers import ROOT
         "example sequence_example written_example",
         "tf_record csv_file text",
         "jpeg_crop jpeg_whole",
-        "other_images image_operations sound",
+        "other_images image_operations sound coded_sound",
     ],
 )
 def test_damaged_inputs_are_read_within_bounds_and_as_other_decoders_read_them(targets):

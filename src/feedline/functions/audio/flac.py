@@ -1,8 +1,13 @@
-"""Checks a FLAC file's length against its last frame. libFLAC checks the frames' checksums.
+"""Checks that a FLAC file's frames follow one another to its end. libFLAC checks their contents.
 
-libsndfile stops at the length in the header, even if more follows, and can't read a file whose
-header leaves the length open, as an encoder does that writes to a pipe.
+libsndfile gives silence for a missing frame, and stops at the length in the header even if more
+follows. It can't read a file whose length was left open, by an encoder that wrote to a pipe.
 """
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
 
 from feedline.functions.audio.libsndfile import Stream, damaged
 
@@ -13,24 +18,28 @@ _FORMAT = slice(18, 26)
 """Sample rate in 20 bits, channels less one in 3, bits a sample less one in 5, and length in 36."""
 _LENGTH_MASK = (1 << 36) - 1
 _FIXED, _VARIABLE = b"\xff\xf8", b"\xff\xf9"
-"""The sync codes of frames that all have one size, and of frames that may differ."""
-_MAX_HEADER = 16
-_MAX_FALSE_SYNCS = 1000
-"""Chance puts a sync code in every 64 kB, so a real file is far from this in its last frames."""
+"""The sync codes of frames that all have one size, but for the last, and of frames that differ."""
+_CONSTANT_BITS = ((1, 0xFF), (2, 0x0F), (3, 0x0F))
+"""Bytes of a frame's header, and their bits that all frames share: sync, rate and sample size."""
+_MIN_HEADER, _MAX_HEADER = 6, 17
+_RATE_BYTES = {12: 1, 13: 2, 14: 2}
+"""The codes of sample rates that are written out at the end of the header."""
+_CRC8 = [
+    functools.reduce(lambda crc, _: crc << 1 ^ (0x107 if crc & 0x80 else 0), range(8), byte)
+    for byte in range(256)
+]
 
 
 def streams(contents: bytes) -> list[Stream]:
     """The file as one stream, with its true length in its header."""
-    start = _first_frame(contents)
-    if contents.find(contents[:8], start) >= 0:
-        raise damaged("FLAC", "a second file is appended to it")
-    fields = int.from_bytes(contents[_FORMAT])
-    declared, length = fields & _LENGTH_MASK, _length(contents, start)
-    if declared and declared != length:
-        raise damaged("FLAC", f"its header counts {declared:,} samples, and its frames {length:,}")
+    start, fields = _first_frame(contents), int.from_bytes(contents[_FORMAT])
+    declared = fields & _LENGTH_MASK
+    length = _length(contents, start, is_open=not declared) if start < len(contents) else 0
     if not declared:
         patched = (fields | length & _LENGTH_MASK).to_bytes(8)
         contents = contents[: _FORMAT.start] + patched + contents[_FORMAT.stop :]
+    elif declared != length:
+        raise damaged("FLAC", f"its header counts {declared:,} samples, and its frames {length:,}")
     return [Stream(contents, length)]
 
 
@@ -47,56 +56,56 @@ def _first_frame(contents: bytes) -> int:
     return at
 
 
-def _length(contents: bytes, start: int) -> int:
-    """The samples up to the end of the last frame.
+def _length(contents: bytes, start: int, *, is_open: bool) -> int:
+    """The samples in the frames that follow one another from the first.
 
-    Coded samples may look like a header by chance, so a header counts only if the one before it
-    ends where it begins.
+    Coded samples may look like a header by chance. So one that is out of turn only counts as damage
+    if no later one is in turn, and if nothing else would show that damage.
     """
-    if start == len(contents):
-        return 0
-    if (first := _frame(contents, start, 0)) is None:
-        raise damaged("FLAC", "its first frame has a bad header")
-    sync, at = contents[start : start + 2], len(contents)
-    stops: dict[int, int] = {}
-    """For each later header, its last sample by its first."""
-    for _ in range(_MAX_FALSE_SYNCS):
-        at = contents.rfind(sync, start, at)
-        if samples := _frame(contents, at, len(first)):
-            if samples.stop in stops:
-                return stops[samples.stop]
-            stops[samples.start] = samples.stop
-        if at == start:
-            return len(first)
-    raise damaged("FLAC", "its last frames can't be found")
+    first = contents.startswith((_FIXED, _VARIABLE), start) and _header(contents, start)
+    if not first or first[0]:
+        raise damaged("FLAC", "its first frame is missing")
+    is_fixed = contents.startswith(_FIXED, start)
+    expected, length, is_broken = 0, 0, False
+    for number, size in _headers(contents, start):
+        if number == expected:
+            length = number * (first[1] if is_fixed else 1) + size
+            expected, is_broken = number + (1 if is_fixed else size), False
+        elif number == 0 or (is_open and number > expected):
+            is_broken = True
+    if is_broken:
+        raise damaged("FLAC", "a frame is missing, or another file is appended to it")
+    return length
 
 
-def _frame(contents: bytes, at: int, fixed_size: int) -> range | None:
-    """The samples of the frame whose header is at `at`, or `None` if that is no valid header."""
-    header = contents[at : at + _MAX_HEADER].ljust(_MAX_HEADER, b"\0")
-    size_code, rate_code = divmod(header[2], 16)
-    if header[:2] not in (_FIXED, _VARIABLE) or not size_code:
+def _headers(contents: bytes, start: int) -> Iterator[tuple[int, int]]:
+    """All that look like headers of the kind at `start`. NumPy searches without the GIL."""
+    data = np.frombuffer(contents, np.uint8, offset=start)
+    places = np.flatnonzero(data[:-_MIN_HEADER] == 0xFF)
+    for index, bits in _CONSTANT_BITS:
+        places = places[(data[places + index] ^ data[index]) & bits == 0]
+    return filter(None, (_header(contents, start + at) for at in places.tolist()))
+
+
+def _header(contents: bytes, at: int) -> tuple[int, int] | None:
+    """The number and the size of the frame whose sync code is at `at`, if its header is valid.
+
+    Where frames differ in size, the number is that of the first sample.
+    """
+    header = contents[at : at + _MAX_HEADER]
+    if len(header) <= _MIN_HEADER or not (size_code := header[2] >> 4):
         return None
-    # The frame's number, or that of its first sample, is coded as a character is in UTF-8.
-    leading_ones = 8 - (header[4] ^ 0xFF).bit_length()
-    number, end = header[4] & 0x7F >> leading_ones, 4 + max(leading_ones, 1)
-    for byte in header[5:end]:
-        number = number << 6 | byte & 0x3F
+    number, end = header[4], 5
+    if number >= 0x80:  # It is coded as a character is in UTF-8.
+        leading_ones = 8 - (number ^ 0xFF).bit_length()
+        number, end = number & 0x7F >> leading_ones, 4 + leading_ones
+        for byte in header[5:end]:
+            number = number << 6 | byte & 0x3F
     if size_code in (6, 7):  # The size follows, in one byte or two.
         size = int.from_bytes(header[end : (end := end + size_code - 5)]) + 1
     else:
         size = 192 if size_code == 1 else (144 if size_code < 6 else 1) << size_code
-    end += {12: 1, 13: 2, 14: 2}.get(rate_code, 0)
-    if end >= _MAX_HEADER or _crc8(header[:end]) != header[end]:
-        return None
-    first = number * fixed_size if header.startswith(_FIXED) else number
-    return range(first, first + size)
-
-
-def _crc8(data: bytes) -> int:
     checksum = 0
-    for byte in data:
-        checksum ^= byte
-        for _ in range(8):
-            checksum = checksum << 1 ^ (0x107 if checksum & 0x80 else 0)
-    return checksum
+    for byte in header[: end + _RATE_BYTES.get(header[2] & 0x0F, 0) + 1]:
+        checksum = _CRC8[checksum ^ byte]
+    return None if checksum else (number, size)

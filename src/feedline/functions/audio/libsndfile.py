@@ -8,6 +8,8 @@ import os
 import tempfile
 from typing import IO, Any, NamedTuple
 
+import numpy as np
+
 from feedline.base.errors import DataLossError, InvalidArgumentError
 from feedline.base.extras import from_extra
 from feedline.data.elements import Array
@@ -46,7 +48,9 @@ def read(form: str, stream: Stream, max_samples: int) -> tuple[Array, int]:
         with _open(soundfile, stream.contents) as file:
             length = file.frames if stream.length is None else stream.length
             require_room(length * file.channels, max_samples)
-            audio = file.read(length, "float32", always_2d=True)
+            audio = np.empty((length, file.channels), np.float32)
+            if length:  # Reading ends with a seek, which fails in a FLAC that has no frames.
+                audio = file.read(out=audio)
     except soundfile.LibsndfileError as error:
         raise damaged(form, error.error_string.removeprefix("Error : ").rstrip(".")) from None
     if len(audio) < length:

@@ -22,10 +22,10 @@ _ONES = 0xFFFFFFFF
 
 def streams(contents: bytes) -> list[Stream]:
     found, at = [], 0
-    while contents.startswith(SIGNATURE[: len(contents) - at], at) and at < len(contents):
+    while at < len(contents) and SIGNATURE.startswith(contents[at : at + 4]):  # It may be cut.
         start, at = at, _end_of_stream(contents, at)
         found.append(Stream(contents[start:at]))
-    if contents.find(SIGNATURE, at) >= 0:
+    if contents.find(SIGNATURE, at) >= 0:  # Otherwise the rest is taken for a tag.
         raise damaged("Ogg", f"there is no page at byte {at:,}")
     return found
 
@@ -33,7 +33,8 @@ def streams(contents: bytes) -> list[Stream]:
 def _end_of_stream(contents: bytes, at: int) -> int:
     """Walk the pages of the stream that starts at `at`."""
     pages: list[bytes] = []
-    flags, expected = 0, None
+    expected: tuple[int, int] | None = None
+    flags = 0
     while not flags & _ENDS:
         if at + _PAGE.size > len(contents):
             raise damaged("Ogg", "it ends before its last page")
@@ -45,19 +46,16 @@ def _end_of_stream(contents: bytes, at: int) -> int:
         if at > len(contents):
             raise damaged("Ogg", "it ends within a page")
         pages.append(contents[start:at])
-        if expected is None:
+        if (serial, number) != expected:  # The first page, or one that is out of turn.
             _require_checksums(pages)
-            is_known = flags & _BEGINS and contents.startswith(_CODINGS, body)
-        elif (serial, number) != expected:
-            _require_checksums(pages)
-            if not (flags & _BEGINS and len(pages) == 2):
+            # The first pages of all streams that play together come before any other.
+            if not flags & _BEGINS or len(pages) > 2:
                 raise damaged("Ogg", f"a page is missing at byte {start:,}")
-            is_known = False
-        if not is_known:
-            raise InvalidArgumentError(
-                "Expected an Ogg file of Vorbis or Opus alone, but it has video or another coding. "
-                "Extract its sound first."
-            )
+            if expected or not contents.startswith(_CODINGS, body):
+                raise InvalidArgumentError(
+                    "Expected an Ogg file of Vorbis or Opus alone, but it has video or another "
+                    "coding. Extract its sound first."
+                )
         expected = serial, number + 1
     _require_checksums(pages)
     return at

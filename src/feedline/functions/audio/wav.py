@@ -12,6 +12,8 @@ from feedline.functions.audio import libsndfile
 from feedline.functions.audio.libsndfile import damaged
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
+_CODINGS = {_PCM, _FLOAT, 0x02, 0x06, 0x07, 0x11, 0x31, 0x38, 0x40, 0x55}
+"""The others are ADPCM by Microsoft, A-law, mu-law, ADPCM by IMA, GSM, two more ADPCMs, and MP3."""
 _BYTE_ORDERS = {b"RIFF": "<", b"RF64": "<", b"RIFX": ">"}
 _OPEN_SIZES = (range(0x7FFE0000, 0x80000001), range(0xFFFE0000, 1 << 32))
 """A writer that can't seek back, as in a pipe, records a size just short of 2 or 4 GiB."""
@@ -41,6 +43,11 @@ def read(contents: bytes, max_samples: int, limit: int | None = None) -> tuple[A
     if layout.is_plain:
         libsndfile.require_room(layout.size // layout.width, max_samples)
         return _unpacked(contents, layout, limit), layout.rate
+    if layout.coding not in _CODINGS:
+        raise InvalidArgumentError(
+            f"The WAV file's samples have the coding {layout.coding:#x}, which libsndfile can't "
+            "decode. Convert it to PCM."
+        )
     audio, rate = libsndfile.read("WAV", libsndfile.Stream(contents), max_samples)
     return audio[:limit], rate
 

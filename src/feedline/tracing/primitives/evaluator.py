@@ -298,7 +298,8 @@ def _most_pixels(images: Any) -> int:
 def _may_grow(step: Value) -> bool:
     """Whether a step gives numbers of a size that only the data decides. Photos have a guess."""
     kind = step.type
-    return None in kind.shape and kind.kind != "O" and kind.shape[:2] != (None, None)
+    is_photo = kind.rank > 2 and kind.shape[:2] == (None, None)
+    return None in kind.shape and kind.kind != "O" and not is_photo
 
 
 class _Side:

@@ -11,7 +11,7 @@ from tests.functions.media import wav
 SOUND = wav(bytes(range(128, 208)), 2)
 KINDS = [
     *(("WAV", x, "FILE") for x in "PCM_U8 PCM_24 PCM_32 FLOAT DOUBLE ULAW ALAW".split()),
-    *(("WAV", x, "FILE") for x in "IMA_ADPCM MS_ADPCM GSM610".split()),
+    *(("WAV", x, "FILE") for x in "IMA_ADPCM MS_ADPCM GSM610 G721_32 NMS_ADPCM_16".split()),
     *((form, x, "FILE") for form in ("WAVEX", "RF64") for x in ("PCM_24", "FLOAT", "ULAW")),
     *(("WAV", x, "BIG") for x in ("PCM_16", "FLOAT")),
 ]
@@ -20,7 +20,7 @@ KINDS = [
 @pytest.mark.parametrize(("form", "coding", "order"), KINDS)
 def test_each_kind_is_decoded_as_by_soundfile_and_refused_if_cut(form, coding, order):
     soundfile = pytest.importorskip("soundfile")
-    tone = np.sin(np.arange(1280) / 9).reshape(-1, 1 if coding == "GSM610" else 2) / 2
+    tone = np.sin(np.arange(1280) / 9).reshape(-1, 1 if coding[0] in "GN" else 2) / 2
     soundfile.write(file := io.BytesIO(), tone, 8000, coding, order, form)
     data = file.getvalue()
     expected, _ = soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)
@@ -43,3 +43,8 @@ def test_only_other_codings_need_the_extra(monkeypatch):
     assert fl.io.decode_wav(SOUND).audio.shape == (20, 2)
     with pytest.raises(ImportError, match=r"feedline\[audio\]"):
         fl.io.decode_wav(SOUND[:20] + b"\7" + SOUND[21:])
+
+
+def test_an_unknown_coding_is_no_damage():
+    with pytest.raises(fl.InvalidArgumentError, match=r"coding 0x161.*Convert it"):
+        fl.io.decode_wav(SOUND[:20] + b"\x61\1" + SOUND[22:])
