@@ -14,6 +14,7 @@ import tempfile
 from importlib import metadata
 
 from benchmarks import (
+    cold,
     corpus,
     functions,
     memory,
@@ -29,6 +30,7 @@ from benchmarks.workloads import clicks
 
 NAMES = [
     *(module.name for module in pkgutil.iter_modules(workloads.__path__)),
+    "cold",
     "functions",
     "operators",
     "tutorials",
@@ -73,16 +75,16 @@ def race(name, only):
     print("| --- | ---: | ---: | ---: | ---: |")
     chosen = [c for c in workload.contenders if c == FEEDLINE or any(part in c for part in only)]
     with contextlib.ExitStack() as stack:
-        runners, cold = {}, {}
+        runners, first = {}, {}
         for contender in chosen:
             runners[contender] = Runner(stack, "measure", name, contender)
-            cold[contender] = runners[contender].read()
+            first[contender] = runners[contender].read()
         # In turns, so that a slow spell of the machine falls on all alike.
         rounds = [{c: runner.run() for c, runner in runners.items()} for _ in range(ROUNDS)]
     rates = {contender: max(each[contender] for each in rounds) for contender in chosen}
     for contender, rate in rates.items():
         rows = workload.contenders[contender].rows(workload)
-        figures = [rows, *(float(f"{x:.3g}") for x in (rate, cold[contender]))]
+        figures = [rows, *(float(f"{x:.3g}") for x in (rate, first[contender]))]
         cells = [contender, *(f"{x:,.0f}" for x in figures), f"{rates[FEEDLINE] / rate:.2f}x"]
         print(f"| {' | '.join(cells)} |")
 
@@ -219,7 +221,24 @@ def race_startup():
     print(f"\n- {ratios}; target below 1x: {verdict(max(time, memory) < 1)}")
 
 
+def race_cold():
+    print(f"\n### cold\n\n{cold.__doc__}")
+    print("| workload | first batch, s | tf.data's, s | longest pause, s | last kernel at, s |")
+    print("| --- | ---: | ---: | ---: | ---: |")
+    ratios, pauses = [], []
+    for name in cold.WORKLOADS:
+        results = cold.measure(name)
+        (first, pause, compiled), theirs = results[FEEDLINE], results[cold.PEER][0]
+        ratios.append(first / theirs)
+        pauses.append(pause)
+        print(f"| {name} | {first:.1f} | {theirs:.1f} | {pause:.2f} | {compiled:.1f} |", flush=True)
+    ratio, pause, most = max(ratios), max(pauses), cold.PAUSE_TARGET
+    print(f"\n- {ratio:.2f}x tf.data's wait at the most; target 1x: {verdict(ratio <= 1)}")
+    print(f"- Pauses of {pause:.2f} s at the most; target {most} s: {verdict(pause <= most)}")
+
+
 SPECIAL = {
+    "cold": race_cold,
     "functions": race_functions,
     "operators": lambda: race_tf_data(operators, operators.OPERATORS),
     "tutorials": lambda: race_tf_data(tutorials, tutorials.PIPELINES, tolerance=0.03),

@@ -8,7 +8,6 @@ import zipfile
 import numpy as np
 
 from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload, tuned
-from examples.flights import flights_file
 
 BATCH, BUFFER = 256, 10_000
 COLUMNS = {
@@ -29,6 +28,8 @@ WITH_GAPS = ("dep_delay", "arr_delay", "air_time")
 
 def load(rows):
     """The first rows of the table, unpacked, since not every peer reads a zip file."""
+    from examples.flights import flights_file  # It imports feedline, which would delay the peers.
+
     with zipfile.ZipFile(flights_file()) as archive:
         lines = archive.read("flights.csv").splitlines(keepends=True)
     with tempfile.NamedTemporaryFile(suffix=".csv", delete=False) as file:

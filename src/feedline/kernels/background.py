@@ -113,7 +113,7 @@ def is_under_way(kernel: Any, files: Sequence[CacheFile]) -> bool:
         except BlockingIOError:  # Another worker or rank has started a child.
             return True
         if _count_attempt(files[0].path, claim) <= ATTEMPTS:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, RuntimeError):  # No process or thread can be had.
                 _child = _Child(kernel, files, claim)
                 return True
         if claim is not None:
