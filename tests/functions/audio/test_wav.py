@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
+from tests.functions.audio.sounds import clip, encoded, without_xing
 from tests.functions.media import wav
 
 SOUND = wav(bytes(range(128, 208)), 2)
@@ -48,3 +49,23 @@ def test_only_other_codings_need_the_extra(monkeypatch):
 def test_an_unknown_coding_is_no_damage():
     with pytest.raises(fl.InvalidArgumentError, match=r"coding 0x161.*Convert it"):
         fl.io.decode_wav(SOUND[:20] + b"\x61\1" + SOUND[22:])
+
+
+def riff(description, samples):
+    chunks = [(b"fmt ", description), (b"data", samples)]
+    body = b"WAVE" + b"".join(name + struct.pack("<I", len(x)) + x for name, x in chunks)
+    return b"RIFF" + struct.pack("<I", len(body)) + body
+
+
+def test_mp3_within_a_wav_file_is_read_whole():
+    frames = without_xing(encoded(clip(20000), "mp3"))
+    data = riff(struct.pack("<HHIIHH", 0x55, 1, 16000, 4000, 1, 0), frames)
+    assert np.array_equal(fl.io.decode_wav(data).audio, fl.audio.decode(frames)[0])
+
+
+def test_adpcm_that_ends_within_a_block_is_refused():
+    data = encoded(clip(5000), "wav", subtype="MS_ADPCM")
+    description, samples = data[20 : data.index(b"fact")], data[data.index(b"data") + 8 :]
+    assert len(fl.io.decode_wav(riff(description, samples)).audio) >= 5000
+    with pytest.raises(fl.DataLossError, match="within a block"):
+        fl.io.decode_wav(riff(description, samples[:-22]))

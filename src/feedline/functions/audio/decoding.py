@@ -1,4 +1,4 @@
-"""`decode`: tells a file's format, and makes one clip of its streams."""
+"""`decode`: tells a file's format, and makes a clip of it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -79,30 +79,15 @@ def _samples(contents: bytes, max_samples: int) -> tuple[Array, int]:
     if wav.is_wav(contents):
         return wav.read(contents, max_samples)
     if contents.startswith(flac.SIGNATURE):
-        return _joined("FLAC", flac.streams(contents), max_samples)
+        return libsndfile.read("FLAC", flac.streams(contents), max_samples)
     if contents.startswith(ogg.SIGNATURE):
-        return _joined("Ogg", ogg.streams(contents), max_samples)
+        return libsndfile.read("Ogg", ogg.streams(contents), max_samples)
     if mp3.starts_with_frame(contents):
-        return _joined("MP3", mp3.streams(contents), max_samples)
+        return libsndfile.read("MP3", mp3.streams(contents), max_samples)
     raise InvalidArgumentError(
         f"Expected a WAV, FLAC, Ogg or MP3 file, but it starts with {contents[:12]!r}. Convert it, "
         "or decode it with another library, in a map with num_parallel_calls."
     )
-
-
-def _joined(form: str, streams: list[libsndfile.Stream], max_samples: int) -> tuple[Array, int]:
-    parts, kinds = [], set()
-    for stream in streams:
-        audio, rate = libsndfile.read(form, stream, max_samples)
-        max_samples -= audio.size
-        parts.append(audio)
-        kinds.add((rate, audio.shape[1]))
-    if len(kinds) > 1:
-        raise InvalidArgumentError(
-            f"The {form} file is joined from parts that differ in sample rate or channels: "
-            f"{sorted(kinds)}. Convert it, or keep the parts as files of their own."
-        )
-    return np.concatenate(parts) if parts[1:] else audio, rate
 
 
 def _mean_of_channels(audio: Array) -> Array:

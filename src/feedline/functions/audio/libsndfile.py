@@ -39,8 +39,23 @@ def require_room(samples: int, max_samples: int) -> None:
         )
 
 
-def read(form: str, stream: Stream, max_samples: int) -> tuple[Array, int]:
-    """All of a stream, as float32 samples by channels, and its sample rate."""
+def read(form: str, streams: list[Stream], max_samples: int) -> tuple[Array, int]:
+    """A file's streams in turn, as float32 samples by channels, and their sample rate."""
+    parts, kinds = [], set()
+    for stream in streams:
+        audio, rate = _read_one(form, stream, max_samples)
+        max_samples -= audio.size
+        parts.append(audio)
+        kinds.add((rate, audio.shape[1]))
+    if len(kinds) > 1:
+        raise InvalidArgumentError(
+            f"The {form} file is joined from parts that differ in sample rate or channels: "
+            f"{sorted(kinds)}. Convert it, or keep the parts as files of their own."
+        )
+    return np.concatenate(parts) if parts[1:] else audio, rate
+
+
+def _read_one(form: str, stream: Stream, max_samples: int) -> tuple[Array, int]:
     with from_extra("audio", f"decode this {form} file"):
         import soundfile
 

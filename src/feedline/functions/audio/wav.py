@@ -8,12 +8,12 @@ import numpy as np
 
 from feedline.base.errors import DataLossError, InvalidArgumentError
 from feedline.data.elements import Array
-from feedline.functions.audio import libsndfile
-from feedline.functions.audio.libsndfile import damaged
+from feedline.functions.audio import libsndfile, mp3
+from feedline.functions.audio.libsndfile import Stream, damaged
 
-_PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
-_CODINGS = {_PCM, _FLOAT, 0x02, 0x06, 0x07, 0x11, 0x31, 0x38, 0x40, 0x55}
-"""The others are ADPCM by Microsoft, A-law, mu-law, ADPCM by IMA, GSM, two more ADPCMs, and MP3."""
+_PCM, _MS_ADPCM, _FLOAT, _MP3, _EXTENSIBLE = 1, 2, 3, 0x55, 0xFFFE
+_OTHER_CODINGS = {_PCM, _FLOAT, _MS_ADPCM, 0x06, 0x07, 0x11, 0x31, 0x38, 0x40}
+"""What libsndfile decodes. The numbers are A-law, mu-law, IMA's ADPCM, GSM and two more ADPCMs."""
 _BYTE_ORDERS = {b"RIFF": "<", b"RF64": "<", b"RIFX": ">"}
 _OPEN_SIZES = (range(0x7FFE0000, 0x80000001), range(0xFFFE0000, 1 << 32))
 """A writer that can't seek back, as in a pipe, records a size just short of 2 or 4 GiB."""
@@ -26,6 +26,8 @@ class _Layout(NamedTuple):
     channels: int
     width: int
     """The bytes in a sample."""
+    block: int
+    """The bytes that are coded together."""
     rate: int
     is_plain: bool
     """Whether NumPy can read the samples as they lie."""
@@ -43,13 +45,21 @@ def read(contents: bytes, max_samples: int, limit: int | None = None) -> tuple[A
     if layout.is_plain:
         libsndfile.require_room(layout.size // layout.width, max_samples)
         return _unpacked(contents, layout, limit), layout.rate
-    if layout.coding not in _CODINGS:
+    audio, rate = libsndfile.read("WAV", _streams(contents, layout), max_samples)
+    return audio[:limit], rate
+
+
+def _streams(contents: bytes, layout: _Layout) -> list[Stream]:
+    if layout.coding == _MP3 and layout.size:
+        return mp3.streams(contents[layout.start : layout.start + layout.size])
+    if layout.coding not in _OTHER_CODINGS:
         raise InvalidArgumentError(
             f"The WAV file's samples have the coding {layout.coding:#x}, which libsndfile can't "
             "decode. Convert it to PCM."
         )
-    audio, rate = libsndfile.read("WAV", libsndfile.Stream(contents), max_samples)
-    return audio[:limit], rate
+    if layout.coding == _MS_ADPCM and layout.size % max(layout.block, 1):
+        raise damaged("WAV", "its samples end within a block")  # libsndfile would drop that.
+    return [Stream(contents)]
 
 
 def _unpacked(contents: bytes, layout: _Layout, limit: int | None) -> Array:
@@ -124,4 +134,4 @@ def _sampling(description: bytes, order: str) -> _Layout:
             f"{channels} channels of {bits} bits at {rate} Hz don't make {frame_bytes} bytes a "
             f"frame and {byte_rate} a second",
         )
-    return _Layout(coding, channels, width, rate, is_plain=is_fixed and order == "<")
+    return _Layout(coding, channels, width, frame_bytes, rate, is_plain=is_fixed and order == "<")
