@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -27,18 +28,21 @@ def fresh():
 
 
 def test_it_finds_every_kernel_in_the_source():
-    declared, compilers = set(), set()
+    declared, compilers, users = set(), set(), set()
     for file in PACKAGE.rglob("*.py"):
         text = file.read_text("utf-8")
         if "njit" in text or "numba.jit" in text:
             compilers.add(file.name)
+        if "kernels.compiler" in text:
+            users.add(file.parent.name)
         for node in ast.walk(ast.parse(text)) if "@kernel" in text else ():
             if any(
                 ast.unparse(x).startswith("kernel") for x in getattr(node, "decorator_list", ())
             ):
                 declared.add((str(file), node.name))
     codes = [each.function.__code__ for each in compiling.all_kernels()]
-    assert {(code.co_filename, code.co_name) for code in codes} == declared
+    assert {(code.co_filename, code.co_name) for code in codes} >= declared > set()
+    assert users == {"kernels", "cli"}
     assert compilers == {"compiler.py"}
 
 
@@ -53,7 +57,20 @@ def test_a_kernel_compiles_for_its_declared_signatures_alone(tmp_path, monkeypat
     for numbers in (np.ones(4), np.ones(4, np.uint8)[::2], np.ones((2, 2), np.uint8)):
         with pytest.raises(TypeError, match="first has no signature"):
             first(numbers)
-    assert not first._dispatcher.stats.cache_misses
+    assert not first._compiler.stats.cache_misses
+
+
+def test_one_signature_can_be_called_while_another_compiles(tmp_path, monkeypatch):
+    def compile_and_call(*arguments, **options):
+        results.append(first(np.ones(4, np.uint8)))
+        return compile_extra(*arguments, **options)
+
+    monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path))
+    first, results, compile_extra = fresh(), [], numba.core.compiler.compile_extra
+    first(np.ones(4, np.uint8))
+    monkeypatch.setattr(numba.core.compiler, "compile_extra", compile_and_call)
+    first(np.ones(4, np.float32))
+    assert results == [1]
 
 
 def test_it_fails_if_the_cache_cannot_be_written(write, monkeypatch):

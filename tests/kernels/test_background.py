@@ -77,7 +77,7 @@ def test_a_job_of_short_passes_gets_its_kernel_from_one_child(folder, is_writabl
     assert not any(asking(kernel))
     child.thread.join()
     assert all(asking(kernel))
-    assert (kernel(21), kernel._dispatcher.stats.cache_misses) == (42, {})
+    assert (kernel(21), kernel._compiler.stats.cache_misses) == (42, {})
     assert background._child is child
     assert not is_running()
     assert not is_writable or [file.suffix for file in folder.iterdir()] == [".nbc"]

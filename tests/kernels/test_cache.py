@@ -39,7 +39,7 @@ def folder(tmp_path, monkeypatch):
 
 def call(fresh, argument=21):
     """The result of a kernel that this process has not called, and where its code came from."""
-    return fresh(argument), "cache" if fresh._dispatcher.stats.cache_hits else "compiler"
+    return fresh(argument), "cache" if fresh._compiler.stats.cache_hits else "compiler"
 
 
 def own(function=double, signature="int64"):
@@ -176,7 +176,7 @@ def test_processes_that_need_one_kernel_at_once_compile_it_once(folder):
         from feedline.kernels.generated import kernel_for
         run = kernel_for("def run(x): return x + x", [3])
         print(flush=True), input()
-        print(run(3), len(run._dispatcher.stats.cache_misses))
+        print(run(3), len(run._compiler.stats.cache_misses))
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     children = [subprocess.Popen([sys.executable, "-c", program], **pipes) for _ in range(2)]

@@ -189,7 +189,6 @@ def _lower_look_up(result: Type, *_: Any, table: Array, axes: tuple[int, ...]) -
 
     def write(images: Array, is_flipped: Array, results: Array) -> None:
         rows = np.ascontiguousarray(images).reshape(*images.shape[:2], -1)
-        rows.flags.writeable = False  # Numba would compile again for a writable array.
         look_up(
             rows, is_flipped, table.view(bits), strides, results.reshape(len(rows), -1).view(bits)
         )

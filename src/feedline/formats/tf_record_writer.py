@@ -142,7 +142,6 @@ class _Sink:
             raise self._problem
         records, self._records, self._size = self._records, [], 0
         splits = splits_of(list(map(len, records)))
-        splits.flags.writeable = False
         try:
             self._stream.write(self._framing.encode(np.frombuffer(b"".join(records), "B"), splits))
             yield

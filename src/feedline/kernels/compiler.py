@@ -5,7 +5,7 @@ import functools
 import pkgutil
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
@@ -28,8 +28,9 @@ class Kernel(Generic[P, R]):
 
     def __init__(self, function: Callable[P, R], signatures: Sequence[Signature], **options: Any):
         self.function, self.signatures = function, signatures
-        self._dispatcher = _jit(**options)(function)
-        self._cache = None if numba.config.DISABLE_JIT else cache.attach(self._dispatcher)
+        # Calls have a dispatcher of their own, which may never compile, even while the other does.
+        self._compiler, self._dispatcher = _jit(**options)(function), _jit(function)
+        self._cache = None if numba.config.DISABLE_JIT else cache.attach(self._compiler)
         self._loaded: dict[Signature, Callable[..., R]] = {}
         self._next_poll = 0.0
 
@@ -80,16 +81,16 @@ class Kernel(Generic[P, R]):
     def _compiled(self, signature: Signature) -> Any:
         files = self.files(signature)
         try:
-            self._dispatcher.disable_compile(False)
             with files[0].turn() if files else contextlib.nullcontext():
-                return self._dispatcher.compile(signature)
+                entry = self._compiler.compile(signature)
         except (OSError, ValueError) as error:  # Readers would blame these on the data.
             raise RuntimeError(
                 f"Numba could not compile feedline's kernel {self.function.__name__}, whatever "
                 f"the data: {error!r}."
             ) from error
-        finally:
-            self._dispatcher.disable_compile(bool(self._dispatcher.signatures))
+        self._dispatcher.add_overload(self._compiler.overloads[signature])
+        self._dispatcher.disable_compile()
+        return entry
 
     def _signature_for(self, arguments: tuple[Any, ...]) -> Signature:
         given = tuple(map(numba.typeof, arguments))
@@ -102,22 +103,14 @@ class Kernel(Generic[P, R]):
         return pkgutil.resolve_name, (f"{self.function.__module__}:{self.function.__name__}",)
 
 
-@overload
-def kernel(
-    first: str, /, *others: str, **options: Any
-) -> Callable[[Callable[P, R]], Kernel[P, R]]: ...
-@overload
-def kernel(first: F, /, **options: Any) -> F: ...
-def kernel(first: Any, /, *others: str, **options: Any) -> Any:
+def kernel(*signatures: str, **options: Any) -> Callable[[Callable[P, R]], Kernel[P, R]]:
     """Make a function a kernel with these signatures: cached on disk, and run without the GIL.
 
     Indices are unchecked unless `NUMBA_BOUNDSCHECK=1`, so a kernel has to check its own. A kernel
     can't allocate: reference counting is off, since it makes each call several times slower.
     """
-    if callable(first):
-        cache.attach(dispatcher := _jit(**options)(first))
-        return dispatcher
-    return lambda function: Kernel(function, list(map(parse, (first, *others))), **options)
+    parsed = list(map(parse, signatures))
+    return lambda function: Kernel(function, parsed, **options)
 
 
 class _Helper:

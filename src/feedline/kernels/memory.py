@@ -8,6 +8,7 @@ from llvmlite.ir import IntType
 from numba.extending import intrinsic
 
 from feedline.kernels.compiler import inlined, kernel
+from feedline.kernels.signatures import UNSIGNED
 
 
 @inlined
@@ -67,7 +68,7 @@ def copy(source: Any, start: int, stop: int, target: Any, at: int) -> int:
     return at + stop - start
 
 
-@kernel(*(f"const uint{n}[1d], const int64[2d], uint{n}[1d]" for n in (8, 16, 32, 64)))
+@kernel(*(f"const {x}[1d], const int64[2d], {x}[1d]" for x in UNSIGNED))
 def copy_each(source: Any, runs: Any, target: Any) -> None:
     """Copy many ranges. The rows of `runs` are source starts, lengths and target starts."""
     for run in range(runs.shape[1]):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from feedline.kernels.compiler import inlined, kernel
+from feedline.kernels.signatures import UNSIGNED
 
 
 @inlined
@@ -18,7 +19,7 @@ def _mirror_row(row: Any, line: Any, channels: int) -> None:
             row[np.uint64(pixel * channels + channel)] = line[np.uint64(turned)]
 
 
-@kernel(*(f"uint{n}[3d], const bool[1d], int64, uint{n}[1d]" for n in (8, 16, 32, 64)))
+@kernel(*(f"{x}[3d], const bool[1d], int64, {x}[1d]" for x in UNSIGNED))
 def mirror(images: Any, chosen: Any, channels: int, line: Any) -> None:
     """Flip the chosen images in place, faster than NumPy does. `line` is scratch for one row."""
     for index in range(len(images)):
@@ -29,7 +30,10 @@ def mirror(images: Any, chosen: Any, channels: int, line: Any) -> None:
                 _mirror_row(images[index, y], line, channels)
 
 
-@kernel
+_LOOK_UP = "const uint8[3d], const bool[1d], const {0}[2d], (int64, int64, int64), {0}[2d]"
+
+
+@kernel(*map(_LOOK_UP.format, UNSIGNED))
 def look_up(images: Any, is_flipped: Any, table: Any, steps: Any, results: Any) -> None:
     """Replace each byte of the images by its entry in its channel's row of `table`.
 

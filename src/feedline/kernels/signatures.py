@@ -12,6 +12,8 @@ import numba
 import numpy as np
 
 Signature = tuple[Any, ...]
+UNSIGNED = "uint8", "uint16", "uint32", "uint64"
+"""A kernel that only moves numbers takes them as the one of these that has their size."""
 
 _TYPE = re.compile(r"(const )?(strided )?(\w+)(?:\[(\d)d\])?")
 

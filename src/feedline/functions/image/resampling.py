@@ -54,8 +54,7 @@ def resize_into(results: Array, images: Array, method: str, antialias: bool) -> 
         rows, down = taps(height, results.shape[-3], method, antialias)
         columns, across = taps(width, results.shape[-2], method, antialias)
         dtype = images.dtype if images.dtype in _KERNEL_DTYPES else np.float32
-        source = _as_matrices(np.ascontiguousarray(images, dtype)).view()
-        source.flags.writeable = False  # Numba would compile again for a writable array.
+        source = _as_matrices(np.ascontiguousarray(images, dtype))
         scratch = np.zeros((2, max(width, len(columns)) * channels + VECTOR), down.dtype)
         kernel(source, rows, down, columns * channels, across, scratch, _as_matrices(results))
 
