@@ -20,7 +20,10 @@ FUSED = expressions("""
     fl.image.normalize(fl.image.random_flip_left_right(x) / np.float32(255), [1, 2, 3], [4, 5, 6])
     np.swapaxes(fl.image.random_flip_left_right(x * 0.1 - 1), 0, 1); x > [10, 100, 200]
     (x.transpose(2, 0, 1) - np.float32([1, 2, 3])[:, None, None]) * 2; (x / 2, x.transpose(2, 0, 1))
-    (x / 255).sum(axis=0)
+    (x / 255).sum(axis=0); fl.image.random_erasing(x / 255, 0.8, value=(1, 2, 3)).transpose(2, 0, 1)
+    fl.image.random_erasing(np.moveaxis(x * 0.5, -1, 0), value="random", channels_first=True)
+    fl.image.random_erasing(np.swapaxes(fl.image.rand_augment(x), 0, 1), 1).transpose(2, 0, 1)
+    fl.image.flip_left_right(fl.image.random_erasing(fl.image.random_erasing(x / 9, 1), 1)) + 1
 """)
 NOT_FUSED = expressions("""
     fl.image.random_flip_left_right(x); x - np.ones((80, 1)); x / x[0, 0].clip(1)

@@ -53,6 +53,10 @@ class _Chain:
     axes: tuple[int, ...] = (0, 1, 2)
     """For each axis of the last step's result, that of the source."""
     flip: Value | None = None
+    patch: Value | None = None
+    """A step such as erasing, which can overwrite parts of the result once that is looked up."""
+    patch_axes: tuple[int, ...] = ()
+    """`axes`, as they were at the patch."""
 
     @property
     def last(self) -> Value:
@@ -60,8 +64,12 @@ class _Chain:
 
     def extend(self, step: Value) -> bool:
         """Add a step that reads the last one, if it can be fused."""
+        if self.patch is not None and step.primitive not in (PICK, REARRANGE):
+            return False
         if step.name == "flip" and self.flip is None and self.axes == (0, 1, 2):
             self.flip = step
+        elif hasattr(dict(step.parameters).get("operation"), "overwrite"):
+            self.patch, self.patch_axes = step, self.axes
         elif list(values_among(step.operands)) != [self.last]:
             return False
         elif step.primitive is REARRANGE:
@@ -69,7 +77,7 @@ class _Chain:
                 return False
             sizes = order_of(given["function"], (2, 3, 4), given["settings"]).shape
             self.axes = tuple(self.axes[size - 2] for size in sizes)
-        elif not self._is_per_channel(step):
+        elif self.last is not self.patch and not self._is_per_channel(step):
             return False
         self.steps.append(step)
         return True
@@ -88,9 +96,9 @@ class _Chain:
         """Each byte's result in each channel. `None` if NumPy would raise or warn for any."""
         shape: Any = self.source.type.shape
         region = Region(tuple(self.steps), (self.last,))
-        if (flip := self.flip) is not None:
-            unflipped = Value(flip.type, RETYPE, flip.operands[:1], (("kind", flip.type),))
-            region = _with_swaps(region, {flip: unflipped})
+        skipped = (x for x in self.steps if x in (self.flip, self.patch) or x.primitive is PICK)
+        swaps = {x: Value(x.type, RETYPE, x.operands[:1], (("kind", x.type),)) for x in skipped}
+        region = _with_swaps(region, swaps)
         ramp = np.resize(np.arange(_BYTES, dtype=np.uint8).repeat(shape[2]), (1, *shape))
         try:
             with np.errstate(all="raise"):
@@ -164,9 +172,12 @@ def _fused(program: Program, chain: _Chain, table: Array, *, streams: bool) -> P
         settings["operation"] = settings["operation"].streamed()
         swapped[given] = dataclasses.replace(given, parameters=tuple(settings.items()))
         gone.add(chain.source)
-    operands = (given, False if chain.flip is None else chain.flip.operands[1])
-    parameters = ("table", table), ("axes", chain.axes)
-    swapped[chain.last] = Value(chain.last.type, _LOOK_UP, operands, parameters)
+    operands = [given, False if chain.flip is None else chain.flip.operands[1]]
+    parameters: dict[str, Any] = {"table": table, "axes": chain.axes, "patch": None}
+    if chain.patch is not None:
+        operands += chain.patch.operands[1:]
+        parameters["patch"] = dict(chain.patch.parameters)["operation"], chain.patch_axes
+    swapped[chain.last] = Value(chain.last.type, _LOOK_UP, (*operands,), (*parameters.items(),))
     steps = tuple(x for x in program.steps if x in swapped or x not in gone)
     region = _with_swaps(Region(steps, program.outputs), swapped)
     return dataclasses.replace(program, steps=region.steps, outputs=region.outputs)
@@ -180,7 +191,9 @@ def _with_swaps(region: Region, swaps: dict[Value, Value]) -> Region:
     return Region(tuple(copies.values()), replaced(Region((), region.outputs), copies).outputs)
 
 
-def _lower_look_up(result: Type, *_: Any, table: Array, axes: tuple[int, ...]) -> Kernel:
+def _lower_look_up(
+    result: Type, *_: Any, table: Array, axes: tuple[int, ...], patch: Any
+) -> Kernel:
     from feedline.kernels.pixels import look_up  # It loads Numba.
 
     shape: Any = result.shape
@@ -193,14 +206,17 @@ def _lower_look_up(result: Type, *_: Any, table: Array, axes: tuple[int, ...]) -
             rows, is_flipped, table.view(bits), strides, results.reshape(len(rows), -1).view(bits)
         )
 
-    def kernel(source: Array | list[RowStream], flips: Array | bool) -> Array:
+    def kernel(source: Array | list[RowStream], flips: Array | bool, *others: Array) -> Array:
         count = source[0].count if isinstance(source, list) else len(source)
         results, flips = buffers.empty((count, *shape), table.dtype), np.full(count, flips)
-        if not isinstance(source, list):
+        if isinstance(source, list):
+            for at, image in enumerate(source[0].rows):
+                write(image[None], flips[at : at + 1], results[at : at + 1])
+        else:
             write(source, flips, results)
-            return results
-        for at, image in enumerate(source[0].rows):
-            write(image[None], flips[at : at + 1], results[at : at + 1])
+        if patch is not None:
+            operation, layout = patch
+            operation.overwrite(results.transpose(0, *(1 + axes.index(x) for x in layout)), *others)
         return results
 
     return kernel

@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline.base.arguments import one_of
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.data import column
 from feedline.data.elements import Array
 from feedline.data.hashing import mixed
 from feedline.data.spec import TensorSpec
@@ -22,7 +23,7 @@ from feedline.functions.image.augmentation import (
     range_of,
     words,
 )
-from feedline.functions.image.packed import PackedImages
+from feedline.functions.image.packed import PackedImages, shapes_of
 from feedline.functions.operation import traceable
 from feedline.functions.random import below, fractions, standard_normal
 from feedline.tracing.ir.uneven import Uneven
@@ -91,17 +92,21 @@ class _Erase(Augmentation):
         return kind
 
     def columns(self, *leaves: Any) -> Any:
-        images = PackedImages.copy_of(leaves[0])
-        dtype = images.pixels.dtype
-        for shape in set(map(tuple, images.shapes.tolist())):
+        self.overwrite(results := PackedImages.copy_of(leaves[0]).column(), leaves[1])
+        return results
+
+    def overwrite(self, images: Array | Uneven, keys: Array) -> None:
+        """Erase in place. A lookup table that makes the images calls this, and spares the copy."""
+        shapes, dtype = shapes_of(images), column.spec(images).dtype
+        for shape in set(map(tuple, shapes.tolist())):
             self.types(TensorSpec(shape, dtype))
-        shapes = images.shapes[:, [-2, -1, -3] if self.channels_first else [-3, -2, -1]]
+        shapes = shapes[:, [-2, -1, -3] if self.channels_first else [-3, -2, -1]]
         colour = colour_of("value", self.value or (0,), shapes[:, 2], dtype)
         # NumPy is slow to repeat so few values, so it is given a whole row of them.
         line = np.tile(colour, (shapes[:, 1].max(), 1))
-        bits, results = words(self.name, leaves[1], 2, _ATTEMPTS + 2), images.column()
+        bits = words(self.name, keys, 2, _ATTEMPTS + 2)
         for row, top, left, height, width in self._boxes(shapes[:, :2], bits).tolist():
-            image = results.array(row) if isinstance(results, Uneven) else results[row]
+            image = images.array(row) if isinstance(images, Uneven) else images[row]
             image = np.moveaxis(image, -3, -1) if self.channels_first else image
             box = image[..., top : top + height, left : left + width, :]
             if self.value is None:
@@ -109,7 +114,6 @@ class _Erase(Augmentation):
                 box[...] = standard_normal(noise, dtype).reshape(box.shape[-3:])
             else:
                 box[...] = line[:width, : box.shape[-1]]
-        return results
 
     def _boxes(self, sizes: Array, bits: Array) -> Array:
         """The row, top, left, height and width of each box: the first attempt that fits, if any."""

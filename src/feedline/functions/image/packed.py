@@ -37,7 +37,7 @@ class PackedImages:
     @classmethod
     def copy_of(cls, source: Column) -> PackedImages:
         if isinstance(source, np.ndarray):
-            packed = cls.empty(np.tile(source.shape[1:], (len(source), 1)), source.dtype)
+            packed = cls.empty(shapes_of(source), source.dtype)
             packed.pixels.reshape(source.shape)[...] = source
             return packed
         images = Uneven.of(source)
@@ -83,6 +83,13 @@ class PackedImages:
     def scatter(self, pixels: Array) -> None:
         """Overwrite the selected images with pixels that are laid out as `gathered` has them."""
         copy_runs(pixels, None, self.lengths, self.pixels, self.frames[:, 0])
+
+
+def shapes_of(images: Array | Uneven) -> Array:
+    """The shape of each row of a column."""
+    if isinstance(images, Uneven):
+        return images.shapes
+    return np.tile(images.shape[1:], (len(images), 1))
 
 
 def for_kernels(values: Array) -> Array:
