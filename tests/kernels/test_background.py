@@ -129,7 +129,7 @@ def test_a_pass_that_has_not_waited_for_the_child_leaves_it_alone(idle):
 
 
 @pytest.mark.parametrize("program", [IDLE, "raise SystemExit(1)", "print('no pickle')"])
-def test_a_job_whose_children_never_finish_compiles_the_kernel_itself(monkeypatch, program):
+def test_a_job_whose_children_never_finish_compiles_the_kernel_itself(folder, monkeypatch, program):
     monkeypatch.setattr(background, "_START", program)
     kernel = doubling()
     for _ in range(background.ATTEMPTS):
@@ -137,6 +137,7 @@ def test_a_job_whose_children_never_finish_compiles_the_kernel_itself(monkeypatc
         background.stop()
     assert kernel.is_ready()
     assert kernel(21) == 42
+    assert [file.suffix for file in folder.iterdir()] == [".nbc"]
 
 
 def test_so_does_one_that_can_start_no_process(monkeypatch, tmp_path):

@@ -117,7 +117,8 @@ def is_under_way(kernel: Any, files: Sequence[CacheFile]) -> bool:
                 _child = _Child(kernel, files, claim)
                 return True
         if claim is not None:
-            claim.close()
+            with claim, contextlib.suppress(OSError):
+                os.remove(claim.name)
         return False
 
 
