@@ -83,3 +83,21 @@ def test_memory_levels_off_near_one_buffer(vectorize):
         tracemalloc.stop()
         gc.enable()
     assert peak < 2 * 200 * 100_000
+
+
+def test_wide_rows_stay_whole_and_come_in_the_order_of_narrow_ones():
+    ids = np.arange(3000)
+    columns = {f"{dtype}{i}": (ids + i).astype(dtype) for dtype in ("i8", "f4") for i in range(14)}
+    columns |= {
+        "text": ids.astype(str),
+        "vector": np.stack([ids, -ids], 1),
+        "none": np.zeros((3000, 0)),
+    }
+
+    def shuffled(data):
+        rows = fl.Dataset.from_tensor_slices(data).take_while(lambda _: True).shuffle(500, seed=1)
+        return next(iter(rows.batch(3000).with_options(fl.Options(block_bytes=1 << 14))))
+
+    order, wide = shuffled(ids), shuffled(columns)
+    for name, values in columns.items():
+        assert wide[name].tolist() == values[order].tolist()

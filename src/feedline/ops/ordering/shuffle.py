@@ -254,7 +254,7 @@ class _OldestTracker:
         self._held[handles] = positions
 
     def leave(self, handles: Array, step: int) -> None:
-        self._left = (*self._left[-_RECENT_BLOCKS:], (step, self._held[handles]))
+        self._left = (*self._left[-_RECENT_BLOCKS:], (step, self._held.take(handles)))
         self._held[handles] = WHOLE
 
     def oldest(self, step: int) -> int | None:

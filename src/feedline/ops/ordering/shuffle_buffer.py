@@ -1,5 +1,7 @@
 """Storage for elements that come and go in any order."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -16,6 +18,8 @@ from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text
 
 _MAX_RESERVED_BYTES = 256 << 20
+_MIN_BUNDLE = 12
+"""With fewer columns, transposing them costs more than their cache misses do."""
 _ORIGINS, _OBJECTS, _IS_OBJECT = "origins", "objects", "is object"
 
 
@@ -23,7 +27,8 @@ class ShuffleBuffer:
     """Stores elements under integer handles, as rows of columns wherever possible.
 
     The first block of columns decides the layout. Failures, and elements with another layout, are
-    kept as Python objects.
+    kept as Python objects. Many columns of one dtype are stored as one matrix, a bundle, so that
+    moving a row misses the cache once and not for each column.
     """
 
     def __init__(self, expected: int, limit: int):
@@ -35,6 +40,10 @@ class ShuffleBuffer:
         self._free = np.empty(0, np.int64)
         self._layout: tuple[Any, ...] | None = None
         self._template: Columns | None = None
+        self._bundles: list[list[int]] = []
+        """The numbers of each bundle's columns. Its array is stored under the first."""
+        self._singles: list[int] = []
+        """The numbers of all other columns."""
         self._heaps: dict[int, tuple[Array, int]] = {}
         """For each ragged column, its values and how much of that array has been written."""
         self._arrays: dict[int | str, Array] = {}
@@ -50,6 +59,7 @@ class ShuffleBuffer:
 
         if self._template is None and isinstance(block, Columns) and _can_hold(block):
             self._template, self._layout = block.take(handles[:0]), block.layout
+            self._bundles, self._singles = _bundled(block)
         if (
             isinstance(block, Columns)
             and self._template is not None
@@ -57,12 +67,7 @@ class ShuffleBuffer:
         ):
             block = with_layout_of(block, self._template)
         if isinstance(block, Columns) and block.layout == self._layout:
-            for number, source in enumerate(map(_unpacked, block.columns)):
-                if isinstance(source, RaggedColumn):
-                    self._add_ragged(number, source, rows)
-                elif source is not None:
-                    values = _as_array(source)
-                    self._array(number, values.dtype, values.shape[1:])[rows] = values
+            self._add_columns(block.columns, rows)
         else:
             # A row of a column is a view, which would keep its whole block alive.
             elements = (
@@ -80,12 +85,31 @@ class ShuffleBuffer:
         irregular = np.zeros(0, bool) if flags is None else flags[handles]
         block = self._mixed(handles, irregular) if irregular.any() else self._regular(handles)
         if _ORIGINS in self._arrays:
-            block.origins = self._arrays[_ORIGINS][handles] + NO_ORIGIN
+            block.origins = self._arrays[_ORIGINS].take(handles) + NO_ORIGIN
         return block
 
     def recycle(self, handles: Array) -> None:
         """Free these handles for later calls of `add`."""
         self._free = np.concatenate([self._free, np.sort(handles)])  # Sorted for faster writes.
+
+    def _add_columns(self, columns: Sequence[Column | None], rows: Array | slice) -> None:
+        for bundle in self._bundles:
+            matrix = np.array([columns[number] for number in bundle])
+            self._write(bundle[0], np.ascontiguousarray(matrix.T), rows)
+        for number in self._singles:
+            if isinstance(source := _unpacked(columns[number]), RaggedColumn):
+                self._add_ragged(number, source, rows)
+            else:
+                self._write(number, _as_array(source), rows)
+
+    def _write(self, number: int, values: Array, rows: Array | slice) -> None:
+        array = self._array(number, values.dtype, values.shape[1:])
+        is_flat = values.flags.c_contiguous and values.size and not values.dtype.hasobject
+        if is_flat and values.ndim > 1 and not isinstance(rows, slice):
+            # Assigning starts a loop for each row, which takes longer than copying a short one.
+            _as_records(array).put(rows, _as_records(values))
+        else:
+            array[rows] = values
 
     def _add_ragged(self, number: int, source: RaggedColumn, rows: Array | slice) -> None:
         """Append the values to the column's heap, and store each row's offset and length."""
@@ -104,18 +128,23 @@ class ShuffleBuffer:
 
     def _regular(self, handles: Array) -> Columns:
         assert self._template is not None
-        columns: list[Column | None] = []
-        for number, like in enumerate(map(_unpacked, self._template.columns)):
-            values = None if like is None else self._arrays[number].take(handles, 0)
-            if values is not None and isinstance(like, RaggedColumn):
+        columns: list[Column | None] = [None] * len(self._template.columns)
+        for bundle in self._bundles:
+            matrix = np.ascontiguousarray(self._arrays[bundle[0]].take(handles, 0).T)
+            for number, values in zip(bundle, matrix, strict=True):
+                columns[number] = values
+        for number in self._singles:
+            like = _unpacked(self._template.columns[number])
+            values = self._arrays[number].take(handles, 0)
+            if isinstance(like, RaggedColumn):
                 self._arrays[number][handles] = 0
                 flat = self._heaps[number][0].take(ranges(values[:, 0], values[:, 1]), 0)
                 splits = splits_of(values[:, 1]).astype(like.splits.dtype)
-                columns.append(RaggedColumn(_like(like.values, flat), splits, like.size))
+                columns[number] = RaggedColumn(_like(like.values, flat), splits, like.size)
             else:
-                columns.append(None if values is None else _like(like, values))
+                columns[number] = _like(like, values)
             if isinstance(lists := self._template.columns[number], ListColumn):
-                columns[-1] = ListColumn(cast(Column, columns[-1]), lists.items)
+                columns[number] = ListColumn(cast(Column, columns[number]), lists.items)
         return Columns(self._template.structure, columns, len(handles))
 
     def _mixed(self, handles: Array, irregular: Array) -> Block:
@@ -146,6 +175,22 @@ class ShuffleBuffer:
         if key not in self._arrays:
             self._arrays[key] = np.zeros((self._capacity, *shape), dtype)
         return self._arrays[key]
+
+
+def _bundled(block: Columns) -> tuple[list[list[int]], list[int]]:
+    """The numbers of the columns in each bundle, and of the other columns that hold values."""
+    by_dtype: dict[Any, list[int]] = {}
+    for number, source in enumerate(block.columns):
+        if type(source) is np.ndarray and source.ndim == 1 and not source.dtype.hasobject:
+            by_dtype.setdefault(source.dtype, []).append(number)
+    bundles = [numbers for numbers in by_dtype.values() if len(numbers) >= _MIN_BUNDLE]
+    taken = set(itertools.chain(*bundles))
+    return bundles, [n for n, c in enumerate(block.columns) if c is not None and n not in taken]
+
+
+def _as_records(array: Array) -> Array:
+    """A view of a contiguous array with one opaque item for each row."""
+    return array.reshape(len(array), -1).view(f"V{array.nbytes // len(array)}")
 
 
 def _can_hold(block: Columns) -> bool:

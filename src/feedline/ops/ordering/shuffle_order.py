@@ -54,12 +54,13 @@ class ShuffleOrder:
         visits, visited = packed & ((1 << bits) - 1), packed >> bits
         again = visited[1:] == visited[:-1]
 
-        outgoing: Array = held[slots]
-        outgoing[visits[1:][again]] = incoming[visits[:-1][again]]
+        outgoing: Array = held.take(slots)
+        earlier = np.flatnonzero(again)
+        outgoing[visits.take(earlier + 1)] = incoming.take(visits.take(earlier))
         is_last = visits < count
         is_last[:-1] &= ~again
-        last = visits[is_last]
-        held[slots[last]] = incoming[last]
+        last = np.flatnonzero(is_last)
+        held[visited.take(last)] = incoming.take(visits.take(last))
         return outgoing[1:]
 
     def emitted(self, held: Array, start: int, stop: int) -> Array:
