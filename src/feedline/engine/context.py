@@ -14,6 +14,8 @@ from feedline.engine.options import Options
 from feedline.engine.resources import PassResources
 from feedline.engine.seeds import Cell, Randomness, SeedAndEpoch
 
+_COLUMNS_A_BLOCK, _BLOCKS_IN_BUDGET = 10, 32
+
 
 class Observation(NamedTuple):
     """A number seen at some point of a pass, which other processes must see there too."""
@@ -71,6 +73,14 @@ class Context:
         """How many rows fit in a block that begins at `start` and ends on a `multiple`."""
         multiples = max(1, self.block_bytes // max(row_bytes, 8) // multiple)
         return multiples * multiple - start % multiple
+
+    def blocks_at_once(self, columns: int) -> int:
+        """How many blocks of a table threads should pass on as one.
+
+        Each column of a block takes a fixed time with the GIL held, during which others wait.
+        """
+        fitting = self.ram_budget // (_BLOCKS_IN_BUDGET * self.block_bytes)
+        return 1 if self.max_threads == 1 else max(1, min(columns // _COLUMNS_A_BLOCK, fitting, 4))
 
     def take_observations(self) -> list[tuple[str, Observation]]:
         """Remove and return the observations so far. Other threads may be adding more."""

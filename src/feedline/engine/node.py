@@ -146,6 +146,10 @@ class Node(_Record, Capabilities, kw_only=True):
         """A copy with random access, if building an index can provide that."""
         return self
 
+    def with_lookahead(self) -> Node:
+        """A copy that parses several blocks of its files at once, on the pass's threads."""
+        return self
+
     def with_seeking(self) -> Node:
         """A copy that indexes its files and seeks in them, because a long `skip` follows."""
         return self

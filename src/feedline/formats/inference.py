@@ -114,6 +114,10 @@ class InferringReader(Reader):
         node.spec  # noqa: B018 (so that inference raises and warns here, and not as an element)
         return node
 
+    def with_lookahead(self) -> Node:
+        # Files that are read side by side have a thread each.
+        return dataclasses.replace(self, looks_ahead=self.cycle_length == 1)
+
     def refreshed(self) -> Self:
         if self.catalogue is not None:  # Indexed files have to keep the schema that they had.
             return super().refreshed()

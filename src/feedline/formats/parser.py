@@ -11,6 +11,7 @@ from feedline.base.halving import halving
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.elements import Array
 from feedline.data.origins import origin_of_file
+from feedline.engine.context import Context
 from feedline.files.locations import File
 from feedline.formats.group_cache import GroupCache
 
@@ -103,6 +104,8 @@ class Parser(ABC, Generic[C]):
 
     def __init__(self, file: File):
         self.file = file
+        self.context: Context | None = None
+        """Set if `records` may use the threads of this pass."""
 
     @abstractmethod
     def records(self, place: RecordStart | None, size: int) -> Generator[C]:
@@ -115,6 +118,14 @@ class Parser(ABC, Generic[C]):
     @abstractmethod
     def parse(self, records: C) -> Columns:
         """Convert records to elements. An error's message need only be right for one record."""
+
+    def landmarks(self, records: C) -> dict[int, RecordStart]:
+        """The places that saved states may name in the chunk that `records` gave last, by row."""
+        return {0: records.place()}
+
+    def bytes_without_gil(self, records: C) -> int:
+        """How much data `parse` works on with the GIL released. Small amounts get no thread."""
+        return 0
 
     @property
     def has_index(self) -> bool:

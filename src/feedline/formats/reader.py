@@ -3,7 +3,10 @@
 import contextlib
 import dataclasses
 import errno
+import functools
+import itertools
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Generator, Iterator
 from dataclasses import field
 from functools import cached_property
@@ -30,11 +33,13 @@ from feedline.files.remote import RefusedError, UnavailableError
 from feedline.formats.catalogue import Catalogue, for_files
 from feedline.formats.no_records import NoRecords
 from feedline.formats.parser import Index, Parser, RawRecords, RecordStart
+from feedline.formats.parsing_ahead import Parsed, ParsingAhead
 from feedline.formats.part_records import records_of_part
-from feedline.ops.combining.interleave import Interleaving
+from feedline.ops.combining.interleave import CycleSlot, InterleaveCursor, Interleaving
 from feedline.ops.combining.parallel_interleave import open_interleaving
 from feedline.ops.ordering.shuffle import Shuffle
 from feedline.ops.sources.indexed import Slices
+from feedline.runtime.lookahead import Task
 
 _MIN_SEEK = 256
 
@@ -48,6 +53,8 @@ class Reader(Interleaving):
     buffer_size: int | None = field(compare=False)
     seeks: bool = field(default=False, kw_only=True, compare=False)
     """Whether to skip by an index, even if that has to be built first."""
+    looks_ahead: bool = field(default=False, kw_only=True, compare=False)
+    """Whether several chunks are parsed at once. The files are then read one at a time."""
     catalogue: Catalogue | None = field(default=None, kw_only=True, compare=False)
     """The files' indexes, once random access has been asked for."""
 
@@ -139,22 +146,78 @@ class Reader(Interleaving):
         return f"{self.kind}({'' if self.cycle_length == 1 else f'{self.cycle_length} at a time'})"
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
+        if self.looks_ahead and context.max_threads > 1:
+            return _LookaheadCursor(self, context, state).advance_to(position)
         return open_interleaving(self, context, position, state)
 
     def open_inner(self, context: Context, element: Element, position: int, state: State) -> Cursor:
         return _FileCursor(self, context, element, state).advance_to(position)
 
 
+class _LookaheadCursor(InterleaveCursor):
+    """Opens files ahead of their turn, so that no core is idle where one ends."""
+
+    def __init__(self, node: Reader, context: Context, state: State):
+        self._reader = node
+        self._upcoming: deque[CycleSlot] = deque()
+        self._ahead = ParsingAhead(context, self._open_following)
+        super().__init__(node, context, state)
+        self._own(self._ahead.lookahead)
+
+    @property
+    def _consumed(self) -> int:
+        return self._upcoming[0].source if self._upcoming else self._input.position
+
+    def _produce(self, wanted: int) -> Block | None:
+        """Marks the landmarks within a joined block too, so that threads change no saved state."""
+        block, slot = super()._produce(wanted), self._slots[0]
+        if block is not None and slot is not None and isinstance(slot.cursor, _FileCursor):
+            start = slot.cursor.position - len(block)
+            for at in slot.cursor.marked:
+                if start < at < slot.cursor.position:
+                    self.mark(
+                        self.position + at - start, self._snapshot()._replace(slots=[(slot, at)])
+                    )
+        return block
+
+    def _open_next(self, position: int = 0, state: State = None) -> CycleSlot | None:
+        return self._upcoming.popleft() if self._upcoming else super()._open_next(position, state)
+
+    def _inner(self, source: int, element: Element, position: int, state: State) -> Cursor:
+        context = self._context.within(source)
+        return _FileCursor(self._reader, context, element, state, self._ahead).advance_to(position)
+
+    def _open_following(self) -> "_FileCursor | None":
+        if (slot := self._open()) is None:
+            return None
+        self._upcoming.append(slot)
+        if not isinstance(slot.cursor, _FileCursor):
+            return None
+        slot.cursor.is_early = True
+        return slot.cursor
+
+
 class _FileCursor(Replaying[RecordStart | None], Cursor):
     """Reads one file. Each chunk's start is a landmark, and skipped records are not parsed."""
 
-    def __init__(self, node: Reader, context: Context, name: Element, state: State):
+    def __init__(
+        self,
+        node: Reader,
+        context: Context,
+        name: Element,
+        state: State,
+        ahead: ParsingAhead | None = None,
+    ):
         state = fields_of(state)
         super().__init__(position=state.get("start", 0), pure=True)
         self._node = node
         self._part = name if isinstance(name, FilePart) else None
         self._name = name if self._part is None else self._part.name
-        self._context = context
+        self._context, self._ahead = context, ahead
+        self.marked: list[int] = []
+        """The positions of the latest chunk's landmarks."""
+        self.is_early = False
+        """Whether the file is read ahead of its turn, and so belongs in no saved state yet."""
         self._file: File | None = None
         self._length: int | None = None
         self._size = node.buffer_size or node.blocks_per_read * context.block_bytes
@@ -178,23 +241,59 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
     def _produce(self, wanted: int) -> Block | None:
         if (block := next(self._pieces, None)) is not None:
             return block
+        return next(self._pieces) if self._take_chunk() else None
+
+    def next_task(self) -> Task[Parsed] | None:
+        is_whole = self._unparsed is None
         records, self._unparsed = self._next_records(), None
-        if records is None or isinstance(records, Failure):
-            return None if records is None else Rows([records])
-        self._pieces = self._parser.blocks(records, f"In {self._node}.")
-        self._parsed_until = self.position + len(records)
-        return next(self._pieces)
+        if records is None:
+            return None
+        if isinstance(records, Failure):
+            return Task(functools.partial(Parsed, {}, 0, iter([Rows([records])])))
+        landmarks = self._parser.landmarks(records) if is_whole else {}
+        blocks = self._parser.blocks(records, f"In {self._node}.")
+
+        def parse() -> Parsed:
+            # Where records fail there are many pieces, which are made lazily.
+            return Parsed(landmarks, len(records), itertools.chain([next(blocks)], blocks))
+
+        return Task(parse, self._parser.bytes_without_gil(records) if self._ahead else 0)
+
+    def _take_chunk(self, *, reads_on: bool = True) -> bool:
+        """Set `_pieces` to the blocks of the next chunk. False at the end."""
+        if self.is_early:
+            self.is_early = False
+            if self._file is not None:
+                self._file.record(self._context)
+        if self._ahead is not None:
+            parsed = self._ahead.next_of(self, reads_on=reads_on)
+        else:
+            parsed = None if (task := self.next_task()) is None else task.run()
+        if parsed is not None:
+            self._mark_all(parsed.landmarks)
+            self._pieces, self._parsed_until = parsed.blocks, self.position + parsed.length
+        return parsed is not None
 
     def _skip(self, count: int) -> int:
         if self.position < self._parsed_until:
             return super()._skip(count)
+        if self.is_early or (self._ahead is not None and self._ahead.lookahead.pending):
+            return super()._skip(count) if self._take_chunk(reads_on=False) else 0
         if self._unparsed is None and count >= _MIN_SEEK and self.known_remaining() > 0:
             return self._seek(min(count, self.known_remaining()))
+        is_whole = self._unparsed is None
         records = self._unparsed = self._next_records()
         if records is None or isinstance(records, Failure):
             return super()._skip(count)
+        if is_whole:
+            self._mark_all(self._parser.landmarks(records))
         self._unparsed = records[count:] or None
         return min(count, len(records))
+
+    def _mark_all(self, landmarks: dict[int, RecordStart]) -> None:
+        for row, place in landmarks.items():
+            self.mark(self.position + row, place)
+        self.marked = [self.position + row for row in landmarks] or self.marked
 
     def _seek(self, count: int) -> int:
         assert self._index is not None
@@ -220,7 +319,8 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
         """The version of the file that all of this cursor's reads have to be from."""
         if self._file is None:
             file = File.of(self._name).identified()
-            file.record(self._context)
+            if not self.is_early:
+                file.record(self._context)
             self._file, self._length = file, None if file.version is None else file.stamp().size
         return self._file
 
@@ -235,9 +335,7 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
             else:
                 chunks = records_of_part(self._parser, self._part, place, self._size)
             with contextlib.closing(chunks):
-                for records in filter(None, chunks):
-                    self.mark(self.position, records.place())
-                    yield records
+                yield from filter(None, chunks)
         except (Error, OSError) as error:
             if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
                 # The file is sound, so `ignore_errors` must not get the chance to drop it.
@@ -247,7 +345,9 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
 
     @cached_property
     def _parser(self) -> Parser[Any]:
-        return self._node.parser_of(self._identified())
+        parser = self._node.parser_of(self._identified())
+        parser.context = self._context if self._ahead else None
+        return parser
 
     @cached_property
     def _index(self) -> Index | None:
@@ -261,5 +361,5 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
         # Stages downstream keep closed cursors, to ask them for their state.
         self._pieces, self._unparsed, self._index = iter(()), None, None
         vars(self).pop("_parser", None)
-        self._file = None
+        self._file = self._ahead = None
         self._chunks.close()

@@ -65,6 +65,10 @@ class Records:
     def place(self, index: int = 0) -> RecordStart:
         return RecordStart(self.offset + int(self.starts[index]), int(self.lines[index]))
 
+    @property
+    def nbytes(self) -> int:
+        return int((self.stops - self.starts).sum())
+
     def joined(self) -> bytes:
         gaps = np.flatnonzero(self.starts[1:] != self.stops[:-1])
         starts, stops = self.starts[np.append(0, gaps + 1)], self.stops[np.append(gaps, -1)]

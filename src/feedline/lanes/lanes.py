@@ -155,7 +155,8 @@ class Lanes(UnaryNode):
         count = len(self.own)
         budget = context.ram_budget * context.queues // (_BLOCKS_A_LANE * count)
         size = min(context.block_bytes, max(budget, _MIN_BLOCK_BYTES))
-        cores = max(1, context.max_threads // threads) if threads > 1 else None
+        # Fewer lanes than cores may each use all, since their stages share one queue of tasks.
+        cores = 1 if threads >= context.max_threads > 1 else None
         options = context.options.merge(Options(block_bytes=size, max_threads=cores))
         return dataclasses.replace(context, options=options, queues=context.queues * count)
 

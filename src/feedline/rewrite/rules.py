@@ -100,10 +100,12 @@ def fuse_into_maps(plan: Node) -> Node:
 
 
 def read_ahead(plan: Node) -> Node:
-    """Parse the next block of a file while the last is worked on. Parsers release the GIL."""
+    """Parse the next blocks of a file while the last is worked on. Parsers release the GIL."""
 
     def rule(node: Node) -> Node:
-        return ReadAhead(node, 1, site=node.site) if node.reads_files and node.pure else node
+        if not (node.reads_files and node.pure):
+            return node
+        return ReadAhead(node.with_lookahead(), 1, site=node.site)
 
     return plan.transform(rule)
 

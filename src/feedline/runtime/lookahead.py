@@ -7,6 +7,7 @@ There is one loop, and two policies for it: `AutomaticLookahead` for pure stages
 import functools
 import time
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -22,7 +23,11 @@ from feedline.runtime.tuning import TaskSizer, ThreadTuner
 
 T = TypeVar("T")
 
-_MAX_THREADS = 4  # Unless asked for more. Light work then waits for memory or for the GIL.
+LIGHT_THREADS = 4
+"""How many threads short tasks get. More would only wait for memory or for the GIL."""
+_SECONDS_A_THREAD = 0.0005
+"""Handing a task over holds the GIL for part of this. One n times as long can use n threads."""
+_TIMED_TASKS = 32
 _WARM_UP = 2
 """How many large tasks in a row run on the caller's thread, so that a short job starts none."""
 
@@ -61,11 +66,13 @@ class Lookahead(Generic[T]):
         while result is None:
             if (task := self._fill(next_task, wanted)) is not None:
                 with cancelled_when(lambda: self.closed):
-                    result = task.run()
+                    _, result, seconds = _timed(task)
+                self._note_duration(task, seconds)
             elif self.pending:
                 assert self._executor is not None
                 asked, self.pending = time.perf_counter(), self.pending - 1
                 task, result, seconds = self._executor.result(in_order=self._in_order)
+                self._note_duration(task, seconds)
                 if result is not None:
                     self._observe(task, result, seconds, time.perf_counter() - asked)
                     self._executor.queue.width = self.width
@@ -110,28 +117,50 @@ class Lookahead(Generic[T]):
     def _runs_here(self, task: Task[T]) -> bool:
         return False
 
+    def _note_duration(self, task: Task[T], seconds: float) -> None:
+        """Called for every task, on whichever thread it ran."""
+
     def _observe(self, task: Task[T], result: T, seconds: float, waited: float) -> None:
-        """Called with a task's duration, and how long the consumer waited for its result."""
+        """Called with a worker's result, and how long the consumer waited for it."""
 
 
 class AutomaticLookahead(Lookahead[T]):
-    """Uses threads only for large tasks, during which NumPy releases the GIL."""
+    """Uses threads only for large tasks, which release the GIL. Long ones get every core."""
 
-    def __init__(self, context: Context, asked: Parallel | None = None):
-        width = min(context.max_threads, _MAX_THREADS)
-        if asked is not None:
-            width = context.max_threads if asked.count == AUTOTUNE else asked.count
-        super().__init__(context, width, asked)
+    def __init__(self, context: Context, asked: Parallel | None = None, *, warm_up: int = _WARM_UP):
+        count = AUTOTUNE if asked is None else asked.count
+        super().__init__(context, context.max_threads if count == AUTOTUNE else count, asked)
+        self._warm_up = warm_up
         self._streak = 0
         """How many blocks' worth of large tasks have come in a row."""
+        self._was_large = False
+        self._costs: deque[float] = deque(maxlen=_TIMED_TASKS)
+        """The seconds per byte of the latest large tasks."""
 
     def _runs_here(self, task: Task[T]) -> bool:
-        block_bytes = self._context.block_bytes
-        is_large = task.nbytes >= max(1, block_bytes // 4)
-        self._streak = self._streak + max(1, task.nbytes // block_bytes) if is_large else 0
-        fitting = self._context.ram_budget // max(1, task.nbytes)
-        self._depth = 1 + (min(self.width, fitting) if is_large else 0)
-        return not self.pending and (self.width == 1 or self._streak <= _WARM_UP)
+        is_large = self._is_large(task)
+        if is_large:
+            self._streak += max(1, task.nbytes // self._context.block_bytes)
+            fitting = self._context.ram_budget // task.nbytes
+            self._depth = 1 + min(self._useful_threads(task), fitting)
+        elif not self._was_large:  # One small task, as at the end of a file, breaks no streak.
+            self._streak, self._depth = 0, 1
+        self._was_large = is_large
+        return not self.pending and (self.width == 1 or self._streak <= self._warm_up)
+
+    def _is_large(self, task: Task[T]) -> bool:
+        return task.nbytes >= max(1, self._context.block_bytes // 4)
+
+    def _useful_threads(self, task: Task[T]) -> int:
+        if self._asked is not None or not self._costs:
+            return self.width
+        # The lower quartile, since threads that wait for each other make a task seem longer.
+        seconds = sorted(self._costs)[len(self._costs) // 4] * task.nbytes
+        return min(self.width, max(LIGHT_THREADS, int(seconds / _SECONDS_A_THREAD)))
+
+    def _note_duration(self, task: Task[T], seconds: float) -> None:
+        if self._is_large(task):
+            self._costs.append(seconds / task.nbytes)
 
 
 class RequestedLookahead(Lookahead[Block]):

@@ -21,7 +21,7 @@ from feedline.data import column, nest
 from feedline.data.arrow_strings import arrow_type
 from feedline.data.block import Columns
 from feedline.data.column import Column
-from feedline.data.elements import object_array
+from feedline.data.elements import Array, object_array
 from feedline.data.object_column import OBJECT, ObjectColumn
 from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
@@ -106,6 +106,13 @@ class Conversion:
             return f"{'M' if types.is_timestamp(kind) else 'm'}8[{kind.unit}]"
         raise InvalidTypeError(f"The column {'.'.join(path)!r} holds {kind}, which no array can.")
 
+    def stored_dtype(self, field: Any) -> np.dtype[Any] | None:
+        """The dtype of a column of numbers that are read just as Arrow holds them, or `None`."""
+        if not (types.is_integer(field.type) or types.is_floating(field.type)):
+            return None
+        dtype = np.dtype(_NUMBERS[field.type])
+        return dtype if self.leaves[field.name,].dtype == dtype else None
+
     def columns(self, array: Any, path: Path = ()) -> Any:
         """The array as a nest with a column for each leaf."""
         if path in (self.objects or ()) or is_list_of_structs(array.type):
@@ -153,6 +160,12 @@ class Conversion:
                 ) from None
         values: Column = array.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
         return values
+
+
+def viewed_numbers(array: Any, dtype: np.dtype[Any]) -> Array:
+    """As `to_numpy` without nulls, but it keeps the GIL, which is slow to get back."""
+    data, offset = array.buffers()[1], array.offset * dtype.itemsize
+    return column.borrow(np.frombuffer(data, dtype, len(array), offset))
 
 
 def floats_of_decimals(array: Any, *, may_round: bool = False) -> Any:

@@ -135,6 +135,9 @@ class _RowParser(IndexedLines):
             raise InvalidArgumentError(f"{self.where(records.place())}: {_HEADER_HINT}")
         return Columns(self._schema.structure, columns, len(records))
 
+    def bytes_without_gil(self, records: Records) -> int:
+        return records.nbytes
+
     def _column(self, records: Records, leaf: int, cells: Cells | None) -> Column | None:
         kind = self._schema.types[leaf]
         if cells is None:

@@ -99,6 +99,10 @@ class JsonParser(IndexedLines, ArrowParser[Records]):
             return block
         return Columns(block.structure.children[0], block.columns, len(block))
 
+    def bytes_without_gil(self, records: Records) -> int:
+        checks_in_python = self._checks_keys and self._everything is None
+        return 0 if self._by_python or self._is_plain or checks_in_python else records.nbytes
+
     def table(self, records: Records) -> Any:
         return self._table(records, self.columns, None)
 

@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow
@@ -56,10 +56,23 @@ def as_data_loss(where: Callable[[], str]) -> Iterator[None]:
         raise DataLossError(f"{where()} can't be read as Parquet: {error}") from None
 
 
+class StoredColumn(NamedTuple):
+    """What the footer tells of one column in one row group."""
+
+    name: str
+    nbytes: int
+    """Its decoded size, at least."""
+    repeating: tuple[str, ...] = ()
+    """The paths of its text that is best left as a dictionary."""
+    is_watched: bool = False
+    """Whether it has other text, which may decode to far more than `nbytes`."""
+
+
 class ParquetFile:
-    def __init__(self, source: Any):
+    def __init__(self, source: Any, metadata: Any = None):
+        """`metadata` is the file's footer, if that has been parsed already."""
         self._source = source
-        self.metadata: Any = None
+        self.metadata = metadata
         self._main = self._reader()
         self.metadata = self._main.metadata
         self.schema = self._main.schema_arrow
@@ -71,7 +84,7 @@ class ParquetFile:
         for number, path in enumerate(self._main.reader.column_paths):
             self.leaves.setdefault(path[0], []).append(number)
         self._with_dictionaries: tuple[list[str], Any] = [], self._main
-        self._text_bytes: int | None = None
+        self.text_bytes: int | None = None
         """The decoded size of a row's text in the latest batch."""
 
     def require_distinct(self, names: Collection[str]) -> None:
@@ -91,53 +104,84 @@ class ParquetFile:
 
         A column with INT96 timestamps is a struct of two readings, for `int96.exact`.
         """
-        decoded = self.decoder(names)
-        for batch in self.compact_batches(group, names, size):
+        return self.expanded(self.compact_batches(group, names, size), names, size, skip)
+
+    def expanded(
+        self, compact: Iterator[Any], names: list[str], size: int, skip: int
+    ) -> Iterator[Any]:
+        """As `batches`, from the group's compact batches."""
+        decoded, encoded = self.decoder(names), None
+        for batch in compact:
+            if encoded is None:
+                encoded = [x for x, kind in enumerate(batch.schema.types) if has_dictionary(kind)]
             rest, skip = batch[skip:], max(0, skip - len(batch))
             if len(rest):
-                yield from map(decoded, _cut(rest, size))
+                yield from map(decoded, _cut(rest, encoded, size)) if encoded else [rest]
 
     def compact_batches(self, group: int, names: list[str], size: int) -> Iterator[Any]:
         """As `batches`, but text that repeats is left as a dictionary, and counts as indices."""
-        metadata = self.metadata.row_group(group)
-        count, stored, repeating, watched = metadata.num_rows, 0, [], []
-        if not names:
-            for start in range(0, count, _MAX_ROWS):
-                yield pyarrow.record_batch([pyarrow.nulls(min(_MAX_ROWS, count - start))], ["\0"])
+        if names:
+            columns = self.stored_columns(group, names)
+            most = self.rows_in(size, group, columns)
+            yield from self.decode(group, columns, size, lambda: most)
             return
+        count = self.metadata.row_group(group).num_rows
+        for start in range(0, count, _MAX_ROWS):
+            yield pyarrow.record_batch([pyarrow.nulls(min(_MAX_ROWS, count - start))], ["\0"])
+
+    def stored_columns(self, group: int, names: list[str]) -> list[StoredColumn]:
+        metadata, columns = self.metadata.row_group(group), []
         for name in names:
             chunks = list(map(metadata.column, self.leaves[name]))
-            stored += sum(map(self._least_bytes, chunks))
+            column = StoredColumn(name, sum(map(self._least_bytes, chunks)))
             if texts := list(filter(_may_swell, chunks)):
-                paths = [x.path_in_schema for x in texts if _repeats(x)]
+                paths = tuple(x.path_in_schema for x in texts if _repeats(x))
                 kinds = list(types_within(self.types[name]))
                 if paths and not any(isinstance(x, pyarrow.BaseExtensionType) for x in kinds):
-                    repeating += paths
+                    column = column._replace(repeating=paths)
                 elif not any(map(types.is_dictionary, kinds)):
-                    watched.append(name)
-        most = min(max(1, size * count // max(stored, 1)), _MAX_ROWS)
+                    column = column._replace(is_watched=True)
+            columns.append(column)
+        return columns
 
-        def rows() -> int:
-            # No footer says how large text is once decoded, so each batch is sized by the last.
-            if not watched:
-                return int(most)
-            known = self._text_bytes
-            return int(min(most, _FIRST_ROWS if known is None else max(1, size // known)))
+    def rows_in(self, size: int, group: int, columns: list[StoredColumn]) -> int:
+        """How many of a group's rows make a batch of `size` bytes, if no text swells."""
+        count, stored = self.metadata.row_group(group).num_rows, sum(x.nbytes for x in columns)
+        return int(min(max(1, size * count // max(stored, 1)), _MAX_ROWS))
 
+    def decode(
+        self, group: int, columns: list[StoredColumn], size: int, most: Callable[[], int]
+    ) -> Iterator[Any]:
+        """Compact batches of up to `most()` rows, and of about `size` bytes of watched text."""
+        names = [column.name for column in columns]
+        watched = [column.name for column in columns if column.is_watched]
+        repeating = [path for column in columns for path in column.repeating]
         if repeating != self._with_dictionaries[0]:
             self._with_dictionaries = repeating, self._reader(read_dictionary=repeating)
         readers = [(self._with_dictionaries[1], names)]
         if times := list(filter(self.has_int96, names)):
             readers.append((self._in_microseconds, times))
-        streams = [reader.iter_batches(rows(), [group], own, False) for reader, own in readers]
+        rows = self.next_rows(most(), watched, size)
+        streams = [reader.iter_batches(rows, [group], own, False) for reader, own in readers]
         for batch, *coarse in zip(*streams, strict=True):
-            if watched:
-                text_bytes = sum(size_of_array(batch.column(name)) for name in watched)
-                self._text_bytes = text_bytes // max(len(batch), 1) + 1
-                for reader, _ in readers:
-                    reader.reader.set_batch_size(rows())
+            self.watch(batch, watched)
             plain = self._without_views(batch)
             yield self._paired(plain, coarse[0], times) if times else plain
+            for reader, _ in readers:
+                reader.reader.set_batch_size(self.next_rows(most(), watched, size))
+
+    def next_rows(self, most: int, watched: list[str], size: int) -> int:
+        """No footer says how large text is once decoded, so each batch is sized by the last."""
+        if not watched:
+            return most
+        return min(
+            most, _FIRST_ROWS if self.text_bytes is None else max(1, size // self.text_bytes)
+        )
+
+    def watch(self, batch: Any, watched: list[str]) -> None:
+        if watched:
+            total = sum(size_of_array(batch.column(name)) for name in watched)
+            self.text_bytes = total // max(len(batch), 1) + 1
 
     def decoder(self, names: list[str]) -> Callable[[Any], Any]:
         """A function that gives rows of a compact batch the file's own types. It holds no file."""
@@ -242,14 +286,11 @@ def has_dictionary(kind: Any) -> bool:
     return any(map(types.is_dictionary, types_within(kind)))
 
 
-def _cut(batch: Any, size: int) -> Iterator[Any]:
-    """Slices of a batch whose dictionaries decode to about `size` bytes each."""
-    encoded = [x for x, kind in enumerate(batch.schema.types) if has_dictionary(kind)]
-    cuts = []
-    if encoded:
-        sizes = _dictionary_bytes(batch.select(encoded).to_struct_array())
-        if sizes.sum() > size:
-            cuts = (np.flatnonzero(np.diff(splits_of(sizes)[:-1] // size)) + 1).tolist()
+def _cut(batch: Any, encoded: list[int], size: int) -> Iterator[Any]:
+    """Slices of a batch whose `encoded` columns decode to about `size` bytes each."""
+    sizes, cuts = _dictionary_bytes(batch.select(encoded).to_struct_array()), []
+    if sizes.sum() > size:
+        cuts = (np.flatnonzero(np.diff(splits_of(sizes)[:-1] // size)) + 1).tolist()
     return (batch[start:stop] for start, stop in zip([0, *cuts], [*cuts, len(batch)], strict=True))
 
 

@@ -13,16 +13,18 @@ import pyarrow.ipc
 from pyarrow import types
 
 from feedline.base.errors import InvalidArgumentError
+from feedline.data.column import Column
 from feedline.data.elements import Array
 from feedline.data.ragged import splits_of
 from feedline.files.locations import File
 from feedline.files.spill import Spill, Spilled
 from feedline.files.versions import changed
-from feedline.formats.arrow.columns import plain_type, size_of_array
+from feedline.formats.arrow.columns import Path, plain_type, size_of_array, viewed_numbers
 from feedline.formats.arrow.reader import ArrowParser, ArrowReader
 from feedline.formats.arrow.unify import MismatchError, conformed
 from feedline.formats.group_cache import GroupCache
 from feedline.formats.parquet import hive, int96
+from feedline.formats.parquet.decoding import ParallelDecoder, is_worth_threads
 from feedline.formats.parquet.file import ParquetFile, as_data_loss, has_dictionary, opened
 from feedline.formats.parquet.schema import ParquetConversion, ParquetSchema, require_same_table
 from feedline.formats.parser import Chunk, Index, Parser, RecordStart
@@ -54,32 +56,76 @@ class _RowGroupParser(ArrowParser[Chunk]):
     def __init__(self, file: File, schema: ParquetSchema, names: Sequence[str]):
         super().__init__(file, schema, names)
         self._schema, self._found = schema, cast("ParquetConversion", schema.inferred)
+        self._decoder: ParallelDecoder | None = None
 
     def records(self, place: RecordStart | None, size: int) -> Generator[Chunk]:
         first = 0 if place is None else place.line
-        with self.opened() as (parquet, names):
+        with self.opened() as (parquet, names), contextlib.ExitStack() as stack:
             splits = parquet.splits
-            for group in np.flatnonzero(splits[1:] > np.maximum(first, splits[:-1])).tolist():
+            groups = np.flatnonzero(splits[1:] > np.maximum(first, splits[:-1])).tolist()
+            batches: Callable[..., Iterator[Any]] = functools.partial(
+                parquet.batches, names=names, size=size
+            )
+            if self.context is not None and is_worth_threads(self.file, parquet, names, size):
+                decoder = ParallelDecoder(self.file, parquet, groups, names, size, self.context)
+                self._decoder = stack.enter_context(contextlib.closing(decoder))
+                batches = decoder.batches
+            for group in groups:
                 row = max(first, int(splits[group]))
                 with as_data_loss(lambda: self.where(RecordStart(0, row))):  # noqa: B023 (the latest)
-                    for batch in parquet.batches(group, names, size, row - int(splits[group])):
+                    for batch in batches(group, skip=row - int(splits[group])):
                         yield _chunk(batch, row + np.arange(len(batch)))
                         row += len(batch)
                 if row != splits[group + 1]:
                     raise self.too_few_rows(row)
 
+    def landmarks(self, records: Chunk) -> dict[int, RecordStart]:
+        first, seams = int(records.lines[0]), self._decoder.seams if self._decoder else ()
+        rows = [first, *(row for row in seams if first < row < first + len(records))]
+        return {row - first: RecordStart(0, row) for row in rows}
+
     def too_few_rows(self, row: int) -> Exception:
         return self.cut_short(RecordStart(0, row), None, "its row group has too few rows.")
 
     def table(self, records: Chunk) -> Any:
-        stored = dict(zip(records.items.schema.names, records.items.columns, strict=True))
+        return self._table(records, _by_name(records.items), self.columns)
+
+    def _read(self, records: Chunk) -> dict[Path, Column]:
+        """Numbers that need no conversion are only viewed, which is most of a wide table."""
+        stored, others = _by_name(records.items), []
+        read: dict[Path, Column] = {}
+        for field, name, kind, dtype in self._fields:
+            array = stored.get(name)
+            if dtype is None or array is None or array.null_count or array.type != kind:
+                others.append(field)
+            else:
+                read[name,] = viewed_numbers(array, dtype)
+        if others:
+            read |= self._columns_of(self._table(records, stored, pyarrow.schema(others)), records)
+        return read
+
+    @cached_property
+    def _fields(self) -> list[tuple[Any, str, Any, Any]]:
+        """Each field to read with its name and type, and its dtype if that is the stored one."""
+        return [(x, x.name, x.type, self._found.stored_dtype(x)) for x in self.columns]
+
+    def _table(self, records: Chunk, stored: dict[str, Any], schema: Any) -> Any:
         try:
-            columns = [self._column(x, stored.get(x.name), len(records)) for x in self.columns]
+            columns = [self._column(x, stored.get(x.name), len(records)) for x in schema]
         except MismatchError as error:
             raise self._refusal(self.where(records.place()), error) from None
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{self.where(records.place())}: {error}") from None
-        return pyarrow.record_batch(columns, schema=self.columns)
+        return pyarrow.record_batch(columns, schema=schema)
+
+    def bytes_without_gil(self, records: Chunk) -> int:
+        """Text has to be validated, whereas numbers are only wrapped."""
+        texts = self._texts and self._texts.intersection(records.items.schema.names)
+        return sum(size_of_array(records.items.column(name)) for name in texts)
+
+    @cached_property
+    def _texts(self) -> set[str]:
+        return {path[0] for path, spec in self._found.leaves.items() if spec.dtype is str}
 
     @property
     def has_index(self) -> bool:
@@ -226,6 +272,10 @@ class _RowGroupIndex(Index):
             raise self.parser.too_few_rows(start + int(splits[-1]))
         nbytes = sum(size_of_array(piece.batch) for piece in pieces)
         return _Group(pieces, splits, parquet.decoder(names), nbytes)
+
+
+def _by_name(batch: Any) -> dict[str, Any]:
+    return dict(zip(batch.schema.names, batch.columns, strict=True))
 
 
 def _joined(batches: Iterator[Any]) -> Iterator[Any]:

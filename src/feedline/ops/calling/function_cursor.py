@@ -1,7 +1,9 @@
 """The cursor of a stage that has an outcome for each element, such as `map` or `filter`."""
 
+import functools
 import itertools
 import time
+from collections import deque
 from collections.abc import Generator, Iterator
 
 from feedline.data.block import Block, Columns, Item, is_plain_data
@@ -10,7 +12,7 @@ from feedline.data.spec import may_hold_objects
 from feedline.engine.cursor import Cursor, ElementCursor, State, skip_stops_at_loss
 from feedline.ops.calling.callers import Caller
 from feedline.ops.calling.user_function import FunctionNode
-from feedline.runtime.lookahead import AutomaticLookahead, Lookahead, Task
+from feedline.runtime.lookahead import LIGHT_THREADS, AutomaticLookahead, Lookahead, Task
 from feedline.runtime.tuning import TaskSizer
 
 _EAGER_PIECES = 4
@@ -47,6 +49,8 @@ class FunctionCursor(ElementCursor):
             self._lookahead = self._own(lookahead)
         self._sizer = TaskSizer(caller.context, "thread")
         self._pieces: Iterator[Block] = iter(())
+        self._parts: deque[Task[_Outcomes]] = deque()
+        """The tasks of a batch that have yet to be started."""
         self._consumed = source.position
         """How many input elements the pieces so far have come from."""
 
@@ -117,20 +121,32 @@ class FunctionCursor(ElementCursor):
         return super()._produce(wanted)
 
     def _next_task(self, wanted: int) -> Task[_Outcomes] | None:
+        if self._parts:
+            return self._parts.popleft()
         start, evaluator = self._input.position, self._caller.evaluator
         row_bytes = evaluator.row_bytes if evaluator else 0
         # Where one batch is more than a block, as of photos, a task makes one whole batch.
-        is_batch = self._context.block_bytes < wanted * row_bytes <= self._context.ram_budget // 4
+        budget, threads = self._context.ram_budget, max(self._lookahead.width, LIGHT_THREADS)
+        most = budget // threads if threads == LIGHT_THREADS else budget
+        is_batch = self._context.block_bytes < wanted * row_bytes <= most
         if is_batch:
             block = self._input.read_exactly(wanted - start % wanted)
         else:
             multiple = wanted if wanted * row_bytes <= self._context.block_bytes else 1
             rows = self._context.block_rows(row_bytes, multiple, start)
+            rows *= self._context.blocks_at_once(len(evaluator.program.inputs) if evaluator else 0)
             ready = self._input.peek(wanted)
             block = self._input.read_at_most(rows if ready > 2 * rows else ready) if ready else None
         if block is None:
             return None
         stop = self._input.position
+        # Calls of the function itself hold the GIL, so threads would gain nothing.
+        nbytes = 0 if self._node.analysis.last_choice else self._bytes_worked_on(block)
+        is_shared = is_batch and threads > LIGHT_THREADS and not self._caller.has_batch_form
+        if is_shared and nbytes * threads > budget:
+            count = min(len(block), -(-nbytes * threads // budget))
+            self._parts += self._in_parts(block, range(start, stop), count, nbytes)
+            return self._parts.popleft()
 
         def run() -> _Outcomes:
             # Where elements fail there are many pieces, which are made lazily.
@@ -141,8 +157,29 @@ class FunctionCursor(ElementCursor):
             joined = [concatenate(ready)] if is_batch and ready else ready
             return stop, itertools.chain(joined, pieces)
 
-        # Calls of the function itself hold the GIL, so threads would gain nothing.
-        return Task(run, 0 if self._node.analysis.last_choice else self._bytes_worked_on(block))
+        return Task(run, nbytes)
+
+    def _in_parts(
+        self, batch: Block, positions: range, count: int, nbytes: int
+    ) -> list[Task[_Outcomes]]:
+        """Tasks that share a batch, where a batch for each thread would not fit the budget.
+
+        The last to finish joins the parts, since one consumer could not copy for all the threads.
+        """
+        made: list[list[Block]] = [[] for _ in range(count)]
+        joined: list[Block] = []
+        finished = itertools.count(1)
+
+        def run(part: int) -> _Outcomes | None:
+            rows = slice(len(batch) * part // count, len(batch) * (part + 1) // count)
+            made[part] += self._caller.on_block(batch[rows], positions[rows])
+            if next(finished) == count and (pieces := list(itertools.chain(*made))):
+                made.clear()
+                joined.append(concatenate(pieces))
+            # Results are taken in order, so every part has finished before this one is read.
+            return (positions.stop, iter(joined)) if part == count - 1 else None
+
+        return [Task(functools.partial(run, part), nbytes // count) for part in range(count)]
 
     def _bytes_worked_on(self, block: Block) -> int:
         evaluator = self._caller.evaluator
@@ -161,4 +198,5 @@ class FunctionCursor(ElementCursor):
 
     def _release(self) -> None:
         self._pieces = iter(())
+        self._parts.clear()
         super()._release()
