@@ -32,12 +32,13 @@ class GroupCache:
 
         A group whose expected `size` is past the budget goes to disk at once.
         """
+        on_disk = self._on_disk  # A group that is finished after `release` must not be kept.
         with self._locks.setdefault(key, threading.Lock()):
             is_due = key in self._decoded or size > self._in_memory.budget
             if is_due and key not in self._in_memory and key not in self._sent_to_disk:
                 self._sent_to_disk.add(key)
-                self._on_disk[key] = decode(self._spill)
-            group: T | None = self._on_disk.get(key)
+                on_disk[key] = decode(self._spill)
+            group: T | None = on_disk.get(key)
             if group is None:
                 group = self._in_memory.get(key, lambda: decode(None))
                 self._decoded.add(key)
@@ -49,3 +50,4 @@ class GroupCache:
     def release(self, *, for_next_pass: bool) -> None:
         self._spill.close()
         self._on_disk.clear()
+        self._on_disk = {}

@@ -190,7 +190,8 @@ class Executor(Generic[T]):
         try:
             task.result = task.context.run(self._run, task)
         except BaseException as error:
-            task.error = error
+            # Its traceback refers to the task. Unread, that cycle would keep the task's data alive.
+            task.error = None if self._is_cancelled else error
         with self._lock:
             task.is_done, self._done = True, self._done + 1
             # Waking the consumer costs more than many a task, so only its own task does that.
