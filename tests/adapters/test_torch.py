@@ -248,6 +248,17 @@ def test_workers_divide_the_calls_among_them(tmp_path):
     assert sorted(itertools.chain(*calls)) == list(range(24))
 
 
+def test_workers_mix_batches_as_one_process_does():
+    def mix(images, ids):
+        return fl.image.cutmix(*fl.image.mixup(images, ids, num_classes=12))
+
+    images = np.random.default_rng(0).random((12, 6, 8, 3), np.float32)
+    rows = fl.Dataset.from_tensor_slices((images, np.arange(12))).shuffle(seed=0)
+    mixed = rows.batch(4).for_rank(1, 2).map(mix, seed=0)
+    expected = [lists(batch) for batch in mixed.iterator(epoch=0)]
+    assert list(map(lists, loader(mixed.to_torch()))) == expected
+
+
 def test_a_workers_error_comes_once_and_in_its_turn():
     found = iter(loader(fl.Dataset.range(4).map(lambda x: 6 // (int(x) - 1)).to_torch()))
     assert next(found) == -6

@@ -13,7 +13,7 @@ from tests.tracing.oracle import define, expressions
 FILES = [encoded(photo(90 + 7 * n, 130 - 9 * n, seed=n), "JPEG") for n in range(5)]
 CROPS = expressions("""
     fl.image.random_resized_crop(x, (70, 80)); fl.image.random_crop(x, (70, 80, 3))
-    fl.image.center_crop(x, (100, 80))
+    fl.image.center_crop(x, (100, 80)); fl.image.resize_with_crop_or_pad(x, 100, 80)
 """)
 FUSED = expressions("""
     x / 255; x.transpose(2, 0, 1); np.moveaxis(x.astype(np.float16) / [1, 2, 3], -1, 0)

@@ -1,4 +1,4 @@
-"""Affine warps of images that lie end to end, and weighted sums of whole images.
+"""Affine warps of images that lie end to end.
 
 Each row of `frames` has an image's start, height, width and channels, and each row of `targets`
 has its result's. A row of `maps` is a 2x3 matrix. It takes a point (x, y) of the result to the
@@ -12,7 +12,6 @@ import numpy as np
 from feedline.kernels.compiler import inlined, kernel
 
 _WARP = "const {0}[1d], const int64[2d], const float64[2d], const {0}[1d], {0}[1d], const int64[2d]"
-_MIX = "const {0}[2d], float32, float32, {0}[2d]"
 
 
 @inlined
@@ -93,14 +92,3 @@ def warp_bilinear(
                         d = pixels[place] if lower & right else outside
                         results[at + channel] = _interpolated(a, b, c, d, across, down) + rounding
                 u, v, at = u + u_by_x, v + v_by_x, at + channels
-
-
-@kernel(_MIX.format("uint8"), _MIX.format("float32"))
-def mix_with_previous(rows: Any, own_share: Any, other_share: Any, results: Any) -> None:
-    """Each row's weighted sum with the row before it. The first goes with the last."""
-    rounding = np.float32(0.5 if rows.itemsize == 1 else 0)
-    for index in range(len(rows)):
-        own, other, result = rows[index], rows[index - 1], results[index]
-        for at in range(len(own)):
-            mixed = np.float32(other[at]) * other_share + np.float32(own[at]) * own_share
-            result[at] = mixed + rounding

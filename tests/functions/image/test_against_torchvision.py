@@ -1,4 +1,7 @@
-"""The augmentations give torchvision's values, and draw from its distributions."""
+"""The augmentations give torchvision's values, and draw from its distributions.
+
+torchvision is only in the benchmarks' environment, so run these there, with `-m heavy`.
+"""
 
 import itertools
 from fractions import Fraction
@@ -11,6 +14,7 @@ from feedline.functions.image import policies
 from tests.functions.image.augmenting import OPERATIONS, draws, operation
 from tests.functions.media import photo
 
+pytestmark = pytest.mark.heavy
 v2 = pytest.importorskip("torchvision.transforms.v2")
 torch = pytest.importorskip("torch")
 stats = pytest.importorskip("scipy.stats")

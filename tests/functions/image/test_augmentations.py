@@ -10,6 +10,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 import feedline as fl
 from feedline.functions.image import policies
+from feedline.kernels import tones
 from tests.functions.image.augmenting import OPERATIONS, draws, operation
 from tests.functions.media import encoded, photo
 from tests.helpers import stream
@@ -27,8 +28,8 @@ CALLS = expressions("""
     random_affine(x, 30, (0.2, 0.2), (0.5, 2), 10); random_affine(x > 99, 30, fill=True)
     rot90(x); rot90(x, fl.random.integers([], 4)); rot90(x[:9, :9], x[0, 0, 0])
     flip_up_down(x); random_flip_up_down(x); random_flip_up_down(np.stack([x, x]))
-    resize_with_crop_or_pad(x, 25, 19); crop_to_bounding_box(x, 2, x[0, 0, 0] // 20, 9, 11)
-    pad_to_bounding_box(x, 1, 2, x.shape[0] + 3, 40); rgb_to_grayscale(x)
+    resize_with_crop_or_pad(x, 25, 19); crop_to_bounding_box(x, 2, x[0, 0, 0] // 50, 9, 11)
+    pad_to_bounding_box(x, 1, 2, x.shape[0] + 3, 42); rgb_to_grayscale(x)
 """)
 
 
@@ -43,6 +44,15 @@ def test_a_block_gives_what_its_elements_give(call, sizes):
     if len(set(sizes)) == 1:
         arrays = fl.Dataset.from_tensor_slices(np.stack(list(decoded)))
         assert stream(arrays.map(function, seed=0, vectorize=True)) == expected
+
+
+def test_one_call_of_a_kernel_serves_photos_of_all_sizes(monkeypatch):
+    counts, saturate = [], tones.saturate
+    monkeypatch.setattr(tones, "saturate", lambda *x: counts.append(len(x[1])) or saturate(*x))
+    files = fl.Dataset.from_tensor_slices([encoded(photo(9, n), "JPEG") for n in range(1, 41)])
+    list(files.map(lambda x: fl.image.color_jitter(fl.io.decode_jpeg(x), saturation=1), seed=0))
+    assert sum(counts) == 40
+    assert len(counts) <= 12  # In each of a few blocks, one for each place in the order.
 
 
 def augmented(image):
@@ -286,6 +296,12 @@ def test_random_erasing_draws_a_box_of_the_area_and_shape_asked_for():
     assert boxes.any(axis=(0, 2)).all()
 
 
+def test_many_channels_may_be_said_to_be_last():
+    bands = np.ones((3, 40, 8))
+    erased = fl.image.random_erasing(bands, 1, (0.03, 0.04), (1, 1), channels_first=False)
+    assert (erased == 0).sum(axis=(0, 1)).tolist() == [4] * 8
+
+
 def test_a_box_that_never_fits_erases_nothing():
     assert np.array_equal(fl.image.random_erasing(RGB, 1, scale=(1, 1)), RGB)
 
@@ -344,7 +360,6 @@ def test_a_setting_may_come_from_the_element():
         ("random_erasing(x, value='noise')", "one of 'random'"),
         ("random_erasing(x, value='random')", "Erase after normalize"),
         ("random_erasing(x.transpose(2, 0, 1))", "Pass channels_first=True"),
-        ("random_erasing(x, channels_first=True)", "Pass channels_first=False"),
     ],
 )
 def test_bad_arguments(call, problem):

@@ -18,6 +18,8 @@ from feedline.tracing.ir.program import Type
 
 Range = tuple[float, float]
 
+_MAX_USUAL_CHANNELS = 4
+
 
 @dataclass(frozen=True)
 class Augmentation(ColumnOperation):
@@ -95,6 +97,15 @@ def range_about(
         return range_of(name, value, least, most)
     (reach,) = bounded(name, value, 1, 0, most - centre)
     return max(centre - reach, least), centre + reach
+
+
+def require_layout(name: str, shape: Any, channels_first: bool | None) -> None:
+    """Raise if the layout is not given, and the shape looks like one with the channels first."""
+    if channels_first is None and shape[-3] in (1, 3) and (shape[-1] or 0) > _MAX_USUAL_CHANNELS:
+        raise InvalidArgumentError(
+            f"{name} expected the channels last, but the shape is {tuple(shape)}. Pass "
+            "channels_first=True, or False if they really are last."
+        )
 
 
 def colour_of(name: str, colour: tuple[float, ...], channels: Array, dtype: np.dtype[Any]) -> Array:

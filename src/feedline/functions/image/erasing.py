@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline.base.arguments import one_of
-from feedline.base.errors import InvalidArgumentError, InvalidTypeError
+from feedline.base.errors import InvalidTypeError
 from feedline.data import column
 from feedline.data.elements import Array
 from feedline.data.hashing import mixed
@@ -21,6 +21,7 @@ from feedline.functions.image.augmentation import (
     numbers,
     positive_range,
     range_of,
+    require_layout,
     words,
 )
 from feedline.functions.image.packed import PackedImages, shapes_of
@@ -29,7 +30,6 @@ from feedline.functions.random import below, fractions, standard_normal
 from feedline.tracing.ir.uneven import Uneven
 
 _ATTEMPTS = 10
-_MAX_CHANNELS = 4
 
 
 @traceable
@@ -40,7 +40,7 @@ def random_erasing(
     ratio: tuple[float, float] = (0.3, 3.3),
     value: Any = 0,
     *,
-    channels_first: bool = False,
+    channels_first: bool | None = None,
     seed: int | None = None,
 ) -> Any:
     """An image of which, with probability `p`, a random rectangle is set to `value`.
@@ -55,19 +55,8 @@ def random_erasing(
         range_of("scale", scale, 0, 1),
         positive_range("ratio", ratio),
         None if is_noise else numbers("value", value),
-        bool(channels_first),
+        channels_first,
     ).of(image, seed)
-
-
-def require_layout(name: str, shape: Any, channels_first: bool) -> None:
-    """Raise if an image plainly has the other layout. A box would cut through its channels."""
-    first, _, last = shape[-3:]
-    channels, side = (first, last) if channels_first else (last, first)
-    if None not in (channels, side) and side in (1, 3) and channels > _MAX_CHANNELS:
-        raise InvalidArgumentError(
-            f"{name} expected the channels {'first' if channels_first else 'last'}, but the shape "
-            f"is {tuple(shape)}. Pass channels_first={not channels_first}."
-        )
 
 
 @dataclass(frozen=True)
@@ -79,7 +68,7 @@ class _Erase(Augmentation):
     ratio: Range
     value: tuple[float, ...] | None
     """`None` stands for noise."""
-    channels_first: bool
+    channels_first: bool | None
 
     def types(self, *specs: TensorSpec) -> Any:
         kind = super().types(*specs)

@@ -1,6 +1,7 @@
 """Cropping and padding images to a given box, and turning them upside down."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from feedline.data import column
 from feedline.data.elements import Array
 from feedline.data.spec import TensorSpec
 from feedline.functions.image.geometry import image_shape
+from feedline.functions.image.streaming import StreamingOperation
 from feedline.functions.operation import (
     ColumnOperation,
     as_array,
@@ -20,7 +22,7 @@ from feedline.functions.operation import (
     traceable,
 )
 from feedline.functions.random import random_bits
-from feedline.tracing.ir.program import Type, Window
+from feedline.tracing.ir.program import Type
 from feedline.tracing.ir.uneven import Uneven
 from feedline.tracing.tracers.base import is_traced
 
@@ -84,13 +86,12 @@ class _FlipUpDown(ColumnOperation):
 
 
 @dataclass(frozen=True)
-class _Reframe(ColumnOperation):
+class _Reframe(StreamingOperation):
     """Shows a window of each image, with zeros beyond its edges. Only that part is decoded.
 
     The leaves after the image are the two offsets, and then the target's height and width.
     """
 
-    takes_uneven = True
     name: ClassVar[str]
 
     size: tuple[int | None, ...]
@@ -114,7 +115,7 @@ class _Reframe(ColumnOperation):
         *outer, _, _, channels = image_shape(self.name, specs[0])
         return Type.of((*outer, *self.size, channels), specs[0].dtype)
 
-    def columns(self, *leaves: Any) -> Any:
+    def rows(self, *leaves: Any) -> Iterator[Array]:
         self.types(*map(column.spec, leaves))
         images, boxes = (
             Uneven.of(leaves[0]),
@@ -126,22 +127,18 @@ class _Reframe(ColumnOperation):
         sizes = shapes[:, -3:-1].copy()
         corners = self._corners(sizes, offsets, targets)
         starts, stops = np.maximum(corners, 0), np.minimum(corners + targets, sizes)
+        outer = (slice(None),) * (shapes.shape[1] - 3)
+        pairs = zip(starts.tolist(), stops.tolist(), strict=True)
+        parts = images.parts([(*outer, *map(slice, *pair)) for pair in pairs])
         shapes[:, -3:-1] = targets
-        results = Uneven.empty(list(map(tuple, shapes.tolist())), images.spec.dtype)
-        parts = images.parts(_windows(shapes, starts, stops))
-        places = _windows(shapes, starts - corners, stops - corners)
-        for result, place, part in zip(results, places, parts, strict=True):
-            if part.size < result.size:
-                result[...] = 0
-            result[place] = part
-        return Uneven.column_of(results)
-
-
-def _windows(shapes: Array, starts: Array, stops: Array) -> list[Window]:
-    outer = (slice(None),) * (shapes.shape[1] - 3)
-    return [
-        (*outer, *map(slice, *pair)) for pair in zip(starts.tolist(), stops.tolist(), strict=True)
-    ]
+        places = (starts - corners).tolist()
+        for part, shape, (top, left) in zip(parts, shapes.tolist(), places, strict=True):
+            if list(part.shape) == shape:
+                yield part
+                continue
+            padded, (height, width) = np.zeros(shape, part.dtype), part.shape[-3:-1]
+            padded[..., top : top + height, left : left + width, :] = part
+            yield padded
 
 
 class _CropToBox(_Reframe):

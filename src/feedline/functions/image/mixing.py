@@ -14,13 +14,12 @@ from feedline.data import column
 from feedline.data.elements import Array
 from feedline.data.spec import TensorSpec, dtype_name
 from feedline.functions.distributions import beta_of
-from feedline.functions.image.augmentation import bounded, words
-from feedline.functions.image.erasing import require_layout
+from feedline.functions.image.augmentation import bounded, require_layout, words
 from feedline.functions.image.geometry import image_shape
 from feedline.functions.image.packed import for_kernels, from_kernels
 from feedline.functions.operation import ColumnOperation, as_array, traceable
 from feedline.functions.random import below, random_bits
-from feedline.kernels.warping import mix_with_previous
+from feedline.kernels.mixing import mix_with_previous
 from feedline.tracing.ir.program import Type
 
 
@@ -56,7 +55,7 @@ def cutmix(
     *,
     alpha: float = 1.0,
     num_classes: int | None = None,
-    channels_first: bool = False,
+    channels_first: bool | None = None,
     seed: int | None = None,
 ) -> tuple[Any, Any]:
     """A batch in which each image has a rectangle of the one before it, and its label that share.
@@ -64,7 +63,7 @@ def cutmix(
     One rectangle is drawn for the batch. Pass `channels_first` for images that are transposed. The
     rest is as for `mixup`.
     """
-    return _CutMix(*_settings(alpha, num_classes), bool(channels_first)).of(images, labels, seed)
+    return _CutMix(*_settings(alpha, num_classes), channels_first).of(images, labels, seed)
 
 
 def _settings(alpha: Any, num_classes: Any) -> tuple[float, int | None]:
@@ -158,7 +157,7 @@ class _MixUp(_Mix):
 class _CutMix(_Mix):
     name = "cutmix"
 
-    channels_first: bool
+    channels_first: bool | None
 
     def types(self, *specs: TensorSpec) -> Any:
         kinds = super().types(*specs)
@@ -172,6 +171,6 @@ class _CutMix(_Mix):
         starts, stops = np.maximum(centres - reach, 0), np.minimum(centres + reach, size)
         np.copyto(results := buffers.empty(batches.shape, batches.dtype), batches)
         for batch, result, start, stop in zip(batches, results, starts, stops, strict=True):
-            box = (*[slice(None)] * self.channels_first, *map(slice, start, stop))
+            box = (*[slice(None)] * bool(self.channels_first), *map(slice, start, stop))
             result[1:, *box], result[:1, *box] = batch[:-1, *box], batch[-1:, *box]
         return results, 1 - (stops - starts).prod(axis=1) / max(size.prod(), 1)
