@@ -64,7 +64,6 @@ def hue(images: PackedImages, turns: Array) -> None:
     # The kernel takes rows of one length, so images of several sizes are cut into equal pieces.
     length = np.gcd.reduce(images.lengths)
     pieces = images.gathered().pixels.astype(np.float32, copy=False).reshape(-1, length)
-    pieces.flags.writeable = False
     turn_hues(pieces, turns.repeat(images.lengths // length), turned := np.empty_like(pieces))
     if images.pixels.dtype == np.uint8:
         turned = np.multiply(turned, _TO_BYTES / 255, out=turned).astype(np.uint8)
