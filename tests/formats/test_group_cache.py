@@ -85,8 +85,9 @@ def test_a_block_reads_the_footer_once_for_all_of_its_row_groups(path, monkeypat
 def test_the_temporary_files_end_with_the_pass(path):
     rows = fl.ParquetDataset(path).global_shuffle(0).batch(100).with_options(SMALL)
     before = len(os.listdir("/proc/self/fd"))
-    with iter(rows) as batches:
-        next(batches)
+    with iter(rows.with_options(fl.Options(max_threads=2))) as batches:
+        # Two threads may share each decoding. The third batch has to go back to the groups.
+        next(batches), next(batches)
         kept = next(batches)
         assert len(os.listdir("/proc/self/fd")) > before
     assert len(os.listdir("/proc/self/fd")) <= before

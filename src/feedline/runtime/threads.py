@@ -182,6 +182,8 @@ class Executor(Generic[T]):
     def cancel(self) -> None:
         with self._lock:
             self._is_cancelled = True
+            for task in self._tasks:
+                task.error = None  # Its traceback refers to the task, and keeps its data alive.
             self._tasks.clear()
             self._changed.notify_all()
         self.queue.withdraw(self)
@@ -190,8 +192,8 @@ class Executor(Generic[T]):
         try:
             task.result = task.context.run(self._run, task)
         except BaseException as error:
-            # Its traceback refers to the task. Unread, that cycle would keep the task's data alive.
-            task.error = None if self._is_cancelled else error
+            with self._lock:
+                task.error = None if self._is_cancelled else error
         with self._lock:
             task.is_done, self._done = True, self._done + 1
             # Waking the consumer costs more than many a task, so only its own task does that.

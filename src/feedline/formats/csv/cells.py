@@ -183,7 +183,8 @@ class InferredType(CellType):
         leading = letters.take(firsts)
         if (is_negative := leading == ord("-")).any():
             leading = letters.take(firsts := firsts + is_negative)
-        zeros = np.flatnonzero(leading == ord("0"))
+        if not len(zeros := np.flatnonzero(leading == ord("0"))):
+            return False
         zeros = zeros[firsts[zeros] + 1 < splits[zeros + 1]]
         suspects = zeros[letters.take(firsts[zeros] + 1) != ord(self.decimal)]
         return len(suspects) > 0 and any_match(cells.take(suspects), ID)
