@@ -3,7 +3,6 @@
 import itertools
 import json
 import threading
-import time
 import warnings
 
 import numpy as np
@@ -101,8 +100,8 @@ def test_sixteen_blocks_are_parsed_at_once_even_if_each_is_a_file(
     together, calls = threading.Barrier(16, timeout=10), itertools.count()
 
     def meet(self, records, note):
-        if (call := next(calls)) < 18:
-            time.sleep(0.04) if call < 2 else together.wait()
+        if 2 <= next(calls) < 18:
+            together.wait()
         yield from blocks(self, records, note)
 
     monkeypatch.setattr(Parser, "blocks", meet)

@@ -29,7 +29,7 @@ class ParsingAhead:
 
     def __init__(self, context: Context, open_following: Callable[[], ChunkedFile | None]):
         """`open_following` opens one more file ahead of its turn, if it can."""
-        self.lookahead = AutomaticLookahead[Parsed](context)
+        self.lookahead = AutomaticLookahead[Parsed](context, is_heavy=True)
         self._open_following = open_following
         self._files: deque[ChunkedFile] = deque()
         """The file of each chunk that has been read, and not yet handed on."""

@@ -127,10 +127,18 @@ class Lookahead(Generic[T]):
 class AutomaticLookahead(Lookahead[T]):
     """Uses threads only for large tasks, which release the GIL. Long ones get every core."""
 
-    def __init__(self, context: Context, asked: Parallel | None = None, *, warm_up: int = _WARM_UP):
+    def __init__(
+        self,
+        context: Context,
+        asked: Parallel | None = None,
+        *,
+        warm_up: int = _WARM_UP,
+        is_heavy: bool = False,
+    ):
+        """Work that `is_heavy`, such as parsing, gets every core however short its tasks are."""
         count = AUTOTUNE if asked is None else asked.count
         super().__init__(context, context.max_threads if count == AUTOTUNE else count, asked)
-        self._warm_up = warm_up
+        self._warm_up, self._takes_all = warm_up, is_heavy or asked is not None
         self._streak = 0
         """How many blocks' worth of large tasks have come in a row."""
         self._was_large = False
@@ -152,7 +160,7 @@ class AutomaticLookahead(Lookahead[T]):
         return task.nbytes >= max(1, self._context.block_bytes // 4)
 
     def _useful_threads(self, task: Task[T]) -> int:
-        if self._asked is not None or not self._costs:
+        if self._takes_all or not self._costs:
             return self.width
         # The lower quartile, since threads that wait for each other make a task seem longer.
         seconds = sorted(self._costs)[len(self._costs) // 4] * task.nbytes

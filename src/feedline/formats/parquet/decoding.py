@@ -19,7 +19,7 @@ from feedline.base.errors import Error
 from feedline.engine.context import Context
 from feedline.files.locations import File
 from feedline.formats.parquet.file import ParquetFile, StoredColumn, has_dictionary
-from feedline.runtime.lookahead import AutomaticLookahead, Task
+from feedline.runtime.lookahead import LIGHT_THREADS, AutomaticLookahead, Task
 
 _FIRST_BATCHES = 2
 _GROUPS_IN_BUDGET = 8
@@ -50,12 +50,11 @@ class _Stripe:
         self._ready: deque[Any] = deque()
         self._lock = threading.Lock()
 
-    def decode_until(self, row: int, most_bytes: int) -> bool:
+    def decode_until(self, row: int, most_bytes: int) -> None:
         """Decode the rows before `row`, unless text swells to more than `most_bytes` first."""
         with self._lock:
             while self._decoded < row and most_bytes > 0:
                 most_bytes -= self._decode(row - self._decoded).get_total_buffer_size()
-        return True
 
     def take(self, count: int) -> Any:
         """The next rows. Any that no task has decoded are decoded now."""
@@ -106,7 +105,7 @@ class ParallelDecoder:
         has_categories = any(has_dictionary(parquet.types[name]) for name in names)
         self._most_joined = 1 if has_categories else context.blocks_at_once(len(names))
         self._warm_up = context.resources.shared(_WarmUp, _WarmUp)
-        self._lookahead = AutomaticLookahead[bool](context, warm_up=0)
+        self._lookahead = AutomaticLookahead[bool](context, warm_up=0, is_heavy=True)
         self._tasks = self._tasks_of(groups)
         self._started: deque[_Group] = deque()
         self.seams = range(0)
@@ -191,8 +190,15 @@ class ParallelDecoder:
                 stop = min(count, start + (step if is_warm else most))
                 for stripe in stripes:
                     nbytes = stripe.nbytes * (stop - start) // count
-                    run = functools.partial(stripe.decode_until, stop, 2 * max(nbytes, size))
+                    run = functools.partial(self._decode, stripe, stop, 2 * max(nbytes, size))
                     yield Task(run, nbytes * is_warm, stop)
+
+    def _decode(self, stripe: _Stripe, stop: int, most_bytes: int) -> bool:
+        if self._context.max_threads > LIGHT_THREADS:
+            # Arrow's allocator keeps freed memory for each thread, which would pass the budget.
+            pyarrow.default_memory_pool().release_unused()
+        stripe.decode_until(stop, most_bytes)
+        return True
 
     def _open(self) -> ParquetFile:
         if self._idle:
