@@ -78,4 +78,5 @@ nav:
       - reference/results.md
       - reference/graph.md
       - reference/experimental.md
+      - reference/formats.md
   - architecture.md

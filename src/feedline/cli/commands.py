@@ -161,6 +161,11 @@ def index(source: InputFiles) -> None:
     """Write an index beside each file, as a hidden file.
 
     Readers use it for count(), look-ups, global_shuffle and skip, also in a copy of the folder.
+
+    Pass the reader's arguments that decide what a record is. For CSV those are --field-delim,
+    --header, --skip, --use-quote-delim and --keep-empty-rows, but not types or selected columns. A
+    reader with record_defaults keeps empty rows, and has no header unless told. TFRecord and tar
+    need --max-record-bytes if a record is past 1 GiB.
     """
     from feedline.cli.indexing import write_indexes  # It brings in Arrow.
 
@@ -186,6 +191,10 @@ def convert(source: InputFiles, output: str, to: str | None, formulas: str | Non
     """Convert among CSV, JSON Lines, Parquet and TFRecord.
 
     OUTPUT is replaced only once it is complete. It is compressed if its name ends in .gz.
+
+    Lists of objects go from JSON Lines to JSON Lines as they are. Parquet holds them if each key
+    has one type, and gives every object all the keys. CSV and TFRecord can't hold them. The images
+    of a dataset's folder stay their files' bytes.
     """
     from feedline.cli import folder_tables, tables, writers  # Slow to import, and only needed here.
 

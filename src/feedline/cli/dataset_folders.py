@@ -1,4 +1,8 @@
-"""The folders that are one dataset: TensorFlow Datasets', Hugging Face's, and trees of classes."""
+"""The folders that are one dataset: TensorFlow Datasets', Hugging Face's, and trees of classes.
+
+Folders count as classes if most of their files are images, audio or video, or if none has the
+extension of a reader's format.
+"""
 
 import mimetypes
 import re

@@ -1,4 +1,7 @@
-"""Detects text that a spreadsheet would run as a formula on opening a CSV file."""
+"""Detects text that a spreadsheet would run as a formula on opening a CSV file.
+
+`=1+1` and `@SUM(A1)` are formulas. Numbers, telephone numbers, `@name` and `- item` are not.
+"""
 
 from typing import Any
 

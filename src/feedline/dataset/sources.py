@@ -68,6 +68,10 @@ class Sources(Handle):
 
         >>> list(Dataset.from_tensor_slices({"x": [[1, 2], [3, 4]], "y": ["a", "b"]}))
         [{'x': array([1, 2]), 'y': 'a'}, {'x': array([3, 4]), 'y': 'b'}]
+
+        Strings may have `None` among them. One list of dicts with the same keys is sliced as a dict
+        of lists. Where each element has a list of dicts, here or in `from_pandas`, it gets its own
+        copy.
         """
         return wrap(Slices.of(tensors, name))
 
@@ -183,6 +187,8 @@ class Sources(Handle):
         """The rows of an Arrow table as dicts, or an array's values. Polars' and DuckDB's work too.
 
         Lists become arrays and structs become dicts. Missing values are filled as by `from_pandas`.
+
+        `ParquetDataset` lists what each of Arrow's types becomes.
         """
         from feedline.formats.arrow.table import ArrowTable  # Arrow is slow to import.
 
@@ -195,6 +201,37 @@ class Sources(Handle):
         A `Dataset` is read from its Arrow data, in the order that `select`, `shuffle` or `filter`
         left, and has random access. Lists stay lists, missing values are `None`, and images and
         audio come as their files' bytes. With a format or a transform, rows are what that gives.
+
+        **Features.**
+
+        - A `Value` or `ClassLabel` is a NumPy scalar of its dtype, a `str` or `bytes`. A
+          `Dataset`'s times are in UTC. The names of classes stay in `dataset.features`.
+        - A `List` has Python's integers, and becomes an array when it is batched or delivered.
+          `Array2D` to `Array5D` are arrays.
+        - A dict, a `List` of dicts and `Json` are what the library gives.
+        - The bytes of an `Image`, `Audio`, `Video` or other file are read from its path if only
+          that is stored. The feature's `mode` and `sampling_rate` are not applied.
+
+        Lists of lists, decimals, `Json` and missing values other than text make the rows plain
+        Python objects, which is slower. `remove_columns` or `filter` beforehand avoids that. With
+        `with_transform`, or a format such as `"torch"`, each row is fetched from the dataset
+        itself, at its speed, and images are decoded as there. The formats `"pandas"`, `"arrow"` and
+        `"polars"` are errors, and so is a `DatasetDict`. A saved state is refused by another
+        selection of rows.
+
+        **Streams.** An `IterableDataset` gives the rows of its own loop, and follows its
+        `set_epoch`. After its own `map` or `filter`, images come as the library decoded them for
+        that function. Its unseeded `shuffle` before `shard`, `split` or `for_rank` is a
+        `LeakError`. Lanes take runs of its shards, and the stream's own steps decide what else is
+        possible:
+
+        - With only `map`, `filter`, column changes and `concatenate_datasets`, a restore reads one
+          shard again, if there are at most 4,096.
+        - With a seeded `shuffle` too, or in an epoch above 0, a restore reads the pass again, or
+          each lane's part of it.
+        - With `take`, `skip`, `repeat`, `interleave_datasets`, `split_dataset_by_node`, an unseeded
+          `shuffle`, or a function with `batched` or `with_indices`, a restore reads the pass again.
+          Lanes are an error, since the shards would give other rows.
         """
         from feedline.formats.hugging_face.source import source_of  # Arrow is slow to import.
 

@@ -40,6 +40,40 @@ class Storing(Handle):
         >>> numbers = Dataset.range(4)
         >>> [int(sum(numbers.shard(2, index).cache(folder / "shards"))) for index in (0, 1)]
         [2, 4]
+
+        **What tells pipelines apart.** The data's subfolder is named by a digest of:
+
+        - the stages, their arguments and their data, and the seeds that you chose;
+        - your functions' code and all that they can reach: variables, attributes, classes and their
+          bases, and your modules;
+        - libraries' objects, such as a tokenizer, a fitted scaler or a model's weights;
+        - the release of each package that your code calls, and Python's bytecode;
+        - the environment variables that your code names, and the date if it calls `today` or `now`.
+
+        It leaves out names, `prefetch`, workers, `Options`, seeds that were drawn by chance,
+        comments, line numbers, logs or counters that are only written to, the release of feedline,
+        and the credentials and signatures of URLs. It also leaves out a library's global settings
+        and generators, as after `np.random.seed` or `torch.set_default_dtype`: put those in `key`.
+
+        **What needs a `key`.** A server, a database other than an SQLite file, an open file or
+        generator, a Keras layer, `eval`, and an environment variable whose name is computed all do.
+
+        **Input files** are checked as each pass starts, and the data is made again if one has been
+        written to, replaced, added or removed. They are the files that readers or Python opened,
+        and those whose names the pipeline holds. Where a function may open files in C or in another
+        process, all files in the folders that it names count too. If such a function works out the
+        folder's name as well, its files are not seen.
+
+        **Incomplete passes.** Nothing is stored if a captured value was changed from outside during
+        the pass. If `ignore_errors` dropped elements, each pass that reads the shorter data warns
+        again, and names the folder to remove. If a missing file was the cause, the data is made
+        again once that file is back.
+
+        **Secrets.** Digests, manifests and stored warnings hold no password or signature of a URL,
+        and no value of an environment variable that your code reads. Elements are stored as they
+        are, so read a signed URL before the cache, not after it.
+
+        `save` says which leaves a folder can hold.
         """
         if filename in ("", b"", None):
             if key is not None:
@@ -91,6 +125,17 @@ class Storing(Handle):
         >>> Dataset.range(5).save(folder / "numbers")
         >>> Dataset.load(folder / "numbers")[3]
         np.int64(3)
+
+        Numbers, dates, text, arrays of them, `Ragged`, `Sparse` and `None` come back as they were.
+        A list comes back as the same list for the next function, with the classes of its items. It
+        may hold dicts, tuples, other lists, `Decimal`s, `datetime`'s values and any of those
+        leaves. An array of JAX or TensorFlow, or a PyTorch tensor on the CPU, comes back as
+        NumPy's, and a cache on disk hands that on in the pass that fills it too. Any other object
+        is refused, by its path in the element.
+
+        Elements may differ in structure, dtype and rank, in up to 200 ways. For `compression`,
+        `"GZIP"` stands for Zstandard and `"SNAPPY"` for LZ4, which Arrow's files have.
+        `checkpoint_args` is refused, since a save writes all or nothing.
         """
         from feedline.storage import folder, saved
 
@@ -120,6 +165,10 @@ class Storing(Handle):
 
         The folder says what its spec and compression are; an `element_spec` is checked against it.
         `reader_func` gets a dataset of the shards. With `wait`, the folder need not be there yet.
+
+        `path` may be any subfolder of a cache or snapshot, or its folder if that holds just one. A
+        named tuple or dataclass loads as its own class if the program has imported that, and
+        otherwise as one with the same fields. Loading imports nothing and runs no code.
         """
         from feedline.storage import folder, saved
 

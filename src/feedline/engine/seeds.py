@@ -1,4 +1,11 @@
-"""Where a node's seed comes from, and how it counts its epochs."""
+"""Where a node's seed comes from, and how it counts its epochs.
+
+A stage's seed is its `seed=`, else derived from `set_seed`, else from the operating system. Each
+pass over a shuffle is its next epoch, whatever has been built on top of it since, and zipping a
+shuffled dataset with a map of itself stays aligned. A stage that is built inside `flat_map` or
+`interleave` differs for each outer element and epoch. Without a seed, it takes one from the outer
+stage's.
+"""
 
 import contextlib
 import contextvars

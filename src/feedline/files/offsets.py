@@ -1,6 +1,27 @@
 """Where a file's records start: the stored format of an index, and its copy in the user's cache.
 
-docs/indexes.md describes the format.
+Version 2 is an Arrow IPC file with a row for each record, and a last row for the file's end. A
+record's extent reaches to the next row's offset. Each column has the smallest unsigned type that
+holds it, and a column of zeros is left out.
+
+- `offset` is where the record starts. In the last row it is the file's size.
+- `gap` is how many bytes at the extent's end are blank lines.
+- `skipped_lines` is how many lines above the record start no record.
+- `checksum` is the CRC-32 of the extent. Only an index beside the data has it.
+
+The metadata has these keys:
+
+- `format` and `version` are `feedline offsets` and `2`.
+- `key` says how the file was cut into records.
+- `checksum` is a CRC-32 of the other metadata and of the columns.
+- In the cache, `stamp` is the file's size with its time and inode or its ETag, and `sample` is a
+  CRC-32 of its ends.
+- Beside the data, `size` is the file's size, `whole` is the CRC-32 of all of it, and `samples` is
+  that of the samples. `place` is a hash of the path or URL that was indexed, `written` has its
+  times or ETag, and `modified` is its modification time.
+
+Version 1 describes TFRecord files in the cache, and still opens. It has `offset` as int64, a
+`stamp`, and a `checksum` of the column alone.
 """
 
 import contextlib

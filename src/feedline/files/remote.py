@@ -1,4 +1,9 @@
-"""Files behind URLs. Requests are retried, and each range is checked against the file's version."""
+"""Files behind URLs. Requests are retried, and each range is checked against the file's version.
+
+Under random access, a block's records are fetched by up to 96 requests at a time, within a file and
+across files. Records that lie within 16 kB of each other share a request. Those of fsspec's file
+systems that are not asynchronous, such as FTP's, get one request at a time.
+"""
 
 import contextlib
 import glob

@@ -1,4 +1,16 @@
-"""The index of a format whose records can be found only by reading its file once."""
+"""The index of a format whose records can be found only by reading its file once.
+
+The index is kept in the cache folder, and built again if it is stale or damaged. A file below 4 kB
+is simply read again. A `skip` of 1,000 or more uses an index that exists. It builds one for a
+TFRecord file, and for any other file of up to 256 MiB, or 16 MiB by URL.
+
+Elements, errors and line numbers are those that streaming gives. A file that is cut off or damaged
+has no index, and asking for one raises its `DataLossError`. The warning about empty CSV rows comes
+when a file is scanned or streamed, and not from a stored index.
+
+A dataset holds its indexes in memory: 2 to 8 bytes a record, a few more with blank lines or
+checksums, and 1 to 4 kB a file. It keeps no file open or mapped.
+"""
 
 import bisect
 import contextlib

@@ -2,6 +2,20 @@
 
 Times and inodes don't survive a copy, so a sidecar knows its file by its content too. It holds
 checksums of the whole, of some samples, and of each record.
+
+A sidecar that is damaged, or does not fit its file, is passed over. The size has to match, and the
+first of these cases that applies decides what else is checked:
+
+- The file is where it was indexed, with the same times or ETag: nothing more.
+- It has up to 1 MiB: a checksum of all of it.
+- It is an upload, or a copy that kept its modification time (`cp -p`, `rsync -a`): a checksum of 16
+  samples, and one of each record as it is read.
+- It is any other copy, or has been written to or touched: a checksum of all of it, once for each
+  cache folder. Running `feedline index` on the copy spares each machine that.
+
+So one kind of edit is found late: one that keeps the size, misses the samples, and is then uploaded
+or backdated beside the old index. Reading an edited record is a `DataLossError`. Until then, counts
+and positions are the old file's.
 """
 
 import contextlib

@@ -1,4 +1,31 @@
-"""The format in which an iterator's position is saved."""
+"""The format in which an iterator's position is saved: `"feedline iterator"`, version 1.
+
+A state is a JSON object with these keys:
+
+- `format` and `version` are `"feedline iterator"` and 1.
+- `pipeline` lists each stage as it was written, with the arguments that affect order.
+- `seeds` has the seed, the current epoch and the next epoch of each distinct stage that has a seed.
+- `position` is the number of elements delivered.
+- `hints` is what the last stage needs beyond its position, with its inputs' hints nested in it. It
+  is `null` if the stage needs nothing.
+- `files` is there if the pass reads any. It has a digest of each list of names, and a mark for each
+  of the last 24 files that the pass opened. A mark is a hash of the file's name, size and outer 16
+  kB.
+- `generator_keys` is there if workers seed generators whose first state counts. For each stage that
+  has a seed, it has a key for each of those generators.
+- `source_seeds` is there if workers run a sequence or a generator that draws. It has that source's
+  seed and epochs, as in `seeds`.
+- `checksum` is the CRC-32 of the other keys as JSON, sorted.
+
+The orders that seeds give are part of the format, and the tests pin both.
+
+Ranks can usually be added or removed between a save and a restore. In three rare cases the hints
+count something that the new pipeline lacks, and the state is refused:
+
+- The pipeline has no `for_rank`, and the old one had dropped a batch.
+- It has no `distribute`, and later stages had regrouped the old one's elements.
+- It has either of them, and the state was taken out of order.
+"""
 
 import dataclasses
 import itertools

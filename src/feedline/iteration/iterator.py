@@ -104,7 +104,23 @@ class Iterator(ABC):
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last element delivered, as a small dict of JSON values."""
+        """The position after the last element delivered, as a small dict of JSON values.
+
+        It may be called from a signal handler or another thread, and after `close()`. A state holds
+        positions, not contents. Only `scan`'s state (numbers, dates and text), `unique`'s set and
+        `rejection_resample`'s class counts are stored.
+
+        It can't hold what a function keeps for itself, such as a random generator, a clock, a
+        stream or what the function writes to. Calls are followed into your helpers and into
+        installed packages such as torchvision and albumentations, but state in compiled code is not
+        seen.
+
+        - It is a `CheckpointError` if such state is in a predicate, `flat_map` or `interleave`, if
+          a generator draws from a hidden source, or if a `map` draws before a stage that orders by
+          value, as `filter`, `pack` and buckets do.
+        - It is one `CheckpointWarning` in any other `map` or `scan`, for a draw in `from_sequence`,
+          and for a generator that only writes.
+        """
 
     @abstractmethod
     def load_state_dict(self, state: SavedStates) -> None:
@@ -113,6 +129,20 @@ class Iterator(ABC):
         It also takes a list of all ranks' states, which a pipeline with `lanes` needs to seek.
 
         A state that does not belong is a `CheckpointError`, and leaves the iterator as it was.
+
+        That is so if the state is damaged, if operators or arguments that affect order have
+        changed, if a file has another base name or size, or if one that was being read has other
+        first or last bytes. A generator or a server's query that starts with other elements is
+        refused once it is run again.
+
+        A restore seeks in plain files, reads compressed ones up to the position, and runs a
+        generator again from its start. It refills the stages that hold elements:
+
+        - A shuffle buffer of B replays about B ln B elements, or fetches its own directly where the
+          source has random access.
+        - An empty `cache` is filled up to the position.
+        - Windows, groups, buckets and packed rows replay from the oldest element that they hold,
+          which for a rare key may be far back. `group_by_reducer` folds its input again.
         """
 
     @abstractmethod

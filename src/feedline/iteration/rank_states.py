@@ -6,6 +6,17 @@ entries are JSON in strings, under keys that depend only on which lanes a rank h
 saved them.
 
 A lane's entry is the state of all the pipeline's cursors, less the places of the other lanes.
+
+The state is a JSON object with these keys:
+
+- `format` and `version` are `"feedline lanes"` and 1.
+- `position` is the step, and `pass` is a checksum of the stages, seeds and epochs. Ranks whose
+  states differ in them are refused.
+- `shared` is JSON in a string. It holds an iterator's state, less `position` and `hints`.
+- `lanes` has JSON in a string under the number of each of the rank's lanes. It holds the `hints`,
+  with that lane's alone.
+
+How sources are cut into parts, and the order in which lanes are dealt, are part of the format.
 """
 
 import functools

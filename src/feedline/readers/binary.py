@@ -60,6 +60,13 @@ class WebDataset(Dataset):
 
     The other arguments are as for `TextLineDataset`. A name such as `shard-{00..15}.tar` stands for
     sixteen files.
+
+    Extensions come in lower case. Archives that were joined by `cat` are read in turn. A link, or a
+    header of more than 1 MiB, is an error. `max_record_bytes` is 1 GiB unless it is given.
+
+    `tar --sort=name` keeps a sample's members together. Past the first 64 MB, a lacking member that
+    is not `optional` has its shard's headers searched for it, once. Halves of a sample in two
+    shards are found if each is its shard's first or last sample.
     """
 
     def __init__(

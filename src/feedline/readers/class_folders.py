@@ -26,6 +26,10 @@ class FolderDataset(Dataset):
     >>> pets = fl.FolderDataset(folder, extensions=["jpg"])
     >>> [(path[-5:], pets.classes[label]) for path, label in pets]
     [('2.JPG', 'cats'), ('1.jpg', 'dogs')]
+
+    An empty folder is a class too, so that it shifts no other's label. Links are followed, and a
+    broken one in a class's place is an error. So is a tree whose folders are `train` and `test`:
+    pass one of those.
     """
 
     classes: list[str]

@@ -29,15 +29,59 @@ from feedline.readers.arguments import ReaderArguments, reader
 class ParquetDataset(Dataset):
     """The rows of Parquet files, as dicts. Lists become arrays, and structs become dicts.
 
-    A list of structs stays a list of dicts, with `None` for nulls. Folders such as `year=2024` give
-    columns too. Where files differ, a column has the type that holds the values of all.
-
     `columns` lists those to give, in that order; otherwise they are all that the files have.
     `column_types` has dtypes to convert to, by name, with `"a.b"` for a struct's field. A gap is
     NaN, NaT or empty, so integers and booleans that have gaps become float64.
 
     The other arguments are as for `TextLineDataset`, but `compression_type` has no effect: a
     Parquet file says how it is compressed.
+
+    **Types.** These rules hold for `Dataset.from_arrow` too.
+
+    - A list is a 1-D array that is marked as ragged. Fixed-size lists and tensors keep their shape.
+    - A list of structs is what Arrow's `to_pylist` gives: each dict has all fields, nulls are
+      `None`, dates are `datetime`'s, and a map within it is a list of pairs.
+    - Any other map is a dict of two lists, `"key"` and `"value"`.
+    - Strings and binary are `str` and `bytes`. Dates and timestamps are `datetime64`, in UTC if
+      they have a zone. Durations and times of day are `timedelta64`.
+    - A decimal is the nearest `float64`. Past 2⁵³, as in long ids, rounding is an error: declare
+      the column as `int`, `str` or `float`.
+    - It is an error too if gaps make a column of integers `float64`, and that would round a value.
+
+    **The sample.** Names and types come from the first 64 MB, or the first 1,024 files if those are
+    less, and from four later files that include the last. A name in `columns` or `column_types`
+    that the sample lacks is looked for in the other files. INT96 timestamps, as Spark writes them,
+    are in nanoseconds, or in microseconds if the sample has a date outside the years 1677 to 2262.
+
+    **Files that differ.** A column that a file lacks is a gap there.
+
+    - Numbers get the type that holds them all, and it is an error if that would round a value.
+    - Times get the finest unit, also where some files have dates. Structs get all the fields.
+    - A column of only nulls, NaN or empty lists gets the type that it has in the other files.
+    - Text with numbers, booleans with numbers, text with bytes, and times with and without a zone
+      are errors that name both types and both files. `column_types` settles them.
+    - Files with no column in common, or with names that differ only in case, are an error unless
+      `columns` names those to read.
+
+    **Hive partitions.** Folders such as `year=2024` become columns, after those that the files
+    hold.
+
+    - A partition is an integer, a float, a boolean, a date or a time if all its values are spelled
+      as one, and otherwise text. `01` and `007` are text, unless `column_types` says `int`.
+      `__HIVE_DEFAULT_PARTITION__` is a gap.
+    - Given one path or pattern, the folders that it spells out only say where the table is, as in
+      pandas and Polars. Name one in `columns` to read it too, as in a function that opens one file
+      at a time.
+    - A column that a file holds wins over a folder of the same name.
+
+    **Memory.** A pass holds a few blocks for each core, within `ram_budget`, however well the file
+    is compressed. `dataset[i]` and `global_shuffle` decode whole row groups, and keep as many as
+    fit in `ram_budget`. `dataset[i]` keeps at least one.
+
+    Each block of a `global_shuffle` has rows of nearly every row group, so the first block decodes
+    them all. Those past `ram_budget` stay in a file in `$TMPDIR` until the pass ends, which takes
+    their decoded size. None is decoded more than twice in a pass. Every rank does all of that for
+    itself.
     """
 
     def __init__(
@@ -71,6 +115,30 @@ class JsonLinesDataset(Dataset):
     >>> _ = (folder / "posts.jsonl").write_text('{"title": "Hi", "votes": [3, 1]}\n{"votes": [2]}')
     >>> list(fl.JsonLinesDataset(folder / "posts.jsonl"))
     [{'title': 'Hi', 'votes': array([3, 1])}, {'title': '', 'votes': array([2])}]
+
+    Any object that `json.loads` reads is a row, even with `NaN`, repeated keys or halves of
+    surrogate pairs. Text that looks like a date stays text. At most 1,024 files are sampled for
+    types.
+
+    - A declared type converts: `1984` becomes `"1984"` for `str`, and `"-0.25"` a number for
+      `float`.
+    - A column also holds Python's objects, with `None` for gaps, if an array would change its
+      integers.
+    - The objects in a list may differ in keys and types. A line may have any value in the list's
+      place, and one that lacks the key has `None`. With a `column_types` entry inside the list,
+      such as `"boxes.area"`, it is read as Parquet's lists of structs are.
+    - Among objects, a record that is a number, a string or a list is an error.
+    - One array, or objects that are indented over several lines, are streamed, resumed and indexed
+      as lines are.
+    - Objects with more than 2,000 keys between them, of which each has under a sixteenth, stay
+      Python's dicts within a column. As rows they are an error, unless `columns` names the keys to
+      read.
+
+    A map that is called per element may hand on a column of objects under its key. A batch of that
+    column is then an object array where its values differ, and arrays where they happen to be
+    alike. For one form throughout, declare the map's `output_signature`, or batch before it. A
+    function that ignores lists of dicts, or only passes them on, still traces if the element has at
+    most three of them.
     """
 
     def __init__(
@@ -104,6 +172,10 @@ class SqlDataset(Dataset):
     >>> import feedline as fl
     >>> list(fl.SqlDataset(sqlite3.connect, ":memory:", "SELECT 7, 'days'", (int, str)))
     [(np.int64(7), 'days')]
+
+    SQLite databases are opened read-only. A connection's rows may be sequences or dicts, and a cell
+    that is a dict or a list becomes JSON text. If you resume or split a query, it is an error for
+    the server to start with other rows.
     """
 
     def __init__(

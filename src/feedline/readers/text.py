@@ -37,6 +37,41 @@ class TextLineDataset(Dataset):
     >>> _ = (folder / "poem.txt").write_text("so much depends\nupon\n")
     >>> list(fl.TextLineDataset(folder / "*.txt"))
     ['so much depends', 'upon']
+
+    The rules below hold for every reader of files.
+
+    **Patterns.** A folder includes its subfolders, and may be a URL. A path that exists is never
+    taken for a pattern, and a file that matches twice comes once. In `shard-{00..15}.tar` or
+    `{train,test}/*.csv`, each alternative is read in turn and has to be there. `*.{csv,tsv}` gives
+    the matches of either, sorted. Folders are passed over among a pattern's matches, and among the
+    names that `list_files` gives to a reader.
+
+    **Folders.** A README or licence, checksums, `.idx`, `.tmp` and `.bak` files, and metadata such
+    as `dataset_info.json` are passed over. If some files have the format's own extension, so are
+    all the others, except by `TextLineDataset`. A Delta Lake or Hudi table is refused, since its
+    folder also holds deleted rows.
+
+    **Text.** It is UTF-8, with or without a byte-order mark, unless `encoding` says otherwise.
+    Lines end with LF or CRLF. A lone CR ends a line only in a file that has no LF in its first 64
+    kB, not counting those in quoted CSV cells. Elsewhere it stays in its line or cell. In errors,
+    lines count from 1 and records from 0.
+
+    **Threads.** Blocks of CSV and JSON Lines are parsed on all cores, and keep their order. So are
+    Parquet's columns and row groups, unless the file is remote or its row groups are under half a
+    block. JSON that Python has to parse, such as a column of objects, takes one core. With
+    `num_parallel_reads`, or within `interleave`, each open file takes one.
+
+    **URLs.** In a URL, `?` starts the options and is never a wildcard. Files are fetched in ranges.
+    If a server lacks `Range` or `Content-Length`, the file is fetched whole into memory each time
+    it is opened, which `simplecache::` avoids.
+
+    - A broken connection, a short answer, or HTTP 408, 425, 429 or 5xx is tried four times, with
+      growing pauses or the server's `Retry-After`. The error then gives the cause.
+    - Any other HTTP 4xx is an error at once. So is a folder that can't be listed: its files are
+      never left out.
+    - A file that is replaced while it is read is a `DataLossError`.
+    - If a server stalls, closing the iterator ends the wait. A request of Arrow's can't be
+      interrupted, so its thread stays until it times out.
     """
 
     def __init__(
@@ -84,6 +119,31 @@ class CsvDataset(Dataset):
     [{'town': 'Bodø', 'people': np.int64(53000)}]
     >>> list(fl.CsvDataset(folder / "towns.csv", ["", 0], header=True))
     [('Bodø', np.int32(53000))]
+
+    **The delimiter** is settled for each file by the first of these that decides: the extension
+    `.tsv`, `.tab` or `.psv`; commas that give as many columns as there are `record_defaults` or
+    `column_names`; the header; Python's `csv.Sniffer`. If every delimiter of the header is followed
+    by a space, cells are trimmed. Numbers and dates always are.
+
+    **The header.** Up to ten mostly empty rows above it are passed over as a title. It is an error
+    if the title might be the name of a single column. It is also an error if a header is found
+    where none is expected, or if the expected header is mostly numbers, unless those are years in a
+    row or count from 0. Columns without a name are called `column_0` and so on, and are left out if
+    they are empty throughout a dataset of under 64 MB. The columns of further files are matched by
+    name, in any order or letter case.
+
+    **Rows.** Blank lines are passed over. A quote in an unquoted cell is an ordinary character, but
+    text after a closing quote, as in `"a 12" pipe"`, is an error. A row of more than 1,000,000
+    cells is a `DataLossError`, which ends the file.
+
+    **Missing values** are empty cells, `na_value` and, outside text columns, `NA`, `N/A`, `n/a`,
+    `#N/A`, `<NA>`, `NULL`, `null`, `None` and `NaT`. They become NaN, NaT or `""`. With
+    `record_defaults` they take the column's default.
+
+    **Numbers and dates.** A number may have a decimal point or comma, and its thousands may be set
+    apart. Unless commas are the delimiter, a column with values such as `20,25` settles that
+    `1.500` in another column is 1500. Dates are in ISO 8601, or spelled like `31/01/2024`,
+    `31.01.2024` or `Jan 31, 2024`. `true` and `false` may be in any letter case.
     """
 
     def __init__(

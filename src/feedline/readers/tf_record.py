@@ -20,8 +20,10 @@ from feedline.readers.arguments import ReaderArguments, reader, record_limit
 class TFRecordDataset(Dataset):
     """The records of TFRecord files, as `bytes`. Both checksums of each are verified.
 
-    A record longer than `max_record_bytes` is an error, and nothing is allocated for it. The other
-    arguments are as for `TextLineDataset`.
+    A damaged payload fails that record alone. A damaged length ends the file with a
+    `DataLossError`, as does one that reaches past the file's end or past `max_record_bytes`, which
+    is 1 GiB unless it is given. Nothing is allocated for such a record. The other arguments are as
+    for `TextLineDataset`.
 
     >>> import feedline as fl
     >>> with fl.io.TFRecordWriter(folder / "a.tfrecord", "GZIP") as writer:

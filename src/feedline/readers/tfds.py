@@ -25,6 +25,23 @@ class TfdsDataset(Dataset):
 
     `as_supervised` gives `(input, label)` in place of a dict. `columns` names the features to read.
     Those in `skip_decoding`, such as `"image"` or `"steps/image"`, come as the stored bytes.
+
+    A split's slice may be in percent (`"train[-10%:]"`, rounded to the nearest example), in
+    examples (`"train[100:200]"`) or in whole files (`"train[3shard]"`, `"train[:2shard]"`). `"all"`
+    gives one split after the other.
+
+    - A `Tensor`, `Scalar`, `Audio` or `BBoxFeature` is an array of its dtype and shape, also if it
+      was stored as `"bytes"` or `"zlib"`. Its strings are `bytes`. A missing optional number is its
+      dtype's least.
+    - `Text` is a `str`, and a `Translation` is a dict of them. A `ClassLabel` is an int64.
+    - An `Image`, `LabeledImage` or `Video` gives its pixels, which needs the `image` extra. A
+      JPEG's may differ slightly from TensorFlow's.
+    - A `FeaturesDict` is a dict, sorted by name.
+    - A `Sequence` or `Dataset` gives arrays with a further axis, or a `Ragged` where sequences are
+      nested.
+
+    Text that is no UTF-8, audio with `lazy_decode` and nested sequences of images need
+    `skip_decoding`. A feature with a class of its own is an error, and `columns` reads the others.
     """
 
     classes: list[str] | None

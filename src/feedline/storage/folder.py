@@ -3,6 +3,38 @@
 The manifest names the subfolder that holds the data. Each writer fills a subfolder of its own, and
 commits by replacing the manifest. Meanwhile it holds a lock in that subfolder, which the system
 frees if the writer dies. Any other subfolder that can be locked is a leftover, and is removed.
+
+The format is version 2. A saved dataset's folder, and each subfolder of a cache or snapshot, holds:
+
+    feedline.json          The manifest.
+    data-<32 hex digits>/
+        part-0.arrow ...   An Arrow IPC file for each layout of element. Each leaf is a column.
+        order.arrow        With several parts: the part that each element is in.
+        shards.arrow       With a shard_func: the shard that each element is in.
+
+The manifest has these keys:
+
+- `format` and `version` are `"feedline dataset"` and 2. A later version is refused.
+- `data` names the subfolder that holds the data.
+- `spec` has the structure, and each leaf's dtype and shape, if they were known.
+- `parts` has an entry for each file: its structure and leaves, and the rows, byte range and CRC-32
+  of each batch. A batch has about 2 MB, and is verified when it is first read.
+- `order` and `shards` have such an entry for those two files, or are `null`.
+- `seeds`, in a cache or snapshot, has the seed of each random stage that made the elements.
+- `origin`, in a cache or snapshot, has its `stages`, the versions of its `inputs`, and the `report`
+  of what its pass left out.
+- `checksum` is the CRC-32 of the other keys as JSON, sorted.
+
+A leaf of one shape is a fixed-size list, and any other is a struct of `shape` and `values`. Dtypes
+that Arrow lacks are fixed-size binary. Python's lists are stored in one of two ways:
+
+- A list of one class of number or string, or of lists or arrays of one shape, is stored as the
+  array that it forms, with the class as `items` in the manifest. Python's integers take 32 bits
+  where they fit.
+- Any other list is binary, with the dtype `object`: a line of JSON, and then the raw bytes of its
+  arrays. What JSON lacks is written as `{"$": [tag, ...]}`.
+
+Version 1 stored each list as an array. `Dataset.load` opens it, and gives those arrays.
 """
 
 import contextlib

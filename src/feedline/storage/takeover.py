@@ -1,4 +1,10 @@
-"""Adopts a file cache written by feedline 0.1, which has no record of the code that made it."""
+"""Adopts a file cache written by feedline 0.1, which has no record of the code that made it.
+
+Such a cache is adopted if its stages and first 32 elements match, and nothing in it is likely to
+have been a list. If the pipeline may give lists, as any untraced function may, that rules out
+arrays of `bool`, `int64`, `float64`, `complex128` or text, and any array among elements of several
+layouts. A cache that is not adopted is filled again beside the old one.
+"""
 
 import contextlib
 import os

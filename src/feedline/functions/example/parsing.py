@@ -1,4 +1,8 @@
-"""Parsing tf.Examples and SequenceExamples."""
+"""Parsing tf.Examples and SequenceExamples.
+
+The parsers take all that the wire format allows: lists that are packed or not, fields in any order,
+repeated keys and unknown fields.
+"""
 
 import functools
 import math
