@@ -1,4 +1,7 @@
-"""Functions of sound, whose first axis is time. Inside `map` they run on all cores."""
+"""Functions of sound, whose first axis is time. Inside `map` they run on all cores.
+
+A clip gets the same bits in any block, on any number of threads, and outside a pipeline.
+"""
 
 from typing import TYPE_CHECKING
 

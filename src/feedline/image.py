@@ -1,4 +1,24 @@
-"""Functions of images, whose channels come last. Inside `map` they run on whole blocks."""
+"""Functions of images, whose channels come last. Inside `map` they run on whole blocks.
+
+The augmentations follow torchvision's `transforms.v2`, and keep the dtype. For its
+`RandomRotation`, give `rotate` an angle from `fl.random.uniform`.
+
+- One call of an augmentation makes one draw, even for a batch or a video.
+- A setting that is computed from the element makes the function run per element. The exceptions are
+  `rotate`'s angle, `rot90`'s `k`, and the sizes and offsets of `resize`, `random_crop`,
+  `central_crop`, `resize_with_crop_or_pad` and the bounding-box functions.
+- Functions that change colours take grey or RGB, as integers or as floats from 0 to 1. Floats far
+  outside that range are an error, since they would be clipped. `rotate`, `random_affine` and
+  `random_erasing` take any channels and dtype, and so masks too.
+
+Values differ from torchvision's in these ways:
+
+- On uint8, resizing, colours and `"bilinear"` differ by at most 1, from rounding.
+- With `"nearest"`, shifts and solarizing, a value exactly on a border may fall to its other side.
+- With `"bilinear"` and a `fill`, the rim fades into the fill. torchvision darkens it as well.
+- `mixup` rounds integers, where torchvision refuses them.
+- Arithmetic on other dtypes than uint8 is in float32, even for float64.
+"""
 
 from typing import TYPE_CHECKING
 

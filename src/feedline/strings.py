@@ -1,7 +1,7 @@
 """Functions of strings. Inside `map` they run on whole blocks.
 
 They take `str` or `bytes`, and `as_string` takes numbers: one value, an array or, but for
-`substr` and `join`, a `Ragged`.
+`substr` and `join`, a `Ragged`. `str` stays `str`, and `bytes` stays `bytes`.
 """
 
 from typing import TYPE_CHECKING

@@ -11,7 +11,13 @@ from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 T = TypeVar("T")
 
 AUTOTUNE = -1
-"""Lets feedline choose a buffer's size, or a number of parallel calls or reads."""
+"""Lets feedline choose a buffer's size, or a number of parallel calls or reads.
+
+A stage starts with a thread for each core that the process may use, by affinity and container
+quota. While the consumer waits and the processor is idle, it doubles them for as long as that gains
+15%, up to 128 or `Options.max_threads`, and remembers the result for the next epoch. Processes are
+one to a core, and an `interleave` has a thread for each dataset in its cycle.
+"""
 
 
 def integer(name: str, value: Any, minimum: int | None = None) -> int:

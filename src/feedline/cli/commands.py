@@ -241,6 +241,17 @@ def compile_kernels() -> None:
 
     They suit this machine's processor. For any recent x86 processor, set NUMBA_CPU_NAME=x86-64-v3
     and NUMBA_CPU_FEATURES="", both now and when the jobs run.
+
+    NUMBA_CPU_NAME=generic suits any processor of this architecture. Both settings apply to your own
+    Numba code too.
+
+    The kernels of your own maps and loops are not included. To add them, run the job for a few
+    seconds with FEEDLINE_WAIT_FOR_KERNELS=1, which compiles each kernel at once and starts no child
+    process.
+
+    The folder may be read-only when jobs run. A kernel that is missing or damaged is then compiled
+    in each process. Kernels serve only the same versions of feedline's kernels, Python, NumPy and
+    Numba. Nothing is removed, so delete the folder after upgrades to get the space back.
     """
     from feedline.cli.compiling import compile_all  # It loads Numba.
 

@@ -1,4 +1,12 @@
-"""Fuses a long-running map's arithmetic into loops that need no intermediate arrays."""
+"""Fuses a long-running map's arithmetic into loops that need no intermediate arrays.
+
+It starts once a map has done `2**28` operations on numbers in a process, a fifth of a second or so.
+The job goes on in NumPy until the loop is ready, and pauses only to load Numba.
+
+A loop gives NumPy's bits, wrap-around, warnings and errors. What it could not match stays in NumPy:
+`exp`, `log` and their like, powers other than 2, and matrix products. Up to 60 MB of its results'
+memory is kept for reuse.
+"""
 
 import dataclasses
 import itertools

@@ -17,6 +17,11 @@ from feedline.base.errors import InvalidArgumentError
 class Ragged(NDArrayOperatorsMixin):
     """Row i is `values[row_splits[i] : row_splits[i + 1]]`. `values` may itself be `Ragged`.
 
+    - `rows[2]`, `rows[[2, 0]]` and `rows[mask]` select rows.
+    - `rows[:, :128]` slices any axis. Across rows, a ragged axis takes no single index.
+    - `rows * 2`, `rows == 0` and `np.log(rows)` are elementwise. The other operand may be a number,
+      an array that broadcasts, or a `Ragged` of the same lengths.
+
     >>> rows = Ragged([1, 2, 3], row_splits=[0, 1, 1, 3])
     >>> rows.to_list()
     [[1], [], [2, 3]]

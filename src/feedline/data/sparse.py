@@ -11,6 +11,9 @@ from feedline.data.ragged import blank_for
 class Sparse:
     """`values[i]` is at `indices[i]` in an array of `dense_shape`. They are in row-major order.
 
+    `from_tensor_slices` and `unbatch` slice it along its first axis. `batch` and `sliding_window`
+    stack it.
+
     >>> Sparse(indices=[[0, 1]], values=[7], dense_shape=[2, 2]).to_dense()
     array([[0, 7],
            [0, 0]])

@@ -32,6 +32,21 @@ class Dataset(
     [array([1, 4, 9]), array([16, 25])]
 
     Every stage takes a `name`, which plans and errors show.
+
+    An element is a nest of tuples, dicts, named tuples and dataclasses. Among its leaves:
+
+    - `bool`, `int` and `float` become `np.bool_`, `np.int64` and `np.float64`.
+    - Strings, `None` and other objects stay as they are, and batch as an object array.
+    - Arrays of PyTorch, JAX and TensorFlow stay as they are, and batch as a NumPy array.
+    - A list stays a list, through `shuffle`, `cache` and `save` too. When it is batched or
+      delivered, it becomes an array if it holds numbers, strings or arrays of one shape.
+      `from_tensor_slices`, `output_signature`, `fl.strings` and readers' columns of plain numbers
+      or text give arrays from the start.
+    - An array that you are handed is yours alone, writable and C-contiguous.
+
+    A pipeline may be 1,000 stages long. Past 50, feedline raises Python's recursion limit by ten
+    frames a stage. On Python 3.11 and past 200 stages, runaway recursion in your own code may then
+    overflow the C stack before it reaches that limit.
     """
 
     def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:

@@ -53,6 +53,17 @@ class BatchingStages(Handle):
         [array([0, 1]), array([2, 3]), array([4])]
         >>> list(Dataset.from_sequence(["a", "b", "c"]).batch(2, collate_fn="".join))
         ['ab', 'c']
+
+        Shapes have to agree, unless the leaf's spec has `ragged_rank=0`, which gives a `Ragged`. A
+        list with dicts, `None` or uneven lists in it is never padded: its batch is an object array,
+        from which `unbatch` gives the lists back. `Sparse` leaves of one rank are stacked in the
+        least shape that holds them all.
+
+        A `collate_fn` sees lists as lists, and other numbers as NumPy's scalars. It is treated as a
+        `map`'s function is, and `num_parallel_calls` runs it on threads. Under `for_rank` and
+        `distribute`, it and the maps after it get this rank's elements alone, filled up first if
+        `remainder="pad"`. A stage in between that reads whole batches, such as `filter`, `cache` or
+        `ignore_errors`, makes every rank collate the global batch and slice the result.
         """
         size = integer("batch_size", batch_size, minimum=1)
         if collate_fn is not None:
@@ -77,6 +88,10 @@ class BatchingStages(Handle):
         Shapes and values are nests like the element, or one for all. A size of `None` or -1 is
         the largest in the batch. Padding is 0 or empty text unless given, and dtypes are kept. A
         dict of values may name only some keys. `padding_side="left"` pads each axis at its start.
+
+        A value that a leaf's dtype can't hold is an error. One value for a whole nest has to fit
+        only the leaves that need padding, so -1 works beside uint8 images of one size. `Sparse`
+        leaves are refused.
 
         >>> rows = Dataset.from_sequence([[1], [2, 3]])
         >>> next(iter(rows.padded_batch(2, padding_values=-1)))
@@ -117,6 +132,8 @@ class BatchingStages(Handle):
         self, batch_size: int | Sequence[int], drop_remainder: bool = False, name: str | None = None
     ) -> Dataset:
         """As `unbatch` and then `batch`. Several sizes are taken in turn.
+
+        The result has no known length.
 
         >>> list(Dataset.range(6).batch(2).rebatch([1, 2]))
         [array([0]), array([1, 2]), array([3]), array([4, 5])]
@@ -182,6 +199,8 @@ class BatchingStages(Handle):
         from 1, and padding is 0 or the `padding_values`, as for `padded_batch`. "first_fit" puts
         each sequence whole in the first of `open_rows` rows with room, and emits all the rows when
         none has room. "concat" cuts sequences to fill rows.
+
+        With "first_fit", a sequence that is longer than a row is an error. Padding is in segment 0.
 
         >>> rows = Dataset.from_sequence([[7, 8], [1, 2, 3], [9]]).pack(4)
         >>> next(iter(rows))  # doctest: +NORMALIZE_WHITESPACE

@@ -155,6 +155,10 @@ class Consumers(Handle):
         `Normalization`. Any other leaf, or every leaf if `axis` is `None`, gets one for all its
         values. `axis` counts from the end, so the figures are the same after `batch`.
 
+        NaN and `None` count as missing, and are left out of the other figures. If the source itself
+        gives batches of scalars, as a generator or `Dataset.load` may, `unbatch` first or pass
+        `axis=None`.
+
         >>> rows = Dataset.from_tensor_slices({"size": [1.0, np.nan, 3.0], "xy": [[0, 2]] * 3})
         >>> found = rows.statistics()
         >>> found["size"].mean, found["size"].missing, found["xy"].max
@@ -230,6 +234,9 @@ class Consumers(Handle):
         """Time each stage, over `steps` elements or one pass, or 5 seconds of an endless dataset.
 
         The report prints as a table, names the bottleneck and a remedy, and has `to_html`.
+
+        Profiling advances no epoch. It adds a few microseconds per element to stages that work on
+        one element at a time.
         """
         from feedline.profiling.measuring import profile  # Few programs need it.
 

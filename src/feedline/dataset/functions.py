@@ -59,6 +59,29 @@ class FunctionStages(Handle):
         >>> next(iter(pairs.map(lambda x, y: x + y).batch(2)))
         array([11, 22])
 
+        A function that can't be traced is called on as many elements as are sure to be needed:
+        `batch(256)` needs 256. Two functions that could see each other's effects take turns,
+        element by element. With `num_parallel_calls` the stage runs further ahead. It hands out one
+        element at first, and then blocks that take about 2 ms on a thread or 30 ms in a process.
+
+        `deterministic=False` holds only without ranks, and if every later stage is a batching one,
+        `prefetch`, `progress`, `take` of an endless dataset, or a traced map that draws nothing.
+        Other stages replay, select or draw by position, so before them the order is kept.
+
+        With `executor="process"`:
+
+        - The function is sent by cloudpickle once a pass. Each worker reads its own copy of a
+          captured iterator.
+        - A worker's `print` goes to standard error, and its BLAS has one thread unless
+          `OMP_NUM_THREADS` says otherwise. An exception has the worker's traceback as its cause.
+        - Arrays and tensors of 16 kB and more travel through `/dev/shm`, or through a pipe where
+          that is full or absent.
+        - Global generators (PyTorch's on the CPU) and those that the function holds are seeded
+          before each call, as in Ray's and a `DataLoader`'s workers. Your own never advance.
+          Generators in equal states stay equal, so twins for an image and its mask still agree.
+        - If the stage has no seed, seeding `random`, `np.random` or `torch` before the first pass
+          makes the draws from that one repeat in the next run.
+
         Args:
             map_func: Any callable.
             num_parallel_calls: How many threads or workers make the calls, or `AUTOTUNE`.
@@ -129,6 +152,9 @@ class FunctionStages(Handle):
     ) -> Dataset:
         """Map with a state, by `state, result = scan_func(state, element)`. Saving keeps the state.
 
+        A long scan is compiled, by the rules of `fl.function`. If `scan_func` traces, the stage may
+        run ahead as a `map` does, and the stages after it work on blocks.
+
         >>> totals = Dataset.range(5).scan(0, lambda total, x: (total + x, total + x))
         >>> next(iter(totals.batch(5)))
         array([ 0,  1,  3,  6, 10])
@@ -163,6 +189,10 @@ class FunctionStages(Handle):
         `cycle_length` defaults to 16, under `AUTOTUNE` too, and `block_length` to 1. Up to
         `num_parallel_calls` datasets are read at once. That argument and `executor` are as in
         `map`.
+
+        A parallel one makes its next few datasets ahead of their turn. In worker processes, seeding
+        covers those datasets too, so they use no threads of their own. An element that keeps
+        killing its worker ends its dataset.
 
         >>> turns = Dataset.range(3).interleave(lambda x: Dataset.from_tensors(x).repeat(3), 2, 2)
         >>> next(iter(turns.batch(9)))
@@ -232,6 +262,8 @@ class FunctionStages(Handle):
     ) -> Dataset:
         """One element for each key, in the keys' order, once the whole input has been folded.
 
+        Keys are integers or strings.
+
         >>> from feedline.experimental import Reducer
         >>> total = Reducer(lambda key: 0, lambda state, x: state + x, lambda state: state)
         >>> next(iter(Dataset.range(5).group_by_reducer(lambda x: x % 2, total).batch(2)))
@@ -253,6 +285,8 @@ class FunctionStages(Handle):
         """Pairs `(class, element)`, with elements dropped at random to give the target's shares.
 
         Without `initial_dist`, the input's shares are estimated as it goes. No element comes twice.
+
+        It only drops elements, whereas tf.data's also mixes the original stream back in.
         """
         require_callable("class_func", class_func)
         target = weights_of("target_dist", target_dist, len(target_dist))

@@ -288,6 +288,9 @@ class Sources(Handle):
         Without weights, all are equally likely. The stream ends when every dataset has run out or,
         with `stop_on_empty_dataset`, when an exhausted dataset is drawn. With a seed, every pass
         makes the same draws unless `rerandomize_each_iteration`.
+
+        The last dataset left needs no draws. Several that are left with a share s of the weight
+        take 1/s draws for each element, and a share below 1e-7 is an error.
         """
         parts, odds = _nodes_to_mix(datasets), None
         if rerandomize_each_iteration is None:

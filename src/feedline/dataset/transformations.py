@@ -77,6 +77,9 @@ class Transformations(Handle):
         It needs random access. Arrays, sequences, uncompressed files of text, CSV, JSON Lines, tar
         or records, Parquet and saved datasets have that, and stages such as `map`, `batch` and
         `concatenate` keep it. Otherwise the error names the stage that prevents it.
+
+        `zip`, `split`, `take`, `skip`, `shard`, `prefetch` and a finite `repeat` keep it too.
+        `cache()` gives it to any dataset of known length, and is filled by the first look-up.
         """
         source = with_random_access("global_shuffle", self._node)
         randomness = Randomness.create("global_shuffle", seed)
@@ -106,6 +109,13 @@ class Transformations(Handle):
         >>> visits = Dataset.from_tensor_slices(["ann", "bo", "ann", "cy", "bo"])
         >>> [list(part) for part in visits.split([0.5, 0.5], key=lambda patient: patient)]
         [['ann', 'ann', 'cy'], ['bo', 'bo']]
+
+        A split by position is refused after a shuffle that has no seed or reshuffles, a random
+        filter, or a stage that repeats rows. A draw in a `map` counts only if a later stage, such
+        as `filter`, orders by value. Splitting windows that overlap gives an `fl.LeakWarning`.
+
+        With random access, a part starts at once, and takes 0.16 bytes for each row that it has
+        passed. A look-up that lies over `2**32` rows ahead is refused.
         """
         are_shares = np.ndim(fractions) == 1 and min(fractions, default=-1) >= 0
         if not (are_shares and np.isclose(sum(fractions), 1)):
@@ -134,13 +144,27 @@ class Transformations(Handle):
         return wrap(node)
 
     def skip(self, count: int, name: str | None = None) -> Dataset:
-        """All but the first `count` elements. -1 skips all."""
+        """All but the first `count` elements. -1 skips all.
+
+        Using both `take(n)` and `skip(n)` of an order that differs between passes is an
+        `fl.LeakError`. If their counts differ, it is an `fl.LeakWarning`.
+
+        An error in an element that `skip`, `shard` or a part of `split` passes over is not raised,
+        unless it cost more than that element: the rest of a file or a generator, an inner dataset,
+        or a batch that is taken apart.
+
+        After `repeat`, it reads one epoch and jumps over the others, also through `batch`. It reads
+        them all if a function has effects, if epochs may differ in length, or in lanes.
+        """
         node = Skip(self._node, max(-1, integer("count", count)), name=name)
         cuts.check_cut(node)
         return wrap(node)
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
         """Every `num_shards`th element, starting with the one at `index`.
+
+        An order that has no seed, or that depends on `np.random` or `random`, is an `fl.LeakError`,
+        since the shards of different processes would overlap.
 
         >>> next(iter(Dataset.range(8).shard(3, 1).batch(3)))
         array([1, 4, 7])
@@ -180,6 +204,8 @@ class Transformations(Handle):
         """Drop the elements that failed, and end with one `DataWarning` that counts them.
 
         `log_warning` logs each error. Errors beyond the first `max_errors` are raised.
+
+        A long pass also reports as it goes, each time that the count has grown tenfold.
         """
         limit = None if max_errors is None else integer("max_errors", max_errors, 0)
         return wrap(IgnoreErrors(self._node, bool(log_warning), limit, name=name))
@@ -189,7 +215,10 @@ class Transformations(Handle):
         return wrap(Unique(self._node, name=name))
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
-        """Prepare elements on another thread, `buffer_size` ahead or as many as prove useful."""
+        """Prepare elements on another thread, `buffer_size` ahead or as many as prove useful.
+
+        Without a size, the queue deepens while that helps, up to `Options.ram_budget`.
+        """
         return wrap(Prefetch(self._node, tunable("buffer_size", buffer_size, 0), name=name))
 
     def progress(self, name: str | None = None) -> Dataset:

@@ -23,13 +23,28 @@ class Options:
     optimize: bool | None = None
     """`False` runs the stages as written, with no compiled loops or automatic threads."""
     debug: bool | None = None
-    """`True` calls every function per element on the consumer's thread, so a debugger stops."""
+    """`True` calls every function per element on the consumer's thread, so a debugger stops.
+
+    Readers then parse every column, even those that no function uses.
+    """
     max_threads: int | None = None
-    """The most threads that a stage starts automatically, or under `AUTOTUNE`."""
+    """The most threads that a stage starts automatically, or under `AUTOTUNE`.
+
+    Unless it is set, a pure stage or a reader of tables starts up to one for each usable core, from
+    its third large block in a row or its first batch of photos. A function that takes under 2 ms a
+    block gets four at most.
+    """
     ram_budget: int | None = None
-    """The bytes that the queues of self-tuning stages may hold together. 256 MiB unless set."""
+    """The bytes that the queues of self-tuning stages may hold together. 256 MiB unless set.
+
+    It also bounds what `global_shuffle` keeps of Parquet files in memory.
+    """
     block_bytes: int | None = None
-    """The size of the blocks that stages work on. 2 MiB unless set."""
+    """The size of the blocks that stages work on. 2 MiB unless set.
+
+    Unless it is set, a fully compiled map over arrays takes four times that. On threads, a table of
+    20 columns or more takes up to four blocks at once.
+    """
     external_state: Literal["fail", "warn", "ignore"] | None = None
     """What saving an iterator does if a function keeps state of its own."""
     ray_address: str | None = None

@@ -47,6 +47,8 @@ def reduce_join(
     Several axes are joined in the order given, and `None` joins all of the strings. A `Ragged` is
     joined along its last axis, or whole.
 
+    If there may be no string at all, pass a `separator` of the type that you want.
+
     >>> import feedline as fl
     >>> fl.strings.reduce_join(fl.strings.split(["to be", "or"]), -1, separator="_")
     array(['to_be', 'or'], dtype=object)

@@ -1,5 +1,17 @@
 """Graph mode, for programs that build `get_next()` once and then run it.
 
+Graph mode belongs to one thread. Other threads, and the functions that a session runs, stay eager.
+`count()`, `to_pandas()`, `save` and `fit` read their dataset at once, as in eager mode.
+
+- Steps run in the order that they were built. Calling `get_next()` anew in every step works at a
+  steady speed, and warns once that the graph grows.
+- A dataset's function may name a tensor, which is read when the initializer runs.
+- The spec of a dataset with placeholders comes from trying it on made-up values. A function that
+  can't be traced is called on them, unless its map has an `output_signature`. Where the spec rests
+  on the files, as for a CSV without `record_defaults`, use `Iterator.from_structure`.
+- Starting an iterator on a dataset of another structure or graph is a `ValueError`. Datasets and
+  iterators that were built outside any graph fit every graph.
+
 >>> import feedline as fl
 >>> with Session() as session:
 ...     batch = fl.Dataset.range(4).batch(2).make_one_shot_iterator().get_next()

@@ -66,6 +66,8 @@ def while_loop(
     Dtypes and shapes widen as the body requires, and `body` is then called again. So
     `shape_invariants` has no effect, and nor have `parallel_iterations`, `back_prop` and
     `swap_memory`. A single variable is returned unwrapped, unless `return_same_structure`.
+
+    What is built outside the loop, such as an initializer, runs once before it.
     """
     if not isinstance(loop_vars, list | tuple) or not loop_vars:
         raise InvalidTypeError(f"loop_vars must be a list or a tuple of some, not {loop_vars!r}.")

@@ -20,6 +20,14 @@ def get_input_nodes(dataset: Any) -> dict[Any, str]:
     """The name of each feature's tensor. Of a tuple, the features are the first component.
 
     The tensors come from the first `get_next()` on this dataset or iterator, called now if need be.
+
+    >>> from feedline import graph
+    >>> with graph.Session() as session:
+    ...     table = Dataset.from_tensor_slices(({"age": [30, 40]}, [0, 1])).batch(2)
+    ...     names = graph.get_input_nodes(table)
+    ...     age = session.graph.get_tensor_by_name(names["age"])
+    ...     names, session.run(age + 1, {names["age"]: [7]})
+    ({'age': 'IteratorGetNext:0'}, array([8]))
     """
     graph = graph_for([dataset])
     if isinstance(dataset, Handle):

@@ -39,6 +39,10 @@ class Saver:
     """Saves and restores the given variables and iterators, or else all of them, by name.
 
     It keeps the last `max_to_keep` files that it has written, or all files if that is `None`.
+
+    Each is one `.npz` file, with seeds, epochs and a format version, and no pickle. Iterators are
+    named in the order that they were made. Feeds are not saved, so run an initializer that needs
+    them before restoring.
     """
 
     def __init__(

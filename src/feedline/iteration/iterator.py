@@ -51,6 +51,9 @@ class Iterator(ABC):
 
     An element that failed is raised when its turn comes, and the iterator can go on after it.
 
+    Using one that has not been started is a `FailedPreconditionError`. After a fork, the child's
+    copy reopens at its position.
+
     >>> import feedline as fl
     >>> dataset = fl.Dataset.range(6).shuffle(6)
     >>> first = iter(dataset)
@@ -147,7 +150,10 @@ class Iterator(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Stop threads, and close files and generators. The state can still be saved."""
+        """Stop threads, and close files and generators. The state can still be saved.
+
+        It waits up to two seconds for a function of yours that is running on a thread.
+        """
 
     @recorded("loop")
     def __iter__(self) -> Self:

@@ -3,6 +3,9 @@
 An `AgreementCheck` is placed next to a stage whose order is in doubt, if a later stage needs that
 order to repeat. It records a number at some positions, and raises a `LeakError` if an earlier pass
 or another process recorded a different number there.
+
+It compares the first sixteen positions, four more for each doubling, and the passes' lengths. That
+needs two passes in one process, a loader's workers, or PyTorch's process group.
 """
 
 import dataclasses

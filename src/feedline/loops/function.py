@@ -53,6 +53,30 @@ def function(func: Any = None, *, strict: bool = False) -> Any:
     ...     return total
     >>> first_total_above(fl.Dataset.counter(), 20)
     np.int64(21)
+
+    `break`, `continue`, `return`, `else`, tuple targets, `enumerate` and `zip` work. Of nested
+    loops over datasets, the innermost is compiled. On leaving, a dataset's iterator is closed, and
+    one that you hold goes on from the next element.
+
+    A loop's state is the locals, globals, attributes and items that it assigns. Their types change
+    as in Python: `total = 0` may become a float, NumPy's integers wrap, and Python's grow. Python
+    takes the turns that reach a branch which can't be compiled, and the rest are compiled if such
+    turns are 16,000 or more apart.
+
+    A loop stays plain Python:
+
+    - If it applies `np.exp`, `np.tanh` and their like, or `@`, to its state, since compiled code
+      would round differently. `math.exp` does compile.
+    - If its dataset has a generator or an untraced function in it, or ends in `progress()`.
+    - If its state is over 16 MB, or its inner loops come to more than about a thousand steps.
+    - Under `debug=True` or `optimize=False`, or where `np.errstate` asks for errors.
+    - If the function's source is unavailable. Notebooks have it.
+
+    `strict` needs the source too. A name that no later turn reads, nor any code after the loop, is
+    not a variable for it, and one of Python's numbers counts as any NumPy number of its kind.
+
+    Called in graph mode, the function gives a tensor for each thing that it returns, and is run
+    whenever one is needed. Their dtypes and shapes are not known before that.
     """
     if func is None:
         return functools.partial(function, strict=strict)

@@ -36,7 +36,17 @@ _PAGE = """<!doctype html>
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """What `Dataset.profile` found. Print it, or see `to_html`."""
+    """What `Dataset.profile` found. Print it, or see `to_html`.
+
+    The table has a row for each stage, or dashes if another stage has taken over its work:
+
+    - `time` is the stage's own, on all of its threads, without its inputs' time or waiting for
+      them.
+    - `share` is that time, per thread, out of the whole pass. The largest is the bottleneck.
+    - `per second` is the stage's rate if it never had to wait.
+    - `queue` is how much of its queue was ready when its consumer came. Near 0%, the stage or its
+      input is too slow.
+    """
 
     _last: Stage
     steps: int

@@ -2,6 +2,14 @@
 
 The figures are nanoseconds on a typical core, and only their ratios matter. No clock is read, so
 the same plan and data always run the same way.
+
+The function wins for string methods on a few rows, for steps that run once for each shape, and for
+light work on long rows, which a loop keeps in the processor's cache. A program that leaves many
+rows to its function is given up. `vectorize=True` insists on the program.
+
+A program that may round differently from its function (see `rounding.py`) is chosen by its steps
+alone, so that no result depends on a block's size. After a stage that works on demand, its function
+is always called, even with `vectorize=True`.
 """
 
 from __future__ import annotations

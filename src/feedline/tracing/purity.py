@@ -42,6 +42,19 @@ def pure(
     >>> names = Dataset.from_tensor_slices(["ada", "alan"])
     >>> list(names.map(lambda name: digest(name)[:4], vectorize=True))
     ['8c8d', '0255']
+
+    `fn` may be a function, a method or a callable object, and has to leave its arguments alone.
+
+    - `batched` gets lists for keywords and constants too, and for a method gets `self` first. A
+      cache's key covers `fn` and its signature, but not `batched`.
+    - Without a signature, a row whose result has an unexpected type goes through the whole calling
+      function, so readers can't skip unused columns.
+    - If the made-up arguments raise, as they would for a parser, the result can still be indexed,
+      compared, converted by `int`, `float` or `str`, or used as a string. Any other use needs a
+      signature to trace. The same holds for what `json.loads` returns.
+    - A row that raises fails alone. The other rows of its block may be called again.
+    - Drawing a random number or reading a clock in `fn`'s own code is an error, though what a
+      library draws is not seen. Draw outside it with `fl.random`, and pass the numbers in.
     """
     if fn is None:
         return functools.partial(pure, batched=batched, output_signature=output_signature)

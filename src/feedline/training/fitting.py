@@ -32,6 +32,9 @@ def fit(
 ) -> Model:
     """Train a model on `(features, response)` batches, with a progress bar, and return it.
 
+    A checkpoint holds the model through its `state_dict` and `load_state_dict` if it has them, and
+    otherwise as its attributes. A plain function has neither, and is refused.
+
     Args:
         model: Anything with `partial_fit`, or a function `step(features, response)`.
         input_fn: A function that returns the dataset, or the dataset.

@@ -1,4 +1,7 @@
-"""The checkpoint file of `fit`, which holds a model together with its position in the data."""
+"""The checkpoint file of `fit`, which holds a model together with its position in the data.
+
+It is JSON, with `format` "feedline training", `version` 1, and no pickle.
+"""
 
 import os
 from collections.abc import Mapping

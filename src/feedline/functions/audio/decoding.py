@@ -37,6 +37,22 @@ def decode(
 
     A cut or damaged file is a `DataLossError`. A file of more than `max_samples` in all its
     channels together is refused unread.
+
+    - WAV is refused if sizes or rates in its header contradict each other or the data. Other
+      chunks, a wrong size for the whole file, and sizes left open by a pipe or a stopped recorder
+      are accepted.
+    - FLAC is refused for a missing frame, a wrong checksum, a wrong length in its header, or joined
+      files. Tags and a length left open by a pipe are accepted.
+    - Ogg is refused for a missing page, a wrong checksum, or a last page that is not marked as
+      such. A chain of streams is decoded whole.
+    - MP3 is refused if it is cut within a frame, has fewer frames than its Xing header counts, or
+      has bytes that are neither frames nor ID3, APE or Lyrics3 tags. Joined files, further frames
+      and a varying bit rate with no Xing header are decoded whole.
+
+    A cut between two frames of a file that records no length can't be noticed. Other formats are an
+    error, among them AAC, AIFF, SPHERE, Ogg with video, and MP3 with a free bit rate.
+
+    Little-endian WAV files of PCM or floats need no extra, unless they are resampled.
     """
     rate = None if sample_rate is None else integer("sample_rate", sample_rate, 1)
     audio, rate = _Decode(rate, bool(mono), integer("max_samples", max_samples, 1))(contents)

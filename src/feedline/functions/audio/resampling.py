@@ -32,6 +32,8 @@ def resample(audio: Any, sample_rate: Any, new_rate: Any) -> Any:
     `audio` is a vector of samples, or samples by channels. Both rates are in hertz, and may differ
     from element to element. The values are those of soxr's high quality, as in librosa.
 
+    The length is rounded to the nearest sample.
+
     >>> import feedline as fl, numpy as np
     >>> fl.audio.resample(np.zeros((44100, 2)), 44100, 16000).shape
     (16000, 2)

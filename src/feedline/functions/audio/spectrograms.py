@@ -85,6 +85,10 @@ def log_mel(
     that, or of 1e-10 at the least. `"whisper"` takes `log10`, raises it to at most 8 below the
     clip's greatest, adds 4 and divides by 4.
 
+    A clip that is shorter than one hop gives no frames. No transform is spent on padding. The
+    default values are within 0.0001 of those of `transformers.WhisperFeatureExtractor`.
+    `sample_rate` may differ from element to element.
+
     >>> import feedline as fl, numpy as np
     >>> fl.audio.log_mel(np.zeros(16000), 16000).shape
     (100, 80)

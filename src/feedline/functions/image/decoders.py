@@ -43,6 +43,16 @@ def decode_jpeg(
 
     A damaged file is a `DataLossError`. With `try_recover_truncated` it decodes what is left,
     whatever `acceptable_fraction` says. An image of more than `max_pixels` is refused unread.
+
+    Damage is a cut file, a bad table or code, a scan with too few or too many blocks, or missing
+    scans or restart markers. Recovery fills the rest with grey. Stray bytes between segments,
+    padding after a scan, wrong metadata and a wrong band in a baseline scan's header are harmless.
+    A change that leaves a valid file can't be noticed, such as cutting the last scan of an
+    arithmetic-coded JPEG and ending the file again.
+
+    After some 500 photos, a pipeline decodes only the part of a baseline JPEG that a crop or slice
+    takes, even in a later `map`, with the same pixels and errors. A resize needs every row at full
+    size, so use `ratio` where near values will do.
     """
     methods = ("", "INTEGER_FAST", "INTEGER_ACCURATE")
     options = {
@@ -67,6 +77,9 @@ def decode_png(
 
     `channels` is 1 for grey, 3 for colour, one more for either with alpha, or 0 for what the file
     has. `dtype` is uint8 or uint16. An image of more than `max_pixels` is refused unread.
+
+    A wrong checksum, missing rows or a missing palette is a `DataLossError`. Anything after the
+    last chunk of pixels is ignored.
     """
     return _decode(contents, channels, dtype, max_pixels)
 
@@ -86,6 +99,13 @@ def decode_image(
     `dtype` is uint8, uint16, or float32 from 0 to 1. A GIF or an animated WebP has a first axis for
     its frames, unless `expand_animations` is false, which gives only the first frame. `channels`
     and `max_pixels` are as for `decode_png`.
+
+    The spec does not show the axis of frames. An animated PNG gives its still image.
+
+    A damaged file is a `DataLossError`, even if the function uses none of the damaged part, and
+    whatever Pillow's `LOAD_TRUNCATED_IMAGES` says. For a GIF, BMP or WebP, that is a cut file or a
+    frame with missing pixels. A GIF needs its trailer, unless only its first frame is asked for.
+    Bytes after the end are ignored.
     """
     return _decode(contents, channels, dtype, max_pixels, animated=bool(expand_animations))
 

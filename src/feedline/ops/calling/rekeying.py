@@ -9,6 +9,9 @@ is fixed in the consumer's process at the stage's first pass, and saved states h
 | global | that seed | the state of the consumer's own |
 
 So whichever of them the user seeds counts, and one that nobody seeded differs from run to run.
+
+Seeding costs about 10 µs an element, and 5 to 10 µs for each generator that the function holds. A
+function that is proved to draw nothing skips it.
 """
 
 import dataclasses
