@@ -1,17 +1,13 @@
-"""Each replacement that the manual gives for a function of TensorFlow's is right, and traces."""
-
-import re
+"""Each replacement that an error gives for a function of TensorFlow's is right, and traces."""
 
 import numpy as np
 import pytest
 
 import feedline as fl
-from tests.helpers import ROOT
+from feedline.base import porting
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore")]
 
-PAGE = (ROOT / "docs" / "from-tf-data.md").read_text()
-TABLE = PAGE.split("| TensorFlow | in feedline |")[1].split("\n\n")[0]
 VALUES = {
     "x": np.float32([1.5, -2, 0.25, 3]),
     "y": np.float32([0, 1, 2, 3]),
@@ -21,7 +17,7 @@ VALUES = {
 }
 
 
-@pytest.mark.parametrize(("theirs", "ours"), re.findall(r"\| `(.*)` \| `(.*)` \|", TABLE))
+@pytest.mark.parametrize(("theirs", "ours"), porting.FUNCTIONS.items())
 def test_a_replacement_gives_tensorflows_values(theirs, ours, write):
     import tensorflow as tf
 

@@ -45,9 +45,34 @@ require_internal(
 class Trainer(transformers.Trainer):  # type: ignore[misc]
     """`transformers.Trainer` for batched feedline datasets, with the same arguments.
 
-    A dataset's batch is the global one, and is shared out among the processes. Each checkpoint
-    holds the data's state, so a resumed run sees exactly what it would have seen. Datasets of other
-    kinds are handled as usual.
+    A dataset's batch is the global one, and is shared out among the data-parallel ranks. The result
+    of `to_torch()` will do too, and datasets of other kinds are handled as usual. Each epoch has a
+    new order, and endless data goes on from epoch to epoch. Evaluation reads the dataset's first
+    epoch each time, and counts each example once.
+
+    Each checkpoint holds every rank's state, in `feedline_state.json`, so a resumed run sees
+    exactly what it would have seen. With finite lanes, the number of processes decides which of an
+    epoch's last steps a row comes in. `ignore_data_skip=True` resumes at the start of an epoch.
+
+    What becomes of a training batch that doesn't divide among the ranks depends on the dataset:
+
+    - With no `for_rank`, it is shared out unevenly, and each rank's mean loss is weighted by its
+      rows. A rank with no row runs a stand-in of weight 0. This takes one small collective
+      operation a step.
+    - With `for_rank()`, which you need if maps follow it, the batch is dropped with a warning.
+    - With `remainder="pad"`, the padding is removed, and the losses are weighted as above.
+    - `remainder="uneven"` is refused unless the data is endless, since a rank could hang.
+
+    The trainer fills in the numbers that `for_rank` was not given, and refuses others than its own.
+
+    `per_device_train_batch_size` is not used, and `per_device_eval_batch_size` only to work out
+    `eval_steps_per_second`. A dataset with no length needs `max_steps`. The logged `epoch` then
+    counts whole epochs or, for endless data, is the fraction of `max_steps`. DeepSpeed's sequence
+    parallelism is refused.
+
+    It combines with other subclasses, as in `class Mine(Trainer, transformers.Seq2SeqTrainer)`.
+    `transformers.Trainer` itself takes only an unbatched `to_torch()` with no `for_rank`, and
+    resumes by replay.
     """
 
     def __init__(self, *args: Any, **kwargs: Any):

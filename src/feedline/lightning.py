@@ -24,11 +24,21 @@ __all__ = ["DataModule"]
 class DataModule(LightningDataModule):  # type: ignore[misc]
     """Feeds Lightning batched datasets, or the results of their `to_torch()`.
 
-    A dataset's batch is the global one, and is shared out among the processes. Each checkpoint
-    holds the data's state, so a resumed run sees exactly what it would have seen. To take only the
-    model and the optimiser from a checkpoint, pass `restore=False`.
+    A dataset's batch is the global one, and is shared out as by `feedline.huggingface.Trainer`,
+    except that with `for_rank(remainder="pad")` every step gets `(batch, mask)`. With
+    `limit_train_batches`, each epoch is the start of a new order. To go through all the data in
+    epochs of a fixed length, `repeat()` it.
+
+    Each checkpoint holds the data's state, and a resume goes on after the last optimiser step,
+    whichever hook saved it. So batches whose gradients were still accumulating come again, and an
+    epoch that a limit cut short is finished. `restore=False` starts the data afresh.
 
     `validation` and `test` may be lists or dicts of datasets. `predict` runs on `test`.
+
+    In evaluation, a rank that runs short divides its last batch, so that all take as many steps. If
+    it has too few rows for that, as with unequal lanes, it ends early. So synchronise metrics by
+    epoch, which is the default, and not by step. With a sharded model an early end is an error, as
+    is a rank with no row at all. `for_rank(remainder="pad")` always gives equal steps.
     """
 
     def __init__(

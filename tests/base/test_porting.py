@@ -1,4 +1,4 @@
-"""Each name in the porting guide raises an `AttributeError` that gives the guide's replacement."""
+"""A name of TensorFlow's that feedline lacks raises an `AttributeError` with its replacement."""
 
 import functools
 import re
@@ -12,21 +12,8 @@ from tests.helpers import ROOT
 PAGE = (ROOT / "docs" / "from-tf-data.md").read_text()
 
 
-def rows_under(header):
-    """The two cells of each row, without their links, in every table whose header ends so."""
-    tables = (rest.split("\n\n")[0] for rest in PAGE.split(header)[1:])
-    lines = (line for table in tables for line in table.splitlines()[2:])
-    return [re.sub(r"\[([^]]*)\]\([\w.#-]+\)", r"\1", line)[2:-2].split(" | ") for line in lines]
-
-
-def by_name(rows, prefix=""):
-    pairs = ((name, advice) for names, advice in rows for name in re.findall("`([^`]*)`", names))
-    return {name: advice for name, advice in pairs if name.startswith(prefix)}
-
-
-FUNCTIONS = {x.strip("`"): y.strip("`") for x, y in rows_under("| TensorFlow | in feedline |")}
-ADVICE = by_name(rows_under(" | what to do |"), "tf.")
-OPTIONS = by_name(rows_under("`experimental`\n\n| tf.data | feedline |")[1:])
+def by_name(table):
+    return {name: advice for names, advice in table.items() for name in names.split()}
 
 
 def message(owner, path):
@@ -35,23 +22,22 @@ def message(owner, path):
     return str(caught.value)
 
 
-def test_the_code_has_the_guides_tables():
-    def spread(table):
-        return {name: advice for names, advice in table.items() for name in names.split()}
-
-    assert porting.FUNCTIONS == FUNCTIONS
-    assert (spread(porting.ADVICE), spread(porting.OPTIONS)) == (ADVICE, OPTIONS)
+def test_the_guide_gives_the_replacements_that_the_errors_give():
+    table = PAGE.split("| TensorFlow | in feedline |")[1].split("\n\n")[0]
+    rows = dict(re.findall(r"\| `(.*)` \| `(.*)` \|", table))
+    assert rows
+    assert rows.items() <= porting.FUNCTIONS.items()
 
 
 def test_each_name_gives_its_replacement():
-    for name, advice in {**FUNCTIONS, **ADVICE}.items():
+    for name, advice in {**porting.FUNCTIONS, **by_name(porting.ADVICE)}.items():
         path = name.split("(")[0].removeprefix("tf.").removeprefix("data.")
         if path != "one_hot":
             assert advice.rstrip(".") in message(fl, path), name
 
 
 def test_each_option_gives_its_replacement_when_read_or_set():
-    for name, advice in OPTIONS.items():
+    for name, advice in by_name(porting.OPTIONS).items():
         assert advice in message(fl.Options(), name)
     with pytest.raises(AttributeError, match="Leave them out"):
         fl.Options().experimental_slack = True

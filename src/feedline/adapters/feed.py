@@ -65,7 +65,8 @@ class Feed:
     def load_state_dict(self, state: SavedStates) -> None:
         """Have the next loop go on from a state, or from a list of all ranks' states.
 
-        It is a `CheckpointError` if they do not belong.
+        The very next loop resumes, so look at any sample batch first. A state of another pipeline
+        is a `CheckpointError`.
         """
         (plan := Plan(self._node)).decode(state)
         self._loaded.value = plan.rank_states.own(state)

@@ -28,7 +28,12 @@ _ADVICE = (
 
 
 def rank_in(sharding: Any) -> RankAndWorldSize:
-    """The arguments of `for_rank` that give this process its rows of a sharding, or of a nest."""
+    """The arguments of `for_rank` that give this process its rows of a sharding, or of a nest.
+
+    Processes whose devices hold the same rows are one rank. Of four processes, process `p` gets
+    `(p // 2, 2)` on a 2 by 2 mesh of data by model, and `(p % 2, 2)` on one of model by data. It
+    gets `(0, 1)`, the whole batch, if the first axis is replicated or a nest splits it in two ways.
+    """
     return WHOLE if (place := place_in(sharding)) is None else place.share
 
 

@@ -1,6 +1,6 @@
 """What to write in the place of TensorFlow's names, for the errors of feedline's namespaces.
 
-The advice is that of the manual's porting guide, and a test holds the two together.
+Tests compare each of `FUNCTIONS` with TensorFlow, and the manual's porting guide with `FUNCTIONS`.
 """
 
 import fnmatch

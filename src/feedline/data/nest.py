@@ -1,6 +1,9 @@
 """Nests: the tuples, dicts, named tuples and dataclasses that hold an element's leaves.
 
 Anything else is a leaf, lists and `None` included. Dicts keep their key order.
+
+This is not optree, which took a fifth as long to import as NumPy, and which lacks the operations
+that blocks need on columns of nests.
 """
 
 from __future__ import annotations

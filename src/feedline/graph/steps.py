@@ -1,4 +1,8 @@
-"""A graph's steps, which are IR values that hold any object, and the schedules that run them."""
+"""A graph's steps, which are IR values that hold any object, and the schedules that run them.
+
+A step's kernel is the eager call itself: NumPy's function, or the real iterator's `get_next`. So
+both modes give the same values, and the tracer's rules are needed only for shapes and dtypes.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,10 @@
 A thread would hold the GIL for seconds, and could not be ended. There is one child at a time, and
 it exits when its kernel is done. A pass that runs to its end leaves it to finish, so a job of short
 passes gets its kernels. Any other end of a pass kills it, as does the end of this process.
+
+A lock beside the cache's file lets one process of many start the child. The code also comes back
+through a pipe, in case the folder can't be written. The child reads another pipe, and so exits
+however its parent ends.
 """
 
 import atexit

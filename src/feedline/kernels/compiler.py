@@ -19,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# No memory management: counting references on each inner call made tf.Example four times slower.
 _jit = functools.partial(numba.njit, nogil=True, _nrt=False, no_cfunc_wrapper=True)
 _POLL_INTERVAL = 0.05
 

@@ -49,7 +49,27 @@ _PEEK = 3
 
 
 class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
-    """An `IterableDataset` of tensors, for a loop of its own or for a `DataLoader`."""
+    """An `IterableDataset` of tensors, for a loop of its own or for a `DataLoader`.
+
+    Any number of a loader's workers, persistent or not, forked or spawned, give the dataset's own
+    batches in its own order, with a new order in each epoch. Call `to_torch()` before they start.
+
+    - Each worker makes every nth batch and maps only those rows, as a rank does, or else runs its
+      share of the lanes. It starts no thread or process of its own, and shows no progress bar.
+    - An order that depends on `np.random` or `random` is refused, since each worker would draw its
+      own. A generator runs in every worker, and has to give each the same elements. The workers
+      compare some, and a difference is an error.
+    - Each worker has a copy of what a function captures. The draws of a captured generator, such as
+      `np.random.default_rng()`, are keyed to the element, so the copies don't repeat each other.
+    - Workers read ahead, so after a `shard`, even a peek through them counts as an epoch.
+    - Each worker fills its own `cache()` in memory, which lasts as long as the worker does.
+    - Workers count epochs in a few small temporary files, which are removed with the dataset.
+    - `device=` can't be used with workers. Pass `pin_memory=True` to the loader.
+    - Take the state from torchdata's `StatefulDataLoader`. The dataset's own `state_dict()`
+      refuses, but its `load_state_dict` and `set_epoch` do reach the workers. A wrapper that passes
+      the state on has to start the dataset's loop in its `__iter__`, as
+      `return (f(x) for x in dataset)` does and `yield` does not.
+    """
 
     _worker_state: SavedStates | None = None
     """In a worker, the state that a `StatefulDataLoader` has given it to resume from."""

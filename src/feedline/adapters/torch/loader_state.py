@@ -3,6 +3,9 @@
 A loader tells a dataset nothing of epochs, and may start new workers for each. So the workers count
 epochs themselves, in small files. Each training process has separate files, because ranks that were
 given copies of one dataset must not advance each other's epochs.
+
+`to_torch` swaps the cell that holds each stage's seed and counter for one of these values. The
+first worker to arrive starts a pass, and the others join it.
 """
 
 import contextlib

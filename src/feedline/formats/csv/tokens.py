@@ -1,4 +1,8 @@
-"""Splits rows into cells, by Arrow's CSV reader or, in a long job, by a kernel if it can."""
+"""Splits rows into cells, by Arrow's CSV reader or, in a long job, by a kernel if it can.
+
+Rows without quotes go to the kernel, which is twice as fast. A short job would not repay loading
+Numba.
+"""
 
 import functools
 import itertools

@@ -3,6 +3,8 @@
 A row group can be far larger than the budget, and is often a file's only one. So it is split into
 stripes of columns. In each round, a task for each stripe decodes that stripe's next rows. Small
 groups have one stripe and one round, and several of those are decoded at once.
+
+After any error, a group is decoded again on one thread, which finds the row at fault.
 """
 
 import contextlib

@@ -1,4 +1,9 @@
-"""Parses a JPEG's header, and crops the file without decoding it. A "unit" is an MCU."""
+"""Parses a JPEG's header, and crops the file without decoding it. A "unit" is an MCU.
+
+simplejpeg can't crop, and libjpeg's own crop still decodes every code before the part that it
+keeps. Passing over those codes takes a fraction of the time, so a crop is cut out as a smaller
+JPEG.
+"""
 
 import functools
 import struct

@@ -1,4 +1,8 @@
-"""Primitives that reduce, or accumulate, along axes of one element."""
+"""Primitives that reduce, or accumulate, along axes of one element.
+
+Float sums use `np.add.reduce`. `einsum` is faster on short rows, but compiled code could not match
+its order.
+"""
 
 import math
 from collections.abc import Callable
