@@ -76,14 +76,21 @@ def _signature(images: str, weights: str, results: str) -> str:
     return f"const {images}[3d], {taps}, {taps}, {weights}[2d], {results}[3d]"
 
 
-@kernel(_signature("uint8", "float32", "float32"), _signature("float32", "float32", "float32"))
+@kernel(*(_signature(x, "float32", "float32") + ", float32" for x in ("uint8", "float32")))
 def resample(
-    images: Any, rows: Any, down: Any, starts: Any, across: Any, scratch: Any, results: Any
+    images: Any,
+    rows: Any,
+    down: Any,
+    starts: Any,
+    across: Any,
+    scratch: Any,
+    results: Any,
+    factor: Any,
 ) -> None:
     """Pixel (y, x) of a result is a sum of the pixels that begin at `starts[x]` in `rows[y]`.
 
     The weights are `down[y]` and `across[x]`. `scratch` has two lines of the weights' dtype, each
-    with room for a row of an image or a result.
+    with room for a row of an image or a result. Each value is first multiplied by `factor`.
     """
     line, sums = scratch[0, : images.shape[2]], scratch[1]
     for index in range(len(images)):
@@ -92,7 +99,7 @@ def resample(
             for tap in range(rows.shape[1]):
                 source, weight = images[index, rows[y, tap]], down[y, tap]
                 for at in range(len(line) if weight else 0):
-                    line[at] += weight * np.float32(source[at])
+                    line[at] += weight * (np.float32(source[at]) * factor)
             result = results[index, y]
             _across(line, starts, across, len(result) // len(starts), sums)
             for at in range(len(result)):

@@ -68,6 +68,9 @@ def test_both_agree_with_torchvision():
     expressions("""
         resize(fl.image.convert_image_dtype(x, np.float32), (9, 8)); center_crop(x / [1, 2, 3], 9)
         random_crop(x.astype(np.float32) - 1, (9, 8, 3)); resize(x * 0.5, (x.shape[0] // 9, 8))
+        resize(x.astype(np.float32), (9, 8), "nearest"); resize(x.astype(np.float32) * 3, (9, 8))
+        resize_with_pad(0.3 * x.astype(np.float32), 9, 8)
+        resize(x.astype(np.float32) * 0.3 * 0.7, (9, 8))
     """),
 )
 def test_arithmetic_on_whole_photos_is_done_for_one_at_a_time(call):

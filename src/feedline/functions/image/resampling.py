@@ -33,10 +33,13 @@ _FILTERS: dict[str, tuple[float, Callable[[Array], Array]]] = {
 METHODS = (*_FILTERS, "area", "nearest")
 
 
-def resize_into(results: Array, images: Array, method: str, antialias: bool) -> None:
+def resize_into(
+    results: Array, images: Array, method: str, antialias: bool, factor: float = 1
+) -> None:
     """Resize `images` into `results`. The last three axes are height, width and channels.
 
-    `results` is contiguous, and either float32 or of the images' own dtype.
+    `results` is contiguous, and either float32 or of the images' own dtype. For float32, each value
+    is first multiplied by `factor`.
     """
     if method == "nearest" and results.dtype not in _KERNEL_DTYPES:
         rows, columns = (
@@ -47,16 +50,18 @@ def resize_into(results: Array, images: Array, method: str, antialias: bool) -> 
         resize_into(floats := np.empty(results.shape, np.float32), images, method, antialias)
         results[...] = floats if results.dtype.kind == "f" else _rounded(floats, results.dtype)
     elif results.size:
-        taps, kernel = (
-            (_integer_taps, resample_bytes) if results.itemsize == 1 else (_taps, resample)
-        )
+        taps = _integer_taps if results.dtype == np.uint8 else _taps
         height, width, channels = images.shape[-3:]
         rows, down = taps(height, results.shape[-3], method, antialias)
         columns, across = taps(width, results.shape[-2], method, antialias)
         dtype = images.dtype if images.dtype in _KERNEL_DTYPES else np.float32
         source = _as_matrices(np.ascontiguousarray(images, dtype))
         scratch = np.zeros((2, max(width, len(columns)) * channels + VECTOR), down.dtype)
-        kernel(source, rows, down, columns * channels, across, scratch, _as_matrices(results))
+        arguments = source, rows, down, columns * channels, across, scratch, _as_matrices(results)
+        if results.dtype == np.uint8:
+            resample_bytes(*arguments)
+        else:
+            resample(*arguments, np.float32(factor))
 
 
 def _rounded(values: Array, dtype: np.dtype[Any]) -> Array:

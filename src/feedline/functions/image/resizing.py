@@ -22,6 +22,7 @@ from feedline.functions.operation import (
     traceable,
 )
 from feedline.functions.random import below, fractions, random_bits
+from feedline.tracing.ir.deferred_images import as_scaled
 from feedline.tracing.ir.program import Type
 from feedline.tracing.ir.uneven import Uneven
 from feedline.tracing.tracers.base import is_traced
@@ -156,15 +157,15 @@ class _Resize(ColumnOperation):
         dtype = self.types(column.spec(source := leaves[0])).dtype
         if isinstance(source, np.ndarray):
             return self._into(np.empty(self._shape_for(source.shape), dtype), source)
-        images = Uneven.of(source)
+        images, factor = as_scaled(Uneven.of(source))
         self.types(TensorSpec((shapes := images.shapes).min(axis=0).tolist(), dtype))
         results = Uneven.empty([self._shape_for(x) for x in shapes.tolist()], dtype)
         for result, image in zip(results, images.parts([()] * len(images)), strict=True):
-            self._into(result, image)
+            self._into(result, image, factor)
         return Uneven.column_of(results)
 
-    def _into(self, results: Array, images: Array) -> Array:
-        resize_into(results, images, self.method, self.antialias)
+    def _into(self, results: Array, images: Array, factor: float = 1) -> Array:
+        resize_into(results, images, self.method, self.antialias, factor)
         return results
 
     def _shape_for(self, shape: Any) -> tuple[int, ...]:
@@ -211,14 +212,16 @@ class _ResizeShorterSide(_Resize):
 
 
 class _ResizeWithPad(_Resize):
-    def _into(self, results: Array, images: Array) -> Array:
+    def _into(self, results: Array, images: Array, factor: float = 1) -> Array:
         old, room = np.array(images.shape[-3:-1], np.float32), np.array(self.size, np.float32)
         exact = old / (old / room).max()
         height, width = np.maximum(exact, 1).astype(int).tolist()
         top, left = (np.maximum(room - exact, 0) / 2).astype(int).tolist()
         inner = np.empty((*images.shape[:-3], height, width, images.shape[-1]), results.dtype)
         results[...] = 0
-        results[..., top : top + height, left : left + width, :] = super()._into(inner, images)
+        results[..., top : top + height, left : left + width, :] = super()._into(
+            inner, images, factor
+        )
         return results
 
 

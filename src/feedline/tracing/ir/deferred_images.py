@@ -7,25 +7,29 @@ NumPy would have to be called for each one anyway.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from feedline.data.elements import Array
 from feedline.data.spec import TensorSpec
 from feedline.tracing.ir.program import Kernel, Value, Window
 from feedline.tracing.ir.uneven import Uneven
 
 _LARGE = 1 << 16
+_LEAST_FACTOR = float(np.finfo(np.float32).smallest_normal)
+"""With a smaller one, NumPy might report an underflow."""
 
 
 class _Deferred(Uneven):
-    def __init__(self, source: Uneven, function: Callable[[Array], Array], dtype: Any):
+    def __init__(self, source: Uneven, function: Callable[[Array], Array], step: Value):
         super().__init__(source._arrays)
-        self._source, self._function, self._dtype = source, function, dtype
+        self._source, self._function, self._step = source, function, step
 
     @property
     def spec(self) -> TensorSpec:
-        return TensorSpec(self._source.spec.shape, self._dtype)
+        return TensorSpec(self._source.spec.shape, self._step.type.dtype)
 
     def take(self, indices: Array) -> "_Deferred":
-        return _Deferred(self._source.take(indices), self._function, self._dtype)
+        return _Deferred(self._source.take(indices), self._function, self._step)
 
     def array(self, index: int, window: Window = ()) -> Array:
         """All pixels are computed, since any may be the cause of an error."""
@@ -33,6 +37,23 @@ class _Deferred(Uneven):
 
     def dense(self, window: Window = ()) -> Array:
         return self._function(self._source.dense())
+
+
+def as_scaled(images: Uneven) -> tuple[Uneven, float]:
+    """Bytes and a factor, if their product in float32 is these images. Otherwise these, and 1.
+
+    That is what `convert_image_dtype` makes, and a resize can then do without the floats.
+    """
+    if isinstance(images, _Deferred) and (step := images._step).type.dtype == np.float32:
+        if step.name == "cast" and images._source.spec.dtype == np.uint8:
+            return images._source, 1
+        source, factor = as_scaled(images._source)
+        is_product = dict(step.parameters).get("function") is np.multiply
+        if is_product and source is not images._source and factor == 1:
+            (number,) = (x for x in step.operands if not isinstance(x, Value))
+            if type(number) is float and _LEAST_FACTOR < number < 1:
+                return source, number
+    return images, 1
 
 
 def deferring(plain: Kernel, otherwise: Kernel, step: Value) -> Kernel:
@@ -43,6 +64,6 @@ def deferring(plain: Kernel, otherwise: Kernel, step: Value) -> Kernel:
         source, before, after = arguments[place], arguments[:place], arguments[place + 1 :]
         if not isinstance(source, Uneven) or source.nbytes < _LARGE * len(source):
             return otherwise(*arguments)
-        return _Deferred(source, lambda images: plain(*before, images, *after), step.type.dtype)
+        return _Deferred(source, lambda images: plain(*before, images, *after), step)
 
     return kernel
