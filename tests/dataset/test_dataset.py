@@ -37,6 +37,7 @@ def test_zip_takes_any_nest():
     ("build", "message"),
     [
         (lambda: fl.Dataset.zip([NUMBERS, NUMBERS]), "Use a tuple"),
+        (lambda: list(NUMBERS.flat_map(lambda x: [x, x])), "from_tensor_slices"),
         (lambda: fl.Dataset.zip(NUMBERS, 3), "expected a Dataset, but got a int"),
         (lambda: NUMBERS.concatenate(NUMBERS.map(lambda x: x / 2)), "int64.*float64"),
         (lambda: NUMBERS.shard(2, 2), "index must be below num_shards"),

@@ -46,7 +46,11 @@ def as_dataset(node: Node) -> Any:
 
 def node_of(method: str, dataset: Any) -> Node:
     if not isinstance(dataset, Handle):
-        hint = " Use a tuple, since a list is one leaf." if isinstance(dataset, list) else ""
+        hint = ""
+        if isinstance(dataset, list) and any(isinstance(item, Handle) for item in dataset):
+            hint = " Use a tuple, since a list is one leaf."
+        elif isinstance(dataset, list):
+            hint = " Dataset.from_tensor_slices makes a dataset of its items."
         raise InvalidTypeError(
             f"{method} expected a Dataset, but got a {type(dataset).__name__}.{hint}"
         )
