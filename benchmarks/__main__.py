@@ -7,11 +7,13 @@ import math
 import os
 import pkgutil
 import platform
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 from importlib import metadata
+from pathlib import Path
 
 from benchmarks import (
     cold,
@@ -64,6 +66,10 @@ class Runner:
         return float(line)
 
 
+def rounded(rate):
+    return f"{float(f'{rate:.3g}'):,.0f}"
+
+
 def verdict(met):
     return "met" if met else "MISSED"
 
@@ -84,8 +90,8 @@ def race(name, only):
     rates = {contender: max(each[contender] for each in rounds) for contender in chosen}
     for contender, rate in rates.items():
         rows = workload.contenders[contender].rows(workload)
-        figures = [rows, *(float(f"{x:.3g}") for x in (rate, first[contender]))]
-        cells = [contender, *(f"{x:,.0f}" for x in figures), f"{rates[FEEDLINE] / rate:.2f}x"]
+        figures = f"{rows:,}", rounded(rate), rounded(first[contender])
+        cells = [contender, *figures, f"{rates[FEEDLINE] / rate:.2f}x"]
         print(f"| {' | '.join(cells)} |")
 
     peers = [rate for name, rate in rates.items() if not name.startswith((FEEDLINE, BY_HAND))]
@@ -122,17 +128,19 @@ def race_tf_data(module, names, tolerance=0.0):
     """Pipelines that both libraries run from one source. Their results have to agree."""
     title = module.__name__.rpartition(".")[2]
     print(f"\n### {title}\n\n{module.__doc__.splitlines()[0]}\n")
-    print("| pipeline | feedline, rows/s | tf.data, rows/s | ratio |\n| --- | ---: | ---: | ---: |")
+    print("| pipeline | feedline, rows/s (first pass) | tf.data | ratio |")
+    print("| --- | ---: | ---: | ---: |")
     ratios = {}
     with contextlib.ExitStack() as stack:
         runners = [Runner(stack, title, library) for library in (FEEDLINE, "tf.data")]
         for name in names:
-            if not math.isclose(*(runner.run(name) for runner in runners), rel_tol=tolerance):
+            firsts, digests = zip(*((x.run(name), x.read()) for x in runners), strict=True)
+            if not math.isclose(*digests, rel_tol=tolerance):
                 sys.exit(f"The two libraries give different numbers for {name}.")
             rounds = [[runner.run() for runner in runners] for _ in range(ROUNDS)]
             ours, theirs = map(max, zip(*rounds, strict=True))
             ratios[name] = ours / theirs
-            rates = (f"{float(f'{x:.3g}'):,.0f}" for x in (ours, theirs))
+            rates = map("{} ({})".format, map(rounded, (ours, theirs)), map(rounded, firsts))
             print(f"| {name} | {' | '.join(rates)} | {ratios[name]:.2f}x |", flush=True)
     least = min(ratios, key=ratios.get)
     target = f"target {module.TARGET}x: {verdict(ratios[least] >= module.TARGET)}"
@@ -262,7 +270,11 @@ def main():
 
     installed = (found for name in PACKAGES for found in metadata.distributions(name=name))
     versions = ", ".join(f"{package.name} {package.version}" for package in installed)
-    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {versions}")
+    cpus = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    processor = re.search(r"model name\s*: (.*)|$", cpus)[1]
+    print(
+        f"{processor or platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {versions}"
+    )
     for name in arguments.names or NAMES:
         special = SPECIAL.get(name)
         special() if special else race(name, arguments.only)

@@ -7,51 +7,45 @@ import matplotlib.pyplot as plt
 
 from benchmarks.workload import BY_HAND, FEEDLINE
 
-DOCS = Path(__file__).parents[1] / "docs"
-TITLES = {
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+JOBS = {
     "arrays": "Shuffle and batch arrays",
-    "map": "Filter and standardise rows",
     "csv": "Parse and shuffle a CSV file",
     "clicks": "Parse TFRecords",
+    "table": "Transform and shuffle Parquet",
     "text": "Split, hash and bucket text",
+    "pretrain": "Tokenize and pack documents",
     "photos": "Decode and crop photos",
-    "loop": "A for loop with a break",
-    "single": "A function that can't be traced",
+    "imagenet": "The ImageNet recipe",
+    "augment": "ImageNet with RandAugment and mixup",
+    "transforms": "torchvision's own transforms",
+    "speech": "FLAC to log-mel features",
+    "python": "Heavy Python in processes",
 }
-COLOURS = {FEEDLINE: "#0b6bcb", BY_HAND: "#d5d9de"}
+FASTER, SLOWER = "#0b6bcb", "#c2410c"
+_ROW = re.compile(r"^\| (.+?) \| [\d,]+ \| [\d,]+ \| [\d,]+ \| ([\d.]+)x", re.MULTILINE)
 
 
-def rates_of(name):
-    section = (DOCS / "benchmarks.md").read_text().split(f"### {name}\n")[1].split("###")[0]
-    rows = re.findall(r"^\| (.+?) \| [\d,]+ \| ([\d,]+) \|", section, re.MULTILINE)
-    return {contender: int(rate.replace(",", "")) for contender, rate in rows}
-
-
-def bars_of(rates):
-    """feedline, the best peer, TensorFlow in its plain form, and code by hand on one thread."""
-    peers = [name for name in rates if not name.startswith((FEEDLINE, BY_HAND))]
-    plain = next(name for name in peers if name.startswith("tf."))
-    names = [FEEDLINE, max(peers, key=rates.get), plain, BY_HAND]
-    return {name: rates[name] for name in names if name in rates}
-
-
-def short(rate):
-    return f"{rate / 1e6:.3g}M" if rate >= 1e6 else f"{rate / 1e3:.3g}k"
+def against_the_best_peer(name):
+    """feedline's ratio to the fastest contender that is not code by hand, and that one's name."""
+    rows = _ROW.findall(PAGE.read_text().split(f"### {name}\n")[1].split("##")[0])
+    return min((float(x), peer) for peer, x in rows if not peer.startswith((FEEDLINE, BY_HAND)))
 
 
 def main():
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    figure, panels = plt.subplots(4, 2, figsize=(8.5, 5.2), layout="constrained")
-    figure.suptitle("Rows per second, with a scale for each workload")
-    for panel, (name, title) in zip(panels.flat, TITLES.items(), strict=True):
-        bars = bars_of(rates_of(name))
-        colours = [COLOURS.get(contender, "#7d8791") for contender in bars]
-        drawn = panel.barh(list(bars), list(bars.values()), color=colours)
-        panel.bar_label(drawn, list(map(short, bars.values())), padding=3)
-        panel.set(xticks=[], xlim=(0, 1.2 * max(bars.values())), ylim=(3.5, -0.5), frame_on=False)
-        panel.set_title(title, loc="left", fontsize=9, fontweight="bold")
-        panel.tick_params(length=0)
-    figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
+    figure, axes = plt.subplots(figsize=(8.5, 4), layout="constrained")
+    results = sorted((*against_the_best_peer(name), title) for name, title in JOBS.items())
+    for row, (ratio, peer, title) in enumerate(results):
+        axes.barh(title, ratio - 1, left=1, color=FASTER if ratio >= 1 else SLOWER)
+        axes.text(max(ratio, 1) * 1.03, row, f"{ratio:.2f}x {peer}", va="center")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xscale="log", xlim=(0.5, 20), frame_on=False)
+    axes.set_xticks([0.5, 1, 2, 4, 8], ["0.5x", "1x", "2x", "4x", "8x"])
+    axes.set_title("feedline's rate as a multiple of the best peer's, on two cores", loc="left")
+    axes.minorticks_off()
+    axes.tick_params(length=0)
+    figure.savefig(PAGE.with_name("speed.svg"), metadata={"Date": None, "Creator": None})
 
 
 if __name__ == "__main__":

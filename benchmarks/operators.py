@@ -1,6 +1,7 @@
 """Each operator alone, on numbers, then batch 256. Both libraries run the same source.
 
-As a program, this is one library's process: it answers each operator's name with a rate.
+As a program, this is one library's process: it answers each operator's name with the rate of a
+first pass and a checksum.
 """
 
 import sys
@@ -8,7 +9,7 @@ import zlib
 
 import numpy as np
 
-from benchmarks.measure import rate
+from benchmarks.measure import rate, seconds
 
 ROWS = 200_000
 FEW_ROWS = 20_000  # Where tf.data takes many seconds a pass. Both libraries get the same.
@@ -111,8 +112,8 @@ def serve(library):
     for line in sys.stdin:
         if operator := line.strip():
             dataset, rows = build(operator, library), rows_for(operator)
-            checksum = digest(dataset)  # This pass is the warm-up too.
-            print(0 if operator in RANDOM else checksum, flush=True)
+            print(rows / seconds(dataset.__iter__), flush=True)
+            print(0 if operator in RANDOM else digest(dataset), flush=True)
         else:
             print(rate(dataset.__iter__, rows), flush=True)
 

@@ -1,14 +1,14 @@
 """Image pipelines of the kinds that tf.data's tutorials teach, then batch 32. Both run one source.
 
-As a program, this is one library's process: it answers each pipeline's name with the mean of a
-pass, and an empty line with a rate.
+As a program, this is one library's process: it answers each pipeline's name with the rate of a
+first pass and the mean of a second, and an empty line with a rate.
 """
 
 import sys
 
 import numpy as np
 
-from benchmarks.measure import rate
+from benchmarks.measure import rate, seconds
 from benchmarks.workloads import imagenet
 
 TARGET, BATCH, DISTINCT = 1, 32, 128
@@ -107,7 +107,8 @@ def serve(library):
             kind = PIPELINES[name]
             files = made[kind] = made.get(kind) or files_of(kind)
             dataset = build(name, library, files)
-            print(np.mean([np.mean(batch) for batch in dataset]), flush=True)  # The warm-up too.
+            print(len(files) / seconds(dataset.__iter__), flush=True)
+            print(np.mean([np.mean(batch) for batch in dataset]), flush=True)
         else:
             print(rate(dataset.__iter__, len(files)), flush=True)
 

@@ -65,19 +65,14 @@ def threaded_map(function, jobs):
 
 
 @WORKLOAD.contender(BY_HAND)
-def by_hand(x, y, apply=map, block=32 * BATCH):
+def by_hand(x, y, block=64 * BATCH):
     random = np.random.default_rng(0)
 
     def start():
         blocks = np.split(random.permutation(len(x)), range(block, len(x), block))
-        return batches_of(apply(lambda rows: (x.take(rows, 0), y.take(rows)), blocks))
+        return batches_of(threaded_map(lambda rows: (x.take(rows, 0), y.take(rows)), blocks))
 
     return start
-
-
-@WORKLOAD.contender(f"{BY_HAND}, on threads")
-def by_hand_on_threads(x, y):
-    return by_hand(x, y, threaded_map, 64 * BATCH)
 
 
 @WORKLOAD.contender("tf.data, plain")

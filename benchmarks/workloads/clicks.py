@@ -1,6 +1,7 @@
 import numpy as np
 
 from benchmarks.workload import BEST_PEER, BY_HAND, FEEDLINE, Workload, temporary_file, tuned
+from benchmarks.workloads.arrays import threaded_map
 
 BATCH = 1024
 FLOATS = [f"f{index:02}" for index in range(13)]
@@ -81,7 +82,13 @@ def by_hand(path, rows):
     def number(data, at):
         return data[at] | data[at + 1] << 8 | data[at + 2] << 16 | np.int64(data[at + 3]) << 24
 
-    @numba.njit
+    @numba.njit(nogil=True)
+    def after(data, at, count):
+        for _ in range(count):
+            at += 16 + number(data, at)
+        return at
+
+    @numba.njit(nogil=True)
     def parse(data, at, floats, integers):
         for row in range(floats.shape[1]):
             start, stop = at + 12, at + 12 + number(data, at)
@@ -96,15 +103,23 @@ def by_hand(path, rows):
                     value |= np.int64(data[at + 13 + index] & 0x7F) << 7 * index
                 integers[column, row], at = value, at + 13 + size
             at = stop + 4
-        return at
+
+    def blocks():
+        data, at = np.asarray(np.memmap(path, mode="r")), 0
+        for done in range(0, rows, 8 * BATCH):
+            yield data, at, (count := min(8 * BATCH, rows - done))
+            at = after(data, at, count)
+
+    def parsed(block):
+        data, at, count = block
+        floats = np.empty((len(FLOATS), count), np.uint32)
+        parse(data, at, floats, integers := np.empty((len(INTEGERS), count), np.int64))
+        return dict(zip(FLOATS + INTEGERS, [*floats.view(np.float32), *integers], strict=True))
 
     def start():
-        data, at = np.asarray(np.memmap(path, mode="r")), 0
-        for done in range(0, rows, BATCH):
-            floats = np.empty((len(FLOATS), min(BATCH, rows - done)), np.uint32)
-            integers = np.empty((len(INTEGERS), floats.shape[1]), np.int64)
-            at = parse(data, at, floats, integers)
-            yield dict(zip(FLOATS + INTEGERS, [*floats.view(np.float32), *integers], strict=True))
+        for block in threaded_map(parsed, blocks()):
+            for at in range(0, len(block[FLOATS[0]]), BATCH):
+                yield {name: column[at : at + BATCH] for name, column in block.items()}
 
     return start
 

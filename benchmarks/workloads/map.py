@@ -39,7 +39,7 @@ def feedline(x, y):
 
 
 @WORKLOAD.contender(BY_HAND)
-def by_hand(x, y, apply=map, block=16 * BATCH):
+def by_hand(x, y, block=64 * BATCH):
     """In place, on blocks that fit the cache, with `einsum` for the short sums."""
 
     def process(rows):
@@ -50,14 +50,9 @@ def by_hand(x, y, apply=map, block=16 * BATCH):
 
     def start():
         kept = np.flatnonzero(y != 0)
-        return batches_of(apply(process, np.split(kept, range(block, len(kept), block))))
+        return batches_of(threaded_map(process, np.split(kept, range(block, len(kept), block))))
 
     return start
-
-
-@WORKLOAD.contender(f"{BY_HAND}, on threads")
-def by_hand_on_threads(x, y):
-    return by_hand(x, y, threaded_map, 64 * BATCH)
 
 
 @WORKLOAD.contender("tf.data, plain", share=0.05)
