@@ -272,9 +272,8 @@ def main():
     versions = ", ".join(f"{package.name} {package.version}" for package in installed)
     cpus = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     processor = re.search(r"model name\s*: (.*)|$", cpus)[1]
-    print(
-        f"{processor or platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {versions}"
-    )
+    machine = f"{processor or platform.machine()}, {os.cpu_count()} cores"
+    print(f"{machine}, Python {platform.python_version()}, {versions}")
     for name in arguments.names or NAMES:
         special = SPECIAL.get(name)
         special() if special else race(name, arguments.only)
