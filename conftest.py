@@ -18,6 +18,9 @@ collect_ignore += [
 collect_ignore += [
     f"tests/adapters/{x}.py" for x in ("jax_hosts", "keras_workers", "training_jobs")
 ]
+collect_ignore += [
+    f"docs/recipes/{x}.md" for x in ("chat", "images", "pretraining", "speech", "time-series")
+]
 collect_ignore += ["tests/formats/tfds/prepare_golden.py"]
 collect_ignore += ["docs/fences.py", "tests/data/test_framework_arrays.py"]
 collect_ignore += [

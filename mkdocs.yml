@@ -38,37 +38,43 @@ plugins:
             show_source: false
 nav:
   - Home: index.md
-  - Starting:
-      - tutorial.md
-      - from-tf-data.md
-      - from-dataloader.md
-      - frameworks.md
-      - trainers.md
-  - Pipelines:
-      - pipelines.md
-      - batching.md
-      - functions.md
-      - images.md
-      - audio.md
-      - iterators.md
-      - graph.md
-  - Formats:
-      - files.md
-      - sources.md
-      - csv.md
-      - tfrecord.md
-      - indexes.md
-      - storage.md
-      - command-line.md
-  - Speed:
-      - tracing.md
-      - loops.md
-      - parallelism.md
-      - benchmarks.md
-  - Resuming and scaling:
-      - checkpoints.md
-      - scaling.md
-      - lanes.md
+  - Recipes:
+      - recipes/table.md
+      - recipes/images.md
+      - recipes/chat.md
+      - recipes/pretraining.md
+      - recipes/speech.md
+      - recipes/time-series.md
+      - recipes/tf-data.md
+  - Guides:
+      - Pipelines:
+          - pipelines.md
+          - batching.md
+          - functions.md
+          - images.md
+          - audio.md
+          - iterators.md
+      - Files:
+          - files.md
+          - sources.md
+          - csv.md
+          - tfrecord.md
+          - indexes.md
+          - storage.md
+      - Training:
+          - frameworks.md
+          - trainers.md
+          - checkpoints.md
+          - scaling.md
+          - lanes.md
+      - Speed:
+          - tracing.md
+          - loops.md
+          - parallelism.md
+      - Porting:
+          - from-tf-data.md
+          - from-dataloader.md
+          - graph.md
   - Reference:
       - reference/dataset.md
       - reference/readers.md
@@ -79,4 +85,7 @@ nav:
       - reference/graph.md
       - reference/experimental.md
       - reference/formats.md
-  - architecture.md
+      - command-line.md
+  - Internals:
+      - architecture.md
+      - benchmarks.md

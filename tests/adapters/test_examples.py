@@ -1,41 +1,109 @@
+"""The examples that need a framework. Most are run twice, to resume from their last checkpoint."""
+
+import json
 import re
+import shutil
+import socket
 import subprocess
 import sys
 
+import chat
+import forecast
+import image_classifier
+import keras
+import numpy as np
+import pretrain
+import pytest
+import sample_data
+import speech
+import torch
+import transformers
+
 from tests.helpers import ROOT
 
-
-def run(name):
-    path = ROOT / "examples" / name
-    return subprocess.check_output([sys.executable, path], text=True)
+torch.set_num_threads(1)  # The models are too small to gain from more.
 
 
-def test_the_pytorch_model_reads_nine_in_ten_digits():
-    printed = run("digits_torch.py")
-    assert printed.count("vectorised") == 3
-    assert float(re.search(r"([\d.]+)% of", printed)[1]) > 90
+def assert_same_weights(ours, theirs):
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
 
 
-def test_the_jax_model_learns_and_is_none_the_worse_for_being_killed():
-    printed = run("text_jax.py")
-    before, after = (re.findall(r"step (\d+): loss (.*)", x) for x in printed.split("Once more"))
-    assert set(before) <= set(after)
-    assert float(after[-1][1]) < 3.2  # Guessing gives 5.5.
-    assert printed.endswith("The weights are the same.\n")
+def test_the_image_classifier_reads_digits_and_resumes_exactly(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(image_classifier, "EPOCHS", 5)
+    whole = image_classifier.main(checkpoint=tmp_path / "run.pt")
+    assert float(re.search(r"([\d.]+)% of", capsys.readouterr().out)[1]) > 90
+    resumed = image_classifier.main(sample_data.digit_folders(), checkpoint=tmp_path / "run.pt")
+    assert_same_weights(resumed, whole)
 
 
-def test_the_keras_model_halves_the_error_of_a_constant():
-    printed = run("weather_keras.py")
-    assert printed.count("vectorised") == 3
-    ours, constant = map(float, re.findall(r"([\d.]+) F", printed))
-    assert ours < constant / 2
+def test_the_speech_model_learns_and_resumes_exactly(tmp_path, capsys):
+    whole = speech.main(steps=60, checkpoint=tmp_path / "run.pt")
+    losses = list(map(float, re.findall(r"loss (.*)", capsys.readouterr().out)))
+    assert losses[-1] < losses[0] / 4
+    resumed = speech.main(sample_data.speech(), steps=60, checkpoint=tmp_path / "run.pt")
+    assert capsys.readouterr().out.count("loss") == 2
+    assert_same_weights(resumed, whole)
 
 
-def test_pretraining_that_is_killed_on_four_processes_goes_on_alike_on_two(monkeypatch):
+@pytest.fixture(scope="module")
+def tokenizer():
+    return transformers.AutoTokenizer.from_pretrained(chat.MODEL)
+
+
+def test_only_the_assistants_turns_are_labels(tmp_path, tokenizer):
+    turns = zip(["user", "assistant"] * 2, ["Hi", "Hello", "Well?", "Yes"], strict=True)
+    messages = [{"role": role, "content": content} for role, content in turns]
+    (path := tmp_path / "chats.jsonl").write_text(json.dumps({"messages": messages}))
+    train, _ = chat.pipelines([path], tokenizer)
+    labels = next(iter(train))["labels"][0]
+    assert tokenizer.decode(labels[labels >= 0]) == "Hello<|im_end|>\nYes<|im_end|>\n"
+
+
+def test_fine_tuning_resumes_exactly(tmp_path, tokenizer, monkeypatch):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=1, **sizes)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    monkeypatch.setattr(chat, "SAVE_EVERY", 2)
+    monkeypatch.setattr(chat, "MAX_LENGTH", 48)
+    options = {"model": tmp_path, "steps": 3, "output": str(tmp_path / "run")}
+    whole = chat.main(**options)
+    shutil.rmtree(tmp_path / "run" / "checkpoint-3")
+    assert_same_weights(chat.main(**options, resume=True), whole)
+
+
+def test_the_forecast_beats_no_change_and_resumes_exactly(tmp_path, capsys, monkeypatch):
+    whole = forecast.main()
+    ours, no_change = map(float, re.findall(r"([\d.]+) degrees", capsys.readouterr().out))
+    assert ours < 0.8 * no_change
+
+    with monkeypatch.context() as patch:  # Leave a backup, as if it had stopped after an epoch.
+        patch.setattr(forecast, "EPOCHS", 1)
+        patch.setattr(keras.callbacks.BackupAndRestore, "on_train_end", lambda *_, **__: None)
+        forecast.main(backup=tmp_path / "run")
+    resumed = forecast.main([sample_data.weather()], backup=tmp_path / "run")
+    assert re.findall(r"Epoch (\d)/3", capsys.readouterr().out) == ["2", "3"]
+    np.testing.assert_equal(resumed.get_weights(), whole.get_weights())
+
+
+def torchrun(processes, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    return subprocess.check_output([*command, ROOT / "examples/pretrain.py", *arguments], text=True)
+
+
+def test_pretraining_goes_on_alike_on_another_number_of_processes(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-    printed = run("pretrain.py")
-    before, after = (re.findall(r"step (\d+): .* loss (.*)", x) for x in printed.split("On 2"))
-    assert 1 < int(after[0][0]) <= int(before[-1][0]) + 1
-    assert float(after[-1][1]) < 8  # Guessing gives 10.8.
-    assert printed.endswith("The batches are those of one uninterrupted process.\n")
+    prose, code = sample_data.prose(), sample_data.code()
+    printed = torchrun(2, "--steps=5", f"--checkpoints={tmp_path}")
+    printed += torchrun(1, "--steps=8", f"--checkpoints={tmp_path}", "--prose", prose)
+    steps = re.findall(r"step (\d+): batch (\w+), loss (.*)", printed)
+    expected = [pretrain.checksum(x["tokens"]) for x in pretrain.batches(prose, code).take(8)]
+    assert [int(step) for step, _, _ in steps] == [1, 2, 3, 4, 5, 5, 6, 7, 8]
+    assert [int(checksum, 16) for _, checksum, _ in steps] == expected[:5] + expected[4:]
+    losses = [float(loss) for _, _, loss in steps]
+    assert losses[5] == pytest.approx(losses[4], abs=0.002)
+    assert losses[-1] < losses[0] - 1
