@@ -1,20 +1,28 @@
 PYTHON ?= python3
 COMPILE = --no-compile
-PYTEST = .venv/bin/python -m pytest
+PROFILE = thorough
+PYTEST = .venv/bin/python -m pytest --hypothesis-profile=$(PROFILE)
+ON_ALL_CORES = --numprocesses auto --dist worksteal
 TRACER_ENV := .venv-$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
 
 # Python compiles what is imported, once. That is far less than pip would compile of the frameworks.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-frameworks test-heavy test-package test-tracer lint manual bench
+.PHONY: demo test test-all test-thorough test-frameworks test-heavy test-package test-tracer \
+	lint manual bench
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/flights.py
 
+test: PROFILE = quick
 test: .venv/dev.installed
-	$(PYTEST) --numprocesses auto --dist worksteal
+	$(PYTEST) $(ON_ALL_CORES)
 
-test-all: test test-frameworks test-heavy test-package
+test-all: test test-thorough test-frameworks test-heavy test-package
+
+# What `make test` cuts short or leaves out.
+test-thorough: .venv/dev.installed
+	$(PYTEST) $(ON_ALL_CORES) -m "(hypothesis or search or slow) and not heavy"
 
 # A process for each, since JAX's threads don't survive the forks of PyTorch's loader.
 test-frameworks: .venv/testing.installed
@@ -42,7 +50,7 @@ test-heavy: .venv/testing.installed
 
 # The tests of all that reads bytecode or syntax, which change with each Python: set PYTHON.
 test-tracer: $(TRACER_ENV)/pytest.installed
-	$(TRACER_ENV)/bin/python -m pytest --numprocesses auto --dist worksteal \
+	$(TRACER_ENV)/bin/python -m pytest --hypothesis-profile=$(PROFILE) $(ON_ALL_CORES) \
 		tests/tracing tests/loops tests/compiling tests/rewrite tests/ops/elementwise/test_map.py docs/tracing.md
 
 test-package:

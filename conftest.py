@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -29,9 +30,18 @@ collect_ignore += [
 ]
 
 
-@pytest.fixture(autouse=True)
-def _own_cache_folder(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+def pytest_collection_finish():
+    """Spares the garbage collector from walking all modules and tests again and again."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache_folder(tmp_path_factory):
+    """Each run starts with an empty cache, which its workers share."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ["FEEDLINE_CACHE"] = str(shared / "cache")
 
 
 @pytest.fixture(autouse=True)

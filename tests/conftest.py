@@ -9,23 +9,17 @@ from feedline.base import warmup
 from feedline.compiling.stepping import Stepper
 from feedline.iteration import forwarding
 from feedline.tracing.costs import Costs
+from tests import searches
 from tests.helpers import our_threads
 
-# The same examples on every run. `--hypothesis-profile=long` searches further.
-hypothesis.settings.register_profile(
-    "quick",
-    derandomize=True,
-    deadline=None,
-    max_examples=300,
-    database=None,
-    report_multiple_bugs=False,
-    phases=[phase for phase in hypothesis.Phase if phase.name != "explain"],
-    suppress_health_check=list(hypothesis.HealthCheck),
-)
-hypothesis.settings.register_profile(
-    "long", hypothesis.settings.get_profile("quick"), derandomize=False, max_examples=5_000
-)
+searches.register_profiles()
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    if searches.is_quick():
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("slow")])
+        items[:] = [x for x in items if not x.get_closest_marker("slow")]
 
 
 @pytest.fixture(autouse=True)

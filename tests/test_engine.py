@@ -20,6 +20,7 @@ from tests import pipelines
 from tests.helpers import exact, outcomes, saved, stream
 from tests.pipelines import build
 from tests.reference import Reference, delivered, failed
+from tests.searches import scaled
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::feedline.DataWarning"),
@@ -38,7 +39,7 @@ def test_every_epoch_is_the_references(source, options):
         assert stream(dataset) == expected(source, epoch)
 
 
-@settings(max_examples=settings.default.max_examples // 3)
+@settings(max_examples=scaled(100))
 @given(pipelines.pipelines, st.sampled_from([24, 1 << 20]))
 def test_so_it_is_where_all_that_can_be_is_compiled(compiling, source, block_bytes):
     dataset = build(source, fl.Dataset, []).with_options(fl.Options(block_bytes=block_bytes))

@@ -3,12 +3,19 @@
 import struct
 
 
+def _remainder(byte):
+    for _ in range(8):
+        byte = (byte >> 1) ^ (byte & 1) * 0x82F63B78
+    return byte
+
+
+_REMAINDERS = list(map(_remainder, range(256)))
+
+
 def crc32c(data):
     checksum = 0xFFFFFFFF
     for byte in data:
-        checksum ^= byte
-        for _ in range(8):
-            checksum = (checksum >> 1) ^ (checksum & 1) * 0x82F63B78
+        checksum = (checksum >> 8) ^ _REMAINDERS[(checksum ^ byte) & 255]
     return checksum ^ 0xFFFFFFFF
 
 

@@ -14,6 +14,7 @@ from feedline.data import nest
 from feedline.data.elements import to_element
 from feedline.tracing.analysis import Analysis
 from tests.helpers import exact
+from tests.searches import scaled
 from tests.tracing.oracle import bodies, define, expressions
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -100,9 +101,10 @@ def assert_same_rows(function, loop, table):
 
 
 @pytest.mark.parametrize("body", BODIES)
+@pytest.mark.search
 def test_each_rule(body):
     function, rng = define("s, v, m, i", body), np.random.default_rng(zlib.crc32(body.encode()))
-    wanted = 2 if settings.default.derandomize else 12
+    wanted = scaled(2, at_least=1) if settings.default.derandomize else 12
     for _ in range(300):
         shapes = [(), (3,), (2, 3)]
         table = (*(column(rng, rng.choice(DTYPES), *x) for x in shapes), rng.integers(-4, 5, ROWS))

@@ -53,7 +53,10 @@ def lasting(*statuses):
     return pytest.mark.parametrize(("url", "status"), cases, indirect=["url"])
 
 
-@pytest.mark.parametrize(("status", "pattern"), [(403, "*/*.txt"), (403, "**/*.txt"), (503, "*/*")])
+@pytest.mark.parametrize(
+    ("status", "pattern"),
+    [(403, "*/*.txt"), (403, "**/*.txt"), pytest.param(503, "*/*", marks=pytest.mark.slow)],
+)
 def test_a_prefix_that_cannot_be_listed_is_retried_and_then_an_error(
     server, status, pattern, monkeypatch
 ):
@@ -72,7 +75,13 @@ def test_a_prefix_that_no_match_can_be_under_is_not_listed(server):
 
 
 @pytest.mark.parametrize("status", [429, 503])
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [pytest.param("http", name, marks=has_http) for name in FORMATS]
+    # Arrow pauses before each retry of its own.
+    + [pytest.param("s3", x, marks=() if x == "text" else pytest.mark.slow) for x in FORMATS],
+    indirect=["url"],
+)
 def test_every_request_is_retried(server, url, status, name):
     form, turns = FORMATS[name], itertools.cycle([True, False, False, False])
     server.files["file"] = form.encode(OLD)

@@ -92,6 +92,7 @@ class Relay(socketserver.BaseRequestHandler):
 def proxy(server, monkeypatch):
     monkeypatch.setattr(remote, "FIRST_PAUSE", 0)
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as proxy:
+        proxy.daemon_threads = True  # Or else closing it waits for idle connections.
         proxy.target, proxy.port = ("127.0.0.1", server), proxy.server_address[1]
         proxy.cuts, proxy.is_at_the_cut = 0, lambda data: RECORDS[2345][:14] in data
         threading.Thread(target=proxy.serve_forever, args=[0.01]).start()
@@ -149,6 +150,7 @@ def test_a_connection_that_is_cut_in_mid_file_is_made_again(proxy, cuts):
     assert proxy.cuts == 0
 
 
+@pytest.mark.slow  # Arrow retries by itself for six seconds.
 @pytest.mark.parametrize("reader", [fl.TFRecordDataset, fl.TextLineDataset])
 def test_a_connection_that_is_always_cut_is_a_loud_failure(proxy, reader, monkeypatch):
     monkeypatch.setattr(remote, "ATTEMPTS", 1)

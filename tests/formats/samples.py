@@ -44,6 +44,7 @@ def parquet(numbers):
     return sink.getvalue()
 
 
+@functools.cache
 def tar(numbers):
     sink = io.BytesIO()
     with tarfile.open(fileobj=sink, mode="w") as archive:

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 import feedline as fl
 from feedline.formats import records
 from tests.helpers import assert_resumes, outcomes, plain
+from tests.searches import scaled
 
-reusing_fixtures = settings(suppress_health_check=list(HealthCheck), max_examples=150)
+reusing_fixtures = settings(suppress_health_check=list(HealthCheck), max_examples=scaled(150))
 
 
 @reusing_fixtures

@@ -17,6 +17,7 @@ import feedline as fl
 from feedline.files import offsets
 from feedline.formats import catalogue, scanning
 from tests.helpers import exact, outcomes, plain, saved
+from tests.searches import scaled
 from tests.wire import frames
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*of delimiters alone")
@@ -122,7 +123,7 @@ def test_random_access_gives_the_elements_and_errors_of_streaming(name, write, m
     assert_as_streamed(reader(write(data, "data"), **options))
 
 
-@settings(max_examples=40)
+@settings(max_examples=scaled(40))
 @given(st.lists(st.sampled_from(["a", "1", ",", "\n", "\r\n", "\r", " ", '"b\n"', "é"])))
 def test_any_lines_and_rows_are_indexed_as_they_are_streamed(tmp_path_factory, pieces):
     (path := tmp_path_factory.mktemp("any") / "a").write_bytes(f"x,y\n{''.join(pieces)}".encode())

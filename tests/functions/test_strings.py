@@ -9,6 +9,7 @@ import feedline as fl
 from feedline.base import warmup
 from feedline.ops.batching.padded_batch import PaddedBatch
 from tests.helpers import plain, stream
+from tests.searches import scaled
 from tests.tracing.oracle import define, expressions
 
 CALLS = expressions(r"""
@@ -31,7 +32,7 @@ TEXTS = st.lists(st.lists(st.sampled_from([*"aA1 ,ß\t"]), max_size=6).map("".jo
 
 
 @pytest.mark.parametrize("call", CALLS)
-@settings(max_examples=8)
+@settings(max_examples=scaled(8))
 @given(texts=TEXTS, as_bytes=st.booleans(), position=st.integers(-2, 2))
 def test_a_block_gives_what_its_elements_give(call, texts, as_bytes, position):
     texts = [text.encode() for text in texts] if as_bytes else texts
@@ -94,7 +95,7 @@ def test_errors_name_the_cause(call, message):
         call()
 
 
-@settings(max_examples=40)
+@settings(max_examples=scaled(40))
 @given(lines=st.lists(st.text("ab \t\x1cé", max_size=9), min_size=1, max_size=30))
 def test_a_long_job_splits_and_pads_as_a_short_one_does(lines):
     def batches():

@@ -11,10 +11,11 @@ from tests.helpers import ROOT
 @pytest.mark.parametrize(
     "targets",
     [
-        "example sequence_example written_example",
-        "tf_record csv_file text",
-        "jpeg_crop jpeg_whole",
-        "other_images image_operations sound coded_sound",
+        "tf_record",
+        pytest.param("csv_file text", marks=pytest.mark.slow),
+        pytest.param("example sequence_example written_example", marks=pytest.mark.slow),
+        pytest.param("jpeg_crop jpeg_whole", marks=pytest.mark.slow),
+        pytest.param("other_images image_operations sound coded_sound", marks=pytest.mark.slow),
     ],
 )
 def test_damaged_inputs_are_read_within_bounds_and_as_other_decoders_read_them(targets):

@@ -10,6 +10,7 @@ import pytest
 
 import feedline as fl
 from tests.helpers import plain, saved
+from tests.searches import scaled
 from tests.soak import soak
 
 
@@ -116,5 +117,6 @@ def test_external_state_overrides_both():
 
 
 @pytest.mark.parametrize("has_lanes", [False, True])
+@pytest.mark.search
 def test_a_trainer_that_is_killed_again_and_again_loses_and_repeats_nothing(tmp_path, has_lanes):
-    assert soak(tmp_path, 6, has_lanes) > 0
+    assert soak(tmp_path, scaled(6), has_lanes) > 0

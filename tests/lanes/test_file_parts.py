@@ -19,6 +19,7 @@ from tests.formats.samples import COUNT, FORMATS, OLD
 from tests.helpers import full_message, outcomes, plain, saved
 from tests.lanes.test_cutting import lanes_of
 from tests.pipelines import new_folder
+from tests.searches import scaled
 
 SEEKABLE = ["text", "csv", "json", "fixed", "tfrecord", "parquet"]
 
@@ -86,7 +87,7 @@ def test_compressed_files_of_nearly_one_size_stay_whole(write, bytes_read):
     assert list(bytes_read) == [str(paths[1])]
 
 
-@settings(max_examples=60)
+@settings(max_examples=scaled(60))
 @given(
     st.lists(st.text("ab é\r", max_size=9), max_size=20),
     st.sampled_from(["\n", "\r\n", "\r"]),
@@ -105,7 +106,7 @@ cells = st.lists(st.sampled_from(["a", ",", '"', "\n", "\r\n", "1,b\n", " "]), m
 )
 
 
-@settings(max_examples=100)
+@settings(max_examples=scaled(100))
 @given(
     st.lists(cells, min_size=1, max_size=25),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),

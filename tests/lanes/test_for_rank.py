@@ -14,6 +14,7 @@ from tests import pipelines
 from tests.helpers import assert_resumes, exact, our_threads, plain, stream
 from tests.pipelines import build
 from tests.reference import Reference
+from tests.searches import scaled
 
 D = fl.Dataset
 
@@ -28,7 +29,7 @@ def global_batches(dataset, ranks, steps, **options):
 
 
 @pytest.mark.filterwarnings("ignore::feedline.DataWarning")
-@settings(max_examples=60)
+@settings(max_examples=scaled(60))
 @given(pipelines.lane_pipelines, st.sampled_from([(4, 2), (6, 3), (3, 3), (2, 1)]), st.data())
 def test_a_rank_has_its_own_lanes_of_the_reference(source, numbers, data):
     (count, ranks), options = numbers, data.draw(pipelines.options)
@@ -119,7 +120,7 @@ def test_an_order_within_lanes_needs_a_seed_but_a_hidden_draw_is_no_leak():
     assert max(np.concatenate(list(rows.for_rank(0, 2, "uneven")))) < 50
 
 
-@settings(max_examples=100)
+@settings(max_examples=scaled(100))
 @given(
     st.integers(0, 40),
     st.sampled_from(["", ".repeat(3)", ".batch(2).map(lambda x: x[0])", ".cache().repeat(2)"]),

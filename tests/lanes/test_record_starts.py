@@ -16,6 +16,7 @@ from feedline.formats.csv import row_starts
 from tests.helpers import outcomes, plain, saved
 from tests.lanes.test_file_parts import bytes_read  # noqa: F401
 from tests.pipelines import new_folder
+from tests.searches import scaled
 from tests.wire import frames
 
 
@@ -65,7 +66,7 @@ def test_a_larger_buffer_size_extends_the_search_for_a_quote(write, monkeypatch)
 
 
 @pytest.mark.filterwarnings("ignore::feedline.DataWarning")
-@settings(max_examples=60)
+@settings(max_examples=scaled(60))
 @given(
     st.lists(st.sampled_from(['"', '""', ",", "\n", "\n", "\r", "a", " ", "a,b\n"]), max_size=40),
     st.integers(2, 6),

@@ -13,6 +13,7 @@ from feedline.adapters.feed import Feed
 from tests.helpers import plain, saved
 from tests.iteration.test_golden_states import cases, restored
 from tests.pipelines import build
+from tests.searches import scaled
 
 D = fl.Dataset
 ENDLESS = "D.range(150).repeat().filter(lambda x: x % 3 > 0).shuffle(7, 0).lanes(12)"
@@ -32,7 +33,7 @@ def steps_of(iterators, count=None):
     return [sorted(itertools.chain(*map(plain, step))) for step in steps]
 
 
-@settings(max_examples=30)
+@settings(max_examples=scaled(30))
 @given(numbers_of_ranks, st.integers(0, 9), st.sampled_from(["", ".map(lambda x: -x).prefetch(2)"]))
 def test_the_global_batches_go_on_with_any_number_of_ranks(numbers, steps, later):
     source, seen, states = f"{ENDLESS}.batch(12){later}", [], None
@@ -42,7 +43,7 @@ def test_the_global_batches_go_on_with_any_number_of_ranks(numbers, steps, later
     assert seen == [sorted(x) for x in plain(build(source, D, []).take(len(seen)))]
 
 
-@settings(max_examples=30)
+@settings(max_examples=scaled(30))
 @given(numbers_of_ranks, st.integers(1, 5))
 def test_so_do_the_batches_that_lanes_make(numbers, steps):
     source, seen, states = ENDLESS.replace(".lanes", ".batch(2).lanes") + ".take(70)", [], None
@@ -54,7 +55,7 @@ def test_so_do_the_batches_that_lanes_make(numbers, steps):
 
 
 @pytest.mark.filterwarnings("ignore::feedline.CheckpointWarning")
-@settings(max_examples=50)
+@settings(max_examples=scaled(50))
 @given(numbers_of_ranks, st.integers(0, 3), st.booleans())
 def test_nothing_is_lost_or_repeated_once_lanes_have_ended(numbers, steps, has_one_state):
     source, seen, states = f"{UNEQUAL}.batch(12)", [], None
@@ -66,7 +67,7 @@ def test_nothing_is_lost_or_repeated_once_lanes_have_ended(numbers, steps, has_o
     assert sorted(seen) == sorted(itertools.chain(*plain(build(source, D, []))))
 
 
-@settings(max_examples=50)
+@settings(max_examples=scaled(50))
 @given(numbers_of_ranks, st.integers(0, 2), st.integers(1, 60))
 def test_ranks_that_pad_still_end_together(numbers, steps, length):
     source, seen, states = f"D.range({length}).lanes(12).batch(12)", [], None

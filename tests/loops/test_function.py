@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import feedline as fl
 from tests.helpers import exact, plain
+from tests.searches import scaled
 from tests.tracing.oracle import define
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -423,7 +424,7 @@ SIMPLE = st.builds(
 STATEMENTS = st.one_of(SIMPLE, st.builds("if {} > 0:\n        {}".format, TERMS, SIMPLE))
 
 
-@settings(max_examples=settings.default.max_examples // 20)
+@settings(max_examples=scaled(15))
 @given(statements=st.lists(STATEMENTS, min_size=2, max_size=5))
 def test_random_loops(statements, skipped):
     lines = [

@@ -14,11 +14,12 @@ from hypothesis import settings
 
 import feedline as fl
 from tests.helpers import exact, outcomes
+from tests.searches import scaled
 from tests.tracing.oracle import bodies, expressions, run_cell
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-COUNT = 2 * settings.default.max_examples
+COUNT = scaled(600)
 FIRST = 0 if settings.default.derandomize else random.randrange(10**9)
 PRELUDE = """
 import collections, dataclasses, enum, fractions, functools, itertools, random, types, typing
@@ -232,5 +233,6 @@ def is_traced_alike(seed):
     return mapped._node.analysis.evaluator is not None
 
 
+@pytest.mark.search
 def test_a_function_sees_what_it_captures_as_python_would():
     assert sum(map(is_traced_alike, range(FIRST, FIRST + COUNT))) > COUNT / 5

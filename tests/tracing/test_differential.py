@@ -15,12 +15,13 @@ from feedline.data.delivery import element_with_arrays
 from feedline.data.elements import to_element
 from feedline.tracing.primitives.comparisons import MixedTypesError
 from tests.helpers import exact, outcomes
+from tests.searches import scaled
 from tests.tracing.generated import ARGUMENTS, RULES, Case
 from tests.tracing.oracle import define
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-COUNT = settings.default.max_examples
+COUNT = scaled(300)
 FIRST = 0 if settings.default.derandomize else random.randrange(10**9)
 SUMS = ("sum", "prod", "mean", "std", "var", "norm", "dot", "@", "fft", "1j", "complex")
 """Only a function with one of these words may round differently."""
@@ -93,18 +94,21 @@ def _assert_only_rounded(ours, theirs, body, where):
     np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=where)
 
 
+@pytest.mark.search
 def test_a_traced_function_gives_what_its_calls_give():
     assert sum(map(is_traced_alike, range(FIRST, FIRST + COUNT))) > COUNT / 2
 
 
+@pytest.mark.search
 def test_so_does_one_of_ragged_rows():
     seeds = range(FIRST, FIRST + COUNT // 2)
     assert sum(is_traced_alike(seed, ragged=True) for seed in seeds) > len(seeds) / 3
 
 
+@pytest.mark.search
 def test_so_does_a_compiled_one(compiling, monkeypatch):
     monkeypatch.setattr(fusion, "_agrees", {})
-    seeds = range(FIRST, FIRST + COUNT // 25)
+    seeds = range(FIRST, FIRST + scaled(12))
     assert sum(is_traced_alike(seed, plain=True) for seed in seeds) > len(seeds) / 3
     # A loop's first block is checked against NumPy, which would hide a wrong one.
     assert set(fusion._agrees.values()) == {True}

@@ -12,6 +12,7 @@ import feedline as fl
 from feedline.formats import inference
 from feedline.formats.json import schema as json_schema
 from tests.helpers import assert_resumes, exact, outcomes, plain, stream
+from tests.searches import scaled
 
 CLEAN = '{"id": 1, "tags": ["é"], "at": {"x": 1}}\n{"id": 2, "tags": [], "at": {"x": 2.5}}\n'
 
@@ -224,7 +225,7 @@ def holds(found, value):
     return found == value
 
 
-@settings(max_examples=40)
+@settings(max_examples=scaled(40))
 @given(st.lists(VALUES, min_size=1, max_size=3))
 def test_any_values_are_read_unchanged(tmp_path_factory, values):
     values = values[:1] * 65 + values  # Arrow checks the lines after the first 64.

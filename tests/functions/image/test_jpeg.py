@@ -7,6 +7,7 @@ import feedline as fl
 from feedline.functions.image import jpeg
 from tests.functions.media import encoded, photo
 from tests.helpers import stream
+from tests.searches import scaled
 
 spans = st.tuples(st.integers(0, 150), st.integers(1, 50)).map(lambda x: range(x[0], sum(x)))
 
@@ -52,6 +53,7 @@ def test_a_progressive_file_is_not_cut():
 
 
 @pytest.mark.parametrize(("restarts", "scale"), [(0, 1), (5, 1), (0, 77)])
+@pytest.mark.search
 def test_a_cut_of_a_changed_file_has_its_pixels_or_is_refused(restarts, scale):
     """Scaled, it is noise, and long enough for several walkers."""
     rng, cuts = np.random.default_rng(0), 0
@@ -61,7 +63,7 @@ def test_a_cut_of_a_changed_file_has_its_pixels_or_is_refused(restarts, scale):
         quality=100 if scale > 1 else 75,
         restart_marker_blocks=restarts,
     )
-    for place in rng.integers(good.index(b"\xff\xc4") + 4, len(good), 1500):
+    for place in rng.integers(good.index(b"\xff\xc4") + 4, len(good), scaled(1500)):
         changed = good[:place] + rng.bytes(1) + good[place + rng.integers(3) :]
         try:
             cut = cut_of(changed, range(20, 30), range(9))
@@ -72,7 +74,7 @@ def test_a_cut_of_a_changed_file_has_its_pixels_or_is_refused(restarts, scale):
             part, whole = stream(pair.map(lambda x, top: fl.io.decode_jpeg(x)[top : top + 10, :9]))
             assert part == whole
             cuts += 1
-    assert cuts > 50
+    assert cuts > scaled(50)
 
 
 def test_a_truncated_file_is_not_cut():

@@ -340,6 +340,7 @@ def augmenter(library):
 @pytest.mark.parametrize(
     "library", ["albumentations", "torchvision.transforms", "torchvision.transforms.v2"]
 )
+@pytest.mark.slow
 def test_augmentations_are_distinct_and_resume_on_another_number_of_workers(library, monkeypatch):
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     first = list(images := D.range(48).map(augmenter(library), **on()))
@@ -351,6 +352,7 @@ def test_augmentations_are_distinct_and_resume_on_another_number_of_workers(libr
     assert list(resumed) == second[10:]
 
 
+@pytest.mark.slow
 def test_a_seeded_compose_of_albumentations_applies_its_steps_independently(monkeypatch):
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     with warnings.catch_warnings(action="ignore"):

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 import feedline as fl
 from tests.helpers import stream
+from tests.searches import scaled
 from tests.tracing.oracle import assert_same, bodies, define, expressions, tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-few = settings(max_examples=max(1, settings.default.max_examples // 40))
+few = settings(max_examples=scaled(7))
 
 EXACT = expressions("""
     np.r_[v, s, 1, v[:i]]; np.r_[0.5, v]; np.r_[m, m]; np.r_[[1, 2], s]; np.r_[0:3] + v

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
+from tests.searches import scaled
 from tests.tracing.oracle import assert_same, bodies, define, expressions
 
 # Of two strings `t` and `u`, and an index `i`.
@@ -103,7 +104,7 @@ def test_it_is_vectorised(body):
 
 
 @pytest.mark.parametrize("body", BODIES)
-@settings(max_examples=max(1, settings.default.max_examples // 30))
+@settings(max_examples=scaled(10))
 @given(rows=st.lists(st.tuples(STRINGS, STRINGS, st.integers(-2, 3)), min_size=3, max_size=8))
 def test_values_dtypes_shapes_and_errors_are_identical(body, rows):
     for source in sources(rows):
