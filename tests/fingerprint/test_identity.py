@@ -244,7 +244,7 @@ def test_logs_counters_and_settings_that_are_not_read_do_not_count(source):
         ("f = functools.partial(os.getenv, 'FOLD')", "os.getenv"),
         ("f = lambda x: globals()['V']", "globals"),
         ("f = lambda x: eval('V')", "eval"),
-        ("f = lambda x: sys.modules['settings'].fold", "sys.modules"),
+        ("f = lambda x: sys.modules['settings'].fold", "sys.modules, through sys.modules"),
         ("class Base: pass\nf = lambda x: Base.__subclasses__()", "__subclasses__"),
         (
             "import io; np.savez(data := io.BytesIO(), a=[1]); data.seek(0)\n"

@@ -68,11 +68,12 @@ class CodeHasher(ValueHasher):
             if self._written.isdisjoint((use.name, *use.attributes))
         }
 
+    def _of_data(self, value: Any) -> bytes | None:
+        return self._refuse("sys.modules") if value is sys.modules else super()._of_data(value)
+
     def _of_code(self, value: Any) -> bytes | None:
         if isinstance(value, types.CodeType):
             return self._of_bytecode(value)
-        if value is sys.modules:
-            return self._refuse("sys.modules")
         if isinstance(value, staticmethod | classmethod):
             return self._of_all(type(value).__name__, [value.__func__])
         if isinstance(value, property | functools.cached_property):
