@@ -23,7 +23,7 @@ def batches(manifest):
 
     def example(row):
         audio, rate = fl.audio.decode(fl.io.read_file(folder + row["path"]), mono=True)
-        audio = fl.audio.resample(audio, rate * fl.random.uniform([], 0.9, 1.1), 16000)
+        audio = fl.audio.resample(audio, rate * fl.random.integers([], 9, 12) / 10, 16000)
         mel = fl.audio.log_mel(audio, 16000)
         low = fl.random.integers([], 70)
         mel[:, low : low + 10] = 0
