@@ -86,24 +86,33 @@ def test_the_forecast_beats_no_change_and_resumes_exactly(tmp_path, capsys, monk
     np.testing.assert_equal(resumed.get_weights(), whole.get_weights())
 
 
-def torchrun(processes, *arguments):
+def torchrun(processes, last_step, *arguments):
+    """Each step's number, checksum and loss, until the run is killed after `last_step`."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    return subprocess.check_output([*command, ROOT / "examples/pretrain.py", *arguments], text=True)
+    command += ["--master-addr=127.0.0.1", f"--master-port={port}", ROOT / "examples/pretrain.py"]
+    steps = []
+    with subprocess.Popen([*command, *arguments], stdout=subprocess.PIPE, text=True) as run:
+        for line in run.stdout:
+            if found := re.match(r"step (\d+): batch (\w+), loss (.*)", line):
+                steps.append((int(found[1]), int(found[2], 16), float(found[3])))
+                if steps[-1][0] == last_step:
+                    break
+        run.terminate()
+        run.communicate()
+    return steps
 
 
-def test_pretraining_goes_on_alike_on_another_number_of_processes(tmp_path, monkeypatch):
+def test_pretraining_that_is_killed_on_four_processes_goes_on_alike_on_two(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     prose, code = sample_data.prose(), sample_data.code()
-    printed = torchrun(2, "--steps=5", f"--checkpoints={tmp_path}")
-    printed += torchrun(1, "--steps=8", f"--checkpoints={tmp_path}", "--prose", prose)
-    steps = re.findall(r"step (\d+): batch (\w+), loss (.*)", printed)
-    expected = [pretrain.checksum(x["tokens"]) for x in pretrain.batches(prose, code).take(8)]
-    assert [int(step) for step, _, _ in steps] == [1, 2, 3, 4, 5, 5, 6, 7, 8]
-    assert [int(checksum, 16) for _, checksum, _ in steps] == expected[:5] + expected[4:]
-    losses = [float(loss) for _, _, loss in steps]
-    assert losses[5] == pytest.approx(losses[4], abs=0.002)
-    assert losses[-1] < losses[0] - 1
+    before = torchrun(4, 5, f"--checkpoints={tmp_path}")
+    after = torchrun(2, 12, f"--checkpoints={tmp_path}", "--prose", prose)
+    expected = [pretrain.checksum(x["tokens"]) for x in pretrain.batches(prose, code).take(12)]
+    assert after[0][0] in (5, 9)  # The kill may have come after the next checkpoint.
+    assert after[-1][0] == 12
+    assert all(checksum == expected[step - 1] for step, checksum, _ in before + after)
+    assert after[0][0] == 9 or after[0][2] == pytest.approx(before[4][2], abs=0.002)
+    assert after[-1][2] < before[0][2] - 1
