@@ -12,9 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedline as fl
+from feedline.formats.csv.reader import Csv
 from feedline.formats.parquet import decoding
 from feedline.formats.parquet import file as parquet_file
 from feedline.formats.parser import Parser
+from feedline.iteration.checkpoint import checksum_of
 from tests.helpers import exact, full_message, our_threads, outcomes, saved
 
 BLOCK = 4096
@@ -90,6 +92,37 @@ def test_a_lost_file_and_a_warning_come_in_their_turn(tmp_path):
         seen = list(itertools.islice(outcomes(rows), 2 * ROWS + 2))
     errors = {i: type(x) for i, x in enumerate(seen) if isinstance(x, Exception)}
     assert errors == {ROWS: fl.DataLossError, 2 * ROWS + 1: fl.DataWarning}
+
+
+def test_no_state_passes_over_a_later_file_that_changed_since_the_restored_one(tmp_path):
+    write(tmp_path, "csv", files=2, rows=3000)
+    paths = sorted(tmp_path.iterdir())
+    rows = on(5, fl.CsvDataset(paths, [0, ""], header=True))
+    with iter(rows) as iterator:
+        state = saved(iterator)
+        list(iterator)
+        state["files"] = saved(iterator)["files"]  # As when a prefetch has opened both.
+        state["checksum"] = checksum_of(state)
+    paths[1].write_text(paths[1].read_text().replace("x", "y"))
+    with iter(rows) as iterator, iter(rows) as resumed:
+        iterator.load_state_dict(state)
+        assert len(list(itertools.islice(iterator, 2900))) == 2900
+        resumed.load_state_dict(saved(iterator))
+        assert len(list(itertools.islice(resumed, 100))) == 100
+        with pytest.raises(fl.CheckpointError):
+            next(resumed)
+
+
+def test_a_run_of_empty_files_is_not_opened_all_at_once(tmp_path, monkeypatch):
+    (tmp_path / "empty").write_text("c0,c1\n")
+    write(tmp_path, "csv", files=1, rows=3000)
+    rows = on(5, fl.CsvDataset([tmp_path / "00.csv", *[tmp_path / "empty"] * 50]))
+    parser, opened = Csv.parser, []
+    monkeypatch.setattr(Csv, "parser", lambda *x: opened.append(x) or parser(*x))
+    with iter(rows) as iterator:
+        assert len(list(itertools.islice(iterator, 1500))) == 1500
+    assert len(opened) < 10
+    assert rows.count() == 3000
 
 
 @pytest.mark.parametrize(("kind", "rows"), [("csv", 250), ("jsonl", 250), ("csv", 5000)])
@@ -190,9 +223,10 @@ def test_lanes_share_the_threads_that_parse(tmp_path, kind):
         assert list(map(exact, [*batches, *iterator])) == list(map(exact, on(1, again)))
 
 
-def test_the_budget_bounds_what_is_parsed_ahead(tmp_path, monkeypatch):
-    dataset, blocks, calls = write(tmp_path, "csv", rows=9000), Parser.blocks, []
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_the_budget_bounds_what_is_parsed_ahead_with_its_temporaries(tmp_path, monkeypatch, kind):
+    dataset, blocks, calls = write(tmp_path, kind, rows=9000), Parser.blocks, []
     monkeypatch.setattr(Parser, "blocks", lambda *x: calls.append(len(x[1])) or blocks(*x))
-    with iter(on(64, dataset, ram_budget=4 * BLOCK)) as iterator:
+    with iter(on(64, dataset, ram_budget=40 * BLOCK)) as iterator:
         assert len(list(itertools.islice(iterator, 3000))) == 3000
     assert sum(calls) < 3000 + 8 * max(calls)

@@ -93,6 +93,15 @@ def test_a_cached_kernel_starts_no_child():
     assert background._child is None
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("executable", None), ("executable", "/opt/app/server"), ("frozen", True)]
+)
+def test_an_application_that_holds_python_is_not_started_again(monkeypatch, name, value):
+    monkeypatch.setattr(sys, name, value, raising=False)
+    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("started"))
+    assert doubling().is_ready()
+
+
 def by_break(dataset):
     for _ in dataset:
         break

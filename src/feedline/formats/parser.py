@@ -127,6 +127,10 @@ class Parser(ABC, Generic[C]):
         """How much data `parse` works on with the GIL released. Small amounts get no thread."""
         return 0
 
+    def scratch_bytes(self, records: C) -> int:
+        """About how much memory `parse` takes, for its temporaries and its result."""
+        return 0
+
     @property
     def has_index(self) -> bool:
         return False

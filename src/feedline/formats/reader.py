@@ -184,17 +184,16 @@ class _LookaheadCursor(InterleaveCursor):
         return self._upcoming.popleft() if self._upcoming else super()._open_next(position, state)
 
     def _inner(self, source: int, element: Element, position: int, state: State) -> Cursor:
-        context = self._context.within(source)
-        return _FileCursor(self._reader, context, element, state, self._ahead).advance_to(position)
+        context, is_early = self._context.within(source), self._slots[0] is not None
+        cursor = _FileCursor(self._reader, context, element, state, self._ahead, is_early=is_early)
+        return cursor.advance_to(position)
 
     def _open_following(self) -> "_FileCursor | None":
-        if (slot := self._open()) is None:
+        # A run of empty files gives no tasks, so the lookahead's depth would not end it.
+        if len(self._upcoming) > self._context.max_threads or (slot := self._open()) is None:
             return None
         self._upcoming.append(slot)
-        if not isinstance(slot.cursor, _FileCursor):
-            return None
-        slot.cursor.is_early = True
-        return slot.cursor
+        return slot.cursor if isinstance(slot.cursor, _FileCursor) else None
 
 
 class _FileCursor(Replaying[RecordStart | None], Cursor):
@@ -207,6 +206,8 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
         name: Element,
         state: State,
         ahead: ParsingAhead | None = None,
+        *,
+        is_early: bool = False,
     ):
         state = fields_of(state)
         super().__init__(position=state.get("start", 0), pure=True)
@@ -216,7 +217,7 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
         self._context, self._ahead = context, ahead
         self.marked: list[int] = []
         """The positions of the latest chunk's landmarks."""
-        self.is_early = False
+        self._is_early = is_early
         """Whether the file is read ahead of its turn, and so belongs in no saved state yet."""
         self._file: File | None = None
         self._length: int | None = None
@@ -227,7 +228,8 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
         self._pieces: Iterator[Block] = iter(())
         self._parsed_until = self.position
         self._unparsed: RawRecords | Failure | None = None
-        self._verify(state)
+        if not is_early:
+            self._verify(state)
 
     def _state_from(self, start: int, place: RecordStart | None, position: int) -> State:
         if place is None:
@@ -257,12 +259,16 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
             # Where records fail there are many pieces, which are made lazily.
             return Parsed(landmarks, len(records), itertools.chain([next(blocks)], blocks))
 
-        return Task(parse, self._parser.bytes_without_gil(records) if self._ahead else 0)
+        if self._ahead is None:
+            return Task(parse)
+        nbytes = self._parser.bytes_without_gil(records)
+        return Task(parse, nbytes, scratch=self._parser.scratch_bytes(records))
 
     def _take_chunk(self, *, reads_on: bool = True) -> bool:
         """Set `_pieces` to the blocks of the next chunk. False at the end."""
-        if self.is_early:
-            self.is_early = False
+        if self._is_early:
+            self._is_early = False
+            self._verify({})
             if self._file is not None:
                 self._file.record(self._context)
         if self._ahead is not None:
@@ -277,7 +283,7 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
     def _skip(self, count: int) -> int:
         if self.position < self._parsed_until:
             return super()._skip(count)
-        if self.is_early or (self._ahead is not None and self._ahead.lookahead.pending):
+        if self._is_early or (self._ahead is not None and self._ahead.lookahead.pending):
             return super()._skip(count) if self._take_chunk(reads_on=False) else 0
         if self._unparsed is None and count >= _MIN_SEEK and self.known_remaining() > 0:
             return self._seek(min(count, self.known_remaining()))
@@ -319,7 +325,7 @@ class _FileCursor(Replaying[RecordStart | None], Cursor):
         """The version of the file that all of this cursor's reads have to be from."""
         if self._file is None:
             file = File.of(self._name).identified()
-            if not self.is_early:
+            if not self._is_early:
                 file.record(self._context)
             self._file, self._length = file, None if file.version is None else file.stamp().size
         return self._file

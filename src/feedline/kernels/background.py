@@ -96,7 +96,13 @@ _attempts: Counter[Path] = Counter()
 
 
 def is_enabled() -> bool:
-    return os.environ.get("FEEDLINE_WAIT_FOR_KERNELS", "") in ("", "0")
+    """False if the user would rather wait, or if there is no interpreter to start.
+
+    In a frozen or embedding application, `sys.executable` is unset or is that application itself.
+    """
+    name = Path(sys.executable or "").name.lower()
+    is_python = name.startswith("python") and not getattr(sys, "frozen", False)
+    return is_python and os.environ.get("FEEDLINE_WAIT_FOR_KERNELS", "") in ("", "0")
 
 
 def is_under_way(kernel: Any, files: Sequence[CacheFile]) -> bool:

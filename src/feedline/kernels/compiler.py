@@ -51,12 +51,11 @@ class Kernel(Generic[P, R]):
         """
         if len(self._loaded) == len(self.signatures):
             return True
-        if background.is_enabled():
-            if time.monotonic() < self._next_poll:
-                return False
-            if background.is_under_way(self, self.files()):
-                self._next_poll = time.monotonic() + _POLL_INTERVAL
-                return False
+        if time.monotonic() < self._next_poll:
+            return False
+        if background.is_enabled() and background.is_under_way(self, self.files()):
+            self._next_poll = time.monotonic() + _POLL_INTERVAL
+            return False
         for signature in self.signatures:
             self.compile(signature)
         return True

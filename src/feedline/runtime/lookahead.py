@@ -40,6 +40,8 @@ class Task(NamedTuple, Generic[T]):
     """The size of the data that it works on."""
     start: int = 0
     """The position of its first element, for a stage that needs to know it with the result."""
+    scratch: int = 0
+    """The memory that it takes beyond `nbytes`, which counts against the budget too."""
 
 
 class Lookahead(Generic[T]):
@@ -149,7 +151,7 @@ class AutomaticLookahead(Lookahead[T]):
         is_large = self._is_large(task)
         if is_large:
             self._streak += max(1, task.nbytes // self._context.block_bytes)
-            fitting = self._context.ram_budget // task.nbytes
+            fitting = self._context.ram_budget // (task.nbytes + task.scratch)
             self._depth = 1 + min(self._useful_threads(task), fitting)
         elif not self._was_large:  # One small task, as at the end of a file, breaks no streak.
             self._streak, self._depth = 0, 1

@@ -28,6 +28,8 @@ from feedline.formats.scanning import RecordRules
 from feedline.formats.text_lines import undecodable
 
 _HEADER_HINT = "This line looks like a header. Pass header=True, or skip=1."
+_TEXT_COPIES, _BYTES_A_CELL = 4, 32
+"""What parsing takes, as measured. A cell has its bounds, its offset and its value."""
 
 
 @dataclass
@@ -137,6 +139,9 @@ class _RowParser(IndexedLines):
 
     def bytes_without_gil(self, records: Records) -> int:
         return records.nbytes
+
+    def scratch_bytes(self, records: Records) -> int:
+        return _TEXT_COPIES * records.nbytes + _BYTES_A_CELL * len(records) * len(self._places)
 
     def _column(self, records: Records, leaf: int, cells: Cells | None) -> Column | None:
         kind = self._schema.types[leaf]

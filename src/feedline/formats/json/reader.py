@@ -26,6 +26,9 @@ from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.records import Records, next_line_start
 from feedline.formats.scanning import Extents, RecordRules
 
+_TEXT_COPIES, _BYTES_A_CELL = 7, 16
+"""What parsing takes, as measured. A key that a line lacks has a cell too."""
+
 
 class JsonLines(ArrowReader):
     kind = "json_lines"
@@ -102,6 +105,10 @@ class JsonParser(IndexedLines, ArrowParser[Records]):
     def bytes_without_gil(self, records: Records) -> int:
         checks_in_python = self._checks_keys and self._everything is None
         return 0 if self._by_python or self._is_plain or checks_in_python else records.nbytes
+
+    def scratch_bytes(self, records: Records) -> int:
+        cells = len(records) * len(self._everything or self._by_arrow)
+        return _TEXT_COPIES * records.nbytes + _BYTES_A_CELL * cells
 
     def table(self, records: Records) -> Any:
         return self._table(records, self.columns, None)
