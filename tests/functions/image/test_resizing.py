@@ -90,3 +90,18 @@ def test_small_images_come_in_large_blocks():
     before = (evaluator := images._node.analysis.evaluator).row_bytes
     evaluator(Rows(list(files)).as_columns())
     assert evaluator.row_bytes < before / 100
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.uint32])
+def test_an_overshoot_is_clipped_to_the_dtype(dtype):
+    limits = np.iinfo(dtype)
+    edge = np.array([[limits.min] * 4 + [limits.max] * 4], dtype)[..., None]
+    row = fl.image.resize_shorter_side(edge, 2, "bicubic")[0, :, 0]
+    assert row[6] == limits.min
+    assert row[9] >= limits.max * 0.999
+
+
+@pytest.mark.parametrize("name", ["center_crop", "resize_shorter_side", "random_resized_crop"])
+def test_torchvisions_crops_take_an_image_of_pillows(name):
+    image = pytest.importorskip("PIL.Image").new("RGB", (6, 6), (1, 2, 3))
+    assert np.array_equal(getattr(fl.image, name)(image, 4), np.tile([1, 2, 3], (4, 4, 1)))

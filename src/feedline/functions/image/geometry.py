@@ -43,7 +43,7 @@ def center_crop(image: Any, size: Any) -> Any:
 
     `size` is a height and a width, or one number for a square.
     """
-    return _CentreCrop(square_or_size(size))(image)
+    return _CentreCrop(square_or_size(size))(as_array(image))
 
 
 @traceable

@@ -98,10 +98,11 @@ def for_kernels(values: Array) -> Array:
 
 
 def from_kernels(values: Array, dtype: np.dtype[Any]) -> Array:
-    """The inverse of `for_kernels`, for weighted means of values that fitted `dtype`."""
+    """The inverse of `for_kernels`. Integers are rounded, and clipped to what `dtype` holds."""
     if values.dtype == dtype or dtype.kind == "f":
         return values.astype(dtype, copy=False)
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     # float32 rounds the largest int32 up, and so out of range.
-    most = 1 if dtype.kind == "b" else np.nextafter(np.float32(np.iinfo(dtype).max + 1), 0)
-    rounded: Array = np.minimum(np.rint(values), most).astype(dtype)
+    limit = np.floor(np.nextafter(np.float32(most + 1), 0))
+    rounded: Array = np.clip(np.rint(values), least, limit).astype(dtype)
     return rounded

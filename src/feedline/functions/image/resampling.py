@@ -3,15 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from feedline.data.elements import Array
+from feedline.functions.image.packed import KERNEL_DTYPES, from_kernels
 from feedline.kernels.resampling import ONE, VECTOR, resample, resample_bytes
 
 _BICUBIC_STEPS = 1024  # The size of the table in which TensorFlow looks up bicubic weights.
-_KERNEL_DTYPES = (np.uint8, np.float32)
 
 
 def _cubic(b: float, c: float, x: Array) -> Array:
@@ -41,20 +40,20 @@ def resize_into(
     `results` is contiguous, and either float32 or of the images' own dtype. For float32, each value
     is first multiplied by `factor`.
     """
-    if method == "nearest" and results.dtype not in _KERNEL_DTYPES:
+    if method == "nearest" and results.dtype not in KERNEL_DTYPES:
         rows, columns = (
             _taps(images.shape[x], results.shape[x], method, False)[0] for x in (-3, -2)
         )
         results[...] = images.take(rows[:, 0], -3).take(columns[:, 0], -2)
-    elif results.dtype not in _KERNEL_DTYPES:
+    elif results.dtype not in KERNEL_DTYPES:
         resize_into(floats := np.empty(results.shape, np.float32), images, method, antialias)
-        results[...] = floats if results.dtype.kind == "f" else _rounded(floats, results.dtype)
+        results[...] = from_kernels(floats, results.dtype)
     elif results.size:
         taps = _integer_taps if results.dtype == np.uint8 else _taps
         height, width, channels = images.shape[-3:]
         rows, down = taps(height, results.shape[-3], method, antialias)
         columns, across = taps(width, results.shape[-2], method, antialias)
-        dtype = images.dtype if images.dtype in _KERNEL_DTYPES else np.float32
+        dtype = images.dtype if images.dtype in KERNEL_DTYPES else np.float32
         source = _as_matrices(np.ascontiguousarray(images, dtype))
         scratch = np.zeros((2, max(width, len(columns)) * channels + VECTOR), down.dtype)
         arguments = source, rows, down, columns * channels, across, scratch, _as_matrices(results)
@@ -62,11 +61,6 @@ def resize_into(
             resample_bytes(*arguments)
         else:
             resample(*arguments, np.float32(factor))
-
-
-def _rounded(values: Array, dtype: np.dtype[Any]) -> Array:
-    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return np.clip(np.rint(values, out=values), least, most, out=values)
 
 
 def _as_matrices(images: Array) -> Array:

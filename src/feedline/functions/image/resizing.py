@@ -106,7 +106,7 @@ def resize_shorter_side(
     shorter = integer("size", size, 1)
     longest = None if max_size is None else integer("max_size", max_size, shorter + 1)
     method = one_of("interpolation", interpolation, METHODS)
-    return _ResizeShorterSide((shorter, longest), method, bool(antialias), True)(image)
+    return _ResizeShorterSide((shorter, longest), method, bool(antialias), True)(as_array(image))
 
 
 @traceable
@@ -131,7 +131,7 @@ def random_resized_crop(
     size = square_or_size(size)
     method = one_of("interpolation", interpolation, METHODS)
     crop = _ResizedCrop(size, method, bool(antialias), tuple(scale), tuple(ratio))
-    return crop(image, random_bits([2, _ATTEMPTS + 1], seed))
+    return crop(as_array(image), random_bits([2, _ATTEMPTS + 1], seed))
 
 
 @dataclass(frozen=True)

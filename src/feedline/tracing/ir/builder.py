@@ -128,7 +128,7 @@ class ProgramBuilder:
         if not values:
             refuse("it needs a value that its branches make differently")
         if not primitive.takes_uneven and any(x.type.ragged_rank for x in values):
-            refuse("it computes with a Ragged")
+            refuse("it computes with a Ragged, and not with its flat_values")
         if (known := self._values.get(key := identity((primitive, operands, parameters)))) is None:
             with np.errstate(all="ignore"):  # Type inference computes on made-up examples.
                 result = primitive.infer(*operands, **parameters)

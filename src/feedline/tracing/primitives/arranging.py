@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from feedline.data.elements import Array, to_element
+from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import Shape
 from feedline.data.text import Text
 from feedline.tracing.ir.program import (
@@ -216,6 +217,21 @@ def _joining(join: Any) -> Any:
     return lower
 
 
+def _infer_flat_values(operand: Value) -> Type:
+    kind = operand.type
+    return Type.of((None, *kind.shape[(kind.ragged_rank or 0) + 1 :]), kind.dtype)
+
+
+def _lower_flat_values(result: Type, operand: Value) -> Kernel:
+    def kernel(source: Any) -> RaggedColumn:
+        rows: Any = RaggedColumn.of(source, operand.type.ragged_rank or 0)
+        while isinstance(inner := rows.values, RaggedColumn):
+            rows = RaggedColumn(inner.values, inner.splits[rows.splits].astype(np.int64))
+        return rows.borrowed()  # type: ignore[no-any-return]
+
+    return kernel
+
+
 REARRANGE = Primitive("rearrange", _infer_rearrange, _lower_rearrange, first_size=1)
 """Any NumPy `function` that only moves or repeats items. The function is run on an array of
 indices, with the arguments in `settings`, so NumPy's rules need not be restated here."""
@@ -231,6 +247,8 @@ CONCATENATE = Primitive(
     ragged.concatenate,
     owns_result=True,
 )
+FLAT_VALUES = Primitive("flat values", _infer_flat_values, _lower_flat_values, takes_uneven=True)
+"""The array beneath all the ragged axes of a `Ragged`."""
 RANGE = Primitive(
     "range",
     lambda place, *bounds: Type.of([None], np.dtype(np.int64)),

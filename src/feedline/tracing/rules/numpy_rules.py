@@ -231,6 +231,8 @@ def _converted(values: Any, dtype: Any, form: Form) -> Any:
     if isinstance(values, List) and dtype is not None:
         return Tracer(cast(values._value, dtype, form, checked=True))
     value = operand_of(values)
+    if value.type.ragged_rank:
+        refuse("it makes an array of a Ragged, and not of its flat_values")
     if value.type.is_text:
         if form is not Form.ARRAY or not isinstance(values, Tracer) or dtype is not None:
             refuse("it makes an array of NumPy's strings")
@@ -257,7 +259,7 @@ def _array(object: Any, dtype: Any = None, *, copy: bool | None = True) -> Any:
 def _asarray(a: Any, dtype: Any = None) -> Any:
     if isinstance(a, np.ndarray):
         return without_clock(np.asarray(a, dtype), a).view(CapturedArray)
-    if isinstance(a, Tracer) and kind_of(a).form is Form.ARRAY:
+    if isinstance(a, Tracer) and kind_of(a).form is Form.ARRAY and not kind_of(a).ragged_rank:
         return a if dtype is None else a.astype(dtype, copy=False)
     return _array(a, dtype)
 

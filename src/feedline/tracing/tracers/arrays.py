@@ -14,7 +14,7 @@ from feedline.tracing.inspection.bytecode import is_assigning_in_place
 from feedline.tracing.ir.builder import current, emit, refuse, tracing
 from feedline.tracing.ir.program import Form, Type, example_of, shape_of, type_of
 from feedline.tracing.primitives import indexing
-from feedline.tracing.primitives.arranging import REPEAT, RESHAPE
+from feedline.tracing.primitives.arranging import FLAT_VALUES, REPEAT, RESHAPE
 from feedline.tracing.primitives.assigning import assigned
 from feedline.tracing.primitives.branches import decide
 from feedline.tracing.primitives.comparisons import COMPARE_TEXT, COMPARISONS, text_kind
@@ -69,7 +69,8 @@ class Tracer(Traced):
 
     @property
     def dtype(self) -> Any:
-        return self._numpy_example().dtype
+        kind = self._value.type
+        return (kind.example() if kind.ragged_rank else self._numpy_example()).dtype
 
     @property
     def ndim(self) -> int:
@@ -86,6 +87,14 @@ class Tracer(Traced):
     @property
     def T(self) -> Any:
         return self.transpose()
+
+    @property
+    def flat_values(self) -> Any:
+        if not self._value.type.ragged_rank:
+            refuse("it uses .flat_values of something that is no Ragged")
+        values = wrap(emit(FLAT_VALUES, self._value))
+        self._root._frozen = values._frozen = True  # They share their memory.
+        return values
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
         if self.dtype == np.dtype(dtype) and not copy:
@@ -184,7 +193,9 @@ class Tracer(Traced):
         return resolving(FUNCTION_RULES[function])(*arguments, **options)
 
     def _numpy_example(self) -> Any:
-        """An example of the value. Refuses a Python number, which has no array attributes."""
+        """An example of the value. Refuses what lacks an array's attributes."""
+        if self._value.type.ragged_rank:
+            refuse("it treats a Ragged as an array")
         if self._value.type.form is Form.PYTHON:
             refuse("it treats a Python number as an array")
         return self._value.type.example()
