@@ -45,7 +45,8 @@ class Threads:
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._idle = 0
+        self._idle: list[None] = []
+        """An entry for each idle thread. Waiting for the lock would make one look busy."""
         self._lock = threading.RLock()
         self.is_cancelled = False
 
@@ -54,7 +55,7 @@ class Threads:
             if self.is_cancelled:
                 raise Cancelled
             if self._idle:
-                self._idle -= 1
+                self._idle.pop()
             else:
                 thread = threading.Thread(None, self._work, "feedline-worker", daemon=True)
                 self._threads.append(thread)
@@ -78,8 +79,7 @@ class Threads:
         while (function := self._inbox.get()) is not None:
             function()
             del function
-            with self._lock:
-                self._idle += 1
+            self._idle.append(None)
         self._inbox.put(None)  # Passes the stop signal on to the next thread.
 
 
