@@ -37,7 +37,7 @@ def bytes_read(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("count", [1, 2, 7, 64])
+@pytest.mark.parametrize("count", [1, 2, 7, pytest.param(64, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", FORMATS)
 def test_lanes_have_every_record_once_and_about_as_many(write, name, count):
     form = FORMATS[name]

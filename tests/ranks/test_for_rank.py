@@ -118,7 +118,10 @@ def test_a_map_of_batches_gives_the_same_slices_whether_or_not_it_is_put_off(rem
 
 @pytest.mark.filterwarnings("ignore::feedline.DataWarning")
 @pytest.mark.parametrize("ranks", [2, 8])
-@pytest.mark.parametrize("ending", [".batch(8, True)", ".batch(8).repeat(3).prefetch(2)"])
+@pytest.mark.parametrize(
+    "ending",
+    [".batch(8, True)", pytest.param(".batch(8).repeat(3).prefetch(2)", marks=pytest.mark.slow)],
+)
 def test_a_state_of_four_ranks_resumes_on_others(ranks, ending):
     def build():
         rows = D.range(233).filter(lambda x: x % 3 > 0).shuffle(20, 1)

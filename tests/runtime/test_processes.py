@@ -224,6 +224,7 @@ def test_no_worker_outlives_an_interrupted_or_killed_parent(sent):
     )
 
 
+@pytest.mark.slow
 def test_memory_and_descriptors_are_flat_over_a_hundred_epochs():
     arrays = fl.Dataset.range(40).map(lambda x: np.full(25_000, hash(int(x))), **TWO)
     dataset, us, usage = (

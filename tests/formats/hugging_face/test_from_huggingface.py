@@ -241,6 +241,7 @@ def test_a_cache_follows_a_file_of_which_only_the_path_is_stored(write, tmp_path
         assert list(from_huggingface(theirs).cache(tmp_path / "cache")) == [{"x": png(shade)}]
 
 
+@pytest.mark.slow
 def test_a_key_is_the_same_in_the_next_process(tmp_path):
     numbers().save_to_disk(tmp_path / "saved")
     source = f"""

@@ -294,6 +294,7 @@ def test_saving_still_reports_writes_and_draws_that_stay_in_the_consumer():
             iter(dataset).state_dict()
 
 
+@pytest.mark.slow
 def test_pytorchs_generators_are_keyed():
     torch = pytest.importorskip("torch")
     own = torch.Generator().manual_seed(1)
