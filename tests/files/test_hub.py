@@ -21,6 +21,7 @@ from feedline.files import remote
 from tests.helpers import GOLDEN, full_message
 
 library = pytest.importorskip("huggingface_hub")
+settings = pytest.importorskip("huggingface_hub.constants")
 REPOSITORY = "hf://datasets/owner/name"
 TOKEN = "hf_dummy_token"
 
@@ -104,7 +105,7 @@ def hub(monkeypatch, tmp_path):
     converted = {"a.parquet": parquet([8])}
     server.revisions = {"main": server.files, "v1": converted, "refs/convert/parquet": converted}
     # The library reads HF_ENDPOINT once, as it is imported.
-    endpoint, settings = f"http://127.0.0.1:{server.server_port}", library.constants
+    endpoint = f"http://127.0.0.1:{server.server_port}"
     template = settings.HUGGINGFACE_CO_URL_TEMPLATE.replace(settings.ENDPOINT, endpoint)
     monkeypatch.setattr(settings, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(settings, "ENDPOINT", endpoint)
