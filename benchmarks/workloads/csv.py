@@ -28,9 +28,9 @@ WITH_GAPS = ("dep_delay", "arr_delay", "air_time")
 
 def load(rows):
     """The first rows of the table, unpacked, since not every peer reads a zip file."""
-    from examples.flights import flights_file  # It imports feedline, which would delay the peers.
+    from examples import sample_data  # It imports feedline, which would delay the peers.
 
-    with zipfile.ZipFile(flights_file()) as archive:
+    with zipfile.ZipFile(sample_data.flights()) as archive:
         lines = archive.read("flights.csv").splitlines(keepends=True)
     with tempfile.NamedTemporaryFile(suffix=".csv", delete=False) as file:
         file.writelines(lines[: rows + 1])
