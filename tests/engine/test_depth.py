@@ -1,12 +1,15 @@
 """Long chains of stages, and states that are nested too deeply."""
 
+import dataclasses
+import functools
 import pickle
 import sys
 
 import pytest
 
 import feedline as fl
-from tests.helpers import plain, saved
+from feedline.engine.node import Node
+from tests.helpers import node_classes, plain, saved
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +57,18 @@ def test_the_longest_chain_runs_and_a_longer_one_names_the_limit():
 def test_an_ordinary_pipeline_leaves_the_recursion_limit_alone():
     assert len(plain(chain("filter(lambda x: x >= 0)", 49))) == 6
     assert sys.getrecursionlimit() == 1000
+
+
+def test_a_large_prefetch_is_one_stage():
+    assert plain(chain("prefetch(128_000)", 2)) == [0, 1, 2, 3, 4, 5]
+    assert sys.getrecursionlimit() == 1000
+
+
+def test_no_operators_argument_hides_what_a_node_works_out():
+    derived = {name for name, x in vars(Node).items() if isinstance(x, functools.cached_property)}
+    assert "depth" in derived
+    for cls in node_classes():
+        assert not derived & {field.name for field in dataclasses.fields(cls)}, cls
 
 
 @pytest.mark.parametrize("lanes", [False, True])

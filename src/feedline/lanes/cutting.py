@@ -46,7 +46,7 @@ def in_lanes(plan: Node, count: int, name: str | None) -> Node:
     cutter = _Cutter(count, Randomness.create("lanes", 0))
     lane = for_endless_repeats(cutter.cut(plan), cutter.rotation)
     node: Node = Lanes(lane, count, cutter.rotation, name=name)
-    if any(isinstance(stage, Prefetch) and stage.depth for stage in cutter.shared):
+    if any(isinstance(stage, Prefetch) and stage.buffer_size for stage in cutter.shared):
         node = Prefetch(node, AUTOTUNE)
     bars = [stage for stage in cutter.shared if isinstance(stage, Progress)]
     return bars[-1].with_inputs(node) if bars else node

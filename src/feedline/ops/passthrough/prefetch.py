@@ -16,19 +16,19 @@ class Prefetch(UnaryNode, IndexedOnRequest):
     in_checkpoint = False
     forwards_leaves = True
 
-    depth: int
+    buffer_size: int
 
     def title(self) -> str:
-        return f"prefetch({'AUTOTUNE' if self.depth == AUTOTUNE else self.depth})"
+        return f"prefetch({'AUTOTUNE' if self.buffer_size == AUTOTUNE else self.buffer_size})"
 
     def gatherer(self, context: Context) -> Gatherer:
         return self.input.gatherer(context)
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         source = self.input.open(context, position, state)
-        if self.depth == 0:
+        if self.buffer_size == 0:
             return source
-        depth = None if self.depth == AUTOTUNE else self.depth
+        depth = None if self.buffer_size == AUTOTUNE else self.buffer_size
         may_wait = any(not (x.inputs or x.pure or x.random_access) for x in self.walk())
         sizer = None if may_wait else TaskSizer(context, "thread")
         return Prefetcher(source, depth, context.ram_budget, sizer=sizer)
