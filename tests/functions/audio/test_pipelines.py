@@ -8,6 +8,9 @@ import pytest
 import soxr
 
 import feedline as fl
+from feedline.data.block import Columns
+from feedline.data.nest import structure_of
+from feedline.data.ragged_column import RaggedColumn
 from tests.functions.audio.sounds import CODINGS, clip, encoded
 from tests.helpers import assert_resumes
 
@@ -117,3 +120,29 @@ def test_blocks_shrink_to_suit_long_clips(mono):
         assert tracemalloc.get_traced_memory()[1] < 4_000_000 + 2.5 * clip_bytes
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: fl.audio.stft(x),
+        lambda x: fl.audio.log_mel(x[50:], 16000),
+        lambda x: fl.audio.resample(np.pad(x, (0, 9)), 16000, 8000),
+    ],
+)
+def test_ragged_samples_run_as_a_block(function):
+    clips = fl.Ragged(clip(2400).ravel(), [0, 700, 1500, 2400])
+    source = fl.Dataset.from_tensor_slices(clips)
+    evaluator = source.map(function, vectorize=True)._node.analysis.evaluator
+    block = Columns(structure_of(0), [RaggedColumn(clips.values, clips.row_splits)], 3)
+    assert bits(evaluator(block).elements()) == bits(map(function, source))
+
+
+def test_a_channel_axis_is_squeezed_if_the_file_has_one_channel():
+    def samples(contents):
+        return np.squeeze(fl.audio.decode(contents)[0], axis=-1)
+
+    found = iter(fl.Dataset.from_tensor_slices(FILES[:4]).map(samples, vectorize=True))
+    assert bits(next(found) for _ in range(3)) == bits(map(samples, FILES[:3]))
+    with pytest.raises(ValueError, match="squeeze"):
+        next(found)

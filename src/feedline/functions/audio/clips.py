@@ -16,7 +16,7 @@ CLIP_BYTES = 1 << 19
 
 
 def require_audio(name: str, spec: TensorSpec, *, may_have_channels: bool = False) -> None:
-    if spec.is_text or spec.dtype.kind != "f" or spec.ragged_rank is not None:
+    if spec.is_text or spec.dtype.kind != "f" or spec.ragged_rank:
         hint = "Decode the file first." if spec.is_text else "Divide int16 samples by 32768."
         raise InvalidTypeError(
             f"{name} expected samples as floats from -1 to 1, but got {dtype_name(spec.dtype)}. "

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from feedline.data.elements import Array, to_element
@@ -82,7 +82,13 @@ def _infer_rearrange(operand: Value, *sizes: Value, function: Any, settings: Any
         raise UntraceableError("it squeezes with no axis, and any size may be 1")
     if function is np.diagonal and sizes:
         raise UntraceableError("it passes part of the element as an option of np.diagonal")
-    shape, example = probe_shape(function, operand.type, settings, len(sizes))
+    kind = operand.type
+    if function is np.squeeze and axes and not sizes:
+        # A row for which a squeezed size is not 1 fails in the kernel, as it would in NumPy.
+        ones = normalize_axis_tuple(axes[0], kind.rank)
+        known = (1 if n is None and axis in ones else n for axis, n in enumerate(kind.shape))
+        kind = kind._replace(shape=tuple(known))
+    shape, example = probe_shape(function, kind, settings, len(sizes))
     if not isinstance(example, np.ndarray) or not (example.ndim or operand.type.rank):
         raise UntraceableError(f"it passes a scalar to np.{function.__name__}")
     return Type(shape, operand.type.dtype, Form.ARRAY)
