@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from tests.helpers import assert_resumes, plain, stream
+from tests.helpers import assert_resumes, exact, plain, stream
 from tests.tracing.oracle import define, expressions
 
 
@@ -201,3 +201,23 @@ def test_a_list_from_an_earlier_map_is_shuffled_as_an_array():
 
 def test_set_seed_is_the_packages():
     assert fl.random.set_seed is fl.set_seed
+
+
+@pytest.mark.parametrize(
+    "draw",
+    expressions("""
+        integers([], x + 1); integers((), -3, 128, np.int8); integers([], 9, seed=np.int64(4))
+        integers([], -2**63, 2**63 - 1); uniform([], np.int32(5), 2**40, np.uint64)
+        uniform([]); uniform([2, x % 3], seed=1)
+    """),
+)
+def test_a_plain_draw_has_the_value_and_type_of_a_traced_one(draw):
+    function = define("x", f"return fl.random.{draw}, fl.random.{draw}")
+    called, traced = (drawn(function, vectorize=x) for x in (False, True))
+    assert list(map(exact, called)) == list(map(exact, traced))
+
+
+@pytest.mark.parametrize("bounds", [(3, 3), (0, 129, np.int8), (-1, 4, np.uint8), (0, 2**63)])
+def test_one_integer_needs_bounds_that_fit(bounds):
+    with pytest.raises(fl.InvalidArgumentError):
+        fl.random.integers([], *bounds)

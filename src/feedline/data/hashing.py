@@ -52,6 +52,14 @@ def mixed(keys: Array, words: Array | int) -> Array:
     return bits
 
 
+def mixed_int(key: int, word: int) -> int:
+    """`mixed` for one key and one word, as Python's integers, which is many times faster."""
+    key = (key + (word + 1) * GOLDEN) & _MASK
+    for shift, factor in _ROUNDS:
+        key = (key ^ key >> shift) * factor & _MASK
+    return key ^ key >> _LAST_SHIFT
+
+
 def _mix(bits: Array) -> None:
     for shift, factor in _ROUNDS:
         bits ^= bits >> np.uint64(shift)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.data.elements import Array
-from feedline.data.hashing import fold, mixed
+from feedline.data.hashing import fold, mixed, mixed_int
 from feedline.engine.seeds import Randomness, times_seeded
 from feedline.kernels.forks import fork_safe_lock
 
@@ -66,11 +66,13 @@ class DrawCounter:
         """`position`, brought up to date."""
         return self.position
 
-    def take(self, seed: int | None) -> tuple[Array, int]:
+    def take(self, seed: int | None) -> int:
         if self.position != self._counted_at:
             self._counted_at, self._draws = int(self.position), 0
         draw, self._draws = self._draws, self._draws + (seed is None)
-        return DrawPositions(self.stream, np.array([self._counted_at])).column(), draw
+        key, epoch = self.stream
+        key = mixed_int(key, draw) if seed is None else mixed_int(epoch, fold(seed))
+        return mixed_int(key, self._counted_at)
 
 
 class BlockDrawCounter(DrawCounter):
@@ -86,7 +88,7 @@ class BlockDrawCounter(DrawCounter):
         self.position = self._positions[len(self._results)]
         return self.position
 
-    def take(self, seed: int | None) -> tuple[Array, int]:
+    def take(self, seed: int | None) -> int:
         self.locate()
         return super().take(seed)
 
@@ -95,8 +97,8 @@ current_counter = contextvars.ContextVar[DrawCounter | None]("current_counter", 
 """Set by a stage for the duration of each call of the user's function."""
 
 
-def next_draw(seed: int | None) -> tuple[Array, int]:
-    """The `places` and `draw` arguments of `bits_at`, for the current element's next draw."""
+def next_draw(seed: int | None) -> int:
+    """The key of the current element's next draw. Mixed with 0, 1 ... it gives `bits_at`'s row."""
     return (current_counter.get() or _global_draws).take(seed)
 
 
@@ -115,7 +117,7 @@ class _GlobalDraws:
         self._times_seeded = -1
         self._counter = DrawCounter(DrawKeys(0, 0))
 
-    def take(self, seed: int | None) -> tuple[Array, int]:
+    def take(self, seed: int | None) -> int:
         with self._lock:
             if self._times_seeded != times_seeded():
                 self._times_seeded = times_seeded()

@@ -19,7 +19,7 @@ from feedline.base.errors import InvalidTypeError, LeakError
 from feedline.data import nest
 from feedline.data.components import Wrapper, call
 from feedline.data.elements import Array, Element, preview, to_arrays
-from feedline.data.hashing import GOLDEN, fold, mixed
+from feedline.data.hashing import fold, mixed, mixed_int
 from feedline.data.ragged import Ragged, ranges
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.spec import TensorSpec
@@ -82,7 +82,7 @@ class _IsMember(Wrapper):
 def key_hash(key: Any, seed: int) -> Any:
     """A 32-bit hash that depends only on the key and the seed."""
     if type(key) in (str, bytes, int, np.int64):  # The usual keys, without the cost of arrays.
-        return _mix(_mix(_mix(_word(key), 0), 0), fold(seed)) >> 32
+        return mixed_int(mixed_int(mixed_int(_word(key), 0), 0), fold(seed)) >> 32
     leaves, structure = nest.flatten(key)
     # Sorted by path, so that equal dicts hash alike whatever their order.
     pairs = sorted(zip(structure.paths(), leaves, strict=True), key=lambda pair: pair[0])
@@ -134,11 +134,6 @@ def _word(value: Any) -> int:
     if isinstance(value, str):
         value = value.encode(errors="surrogatepass")
     return zlib.crc32(value) if isinstance(value, bytes) else int(value) % 2**64
-
-
-def _mix(key: int, word: int) -> int:
-    """The scalar form of `hashing.mixed`. `fold` itself adds `GOLDEN` once more."""
-    return fold(key + word * GOLDEN)
 
 
 def _hashable(leaf: Any) -> Any:

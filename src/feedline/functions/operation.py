@@ -114,7 +114,7 @@ def require(condition: Any, problem: str, *values: Any) -> None:
 
     `values` fill the braces in the message `problem`.
     """
-    if not np.all(condition):
+    if condition is not True and condition is not np.True_ and not np.all(condition):
         raise Raises if is_traced(condition) else InvalidArgumentError(problem.format(*values))
 
 

@@ -1,5 +1,6 @@
 """Random numbers keyed by seed, epoch and the position of the current element."""
 
+import functools
 import math
 from typing import Any
 
@@ -8,11 +9,14 @@ import numpy as np
 from feedline.base.arguments import seed_of
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data.elements import to_arrays
+from feedline.data.hashing import mixed, mixed_int
 from feedline.engine.draws import bits_at, next_draw
 from feedline.functions.operation import as_array, require, traceable
 from feedline.tracing.ir.builder import emit, tracing
 from feedline.tracing.ir.program import PLACE, Kernel, Primitive, Type, Value
 from feedline.tracing.tracers.base import is_traced, operand_of, wrap
+
+_PLAIN_INTEGERS = (int, np.int64, np.int32)
 
 
 @traceable
@@ -46,6 +50,8 @@ def uniform(
         return np.where(values == high, low, values)[()]  # Rounding may reach `high`.
     if maxval is None:
         raise InvalidArgumentError(f"To draw {dtype}, give a maxval.")
+    if (number := _one_integer(shape, minval, maxval, dtype, seed)) is not None:
+        return number
     low, high = _bound(minval), _bound(maxval)
     limits = np.iinfo(dtype)
     problem = f"Expected minval to be below maxval, and the numbers between to fit in {dtype}."
@@ -83,9 +89,11 @@ def integers(
     With one bound, they are from 0 up to that. They are the numbers that `uniform` would draw.
     """
     sizes = sizes_of(shape)
-    if np.dtype(dtype).kind not in "iu":
-        raise InvalidTypeError(f"integers draws integers, not {np.dtype(dtype)}. Use uniform.")
+    if (dtype := np.dtype(dtype)).kind not in "iu":
+        raise InvalidTypeError(f"integers draws integers, not {dtype}. Use uniform.")
     low, high = (0, minval) if maxval is None else (minval, maxval)
+    if (number := _one_integer(sizes, low, high, dtype, seed)) is not None:
+        return number
     if (rank := max(_bound(low).ndim, _bound(high).ndim)) > len(sizes):
         raise InvalidArgumentError(
             f"The bounds have {rank} axes and the shape has {len(sizes)}, so several numbers would "
@@ -107,6 +115,23 @@ def shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Any
     return value[np.argsort(random_bits([value.shape[0]], seed), kind="stable")]
 
 
+def _one_integer(shape: Any, low: Any, high: Any, dtype: Any, seed: int | None) -> Any:
+    """One untraced draw, with no arrays, as a rejection loop needs. `None` for any other call."""
+    are_plain = type(low) in _PLAIN_INTEGERS and type(high) in _PLAIN_INTEGERS
+    if not are_plain or tracing() is not None or sizes_of(shape):
+        return None
+    low, high, (least, most) = int(low), int(high), _allowed_bounds(dtype)
+    if not least <= low < high <= most:
+        return None
+    bits = mixed_int(next_draw(None if seed is None else seed_of(seed)), 0)
+    return dtype.type(bits % (high - low) + low)
+
+
+@functools.cache
+def _allowed_bounds(dtype: Any) -> tuple[int, int]:
+    return np.iinfo(dtype).min, min(np.iinfo(dtype).max + 1, 2**63 - 1)
+
+
 def _bound(value: Any) -> Any:
     try:
         return as_array(value, np.int64)
@@ -117,7 +142,7 @@ def _bound(value: Any) -> Any:
 
 
 def sizes_of(shape: Any) -> tuple[Any, ...]:
-    if isinstance(shape, int | float | np.number):
+    if isinstance(shape, (int, float, np.number)):
         raise InvalidTypeError(
             f"Expected a shape as the first argument, but got {shape}. For one number, pass []."
         )
@@ -131,8 +156,10 @@ def random_bits(shape: Any, seed: int | None) -> Any:
     for size in sizes:
         require(size >= 0, "Expected a shape without negative sizes.")
     if (builder := tracing()) is None:
-        places, draw = next_draw(seed)
-        return bits_at(places, draw, seed, count).reshape(sizes)[()]
+        key = next_draw(seed)
+        if not sizes:
+            return np.uint64(mixed_int(key, 0))
+        return mixed(np.array([key], np.uint64), np.arange(count, dtype=np.uint64)).reshape(sizes)
     draw = builder.path.draws if seed is None else 0
     builder.path.draws += seed is None
     builder.draws.add(seed)

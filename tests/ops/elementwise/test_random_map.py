@@ -1,6 +1,8 @@
 import numpy as np
 
 import feedline as fl
+from feedline.data.hashing import fold
+from feedline.ops.elementwise.random_map import RandomMap
 from tests.helpers import assert_resumes, plain
 
 
@@ -29,3 +31,11 @@ def test_a_default_for_the_generator_is_not_taken_for_external_state():
         return x + rng.random()
 
     assert_resumes(lambda: fl.Dataset.range(20).random_map(add_noise, seed=0))
+
+
+def test_each_element_has_its_own_philox_generator_from_its_key():
+    node = fl.Dataset.range(3).random_map(lambda x, rng: rng)._node
+    generators = [RandomMap._call(node, 7, None, position) for position in range(3)]
+    for position, generator in enumerate(generators):
+        expected = np.random.Generator(np.random.Philox(key=fold(7, position)))
+        assert generator.random(9).tolist() == expected.random(9).tolist()

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.data.elements import Element
+from feedline.data.elements import Array, Element
 from feedline.data.hashing import fold
 from feedline.engine.capabilities import RandomUse
 from feedline.engine.context import Context
 from feedline.ops.elementwise.map import Map
+
+_FIRST_COUNTER = np.zeros(4, np.uint64)
 
 
 class RandomMap(Map):
@@ -26,6 +28,22 @@ class RandomMap(Map):
 
     def _call(self, key: int, element: Element, position: int) -> Any:
         # Philox is a fixed function of its key and counter, whatever the version of NumPy.
-        bits = np.random.Philox(key=fold(key, int(position)))
+        bits = np.random.Philox(_key_class()(fold(key, int(position))), _FIRST_COUNTER)
         arguments = element if type(element) is tuple else (element,)
         return self.function(*arguments, np.random.Generator(bits))
+
+
+class _Key:
+    """Seeds `Philox` as `key=` does. That would also fetch entropy, at four times the cost."""
+
+    def __init__(self, key: int):
+        self._key = key
+
+    def generate_state(self, n_words: int, dtype: Any) -> Array:
+        return np.array([self._key, 0], np.uint64)
+
+
+@functools.cache
+def _key_class() -> Any:
+    """`_Key` as a seed sequence. Subclassing would make `import feedline` load `np.random`."""
+    return np.random.bit_generator.ISeedSequence.register(_Key)
