@@ -178,3 +178,8 @@ def test_a_stage_that_works_on_demand_sees_a_change_at_once():
 def test_a_counter_that_is_captured_keeps_its_own_lookup():
     counts = collections.Counter({1: 5})
     assert plain(fl.Dataset.range(3).map(lambda x: counts[x])) == [0, 5, 0]
+
+
+def test_a_container_that_is_too_large_to_trace_says_so():
+    seen = {(n, n) for n in range(10_001)}
+    assert "over 10,000 items" in fl.Dataset.range(3).map(lambda x: (x, x) in seen).explain()

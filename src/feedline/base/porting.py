@@ -8,6 +8,7 @@ import fnmatch
 FUNCTIONS = {
     "tf.cast(x, tf.int32)": "x.astype(np.int32)",
     "tf.shape(x)[0]": "len(x)",
+    "tf.size(x)": "x.size",
     "tf.reshape(x, [-1, 1])": "x.reshape(-1, 1)",
     "tf.concat([x, y], 0)": "np.concatenate([x, y])",
     "tf.reduce_mean(x)": "x.mean()",
@@ -60,6 +61,12 @@ ADVICE = {
         "`fl.io.decode_image`"
     ),
     "tf.audio.decode_wav": "`fl.io.decode_wav`",
+    "tf.signal.stft": (
+        "`fl.audio.stft(x, fft_length, frame_step, frame_length, center=False)`. It puts a shorter "
+        "window in the middle of its frame, so the values are TensorFlow's only if both lengths "
+        "are equal."
+    ),
+    "tf.TensorShape": "A list or a tuple, with `None` for a size that varies.",
     "tf.image.sample_distorted_bounding_box": (
         "`fl.image.random_resized_crop`. To move boxes too, draw the window yourself."
     ),
@@ -122,12 +129,12 @@ def no_option(name: str) -> AttributeError:
 def _advice_on(name: str, table: dict[str, str]) -> str:
     """The advice on a name or, since `fl.math.log1p` fails at `math`, on the names within it."""
     starts = f"{name}(", f"{name}."
-    if calls := [call for call in FUNCTIONS if call.startswith(starts)]:
-        return " ".join(f"For `{call}`, write `{FUNCTIONS[call]}`." for call in calls)
+    calls = [f"For `{x}`, write `{FUNCTIONS[x]}`." for x in FUNCTIONS if x.startswith(starts)]
     each = {pattern: advice for patterns, advice in table.items() for pattern in patterns.split()}
-    found = [(name, each[x]) for x in each if fnmatch.fnmatchcase(name, x)][:1]
+    found = [(name, each[x]) for x in each if not calls and fnmatch.fnmatchcase(name, x)][:1]
     found = found or [(pattern, each[pattern]) for pattern in each if pattern.startswith(starts)]
-    return " ".join(f"In place of {theirs}: {advice.rstrip('.')}." for theirs, advice in found)
+    others = [f"In place of {theirs}: {advice.rstrip('.')}." for theirs, advice in found]
+    return " ".join(calls + others)
 
 
 def _error(owner: str, name: str, advice: str) -> AttributeError:

@@ -59,7 +59,14 @@ class Transformations(Handle):
             size = integer("buffer_size", buffer_size, minimum=1)
         elif length == INFINITE_CARDINALITY or (buffer_size is None and length < 0):
             reason = why_no_length(self._node)
-            raise InvalidArgumentError(f"shuffle needs a buffer_size here, since {reason}.")
+            whole = (
+                " To shuffle all of it, use global_shuffle, or hold it in memory with "
+                "shuffle(fl.UNKNOWN_CARDINALITY)."
+            )
+            raise InvalidArgumentError(
+                f"shuffle needs a buffer_size here, since {reason}."
+                + whole * (length != INFINITE_CARDINALITY)
+            )
         else:
             size = None
         each_epoch = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)

@@ -47,7 +47,8 @@ class Plan:
 
     def context(self, draws: Mapping[Randomness, SeedAndEpoch]) -> Context:
         queues = sum(
-            node.parallel is not None or (isinstance(node, Prefetch) and node.buffer_size == AUTOTUNE)
+            node.parallel is not None
+            or (isinstance(node, Prefetch) and node.buffer_size == AUTOTUNE)
             for node in self.written.walk()
         )
         return Context(self._options, draws, plan_inner, queues=max(1, queues))

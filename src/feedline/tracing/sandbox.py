@@ -116,7 +116,10 @@ class Sandbox:
             self._depth -= 1
         if copy is MISSING:
             use = min(uses, key=lambda use: len(use.attributes))
-            self._find(Effect.UNKNOWN, f"it uses {use}", use.place)
+            reason = f"it uses {use}"
+            if type(value) in SEALED and len(value) > _MAX_CONTAINER:
+                reason += f", which has over {_MAX_CONTAINER:,} items, not all numbers or text"
+            self._find(Effect.UNKNOWN, reason, use.place)
         return copy
 
     def _copy(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:

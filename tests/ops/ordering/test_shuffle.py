@@ -50,7 +50,7 @@ def test_the_distribution_is_that_of_a_buffer_drawn_from_at_random(size):
 
 def test_without_a_size_it_needs_a_length():
     unknown = SOURCES["buffered"](9)
-    with pytest.raises(ValueError, match="after filter"):
+    with pytest.raises(ValueError, match=r"after filter.*global_shuffle"):
         unknown.shuffle()
     assert plain(unknown.shuffle(fl.UNKNOWN_CARDINALITY, 1)) == plain(
         fl.Dataset.range(9).shuffle(seed=1)
