@@ -64,7 +64,7 @@ ADVICE = {
     "tf.signal.stft": (
         "`fl.audio.stft(x, fft_length, frame_step, frame_length, center=False)`. It puts a shorter "
         "window in the middle of its frame, so the values are TensorFlow's only if both lengths "
-        "are equal."
+        "are equal and even."
     ),
     "tf.TensorShape": "A list or a tuple, with `None` for a size that varies.",
     "tf.image.sample_distorted_bounding_box": (
