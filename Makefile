@@ -36,7 +36,7 @@ test-frameworks: .venv/testing.installed
 		tests/ops/calling/test_rekeying.py
 	$(PYTEST) tests/data/test_framework_arrays.py tests/storage/test_lists.py
 	$(PYTEST) tests/functions/audio/test_against_whisper.py
-	KERAS_BACKEND=jax $(PYTEST) docs/frameworks.md
+	KERAS_BACKEND=jax .venv/bin/python -m pytest docs/frameworks.md
 	KERAS_BACKEND=jax $(PYTEST) tests/adapters/test_examples.py \
 		$(patsubst %,docs/recipes/%.md,chat images pretraining speech time-series)
 	KERAS_BACKEND=jax $(PYTEST) tests/adapters/test_keras.py
