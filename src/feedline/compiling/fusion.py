@@ -62,8 +62,8 @@ class FusingEvaluator(Evaluator):
 
     @property
     def scratch_bytes(self) -> int:
-        fused = count_and_check(self._work, 0) and self._fused
-        return min(x.scratch_bytes for x in (self._plain, *(fused or ())[:1]))
+        plain, fused = self._plain.scratch_bytes, count_and_check(self._work, 0) and self._fused
+        return min(plain, fused[0].scratch_bytes) if fused else plain
 
     def __call__(
         self, block: Columns, places: DrawPositions | None = None, *, in_place: bool = False

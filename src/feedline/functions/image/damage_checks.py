@@ -10,10 +10,10 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"\0\0\0\0IEND\xaeB`\x82"
+PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"\0\0\0\0IEND\xaeB`\x82"
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
-_PALETTE = 3
-_SAMPLES = {0: 1, 2: 3, _PALETTE: 1, 4: 2, 6: 4}
+PNG_PALETTE = 3
+PNG_SAMPLES = {0: 1, 2: 3, PNG_PALETTE: 1, 4: 2, 6: 4}
 """The number of samples in a pixel, for each of PNG's colour types."""
 _ADAM7_PASSES = (
     (0, 8, 0, 8),
@@ -44,9 +44,9 @@ def png_for_pixels(contents: memoryview) -> bytes:
     names = [name for name, _ in chunks]
     if names[:1] != [b"IHDR"] or names.count(b"IHDR") > 1 or b"IDAT" not in names:
         raise ValueError("it lacks its header or its pixels")
-    if chunks[0][1][17:18] == bytes([_PALETTE]) and b"PLTE" not in names:
+    if chunks[0][1][17:18] == bytes([PNG_PALETTE]) and b"PLTE" not in names:
         raise ValueError("it lacks its palette")
-    return b"".join([contents[: len(_PNG_START)], *(chunk for _, chunk in chunks), _PNG_END])
+    return b"".join([contents[: len(PNG_START)], *(chunk for _, chunk in chunks), _PNG_END])
 
 
 def require_png_rows(contents: bytes) -> None:
@@ -58,7 +58,7 @@ def require_png_rows(contents: bytes) -> None:
     for top, down, left, across in _ADAM7_PASSES if interlaced else [(0, 1, 0, 1)]:
         rows, columns = len(range(top, height, down)), len(range(left, width, across))
         if rows and columns:
-            row_bytes = 1 + -(-columns * depth * _SAMPLES[colour] // 8)
+            row_bytes = 1 + -(-columns * depth * PNG_SAMPLES[colour] // 8)
             found, data = inflater.decompress(data, rows * row_bytes), inflater.unconsumed_tail
             if len(found) < rows * row_bytes or max(found[::row_bytes]) > _LAST_FILTER:
                 raise ValueError("some of its rows are missing")
@@ -66,7 +66,7 @@ def require_png_rows(contents: bytes) -> None:
 
 def png_chunks(contents: memoryview) -> Iterator[tuple[bytes, memoryview]]:
     """The name and the bytes of each chunk, up to the last IDAT chunk."""
-    at, has_pixels = len(_PNG_START), False
+    at, has_pixels = len(PNG_START), False
     while (name := bytes(contents[at + 4 : at + 8])) == b"IDAT" or not has_pixels:
         stop = at + 12 + int.from_bytes(contents[at : at + 4])
         if stop > len(contents):

@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.base.warmup import count_and_check
 from feedline.data.elements import Array
-from feedline.functions.image.damage_checks import png_chunks
+from feedline.functions.image.damage_checks import PNG_PALETTE, PNG_SAMPLES, PNG_START, png_chunks
 from feedline.functions.image.encoded import (
     DecodeSettings,
     EncodedImage,
@@ -22,11 +22,9 @@ from feedline.functions.image.encoded import (
 from feedline.functions.image.pillow_formats import Png
 from feedline.kernels.png import unfilter
 
-_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_PALETTE, _COLOURS = 3, 256
-_SAMPLES = {
-    bytes([8, kind, 0, 0, 0]): n for kind, n in {0: 1, 2: 3, _PALETTE: 1, 4: 2, 6: 4}.items()
-}
+_START = PNG_START + b"\0\0\0\rIHDR"
+_COLOURS = 256
+_SAMPLES = {bytes([8, kind, 0, 0, 0]): count for kind, count in PNG_SAMPLES.items()}
 """By the header's depth, colour type, compression, filter and interlacing: a pixel's bytes."""
 _STEPS_PER_FILE, _STEPS_PER_BYTE = 1 << 19, 16
 """The saving over Pillow, in `warmup`'s units."""
@@ -64,7 +62,7 @@ class PlainPng(EncodedImage):
             return None
         if b"tRNS" in bodies or len(bodies[b"IHDR"]) > 1:
             return None
-        if head[-4] != _PALETTE:
+        if head[-4] != PNG_PALETTE:
             return cls(contents, settings, bodies[b"IDAT"], None)
         colours = bodies.get(b"PLTE", [])
         if len(colours) != 1 or len(colours[0]) not in range(3, 3 * _COLOURS + 1, 3):

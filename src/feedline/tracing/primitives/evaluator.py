@@ -255,12 +255,10 @@ class Machine:
 
     def _is_deferred(self, step: Value) -> bool:
         """Whether this is arithmetic on a photo, on its way to one of feedline's own functions."""
-        (source, *others), readers = (
-            [*values_among(step.operands), None],
-            self._readers.get(step, []),
-        )
-        if not (step.primitive and step.primitive.per_value and source and others == [None]):
+        sources, readers = list(values_among(step.operands)), self._readers.get(step, [])
+        if not (step.primitive and step.primitive.per_value and len(sources) == 1):
             return False
+        (source,) = sources
         if not (step.type.is_photo and step.type.shape == source.type.shape):
             return False
         if any(np.shape(x)[:-1] for x in step.operands if x is not source):
