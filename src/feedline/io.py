@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from feedline.base.porting import no_attribute
-from feedline.formats.tf_record_writer import TFRecordOptions, TFRecordWriter
+from feedline.formats.tf_record.writer import TFRecordOptions, TFRecordWriter
 from feedline.functions.csv_lines import decode_csv
 from feedline.functions.decoding import decode_raw, read_file
 from feedline.functions.example.features import (

@@ -13,7 +13,7 @@ import platformdirs
 import pytest
 
 import feedline as fl
-from feedline.formats import tf_record
+from feedline.formats.tf_record import reader as tf_record
 from feedline.kernels import cache, cache_file, record_frames
 from feedline.kernels.compiler import Kernel, kernel
 from feedline.kernels.generated import GeneratedKernel

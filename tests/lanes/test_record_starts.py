@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.formats import part_records, records, tf_record
+from feedline.formats import part_records
 from feedline.formats.csv import row_starts
+from feedline.formats.text import records
+from feedline.formats.tf_record import reader as tf_record
 from tests.helpers import outcomes, plain, saved
 from tests.lanes.test_file_parts import bytes_read  # noqa: F401
 from tests.pipelines import new_folder

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from feedline.base.errors import InvalidArgumentError
 from feedline.cli.sources import InputFiles
 from feedline.engine.handle import node_of
+from feedline.formats.indexing.scanning import ScanningParser
 from feedline.formats.no_records import NoRecords
 from feedline.formats.reader import Reader
-from feedline.formats.scanning import ScanningParser
 
 _INDEXED = "text", "jsonl", "csv", "webdataset", "tfrecord"
 

@@ -138,7 +138,7 @@ def _write_csv(batches: Iterator[Any], sink: Any, delimiter: str, formulas: str 
 
 
 def _write_tf_records(batches: Iterator[Any], sink: BinaryIO) -> None:
-    from feedline.formats.tf_record_writer import Framing  # These bring in Numba.
+    from feedline.formats.tf_record.writer import Framing  # These bring in Numba.
     from feedline.functions.example.serializing import serializer_for
 
     framing, rounded = Framing(None), set[str]()

@@ -13,7 +13,7 @@ bad record's line come from the base classes. Both go in a file of `formats/`, a
 >>> from feedline.files.streams import FileEncoding
 >>> from feedline.formats.parser import Parser, RecordStart
 >>> from feedline.formats.reader import Reader
->>> from feedline.formats.records import read_records
+>>> from feedline.formats.text.records import read_records
 >>> from feedline.readers.arguments import ReaderArguments
 >>> class HexParser(Parser):
 ...     def records(self, start, size):
@@ -40,8 +40,8 @@ Traceback (most recent call last):
 feedline.base.errors.InvalidArgumentError: line 3: invalid literal for int() with base 16: b'zz'
 ...
 
-A parser that also gives an `Index` has random access. `scanning.py` builds and stores an index from
-what `records` yields, so a format of lines need only derive from `IndexedLines` and state its
-`rules`. A parser that defines `next_start`, and `proven_start` if records can nest, is cut into
-lanes by bytes. Any other is cut by sifting its records.
+A parser that also gives an `Index` has random access. `indexing/scanning.py` builds and stores an
+index from what `records` yields, so a format of lines need only derive from `IndexedLines` and
+state its `rules`. A parser that defines `next_start`, and `proven_start` if records can nest, is
+cut into lanes by bytes. With any other parser, each lane reads the whole file and keeps its share.
 """

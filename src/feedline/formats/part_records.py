@@ -8,8 +8,8 @@ from collections.abc import Generator, Hashable
 import numpy as np
 
 from feedline.files.parts import FilePart
+from feedline.formats.indexing.scanning import ScanningParser
 from feedline.formats.parser import C, Parser, RecordStart
-from feedline.formats.scanning import ScanningParser
 
 
 def records_of_part(

@@ -22,8 +22,8 @@ from feedline.files.file_list import FileList
 from feedline.files.folders import is_marker
 from feedline.files.locations import File
 from feedline.files.remote import RefusedError, UnavailableError
-from feedline.formats.catalogue import Catalogue, for_files
 from feedline.formats.file_cursor import FileCursor
+from feedline.formats.indexing.catalogue import Catalogue, for_files
 from feedline.formats.no_records import NoRecords
 from feedline.formats.parser import Parser
 from feedline.formats.parsing_ahead import ParsingAhead

@@ -24,7 +24,7 @@ from feedline.formats.csv.cells import (
 )
 from feedline.formats.csv.layout import MALFORMED_QUOTES, checked_delimiter
 from feedline.formats.csv.tokens import split_columns
-from feedline.formats.records import has_malformed_quotes, record_ends, split_cells
+from feedline.formats.text.records import has_malformed_quotes, record_ends, split_cells
 from feedline.functions.operation import ColumnOperation, require_text, shaped_like, traceable
 from feedline.tracing.ir.program import Type
 

@@ -9,7 +9,7 @@ from feedline.files.locations import of_format
 from feedline.files.streams import FileEncoding
 from feedline.formats.fixed_length import FixedLengthRecords, Sizes
 from feedline.formats.parser import MAX_RECORD_BYTES
-from feedline.formats.web_dataset import KEY, TarShards, WebDatasetSchema
+from feedline.formats.web_dataset.reader import KEY, TarShards, WebDatasetSchema
 from feedline.readers.arguments import ReaderArguments, reader, record_limit
 
 

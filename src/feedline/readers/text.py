@@ -14,7 +14,7 @@ from feedline.formats.csv.cells import CellType, default_types
 from feedline.formats.csv.layout import Dialect, checked_delimiter
 from feedline.formats.csv.reader import Csv, CsvSchema
 from feedline.formats.csv.schema import ColumnRequest
-from feedline.formats.text_lines import TextLines
+from feedline.formats.text.reader import TextLines
 from feedline.readers.arguments import ReaderArguments, reader
 
 

@@ -10,7 +10,7 @@ from feedline.engine.mode import recorded
 from feedline.files.locations import of_format
 from feedline.files.streams import FileEncoding
 from feedline.formats.parser import MAX_RECORD_BYTES
-from feedline.formats.tf_record import TFRecords
+from feedline.formats.tf_record.reader import TFRecords
 from feedline.functions.example.features import Feature
 from feedline.functions.example.parsing import parse_example
 from feedline.readers.arguments import ReaderArguments, reader, record_limit

@@ -14,7 +14,8 @@ from feedline.files.folders import extension_of
 from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
 from feedline.formats.parser import RecordStart
-from feedline.formats.records import (
+from feedline.formats.text.reader import undecodable
+from feedline.formats.text.records import (
     PLAIN_QUOTES,
     Records,
     count_cells,
@@ -23,7 +24,6 @@ from feedline.formats.records import (
     record_ends,
     split_cells,
 )
-from feedline.formats.text_lines import undecodable
 
 MIXED_LINE_BREAKS = (
     "the row has a CR within it, which ends no line in a file that has LFs. If it should, save "

@@ -20,12 +20,12 @@ from feedline.formats.csv.layout import (
 from feedline.formats.csv.row_starts import proven_row_start
 from feedline.formats.csv.schema import ColumnRequest, CsvColumns, infer_columns
 from feedline.formats.csv.tokens import has_sound_quotes, tokenize
+from feedline.formats.indexing.scanning import RecordRules
 from feedline.formats.inference import InferringReader, LazySchema
-from feedline.formats.line_index import IndexedLines
 from feedline.formats.parser import Parser, RecordStart
-from feedline.formats.records import Records, next_line_start, split_cells
-from feedline.formats.scanning import RecordRules
-from feedline.formats.text_lines import undecodable
+from feedline.formats.text.index import IndexedLines
+from feedline.formats.text.reader import undecodable
+from feedline.formats.text.records import Records, next_line_start, split_cells
 
 _HEADER_HINT = "This line looks like a header. Pass header=True, or skip=1."
 _TEXT_COPIES, _BYTES_A_CELL = 4, 32

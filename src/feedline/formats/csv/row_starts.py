@@ -17,7 +17,12 @@ from feedline.base.cancellation import check_cancelled
 from feedline.files.locations import File
 from feedline.files.streams import ByteStream, FileEncoding
 from feedline.formats.parser import RecordStart
-from feedline.formats.records import MAX_ROW_BYTES, ends_in_quotes, ends_lines_at_cr, read_records
+from feedline.formats.text.records import (
+    MAX_ROW_BYTES,
+    ends_in_quotes,
+    ends_lines_at_cr,
+    read_records,
+)
 
 _FIRST_READ, _MAX_READ = 1 << 12, 1 << 21
 

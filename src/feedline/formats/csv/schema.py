@@ -22,7 +22,7 @@ from feedline.formats.csv.layout import CsvLayout, Dialect, is_number
 from feedline.formats.csv.small_files import SMALL_BYTES, SmallFiles
 from feedline.formats.csv.tokens import tokenize
 from feedline.formats.inference import INFERENCE_BYTES, blocks_for
-from feedline.formats.records import Records
+from feedline.formats.text.records import Records
 
 _CHUNK_BYTES = 1 << 20
 _JUDGED_BYTES = 1 << 16

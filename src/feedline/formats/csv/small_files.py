@@ -5,7 +5,7 @@ import numpy as np
 from feedline.files.locations import File
 from feedline.files.streams import ByteStream
 from feedline.formats.csv.layout import CsvLayout, Dialect
-from feedline.formats.records import Records, ends_in_quotes, record_ends, split_cells
+from feedline.formats.text.records import Records, ends_in_quotes, record_ends, split_cells
 
 SMALL_BYTES = 1 << 14
 

@@ -17,7 +17,7 @@ from feedline.base.warmup import count_and_check
 from feedline.data.arrow_strings import from_buffers, owned_by_arrow
 from feedline.formats.csv.cells import Cells, strings
 from feedline.formats.csv.layout import CsvLayout, Dialect
-from feedline.formats.records import Records, has_malformed_quotes
+from feedline.formats.text.records import Records, has_malformed_quotes
 
 _STEPS_PER_BYTE = 2
 """The kernel's saving per byte, in `warmup`'s units. A 100 MB pass does not repay loading it."""

@@ -12,7 +12,7 @@ from feedline.data.elements import Array
 from feedline.files.locations import File
 from feedline.files.streams import ByteStream, FileEncoding
 from feedline.formats.parser import RecordStart
-from feedline.formats.records import MAX_ROW_BYTES, Records
+from feedline.formats.text.records import MAX_ROW_BYTES, Records
 
 _FIRST_SAMPLE, _SECOND_SAMPLE = 1 << 8, 1 << 20
 _ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[")

@@ -9,7 +9,7 @@ import pyarrow.json
 from pyarrow import types
 
 from feedline.data.arrow_strings import owned_by_arrow
-from feedline.formats.records import Records
+from feedline.formats.text.records import Records
 
 MAX_EXACT = 2**53
 """A float may round any integer beyond this."""

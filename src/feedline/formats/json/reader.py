@@ -16,15 +16,15 @@ from feedline.data.text import Text
 from feedline.files.locations import File
 from feedline.formats.arrow.columns import Path, leaf_arrays
 from feedline.formats.arrow.reader import ArrowParser, ArrowReader
+from feedline.formats.indexing.scanning import Extents, RecordRules
 from feedline.formats.json import by_arrow, by_python
 from feedline.formats.json.arrays import as_lines, depth_of_records, is_named_as_lines
 from feedline.formats.json.columns import ColumnBuilder, MisfitError, declaration_for, values_at
 from feedline.formats.json.records import json_records, not_an_object
 from feedline.formats.json.schema import JsonConversion, JsonSchema
-from feedline.formats.line_index import IndexedLines
 from feedline.formats.parser import Parser, RecordStart
-from feedline.formats.records import Records, next_line_start
-from feedline.formats.scanning import Extents, RecordRules
+from feedline.formats.text.index import IndexedLines
+from feedline.formats.text.records import Records, next_line_start
 
 _TEXT_COPIES, _BYTES_A_CELL = 7, 16
 """What parsing takes, as measured. A key that a line lacks has a cell too."""

@@ -9,8 +9,8 @@ from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
 from feedline.formats.json.arrays import read_values
 from feedline.formats.parser import RecordStart
-from feedline.formats.records import Records, read_records
-from feedline.formats.text_lines import undecodable
+from feedline.formats.text.reader import undecodable
+from feedline.formats.text.records import Records, read_records
 
 WHITESPACE = b" \t"
 

@@ -22,7 +22,7 @@ from feedline.formats.json import by_arrow, by_python
 from feedline.formats.json.arrays import depth_of_records
 from feedline.formats.json.records import json_records, not_an_object
 from feedline.formats.json.shapes import MAX_SPARSE_KEYS, Shape
-from feedline.formats.records import Records
+from feedline.formats.text.records import Records
 
 _FIRST_BYTES, _CHUNK_BYTES = 1 << 14, 1 << 20
 _FIRST_ROWS = 64

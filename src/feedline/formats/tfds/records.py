@@ -25,10 +25,10 @@ from feedline.engine.traits import SOURCE
 from feedline.files.file_list import describe_files
 from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
-from feedline.formats.catalogue import Catalogue
 from feedline.formats.divisible import Divisible, run_of
+from feedline.formats.indexing.catalogue import Catalogue
 from feedline.formats.parser import MAX_RECORD_BYTES, RecordStart
-from feedline.formats.tf_record import FrameParser, TFRecords
+from feedline.formats.tf_record.reader import FrameParser, TFRecords
 
 _MIN_SEEK = 1000
 _FAILURES_AT_ONCE = 1024

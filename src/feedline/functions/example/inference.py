@@ -16,7 +16,7 @@ from feedline.files.locations import File, find_files
 from feedline.files.streams import FileEncoding
 from feedline.formats.inference import INFERENCE_BYTES
 from feedline.formats.parser import MAX_RECORD_BYTES
-from feedline.formats.tf_record import FrameParser
+from feedline.formats.tf_record.reader import FrameParser
 from feedline.functions.example.features import (
     Feature,
     FixedLenFeature,

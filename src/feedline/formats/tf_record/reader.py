@@ -19,9 +19,9 @@ from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
 from feedline.files.streams import ByteStream, FileEncoding, by_magic
+from feedline.formats.indexing.scanning import Extents, RecordRules, ScanningParser
 from feedline.formats.parser import Chunk, Parser, RecordStart, too_long
 from feedline.formats.reader import Reader
-from feedline.formats.scanning import Extents, RecordRules, ScanningParser
 from feedline.kernels.record_frames import HEADER, OVERHEAD, has_header, skip_frames, unframe
 
 _START = RecordStart(0, 0)

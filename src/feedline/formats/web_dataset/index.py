@@ -11,8 +11,8 @@ from feedline.base.errors import Error
 from feedline.data.elements import Array
 from feedline.files.locations import File
 from feedline.files.versions import changed
+from feedline.formats.indexing.scanning import Extents, ScanningParser
 from feedline.formats.parser import Chunk, RecordStart
-from feedline.formats.scanning import Extents, ScanningParser
 
 _END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
 

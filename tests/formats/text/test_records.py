@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.formats import records
+from feedline.formats.text import records
 from tests.helpers import assert_resumes, outcomes, plain
 from tests.searches import scaled
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import feedline as fl
 from feedline.files import offsets
-from feedline.formats import catalogue, scanning
+from feedline.formats.indexing import catalogue, scanning
 from tests.helpers import exact, outcomes, plain, saved
 from tests.searches import scaled
 from tests.wire import frames
@@ -315,7 +315,7 @@ def test_counting_a_short_take_reads_only_the_start(write, scans):
 
 
 def test_a_larger_buffer_size_raises_the_limit_on_an_indexed_line(write, monkeypatch):
-    monkeypatch.setattr("feedline.formats.records.MAX_ROW_BYTES", 100)
+    monkeypatch.setattr("feedline.formats.text.records.MAX_ROW_BYTES", 100)
     monkeypatch.setattr(scanning, "_SCAN_BYTES", 100)
     with pytest.raises(fl.DataLossError, match="buffer_size"):
         fl.TextLineDataset(path := write("a" * 500 + "\nb\n")).count()

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.formats import web_dataset
+from feedline.formats.web_dataset import reader as web_dataset
 from tests.helpers import assert_resumes, outcomes, plain
 
 MEMBERS = {

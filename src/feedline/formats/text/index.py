@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from feedline.data.elements import Array
+from feedline.formats.indexing.scanning import Extents, ScanningParser
 from feedline.formats.parser import RecordStart
-from feedline.formats.records import Records
-from feedline.formats.scanning import Extents, ScanningParser
+from feedline.formats.text.records import Records
 
 
 class IndexedLines(ScanningParser[Records]):

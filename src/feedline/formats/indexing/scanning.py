@@ -31,8 +31,8 @@ from feedline.data.ragged import splits_of
 from feedline.files import offsets
 from feedline.files.offsets import Offsets, narrowed
 from feedline.files.streams import ByteStream, FileEncoding
-from feedline.formats import sidecars
 from feedline.formats.group_cache import GroupCache
+from feedline.formats.indexing import sidecars
 from feedline.formats.parser import C, Index, Parser, RecordStart
 
 _SCAN_BYTES, _START_BYTES = 1 << 21, 16

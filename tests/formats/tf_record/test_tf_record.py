@@ -14,7 +14,7 @@ import feedline as fl
 from feedline.files import offsets
 from feedline.files.locations import File
 from feedline.files.versions import Stamp, Version
-from feedline.formats import tf_record
+from feedline.formats.tf_record import reader as tf_record
 from tests.helpers import GOLDEN, assert_resumes, full_message, outcomes, plain
 from tests.wire import checked, frames
 

@@ -18,10 +18,10 @@ from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
 from feedline.files.streams import ByteStream, FileEncoding
+from feedline.formats.indexing.scanning import RecordRules
 from feedline.formats.inference import INFERENCE_BYTES, InferringReader, LazySchema
 from feedline.formats.parser import Chunk, Parser, RecordStart, too_long
-from feedline.formats.scanning import RecordRules
-from feedline.formats.tar_index import IndexedSamples
+from feedline.formats.web_dataset.index import IndexedSamples
 
 KEY = "__key__"
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.S)

@@ -10,10 +10,10 @@ import pytest
 import feedline as fl
 from feedline.files import offsets
 from feedline.files.locations import File
-from feedline.formats import scanning, sidecars
+from feedline.formats.indexing import scanning, sidecars
 from tests.cli.test_commands import fails, succeeds
 from tests.files.test_file_systems import server, url  # noqa: F401 (fixtures)
-from tests.formats.test_scanning import FORMATS, assert_as_streamed, scans  # noqa: F401
+from tests.formats.indexing.test_scanning import FORMATS, assert_as_streamed, scans  # noqa: F401
 from tests.helpers import GOLDEN, plain
 
 EXTENSIONS = {"text": "txt", "jsonl": "jsonl", "csv": "csv", "tar": "tar", "tfrecord": "tfrecord"}

@@ -13,11 +13,11 @@ from feedline.data.spec import Spec, TensorSpec
 from feedline.data.text import Text
 from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
-from feedline.formats.line_index import IndexedLines
+from feedline.formats.indexing.scanning import RecordRules
 from feedline.formats.parser import Parser, RecordStart
 from feedline.formats.reader import Reader
-from feedline.formats.records import Records, next_line_start, read_records
-from feedline.formats.scanning import RecordRules
+from feedline.formats.text.index import IndexedLines
+from feedline.formats.text.records import Records, next_line_start, read_records
 
 
 class TextLines(Reader):

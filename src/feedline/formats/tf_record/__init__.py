@@ -1,0 +1,1 @@
+"""TFRecord files: the reader and the writer."""

@@ -1,0 +1,1 @@
+"""WebDataset's tar shards: the reader, and its index."""
