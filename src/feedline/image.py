@@ -23,7 +23,10 @@ Values differ from torchvision's in these ways:
 from typing import TYPE_CHECKING
 
 from feedline.base.porting import no_attribute
-from feedline.functions.image.affine import random_affine, rot90, rotate
+from feedline.functions.image.augmenting.affine import random_affine, rot90, rotate
+from feedline.functions.image.augmenting.erasing import random_erasing
+from feedline.functions.image.augmenting.mixing import cutmix, mixup
+from feedline.functions.image.augmenting.policies import color_jitter, rand_augment, trivial_augment
 from feedline.functions.image.colours import (
     adjust_hue,
     adjust_saturation,
@@ -35,8 +38,7 @@ from feedline.functions.image.colours import (
     random_saturation,
     rgb_to_grayscale,
 )
-from feedline.functions.image.decoders import decode_image, decode_jpeg, decode_png
-from feedline.functions.image.erasing import random_erasing
+from feedline.functions.image.decoding.decoders import decode_image, decode_jpeg, decode_png
 from feedline.functions.image.framing import (
     crop_to_bounding_box,
     flip_up_down,
@@ -51,8 +53,6 @@ from feedline.functions.image.geometry import (
     random_crop,
     random_flip_left_right,
 )
-from feedline.functions.image.mixing import cutmix, mixup
-from feedline.functions.image.policies import color_jitter, rand_augment, trivial_augment
 from feedline.functions.image.resizing import (
     ResizeMethod,
     random_resized_crop,

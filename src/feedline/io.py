@@ -19,7 +19,7 @@ from feedline.functions.example.parsing import (
     parse_single_sequence_example,
 )
 from feedline.functions.example.serializing import serialize_example
-from feedline.functions.image.decoders import decode_image, decode_jpeg, decode_png
+from feedline.functions.image.decoding.decoders import decode_image, decode_jpeg, decode_png
 from feedline.functions.sound import decode_wav
 
 __all__ = [

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageFile
 
 import feedline as fl
-from feedline.functions.image.decoders import open_image
-from feedline.functions.image.encoded import DecodeSettings
+from feedline.functions.image.decoding.decoders import open_image
+from feedline.functions.image.decoding.encoded import DecodeSettings
 from tests.functions.audio import sounds
 from tests.functions.media import animation, deep_png, encoded, photo, png_chunk, wav
 from tests.fuzz.damage import damaged

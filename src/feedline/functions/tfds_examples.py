@@ -21,7 +21,7 @@ from feedline.functions.example.features import (
     VarLenFeature,
 )
 from feedline.functions.example.parsing import parse_single_example
-from feedline.functions.image.decoders import decode_image
+from feedline.functions.image.decoding.decoders import decode_image
 from feedline.functions.operation import ColumnOperation, PerValueOperation, traceable
 from feedline.tracing.ir.program import Type
 from feedline.tracing.ir.uneven import Uneven

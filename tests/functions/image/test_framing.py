@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from tests.functions.image.augmenting import draws
+from tests.functions.image.augmenting.operations import draws
 from tests.functions.media import photo
 from tests.tracing.oracle import define, expressions
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import feedline as fl
-from feedline.functions.image import jpeg_decoding
+from feedline.functions.image.decoding import jpeg_decoding
 from tests.functions.media import animation, deep_png, encoded, photo, png, wav
 from tests.helpers import outcomes, stream
 from tests.tracing.oracle import define, expressions

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.functions.image import jpeg
+from feedline.functions.image.decoding import jpeg
 from tests.functions.media import encoded, photo
 from tests.helpers import stream
 from tests.searches import scaled

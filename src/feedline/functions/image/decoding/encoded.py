@@ -16,7 +16,7 @@ import numpy as np
 from feedline.base.errors import DataLossError, InvalidArgumentError
 from feedline.base.extras import from_extra
 from feedline.data.elements import Array
-from feedline.functions.image import jpeg
+from feedline.functions.image.decoding import jpeg
 from feedline.tracing.ir.program import Window
 from feedline.tracing.ir.uneven import Uneven
 

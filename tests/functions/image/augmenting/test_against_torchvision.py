@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import feedline as fl
-from feedline.functions.image import policies
-from tests.functions.image.augmenting import OPERATIONS, draws, operation
+from feedline.functions.image.augmenting import policies
+from tests.functions.image.augmenting.operations import OPERATIONS, draws, operation
 from tests.functions.media import photo
 
 pytestmark = pytest.mark.heavy

@@ -12,10 +12,10 @@ from feedline.base.errors import InvalidArgumentError
 from feedline.data import column
 from feedline.data.spec import TensorSpec
 from feedline.data.text import Text, to_buffers
-from feedline.functions.image.encoded import DecodeSettings, EncodedImage, EncodedImages
-from feedline.functions.image.jpeg_decoding import Jpeg
-from feedline.functions.image.pillow_formats import Bmp, Gif, Png, WebP
-from feedline.functions.image.plain_png import PlainPng
+from feedline.functions.image.decoding.encoded import DecodeSettings, EncodedImage, EncodedImages
+from feedline.functions.image.decoding.jpeg_decoding import Jpeg
+from feedline.functions.image.decoding.pillow_formats import Bmp, Gif, Png, WebP
+from feedline.functions.image.decoding.plain_png import PlainPng
 from feedline.functions.operation import ColumnOperation, require_file, traceable
 from feedline.tracing.ir.program import Type
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline.base import warmup
-from feedline.functions.image.pillow_formats import Png
+from feedline.functions.image.decoding.pillow_formats import Png
 from feedline.kernels.png import unfilter
 
 SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from feedline.data.elements import Array
-from feedline.functions.image import damage_checks
-from feedline.functions.image.encoded import (
+from feedline.functions.image.decoding import damage_checks
+from feedline.functions.image.decoding.encoded import (
     DecodeSettings,
     EncodedImage,
     as_data_loss,

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
 import feedline as fl
-from feedline.functions.image import policies
+from feedline.functions.image.augmenting import policies
 from feedline.kernels import tones
-from tests.functions.image.augmenting import OPERATIONS, draws, operation
+from tests.functions.image.augmenting.operations import OPERATIONS, draws, operation
 from tests.functions.media import encoded, photo
 from tests.helpers import stream
 from tests.tracing.oracle import define, expressions

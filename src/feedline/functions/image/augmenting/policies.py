@@ -16,12 +16,18 @@ from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import column
 from feedline.data.elements import Array
 from feedline.data.spec import TensorSpec
-from feedline.functions.image import steps
-from feedline.functions.image.affine import Warp, inverse_maps
-from feedline.functions.image.augmentation import Augmentation, Range, between, range_about, words
+from feedline.functions.image.augmenting import steps
+from feedline.functions.image.augmenting.affine import Warp, inverse_maps
+from feedline.functions.image.augmenting.augmentation import (
+    Augmentation,
+    Range,
+    between,
+    range_about,
+    words,
+)
+from feedline.functions.image.augmenting.steps import Step
 from feedline.functions.image.colours import convert_image_dtype
 from feedline.functions.image.packed import KERNEL_DTYPES, PackedImages
-from feedline.functions.image.steps import Step
 from feedline.functions.operation import traceable
 from feedline.functions.random import below
 

@@ -12,7 +12,7 @@ from feedline.data import column
 from feedline.data.elements import Array
 from feedline.data.hashing import mixed
 from feedline.data.spec import TensorSpec
-from feedline.functions.image.augmentation import (
+from feedline.functions.image.augmenting.augmentation import (
     Augmentation,
     Range,
     between,

@@ -11,15 +11,20 @@ import numpy as np
 
 from feedline.base.warmup import count_and_check
 from feedline.data.elements import Array
-from feedline.functions.image.damage_checks import PNG_PALETTE, PNG_SAMPLES, PNG_START, png_chunks
-from feedline.functions.image.encoded import (
+from feedline.functions.image.decoding.damage_checks import (
+    PNG_PALETTE,
+    PNG_SAMPLES,
+    PNG_START,
+    png_chunks,
+)
+from feedline.functions.image.decoding.encoded import (
     DecodeSettings,
     EncodedImage,
     as_dtype,
     imported,
     with_channels,
 )
-from feedline.functions.image.pillow_formats import Png
+from feedline.functions.image.decoding.pillow_formats import Png
 from feedline.kernels.png import unfilter
 
 _START = PNG_START + b"\0\0\0\rIHDR"

@@ -7,8 +7,8 @@ import numpy as np
 from feedline.base.errors import DataLossError, InvalidArgumentError
 from feedline.base.warmup import count_and_check
 from feedline.data.elements import Array
-from feedline.functions.image import jpeg, jpeg_repair
-from feedline.functions.image.encoded import (
+from feedline.functions.image.decoding import jpeg, jpeg_repair
+from feedline.functions.image.decoding.encoded import (
     DecodeSettings,
     EncodedImage,
     as_data_loss,

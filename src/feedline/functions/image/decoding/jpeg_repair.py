@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.data.elements import Array
-from feedline.functions.image import jpeg
+from feedline.functions.image.decoding import jpeg
 from feedline.kernels import huffman, scans
 
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")

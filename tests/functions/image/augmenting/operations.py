@@ -3,7 +3,7 @@
 import numpy as np
 
 import feedline as fl
-from feedline.functions.image.affine import Warp
+from feedline.functions.image.augmenting.affine import Warp
 from feedline.functions.image.packed import PackedImages
 
 OPERATIONS = """Identity ShearX ShearY TranslateX TranslateY Rotate Brightness Color Contrast

@@ -10,7 +10,7 @@ from feedline.base.errors import InvalidArgumentError, InvalidTypeError
 from feedline.data import column
 from feedline.data.elements import Array
 from feedline.data.spec import TensorSpec, dtype_name
-from feedline.functions.image.augmentation import (
+from feedline.functions.image.augmenting.augmentation import (
     Augmentation,
     Range,
     between,

@@ -14,7 +14,7 @@ from feedline.data import column
 from feedline.data.elements import Array
 from feedline.data.spec import TensorSpec, dtype_name
 from feedline.functions.distributions import beta_of
-from feedline.functions.image.augmentation import bounded, require_layout, words
+from feedline.functions.image.augmenting.augmentation import bounded, require_layout, words
 from feedline.functions.image.geometry import image_shape
 from feedline.functions.image.packed import for_kernels, from_kernels
 from feedline.functions.operation import ColumnOperation, as_array, traceable

@@ -1,0 +1,1 @@
+"""Random changes to images for training: warps, erasing, mixing, and policies that pick them."""
