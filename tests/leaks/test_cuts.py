@@ -45,7 +45,7 @@ SHUFFLED_ONCE = D.range(200).shuffle(seed=0, reshuffle_each_iteration=False)
 VARYING = {
     # The pipeline, and the stage that its error has to name.
     "D.range(200).shuffle(9, seed=0).map(abs)": "shuffle",
-    "D.range(200).global_shuffle(0)": "permutation",
+    "D.range(200).global_shuffle(0)": "global_shuffle",
     "D.range(200).shuffle(200, reshuffle_each_iteration=False)": "shuffle",
     "D.range(200).shuffle(200).cache()": "shuffle",
     "D.range(4).interleave(lambda x: D.range(x * 50, x * 50 + 50).shuffle(50, seed=0))": "shuffle",

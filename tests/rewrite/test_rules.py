@@ -19,8 +19,8 @@ def test_shuffle_shard_skip_and_take_move_onto_indices():
     rows = fl.Dataset.from_tensor_slices(np.arange(90).reshape(30, 3)).map(lambda x: x + 1)
     dataset = rows.shuffle(8, 0, False).shard(2, 1).skip(2).take(9)
     moved = ["range", "shuffle", "shard", "skip", "take"]
-    assert stages(dataset) == ["from_tensor_slices", "map", *moved, "gather"]
-    assert "gather" not in stages(dataset.with_options(UNOPTIMISED))
+    assert stages(dataset) == ["from_tensor_slices", "map", *moved, "look_up"]
+    assert "look_up" not in stages(dataset.with_options(UNOPTIMISED))
     assert stream(dataset) == stream(dataset.with_options(UNOPTIMISED))
 
 

@@ -254,7 +254,7 @@ class FunctionStages(Handle):
         if window_size_func is not None:
             require_callable("window_size_func", window_size_func)
         sizes = window_size_func or integer("window_size", window_size, 1)
-        groups = Groups(Keyed.of(self._node, key_func), sizes, name=name)
+        groups = Groups(Keyed.of(self._node, key_func, "key_func"), sizes, name=name)
         return wrap(FlatMap.of(groups, reduce_func, name=name))
 
     def group_by_reducer(
@@ -272,7 +272,7 @@ class FunctionStages(Handle):
         require_callable("key_func", key_func)
         if not isinstance(reducer, Reducer):
             raise InvalidTypeError(f"Expected an fl.experimental.Reducer, but got {reducer!r}.")
-        return wrap(GroupByReducer(Keyed.of(self._node, key_func), reducer, name=name))
+        return wrap(GroupByReducer(Keyed.of(self._node, key_func, "key_func"), reducer, name=name))
 
     def rejection_resample(
         self,
@@ -295,7 +295,8 @@ class FunctionStages(Handle):
             initial = weights_of("initial_dist", initial_dist, len(target))
             if any(wanted and not found for wanted, found in zip(target, initial, strict=True)):
                 raise InvalidArgumentError("target_dist asks for a class that initial_dist lacks.")
-        keyed, randomness = Keyed.of(self._node, class_func), Randomness.create("resample", seed)
+        keyed = Keyed.of(self._node, class_func, "class_func")
+        randomness = Randomness.create("resample", seed)
         return wrap(RejectionResample(keyed, target, initial, randomness, name=name))
 
 

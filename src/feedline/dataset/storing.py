@@ -146,7 +146,7 @@ class Storing(Handle):
         target, codec, node = folder.folder_of(path), saved.codec_of(compression), self._node
         if shard_func is not None:
             require_callable("shard_func", shard_func)
-            node = Keyed.of(node, shard_func)
+            node = Keyed.of(node, shard_func, "shard_func")
         with contextlib.closing(Run.start(plan := Plan(node, keeps_lists=True))) as run:
             spec = plan.written.spec if shard_func is None else plan.written.inputs[0].spec
             blocks = iter(run.cursor.read_ready, None)

@@ -35,10 +35,10 @@ class LastStep(UnaryNode):
     rank: LanesForRank = field(compare=False)
 
     def title(self) -> str:
-        return "last_step()"
+        return "agree_on_last_step()"
 
     def remark(self) -> str:
-        return "the ranks agree on it, with one collective operation a step"
+        return "among the ranks, with one collective operation a step"
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         rows = Cell(None)

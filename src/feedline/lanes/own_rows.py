@@ -34,7 +34,7 @@ class OwnRows(UnaryNode):
         return self.input.cardinality if self.padding_from is None else UNKNOWN_CARDINALITY
 
     def title(self) -> str:
-        return "own_rows()" if self.padding_from is None else "own_rows(padded)"
+        return "count_rows_of_rank()" if self.padding_from is None else "pad_rows_of_rank()"
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         # Where lanes make batches, a step of another number of ranks took another number of them.

@@ -53,6 +53,12 @@ class PaceCheck(UnaryNode):
     in_checkpoint = False
     forwards_leaves = True
 
+    def title(self) -> str:
+        return "check_lanes_stay_apart()"
+
+    def remark(self) -> str:
+        return "raises if two lanes come to give the same rows"
+
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         repeats: dict[Any, _RoundsCursor] = {}
         watched = dataclasses.replace(context, repeats=(*context.repeats, repeats))

@@ -50,6 +50,9 @@ class LanePart(Node, kw_only=True):
     def title(self) -> str:
         return f"part(1 of {self.count})"
 
+    def remark(self) -> str:
+        return "each lane gets a different one"
+
     def number(self, context: Context) -> int:
         return (context.lanes[-1].number + rotation_of(self.rotation, context)) % self.count
 
@@ -149,6 +152,12 @@ class CounterPart(Counter):
 
     kind = "counter_part"
 
+    def title(self) -> str:
+        return f"counter(start={self.start}, step={self.step})"
+
+    def remark(self) -> str:
+        return "the lanes take its numbers in turn"
+
     def between(self, context: Context, start: int, stop: int) -> Array:
         lane = context.lanes[-1]
         return (np.arange(start, stop) * lane.total + lane.number) * self.step + self.start
@@ -203,7 +212,7 @@ class StoredIndices(UnaryNode):
     random_access = True
 
     def title(self) -> str:
-        return "stored()"
+        return "keep_indices_in_memory()"
 
     def gatherer(self, context: Context) -> Gatherer:
         key = (StoredIndices, id(self.history))

@@ -87,6 +87,11 @@ class Groups(UnaryNode):
         sizes = "by key" if callable(self.sizes) else self.sizes
         return {"window_size": sizes, "drop_remainder": self.drop_remainder}
 
+    def title(self) -> str:
+        if isinstance(self.sizes, tuple):
+            return f"fill_buckets(bucket_batch_sizes={list(self.sizes)})"
+        return f"group_by_window(window_size={self.arguments()['window_size']})"
+
     def external_state(self) -> ExternalState | None:
         return external_state_of(self.sizes, Effect.WRITES) if callable(self.sizes) else None
 

@@ -70,7 +70,11 @@ class Choose(VariadicNode):
         return super().arguments() | own
 
     def title(self) -> str:
-        return f"{self.kind}(choices, {len(self.parts) - 1} datasets)"
+        method = self.kind if self.weights is None else "sample_from_datasets"
+        return f"{method}(choices, {len(self.parts) - 1} datasets)"
+
+    def remark(self) -> str:
+        return "its first input picks each element's dataset"
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         state = fields_of(state) or {"start": 0, "inputs": [[0, None]] * len(self.parts)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from feedline.base.errors import Failure, InvalidTypeError
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import few_integers, spec
-from feedline.data.components import Wrapper, call
+from feedline.data.components import Wrapper, call, name_of
 from feedline.data.elements import Array, Element, object_array, preview
 from feedline.data.framework_arrays import as_numpy
 from feedline.data.spec import UNKNOWN_SPEC, Spec, TensorSpec, component
@@ -38,9 +38,16 @@ class Keyed(Map):
     decides_order = True
     takes_workers = False
 
+    parameter: str = field(kw_only=True, compare=False)
+    """The name under which the user passed the function, such as `key_func`."""
+
     @classmethod
-    def of(cls, source: Node, function: Callable[..., Any]) -> Keyed:
-        return cls(source, WithKey(function), Randomness.create("key", None), Captures(function))
+    def of(cls, source: Node, function: Callable[..., Any], parameter: str) -> Keyed:
+        own = WithKey(function), Randomness.create("key", None), Captures(function)
+        return cls(source, *own, parameter=parameter)
+
+    def title(self) -> str:
+        return f"{self.parameter}({name_of(self.function)})"
 
     @property
     def spec(self) -> Spec:

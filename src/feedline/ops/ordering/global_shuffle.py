@@ -50,6 +50,9 @@ class Permutation(Node):
     def arguments(self) -> dict[str, Any]:
         return {"length": self.length, "reshuffle_each_iteration": self.each_epoch}
 
+    def title(self) -> str:
+        return f"global_shuffle_order({self.length} indices)"
+
     def random_source(self) -> Randomness:
         return self.randomness
 

@@ -117,6 +117,9 @@ class _Members(IndexedSource):
     def arguments(self) -> dict[str, Any]:
         return self.part.arguments()
 
+    def title(self) -> str:
+        return f"indices_of_part({self.cardinality} of {self.part.length})"
+
     def between(self, start: int, stop: int) -> Block:
         if self.cardinality <= _MAX_TABLE:
             return self._table[start:stop]
@@ -154,6 +157,9 @@ class _StreamedSplit(UnaryNode):
 
     def arguments(self) -> dict[str, Any]:
         return self.part.arguments()
+
+    def title(self) -> str:
+        return f"split({self.part.high - self.part.low:.4g} of the elements)"
 
     def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
         replayed = ReplayedInput(self.input, context, state)

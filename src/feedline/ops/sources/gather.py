@@ -79,7 +79,7 @@ class Gather(VariadicNode):
         return self.with_inputs(source, indices)
 
     def title(self) -> str:
-        return "gather(elements, indices)"
+        return "look_up(elements, indices)"
 
     def remark(self) -> str:
         found = _parallel_sequence_under(self)
