@@ -1,6 +1,7 @@
 """A dataset made ready to run: analysed, rewritten, and able to encode and decode its states."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -63,13 +64,26 @@ class Plan:
             joined, has_own_lanes = self.rank_states.joined(state)
         except RecursionError:
             raise too_deep() from None
-        saved = self._codec.decode(joined)
-        if not has_own_lanes and self._codec.counts_own_rows and saved.position:
-            raise CheckpointError(
-                "A stage after for_rank counts this rank's own rows, so another rank's state can't "
-                "stand in for this one's. Pass all ranks' states to load_state_dict as a list."
-            )
-        return saved, restore_files(self.written, saved.files)
+        with self.keeping_draws_on_error():
+            saved = self._codec.decode(joined)
+            if not has_own_lanes and self._codec.counts_own_rows and saved.position:
+                raise CheckpointError(
+                    "A stage after for_rank counts this rank's own rows, so another rank's state "
+                    "can't stand in for this one's. Pass all ranks' states to load_state_dict as a "
+                    "list."
+                )
+            return saved, restore_files(self.written, saved.files)
+
+    @contextlib.contextmanager
+    def keeping_draws_on_error(self) -> Iterator[None]:
+        """Undo what a state has put into the sources of randomness, if it is then refused."""
+        before = [(x, x.generator_keys, x.restored_seed) for x in self.epochs.counters]
+        try:
+            yield
+        except BaseException:
+            for source, keys, seed in before:
+                source.generator_keys, source.restored_seed = keys, seed
+            raise
 
     def next_state(self) -> dict[str, Any]:
         """The state in which the next pass would start."""

@@ -76,13 +76,14 @@ class Run:
 
     @classmethod
     def restore(cls, plan: Plan, state: SavedStates) -> Self:
-        saved, files = plan.decode(state)
-        context = dataclasses.replace(plan.context(saved.draws), files=files)
-        for source, draw in saved.draws.items():
-            source.restored_seed = draw.seed
-        plan.require_own_rows(saved.draws)
-        peers = Peers.of(plan.epochs.ranks, is_counted=True)
-        run = cls(plan, context, saved.position, saved.cursor_state, peers=peers)
+        with plan.keeping_draws_on_error():  # A changed file may show only as the cursors open.
+            saved, files = plan.decode(state)
+            context = dataclasses.replace(plan.context(saved.draws), files=files)
+            for source, draw in saved.draws.items():
+                source.restored_seed = draw.seed
+            plan.require_own_rows(saved.draws)
+            peers = Peers.of(plan.epochs.ranks, is_counted=True)
+            run = cls(plan, context, saved.position, saved.cursor_state, peers=peers)
         for source, counter in plan.epochs.counters.items():
             source.seed, counter.next_epoch = saved.draws[source].seed, saved.next_epochs[source]
         return run

@@ -368,3 +368,20 @@ def test_a_seeded_compose_of_albumentations_applies_its_steps_independently(monk
 
 def test_a_function_that_is_called_on_whole_blocks_is_keyed_to_each_element():
     assert are_distinct(D.range(300).map(lambda x: random.random(), **on(1)))
+
+
+def test_a_refused_state_leaves_the_draws_as_they_were(write):
+    def noise(path, seed):
+        rng = np.random.default_rng(seed)
+        return fl.TextLineDataset(path).map(lambda line: rng.random(), seed=0, **on(1))
+
+    path = write("a\nb\n")
+    next(theirs := iter(noise(path, 1)))
+    state = saved(theirs)
+    with open(path, "w") as file:
+        file.write("c\nd\n")
+    ours = noise(path, 2)
+    before = plain(ours.iterator(epoch=0))
+    with pytest.raises(fl.CheckpointError, match="other files"):
+        iter(ours).load_state_dict(state)
+    assert plain(ours.iterator(epoch=0)) == before
