@@ -52,7 +52,7 @@ class Dataset(
     def apply(self, transformation_func: Callable[[Dataset], Dataset]) -> Dataset:
         """`transformation_func(self)`, for chaining."""
         if not isinstance(result := transformation_func(self), Dataset):
-            node_of("apply", result)
+            node_of("apply", result)  # It raises, and words the error.
         return result
 
 

@@ -178,7 +178,9 @@ class BatchingStages(Handle):
             )
         if any(low > high for low, high in itertools.pairwise(boundaries)):
             raise InvalidArgumentError(f"Expected boundaries that rise, but got {boundaries}.")
-        keyed = Keyed.of(self._node, BucketOf(element_length_func, boundaries), "element_length_func")
+        keyed = Keyed.of(
+            self._node, BucketOf(element_length_func, boundaries), "element_length_func"
+        )
         to_boundary, pads_left = bool(pad_to_bucket_boundary), _is_left(padding_side)
         padding = Padding(padded_shapes, padding_values, to_boundary, pads_left)
         groups = Groups(keyed, sizes, bool(drop_remainder))

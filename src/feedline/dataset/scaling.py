@@ -223,7 +223,7 @@ class Scaling(Handle):
         from feedline.ops.combining.keyed_plans import with_keys, with_seeded_sources
 
         count, source = integer("consumers", consumers, 1), self._node
-        # Now, so that the consumers agree on them wherever they are sent.
+        # The generators' keys are fixed now, so that the consumers agree wherever they are sent.
         with_keys(source := with_seeded_sources(source))
         if address is not None:
             source = WithOptions(source, Options(ray_address=address))

@@ -145,7 +145,7 @@ class StateCodec:
         return {source: [source.seed, *epochs] for source in self._optional}
 
     def _binds(self, stage: str) -> bool:
-        """Whether a saved entry must match: all but ties of kinds that count no rows here."""
+        """Whether a saved entry has to match. A tie to a world size may be for a stage we lack."""
         kind, is_tie, _ = stage.partition(_AFTER_RANKS)
         return not is_tie or kind in self._counting_kinds
 

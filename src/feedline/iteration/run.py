@@ -238,6 +238,7 @@ class Run:
 
 
 def _stretches(run: Run, items: Iterator[Item]) -> Iterator[Iterable[Item]]:
+    """The items in runs, with the checks of epochs and peers between one run and the next."""
     # A loader's worker starts further on and skips, so its position is not what it has delivered.
     delivered, last = run.position - run.skipped, run.plan.written.cardinality - 1
     for item in items:
@@ -261,5 +262,6 @@ class _RefusingCursor(Cursor):
 
 
 def _take_state(reference: weakref.ref[Run]) -> None:
+    # A run has no cursor until its first one has opened.
     if (run := reference()) is not None and hasattr(run, "cursor"):
         run.cursor.state(run.position)

@@ -38,7 +38,10 @@ from feedline.ops.sources.indexed import Range
 from feedline.ranks.for_rank import ForRank
 
 _FINE_SLACK, _COARSE_SLACK = 1 / 64, 1 / 8
-"""How uneven whole files may make the parts: more, if lanes that share a file each read it all."""
+"""How far a part may be from the mean size, to keep files whole.
+
+The coarse limit is for formats in which lanes that share a file each have to read all of it.
+"""
 
 
 def in_lanes(plan: Node, count: int, name: str | None) -> Node:

@@ -16,7 +16,7 @@ UNENDED = 1 << 46
 """The length of a lane whose end has not been seen. Such lengths can be summed in 64 bits."""
 
 Ranks = Sequence[Sequence[int]]
-"""For each number of ranks that a pass has had: how many elements were dealt before, and it."""
+"""A pair for each world size that a pass has had: the elements dealt before it, and that size."""
 
 N = TypeVar("N", int, Array)
 

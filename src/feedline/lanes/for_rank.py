@@ -45,8 +45,9 @@ class Shares(NamedTuple):
     """A rank's rows of a full batch. `None` if it gets its lanes' elements as they are."""
     drops_short: bool
     max_rows: int
-    """Of all ranks together, by a `take` before the batching."""
+    """The limit that a `take` before the batching puts on all ranks' rows, or else `UNENDED`."""
     max_steps: int
+    """The limit that a `take` after the batching puts on the steps, or else `UNENDED`."""
 
 
 class Ending(NamedTuple):

@@ -19,9 +19,7 @@ def is_endless(plan: Node) -> bool:
     if plan.cardinality != UNKNOWN_CARDINALITY:
         return plan.cardinality == INFINITE_CARDINALITY
     if isinstance(plan, Choose):
-        choices, *datasets = map(is_endless, plan.parts)
-        outlasts = plan.weights is not None and not plan.stop_on_empty and any(datasets)
-        return choices and (all(datasets) or outlasts)
+        return plan.is_endless_if(map(is_endless, plan.parts))
     return not plan.traits.whole_stream and any(map(is_endless, plan.inputs))
 
 

@@ -27,7 +27,7 @@ class OwnRows(UnaryNode):
     rank: int
     world_size: int
     padding_from: Node | None = field(compare=False)
-    """If copies of a row follow the rank's own for ever: the rows of all ranks, as written."""
+    """The plan of all ranks' rows, to take a filler row from. `None` if the rank does not pad."""
 
     @property
     def cardinality(self) -> int:

@@ -17,10 +17,11 @@ from feedline.engine.traits import PASS_THROUGH
 from feedline.ops.combining.chain import ChainCursor, Part, Repeat
 
 _FIRST_CHECK = 64
-"""Shorter parts differ widely by chance, and their rows come round again soon in any case."""
+"""The position of the first check. Shorter parts differ widely in length by mere chance."""
 _MAX_RATIO = 16
 """How many times as much one part may give as all that the lane has read before it."""
 _NEARLY = 7 / 8
+"""The fraction of a round from which it counts as used up."""
 
 
 class RepeatInLane(Repeat):

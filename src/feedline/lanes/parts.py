@@ -35,7 +35,7 @@ class LanePart(Node, kw_only=True):
 
     count: int
     rotation: Randomness
-    """Counts the epochs. It has no use for a seed."""
+    """The epoch counter by which lanes move on. Its seed is unused."""
 
     @property
     def cardinality(self) -> int:
@@ -107,11 +107,11 @@ class FilesPart(UnaryNode, LanePart):
     cardinality = UNKNOWN_CARDINALITY
 
     sizes: Mapping[str, int] = field(compare=False)
-    """By name, as they were when the pipeline was built."""
+    """Each file's size by its name, as it was when the pipeline was built."""
     slack: float | None
     """For a reader, how uneven whole files may make the parts. `None` if files can't be cut."""
     digest: str
-    """Of the sizes, so that states and caches are bound to the parts that they were made with."""
+    """A hash of `sizes`, which binds states and caches to the parts that they were made with."""
 
     @staticmethod
     def digest_of(sizes: Mapping[str, int]) -> str:

@@ -1,4 +1,4 @@
-"""Finds where the lanes stood that a state has no word of, by running them again."""
+"""Finds the positions of the lanes that a saved state lacks, by running those lanes again."""
 
 import contextlib
 import math

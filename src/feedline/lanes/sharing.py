@@ -19,10 +19,10 @@ from feedline.ranks.for_rank import ForRank
 
 
 def for_own_lanes(rank: ForRank) -> LanesForRank:
-    """The stage to use in the place of a `for_rank` that has lanes upstream."""
+    """The stage that replaces a `for_rank` which has lanes upstream."""
     lanes, stages = _stages_after_lanes(rank.input)
     batch = next((stage for stage in stages if isinstance(stage, Batch)), None)
-    _require_to_divide(lanes, batch, rank.world_size)
+    _require_equal_shares(lanes, batch, rank.world_size)
     on_rows = stages if batch is None else stages[: stages.index(batch)]
     on_batches = stages[len(on_rows) :]
 
@@ -100,7 +100,7 @@ def _why_not_apart(stage: Node, *, is_batched: bool) -> str | None:
     )
 
 
-def _require_to_divide(lanes: Lanes, batch: Batch | None, world_size: int) -> None:
+def _require_equal_shares(lanes: Lanes, batch: Batch | None, world_size: int) -> None:
     common = lanes.count if batch is None else math.gcd(lanes.count, batch.size)
     if common % world_size:
         fitting = ", ".join(str(n) for n in range(1, common + 1) if not common % n)

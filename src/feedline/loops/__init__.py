@@ -1,1 +1,1 @@
-"""`@fl.function`: loops over datasets, compiled."""
+"""`@fl.function`, which compiles loops over datasets. A turn is one iteration of such a loop."""

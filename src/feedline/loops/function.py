@@ -60,8 +60,8 @@ def function(func: Any = None, *, strict: bool = False) -> Any:
 
     A loop's state is the locals, globals, attributes and items that it assigns. Their types change
     as in Python: `total = 0` may become a float, NumPy's integers wrap, and Python's grow. Python
-    takes the turns that reach a branch which can't be compiled, and the rest are compiled if such
-    turns are 16,000 or more apart.
+    takes the turns (iterations) that reach a branch which can't be compiled, and the rest are
+    compiled if such turns are 16,000 or more apart.
 
     A loop stays plain Python:
 

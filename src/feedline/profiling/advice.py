@@ -2,11 +2,13 @@
 
 from feedline.base.arguments import AUTOTUNE
 from feedline.ops.calling.user_function import AnalysedNode
+from feedline.ops.combining.interleave import Interleaving
 from feedline.ops.passthrough.prefetch import Prefetch
 from feedline.profiling.stages import Stage
 from feedline.ranks.deferred import Deferred
 
 _MOSTLY = 0.6
+"""A stage or core counts as busy if it uses the CPU for this fraction of its time."""
 _QUICK_CALL = 20e-6
 """Seconds. A call that takes less is mostly Python's overhead."""
 
@@ -32,7 +34,7 @@ def advice(slowest: Stage, last: Stage, cores: int, busy_cores: float) -> str:
             return f"Pass it num_parallel_calls=fl.AUTOTUNE{end}."
         if takes_turns:
             return 'Pass it executor="process". Its threads take turns, so it holds the GIL.'
-        if waits and slowest.parallelism == getattr(node, "cycle_length", None):
+        if waits and isinstance(node, Interleaving) and slowest.parallelism == node.cycle_length:
             return "Raise its cycle_length, which is how many datasets it can read at once."
         if parallel.count != AUTOTUNE and (waits or parallel.count < cores):
             return "Raise its num_parallel_calls, or pass fl.AUTOTUNE."

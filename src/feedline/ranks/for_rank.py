@@ -37,6 +37,7 @@ from feedline.ranks.slicing import as_batched_alone, batch_length, rows_at
 from feedline.runtime.lookahead import Task, TaskCursor
 
 DROPPED = "dropped_by_ranks"
+"""In a state: how many batches the ranks have dropped, since they could not share them."""
 
 
 class ForRank(UnaryNode):
@@ -62,7 +63,7 @@ class ForRank(UnaryNode):
     is_remainder_named: bool = field(default=True, kw_only=True, compare=False)
     group: GivenGroup = field(default_factory=GivenGroup, kw_only=True, compare=False)
     share_bytes: int | None = field(default=None, kw_only=True, compare=False)
-    """The size of this rank's part of a postponed batch. 0 forbids lookahead.
+    """The bytes in this rank's part of a postponed batch, or 0 if no batch may be made ahead.
 
     `None` if the batches are not postponed.
     """
@@ -152,6 +153,7 @@ class ForRank(UnaryNode):
         return self.world_size == 1 and self.remainder != "pad"
 
     def _keeps_all(self, node: Node) -> bool:
+        """Whether the ranks are sure to drop none of a stage's batches."""
         if self.remainder != "drop" or self.world_size == 1 or known_size(node.spec):
             return True
         batch = batching_of(node)  # After an untraced function, no spec shows the size.

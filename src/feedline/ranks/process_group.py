@@ -32,7 +32,10 @@ class GivenGroup:
 
 
 def extremes_among_ranks(group: Any, world_size: int) -> Extremes | None:
-    """`None` unless a group is running that has all the ranks. It may have several of each."""
+    """The collective operation of the running group, or `None` if no group has all the ranks.
+
+    A group may be larger than `world_size`, where several processes read as one rank.
+    """
     if (default := torch_group()) is not None:
         group = default if group is None else group
         return None if group.size() % world_size else functools.partial(_by_torch, group)

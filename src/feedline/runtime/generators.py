@@ -29,7 +29,7 @@ def global_generator(module: str) -> Any:
 
 
 def seeder_of(generator: Any) -> Seeder | None:
-    """`None` for a generator that can't be seeded, such as `random.SystemRandom`."""
+    """A function that seeds the generator, or `None` if none can, as for `random.SystemRandom`."""
     kinds = ancestors(type(generator))
     if "numpy.Generator" in kinds:
         return seeder_of(generator.bit_generator)

@@ -26,7 +26,7 @@ T = TypeVar("T")
 LIGHT_THREADS = 4
 """How many threads short tasks get. More would only wait for memory or for the GIL."""
 _SECONDS_A_THREAD = 0.0005
-"""Handing a task over holds the GIL for part of this. One n times as long can use n threads."""
+"""A task that takes n times this long gets n threads, since each hand-over holds the GIL."""
 _TIMED_TASKS = 32
 _WARM_UP = 2
 """How many large tasks in a row run on the caller's thread, so that a short job starts none."""

@@ -149,10 +149,6 @@ class Executor(Generic[T]):
         self._done = 0
         self._is_cancelled = False
 
-    def __len__(self) -> int:
-        """How many results are still to be taken."""
-        return len(self._tasks)
-
     def submit(self, run: Callable[[], T]) -> None:
         with self._lock:
             self._tasks.append(task := _Task(run))

@@ -39,7 +39,7 @@ class Job:
 
 
 class Callee(Protocol):
-    """A `WorkerPool`, or other processes that answer the same requests."""
+    """Runs jobs in other processes: a `WorkerPool`, or the other workers of a `DataLoader`."""
 
     def call(self, job: Job, *arguments: Any, slot: int | None = None) -> Any: ...
 

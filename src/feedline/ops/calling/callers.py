@@ -28,9 +28,9 @@ IRREGULAR = Finding(Effect.UNKNOWN, "its elements hold objects, or differ in typ
 
 _FEW_ROWS, _USUAL_ROWS = 8, 1024
 _BLOCKS_BETWEEN_CHOICES = 63
-"""Once calling has proved faster, so many blocks of that size are not even made into columns."""
+"""Once calls have proved faster, this many blocks of that size get calls with no new estimate."""
 _FEW_BAD_ROWS, _ROWS_PER_BAD_ROW = 4, 100
-"""Where a program refuses more rows than that, calls are cheaper than finding each by halving."""
+"""Beyond this many bad rows, and this rate of them, plain calls are cheaper than halving."""
 
 _ONE_AT_A_TIME, _UNGUARDED = fork_safe_lock(), contextlib.nullcontext()
 """Lanes run on threads, where only the batch form of a tokenizer is sure to be safe."""
@@ -59,7 +59,7 @@ class Caller:
         self.has_batch_form = bool(self.evaluator and costs_of(self.evaluator).has_batch_form)
         """Whether that program calls something, such as a tokenizer, on many rows at once."""
         self._blocks_to_call = [0] * 64
-        """By the bit length of a block's size."""
+        """How many more blocks go straight to plain calls, by the bit length of their size."""
         self._largest_block = 0
         self._may_give_up = False
         """Whether calls may stand in for the program that last raised."""
@@ -92,7 +92,7 @@ class Caller:
         return self._outcomes(block, positions)
 
     def _outcomes(self, block: Block, positions: range | Array) -> Iterable[Block]:
-        """Halving isolates the elements that raise."""
+        """Run a block. If its program raises, halve it until the bad rows stand alone."""
         size = len(block).bit_length()
         if self._analysis.finding or self._blocks_to_call[size] > 0:
             self._blocks_to_call[size] -= 1
@@ -169,7 +169,7 @@ class Caller:
         return not (is_exact or why_calling_is_faster(self._node, evaluator, WHOLE_BLOCK, False))
 
     def _sample_favours_calls(self, block: Block) -> bool:
-        """Asks a few rows first, since making columns of all may take longer than the calls.
+        """Whether calls are faster, judged on a few rows, since making columns of all is slow.
 
         After a stage that works on demand, only exact programs run, so either choice is right.
         """
@@ -209,7 +209,7 @@ class Caller:
         return columns, None
 
     def _traced_on_first(self, items: Iterator[Item]) -> Iterator[Iterable[Item]]:
-        """What a trace finds wrong with the function is an error, though it runs per element."""
+        """The items, with the function traced on the first, so that a trace's errors are raised."""
         for item in items:
             if type(item[0]) is not Failure and (columns := Rows([item[0]]).as_columns()):
                 self._analysis.outcome_for(columns)
@@ -254,7 +254,7 @@ class FusedCaller(Caller):
 def why_calling_is_faster(
     node: FunctionNode, evaluator: Evaluator, shape: Shape, from_rows: bool
 ) -> str | None:
-    """The reason, or `None` if the program is faster on a block of this shape."""
+    """Why plain calls beat the program on a block of this shape, or `None` if they don't."""
     costs = costs_of(evaluator)
     if not (costs.is_exact or node.input.pure):
         # Such a stage calls its function whenever it is asked for single elements.

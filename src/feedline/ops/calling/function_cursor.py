@@ -17,6 +17,7 @@ from feedline.runtime.tuning import TaskSizer
 
 _EAGER_PIECES = 4
 _MAX_ROWS = 1024
+"""The most rows that the stage asks of an input that works on demand."""
 _WATCHED_ROWS = 2
 _LONG_TASK = 20
 """A batch form keeps several cores busy only in calls this many times as long as other tasks."""
@@ -41,7 +42,7 @@ class FunctionCursor(ElementCursor):
         self._by_element = not (source.pure or node.takes_blocks or may_trace)
         conduct = None if source.pure or node.input.inert else node.analysis.conduct
         self._rows_to_watch = _WATCHED_ROWS if conduct and not conduct.is_closed else 0
-        """So many elements come singly, to see if making them changes what the function reads."""
+        """How many more elements come singly, to see if making them changes captured values."""
         self._may_overshoot = node.input.inert and node.analysis.finding is None
         """Whether a batch form may be given more elements than are needed yet."""
         if node.pure:
@@ -92,7 +93,7 @@ class FunctionCursor(ElementCursor):
         return piece
 
     def _on_this_thread(self, wanted: int) -> Block | None:
-        """The outcomes of as many elements as are sure to be needed, or more if none can tell."""
+        """The outcomes of the elements that are sure to be needed, or of more if that is safe."""
         source, caller = self._input, self._caller
         while not self._by_element:
             runs_ahead = self.pure or (self._may_overshoot and caller.has_batch_form)

@@ -77,7 +77,7 @@ class _FunctionJob:
         pass
 
     def _uses_no_generator(self, block: Block) -> bool:
-        """Whether that is proved, so that none has to be seeded."""
+        """Whether the function is sure to draw nothing, so that no generator needs seeding."""
         conduct = self._node.analysis.conduct
         is_plain = isinstance(block, Columns) and is_plain_data(block)
         return self._is_traced or (is_plain and conduct is not None and not conduct.draws)

@@ -142,7 +142,7 @@ class FunctionNode(AnalysedNode):
 
     @cached_property
     def pure(self) -> bool:
-        """Never in worker processes, so that no rule fuses the stage or moves it to a thread."""
+        """A stage in worker processes is never pure, so no rule fuses or moves it."""
         return self.analysis.evaluator is not None and self.input.pure and not self.is_remote
 
     @cached_property

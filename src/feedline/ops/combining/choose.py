@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -60,10 +60,14 @@ class Choose(VariadicNode):
 
     @property
     def cardinality(self) -> int:
-        choices, *endless = (part.cardinality == INFINITE_CARDINALITY for part in self.parts)
-        outlasts = self.weights is not None and not self.stop_on_empty and any(endless)
-        is_endless = choices and (all(endless) or outlasts)
+        is_endless = self.is_endless_if(x.cardinality == INFINITE_CARDINALITY for x in self.parts)
         return INFINITE_CARDINALITY if is_endless else UNKNOWN_CARDINALITY
+
+    def is_endless_if(self, inputs_are_endless: Iterable[bool]) -> bool:
+        """Whether the stream never ends, given which of the inputs never do."""
+        choices, *datasets = inputs_are_endless
+        outlasts = self.weights is not None and not self.stop_on_empty and any(datasets)
+        return choices and (all(datasets) or outlasts)
 
     def arguments(self) -> dict[str, Any]:
         own = {"stop_on_empty_dataset": self.stop_on_empty, "weights": self.weights}
@@ -149,7 +153,7 @@ class _ElementChooseCursor(_ChooseCursor, ElementCursor):
                 yield item
 
     def _numbered_choices(self) -> Iterator[tuple[int, Element]]:
-        """Each choice that may give an element, after the number of choices read up to it."""
+        """Pairs of a count of the choices read so far, and a choice that may give an element."""
         choices = self._choices
         if self._node.weights is None:
             yield from enumerate((choice for choice, _ in choices.items()), choices.position + 1)

@@ -38,7 +38,10 @@ class HiddenState(NamedTuple):
 
 
 def hidden_state(node: Node, *, in_worker: bool) -> HiddenState:
-    """`in_worker` says that a worker runs the whole plan, which `with_keys` has made ready."""
+    """Sort a stage's external state into the draws that workers key, and the rest.
+
+    `in_worker` says that a worker runs the whole plan, which `with_keys` has made ready.
+    """
     state = node.external_state()
     if state is None or not state.draws or not isinstance(node, _Calling):
         return HiddenState(state)

@@ -112,7 +112,7 @@ class _ElementZipCursor(_ZipCursor, ElementCursor):
         self._sources = sources
 
     def _produce(self, wanted: int) -> Block | None:
-        """In blocks if only one input has effects, for as long as the others are sure to go on."""
+        """Zip whole blocks if only one input has effects, and the others have elements ready."""
         impure = [source for source in self._sources if not source.pure]
         if self._stream is None and len(impure) == 1:
             count = min(wanted, *(x.peek(wanted) for x in self._sources if x.pure), _MAX_ROWS)

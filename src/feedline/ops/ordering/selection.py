@@ -34,6 +34,7 @@ from feedline.ops.sources.generator import FromGenerator
 from feedline.ops.sources.sequence import FromSequence
 
 _ANCHOR = "after_loss"
+"""In a state: the output and input positions after the last failure delivered from a gap."""
 _MAX_ROWS = 1024
 
 

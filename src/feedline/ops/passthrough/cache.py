@@ -165,7 +165,7 @@ class _FillCursor(Cursor):
         return block.borrowed()
 
     def _keep(self, blocks: list[Block]) -> None:
-        # With a report and no blocks, everything was lost, as from a generator that is spent.
+        # A pass that warned and gave nothing is not kept. It may have read a spent generator.
         if not (report := self._reports.summary()) or blocks:
             self._store.contents = _Contents(list(_merged(blocks)), self._seeds, report)
 

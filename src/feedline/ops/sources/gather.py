@@ -149,22 +149,19 @@ class _GatherCursor(RelayCursor, TaskCursor):
 
 
 def _rows_from_groups(node: Gather, context: Context) -> int:
-    """How many rows to gather at once, at least, where each gather pays for every group of rows."""
+    """The fewest rows to gather at once, if each gather visits all of a source's row groups."""
     if not any(stage.gathers_from_groups for stage in node.source.walk()):
         return 0
     fitting = context.ram_budget // _GATHERS_IN_BUDGET // (node.row_bytes + _INDEX_BYTES)
     return min(fitting, node.source.cardinality // _GATHERS_A_PASS)
 
 
-def gather_from_parts(
-    splits: Array, take: Callable[[int, Array], Block], indices: Array, *, in_order: bool = False
-) -> Block:
+def gather_from_parts(splits: Array, take: Callable[[int, Array], Block], indices: Array) -> Block:
     """The rows at `indices` of consecutive parts, where part i starts at index `splits[i]`.
 
-    `take(part, indices)` is called once for each part that is needed. Pass `in_order` if `take`
-    needs its indices sorted.
+    `take(part, indices)` is called once for each part that is needed.
     """
-    if len(splits) == 2 and not in_order:
+    if len(splits) == 2:
         return take(0, indices - splits[0])
     order = np.argsort(indices)
     ordered = indices[order]

@@ -249,7 +249,7 @@ def _as_array(leaf: Any) -> Any:
     """Convert a list, a range or an array-like to an array, without a copy where possible."""
     if isinstance(leaf, list | range):
         return list_to_array(with_numpy(leaf))
-    if isinstance(leaf, np.ndarray) and hasattr(leaf, "mask"):
+    if isinstance(leaf, np.ndarray) and hasattr(leaf, "mask"):  # `np.ma` is slow to import.
         raise InvalidArgumentError(
             "Expected a plain array, but got a masked one, whose mask would be lost. "
             "Pass (array.data, array.mask), or array.filled()."
