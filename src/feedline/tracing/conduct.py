@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.base.errors import is_own_file
 from feedline.data.components import Wrapper
 from feedline.tracing.captured_values import items_of
 from feedline.tracing.inspection.attributes import (
@@ -25,7 +24,12 @@ from feedline.tracing.inspection.attributes import (
     is_constant,
     is_plain_record,
 )
-from feedline.tracing.inspection.bytecode import Reference, is_installed, names_in, scan
+from feedline.tracing.inspection.bytecode import (
+    Reference,
+    is_users_file,
+    names_in,
+    scan,
+)
 from feedline.tracing.inspection.writes import (
     CHANGING_METHODS,
     MAKERS,
@@ -157,7 +161,7 @@ class _Proof:
 
     def _admits_function(self, function: Any, owner: Any, is_entry: bool) -> bool:
         code = function.__code__
-        if is_installed(code) or is_own_file(code.co_filename):
+        if not is_users_file(code.co_filename):
             return False
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         writes = writes_of(code)

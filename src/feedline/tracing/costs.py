@@ -144,7 +144,7 @@ class Costs:
         """
         if self._always_pays:
             return None
-        program, calls = self.estimates(shape)
+        program, calls = self._program.of(shape), self._calls.of(shape)
         program += 25 * checks + (self._packing.of(shape) if from_rows else 0)
         if program < (_BIAS_FROM_ROWS if from_rows else _BIAS) * calls:
             return None
@@ -159,10 +159,6 @@ class Costs:
         if from_rows and self._packing.of(shape) > program / 3:
             return "its elements would have to be copied into columns"
         return "its rows are long"
-
-    def estimates(self, shape: Shape) -> tuple[float, float]:
-        """The time of the program, and of the calls."""
-        return self._program.of(shape), self._calls.of(shape)
 
 
 _known = weakref.WeakKeyDictionary[Program, Costs]()

@@ -26,6 +26,7 @@ from feedline.tracing.inspection.attributes import (
 from feedline.tracing.inspection.bytecode import (
     MUTATORS,
     is_installed,
+    is_users_file,
     names_in,
     place_in,
 )
@@ -79,7 +80,7 @@ class Effects(AbstractInterpreter):
         self._finding: Finding | None = None
         self._besides_generators: Finding | None = None
         self._library_calls = _MAX_LIBRARY_CALLS if in_libraries else 0
-        self._handed: set[int] = set()
+        self._escaped: set[tuple[int, bool]] = set()
         self._generators: list[_Generator] = []
         self._seeds: list[tuple[Option, Finding]] = []
         self._written: set[Address] = set()
@@ -134,9 +135,9 @@ class Effects(AbstractInterpreter):
                 continue
             if may_change:
                 self.change(option, ..., is_assigned=False)
-            if (key := id(value) + may_change) in self._handed:
+            if (key := (id(value), may_change)) in self._escaped:
                 continue
-            self._handed.add(key)
+            self._escaped.add(key)
             self._kept.append(value)
             if known.is_generator(value):
                 self._draw_from(option.label, value)
@@ -345,7 +346,7 @@ class Effects(AbstractInterpreter):
         """The fallback for unreadable bytecode: assume the worst that the code's names allow."""
         place = place_in(function.__code__, None)
         roots = function, *(option.value for option in arguments)
-        for name, value in known.reachable_by_name(roots, _is_users_file):
+        for name, value in known.reachable_by_name(roots, is_users_file):
             if type(value) is types.FunctionType and is_own_file(value.__code__.co_filename):
                 self.reaches_keyed_draws |= known.has_keyed_draws(value)
             used = names_in(value.__code__) if _is_users(value) else []
@@ -407,12 +408,8 @@ def _is_own_record(cls: type) -> bool:
     return is_own and dataclasses.is_dataclass(cls)
 
 
-def _is_users_file(file: str) -> bool:
-    return not (is_installed(file) or is_own_file(file))
-
-
 def _is_users(function: Any) -> bool:
-    return type(function) is types.FunctionType and _is_users_file(function.__code__.co_filename)
+    return type(function) is types.FunctionType and is_users_file(function.__code__.co_filename)
 
 
 def _has_python_call(value: Any) -> bool:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.base.errors import is_own_file
 from feedline.data import nest
 from feedline.data.components import call
 from feedline.data.elements import to_arrays
@@ -23,7 +22,7 @@ from feedline.data.spec import (
     leaf_spec,
 )
 from feedline.tracing.inspection.attributes import is_plain_record
-from feedline.tracing.inspection.bytecode import is_installed, place_in
+from feedline.tracing.inspection.bytecode import is_users_file, place_in
 from feedline.tracing.ir.builder import ProgramBuilder, emit, identity
 from feedline.tracing.ir.program import (
     Form,
@@ -297,6 +296,6 @@ def _reason(error: Exception, function: Any) -> str:
     places = [
         place_in(code, line)
         for code, line in [(getattr(function, "__code__", None), 0), *lines]
-        if code and not (is_installed(code) or is_own_file(code.co_filename))
+        if code and is_users_file(code.co_filename)
     ]
     return f"{reason} ({places[-1]})" if places else reason

@@ -43,7 +43,8 @@ from feedline.tracing.inspection.findings import Effect, Finding, most_severe
 from feedline.tracing.inspection.hidden_state import is_written
 from feedline.tracing.ir.program import UntraceableError
 from feedline.tracing.rules import library
-from feedline.tracing.rules.rewriting import HOOKS, HOOKS_NAME, rewritten
+from feedline.tracing.rules.hooks import HOOKS
+from feedline.tracing.rules.rewriting import HOOKS_NAME, rewritten
 from feedline.tracing.tracers.arrays import CapturedArray
 from feedline.tracing.tracers.heap import CONSTANT_CLASSES, CapturedObject
 from feedline.tracing.tracers.lookups import SEALED, sealed

@@ -93,7 +93,7 @@ def names_in(code: CodeType) -> list[str]:
 
 def leads_to_raise(frame: FrameType) -> bool:
     """Whether a frame of the user's stopped within a `raise`, or the message of an `assert`."""
-    if is_own_file(frame.f_code.co_filename) or is_installed(frame.f_code):
+    if not is_users_file(frame.f_code.co_filename):
         return False
     ends = (
         step.opname
@@ -122,6 +122,11 @@ def is_installed(source: CodeType | str) -> bool:
     """Whether code, or the file at a path, is of the standard library or an installed package."""
     file = source if isinstance(source, str) else source.co_filename
     return _is_in_packages(file) or is_standard(file)
+
+
+def is_users_file(file: str) -> bool:
+    """Whether a file is neither installed nor one of feedline's, which may run from a checkout."""
+    return not (is_installed(file) or is_own_file(file))
 
 
 def is_standard(file: str) -> bool:

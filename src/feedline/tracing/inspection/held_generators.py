@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.base.errors import is_own_file
 from feedline.engine.handle import Handle
 from feedline.tracing.inspection.attributes import CONSTANTS, value_in, variables_of
-from feedline.tracing.inspection.bytecode import is_installed, names_in
+from feedline.tracing.inspection.bytecode import is_installed, is_users_file, names_in
 from feedline.tracing.inspection.hidden_state import ancestors, is_generator, is_private_generator
 from feedline.tracing.inspection.libraries import is_opaque, seeds_itself
 
@@ -136,4 +135,4 @@ def _items(items: Collection[Any]) -> Iterator[tuple[Any, Any]]:
 
 def _is_users(module: Any) -> bool:
     file = vars(module).get("__file__")
-    return isinstance(file, str) and not (is_installed(file) or is_own_file(file))
+    return isinstance(file, str) and is_users_file(file)

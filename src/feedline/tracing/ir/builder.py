@@ -164,8 +164,10 @@ def emit(primitive: Primitive, *operands: Any, **parameters: Any) -> Value:
 
 def refuse(reason: str) -> NoReturn:
     """End the trace, for a reason that `explain()` shows."""
+    if (builder := tracing()) is None:  # The sandbox hashes a stand-in as it copies a set or dict.
+        raise UntraceableError(reason)
     # Recorded as well as raised, since NumPy swallows some errors and tries a fallback.
-    path = current().path
+    path = builder.path
     path.refusal = path.refusal or UntraceableError(reason)
     raise path.refusal
 

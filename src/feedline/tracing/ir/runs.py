@@ -75,11 +75,9 @@ class Runs(RaggedColumn):
         return self.source.nbytes * int(self.splits[-1]) // max(len(self.source), 1)
 
     def take(self, indices: Array) -> RaggedColumn:  # type: ignore[override]
-        """Packed values may have left the evaluator, and so be written to. Those are copied."""
-        return super().take(indices) if self._starts is None else self.picked(indices)
-
-    def picked(self, indices: Array) -> Runs:
-        """Some of the rows, with no copy."""
+        """A view of some rows, or a copy once they are packed: a later stage may write to those."""
+        if self._starts is None:
+            return super().take(indices)
         return Runs(self.source, self.starts[indices], self._lengths[indices])
 
     def copy_to(self, target: Array, places: Array | None) -> None:

@@ -104,7 +104,7 @@ def _mended(results: Any, strings: Any, function: Any, is_odd: Any) -> Text | No
     import pyarrow
     import pyarrow.compute as pc
 
-    codes, splits = _buffers(strings)
+    codes, splits = bytes_and_offsets(strings)
     if not len(places := np.flatnonzero(is_odd(codes))):
         return Text(results, str)
     if len(codes) < _WORTH_MENDING:
@@ -175,7 +175,7 @@ def words_of(strings: Any, dtype: type, most_splits: int | None = None) -> Ragge
     """Split each string at runs of ASCII whitespace."""
     import pyarrow.compute as pc
 
-    work = _STEPS_PER_BYTE * len(_buffers(strings)[0]) if most_splits is None else None
+    work = _STEPS_PER_BYTE * len(bytes_and_offsets(strings)[0]) if most_splits is None else None
     if work is not None and count_and_check(words_of, work):
         from feedline.kernels.words import split_words  # Numba is slow to import.
 
@@ -197,7 +197,7 @@ def _compiled_words(strings: Any, dtype: type) -> RaggedColumn:
 
     from feedline.kernels.words import split_words
 
-    codes, splits = _buffers(strings)
+    codes, splits = bytes_and_offsets(strings)
     letters, counts = np.empty(len(codes) + 1, np.uint8), np.zeros(len(splits), np.int64)
     ends = np.empty((len(codes) + len(splits)) // 2 + 2, np.int64)
     ends[0] = 0
@@ -207,7 +207,7 @@ def _compiled_words(strings: Any, dtype: type) -> RaggedColumn:
     return RaggedColumn(Text(words, dtype), counts)
 
 
-def _buffers(strings: Any) -> tuple[Array, Array]:
+def bytes_and_offsets(strings: Any) -> tuple[Array, Array]:
     """The strings' bytes, and the offset of each string in those bytes."""
     data, splits = to_buffers(strings)
     return data[splits[0] : splits[-1]], splits - splits[0]

@@ -28,7 +28,7 @@ from feedline.tracing.ir.program import (
     Value,
     type_of,
 )
-from feedline.tracing.primitives.arrow_shortcuts import join_parts, shortcut
+from feedline.tracing.primitives.arrow_shortcuts import bytes_and_offsets, join_parts, shortcut
 from feedline.tracing.primitives.byte_tables import character_edit
 from feedline.tracing.primitives.characters import Characters
 
@@ -136,8 +136,7 @@ def _column(results: list[Any], kind: Type, *, is_sure: bool) -> Column:
 def _lower_from_bytes(result: Type, operand: Value, **_: Any) -> Kernel:
     def kernel(source: Text) -> Column:
         if source.is_arrow:
-            data, splits = to_buffers(source.values)
-            data, splits = data[splits[0] : splits[-1]], splits - splits[0]
+            data, splits = bytes_and_offsets(source.values)
         else:
             strings = source.values.tolist()
             data = np.frombuffer(b"".join(strings), np.uint8)

@@ -18,8 +18,9 @@ from feedline.tracing.ir.builder import refuse
 from feedline.tracing.rules import copies, index_tricks, numpy_rules, python_rules
 from feedline.tracing.tracers import strings
 from feedline.tracing.tracers.base import Sealed, unsealed
-from feedline.tracing.tracers.heap import CONSTANT_CLASSES, CapturedObject
+from feedline.tracing.tracers.heap import CONSTANT_CLASSES
 from feedline.tracing.tracers.merging import merging
+from feedline.tracing.tracers.patterns import Pattern
 
 
 class _Class(Sealed):
@@ -64,7 +65,7 @@ class _Class(Sealed):
 
 _HARMLESS = (
     *(abs, bytes, complex, dict, divmod, enumerate, frozenset, pow, range, set, slice, tuple, zip),
-    *(np.datetime64, np.dtype, np.finfo, np.iinfo, np.timedelta64),
+    *(np.dtype, np.finfo, np.iinfo, np.timedelta64),
     *(functools.partial, functools.reduce, operator.itemgetter, re.escape),
     *(itertools.chain, itertools.combinations, itertools.pairwise, itertools.product),
     *(function for function in vars(math).values() if callable(function)),
@@ -78,12 +79,6 @@ _ABSTRACT = (
 )
 
 
-def _isinstance(value: Any, classes: Any) -> Any:
-    if type(value) is CapturedObject:
-        return CapturedObject.is_instance_of(value, unsealed(classes))
-    return python_rules.RULES[isinstance](value, classes)
-
-
 def _raise(*arguments: Any, **options: Any) -> NoReturn:
     """Stands for an exception class, whose constructor must not run in a trace."""
     raise Exception(*arguments, *options.values())
@@ -93,7 +88,6 @@ _RULES = {
     **python_rules.RULES,
     **numpy_rules.RULES,
     **copies.RULES,
-    isinstance: _isinstance,
     **{
         cls: merging(functools.partial(numpy_rules.to_scalar, np.dtype(cls)))
         for cls in np.sctypeDict.values()
@@ -146,7 +140,7 @@ def stand_in(value: Any) -> Any | None:
     if issubclass(type(value), type) and issubclass(value, Exception):
         return _Class(value, _raise)
     if type(value) is re.Pattern:
-        return strings.Pattern(value)
+        return Pattern(value)
     if type(value) is types.MethodDescriptorType and value.__name__ in strings.METHODS:
         is_ours = value.__objclass__ in (str, bytes)
         return functools.partial(_unbound, value) if is_ours else None

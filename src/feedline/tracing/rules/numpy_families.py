@@ -21,11 +21,11 @@ from feedline.tracing.tracers.base import (
     is_traced,
     kind_of,
     operand_of,
-    require_same_text,
     resolved,
     setting_of,
     wrap,
 )
+from feedline.tracing.tracers.mistakes import require_same_text
 from feedline.tracing.tracers.parameters import Rule
 
 _KEEPING_ORDER = (np.expand_dims, np.squeeze, np.repeat, np.tile, np.roll, np.resize, np.pad)

@@ -38,9 +38,10 @@ from feedline.tracing.tracers.base import (
     unsealed,
     wrap,
 )
+from feedline.tracing.tracers.clock import without_clock
 from feedline.tracing.tracers.lists import List
 from feedline.tracing.tracers.merging import merging
-from feedline.tracing.tracers.parameters import Rule, without_clock
+from feedline.tracing.tracers.parameters import Rule
 
 _NOT_GIVEN = object()
 _OF_CONSTANTS: dict[Any, str] = {

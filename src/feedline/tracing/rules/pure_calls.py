@@ -16,7 +16,6 @@ from feedline.data.column import Column
 from feedline.data.components import name_of
 from feedline.tracing.inspection.attributes import is_constant
 from feedline.tracing.ir.builder import current, identity, refuse
-from feedline.tracing.ir.program import Form
 from feedline.tracing.primitives.opaque_calls import BATCHED_CALL, PURE_CALL, OtherTypeError
 from feedline.tracing.rules.library_objects import Watched
 from feedline.tracing.rules.result_types import (
@@ -67,8 +66,9 @@ class PureFunction(Watched):
         results = list(map(wrap, values))
         current().permutes |= any(kind.rank > 1 for kind in result.kinds)
         # A result may be an argument, another result, or a view of one. A change would reach both.
-        changeable = [x for x in (*tracers, *results) if _can_change(x)]
-        if any(map(_can_change, results)) and (changeable[1:] or arguments.has_mutable_constants):
+        changeable = [x for x in (*tracers, *results) if x._can_change]
+        may_alias = len(changeable) > 1 or arguments.has_mutable_constants
+        if may_alias and any(x._can_change for x in results):
             _freeze(changeable)
         return result.structure.build(results)
 
@@ -97,13 +97,10 @@ def _is_data(leaf: Any) -> bool:
     return is_constant(leaf) or (type(leaf) is np.ndarray and not leaf.dtype.hasobject)
 
 
-def _can_change(tracer: Any) -> bool:
-    return value_of(tracer).type.form not in (Form.PYTHON, Form.SCALAR)
-
-
 def _freeze(tracers: list[Any]) -> None:
-    for tracer in filter(_can_change, tracers):
-        tracer._root._frozen = True
+    for tracer in tracers:
+        if tracer._can_change:
+            tracer._root._frozen = True
 
 
 @dataclass(frozen=True)

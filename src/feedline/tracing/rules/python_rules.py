@@ -32,10 +32,12 @@ from feedline.tracing.tracers.base import (
     unsealed,
     wrap,
 )
+from feedline.tracing.tracers.heap import CapturedObject
 from feedline.tracing.tracers.lists import List, each, is_dynamic, listed
 from feedline.tracing.tracers.merging import merged, merging
 from feedline.tracing.tracers.opaque import Opaque, as_text, call_opaque
-from feedline.tracing.tracers.strings import Pattern, String, text_type
+from feedline.tracing.tracers.patterns import Pattern
+from feedline.tracing.tracers.strings import String, text_type
 
 _EXACT = {"sqrt": np.sqrt, "fabs": np.absolute, "copysign": np.copysign}
 _EXACT |= {name: getattr(np, name) for name in ("isnan", "isinf", "isfinite")}
@@ -291,6 +293,8 @@ def _filter(function: Callable[..., Any] | None, items: Any) -> Any:
 
 
 def _isinstance(argument: Any, classes: Any) -> bool:
+    if type(argument) is CapturedObject:  # Through the class: the user's attributes come first.
+        return CapturedObject.is_instance_of(argument, unsealed(classes))
     if isinstance(argument, Opaque):
         return bool(call_opaque(isinstance, argument, classes, returns=bool))
     if isinstance(argument, Traced):

@@ -5,36 +5,25 @@ strings, and wherever branches come together again. The rewritten function only 
 """
 
 import ast
-import copy
-import functools
-from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FunctionType, SimpleNamespace
+from collections.abc import Iterator
+from types import CodeType, FunctionType
 from typing import Any
 
 from feedline.tracing.inspection.source import compiled, definition_of, parsed_at
-from feedline.tracing.ir.builder import current
-from feedline.tracing.rules import python_rules
-from feedline.tracing.tracers import strings
-from feedline.tracing.tracers.base import Lazy, is_traced, resolved
-from feedline.tracing.tracers.heap import Heap
-from feedline.tracing.tracers.lists import concatenated, each, is_dynamic
-from feedline.tracing.tracers.lookups import SEALED, sealed
-from feedline.tracing.tracers.merging import merged
-from feedline.tracing.tracers.opaque import Opaque
+from feedline.tracing.rules.hooks import HOOKED_METHODS
 
 HOOKS_NAME = "__feedline__"
 
 _LEAVING = (ast.Return, ast.Break, ast.Continue)
 _BOUND_TO_THEIR_SCOPE = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 _DECLARING = (ast.FunctionDef, ast.Nonlocal, ast.Global, ast.Delete, ast.AnnAssign, ast.Match)
-_LOOKING_UP = {"get", "index"}
 _CONVERSIONS = {ord("s"): "str", ord("r"): "repr", ord("a"): "ascii"}
 
 _rewritten: dict[tuple[CodeType, str], CodeType | None] = {}
 
 
 def rewritten(function: FunctionType) -> CodeType | None:
-    """The new code, which needs `HOOKS` among its globals. `None` if there is no source."""
+    """The new code, whose globals need `hooks.HOOKS` as `HOOKS_NAME`. `None` without source."""
     code = function.__code__
     if (key := (code, code.co_filename)) not in _rewritten:
         if (node := definition_of(function)) is not None:
@@ -65,7 +54,7 @@ def _assigned_names(node: ast.AST) -> Iterator[str]:
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Replaces each construct that a tracer can't intercept with a call of one of `HOOKS`."""
+    """Replaces each construct that a tracer can't intercept with a call of a hook."""
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.Raise | ast.pattern):
@@ -115,7 +104,7 @@ class _Rewriter(ast.NodeTransformer):
         node.args = []
         self.generic_visit(node)
         node.args, callee = arguments, node.func
-        if isinstance(callee, ast.Attribute) and callee.attr in {*strings.METHODS, *_LOOKING_UP}:
+        if isinstance(callee, ast.Attribute) and callee.attr in HOOKED_METHODS:
             node.func = _hook("method", callee.value, ast.Constant(callee.attr))
         return self._merged(node)
 
@@ -170,86 +159,3 @@ class _Rewriter(ast.NodeTransformer):
     def _merged(self, node: Any) -> ast.expr:
         stays = _has(node, _BOUND_TO_THEIR_SCOPE)
         return node if stays else _hook("merged", ast.Lambda(_parameters(), node))
-
-
-class _Key:
-    """`_Key()[1:2]` gives the key as an object, since a slice can only be written in brackets."""
-
-    def __getitem__(self, key: Any) -> Any:
-        return key
-
-
-def _merged(run: Callable[[], Any]) -> Any:
-    return merged(run, Heap(run)) if current().merges else run()
-
-
-def _for_lookup(container: Any, *arguments: Any) -> Any:
-    """The container, or a stand-in for it if a traced value is to be looked up."""
-    if type(container) not in SEALED or not is_traced(*arguments):
-        return container
-    return sealed(copy.copy(container))  # The function may go on to change its own.
-
-
-def _subscript(container: Any, key: Any) -> Any:
-    if type(container) in (str, bytes) and is_traced(key):
-        return strings.subscript(container, key)
-    return _for_lookup(container, key)[key]
-
-
-def _contains(item: Any, container: Any) -> Any:
-    container = _for_lookup(resolved(container), item)
-    if strings.text_type(container):
-        return strings.contains(container, item)
-    return container._has(item) if hasattr(type(container), "_has") else item in container
-
-
-def _method(owner: Any, name: str) -> Any:
-    if type(owner) in (str, bytes) and hasattr(owner, name):
-        return functools.partial(strings.call_method, name, owner)
-    if type(owner) in SEALED and name in _LOOKING_UP:
-        return lambda *arguments: getattr(_for_lookup(owner, *arguments[:1]), name)(*arguments)
-    return getattr(owner, name)
-
-
-def _modulo(left: Any, right: Any) -> Any:
-    formats = strings.text_type(left) and is_traced(left, right) and not isinstance(right, dict)
-    return strings.interpolated(left, right) if formats else left % right
-
-
-def _listed(items: Any, comprehension: Callable[[Any], Iterable[Any]]) -> Any:
-    items = resolved(items)
-    return each(items, comprehension) if is_dynamic(items) else comprehension(items)
-
-
-def _chained(*parts: Any) -> Any:
-    """`[a, *b]`, given as `[a]` and `list(b)`."""
-    if all(type(part) is list for part in parts):
-        return [item for part in parts for item in part]
-    return concatenated(*parts)
-
-
-def _formatted(value: Any, spec: Any) -> Any:
-    is_as_it_is = type(spec) is str and not spec and not isinstance(value, Opaque)
-    is_as_it_is = is_as_it_is and strings.text_type(value) is str
-    return value if is_as_it_is else python_rules.RULES[format](value, spec)
-
-
-def _generated(items: Any, generator: Callable[[Any], Iterable[Any]]) -> Any:
-    items = resolved(items)
-    return Lazy(each, items, generator) if is_dynamic(items) else generator(items)
-
-
-HOOKS = SimpleNamespace(
-    merged=_merged,
-    key=_Key,
-    subscript=_subscript,
-    contains=_contains,
-    method=_method,
-    modulo=_modulo,
-    listed=_listed,
-    chained=_chained,
-    format=_formatted,
-    generated=_generated,
-    joined=lambda *parts: strings.call_method("join", "", parts),
-    **{function.__name__: python_rules.RULES[function] for function in (list, str, repr, ascii)},
-)

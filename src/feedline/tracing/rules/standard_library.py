@@ -12,8 +12,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from feedline.tracing.ir.builder import refuse, tracing
-from feedline.tracing.ir.program import UntraceableError
+from feedline.tracing.ir.builder import refuse
 from feedline.tracing.tracers.base import Sealed, Traced, call_each, is_traced, resolved
 from feedline.tracing.tracers.opaque import Opaque, as_text, call_opaque, object_from
 
@@ -86,10 +85,7 @@ class _Constant(Sealed):
     def _refuse(self, *arguments: Any) -> Any:
         if arguments and isinstance(arguments[0], _Date):
             return NotImplemented
-        reason = "it computes with a date that is a constant"
-        if tracing() is None:  # The sandbox is copying a set or a dict that holds the date.
-            raise UntraceableError(reason)
-        return refuse(reason)
+        return refuse("it computes with a date that is a constant")
 
     # Python has a default for each of these. Any other protocol raises a `TypeError`.
     __eq__ = __ne__ = __hash__ = __bool__ = __str__ = __format__ = __array__ = _refuse

@@ -29,14 +29,13 @@ from feedline.tracing.tracers.base import (
     kind_of,
     operand_of,
     require,
-    require_same_text,
     resolved,
     resolving,
     unsealed,
     wrap,
 )
-from feedline.tracing.tracers.mistakes import require_no_list_mistake
-from feedline.tracing.tracers.parameters import without_clock
+from feedline.tracing.tracers.clock import without_clock
+from feedline.tracing.tracers.mistakes import require_no_list_mistake, require_same_text
 
 FUNCTION_RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 """For each NumPy function that can be traced, a function with its signature that takes tracers."""

@@ -18,11 +18,6 @@ from feedline.tracing.ir.program import Form, Type, Value, type_of
 from feedline.tracing.primitives.arranging import STACK, common_shape
 from feedline.tracing.primitives.branches import REQUIRE, CodePaths, Raises, decide
 from feedline.tracing.primitives.calls import CALL
-from feedline.tracing.primitives.comparisons import (
-    BYTES_WITH_STR,
-    STRING_WITH_LIST,
-    MixedTypesError,
-)
 from feedline.tracing.primitives.elementwise import ELEMENTWISE, retyped
 from feedline.tracing.primitives.indexing import LENGTH
 from feedline.tracing.primitives.promotion import converted
@@ -345,42 +340,6 @@ def require(condition: Any) -> None:
         emit(REQUIRE, flag, expected=True, blind=True)
     elif not condition:
         raise Raises
-
-
-def require_same_text(left: Any, right: Any) -> None:
-    """Raise if one side has only `str` and the other only `bytes`, as far as they are text.
-
-    A side is a string, a collection or an array of them, or the tracer of any of those.
-    """
-    if len(ours := texts_in(left)) == 1 and len(theirs := texts_in(right)) == 1 and ours != theirs:
-        raise MixedTypesError(BYTES_WITH_STR)
-
-
-def texts_in(side: Any) -> set[type]:
-    """Which of `str` and `bytes` occur in one side of a comparison, or in its items or keys."""
-    if isinstance(side, Traced):
-        classes = {kind_of(side).dtype} if kind_of(side).is_text else set()
-    elif isinstance(side, np.ndarray):
-        classes = set(map(type, side.flat)) if side.dtype.kind in "OT" else {side.dtype.type}
-    elif isinstance(side, list | tuple | set | frozenset | dict):
-        classes = set(map(type, side))
-        if any(issubclass(cls, Traced) for cls in classes):
-            classes.update(*(texts_in(item) for item in side if isinstance(item, Traced)))
-    else:
-        classes = {type(side)}
-    return {text for text in (str, bytes) if any(issubclass(cls, text) for cls in classes)}
-
-
-def require_comparable(left: Any, right: Any) -> None:
-    """Raise for an `==` of text that can only be false: see `MixedTypesError`."""
-    require_same_text(left, right)
-    for one, other in ((left, right), (right, left)):
-        kind = kind_of(one) if isinstance(one, Traced) else None
-        is_string = isinstance(one, str | bytes) or (kind and kind.is_text and not kind.rank)
-        is_traced_list = isinstance(other, Traced) and kind_of(other).is_list
-        is_list = is_traced_list or isinstance(other, list | tuple | set | frozenset)
-        if is_string and is_list and texts_in(other):
-            raise MixedTypesError(STRING_WITH_LIST)
 
 
 def _snapshot(constant: Any) -> Any:

@@ -11,8 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from feedline.base.errors import is_own_file
-from feedline.tracing.ir.builder import refuse, tracing
-from feedline.tracing.ir.program import UntraceableError
+from feedline.tracing.ir.builder import refuse
 from feedline.tracing.tracers.base import ArrayView, Mixed, Sealed, Traced
 
 CONSTANT_CLASSES: set[type] = {operator.itemgetter, re.RegexFlag}
@@ -47,10 +46,7 @@ class CapturedObject:
         return issubclass(self.__cls, classes)
 
     def __refuse(self, *arguments: Any, **options: Any) -> NoReturn:
-        reason = f"it does more with a {self.__cls.__name__} than call it"
-        if tracing() is None:
-            raise UntraceableError(reason)
-        refuse(reason)
+        refuse(f"it does more with a {self.__cls.__name__} than call it")
 
     # Python has a default for each of these. Any other protocol raises a `TypeError`.
     __eq__ = __ne__ = __hash__ = __str__ = __repr__ = __format__ = __array__ = __refuse

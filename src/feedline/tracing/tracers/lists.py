@@ -23,14 +23,16 @@ from feedline.tracing.tracers.base import (
     is_traced,
     kind_of,
     operand_of,
-    require_comparable,
-    require_same_text,
     resolved,
     unsealed,
     wrap,
 )
 from feedline.tracing.tracers.heap import Heap
-from feedline.tracing.tracers.mistakes import require_no_list_mistake
+from feedline.tracing.tracers.mistakes import (
+    require_comparable,
+    require_no_list_mistake,
+    require_same_text,
+)
 from feedline.tracing.tracers.strings import String
 
 

@@ -22,11 +22,11 @@ from feedline.tracing.tracers.base import (
     is_traced,
     kind_of,
     require,
-    require_same_text,
     resolved,
     wrap,
 )
 from feedline.tracing.tracers.merging import merged
+from feedline.tracing.tracers.mistakes import require_same_text
 from feedline.tracing.tracers.strings import text_type
 
 _MAX_COMPARED = 8

@@ -153,7 +153,7 @@ class _PathMerger:
         ):
             return lambda: first
         leaf_classes = (Traced, Mixed, Value, *_CONSTANTS)
-        if all(isinstance(x, leaf_classes) or _is_numbers(x) for x in objects):
+        if all(isinstance(x, leaf_classes) or _is_numeric_array(x) for x in objects):
             self._leaves.append(leaf := _MergedLeaf(objects))
             return lambda: leaf.result
 
@@ -172,7 +172,7 @@ class _PathMerger:
         return lambda: kind(build() for build in parts)
 
 
-def _is_numbers(candidate: Any) -> bool:
+def _is_numeric_array(candidate: Any) -> bool:
     return isinstance(candidate, np.ndarray) and candidate.dtype.kind in "biufc"
 
 

@@ -19,7 +19,7 @@ from feedline.tracing.ir.program import Form, Primitive, Type, Value
 from feedline.tracing.primitives.branches import PICK
 from feedline.tracing.primitives.opaque_calls import OBJECT, OPAQUE_CALL, to_column
 from feedline.tracing.tracers.base import Sealed, Traced, resolved, wrap
-from feedline.tracing.tracers.strings import METHODS, String
+from feedline.tracing.tracers.strings import METHODS, String, call_with_keywords
 
 
 class Opaque(String):
@@ -116,20 +116,19 @@ class Arguments(NamedTuple):
     def call_each(self, function: Any, slots: Sequence[list[Any]]) -> Iterator[Any]:
         """Lazily call a function for each row, given the objects of each slot."""
         rows = (_filled(part, slots) for part in self.parts)
-        return map(functools.partial(self._call, function) if self.names else function, *rows)
+        if self.names:
+            function = functools.partial(call_with_keywords, function, self.names)
+        return map(function, *rows)
 
     def call_once(self, function: Any, slots: Sequence[list[Any]]) -> Any:
         """Call a function with a list in the place of each argument."""
         lists = (list(itertools.islice(_filled(part, slots), len(slots[0]))) for part in self.parts)
-        return self._call(function, *lists)
+        return call_with_keywords(function, self.names, *lists)
 
     def call_plainly(self, function: Any) -> Any:
         """Call a function, if the arguments have no slots."""
-        return self._call(function, *(next(_filled(part, ())) for part in self.parts))
-
-    def _call(self, function: Any, *values: Any) -> Any:
-        first = len(values) - len(self.names)
-        return function(*values[:first], **dict(zip(self.names, values[first:], strict=True)))
+        values = (next(_filled(part, ())) for part in self.parts)
+        return call_with_keywords(function, self.names, *values)
 
 
 def _template(argument: Any, tracers: list[Any]) -> Any:
