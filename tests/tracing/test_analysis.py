@@ -173,6 +173,7 @@ def test_stateful_functions_are_named_so_and_not_run_by_the_analysis(function, r
         (lambda x: len({x}), "uses a value as a key"),
         (lambda x: x + SCALER.half, "it uses SCALER.half"),
         (lambda x: type(x), "it uses type"),
+        (lambda x: np.delete(np.arange(x + 50), 40), "don't suit rows of every size"),
         (guarded, "it uses try"),
     ],
 )

@@ -7,6 +7,7 @@ import heapq
 import json
 import random
 import re
+import statistics
 import struct
 import time
 
@@ -21,7 +22,7 @@ from tests.tracing import oracle
 def conduct(body, parameters="x"):
     names = {
         **{module.__name__: module for module in (collections, datetime, heapq, json, random)},
-        **{module.__name__: module for module in (functools, re, struct, time)},
+        **{module.__name__: module for module in (functools, re, statistics, struct, time)},
         "LOG": [],
         "NESTED": {"a": [1]},
         "BUFFER": np.zeros(3),
@@ -55,7 +56,8 @@ def conduct(body, parameters="x"):
             heapq.heappush(LOG, x); next(STREAM); RNG.random(); COUNTS[x]; time.time(); print(x)
             datetime.datetime.now(); open(x); np.load(x); np.seterr(all="raise"); json.load(x)
             struct.pack_into("b", BUFFER, 0, x); setattr(x, "a", 1); x.__class__; eval(x)
-            [row.append(x) for row in NESTED.values()]; (lambda row: row.clear())(LOG)"""
+            [row.append(x) for row in NESTED.values()]; (lambda row: row.clear())(LOG)
+            statistics.NormalDist(x).samples(1)"""
         ),
         *oracle.bodies(
             """

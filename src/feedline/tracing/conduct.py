@@ -48,6 +48,8 @@ _WHOLE_MODULES = frozenset(
     """base64 binascii cmath copy fractions hashlib html itertools json math re statistics string
     textwrap unicodedata zlib numpy.fft numpy.lib.stride_tricks numpy.linalg _hashlib""".split()
 )
+_EXCEPT = frozenset({"dump", "load", "NormalDist", "kde_random"})
+"""All of `_WHOLE_MODULES` is harmless but for these, which use files or draw random numbers."""
 _FUNCTIONS = {
     "ast": "literal_eval",
     "builtins": """abs all any ascii bin bool bytearray bytes callable chr complex dict divmod
@@ -104,10 +106,11 @@ class _Proof:
         self.writes = Writes.OWN
         self.draws = self.has_mutable_data = self.reads_variables = False
         self.has_unread_writes = False
-        """Whether a function that is marked as pure may change what it is given."""
+        """Whether a callee that is marked with `fl.pure` may write to its arguments."""
         self._seen: dict[int, Any] = {}
 
     def admits(self, value: Any, *, is_entry: bool = False) -> bool:
+        """Whether using an object is safe. `is_entry` marks the function that the stage calls."""
         kind = type(value)
         if kind in CONSTANTS or kind is re.Pattern or id(value) in self._seen:
             return True
@@ -147,7 +150,8 @@ class _Proof:
                 is_method and value.__name__ not in CHANGING_METHODS and self.admits(value.__self__)
             )
         call = inherited(kind, "__call__")
-        # Any other use of an object could run any of its methods, even if its own call makes it.
+        # An instance is admitted only as the entry point. Any other use of it, even within its own
+        # `__call__`, could run any of its methods, so it must not count as seen.
         del self._seen[id(value)]
         return (
             is_entry
@@ -247,5 +251,5 @@ def _is_harmless(value: Any) -> bool:
         return False
     if module == "numpy":
         return not _WITH_EFFECTS.fullmatch(name)
-    is_whole = module in _WHOLE_MODULES and name not in ("dump", "load")
+    is_whole = module in _WHOLE_MODULES and name not in _EXCEPT
     return is_whole or name in _FUNCTIONS.get(module, "").split()

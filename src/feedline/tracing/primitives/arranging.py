@@ -54,7 +54,14 @@ def probe_shape(
         return function(array, *arguments, **options)
 
     varies = count or None in operand.shape
-    results = [trial(*stand_ins) for stand_ins in (_TRIALS if varies else _TRIALS[:1])]
+    try:
+        results = [trial(*stand_ins) for stand_ins in (_TRIALS if varies else _TRIALS[:1])]
+    except (ValueError, IndexError) as error:
+        if not varies:
+            raise
+        # NumPy's message would be about the example, and so suggest a fault in the user's data.
+        reason = f"it passes np.{function.__name__} arguments that don't suit rows of every size"
+        raise UntraceableError(reason) from error
     if varies:
         with contextlib.suppress(ValueError, IndexError):
             results.append(trial(0, 1))  # A size that is capped shows only for a short row.
