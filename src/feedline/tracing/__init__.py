@@ -2,8 +2,12 @@
 
 `sandbox.py` copies a function so that it can reach only allow-listed functions, read-only arrays
 and copied containers. Anything else makes the function stateful or opaque, without its being run.
-The copy is called on tracers, which record a `Program` of typed values. A later pass reuses the
-program, or the failure, if a snapshot of all that the function reaches still holds.
+The copy is called on tracers, which record a `Program` of typed values (`recording.py`). A later
+pass reuses the program, or the failure, if the values that the function captures are unchanged.
+`analysis.py` drives all this, and is the place to start reading.
+
+A function that does not trace is still analysed. `effects.py` finds the random draws and the writes
+that it may make, and `conduct.py` tries to prove that it has no side effects.
 
 Each primitive has a rule for its type and a kernel for a block, with the batch axis first. Result
 dtypes come from running NumPy on tiny examples, so its promotion rules are never restated. A kernel
@@ -15,8 +19,8 @@ Python's harder features are traced as follows.
 - Many branches, f-strings and comprehensions: if the first attempt fails, a second runs a rewritten
   copy of the source (`rules/rewriting.py`). It joins the paths after each statement and call
   (`tracers/merging.py`).
-- A value whose type depends on the path: a `Mixed` has one value for each type, and flags. Using it
-  branches again, so each row gets Python's own arithmetic.
+- A value whose type depends on the path: a `Mixed` has one value for each type, and flags that
+  say which a row has. Using it branches again, so each row gets Python's own arithmetic.
 - Changes in place: values never change. A tracer is pointed at a new value, and a view writes
   through to its parent. Where sharing is in doubt, the change is refused.
 - Sizes that differ between rows: most steps still run once for the block (`ir/uneven.py`).

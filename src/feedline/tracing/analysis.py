@@ -1,4 +1,8 @@
-"""Puts a user's function in one of three classes: pure, stateful or opaque."""
+"""Puts a user's function in one of three classes: pure, stateful or opaque.
+
+A pure function has been traced to a program. A stateful one draws random numbers or writes to
+something outside its call. An opaque one does something that the tracer has no rule for.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +55,10 @@ class Analysis:
 
     A pure function has an `evaluator`, and a stateful or opaque one has a `finding`. With neither,
     the function refers to nothing impure but its input spec is unknown, so each layout of block is
-    traced when first seen. Without `in_blocks`, elements may come singly.
+    traced when first seen.
+
+    `in_blocks` says that the input comes in whole blocks, and not one element at a time on demand.
+    `forbidden_by` is a reason not to trace the function at all.
     """
 
     def __init__(
@@ -75,7 +82,7 @@ class Analysis:
         self._result = result
         self._by_layout: dict[Hashable, Evaluator | Finding] = {}
         self._traced: list[tuple[Spec, Evaluator | Finding]] = []
-        """What became of each spec that arrived."""
+        """The evaluator, or the reason for having none, for each spec that has arrived."""
         self._has_records = False
         self.last_finding: Finding | None = None
         """Why the latest block had no program, if the input's spec is not known."""
@@ -90,7 +97,7 @@ class Analysis:
         self.spec: Spec = UNKNOWN_SPEC
         """The spec of the function's results."""
         self.retypes = False
-        """Whether what the function itself returns has to be given the dtypes of `spec`."""
+        """Whether the results of plain calls have to be cast to the dtypes of `spec`."""
 
         if forbidden_by is not None:
             self.forbid(forbidden_by)
@@ -148,7 +155,7 @@ class Analysis:
 
     @property
     def state(self) -> Finding | None:
-        """What the function draws from or writes to, if it does either."""
+        """The random draw or the write that makes the function stateful, if there is one."""
         if self.evaluator is not None:
             return None
         found = most_severe(self.own_effects.finding, self.finding, self.effects.finding)
@@ -163,18 +170,19 @@ class Analysis:
 
     @property
     def reads(self) -> set[Address]:
-        """The addresses of the captured values that are taken to be the same for a whole block."""
+        """The addresses of the captured values that are assumed constant during a block."""
         return self._sandbox.reached if self.finding is None or self.conduct else set()
 
     def must_use_program(self, rows: int) -> bool:
         """Whether a captured value may have changed under a stage that runs ahead.
 
-        The function itself would then see that change at a point that depends on block sizes.
+        A plain call would then see that change at a point that depends on block sizes. The program
+        has the values from the start of the pass.
         """
         return self._runs_ahead and not self._sandbox.snapshot.is_current(max(rows, _FEW_ROWS))
 
     def may_use_program(self, rows: int) -> bool:
-        """A stage that works only on demand sees captured values as they are, as Python would."""
+        """False if the stage works on demand and so has to see a captured value that changed."""
         return self._runs_ahead or self._sandbox.snapshot.is_current(rows)
 
     def has_same_captures(self) -> bool:
@@ -192,7 +200,7 @@ class Analysis:
         self.evaluator, self.reads_files = None, False
 
     def call_in_turns(self, reason: str) -> None:
-        """As `forbid`, and have each call follow the earlier stages' work on that element."""
+        """As `forbid`, and have earlier stages make each element only just before its call."""
         self.forbid(reason)
         self.conduct = None
 
@@ -246,7 +254,7 @@ class Analysis:
         return "vectorised"
 
     def _trace(self, spec: Spec, regular: bool) -> Evaluator | Finding:
-        """Try the function as it is, and then rewritten, which takes longer."""
+        """Trace the function as written, or failing that its rewritten source, which is slower."""
         # The class of a record has attributes too, which the function may read through it.
         self._has_records |= not nest.structure_of(spec).kinds() <= {tuple, dict}
         # A step takes a tenth of a millisecond to trace. Wide tables are allowed more of them.
@@ -312,7 +320,8 @@ def analysis_for_a_pass(analyse: Callable[[], Analysis], options: Options) -> An
     """Call `analyse`. Under `debug=True`, the result has the function called per element."""
     if not options.debug:
         return analyse()
-    # Traced all the same, since specs decide how leaves are batched, but unseen by a debugger.
+    # The function is still traced, since its spec decides how leaves are batched. A debugger must
+    # not stop in it while its arguments are tracers.
     debugger = sys.gettrace()
     sys.settrace(None)
     try:

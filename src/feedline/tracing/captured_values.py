@@ -1,4 +1,4 @@
-"""What a function's captured values were when it was traced, to tell whether they still are."""
+"""A record of the values that a function captured when it was traced, to detect later changes."""
 
 import operator
 import types
@@ -29,6 +29,7 @@ class CapturedValues:
         """How many items of containers `is_current` compares."""
 
     def note_value(self, value: Any, read: Callable[..., Any], *arguments: Any) -> None:
+        """Record that `read(*arguments)` has to go on giving `value`."""
         self._values.append((value, read, arguments))
 
     def note_container(self, container: Any) -> None:
@@ -37,7 +38,7 @@ class CapturedValues:
             self.size += len(container)
 
     def note_array(self, array: Any) -> None:
-        """A large array has to stay unchanged during a pass, as a source's does."""
+        """Record an array. The contents of a large one are compared only between passes."""
         self.note_value(True, _has_layout, array, array.shape, array.dtype)
         if array.nbytes <= _SMALL_ARRAY_BYTES:
             self._arrays.append((array, _contents(array)))
@@ -59,7 +60,7 @@ class CapturedValues:
         return all(_are_same(items_of(new), old) for new, old in self._containers)
 
     def has_same_large_arrays(self) -> bool:
-        """Whether the large arrays are known to be as they were, which a new pass has to ask."""
+        """Whether the large arrays are unchanged. False if one was too large to keep a copy of."""
         return all(old is not None and _holds(array, old) for array, old in self._large_arrays)
 
 
@@ -110,7 +111,7 @@ def _are_same(first: list[Any], second: list[Any]) -> bool:
 
 
 def _contents(array: Any) -> Any:
-    """The bytes of an array of text are addresses, which new strings may come to have."""
+    """A copy to compare with. Text is listed, since its bytes are addresses that may be reused."""
     if array.dtype.kind == "T" or (array.dtype == object and text_type(array) is not None):
         return array.tolist()
     return array.tobytes()

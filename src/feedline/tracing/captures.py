@@ -13,7 +13,7 @@ from feedline.tracing.sandbox import captured_value
 
 
 class Captures:
-    """The variables that a function had captured as its stage was built, and its last analysis."""
+    """A function's captured variables at the time its stage was built, and its last analysis."""
 
     def __init__(self, function: Callable[..., Any] | None = None):
         self._function = function
@@ -21,9 +21,10 @@ class Captures:
         self._last: tuple[Any, Analysis] | None = None
 
     def analysis(self, form: Any, analyse: Callable[[], Analysis]) -> Analysis:
-        """The last analysis if it still holds, failed or not. A short pass would notice a new one.
+        """The last analysis if it still holds, or else a new one from `analyse`.
 
-        `form` has all else that the analysis depends on, such as the input's spec.
+        A failed trace is reused too, since tracing can take longer than a short pass. `form` has
+        all else that the analysis depends on, such as the input's spec.
         """
         last = self._last
         known = last[1].for_another_pass() if last is not None and last[0] == form else None

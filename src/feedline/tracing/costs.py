@@ -4,12 +4,12 @@ The figures are nanoseconds on a typical core, and only their ratios matter. No 
 the same plan and data always run the same way.
 
 The function wins for string methods on a few rows, for steps that run once for each shape, and for
-light work on long rows, which a loop keeps in the processor's cache. A program that leaves many
-rows to its function is given up. `vectorize=True` insists on the program.
+light work on long rows, which a loop keeps in the processor's cache. A stage also stops using a
+program that refuses many rows. `vectorize=True` insists on the program.
 
 A program that may round differently from its function (see `rounding.py`) is chosen by its steps
-alone, so that no result depends on a block's size. After a stage that works on demand, its function
-is always called, even with `vectorize=True`.
+alone, so that no result depends on a block's size. If its input comes on demand, such a program
+never runs, even with `vectorize=True`.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ class Shape(NamedTuple):
     length: float = _TYPICAL_LENGTH
     """The mean length of its ragged rows."""
     groups: int = _TYPICAL_LENGTH
-    """How many lengths those rows have."""
+    """About how many distinct lengths those rows have."""
     is_arrow: bool = False
 
 
@@ -120,7 +120,7 @@ class Costs:
         self._calls.per_block += 15_000
         self._calls.per_row += 100
         self._packing = _Cost()
-        """What making columns of rows takes, beyond lending the rows to the function."""
+        """The extra cost of packing rows into columns, where a call could use them as they are."""
         for value in filter(None, program.inputs):
             self._calls.per_row += 50 if value.type.is_text else 100
             self._calls.per_row += 150 * program.changes_input  # Each call needs a copy.
@@ -171,7 +171,7 @@ def costs_of(evaluator: Evaluator) -> Costs:
 
 
 def shape_of_block(block: Columns, rows: int | None = None) -> Shape:
-    """The shape of a block, or of so many `rows` like its own."""
+    """The shape of a block, or of one that has `rows` rows of the same kind."""
     length, groups, is_arrow = 0.0, 0, False
     for source in (block.source if type(block) is Selected else block).columns:
         source = source.arrays if type(source) is ListColumn else source
@@ -198,7 +198,7 @@ def _costs_of(region: Region, on_lists: bool) -> tuple[_Cost, _Cost]:
         if regions := [x for _, x in step.parameters if isinstance(x, Region)]:
             program.per_block += 40_000
             program.per_row += 15
-            for kind in types if name == "branch" else ():  # Its rows are parted, and joined again.
+            for kind in types if name == "branch" else ():  # Its rows are split, and joined again.
                 program.add(1, kind)
             calls.add(30 * (name == "each"), types[0])
             for inner in (_costs_of(region, on_lists) for region in regions):

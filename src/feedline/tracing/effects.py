@@ -83,6 +83,7 @@ class Effects(AbstractInterpreter):
         self._escaped: set[tuple[int, bool]] = set()
         self._generators: list[_Generator] = []
         self._seeds: list[tuple[Option, Finding]] = []
+        """Each seed, and the finding that applies if the function changes the seed's source."""
         self._written: set[Address] = set()
 
         root = Option(function, name_of(function))
@@ -299,7 +300,7 @@ class Effects(AbstractInterpreter):
         return [Option(generator, callee.label)]
 
     def _make_transform(self, callee: Option, arguments: Arguments) -> Candidates:
-        """A new transform of albumentations is a generator, until a `Compose` takes it over."""
+        """A new albumentations transform counts as a generator, until a `Compose` reseeds it."""
         for part in arguments:
             if type(part.value) is _Generator:
                 part.value.unseeded = None
@@ -378,12 +379,12 @@ class Effects(AbstractInterpreter):
         return self.step is not None and self.step.name == name
 
     def _draw(self, label: str, *, is_random: bool = True) -> None:
-        """Libraries read clocks and streams for logs and caches, so only their draws count."""
+        """Record a draw. A library's reads of clocks and streams, as for logs, don't count."""
         if is_random or not self._is_in_library:
             self._find(Effect.DRAWS, f"it draws from {label}")
 
     def _draw_from(self, label: str, generator: Any = None) -> None:
-        """A draw from a generator that exists already. By default it is a global one."""
+        """Record a draw from an existing generator, which by default is a global one."""
         finding = Finding.at(self._place, Effect.DRAWS, f"it draws from {label}")
         self._finding = most_severe(self._finding, finding)
         if known.is_private_generator(generator):

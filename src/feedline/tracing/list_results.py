@@ -30,7 +30,7 @@ def item_classes(versions: Sequence[Classes | None], dtype: Any) -> tuple[type, 
     if not lists:
         return None
     if len(lists) < len(versions) and not any(lists):
-        current().retypes = True  # An empty list takes after the arrays.
+        current().retypes = True  # An empty list is converted to the other branches' array type.
         return None
     if len(lists) < len(versions):
         raise UntraceableError("only some of its branches return a list")

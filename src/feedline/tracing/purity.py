@@ -95,7 +95,7 @@ def _marked(mark: _Mark) -> Any:
 
 
 _CODE = _marked(_Mark(None, None, None)).__code__
-"""Tells a marked function. An attribute would be copied to the wrappers of other decorators."""
+"""Identifies a marked function. An attribute would be copied to other decorators' wrappers."""
 
 
 def _mark_of(value: Any) -> Any:
@@ -123,7 +123,7 @@ def _stand_in(value: Any) -> PureFunction | None:
     if (mark := _mark_of(value)) is None:
         return None
     function, batched = _bound_as(value, mark.function), _bound_as(value, mark.batched)
-    # Only by now do the function's globals exist, and a method's object.
+    # Checked again here, since the function's globals and `self` may not exist at decoration.
     if mark.checked_for != (owner := id(getattr(value, "__self__", None))):
         mark.checked_for = owner  # Set first, since the function may refer to itself.
         try:

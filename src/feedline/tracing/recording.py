@@ -66,6 +66,7 @@ class _Result(NamedTuple):
     leaves: list[Any]
     """Operands, or a `Mixed`."""
     lists: list[list[Classes | None]]
+    """For each leaf, what `classes_in` gives."""
     changes_input: bool
 
 
@@ -120,6 +121,7 @@ def _record(
 
 
 def inputs_of(spec: Spec, *, objects: bool = False) -> tuple[Value | None, ...]:
+    """An input value for each leaf of a spec. A leaf may be an object only with `objects`."""
     leaves, structure = nest.flatten(spec)
     for kind in structure.kinds():
         if not (kind is tuple or issubclass(kind, dict) or is_plain_record(kind)):
@@ -249,7 +251,7 @@ def _output(leaf: Any, *, as_list: bool = False) -> Any:
     spec = leaf_spec(constant := to_arrays(leaf))
     if spec is not None and (spec.is_object or spec.ragged_rank is not None):
         raise UntraceableError(f"it returns a {type(leaf).__name__}")
-    return leaf if type(leaf) in (int, float) else constant  # Python's numbers are weak.
+    return leaf if type(leaf) in (int, float) else constant  # These stay weakly typed.
 
 
 def _has_floats(stacked: Any) -> bool:

@@ -19,9 +19,10 @@ _ALL = slice(None)
 
 
 class _Layout(enum.IntEnum):
-    """The furthest that an array may be from one that is newly made."""
+    """How an array may lie in memory, from the most regular layout to the least."""
 
     OWN = 0
+    """Newly allocated, and C-contiguous."""
     RUN = 1
     """A contiguous part of another array. Its column has gaps between the rows."""
     STRIDED = 2
@@ -69,7 +70,7 @@ def _layout_made_by(step: Value) -> _Layout:
 
 
 def _safe_layout(step: Value) -> _Layout:
-    """The furthest layout of its operands on which a step rounds as it does on new arrays."""
+    """The least regular layout of its operands on which a step rounds as it does on new arrays."""
     name = getattr(dict(step.parameters).get("function"), "__name__", "")
     if step.type.kind not in "fc" or name in _CORRECTLY_ROUNDED:
         return _Layout.PERMUTED

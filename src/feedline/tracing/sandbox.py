@@ -56,7 +56,8 @@ _NAMED = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, type,
 _GLOBALS = {HOOKS_NAME: HOOKS, "__builtins__": {"__import__": __import__}}
 """NumPy's methods import what they need through their caller's globals."""
 _NO_STATE = (recorder, vars(Randomness)["create"].__func__)
-"""Within a pass, these reach neither graph mode nor the system's random numbers."""
+"""These are never copied. They refer to graph mode and to the system's random numbers, which would
+make a function look stateful, though within a pass they reach neither."""
 
 
 class Sandbox:
@@ -124,9 +125,9 @@ class Sandbox:
         return copy
 
     def _copy(self, value: Any, uses: Sequence[Reference], depth: int) -> Any:
-        """`MISSING` if the value is not allowed. `None` if a part of it has a finding already."""
+        """A new stand-in. `MISSING` if the value is not allowed, or `None` if a part is not."""
         kind = type(value)
-        # What a container holds is reached by no name of its own.
+        # A container's items have no names, so a finding about one names the container.
         whole = [Reference("global", str(uses[0]), (), uses[0].place)]
         inner = functools.partial(self._freeze, uses=whole, depth=0)
 
@@ -165,7 +166,7 @@ class Sandbox:
         return value
 
     def _admits_record(self, cls: Any) -> bool:
-        """The copy gets a plain record's real class, and so may read any of its attributes."""
+        """Whether a class is a plain record. The copy gets the real class, so watch its members."""
         if not is_plain_record(cls):
             return False
         self.reached.update((id(base), ...) for base in cls.__mro__)
@@ -190,7 +191,7 @@ class Sandbox:
     def _copy_callable(
         self, value: Any, attributes: dict[str, Any], freeze: Callable[[Any], Any]
     ) -> Any:
-        """An object that is used as a whole can only be called, or tested for truth."""
+        """The stand-in for a whole object, which can only be called or tested for truth."""
         kind = type(value)
         call = self._read(inherited, kind, "__call__")
         if type(call) is not types.FunctionType or issubclass(kind, type):
@@ -314,7 +315,7 @@ def captured_value(function: Any, reference: Reference) -> Any:
 
 
 def _with_sealed_sets(code: types.CodeType) -> types.CodeType:
-    """Python keeps the set of `x in {1, 2}` among the code's constants."""
+    """The code, with a stand-in for each set among its constants, as in `x in {1, 2}`."""
     changes = {types.CodeType: _with_sealed_sets, frozenset: sealed}
     constants = (changes[type(x)](x) if type(x) in changes else x for x in code.co_consts)
     return code.replace(co_consts=tuple(constants))

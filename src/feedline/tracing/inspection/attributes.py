@@ -24,7 +24,7 @@ Address = tuple[int, Any]
 """Where a value is stored: its holder's `id`, and its key there or `...` for every key."""
 
 CYTHON_FUNCTION = "cython_function_or_method"
-"""The name of a class that each extension defines for itself."""
+"""The class of Cython's functions. Each extension has its own, so it is matched by name."""
 
 _FIELD_OF_TUPLE = type(vars(collections.namedtuple("_", "field"))["field"])
 _SLOTS = (types.MemberDescriptorType, _FIELD_OF_TUPLE)
@@ -138,11 +138,11 @@ def _is_plain_member(name: str, member: Any) -> bool:
         return name.startswith("__annotate") or _is_generated(member)
     if name == "_field_defaults":
         return is_constant(tuple(member.values()))
-    # The standard library keeps its notes on a class under special names.
-    is_note = name.startswith("__") and not (callable(member) or _defines(member, "__get__"))
+    # Metadata, such as `__doc__` and `__dataclass_fields__`.
+    is_metadata = name.startswith("__") and not (callable(member) or _defines(member, "__get__"))
     is_slot = type(member) in (*_SLOTS, types.GetSetDescriptorType)
     is_alias = name == "__class_getitem__" and member is types.GenericAlias
-    return is_note or is_slot or is_alias or is_constant(member)
+    return is_metadata or is_slot or is_alias or is_constant(member)
 
 
 def _is_generated(method: Any) -> bool:

@@ -37,11 +37,15 @@ class NewObject:
 
 @dataclass(eq=False)
 class Instance(NewObject):
+    """An instance that the call makes of a class."""
+
     cls: type
 
 
 @dataclass(eq=False)
 class Closure(NewObject):
+    """A function, lambda or comprehension that the call defines."""
+
     code: types.CodeType
     outer: Frame
     defaults: Candidates

@@ -1,7 +1,7 @@
 """Finds the random number generators that a function holds, however deep.
 
 It looks at the objects as they are, and not at their pickle. So it also finds the generators of an
-imported module, which never travel, and those that a fork copied or that unpickling made anew.
+imported module, which are never pickled, and those that a fork copied or unpickling made anew.
 """
 
 import dataclasses
@@ -23,22 +23,23 @@ from feedline.tracing.inspection.libraries import is_opaque, seeds_itself
 _MAX_ITEMS = 1024
 """A larger container is taken to be data, and only one item of each type is looked into."""
 _MAX_LIBRARY_DEPTH = 2
-"""Through how many functions of installed packages their global variables are followed."""
+"""The search follows the globals of installed packages only this many functions deep."""
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _CALLED = {"__call__", "__getitem__", "__iter__", "forward"}
 _KNOWN_PACKAGES = sys.stdlib_module_names | {"feedline"}
 _DEAD_ENDS = (types.ModuleType, types.CodeType, types.FrameType)
 
 _Parts = Iterable[tuple[Any, Any]]
-"""The objects that another holds, each after its name or index there."""
+"""What an object holds, as pairs of a name or an index and the object found there."""
 
 
 class Held(NamedTuple):
     generator: Any
     family: str = ""
-    """The class of its owner, where equal generators of different classes are not meant as twins.
+    """The class name of its owner, if that is an albumentations transform.
 
-    A `Compose` of albumentations gives one seed to all of its transforms.
+    Generators with equal states are meant to draw alike, but not across families: a `Compose` gives
+    one seed to all of its transforms.
     """
 
 

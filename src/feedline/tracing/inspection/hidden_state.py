@@ -1,7 +1,7 @@
 """Recognises the objects through which a function keeps state or gets it from elsewhere.
 
-Libraries are known by name, so that none of them has to be imported. A name is the first part of
-a module's name, and the name of a class or function in it.
+Libraries are known by name, so that none of them has to be imported. The tables here have the
+top-level package and the name of a class or function, as `short_name` gives them.
 """
 
 import collections
@@ -125,7 +125,7 @@ def asks_the_system(routine: Any, *, has_arguments: bool = False) -> bool:
 def is_stream(value: Any, method: str = "") -> bool:
     """Whether calling `method` on a value, or iterating if that is empty, consumes its items."""
     kind = type(value)
-    if issubclass(kind, io.IOBase):  # Writing a log is no more state than `print` is.
+    if issubclass(kind, io.IOBase):  # Writing to a file, like `print`, does not count.
         is_read = method.startswith("read") or method == "__next__"
         return is_read or (not method and not value.closed and not value.writable())
     if is_queue(value):

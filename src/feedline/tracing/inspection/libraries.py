@@ -19,7 +19,7 @@ _PIXEL_KERNELS = tuple(
 )
 """These dispatch through one table, so following any of them would reach them all."""
 _TOKENIZERS = "transformers.tokenization_"
-"""They draw nothing, and following them would use up the budget before a collator's draws."""
+"""Tokenizers draw nothing. Following them would use up the budget for a collator's own code."""
 _DATASET_WRAPPERS = "torch.utils.data.dataset"  # `Subset`, `ConcatDataset` and the like.
 _ON_GLOBAL_GENERATORS = frozenset({"pandas", "sklearn", "torch", "torchvision"})
 _RANDOM_NAME_PARTS = ("permut", "random", "sample", "shuffle", "split")
@@ -42,6 +42,7 @@ def is_opaque(function: types.FunctionType) -> bool:
 
 
 def is_given(seed: Candidates | None) -> bool:
+    """Whether an argument is passed, and can't be `None`."""
     return bool(seed) and not any(option.value is None for option in seed or ())
 
 
@@ -89,6 +90,6 @@ def seeds_itself(cls: Any) -> bool:
 
 
 def is_model_in_evaluation(module: Any) -> bool:
-    """Such a PyTorch module draws nothing. A transform draws in either mode."""
+    """Whether a PyTorch module is in `eval()` mode, and no transform: those draw in either mode."""
     is_transform = any(".transforms" in f"{cls.__module__}" for cls in type(module).__mro__)
     return attribute(module, "training") is False and not is_transform

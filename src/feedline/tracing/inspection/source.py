@@ -69,7 +69,7 @@ def compiled(node: Definition, original: CodeType, *free: str) -> CodeType:
     module.body[0].body[-1] = ast.Expr(node) if isinstance(node, ast.Lambda) else node
     ast.fix_missing_locations(module)
     flags = original.co_flags & __future__.annotations.compiler_flag
-    with warnings.catch_warnings(action="ignore"):  # The first compilation gave them.
+    with warnings.catch_warnings(action="ignore"):  # The import has shown any warnings already.
         scope = compile(module, original.co_filename, "exec", flags, dont_inherit=True)
     code = _last_code(_last_code(scope))
     return code.replace(co_qualname=original.co_qualname)
@@ -110,7 +110,7 @@ def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
 
 def _meaning(code: CodeType) -> list[Any]:
     """The instructions, without what depends on the rest of the file."""
-    # A call of a method is compiled otherwise if its object's name is imported anywhere.
+    # A method call gets a `PUSH_NULL` if the file imports a module under its object's name.
     steps = [step for step in instructions(code) if step.name != "PUSH_NULL"]
 
     def operand(step: Instruction) -> Any:

@@ -33,7 +33,8 @@ MAKERS = frozenset(
     ones ones_like pad set sorted split stack str tolist where zeros zeros_like Counter
     deepcopy lower lstrip rstrip strip upper""".split()
 )
-"""Names of functions and methods that return a new object. A user's may not be so named."""
+"""Names of functions and methods that return a new object. `conduct.py` gives up on a user's own
+function that has one of these names."""
 CHANGING_METHODS = MUTATORS | {
     *("byteswap", "move_to_end", "resize", "setfield", "shuffle", "subtract"),
     *("difference_update", "intersection_update", "symmetric_difference_update"),
@@ -46,7 +47,7 @@ _OUTSIDE = frozenset(
 )
 _KEYWORDS = frozenset({"copy", "out", "overwrite_input"})
 _PLACES_IN_C = {"accumulate": 4, "concatenate": 2, "dot": 2, "reduce": 4, "reduceat": 5}
-"""The index of `out` for what has no signature to inspect. A method's object counts."""
+"""The position of `out` in the functions that have no signature to inspect, counting `self`."""
 
 
 @functools.lru_cache(maxsize=1024)

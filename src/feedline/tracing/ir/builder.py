@@ -72,13 +72,13 @@ class ProgramBuilder:
         """Whether paths are merged again after each statement and call."""
         self._budget = budget
         """How many more steps may be requested, on all paths together."""
+        # These two end up in the `Program`, which describes them.
         self.retypes = False
         self.draws: set[int | None] = set()
-        """`retypes` and `draws` end up in the `Program`."""
         self.permutes = False
         """Whether any array so far may have its axes in an unusual order in memory."""
         self.viewed: list[tuple[Any, Any]] = []
-        """The function's own arrays that a tracer is a view of, each with its contents then."""
+        """Each array of the function's that a tracer views, and a copy to detect later writes."""
         self.path = CodePath()
         self._choices: dict[Value, list[Any]] = {}
         self._values: dict[Hashable, Value] = {}
@@ -137,7 +137,7 @@ class ProgramBuilder:
         return known
 
     def interned(self, step: Value) -> Value:
-        """The first step that was made for the same computation."""
+        """The earlier step that computes the same value, if there is one, or else `step`."""
         # How an operation was spelt decides its type, but not its value.
         meaning = [pair for pair in step.parameters if pair[0] != "spelling"]
         self._kept.append(step)

@@ -16,7 +16,7 @@ from feedline.tracing.ir.uneven import Uneven
 
 _LARGE = 1 << 16
 _LEAST_FACTOR = float(np.finfo(np.float32).smallest_normal)
-"""With a smaller one, NumPy might report an underflow."""
+"""With a smaller factor, NumPy might report an underflow."""
 
 
 class _Deferred(Uneven):
@@ -40,9 +40,9 @@ class _Deferred(Uneven):
 
 
 def as_scaled(images: Uneven) -> tuple[Uneven, float]:
-    """Bytes and a factor, if their product in float32 is these images. Otherwise these, and 1.
+    """Split float32 images into uint8 images and a scale factor, or else return `(images, 1)`.
 
-    That is what `convert_image_dtype` makes, and a resize can then do without the floats.
+    `convert_image_dtype` makes such a product. A resize can then read the bytes directly.
     """
     if isinstance(images, _Deferred) and (step := images._step).type.dtype == np.float32:
         if step.name == "cast" and images._source.spec.dtype == np.uint8:
@@ -57,7 +57,10 @@ def as_scaled(images: Uneven) -> tuple[Uneven, float]:
 
 
 def deferring(plain: Kernel, otherwise: Kernel, step: Value) -> Kernel:
-    """The kernel of a step on each number alone, whose other operands are constants."""
+    """The kernel of an elementwise step on one column. It defers `plain` for large uneven images.
+
+    Any other column goes to `otherwise`.
+    """
     place = [isinstance(x, Value) for x in step.operands].index(True)
 
     def kernel(*arguments: Any) -> Any:

@@ -92,7 +92,7 @@ class Type(NamedTuple):
 
     @property
     def is_photo(self) -> bool:
-        """Whether it has several unknown sizes, which suggest one."""
+        """Whether the shape suggests a photo: three axes or more, and several unknown sizes."""
         return self.shape.count(None) > 1 and self.rank > 2
 
     @property
@@ -147,7 +147,8 @@ class Primitive:
     per_value: bool = False
     """Whether it broadcasts its operands, and treats each number alone."""
     first_size: int | None = None
-    """Operands from this index on are integers. A call gets rows that agree on all of them."""
+    """The index of the first operand that is a size or a bound, as all later ones are too. Each
+    call of the kernel gets rows that agree on those, and gets them as plain integers."""
     takes_uneven: bool = False
     """Whether the kernel accepts a column whose rows differ in shape."""
     takes_out: bool = False

@@ -112,12 +112,12 @@ def broadcasting(result: Type, *operands: Any, **_: Any) -> Any:
 
 
 def _open_shapes(step: Value) -> list[int]:
-    """The places of the operands whose shape may differ between rows."""
+    """The indices of the operands whose shape may differ between rows."""
     return [i for i, x in enumerate(step.operands) if isinstance(x, Value) and None in x.type.shape]
 
 
 def _sizes(step: Value) -> list[int]:
-    """The places of the operands that are computed sizes or bounds."""
+    """The indices of the operands that are computed sizes or bounds."""
     first = (step.primitive and step.primitive.first_size) or len(step.operands)
     return [i for i, x in enumerate(step.operands) if i >= first and isinstance(x, Value)]
 

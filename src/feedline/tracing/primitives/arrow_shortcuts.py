@@ -100,7 +100,7 @@ def _method(name: str, strings: Any, dtype: type, *arguments: Any) -> Column | N
 
 
 def _mended(results: Any, strings: Any, function: Any, is_odd: Any) -> Text | None:
-    """An ASCII kernel's results, with those of `function` for each string that has an odd byte."""
+    """An ASCII kernel's results, redone by `function` for each string with a byte that `is_odd`."""
     import pyarrow
     import pyarrow.compute as pc
 

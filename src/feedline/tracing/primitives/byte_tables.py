@@ -15,7 +15,7 @@ _ONE_CLASS = re.compile(r"(?:\[\^?+(?:\\.|[^\\\]])+\]|\\[dDsSwW])(\+?)", re.DOTA
 
 
 def character_edit(function: Any, *operands: Any) -> Callable[[Iterable[str]], list[str]] | None:
-    """A quick way to make a call for a list of strings, if the call is such an edit."""
+    """A fast form of a call for many strings, or `None` unless it edits each character alone."""
     traced = [i for i, operand in enumerate(operands) if isinstance(operand, Value)]
     if len(traced) > 1 or not _edits_characters(function, operands, traced[0]):
         return None

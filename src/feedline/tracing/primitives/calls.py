@@ -33,7 +33,7 @@ from feedline.tracing.primitives.byte_tables import character_edit
 from feedline.tracing.primitives.characters import Characters
 
 _WORD_BYTES, _MANY_WORDS = 16, 512
-"""Strings this short on average are taken for words, and so many words are sure to repeat."""
+"""A column of at least `_MANY_WORDS` strings of this mean size is taken to be words that repeat."""
 
 
 def _infer(*operands: Any, function: Callable[..., Any], kind: Type, **_: Any) -> Type:

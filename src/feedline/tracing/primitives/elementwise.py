@@ -59,7 +59,7 @@ def _infer(
     form = Form.ARRAY if isinstance(example, np.ndarray) else Form.SCALAR
     result = Type(shape, example.dtype, form, ragged_rank_of(operands, shape))
 
-    # NumPy's scalars and arrays differ in a few corners. Those that show in a dtype end here.
+    # NumPy's scalars and arrays differ in a few corners. Refuse a step whose dtype would differ.
     kernel = _lower(result, *operands, function=function, spelling=spelling, output=output)
     columns = [np.asarray(example_of(x))[None] if isinstance(x, Value) else x for x in operands]
     if kernel(*columns).dtype != result.dtype or result.dtype.hasobject:
@@ -107,7 +107,7 @@ def can_write_into(step: Value) -> bool:
         and isinstance(parameters["function"], np.ufunc)
         and parameters.get("output") is None
     )
-    # The operands come last: this is asked once for each, and a stack may have thousands.
+    # Shapes are tested last, since this is called for each operand and a stack may have thousands.
     return takes_out and not any(None in x.type.shape for x in (step, *values_among(step.operands)))
 
 

@@ -26,7 +26,8 @@ OBJECT = Type.of((), np.dtype(object))
 """The type of any object but `None`. Only these primitives read such a value."""
 
 _MAX_REFUSALS = 64
-"""One odd row makes a run of refusals as long as the halving of its block, which is far shorter."""
+"""After this many refusals in a row, a kernel refuses all blocks without calling the function.
+Halving a block to find one odd row takes far fewer."""
 _FIRST_PROCESS = os.getpid()
 
 
@@ -128,7 +129,7 @@ OPAQUE_CALL = _primitive("call")
 call for each row. With `varies`, a row may be refused although its call raises nothing. With
 `is_guessed`, such a row may give a result of another type than was traced.
 
-It has the name of `CALL`, since it costs the same."""
+It is named "call", as `calls.CALL` is, so that `costs.py` treats the two alike."""
 PURE_CALL = _primitive("pure call")
 """As `OPAQUE_CALL`, for a user's function, which may be slow and gain from threads."""
 BATCHED_CALL = _primitive("batched call")

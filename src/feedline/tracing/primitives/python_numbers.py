@@ -23,7 +23,7 @@ from feedline.tracing.primitives.comparisons import COMPARISONS
 
 LARGEST = 2.0**62
 LARGEST_AS_FLOAT = 2**53
-DIVISIONS = (np.true_divide, np.floor_divide, np.remainder)
+_DIVISIONS = (np.true_divide, np.floor_divide, np.remainder)
 GROWING = (np.add, np.subtract, np.multiply, np.power, np.negative, np.absolute, np.floor_divide)
 _SAFE = (np.add, np.subtract, np.multiply, np.negative)
 _SAFE_DIVISIONS = (np.floor_divide, np.remainder)
@@ -69,7 +69,7 @@ def _lower(result: Type, *operands: Any, function: np.ufunc, spelling: Any) -> K
         if dtype.kind == "f" and function in (*COMPARISONS, np.true_divide):
             integers = (x for x in arrays if x.dtype.kind == "i")
             _require(all(np.abs(x).max() <= LARGEST_AS_FLOAT for x in integers))
-        if function in DIVISIONS:
+        if function in _DIVISIONS:
             _require(arrays[1].all())
         if function in (np.left_shift, np.right_shift):
             _require(arrays[1].min() >= 0)

@@ -1,7 +1,7 @@
 """Kernels that index, join and pad all the ragged rows of a block at once.
 
-Each public function is a primitive's `lower_ragged`, and gives `None` for a step that it does not
-cover. Operands of varying length reach the kernels as `Runs`.
+A function whose first parameter is `result` is a primitive's `lower_ragged`, and gives `None` for a
+step that it does not cover. Operands of varying length reach the kernels as `Runs`.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Kernels that reduce all the ragged rows of a block at once, with the bits of one call a row."""
+"""Kernels that reduce all ragged rows of a block at once, and round as a call on each row does."""
 
 import math
 from collections.abc import Callable
@@ -74,7 +74,7 @@ def _reduced(ufunc: np.ufunc, items: Array, rows: Runs, dtype: Any) -> Array:
 
 
 def _running_totals(rows: Runs, dtype: Any) -> RaggedColumn:
-    """Integers wrap around, so taking off the total of the rows before is exact."""
+    """One `cumsum` over all rows, less the total before each row. That is exact for integers."""
     items = rows.values
     totals = np.zeros((len(items) + 1, *items.shape[1:]), dtype)
     np.cumsum(items, 0, dtype, totals[1:])

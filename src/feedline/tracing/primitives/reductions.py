@@ -77,7 +77,7 @@ def _lower(
     rounds = function in _ROUNDING and result.kind in "fc"
 
     def apply(column: Array, axis: Any) -> Array:
-        # The order of the additions follows the layout, which in an element is C's.
+        # The order of the additions follows the memory layout, and an element is C-contiguous.
         column = np.ascontiguousarray(column) if rounds else column
         reduced: Array = function(column, axis=axis, **options)
         if function is np.nanmedian and np.isinf(reduced).any():

@@ -53,7 +53,8 @@ look-ups in literals, and more than 256 paths through its branches.
 On rows that differ only in their first size, most steps run once for a block. These run once for
 each distinct shape, which is slower: `roll`, `sort`, `diff` and `fft` along that axis, `pad` with
 anything but a constant, matrix products, `median`, `prod` and `cumsum` of floats, and any step on
-arrays that vary in a later axis.
+arrays that vary in a later axis. Along an axis of varying size, `sliding_window_view` traces only
+for a window of up to seven items.
 
 ### Tokenizers
 
@@ -69,8 +70,8 @@ arrays that vary in a later axis.
   `out_type=int`.
 
 The function may also read special tokens and their ids, and change the result or return it whole.
-`word_ids()`, sampling, dropout, slow tokenizers and classes that override a method of encoding run
-per element.
+`is_split_into_words`, `word_ids()`, sampling, dropout, slow tokenizers and classes that override a
+method of encoding run per element. A `cache()` after such a map spares the later passes.
 
 A batch form has its own truncation and padding, so other code may use the tokenizer meanwhile. It
 does not log `transformers`' warning about texts that are too long. A forked process, such as a

@@ -37,7 +37,7 @@ def _deep_copy(x: Any) -> Any:
     def of_item(item: Any) -> Any:
         if id(item := resolved(item)) not in copies:
             copies[id(item)] = item, (new := deeply(item))
-            if isinstance(item, Traced):  # On some rows, a frozen one may be another of the items.
+            if isinstance(item, Traced):  # A frozen tracer may alias another item, as may its copy.
                 new._frozen = item._root._frozen
         return copies[id(item)][1]
 

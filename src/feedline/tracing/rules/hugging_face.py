@@ -90,12 +90,15 @@ def _is_backend(value: Any) -> bool:
 
 
 def _state_of(backend: Any) -> list[Any]:
-    """What decides a backend's ids, apart from truncation and padding. Sampling comes first."""
+    """The settings that decide a backend's ids, apart from truncation and padding.
+
+    The first item has the settings that make it sample.
+    """
     model, stages = backend.model, (getattr(backend, name) for name in _STAGES)
     size = backend.get_vocab_size(with_added_tokens=False)
     return [
         [getattr(model, name, None) for name in ("dropout", "alpha")],
-        # The vocabulary is shared, so this only has to notice that another took its place.
+        # A private copy shares the vocabulary, so a sample is enough to notice a new model.
         [type(model), size, *map(backend.id_to_token, range(0, size, size // 16 + 1))],
         [None if stage is None else stage.__getstate__() for stage in stages],
         repr(backend.get_added_tokens_decoder()),
@@ -123,6 +126,7 @@ class _Encode:
     backend: Any
     add_special_tokens: bool
     drops_empty_pairs: bool = False
+    """Whether an empty second text counts as none, as it does in `transformers`."""
     length: int | None = None
     """The length of every row, if that is part of the traced type."""
 

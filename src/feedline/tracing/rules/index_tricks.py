@@ -24,7 +24,7 @@ class _Joiner(Sealed):
             return made(np.asarray(self._original[parts]))
         if any(type(x) is slice or type_of(operand_of(x)).kind not in "biuf" for x in parts):
             refuse(f"it passes np.{self._name} something other than real numbers")
-        # Python's own numbers take after the arrays, so NumPy is asked for the dtype.
+        # Python's numbers are weakly typed here, so NumPy is asked for the dtype.
         examples = (example_of(operand_of(part)) for part in parts)
         dtype = np.r_[tuple(np.ravel(x) if np.ndim(x) else x for x in examples)].dtype
         arrays = [_as_array(part, dtype) for part in parts]

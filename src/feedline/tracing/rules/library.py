@@ -108,7 +108,7 @@ _PACKAGES = {
     **dict.fromkeys(["sentencepiece", "tiktoken"], "token_encoders"),
 }
 """For each package with calls that are known to be pure, the module here that has their stand-ins.
-Objects are told by the names of their modules, so that no package has to be imported."""
+Objects are recognised by the names of their modules, so that no package has to be imported."""
 _RECOGNISERS: list[Callable[[Any], Any | None]] = []
 
 

@@ -86,7 +86,7 @@ class LibraryObject(Watched):
 
 
 class _Method(Sealed):
-    """Stands for a bound method that a function has captured, and answers for its object."""
+    """Stands for a captured bound method, and forwards to the stand-in of its object."""
 
     def __init__(self, original: Any, owner: LibraryObject):
         self._original, self._owner = original, owner

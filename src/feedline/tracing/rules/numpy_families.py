@@ -50,7 +50,7 @@ def as_tracer(argument: Any) -> Any:
 
 
 def viewed(argument: Any) -> Any:
-    """As `as_tracer`, for a function that gives a view. Views of constants are not followed."""
+    """As `as_tracer`, for a function that gives a view. A view of a constant is read-only."""
     tracer = as_tracer(argument := resolved(argument))
     if isinstance(argument, np.ndarray):
         tracer._frozen = True

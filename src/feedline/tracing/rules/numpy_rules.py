@@ -297,10 +297,8 @@ def _frombuffer(buffer: Any, dtype: Any = float, *, offset: Any = 0) -> Any:
 
 
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
-    source, cuts = (
-        viewed(ary),
-        numpy_families.constants(np.split, {"cuts": indices_or_sections})["cuts"],
-    )
+    source = viewed(ary)
+    cuts = numpy_families.constants(np.split, {"cuts": indices_or_sections})["cuts"]
     before = (slice(None),) * range(source.ndim)[axis]
     parts = np.split(np.arange(operator.index(source.shape[axis])), cuts)
     return [source[(*before, slice(x[0], x[-1] + 1) if len(x) else slice(0))] for x in parts]

@@ -28,10 +28,12 @@ from feedline.tracing.tracers.base import wrap
 from feedline.tracing.tracers.opaque import Arguments, Opaque, emit_call, is_plain_nest, value_of
 
 _ROW_BYTES = 1 << 13
-"""What a call counts as when blocks are cut. It may be slow, so a block has a few hundred rows."""
+"""A nominal size for each row, which cuts blocks to a few hundred rows, as a call may be slow."""
 
 
 class PureFunction(Watched):
+    """A call of this stand-in adds one step to the trace, however complex the function is."""
+
     def __init__(self, marked: Any, function: Any, batched: Any, declared: DeclaredResult | None):
         super().__init__(marked)
         self._function, self._batched, self._declared = function, batched, declared

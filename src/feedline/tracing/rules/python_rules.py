@@ -47,7 +47,7 @@ _OTHER_FLOATS = (
     "asin acos atan atan2 asinh acosh atanh erf erfc gamma lgamma fmod remainder ldexp "
     "nextafter ulp"
 ).split()
-"""These are called for each row, since the last bit can decide a comparison or an integer."""
+"""These are called for each row. A ufunc may differ in the last bit, and so flip a comparison."""
 _OTHER_INTEGERS = "gcd lcm isqrt factorial comb perm".split()
 _ROUNDING = ("floor", "ceil", "trunc")
 _MAX_UNROLLED = 8

@@ -123,7 +123,7 @@ def learnt_type(call: Callable[[list[list[Any]]], Any], arguments: Sequence[Type
         if not (all(kinds) and is_plain_nest(structure)):
             return UNKNOWN_RESULT
         (learnt := ResultType(structure, kinds)).columns(examples)
-    except Exception:  # The function has no duty to take made-up arguments.
+    except Exception:  # A function may well reject made-up arguments.
         return UNKNOWN_RESULT
     return learnt
 

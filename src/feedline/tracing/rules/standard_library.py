@@ -28,7 +28,7 @@ _METHODS = {
     **dict.fromkeys(["isoformat", "strftime"], str),
 }
 _TUPLE_FIELDS = ("week", "tm_yday", "tm_wday")
-"""Of what `isocalendar` and `timetuple` return."""
+"""The fields of the tuples that `isocalendar` and `timetuple` return."""
 
 
 def stand_in(value: Any) -> Any | None:

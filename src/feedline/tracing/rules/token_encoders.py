@@ -31,7 +31,7 @@ def stand_in(value: Any) -> Any | None:
 
 
 def _recognise(value: Any) -> LibraryObject | None:
-    """A subclass is not known, and nor is an object that has a function among its attributes."""
+    """The stand-in, or `None` for a subclass or an object whose methods may have been replaced."""
     if type(value) is getattr(sys.modules.get("tiktoken"), "Encoding", None):
         is_known = hasattr(value, "encode_to_numpy") and not _has_functions(value)
         return _Tiktoken(value) if is_known else None
@@ -66,7 +66,7 @@ class _Tiktoken(LibraryObject):
 
 @dataclass(frozen=True)
 class _TiktokenBatch:
-    """tiktoken's own `encode_batch` makes a future for each text, and an object for each id."""
+    """Encodes many texts. tiktoken's `encode_batch` is slower, as it makes a future for each."""
 
     encoding: Any
     options: dict[str, Any]

@@ -111,7 +111,7 @@ class Traced:
 
 
 class Mixed:
-    """One of several objects, where branches that have joined gave different types.
+    """Stands for a value whose type depends on the branch that a row took.
 
     Using it branches again, so that each row gets the arithmetic of the object that it has.
     """
@@ -176,7 +176,7 @@ def options_of(argument: Any) -> Sequence[Any]:
 
 
 def resolved(argument: Any) -> Any:
-    """The option that a `Mixed` has on the current path, which forks. Others pass unchanged."""
+    """Fork the trace on a `Mixed`, and give this path's option. Other arguments pass unchanged."""
     if not isinstance(argument, Mixed):
         return argument
     *pairs, (_, last) = zip(argument._flags, argument._options, strict=True)
@@ -343,6 +343,7 @@ def require(condition: Any) -> None:
 
 
 def _snapshot(constant: Any) -> Any:
+    """A constant argument as it is now, since the function may go on to change a container."""
     if isinstance(constant, Sealed):
         return constant._original
     return constant.copy() if isinstance(constant, dict | list | set) else constant

@@ -177,7 +177,7 @@ class _Single(Inner):
 
     def spec(self) -> Spec:
         _require_plain(self.tensors)
-        # Stacked by itself, a leaf of varying length is no longer marked as ragged.
+        # As a whole element of `from_tensors`, a leaf of varying length loses its ragged mark.
         specs = self.tensors
         return map_specs(lambda x: x if x.ragged_rank else TensorSpec(x.shape, x.dtype), specs)
 

@@ -116,7 +116,7 @@ class _PathMerger:
         self._heap = heap
         self._leaves: list[_MergedLeaf] = []
         self._claimed = set(map(id, heap.objects))
-        """The ids of lists and dicts that have an owner. A merged copy would lose aliases."""
+        """The ids of the lists and dicts met so far. Merging one twice would break an alias."""
 
     def outcome(self) -> tuple[Any, list[Any]]:
         """The result, and the heap's contents."""

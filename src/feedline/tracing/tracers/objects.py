@@ -1,4 +1,4 @@
-"""Lets a function trace that only passes its element's objects on, or ignores them."""
+"""Traces a function whose element holds arbitrary objects, if it only passes on or drops them."""
 
 import itertools
 from collections.abc import Iterator
@@ -35,9 +35,9 @@ def is_object(leaf: TensorSpec | None) -> bool:
 
 
 def with_objects_missing(spec: Spec) -> Iterator[tuple[Spec, tuple[int, ...]]]:
-    """The spec with `None` for each choice of its objects, and the indices of those leaves.
+    """For each subset of a spec's objects, the spec with `None` in their place, and their indices.
 
-    No tracer can see an `is None`, so a function has to show that it does the same on all of these.
+    No tracer can see an `is None`, so the function has to give the same program for each of them.
     """
     leaves, structure = nest.flatten(spec)
     objects = [index for index, leaf in enumerate(leaves) if is_object(leaf)]

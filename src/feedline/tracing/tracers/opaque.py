@@ -32,12 +32,12 @@ class Opaque(String):
 
     __slots__ = ("_origin",)
     _is_any = True
-    """Whether it may be of any class, such as an array, for which `<` gives no `bool`."""
+    """Whether the object may be of any class, such as an array, whose `<` gives no `bool`."""
 
     def __init__(self, held: Value, origin: str):
         super().__init__(held)
         self._origin = origin
-        """Says where the object is from, and how to give it a type."""
+        """The part of a refusal that says where the object is from, and how to give it a type."""
 
     @property
     def _value(self) -> NoReturn:
@@ -76,7 +76,7 @@ class Opaque(String):
 
 
 def as_text(argument: Any) -> Any:
-    """An `Opaque` as the tracer of a `str`, which refuses other rows. Anything else as it is."""
+    """Treat an `Opaque` as a `str`, and refuse the rows where it is none. Others pass unchanged."""
     if not isinstance(argument := resolved(argument), Opaque):
         return argument
     return call_opaque(_itself, argument, returns=str, varies=True)
