@@ -15,7 +15,7 @@ from feedline.kernels.compiler import Kernel
 def all_kernels() -> list[Kernel[..., Any]]:
     names = (x.name for x in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."))
     members = (x for name in names for x in vars(importlib.import_module(name)).values())
-    return list(dict.fromkeys(x for x in members if isinstance(x, Kernel)))
+    return list(dict.fromkeys(x for x in members if isinstance(x, Kernel) and x.signatures))
 
 
 def compile_all() -> str:

@@ -13,6 +13,8 @@ from feedline.files import folders, patterns
 from feedline.files.versions import SAMPLE_BYTES, Stamp, Version, changed, sample_of
 
 _BUFFER_BYTES, _PAGE_BYTES = 1 << 16, 1 << 12
+_ONE_READ_BYTES = 1 << 20
+_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _TICK = 0.005
 """How often, in seconds, the clock that dates files advances. Linux takes 4 ms by default."""
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
@@ -50,6 +52,8 @@ def open_file(name: str, version: Version | None, *, reads_all: bool = True) -> 
 
 
 def read_all(name: str, version: Version | None) -> bytes:
+    if version is None:
+        return _read_as_found(name)
     with _CheckedFile(name, version) as file:
         return file.readall()
 
@@ -78,6 +82,25 @@ def matches(pattern: str) -> list[str]:
 
 def files_below(folder: str) -> list[str]:
     return sorted(folders.files_below(folder, _LocalFolders()))
+
+
+def _read_as_found(name: str) -> bytes:
+    """As a `_CheckedFile` would, in half the system calls, each of which gives up the GIL."""
+    descriptor = os.open(name, _READING)
+    try:
+        before = os.fstat(descriptor)
+        is_regular, size = stat.S_ISREG(before.st_mode), before.st_size
+        # Asking for a byte too many shows whether the size is true. In /proc and /sys it is not.
+        data = os.read(descriptor, size + 1) if is_regular and size < _ONE_READ_BYTES else b""
+        if not data or len(data) != size:
+            with io.FileIO(descriptor, closefd=False) as file:
+                data += file.readall()
+        after = os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    if is_regular and (size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+        raise changed(name)
+    return data
 
 
 class _CheckedFile(io.FileIO):

@@ -14,6 +14,7 @@ from feedline.data.ragged import ranges
 from feedline.data.spec import TensorSpec
 from feedline.data.text import Text, to_buffers
 from feedline.files.locations import File
+from feedline.files.whole_files import read_whole
 from feedline.functions.operation import ColumnOperation, require_text, traceable
 from feedline.tracing.ir.builder import refuse, tracing
 from feedline.tracing.ir.program import Type
@@ -49,12 +50,8 @@ def read_file(filename: Any, name: str | None = None) -> bytes:
     """All the bytes at a path or URL. In a pipeline, files may be read ahead of their turn."""
     if tracing() and not is_traced(filename):
         refuse("it reads the same file for every element")
-    contents: bytes = _ReadFile()(filename) if is_traced(filename) else _contents_of(filename)
+    contents: bytes = _ReadFile()(filename) if is_traced(filename) else File.of(filename).read()
     return contents
-
-
-def _contents_of(filename: Any) -> bytes:
-    return File.of(filename).read()
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ class _ReadFile(ColumnOperation):
         return Type.of(require_text("read_file", specs[0], 0), bytes)
 
     def columns(self, *leaves: Any) -> Any:
-        return Text(object_array(list(map(_contents_of, leaves[0].objects()))), bytes)
+        return Text(object_array(read_whole(leaves[0].objects().tolist())), bytes)
 
 
 @dataclass(frozen=True, eq=False)

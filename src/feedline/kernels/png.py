@@ -56,8 +56,8 @@ def _from_left(kind: int, stored: Any, above: Any, row: Any, channels: int) -> N
             a = _next(kind, stored, above, row, at, a[0], a[1])
 
 
-@kernel("const uint8[2d], int64, uint8[2d]")
-def unfilter(rows: Any, channels: int, image: Any) -> bool:
+@inlined
+def _unfilter_image(rows: Any, channels: int, image: Any) -> bool:
     """Each of `rows` is a filter's number, and a row of `image`. False if a filter is unknown."""
     image[0] = 0  # Until each byte is written, it serves as the one above itself.
     for y in range(len(rows)):
@@ -75,3 +75,12 @@ def unfilter(rows: Any, channels: int, image: Any) -> bool:
         else:
             return False
     return True
+
+
+@kernel("const uint8[3d], int64, uint8[3d]")
+def unfilter(rows: Any, channels: int, images: Any) -> bool:
+    """Restore images of one shape from their filtered rows. False if a filter is unknown."""
+    is_known = True
+    for index in range(len(images)):
+        is_known &= _unfilter_image(rows[index], channels, images[index])
+    return is_known

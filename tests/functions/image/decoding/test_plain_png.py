@@ -63,8 +63,8 @@ def test_every_filter_and_conversion_gives_pillows_pixels(compiling, monkeypatch
 def test_paeths_predictor_is_right_for_small_numbers_and_ties():
     rows = np.random.default_rng(0).choice(np.uint8([0, 1, 2, 3, 254, 255]), (300, 301))
     rows[:, 0] = 4
-    assert unfilter(rows, 1, image := np.empty((300, 300), np.uint8))
-    assert np.array_equal(image, Image.open(io.BytesIO(file_of(0, rows))))
+    assert unfilter(rows[None], 1, images := np.empty((1, 300, 300), np.uint8))
+    assert np.array_equal(images[0], Image.open(io.BytesIO(file_of(0, rows))))
 
 
 ROWS = random_rows(0)
@@ -88,3 +88,20 @@ UNUSUAL = {
 def test_an_unusual_file_fares_the_same_either_way(compiling, monkeypatch, name):
     slow, quick = both_ways(monkeypatch, UNUSUAL[name])
     assert quick == slow
+
+
+def test_a_block_of_mixed_files_gives_what_each_gives_alone(compiling, monkeypatch):
+    palette = b"PLTE" + np.random.default_rng(0).bytes(768)
+    kinds = [file_of(x, random_rows(x), *[palette] * (x == 3)) for x in SAMPLES]
+    others = [file_of(0, ROWS[::-1]), file_of(3, ROWS, b"PLTE" + bytes(range(256)) * 3)]
+    files = [x for file in [*kinds, *others, *UNUSUAL.values()] for x in (file, others[0], file)]
+    files += [kinds[1]] * 130  # More than one group.
+    monkeypatch.setattr(warmup, "LONG", np.inf)
+    alone = {file: outcome(file, 3) for file in set(files)}
+    expected = [alone[file][1] for file in files if alone[file][0] == np.uint8]
+    monkeypatch.setattr(warmup, "LONG", 0)
+    images = fl.Dataset.from_tensor_slices(files).map(
+        lambda file: fl.io.decode_png(file, 3), vectorize=True
+    )
+    with pytest.warns(UserWarning, match="ignore_errors"):
+        assert [x.tolist() for x in images.ignore_errors()] == expected

@@ -26,6 +26,7 @@ _ADAM7_PASSES = (
 )
 """For each pass of an interlaced PNG: first row, row step, first column and column step."""
 _LAST_FILTER = 4
+_CHUNK_HEAD, _CHECKSUM = struct.Struct(">I4s"), struct.Struct(">I")
 
 
 class WholeFile(io.BytesIO):
@@ -64,17 +65,22 @@ def require_png_rows(contents: bytes) -> None:
                 raise ValueError("some of its rows are missing")
 
 
-def png_chunks(contents: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+def png_chunks(contents: memoryview) -> list[tuple[bytes, memoryview]]:
     """The name and the bytes of each chunk, up to the last IDAT chunk."""
-    at, has_pixels = len(PNG_START), False
-    while (name := bytes(contents[at + 4 : at + 8])) == b"IDAT" or not has_pixels:
-        stop = at + 12 + int.from_bytes(contents[at : at + 4])
-        if stop > len(contents):
+    chunks, at, has_pixels = [], len(PNG_START), False
+    while at + _CHUNK_HEAD.size <= len(contents):
+        length, name = _CHUNK_HEAD.unpack_from(contents, at)
+        if has_pixels and name != b"IDAT":
+            break
+        if (stop := at + 12 + length) > len(contents):
             raise ValueError("it is cut short")
-        if zlib.crc32(contents[at + 4 : stop - 4]) != int.from_bytes(contents[stop - 4 : stop]):
+        if zlib.crc32(contents[at + 4 : stop - 4]) != _CHECKSUM.unpack_from(contents, stop - 4)[0]:
             raise ValueError(f"the chunk {name!r} fails its checksum")
-        yield name, contents[at:stop]
+        chunks.append((name, contents[at:stop]))
         at, has_pixels = stop, name == b"IDAT"
+    if not has_pixels:
+        raise ValueError("it is cut short")
+    return chunks
 
 
 class GifFrame(NamedTuple):

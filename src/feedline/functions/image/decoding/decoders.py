@@ -118,7 +118,7 @@ def _decode(contents: Any, channels: Any, dtype: Any, max_pixels: int, **options
 
 
 def open_image(contents: memoryview, settings: DecodeSettings) -> EncodedImage:
-    head = bytes(contents[:40])
+    head = contents[:40].tobytes()
     if head.startswith(b"\xff\xd8\xff"):
         return Jpeg(contents, settings)
     if head.startswith(b"\x89PNG"):

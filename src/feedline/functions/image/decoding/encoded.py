@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import importlib
+import itertools
 import math
 import struct
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -58,6 +59,12 @@ class EncodedImage(ABC):
     @abstractmethod
     def decode(self, out: Array) -> None:
         """Decode the whole image into `out`, which has the image's shape and dtype."""
+
+    @classmethod
+    def decode_all(cls, images: Sequence[Self], out: Array) -> None:
+        """Decode images of one shape into the rows of `out`."""
+        for image, pixels in zip(images, out, strict=True):
+            image.decode(pixels)
 
     def plan_crop(self, window: Window) -> jpeg.JpegCrop | None:
         """A plan to crop the file to `window` before decoding, or `None` if that won't pay."""
@@ -145,10 +152,14 @@ class EncodedImages(Uneven):
     def dense(self, window: Window = ()) -> Array:
         first = self._arrays[0]
         batch = np.empty((len(self), *first.shape), first.dtype)
-        for index, (image, pixels) in enumerate(zip(self._arrays, batch, strict=True)):
-            if window or image.pixels is not None:
+        if window or any(image.pixels is not None for image in self._arrays):
+            for index, pixels in enumerate(batch):
                 pixels[window] = self.array(index, window)
-            else:
-                image.decode(pixels)
-                image.pixels, image.is_read = pixels, True
+            return batch
+        start = 0
+        for _, group in itertools.groupby(self._arrays, type):
+            images = list(group)
+            images[0].decode_all(images, batch[start : (start := start + len(images))])
+        for image, pixels in zip(self._arrays, batch, strict=True):
+            image.pixels, image.is_read = pixels, True
         return batch

@@ -20,6 +20,7 @@ FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 START, END = b"\xff\xd8", b"\xff\xd9"
 BASELINE_MARKERS, PROGRESSIVE_MARKERS, LOSSLESS_MARKERS = (0xC0, 0xC1), (0xC2, 0xCA), (0xC3, 0xCB)
 TABLES, SCAN, RESTARTS, ADOBE = 0xC4, 0xDA, 0xDD, 0xEE
+_SEGMENT_MARKERS = frozenset(range(0xC0, 0xFF)) - frozenset(range(0xD0, 0xD8))
 _MAX_BLOCKS, _MAX_TABLES = 10, 8
 """The standard's limits on the blocks in a unit, and on the Huffman tables in a scan."""
 _MAX_CROP_FRACTION = 0.75
@@ -37,12 +38,12 @@ def segments(contents: memoryview) -> list[memoryview]:
     while at < stop:
         if (marker := contents[at + 1] if contents[at] == 0xFF else 0) == SCAN:
             return [*parts, contents[at:]]
-        if not 0xC0 <= marker < 0xFF or 0xD0 <= marker < 0xD8:  # These start no segment.
-            at += 1
-        else:
+        if marker in _SEGMENT_MARKERS:
             # The length counts its own two bytes. Decoders skip both even if the length is less.
-            length = max(2, contents[at + 2] << 8 | contents[at + 3])
-            parts.append(contents[at : (at := at + 2 + length)])
+            length = contents[at + 2] * 256 + contents[at + 3]
+            parts.append(contents[at : (at := at + 2 + (length if length > 2 else 2))])
+        else:
+            at += 1
     raise DataLossError("The JPEG is damaged: it ends within its header.")
 
 

@@ -19,6 +19,7 @@ from feedline.functions.image.decoding.encoded import (
 from feedline.tracing.ir.program import Window
 
 _GREY = 128
+_COLOUR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 
 
 class Jpeg(EncodedImage):
@@ -111,13 +112,14 @@ class Jpeg(EncodedImage):
     ) -> None:
         """Decode into `out`. With `strict`, any warning from libjpeg raises `ValueError`."""
         settings, scaled = self._settings, self._settings.ratio > 1
+        height, width, channels = out.shape
         pixels = imported("simplejpeg").decode_jpeg(
             contents,
-            {1: "GRAY", 3: "RGB", 4: "CMYK"}[out.shape[2]],
+            _COLOUR_SPACES[channels],
             fastdct=settings.fast_transform,
             fastupsample=not settings.smooth_colours,
-            min_height=out.shape[0] * scaled,
-            min_width=out.shape[1] * scaled,
+            min_height=height * scaled,
+            min_width=width * scaled,
             min_factor=settings.ratio,
             buffer=out,
             strict=strict,

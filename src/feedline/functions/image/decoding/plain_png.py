@@ -4,7 +4,9 @@ ISA-L inflates the rows, and a kernel undoes their filters. Any other file goes 
 one in which anything is amiss, so that pixels and errors never depend on the way taken.
 """
 
+import itertools
 import struct
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -28,7 +30,10 @@ from feedline.functions.image.decoding.pillow_formats import Png
 from feedline.kernels.png import unfilter
 
 _START = PNG_START + b"\0\0\0\rIHDR"
+_HEADER = struct.Struct(f">{len(_START)}sII5s")
 _COLOURS = 256
+_GROUP_BYTES = 1 << 17
+"""Small images share the calls of the kernel and of NumPy, in groups that fit the CPU's cache."""
 _SAMPLES = {bytes([8, kind, 0, 0, 0]): count for kind, count in PNG_SAMPLES.items()}
 """By the header's depth, colour type, compression, filter and interlacing: a pixel's bytes."""
 _STEPS_PER_FILE, _STEPS_PER_BYTE = 1 << 19, 16
@@ -40,63 +45,88 @@ class PlainPng(EncodedImage):
         self,
         contents: memoryview,
         settings: DecodeSettings,
+        stored_shape: tuple[int, int, int],
         rows: list[memoryview],
         palette: Array | None,
     ):
         super().__init__(contents, settings)
-        width, height, kind = struct.unpack_from(">II5s", contents, len(_START))
+        height, width, self._samples = stored_shape
         self._require_small(height, width)
-        self._compressed, self._palette, self._samples = rows, palette, _SAMPLES[kind]
+        self._compressed, self._palette = rows, palette
         self.shape = height, width, settings.channels or (self._samples if palette is None else 3)
 
     @classmethod
     def of(cls, contents: memoryview, settings: DecodeSettings) -> Self | None:
         """The image, or `None` if it is left to Pillow."""
-        head = bytes(contents[: len(_START) + 13])
-        if not head.startswith(_START) or head[-5:] not in _SAMPLES:
+        if len(contents) < _HEADER.size:
             return None
-        size = int.from_bytes(head[-13:-9]) * int.from_bytes(head[-9:-5]) * _SAMPLES[head[-5:]]
-        steps = _STEPS_PER_FILE + _STEPS_PER_BYTE * size
+        start, width, height, kind = _HEADER.unpack_from(contents)
+        samples = _SAMPLES.get(kind, 0) if start == _START else 0
+        steps = _STEPS_PER_FILE + _STEPS_PER_BYTE * (size := height * width * samples)
         if not (size and count_and_check(cls, steps) and unfilter.is_ready()):
             return None
-        bodies: dict[bytes, list[memoryview]] = {}
         try:
-            for name, chunk in png_chunks(contents):
-                bodies.setdefault(name, []).append(chunk[8:-4])
+            chunks = png_chunks(contents)
         except ValueError:
             return None
-        if b"tRNS" in bodies or len(bodies[b"IHDR"]) > 1:
-            return None
-        if head[-4] != PNG_PALETTE:
-            return cls(contents, settings, bodies[b"IDAT"], None)
-        colours = bodies.get(b"PLTE", [])
-        if len(colours) != 1 or len(colours[0]) not in range(3, 3 * _COLOURS + 1, 3):
-            return None
-        palette = np.frombuffer(colours[0], np.uint8).reshape(-1, 3)
-        return cls(contents, settings, bodies[b"IDAT"], palette)
+        rows, colours, palette = [], [], None
+        for name, chunk in chunks[1:]:
+            if name == b"IDAT":
+                rows.append(chunk[8:-4])
+            elif name == b"PLTE":
+                colours.append(chunk[8:-4])
+            elif name in (b"tRNS", b"IHDR"):
+                return None
+        if kind[1] == PNG_PALETTE:
+            if len(colours) != 1 or len(colours[0]) not in range(3, 3 * _COLOURS + 1, 3):
+                return None
+            palette = np.frombuffer(colours[0], np.uint8).reshape(-1, 3)
+        return cls(contents, settings, (height, width, samples), rows, palette)
 
     def decode(self, out: Array) -> None:
-        is_direct = self._palette is None and out.shape[2] == self._samples and out.itemsize == 1
-        samples = out if is_direct else np.empty((*out.shape[:2], self._samples), np.uint8)
-        if not self._read_into(samples):
+        if not _decode_group([self], out[None]):
             Png(self._contents, self._settings).decode(out)
-        elif self._palette is not None:
-            colours = as_dtype(with_channels(self._palette, out.shape[2]), self.dtype, Png.widening)
-            colours.take(samples[..., 0], 0, out, "clip")  # Unless told to clip, it copies `out`.
-        elif not is_direct:
-            out[...] = as_dtype(with_channels(samples, out.shape[2]), self.dtype, Png.widening)
 
-    def _read_into(self, samples: Array) -> bool:
-        """Whether the data had just these rows, with known filters and colours."""
-        isal = imported("isal.igzip_lib")
-        inflater, size = isal.IgzipDecompressor(isal.DECOMP_ZLIB), samples.size + len(samples)
+    @classmethod
+    def decode_all(cls, images: Sequence[Self], out: Array) -> None:
+        most, start = max(1, _GROUP_BYTES // out[0].nbytes), 0
+        for _, run in itertools.groupby(images, lambda x: (x._samples, x._palette is None)):
+            while group := list(itertools.islice(run, most)):
+                pixels = out[start : (start := start + len(group))]
+                if not _decode_group(group, pixels):
+                    super().decode_all(group, pixels)
+
+
+def _decode_group(images: Sequence[PlainPng], out: Array) -> bool:
+    """Decode images whose pixels are stored alike. False if anything is amiss in any of them."""
+    first, (*_, channels) = images[0], out.shape
+    is_direct = first._palette is None and channels == first._samples and out.itemsize == 1
+    samples = out if is_direct else np.empty((*out.shape[:3], first._samples), np.uint8)
+    if not _read_samples(images, samples):
+        return False
+    if first._palette is None:
+        if not is_direct:
+            out[...] = as_dtype(with_channels(samples, channels), out.dtype, Png.widening)
+        return True
+    for image, indices, pixels in zip(images, samples[..., 0], out, strict=True):
+        if image._palette is None or indices.max() >= len(image._palette):
+            return False
+        colours = as_dtype(with_channels(image._palette, channels), out.dtype, Png.widening)
+        colours.take(indices, 0, pixels, "clip")  # Unless told to clip, it copies `pixels`.
+    return True
+
+
+def _read_samples(images: Sequence[PlainPng], samples: Array) -> bool:
+    """Whether each image's data had just these rows, with known filters."""
+    isal, (count, height, width, depth) = imported("isal.igzip_lib"), samples.shape
+    size, parts = height * (1 + width * depth), []
+    for image in images:
+        inflater = isal.IgzipDecompressor(isal.DECOMP_ZLIB)
         try:
-            data = inflater.decompress(b"".join(self._compressed), size + 1)
+            parts.append(inflater.decompress(b"".join(image._compressed), size + 1))
         except isal.IsalError:
             return False
-        if len(data) != size or not inflater.eof:
+        if len(parts[-1]) != size or not inflater.eof:
             return False
-        rows = np.frombuffer(data, np.uint8).reshape(len(samples), -1)
-        if not unfilter(rows, self._samples, samples.reshape(len(samples), -1)):
-            return False
-        return self._palette is None or bool(samples.max() < len(self._palette))
+    rows = np.frombuffer(b"".join(parts), np.uint8).reshape(count, height, -1)
+    return unfilter(rows, depth, samples.reshape(count, height, -1))
