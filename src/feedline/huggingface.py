@@ -78,7 +78,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any):
         super().__init__(*args, **kwargs)
         self._follower = _Follower()
-        # It comes first, so that other callbacks see the epoch that it corrects.
+        # This callback comes first, so that the others see the epoch that it corrects.
         self.callback_handler.callbacks.insert(0, self._follower)
         self._weights: list[float] = []
         """The factors for the losses of the batches that this step has yet to train on."""
@@ -280,7 +280,7 @@ class _Follower(transformers.TrainerCallback):  # type: ignore[misc]
 
     @staticmethod
     def _correct_epoch(batches: TrainingInputs, state: Any) -> None:
-        """With no length, Trainer adds the fraction of `max_steps`, and forgets on a resume."""
+        """Count whole epochs for data with no length. Trainer's own count is lost on a resume."""
         if batches.node.cardinality < 0 and not batches.is_endless:
             state.epoch = float(batches.epoch)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from feedline.adapters.shares import WHOLE
 from feedline.base.errors import CheckpointError
 from feedline.base.extras import from_extra
 from feedline.engine.handle import as_dataset
@@ -53,7 +54,7 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         self._follower: _Follower | None = None
         hooks = {"val_dataloader": validation, "test_dataloader": test, "predict_dataloader": test}
         for name, data in hooks.items():
-            # Lightning takes a module that has the hook to have the data.
+            # Lightning assumes that a module has the data if it has the hook, so remove the hook.
             if data is None and getattr(type(self), name) is getattr(DataModule, name):
                 setattr(self, name, None)
 
@@ -106,7 +107,7 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
 
     def _evaluation_batches(self, data: TorchDataset) -> EvenSteps:
         if (trainer := self.trainer) is None:
-            return EvenSteps(data, Replica(), None, is_sharded=False)
+            return EvenSteps(data, WHOLE, None, is_sharded=False)
         strategy = trainer.strategy
         is_sharded = not isinstance(strategy, DDPStrategy) or isinstance(
             strategy, DeepSpeedStrategy
@@ -122,7 +123,7 @@ class _Batches(TrainingBatches):
     def __init__(self, data: TorchDataset, replica: Replica):
         super().__init__(data, replica, hands_on_masks=True)
         self.is_held_back = False
-        """Whether loops are empty, because Lightning has yet to end an epoch that has no more."""
+        """Whether loops give nothing, because Lightning has yet to end an epoch that is used up."""
 
     def __iter__(self) -> Iterator[Any]:
         return iter(()) if self.is_held_back else super().__iter__()
@@ -143,7 +144,7 @@ class _Follower(Callback):  # type: ignore[misc]
         self._place: dict[str, Any] | None = None
         """Lightning's epoch and batch count at the last optimiser step, and whether it was last."""
         self._latest: dict[str, int] = {}
-        """The same two numbers for the latest batch, whose gradients may be accumulating."""
+        """The epoch and batch count at the latest batch, whose gradients may be accumulating."""
         self._step, self._weight = 0, 1.0
         self._is_active = False
         """False while the trainer fits to other data, since callbacks stay from fit to fit."""
@@ -225,7 +226,7 @@ class _Follower(Callback):  # type: ignore[misc]
 
 def _replica_of(trainer: Any) -> Replica:
     sampler = trainer.distributed_sampler_kwargs
-    return Replica() if sampler is None else Replica(sampler["rank"], sampler["num_replicas"])
+    return WHOLE if sampler is None else Replica(sampler["rank"], sampler["num_replicas"])
 
 
 def _each(datasets: Any, function: Callable[[Any], Any]) -> Any:

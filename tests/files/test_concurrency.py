@@ -10,6 +10,7 @@ import pytest
 import feedline as fl
 from feedline.files import concurrency, remote
 from feedline.files.concurrency import concurrently
+from feedline.files.file_list import sizes_of
 from feedline.files.locations import File
 from tests.files.servers import STALL
 from tests.files.test_file_systems import has_http, report_of, server, url  # noqa: F401 (fixtures)
@@ -135,3 +136,25 @@ def test_closing_an_iterator_ends_all_the_requests_that_stall(served, files):
     assert time.monotonic() - start < 2
     assert not consumer.is_alive()
     assert not our_threads()
+
+
+def test_the_sizes_of_several_files_are_asked_for_at_once(served, address):
+    served.files |= {str(n): b"x" * n for n in range(1, 5)}
+    served.fault = meeting(4, lambda request: True)
+    assert sizes_of([File(address(str(n))) for n in range(1, 5)], {}) == [1, 2, 3, 4]
+
+
+def test_a_file_system_that_allows_no_concurrency_is_asked_for_one_size_at_a_time(monkeypatch):
+    threads = set()
+
+    def info(self, path):
+        threads.add(threading.current_thread())
+        return {"size": 7}
+
+    monkeypatch.setattr("fsspec.implementations.memory.MemoryFileSystem.info", info)
+    assert sizes_of([File(f"memory://{n}") for n in range(4)], {}) == [7] * 4
+    assert threads == {threading.current_thread()}
+
+
+def test_files_of_an_unknown_scheme_have_no_size():
+    assert sizes_of([File("unknown://a"), File("unknown://b")], {}) == [0, 0]

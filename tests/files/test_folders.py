@@ -3,6 +3,7 @@ import http.server
 import threading
 
 import fsspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -117,3 +118,16 @@ def test_a_reader_passes_over_the_folders_and_markers_of_list_files(tmp_path):
 def test_a_reader_that_a_function_opens_takes_a_folder(tmp_path):
     names = fl.Dataset.list_files(fill(tmp_path, "a.txt", "old/b.txt") / "*", shuffle=False)
     assert plain(names.interleave(fl.TextLineDataset, 1)) == ["a.txt", "old/b.txt"]
+
+
+@pytest.mark.parametrize("collection", [list, iter, set, np.array])
+def test_folders_in_any_collection_give_the_files_of_the_readers_format(tmp_path, collection):
+    (tmp_path / "a.csv").write_text("x\n1\n")
+    (tmp_path / "b.jsonl").write_text('{"x": 2}\n')
+    assert plain(fl.CsvDataset(collection([str(tmp_path)]))) == [{"x": 1}]
+
+
+def test_a_pattern_may_be_a_numpy_string(tmp_path):
+    pattern = np.str_(fill(tmp_path, "a.txt", "b.txt") / "*.txt")
+    assert plain(fl.TextLineDataset(pattern)) == ["a.txt", "b.txt"]
+    assert len(fl.Dataset.list_files(pattern)) == 2

@@ -11,7 +11,7 @@ from feedline.ranks.shareable import known_size
 
 
 def is_batched(node: Node) -> bool:
-    """Whether a stage made the elements as batches, or a `for_rank` takes them as such."""
+    """Whether a stage has batched the elements, or a `for_rank` treats them as batches."""
     if node.batch_sizes or any(map(is_batched, node.inner_datasets())):
         return True
     if isinstance(node, ForRank):

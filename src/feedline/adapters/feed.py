@@ -56,7 +56,7 @@ class Feed:
     def state_dict(self) -> dict[str, Any]:
         """The position after the last element delivered or, between loops, at the next epoch.
 
-        It is an iterator's state, so the dataset's own iterators can go on from it too.
+        It has the form of an iterator's state, so the dataset's own iterators can resume from it.
         """
         if (state := self._loaded.value) is not None:
             return dict(state)
@@ -84,7 +84,7 @@ class Feed:
 
 
 class _FeedIterator(DatasetIterator):
-    """The feed refers to the run and not to this iterator, so that `break` still closes the run."""
+    """One loop over a feed. The feed holds only its run, so that `break` still closes the run."""
 
     def __init__(self, feed: Feed):
         super().__init__(feed._node)

@@ -21,7 +21,7 @@ def spans_processes(sharding: Any) -> bool:
 
 
 def place_in(sharding: Any, owner: str = "The sharding") -> Place | None:
-    """This process's place in a sharding or a nest of them. `None` if it has them to itself."""
+    """This process's place in a sharding or a nest of them. `None` if none spans processes."""
     spanning = [x for x in nest.flatten(sharding)[0] if spans_processes(x)]
     processes = {device.process_index for x in spanning for device in x.device_set}
     if jax.process_index() not in processes:

@@ -28,9 +28,9 @@ class Place(NamedTuple):
 
     share: RankAndWorldSize
     processes: int
-    """How many take part. Those beyond the share's `world_size` repeat another's rows."""
+    """How many processes take part. If more than the share's `world_size`, some share rows."""
     owner: str
-    """Who expects it, as the subject of a sentence."""
+    """The framework that expects the share, as the subject of an error message."""
 
 
 def is_shared(node: Node) -> bool:
@@ -57,10 +57,11 @@ def require_same_in_all_processes(
 def _cuts_of(node: Node) -> list[Cuts]:
     """The cuts on the way from each source of rows."""
     if node.traits.rows == "same" and len(node.inputs) > 1:
-        # An input that is read only chooses among the others, and its rows go no further.
+        # An input whose values the stage reads only chooses among the other inputs. Its own rows
+        # are not handed on.
         parts = [source for source in node.inputs if source not in node.read_inputs]
         return [cuts for source in parts or node.inputs for cuts in _cuts_of(source)]
-    # What is zipped to a process's own rows, such as a counter, need not be cut itself.
+    # A dataset that is zipped to a process's own rows, such as a counter, needs no cut.
     found = [_cuts_of(source) for source in node.inputs]
     paths = [cuts for branch in found if any(branch) for cuts in branch] or [()]
     if isinstance(node, ForRank | Shard) and _part_of(node) != WHOLE:
@@ -75,7 +76,7 @@ def _part_of(cut: ForRank | Shard) -> RankAndWorldSize:
 
 
 def _share_of(cuts: Cuts, processes: int) -> RankAndWorldSize:
-    """Cuts in a row nest, as with a shard for each machine and a rank for each of its GPUs."""
+    """The share that successive cuts leave, as of a shard by machine and then a rank by GPU."""
     rank, world_size = WHOLE
     has_rank = any(isinstance(cut, ForRank) for cut in cuts)
     for cut in cuts:

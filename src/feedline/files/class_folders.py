@@ -21,16 +21,16 @@ _SPLITS = ("train", "training", "val", "valid", "validation", "dev", "eval", "te
 
 
 class LabelledFiles(Slices):
-    """Pairs of a path and a label. It keeps the `kind` of the arrays that it is."""
+    """Pairs of a path and a label. It keeps the `kind` of `Slices`, since it is two arrays."""
 
     digest: str = field(compare=False)
-    """Of the paths within the tree, so that a saved state survives a move but no other change."""
+    """A checksum of the relative paths, so a saved state survives a move but no other change."""
 
     @classmethod
     def listed(
         cls, root: File, classes: list[str], extensions: tuple[str, ...], name: str | None
     ) -> Self:
-        """`extensions` are in lower case. With none, every file counts."""
+        """List the files that have one of the lower-case `extensions`, or all if it is empty."""
         files, labels, checksum = [], [], 0
         for label, folder in enumerate(classes):
             for path in _paths_below(root, folder, {_identity(root)}):

@@ -1,7 +1,6 @@
 """The dataset of a reader's file names, and what a saved state says of the files."""
 
 import contextlib
-import threading
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -12,13 +11,11 @@ from feedline.data.elements import object_array
 from feedline.engine.cursor import State, fields_of
 from feedline.engine.node import Node
 from feedline.engine.opened_files import OpenedFiles
-from feedline.files.locations import File
+from feedline.files.locations import File, for_files
 from feedline.ops.calling.templates import NAME
 from feedline.ops.calling.user_function import AnalysedNode
 from feedline.ops.combining.interleave import Interleaving
 from feedline.ops.sources.indexed import Slices
-
-_REQUESTS_AT_ONCE = 16
 
 
 class FileList(Slices):
@@ -103,6 +100,8 @@ def _digest(source: Slices, known: Mapping[str, int]) -> str:
 
 
 def sizes_of(files: list[File], known: Mapping[str, int]) -> list[int]:
+    """Each file's size: from `known` if it is there, and 0 if the file can't be opened."""
+
     def size(file: File) -> int:
         if known and (found := known.get(file.absolute().name)) is not None:
             return found
@@ -112,10 +111,4 @@ def sizes_of(files: list[File], known: Mapping[str, int]) -> list[int]:
             return file.stamp().size
         return 0
 
-    # No thread can start once the main one has ended, as when a state is saved at exit.
-    if len(files) > 1 and files[0].is_remote and threading.main_thread().is_alive():
-        from concurrent.futures import ThreadPoolExecutor  # Slow to import, and rarely needed.
-
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "feedline-sizes") as pool:
-            return list(pool.map(size, files))
-    return list(map(size, files))
+    return for_files(size, files, files)

@@ -100,7 +100,7 @@ def locate(url: str, *, through_fsspec: bool = False) -> Resource:
 
 @functools.lru_cache(32)
 def _arrow_file_system(url: str, process: int) -> Any:
-    """Cached, since making one may take a request. Per process, since a fork breaks connections."""
+    """Cached, since making a client may take a request, and per process, since forks break it."""
     import pyarrow.fs
 
     return pyarrow.fs.FileSystem.from_uri(url)
@@ -145,7 +145,7 @@ class _ArrowResource(Resource):
 class _FsspecResource(Resource):
     @property
     def is_thread_safe(self) -> bool:
-        """The others, such as FTP's, may send all their requests over one connection."""
+        """True of asynchronous file systems. The others, such as FTP's, may have one connection."""
         return bool(self._files.async_impl)
 
     def is_file(self) -> bool:
@@ -192,7 +192,7 @@ class _Cache:
 
 
 _caches: dict[tuple[str, int], _Cache] = {}
-"""By the root of the URL and the process."""
+"""The caches, by the URL's root and the process id."""
 
 
 class _CachedResource(_FsspecResource):
@@ -269,7 +269,7 @@ class _HttpResource(_FsspecResource):
     def try_each(
         self, ranges: Sequence[tuple[int, int]], stamp: Stamp, width: int, receive: Receiver
     ) -> None:
-        """Not by fsspec's `cat_ranges`, which drops the headers that prove a file's version."""
+        """Avoids fsspec's `cat_ranges`, which drops the headers that prove a file's version."""
         import asyncio  # Slow to import, and local files don't need it.
 
         waiting = deque(enumerate(ranges))

@@ -22,13 +22,13 @@ COMPRESSION_SUFFIXES = tuple(f".{x}" for x in "gz gzip bz2 xz zst zstd lz4 zip z
 
 _COMPRESSION = re.compile(rf"(?i)({'|'.join(map(re.escape, COMPRESSION_SUFFIXES))})$")
 _EXTENSION = re.compile(r"(?i)\.([a-z][a-z\d]*)([-_.]\d[\w-]*)?$")
-"""A shard's number may follow it, as in `train.tfrecord-00000-of-00004`."""
+"""A file's extension. A shard's number may follow it, as in `train.tfrecord-00000-of-00004`."""
 _MARKER = re.compile(
     r"_(common_|spark_)?metadata|_(started|committed)_\w+|_temporary|_logs"
     r"|__MACOSX|__pycache__|lost\+found|.*_\$folder\$"
 )
 _MARKER_FILE = re.compile(r"_[A-Z]+")
-"""Such as `_SUCCESS`. A folder with such a name holds data, as the class `_UNK` does."""
+"""Marker files such as `_SUCCESS`. A folder with such a name holds data, as class `_UNK` does."""
 _COMPANION = re.compile(
     r"""(?isx)
     (readme|licen[cs]e|copying|citation|changelog|(md5|sha\d+)sums?|checksums?)
@@ -90,7 +90,7 @@ def of_one_format(folder: str, names: list[str], wanted: str | None) -> list[boo
 
 
 def extension_of(name: str) -> str:
-    """In lower case, without that of a compression. `""` if there is none."""
+    """The format's extension in lower case, as `csv` for `a.CSV.gz`. `""` if there is none."""
     found = _EXTENSION.search(without_compression(name))
     return found[1].lower() if found else ""
 

@@ -10,9 +10,9 @@ import os
 import re
 import sys
 import urllib.parse
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, TypeVar
 
 from feedline.base.errors import InvalidArgumentError, InvalidTypeError, NotFoundError
 from feedline.base.redaction import redacted, without_secrets
@@ -20,11 +20,15 @@ from feedline.data.elements import Array
 from feedline.engine.context import Context
 from feedline.engine.opened_files import FileReadKey
 from feedline.files import local, remote
+from feedline.files.concurrency import concurrently
 from feedline.files.folders import is_marker, of_one_format
 from feedline.files.versions import Stamp, Version, changed
 
 _NUMBERED = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 observers: contextvars.ContextVar[tuple[Callable[[File, bool], None], ...]] = (
     contextvars.ContextVar("observers", default=())
@@ -45,7 +49,8 @@ class File:
         if not isinstance(name, str | bytes | os.PathLike):
             shown = redacted(repr(name))
             raise InvalidTypeError(f"Expected the name of a file, but got {shown:.80}.")
-        name = os.fsdecode(name)
+        # A plain `str`: given NumPy's subclass, `os.scandir` lists names as bytes.
+        name = str.__str__(os.fsdecode(name))
         if name.startswith("file://"):
             from urllib.request import url2pathname  # It brings in an HTTP client.
 
@@ -155,7 +160,7 @@ class File:
         return list(map(File, (remote.matches if self.is_remote else local.matches)(self.name)))
 
     def data_files(self, wanted: str | None) -> list[File]:
-        """What a reader of the `wanted` format reads of this file, pattern or folder."""
+        """The files that a reader of the `wanted` format finds in this file, pattern or folder."""
         if not self.is_local_folder:
             if (matches := self.matches()) == [self]:
                 return matches
@@ -185,7 +190,7 @@ class File:
         return glob.has_magic(str(self))
 
     def _or_contents(self, wanted: str | None) -> list[File]:
-        return find_files(OfFormat(self.name, wanted)) if self.is_local_folder else [self]
+        return find_files(self.name, wanted) if self.is_local_folder else [self]
 
     def _alternatives(self, braces: re.Match[str]) -> list[File]:
         """The files of `{train,test}.csv`, where each has to be there, or of `*.{csv,tsv}`."""
@@ -217,25 +222,12 @@ class File:
             ) from None
 
 
-class OfFormat(NamedTuple):
-    """A reader's `filenames`, and the format whose files it takes from the folders among them."""
-
-    filenames: Any
-    format: str | None
-
-
-def of_format(filenames: Any, wanted: str) -> Any:
-    """Marks `filenames` for `find_files`. A dataset of paths, which has no folders, is left."""
-    is_listed = isinstance(filenames, str | bytes | os.PathLike | list | tuple | Iterator)
-    return OfFormat(filenames, wanted) if is_listed else filenames
-
-
-def find_files(filenames: Any, *, folders: bool = False) -> list[File]:
+def find_files(filenames: Any, wanted: str | None = None, *, folders: bool = False) -> list[File]:
     """The files that paths, URLs, patterns or folders name. Raises if one of them gives none.
 
-    With `folders`, every match is given as it is, even a folder or a marker.
+    A folder gives its files of the `wanted` format. With `folders`, every match is given as it is,
+    even a folder or a marker.
     """
-    filenames, wanted = filenames if isinstance(filenames, OfFormat) else (filenames, None)
     single = isinstance(filenames, str | bytes) or not isinstance(filenames, Iterable)
     found: list[File] = []
     for pattern in map(File.of, [filenames] if single else filenames):
@@ -249,3 +241,12 @@ def find_files(filenames: Any, *, folders: bool = False) -> list[File]:
     if not found:
         raise InvalidArgumentError("Expected at least one file, but got none.")
     return found
+
+
+def for_files(request: Callable[[T], R], items: Sequence[T], files: Sequence[File]) -> list[R]:
+    """Call `request` on each item, concurrently if all `files` are remote and allow that."""
+    if len(files) > 1 and all(file.is_remote for file in files):
+        examples = {file.name.partition("://")[0]: file.name for file in files}
+        if all(map(remote.allows_concurrency, examples.values())):
+            return concurrently(request, items)
+    return list(map(request, items))

@@ -32,9 +32,9 @@ class FilePart:
         return total * self.start // self.size, total * self.stop // self.size
 
     def members(self, numbers: Array) -> Array:
-        """For a file that can only be read from its start: which of these records are the part's.
+        """The indices of the part's records among `numbers`, in a file that can't be read by range.
 
-        They are spread over the whole file, as every kth record would be, for any share.
+        They are spread over the whole file, as every kth record would be, for a share of any size.
         """
         places = (numbers.astype(np.uint64) * _GOLDEN_RATIO) >> np.uint64(32)
         low, high = self.of(1 << 32)

@@ -27,7 +27,7 @@ FIRST_PAUSE = 0.2
 MAX_PAUSE = 60.0
 _FIRST_WINDOW, _MAX_WINDOW = 1 << 18, 8 << 20
 _MAX_GAP, _MAX_JOINED = 1 << 14, 1 << 20
-"""Ranges share a request if so few bytes lie between them, up to this size."""
+"""Ranges share a request if at most `_MAX_GAP` bytes part them, up to `_MAX_JOINED` in all."""
 _WORTH_RETRYING = (408, 425, 429)
 """Any other HTTP status from 400 to 499 says that the request itself is wrong."""
 
@@ -47,29 +47,24 @@ def is_url(name: str) -> bool:
 
 
 def matches(url: str) -> list[str]:
-    parts = URL.match(url)
-    assert parts is not None
-    is_pattern = glob.has_magic(parts["path"])
+    tree = _RemoteFolders(url)
+    is_pattern = glob.has_magic(tree.start)
     # A server may refuse a name with a wildcard, and still list its folder.
     with contextlib.suppress(NotFoundError, *[RefusedError] * is_pattern):
         if _request(url, "opened", lambda found: found.is_file()):
             return [url]
-    tree = _RemoteFolders(parts["root"], parts["query"])
-    paths = set(patterns.expand(parts["path"], tree)) if is_pattern else ()
+    paths = set(patterns.expand(tree.start, tree)) if is_pattern else ()
     return [tree.url(path) for path in sorted(paths) if path in tree.files]
 
 
 def files_below(url: str) -> list[str]:
-    parts = URL.match(url)
-    assert parts is not None
-    tree = _RemoteFolders(parts["root"], parts["query"])
-    return list(map(tree.url, sorted(folders.files_below(parts["path"] or "/", tree))))
+    tree = _RemoteFolders(url)
+    return list(map(tree.url, sorted(folders.files_below(tree.start, tree))))
 
 
 def entries(url: str) -> dict[str, bool]:
-    parts = URL.match(url)
-    assert parts is not None
-    return _RemoteFolders(parts["root"], parts["query"]).entries(parts["path"] or "/")
+    tree = _RemoteFolders(url)
+    return tree.entries(tree.start)
 
 
 def describe(url: str) -> Stamp:
@@ -94,7 +89,9 @@ def read_ranges(url: str, version: Version | None, ranges: list[tuple[int, int]]
 
 def allows_concurrency(url: str) -> bool:
     """Whether several threads may read from the URL's file system at once."""
-    return _request(url, "opened", lambda found: found.is_thread_safe)
+    with contextlib.suppress(InvalidArgumentError, NotFoundError):  # Reading will report these.
+        return _request(url, "opened", lambda found: found.is_thread_safe)
+    return False
 
 
 def create(url: str) -> BinaryIO:
@@ -105,8 +102,12 @@ def create(url: str) -> BinaryIO:
 class _RemoteFolders(patterns.FolderTree):
     """The folders of one bucket or host, each listed once."""
 
-    def __init__(self, root: str, query: str):
-        self._root, self._query = root, query
+    def __init__(self, url: str):
+        parts = URL.match(url)
+        assert parts is not None
+        self._root, self._query = parts["root"], parts["query"]
+        self.start: str = parts["path"] or "/"
+        """The path in `url`."""
         self._listed: dict[str, dict[str, bool]] = {}
         self.files: set[str] = set()
 

@@ -36,7 +36,7 @@ class FileEncoding:
     """The compression and the text encoding of a reader's files."""
 
     compression: str | None = None
-    """`None` to recognise it, and `""` for none."""
+    """`None` to recognise the compression from a file's first bytes, and `""` for none."""
     encoding: str | None = None
     """`None` for bytes that are not text."""
     recognise: Callable[[bytes], str] = by_magic

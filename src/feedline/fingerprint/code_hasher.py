@@ -265,10 +265,8 @@ def _contents(cell: types.CellType) -> Any:
 def _is_left_unimported(statement: Import) -> bool:
     """Whether to hash a function's import by name, to spare a cached pass a slow import."""
     is_library = not statement.level and owner_of_module(statement.module) == "library"
-    return is_library and package_of(statement.module) not in (
-        "jax",
-        "torch",
-    )  # Keys hold their ranks.
+    # These two are imported all the same, since a key holds the rank that their functions report.
+    return is_library and package_of(statement.module) not in ("jax", "torch")
 
 
 def _only_writes(use: Use, value: Any, rest: tuple[str, ...]) -> bool:

@@ -45,7 +45,7 @@ class Use(NamedTuple):
     name: str
     attributes: tuple[str, ...] = ()
     action: Literal["read", "index", "enter", "assign", "rebind", "set_attribute"] = "read"
-    """Such as `x[i]`, `with x`, `x[i] += 1`, `x += 1` and `x.n += 1`. Anything else is a read."""
+    """In order: any read, `x[i]`, `with x`, `x[i] += 1`, `x += 1` and `x.n += 1`."""
     argument: str | Use | None = None
     """The literal or variable that is its index or first argument, or is looked for in it."""
 

@@ -59,7 +59,7 @@ class Dependencies:
 
 class Hashed(NamedTuple):
     value: Any
-    """Kept alive, so that no other object gets its address."""
+    """The object is kept alive, so that no other object gets its address."""
     digest: bytes
     unkeyable: list[str]
 
@@ -79,7 +79,7 @@ def unsigned(text: str) -> str:
 
 
 class ValueHasher(ABC):
-    """Each object is hashed once, however often it is reached."""
+    """Computes the digests of values. Each object is hashed once, however often it is reached."""
 
     def __init__(self, adjust: Callable[[Hashable, bytes], bytes]):
         self.dependencies = Dependencies()

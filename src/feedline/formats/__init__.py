@@ -32,7 +32,7 @@ bad record's line come from the base classes. Both go in a file of `formats/`, a
 ...     def parser(self, file):
 ...         return HexParser(file)
 >>> _ = (folder / "ids.hex").write_text("ff\n10\nzz\n")
->>> ids = iter(wrap(Hex(*ReaderArguments.of(folder / "*.hex", None))))
+>>> ids = iter(wrap(Hex(*ReaderArguments.of(folder / "*.hex"))))
 >>> int(next(ids)), int(next(ids))
 (255, 16)
 >>> next(ids)  # doctest: +ELLIPSIS

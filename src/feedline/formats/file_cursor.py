@@ -166,7 +166,7 @@ class FileCursor(Replaying[RecordStart | None], Cursor):
             raise changed_since_saved(file.name)
 
     def _identified(self) -> File:
-        """The version of the file that all of this cursor's reads have to be from."""
+        """The file, pinned to the version that all of this cursor's reads have to come from."""
         if self._file is None:
             file = File.of(self._name).identified()
             if not self._is_early:

@@ -19,12 +19,12 @@ class GroupCache:
 
     def __init__(self, in_memory: LruCache):
         self._in_memory = in_memory
-        """It outlasts the pass, so that look-ups share it."""
+        """This cache outlasts the pass, so that look-ups by index share it."""
         self._spill = Spill()
         self._on_disk: dict[Hashable, Any] = {}
         self._decoded: set[Hashable] = set()
         self._sent_to_disk: set[Hashable] = set()
-        """It has those that proved damaged too, which must not fill the disk by failing again."""
+        """The spilled groups. Damaged ones count too, or each retry would take more disk."""
         self._locks: dict[Hashable, threading.Lock] = {}
 
     def get(self, key: Hashable, decode: Callable[[Spill | None], T], size: int = 0) -> T:
@@ -45,7 +45,7 @@ class GroupCache:
             return group
 
     def cancel(self) -> None:
-        """Nothing runs here by itself. A group that is being spilled stops at `release`."""
+        """Does nothing, since the cache has no thread. A spill in progress stops at `release`."""
 
     def release(self, *, for_next_pass: bool) -> None:
         self._spill.close()

@@ -33,6 +33,10 @@ class LazySchema(ABC, Generic[T]):
     """Infers a schema from a dataset's files on first use. Rewritten copies of a node share it."""
 
     list_files: Callable[[], list[File]] = field(compare=False)
+    _stamps: dict[File, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """The version of each file that inference has read."""
+    _successor: Self | None = field(default=None, init=False, repr=False, compare=False)
+    """The copy that has replaced this schema, since one of those files changed."""
 
     @abstractmethod
     def infer(self, files: list[File]) -> T: ...
@@ -62,9 +66,8 @@ class LazySchema(ABC, Generic[T]):
 
     def current(self) -> Self:
         """This schema or, if a file that it was inferred from has changed, a fresh copy."""
-        latest: Self = vars(self).get("_successor", self)
-        stamps = vars(latest).get("_stamps", {})
-        if any(_stamp(file) != stamp for file, stamp in stamps.items()):
+        latest = self._successor or self
+        if any(_stamp(file) != stamp for file, stamp in latest._stamps.items()):
             latest = self._successor = dataclasses.replace(self)
         return latest
 

@@ -1,4 +1,4 @@
-"""The parser of a name that a reader passes over. It keeps its turn, as an empty file does."""
+"""The parser for a marker or a folder among a reader's files. It reads as an empty file does."""
 
 from collections.abc import Generator
 

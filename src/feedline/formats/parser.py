@@ -132,6 +132,11 @@ class Parser(ABC, Generic[C]):
         return 0
 
     @property
+    def first_number(self) -> int:
+        """The number of a file's first record. Lines count from 1, and other records from 0."""
+        return int(self.unit == "line")
+
+    @property
     def has_index(self) -> bool:
         return False
 
@@ -161,7 +166,7 @@ class Parser(ABC, Generic[C]):
 
     def records_from(self, offset: int, size: int) -> Generator[C]:
         """As `records`, from a result of `proven_start`. Lines count from there."""
-        return self.records(RecordStart(offset, int(self.unit == "line")), size)
+        return self.records(RecordStart(offset, self.first_number), size)
 
     def blocks(self, records: C, note: str) -> Iterator[Block]:
         """Parse the records into blocks, in which each bad record becomes a `Failure`."""

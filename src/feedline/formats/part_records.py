@@ -58,7 +58,10 @@ def _span_of(parser: Parser[C], part: FilePart) -> range | None:
 def _by_bytes(
     parser: ScanningParser[C], span: range, place: RecordStart | None, size: int
 ) -> Generator[C]:
-    """Only the start needs a proof. Reading on from there shows where the last record ends."""
+    """Read the records that start within `span`.
+
+    Only the first start has to be proven. Reading on from there shows where the last record ends.
+    """
     if not span:
         return
     whole, start = parser.file, 0

@@ -20,10 +20,10 @@ from feedline.engine.options import Options
 from feedline.engine.parallel import Parallel
 from feedline.files.file_list import FileList
 from feedline.files.folders import is_marker
-from feedline.files.locations import File
+from feedline.files.locations import File, for_files
 from feedline.files.remote import RefusedError, UnavailableError
 from feedline.formats.file_cursor import FileCursor
-from feedline.formats.indexing.catalogue import Catalogue, for_files
+from feedline.formats.indexing.catalogue import Catalogue
 from feedline.formats.no_records import NoRecords
 from feedline.formats.parser import Parser
 from feedline.formats.parsing_ahead import ParsingAhead
@@ -60,7 +60,7 @@ class Reader(Interleaving):
 
     @cached_property
     def _listed_folders(self) -> set[str]:
-        """Empty if only folders are listed: passing over them all would hide that mistake."""
+        """The listed folders, to pass over. Empty if all names are folders, so reading fails."""
         listed = {x for node in self.input.walk() if isinstance(node, FileList) for x in node.files}
         folders = {file.name for file in listed if file.is_local_folder}
         return folders if len(folders) < len(listed) else set()
@@ -87,7 +87,8 @@ class Reader(Interleaving):
             node = self.refreshed()
             try:
                 files = list(map(File.of, names.between(0, names.cardinality).elements()))
-                # The first goes alone: it infers the schema, and shows if files are compressed.
+                # Check the first file alone, since it infers the schema and shows whether the files
+                # are compressed.
                 groups = files[:1], files[1:]
                 if all(all(for_files(node._has_index, group, group)) for group in groups):
                     catalogue = Catalogue(files, node.parser_of, self.buffer_size)
@@ -158,7 +159,7 @@ class _LookaheadCursor(InterleaveCursor):
         return self._upcoming[0].source if self._upcoming else self._input.position
 
     def _produce(self, wanted: int) -> Block | None:
-        """Marks the landmarks within a joined block too, so that threads change no saved state."""
+        """Also mark the landmarks inside a joined block, so that threads change no saved state."""
         block, slot = super()._produce(wanted), self._slots[0]
         if block is not None and slot is not None and isinstance(slot.cursor, FileCursor):
             start = slot.cursor.position - len(block)

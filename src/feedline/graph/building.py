@@ -23,10 +23,15 @@ class Symbolic:
 
     graph: Graph
     _own: Step
+    _is_variable = False
 
     def _step(self) -> Step:
         """The step that computes the value. Variables and iterators add a step for each use."""
         return self._own
+
+    def _live_value(self) -> Any:
+        """A variable's value inside a function that a session calls. `None` in any other case."""
+        return None
 
 
 class Operation(Symbolic):

@@ -32,7 +32,7 @@ class IteratorSlot:
         """Whether `get_input_nodes` made `first`, which the user's next `get_next` then returns."""
         self._initializer = None
         if dataset is not None:
-            # One that is built from tensors has to wait for the steps that give them.
+            # A dataset that is built from tensors has to wait for the steps that compute them.
             order = EARLY if dataset._recipe is None else 0
             with graph._at_top():
                 self._initializer = self.initializer_of(dataset, None, order)

@@ -231,7 +231,7 @@ def call(
 
     def find(leaf: Any) -> Symbolic | None:
         """A variable that `fn` captures is not replaced by its value, so `fn` can assign to it."""
-        is_live = hasattr(type(leaf), "_live_value") and id(leaf) not in given
+        is_live = isinstance(leaf, Symbolic) and leaf._is_variable and id(leaf) not in given
         return None if is_live else symbolic_in(leaf)
 
     given = set(map(id, leaves_of(tensors)))
@@ -259,7 +259,7 @@ def applied(function: Callable[..., Any], /, *arguments: Any, **options: Any) ->
         result = function(*given, **named)
         return np.bool_(result) if type(result) is bool else result  # `~True` is -2.
 
-    if all(hasattr(hole, "_live_value") and hole._live_value() is not None for hole in holes):
+    if all(hole._live_value() is not None for hole in holes):
         return compute([hole._live_value() for hole in holes])
     graph = graph_for(holes)
     if others := [hole for hole in holes if not isinstance(hole, Tensor)]:

@@ -33,6 +33,8 @@ class Variable(Tensor):
     np.int64(2)
     """
 
+    _is_variable = True
+
     def __init__(
         self,
         initial_value: Any,
@@ -81,7 +83,6 @@ class Variable(Tensor):
         return self.graph._add(f"{self.name[:-2]}/Read", self._value)._step()
 
     def _live_value(self) -> Any:
-        """The current value inside a function that a session calls, and `None` elsewhere."""
         return self._value() if MODE.graph is None and running.get() else None
 
     def _value(self) -> Any:

@@ -67,7 +67,7 @@ def check_cut(node: Take | Skip) -> None:
 
 
 def _warn_of_unequal_cuts(node: Node, cut: _Cut, source: Node) -> None:
-    """Only a warning, since cuts at different points may be a peek and a resumed run."""
+    """Warn, and don't raise: cuts at different points may be just a peek and a resumed run."""
     kinds: set[str] = source.history.setdefault("direct cuts", {}).setdefault(cut.route, set())
     if kinds - {cut.kind}:
         for _, _, reason in obstacles(node.inputs[0], Need(TAKE_AND_SKIP.forbidden)):

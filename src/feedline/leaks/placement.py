@@ -90,7 +90,8 @@ class _CheckPlacer:
             return None
         strictest = max(at_risk, key=lambda demand: Cause.EPOCH in demand.need.order)
         is_posted = any(demand.requirement.spans_processes for demand in at_risk)
-        # Only posted checks get a number, since only they are in the plan of every process.
+        # Only checks that are compared across processes get a number, since only those are in the
+        # plan of every process.
         name = f"{next(self._numbers) if is_posted else node.kind}"
         varies = Cause.EPOCH not in strictest.need.order
         if (outer := self.outer) is None:
@@ -112,7 +113,8 @@ def _with_checks(node: Node, inputs: list[Node], log: ObservationLog) -> Node:
     if traits.reads == "failures":
         return node.with_inputs(checked(inputs[0], "failures"))
     if isinstance(node, Interleaving):
-        # An interleave may read its input ahead, so the count consumed is no sign of its order.
+        # An interleave may read its input ahead, so the number of inputs that it has consumed says
+        # nothing about its order.
         is_sure = node.pure and not (isinstance(node, Interleave) and node.reads_files)
         node = node.with_inputs(*inputs)
         return node if is_sure else checked(node, "length")

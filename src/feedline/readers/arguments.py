@@ -31,12 +31,17 @@ class ReaderArguments(NamedTuple):
 
     @classmethod
     def of(
-        cls, filenames: Any, num_parallel_reads: int | None, buffer_size: int | None = None
+        cls,
+        filenames: Any,
+        wanted: str | None = None,
+        num_parallel_reads: int | None = None,
+        buffer_size: int | None = None,
     ) -> Self:
+        """`wanted` is the format whose files are read from any folder among `filenames`."""
         count = 1 if num_parallel_reads is None else num_parallel_reads
         count, size = tunable("num_parallel_reads", count), tunable("buffer_size", buffer_size, 0)
         cycle_length = AUTOTUNED_CYCLE if count == AUTOTUNE else count
-        return cls(_names(filenames), cycle_length, 1, size if size > 0 else None)
+        return cls(_names(filenames, wanted), cycle_length, 1, size if size > 0 else None)
 
     def sampled(self) -> list[File]:
         """The files to infer types from. Sorted if they come from a dataset, which may shuffle."""
@@ -50,7 +55,7 @@ class ReaderArguments(NamedTuple):
 
 
 def reader(cls: D) -> D:
-    """Marks a reader, so that an `interleave` that only opens it can be traced, and run ahead."""
+    """Register a reader class, so that an `interleave` that only opens it can be traced."""
     library.allow(cls, inner_datasets.reader)
     return builds_datasets(cls)
 
@@ -59,9 +64,9 @@ def record_limit(max_record_bytes: int) -> int:
     return integer("max_record_bytes", max_record_bytes, 1)
 
 
-def _names(filenames: Any) -> Node:
+def _names(filenames: Any, wanted: str | None) -> Node:
     if describing.get():
         return AnyName()
     if isinstance(filenames, Dataset):
         return node_of("A reader", filenames)
-    return FileList.of_files([file.absolute() for file in find_files(filenames)])
+    return FileList.of_files([file.absolute() for file in find_files(filenames, wanted)])

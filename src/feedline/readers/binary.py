@@ -5,7 +5,6 @@ from typing import Any
 
 from feedline.base.arguments import integer, listed
 from feedline.dataset import Dataset
-from feedline.files.locations import of_format
 from feedline.files.streams import FileEncoding
 from feedline.formats.fixed_length import FixedLengthRecords, Sizes
 from feedline.formats.parser import MAX_RECORD_BYTES
@@ -42,9 +41,7 @@ class FixedLengthRecordDataset(Dataset):
             integer("header_bytes", header_bytes or 0, 0),
             integer("footer_bytes", footer_bytes or 0, 0),
         )
-        files = ReaderArguments.of(
-            of_format(filenames, "fixed_length"), num_parallel_reads, buffer_size
-        )
+        files = ReaderArguments.of(filenames, "fixed_length", num_parallel_reads, buffer_size)
         storage = FileEncoding.checked(compression_type)
         super().__init__(FixedLengthRecords(*files, storage, sizes, name=name, seeks=True))
 
@@ -83,9 +80,7 @@ class WebDataset(Dataset):
     ):
         if (selected := listed("columns", columns)) is not None:
             selected = tuple(dict.fromkeys(key.lower() for key in selected if key != KEY))
-        files = ReaderArguments.of(
-            of_format(filenames, "webdataset"), num_parallel_reads, buffer_size
-        )
+        files = ReaderArguments.of(filenames, "webdataset", num_parallel_reads, buffer_size)
         storage, limit = FileEncoding.checked(compression_type), record_limit(max_record_bytes)
         may_lack = tuple(key.lower() for key in listed("optional", optional) or ())
         extensions = WebDatasetSchema(files.sampled, storage, limit, selected, may_lack)

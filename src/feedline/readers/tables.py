@@ -12,7 +12,7 @@ from feedline.data import nest
 from feedline.data.spec import TensorSpec
 from feedline.dataset import Dataset
 from feedline.engine.mode import builds_datasets
-from feedline.files.locations import File, of_format
+from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
 from feedline.formats.arrow.reader import declared_types
 from feedline.formats.json.by_python import ANY
@@ -95,7 +95,7 @@ class ParquetDataset(Dataset):
         columns: Iterable[str] | None = None,
         column_types: Mapping[str, Any] | None = None,
     ):
-        files = ReaderArguments.of(of_format(filenames, "parquet"), num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(filenames, "parquet", num_parallel_reads, buffer_size)
         types, spelled = declared_types(column_types), spelled_keys(filenames)
         schema = ParquetSchema(files.sampled, _selected(columns), types, spelled)
         super().__init__(Parquet(*files, schema, name=name, seeks=True))
@@ -153,7 +153,7 @@ class JsonLinesDataset(Dataset):
         column_types: Mapping[str, Any] | None = None,
         encoding: str = "utf-8",
     ):
-        files = ReaderArguments.of(of_format(filenames, "jsonl"), num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(filenames, "jsonl", num_parallel_reads, buffer_size)
         storage = FileEncoding.checked(compression_type, encoding or "utf-8")
         types = declared_types(column_types, ANY)
         schema = JsonSchema(files.sampled, _selected(columns), types, storage)

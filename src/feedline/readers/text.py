@@ -8,7 +8,6 @@ from feedline.base.errors import InvalidArgumentError
 from feedline.dataset import Dataset
 from feedline.engine.handle import node_of
 from feedline.engine.mode import recorded
-from feedline.files.locations import of_format
 from feedline.files.streams import FileEncoding
 from feedline.formats.csv.cells import CellType, default_types
 from feedline.formats.csv.layout import Dialect, checked_delimiter
@@ -85,7 +84,7 @@ class TextLineDataset(Dataset):
         encoding: str | None = "utf-8",
     ):
         storage = FileEncoding.checked(compression_type, encoding)
-        files = ReaderArguments.of(of_format(filenames, "text"), num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(filenames, "text", num_parallel_reads, buffer_size)
         super().__init__(TextLines(*files, storage, name=name))
 
 
@@ -202,7 +201,7 @@ class CsvDataset(Dataset):
             keeps_empty_rows=as_tuple if keep_empty_rows is None else bool(keep_empty_rows),
             width=request.width,
         )
-        files = ReaderArguments.of(of_format(filenames, "csv"), num_parallel_reads, buffer_size)
+        files = ReaderArguments.of(filenames, "csv", num_parallel_reads, buffer_size)
         schema = CsvSchema(files.sampled, dialect, request, keep_empty_rows is None)
         super().__init__(Csv(*files, schema, name=name))
 
@@ -268,7 +267,7 @@ def make_csv_dataset(
         keeps_empty_rows=True,
         width=request.width,
     )
-    files = ReaderArguments.of(of_format(file_pattern, "csv"), num_parallel_reads)
+    files = ReaderArguments.of(file_pattern, "csv", num_parallel_reads)
     table = CsvSchema(files.sampled, dialect, request)
     if shuffle:
         files = files._replace(names=node_of("shuffle", files.shuffled(shuffle_seed)))

@@ -7,7 +7,6 @@ from typing import Any
 from feedline.base.errors import InvalidArgumentError
 from feedline.dataset import Dataset
 from feedline.engine.mode import recorded
-from feedline.files.locations import of_format
 from feedline.files.streams import FileEncoding
 from feedline.formats.parser import MAX_RECORD_BYTES
 from feedline.formats.tf_record.reader import TFRecords
@@ -42,9 +41,7 @@ class TFRecordDataset(Dataset):
         *,
         max_record_bytes: int = MAX_RECORD_BYTES,
     ):
-        files = ReaderArguments.of(
-            of_format(filenames, "tfrecord"), num_parallel_reads, buffer_size
-        )
+        files = ReaderArguments.of(filenames, "tfrecord", num_parallel_reads, buffer_size)
         storage, limit = FileEncoding.checked(compression_type), record_limit(max_record_bytes)
         super().__init__(TFRecords(*files, storage, limit, name=name))
 
@@ -81,7 +78,7 @@ def make_batched_features_dataset(
         raise InvalidArgumentError(
             f"label_key is {label_key!r}, but features has {list(features)}."
         )
-    files = ReaderArguments.of(file_pattern, reader_num_threads)
+    files = ReaderArguments.of(file_pattern, None, reader_num_threads)
     names = files.shuffled(shuffle_seed) if shuffle else Dataset(files.names)
     read = functools.partial(_read, reader or TFRecordDataset, tuple(reader_args or ()))
     records = names.interleave(read, files.cycle_length)

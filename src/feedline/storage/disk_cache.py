@@ -18,10 +18,11 @@ from feedline.fingerprint.identity import Identity
 from feedline.leaks.cuts import check_stored
 from feedline.ops.passthrough.cache import Cache, repeat_report
 from feedline.storage.copies import as_stored, without_tensors
-from feedline.storage.inputs import InputWatcher, note_urls, unwatched, with_elements_watched
+from feedline.storage.inputs import InputWatcher, note_urls, unwatched
 from feedline.storage.lookup import CacheLookup, CacheMemo
 from feedline.storage.saved import Loaded
 from feedline.storage.takeover import MIN_COMPARED, UnkeyedCache
+from feedline.storage.watched_elements import with_elements_watched
 from feedline.storage.writer import StoreWriter
 
 
@@ -122,10 +123,8 @@ class _WritingCursor(RelayCursor):
         self._node, self._lookup, self._context, self._old = node, lookup, context, old
         self._seeds = [draw.seed for draw in context.draws.values()]
         self._folder = lookup.folder(context.draws)
-        self._watcher, self._reports = (
-            InputWatcher(lookup.identity.dependencies),
-            WarningCollector(),
-        )
+        self._watcher = InputWatcher(lookup.identity.dependencies)
+        self._reports = WarningCollector()
         self._writer: StoreWriter | None = StoreWriter(self._folder, node.spec, node.codec)
         self._unwritten: list[Block] = []
         """Blocks are held back while the `old` cache may still turn out to hold them."""
@@ -176,7 +175,8 @@ class _WritingCursor(RelayCursor):
             return
         while self._unwritten:
             writer.add(self._unwritten.pop(0))
-        # No elements and a warning mean that all were lost, as from a spent generator.
+        # A pass with no elements and a warning has lost them all, as from a spent generator, and is
+        # not stored.
         is_whole = block is None and (self.position or not self._reports.summary())
         if is_whole and self._lookup.may_commit(self._context.draws):
             writer.commit(self._notes())

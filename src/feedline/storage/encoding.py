@@ -38,7 +38,7 @@ class StoredLeaf(NamedTuple):
 
     @property
     def is_object(self) -> bool:
-        """Whether it is stored as objects.py has it."""
+        """Whether the leaf is stored in the encoding of `objects.py`."""
         return not isinstance(self.dtype, type) and self.dtype.hasobject
 
     @property
@@ -135,7 +135,8 @@ class DecodedBatch:
         self._as_rows = (
             any(isinstance(source, _Irregular) for source in columns)
             or bool(layout.structure.kinds() & {Ragged, Sparse})
-            # Only where the spec says so are these sure to be no lists that become arrays.
+            # Object leaves may be lists that become arrays, unless the spec says that they are
+            # objects.
             or not objects <= {path for path, x in _by_path(spec).items() if x == OBJECT}
         )
         self.nbytes: int = batch.nbytes
@@ -270,9 +271,8 @@ def _of_leaves(
 
 
 def _of_objects(leaves: Iterable[Any], path: str) -> tuple[StoredLeaf, Any]:
-    return _AS_OBJECT, pyarrow.array(
-        [encode_object(x, path) for x in leaves], _AS_OBJECT.arrow_type
-    )
+    encoded = [encode_object(leaf, path) for leaf in leaves]
+    return _AS_OBJECT, pyarrow.array(encoded, _AS_OBJECT.arrow_type)
 
 
 def _values_and_shapes(source: Any) -> tuple[Any, Array]:

@@ -16,29 +16,20 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-import numpy as np
-
 from feedline.base.errors import is_own_file
-from feedline.data import nest
-from feedline.data.block import Block
-from feedline.engine.capabilities import Gatherer
-from feedline.engine.context import Context
-from feedline.engine.cursor import Cursor, RelayCursor, State
 from feedline.engine.node import Node
 from feedline.files.file_list import FileList
 from feedline.files.locations import File, observers
 from feedline.fingerprint.value_hasher import Dependencies, unsigned
 from feedline.formats.reader import Reader
 from feedline.kernels.folders import cache_folder
-from feedline.ops.calling.user_function import AnalysedNode
-from feedline.ops.passthrough.annotations import Annotation
 from feedline.storage.folder import is_stored_data
 from feedline.storage.masking import SecretMasks
 from feedline.tracing.inspection.bytecode import is_installed
 
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 """Opening a file with one of these flags gives no access to its earlier contents."""
-_MAX_PATH = 1024
+
 _READERS_OF_SOURCE = ("importlib", "_frozen_importlib", "linecache", "tokenize", "numba")
 
 
@@ -130,58 +121,6 @@ def note_urls(plan: Node) -> None:
         for file in (*listed, *map(File, node.own_files)):
             if file.is_remote:
                 file.note()
-
-
-def with_elements_watched(plan: Node) -> Node:
-    """Rewrite the plan so that each path handed to an untraced function counts as an input."""
-
-    def rule(node: Node) -> Node:
-        if isinstance(node, AnalysedNode) and node.analysis.finding is not None:
-            return node.with_inputs(_WatchedElements(node.input, site=node.site))
-        return node
-
-    return plan.transform(rule)
-
-
-class _WatchedElements(Annotation):
-    kind = "watched"
-
-    def gatherer(self, context: Context) -> Gatherer:
-        gather, note = self.input.gatherer(context), _path_noter()
-        return lambda indices: note(gather(indices))
-
-    def open(self, context: Context, position: int = 0, state: State = None) -> Cursor:
-        return _NotingCursor(self.input.open(context, position, state))
-
-
-class _NotingCursor(RelayCursor):
-    def __init__(self, source: Cursor):
-        super().__init__(source)
-        self._note = _path_noter()
-
-    def _produce(self, wanted: int) -> Block | None:
-        block = self._input.read_ready(wanted)
-        return None if block is None else self._note(block)
-
-    def _skip(self, count: int) -> int:
-        return self._input.skip(count)
-
-
-def _path_noter() -> Callable[[Block], Block]:
-    is_folder = functools.lru_cache(1024)(os.path.isdir)
-
-    def note(block: Block) -> Block:
-        for leaf in nest.flatten(tuple(block.elements()))[0]:
-            is_text_array = isinstance(leaf, np.ndarray) and leaf.dtype == object
-            for item in leaf.flat if is_text_array else (leaf,):
-                if isinstance(item, str | bytes | os.PathLike):
-                    name = os.fsdecode(item) if len(os.fspath(item)) < _MAX_PATH else ""
-                    parent = os.path.dirname(name).rstrip(os.sep)
-                    if "\0" not in name and (is_folder(parent) if parent else os.path.isfile(name)):
-                        File(name).note()
-        return block
-
-    return note
 
 
 def _version(file: File) -> str:

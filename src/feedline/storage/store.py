@@ -132,7 +132,7 @@ class _Batch:
         self._layout, self._schema, self._sizes = part
 
     def decode(self, spec: Spec) -> DecodedBatch:
-        # Arrow trusts what it reads, so it is shown nothing that has not been verified.
+        # Verify the checksum first, since Arrow does not validate what it reads.
         if self._checksum is not None and zlib.crc32(self.data) != self._checksum:
             raise DataLossError(f"{self._where}: a batch of {self.rows} elements is damaged.")
         self._checksum = None

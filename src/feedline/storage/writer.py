@@ -37,7 +37,7 @@ _NUMBERS = FileLayout(nest.LEAF, (StoredLeaf(np.dtype(np.int64), ()),))
 
 
 class StoreWriter:
-    """Nothing shows in the folder until `commit`, and `close` removes what was not committed."""
+    """Writes one version of a dataset. It shows only after `commit`, or else `close` removes it."""
 
     def __init__(self, folder: Path, spec: Spec, codec: str | None):
         self._folder, self._spec, self._codec = folder, spec, codec

@@ -8,6 +8,7 @@ nor in which epoch, so three methods look at their callers' frames.
 import inspect
 import itertools
 import sys
+import traceback
 import weakref
 from collections.abc import Iterator
 from types import FrameType
@@ -73,7 +74,7 @@ class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
         # Keras reuses the first epoch's length, and would cut a longer epoch short.
         if self._node.cardinality < 0:
             reader._num_batches = None
-        frames = _callers(sys._getframe(1))
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
         caller = next(frame for frame in frames if frame.f_locals.get("self") is not reader)
         if (name := caller.f_code.co_name).endswith("symbolic_build"):
             return
@@ -89,7 +90,8 @@ class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
         if not reader.steps_per_epoch:
             self._passes.begin_epoch(fit)
             return
-        # Keras would spend an empty epoch on finding that a pass of unknown length has ended.
+        # Start the next pass here. Left alone, Keras would run an empty epoch to find that a pass
+        # of unknown length has ended.
         seen = 0 if reader._current_iterator is None else reader._steps_seen
         if not seen or self._passes.ends_after(seen):
             # Keras rounds the steps up to whole executions.
@@ -107,12 +109,6 @@ class KerasInput(GeneratorDataAdapter):  # type: ignore[misc]
             if given.get(name) is not None:
                 raise InvalidArgumentError(f"Keras would ignore {name} beside a dataset. {remedy}")
         return self._node.cardinality if self._node.cardinality >= 0 else None
-
-
-def _callers(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 def _is_fit(frame: FrameType) -> bool:

@@ -28,7 +28,7 @@ class _Strided(NamedTuple):
     number: int
     run: Run
     iterator: weakref.ref[DatasetIterator]
-    """Keras owns it, so that its threads end with the fit."""
+    """A weak reference, so that the iterator's threads end with the fit."""
 
 
 class _Origin(NamedTuple):
@@ -44,10 +44,11 @@ It is kept by counter, since a program may call `to_keras` anew for each fit.
 
 
 class KerasPasses:
-    """Keras's iterators loop over this. A loop gets the pass that was last begun.
+    """The iterable behind Keras's iterators. Each loop gets the pass that was last begun.
 
-    Keras also reads a batch outside any epoch, if the model has yet to be built. That counts as no
-    pass, or a fit's orders would depend on whether its model came from a checkpoint.
+    Keras also reads a batch outside any epoch, if the model has yet to be built. That read counts
+    as no pass. Otherwise the orders of a fit would depend on whether its model came from a
+    checkpoint.
     """
 
     def __init__(self, node: Node):
@@ -112,7 +113,10 @@ class KerasPasses:
 
 
 def _first_epoch(counter: EpochCounter, fit: Fit) -> int:
-    """A fit from epoch 0 goes on to new orders. Any other resumes the last one that there was."""
+    """The counter's epoch at the fit's epoch 0.
+
+    A new fit that starts at epoch 0 gets new orders. One that starts later resumes the last fit.
+    """
     origin = _origins.get(counter)
     if origin is None or (fit.initial_epoch == 0 and origin.fit is not fit.identity):
         origin = _origins[counter] = _Origin(fit.identity, counter.next_epoch)

@@ -45,7 +45,7 @@ with from_extra("torch", "feed PyTorch"):
     from feedline.adapters.torch.tensors import as_tensors, tensors_of
 
 _PEEK = 3
-"""To deliver one batch, a loader asks its first worker for two in advance and one more after."""
+"""The batches that a peek takes from a loader's first worker: two in advance, and one more."""
 
 
 class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
@@ -76,9 +76,9 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
     _worker_run: Run | None = None
     """In a worker, the run of its latest loop."""
     _others: OtherWorkers | None = None
-    """In the first worker, those that read lanes for it."""
+    """In the first worker, its connections to the workers that read lanes for it."""
     _only_reads_lanes = False
-    """Whether this is one of those others, which make no batch and have no state."""
+    """Whether this worker only reads lanes for the first. It then has no batches and no state."""
     _is_with_workers: SharedCell
     """Whether a loader's workers ran the latest loop."""
 
@@ -138,7 +138,7 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
     def _take_turns(
         self, node: Node, turn: int, workers: int, seed: int, peek: int = _PEEK
     ) -> Iterator[Any]:
-        """Every nth batch, for one of the `workers` that make batches. All have this `seed`."""
+        """This worker's batches: every nth, starting at `turn`. A loader's workers share `seed`."""
         plan = Plan(WithOptions(keyed_plan(node, with_keys(node)), Options(max_threads=1)))
         with self._shared.lock():
             for cell in self._cells:
@@ -229,9 +229,9 @@ class TorchDataset(Feed, IterableDataset):  # type: ignore[misc]
             self._seen.value = {name: posted}
 
     def _leave(self, name: str) -> None:
-        """Close a pass that a wrapper began, if it is the loader that has dropped it.
+        """Close a pass that a wrapper dataset began and that the loader has since abandoned.
 
-        Other workers may not have got that far, and must not join it in the loader's next epoch.
+        Other workers may not have joined that pass yet, and must not join it in the next epoch.
         """
         if not is_fetching() and self._shared.exists():
             with self._shared.lock():

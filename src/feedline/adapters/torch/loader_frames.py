@@ -2,6 +2,8 @@
 
 import sys
 import traceback
+from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -18,14 +20,12 @@ require_internal(_IS_KNOWN, torch, "the fetcher of a DataLoader")
 
 def is_under_a_loader() -> bool:
     """Whether a loader is among the callers. A loader without workers gives no other sign."""
-    frames = traceback.walk_stack(sys._getframe())
-    return any(str(frame.f_globals.get("__name__")).startswith(_LOADERS) for frame, _ in frames)
+    return any(str(frame.f_globals.get("__name__")).startswith(_LOADERS) for frame in _callers())
 
 
 def is_fetching() -> bool:
     """Whether a worker is making a batch, as opposed to starting or ending an epoch."""
-    frames = traceback.walk_stack(sys._getframe())
-    return any(frame.f_code is getattr(_FETCH, "__code__", None) for frame, _ in frames)
+    return any(frame.f_code is getattr(_FETCH, "__code__", None) for frame in _callers())
 
 
 def accelerate_callers() -> list[Any]:
@@ -34,11 +34,13 @@ def accelerate_callers() -> list[Any]:
         return []
     classes: Any = tuple(getattr(module, name, None) for name in _ACCELERATE_CLASSES)
     require_internal(all(classes), sys.modules["accelerate"], "the classes of a prepared loader")
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    owners = (frame.f_locals.get("self") for frame in frames if frame.f_globals is vars(module))
+    owners = (frame.f_locals.get("self") for frame in _callers() if frame.f_globals is vars(module))
     return [owner for owner in owners if isinstance(owner, classes)]
 
 
 def is_under_a_hugging_face_trainer() -> bool:
-    frames = traceback.walk_stack(sys._getframe())
-    return any(frame.f_globals.get("__name__") == "transformers.trainer" for frame, _ in frames)
+    return any(frame.f_globals.get("__name__") == "transformers.trainer" for frame in _callers())
+
+
+def _callers() -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))

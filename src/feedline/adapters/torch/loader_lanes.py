@@ -59,7 +59,7 @@ class OtherWorkers:
         return result_of(reply)
 
     def cancel(self) -> None:
-        """A request that is under way is answered soon, and `release` waits for that."""
+        """Does nothing: a request that is under way ends soon, and `release` waits for it."""
 
     def release(self, *, for_next_pass: bool = False) -> None:
         for slot, connection in self._connections.items():

@@ -47,7 +47,7 @@ def check_prepared_loader(node: Node) -> None:
 
 
 def _process_count(loader: object) -> int:
-    """Among how many processes a loader shares out. Unless it dispatches, its wrapper does that."""
+    """The processes that a dispatching loader feeds. Other loaders leave sharding to a wrapper."""
     accelerate = sys.modules["accelerate"]
     if isinstance(loader, accelerate.data_loader.DataLoaderDispatcher):
         return int(accelerate.PartialState().num_processes)

@@ -103,7 +103,7 @@ def _for_this_loop(convert: Callable[[Any], Element]) -> Callable[[Any], Element
 
 
 def _of_list(move: Move, items: list[Any]) -> Any:
-    """A list that formed no array. Like tensors are stacked, and other items are looked into."""
+    """Convert a list that forms no array. Alike tensors are stacked, and other items converted."""
     forms = {(x.shape, x.dtype, x.device) if isinstance(x, torch.Tensor) else None for x in items}
     if len(forms) == 1 and None not in forms:
         return move(torch.stack(items))
@@ -111,7 +111,7 @@ def _of_list(move: Move, items: list[Any]) -> Any:
 
 
 def _of_objects(move: Move, batch: Array) -> Any:
-    """An object array. It may be a batch of lists, or of tensors that NumPy can't hold."""
+    """Convert an object array, which may hold lists, or tensors that NumPy can't hold."""
     if isinstance(first := next(batch.flat, None), torch.Tensor):
         return move(_stacked(batch))
     if isinstance(first, str | bytes) or list not in map(type, batch.flat):
@@ -164,7 +164,7 @@ class _Copier:
 
 
 def _has_cuda_tensor(element: Element) -> bool:
-    """It looks into lists and object arrays, whose tensors are stacked before they are moved."""
+    """Whether the element has a CUDA tensor, even within a list or an object array."""
     for leaf in nest.flatten(element)[0]:
         if isinstance(leaf, np.ndarray) and leaf.dtype == object:
             leaf = [] if isinstance(next(leaf.flat, None), str | bytes) else list(leaf.flat)

@@ -62,10 +62,10 @@ class EvaluationBatches:
 
 
 class EvenSteps(EvaluationBatches):
-    """For a loop that can't ignore a batch. A replica that runs short divides its last batch.
+    """Evaluation batches for a loop that can't ignore a batch, such as Lightning's.
 
-    All replicas then take as many steps, which a sharded model or a metric that is synchronised at
-    each step depends on.
+    A replica that runs short splits its last batch, so that all replicas take equally many steps. A
+    sharded model needs that, and so does a metric that is synchronised at each step.
     """
 
     def __init__(self, data: TorchDataset, replica: Replica, device: Any, *, is_sharded: bool):
@@ -101,7 +101,7 @@ class EvenSteps(EvaluationBatches):
 
 
 def _without_empty_shares(rank: Node) -> Node:
-    """It filters at once, since later maps, such as a tokenizer, may fail on no rows."""
+    """Drop empty shares right after `for_rank`, since a later map may fail on no rows."""
     return as_dataset(rank).filter(_has_rows)._node  # type: ignore[no-any-return]
 
 

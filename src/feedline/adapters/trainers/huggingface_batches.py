@@ -55,7 +55,7 @@ class TrainingInputs(TrainingBatches):
 
 
 class _RowLosses(NamedTuple):
-    """Trainer repeats a step's loss for each row that its settings promise. This has the rows."""
+    """A step's loss, once for each real row. It ignores the count that Trainer repeats it by."""
 
     values: Any
 

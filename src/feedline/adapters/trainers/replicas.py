@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -17,12 +17,8 @@ from feedline.ranks.process_group import RankAndWorldSize
 
 T = TypeVar("T")
 
-
-class Replica(NamedTuple):
-    """A copy of the model. Under tensor or context parallelism, several processes form one."""
-
-    rank: int = 0
-    world_size: int = 1
+Replica = RankAndWorldSize
+"""One copy of the model. Under tensor or context parallelism, several processes form one."""
 
 
 def is_feedline_data(data: Any) -> bool:
@@ -46,7 +42,7 @@ def ranks_in(node: Node) -> list[ForRank]:
 
 
 def share_of(node: Node, replica: Replica, remainder: str | None) -> Node:
-    """The plan, ending in the replica's `for_rank` unless it has one. `remainder` overrides."""
+    """The plan with a `for_rank` for the replica. A given `remainder` replaces the user's."""
     if ranks_in(node):
         return with_each_rank(node, lambda rank: _placed(rank, replica, remainder))
     return as_dataset(node).for_rank(*replica, remainder)._node  # type: ignore[no-any-return]
@@ -57,9 +53,10 @@ def with_each_rank(node: Node, replace: Callable[[ForRank], Node]) -> Node:
 
 
 def _placed(rank: ForRank, replica: Replica, remainder: str | None) -> Node:
-    """A user's `for_rank`, with the replica's numbers for those that the user left out.
+    """A user's `for_rank`, with the replica's rank and world size where the user gave none.
 
-    Their defaults may be from before the processes were started, and know nothing of replicas.
+    The defaults of `for_rank` may date from before the processes started, and count processes where
+    the trainer counts replicas.
     """
     given = [name for name in replica._fields if name not in rank.defaults]
     if any(getattr(rank, name) != getattr(replica, name) for name in given):
@@ -108,9 +105,10 @@ def require_one_pipeline(node: Node, replica: Replica) -> None:
                 f"{one} where another has {another}. Most rows would be lost. Give each process "
                 "all the data, with no shard, and batch it to the global size."
             )
-    # The comparison leaves open a replica's own draws, and a branch that has no `for_rank`.
+    # Equal signatures don't rule out random draws that differ within a replica, or a branch that
+    # has no `for_rank`.
     if replica.world_size < (count := _process_count()) or not _ends_in_a_rank(node):
-        require_place(node, Place(RankAndWorldSize(*replica), count, "The trainer"))
+        require_place(node, Place(replica, count, "The trainer"))
 
 
 def _ends_in_a_rank(node: Node) -> bool:

@@ -56,7 +56,7 @@ class TrainingBatches:
         self.trained = 0
         """How many batches of this epoch the model's weights account for."""
         self._taken = 0
-        """How many of them `take` has been called for."""
+        """How many batches of this epoch `take` has been called for."""
         self._loop: DatasetIterator | None = None
         """The latest iterator. Lightning would reset an attribute named `_iterator`."""
         self._has_ended = False
@@ -70,7 +70,8 @@ class TrainingBatches:
         return True
 
     def __iter__(self) -> Iterator[Element]:
-        # As a generator it starts nothing until it is read. Lightning makes some that it drops.
+        # A generator, so that no pass starts until it is read: Lightning makes iterators that it
+        # never reads.
         iterator = self._opened()
         for batch in iterator:
             batch, rows = batch if self._is_padded else (batch, 1)
@@ -160,7 +161,8 @@ class TrainingBatches:
     def _state(self) -> dict[str, Any]:
         if self._loop is None:
             return self._state_before_a_loop(self.epoch)
-        # Cursors can give the state of any earlier position, since ranks allow no disorder.
+        # The cursors can give their state at any earlier position, since `for_rank` allows only
+        # stages with a deterministic order.
         earlier = copy.copy(self._loop.run)
         earlier.position = self.trained
         return earlier.save()

@@ -6,7 +6,7 @@ it stays a list of dicts, which hold Python's values and `None` for nulls.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
@@ -160,6 +160,18 @@ class Conversion:
                 ) from None
         values: Column = array.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
         return values
+
+
+def leaf_dtype(kind: Any) -> Any:
+    """The dtype that values of a scalar Arrow type are read as, if none is null."""
+    return Conversion(kind, frozenset()).dtype(kind, ())
+
+
+def slices_between(chunks: Sequence[Any], splits: Array, start: int, stop: int) -> list[Any]:
+    """The rows from `start` up to `stop` of some chunks, where chunk i starts at `splits[i]`."""
+    first, last = np.searchsorted(splits, [start, stop - 1], side="right") - 1
+    pairs = zip(chunks[first : last + 1], splits[first:].tolist(), strict=False)
+    return [chunk[max(0, start - offset) : stop - offset] for chunk, offset in pairs]
 
 
 def viewed_numbers(array: Any, dtype: np.dtype[Any]) -> Array:

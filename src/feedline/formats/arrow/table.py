@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any, Self
 
-import numpy as np
 import pyarrow
 
 from feedline.base.errors import InvalidTypeError
@@ -15,7 +14,12 @@ from feedline.data.ragged import splits_of
 from feedline.data.spec import Spec
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.formats.arrow.columns import Conversion, leaves_with_nulls, size_of_array
+from feedline.formats.arrow.columns import (
+    Conversion,
+    leaves_with_nulls,
+    size_of_array,
+    slices_between,
+)
 from feedline.ops.sources.gather import gather_from_parts
 from feedline.ops.sources.indexed import IndexedSource
 
@@ -59,9 +63,7 @@ class ArrowTable(IndexedSource):
         return {"length": self.cardinality}
 
     def between(self, start: int, stop: int) -> Block:
-        first, last = np.searchsorted(self._splits, [start, stop - 1], side="right") - 1
-        pairs = zip(self.chunks[first : last + 1], self._splits[first:].tolist(), strict=False)
-        parts = (chunk[max(0, start - offset) : stop - offset] for chunk, offset in pairs)
+        parts = slices_between(self.chunks, self._splits, start, stop)
         return concatenate(list(map(self.conversion.block, parts)))
 
     def gatherer(self, context: Context) -> Gatherer:

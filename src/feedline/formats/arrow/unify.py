@@ -10,10 +10,10 @@ from pyarrow import types
 
 from feedline.data.ragged import splits_of
 from feedline.formats.arrow.columns import (
-    Conversion,
     Path,
     floats_of_decimals,
     is_list,
+    leaf_dtype,
     list_items,
     plain_array,
     plain_type,
@@ -33,7 +33,7 @@ class MismatchError(Exception):
 
     @property
     def cure(self) -> str:
-        """The argument with which both can be read."""
+        """A sentence for the error message: the argument with which both types can be read."""
         path, declaration = self.path, None
         if self.ours is None or types.is_null(self.ours):
             path, leaf = next(leaf_types(self.theirs, path), (path, pyarrow.null()))
@@ -190,7 +190,10 @@ def _cast(array: Any, kind: Any, path: Path, wanted: Any = None) -> Any:
 
 
 def _common_leaf(ours: Any, theirs: Any) -> Any | None:
-    """`None` if the two hold different sorts of values. The result may lack some extremes."""
+    """The common type of two scalar types, or `None` if they hold different sorts of values.
+
+    It may lack some extremes of either type, so `conformed` checks the values.
+    """
     both, sort = (ours, theirs), _sort(ours)
     if ours == theirs:
         return ours
@@ -213,7 +216,7 @@ def _common_leaf(ours: Any, theirs: Any) -> Any | None:
 def _common_number(ours: Any, theirs: Any) -> Any:
     both = ours, theirs
     if not any(map(types.is_decimal, both)):
-        dtype = np.result_type(*map(_dtype, both))
+        dtype = np.result_type(*map(leaf_dtype, both))
         # NumPy mixes uint64 and signed integers as floats, which would round both.
         is_whole = dtype.kind == "f" and all(map(types.is_integer, both))
         return pyarrow.int64() if is_whole else pyarrow.from_numpy_dtype(dtype)
@@ -232,7 +235,7 @@ def _sort(kind: Any) -> str:
         return "instant" if getattr(kind, "tz", None) else "date"
     if types.is_time(kind) or types.is_duration(kind):
         return "time" if types.is_time(kind) else "duration"
-    return {str: "text", bytes: "bytes"}.get(_dtype(kind), str(kind))
+    return {str: "text", bytes: "bytes"}.get(leaf_dtype(kind), str(kind))
 
 
 def _roomier(ours: Any, theirs: Any) -> Any:
@@ -249,12 +252,8 @@ def _roomier(ours: Any, theirs: Any) -> Any:
     return pyarrow.binary() if sorts == {"text", "bytes"} else pyarrow.string()
 
 
-def _dtype(kind: Any) -> Any:
-    return Conversion(kind, frozenset()).dtype(kind, ())
-
-
 def _declaration(kind: Any) -> str:
-    dtype = _dtype(kind)
+    dtype = leaf_dtype(kind)
     if types.is_time(kind):  # It is read as a duration, to which Arrow has no cast.
         return "str"
     return dtype.__name__ if dtype in (str, bytes) else repr(np.dtype(dtype).name)

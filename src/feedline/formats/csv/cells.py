@@ -157,10 +157,10 @@ class CellType:
 
 @dataclass(frozen=True)
 class InferredType(CellType):
-    """A type that the user did not ask for, and that may therefore change no cell."""
+    """A type that was inferred, and so has to refuse any cell whose meaning it would change."""
 
     is_settled: bool = False
-    """Whether inference has ended. Until then, it looks for ids itself."""
+    """Whether inference has ended. Until then `TypeGuess` checks for ids, and `parse` does not."""
     is_whole: bool = False
     """Whether the sample had no fraction, so that only gaps can have made the column floats."""
 
@@ -191,7 +191,7 @@ class InferredType(CellType):
 
 
 class ZeroFilledType(InferredType):
-    """An inferred type whose gaps become 0, which no word such as "n/a" may turn into unasked."""
+    """An inferred type that fills gaps with 0. Only an empty cell is a gap, and "n/a" is not."""
 
     gaps = ("",)
 

@@ -49,7 +49,7 @@ class TypeGuess:
         self._narrow = narrow
         self._number_type = ZeroFilledType if narrow else InferredType
         self._candidates: list[CellType] | None = None
-        """All of one family (numbers, booleans or dates), which the first values decide."""
+        """The types that still fit. They are all numbers, all booleans or all dates."""
         self._stray_word: str | None = None
         """One of the few words that keep an otherwise numeric column from being numbers."""
         self._has_gaps = self._has_long = self._has_fractions = False

@@ -63,7 +63,7 @@ class Dialect:
 
     storage: FileEncoding
     delimiter: bytes | None
-    """`None` to recognise it in each file."""
+    """`None` to recognise the delimiter in each file."""
     quoted: bool
     header: bool
     skip: int

@@ -21,7 +21,7 @@ from feedline.data.ragged import splits_of
 from feedline.data.ragged_column import RaggedColumn
 from feedline.data.text import Text
 from feedline.files.locations import File
-from feedline.formats.arrow.columns import Conversion, is_list, size_of_array
+from feedline.formats.arrow.columns import Conversion, is_list, leaf_dtype, size_of_array
 
 _PATH_BYTES = 1 << 17
 """A guess at the size of a file of which only the path is stored."""
@@ -82,7 +82,7 @@ def _number_dtype(feature: Any) -> np.dtype[Any] | None:
     kind = getattr(feature, "pa_type", None)
     if kind is None or not _is_number(kind):
         return None
-    dtype: np.dtype[Any] = np.dtype(Conversion(kind, frozenset()).dtype(kind, ()))
+    dtype: np.dtype[Any] = np.dtype(leaf_dtype(kind))
     return dtype
 
 

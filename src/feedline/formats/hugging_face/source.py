@@ -10,7 +10,8 @@ from feedline.formats.hugging_face.table import table_source
 
 
 def source_of(dataset: Any, name: str | None) -> Node:
-    # Whoever has one of the library's datasets has imported it.
+    # A user who has one of the library's datasets has imported it. The check for `DatasetDict`
+    # rules out a module of the user's own that is called `datasets`.
     if (library := sys.modules.get("datasets")) is not None and hasattr(library, "DatasetDict"):
         if isinstance(dataset, library.Dataset):
             return table_source(dataset, name)

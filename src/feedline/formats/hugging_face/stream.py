@@ -39,7 +39,7 @@ _CALLING = {"ExamplesIterable", "FilteredExamplesIterable", "MappedExamplesItera
 _SHUFFLING = {"BufferShuffledExamplesIterable", "InterleavedShardsExamplesIterable"}
 _BATCH_ROWS = 256
 _MAX_SHARDS = 4096
-"""The most to read one by one. Opening a shard takes time in proportion to their number."""
+"""The most shards to read one by one. Opening each takes time in proportion to their number."""
 
 
 @dataclass(frozen=True)

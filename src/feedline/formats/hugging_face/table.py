@@ -24,7 +24,7 @@ from feedline.data.spec import UNKNOWN_SPEC, Spec
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
 from feedline.engine.node import Node
-from feedline.formats.arrow.columns import size_of_array
+from feedline.formats.arrow.columns import size_of_array, slices_between
 from feedline.formats.hugging_face.features import Converter, null_paths, unstored_bytes
 from feedline.ops.sources.indexed import IndexedSource
 from feedline.ops.sources.sequence import FromSequence
@@ -38,8 +38,8 @@ def table_source(dataset: Any, name: str | None) -> Node:
     require_internal(
         hasattr(dataset, "_indices"), sys.modules["datasets"], "a Dataset's `_indices`"
     )
-    indices = None if dataset._indices is None else dataset._indices.column(0).to_numpy()
-    indices = None if indices is None else indices.astype(np.int64)
+    chosen = dataset._indices
+    indices = None if chosen is None else chosen.column(0).to_numpy().astype(np.int64)
     settings = dataset.format
     if settings["type"] in TABLE_FORMATS:
         raise table_format_error(settings["type"])
@@ -99,9 +99,7 @@ class HuggingFaceTable(IndexedSource):
     def between(self, start: int, stop: int) -> Block:
         if self.indices is not None:
             return self._gathered(self.indices[start:stop])
-        first, last = np.searchsorted(self._splits, [start, stop - 1], "right") - 1
-        pairs = zip(self._batches[first : last + 1], self._splits[first:].tolist(), strict=False)
-        return self._converted([x[max(0, start - offset) : stop - offset] for x, offset in pairs])
+        return self._converted(slices_between(self._batches, self._splits, start, stop))
 
     def gatherer(self, context: Context) -> Gatherer:
         return lambda at: self._gathered(at if self.indices is None else self.indices[at])
@@ -113,7 +111,7 @@ class HuggingFaceTable(IndexedSource):
         return self._converted(list(self._pieces(rows[order]))).take(np.argsort(order))
 
     def _one_row(self, row: int) -> Rows:
-        """For `dataset[i]`, where making columns would take ten times as long."""
+        """One row, for `dataset[i]`. Making columns of it would take ten times as long."""
         part = int(self._splits.searchsorted(row, "right")) - 1
         row -= int(self._splits[part])
         pairs = zip(self._converters.items(), self._batches[part].columns, strict=True)
@@ -175,7 +173,7 @@ class HuggingFaceTable(IndexedSource):
 
     @cached_property
     def _has_missing_text(self) -> bool:
-        """If so, only a column tells `batch` that a lone `None` stands for a string."""
+        """Whether some text is null. Only a column tells `batch` the type of such a `None`."""
         return self._is_regular and any(self._nulls.values())
 
     @cached_property
@@ -201,7 +199,7 @@ class HuggingFaceTable(IndexedSource):
 
     @cached_property
     def _digest(self) -> str:
-        """Of the selection and some rows. The library's fingerprint may differ in each process."""
+        """A checksum of the selection and some rows. The library's own varies by process."""
         length, indices = self.cardinality, self.indices
         rows = np.linspace(0, length - 1, min(length, _SAMPLED_ROWS), dtype=np.int64)
         checksum = 0 if indices is None else zlib.crc32(indices.tobytes())

@@ -5,7 +5,7 @@ import dataclasses
 import heapq
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,8 @@ from feedline.data.joining import concatenate
 from feedline.data.ragged import splits_of
 from feedline.engine.capabilities import Gatherer
 from feedline.engine.context import Context
-from feedline.files import local, remote
-from feedline.files.concurrency import concurrently
-from feedline.files.locations import File
+from feedline.files import local
+from feedline.files.locations import File, for_files
 from feedline.files.spill import SpillError
 from feedline.files.versions import changed
 from feedline.formats.group_cache import GroupCache
@@ -29,9 +28,6 @@ from feedline.runtime.threads import threads_of
 
 _CHECKED_AT_ONCE = 256
 """How many files a pass or a look-up checks at its start. Others are checked when first read."""
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class _Entry(NamedTuple):
@@ -98,7 +94,7 @@ class Catalogue:
         parsers: dict[int, Parser[Any]] = {}
 
         def entry_of(part: int) -> _Entry:
-            """The version that this pass keeps to."""
+            """The version of a file that this pass reads, fixed on first use."""
             if part not in entries:
                 entries.setdefault(part, self._current(files[part])).parser.file.record(context)
             return entries[part]
@@ -143,7 +139,7 @@ class Catalogue:
         return gather
 
     def _order(self, files: Sequence[File], cycle_length: int) -> "_Order":
-        """The last one is kept, so that a look-up costs no more among many files than among few."""
+        """The order of a pass. The latest is cached, so a look-up need not visit every file."""
         order = self._last_order
         if order is None or (order.files, order.cycle_length) != (files, cycle_length):
             counts = [self._entries[file].places.count for file in files]
@@ -172,7 +168,7 @@ class Catalogue:
                 f"{file} has changed: it had {self._counts[file]} records when it was indexed, "
                 f"and has {index.count}. Build the dataset again."
             )
-        # The first bytes have saved requests so far, but those of all files would fill the memory.
+        # Drop a remote file's cached first bytes. Kept for every file, they would fill the memory.
         if (version := parser.file.version) is not None and version.head:
             version = dataclasses.replace(version, head=b"")
             parser.file = dataclasses.replace(parser.file, version=version)
@@ -180,15 +176,6 @@ class Catalogue:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Catalogue, (self.files, self._parser_of, self._buffer_size, self._counts)
-
-
-def for_files(request: Callable[[T], R], items: Sequence[T], files: Sequence[File]) -> list[R]:
-    """`request` of each item: concurrently if their files are remote, and the clients allow it."""
-    if len(files) > 1 and all(file.is_remote for file in files):
-        examples = {file.name.partition("://")[0]: file.name for file in files}
-        if all(map(remote.allows_concurrency, examples.values())):
-            return concurrently(request, items)
-    return list(map(request, items))
 
 
 def _rows_of(block: Block, rows: Array) -> Block:

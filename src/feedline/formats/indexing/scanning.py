@@ -46,7 +46,7 @@ class RecordRules(NamedTuple):
 
     storage: FileEncoding
     key: str
-    """Differs wherever the records could. It must also change if a release cuts them otherwise."""
+    """Names the rules in a stored index. It must change whenever records are cut differently."""
     longest: float = np.inf
     """An index with a longer record is not used, so that scanning can apply the reader's limit."""
 
@@ -63,7 +63,7 @@ class Extents(NamedTuple):
 
 
 class ScanningParser(Parser[C]):
-    """Builds its index from what `records` yields, so that the two can't disagree."""
+    """A parser that builds its index from what `records` yields, so that the two can't disagree."""
 
     reads_from_end: ClassVar[bool] = True
     """Whether `records` may start at the file's size, and then yields nothing."""
@@ -154,7 +154,7 @@ class ScanningParser(Parser[C]):
     def _scanned(self, buffer_size: int | None) -> tuple[Offsets, Error | None]:
         """The offsets of all records up to any damage. They are narrowed a chunk at a time."""
         starts, stops, skipped, damage = [], [], [], None
-        next_line = int(self.unit == "line")
+        next_line = self.first_number
         try:
             size = max(_SCAN_BYTES, buffer_size or 0)
             with contextlib.closing(self.records(None, size)) as chunks:
@@ -206,8 +206,8 @@ class _ScannedIndex(Index):
         return Extents(data, splits, _at(self.offsets.gap, numbers), starts, self._lines(numbers))
 
     def _lines(self, numbers: Array) -> Array:
-        first = int(self.parser.unit == "line")
-        lines: Array = first + numbers + _at(self.offsets.skipped_lines, numbers)
+        skipped = _at(self.offsets.skipped_lines, numbers)
+        lines: Array = self.parser.first_number + numbers + skipped
         return lines
 
 

@@ -93,7 +93,10 @@ def read(file: File, key: str) -> Offsets | None:
 
 
 def _content(sidecar: File) -> bytes:
-    """Empty if it can't be read. `File.open` would make it a part of the key of a snapshot."""
+    """The sidecar's bytes, or none if it can't be read.
+
+    This avoids `File.open`, which would record the sidecar as an input of a cache or snapshot.
+    """
     with contextlib.suppress(Error, OSError):
         if sidecar.is_remote:
             with remote.open_file(sidecar.name, None) as stream:
@@ -110,7 +113,7 @@ def _place(file: File) -> str:
 
 
 def _written(file: File) -> str:
-    """Differs once the file has been written to. It omits the inode, which mounts may make up."""
+    """A stamp that changes with each write. It omits the inode, which some mounts make up."""
     assert file.version is not None
     if file.is_remote:
         return file.version.stamp.version
@@ -122,7 +125,7 @@ def _digest(text: str) -> str:
 
 
 def _checksum_of_samples(file: File) -> int:
-    """Of evenly spaced pieces that include both ends, or of all of a small file."""
+    """The CRC-32 of evenly spaced pieces that include both ends, or of all of a small file."""
     if (size := file.stamp().size) <= _MAX_SAMPLED_WHOLE:
         return zlib.crc32(file.read_ranges(np.array([0]), np.array([size])))
     starts = np.arange(_SAMPLES) * (size - _SAMPLE_BYTES) // (_SAMPLES - 1)

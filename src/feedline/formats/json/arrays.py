@@ -37,7 +37,7 @@ def depth_of_records(file: File, storage: FileEncoding) -> int | None:
         if not _ARRAY.match(start):
             return 0 if _INDENTED.match(start) else None
         if is_named_as_lines(file) and _LIST_ON_A_LINE.match(start):
-            return None  # Though it be the only line, or longer than the sample.
+            return None  # Even if that list is the only line, or longer than the sample.
         first, _, rest = stream.peek(_SECOND_SAMPLE).lstrip().partition(b"\n")
     try:
         json.loads(first)
@@ -62,11 +62,8 @@ def read_values(
             stops, is_closed = _ends(data, depth)
             if len(stops):
                 yield _records(data, offset, number, stops, depth)
-                data, offset, number = (
-                    data[stops[-1] :],
-                    offset + int(stops[-1]),
-                    number + len(stops),
-                )
+                used = int(stops[-1])
+                data, offset, number = data[used:], offset + used, number + len(stops)
             if stream.damage is not None:
                 raise stream.damage
             if len(data) > limit:

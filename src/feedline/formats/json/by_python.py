@@ -2,13 +2,13 @@
 
 import codecs
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import pyarrow
 from pyarrow import types
 
-from feedline.formats.arrow.columns import Path, is_list_of_structs
+from feedline.formats.arrow.columns import Path
 
 KeyTree = dict[str, "KeyTree | None"]
 """The keys that an object may have, each with the keys within its value. `None` allows any."""
@@ -44,12 +44,12 @@ def is_encodable(texts: Iterable[str]) -> bool:
     return True
 
 
-def paths_of_lists(kind: Any, path: Path = ()) -> Iterator[Path]:
-    """The path of each list of structs in a struct type."""
-    if is_list_of_structs(kind):
+def paths_where(test: Callable[[Any], bool], kind: Any, path: Path = ()) -> Iterator[Path]:
+    """The path of each field of a struct type, at any depth, whose type passes the test."""
+    if test(kind):
         yield path
     for field in kind if types.is_struct(kind) else ():
-        yield from paths_of_lists(field.type, (*path, field.name))
+        yield from paths_where(test, field.type, (*path, field.name))
 
 
 def fields_without(fields: Any, paths: Collection[Path], path: Path = ()) -> list[Any]:

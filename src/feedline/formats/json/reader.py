@@ -43,7 +43,8 @@ class JsonLines(ArrowReader):
         found = cast("JsonConversion", self.schema.inferred)
         paths = enumerate(found.leaves)
         unread = {path for i, path in paths if self.leaves is not None and i not in self.leaves}
-        # Looking costs a read, which a file can do without if its name and its fellows agree.
+        # Checking the layout costs a read. Skip it for a file that is named as JSON Lines, if all
+        # the sampled files had a record on each line.
         is_sure = is_named_as_lines(file) and found.has_only_lines
         depth = None if is_sure else depth_of_records(file, self.schema.storage)
         parser = JsonParser if depth is None else _JsonValuesParser
@@ -70,7 +71,7 @@ class JsonParser(IndexedLines, ArrowParser[Records]):
         self._by_python = self._objects.difference(unread)
         self._reads_all = schema.selected is None and len(read) == found.kind.num_fields
         self._keys = by_python.key_tree(pyarrow.struct(self.columns), self._objects) or {}
-        """The keys that may come. Where some columns are left out, any may at the top."""
+        """The keys that an object may have. With unread columns, any top-level key is fine."""
         for name in {path[0] for path in unread} & read:
             self._keys[name] = None
         self._checks_keys = self._reads_all or any(x is not None for x in self._keys.values())
@@ -193,7 +194,7 @@ class JsonParser(IndexedLines, ArrowParser[Records]):
 
 
 class _JsonValuesParser(JsonParser):
-    """For an array, or indented objects. Only a read from the start can tell where a record is."""
+    """Reads an array, or indented objects. Its records can be found only from the file's start."""
 
     unit = "record"
     reads_from_end = False

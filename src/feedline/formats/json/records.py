@@ -12,7 +12,7 @@ from feedline.formats.parser import RecordStart
 from feedline.formats.text.reader import undecodable
 from feedline.formats.text.records import Records, read_records
 
-WHITESPACE = b" \t"
+_WHITESPACE = b" \t"
 
 
 def json_records(
@@ -23,7 +23,7 @@ def json_records(
         yield from read_values(file, storage, depth, place, size)
         return
     with contextlib.closing(read_records(file, storage, place or RecordStart(), size)) as chunks:
-        yield from (records.without_blanks(WHITESPACE) for records in chunks)
+        yield from (records.without_blanks(_WHITESPACE) for records in chunks)
 
 
 def not_an_object(

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from feedline.base.errors import Error, InvalidArgumentError
 from feedline.base.halving import halving
 from feedline.files.locations import File
 from feedline.files.streams import FileEncoding
-from feedline.formats.arrow.columns import Conversion, Path
+from feedline.formats.arrow.columns import Conversion, Path, is_list_of_structs
 from feedline.formats.arrow.reader import ArrowSchema
 from feedline.formats.inference import INFERENCE_BYTES, MIN_FILE_COST, blocks_for
 from feedline.formats.json import by_arrow, by_python
@@ -41,7 +41,7 @@ class JsonConversion(Conversion):
 
 @dataclass
 class JsonSchema(ArrowSchema):
-    """Has every key in the first 64 MB, with a type that holds all of its values there."""
+    """Infers a column for every key in the first 64 MB, with a type that holds all its values."""
 
     storage: FileEncoding
 
@@ -78,8 +78,8 @@ class JsonSchema(ArrowSchema):
     def python_paths(self) -> list[Path]:
         """The values that stay as Python parses them: all objects but those with declared types."""
         parents = {name[:i] for name in self.declared for i, x in enumerate(name) if x == "."}
-        paths = by_python.paths_of_lists(self.inferred.kind)
-        unlike = set(_paths_of_any(self.inferred.kind))
+        paths = by_python.paths_where(is_list_of_structs, self.inferred.kind)
+        unlike = set(by_python.paths_where(by_python.ANY.equals, self.inferred.kind))
         return [path for path in paths if path in unlike or ".".join(path) not in parents]
 
 
@@ -218,13 +218,6 @@ def _no_table(file: File, keys: list[str]) -> InvalidArgumentError:
 
 def _has_struct(kind: Any) -> bool:
     return bool(_has_struct(kind.value_type) if types.is_list(kind) else types.is_struct(kind))
-
-
-def _paths_of_any(kind: Any, path: Path = ()) -> Iterator[Path]:
-    if kind == by_python.ANY:
-        yield path
-    for field in kind if types.is_struct(kind) else ():
-        yield from _paths_of_any(field.type, (*path, field.name))
 
 
 def _without_nulls(kind: Any) -> Any:

@@ -30,7 +30,7 @@ class Shape:
     """What the values at one path have been so far."""
 
     classes: set[type] = field(default_factory=set)
-    """Of all values but `None`. `object` stands for values that no column can hold."""
+    """The classes of all values but `None`. `object` stands for values that no column can hold."""
     fields: dict[str, Shape] = field(default_factory=dict)
     items: Shape | None = None
     count: int = 0
@@ -38,7 +38,7 @@ class Shape:
     has_gap: bool = False
     lowest: int = 0
     highest: int = 0
-    """Of the integers."""
+    """The bounds of the integers."""
 
     def add(self, values: list[Any], depth: int = 0, *, in_list: bool = False) -> None:
         """Take account of some values from Python's parser."""
@@ -86,10 +86,8 @@ class Shape:
         if not (types.is_integer(array.type) and array.null_count < len(array)):
             return not may_be_rounded(array)
         bounds = pc.min_max(array).as_py()
-        self.lowest, self.highest = (
-            min(self.lowest, bounds["min"]),
-            max(self.highest, bounds["max"]),
-        )
+        self.lowest = min(self.lowest, bounds["min"])
+        self.highest = max(self.highest, bounds["max"])
         return True
 
     @property

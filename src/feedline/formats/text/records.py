@@ -21,7 +21,7 @@ from feedline.files.streams import ByteStream, FileEncoding
 from feedline.formats.parser import RecordStart
 
 MAX_ROW_BYTES = 64 << 20
-"""The limit, unless `buffer_size` is larger. Without one, a stray quote would fill the memory."""
+"""The longest record, unless `buffer_size` is larger. It stops a stray quote filling memory."""
 MAX_COLUMNS = 1_000_000
 """A cell costs far more memory than its delimiter does, so their number has a limit too."""
 PLAIN_QUOTES = "If quotes in this file are ordinary characters, pass use_quote_delim=False."
@@ -236,7 +236,7 @@ def has_malformed_quotes(
 
 
 def _end_cells(data: bytes, quotes: Array, delimiter: bytes) -> bool:
-    """Whether each closing quote ends its cell or is doubled. One that ends `data` sees itself."""
+    """Whether each closing quote ends its cell, ends the data, or is doubled."""
     return _are_borders(
         np.frombuffer(data, np.uint8).take(quotes[1::2] + 1, mode="clip"), delimiter
     )

@@ -122,7 +122,7 @@ class FrameParser(ScanningParser[Chunk]):
         return offset if self.has_index else None
 
     def proven_start(self, offset: int, known: int, size: int) -> int:
-        """A payload may hold frames, so this follows the lengths from a record that is known."""
+        """Follow the lengths from a known record, since a payload may itself look like frames."""
         if offset - known > _MAX_WINDOW:
             known = max(known, self.indexed_start(offset))
         if (far := offset - OVERHEAD - self._limit) > known:

@@ -18,14 +18,14 @@ class Leaf:
     path: tuple[str, ...]
     dtype: Any
     shape: Shape = ()
-    """Of one item, without the axes of the sequences that it lies in."""
+    """The shape of one item, without the axes of the sequences that it lies in."""
     lengths: Shape = ()
-    """Of those sequences, outermost first."""
+    """The lengths of the sequences that the item lies in, outermost first."""
     encoding: Literal["bytes", "zlib", "image", "audio"] | None = None
     """How an item was made into one string, if it was."""
     optional: bool = False
     classes: int | None = None
-    """How many there are, if the values are class labels."""
+    """The number of classes, if the values are class labels."""
 
     @property
     def key(self) -> str:

@@ -118,8 +118,7 @@ class PreparedFolder:
         return file.name
 
     def _read(self, name: str) -> bytes:
-        with child_of(self.folder, name).open() as file:
-            return file.read()
+        return child_of(self.folder, name).read()
 
     def _json(self, name: str) -> dict[str, Any]:
         try:

@@ -125,7 +125,7 @@ class _Landmark(NamedTuple):
 
 
 class _RecordsCursor(Replaying[_Landmark | None], Cursor):
-    """A position tells the file and the record. A landmark only spares the search for its byte."""
+    """Reads the runs in turn. The position names a record, and a landmark gives its offset."""
 
     def __init__(self, node: TfdsRecords, context: Context, position: int, state: State):
         super().__init__(position=position, pure=True)
@@ -195,7 +195,8 @@ class _RecordsCursor(Replaying[_Landmark | None], Cursor):
         """Where the `wanted` record of a run's file starts, or else an earlier one."""
         if self._landmark is not None and self._landmark.run == number:
             return self._landmark.place
-        # An index takes reading the whole file once, which pays only where that is cheap.
+        # Building an index reads the whole file once, which pays only for a long skip in a local
+        # file.
         if wanted >= _MIN_SEEK and not parser.file.is_remote and parser.has_index:
             index = parser.whole_index()
             return index.place(min(wanted, index.count))

@@ -52,7 +52,7 @@ class _SeenSamples:
         self._extensions: dict[tuple[object, str], set[str]] = {}
 
     def add(self, sample: _Sample, scope: object) -> str | None:
-        """The message for a sample whose other half was added in this `scope`."""
+        """Record a sample. Returns an error message if its other half was added in this `scope`."""
         own = {extension for extension, _ in sample.members}
         others = self._extensions.get((scope, sample.key), own)
         self._extensions[scope, sample.key] = own
@@ -76,7 +76,7 @@ class WebDatasetSchema(LazySchema[tuple[str, ...]]):
 
     @cached_property
     def reported(self) -> set[str]:
-        """The extensions whose lack needs no warning, or has had one."""
+        """The extensions not to warn of when a sample lacks them: optional, or reported already."""
         return set(self.optional)
 
     def infer(self, files: list[File]) -> tuple[str, ...]:
@@ -200,10 +200,8 @@ class _ShardParser(IndexedSamples):
                     yield sample
                 # Read on: a zeroed header looks like the end, and a checksum may come last.
                 zeros = tarfile.BLOCKSIZE + _skip_zeros(stream)
-                place, sample = (
-                    RecordStart(stream.position, place.line + (sample is not None)),
-                    None,
-                )
+                place = RecordStart(stream.position, place.line + (sample is not None))
+                sample = None
                 if not (stream.damage or stream.peek(1)):
                     return
                 if stream.damage or not _ends_archive(zeros, stream.position):
