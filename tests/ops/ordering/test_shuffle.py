@@ -3,12 +3,15 @@ import gc
 import json
 import random
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import feedline as fl
-from tests.helpers import GOLDEN, assert_resumes, plain
+from feedline.base import warmup
+from feedline.ops.ordering.shuffle_buffer import ShuffleBuffer
+from tests.helpers import GOLDEN, assert_resumes, exact, plain
 
 STORED = GOLDEN / "shuffle_orders.json"
 SOURCES = {
@@ -101,3 +104,52 @@ def test_wide_rows_stay_whole_and_come_in_the_order_of_narrow_ones():
     order, wide = shuffled(ids), shuffled(columns)
     for name, values in columns.items():
         assert wide[name].tolist() == values[order].tolist()
+
+
+def mixed_table(rows):
+    numbers = np.arange(rows)
+    return {
+        **{f"wide{n}": (numbers + n).astype(np.float32) for n in range(12)},
+        "id": numbers,
+        "flag": numbers % 3 == 0,
+        "day": numbers.astype("M8[D]"),
+        "wave": numbers.astype(np.complex64) * 1j,
+        "pixels": (numbers[:, None, None] + np.arange(15).reshape(3, 5)).astype(np.uint8),
+        "every_other": np.arange(rows * 4, dtype=np.int16).reshape(rows, 4)[:, ::2],
+        "empty": np.zeros((rows, 0)),
+        "nothing": None,
+    }
+
+
+def elements_and_states(dataset):
+    iterator = dataset.with_options(fl.Options(block_bytes=2000)).iterator(epoch=0)
+    return [(exact(element), iterator.state_dict()) for element in iterator]
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 90])
+@pytest.mark.parametrize("kernel_from", [0, 5000])
+def test_the_kernel_changes_no_element_and_no_state(monkeypatch, size, kernel_from):
+    table = fl.Dataset.from_tensor_slices(mixed_table(300))
+    dataset = table.filter(lambda row: row["id"] % 11 > 0).shuffle(size, seed=1)
+    monkeypatch.setattr(warmup, "LONG", np.inf)
+    expected = elements_and_states(dataset)
+
+    monkeypatch.setattr(warmup, "LONG", kernel_from)
+    monkeypatch.setattr(warmup, "_steps", collections.Counter())
+    spy = {"autospec": True, "side_effect": ShuffleBuffer.exchange}
+    with mock.patch.object(ShuffleBuffer, "exchange", **spy) as exchange:
+        assert elements_and_states(dataset) == expected
+    assert exchange.called
+
+
+@pytest.mark.usefixtures("compiling")
+def test_after_the_kernel_an_error_still_names_the_line(tmp_path):
+    (path := tmp_path / "numbers.csv").write_text("".join(f"{n}\n" for n in range(1, 2000)))
+
+    def check(number):
+        assert number != 1500
+
+    numbers = fl.CsvDataset(path, [0]).shuffle(50, seed=0).map(check)
+    with pytest.raises(AssertionError) as caught:
+        list(numbers.with_options(fl.Options(block_bytes=1000)))
+    assert "line 1500" in "".join(caught.value.__notes__)

@@ -184,11 +184,11 @@ class ParallelDecoder:
             is_small = largest <= self._context.ram_budget // _GROUPS_IN_BUDGET
             if len(stripes) < threads and is_small and number != groups[-1]:
                 step = count  # The other threads can then start on the next groups.
+            if sum(x.nbytes for x in columns) > self._context.ram_budget // _GROUPS_IN_BUDGET:
+                self._warm_up.batches = 0  # Even its first batch takes a page of every column.
             while (start := stop) < count:
-                is_warm, self._warm_up.batches = (
-                    self._warm_up.batches <= 0,
-                    self._warm_up.batches - 1,
-                )
+                is_warm = self._warm_up.batches <= 0
+                self._warm_up.batches -= 1
                 stop = min(count, start + (step if is_warm else most))
                 for stripe in stripes:
                     nbytes = stripe.nbytes * (stop - start) // count

@@ -1,12 +1,13 @@
 """`shuffle`."""
 
 import itertools
+import threading
 from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
 
-from feedline.data.block import Block, Item, Rows
+from feedline.data.block import Block, Columns, Item, Rows
 from feedline.data.elements import Array
 from feedline.engine.capabilities import RandomUse
 from feedline.engine.context import Context
@@ -21,7 +22,7 @@ from feedline.engine.cursor import (
 from feedline.engine.node import Node, UnaryNode
 from feedline.engine.seeds import Randomness
 from feedline.engine.traits import Traits
-from feedline.ops.ordering.shuffle_buffer import ShuffleBuffer
+from feedline.ops.ordering.shuffle_buffer import ShuffleBuffer, exchanged
 from feedline.ops.ordering.shuffle_order import WHOLE, ShuffleOrder
 from feedline.ops.sources.indexed import Range
 
@@ -190,16 +191,27 @@ class _BlockShuffleCursor(Cursor):
             if self.position == 0:
                 self._fill()
             if (block := self._read(wanted)) is not None:
-                outgoing = buffer.order.exchange(self._handles, self._add(block), self.position)
-                self._tracker.leave(outgoing, self.position)
-                self._storage.recycle(outgoing)
-                return self._storage.remove(outgoing)
+                return self._exchange(block)
             held = self._handles[: buffer.input.position]
             self._handles = buffer.order.drain(held, self.position)
             buffer.length = buffer.input.position
         rows = self._context.block_rows(self._row_bytes, wanted, self.position)
         outgoing, self._handles = self._handles[:rows], self._handles[rows:]
         return self._storage.remove(outgoing) if len(outgoing) else None
+
+    def _exchange(self, block: Block) -> Block:
+        """Take a step for each of the block's elements, and return the elements that go out."""
+        order, storage, steps = self._buffer.order, self._storage, self.position
+        if not (isinstance(block, Columns) and storage.can_exchange(block)):
+            outgoing = order.exchange(self._handles, self._add(block), steps)
+            self._tracker.leave(outgoing, steps)
+            storage.recycle(outgoing)
+            return storage.remove(outgoing)
+        slots, stop = order.vacancies(steps, len(block)), self._buffer.input.position
+        self._handles[slots[0]] = storage.reserve()
+        handles = self._handles.take(slots)
+        self._tracker.exchange(handles, np.arange(stop - len(block), stop), steps)
+        return storage.exchange(block, handles)
 
     def _read(self, wanted: int) -> Block | None:
         return self._buffer.input.read_ready(wanted)
@@ -247,6 +259,8 @@ class _OldestTracker:
         """The input position of each handle's element."""
         self._left: tuple[tuple[int, Array], ...] = ()
         """The first step of each recent block, and the positions that went out in it."""
+        self._lock = threading.RLock()
+        """Another thread may save a state, and must not miss positions that are going out."""
 
     def enter(self, handles: Array, positions: Array) -> None:
         if (missing := int(handles.max()) + 1 - len(self._held)) > 0:
@@ -254,16 +268,27 @@ class _OldestTracker:
         self._held[handles] = positions
 
     def leave(self, handles: Array, step: int) -> None:
-        self._left = (*self._left[-_RECENT_BLOCKS:], (step, self._held.take(handles)))
-        self._held[handles] = WHOLE
+        with self._lock:
+            self._note_left(step, self._held.take(handles))
+            self._held[handles] = WHOLE
+
+    def exchange(self, handles: Array, positions: Array, step: int) -> None:
+        """`enter` and `leave` in one, to match `ShuffleBuffer.exchange`."""
+        self.enter(handles[:1], positions[:1])  # Only the first handle can be new.
+        with self._lock:
+            self._note_left(step, exchanged(self._held, handles, positions))
+            self._held[handles[-1]] = WHOLE
 
     def oldest(self, step: int) -> int | None:
-        # In this order, an element that another thread is moving is seen in one place or both.
-        held, left = self._held.min(initial=WHOLE), self._left
+        with self._lock:
+            held, left = self._held.min(initial=WHOLE), self._left
         if not (step and left and left[0][0] <= step <= left[-1][0] + len(left[-1][1])):
             return None
         later = (x[max(0, step - first) :].min(initial=WHOLE) for first, x in left)
         return None if (oldest := int(min(held, *later))) == WHOLE else oldest
+
+    def _note_left(self, step: int, positions: Array) -> None:
+        self._left = (*self._left[-_RECENT_BLOCKS:], (step, positions))
 
 
 class _OnDemandShuffleCursor(_BlockShuffleCursor):

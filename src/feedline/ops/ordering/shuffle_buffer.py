@@ -6,6 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from feedline.base import buffers
+from feedline.base.warmup import count_and_check
 from feedline.data.block import Block, Columns, Rows
 from feedline.data.column import Column
 from feedline.data.elements import Array, copy_of_value, object_array
@@ -20,6 +22,8 @@ from feedline.data.text import Text
 _MAX_RESERVED_BYTES = 256 << 20
 _MIN_BUNDLE = 12
 """With fewer columns, transposing them costs more than their cache misses do."""
+_STEPS_PER_ROW = 64
+"""What `exchange` saves on a row, in the units of `count_and_check`."""
 _ORIGINS, _OBJECTS, _IS_OBJECT = "origins", "objects", "is object"
 
 
@@ -52,10 +56,8 @@ class ShuffleBuffer:
     def add(self, block: Block) -> Array:
         """Store a block's elements, and return their handles."""
         handles, rows = self._allocate(len(block), block.nbytes // len(block))
-        if block.origins is not None or _ORIGINS in self._arrays:
-            # Shifted, so that the zeros of a new array mean no origin.
-            origins = NO_ORIGIN if block.origins is None else block.origins
-            self._array(_ORIGINS, np.int64)[rows] = np.subtract(origins, NO_ORIGIN)
+        if (origins := self._shifted_origins(block)) is not None:
+            self._array(_ORIGINS, np.int64)[rows] = origins
 
         if self._template is None and isinstance(block, Columns) and _can_hold(block):
             self._template, self._layout = block.take(handles[:0]), block.layout
@@ -91,6 +93,46 @@ class ShuffleBuffer:
     def recycle(self, handles: Array) -> None:
         """Free these handles for later calls of `add`."""
         self._free = np.concatenate([self._free, np.sort(handles)])  # Sorted for faster writes.
+
+    def can_exchange(self, block: Columns) -> bool:
+        """Whether `exchange` takes this block: only numbers, and only once a job has run long."""
+        is_regular = block.layout == self._layout and _IS_OBJECT not in self._arrays
+        if not (is_regular and all(map(_is_numeric, block.columns))):
+            return False
+        if not count_and_check(ShuffleBuffer, _STEPS_PER_ROW * len(block)):
+            return False
+        from feedline.kernels.exchanging import exchange  # Numba is slow to import.
+
+        return exchange.is_ready()
+
+    def exchange(self, block: Columns, handles: Array) -> Columns:
+        """Store element t under `handles[t]`, and then give out what `handles[t + 1]` holds.
+
+        That is one pass over the storage, where `add` and `remove` are two. The first handle must
+        come from `reserve`, and the last is free afterwards.
+        """
+        columns = list(block.columns)
+        for bundle in self._bundles:
+            matrix = np.array([columns[number] for number in bundle]).T
+            matrix = np.ascontiguousarray(exchanged(self._arrays[bundle[0]], handles, matrix).T)
+            for number, values in zip(bundle, matrix, strict=True):
+                columns[number] = values
+        for number in self._singles:
+            columns[number] = exchanged(self._arrays[number], handles, columns[number])
+        if (origins := self._shifted_origins(block)) is not None:
+            origins = exchanged(self._array(_ORIGINS, np.int64), handles, origins) + NO_ORIGIN
+        self.recycle(handles[-1:])
+        return Columns(block.structure, columns, len(block), origins)
+
+    def reserve(self) -> int:
+        """A handle that holds nothing yet."""
+        return int(self._allocate(1, 0)[0][0])
+
+    def _shifted_origins(self, block: Block) -> Array | None:
+        """What to store for a block's origins, so that the zeros of a new array mean no origin."""
+        if block.origins is not None:
+            return block.origins - NO_ORIGIN
+        return np.zeros(len(block), np.int64) if _ORIGINS in self._arrays else None
 
     def _add_columns(self, columns: Sequence[Column | None], rows: Array | slice) -> None:
         for bundle in self._bundles:
@@ -175,6 +217,22 @@ class ShuffleBuffer:
         if key not in self._arrays:
             self._arrays[key] = np.zeros((self._capacity, *shape), dtype)
         return self._arrays[key]
+
+
+def exchanged(stored: Array, rows: Array, incoming: Any) -> Array:
+    """`ShuffleBuffer.exchange`, for one array."""
+    from feedline.kernels.exchanging import exchange
+
+    incoming = np.require(incoming, stored.dtype, ["C", "A"])
+    outgoing = buffers.empty(incoming.shape, stored.dtype)
+    words = f"u{min(stored.dtype.alignment, 8)}"  # The kernel only moves bits.
+    held, new, old = (x.reshape(-1).view(words) for x in (stored, incoming, outgoing))
+    exchange(held, rows, len(new) // len(incoming), new, old)
+    return outgoing
+
+
+def _is_numeric(source: Column | None) -> bool:
+    return source is None or (type(source) is np.ndarray and source.dtype.kind in "biufcmM")
 
 
 def _bundled(block: Columns) -> tuple[list[list[int]], list[int]]:

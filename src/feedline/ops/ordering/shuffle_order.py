@@ -32,6 +32,12 @@ class ShuffleOrder:
         """The slot that is empty after `steps` steps."""
         return int(self.slots(steps - 1, steps)[0]) if steps else self.size - 1
 
+    def vacancies(self, steps: int, count: int) -> Array:
+        """The vacant slot after `steps` steps, and after each of the next `count`."""
+        if steps:
+            return self.slots(steps - 1, steps + count)
+        return np.append(self.size - 1, self.slots(0, count))
+
     def steps_for(self, length: int) -> int:
         """How many steps an input of this length lasts."""
         return max(0, length - self.size + 1)
@@ -42,12 +48,7 @@ class ShuffleOrder:
 
     def exchange(self, held: Array, incoming: Array, steps: int) -> Array:
         """Take a step for each of `incoming`. Updates `held`, and returns the values pushed out."""
-        count = len(incoming)
-        slots = (
-            self.slots(steps - 1, steps + count)
-            if steps
-            else np.append(self.size - 1, self.slots(0, count))
-        )
+        count, slots = len(incoming), self.vacancies(steps, len(incoming))
         # Sorting brings the visits of each slot together, in the order that they happen.
         bits = count.bit_length()
         packed = np.sort(slots << bits | np.arange(count + 1))
