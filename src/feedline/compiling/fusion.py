@@ -78,10 +78,7 @@ class FusingEvaluator(Evaluator):
                 for x, value in pairs
             ]
             block = Columns(block.structure, columns, len(block), block.origins)
-        results = evaluator(block, places, in_place=in_place)
-        self.sizes.observed = evaluator.sizes.observed
-        self.sizes.photo_share = evaluator.sizes.photo_share
-        return results
+        return evaluator(block, places, in_place=in_place)
 
     @cached_property
     def _fused(self) -> tuple[Evaluator, set[Value]] | None:
@@ -104,7 +101,8 @@ class FusingEvaluator(Evaluator):
             steps += region.steps
             new.update(zip(outputs, region.outputs, strict=True))
         outputs = replaced(Region((), program.outputs), new).outputs
-        return Evaluator(dataclasses.replace(program, steps=steps, outputs=outputs)), gathered
+        fused = dataclasses.replace(program, steps=steps, outputs=outputs)
+        return Evaluator(fused, self.sizes.latest), gathered
 
 
 class _Gather(NamedTuple):

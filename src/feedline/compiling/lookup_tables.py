@@ -15,6 +15,7 @@ import numpy as np
 from feedline.base import buffers
 from feedline.data.elements import Array
 from feedline.tracing.composition import replaced
+from feedline.tracing.ir.operations import Patch, Streamable, operation_of
 from feedline.tracing.ir.program import (
     Kernel,
     Primitive,
@@ -68,7 +69,7 @@ class _Chain:
             return False
         if step.name == "flip" and self.flip is None and self.axes == (0, 1, 2):
             self.flip = step
-        elif hasattr(dict(step.parameters).get("operation"), "overwrite"):
+        elif isinstance(operation_of(step), Patch):
             self.patch, self.patch_axes = step, self.axes
         elif list(values_among(step.operands)) != [self.last]:
             return False
@@ -159,7 +160,7 @@ def _is_image_of_bytes(kind: Type) -> bool:
 def _can_stream(source: Value) -> bool:
     if source.primitive is not PICK or source.type.size < _MIN_STREAMED_BYTES:
         return False
-    return hasattr(dict(source.operands[0].parameters).get("operation"), "streamed")
+    return isinstance(operation_of(source.operands[0]), Streamable)
 
 
 def _fused(program: Program, chain: _Chain, table: Array, *, streams: bool) -> Program:
@@ -176,7 +177,7 @@ def _fused(program: Program, chain: _Chain, table: Array, *, streams: bool) -> P
     parameters: dict[str, Any] = {"table": table, "axes": chain.axes, "patch": None}
     if chain.patch is not None:
         operands += chain.patch.operands[1:]
-        parameters["patch"] = dict(chain.patch.parameters)["operation"], chain.patch_axes
+        parameters["patch"] = operation_of(chain.patch), chain.patch_axes
     swapped[chain.last] = Value(chain.last.type, _LOOK_UP, (*operands,), (*parameters.items(),))
     steps = tuple(x for x in program.steps if x in swapped or x not in gone)
     region = _with_swaps(Region(steps, program.outputs), swapped)
@@ -192,7 +193,11 @@ def _with_swaps(region: Region, swaps: dict[Value, Value]) -> Region:
 
 
 def _lower_look_up(
-    result: Type, *_: Any, table: Array, axes: tuple[int, ...], patch: Any
+    result: Type,
+    *_: Any,
+    table: Array,
+    axes: tuple[int, ...],
+    patch: tuple[Patch, tuple[int, ...]] | None,
 ) -> Kernel:
     from feedline.kernels.pixels import look_up  # It loads Numba.
 

@@ -18,6 +18,7 @@ from feedline.data.spec import TensorSpec, dtype_name
 from feedline.data.text import Text
 from feedline.engine.mode import MODE
 from feedline.tracing.ir.builder import emit
+from feedline.tracing.ir.operations import Operation
 from feedline.tracing.ir.program import Kernel, Primitive, Type, Value, spec_of_type
 from feedline.tracing.ir.uneven import Uneven
 from feedline.tracing.primitives.branches import PICK, Raises, several
@@ -27,19 +28,15 @@ from feedline.tracing.tracers.base import is_traced, operand_of, wrap
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class ColumnOperation(ABC):
+class ColumnOperation(Operation, ABC):
     """A function of traced or plain leaves. Its other arguments go to the constructor."""
 
     row_bytes = 0
     """The working memory needed per element, which limits the size of blocks."""
     takes_uneven = False
     """Whether `columns` accepts rows of differing shapes in one call."""
-    reads_each_once = False
-    """Whether it reads each row of an uneven leaf exactly once, so rows may be made on demand."""
     takes_text = False
     """Whether its leaves are text, so that `[]` is an empty vector of that."""
-    is_row_by_row = False
-    """Whether, for a batch, each output row depends only on the matching input row."""
 
     @abstractmethod
     def types(self, *specs: TensorSpec) -> Any:

@@ -10,10 +10,11 @@ from feedline.compiling.lookup_tables import RowStream
 from feedline.data.elements import Array
 from feedline.data.spec import TensorSpec
 from feedline.functions.operation import ColumnOperation
+from feedline.tracing.ir.operations import Streamable
 from feedline.tracing.ir.uneven import Uneven
 
 
-class StreamingOperation(ColumnOperation):
+class StreamingOperation(ColumnOperation, Streamable):
     """The next step may take each image while it is in the CPU's cache, with no column between."""
 
     takes_uneven = reads_each_once = True
@@ -34,7 +35,6 @@ class StreamingOperation(ColumnOperation):
         return results
 
     def streamed(self) -> ColumnOperation:
-        """This operation, with a `RowStream` for its column."""
         return _Streamed(self)
 
 

@@ -154,7 +154,7 @@ class Caller:
             return ()
         if self.evaluator is not None and self._node.pure:
             # The next blocks are cut to suit these results, as they would be after the program.
-            self.evaluator.sizes.observed = outcomes.nbytes // len(outcomes)
+            self.evaluator.sizes.latest.grown_bytes = outcomes.nbytes // len(outcomes)
         return (outcomes,)
 
     def _needs_program(self, block: Block) -> bool:
@@ -247,7 +247,7 @@ class FusedCaller(Caller):
         for caller in self._callers:
             block = concatenate(list(caller._outcomes(block, positions)))
         assert self.evaluator is not None
-        self.evaluator.sizes.observed = block.nbytes // len(block)
+        self.evaluator.sizes.latest.grown_bytes = block.nbytes // len(block)
         return [block]
 
 

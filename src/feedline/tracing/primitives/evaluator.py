@@ -18,6 +18,7 @@ from feedline.data.text import Text
 from feedline.engine.draws import DrawPositions
 from feedline.tracing.ir import uneven
 from feedline.tracing.ir.deferred_images import deferring
+from feedline.tracing.ir.operations import operation_of
 from feedline.tracing.ir.program import (
     PLACE,
     TYPICAL_PIXELS,
@@ -41,19 +42,26 @@ _LEAST_SHARE = 1 / 128
 
 
 @dataclass
+class LatestSizes:
+    """What the latest block showed. A program and its fused form share one of these."""
+
+    grown_bytes: int
+    """The size, for one element, of the largest value whose type leaves that open."""
+    photo_share: float = 1
+    """How much of the typical size its photos had, if they were smaller."""
+
+
+@dataclass(frozen=True)
 class RowSizes:
     """What a program's values take for one element, in bytes. Blocks are cut to suit."""
 
     largest: tuple[int, int]
     """Of the values that are no photos, and of those that are, at their typical size."""
     largest_scratch: tuple[int, int]
-    observed: int
-    """The largest value whose size its type leaves open, as the latest block had it."""
-    photo_share: float = 1
-    """How much of the typical size the latest block's photos had, if they were smaller."""
+    latest: LatestSizes
 
     def of(self, largest: tuple[int, int]) -> int:
-        return max(largest[0], int(largest[1] * self.photo_share), self.observed)
+        return max(largest[0], int(largest[1] * self.latest.photo_share), self.latest.grown_bytes)
 
 
 def _largest(values: Iterable[Value]) -> tuple[int, int]:
@@ -68,17 +76,14 @@ class Evaluator:
     fusing: "Evaluator | None" = None
     """The `FusingEvaluator` of this program, kept for the next pass."""
 
-    def __init__(self, program: Program):
+    def __init__(self, program: Program, latest: LatestSizes | None = None):
         self.program = program
         values = [value for value in (*program.inputs, *program.walk()) if value is not None]
         self._needs_places = PLACE in program.captured
         self._machine = Machine((*program.inputs, PLACE), program)
         scratch = set(values) - self._machine.written_once()
-        self.sizes = RowSizes(
-            _largest(values),
-            _largest(scratch),
-            _FIRST_GUESS if any(map(_may_grow, program.walk())) else 0,
-        )
+        latest = latest or LatestSizes(_FIRST_GUESS if any(map(_may_grow, program.walk())) else 0)
+        self.sizes = RowSizes(_largest(values), _largest(scratch), latest)
         types = [x.type if isinstance(x, Value) else None for x in program.outputs]
         self._marked = [not x or x.ragged_rank is not None or None not in x.shape for x in types]
         specs = enumerate(nest.flatten(program.spec)[0])
@@ -103,8 +108,9 @@ class Evaluator:
             where = np.zeros((len(block), 3), np.uint64) if places is None else places.column()
         inputs = [x.arrays if type(x) is ListColumn else x for x in block.columns]
         columns = list(map(_packed, self._machine([*inputs, where], len(block), in_place=in_place)))
-        self.sizes.observed = self._machine.grown_bytes // len(block)
-        self.sizes.photo_share = min(max(self._machine.pixels / TYPICAL_PIXELS, _LEAST_SHARE), 1)
+        latest = self.sizes.latest
+        latest.grown_bytes = self._machine.grown_bytes // len(block)
+        latest.photo_share = min(max(self._machine.pixels / TYPICAL_PIXELS, _LEAST_SHARE), 1)
         for index, spec in self._lists:
             columns[index] = as_lists(columns[index], spec)
         results = Columns(self.program.structure, columns, len(block), block.origins)
@@ -152,7 +158,7 @@ class Machine:
             for operand in values_among(step.operands):
                 self._readers.setdefault(operand, []).append(step)
         self._outputs = set(values_among(region.outputs))
-        images = (step for step in region.steps if _is_image(step) and step not in self._outputs)
+        images = (x for x in region.steps if _may_be_encoded(x) and x not in self._outputs)
         self._images = [self._numbers[step] for step in images]
         self._instructions = list(map(self._compile, region.steps))
         self.grown_bytes = 0
@@ -224,7 +230,7 @@ class Machine:
                 found.add(step.operands[0])
         for step in steps:
             readers = self._readers.get(step, ())
-            stays_encoded = _is_image(step) and all(map(self._takes_uneven, readers))
+            stays_encoded = _may_be_encoded(step) and all(map(self._takes_uneven, readers))
             if (stays_encoded and step not in self._outputs) or self._is_deferred(step):
                 found.add(step)
             if step.primitive is PICK and step.type.dtype is bytes:
@@ -246,7 +252,7 @@ class Machine:
             list(map(self._register_of, step.operands)),
             self._numbers[step],
             self._numbers[spare[0]] if spare else None,
-            [self._numbers[value] for value in dying if not _is_image(value)],
+            [self._numbers[value] for value in dying if not _may_be_encoded(value)],
             _may_grow(step),
         )
 
@@ -265,8 +271,8 @@ class Machine:
             return False
         if step in self._outputs or len(readers) != 1:
             return False
-        operation = dict(readers[0].parameters).get("operation")
-        return getattr(operation, "reads_each_once", False) or self._is_deferred(readers[0])
+        operation = operation_of(readers[0])
+        return operation.reads_each_once if operation else self._is_deferred(readers[0])
 
     def _is_scratch(self, value: Value, result: Value) -> bool:
         """Whether `value` is an array of the result's type, of which no view was made."""
@@ -283,9 +289,14 @@ class Machine:
         return len(self._registers) - 1
 
 
-def _is_image(step: Value) -> bool:
+def _has_open_height_and_width(kind: Type) -> bool:
+    """Whether it is laid out as decoders give images. `Type.is_photo` allows any order of axes."""
+    return kind.shape[:2] == (None, None)
+
+
+def _may_be_encoded(step: Value) -> bool:
     """Whether the step's column may hold images that have not been decoded yet."""
-    return step.primitive is PICK and step.type.shape[:2] == (None, None)
+    return step.primitive is PICK and _has_open_height_and_width(step.type)
 
 
 def _most_pixels(images: Any) -> int:
@@ -294,10 +305,13 @@ def _most_pixels(images: Any) -> int:
 
 
 def _may_grow(step: Value) -> bool:
-    """Whether a step gives numbers of a size that only the data decides. Photos have a guess."""
+    """Whether a step gives numbers of a size that only the data decides, and so is measured.
+
+    Photos in a decoder's layout are not, since `photo_share` follows their size.
+    """
     kind = step.type
-    is_photo = kind.rank > 2 and kind.shape[:2] == (None, None)
-    return None in kind.shape and kind.kind != "O" and not is_photo
+    is_followed = kind.is_photo and _has_open_height_and_width(kind)
+    return None in kind.shape and kind.kind != "O" and not is_followed
 
 
 class _Side:

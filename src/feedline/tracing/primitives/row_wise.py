@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from feedline.tracing.ir.operations import operation_of
 from feedline.tracing.ir.program import Primitive, Program, Value, values_among
 from feedline.tracing.primitives.arranging import CONCATENATE, REARRANGE, RESHAPE, STACK, order_of
 from feedline.tracing.primitives.branches import PICK
@@ -35,9 +36,9 @@ def _is_batch_size(value: Value) -> bool:
 
 
 def _keeps_rows(step: Value) -> bool:
+    if (operation := operation_of(step)) is not None:
+        return operation.is_row_by_row
     parameters = dict(step.parameters)
-    if "operation" in parameters:
-        return bool(parameters["operation"].is_row_by_row)
     rule = _RULES.get(step.primitive)
     return rule is not None and step.type.rank > 0 and rule(step, *step.operands, **parameters)
 

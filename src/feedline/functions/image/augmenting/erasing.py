@@ -27,6 +27,7 @@ from feedline.functions.image.augmenting.augmentation import (
 from feedline.functions.image.packed import PackedImages, shapes_of
 from feedline.functions.operation import traceable
 from feedline.functions.random import below, fractions, standard_normal
+from feedline.tracing.ir.operations import Patch
 from feedline.tracing.ir.uneven import Uneven
 
 _ATTEMPTS = 10
@@ -60,7 +61,7 @@ def random_erasing(
 
 
 @dataclass(frozen=True)
-class _Erase(Augmentation):
+class _Erase(Augmentation, Patch):
     name = "random_erasing"
 
     chance: float
@@ -85,7 +86,6 @@ class _Erase(Augmentation):
         return results
 
     def overwrite(self, images: Array | Uneven, keys: Array) -> None:
-        """Erase in place. A lookup table that makes the images calls this, and spares the copy."""
         shapes, dtype = shapes_of(images), column.spec(images).dtype
         for shape in set(map(tuple, shapes.tolist())):
             self.types(TensorSpec(shape, dtype))
