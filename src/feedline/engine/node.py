@@ -6,11 +6,11 @@ import contextlib
 import dataclasses
 import operator
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Self
 
 from feedline.base.errors import user_frame
 from feedline.data import nest
@@ -22,6 +22,7 @@ from feedline.engine.cursor import Cursor, State
 from feedline.engine.mode import replaying
 from feedline.engine.options import Options
 from feedline.engine.parallel import Parallel
+from feedline.engine.record import Record
 from feedline.engine.seeds import Randomness
 from feedline.engine.traits import Traits
 
@@ -41,18 +42,7 @@ def call_site() -> str:
     return f"{os.path.basename(file)}:{line}"
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-class _Record(ABC):  # noqa: B024
-    """Makes each subclass a frozen dataclass that is equal only to itself."""
-
-    def __init_subclass__(cls, *, kw_only: bool = False) -> None:
-        # Generating methods and a docstring is much of the time that `import feedline` takes.
-        if cls.__annotations__ or len(cls.__bases__) > 1:
-            cls.__doc__ = cls.__doc__ or cls.__name__
-            dataclass(cls, frozen=True, eq=False, repr=False, kw_only=kw_only)
-
-
-class Node(_Record, Capabilities, kw_only=True):
+class Node(Record, Capabilities, kw_only=True):
     """One stage of a pipeline: a frozen dataclass of the operator's arguments.
 
     To write an operator, subclass `UnaryNode` or `VariadicNode`, list the arguments as fields, and
