@@ -2,6 +2,7 @@
 
 import os
 import threading
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -85,3 +86,14 @@ def test_a_file_that_is_rewritten_as_it_is_read_is_a_loss(monkeypatch):
     monkeypatch.setattr(os, "read", lambda *given: (read(*given), Path("a").write_bytes(b"new"))[0])
     with pytest.raises(fl.DataLossError, match="changed"):
         fl.io.read_file("a")
+
+
+def test_many_tiny_files_take_little_memory():
+    Path("b").write_bytes(b"second")
+    read_whole(["a"])
+    tracemalloc.start()
+    try:
+        assert read_whole(["a", "b", "b"] * 1000) == [b"first", b"second", b"second"] * 1000
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()

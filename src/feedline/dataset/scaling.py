@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from feedline.base.arguments import integer, one_of
@@ -234,6 +235,7 @@ class Scaling(Handle):
             assert parallel is not None
             if lanes_under(node) is not None:
                 node = with_workers(with_maps_in_lanes(drop_threads(node)), parallel)
+                node = dataclasses.replace(node, name=name or node.name)
             else:
                 sent, is_shared = drop_progress(drop_threads(node)), (count, workers) != (1, 1)
                 node = Distribute(node, sent, is_shared, parallel=parallel, name=name)

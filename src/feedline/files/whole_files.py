@@ -11,6 +11,8 @@ from feedline.files.locations import File, observers
 
 _SMALL_BYTES = 1 << 16
 """For a larger file, the copy from the kernel's buffer would cost what the kernel saves."""
+_FILES_PER_CALL = 256
+"""It bounds the kernel's buffer, which needs room for each file to be as large as it may be."""
 _STEPS_PER_FILE = 1 << 15
 """The kernel's saving, in `warmup`'s units."""
 
@@ -19,8 +21,11 @@ def read_whole(names: Sequence[str | bytes]) -> list[bytes]:
     """Each file's contents. `File.read` gets what the kernel passes over, and raises all errors."""
     # Observers have to hear of each file, which only `File.read` tells them.
     may_use_kernel = count_and_check(read_whole, 0) and not observers.get()
-    found = itertools.zip_longest(names, _small_files(names) if may_use_kernel else [])
-    files = [contents or File.of(name).read() for name, contents in found]
+    files: list[bytes] = []
+    for start in range(0, len(names), _FILES_PER_CALL):
+        part = names[start : start + _FILES_PER_CALL]
+        found = itertools.zip_longest(part, _small_files(part) if may_use_kernel else [])
+        files += (contents or File.of(name).read() for name, contents in found)
     count_and_check(read_whole, _STEPS_PER_FILE * sum(len(x) < _SMALL_BYTES for x in files))
     return files
 
