@@ -70,7 +70,7 @@ manual: .venv/manual.installed
 bench: COMPILE = --compile
 bench: .venv-bench/bench.installed
 	.venv-bench/bin/python -m compileall -q src
-	.venv-bench/bin/feedline compile
+	.venv-bench/bin/feedline compile >&2
 	.venv-bench/bin/python -m benchmarks $(ONLY)
 
 # FOLDER/EXTRA.installed: an environment in FOLDER has feedline with that extra.

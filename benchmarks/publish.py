@@ -1,6 +1,6 @@
 """Puts the output of one whole run in `docs/benchmarks.md`, and draws the chart again.
 
-    python -m benchmarks > run.md
+    make --silent bench > run.md
     python -m benchmarks.publish run.md
 
 The page gets the figures without their targets, and the corpus of functions only as a summary.
