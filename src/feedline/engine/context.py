@@ -14,7 +14,7 @@ from feedline.engine.options import Options
 from feedline.engine.resources import PassResources
 from feedline.engine.seeds import Cell, Randomness, SeedAndEpoch
 
-_COLUMNS_A_BLOCK, _BLOCKS_IN_BUDGET = 10, 32
+_COLUMNS_A_BLOCK, _MOST_BLOCKS_AT_ONCE = 5, 8
 
 
 class Observation(NamedTuple):
@@ -77,10 +77,13 @@ class Context:
     def blocks_at_once(self, columns: int) -> int:
         """How many blocks of a table threads should pass on as one.
 
-        Each column of a block takes a fixed time with the GIL held, during which others wait.
+        Each column of a block takes a fixed time with the GIL held, during which others wait. The
+        budget has to hold about four such groups of blocks for each thread, and queues shorten
+        to make room beyond eight threads.
         """
-        fitting = self.ram_budget // (_BLOCKS_IN_BUDGET * self.block_bytes)
-        return 1 if self.max_threads == 1 else max(1, min(columns // _COLUMNS_A_BLOCK, fitting, 4))
+        fitting = self.ram_budget // (4 * min(self.max_threads, 8) * self.block_bytes)
+        wanted = min(columns // _COLUMNS_A_BLOCK, _MOST_BLOCKS_AT_ONCE)
+        return 1 if self.max_threads == 1 else max(1, min(wanted, fitting))
 
     def take_observations(self) -> list[tuple[str, Observation]]:
         """Remove and return the observations so far. Other threads may be adding more."""
