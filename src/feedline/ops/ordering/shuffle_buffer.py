@@ -113,10 +113,8 @@ class ShuffleBuffer:
         """
         columns = list(block.columns)
         for bundle in self._bundles:
-            matrix = np.array([columns[number] for number in bundle]).T
-            matrix = np.ascontiguousarray(exchanged(self._arrays[bundle[0]], handles, matrix).T)
-            for number, values in zip(bundle, matrix, strict=True):
-                columns[number] = values
+            matrix = exchanged(self._arrays[bundle[0]], handles, _as_matrix(columns, bundle))
+            _unbundle(matrix, bundle, columns)
         for number in self._singles:
             columns[number] = exchanged(self._arrays[number], handles, columns[number])
         if (origins := self._shifted_origins(block)) is not None:
@@ -136,8 +134,7 @@ class ShuffleBuffer:
 
     def _add_columns(self, columns: Sequence[Column | None], rows: Array | slice) -> None:
         for bundle in self._bundles:
-            matrix = np.array([columns[number] for number in bundle])
-            self._write(bundle[0], np.ascontiguousarray(matrix.T), rows)
+            self._write(bundle[0], _as_matrix(columns, bundle), rows)
         for number in self._singles:
             if isinstance(source := _unpacked(columns[number]), RaggedColumn):
                 self._add_ragged(number, source, rows)
@@ -172,9 +169,7 @@ class ShuffleBuffer:
         assert self._template is not None
         columns: list[Column | None] = [None] * len(self._template.columns)
         for bundle in self._bundles:
-            matrix = np.ascontiguousarray(self._arrays[bundle[0]].take(handles, 0).T)
-            for number, values in zip(bundle, matrix, strict=True):
-                columns[number] = values
+            _unbundle(self._arrays[bundle[0]].take(handles, 0), bundle, columns)
         for number in self._singles:
             like = _unpacked(self._template.columns[number])
             values = self._arrays[number].take(handles, 0)
@@ -244,6 +239,17 @@ def _bundled(block: Columns) -> tuple[list[list[int]], list[int]]:
     bundles = [numbers for numbers in by_dtype.values() if len(numbers) >= _MIN_BUNDLE]
     taken = set(itertools.chain(*bundles))
     return bundles, [n for n, c in enumerate(block.columns) if c is not None and n not in taken]
+
+
+def _as_matrix(columns: Sequence[Column | None], bundle: list[int]) -> Array:
+    """A bundle's columns side by side, with a contiguous row for each element."""
+    return np.ascontiguousarray(np.array([columns[number] for number in bundle]).T)
+
+
+def _unbundle(matrix: Array, bundle: list[int], columns: list[Column | None]) -> None:
+    """Put each of the matrix's columns in its place among `columns`."""
+    for number, values in zip(bundle, np.ascontiguousarray(matrix.T), strict=True):
+        columns[number] = values
 
 
 def _as_records(array: Array) -> Array:
